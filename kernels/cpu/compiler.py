@@ -1,0 +1,140 @@
+"""Compile kernels with Numba, one variant at a time, and keep them on disk."""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import os
+import pickle
+import sys
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from types import FunctionType
+from typing import Annotated, Any, TypeAlias
+
+import llvmlite
+import numba
+import numpy as np
+from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
+
+from .codegen import HALVES, Memory, Pointer
+from .staging import Function, OptionType, PointerType
+from .target import MACHINE, SHAPE_NAME
+
+Indices: TypeAlias = Annotated[Pointer, Memory("int64", "int64")]
+Bytes: TypeAlias = Annotated[Pointer, Memory("uint8", "uint8")]
+Flag: TypeAlias = Annotated[bool, "compiled in"]
+Compiled: TypeAlias = Callable[..., int]
+
+_FIXED_TYPES = {
+    int: numba.int64,
+    float: numba.float64,
+    bool: numba.boolean,
+    Indices: PointerType(Memory("int64", "int64")),
+    Bytes: PointerType(Memory("uint8", "uint8")),
+}
+# Kernels allocate nothing and raise nothing, so they need neither Numba's runtime nor its checks.
+_FLAGS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False, "no_rewrites": True}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of another thread's compilation would inherit a held lock.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+@functools.cache
+def memory_of(dtype: np.dtype[Any], computed: str | None = None) -> Memory:
+    """How a kernel sees arrays of `dtype`. Unless told, it computes in at least 32 bits."""
+    stored = "uint8" if dtype.kind == "b" else dtype.name
+    if computed is None:
+        computed = "float32" if stored in HALVES else "int32" if dtype.itemsize < 4 else stored
+    return Memory(stored, computed)
+
+
+def helper(function: Function) -> Function:
+    """A function that kernels call. It is compiled for each set of argument types, and inlined."""
+    dispatcher = numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
+    resolve = dispatcher.get_call_template
+
+    def resolve_without_literals(arguments: Any, keywords: Any) -> Any:
+        # Numba would otherwise compile the helper again for every constant that it is given.
+        return resolve(tuple(numba.types.unliteral(type_) for type_ in arguments), keywords)
+
+    dispatcher.get_call_template = resolve_without_literals
+    compiled: Function = dispatcher
+    return compiled
+
+
+class Kernel:
+    """Decorates a function that Python calls, without the GIL, and that returns an int.
+
+    Its annotations give the types of `int`, `float`, `bool`, `Indices` and `Bytes` parameters.
+    `variant` takes the others in order: a `Memory` for each `Pointer`, and for any other parameter
+    the value to compile it for. Pointers are passed as NumPy arrays, which nothing checks.
+    """
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._function = function
+        self.variant = functools.cache(self._load)
+
+    def _load(self, *choices: Hashable) -> Compiled:
+        dispatcher = self.dispatcher(*choices)
+        with contextlib.suppress(RuntimeError):  # Raised if no folder is writable.
+            dispatcher._cache = _VariantCache(dispatcher.py_func)
+        entry_point: Compiled = dispatcher.compile(self.signature(*choices))
+        _loaded.append(dispatcher)
+        return entry_point
+
+    def signature(self, *choices: Hashable) -> Any:
+        chosen = (PointerType(c) if isinstance(c, Memory) else OptionType(c) for c in choices)
+        parameters = inspect.signature(self._function).parameters.values()
+        return numba.int64(*(_FIXED_TYPES.get(p.annotation) or next(chosen) for p in parameters))
+
+    def dispatcher(self, *choices: Hashable) -> Any:
+        """Wrap a copy of the function, under a name that identifies its machine code.
+
+        Numba names cache files and symbols after the function. With this name, each file only ever
+        holds one thing: processes cannot mix up entries, and an edit or a new target finds none.
+        """
+        original = self._function
+        digest = hashlib.sha256(repr((_FINGERPRINT, choices)).encode()).hexdigest()
+        function = FunctionType(original.__code__, original.__globals__)
+        function.__qualname__ = f"{original.__name__}_{digest[:20]}"
+        return numba.njit(nogil=True, **_FLAGS)(function)
+
+
+_loaded: list[Any] = []  # An entry point lives only as long as its dispatcher.
+_FunctionCache: Any = caching.FunctionCache
+
+
+class _VariantCache(_FunctionCache):  # type: ignore[misc]
+    """Numba's cache, for which a full disk or a damaged file costs only a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, result)
+
+
+def _fingerprint() -> str:
+    """Hash all that decides a kernel's machine code; Numba itself only watches the kernel's file."""
+    versions = (sys.version, numba.__version__, llvmlite.__version__)
+    settings = (MACHINE, SHAPE_NAME, int(numba.config.OPT))
+    digest = hashlib.sha256(repr((versions, settings)).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+_FINGERPRINT = _fingerprint()

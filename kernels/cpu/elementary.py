@@ -1,0 +1,120 @@
+"""Elementary functions of vectors, each within a few ulp of float32 or of float64."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .codegen import Vector, coerce
+from .staging import staged
+from .vectors import fma, where
+
+
+class _Precision(NamedTuple):
+    integer: str
+    mantissa_bits: int
+    exponent_bias: int
+    ln2_parts: tuple[float, float]
+    """Their sum is ln 2. The first has so few bits that its product with an exponent is exact."""
+    exp_floor: float
+    """Below this, exp would be subnormal."""
+    exp_series: Sequence[float]
+    """exp(r) for |r| <= ln(2) / 2, lowest power first."""
+    atanh_terms: int
+    tail_center: float
+    tail_series: Sequence[float]
+    """A Chebyshev fit of `(a + c) * exp(a**2 / 2) * normal_tail(a)` in `a / (a + c) - 1/2`, where
+    c is `tail_center`, from 0 to where the tail underflows."""
+
+
+_PRECISIONS = {
+    "float32": _Precision(
+        integer="int32",
+        mantissa_bits=23,
+        exponent_bias=127,
+        ln2_parts=(0.693359375, -2.12194440e-4),
+        exp_floor=-87.3,
+        # A minimax fit, to a relative error of 9.2e-8.
+        exp_series=(1.0, 0.999999707, 0.499991492, 0.166676366, 0.041897976, 0.00829030623),
+        atanh_terms=5,
+        tail_center=3.0,
+        tail_series=(
+            0.729083667, -1.01866378, 0.920077654, -0.37810373, -0.16771219, 0.222533173,
+            0.0699050298, -0.120621662, -0.0758762434,
+        ),
+    ),
+    "float64": _Precision(
+        integer="int64",
+        mantissa_bits=52,
+        exponent_bias=1023,
+        ln2_parts=(6.93147180369123816490e-1, 1.90821492927058770002e-10),
+        exp_floor=-708.3,
+        exp_series=[1 / math.factorial(power) for power in range(14)],
+        atanh_terms=11,
+        tail_center=5.0,
+        tail_series=(
+            0.769193049750063, -1.3307650057801137, 1.9812224638798976, -2.50826525337036,
+            2.640325858727832, -2.2117964386095124, 1.3308842750554564, -0.38315222631909035,
+            -0.2042545602687223, 0.27898831621182507, -0.060800883910346416, -0.10191425319907262,
+            0.06832827604765777, 0.03261310297417929, -0.04538969964089296, -0.011054578897861347,
+            0.02847903019959388, 0.005722444198157128, -0.017512814070807292,
+            -0.005562012496092422, 0.008060553581761224, 0.004704509131645049,
+        ),
+    ),
+}  # fmt: skip
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    result = coerce(coefficients[-1], x.element, x.lanes)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+@staged
+def exp(x: Vector) -> Vector:
+    """exp(x) for x <= 0 or NaN. What would be subnormal is 0."""
+    precision = _PRECISIONS[x.element]
+    # exp(x) = 2**n * exp(r). A float as large as `rounder` has no bits for a fraction, so the sum
+    # rounds x / ln 2 to n, and its lowest bits are the exponent field of 2**n.
+    rounder = 1.5 * 2.0**precision.mantissa_bits + precision.exponent_bias
+    shifted = fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    high, low = precision.ln2_parts
+    r = fma(n, -low, fma(n, -high, x))
+    power = (shifted.view(precision.integer) << precision.mantissa_bits).view(x.element)
+    return where(x < precision.exp_floor, 0, _polynomial(r, precision.exp_series) * power)
+
+
+@staged
+def log(x: Vector) -> Vector:
+    """The logarithm of a sum of exponentials: x is 0, NaN, or positive, normal and finite."""
+    precision = _PRECISIONS[x.element]
+    # x = 2**n * m, with m from sqrt(1/2) to sqrt(2), and log(m) = 2 atanh((m - 1) / (m + 1)).
+    field = (x * math.sqrt(2)).view(precision.integer) >> precision.mantissa_bits
+    n = field - precision.exponent_bias
+    m = (x.view(precision.integer) - (n << precision.mantissa_bits)).view(x.element)
+    s = (m - 1) / (m + 1)
+    series = [2 / (2 * term + 1) for term in range(precision.atanh_terms)]
+    result = fma(n.to("int32").to(x.element), math.log(2), s * _polynomial(s * s, series))
+    return where(x > 0, result, where(x == 0, -math.inf, x))
+
+
+def normal_tail(a: Vector) -> Vector:
+    """The chance that a standard normal exceeds a >= 0, with a small *relative* error."""
+    precision = _PRECISIONS[a.element]
+    a = where(a > 40, 40, a)  # The result is 0 from here on, and infinity would make it NaN.
+    reciprocal = 1 / (a + precision.tail_center)
+    ratio = _polynomial(fma(a, reciprocal, -0.5), precision.tail_series) * reciprocal
+    # exp would magnify the rounding error of its argument, so that is put back to first order.
+    minus_half = a * -0.5
+    exponent = a * minus_half
+    error = fma(a, minus_half, exponent * -1)
+    result: Vector = exp(exponent) * fma(ratio, error, ratio)
+    return result
+
+
+def logistic_tail(a: Vector) -> Vector:
+    """1 / (1 + exp(a)) for a >= 0."""
+    small = exp(a * -1)
+    result: Vector = small / (small + 1)
+    return result

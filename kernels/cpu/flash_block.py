@@ -1,0 +1,126 @@
+"""One step of flash attention: a panel of queries meets a block of keys.
+
+Scores are kept transposed, a row for each key and a lane for each query. So the softmax needs no
+step across lanes, and the keys need no transposing.
+"""
+
+import math
+from typing import NamedTuple
+
+from .codegen import Pointer
+from .compiler import helper
+from .elementary import exp
+from .target import LANES
+from .tiles import PANEL, PANEL_VECTORS, TALLEST_TILE, multiply_tile, tile_height
+from .vectors import first_lanes, fma, load, maximum, splat, store, where
+
+KEY_BLOCK = 128
+# A tile may run past the last key, so buffers with a row for each key have some to spare.
+KEY_ROOM = KEY_BLOCK + TALLEST_TILE
+
+
+class Band(NamedTuple):
+    """Query `i` sees the keys in `range(i + low, i + high)` that are also in `range(keys)`."""
+
+    low: int
+    high: int
+    keys: int
+
+
+@helper
+def keys_seen(band: Band, first_query: int, query_stop: int) -> tuple[int, int]:
+    """The start and stop of the keys that any of these queries sees."""
+    start = min(max(first_query + band.low, 0), band.keys)
+    return start, min(max(query_stop - 1 + band.high, start), band.keys)
+
+
+@helper
+def score(
+    keys: Pointer, key_stride: int, query_panel: Pointer, queries: int, depth: int, band: Band,
+    scores: Pointer,
+) -> None:  # fmt: skip
+    """Multiply keys by queries, leaving out the vectors of queries that see none of a tile."""
+    key, stop = keys_seen(band, 0, queries)
+    while key < stop:
+        lane = max(key - band.high + 1, 0) & -LANES
+        lane_stop = min(key + TALLEST_TILE - band.low, queries)
+        vectors = (lane_stop - lane + LANES - 1) // LANES
+        rows = tile_height(vectors, stop - key)
+        multiply_tile(
+            rows, vectors, keys + key * key_stride, key_stride, 1, query_panel + lane, depth,
+            scores + (key * PANEL + lane), PANEL,
+        )  # fmt: skip
+        key += rows
+
+
+@helper
+def _hide(column: Pointer, start: int, stop: int, lane: int, band: Band) -> None:
+    """Mask the scores of one vector of queries. Only keys near the band's edges need it."""
+    for key in range(start, min(lane + LANES - 1 + band.low, stop)):
+        sees = first_lanes(key - band.low - lane + 1)
+        store(column + key * PANEL, where(sees, load(column + key * PANEL), -math.inf))
+    for key in range(max(lane + band.high, start), stop):
+        too_early = first_lanes(key - band.high - lane + 1)
+        store(column + key * PANEL, where(too_early, -math.inf, load(column + key * PANEL)))
+
+
+@helper
+def weigh(
+    scores: Pointer, queries: int, band: Band, peaks: Pointer, totals: Pointer, factors: Pointer
+) -> None:
+    """Turn scores into weights, exp(score - peak), updating each query's running peak and total.
+
+    `factors` gets what each query's earlier weights must be multiplied by to match the new peak.
+    """
+    for lane in range(0, queries, LANES):
+        column = scores + lane
+        start, stop = keys_seen(band, lane, min(lane + LANES, queries))
+        _hide(column, start, stop, lane, band)
+
+        old_peak = load(peaks + lane)
+        peak = old_peak
+        for key in range(start, stop - 3, 4):
+            row = column + key * PANEL
+            pair = maximum(load(row), load(row + PANEL))
+            other_pair = maximum(load(row + 2 * PANEL), load(row + 3 * PANEL))
+            peak = maximum(peak, maximum(pair, other_pair))
+        for key in range(stop - ((stop - start) & 3), stop):
+            peak = maximum(peak, load(column + key * PANEL))
+        store(peaks + lane, peak)
+
+        shift = where(peak == -math.inf, 0, peak)  # Until a query has seen a key.
+        total = splat(0, scores)
+        for key in range(start, stop):
+            weights = exp(load(column + key * PANEL) - shift)
+            store(column + key * PANEL, weights)
+            total += weights
+        factor = exp(old_peak - shift)
+        store(factors + lane, factor)
+        store(totals + lane, fma(load(totals + lane), factor, total))
+
+        # A tile of `mix` may span two vectors of queries, and reads the keys that either sees.
+        for key in range(max(start - TALLEST_TILE, 0), start):
+            store(column + key * PANEL, splat(0, scores))
+        for key in range(stop, min(stop + TALLEST_TILE, band.keys)):
+            store(column + key * PANEL, splat(0, scores))
+
+
+@helper
+def mix(
+    weights: Pointer, queries: int, band: Band, value_panels: Pointer, value_depth: int,
+    factors: Pointer, accumulate: bool, sums: Pointer, sum_stride: int,
+) -> None:  # fmt: skip
+    """Put each query's weighted sum of values in its row of `sums`, or add it to that."""
+    for column in range(0, value_depth, PANEL):
+        panel = value_panels + column * KEY_BLOCK
+        vectors = min((value_depth - column + LANES - 1) // LANES, PANEL_VECTORS)
+        query = 0
+        while query < queries:
+            rows = tile_height(vectors, queries - query)
+            start, stop = keys_seen(band, query, min(query + rows, queries))
+            multiply_tile(
+                rows, vectors, weights + (start * PANEL + query), 1, PANEL, panel + start * PANEL,
+                stop - start, sums + (query * sum_stride + column), sum_stride,
+                factors + query, accumulate,
+            )  # fmt: skip
+            query += rows

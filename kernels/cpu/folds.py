@@ -1,0 +1,223 @@
+"""Folds: turn each value into a term, and combine each item's terms, feature by feature.
+
+Every reduction, softmax and norm is one or two folds. The second measures each value against a
+*pivot* that the first found for its item and feature: the mean, say, or the maximum.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from .codegen import SCALAR, Operand, Pointer, Vector, coerce, is_float
+from .compiler import Indices, helper
+from .elementary import exp
+from .staging import staged
+from .target import LANES
+from .vectors import (
+    first_lanes,
+    lane_numbers,
+    load,
+    load_upto,
+    local_array,
+    maximum,
+    narrow,
+    prefetch,
+    reduce_each,
+    store,
+    store_upto,
+    where,
+)
+
+Term = Literal["value", "nonzero", "deviation", "squared_deviation", "exp", "position"]
+# "peak" is a quicker "max" that may or may not pass a NaN on.
+Combiner = Literal["sum", "prod", "min", "max", "peak"]
+
+
+class Fold(NamedTuple):
+    term: Term
+    combiner: Combiner
+    element: str
+    """The type of the terms and totals."""
+
+
+# Scalars that are read at once from an item. Most short items fit, so their length costs no branch.
+WINDOW = min(4 * LANES, 32)
+# Features that are folded together down an item's rows: enough registers to hide their latency.
+STRIP = 4 * LANES
+SQUARE = LANES * LANES
+# Terms that are combined in sequence before joining the total. This keeps the error of sums small.
+BLOCK = 32
+# How far ahead of a run of scalars to prefetch, in elements.
+RUN_AHEAD = 1024
+# The "position" of a value that is not the pivot: beyond every row, with room to add to it.
+NOWHERE = 1 << 62
+
+
+@staged
+def identity(fold: Fold, lanes: int) -> Vector:
+    if is_float(fold.element):
+        least, greatest = -math.inf, math.inf
+    else:
+        limits = np.iinfo(fold.element)
+        least, greatest = limits.min, limits.max
+    neutral = {"sum": 0, "prod": 1, "min": greatest, "max": least, "peak": least}
+    return coerce(neutral[fold.combiner], fold.element, lanes)
+
+
+@staged
+def combine(fold: Fold, total: Vector, term: Vector) -> Vector:
+    if fold.combiner in ("sum", "prod"):
+        result: Vector = total + term if fold.combiner == "sum" else total * term
+        return result
+    if fold.combiner == "peak":
+        return maximum(term, total)
+    replaces = term < total if fold.combiner == "min" else term > total
+    return where(replaces | (term != term) if is_float(fold.element) else replaces, term, total)
+
+
+@staged
+def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
+    result: Vector
+    match fold.term:
+        case "value":
+            result = x
+        case "nonzero":
+            result = x != 0
+        case "deviation":
+            result = x - pivot
+        case "squared_deviation":
+            result = (x - pivot) * (x - pivot)
+        case "exp":
+            result = exp(x - pivot)
+        case "position":  # The pivot is NaN if any value is.
+            result = where((x == pivot) | (x != x), coerce(position, "int64", x.lanes), NOWHERE)
+    return result.to(fold.element)
+
+
+@staged
+def _load_pivots(fold: Fold, pivots: Pointer, available: Operand, lanes: int) -> Vector:
+    """A fold that has no pivots may be given any pointer for them."""
+    if fold.term in ("value", "nonzero"):
+        return coerce(0, pivots.memory.computed, lanes)
+    return load_upto(pivots, available, lanes) if lanes else pivots.load(SCALAR)
+
+
+@staged
+def _narrow(fold: Fold, totals: Vector, lanes: int) -> Vector:
+    return narrow(lambda x, y: combine(fold, x, y), totals, lanes)
+
+
+@staged
+def _reduce_each(fold: Fold, square: Pointer) -> Vector:
+    rows = [(square + row * LANES).load(LANES) for row in range(LANES)]
+    return reduce_each(lambda x, y: combine(fold, x, y), rows)
+
+
+@helper
+def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot: Operand) -> Vector:
+    """Fold `length` adjacent scalars to LANES partial totals. `available` may be read."""
+    whole = length & -WINDOW
+    prefetch(run + RUN_AHEAD)
+    rest = load_upto(run + whole, available - whole, WINDOW)
+    terms = _terms(fold, rest, pivot, lane_numbers(WINDOW) + whole)
+    terms = where(first_lanes(length - whole, WINDOW), terms, identity(fold, WINDOW))
+    totals = _narrow(fold, terms, LANES)
+    done = 0
+    while done < whole:
+        block = identity(fold, WINDOW)
+        block_stop = min(done + BLOCK * WINDOW, whole)
+        while done < block_stop:
+            prefetch(run + (done + RUN_AHEAD), WINDOW)
+            terms = _terms(fold, load(run + done, WINDOW), pivot, lane_numbers(WINDOW) + done)
+            block = combine(fold, block, terms)
+            done += WINDOW
+        totals = combine(fold, totals, _narrow(fold, block, LANES))
+    return totals
+
+
+@helper
+def fold_run(fold: Fold, run: Pointer, length: int, available: int, pivot: Operand) -> Operand:
+    """Fold `length` adjacent scalars to one. `available` elements may be read."""
+    return _narrow(fold, _fold_to_lanes(fold, run, length, available, pivot), SCALAR)
+
+
+@helper
+def fold_scalar_items(
+    fold: Fold,
+    values: Pointer,
+    size: int,
+    starts: Indices,
+    offsets: Indices,
+    items: int,
+    longest: int,
+    pivots: Pointer,
+    empty: Operand,
+    out: Pointer,
+) -> int:
+    """Fold items of one feature, LANES items at a time so that they share their last steps.
+
+    Item `i` is the `offsets[i + 1] - offsets[i]` values from `starts[i]`. One that has more than
+    `longest` is skipped, leaving junk in `out`. Returns 1 if there was such an item, or else 0.
+    """
+    square = local_array(out, SQUARE)
+    skipped = 0
+    for group in range(0, items, LANES):
+        count = min(LANES, items - group)
+        for lane in range(count):
+            item = group + lane
+            start, length = starts[item], offsets[item + 1] - offsets[item]
+            if length > longest:
+                skipped = 1
+                continue
+            pivot = _load_pivots(fold, pivots + item, 1, SCALAR)
+            totals = _fold_to_lanes(fold, values + start, length, size - start, pivot)
+            store(square + lane * LANES, totals)
+        is_empty = load_upto(offsets + group, count) == load_upto(offsets + group + 1, count)
+        store_upto(out + group, where(is_empty, empty, _reduce_each(fold, square)), count)
+    return skipped
+
+
+@helper
+def fold_rows(
+    fold: Fold,
+    values: Pointer,
+    rows: int,
+    features: int,
+    available: int,
+    pivots: Pointer,
+    out: Pointer,
+) -> None:
+    """Fold one item of at least one row into `features` totals. `available` values may be read.
+
+    A block of rows is read strip by strip, an order that the processor's own prefetcher does not
+    follow. So the block after it is requested meanwhile, front to back.
+    """
+    in_strips = features & -STRIP
+    for first in range(0, rows, BLOCK):
+        stop = min(first + BLOCK, rows)
+        ahead = values + stop * features
+        for column in range(0, in_strips, STRIP):
+            strip_pivots = _load_pivots(fold, pivots + column, STRIP, STRIP)
+            strip = identity(fold, STRIP)
+            for row in range(first, stop):
+                prefetch(ahead, STRIP)
+                ahead += STRIP
+                x = load(values + (row * features + column), STRIP)
+                strip = combine(fold, strip, _terms(fold, x, strip_pivots, row))
+            if first > 0:
+                strip = combine(fold, load(out + column, STRIP), strip)
+            store(out + column, strip)
+        # Lanes past the last feature hold the start of the next row, and are never stored.
+        for column in range(in_strips, features, LANES):
+            lane_pivots = _load_pivots(fold, pivots + column, features - column, LANES)
+            totals = identity(fold, LANES)
+            for row in range(first, stop):
+                prefetch(ahead)
+                ahead += LANES
+                at = row * features + column
+                terms = _terms(fold, load_upto(values + at, available - at), lane_pivots, row)
+                totals = combine(fold, totals, terms)
+            if first > 0:
+                totals = combine(fold, load_upto(out + column, features - column), totals)
+            store_upto(out + column, totals, features - column)

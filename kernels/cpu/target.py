@@ -1,0 +1,63 @@
+"""The vector width and register-tile shapes for the processor that Numba compiles for."""
+
+import os
+from typing import NamedTuple
+
+from llvmlite import binding
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+
+class Shape(NamedTuple):
+    lanes: int
+    """How many float32 values fill a register."""
+    tile_rows: tuple[int, ...]
+    """The height of a matrix-product tile that is one, two, ... registers wide."""
+
+
+# A tile's sums, one row of its right operand and one broadcast value must all fit in registers:
+# AVX-512 and NEON have 32, AVX2 and SSE have 16.
+SHAPES = {
+    "avx512": Shape(16, (8, 8, 8, 6)),
+    "avx2": Shape(8, (8, 6)),
+    "neon": Shape(4, (8, 8, 6, 4)),
+    "baseline": Shape(4, (8, 4)),
+}
+
+_PROBE = """
+define <16 x float> @probe(<16 x i16> %bits, <16 x float> %other) {
+  %halves = bitcast <16 x i16> %bits to <16 x half>
+  %floats = fpext <16 x half> %halves to <16 x float>
+  %sum = fadd <16 x float> %floats, %other
+  ret <16 x float> %sum
+}
+"""
+
+
+def detect(triple: str, cpu: str, features: str) -> tuple[str, bool]:
+    """Return a target's entry in `SHAPES`, and whether it converts float16 in hardware.
+
+    A processor's name implies features that no list shows, so on x86 we read what LLVM emits.
+    """
+    if triple.startswith(("aarch64", "arm64")):
+        return "neon", True
+    if not triple.startswith("x86_64"):
+        return "baseline", False
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=1)
+    assembly = machine.emit_assembly(binding.parse_assembly(_PROBE))
+    shape = "avx512" if "zmm" in assembly else "avx2" if "ymm" in assembly else "baseline"
+    return shape, "vcvtph2ps" in assembly
+
+
+with global_compiler_lock:
+    # The triple, processor and features, after NUMBA_CPU_NAME and NUMBA_CPU_FEATURES.
+    MACHINE: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+    _detected, CONVERTS_FLOAT16 = detect(*MACHINE)
+
+# Tests override the shape: LLVM splits or widens generic vectors to fit any processor.
+SHAPE_NAME = os.environ.get("_RAGGED_CPU_SHAPE") or _detected
+if SHAPE_NAME not in SHAPES:
+    raise ValueError(f"_RAGGED_CPU_SHAPE must be one of {', '.join(SHAPES)}, not {SHAPE_NAME!r}")
+
+# Vectors have LANES lanes whatever their element, so one of 64-bit elements takes two registers.
+LANES, TILE_ROWS = SHAPES[SHAPE_NAME]

@@ -1,0 +1,123 @@
+"""Register-blocked matrix products, and the packing of their operands.
+
+A product's right operand is a *panel*: a matrix whose rows are PANEL elements apart, and are read
+as vectors. Its left operand may have any strides, since it is read one element at a time.
+"""
+
+from .codegen import Operand, Pointer, Variable, Vector, bit_width, coerce, repeat, when
+from .compiler import helper
+from .staging import staged
+from .target import LANES, TILE_ROWS
+from .vectors import fma, load_upto, store, transpose, where
+
+PANEL_VECTORS = len(TILE_ROWS)
+PANEL = PANEL_VECTORS * LANES
+TALLEST_TILE = max(TILE_ROWS)
+SHORT_TILE = 4
+
+
+@staged
+def tile_height(vectors: Vector, rows_left: Vector) -> Vector:
+    """How many rows the next tile should take. Tiles add up to any even count from 4 or, where
+    they have 8 rows, to any multiple of 4; otherwise the last one runs up to 3 rows over."""
+    tall = coerce(TILE_ROWS[-1], "int64")
+    for width, rows in enumerate(TILE_ROWS[:-1], start=1):
+        tall = where(vectors == width, rows, tall)
+    two_short_fit = (rows_left > tall) & (rows_left <= 2 * SHORT_TILE)
+    return where((rows_left <= SHORT_TILE) | two_short_fit, SHORT_TILE, tall)
+
+
+@staged
+def multiply_tile(
+    rows: Vector,
+    vectors: Vector,
+    left: Pointer,
+    row_stride: Operand,
+    step_stride: Operand,
+    panel: Pointer,
+    steps: Operand,
+    out: Pointer,
+    out_stride: Operand,
+    factors: Pointer | None = None,
+    accumulate: Vector | None = None,
+) -> None:
+    """Multiply `rows` x `steps` of `left` by `steps` x `vectors` of `panel`, into `out`.
+
+    `rows` comes from `tile_height`. If `accumulate` holds, the product is added to what `out` has,
+    after each row of that is multiplied by its entry in `factors`.
+    """
+
+    def emit(height: int, columns: range) -> None:
+        zero = coerce(0, panel.memory.computed, columns.step)
+        sums = {(row, column): Variable(zero) for row in range(height) for column in columns}
+        with repeat(steps) as step:
+            right = {c: (panel + step * PANEL + c).load(columns.step) for c in columns}
+            for row in range(height):
+                factor = (left + step * step_stride)[row_stride * row]
+                for column in columns:
+                    sums[row, column].set(fma(right[column], factor, sums[row, column].get()))
+        if factors is not None and accumulate is not None:
+            with when(accumulate):
+                for (row, column), total in sums.items():
+                    earlier = (out + out_stride * row + column).load(columns.step)
+                    total.set(fma(earlier, factors[row], total.get()))
+        for (row, column), total in sums.items():
+            (out + out_stride * row + column).store(total.get())
+
+    # A register holds half as many float64, so those take two passes of the same shape.
+    register = LANES * 32 // bit_width(panel.memory.computed)
+    for width, tall in enumerate(TILE_ROWS, start=1):
+        for height in sorted({SHORT_TILE, tall}):
+            with when((vectors == width) & (rows == height)):
+                for first in range(0, width * LANES, width * register):
+                    emit(height, range(first, first + width * register, register))
+
+
+@helper
+def pack_rows(
+    source: Pointer, stride: int, rows: int, columns: int, target: Pointer, target_stride: int
+) -> None:
+    """Copy a matrix, padding each row with zeros to whole vectors."""
+    for row in range(rows):
+        for column in range(0, columns, LANES):
+            x = load_upto(source + (row * stride + column), columns - column)
+            store(target + (row * target_stride + column), x)
+
+
+@helper
+def pack_panels(
+    source: Pointer, stride: int, rows: int, columns: int, panels: Pointer, panel_size: int
+) -> None:
+    """Copy a matrix into panels of PANEL columns, which lie `panel_size` elements apart."""
+    for column in range(0, columns, PANEL):
+        panel = panels + column // PANEL * panel_size
+        pack_rows(source + column, stride, rows, min(PANEL, columns - column), panel, PANEL)
+
+
+@staged
+def _transpose_square(
+    source: Pointer, stride: Vector, rows: Vector, columns: Operand, scale: Vector, panel: Pointer
+) -> None:
+    last = rows - 1
+    square = [
+        load_upto(source + where(last < row, last, row) * stride, columns) for row in range(LANES)
+    ]
+    for column, x in enumerate(transpose(square)):
+        (panel + column * PANEL).store(x * scale)
+
+
+@helper
+def pack_transposed(
+    source: Pointer, stride: int, rows: int, columns: int, scale: Operand, panel: Pointer
+) -> None:
+    """Scale up to PANEL rows and make them a panel's columns, repeating the last to fill a vector.
+
+    The panel needs room for `columns` rounded up to whole vectors.
+    """
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            corner, target = source + (row * stride + column), panel + (column * PANEL + row)
+            if columns - column >= LANES:
+                _transpose_square(corner, stride, rows - row, LANES, scale, target)
+            else:
+                _transpose_square(corner, stride, rows - row, columns - column, scale, target)

@@ -1,0 +1,182 @@
+"""The vector operations of a kernel, beyond arithmetic: memory, masks and shuffles."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from .codegen import (
+    SCALAR,
+    Memory,
+    Operand,
+    Pointer,
+    Variable,
+    Vector,
+    builder,
+    call,
+    coerce,
+    constant,
+    llvm_type,
+    unify,
+)
+from .staging import staged
+from .target import LANES
+
+CACHE_LINE = 64  # bytes
+
+
+@staged
+def splat(value: Operand, like: Pointer, lanes: int = LANES) -> Vector:
+    """A vector of the type that `like` loads, with `value` in every lane."""
+    return coerce(value, like.memory.computed, lanes)
+
+
+@staged
+def load(source: Pointer, lanes: int = LANES) -> Vector:
+    return source.load(lanes)
+
+
+@staged
+def store(target: Pointer, value: Vector) -> None:
+    target.store(value)
+
+
+@staged
+def load_upto(source: Pointer, available: Operand, lanes: int = LANES) -> Vector:
+    """Load a vector from memory that ends after `available` elements; later lanes are zero.
+
+    A short load is slow. So where more of the buffer follows, pass all that is left of it, and
+    ignore the extra lanes. That is also quicker than masked loads, where those exist at all.
+    """
+    available = coerce(available, "int64")
+    raw = Memory(source.memory.stored, source.memory.stored)
+    zeros = Vector(raw.stored, lanes, llvm_type(raw.stored, lanes)(None))
+    bits = Variable(zeros)
+    with builder().if_else((available >= lanes).ir, likely=True) as (whole, short):
+        with whole:
+            bits.set(Pointer(raw, source.ir).load(lanes))
+        with short:
+            buffer = _stack_array(raw, lanes)
+            buffer.store(zeros)
+            copy(buffer, source, maximum(available, 0))
+            bits.set(buffer.load(lanes))
+    return bits.get().to(source.memory.computed)
+
+
+@staged
+def store_upto(target: Pointer, value: Vector, room: Operand) -> None:
+    """Store the lanes of `value` that fit in `room` elements, which must not be negative."""
+    room = coerce(room, "int64")
+    bits = value.to(target.memory.stored)
+    with builder().if_else((room >= value.lanes).ir, likely=True) as (whole, short):
+        with whole:
+            target.store(bits)
+        with short:
+            buffer = _stack_array(target.memory, value.lanes)
+            buffer.store(bits)
+            copy(target, buffer, room)
+
+
+@staged
+def copy(target: Pointer, source: Pointer, count: Operand) -> None:
+    """Copy `count` elements as they are stored."""
+    size = coerce(count, "int64").ir
+    cgutils.raw_memcpy(builder(), target.ir, source.ir, size, target.itemsize)
+
+
+@staged
+def prefetch(source: Pointer, count: int = 1) -> None:
+    """Ask for `count` elements in the second-level cache. A hint: any address is allowed."""
+    word = ir.IntType(32)
+    for line in range(0, count, CACHE_LINE // source.itemsize):
+        address = builder().bitcast((source + line).ir, ir.IntType(8).as_pointer())
+        call("llvm.prefetch.p0", ir.VoidType(), address, word(0), word(2), word(1))
+
+
+def _stack_array(memory: Memory, count: int) -> Pointer:
+    with builder().goto_entry_block():
+        slot = builder().alloca(llvm_type(memory.stored), count)
+    slot.align = CACHE_LINE
+    return Pointer(memory, slot)
+
+
+@staged
+def local_array(like: Pointer, count: int) -> Pointer:
+    """Unwritten stack memory for `count` elements of the type that `like` loads."""
+    return _stack_array(Memory(like.memory.computed, like.memory.computed), count)
+
+
+@staged
+def where(condition: Vector, if_true: Operand, if_false: Operand) -> Vector:
+    return condition.select(if_true, if_false)
+
+
+@staged
+def lane_numbers(lanes: int) -> Vector:
+    return constant("int64", range(lanes))
+
+
+@staged
+def first_lanes(count: Operand, lanes: int = LANES) -> Vector:
+    """A mask that holds in the first `count` lanes. `count` must fit in 32 bits."""
+    mask: Vector = constant("int32", range(lanes)) < count
+    return mask
+
+
+@staged
+def maximum(x: Operand, y: Operand) -> Vector:
+    """One instruction, which gives `y` if either is NaN."""
+    x, y = unify(x, y)
+    return where(x > y, x, y)
+
+
+@staged
+def fma(x: Vector, y: Operand, z: Operand) -> Vector:
+    """`x * y + z`, rounded once on the processors that can."""
+    return x.intrinsic("fmuladd", y, z)
+
+
+@staged
+def sqrt(x: Vector) -> Vector:
+    return x.intrinsic("sqrt")
+
+
+def narrow(combine: Callable[[Vector, Vector], Vector], x: Vector, lanes: int) -> Vector:
+    """Combine the two halves of `x` until `lanes` are left, or one `SCALAR`."""
+    while x.lanes > max(lanes, 1):
+        half = x.lanes // 2
+        x = combine(x.shuffle(range(half)), x.shuffle(range(half, x.lanes)))
+    if lanes == SCALAR:
+        return Vector(x.element, SCALAR, builder().extract_element(x.ir, ir.IntType(32)(0)))
+    return x
+
+
+def _exchange(upper: Vector, lower: Vector, size: int) -> tuple[Vector, Vector]:
+    """Transpose each 2 x 2 block of `size`-lane groups that the two vectors form."""
+    lanes = range(upper.lanes)
+    return (
+        upper.shuffle((upper.lanes + i - size if i & size else i for i in lanes), lower),
+        upper.shuffle((upper.lanes + i if i & size else i + size for i in lanes), lower),
+    )
+
+
+def transpose(square: list[Vector]) -> list[Vector]:
+    rows = list(square)
+    size = len(rows) // 2
+    while size:
+        for row in range(len(rows)):
+            if not row & size:
+                rows[row], rows[row + size] = _exchange(rows[row], rows[row + size], size)
+        size //= 2
+    return rows
+
+
+def reduce_each(combine: Callable[[Vector, Vector], Vector], square: list[Vector]) -> Vector:
+    """Lane `i` of the result combines all lanes of `square[i]`, in the same order for every `i`.
+
+    Sharing the shuffles makes this about two per vector, where `narrow` needs one per halving.
+    """
+    rows = square
+    while size := len(rows) // 2:
+        rows = [combine(*_exchange(rows[row], rows[row + size], size)) for row in range(size)]
+    return rows[0]

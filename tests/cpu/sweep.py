@@ -1,0 +1,299 @@
+"""Hold the CPU kernels to a float64 loop over items, on seeded random shapes.
+
+The vector width is fixed when the kernels are imported, so tests run this in a subprocess:
+`python -m tests.cpu.sweep CHECK:DTYPE ...`. Every array touches an unreadable page at its start or
+its end, and inputs are read-only, so a kernel that leaves its buffers kills the process.
+"""
+
+import ctypes
+import math
+import mmap
+import sys
+import warnings
+
+import ml_dtypes
+import numpy as np
+
+from ragged.kernels import cpu
+
+FEATURES = [1, 1, 2, 3, 7, 8, 16, 33, 64, 77, 130]
+libc = ctypes.CDLL(None)
+
+
+def guarded(rng, array, *, writable=False):
+    """Copy `array` to memory that ends, or now and then starts, at a guard page."""
+    array = np.asarray(array)
+    page = mmap.PAGESIZE
+    size = -(-array.nbytes // page) * page
+    pages = mmap.mmap(-1, size + 2 * page)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    start = page if rng.random() < 0.25 else page + size - array.nbytes
+    result = np.ndarray(array.shape, array.dtype, pages, start)
+    result[...] = array
+    result.flags.writeable = writable
+    inside = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+    for first, length, protection in ((0, size + 2 * page, 0), (page, size, inside)):
+        status = libc.mprotect(
+            ctypes.c_void_p(address + first), ctypes.c_size_t(length), protection
+        )
+        assert status == 0
+    return result
+
+
+def output(rng, shape, dtype):
+    junk = np.full(math.prod(shape) * np.dtype(dtype).itemsize, 0x7B, np.uint8)
+    return guarded(rng, junk.view(dtype).reshape(shape), writable=True)
+
+
+def is_float(dtype):
+    return "float" in dtype.name
+
+
+def random_offsets(rng, *, scale=20, long_item=0):
+    lengths = rng.lognormal(np.log(scale), 1.0, rng.integers(1, 40)).astype(np.int64)
+    lengths[rng.random(len(lengths)) < 0.2] = 0
+    if long_item:
+        lengths[rng.integers(len(lengths), size=2)] = [long_item, long_item // 2 + 1]
+    return guarded(rng, np.concatenate([[0], np.cumsum(lengths)]))
+
+
+def batches(rng):
+    """Offsets and feature counts, ending with items long enough to be cut into pieces."""
+    for features in FEATURES:
+        yield random_offsets(rng, scale=rng.choice([3, 30])), features
+    for long_item, features in ((300_001, 1), (9_001, 3), (4_100, 70)):
+        yield random_offsets(rng, long_item=long_item), features
+
+
+def random_values(rng, shape, dtype, *, special=False):
+    if dtype.kind == "b":
+        return guarded(rng, rng.random(shape) < rng.choice([0.05, 0.95]))
+    if not is_float(dtype):
+        limits = np.iinfo(dtype)
+        return guarded(rng, rng.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+    values = rng.normal(0, 2, shape)
+    if special and values.size:
+        values.flat[rng.integers(values.size, size=4)] = [np.nan, np.inf, -np.inf, 0]
+    return guarded(rng, values.astype(dtype))
+
+
+def assert_close(actual, expected, *, ulps, scale=0.0):
+    """Allow `ulps` of the computing type, relative to `scale` too, and one rounding of a half."""
+    limits = ml_dtypes.finfo(actual.dtype)
+    error = ulps * float(np.finfo(np.float64 if actual.itemsize == 8 else np.float32).eps)
+    rounding = float(limits.eps) / 2 if actual.itemsize == 2 else 0
+    floor = float(limits.smallest_subnormal if actual.dtype == np.float16 else 4 * limits.tiny)
+    expected = np.where(np.isinf(expected.astype(actual.dtype)), expected * np.inf, expected)
+    actual = actual.astype(np.float64)
+    allowed = (error + rounding) * np.abs(expected) + error * scale + floor
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    wrong = ~same & ~(np.isfinite(expected) & (np.abs(actual - expected) <= allowed))
+    assert not wrong.any(), (np.argwhere(wrong)[:3], actual[wrong][:3], expected[wrong][:3])
+
+
+def column_sums(x):
+    """NumPy sums pairwise only along a contiguous axis."""
+    return np.ascontiguousarray(x.T).sum(axis=-1).T
+
+
+def logsumexp(x):
+    peak = x.max(axis=0)
+    return np.where(np.isfinite(peak), peak + np.log(column_sums(np.exp(x - peak))), peak)
+
+
+def variance(x):
+    return column_sums((x - column_sums(x) / len(x)) ** 2) / max(len(x) - 1, 0)
+
+
+def check_exact_reductions(rng, dtype):
+    ops = ["min", "max", "any", "all", "count_nonzero", "argmin", "argmax"]
+    for offsets, features in batches(rng):
+        values = random_values(rng, (offsets[-1], features), dtype, special=True)
+        exact = values.astype(np.float64) if is_float(dtype) else values
+        for op in ops if is_float(dtype) else [*ops, "sum", "prod"]:
+            reduce = getattr(np, op)
+            result_type = reduce(np.ones((1, 1), dtype), axis=0).dtype
+            out = output(rng, (len(offsets) - 1, features), result_type)
+            empty = np.array(5).astype(result_type)
+            cpu.segment_reduce(values, offsets, out, op=op, empty=empty, ddof=0)
+            for result, item in zip(out, np.split(exact, offsets[1:-1]), strict=True):
+                expected = reduce(item, axis=0) if len(item) else empty
+                if result_type == dtype:
+                    result, expected = result.astype(exact.dtype), expected.astype(exact.dtype)
+                np.testing.assert_array_equal(result, expected, err_msg=op)
+
+
+def check_float_reductions(rng, dtype):
+    references = {
+        "sum": (column_sums, lambda x: np.abs(x).sum(axis=0)),
+        "prod": (lambda x: x.prod(axis=0), lambda x: len(x) * np.abs(x.prod(axis=0))),
+        "mean": (lambda x: column_sums(x) / len(x), lambda x: np.abs(x).mean(axis=0)),
+        "var": (variance, lambda x: 0),
+        "std": (lambda x: np.sqrt(variance(x)), lambda x: 0),
+        "logsumexp": (logsumexp, lambda x: 1),
+    }
+    result_type = dtype if is_float(dtype) else np.dtype(np.float64)
+    for offsets, features in batches(rng):
+        for op in list(references)[0 if is_float(dtype) else 2 :]:
+            values = random_values(rng, (offsets[-1], features), dtype, special=True)
+            if op == "prod":
+                values = guarded(rng, np.exp(values.astype(np.float64) / 100).astype(dtype))
+            out = output(rng, (len(offsets) - 1, features), result_type)
+            cpu.segment_reduce(values, offsets, out, op=op, empty=np.array(5, result_type), ddof=1)
+            reference, scale = references[op]
+            items = np.split(values.astype(np.float64), offsets[1:-1])
+            for result, item in zip(out, items, strict=True):
+                if len(item):
+                    assert_close(result, reference(item), ulps=8, scale=scale(item))
+                else:
+                    assert (result == 5).all()
+
+
+def check_softmax(rng, dtype):
+    for offsets, features in batches(rng):
+        values = random_values(rng, (offsets[-1], features), dtype, special=rng.random() < 0.5)
+        items = [x for x in np.split(values.astype(np.float64), offsets[1:-1]) if len(x)]
+        shifted = [x - x.max(axis=0) for x in items]
+        logs = np.concatenate([values[:0], *(x - np.log(column_sums(np.exp(x))) for x in shifted)])
+        for take_log in (False, True):
+            out = output(rng, values.shape, dtype)
+            cpu.segment_softmax(values, offsets, out, log=take_log)
+            if take_log:
+                assert_close(out, logs, ulps=4, scale=1)
+            else:  # Rounding a logarithm moves its exponential by as many ulps as it is large.
+                assert_close(
+                    out, np.exp(logs), ulps=6, scale=np.nan_to_num(-logs * np.exp(logs)) / 4
+                )
+
+
+def check_layer_norm(rng, dtype):
+    for features in [*FEATURES, 384, 5000]:
+        shape = (rng.integers(1, 20), features)
+        x = guarded(rng, rng.normal(rng.choice([0, 1000]), 8, shape).astype(dtype))
+        weight, bias = (random_values(rng, features, dtype) for _ in range(2))
+        exact = x.astype(np.float64) - x[:, :1].astype(np.float64)
+        exact -= exact.mean(axis=1, keepdims=True)
+        normalized = exact / np.sqrt((exact**2).mean(axis=1, keepdims=True) + 1e-5)
+        for scale, shift in ((weight, bias), (None, bias), (weight, None), (None, None)):
+            out = output(rng, shape, dtype)
+            cpu.layer_norm(x, scale, shift, out, eps=1e-5)
+            expected = normalized * (1 if scale is None else scale.astype(np.float64))
+            expected += 0 if shift is None else shift.astype(np.float64)
+            assert_close(out, expected, ulps=4, scale=4)
+
+
+def check_gelu(rng, dtype):
+    reach = 37 if dtype.itemsize == 8 else 12.5
+    points = np.concatenate([np.linspace(-reach, reach, 20_001), [np.nan, np.inf, 1e-30, -6e4]])
+    for x in (guarded(rng, points.astype(dtype)), random_values(rng, 3, dtype)):
+        exact = x.astype(np.float64)
+        out = output(rng, x.shape, dtype)
+        cpu.gelu(x, out, approximate=False)
+        expected = exact * np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in exact])
+        # In float64 the reference itself loses x**2 ulps to the rounding of erfc's argument.
+        own_error = np.nan_to_num(exact**2 * np.abs(expected)) / 4 if dtype.itemsize == 8 else 0
+        assert_close(out, expected, ulps=6, scale=own_error)
+        cpu.gelu(x, out, approximate=True)
+        inner = 2 * math.sqrt(2 / math.pi) * (exact + 0.044715 * exact**3)
+        expected = exact / (1 + np.exp(-inner))
+        keep = ~(inner < (-700 if dtype.itemsize == 8 else -87))
+        conditioning = np.nan_to_num(np.maximum(-inner, 0) * np.abs(expected))
+        assert_close(out[keep], expected[keep], ulps=4, scale=conditioning[keep])
+        assert (np.abs(out[~keep].astype(np.float64)) < 1e-30).all()
+
+
+def attend_one_item(q, k, v, *, scale, left, right, top_left):
+    k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
+    distance = np.arange(len(k)) - np.arange(len(q))[:, None] - (0 if top_left else len(k) - len(q))
+    seen = ((left < 0) | (distance >= -left)) & ((right < 0) | (distance <= right))
+    scores = np.where(seen, q.transpose(1, 0, 2) @ k.transpose(1, 2, 0) * scale, -np.inf)
+    peak = np.nan_to_num(scores.max(axis=2, keepdims=True, initial=-np.inf), neginf=0)
+    weights = np.exp(scores - peak)
+    total = weights.sum(axis=2, keepdims=True)
+    out = np.where(total == 0, 0, weights @ v.transpose(1, 0, 2) / total)
+    return out.transpose(1, 0, 2), (peak + np.log(total))[..., 0].T
+
+
+def check_attention(rng, dtype):
+    for trial in range(40):
+        depth, value_depth = rng.choice([1, 3, 8, 16, 24, 32, 47, 64, 80, 129, 256], 2)
+        kv_heads, group = rng.integers(1, 3, 2)
+        q_lengths, k_lengths = rng.lognormal(2.5, 1, (2, rng.integers(1, 6))).astype(np.int64)
+        q_lengths[rng.integers(len(q_lengths))] = rng.choice([0, 1, 70, 300, 600])
+        k_lengths[rng.integers(len(k_lengths))] = rng.choice([0, 1, 129, 400])
+        if trial % 2:
+            k_lengths = q_lengths
+        q_offsets = np.concatenate([[0], np.cumsum(q_lengths)])
+        k_starts = k_lengths.sum() - np.cumsum(k_lengths)  # The items' keys lie in reverse order.
+        q = random_values(rng, (q_offsets[-1], kv_heads * group, depth), dtype)[:, ::-1]
+        fused = rng.normal(size=(k_lengths.sum(), kv_heads, value_depth + depth))
+        if trial % 3 == 0 and len(fused):
+            fused[rng.integers(len(fused)), 0, -1] = np.nan
+        v, k = np.split(guarded(rng, fused.astype(dtype))[::-1], [value_depth], axis=2)
+        left, right = [(-1, -1), (-1, 0), *rng.choice([-1, 0, 1, 5, 40, 150], (2, 2))][
+            trial // 2 % 4
+        ]
+        options = {"scale": rng.choice([-0.5, 0.5]) / math.sqrt(depth), "top_left": trial % 5 == 0}
+        options |= {"left": int(left), "right": int(right)}
+
+        out = output(rng, (*q.shape[:2], value_depth), dtype)
+        lse = output(rng, q.shape[:2], np.float64 if dtype.itemsize == 8 else np.float32)
+        layout = [guarded(rng, x) for x in (q_offsets, k_starts, k_lengths)]
+        cpu.attention(q, k, v, *layout, out, lse, **options)
+        for item, start in enumerate(k_starts):
+            rows, keys = slice(*q_offsets[item : item + 2]), slice(start, start + k_lengths[item])
+            exact = (x.astype(np.float64) for x in (q[rows], k[keys], v[keys]))
+            expected_out, expected_lse = attend_one_item(*exact, **options)
+            assert_close(out[rows], expected_out, ulps=8, scale=4)
+            assert_close(lse[rows], expected_lse, ulps=8, scale=4)
+
+
+def check_copies(rng, dtype):
+    for features in FEATURES:
+        offsets = random_offsets(rng)
+        lengths, rows = np.diff(offsets), offsets[-1]
+        values = guarded(rng, rng.integers(0, 100, (rows, features)).astype(dtype))
+        items = np.split(values, offsets[1:-1])
+        for left, width in ((False, lengths.max()), (True, lengths.max() + 3), (True, 5)):
+            padded = output(rng, (len(items), width, features), dtype)
+            cpu.pad(values, offsets, padded, fill=np.array(101, dtype), left=left)
+            for slot, item in zip(padded, items, strict=True):
+                filler = np.full((max(width - len(item), 0), features), 101, dtype)
+                expected = np.concatenate([filler, item[:width]][:: 1 if left else -1])
+                np.testing.assert_array_equal(slot, expected)
+            if width >= lengths.max():
+                out = output(rng, values.shape, dtype)
+                cpu.unpad(guarded(rng, padded), offsets, out, left=left)
+                np.testing.assert_array_equal(out, values)
+
+        for index_type in (np.int32, np.int64):
+            index = guarded(rng, rng.integers(-rows - 3, rows + 3, 50).astype(index_type))
+            out = output(rng, (len(index), features), dtype)
+            cpu.gather(values, index, out)
+            for row, source in zip(out, index, strict=True):
+                np.testing.assert_array_equal(row, values[source] if -rows <= source < rows else 0)
+
+        ids = np.repeat(np.arange(len(lengths)), lengths)
+        for positions, expected in ((False, ids), (True, np.arange(rows) - offsets[ids])):
+            out = output(rng, (rows,), np.int64)
+            cpu.segment_ids(offsets, out, positions=positions)
+            np.testing.assert_array_equal(out, expected)
+
+
+def check_half_conversions(rng, dtype):
+    """Sum each of the 65,536 halves with several others: every widening, tie and overflow."""
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    for other in (every, np.zeros_like(every), np.roll(every, 1), rng.permutation(every)):
+        out = output(rng, (1, len(every)), dtype)
+        values = guarded(rng, np.stack([every, other]))
+        cpu.segment_reduce(values, np.array([0, 2]), out, op="sum", empty=every[:1], ddof=0)
+        expected = (every.astype(np.float32) + other.astype(np.float32)).astype(dtype)
+        np.testing.assert_array_equal(out[0].astype(np.float32), expected.astype(np.float32))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", RuntimeWarning)  # The references meet NaN and infinity.
+    for argument in sys.argv[1:]:
+        check, dtype_name = argument.split(":")
+        globals()[f"check_{check}"](np.random.default_rng(0), np.dtype(dtype_name))
+        print("passed", argument, flush=True)
