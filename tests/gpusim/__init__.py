@@ -1,0 +1,21 @@
+"""A simulated GPU under unmodified CuPy. docs/simulator.md is its manual.
+
+Importing this package changes nothing and compiles nothing; `install` does both.
+"""
+
+from .counts import Counts, KernelCounts, measure
+from .faults import DeviceFault, allow_unwritten_reads
+from .installation import install, installed, real_gpu_present
+from .ptx import kernel_parameters
+
+__all__ = [
+    "Counts",
+    "DeviceFault",
+    "KernelCounts",
+    "allow_unwritten_reads",
+    "install",
+    "installed",
+    "kernel_parameters",
+    "measure",
+    "real_gpu_present",
+]

@@ -1,0 +1,94 @@
+"""Puts the simulator under CuPy."""
+
+import ctypes
+import importlib
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+from . import build
+from .architectures import chosen_architecture
+from .driver import Driver
+from .engine import Engine
+from .redirect import redirect, refusal
+from .runtime import Runtime
+
+_LIBRARIES = "cupy_backends.cuda.libs"
+
+# CuPy's precompiled device code. Without a driver it would fail silently and write nothing.
+_PRECOMPILED_FUNCTIONS = {
+    "cupy.cuda.thrust": ("sort", "argsort", "lexsort"),
+    "cupy.cuda.cub": (
+        "device_reduce",
+        "device_segmented_reduce",
+        "device_scan",
+        "device_histogram",
+    ),
+    "cupy.random._generator_api": ("Generator",),
+    "cupy.random": ("Generator", "XORWOW", "MRG32k3a", "Philox4x3210", "default_rng"),
+}
+_PRECOMPILED_LIBRARIES = ("curand", "cusolver", "cusparse", "cusparselt", "cutensor", "nccl")
+
+_installed = False
+
+
+class _AbsentLibrary(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return refusal(f"{self.__name__}.{name}")
+
+
+def real_gpu_present() -> bool:
+    """Whether the CUDA driver finds a device. Creates no context and does not import CuPy."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return not failed and count.value > 0
+
+
+def installed() -> bool:
+    return _installed
+
+
+def _replace_library(module: ModuleType) -> None:
+    sys.modules[module.__name__] = module
+    setattr(importlib.import_module(_LIBRARIES), module.__name__.rpartition(".")[2], module)
+
+
+def install() -> None:
+    """Makes CuPy run on the simulator for the rest of the process. Call before importing CuPy."""
+    global _installed
+    if _installed:
+        return
+    if "cupy" in sys.modules:
+        raise RuntimeError("tests.gpusim.install() must be called before cupy is imported")
+    # Imported late because it needs ml_dtypes, which reading PTX and probing for a GPU do not.
+    from .cublas import Cublas
+
+    engine = Engine(chosen_architecture())
+    os.environ["CUPY_COMPILE_WITH_PTX"] = "1"
+    os.environ["CUPY_CACHE_DIR"] = str(build.cache_directory() / "ptx")
+    os.environ["CUPY_ACCELERATORS"] = ""
+
+    # Each module is redirected before any that copies its function pointers is imported.
+    runtime_module = importlib.import_module("cupy_backends.cuda.api.runtime")
+    runtime = Runtime(engine, runtime_module)
+    redirect(runtime_module, runtime, {"check_status", "runtimeGetVersion", "_getCUDAMajorVersion"})
+    driver_module = importlib.import_module("cupy_backends.cuda.api.driver")
+    redirect(driver_module, Driver(engine, driver_module, runtime.getDevice), {"get_build_version"})
+    _replace_library(Cublas(f"{_LIBRARIES}.cublas", engine, runtime.getDevice))
+    for library in _PRECOMPILED_LIBRARIES:
+        _replace_library(_AbsentLibrary(f"{_LIBRARIES}.{library}"))
+
+    cupy = importlib.import_module("cupy")
+    # Without the pool every array has exact bounds, starts unwritten and is really freed.
+    cupy.cuda.set_allocator(None)
+    for module, names in _PRECOMPILED_FUNCTIONS.items():
+        for name in names:
+            setattr(sys.modules[module], name, refusal(f"{module}.{name}"))
+    _installed = True

@@ -1,0 +1,125 @@
+// Floating-point arithmetic. The .approx instructions get the host's accurate result.
+#include "decoder.h"
+
+namespace {
+
+// A NaN loses unless `KeepNaN`; -0 is less than +0.
+template <bool Greatest, bool KeepNaN>
+struct Extreme {
+    template <class T>
+    T operator()(T a, T b) const {
+        using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+        Bits x = std::bit_cast<Bits>(a), y = std::bit_cast<Bits>(b);
+        T tie = std::bit_cast<T>(Greatest ? x & y : x | y);
+        bool first = (Greatest ? a > b : a < b) | (KeepNaN ? a != a : b != b);
+        return a == b ? tie : first ? a : b;
+    }
+};
+
+template <class F, bool Greatest>
+void decode_extreme(Decoder& d, Type type) {
+    bool keep_nan = type.bits < 64 && d.take("NaN");
+    if (keep_nan || type.is_short_float()) d.require_architecture(80);
+    if (keep_nan) d.lanewise<F, F, F>(Extreme<Greatest, true>{});
+    else d.lanewise<F, F, F>(Extreme<Greatest, false>{});
+}
+
+void take_rounding(Decoder& d) {
+    d.operation.rounding = std::max(d.take_any({"rn", "rz", "rm", "rp"}), 0);
+}
+
+template <class F>
+void decode_any_width(Decoder& d, Type type) {
+    using T = typename F::Value;
+    if (d.name == "add") d.lanewise<F, F, F>([](T a, T b) { return a + b; });
+    if (d.name == "sub") d.lanewise<F, F, F>([](T a, T b) { return a - b; });
+    if (d.name == "mul") d.lanewise<F, F, F>([](T a, T b) { return a * b; });
+    if (d.operation.run && type.kind == Kind::brain) d.require_architecture(90);
+    if (d.name == "fma" || d.name == "mad")
+        d.lanewise<F, F, F, F>([](T a, T b, T c) { return std::fma(a, b, c); });
+    if (d.operation.run) {
+        take_rounding(d);
+        take_clamp(d, type);
+    }
+    if (d.name == "min") decode_extreme<F, false>(d, type);
+    if (d.name == "max") decode_extreme<F, true>(d, type);
+    if (d.name == "abs") d.lanewise<F, F>([](T a) { return std::fabs(a); });
+    if (d.name == "neg") d.lanewise<F, F>([](T a) { return -a; });
+    if ((d.name == "ex2" || d.name == "tanh") && d.take("approx")) {
+        if (type.kind == Kind::brain) d.require_architecture(90);
+        if (d.name == "ex2") d.lanewise<F, F>([](T a) { return std::exp2(a); });
+        else d.lanewise<F, F>([](T a) { return std::tanh(a); });
+    }
+}
+
+template <class F>
+void decode_full_width(Decoder& d) {
+    using T = typename F::Value;
+    auto unary = [&](auto function) { d.lanewise<F, F>(function); };
+    bool approximate = d.take("approx");
+    if (!approximate && !(d.name == "div" && d.take("full"))) take_rounding(d);
+    if (d.name == "div" && approximate)
+        // The reciprocal of a divisor above 2**126 is flushed to zero.
+        d.lanewise<F, F, F>([](T a, T b) {
+            return std::fabs(b) > 0x1p126f ? a * std::copysign(T{0}, b) : a / b;
+        });
+    else if (d.name == "div")
+        d.lanewise<F, F, F>([](T a, T b) { return a / b; });
+    if (d.name == "rcp") unary([](T a) { return 1 / a; });
+    if (d.name == "sqrt") unary([](T a) { return std::sqrt(a); });
+    if (!approximate) return;
+    if (d.name == "rsqrt") unary([](T a) { return T(1 / std::sqrt(double{a})); });
+    if (d.name == "lg2") unary([](T a) { return std::log2(a); });
+    if (d.name == "sin") unary([](T a) { return std::sin(a); });
+    if (d.name == "cos") unary([](T a) { return std::cos(a); });
+}
+
+template <class F, class Bits>
+void decode_inspection(Decoder& d) {
+    using T = typename F::Value;
+    using B = typename Bits::Value;
+    auto test = [&](std::string_view property, auto function) {
+        if (d.name == "testp" && d.take(property)) d.lanewise<Predicate, F>(function);
+    };
+    test("finite", [](T a) { return std::isfinite(a); });
+    test("infinite", [](T a) { return std::isinf(a); });
+    test("number", [](T a) { return a == a; });
+    test("notanumber", [](T a) { return a != a; });
+    test("normal", [](T a) { return std::isnormal(a) || a == 0; });
+    test("subnormal", [](T a) { return std::fpclassify(a) == FP_SUBNORMAL; });
+    if (d.name == "copysign")
+        d.lanewise<Bits, Bits, Bits>([](B sign, B size) {
+            constexpr B kMagnitude = ~B{0} >> 1;
+            return (sign & ~kMagnitude) | (size & kMagnitude);
+        });
+}
+
+}  // namespace
+
+void take_clamp(Decoder& d, Type type) {
+    int clamp = d.take_any({"sat", "relu"});
+    if (clamp < 0) return;
+    if (clamp == 1) d.require_architecture(80);
+    d.with_float(type, false, [&]<class F>(F) {
+        using T = typename F::Value;
+        if (clamp == 0) d.epilogue<F>([](T a) { return a > 0 ? std::min(a, T{1}) : T{0}; });
+        else d.epilogue<F>([](T a) { return a <= 0 ? T{0} : a; });
+    });
+}
+
+bool decode_float(Decoder& d) {
+    if (!d.has_float_type()) return false;
+    Type type = d.take_type();
+    // Of the 16-bit forms only ex2 of bfloat16, which must be written so, may have .ftz here.
+    bool flush = (!type.is_short_float() || (d.name == "ex2" && type.kind == Kind::brain)) &&
+                 d.take("ftz");
+    d.with_float(type, flush, [&]<class F>(F) { decode_any_width<F>(d, type); });
+    if (d.operation.run || type.is_short_float()) return true;
+    if (type.bits == 64) decode_inspection<F64, U64>(d);
+    else decode_inspection<F32, U32>(d);
+    if (d.operation.run) return true;
+    if (type.bits == 64) decode_full_width<F64>(d);
+    else if (flush) decode_full_width<F32Flushed>(d);
+    else decode_full_width<F32>(d);
+    return true;
+}
