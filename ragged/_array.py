@@ -1,0 +1,325 @@
+"""The array class. It holds `(values, shape)`; each operation lives in a module of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+import ragged
+from ragged._devices import device_of, entered, move, parse_device
+from ragged._dim import Dim
+from ragged._dtypes import DType, check_dtype
+from ragged._inputs import as_dense
+from ragged._shape import Shape, check_rows, check_shape, ragged_axis, shape_around
+from ragged.kernels.interface import Array
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[RaggedArray], RaggedArray]:
+    return lambda self: ragged._elementwise.apply_ufunc(ufunc, self)  # type: ignore[no-any-return]
+
+
+def _binary(ufunc: np.ufunc) -> Callable[[RaggedArray, Any], Any]:
+    return lambda self, other: ragged._elementwise.apply_operator(ufunc, self, other)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[[RaggedArray, Any], Any], ...]:
+    """An operator's plain, reflected and in-place methods."""
+    return (
+        _binary(ufunc),
+        lambda self, other: ragged._elementwise.apply_operator(ufunc, other, self),
+        lambda self, other: ragged._elementwise.apply_operator(ufunc, self, other, out=self),
+    )
+
+
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: RaggedArray, axis: Any = None, **options: Any) -> Any:
+        return getattr(ragged, name)(self, axis, **options)
+
+    method.__name__ = name
+    method.__doc__ = f"`ragged.{name}` of this array."
+    return method
+
+
+class RaggedArray:
+    """A batch of arrays of different lengths, stored back to back with no padding.
+
+    `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy or
+    CuPy array: the rows of all items in order, then the regular axes. It is not copied.
+
+    >>> x = RaggedArray(np.arange(5), (3, Dim([3, 0, 2])))
+    >>> x.tolist()
+    [[0, 1, 2], [], [3, 4]]
+    """
+
+    __module__ = "ragged"
+    __slots__ = ("__weakref__", "_axis", "_shape", "_values")
+    _axis: int  # Where the ragged axis stands in the shape.
+    _shape: Shape
+    _values: Array
+
+    def __init__(self, values: Any, shape: Sequence[int | Dim]) -> None:
+        self._values = as_dense(values, "values")
+        self._shape = check_shape(shape, self._values.shape)
+        self._axis = ragged_axis(self._shape)
+        # Upload now, so that the offsets are ordered on a stream just as the values are.
+        self._dim._beside(self._values)
+
+    def _around(self, values: Array, axis: int | None = None) -> RaggedArray:
+        """Trusted values on this device with the same rows, and the ragged axis at `axis`."""
+        x = object.__new__(RaggedArray)
+        x._values = values
+        x._axis = axis or self._axis
+        x._shape = shape_around(values.shape, self._dim, x._axis)
+        return x
+
+    @property
+    def _dim(self) -> Dim:
+        dim: Dim = self._shape[self._axis]
+        return dim
+
+    @property
+    def _offsets(self) -> Array:
+        return self._dim._beside(self._values).offsets
+
+    @property
+    def values(self) -> Array:
+        """The dense buffer: all rows, then the regular axes."""
+        return self._values
+
+    @property
+    def shape(self) -> Shape:
+        """The batch size, then an int for each regular axis and a `Dim` for the ragged one."""
+        return self._shape
+
+    @property
+    def offsets(self) -> Array:
+        """Where each item starts in `values`, then the row total: int64, on this device."""
+        return _safe_to_share(self._offsets)
+
+    @property
+    def lengths(self) -> Array:
+        """Each item's length: int64, on this device."""
+        return _safe_to_share(self._dim._beside(self._values).lengths)
+
+    @property
+    def min_length(self) -> int:
+        """The length of the shortest item, or 0 in a batch of none."""
+        return self._dim.min
+
+    @property
+    def max_length(self) -> int:
+        """The length of the longest item, or 0 in a batch of none."""
+        return self._dim.max
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes, the batch included."""
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return int(self._values.size)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take; the shared lengths are not counted."""
+        return int(self._values.nbytes)
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype of the elements."""
+        dtype: DType = self._values.dtype
+        return dtype
+
+    @property
+    def device(self) -> str:
+        """Where the values are: "cpu" or, say, "cuda:0"."""
+        return device_of(self._values)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether `values` is C-contiguous."""
+        return bool(self._values.flags.c_contiguous)
+
+    @property
+    def mT(self) -> RaggedArray:
+        """A view with the last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    def with_values(self, values: Any) -> RaggedArray:
+        """The same items around other values, whose dtype, device and regular axes may differ."""
+        values = as_dense(values, "values", self.device)
+        if values.ndim < self._axis:
+            raise ValueError(
+                f"with axis {self._axis} ragged, values needs at least {self._axis} axes, "
+                f"not shape {values.shape}"
+            )
+        check_rows(self._dim, len(values))
+        self._dim._beside(values)
+        return self._around(values)
+
+    def to_device(self, device: str) -> RaggedArray:
+        """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already."""
+        return self.with_values(move(self._values, parse_device(device)))
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> RaggedArray:
+        """The elements cast to `dtype`. With `copy=False`, a view if they have it already."""
+        with entered(self._values):
+            return self._around(self._values.astype(check_dtype(dtype), copy=copy))
+
+    def copy(self) -> RaggedArray:
+        """A contiguous copy."""
+        with entered(self._values):
+            return self._around(self._values.copy(order="C"))
+
+    def contiguous(self) -> RaggedArray:
+        """This array if its values are contiguous, else a copy."""
+        return self if self.is_contiguous else self.copy()
+
+    def detach(self) -> RaggedArray:
+        """A view through which no gradient flows."""
+        return self._around(self._values)
+
+    def unbind(self) -> tuple[Array, ...]:
+        """The items, as dense views."""
+        return tuple(self)
+
+    def tolist(self) -> list[Any]:
+        """The items, as nested Python lists."""
+        return [item.tolist() for item in self.to_device("cpu")]
+
+    def to_padded(
+        self,
+        fill: Any = 0,
+        *,
+        shape: Sequence[int | None] | None = None,
+        multiple_of: int | Sequence[int] | None = None,
+        side: str = "right",
+        truncate: bool = False,
+    ) -> Array:
+        """A dense copy, with `fill` after each item's rows (before them if `side="left"`).
+
+        `shape` includes the batch; None leaves a size as it is, or as the longest item needs.
+        `multiple_of` rounds that length up. Data that does not fit is an error unless `truncate`,
+        which keeps the head.
+
+        >>> ragged.array([[1, 2, 3], [4]], device="cpu").to_padded(-1, multiple_of=4)
+        array([[ 1,  2,  3, -1],
+               [ 4, -1, -1, -1]])
+        """
+        return ragged._padding.to_padded(self, fill, shape, multiple_of, side, truncate)
+
+    def padding_mask(
+        self,
+        *,
+        shape: Sequence[int | None] | None = None,
+        multiple_of: int | Sequence[int] | None = None,
+        side: str = "right",
+        truncate: bool = False,
+    ) -> Array:
+        """A (batch, length) mask, True where `to_padded` with these keywords puts real rows."""
+        return ragged._padding.padding_mask(self, shape, multiple_of, side, truncate)
+
+    def positions(self, axis: int = 1) -> RaggedArray:
+        """Each row's index within its item, as (B, L*) int64. `axis` names the ragged axis."""
+        return ragged._gather.positions(self, axis)
+
+    def segment_ids(self) -> RaggedArray:
+        """The index of each row's item, as (B, L*) int64."""
+        return ragged._gather.segment_ids(self)
+
+    def reshape(self, *shape: Any) -> RaggedArray:
+        """Reshape each item. Give the ragged axis as its Dim, `x.shape[1]`, or as -1."""
+        return ragged._axes.reshape(self, _spread(shape))
+
+    def transpose(self, *axes: Any) -> RaggedArray:
+        """A view with the axes in the order given. The batch must stay first."""
+        return ragged._axes.transpose(self, _spread(axes))
+
+    def swapaxes(self, a: int, b: int) -> RaggedArray:
+        """A view with two axes exchanged, neither of them the batch."""
+        return ragged._axes.swapaxes(self, a, b)
+
+    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
+    min, max, argmin, argmax = map(_method, ("min", "max", "argmin", "argmax"))
+    any, all = map(_method, ("any", "all"))
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)  # type: ignore[assignment]
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__":
+            return NotImplemented
+        return ragged._elementwise.apply_ufunc(ufunc, *operands, **options)
+
+    def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **options: Any) -> Any:
+        return ragged._elementwise.apply_ufunc(ufunc, *args, **options)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        if function.__name__ not in ragged._reductions.__all__ or function.__module__ != "numpy":
+            return NotImplemented
+        return getattr(ragged, function.__name__)(*args, **options)
+
+    def __len__(self) -> int:
+        return int(self._shape[0])
+
+    def __iter__(self) -> Iterator[Array]:
+        return (ragged._indexing.item(self, i) for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return ragged._indexing.getitem(self, key)
+
+    def __repr__(self) -> str:
+        return ragged._printing.describe(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RaggedArray, (self._values, self._shape)
+
+    def __copy__(self) -> RaggedArray:
+        return self.copy()
+
+    def __bool__(self) -> NoReturn:
+        raise ValueError("a RaggedArray has no truth value; use x.any(), x.all() or len(x)")
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError("a RaggedArray is not dense; use x.to_padded(), x.values or x.tolist()")
+
+    def __dlpack__(self, *args: Any, **options: Any) -> NoReturn:
+        raise BufferError("a RaggedArray is two buffers; export x.values and x.offsets")
+
+    __dlpack_device__ = __dlpack__
+
+
+def _safe_to_share(a: Array) -> Array:
+    """CuPy has no read-only arrays, and a write to the cached offsets would misdirect kernels."""
+    with entered(a):
+        return a if isinstance(a, np.ndarray) else a.copy()
+
+
+def _spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The numbers in `f(a, b)` or in `f((a, b))`."""
+    if len(arguments) == 1 and isinstance(arguments[0], tuple | list | np.ndarray):
+        return tuple(arguments[0])
+    return arguments

@@ -1,0 +1,132 @@
+"""Scaled dot-product attention within each item."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ragged import _primitives
+from ragged._array import RaggedArray
+from ragged._creation import from_dense
+from ragged._devices import common_device
+from ragged._dim import describe_difference
+from ragged._dtypes import FLOATS
+from ragged._inputs import as_int
+from ragged._operands import unwrap
+
+_MAX_HEAD_SIZE = 256
+# Positions within an item, and sums of two of them, fit in 32 bits. Row numbers have 64.
+_MAX_LENGTH = 2**29
+_UNBOUNDED = -1
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool | Literal["top_left"] = False,
+    window: Sequence[int | None] | None = None,
+    scale: float | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """`softmax(scale * q @ k.T) @ v` for each item and head, with no score matrix in memory.
+
+    q is (B, Lq*, H, D), k is (B, Lk*, Hkv, D) and v is (B, Lk*, Hkv, Dv); any of them may be
+    dense. Head h reads key head `h // (H // Hkv)`. `scale` defaults to `D ** -0.5`.
+
+    Query i sits at key position `i + Lk - Lq`, so the last query lines up with the last key (at i
+    if `causal="top_left"`). `causal` hides the keys after that position. `window=(left, right)`
+    shows only so many keys before and after it; None leaves a side open. A query that sees no key
+    gives 0. `return_lse` also returns the (B, Lq*, H) log-sum-exp of the scaled scores.
+
+    >>> q = ragged.from_lengths(np.zeros((3, 1, 1)), [3])
+    >>> v = q.with_values(np.array([10.0, 20.0, 60.0]).reshape(3, 1, 1))
+    >>> attention(q, q, v, causal=True).values.ravel().round(6)
+    array([10., 15., 30.])
+    """
+    queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
+    _check_operands(queries, keys, values)
+    if causal not in (False, True, "top_left"):
+        raise ValueError(f"causal must be True, False or 'top_left', not {causal!r}")
+    left, right = _window_sides(window)
+    scale = queries.shape[3] ** -0.5 if scale is None else float(scale)
+    if not math.isfinite(scale):
+        raise ValueError(f"scale must be finite, not {scale}")
+
+    key_segments = keys._dim._beside(keys.values)
+    outputs = _primitives.attention(
+        queries.values,
+        keys.values,
+        values.values,
+        queries._offsets,
+        key_segments.starts,
+        key_segments.lengths,
+        scale=scale,
+        left=left,
+        right=0 if causal else right,
+        top_left=causal == "top_left",
+    )
+    results = [
+        queries._around(a)
+        if isinstance(q, RaggedArray)
+        else a.reshape(*unwrap(q)[0].shape[:2], *a.shape[1:])
+        for a in outputs[: 2 if return_lse else 1]
+    ]
+    return tuple(results) if return_lse else results[0]
+
+
+def _operand(a: Any, name: str) -> RaggedArray:
+    a, _ = unwrap(a, name)
+    if a.ndim != 4:
+        raise ValueError(f"{name} must be (batch, length, heads, features), not shape {a.shape}")
+    x = a if isinstance(a, RaggedArray) else from_dense(a)
+    if x._axis != 1:
+        raise ValueError(
+            f"{name} must be (batch, length, heads, features), not shape {x.shape}; "
+            f"{name}.swapaxes(1, {x._axis}) makes it so without a copy"
+        )
+    if not 1 <= x.shape[3] <= _MAX_HEAD_SIZE:
+        raise ValueError(
+            f"{name} has heads of {x.shape[3]}; the size must be 1 to {_MAX_HEAD_SIZE}"
+        )
+    if x.max_length > _MAX_LENGTH:
+        item = x._dim.lengths.argmax()
+        raise ValueError(
+            f"item {item} of {name} has {x.max_length} rows; the limit is {_MAX_LENGTH}"
+        )
+    return x
+
+
+def _check_operands(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
+    common_device(q=q.values, k=k.values, v=v.values)
+    if q.dtype not in FLOATS or not q.dtype == k.dtype == v.dtype:
+        raise TypeError(
+            f"q, k and v must share one floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
+        )
+    (items, _, heads, size), (key_items, key_dim, key_heads, key_size) = q.shape, k.shape
+    if items != key_items:
+        raise ValueError(f"q has {items} items but k has {key_items}")
+    if key_dim != v._dim:
+        raise ValueError(
+            f"k and v must have equal lengths, but {describe_difference(key_dim, v._dim)}"
+        )
+    if size != key_size:
+        raise ValueError(f"q has heads of {size} but k has heads of {key_size}")
+    if key_heads != v.shape[2]:
+        raise ValueError(f"k has {key_heads} heads but v has {v.shape[2]}")
+    if key_heads == 0 or heads % key_heads:
+        raise ValueError(f"the {heads} heads of q cannot be shared among the {key_heads} of k")
+
+
+def _window_sides(window: Sequence[int | None] | None) -> tuple[int, int]:
+    if window is None:
+        return _UNBOUNDED, _UNBOUNDED
+    if not hasattr(window, "__len__") or len(window) != 2:
+        raise ValueError(f"window must be (left, right), each a count or None, not {window!r}")
+    left, right = (
+        _UNBOUNDED
+        if side is None
+        else min(as_int(side, "a window side, if not None,", 0), _MAX_LENGTH)
+        for side in window
+    )
+    return left, right

@@ -1,0 +1,120 @@
+"""A ragged axis: its lengths, checked once and shared by every array derived from it."""
+
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ragged._devices import device_of, move
+from ragged._inputs import as_int, host_integers
+from ragged.kernels.interface import Array
+
+
+class Segments(NamedTuple):
+    """A Dim's int64 arrays on one device. Kernels trust them, so users never get to write them."""
+
+    offsets: Array
+    starts: Array
+    lengths: Array
+
+
+class Dim:
+    """The lengths along a ragged axis. Dims are immutable and compare by value.
+
+    At depth 0 there is one length per item; at depth k, one per row of the k-th ragged axis.
+
+    >>> dim = Dim([3, 0, 2])
+    >>> dim.offsets, dim.min, dim.max
+    (array([0, 3, 3, 5]), 0, 3)
+    >>> dim == Dim(np.array([3, 0, 2], "uint8"))
+    True
+    """
+
+    __module__ = "ragged"
+    __slots__ = ("_by_device", "_depth", "_host", "_max", "_min", "_total", "_twin")
+
+    def __init__(self, lengths: Any, depth: int = 0) -> None:
+        owned = host_integers(lengths, "lengths")
+        self._depth = as_int(depth, "depth", 0)
+        self._min, self._max = (int(owned.min()), int(owned.max())) if owned.size else (0, 0)
+        if self._min < 0:
+            item = int(np.argmax(owned < 0))
+            raise ValueError(f"lengths cannot be negative, but item {item} has {owned[item]}")
+        offsets = np.zeros(owned.size + 1, np.int64)
+        np.cumsum(owned, out=offsets[1:])
+        if self._max * owned.size >= 2**63 and offsets.min() < 0:
+            raise ValueError(f"the lengths overflow int64 at item {np.argmax(offsets < 0) - 1}")
+        owned.flags.writeable = offsets.flags.writeable = False
+        # Views of read-only arrays cannot be made writable again.
+        self._host = Segments(offsets[:], offsets[:-1], owned[:])
+        self._total = int(offsets[-1])
+        self._by_device = {"cpu": self._host}
+        self._twin: Array | None = None
+
+    @property
+    def lengths(self) -> Array:
+        """The lengths, as a read-only int64 NumPy array."""
+        return self._host.lengths
+
+    @property
+    def offsets(self) -> Array:
+        """0, then the running total of the lengths, as a read-only int64 NumPy array."""
+        return self._host.offsets
+
+    @property
+    def depth(self) -> int:
+        """0 for one length per item, k for one length per row of the k-th ragged axis."""
+        return self._depth
+
+    @property
+    def min(self) -> int:
+        """The least length, or 0 if there is none."""
+        return self._min
+
+    @property
+    def max(self) -> int:
+        """The greatest length, or 0 if there is none."""
+        return self._max
+
+    def _beside(self, a: Array) -> Segments:
+        """The arrays on the device of `a`. The first call uploads them, without waiting."""
+        device = device_of(a)
+        if device not in self._by_device:
+            both = move(np.concatenate([self.offsets, self.lengths]), device)
+            items = self.lengths.size
+            self._by_device[device] = Segments(both[: items + 1], both[:items], both[items + 1 :])
+        return self._by_device[device]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Dim):
+            return NotImplemented
+        if self is other or self._twin is other.lengths:
+            return True
+        if self._depth != other._depth or not np.array_equal(self.lengths, other.lengths):
+            return False
+        self._twin = other.lengths  # A loop compares the same pair again and again.
+        return True
+
+    def __hash__(self) -> int:
+        return hash((self._depth, self.lengths.size, self._total, self._min, self._max))
+
+    def __int__(self) -> NoReturn:
+        raise TypeError("a ragged axis has no single size; use its .lengths, .min or .max")
+
+    __index__ = __int__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dim, (self.lengths, self._depth)
+
+    def __repr__(self) -> str:
+        lengths = self.lengths
+        shown = lengths if lengths.size <= 6 else [*lengths[:3], "...", *lengths[-2:]]
+        depth = f", depth={self._depth}" if self._depth else ""
+        return f"Dim([{', '.join(map(str, shown))}]{depth})"
+
+
+def describe_difference(a: Dim, b: Dim) -> str:
+    """Why two unequal Dims of one depth differ, for an error message."""
+    if a.lengths.size != b.lengths.size:
+        return f"one has {a.lengths.size} items and the other {b.lengths.size}"
+    item = int(np.argmax(a.lengths != b.lengths))
+    return f"item {item} has length {a.lengths[item]} in one and {b.lengths[item]} in the other"

@@ -1,0 +1,135 @@
+"""The primitives: operations on flat arrays and offsets, each declared once.
+
+A declaration states the shapes and dtypes of its outputs apart from how they are computed, so that
+a caller can trace it, or allocate the outputs itself. Arrays are positional and everything else
+is a keyword. Public functions do the checking; nothing here knows of RaggedArray.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragged._devices import entered, kernels_for
+from ragged._dtypes import DType
+from ragged.kernels.interface import Array, Kernels
+
+Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
+
+
+class Primitive(ABC):
+    @abstractmethod
+    def outputs(self, *inputs: Any, **options: Any) -> Outputs:
+        """The shape and dtype of each output, from those of the inputs and the options alone."""
+
+    @abstractmethod
+    def forward(self, kernels: Kernels, *inputs_then_outputs: Any, **options: Any) -> None:
+        """Fill the outputs."""
+
+    def lay_out(self, a: Array) -> Array:
+        """An input as the kernel needs it in memory; a copy only if it is not so already."""
+        return a if a.flags.c_contiguous and _is_aligned(a) else _packed_copy(a)
+
+    def __call__(self, *inputs: Array | None, **options: Any) -> list[Array]:
+        first = inputs[0]
+        kernels = kernels_for(first)
+        declared = self.outputs(*inputs, **options)
+        outputs = [kernels.empty(shape, dtype, first) for shape, dtype in declared]
+        laid_out = [None if a is None else self.lay_out(a) for a in inputs]
+        self.forward(kernels, *laid_out, *outputs, **options)
+        return outputs
+
+
+def _is_aligned(a: Array) -> bool:
+    return not isinstance(a, np.ndarray) or a.flags.aligned
+
+
+def _packed_copy(a: Array) -> Array:
+    with entered(a):
+        return a.copy(order="C")
+
+
+class _SegmentIds(Primitive):
+    def outputs(self, offsets: Array, *, rows: int, **_: Any) -> Outputs:
+        return [((rows,), offsets.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, rows: int, positions: bool) -> None:
+        offsets, out = arrays
+        kernels.segment_ids(offsets, out, positions=positions)
+
+
+class _Gather(Primitive):
+    def outputs(self, table: Array, index: Array) -> Outputs:
+        return [((index.size, table.shape[1]), table.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array) -> None:
+        kernels.gather(*arrays)
+
+
+class _Pad(Primitive):
+    def outputs(self, values: Array, offsets: Array, *, width: int, **_: Any) -> Outputs:
+        return [((offsets.size - 1, width, values.shape[1]), values.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, width: int, **options: Any) -> None:
+        kernels.pad(*arrays, **options)
+
+
+class _Unpad(Primitive):
+    def outputs(self, padded: Array, offsets: Array, *, rows: int, **_: Any) -> Outputs:
+        return [((rows, padded.shape[2]), padded.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, rows: int, left: bool) -> None:
+        kernels.unpad(*arrays, left=left)
+
+
+class _SegmentReduce(Primitive):
+    def outputs(self, values: Array, offsets: Array, *, empty: Array, **_: Any) -> Outputs:
+        return [((offsets.size - 1, values.shape[1]), empty.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.segment_reduce(*arrays, **options)
+
+
+class _ShapedLikeInput(Primitive):
+    def outputs(self, x: Array, *_: Array, **options: Any) -> Outputs:
+        return [(x.shape, x.dtype)]
+
+
+class _SegmentSoftmax(_ShapedLikeInput):
+    def forward(self, kernels: Kernels, *arrays: Array, log: bool) -> None:
+        kernels.segment_softmax(*arrays, log=log)
+
+
+class _LayerNorm(_ShapedLikeInput):
+    def forward(self, kernels: Kernels, *arrays: Array, eps: float) -> None:
+        kernels.layer_norm(*arrays, eps=eps)
+
+
+class _Gelu(_ShapedLikeInput):
+    def forward(self, kernels: Kernels, *arrays: Array, approximate: bool) -> None:
+        kernels.gelu(*arrays, approximate=approximate)
+
+
+class _Attention(Primitive):
+    def outputs(self, q: Array, k: Array, v: Array, *_: Array, **options: Any) -> Outputs:
+        lse_dtype = np.dtype(np.float64 if q.dtype == np.float64 else np.float32)
+        return [((*q.shape[:2], v.shape[2]), q.dtype), (q.shape[:2], lse_dtype)]
+
+    def lay_out(self, a: Array) -> Array:
+        # Slices of a fused projection are read in place.
+        return a if a.strides[-1] == a.itemsize and _is_aligned(a) else _packed_copy(a)
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.attention(*arrays, **options)
+
+
+segment_ids = _SegmentIds()
+gather = _Gather()
+pad = _Pad()
+unpad = _Unpad()
+segment_reduce = _SegmentReduce()
+segment_softmax = _SegmentSoftmax()
+layer_norm = _LayerNorm()
+gelu = _Gelu()
+attention = _Attention()

@@ -1,0 +1,199 @@
+"""Reductions over the ragged axis, regular axes, or all of them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._array import RaggedArray
+from ragged._dtypes import DType, check_dtype, floating, require_real, scalar_of
+from ragged._operands import cast, rewrap, unwrap
+from ragged._segments import segment
+from ragged._shape import normalize_axes
+from ragged.kernels.interface import Array, Reduction
+
+__all__ = [
+    "all", "any", "argmax", "argmin", "count_nonzero", "logsumexp",
+    "max", "mean", "min", "prod", "std", "sum", "var",
+]  # fmt: skip
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def sum(
+    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None
+) -> Any:
+    """The sum along `axis`: one axis, several, or None for all.
+
+    The result is dense once the ragged axis is gone. Halves accumulate in float32 and integers in
+    64 bits; `dtype` casts the elements first. An empty item gives 0, or `empty` if that is given.
+    The other reductions share these rules.
+
+    >>> x = ragged.from_lengths(np.arange(5), [3, 0, 2])
+    >>> sum(x, axis=1)
+    array([3, 0, 7])
+    """
+    return _reduce("sum", x, axis, keepdims, empty, dtype)
+
+
+def prod(
+    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None
+) -> Any:
+    """The product along `axis`. An empty item gives 1."""
+    return _reduce("prod", x, axis, keepdims, empty, dtype)
+
+
+def mean(
+    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None
+) -> Any:
+    """The mean along `axis`. An empty item gives NaN."""
+    return _reduce("mean", x, axis, keepdims, empty, dtype)
+
+
+def var(
+    x: Any,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    empty: Any = None,
+) -> Any:
+    """The variance along `axis`, dividing by the count less `ddof`. An empty item gives NaN."""
+    return _reduce("var", x, axis, keepdims, empty, dtype, ddof)
+
+
+def std(
+    x: Any,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    empty: Any = None,
+) -> Any:
+    """The square root of `var`. An empty item gives NaN."""
+    return _reduce("std", x, axis, keepdims, empty, dtype, ddof)
+
+
+def min(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """The least element along `axis`. An empty item gives +inf, or the greatest integer."""
+    return _reduce("min", x, axis, keepdims, empty)
+
+
+def max(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """The greatest element along `axis`. An empty item gives -inf, or the least integer."""
+    return _reduce("max", x, axis, keepdims, empty)
+
+
+def any(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """Whether any element along `axis` is nonzero. An empty item gives False."""
+    return _reduce("any", x, axis, keepdims, empty)
+
+
+def all(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """Whether every element along `axis` is nonzero. An empty item gives True."""
+    return _reduce("all", x, axis, keepdims, empty)
+
+
+def count_nonzero(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """How many elements along `axis` are nonzero. An empty item gives 0."""
+    return _reduce("count_nonzero", x, axis, keepdims, empty)
+
+
+def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """`log(sum(exp(x)))` along `axis`, without overflow. An empty item gives -inf."""
+    return _reduce("logsumexp", x, axis, keepdims, empty)
+
+
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """Where the first least element lies along `axis`, within its item. Empty items give -1."""
+    return _reduce("argmin", x, axis, keepdims, empty)
+
+
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+    """Where the first greatest element lies along `axis`, within its item. Empty items give -1."""
+    return _reduce("argmax", x, axis, keepdims, empty)
+
+
+def _reduce(
+    op: Reduction,
+    x: Any,
+    axis: Axes,
+    keepdims: bool,
+    empty: Any,
+    dtype: Any = None,
+    ddof: float = 0,
+) -> Any:
+    x, values = unwrap(x)
+    axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
+    if op in ("argmin", "argmax"):
+        _check_index_axis(op, x, axis)
+    if not math.isfinite(ddof):
+        raise ValueError(f"ddof must be finite, not {ddof}")
+    if dtype is not None:
+        dtype = check_dtype(dtype)
+        if op not in ("sum", "prod") and dtype != floating(dtype):
+            raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
+        x = rewrap(x, cast(values, dtype))
+    identity = _of_nothing(op, x.dtype)
+    if empty is not None:
+        identity = scalar_of(empty, identity.dtype if dtype is None else dtype, "empty").astype(
+            identity.dtype
+        )
+
+    values, offsets, kept = segment(x, axes)
+    (out,) = _primitives.segment_reduce(values, offsets, op=op, empty=identity, ddof=float(ddof))
+    if dtype is not None:
+        out = cast(out, dtype)
+
+    if isinstance(x, RaggedArray) and x._axis not in axes:
+        sizes = _sizes_left(x, axes, keepdims)
+        place = next(axis for axis, size in enumerate(sizes) if size is x._dim)
+        return x._around(out.reshape(kept[0], *sizes[1:place], *sizes[place + 1 :]), place)
+    out = out.reshape(_sizes_left(x, axes, keepdims) if keepdims else kept)
+    return out if out.ndim else out[()]
+
+
+def _sizes_left(x: Any, axes: tuple[int, ...], keepdims: bool) -> list[Any]:
+    sizes = enumerate(x.shape)
+    return [1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes]
+
+
+def _check_index_axis(op: Reduction, x: Any, axis: Axes) -> None:
+    if np.ndim(axis) > 0:  # type: ignore[arg-type]
+        raise TypeError(f"{op} takes one axis or None, not {axis}")
+    if axis is None and isinstance(x, RaggedArray) and x._axis != 1:
+        raise ValueError(
+            f"a flat index needs the ragged axis second; use x.swapaxes(1, {x._axis}), or give an axis"
+        )
+
+
+@functools.cache
+def _of_nothing(op: Reduction, dtype: DType) -> Array:
+    """What an empty item reduces to, as a 0-d array in the dtype of the result."""
+    require_real(dtype, op)
+    is_float = dtype == floating(dtype)
+    match op:
+        case "sum" | "prod":
+            wide = np.uint64 if dtype.kind == "u" else np.int64
+            return np.array(op == "prod").astype(dtype if is_float else wide)
+        case "mean" | "var" | "std":
+            return np.array(np.nan, floating(dtype))
+        case "logsumexp":
+            return np.array(-np.inf, floating(dtype))
+        case "min" | "max" if is_float:
+            return np.array(np.inf if op == "min" else -np.inf, dtype)
+        case "min" | "max" if dtype.kind == "b":
+            return np.array(op == "min")
+        case "min" | "max":
+            return np.array(np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min, dtype)
+        case "any" | "all":
+            return np.array(op == "all")
+        case "count_nonzero":
+            return np.array(0, np.int64)
+        case "argmin" | "argmax":
+            return np.array(-1, np.int64)
