@@ -23,8 +23,9 @@ void compare(Warp& warp, const Instruction& instruction, Row (&truth)[2]) {
     for (int lane = 0; lane < kLanes; ++lane) {
         if constexpr (is_pair<F>) {
             for (int half = 0; half < 2; ++half)
-                truth[half].lane[lane] = holds(F::Half::widen(a->lane[lane] >> 16 * half),
-                                               F::Half::widen(b->lane[lane] >> 16 * half), outcomes);
+                truth[half].lane[lane] =
+                    holds(F::Half::widen(a->lane[lane] >> 16 * half),
+                          F::Half::widen(b->lane[lane] >> 16 * half), outcomes);
         } else {
             truth[0].lane[lane] = holds(F::get(a, lane), F::get(b, lane), outcomes);
             truth[1].lane[lane] = truth[0].lane[lane] ^ 1;
@@ -34,8 +35,9 @@ void compare(Warp& warp, const Instruction& instruction, Row (&truth)[2]) {
     for (Row& row : truth)
         for (int lane = 0; lane < kLanes; ++lane) {
             uint32_t& value = row.lane[lane];
-            uint32_t other = Predicate::get(warp.operand(instruction, operation.operands - 1), lane);
-            value = combination == kAnd ? value & other
+            uint32_t other =
+                Predicate::get(warp.operand(instruction, operation.operands - 1), lane);
+            value = combination == kAnd  ? value & other
                     : combination == kOr ? value | other
                                          : value ^ other;
         }

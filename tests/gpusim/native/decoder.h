@@ -26,7 +26,7 @@ class Decoder {
 public:
     using Names = std::initializer_list<std::string_view>;
 
-    Decoder(std::string_view opcode, std::string_view signature, int results, int architecture);
+    Decoder(std::string_view opcode, std::string_view signature, int results);
 
     std::string_view name;
     // One letter per operand: r (up to 32 bits), l (64 bits), p (predicate), i (immediate),
@@ -43,9 +43,9 @@ public:
     bool has_float_type() const;
 
     void require(bool condition) const;
-    void require_architecture(int least) const;
+    void require_architecture(int least);
     void use(Handler handler, size_t operands);
-    Operation finish();
+    Operation finish(int architecture);
 
     template <class Result, class... Sources, class Function>
     void lanewise(Function) {
@@ -94,7 +94,7 @@ public:
 
 private:
     std::vector<std::string_view> modifiers_;
-    int architecture_;
+    int needed_ = 0;  // the least architecture that has the instruction
 };
 
 // Each family returns whether the opcode's name is one of its own.

@@ -20,8 +20,18 @@ template <class F, bool Greatest>
 void decode_extreme(Decoder& d, Type type) {
     bool keep_nan = type.bits < 64 && d.take("NaN");
     if (keep_nan || type.is_short_float()) d.require_architecture(80);
-    if (keep_nan) d.lanewise<F, F, F>(Extreme<Greatest, true>{});
-    else d.lanewise<F, F, F>(Extreme<Greatest, false>{});
+    auto choose = [&]<class Function>(Function function) {
+        if constexpr (std::is_same_v<typename F::Value, float>) {
+            if (d.signature.size() == 4) {
+                d.require_architecture(100);
+                return d.lanewise<F, F, F, F>(
+                    [](float a, float b, float c) { return Function{}(Function{}(a, b), c); });
+            }
+        }
+        d.lanewise<F, F, F>(function);
+    };
+    if (keep_nan) choose(Extreme<Greatest, true>{});
+    else choose(Extreme<Greatest, false>{});
 }
 
 void take_rounding(Decoder& d) {
@@ -60,11 +70,9 @@ void decode_full_width(Decoder& d) {
     if (!approximate && !(d.name == "div" && d.take("full"))) take_rounding(d);
     if (d.name == "div" && approximate)
         // The reciprocal of a divisor above 2**126 is flushed to zero.
-        d.lanewise<F, F, F>([](T a, T b) {
-            return std::fabs(b) > 0x1p126f ? a * std::copysign(T{0}, b) : a / b;
-        });
-    else if (d.name == "div")
-        d.lanewise<F, F, F>([](T a, T b) { return a / b; });
+        d.lanewise<F, F, F>(
+            [](T a, T b) { return std::fabs(b) > 0x1p126f ? a * std::copysign(T{0}, b) : a / b; });
+    else if (d.name == "div") d.lanewise<F, F, F>([](T a, T b) { return a / b; });
     if (d.name == "rcp") unary([](T a) { return 1 / a; });
     if (d.name == "sqrt") unary([](T a) { return std::sqrt(a); });
     if (!approximate) return;
@@ -111,8 +119,8 @@ bool decode_float(Decoder& d) {
     if (!d.has_float_type()) return false;
     Type type = d.take_type();
     // Of the 16-bit forms only ex2 of bfloat16, which must be written so, may have .ftz here.
-    bool flush = (!type.is_short_float() || (d.name == "ex2" && type.kind == Kind::brain)) &&
-                 d.take("ftz");
+    bool flush =
+        (!type.is_short_float() || (d.name == "ex2" && type.kind == Kind::brain)) && d.take("ftz");
     d.with_float(type, flush, [&]<class F>(F) { decode_any_width<F>(d, type); });
     if (d.operation.run || type.is_short_float()) return true;
     if (type.bits == 64) decode_inspection<F64, U64>(d);

@@ -10,7 +10,7 @@ GlobalMemory global_memory;
 
 namespace {
 
-constexpr uint64_t kMappedFrom = 1 << 20;
+constexpr uint64_t kMappedFrom = 1 << 20, kSparseFrom = 1 << 30;
 constexpr size_t kMostAllocations = size_t{1} << (60 - GlobalMemory::kOffsetBits);
 
 // Large blocks are mapped without reserve, so only the pages that are touched cost anything.
@@ -18,7 +18,9 @@ void* obtain_zeros(uint64_t size) {
     if (size < kMappedFrom) return std::calloc(size + 1, 1);
     void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return pages == MAP_FAILED ? nullptr : pages;
+    if (pages == MAP_FAILED) return nullptr;
+    if (size < kSparseFrom) madvise(pages, size, MADV_HUGEPAGE);  // far fewer page faults
+    return pages;
 }
 
 void give_back(void* block, uint64_t size) {
@@ -107,7 +109,8 @@ void GlobalMemory::check_read(Place place, int size, Access access, int lane) co
             fail(lane, "global race: read of byte %" PRIu64 ", which block number %u wrote",
                  place.offset + byte, stamp - first_stamp_);
         if (access == Access::read_only && stamp >= first_stamp_ && launch_->check_synchronisation)
-            fail(lane, "global race: non-coherent read of byte %" PRIu64 ", which this launch wrote",
+            fail(lane,
+                 "global race: non-coherent read of byte %" PRIu64 ", which this launch wrote",
                  place.offset + byte);
     }
 }
@@ -153,7 +156,8 @@ GPUSIM_API const char* gpusim_download(void* target, uint64_t source, uint64_t s
 // Unwritten bytes may be copied, and stay unwritten.
 GPUSIM_API const char* gpusim_copy(uint64_t target, uint64_t source, uint64_t size) {
     return cause_of_fault([&] {
-        auto to = global_memory.locate(target, size, 0), from = global_memory.locate(source, size, 0);
+        auto to = global_memory.locate(target, size, 0),
+             from = global_memory.locate(source, size, 0);
         std::memmove(to.bytes(), from.bytes(), size);
         if (written_prefix(from, size) == size) return mark_written(to, size);
         if (to.allocation->least_readable == kUnwritten) {

@@ -40,8 +40,8 @@ public:
 
     Place locate(uint64_t address, uint64_t size, int lane) {
         Place place{allocation_of(address), address % (uint64_t{1} << kOffsetBits) - kFirstByte};
-        if (!place.allocation || !place.allocation->bytes || place.offset > place.allocation->size ||
-            size > place.allocation->size - place.offset)
+        if (!place.allocation || !place.allocation->bytes ||
+            place.offset > place.allocation->size || size > place.allocation->size - place.offset)
             reject(place, address, size, lane);
         return place;
     }

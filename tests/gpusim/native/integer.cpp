@@ -13,17 +13,19 @@ template <class T, class Signed, class Plain>
 using WithSignOf = std::conditional_t<std::is_signed_v<T>, Signed, Plain>;
 
 template <class T>
-using Doubled = std::conditional_t<
-    sizeof(T) == 2, WithSignOf<T, int32_t, uint32_t>,
-    std::conditional_t<sizeof(T) == 4, WithSignOf<T, int64_t, uint64_t>,
-                       WithSignOf<T, __int128, unsigned __int128>>>;
+using Doubled =
+    std::conditional_t<sizeof(T) == 2, WithSignOf<T, int32_t, uint32_t>,
+                       std::conditional_t<sizeof(T) == 4, WithSignOf<T, int64_t, uint64_t>,
+                                          WithSignOf<T, __int128, unsigned __int128>>>;
 
 template <class T>
 T high_product(T a, T b) {
     return T(Doubled<T>(a) * b >> kBits<T>);
 }
 
-uint64_t low_bits(uint32_t count) { return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1; }
+uint64_t low_bits(uint32_t count) {
+    return count >= 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
+}
 
 enum CarryVariant { kCarryIn = 1, kCarryOut = 2, kSubtract = 4, kHighProduct = 8 };
 
@@ -147,8 +149,7 @@ void decode_bit_field(Decoder& d) {
             int position = highest_bit(a);
             return position < 0 ? ~0u : kBits<T> - 1 - position;
         });
-    else if (d.name == "bfind")
-        d.lanewise<U32, F>([](T a) { return highest_bit(a); });
+    else if (d.name == "bfind") d.lanewise<U32, F>([](T a) { return highest_bit(a); });
     if (d.name == "bfe")
         d.lanewise<F, F, U32, U32>([](U a, uint32_t start, uint32_t length) -> U {
             start &= 0xFF, length &= 0xFF;

@@ -97,7 +97,8 @@ void move_matrices(Warp& warp, const Instruction& instruction, Mask) {
         }
     }
     for (int index = 0; !Store && index < count; ++index)
-        *warp.operand(instruction, index) = transpose ? transposed(matrices[index]) : matrices[index];
+        *warp.operand(instruction, index) =
+            transpose ? transposed(matrices[index]) : matrices[index];
     if (warp.measuring())
         count_shared_request(warp.launch->counters, addresses, kAllLanes >> (kLanes - 8 * count),
                              kRowBytes);

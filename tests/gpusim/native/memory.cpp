@@ -56,10 +56,8 @@ public:
             global_memory.write<Size>(addresses_[lane], value, access, lane);
         else if (space == kSharedWindow)
             warp_.shared->write(addresses_[lane], Size, value, access, thread(lane));
-        else if (space == kLocalWindow)
-            std::memcpy(local(lane), value, Size);
-        else
-            fail(lane, "store to a kernel parameter");
+        else if (space == kLocalWindow) std::memcpy(local(lane), value, Size);
+        else fail(lane, "store to a kernel parameter");
     }
 
     int thread(int lane) const { return warp_.index * kLanes + lane; }
@@ -108,8 +106,12 @@ private:
 };
 
 Request request_at(Warp& warp, const Instruction& instruction, int position, int size, Mask mask) {
-    return {warp, instruction.operation.space, warp.operand(instruction, position),
-            instruction.offset[0], size, mask};
+    return {warp,
+            instruction.operation.space,
+            warp.operand(instruction, position),
+            instruction.offset[0],
+            size,
+            mask};
 }
 
 template <class T>
@@ -160,7 +162,18 @@ void store(Warp& warp, const Instruction& instruction, Mask mask) {
     }
 }
 
-enum Atomic { kAdd, kMin, kMax, kAnd, kOr, kXor, kExchange, kCompareAndSwap, kIncrement, kDecrement };
+enum Atomic {
+    kAdd,
+    kMin,
+    kMax,
+    kAnd,
+    kOr,
+    kXor,
+    kExchange,
+    kCompareAndSwap,
+    kIncrement,
+    kDecrement
+};
 
 template <class T>
 T integer_update(int atomic, T old, T value, T replacement) {
@@ -227,13 +240,13 @@ void copy_async(Warp& warp, const Instruction& instruction, Mask mask) {
             fail(lane, "cp.async source size %u exceeds its copy size %u", given, size);
         if (source_sizes[lane]) reading |= Mask{1} << lane;
     }
-    Request to(warp, Space::shared, warp.operand(instruction, 0), instruction.offset[0], size, mask);
+    Request to(warp, Space::shared, warp.operand(instruction, 0), instruction.offset[0], size,
+               mask);
     Request from(warp, Space::global, warp.operand(instruction, 1), instruction.offset[1], size,
                  reading);
     for (int lane : Lanes{mask}) {
         uint8_t value[16] = {};
-        if (source_sizes[lane] == 16)
-            from.read<16>(lane, value, Access::plain);
+        if (source_sizes[lane] == 16) from.read<16>(lane, value, Access::plain);
         else
             for (uint32_t byte = 0; byte < source_sizes[lane]; ++byte)
                 global_memory.read<1>(from.address(lane) + byte, value + byte, Access::plain, lane);
@@ -247,7 +260,8 @@ void settle_copies(Warp& warp, const Instruction& instruction, Mask mask) {
         int thread = warp.index * kLanes + lane;
         if (Commit) warp.shared->commit_copies(thread);
         if (Wait)
-            warp.shared->wait_for_copies(thread, Commit ? 0 : warp.operand(instruction, 0)->lane[0]);
+            warp.shared->wait_for_copies(thread,
+                                         Commit ? 0 : warp.operand(instruction, 0)->lane[0]);
     }
 }
 
@@ -356,12 +370,14 @@ bool decode_memory(Decoder& d) {
         d.use(d.take_one({"cta", "gl", "gpu", "sys"}) == 0 ? do_nothing : publish, 0);
     } else if (d.name == "prefetch") {
         take_space(d);
-        d.take_one({"L1", "L2", "L2::evict_last", "L2::evict_normal"});
+        if (d.take_one({"L1", "L2", "L2::evict_last", "L2::evict_normal"}) >= 2)
+            d.require_architecture(80);
         d.use(do_nothing, 1);
     } else if (d.name == "createpolicy") {
         d.require_architecture(80);
         d.take_all({"fractional", "b64"});
-        d.take_one({"L2::evict_last", "L2::evict_normal", "L2::evict_first", "L2::evict_unchanged"});
+        d.take_one(
+            {"L2::evict_last", "L2::evict_normal", "L2::evict_first", "L2::evict_unchanged"});
         d.use(do_nothing, d.signature.size());
     } else {
         return false;
