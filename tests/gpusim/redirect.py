@@ -107,7 +107,7 @@ def redirect(module: ModuleType, stand_in: object, keep: Collection[str]) -> Non
     source = _PRELUDE + "".join(trampolines.values()) + "}\n"
     short_name = module.__name__.rpartition(".")[2]
     library = ctypes.PyDLL(str(build.shared_library(short_name, {"trampolines.cpp": source})))
-    ctypes.py_object.in_dll(library, "stand_in").value = stand_in
+    ctypes.c_void_p.in_dll(library, "stand_in").value = id(stand_in)
     _kept_alive.append((stand_in, dict(table)))
     for name in trampolines:
         if not hasattr(stand_in, name):
