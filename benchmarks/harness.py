@@ -1,0 +1,103 @@
+"""What the CPU and GPU benchmarks share: inputs, checked contenders, and interleaved timing."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Call: TypeAlias = Callable[[], Any]
+OURS = "ragged"
+
+
+def lognormal_lengths(items: int, mean: float, seed: int = 0) -> Any:
+    sigma = 0.8
+    drawn = np.random.default_rng(seed).lognormal(np.log(mean) - sigma**2 / 2, sigma, items)
+    return np.maximum(drawn.round(), 1).astype(np.int64)
+
+
+def _unchanged(result: Any) -> Any:
+    return result
+
+
+@dataclasses.dataclass
+class Contender:
+    """`call` is timed. `comparable` is not: it brings the result into the layout of ours."""
+
+    call: Call
+    comparable: Callable[[Any], Any] = _unchanged
+
+
+@dataclasses.dataclass
+class Race:
+    """One row of a table. Each entry prepares a contender, outside the timed region."""
+
+    title: str
+    entries: dict[str, Callable[[], Contender]]
+    tolerance: float = 1e-4
+
+    def prepare(self, distance: Callable[[Any, Any], float]) -> tuple[dict[str, Call], list[str]]:
+        """The warmed-up calls that agree with ours, and a note on each peer that is left out."""
+        ours = self.entries[OURS]()
+        expected = ours.comparable(ours.call())
+        calls, notes = {OURS: ours.call}, []
+        for name, entry in self.entries.items():
+            if name == OURS:
+                continue
+            try:
+                peer = entry()
+                result = peer.comparable(peer.call())
+            except (ImportError, RuntimeError, MemoryError) as error:
+                cause = str(error).partition("\n")[0][:120]
+                notes.append(f"{self.title}: skipped {name} ({type(error).__name__}: {cause})")
+                continue
+            error_size = distance(result, expected)
+            if not error_size <= self.tolerance:
+                raise AssertionError(f"{self.title}: {name} differs from ours by {error_size:.2g}")
+            calls[name] = peer.call
+        return calls, notes
+
+
+def wall_time(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def interleave(
+    calls: dict[str, Call], clock: Callable[[Call], float], rounds: int
+) -> dict[str, float]:
+    """Each call's median time. All take turns, so that drift in the machine touches them alike."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for turn in range(rounds):
+        for name, call in calls.items():
+            # Three turns are enough to show that a peer is far behind.
+            if turn < 3 or min(times[name]) < 3 * _fastest_peer_so_far(times) or name == OURS:
+                times[name].append(clock(call))
+    return {name: statistics.median(taken) for name, taken in times.items()}
+
+
+def _fastest_peer_so_far(times: dict[str, list[float]]) -> float:
+    return min((min(taken) for name, taken in times.items() if name != OURS), default=np.inf)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.0f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
+
+
+def table_row(cells: Iterable[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def table_head(titles: Sequence[str]) -> str:
+    return table_row(titles) + "\n" + "|---" * len(titles) + "|"
+
+
+def peers_by_speed(times: dict[str, float]) -> list[str]:
+    return sorted((name for name in times if name != OURS), key=times.__getitem__)
+
+
+def listing(times: dict[str, float], names: Iterable[str]) -> str:
+    return ", ".join(f"{name} {duration(times[name])}" for name in names)

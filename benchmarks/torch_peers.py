@@ -1,0 +1,168 @@
+"""PyTorch's ways of doing each job, on either device. Each takes our array and shares its memory.
+
+What depends on the lengths alone (masks, padded copies, nested tensors) is made beforehand and not
+timed, which favours the peer.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Contender
+from ragged import RaggedArray
+
+
+def tensor(a: Any) -> Any:
+    import torch
+
+    return torch.from_dlpack(a)
+
+
+def _items(x: RaggedArray) -> Any:
+    return tensor(x.values).split(x.shape[1].lengths.tolist())
+
+
+def _nested(x: RaggedArray, offsets: Any = None) -> Any:
+    import torch
+
+    return torch.nested.nested_tensor_from_jagged(
+        tensor(x.values),
+        tensor(x.offsets.copy()) if offsets is None else offsets,
+        min_seqlen=x.min_length,
+        max_seqlen=x.max_length,
+    )
+
+
+def segment_reduce_sum(x: RaggedArray) -> Contender:
+    import torch
+
+    values, offsets = tensor(x.values), tensor(x.offsets.copy())
+    return Contender(lambda: torch.segment_reduce(values, "sum", offsets=offsets, unsafe=True))
+
+
+def embedding_bag_sum(x: RaggedArray) -> Contender:
+    import torch
+
+    table = tensor(x.values).reshape(len(x.values), -1)
+    rows, starts = torch.arange(len(table), device=table.device), tensor(x.offsets[:-1].copy())
+    return Contender(lambda: torch.nn.functional.embedding_bag(rows, table, starts, mode="sum"))
+
+
+def nested_sum(x: RaggedArray) -> Contender:
+    nested = _nested(x)
+    return Contender(lambda: nested.sum(dim=1))
+
+
+def loop_sum(x: RaggedArray) -> Contender:
+    import torch
+
+    items = _items(x)
+    return Contender(lambda: torch.stack([item.sum(0) for item in items]))
+
+
+def segment_reduce_softmax(x: RaggedArray) -> Contender:
+    import torch
+
+    values, offsets, ids = (tensor(a) for a in (x.values, x.offsets.copy(), x.segment_ids().values))
+
+    def call() -> Any:
+        tops = torch.segment_reduce(values, "max", offsets=offsets, unsafe=True)
+        weights = (values - tops.index_select(0, ids)).exp_()
+        sums = torch.segment_reduce(weights, "sum", offsets=offsets, unsafe=True)
+        return weights.div_(sums.index_select(0, ids))
+
+    return Contender(call)
+
+
+def nested_softmax(x: RaggedArray) -> Contender:
+    nested = _nested(x)
+    return Contender(lambda: nested.softmax(dim=1).values())
+
+
+def loop_softmax(x: RaggedArray) -> Contender:
+    import torch
+
+    items = _items(x)
+    return Contender(lambda: [item.softmax(0) for item in items], torch.cat)
+
+
+def pad_sequence(x: RaggedArray) -> Contender:
+    import torch
+
+    items = _items(x)
+    return Contender(lambda: torch.nn.utils.rnn.pad_sequence(items, batch_first=True))
+
+
+def nested_to_padded(x: RaggedArray) -> Contender:
+    nested = _nested(x)
+    return Contender(lambda: nested.to_padded_tensor(0.0))
+
+
+def nested_from_padded(x: RaggedArray, padded: Any) -> Contender:
+    import torch
+
+    dense, offsets = tensor(padded), tensor(x.offsets.copy())
+    unpad = torch.ops.aten._padded_dense_to_jagged_forward  # What nested tensors run.
+    return Contender(lambda: unpad(dense, [offsets], len(x.values)))
+
+
+def mask_from_padded(x: RaggedArray, padded: Any) -> Contender:
+    dense, mask = tensor(padded), tensor(x.padding_mask())
+    return Contender(lambda: dense[mask])
+
+
+def layer_norm(x: RaggedArray, weight: Any, bias: Any) -> Contender:
+    import torch
+
+    values, *affine = map(tensor, (x.values, weight, bias))
+    return Contender(lambda: torch.nn.functional.layer_norm(values, values.shape[-1:], *affine))
+
+
+def gelu(x: RaggedArray) -> Contender:
+    import torch
+
+    values = tensor(x.values)
+    return Contender(lambda: torch.nn.functional.gelu(values))
+
+
+def sdpa_loop(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
+    import torch
+
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    heads_first = ([item.transpose(0, 1)[None] for item in _items(x)] for x in (q, k, v))
+    items = list(zip(*heads_first, strict=True))
+    return Contender(
+        lambda: [sdpa(*item, is_causal=causal) for item in items],
+        lambda results: torch.cat([result[0].transpose(0, 1) for result in results]),
+    )
+
+
+def sdpa_padded(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
+    import torch
+
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    padded = [tensor(x.to_padded()).transpose(1, 2) for x in (q, k, v)]
+    real = tensor(q.padding_mask())
+    # A causal mask hides the padding from every real query by itself.
+    options = {"is_causal": True} if causal else {"attn_mask": real[:, None, None]}
+    return Contender(lambda: sdpa(*padded, **options), lambda out: out.transpose(1, 2)[real])
+
+
+def sdpa_nested(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
+    import torch
+
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    offsets = tensor(q.offsets.copy())
+    nested = [_nested(x, offsets).transpose(1, 2) for x in (q, k, v)]
+    return Contender(
+        lambda: sdpa(*nested, is_causal=causal), lambda out: out.transpose(1, 2).values()
+    )
+
+
+def varlen_attn(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
+    from torch.nn.attention.varlen import varlen_attn as varlen
+
+    qkv = [tensor(x.values) for x in (q, k, v)]
+    offsets, longest = tensor(q.offsets.astype(np.int32)), q.max_length
+    window = (-1, 0 if causal else -1)
+    return Contender(lambda: varlen(*qkv, offsets, offsets, longest, longest, window_size=window))

@@ -1,0 +1,24 @@
+// Copies from global to shared memory that bypass registers where the architecture can (sm_80+).
+// Their data is there for the block to read after `await_copies` and then a barrier.
+#include "numbers.cuh"
+
+INLINE u32 shared_address(const void *p) { return __cvta_generic_to_shared(p); }
+
+template <int BYTES> INLINE void start_copy(void *to, const void *from) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (BYTES == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                 :: "r"(shared_address(to)), "l"(from) : "memory");
+  } else if constexpr (BYTES >= 4) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
+                 :: "r"(shared_address(to)), "l"(from), "n"(BYTES) : "memory");
+  } else
+#endif
+    *static_cast<Bytes<BYTES> *>(to) = __ldg(static_cast<const Bytes<BYTES> *>(from));
+}
+
+INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}

@@ -1,0 +1,147 @@
+"""The launcher for `attention.cu`, and its choice of tiles."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragged.kernels.cuda.launch import (
+    WIDEST_ACCESS,
+    Defines,
+    Kernel,
+    alignment,
+    architecture,
+    c_type,
+    ceil_div,
+    defines,
+    f64,
+    i32,
+    i64,
+    pointer,
+)
+from ragged.kernels.interface import Array
+
+_WARP = 32
+
+_attention = Kernel(
+    "attention.cu", "attention",
+    out=pointer, lse=pointer, q=pointer, k=pointer, v=pointer,
+    q_offsets=pointer, k_starts=pointer, k_lengths=pointer, items=i64, heads=i32, group=i32,
+    q_row_stride=i64, q_head_stride=i64, k_row_stride=i64, k_head_stride=i64,
+    v_row_stride=i64, v_head_stride=i64, scale=f64, left=i32, right=i32, top_left=i32,
+)  # fmt: skip
+
+
+class _Tiles(NamedTuple):
+    warps: int
+    warp_queries: int
+    keys: int
+    min_blocks: int = 1
+
+
+class _Variant(NamedTuple):
+    defines: Defines
+    threads: int
+    block_queries: int
+    shared: int
+
+
+def _length_class(rows: int, items: int) -> int:
+    """0, 1 or 2 for short, middling or long items: large tiles pay only where items fill them."""
+    return (rows >= 40 * items) + (rows >= 512 * items)
+
+
+def _tensor_core_tiles(head: int, value_head: int, length_class: int) -> _Tiles:
+    widest = max(head, value_head)
+    if length_class == 0:
+        return _Tiles(2, 16, 32 if widest <= 64 else 16)
+    if widest > 128:
+        return _Tiles(4, 16, 32)
+    if length_class == 1:
+        return _Tiles(4, 16, 64 if widest <= 64 else 32)
+    return _Tiles(4, 32, 64 if widest <= 64 else 32)
+
+
+def _tensor_core_shared(head: int, value_head: int, tiles: _Tiles) -> int:
+    """The layout of attention_mma.cuh."""
+    key_row, value_row = (32 * ceil_div(size, 16) for size in (head, value_head))
+    queries = tiles.warps * tiles.warp_queries
+    return queries * max(key_row, value_row) + 2 * tiles.keys * (key_row + value_row)
+
+
+def _exact_tiles(head: int, value_head: int, length_class: int, number_bytes: int) -> _Tiles:
+    row_bytes = max(head, value_head) * number_bytes
+    if row_bytes > 1024:
+        return _Tiles(2, 4, 8)
+    if row_bytes > 512:
+        return _Tiles(2, 8, 16)
+    if length_class == 0:
+        return _Tiles(2, 8, 16)
+    return _Tiles(4, 16, 32) if row_bytes <= 256 else _Tiles(2, 16, 32)
+
+
+def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) -> int:
+    """The layout of attention_exact.cuh."""
+    key_row = 16 * (ceil_div(head * number_bytes, 16) | 1)
+    value_row = 128 * ceil_div(value_head * number_bytes, 128)
+    weight_row = (tiles.keys + 8) * number_bytes
+    queries = tiles.warps * tiles.warp_queries
+    return queries * (key_row + weight_row) + tiles.keys * (key_row + value_row)
+
+
+@functools.cache
+def _variant(
+    dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int
+) -> _Variant:
+    tensor_cores = dtype.itemsize == 2 and arch >= 80
+    if tensor_cores:
+        tiles = _tensor_core_tiles(head, value_head, length_class)
+        shared = _tensor_core_shared(head, value_head, tiles)
+    else:
+        number_bytes = max(dtype.itemsize, 4)
+        tiles = _exact_tiles(head, value_head, length_class, number_bytes)
+        shared = _exact_shared(head, value_head, tiles, number_bytes)
+    chosen = defines(
+        T=c_type(dtype),
+        HEAD=head,
+        VALUE_HEAD=value_head,
+        ALIGNED=aligned,
+        TENSOR_CORES=tensor_cores,
+        WARPS=tiles.warps,
+        WARP_QUERIES=tiles.warp_queries,
+        TILE_KEYS=tiles.keys,
+        MIN_BLOCKS=tiles.min_blocks,
+    )
+    return _Variant(chosen, tiles.warps * _WARP, tiles.warps * tiles.warp_queries, shared)
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    q_offsets: Array,
+    k_starts: Array,
+    k_lengths: Array,
+    out: Array,
+    lse: Array,
+    *,
+    scale: float,
+    left: int,
+    right: int,
+    top_left: bool,
+) -> None:
+    if lse.size == 0:
+        return
+    (rows, heads, head), (_, key_heads, value_head) = q.shape, v.shape
+    items, itemsize = k_starts.size, q.itemsize
+    strides = (*q.strides[:2], *k.strides[:2], *v.strides[:2])
+    sizes = (head * itemsize, value_head * itemsize)
+    aligned = alignment(q.data.ptr, k.data.ptr, v.data.ptr, *strides, *sizes) == WIDEST_ACCESS
+    arch = architecture(out.data.device_id)
+    variant = _variant(q.dtype, head, value_head, aligned, _length_class(rows, items), arch)
+    _attention(
+        variant.defines, (rows // variant.block_queries + items) * heads, variant.threads,
+        out, lse, q, k, v, q_offsets, k_starts, k_lengths, items, heads, heads // key_heads,
+        *[stride // itemsize for stride in strides], scale, left, right, top_left,
+        shared=variant.shared,
+    )  # fmt: skip

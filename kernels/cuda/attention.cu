@@ -1,0 +1,47 @@
+// Flash attention, forward. A block takes BLOCK_QUERIES queries of one item and head, and walks
+// the keys that they see tile by tile, so that scores never leave the chip.
+//
+// Item b's query tiles start at number offsets[b] / BLOCK_QUERIES + b. That leaves every item
+// enough numbers, and needs only the row and item counts for the grid; spare blocks return.
+//
+// Defines: those of attention_task.cuh, ALIGNED (rows can be read 16 bytes at a time),
+// TENSOR_CORES, MIN_BLOCKS (to fit on a multiprocessor).
+#include "attention_task.cuh"
+#if TENSOR_CORES
+#include "attention_mma.cuh"
+#else
+#include "attention_exact.cuh"
+#endif
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+attention(T *out, R *lse, const T *q, const T *k, const T *v, const i64 *q_offsets,
+          const i64 *k_starts, const i64 *k_lengths, i64 items, int heads, int group,
+          i64 q_row_stride, i64 q_head_stride, i64 k_row_stride, i64 k_head_stride,
+          i64 v_row_stride, i64 v_head_stride, double scale, int left, int right, int top_left) {
+  // Heads vary fastest, since they lie side by side in memory.
+  const u32 head = blockIdx.x % heads, key_head = head / group;
+  const i64 number = blockIdx.x / heads;
+  auto first_number = [&](i64 b) { return i64(u64(__ldg(q_offsets + b)) / BLOCK_QUERIES) + b; };
+  const i64 item = last_item_up_to<WARP>(number, items - 1, first_number);
+  const i64 q_start = __ldg(q_offsets + item), k_start = __ldg(k_starts + item);
+
+  Task task;
+  task.queries = __ldg(q_offsets + item + 1) - q_start;
+  task.keys = __ldg(k_lengths + item);
+  // Last queries first: under a causal mask they have the most work.
+  const int tiles = (task.queries + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
+  task.first_query = (tiles - 1 - int(number - first_number(item))) * BLOCK_QUERIES;
+  if (task.first_query < 0) return;
+
+  task.q = {q + q_start * q_row_stride + head * q_head_stride, q_row_stride};
+  task.k = {k + k_start * k_row_stride + key_head * k_head_stride, k_row_stride};
+  task.v = {v + k_start * v_row_stride + key_head * v_head_stride, v_row_stride};
+  task.out = out + (q_start * heads + head) * VALUE_HEAD;
+  task.lse = lse + q_start * heads + head;
+  task.heads = heads;
+  const int shift = top_left ? 0 : task.keys - task.queries;
+  task.reach_back = left < 0 ? task.queries : left - shift;
+  task.reach_ahead = right < 0 ? task.keys : right + shift;
+  task.scale = scale * LOG2_E;
+  attend(task);
+}

@@ -1,0 +1,108 @@
+"""Launchers for `convert.cu`: padding both ways, gathering, and row indices."""
+
+import functools
+import struct
+
+from ragged.kernels.cuda.launch import (
+    WIDEST_ACCESS,
+    Defines,
+    Kernel,
+    alignment,
+    ceil_div,
+    defines,
+    i32,
+    i64,
+    pointer,
+    u64,
+)
+from ragged.kernels.interface import Array
+
+_THREADS = 256
+_BATCH = 4
+# Enough that a span's search for its items is a small part of its traffic.
+_SPAN_BYTES = 32 * 1024
+_LONGEST_SPAN = 8192
+
+_gather = Kernel(
+    "convert.cu", "gather",
+    out=pointer, table=pointer, index=pointer, units=i64, row_units=i64, table_rows=i64,
+)  # fmt: skip
+_pad = Kernel(
+    "convert.cu", "pad",
+    out=pointer, values=pointer, offsets=pointer, items=i64, slab_units=i64, row_units=i64,
+    fill_low=u64, fill_high=u64, left=i32,
+)  # fmt: skip
+_unpad = Kernel(
+    "convert.cu", "unpad",
+    out=pointer, padded=pointer, offsets=pointer, items=i64, slab_units=i64, row_units=i64,
+    left=i32,
+)  # fmt: skip
+_segment_ids = Kernel(
+    "convert.cu", "segment_ids", out=pointer, offsets=pointer, items=i64, positions=i32
+)
+
+
+def _span(unit: int) -> int:
+    return min(_SPAN_BYTES // unit, _LONGEST_SPAN)
+
+
+def _batch(unit: int) -> int:
+    return _BATCH if unit == WIDEST_ACCESS else 2 * _BATCH
+
+
+@functools.cache
+def _variant(unit: int, index_bytes: int = 8) -> Defines:
+    index = "i64" if index_bytes == 8 else "int"
+    return defines(
+        UNIT_BYTES=unit, THREADS=_THREADS, BATCH=_batch(unit), SPAN=_span(unit), Index=index
+    )
+
+
+def _units(source: Array, out: Array) -> tuple[int, int]:
+    """The bytes in a unit, and the units in a row."""
+    row_bytes = out.shape[-1] * out.itemsize
+    unit = alignment(row_bytes, source.data.ptr, out.data.ptr)
+    return unit, row_bytes // unit
+
+
+def gather(table: Array, index: Array, out: Array) -> None:
+    unit, row_units = _units(table, out)
+    units = index.size * row_units
+    blocks = ceil_div(units, _THREADS * _batch(unit))
+    variant = _variant(unit, index.itemsize)
+    _gather(variant, blocks, _THREADS, out, table, index, units, row_units, len(table))
+
+
+def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -> None:
+    if out.size == 0:
+        return
+    unit, row_units = _units(values, out)
+    if unit < out.itemsize:
+        # Complex values aligned only to their parts: no one unit could hold the fill.
+        with values.device:
+            return pad(values.copy(), offsets, out, fill=fill, left=left)
+    items, slab_units = len(out), out.shape[1] * row_units
+    block_units = _THREADS * _batch(unit)
+    pattern = struct.unpack("QQ", fill.tobytes() * (WIDEST_ACCESS // fill.itemsize))
+    _pad(
+        _variant(unit), ceil_div(items * slab_units, block_units), _THREADS,
+        out, values, offsets, items, slab_units, row_units, *pattern, left,
+        shared=offsets.itemsize * (block_units // slab_units + 3),
+    )  # fmt: skip
+
+
+def unpad(padded: Array, offsets: Array, out: Array, *, left: bool) -> None:
+    if out.size == 0:
+        return
+    unit, row_units = _units(padded, out)
+    items, slab_units = len(padded), padded.shape[1] * row_units
+    blocks = ceil_div(len(out) * row_units + items, _span(unit))
+    _unpad(
+        _variant(unit), blocks, _THREADS, out, padded, offsets, items, slab_units, row_units, left
+    )
+
+
+def segment_ids(offsets: Array, out: Array, *, positions: bool) -> None:
+    items = offsets.size - 1
+    blocks = ceil_div(out.size + items, _span(out.itemsize)) if out.size else 0
+    _segment_ids(_variant(out.itemsize), blocks, _THREADS, out, offsets, items, positions)

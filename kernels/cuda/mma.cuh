@@ -1,0 +1,112 @@
+// Tensor-core products of halves (sm_80+), and the shared-memory layout that feeds them.
+//
+// In an accumulator of 16 x 8, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8.
+#include "async_copy.cuh"
+
+struct Fragment {  // 16 x 16 halves.
+  u32 reg[4];
+};
+typedef float Accumulator[4];
+
+// sum (16 x 8) += a (16 x 16) times b (16 x 8)
+template <class Half> INLINE void mma(Accumulator &sum, const Fragment &a, u32 b0, u32 b1) {
+#define MMA(TYPE)                                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 "                    \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                          \
+      : "r"(a.reg[0]), "r"(a.reg[1]), "r"(a.reg[2]), "r"(a.reg[3]), "r"(b0), "r"(b1))
+  if constexpr (is_same<Half, f16>) MMA("f16"); else MMA("bf16");
+#undef MMA
+}
+
+template <class Half> INLINE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if constexpr (is_same<Half, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// Two accumulators side by side are already laid out as the left operand of the next product.
+template <class Half> INLINE Fragment as_left_operand(const Accumulator &a, const Accumulator &b) {
+  return {{pack_pair<Half>(a[0], a[1]), pack_pair<Half>(a[2], a[3]),
+           pack_pair<Half>(b[0], b[1]), pack_pair<Half>(b[2], b[3])}};
+}
+
+// Rows of WIDTH halves in shared memory, padded with zeros to a multiple of 16. Each row is made of
+// 16-byte *chunks*, swizzled so that the same chunk of 8 successive rows covers all the banks.
+template <class Half, int WIDTH> struct SharedRows {
+  static constexpr int BLOCKS = (WIDTH + 15) / 16, CHUNKS = 2 * BLOCKS, ROW_BYTES = 16 * CHUNKS;
+  static constexpr int PERIOD = CHUNKS % 8 == 0 ? 8 : CHUNKS % 4 == 0 ? 4 : 2;
+  u8 *base;
+
+  INLINE static u32 offset(u32 row, u32 chunk) {
+    return row * ROW_BYTES + 16 * (chunk ^ (row / (8 / PERIOD) % PERIOD));
+  }
+
+  // Starts loading `count` rows with a team of TEAM threads, of which this is number `member`.
+  // The rest of the last GRAIN rows become zeros: a stale NaN would survive a weight of 0.
+  template <int ROWS, int GRAIN, int TEAM, bool VECTORS>
+  INLINE void start_loading(const Half *from, i64 stride, int count, u32 member) const {
+    constexpr int STEP = TEAM / CHUNKS;
+    const int chunk = member % CHUNKS, first = member / CHUNKS;
+    if (TEAM % CHUNKS && first >= STEP) return;
+    from += first * stride + 8 * chunk;
+    const bool has_data = WIDTH % 16 == 0 || 8 * chunk < WIDTH;
+    if (VECTORS && WIDTH % 16 == 0 && count >= ROWS) {
+      UNROLL for (int i = 0; i < ROWS; i += STEP, from += STEP * stride) {
+        if (ROWS % STEP == 0 || first + i < ROWS) start_copy<16>(base + offset(first + i, chunk), from);
+      }
+      return;
+    }
+    const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
+    _Pragma("unroll 1")
+    for (int row = first; row < padded; row += STEP, from += STEP * stride) {
+      Half *to = reinterpret_cast<Half *>(base + offset(row, chunk));
+      if (VECTORS && has_data && row < count) {
+        start_copy<16>(to, from);
+      } else {
+        Pack<Half, 8> elements = {};
+        UNROLL for (int i = 0; i < 8; i++) {
+          if (!VECTORS && row < count && 8 * chunk + i < WIDTH) elements.at[i] = from[i];
+        }
+        store(to, elements);
+      }
+    }
+  }
+
+  // The 16 x 16 block at (16 * row_block, 16 * column_block), as a left operand.
+  INLINE Fragment left(int row_block, int column_block) const {
+    const u32 lane = threadIdx.x % WARP;
+    return fragment<false>(offset(lane % 16, lane / 16), row_block, column_block);
+  }
+  // The same block as two right operands: registers 0 and 1 give its first 8 columns.
+  INLINE Fragment right(int row_block, int column_block) const {
+    const u32 lane = threadIdx.x % WARP;
+    return fragment<true>(offset(lane % 16, lane / 16), row_block, column_block);
+  }
+  // Its transpose as two right operands: registers 0 and 1 give its first 8 rows.
+  INLINE Fragment right_transposed(int row_block, int column_block) const {
+    const u32 lane = threadIdx.x % WARP;
+    return fragment<false>(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row_block, column_block);
+  }
+
+ private:
+  // Only the low bits of a chunk's number are swizzled, so the rest fold into a constant.
+  template <bool TRANSPOSE>
+  INLINE Fragment fragment(u32 lane_offset, int row_block, int column_block) const {
+    const int chunk = 2 * column_block, low = chunk % PERIOD;
+    const u32 address = shared_address(base) + (lane_offset ^ 16 * low) + 16 * (chunk - low) +
+                        16 * row_block * ROW_BYTES;
+    Fragment f;
+#define LDMATRIX(HOW)                                                                    \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" HOW ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(f.reg[0]), "=r"(f.reg[1]), "=r"(f.reg[2]), "=r"(f.reg[3])          \
+               : "r"(address) : "memory")
+    if constexpr (TRANSPOSE) LDMATRIX(".trans"); else LDMATRIX("");
+#undef LDMATRIX
+    return f;
+  }
+};

@@ -1,0 +1,121 @@
+// Number types, conversions and vector accesses. NVRTC has no standard headers, and doing without
+// CUDA's half-precision ones makes each compilation several times quicker.
+
+typedef signed char i8;
+typedef short i16;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+
+constexpr int WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffff;
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+template <bool FIRST, class A, class B> struct Choice { typedef A type; };
+template <class A, class B> struct Choice<false, A, B> { typedef B type; };
+template <bool FIRST, class A, class B> using Choose = typename Choice<FIRST, A, B>::type;
+
+template <class X> constexpr bool is_half = is_same<X, f16> || is_same<X, bf16>;
+template <class X> constexpr bool is_float = is_half<X> || is_same<X, float> || is_same<X, double>;
+
+// The type that fractional results of X are computed in.
+template <class X> using Real = Choose<is_half<X> || is_same<X, float>, float, double>;
+
+template <class To, class From> INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) <= sizeof(From), "takes the low bytes");
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class R> INLINE R infinity() { return R(__int_as_float(0x7f800000)); }
+template <class R> INLINE R not_a_number() { return R(__int_as_float(0x7fc00000)); }
+
+// Halves become floats, exactly. Everything else stays as it is.
+template <class X> INLINE X widen(X x) { return x; }
+INLINE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+INLINE float widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+// Rounds to the nearest X, ties to even.
+template <class X, class From> INLINE X narrow(From x) {
+  if constexpr (is_half<X>) {
+    X half;
+    if constexpr (is_same<X, f16>) {
+      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
+    } else {
+#if __CUDA_ARCH__ >= 800
+      asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
+#else
+      u32 bits = __float_as_uint(x);
+      half.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+    }
+    return half;
+  } else {
+    return X(x);
+  }
+}
+
+// CuPy compiles float comparisons to treat subnormals as zero. These two do not.
+template <class X> INLINE bool greater(X a, X b) { return a > b; }
+INLINE bool greater(float a, float b) {
+  u32 answer;
+  asm("{ .reg .pred p; setp.gt.f32 p, %1, %2; selp.u32 %0, 1, 0, p; }"
+      : "=r"(answer) : "f"(a), "f"(b));
+  return answer;
+}
+template <class X> INLINE bool is_nonzero(X x) { return x != 0; }
+INLINE bool is_nonzero(float x) { return __float_as_uint(x) << 1 != 0; }
+
+// One instruction for floats, good to two units in the last place.
+INLINE double power_of_two(double x) { return exp2(x); }
+INLINE float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+constexpr double LOG2_E = 1.4426950408889634, LN_2 = 0.6931471805599453;
+INLINE double exponential(double x) { return exp(x); }
+INLINE float exponential(float x) { return power_of_two(x * float(LOG2_E)); }
+
+// N neighbours that move in one access, or in 16-byte accesses if they are larger.
+template <class X, int N> struct alignas(sizeof(X) * N < 16 ? sizeof(X) * N : 16) Pack {
+  X at[N];
+};
+
+// An opaque unit of 1, 2, 4, 8 or 16 bytes.
+template <int BYTES>
+using Bytes = Choose<BYTES == 16, uint4,
+              Choose<BYTES == 8, u64, Choose<BYTES == 4, u32, Choose<BYTES == 2, u16, u8>>>>;
+
+// Going through Bytes stops the compiler from splitting an access into its elements.
+template <int N, class X> INLINE Pack<X, N> load(const X *from) {
+  typedef Bytes<alignof(Pack<X, N>)> Unit;
+  typedef Pack<Unit, sizeof(Pack<X, N>) / sizeof(Unit)> Units;
+  return bit_cast<Pack<X, N>>(*reinterpret_cast<const Units *>(from));
+}
+template <int N, class X> INLINE void store(X *to, Pack<X, N> pack) {
+  typedef Bytes<alignof(Pack<X, N>)> Unit;
+  typedef Pack<Unit, sizeof(Pack<X, N>) / sizeof(Unit)> Units;
+  *reinterpret_cast<Units *>(to) = bit_cast<Units>(pack);
+}
+
+// The value held by lane `this lane ^ distance`, of any type. Every lane must call it.
+template <class X> INLINE X exchange(X value, int distance) {
+  u32 words[(sizeof(X) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(X));
+  UNROLL for (u32 &word : words) word = __shfl_xor_sync(ALL_LANES, word, distance);
+  memcpy(&value, words, sizeof(X));
+  return value;
+}

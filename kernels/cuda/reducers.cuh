@@ -1,0 +1,142 @@
+// The reductions, as small functors over values of type T.
+//
+// A State sums up some rows. `start` is the state of none, `add` takes in one more value,
+// `combine` joins two states, and `finish` gives the result. A reducer that SCOUTS sees the rows
+// twice: first through `scout`, then `settle`, then again through `add`.
+#include "numbers.cuh"
+
+typedef decltype(widen(T())) Wide;
+typedef Real<T> R;
+
+struct OnePass {
+  static constexpr bool SCOUTS = false;
+};
+
+// Unsigned arithmetic wraps as NumPy's does, for signed integers too.
+struct Sum : OnePass {
+  typedef Choose<is_float<T>, R, u64> State;
+  INLINE static State start() { return 0; }
+  INLINE static State combine(State a, State b) { return a + b; }
+  INLINE static void add(State &s, Wide x, i64) { s += State(x); }
+  INLINE static State finish(State s, i64, double) { return s; }
+};
+
+struct Product : Sum {
+  INLINE static State start() { return 1; }
+  INLINE static State combine(State a, State b) { return a * b; }
+  INLINE static void add(State &s, Wide x, i64) { s *= State(x); }
+};
+
+struct Mean : OnePass {
+  typedef R State;
+  INLINE static State start() { return 0; }
+  INLINE static State combine(State a, State b) { return a + b; }
+  INLINE static void add(State &s, Wide x, i64) { s += R(x); }
+  INLINE static R finish(State s, i64 rows, double) { return s / R(rows); }
+};
+
+// Sums are taken about a pivot near the mean, so that a large mean cancels before it is squared.
+template <bool ROOT> struct Variance {
+  static constexpr bool SCOUTS = true;
+  struct State { R rows, pivot, sum, squares; };
+  INLINE static State start() { return {}; }
+  INLINE static void scout(State &s, Wide x) { s.pivot += R(x), s.rows += 1; }
+  INLINE static void settle(State &s) { s.pivot /= max(s.rows, R(1)); }
+  INLINE static void add(State &s, Wide x, i64) {
+    const R deviation = R(x) - s.pivot;
+    s.sum += deviation, s.squares += deviation * deviation;
+  }
+  INLINE static State about(State s, R pivot) {
+    const R shift = s.pivot - pivot, sum = s.sum + s.rows * shift;
+    return {s.rows, pivot, sum, s.squares + shift * (s.sum + sum)};
+  }
+  INLINE static State combine(State a, State b) {
+    if (a.rows == 0 || b.rows == 0) return a.rows == 0 ? b : a;
+    const R rows = a.rows + b.rows, pivot = a.pivot + (b.pivot - a.pivot) * (b.rows / rows);
+    a = about(a, pivot), b = about(b, pivot);
+    return {rows, pivot, a.sum + b.sum, a.squares + b.squares};
+  }
+  INLINE static R finish(State s, i64 rows, double ddof) {
+    const R squares = s.squares - s.sum * (s.sum / s.rows);
+    const R variance = (squares < 0 ? 0 : squares) / max(R(rows) - R(ddof), R(0));
+    return ROOT ? sqrt(variance) : variance;
+  }
+};
+
+template <bool MAX> struct Order {
+  // The value that every other beats or ties with.
+  INLINE static Wide worst() {
+    if constexpr (is_float<T>) {
+      return MAX ? -infinity<Wide>() : infinity<Wide>();
+    } else if constexpr (is_same<T, bool>) {
+      return !MAX;
+    } else {
+      const u64 least = Wide(-1) < Wide(1) ? 1ull << (8 * sizeof(T) - 1) : 0;
+      return Wide(MAX ? least : ~least);
+    }
+  }
+  // NaN beats every number.
+  INLINE static bool beats(Wide a, Wide b) {
+    return (MAX ? greater(a, b) : greater(b, a)) | (a != a & b == b);
+  }
+};
+
+template <bool MAX> struct Extreme : OnePass {
+  typedef Wide State;
+  INLINE static State start() { return Order<MAX>::worst(); }
+  INLINE static State combine(State a, State b) { return Order<MAX>::beats(b, a) ? b : a; }
+  INLINE static void add(State &s, Wide x, i64) { s = combine(s, x); }
+  INLINE static Wide finish(State s, i64, double) { return s; }
+};
+
+template <bool MAX> struct ArgExtreme : OnePass {
+  // Eight bytes for the value whatever its type, so that a state has no unwritten padding.
+  struct State { u64 bits; i64 row; };
+  static constexpr i64 NO_ROW = 0x7fffffffffffffff;
+  INLINE static State of(Wide x, i64 row) { return {bit_cast<Bytes<sizeof(Wide)>>(x), row}; }
+  INLINE static bool beats(State a, State b) {
+    return Order<MAX>::beats(bit_cast<Wide>(a.bits), bit_cast<Wide>(b.bits));
+  }
+  INLINE static State start() { return of(Order<MAX>::worst(), NO_ROW); }
+  INLINE static State combine(State a, State b) {
+    return beats(b, a) | (!beats(a, b) & b.row < a.row) ? b : a;
+  }
+  // One thread's rows come in rising order, so a tie never replaces.
+  INLINE static void add(State &s, Wide x, i64 row) {
+    if (beats(of(x, row), s) | s.row == NO_ROW) s = of(x, row);
+  }
+  INLINE static i64 finish(State s, i64, double) { return s.row; }
+};
+
+struct CountNonzero : OnePass {
+  typedef i64 State;
+  INLINE static State start() { return 0; }
+  INLINE static State combine(State a, State b) { return a + b; }
+  INLINE static void add(State &s, Wide x, i64) { s += is_nonzero(x); }
+  INLINE static i64 finish(State s, i64, double) { return s; }
+};
+
+struct Any : CountNonzero {
+  INLINE static bool finish(State s, i64, double) { return s > 0; }
+};
+
+struct All : CountNonzero {
+  INLINE static bool finish(State s, i64 rows, double) { return s == rows; }
+};
+
+// `sum` is of exp(x - pivot). NaN is passed over by `top`, and stays in `sum`.
+struct LogSumExp {
+  static constexpr bool SCOUTS = true;
+  struct State { R top, sum; };
+  // An infinite top cannot be subtracted; the sum is then 0 or infinite about any pivot.
+  INLINE static R pivot(R top) { return fabs(top) < infinity<R>() ? top : 0; }
+  INLINE static State start() { return {-infinity<R>(), 0}; }
+  INLINE static void scout(State &s, Wide x) { s.top = fmax(s.top, R(x)); }
+  INLINE static void settle(State &) {}
+  INLINE static void add(State &s, Wide x, i64) { s.sum += exponential(R(x) - pivot(s.top)); }
+  INLINE static State combine(State a, State b) {
+    const R top = fmax(a.top, b.top), p = pivot(top);
+    return {top, a.sum * exponential(a.top - p) + b.sum * exponential(b.top - p)};
+  }
+  INLINE static R finish(State s, i64, double) { return pivot(s.top) + log(s.sum); }
+};

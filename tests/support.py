@@ -1,0 +1,114 @@
+"""Seeded inputs, and comparisons with the reference."""
+
+import ml_dtypes
+import numpy as np
+
+import ragged
+
+FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+REALS = [np.dtype(bool), *INTEGERS, *FLOATS]
+ALL_DTYPES = [*REALS, np.dtype(np.complex64), np.dtype(np.complex128)]
+FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = FLOATS
+REDUCTIONS = [
+    "sum", "prod", "mean", "var", "std", "min", "max",
+    "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax",
+]  # fmt: skip
+# Halves: one unit in the last place. The others: a few dozen, for sums and exponentials.
+TOLERANCE = {FLOAT16: 2.0**-10, BFLOAT16: 2.0**-7, FLOAT32: 4e-6, FLOAT64: 1e-13}
+
+
+def put(a, device):
+    if device == "cpu":
+        return np.asarray(a)
+    import cupy
+
+    with cupy.cuda.Device(int(device.partition(":")[2] or 0)):
+        return cupy.asarray(a)
+
+
+def host(a):
+    if isinstance(a, ragged.RaggedArray):
+        return [host(item) for item in a.to_device("cpu")]
+    return a.get() if hasattr(a, "get") else np.asarray(a)
+
+
+def device_name(a):
+    if isinstance(a, ragged.RaggedArray):
+        return a.device
+    return f"cuda:{a.device.id}" if hasattr(a, "get") else "cpu"
+
+
+def lognormal_lengths(rng, items, mean):
+    sigma = 0.8
+    return np.maximum(rng.lognormal(np.log(mean) - sigma**2 / 2, sigma, items).round(), 1).astype(
+        int
+    )
+
+
+def random_lengths(rng, most_items=9, longest=40):
+    """Empty items anywhere, and at times one far longer than the rest."""
+    lengths = rng.integers(0, longest // 3 + 2, rng.integers(1, most_items + 1))
+    lengths[rng.random(lengths.size) < 0.25] = 0
+    if rng.random() < 0.6:
+        lengths[rng.integers(lengths.size)] = rng.integers(longest // 2, longest + 1)
+    return lengths
+
+
+def random_values(rng, shape, dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind in "iu":
+        return rng.integers(0 if dtype.kind == "u" else -9, 10, shape).astype(dtype)
+    if dtype.kind == "c":
+        return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)).astype(dtype)
+    return rng.standard_normal(shape).astype(dtype)
+
+
+def pack(values, lengths, device, misalign=False):
+    """A ragged array on the device, and the same items on the host."""
+    on_device = put(values, device)
+    if misalign:  # Aligned to one element and no further, as a slice may be.
+        shifted = np.concatenate([np.zeros(1, values.dtype), values.ravel()])
+        on_device = put(shifted, device)[1:].reshape(values.shape)
+    items = np.split(values, np.cumsum(lengths)[:-1]) if len(lengths) else []
+    return ragged.from_lengths(on_device, lengths), items
+
+
+def random_array(rng, lengths, features, dtype, device, misalign=False):
+    values = random_values(rng, (int(np.sum(lengths)), *features), dtype)
+    return pack(values, lengths, device, misalign)
+
+
+def assert_close(actual, expected, scale=1.0):
+    """Exact for integers. For floats, within TOLERANCE of the larger of `expected` and `scale`."""
+    actual, expected = host(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    if actual.dtype not in TOLERANCE:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    tolerance = TOLERANCE[actual.dtype]
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    bound = tolerance * np.maximum(abs(expected), scale)[finite]
+    error = abs(actual[finite] - expected[finite])
+    assert (error <= bound).all(), f"{np.max(error / bound):.3g} times the tolerance"
+
+
+def assert_items_close(actual, expected, scale=1.0):
+    assert isinstance(actual, ragged.RaggedArray)
+    for got, wanted in zip(host(actual), expected, strict=True):
+        assert_close(got, wanted, scale)
+
+
+def assert_same_bits(actual, expected):
+    actual, expected = host(actual), host(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert actual.tobytes() == expected.tobytes()
+
+
+def assert_same_items(actual, expected):
+    for got, wanted in zip(host(actual), expected, strict=True):
+        assert_same_bits(got, wanted)

@@ -1,0 +1,178 @@
+"""The kernels that the library really launches, compiled for every architecture it supports."""
+
+import functools
+import re
+
+import cupy
+import numpy as np
+import pytest
+from cupy_backends.cuda.libs import nvrtc
+
+import ragged
+from ragged.kernels.cuda import attend, convert, launch, rowwise, segments
+from tests import gpusim
+from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
+
+# The shared memory that one block may ask for.
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 90: 227, 120: 99}
+PTX_TYPES = {
+    launch.pointer: ("ub", 8),
+    launch.i32: ("usb", 4),
+    launch.i64: ("usb", 8),
+    launch.u64: ("usb", 8),
+    launch.f64: ("f", 8),
+}
+KERNELS = [
+    value
+    for module in (attend, convert, rowwise, segments)
+    for value in vars(module).values()
+    if isinstance(value, launch.Kernel)
+]
+
+
+def blank(length, features, dtype):
+    return ragged.from_lengths(cupy.empty((length, *features), dtype), [length])
+
+
+def conversions():
+    for features, dtype in [((), np.uint8), ((), FLOAT32), ((64,), FLOAT32)]:
+        x = blank(9, features, dtype)
+        ragged.from_padded(x.to_padded())
+        ragged.take(x.values, x.positions(), check=False)
+
+
+def reductions():
+    for i, op in enumerate(REDUCTIONS):
+        features, dtype = [((), FLOAT32), ((128,), BFLOAT16), ((67,), FLOAT64)][i % 3]
+        getattr(ragged, op)(blank(9_000, features, dtype), axis=1)
+    for op, dtype in [("var", np.int8), ("argmax", FLOAT64), ("sum", FLOAT32)]:
+        getattr(ragged, op)(blank(9_000, (128,), dtype), axis=1)
+
+
+def softmaxes():
+    ragged.softmax(blank(9_000, (), FLOAT32), 1)
+    ragged.softmax(blank(9_000, (128,), FLOAT16), 1)
+    ragged.log_softmax(blank(9_000, (128,), FLOAT64), 1)
+
+
+def layers():
+    for features, dtype in [(384, FLOAT32), (9_000, BFLOAT16), (4_000, FLOAT64)]:
+        x = blank(2, (features,), dtype)
+        ragged.nn.gelu(ragged.nn.layer_norm(x), approximate=dtype == BFLOAT16)
+
+
+def attention(*problems):
+    for length, size, dtype in problems:
+        x = blank(length, (1, size), dtype)
+        ragged.attention(x, x, x)
+
+
+FAMILIES = {
+    "conversions": conversions,
+    "reductions": reductions,
+    "softmax": softmaxes,
+    "layers": layers,
+    "attention on halves": lambda: attention(
+        *[(length, size, FLOAT16) for length in (9, 99, 999) for size in (64, 128)],
+        (999, 96, BFLOAT16),
+        (99, 256, BFLOAT16),
+        (9, 255, FLOAT16),
+    ),
+    "exact attention": lambda: attention(
+        *[(99, size, dtype) for size in (64, 128, 256) for dtype in (FLOAT32, FLOAT64)],
+        (9, 33, FLOAT32),
+    ),
+}
+
+
+def launches_of(work, arch, monkeypatch):
+    """Each (kernel, defines, dynamic shared bytes) that `work` would launch on `arch`."""
+    found = []
+    monkeypatch.setattr(attend, "architecture", lambda device: arch)
+    monkeypatch.setattr(
+        launch.Kernel,
+        "__call__",
+        lambda kernel, defines, *arguments, shared=0: found.append((kernel, defines, shared)),
+    )
+    work()
+    return found
+
+
+@functools.cache
+def compile_with_nvrtc(file, defines, target):
+    """The PTX and the log, with the options that CuPy adds."""
+    program = nvrtc.createProgram(launch.source(file, defines), file, [], [])
+    options = (
+        "-std=c++17",
+        "-ftz=true",
+        "--device-as-default-execution-space",
+        "--ptxas-options=-v",
+    )
+    try:
+        nvrtc.compileProgram(program, (*options, f"-arch={target}"))
+        assert target.startswith("compute") or nvrtc.getCUBIN(program)
+        return nvrtc.getPTX(program), nvrtc.getProgramLog(program)
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(program))
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@pytest.mark.parametrize("arch", SHARED_KIB)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_cubins_have_no_spills_and_fit_in_shared_memory(family, arch, monkeypatch):
+    launches = launches_of(FAMILIES[family], arch, monkeypatch)
+    assert launches
+    for kernel, defines, shared in launches:
+        _, log = compile_with_nvrtc(kernel.file, defines, f"sm_{arch}")
+        report = log.partition(f"Function properties for {kernel.name}\n")[2].partition("Compil")[0]
+        local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
+        assert local_bytes == ["0", "0", "0"], f"{kernel.name} {dict(defines)}"
+        static = re.search(r"(\d+) bytes smem", report)
+        assert shared + (int(static[1]) if static else 0) <= SHARED_KIB[arch] * 1024, defines
+
+
+@pytest.mark.parametrize("arch", SHARED_KIB)
+def test_attention_fits_in_shared_memory_at_every_head_size(arch, monkeypatch):
+    sizes = [(n, size, dtype) for n in (9, 99, 999) for size in range(8, 257, 8)
+             for dtype in (FLOAT16, FLOAT32, FLOAT64)]  # fmt: skip
+    launches = launches_of(lambda: attention(*sizes), arch, monkeypatch)
+    assert max(shared for _, _, shared in launches) <= SHARED_KIB[arch] * 1024
+
+
+def test_declared_parameters_match_the_ptx(monkeypatch):
+    variants = {}
+    for work in FAMILIES.values():
+        for kernel, defines, _ in launches_of(work, 90, monkeypatch):
+            variants.setdefault(kernel, defines)
+    assert set(variants) == set(KERNELS)
+    for kernel, defines in variants.items():
+        ptx, _ = compile_with_nvrtc(kernel.file, defines, "compute_90")
+        found = gpusim.kernel_parameters(ptx.decode())[kernel.name]
+        for parameter, (name, cast) in zip(found, kernel.parameters.items(), strict=True):
+            kinds, size = PTX_TYPES[cast]
+            assert (parameter.type[0] in kinds, parameter.size) == (True, size), (kernel.name, name)
+        # PTX cannot tell an address from an integer, nor one integer from the next: the source can.
+        text = launch.source(kernel.file, defines)
+        declared = re.search(rf"^{kernel.name}\(([^)]*)\)", text, re.M)[1].split(",")
+        assert [(re.findall(r"\w+", part)[-1], "*" in part) for part in declared] == [
+            (name, cast is launch.pointer) for name, cast in kernel.parameters.items()
+        ]
+
+
+@pytest.mark.cuda
+def test_the_launcher_refuses_what_cupy_would_misread():
+    x, out = cupy.ones(4, np.float32), cupy.zeros(4, np.float32)
+    variant = rowwise._gelu_variant(FLOAT32, 1, False)
+    for error, arguments in [
+        (TypeError, (out, np.ones(1, np.float32), 4)),
+        (TypeError, (out, x, x.sum())),
+        (OverflowError, (out, x, 2**63)),
+        (ValueError, (out, x)),
+    ]:
+        with pytest.raises(error):
+            rowwise._gelu(variant, 1, 128, *arguments)
+    with pytest.raises(ValueError, match="too large"):
+        rowwise._gelu(variant, 2**31, 128, out, x, 4)
+    rowwise._gelu(variant, 0, 128, out, x, 4)
+    assert not out.get().any()
