@@ -87,7 +87,7 @@ def test_indices_in_three_dimensions():
 
 
 def test_struct_parameters_tables_and_generic_pointers():
-    preamble = """struct Table { char tag; long long entries[3]; };
+    preamble = """struct Table { signed char tag; long long entries[3]; };
         __constant__ short constants[4] = {-1, 2, -3, 4};
         __device__ int globals[2] = {100, 200};
         __noinline__ __device__ int read(const int* anywhere) { return *anywhere; }"""
