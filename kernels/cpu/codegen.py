@@ -6,7 +6,7 @@ Elements are named as NumPy names them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +17,7 @@ from .target import CONVERTS_FLOAT16
 
 # Whatever may stand beside a vector: another, a scalar of the kernel, or a Python number.
 Operand: TypeAlias = Any
+Operator: TypeAlias = Callable[["Vector", Operand], "Vector"]
 
 SCALAR = 0  # The lane count of a plain number.
 HALVES = ("float16", "bfloat16")
@@ -86,7 +87,7 @@ def unify(*operands: Operand) -> list[Vector]:
     return [coerce(operand, lead.element, lead.lanes) for operand in operands]
 
 
-def _arithmetic(for_floats: str, for_integers: str, *, reflected: bool = False) -> Any:
+def _arithmetic(for_floats: str, for_integers: str, *, reflected: bool = False) -> Operator:
     def apply(self: Vector, other: Operand) -> Vector:
         left, right = unify(other, self) if reflected else unify(self, other)
         emit = getattr(builder(), for_floats if is_float(left.element) else for_integers)
@@ -95,7 +96,7 @@ def _arithmetic(for_floats: str, for_integers: str, *, reflected: bool = False) 
     return apply
 
 
-def _comparison(symbol: str) -> Any:
+def _comparison(symbol: str) -> Operator:
     def apply(self: Vector, other: Operand) -> Vector:
         left, right = unify(self, other)
         if is_float(left.element):  # As in Python, only != holds for a NaN.
@@ -129,8 +130,8 @@ class Vector:
     __le__ = _comparison("<=")
     __gt__ = _comparison(">")
     __ge__ = _comparison(">=")
-    __eq__ = _comparison("==")
-    __ne__ = _comparison("!=")
+    __eq__ = _comparison("==")  # type: ignore[assignment]
+    __ne__ = _comparison("!=")  # type: ignore[assignment]
 
     def __bool__(self) -> bool:
         raise TypeError("a staged function cannot branch on a value of the kernel: use `where`")
@@ -199,14 +200,12 @@ def _widen_half(half: Vector) -> Vector:
         return Vector("float32", half.lanes, widened)
     bits = half.view("uint16").to("uint32")
     if half.element == "bfloat16":
-        result: Vector = (bits << 16).view("float32")
-        return result
+        return (bits << 16).view("float32")
     size = bits & 0x7FFF
     subnormal = (size.view("int32").to("float32") * 2.0**-24).view("uint32")
     normal = (size << 13) + ((127 - 15) << 23)
     widened = (size < 0x400).select(subnormal, (size < 0x7C00).select(normal, normal | 0x7F800000))
-    result = (widened | (bits & 0x8000) << 16).view("float32")
-    return result
+    return (widened | (bits & 0x8000) << 16).view("float32")
 
 
 def _round_to_half(x: Vector, element: str) -> Vector:
@@ -215,7 +214,6 @@ def _round_to_half(x: Vector, element: str) -> Vector:
         return Vector(element, x.lanes, builder().bitcast(native, llvm_type(element, x.lanes)))
     # Adding just under half a unit, and the last kept bit, rounds ties to even.
     bits = x.view("uint32")
-    rounded: Vector
     if element == "bfloat16":
         rounded = (x != x).select(0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
     else:
@@ -246,7 +244,7 @@ class Pointer:
         return Pointer(self.memory, builder().gep(self.ir, [coerce(elements, "int64").ir]))
 
     def __sub__(self, elements: Operand) -> Pointer:
-        return self + (0 - elements)
+        return self.__add__(0 - elements)
 
     def __getitem__(self, index: Operand) -> Operand:
         return (self + index).load(SCALAR)

@@ -27,6 +27,9 @@ Bytes: TypeAlias = Annotated[Pointer, Memory("uint8", "uint8")]
 Flag: TypeAlias = Annotated[bool, "compiled in"]
 Compiled: TypeAlias = Callable[..., int]
 
+# Numba's dispatcher for each variant in use. An entry point lives only as long as that does.
+LOADED: list[Any] = []
+
 _FIXED_TYPES = {
     int: numba.int64,
     float: numba.float64,
@@ -79,22 +82,24 @@ class Kernel:
 
     def __init__(self, function: Callable[..., int]) -> None:
         self._function = function
-        self.variant = functools.cache(self._load)
+        self._entry_points: dict[tuple[Hashable, ...], Compiled] = {}
 
-    def _load(self, *choices: Hashable) -> Compiled:
-        dispatcher = self.dispatcher(*choices)
-        with contextlib.suppress(RuntimeError):  # Raised if no folder is writable.
-            dispatcher._cache = _VariantCache(dispatcher.py_func)
-        entry_point: Compiled = dispatcher.compile(self.signature(*choices))
-        _loaded.append(dispatcher)
-        return entry_point
+    def variant(self, *choices: Hashable) -> Compiled:
+        if entry_point := self._entry_points.get(choices):
+            return entry_point
+        with global_compiler_lock:
+            if choices not in self._entry_points:
+                dispatcher = self._dispatcher(choices)
+                self._entry_points[choices] = dispatcher.compile(self._signature(choices))
+                LOADED.append(dispatcher)
+        return self._entry_points[choices]
 
-    def signature(self, *choices: Hashable) -> Any:
+    def _signature(self, choices: tuple[Hashable, ...]) -> Any:
         chosen = (PointerType(c) if isinstance(c, Memory) else OptionType(c) for c in choices)
         parameters = inspect.signature(self._function).parameters.values()
         return numba.int64(*(_FIXED_TYPES.get(p.annotation) or next(chosen) for p in parameters))
 
-    def dispatcher(self, *choices: Hashable) -> Any:
+    def _dispatcher(self, choices: tuple[Hashable, ...]) -> Any:
         """Wrap a copy of the function, under a name that identifies its machine code.
 
         Numba names cache files and symbols after the function. With this name, each file only ever
@@ -104,14 +109,13 @@ class Kernel:
         digest = hashlib.sha256(repr((_FINGERPRINT, choices)).encode()).hexdigest()
         function = FunctionType(original.__code__, original.__globals__)
         function.__qualname__ = f"{original.__name__}_{digest[:20]}"
-        return numba.njit(nogil=True, **_FLAGS)(function)
+        dispatcher = numba.njit(nogil=True, **_FLAGS)(function)
+        with contextlib.suppress(RuntimeError):  # Raised if no folder is writable.
+            dispatcher._cache = _VariantCache(function)
+        return dispatcher
 
 
-_loaded: list[Any] = []  # An entry point lives only as long as its dispatcher.
-_FunctionCache: Any = caching.FunctionCache
-
-
-class _VariantCache(_FunctionCache):  # type: ignore[misc]
+class _VariantCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba's cache, for which a full disk or a damaged file costs only a compilation."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -128,7 +132,7 @@ class _VariantCache(_FunctionCache):  # type: ignore[misc]
 
 
 def _fingerprint() -> str:
-    """Hash all that decides a kernel's machine code; Numba itself only watches the kernel's file."""
+    """Hash all that decides a kernel's machine code. Numba alone watches only the kernel's file."""
     versions = (sys.version, numba.__version__, llvmlite.__version__)
     settings = (MACHINE, SHAPE_NAME, int(numba.config.OPT))
     digest = hashlib.sha256(repr((versions, settings)).encode())

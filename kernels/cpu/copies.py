@@ -1,9 +1,12 @@
 """Kernels that move rows or number them. They see only bytes, so one variant serves all dtypes."""
 
+import numpy as np
+
 from ..interface import Array
 from .codegen import Pointer
 from .compiler import Bytes, Indices, Kernel, helper, memory_of
 from .launch import first_reaching, launch, share
+from .memory import MAPPED_SIZE, zero_lazily
 from .target import LANES
 from .vectors import copy, lane_numbers, load, local_array, prefetch, splat, store, store_upto
 
@@ -96,8 +99,11 @@ def _gather(
 def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -> None:
     if out.size:
         items, width, features = out.shape
+        fill = np.asarray(fill)
+        zeroed = out.nbytes >= MAPPED_SIZE and not any(fill.tobytes()) and zero_lazily(out)
         layout = (items, width, features * out.itemsize, left)
-        launch(_pad.variant(), out.nbytes, values, offsets, out, fill, out.itemsize, *layout)
+        arguments = (values, offsets, out, fill, 0 if zeroed else out.itemsize, *layout)
+        launch(_pad.variant(), out.nbytes, *arguments)
 
 
 @Kernel
@@ -106,7 +112,7 @@ def _pad(
     offsets: Indices,
     out: Bytes,
     fill: Bytes,
-    itemsize: int,
+    fill_size: int,
     items: int,
     width: int,
     row_bytes: int,
@@ -114,9 +120,11 @@ def _pad(
     part: int,
     parts: int,
 ) -> int:
+    """A `fill_size` of 0 leaves the padding as it is."""
     pattern = local_array(out, PATTERN)
-    for byte in range(PATTERN):
-        pattern[byte] = fill[byte & (itemsize - 1)]
+    for byte in range(PATTERN if fill_size else 0):
+        pattern[byte] = fill[byte & (fill_size - 1)]
+    filled_row = row_bytes if fill_size else 0
     # Rows are counted through the whole of `out`, so a part may begin and end inside an item.
     start, stop = share(items * width, part, parts)
     filled = start
@@ -125,11 +133,11 @@ def _pad(
         head = item * width + (width - length if left else 0)
         first, last = max(head, start), min(head + length, stop)
         if first < last:
-            _fill(out + filled * row_bytes, (first - filled) * row_bytes, pattern)
+            _fill(out + filled * row_bytes, (first - filled) * filled_row, pattern)
             source = values + (offsets[item] + first - head) * row_bytes
             copy(out + first * row_bytes, source, (last - first) * row_bytes)
             filled = last
-    _fill(out + filled * row_bytes, (stop - filled) * row_bytes, pattern)
+    _fill(out + filled * row_bytes, (stop - filled) * filled_row, pattern)
     return 0
 
 

@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 from .codegen import Vector, coerce
 from .staging import staged
-from .vectors import fma, where
+from .target import FUSES_MULTIPLY_ADD
+from .vectors import fma, maximum, where
 
 
 class _Precision(NamedTuple):
     integer: str
     mantissa_bits: int
     exponent_bias: int
-    ln2_parts: tuple[float, float]
-    """Their sum is ln 2. The first has so few bits that its product with an exponent is exact."""
-    exp_floor: float
-    """Below this, exp would be subnormal."""
+    ln2_parts: Sequence[float]
+    """Their sum is ln 2. The first of two has so few bits that its multiples are exact."""
     exp_series: Sequence[float]
     """exp(r) for |r| <= ln(2) / 2, lowest power first."""
     atanh_terms: int
@@ -31,8 +30,8 @@ _PRECISIONS = {
         integer="int32",
         mantissa_bits=23,
         exponent_bias=127,
-        ln2_parts=(0.693359375, -2.12194440e-4),
-        exp_floor=-87.3,
+        # By luck, ln 2 is within 2e-9 of a float32.
+        ln2_parts=[math.log(2)] if FUSES_MULTIPLY_ADD else (0.693359375, -2.12194440e-4),
         # A minimax fit, to a relative error of 9.2e-8.
         exp_series=(1.0, 0.999999707, 0.499991492, 0.166676366, 0.041897976, 0.00829030623),
         atanh_terms=5,
@@ -47,7 +46,6 @@ _PRECISIONS = {
         mantissa_bits=52,
         exponent_bias=1023,
         ln2_parts=(6.93147180369123816490e-1, 1.90821492927058770002e-10),
-        exp_floor=-708.3,
         exp_series=[1 / math.factorial(power) for power in range(14)],
         atanh_terms=11,
         tail_center=5.0,
@@ -63,26 +61,34 @@ _PRECISIONS = {
 }  # fmt: skip
 
 
-def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+def _horner(x: Vector, coefficients: Sequence[float]) -> Vector:
     result = coerce(coefficients[-1], x.element, x.lanes)
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
     return result
 
 
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    """Even and odd powers go apart: two short chains of dependent steps beat one long one."""
+    square = x * x
+    return fma(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))
+
+
 @staged
 def exp(x: Vector) -> Vector:
-    """exp(x) for x <= 0 or NaN. What would be subnormal is 0."""
+    """exp(x) for x <= 0 or NaN. Results far into the subnormals are 0."""
     precision = _PRECISIONS[x.element]
+    x = maximum(-precision.exponent_bias * math.log(2), x)  # Here `power` is all zero bits.
     # exp(x) = 2**n * exp(r). A float as large as `rounder` has no bits for a fraction, so the sum
     # rounds x / ln 2 to n, and its lowest bits are the exponent field of 2**n.
     rounder = 1.5 * 2.0**precision.mantissa_bits + precision.exponent_bias
     shifted = fma(x, 1 / math.log(2), rounder)
     n = shifted - rounder
-    high, low = precision.ln2_parts
-    r = fma(n, -low, fma(n, -high, x))
+    r = x
+    for part in precision.ln2_parts:
+        r = fma(n, -part, r)
     power = (shifted.view(precision.integer) << precision.mantissa_bits).view(x.element)
-    return where(x < precision.exp_floor, 0, _polynomial(r, precision.exp_series) * power)
+    return _polynomial(r, precision.exp_series) * power
 
 
 @staged
@@ -109,12 +115,10 @@ def normal_tail(a: Vector) -> Vector:
     minus_half = a * -0.5
     exponent = a * minus_half
     error = fma(a, minus_half, exponent * -1)
-    result: Vector = exp(exponent) * fma(ratio, error, ratio)
-    return result
+    return exp(exponent) * fma(ratio, error, ratio)
 
 
 def logistic_tail(a: Vector) -> Vector:
     """1 / (1 + exp(a)) for a >= 0."""
     small = exp(a * -1)
-    result: Vector = small / (small + 1)
-    return result
+    return small / (small + 1)

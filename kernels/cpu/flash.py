@@ -14,11 +14,12 @@ from ..interface import Array
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .elementary import log
-from .flash_block import KEY_BLOCK, KEY_ROOM, Band, keys_seen, mix, score, weigh
+from .flash_block import KEY_BLOCK, KEY_ROOM, KEY_STRIDE, Band, keys_seen, mix, score, weigh
 from .launch import first_reaching, launch, share
+from .lookahead import SHORT_ITEM, STATE_SIZE, Heads, Lookahead, aim_at_head, aim_at_rows, locate
 from .target import LANES
-from .tiles import PANEL, pack_panels, pack_rows, pack_transposed
-from .vectors import load, splat, store, store_upto, where
+from .tiles import PANEL, pack, pack_transposed
+from .vectors import load, local_array, splat, store, store_upto, where, whole_vectors
 
 QUERY_BLOCK = 256 // PANEL * PANEL
 UNBOUNDED = 1 << 60  # Wider than any item, and safe to add to.
@@ -56,7 +57,7 @@ def attention(
         *(q, q.strides[0] // size, q.strides[1] // size),
         *(k, k.strides[0] // size, k.strides[1] // size),
         *(v, v.strides[0] // size, v.strides[1] // size),
-        *(q_offsets, k_starts, k_lengths, costs, items, heads, heads // k.shape[1]),
+        *(q_offsets, k_starts, k_lengths, costs, items, heads, k.shape[1]),
         *(depth, value_depth, scale, left, right, top_left, out, lse),
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )
@@ -74,33 +75,21 @@ def _estimate(q_offsets: Indices, k_lengths: Indices, items: int, span: int, cos
     return total
 
 
-class Matrix(NamedTuple):
-    """One head's rows."""
-
-    start: Pointer
-    stride: int
-
-
 class Workspace(NamedTuple):
     scores: Pointer
     factors: Pointer
     peaks: Pointer
     totals: Pointer
-    query_panels: Pointer
     keys: Pointer
+    query_panels: Pointer
     value_panels: Pointer
     sums: Pointer
 
 
 def _workspace_size(depth: int, value_depth: int) -> int:
     """The elements that `_lay_out` needs, or a few more."""
-    fixed = (KEY_ROOM + 2) * PANEL + 2 * QUERY_BLOCK
-    return fixed + (QUERY_BLOCK + KEY_ROOM) * (depth + value_depth + 2 * PANEL)
-
-
-@helper
-def _whole_vectors(count: int) -> int:
-    return (count + LANES - 1) & -LANES
+    fixed = KEY_ROOM * (PANEL + KEY_STRIDE) + 2 * PANEL + 2 * QUERY_BLOCK
+    return fixed + QUERY_BLOCK * (depth + LANES) + (KEY_BLOCK + QUERY_BLOCK) * (value_depth + PANEL)
 
 
 @helper
@@ -108,32 +97,38 @@ def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
     factors = scratch + KEY_ROOM * PANEL
     peaks = factors + 2 * PANEL
     totals = peaks + QUERY_BLOCK
-    query_panels = totals + QUERY_BLOCK
-    keys = query_panels + QUERY_BLOCK * _whole_vectors(depth)
-    value_panels = keys + KEY_ROOM * _whole_vectors(depth)
+    keys = totals + QUERY_BLOCK
+    query_panels = keys + KEY_ROOM * KEY_STRIDE
+    value_panels = query_panels + QUERY_BLOCK * whole_vectors(depth)
     sums = value_panels + KEY_BLOCK * ((value_depth + PANEL - 1) // PANEL * PANEL)
-    return Workspace(scratch, factors, peaks, totals, query_panels, keys, value_panels, sums)
+    return Workspace(scratch, factors, peaks, totals, keys, query_panels, value_panels, sums)
+
+
+@helper
+def _begin(q: Heads, row: int, head: int, queries: int, scale: Operand, work: Workspace) -> None:
+    for query in range(0, queries, PANEL):
+        rows, panel = (
+            locate(q, row + query, head),
+            work.query_panels + query * whole_vectors(q.depth),
+        )
+        pack_transposed(rows, q.row_stride, min(PANEL, queries - query), q.depth, scale, panel)
+        store(work.peaks + query, splat(-math.inf, work.peaks, PANEL))
+        store(work.totals + query, splat(0, work.totals, PANEL))
 
 
 @helper
 def _sum_values(
-    q: Matrix, k: Matrix, v: Matrix, queries: int, band: Band, depth: int, value_depth: int,
-    scale: Operand, work: Workspace,
+    k: Heads, v: Heads, row: int, head: int, queries: int, band: Band, work: Workspace,
+    ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Leave each query's peak score, total weight and weighted sum of values in `work`."""
-    key_stride, sum_stride = _whole_vectors(depth), _whole_vectors(value_depth)
-    for query in range(0, queries, PANEL):
-        rows, panel = q.start + query * q.stride, work.query_panels + query * key_stride
-        pack_transposed(rows, q.stride, min(PANEL, queries - query), depth, scale, panel)
-        store(work.peaks + query, splat(-math.inf, work.peaks, PANEL))
-        store(work.totals + query, splat(0, work.totals, PANEL))
-
+    panel_stride, sum_stride = whole_vectors(k.depth), whole_vectors(v.depth)
     first_key, key_stop = keys_seen(band, 0, queries)
     for key in range(first_key, key_stop, KEY_BLOCK):
         keys = min(KEY_BLOCK, key_stop - key)
-        pack_rows(k.start + key * k.stride, k.stride, keys, depth, work.keys, key_stride)
-        values = v.start + key * v.stride
-        pack_panels(values, v.stride, keys, value_depth, work.value_panels, KEY_BLOCK * PANEL)
+        key_rows, value_rows = locate(k, row + key, head), locate(v, row + key, head)
+        pack(key_rows, k.row_stride, keys, k.depth, work.keys, KEY_STRIDE, PANEL)
+        pack(value_rows, v.row_stride, keys, v.depth, work.value_panels, PANEL, KEY_BLOCK * PANEL)
         # Every panel takes part in the first block, if only to clear its sums.
         accumulate = key > first_key
         for query in range(0, queries, PANEL):
@@ -142,70 +137,74 @@ def _sum_values(
             start, stop = keys_seen(local, 0, count)
             if accumulate and start == stop:
                 continue
-            panel, sums = work.query_panels + query * key_stride, work.sums + query * sum_stride
-            score(work.keys, key_stride, panel, count, depth, local, work.scores)
+            panel, sums = work.query_panels + query * panel_stride, work.sums + query * sum_stride
+            score(work.keys, panel, count, k.depth, local, work.scores, ahead)
             weigh(work.scores, count, local, work.peaks + query, work.totals + query, work.factors)
             mix(
-                work.scores, count, local, work.value_panels, value_depth, work.factors,
-                accumulate, sums, sum_stride,
+                work.scores, count, local, work.value_panels, v.depth, work.factors, accumulate,
+                sums, sum_stride, ahead,
             )  # fmt: skip
 
 
 @helper
-def _write_results(
-    work: Workspace, queries: int, value_depth: int, out: Matrix, lse: Matrix
-) -> None:
+def _finish(work: Workspace, row: int, head: int, queries: int, out: Heads, lse: Pointer) -> None:
     for query in range(0, queries, LANES):
         total = load(work.totals + query)
         store(work.peaks + query, load(work.peaks + query) + log(total))
         store(work.totals + query, where(total == 0, 0, 1 / total))
     for query in range(queries):
-        lse.start[query * lse.stride] = work.peaks[query]
+        lse[(row + query) * out.heads + head] = work.peaks[query]
         reciprocal = splat(work.totals[query], work.totals)
-        sums, row = work.sums + query * _whole_vectors(value_depth), out.start + query * out.stride
-        for column in range(0, value_depth, LANES):
+        sums, results = work.sums + query * whole_vectors(out.depth), locate(out, row + query, head)
+        for column in range(0, out.depth, LANES):
             # The sums of a query that saw no key may be unwritten.
             result = where(reciprocal == 0, 0, load(sums + column) * reciprocal)
-            store_upto(row + column, result, value_depth - column)
+            store_upto(results + column, result, out.depth - column)
 
 
 @Kernel
 def _attend(
-    q: Pointer, q_row: int, q_head: int,
-    k: Pointer, k_row: int, k_head: int,
-    v: Pointer, v_row: int, v_head: int,
+    q_start: Pointer, q_row_stride: int, q_head_stride: int,
+    k_start: Pointer, k_row_stride: int, k_head_stride: int,
+    v_start: Pointer, v_row_stride: int, v_head_stride: int,
     q_offsets: Indices, k_starts: Indices, k_lengths: Indices, costs: Indices,
-    items: int, heads: int, group: int, depth: int, value_depth: int,
+    items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
     scale: float, left: int, right: int, top_left: bool,
-    out: Pointer, lse: Pointer, scratch: Pointer, part: int, parts: int,
+    out_start: Pointer, lse: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
+    q = Heads(q_start, q_row_stride, q_head_stride, heads, depth)
+    k = Heads(k_start, k_row_stride, k_head_stride, kv_heads, depth)
+    v = Heads(v_start, v_row_stride, v_head_stride, kv_heads, value_depth)
+    out = Heads(out_start, heads * value_depth, value_depth, heads, value_depth)
     work = _lay_out(scratch, depth, value_depth)
+    ahead = Lookahead(q, k, v, out, local_array(costs, STATE_SIZE))
+    aim_at_head(ahead, 0, 0, 0, 0, 0)
+    group = heads // kv_heads
     # An item's cost is divided evenly among its units, and a part takes those that begin in its
     # share of the total. Costs are multiplied by `heads`, so that every unit's is at least 1.
     share_start, share_stop = share(costs[items] * heads, part, parts)
     item = max(first_reaching(costs, items, 0, share_start // heads + 1) - 1, 0)
     while item < items and costs[item] * heads < share_stop:
-        length, keys = q_offsets[item + 1] - q_offsets[item], k_lengths[item]
+        first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
+        first_key, keys = k_starts[item], k_lengths[item]
         blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
         unit_cost = (costs[item + 1] - costs[item]) // max(blocks, 1)
         position = costs[item] * heads - unit_cost
         for head in range(heads):
-            kv_head = head // group
-            item_keys = Matrix(k + (k_starts[item] * k_row + kv_head * k_head), k_row)
-            item_values = Matrix(v + (k_starts[item] * v_row + kv_head * v_head), v_row)
             for query in range(0, length, QUERY_BLOCK):
                 position += unit_cost
                 if not share_start <= position < share_stop:
                     continue
-                row, queries = q_offsets[item] + query, min(QUERY_BLOCK, length - query)
+                row, queries = first_row + query, min(QUERY_BLOCK, length - query)
+                if length > SHORT_ITEM and head + 1 < heads:
+                    next_key = first_key + query
+                    aim_at_head(ahead, row, queries, next_key, head + 1, (head + 1) // group)
+                else:
+                    aim_at_rows(ahead, first_row + length, first_key + keys)
                 aligned = query if top_left else query + keys - length
-                _sum_values(
-                    Matrix(q + (row * q_row + head * q_head), q_row), item_keys, item_values,
-                    queries, Band(aligned - left, aligned + right + 1, keys), depth, value_depth,
-                    splat(scale, scratch, SCALAR), work,
-                )  # fmt: skip
-                slot = row * heads + head
-                results = Matrix(out + slot * value_depth, heads * value_depth)
-                _write_results(work, queries, value_depth, results, Matrix(lse + slot, heads))
+                band = Band(aligned - left, aligned + right + 1, keys)
+                _begin(q, row, head, queries, splat(scale, scratch, SCALAR), work)
+                _sum_values(k, v, first_key, head // group, queries, band, work, ahead)
+                _finish(work, row, head, queries, out, lse)
         item += 1
     return 0

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .codegen import Pointer
 from .compiler import helper
 from .elementary import exp
+from .lookahead import Lookahead, fetch_next
 from .target import LANES
 from .tiles import PANEL, PANEL_VECTORS, TALLEST_TILE, multiply_tile, tile_height
 from .vectors import first_lanes, fma, load, maximum, splat, store, where
@@ -17,6 +18,9 @@ from .vectors import first_lanes, fma, load, maximum, splat, store, where
 KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
 KEY_ROOM = KEY_BLOCK + TALLEST_TILE
+# A constant stride saves a tile one address per row. This one fits the largest head, and is an odd
+# number of cache lines, which spreads the rows over all of the cache's sets.
+KEY_STRIDE = 256 + 16
 
 
 class Band(NamedTuple):
@@ -36,8 +40,8 @@ def keys_seen(band: Band, first_query: int, query_stop: int) -> tuple[int, int]:
 
 @helper
 def score(
-    keys: Pointer, key_stride: int, query_panel: Pointer, queries: int, depth: int, band: Band,
-    scores: Pointer,
+    keys: Pointer, query_panel: Pointer, queries: int, depth: int, band: Band,
+    scores: Pointer, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Multiply keys by queries, leaving out the vectors of queries that see none of a tile."""
     key, stop = keys_seen(band, 0, queries)
@@ -46,8 +50,9 @@ def score(
         lane_stop = min(key + TALLEST_TILE - band.low, queries)
         vectors = (lane_stop - lane + LANES - 1) // LANES
         rows = tile_height(vectors, stop - key)
+        fetch_next(ahead)
         multiply_tile(
-            rows, vectors, keys + key * key_stride, key_stride, 1, query_panel + lane, depth,
+            rows, vectors, keys + key * KEY_STRIDE, KEY_STRIDE, 1, query_panel + lane, depth,
             scores + (key * PANEL + lane), PANEL,
         )  # fmt: skip
         key += rows
@@ -108,7 +113,7 @@ def weigh(
 @helper
 def mix(
     weights: Pointer, queries: int, band: Band, value_panels: Pointer, value_depth: int,
-    factors: Pointer, accumulate: bool, sums: Pointer, sum_stride: int,
+    factors: Pointer, accumulate: bool, sums: Pointer, sum_stride: int, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Put each query's weighted sum of values in its row of `sums`, or add it to that."""
     for column in range(0, value_depth, PANEL):
@@ -118,6 +123,7 @@ def mix(
         while query < queries:
             rows = tile_height(vectors, queries - query)
             start, stop = keys_seen(band, query, min(query + rows, queries))
+            fetch_next(ahead)
             multiply_tile(
                 rows, vectors, weights + (start * PANEL + query), 1, PANEL, panel + start * PANEL,
                 stop - start, sums + (query * sum_stride + column), sum_stride,

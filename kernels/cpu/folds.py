@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .codegen import SCALAR, Operand, Pointer, Vector, coerce, is_float
+from .codegen import SCALAR, Memory, Operand, Pointer, Vector, coerce, is_float
 from .compiler import Indices, helper
 from .elementary import exp
 from .staging import staged
@@ -24,12 +24,14 @@ from .vectors import (
     narrow,
     prefetch,
     reduce_each,
+    stack_array,
     store,
     store_upto,
     where,
+    whole_vectors,
 )
 
-Term = Literal["value", "nonzero", "deviation", "squared_deviation", "exp", "position"]
+Term = Literal["value", "nonzero", "deviation", "squared_deviation", "exp", "kept_exp", "position"]
 # "peak" is a quicker "max" that may or may not pass a NaN on.
 Combiner = Literal["sum", "prod", "min", "max", "peak"]
 
@@ -46,12 +48,27 @@ WINDOW = min(4 * LANES, 32)
 # Features that are folded together down an item's rows: enough registers to hide their latency.
 STRIP = 4 * LANES
 SQUARE = LANES * LANES
-# Terms that are combined in sequence before joining the total. This keeps the error of sums small.
-BLOCK = 32
+# Sums are taken block by block, which keeps their error small. A block of scalars has this many.
+RUN_BLOCK = 64 * WINDOW
+# Places in an item that are read at once. The processor prefetches each on its own, so several
+# keep more of memory busy than one does.
+STREAMS = 4
+# The rows of each stream that make up one block of an item with several features.
+STREAM_BLOCK = 64
+# The most values that are folded in one go: about what the second-level cache holds.
+PIECE_VALUES = 1 << 17
+# So an item of more than one block has fewer features than this.
+SPARE_TOTALS = PIECE_VALUES // (STREAMS * STREAM_BLOCK)
 # How far ahead of a run of scalars to prefetch, in elements.
 RUN_AHEAD = 1024
 # The "position" of a value that is not the pivot: beyond every row, with room to add to it.
 NOWHERE = 1 << 62
+
+
+def piece_rows(features: int) -> int:
+    """The longest item to fold in one go: at most 64 blocks, whose totals are added in sequence."""
+    block = RUN_BLOCK if features == 1 else STREAMS * STREAM_BLOCK
+    return max(32, min(64 * block, PIECE_VALUES // features))
 
 
 @staged
@@ -68,8 +85,7 @@ def identity(fold: Fold, lanes: int) -> Vector:
 @staged
 def combine(fold: Fold, total: Vector, term: Vector) -> Vector:
     if fold.combiner in ("sum", "prod"):
-        result: Vector = total + term if fold.combiner == "sum" else total * term
-        return result
+        return total + term if fold.combiner == "sum" else total * term
     if fold.combiner == "peak":
         return maximum(term, total)
     replaces = term < total if fold.combiner == "min" else term > total
@@ -78,7 +94,6 @@ def combine(fold: Fold, total: Vector, term: Vector) -> Vector:
 
 @staged
 def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
-    result: Vector
     match fold.term:
         case "value":
             result = x
@@ -88,7 +103,7 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
             result = x - pivot
         case "squared_deviation":
             result = (x - pivot) * (x - pivot)
-        case "exp":
+        case "exp" | "kept_exp":
             result = exp(x - pivot)
         case "position":  # The pivot is NaN if any value is.
             result = where((x == pivot) | (x != x), coerce(position, "int64", x.lanes), NOWHERE)
@@ -101,6 +116,19 @@ def _load_pivots(fold: Fold, pivots: Pointer, available: Operand, lanes: int) ->
     if fold.term in ("value", "nonzero"):
         return coerce(0, pivots.memory.computed, lanes)
     return load_upto(pivots, available, lanes) if lanes else pivots.load(SCALAR)
+
+
+@staged
+def _keep(fold: Fold, terms: Vector, kept: Pointer, ahead: Pointer) -> None:
+    """This fold works on an item that is in the cache, so memory is free to fetch the next one."""
+    if fold.term == "kept_exp":
+        kept.store(terms)
+        prefetch(ahead, terms.lanes)
+
+
+@staged
+def _local_totals(fold: Fold, count: int) -> Pointer:
+    return stack_array(Memory(fold.element, fold.element), count)
 
 
 @staged
@@ -126,7 +154,7 @@ def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot:
     done = 0
     while done < whole:
         block = identity(fold, WINDOW)
-        block_stop = min(done + BLOCK * WINDOW, whole)
+        block_stop = min(done + RUN_BLOCK, whole)
         while done < block_stop:
             prefetch(run + (done + RUN_AHEAD), WINDOW)
             terms = _terms(fold, load(run + done, WINDOW), pivot, lane_numbers(WINDOW) + done)
@@ -160,7 +188,7 @@ def fold_scalar_items(
     Item `i` is the `offsets[i + 1] - offsets[i]` values from `starts[i]`. One that has more than
     `longest` is skipped, leaving junk in `out`. Returns 1 if there was such an item, or else 0.
     """
-    square = local_array(out, SQUARE)
+    square = _local_totals(fold, SQUARE)
     skipped = 0
     for group in range(0, items, LANES):
         count = min(LANES, items - group)
@@ -179,45 +207,66 @@ def fold_scalar_items(
 
 
 @helper
-def fold_rows(
-    fold: Fold,
-    values: Pointer,
-    rows: int,
-    features: int,
-    available: int,
-    pivots: Pointer,
-    out: Pointer,
-) -> None:
-    """Fold one item of at least one row into `features` totals. `available` values may be read.
-
-    A block of rows is read strip by strip, an order that the processor's own prefetcher does not
-    follow. So the block after it is requested meanwhile, front to back.
-    """
-    in_strips = features & -STRIP
-    for first in range(0, rows, BLOCK):
-        stop = min(first + BLOCK, rows)
-        ahead = values + stop * features
-        for column in range(0, in_strips, STRIP):
-            strip_pivots = _load_pivots(fold, pivots + column, STRIP, STRIP)
-            strip = identity(fold, STRIP)
-            for row in range(first, stop):
-                prefetch(ahead, STRIP)
-                ahead += STRIP
-                x = load(values + (row * features + column), STRIP)
-                strip = combine(fold, strip, _terms(fold, x, strip_pivots, row))
-            if first > 0:
-                strip = combine(fold, load(out + column, STRIP), strip)
-            store(out + column, strip)
-        # Lanes past the last feature hold the start of the next row, and are never stored.
-        for column in range(in_strips, features, LANES):
-            lane_pivots = _load_pivots(fold, pivots + column, features - column, LANES)
-            totals = identity(fold, LANES)
-            for row in range(first, stop):
-                prefetch(ahead)
-                ahead += LANES
+def _fold_few_rows(
+    fold: Fold, values: Pointer, first: int, stop: int, gap: int, rows: int, features: int,
+    available: int, pivots: Pointer, kept: Pointer, fresh: bool, totals: Pointer,
+) -> None:  # fmt: skip
+    """Fold the rows from `first` to `stop`, and those a multiple of `gap` later, into `totals`."""
+    in_strips, padded = features & -STRIP, whole_vectors(features)
+    upcoming = values + rows * features
+    for column in range(0, in_strips, STRIP):
+        strip_pivots = _load_pivots(fold, pivots + column, STRIP, STRIP)
+        strip = identity(fold, STRIP)
+        for row in range(first, stop):
+            while row < rows:
+                at = row * features + column
+                strip_terms = _terms(fold, load(values + at, STRIP), strip_pivots, row)
+                _keep(fold, strip_terms, kept + (row * padded + column), upcoming + at)
+                strip = combine(fold, strip, strip_terms)
+                row += gap
+        if not fresh:
+            strip = combine(fold, load(totals + column, STRIP), strip)
+        store(totals + column, strip)
+    # Lanes past the last feature hold the start of the next row, and are never used.
+    for column in range(in_strips, features, LANES):
+        lane_pivots = _load_pivots(fold, pivots + column, features - column, LANES)
+        total = identity(fold, LANES)
+        for row in range(first, stop):
+            while row < rows:
                 at = row * features + column
                 terms = _terms(fold, load_upto(values + at, available - at), lane_pivots, row)
-                totals = combine(fold, totals, terms)
-            if first > 0:
-                totals = combine(fold, load_upto(out + column, features - column), totals)
-            store_upto(out + column, totals, features - column)
+                _keep(fold, terms, kept + (row * padded + column), upcoming + at)
+                total = combine(fold, total, terms)
+                row += gap
+        if not fresh:
+            total = combine(fold, load_upto(totals + column, features - column), total)
+        store_upto(totals + column, total, features - column)
+
+
+@helper
+def fold_rows(
+    fold: Fold, values: Pointer, rows: int, features: int, available: int, pivots: Pointer,
+    out: Pointer, kept: Pointer,
+) -> None:  # fmt: skip
+    """Fold one item, of 1 to `piece_rows(features)` rows, into `features` totals.
+
+    `available` values may be read. A "kept_exp" fold also writes its terms to `kept`, in rows that
+    are padded to whole vectors.
+    """
+    gap = (rows + STREAMS - 1) // STREAMS
+    # Wide rows are read strip by strip. Taking few at a time keeps that close to memory order.
+    step = 2 if features > 64 else 8
+    spare = local_array(out, SPARE_TOTALS)
+    for block in range(0, gap, STREAM_BLOCK):
+        totals, block_stop = spare if block else out, min(block + STREAM_BLOCK, gap)
+        first = block
+        while first < block_stop:
+            stop = min(first + step, block_stop)
+            _fold_few_rows(
+                fold, values, first, stop, gap, rows, features, available, pivots, kept,
+                first == block, totals,
+            )  # fmt: skip
+            first = stop
+        for column in range(0, features if block else 0, LANES):
+            total = combine(fold, load_upto(out + column, features - column), load(spare + column))
+            store_upto(out + column, total, features - column)

@@ -12,19 +12,11 @@ import numpy as np
 from ..interface import Array
 from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, memory_of
-from .folds import BLOCK, WINDOW, Fold, fold_rows, fold_scalar_items
+from .folds import Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
 from .memory import allocate
 from .target import LANES
 from .vectors import splat, store_upto
-
-PIECE_VALUES = 1 << 17
-
-
-def piece_rows(features: int) -> int:
-    """At most 128 blocks of terms in sequence, and about as many values as the L2 cache holds."""
-    steps = 128 * BLOCK * (WINDOW if features == 1 else 1)
-    return max(BLOCK, min(steps, PIECE_VALUES // features))
 
 
 class Pieces(NamedTuple):
@@ -116,7 +108,7 @@ def _launch_fold(
         kernel.variant(fold, reading, pivot_memory, writing, writing),
         values.nbytes + out.nbytes + 32 * items,
         *(fold, values, values.size, features, starts, offsets, items, piece_rows(features)),
-        *(values if pivots is None else pivots, _ZERO if empty is None else empty, out),
+        *(values if pivots is None else pivots, _ZERO if empty is None else np.asarray(empty), out),
     )
 
 
@@ -146,7 +138,7 @@ def _fold_features(
         if rows > longest:
             skipped = 1
         elif rows > 0:
-            fold_rows(fold, values + at, rows, features, size - at, pivots + row, out + row)
+            fold_rows(fold, values + at, rows, features, size - at, pivots + row, out + row, out)
         else:
             for column in range(0, features, LANES):
                 store_upto(out + (row + column), splat(empty[0], out), features - column)

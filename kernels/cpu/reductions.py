@@ -1,7 +1,6 @@
 """The reductions over an item's rows, each as one or two folds and a last step."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -37,14 +36,11 @@ def segment_reduce(
             reading = Memory(natural.stored.replace("uint64", "int64"), "int64")
             fold = Fold("value", op, "int64")
             fold_items(fold, values, reading, offsets, None, empty, out.view(np.int64))
-        case "sum" | "prod" if natural.stored not in HALVES:
-            fold_items(
-                Fold("value", op, natural.computed), values, natural, offsets, None, empty, out
-            )
-        case "min" | "max":
-            fold_items(
-                Fold("value", op, natural.computed), values, natural, offsets, None, empty, out
-            )
+        case "sum" | "prod" if natural.stored in HALVES:
+            _reduce_to_floats(values, offsets, out, op, empty, ddof)
+        case "sum" | "prod" | "min" | "max":
+            fold = Fold("value", op, natural.computed)
+            fold_items(fold, values, natural, offsets, None, empty, out)
         case "any" | "all" | "count_nonzero":
             fold_items(_NONZERO_FOLDS[op], values, _unsigned(natural), offsets, None, empty, out)
         case "argmin" | "argmax":
@@ -77,9 +73,8 @@ def _reduce_to_floats(
     # A mean rounded to float32 would be too coarse to measure small deviations from.
     element = "float64" if op in ("var", "std") else memory_of(out.dtype).computed
     reading = memory_of(values.dtype, element)
-    totals = (
-        out if memory_of(out.dtype).stored == element else allocate(out.shape, np.dtype(element))
-    )
+    in_place = memory_of(out.dtype).stored == element
+    totals = out if in_place else allocate(out.shape, np.dtype(element))
     fold = Fold("value", "prod" if op == "prod" else "sum", element)
     pivots = None
     if op in ("var", "std"):
@@ -96,7 +91,13 @@ def _reduce_to_floats(
 
 
 def _finish(
-    op: Reduction, totals: Array, peaks: Any, offsets: Array, empty: Array, ddof: float, out: Array
+    op: Reduction,
+    totals: Array,
+    peaks: Array,
+    offsets: Array,
+    empty: Array,
+    ddof: float,
+    out: Array,
 ) -> None:
     reading = memory_of(totals.dtype)
     writing = memory_of(out.dtype, reading.computed)
@@ -104,7 +105,7 @@ def _finish(
         op, reading, memory_of(peaks.dtype, reading.computed), writing, writing
     )
     cost = 4 * totals.nbytes
-    launch(kernel, cost, op, totals, peaks, offsets, *out.shape, ddof, empty, out)
+    launch(kernel, cost, op, totals, peaks, offsets, *out.shape, ddof, np.asarray(empty), out)
 
 
 @staged

@@ -81,8 +81,7 @@ def _gelu_of(approximate: bool, x: Vector) -> Vector:
         tail = logistic_tail(size * fma(size * size, 0.044715 * slope, slope))
     else:
         tail = normal_tail(size)
-    result: Vector = x * where(x < 0, tail, 1 - tail)
-    return result
+    return x * where(x < 0, tail, 1 - tail)
 
 
 @Kernel

@@ -7,21 +7,22 @@ pieces, and each step runs over all the pieces before the next begins.
 import numpy as np
 
 from ..interface import Array
-from .codegen import Memory, Pointer, Vector
-from .compiler import Indices, Kernel, helper, memory_of
+from .codegen import Memory, Operand, Pointer, Vector
+from .compiler import Flag, Indices, Kernel, helper, memory_of
 from .elementary import exp, log
-from .folds import WINDOW, Fold, fold_rows, fold_scalar_items
+from .folds import WINDOW, Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
 from .memory import allocate
-from .pieces import cut, fold_pieces, piece_rows
+from .pieces import cut, fold_pieces
 from .staging import staged
 from .target import LANES
-from .vectors import load, load_upto, local_array, prefetch, splat, store, store_upto
+from .vectors import load, load_upto, local_array, store, store_upto, whole_vectors
 
 # Items of one feature are taken in groups that fit the first-level cache; a longer one goes alone.
 GROUP_ITEMS = 128
 GROUP_ROWS = 2048
-LONGEST_SCALAR_ITEM = 1 << 15
+# The most exponentials of one item that are kept between summing and scaling them.
+KEPT_VALUES = 1 << 18
 
 
 def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> None:
@@ -30,21 +31,19 @@ def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> 
     rows, features = values.shape
     memory = memory_of(values.dtype)
     element = memory.computed
-    peak = Fold("value", "peak", element)
+    longest = piece_rows(features)
     if features == 1:
-        kernel, total, longest = (
-            _softmax_scalars,
-            Fold("value", "sum", element),
-            LONGEST_SCALAR_ITEM,
-        )
+        kernel, total = _softmax_scalars, Fold("value", "sum", element)
         workspace = 2 * (min(rows, longest) + WINDOW)
     else:
-        kernel, total, longest = _softmax_rows, Fold("exp", "sum", element), piece_rows(features)
-        workspace = 2 * (features + LANES)
+        kernel, total = _softmax_rows, Fold("kept_exp", "sum", element)
+        longest = min(longest, KEPT_VALUES // features)
+        workspace = (min(rows, longest) + 2) * whole_vectors(features)
+    options = (Fold("value", "peak", element), total, log)
     skipped = launch(
-        kernel.variant(peak, total, memory, memory, Memory(element, element)),
+        kernel.variant(*options, memory, memory, Memory(element, element)),
         16 * out.size,
-        *(peak, total, values, offsets, len(offsets) - 1, features, longest, log, out),
+        *(*options, values, offsets, len(offsets) - 1, features, longest, out),
         scratch=workspace * max(values.itemsize, 4),
     )
     if skipped:
@@ -52,39 +51,33 @@ def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> 
 
 
 @staged
-def _normalizer(total: Vector, take_log: Vector) -> Vector:
-    return take_log.select(log(total), 1 / total)
+def _normalizer(take_log: bool, total: Vector) -> Vector:
+    return log(total) if take_log else 1 / total
 
 
-@helper
-def _normalize(x: Vector, peak: Vector, normalizer: Vector, take_log: bool) -> Vector:
-    result: Vector = (x - peak) - normalizer if take_log else exp(x - peak) * normalizer
-    return result
-
-
-@helper
-def _spread(per_item: Pointer, offsets: Indices, items: int, per_row: Pointer) -> None:
-    """Copy each item's value to its rows. What spills over, the next item overwrites."""
-    for item in range(items):
-        repeated = splat(per_item[item], per_item, WINDOW)
-        row = offsets[item]
-        store(per_row + row, repeated)
-        while row + WINDOW < offsets[item + 1]:
-            row += WINDOW
-            store(per_row + row, repeated)
+@staged
+def _normalize(
+    take_log: bool, shifted: Vector, exponential: Vector, normalizer: Operand
+) -> Operand:
+    """A result, from a value less its peak and the exponential of that. Only one is computed."""
+    return shifted - normalizer if take_log else exponential * normalizer
 
 
 @Kernel
 def _softmax_scalars(
-    peak: Fold, total: Fold, values: Pointer, offsets: Indices, items: int, features: int,
-    longest: int, take_log: bool, out: Pointer, scratch: Pointer, part: int, parts: int,
+    peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
+    features: int, longest: int, out: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    """Each item's peak and normalizer are spread over its rows, so that the arithmetic runs over a
-    whole group at once, with full vectors, however short the items are."""
+    """The exponentials of a whole group are taken at once, so short items still fill vectors.
+
+    The steps before and after go item by item, a window at a time. What spills past the end of one
+    item, the next overwrites.
+    """
     size = offsets[items]
     capacity = min(size, longest) + WINDOW
     per_item = local_array(scratch, GROUP_ITEMS)
     first, last = share_items(offsets, items, part, parts)
+    limit = offsets[last]
     skipped = 0
     while first < last:
         group, start = offsets + first, offsets[first]
@@ -96,61 +89,65 @@ def _softmax_scalars(
         if stop - start > longest:
             skipped = 1
             continue
-        # Both are indexed by row, like `values`.
-        spread, exponentials = scratch - start, scratch + capacity - start
+        # Both are indexed by row, like `values`. Only the logarithm needs to keep them apart.
+        shifted = scratch - start
+        exponentials = shifted + (capacity if take_log else 0)
 
         fold_scalar_items(peak, values, size, group, group, count, longest, values, 0, per_item)
-        _spread(per_item, group, count, spread)
-        for row in range(start, stop, LANES):
-            shifted = load_upto(values + row, size - row) - load(spread + row)
-            store(exponentials + row, exp(shifted))
-            if take_log:
-                store(spread + row, shifted)
-        limit = start + capacity
+        for item in range(count):
+            row, item_stop, item_peak = group[item], group[item + 1], per_item[item]
+            while row < item_stop:
+                store(shifted + row, load_upto(values + row, size - row, WINDOW) - item_peak)
+                row += WINDOW
+        for row in range(start, stop, WINDOW):
+            store(exponentials + row, exp(load(shifted + row, WINDOW)))
         fold_scalar_items(
-            total, exponentials, limit, group, group, count, longest, scratch, 0, per_item
-        )
+            total, exponentials, start + capacity, group, group, count, longest, scratch, 0,
+            per_item,
+        )  # fmt: skip
         for item in range(0, count, LANES):
-            store(per_item + item, _normalizer(load(per_item + item), take_log))
-        # Either way one buffer holds the unnormalized results, and the other is free.
-        results, normalizers = (spread, exponentials) if take_log else (exponentials, spread)
-        _spread(per_item, group, count, normalizers)
-        for row in range(start, stop, LANES):
-            result, normalizer = load(results + row), load(normalizers + row)
-            result = result - normalizer if take_log else result * normalizer
-            store_upto(out + row, result, stop - row)
+            store(per_item + item, _normalizer(take_log, load(per_item + item)))
+        for item in range(count):
+            row, item_stop, normalizer = group[item], group[item + 1], per_item[item]
+            while row < item_stop:
+                x, exponential = load(shifted + row, WINDOW), load(exponentials + row, WINDOW)
+                store_upto(out + row, _normalize(take_log, x, exponential, normalizer), limit - row)
+                row += WINDOW
     return skipped
 
 
 @helper
 def _normalize_rows(
-    values: Pointer, start: int, stop: int, features: int, limit: int,
-    peaks: Pointer, totals: Pointer, take_log: bool, out: Pointer,
+    take_log: bool, values: Pointer, start: int, stop: int, features: int, limit: int,
+    peaks: Pointer, totals: Pointer, kept: Pointer, recompute: bool, out: Pointer,
 ) -> None:  # fmt: skip
     """Write the results from element `start` to `stop`, and perhaps junk from there to `limit`.
 
-    `peaks` and `totals` have room for whole vectors, and `totals` is overwritten. Lanes past the
-    last feature spill into the next row, which is written afterwards.
+    `peaks`, `totals` and the rows of `kept` have room for whole vectors; `totals` is overwritten.
+    The exponentials are taken from `kept`, unless `recompute` holds.
+    Lanes past the last feature spill into the next row, which is written afterwards.
     """
     for column in range(0, features, LANES):
-        store(totals + column, _normalizer(load(totals + column), take_log))
-    row = start
+        store(totals + column, _normalizer(take_log, load(totals + column)))
+    row, kept_so_far = start, 0
     while row < stop:
         for column in range(0, features, LANES):
             at = row + column
-            prefetch(values + (at + stop - start))
-            x = load_upto(values + at, limit - at)
-            result = _normalize(x, load(peaks + column), load(totals + column), take_log)
+            shifted = load_upto(values + at, limit - at) - load(peaks + column)
+            exponential = exp(shifted) if recompute else load(kept + kept_so_far)
+            result = _normalize(take_log, shifted, exponential, load(totals + column))
             store_upto(out + at, result, limit - at)
+            kept_so_far += LANES
         row += features
 
 
 @Kernel
 def _softmax_rows(
-    peak: Fold, total: Fold, values: Pointer, offsets: Indices, items: int, features: int,
-    longest: int, take_log: bool, out: Pointer, scratch: Pointer, part: int, parts: int,
+    peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
+    features: int, longest: int, out: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    peaks, totals = scratch, scratch + ((features + LANES - 1) & -LANES)
+    padded = whole_vectors(features)
+    peaks, totals, kept = scratch, scratch + padded, scratch + 2 * padded
     first, last = share_items(offsets, items, part, parts)
     limit = offsets[last] * features
     skipped = 0
@@ -159,10 +156,12 @@ def _softmax_rows(
         if rows > longest:
             skipped = 1
         elif rows > 0:
-            fold_rows(peak, values + start, rows, features, limit - start, peaks, peaks)
-            fold_rows(total, values + start, rows, features, limit - start, peaks, totals)
+            fold_rows(peak, values + start, rows, features, limit - start, peaks, peaks, kept)
+            fold_rows(total, values + start, rows, features, limit - start, peaks, totals, kept)
             stop = start + rows * features
-            _normalize_rows(values, start, stop, features, limit, peaks, totals, take_log, out)
+            _normalize_rows(
+                take_log, values, start, stop, features, limit, peaks, totals, kept, False, out
+            )
     return skipped
 
 
@@ -178,23 +177,23 @@ def _softmax_long_items(
     fold_pieces(Fold("exp", "sum", element), values, memory, pieces, peaks, totals)
     plain = Memory(element, element)
     launch(
-        _normalize_pieces.variant(memory, plain, plain, memory, plain),
+        _normalize_pieces.variant(take_log, memory, plain, plain, memory, plain),
         8 * features * int(pieces.offsets[-1]),
-        *(values, pieces.starts, pieces.offsets, pieces.owners, len(pieces.starts), features),
-        *(peaks, totals, take_log, out),
-        scratch=2 * (features + LANES) * peaks.itemsize,
+        *(take_log, values, pieces.starts, pieces.offsets, pieces.owners, len(pieces.starts)),
+        *(features, peaks, totals, out),
+        scratch=2 * whole_vectors(features) * peaks.itemsize,
     )
 
 
 @Kernel
 def _normalize_pieces(
-    values: Pointer, starts: Indices, offsets: Indices, owners: Indices, pieces: int,
-    features: int, peaks: Pointer, totals: Pointer, take_log: bool, out: Pointer,
-    scratch: Pointer, part: int, parts: int,
+    take_log: Flag, values: Pointer, starts: Indices, offsets: Indices, owners: Indices,
+    pieces: int, features: int, peaks: Pointer, totals: Pointer, out: Pointer, scratch: Pointer,
+    part: int, parts: int,
 ) -> int:  # fmt: skip
     # Narrow rows are joined into ones that fill most of a vector.
     width = features * max(1, LANES // features)
-    row_peaks, row_totals = scratch, scratch + ((width + LANES - 1) & -LANES)
+    row_peaks, row_totals = scratch, scratch + whole_vectors(width)
     first, last = share_items(offsets, pieces, part, parts)
     for piece in range(first, last):
         for column in range(width):
@@ -202,5 +201,7 @@ def _normalize_pieces(
             row_peaks[column], row_totals[column] = peaks[own], totals[own]
         start = starts[piece] * features
         stop = start + (offsets[piece + 1] - offsets[piece]) * features
-        _normalize_rows(values, start, stop, width, stop, row_peaks, row_totals, take_log, out)
+        _normalize_rows(
+            take_log, values, start, stop, width, stop, row_peaks, row_totals, scratch, True, out
+        )
     return 0

@@ -16,29 +16,25 @@ from numba import types
 from numba.core.typing import signature, templates
 from numba.extending import NativeValue, lower_builtin, models, register_model, unbox
 
-from .codegen import SCALAR, Memory, Pointer, Vector, emitting_to, llvm_type
+from .codegen import SCALAR, Memory, Pointer, Vector, coerce, emitting_to, llvm_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_Type: Any = types.Type
-_Model: Any = models.PrimitiveModel
-_Template: Any = templates.AbstractTemplate
 
-
-class VectorType(_Type):  # type: ignore[misc]
+class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, element: str, lanes: int) -> None:
         self.element = element
         self.lanes = lanes
         super().__init__(f"ragged.{element}x{lanes}")
 
 
-class PointerType(_Type):  # type: ignore[misc]
+class PointerType(types.Type):  # type: ignore[misc]
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         super().__init__(f"ragged.{memory.stored}_as_{memory.computed}")
 
 
-class OptionType(_Type):  # type: ignore[misc]
+class OptionType(types.Type):  # type: ignore[misc]
     """A Python value that is part of the type, so that a kernel is compiled for each."""
 
     def __init__(self, value: Hashable) -> None:
@@ -61,7 +57,7 @@ def _representation(numba_type: Any) -> Any:
 
 
 def _model(manager: Any, numba_type: Any) -> Any:
-    return _Model(manager, numba_type, _representation(numba_type))
+    return models.PrimitiveModel(manager, numba_type, _representation(numba_type))
 
 
 def _unbox_pointer(numba_type: PointerType, array: Any, context: Any) -> Any:
@@ -122,12 +118,16 @@ def _register(
         return _signature(function, tuple(arguments))
 
     def lower(context: Any, builder: Any, call_signature: Any, arguments: Any) -> Any:
+        # Kernels unroll by hand. This stops LLVM from unrolling their loops further, which takes
+        # long to compile and slows the short loops of short items.
+        builder.function.attributes.add("optsize")
         with emitting_to(builder):
             result = function(*map(_wrap, call_signature.args, arguments))
         return context.get_dummy_value() if result is None else result.ir
 
     members = {"key": key, "generic": generic, "prefer_literal": not patterns}
-    templates.infer_global(key, types.Function(type("Staged", (_Template,), members)))
+    template = type("Staged", (templates.AbstractTemplate,), members)
+    templates.infer_global(key, types.Function(template))
     for pattern in patterns or [(types.VarArg(types.Any),)]:
         lower_builtin(key, *pattern)(lower)
 
@@ -145,4 +145,5 @@ for _name in ("add", "sub", "mul"):
     _register(getattr(operator, "i" + _name), getattr(operator, _name), *_MIXED)
 for _operator in (operator.add, operator.iadd, operator.sub, operator.getitem):
     _register(_operator, _operator, (PointerType, types.Integer))
+_register(bool, lambda option: coerce(option, "bool"), (OptionType,))
 _register(operator.setitem, operator.setitem, (PointerType, types.Integer, types.Number))

@@ -24,35 +24,41 @@ SHAPES = {
     "baseline": Shape(4, (8, 4)),
 }
 
+
+class Abilities(NamedTuple):
+    shape: str
+    converts_float16: bool
+    fuses_multiply_add: bool
+
+
 _PROBE = """
+declare <16 x float> @llvm.fmuladd.v16f32(<16 x float>, <16 x float>, <16 x float>)
 define <16 x float> @probe(<16 x i16> %bits, <16 x float> %other) {
   %halves = bitcast <16 x i16> %bits to <16 x half>
   %floats = fpext <16 x half> %halves to <16 x float>
-  %sum = fadd <16 x float> %floats, %other
+  %sum = call <16 x float> @llvm.fmuladd.v16f32(
+    <16 x float> %floats, <16 x float> %other, <16 x float> %other)
   ret <16 x float> %sum
 }
 """
 
 
-def detect(triple: str, cpu: str, features: str) -> tuple[str, bool]:
-    """Return a target's entry in `SHAPES`, and whether it converts float16 in hardware.
-
-    A processor's name implies features that no list shows, so on x86 we read what LLVM emits.
-    """
+def detect(triple: str, cpu: str, features: str) -> Abilities:
+    """A processor's name implies features that no list shows, so on x86 read what LLVM emits."""
     if triple.startswith(("aarch64", "arm64")):
-        return "neon", True
+        return Abilities("neon", True, True)
     if not triple.startswith("x86_64"):
-        return "baseline", False
+        return Abilities("baseline", False, False)
     machine = binding.Target.from_triple(triple).create_target_machine(cpu, features, opt=1)
     assembly = machine.emit_assembly(binding.parse_assembly(_PROBE))
     shape = "avx512" if "zmm" in assembly else "avx2" if "ymm" in assembly else "baseline"
-    return shape, "vcvtph2ps" in assembly
+    return Abilities(shape, "vcvtph2ps" in assembly, "vfmadd" in assembly)
 
 
 with global_compiler_lock:
     # The triple, processor and features, after NUMBA_CPU_NAME and NUMBA_CPU_FEATURES.
     MACHINE: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
-    _detected, CONVERTS_FLOAT16 = detect(*MACHINE)
+    _detected, CONVERTS_FLOAT16, FUSES_MULTIPLY_ADD = detect(*MACHINE)
 
 # Tests override the shape: LLVM splits or widens generic vectors to fit any processor.
 SHAPE_NAME = os.environ.get("_RAGGED_CPU_SHAPE") or _detected

@@ -4,11 +4,11 @@ A product's right operand is a *panel*: a matrix whose rows are PANEL elements a
 as vectors. Its left operand may have any strides, since it is read one element at a time.
 """
 
-from .codegen import Operand, Pointer, Variable, Vector, bit_width, coerce, repeat, when
+from .codegen import Operand, Pointer, Variable, bit_width, coerce, repeat, when
 from .compiler import helper
 from .staging import staged
 from .target import LANES, TILE_ROWS
-from .vectors import fma, load_upto, store, transpose, where
+from .vectors import fma, load, load_upto, store, transpose, where
 
 PANEL_VECTORS = len(TILE_ROWS)
 PANEL = PANEL_VECTORS * LANES
@@ -17,7 +17,7 @@ SHORT_TILE = 4
 
 
 @staged
-def tile_height(vectors: Vector, rows_left: Vector) -> Vector:
+def tile_height(vectors: Operand, rows_left: Operand) -> Operand:
     """How many rows the next tile should take. Tiles add up to any even count from 4 or, where
     they have 8 rows, to any multiple of 4; otherwise the last one runs up to 3 rows over."""
     tall = coerce(TILE_ROWS[-1], "int64")
@@ -29,8 +29,8 @@ def tile_height(vectors: Vector, rows_left: Vector) -> Vector:
 
 @staged
 def multiply_tile(
-    rows: Vector,
-    vectors: Vector,
+    rows: Operand,
+    vectors: Operand,
     left: Pointer,
     row_stride: Operand,
     step_stride: Operand,
@@ -39,7 +39,7 @@ def multiply_tile(
     out: Pointer,
     out_stride: Operand,
     factors: Pointer | None = None,
-    accumulate: Vector | None = None,
+    accumulate: Operand = None,
 ) -> None:
     """Multiply `rows` x `steps` of `left` by `steps` x `vectors` of `panel`, into `out`.
 
@@ -56,7 +56,7 @@ def multiply_tile(
                 factor = (left + step * step_stride)[row_stride * row]
                 for column in columns:
                     sums[row, column].set(fma(right[column], factor, sums[row, column].get()))
-        if factors is not None and accumulate is not None:
+        if factors is not None:
             with when(accumulate):
                 for (row, column), total in sums.items():
                     earlier = (out + out_stride * row + column).load(columns.step)
@@ -74,29 +74,33 @@ def multiply_tile(
 
 
 @helper
-def pack_rows(
-    source: Pointer, stride: int, rows: int, columns: int, target: Pointer, target_stride: int
-) -> None:
-    """Copy a matrix, padding each row with zeros to whole vectors."""
-    for row in range(rows):
-        for column in range(0, columns, LANES):
-            x = load_upto(source + (row * stride + column), columns - column)
-            store(target + (row * target_stride + column), x)
+def pack(
+    source: Pointer, stride: int, rows: int, columns: int, target: Pointer, target_stride: int,
+    panel_size: int,
+) -> None:  # fmt: skip
+    """Copy a matrix, padding its rows with zeros to whole vectors.
 
-
-@helper
-def pack_panels(
-    source: Pointer, stride: int, rows: int, columns: int, panels: Pointer, panel_size: int
-) -> None:
-    """Copy a matrix into panels of PANEL columns, which lie `panel_size` elements apart."""
-    for column in range(0, columns, PANEL):
-        panel = panels + column // PANEL * panel_size
-        pack_rows(source + column, stride, rows, min(PANEL, columns - column), panel, PANEL)
+    The columns go to panels that lie `panel_size` apart. A size of PANEL keeps each row whole.
+    """
+    for _ in range(rows):
+        column, panel = 0, target
+        while column + PANEL <= columns:
+            store(panel, load(source + column, PANEL))
+            column, panel = column + PANEL, panel + panel_size
+        while column < columns:
+            store(panel, load_upto(source + column, columns - column))
+            column, panel = column + LANES, panel + LANES
+        source, target = source + stride, target + target_stride
 
 
 @staged
 def _transpose_square(
-    source: Pointer, stride: Vector, rows: Vector, columns: Operand, scale: Vector, panel: Pointer
+    source: Pointer,
+    stride: Operand,
+    rows: Operand,
+    columns: Operand,
+    scale: Operand,
+    panel: Pointer,
 ) -> None:
     last = rows - 1
     square = [

@@ -17,6 +17,7 @@ from .codegen import (
     coerce,
     constant,
     llvm_type,
+    repeat,
     unify,
 )
 from .staging import staged
@@ -56,7 +57,7 @@ def load_upto(source: Pointer, available: Operand, lanes: int = LANES) -> Vector
         with whole:
             bits.set(Pointer(raw, source.ir).load(lanes))
         with short:
-            buffer = _stack_array(raw, lanes)
+            buffer = stack_array(raw, lanes)
             buffer.store(zeros)
             copy(buffer, source, maximum(available, 0))
             bits.set(buffer.load(lanes))
@@ -72,7 +73,7 @@ def store_upto(target: Pointer, value: Vector, room: Operand) -> None:
         with whole:
             target.store(bits)
         with short:
-            buffer = _stack_array(target.memory, value.lanes)
+            buffer = stack_array(target.memory, value.lanes)
             buffer.store(bits)
             copy(target, buffer, room)
 
@@ -93,7 +94,19 @@ def prefetch(source: Pointer, count: int = 1) -> None:
         call("llvm.prefetch.p0", ir.VoidType(), address, word(0), word(2), word(1))
 
 
-def _stack_array(memory: Memory, count: int) -> Pointer:
+@staged
+def prefetch_run(source: Pointer, count: Operand) -> None:
+    """`prefetch` for a count that is not a constant, two lines at a time.
+
+    Where `source` is not aligned, this leaves out its first line rather than its last: a loop
+    through adjacent runs has that one already.
+    """
+    pair = 2 * CACHE_LINE // source.itemsize
+    with repeat((count + pair - 1) >> (pair.bit_length() - 1)) as step:
+        prefetch(source + (pair // 2 - 1) + step * pair, pair)
+
+
+def stack_array(memory: Memory, count: int) -> Pointer:
     with builder().goto_entry_block():
         slot = builder().alloca(llvm_type(memory.stored), count)
     slot.align = CACHE_LINE
@@ -102,8 +115,14 @@ def _stack_array(memory: Memory, count: int) -> Pointer:
 
 @staged
 def local_array(like: Pointer, count: int) -> Pointer:
-    """Unwritten stack memory for `count` elements of the type that `like` loads."""
-    return _stack_array(Memory(like.memory.computed, like.memory.computed), count)
+    """Unwritten stack memory for `count` elements such as `like` points to."""
+    return stack_array(like.memory, count)
+
+
+@staged
+def whole_vectors(count: Operand) -> Operand:
+    """Round `count` up to a multiple of LANES."""
+    return (count + LANES - 1) & -LANES
 
 
 @staged
@@ -119,8 +138,7 @@ def lane_numbers(lanes: int) -> Vector:
 @staged
 def first_lanes(count: Operand, lanes: int = LANES) -> Vector:
     """A mask that holds in the first `count` lanes. `count` must fit in 32 bits."""
-    mask: Vector = constant("int32", range(lanes)) < count
-    return mask
+    return constant("int32", range(lanes)) < coerce(count, "int32")
 
 
 @staged

@@ -1,0 +1,59 @@
+"""Print the assembly of each kernel for another processor: `cross_compile TRIPLE CPU`.
+
+Numba keeps no IR for a kernel that it loads from disk, so NUMBA_CACHE_DIR must be an empty folder.
+"""
+
+import re
+import sys
+
+import ml_dtypes
+import numpy as np
+from llvmlite import binding
+
+from ragged.kernels import cpu
+from ragged.kernels.cpu import compiler
+
+
+def call_every_kernel():
+    offsets = np.array([0, 200_000])
+    for dtype, features in ((np.float16, 1), (ml_dtypes.bfloat16, 2)):
+        x = np.ones((offsets[-1], features), dtype)
+        out, zero = np.empty_like(x), np.zeros((), dtype)
+        cpu.segment_reduce(x, offsets, out[:1], op="std", empty=zero, ddof=0)
+        cpu.layer_norm(x, None, None, out, eps=1e-5)
+        cpu.gelu(x[0], out[0], approximate=features == 1)
+    cpu.segment_softmax(x, offsets, out, log=True)
+    cpu.pad(x, offsets, out[None], fill=zero, left=False)
+    cpu.unpad(x[None], offsets, out, left=False)
+    cpu.gather(x, offsets, out[:2])
+    cpu.segment_ids(offsets, np.empty(len(x), np.int64), positions=True)
+
+    one = np.array([0, 1])
+    q, out, lse = (
+        np.ones((1, 1, 1), np.float16),
+        np.empty((1, 1, 1), np.float16),
+        np.empty((1, 1), "f"),
+    )
+    cpu.segment_softmax(q[0], one, out[0], log=False)
+    options = {"scale": 1.0, "left": -1, "right": -1, "top_left": False}
+    cpu.attention(q, q, q, one, one[:1], one[1:], out, lse, **options)
+
+
+def assembly_of(dispatcher, machine, triple):
+    (text,) = dispatcher.inspect_llvm().values()
+    module = binding.parse_assembly(text)
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    # The module also has the wrapper that Python calls, whose name has "cpython" in it.
+    (name,) = (f.name for f in module.functions if f.name.startswith("_ZN6ragged"))
+    assembly = machine.emit_assembly(module)
+    return re.search(rf"^{re.escape(name)}:(.*?)^\.Lfunc_end", assembly, re.M | re.S)[1]
+
+
+if __name__ == "__main__":
+    triple, processor = sys.argv[1:]
+    call_every_kernel()
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple).create_target_machine(processor)
+    for dispatcher in compiler.LOADED:
+        print(assembly_of(dispatcher, machine, triple))

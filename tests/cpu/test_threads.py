@@ -1,0 +1,208 @@
+"""The thread count changes nothing but speed, and the pool survives forks and other callers."""
+
+import os
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from ragged.kernels import cpu, threads
+from ragged.kernels.cpu import launch
+from tests.cpu import child
+
+
+@pytest.fixture(autouse=True)
+def restore_thread_count(monkeypatch):
+    monkeypatch.setattr(threads, "_requested", None)
+
+
+def batch(features, *, huge_item):
+    """Float32 values and offsets. A huge item has half of the rows."""
+    rng = np.random.default_rng(features)
+    lengths = rng.lognormal(2, 1, 30_000 // features + 50).astype(np.int64)
+    if huge_item:
+        lengths[len(lengths) // 3] = lengths.sum()
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return rng.standard_normal((offsets[-1], features), np.float32), offsets
+
+
+def written(kernel, *inputs, shape, dtype=np.float32, **options):
+    out = np.full(shape, -7, dtype)
+    kernel(*inputs, out, **options)
+    return out.tobytes()
+
+
+def all_results(values, offsets):
+    items, (rows, features) = len(offsets) - 1, values.shape
+    results = {
+        op: written(
+            cpu.segment_reduce, values, offsets, shape=(items, features), dtype=dtype,
+            op=op, empty=np.zeros((), dtype), ddof=0,
+        )
+        for op, dtype in (("sum", "f"), ("var", "f"), ("logsumexp", "f"), ("argmax", np.int64))
+    }  # fmt: skip
+    padded = (items, 9, features)
+    fill = np.ones((), np.float32)
+    return results | {
+        "softmax": written(cpu.segment_softmax, values, offsets, shape=values.shape, log=False),
+        "layer_norm": written(cpu.layer_norm, values, None, None, shape=values.shape, eps=1e-5),
+        "gelu": written(cpu.gelu, values.ravel(), shape=values.size, approximate=False),
+        "gather": written(cpu.gather, values, offsets, shape=(items + 1, features)),
+        "pad": written(cpu.pad, values, offsets, shape=padded, fill=fill, left=True),
+        "unpad": written(cpu.unpad, values[None], offsets[[0, -1]], shape=values.shape, left=True),
+        "ids": written(cpu.segment_ids, offsets, shape=rows, dtype=np.int64, positions=True),
+    }
+
+
+def attend(lengths, *, heads, right):
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    q, k, v = np.random.default_rng(0).standard_normal((3, offsets[-1], heads, 24), np.float32)
+    out, lse = np.full_like(q, -7), np.full(q.shape[:2], -7, np.float32)
+    options = {"scale": 0.2, "left": -1, "right": right, "top_left": False}
+    cpu.attention(q, k, v, offsets, offsets[:-1], np.diff(offsets), out, lse, **options)
+    return out.tobytes(), lse.tobytes()
+
+
+def assert_same_on_any_threads(monkeypatch, compute):
+    monkeypatch.setattr(launch, "PART_COST", 1024)  # So that these small inputs are split too.
+    threads.set_num_threads(1)
+    expected = compute()
+    for count in (2, 5):
+        threads.set_num_threads(count)
+        same = compute() == expected  # Apart, or a failure would spend minutes on a diff.
+        assert same, f"{count} threads"
+
+
+@pytest.mark.parametrize("huge_item", [False, True])
+@pytest.mark.parametrize("features", [1, 3, 70])
+def test_same_bits_on_any_number_of_threads(monkeypatch, features, huge_item):
+    values, offsets = batch(features, huge_item=huge_item)
+    assert_same_on_any_threads(monkeypatch, lambda: all_results(values, offsets))
+
+
+@pytest.mark.parametrize(
+    ("lengths", "heads", "right"),
+    [([0, 5, 70, 0, 0, 1, 300, 17, 0], 3, -1), ([3, 1500, 9], 1, 0), ([1], 7, -1)],
+)
+def test_attention_has_the_same_bits_on_any_number_of_threads(monkeypatch, lengths, heads, right):
+    assert_same_on_any_threads(monkeypatch, lambda: attend(lengths, heads=heads, right=right))
+
+
+def test_one_huge_item_is_shared_among_the_parts(monkeypatch):
+    """Run only the first part of each launch, and see how much of the item it has written."""
+    monkeypatch.setattr(launch, "run_parts", lambda run_part, parts: [run_part(0)])
+    threads.set_num_threads(2)
+    values = np.ones((100_000, 16), np.float32)
+    offsets = np.array([0, len(values)])
+    softmax = written(cpu.segment_softmax, values, offsets, shape=values.shape, log=False)
+    for result in (softmax, attend([4096], heads=1, right=-1)[0]):
+        assert 0 < (np.frombuffer(result, np.float32) != -7).mean() < 0.25
+
+
+def test_small_inputs_stay_on_the_calling_thread(monkeypatch):
+    launches = []
+    monkeypatch.setattr(launch, "run_parts", lambda run_part, parts: launches.append(parts))
+    threads.set_num_threads(8)
+    all_results(np.ones((100, 3), np.float32), np.array([0, 40, 100]))
+    attend([20, 30], heads=2, right=-1)
+    assert launches == []
+
+
+def test_parts_run_at_the_same_time():
+    threads.set_num_threads(3)
+    meeting = threading.Barrier(3, timeout=60)
+    assert sorted(threads.run_parts(lambda part: meeting.wait(), 3)) == [0, 1, 2]
+
+
+def test_an_error_in_a_part_reaches_the_caller():
+    threads.set_num_threads(3)
+    with pytest.raises(ZeroDivisionError):
+        threads.run_parts(lambda part: 1 // (part - 5), 8)
+    assert sorted(threads.run_parts(lambda part: part, 8)) == list(range(8))
+
+
+def test_the_pool_does_not_keep_a_calls_arrays_alive():
+    threads.set_num_threads(4)
+    for _ in range(200):
+        array = np.zeros(8)
+        alive = weakref.ref(array)
+        threads.run_parts(array.item, 8)
+        del array
+        assert alive() is None
+
+
+def test_several_callers_at_once(monkeypatch):
+    monkeypatch.setattr(launch, "PART_COST", 1024)
+    threads.set_num_threads(3)
+
+    def compute(features):
+        results = all_results(*batch(features, huge_item=True))
+        return results, attend([features, 300], heads=2, right=0)
+
+    cases = [1, 3, 70, 1, 3, 70] * 2
+    with ThreadPoolExecutor(6) as callers:
+        together = list(callers.map(compute, cases))
+    same = together == [compute(features) for features in cases]
+    assert same
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_starts_its_own_pool_and_can_compile(tmp_path):
+    code = """
+        import os, signal, threading
+        import numpy as np
+        from ragged.kernels import cpu
+
+        x = np.linspace(-3, 3, 1 << 21, dtype=np.float32)
+
+        def gelu(approximate):
+            out = np.empty_like(x)
+            cpu.gelu(x, out, approximate=approximate)
+            return out
+
+        expected = gelu(False)
+        compiling = threading.Thread(target=gelu, args=(True,))
+        compiling.start()
+        if os.fork() == 0:
+            signal.alarm(120)
+            same = np.array_equal(gelu(False), expected)
+            close = np.allclose(gelu(True), expected, atol=1e-2)
+            print(same, close, threading.active_count(), flush=True)
+            os._exit(0)
+        print(os.wait()[1], np.array_equal(gelu(False), expected))
+    """
+    printed = child.run(code, RAGGED_NUM_THREADS=3, NUMBA_CACHE_DIR=tmp_path)
+    assert printed.splitlines() == ["True True 3", "0 True"]
+
+
+def test_the_default_is_the_variable_or_else_the_usable_cpus(monkeypatch):
+    monkeypatch.setenv("RAGGED_NUM_THREADS", "7")
+    assert threads.get_num_threads() == 7
+    monkeypatch.setattr(threads, "_requested", None)
+    monkeypatch.delenv("RAGGED_NUM_THREADS")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {4, 6, 9}, raising=False)
+    assert threads.get_num_threads() == 3
+
+
+@pytest.mark.parametrize("text", ["0", "-2", "1.5", "many"])
+def test_a_bad_variable_is_named(monkeypatch, text):
+    monkeypatch.setenv("RAGGED_NUM_THREADS", text)
+    with pytest.raises(ValueError, match=f"RAGGED_NUM_THREADS .* not '{text}'"):
+        threads.get_num_threads()
+
+
+@pytest.mark.parametrize(
+    ("count", "error"), [(0, ValueError), (-1, ValueError), (2.0, TypeError), (True, TypeError)]
+)
+def test_a_bad_count_is_refused_and_changes_nothing(count, error):
+    threads.set_num_threads(np.int64(3))
+    with pytest.raises(error, match="number of threads"):
+        threads.set_num_threads(count)
+    assert threads.get_num_threads() == 3
+
+
+def test_the_thread_count_needs_no_numba():
+    code = "import sys, ragged.kernels.threads; print('numba' in sys.modules)"
+    assert child.run(code) == "False"
