@@ -16,6 +16,7 @@ from benchmarks.harness import (
     OURS,
     Call,
     Contender,
+    Entries,
     Race,
     duration,
     interleave,
@@ -103,11 +104,11 @@ def segment_races() -> Iterator[tuple[Race, int]]:
         offset_bytes = 8 * len(x)
         # Loose, since peers add up serially, and some in bfloat16.
         tolerance = 2e-3 if dtype is np.float32 else 0.2
-        sums = {
+        sums: Entries = {
             OURS: _ours(partial(x.sum, axis=1)),
             "segment_reduce": partial(peers.segment_reduce_sum, x),
         }
-        softmaxes = {
+        softmaxes: Entries = {
             OURS: _ours(partial(ragged.softmax, x, axis=1)),
             "segment_reduce": partial(peers.segment_reduce_softmax, x),
         }
@@ -123,13 +124,13 @@ def row_races() -> Iterator[tuple[Race, int]]:
     lengths = lognormal_lengths(4096, 128)
     x = random_array(lengths, (128,), np.float32)
     padded, name = x.to_padded(), "4,096 items of mean 128 x 128"
-    to_padded = {
+    to_padded: Entries = {
         OURS: _ours(x.to_padded),
         "nested": partial(peers.nested_to_padded, x),
         "pad_sequence": partial(peers.pad_sequence, x),
     }
     yield Race(f"to padded, {name}", to_padded, 0), x.nbytes + padded.nbytes
-    from_padded = {
+    from_padded: Entries = {
         OURS: _ours(partial(ragged.from_padded, padded, x.shape[1])),
         "nested": partial(peers.nested_from_padded, x, padded),
         "mask": partial(peers.mask_from_padded, x, padded),
@@ -138,12 +139,12 @@ def row_races() -> Iterator[tuple[Race, int]]:
     x = random_array(lengths, (384,), np.float16)
     weight, bias = x.values[:2]
     name = "4,096 items of mean 128 x 384, float16"
-    layer_norm = {
+    layer_norm: Entries = {
         OURS: _ours(partial(ragged.nn.layer_norm, x, weight, bias)),
         "torch": partial(peers.layer_norm, x, weight, bias),
     }
     yield Race(f"layer_norm, {name}", layer_norm, 1e-3), 2 * x.nbytes
-    gelu = {OURS: _ours(partial(ragged.nn.gelu, x)), "torch": partial(peers.gelu, x)}
+    gelu: Entries = {OURS: _ours(partial(ragged.nn.gelu, x)), "torch": partial(peers.gelu, x)}
     yield Race(f"gelu, {name}", gelu, 1e-3), 2 * x.nbytes
 
 
@@ -161,7 +162,7 @@ def attention_races() -> Iterator[tuple[Race, int]]:
         lengths = lognormal_lengths(items, mean)
         q, k, v = (random_array(lengths, (_HEADS, size), dtype, seed) for seed in range(3))
         for causal in (False, True):
-            entries = {
+            entries: Entries = {
                 OURS: _ours(partial(ragged.attention, q, k, v, causal=causal)),
                 "padded SDPA": partial(peers.sdpa_padded, q, k, v, causal),
                 "nested": partial(peers.sdpa_nested, q, k, v, causal),

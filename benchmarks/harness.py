@@ -30,12 +30,15 @@ class Contender:
     comparable: Callable[[Any], Any] = _unchanged
 
 
+Entries: TypeAlias = dict[str, Callable[[], Contender]]
+
+
 @dataclasses.dataclass
 class Race:
     """One row of a table. Each entry prepares a contender, outside the timed region."""
 
     title: str
-    entries: dict[str, Callable[[], Contender]]
+    entries: Entries
     tolerance: float = 1e-4
 
     def prepare(self, distance: Callable[[Any, Any], float]) -> tuple[dict[str, Call], list[str]]:
@@ -54,6 +57,7 @@ class Race:
                 notes.append(f"{self.title}: skipped {name} ({type(error).__name__}: {cause})")
                 continue
             error_size = distance(result, expected)
+            del result  # It may be gigabytes, as the next one will be.
             if not error_size <= self.tolerance:
                 raise AssertionError(f"{self.title}: {name} differs from ours by {error_size:.2g}")
             calls[name] = peer.call
@@ -67,23 +71,36 @@ def wall_time(call: Call) -> float:
 
 
 def interleave(
-    calls: dict[str, Call], clock: Callable[[Call], float], rounds: int
+    calls: dict[str, Call], clock: Callable[[Call], float], rounds: int, seconds: float = np.inf
 ) -> dict[str, float]:
-    """Each call's median time. All take turns, so that drift in the machine touches them alike."""
+    """Each call's median time. All take turns, so that drift in the machine touches them alike.
+
+    After the third round, no other starts once `seconds` have passed.
+    """
     times: dict[str, list[float]] = {name: [] for name in calls}
+    deadline = time.monotonic() + seconds
     for turn in range(rounds):
+        if turn >= 3 and time.monotonic() > deadline:
+            break
         for name, call in calls.items():
-            # Three turns are enough to show that a peer is far behind.
-            if turn < 3 or min(times[name]) < 3 * _fastest_peer_so_far(times) or name == OURS:
+            if name == OURS or not _far_behind(times[name], _fastest_peer_so_far(times)):
                 times[name].append(clock(call))
     return {name: statistics.median(taken) for name, taken in times.items()}
 
 
+def _far_behind(taken: list[float], fastest: float) -> bool:
+    """Three turns are enough to show it, or a single one that takes over a second."""
+    best = min(taken, default=0.0)
+    return best > 3 * fastest and (len(taken) >= 3 or best > 1)
+
+
 def _fastest_peer_so_far(times: dict[str, list[float]]) -> float:
-    return min((min(taken) for name, taken in times.items() if name != OURS), default=np.inf)
+    return min((t for name, taken in times.items() if name != OURS for t in taken), default=np.inf)
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
     return f"{seconds * 1e6:.0f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
 
 

@@ -137,6 +137,27 @@ def sdpa_loop(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> C
     )
 
 
+def sdpa_by_length(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
+    """One dense call for each length that occurs."""
+    import torch
+
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    lengths = q.shape[1].lengths
+    groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+    stacks = [
+        [torch.stack([items[i] for i in group]).transpose(1, 2) for group in groups]
+        for items in map(_items, (q, k, v))
+    ]
+
+    def in_order(results: list[Any]) -> Any:
+        items = [item.transpose(0, 1) for result in results for item in result]
+        return torch.cat([items[i] for i in np.argsort(np.concatenate(groups))])
+
+    return Contender(
+        lambda: [sdpa(*qkv, is_causal=causal) for qkv in zip(*stacks, strict=True)], in_order
+    )
+
+
 def sdpa_padded(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
     import torch
 

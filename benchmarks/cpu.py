@@ -1,0 +1,208 @@
+"""The CPU kernels and the demo beside their peers: `python -m benchmarks.cpu [ROW ...]`."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import math
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import cpu_races, torch_peers
+from benchmarks.harness import (
+    OURS,
+    Call,
+    Race,
+    duration,
+    interleave,
+    listing,
+    peers_by_speed,
+    table_head,
+    table_row,
+    wall_time,
+)
+
+_ROOT = Path(__file__).resolve().parent.parent
+_ROW_NAMES = [*cpu_races.ROWS, "demo"]
+_DEMO_TARGET = 3
+_ROUNDS, _SECONDS_PER_ROW = 31, 4
+_LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "transformers")
+# XLA sizes its pools by the last two, or else by the process's affinity.
+_THREAD_VARIABLES = (
+    "RAGGED_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS", "RAYON_NUM_THREADS", "NPROC", "PJRT_NPROC",
+)  # fmt: skip
+_TIME_IMPORT = (
+    "import numpy, time; t = time.perf_counter(); import ragged; print(time.perf_counter() - t)"
+)
+
+
+class _Skipped(Exception):
+    """A row that this machine lacks the means to run."""
+
+
+def _distance(result: Any, expected: Any) -> float:
+    """The relative error, found piece by piece because a padded array takes gigabytes."""
+    result, expected = (np.asarray(a).reshape(-1) for a in (result, expected))
+    if result.size != expected.size:
+        return math.inf
+    error = size = 0.0
+    for start in range(0, result.size, 2**16):
+        piece = expected[start : start + 2**16]
+        difference = result[start : start + 2**16] - piece
+        error += float(np.einsum("i,i", difference, difference))
+        size += float(np.einsum("i,i", piece, piece))
+    return math.sqrt(error / size)
+
+
+def _settled_time(call: Call) -> float:
+    """The wall time, once the previous contender's idle threads have stopped spinning."""
+    time.sleep(0.03)
+    return wall_time(call)
+
+
+def _product_rates() -> str:
+    """Each side's float32 matrix-product rate, at the size of the demo's products."""
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal((1536, 384), np.float32) for _ in range(2))
+    operands = {"NumPy (our `linear`)": (a, b)}
+    if importlib.util.find_spec("torch"):
+        operands["torch"] = torch_peers.tensor(a), torch_peers.tensor(b)
+    rates = []
+    for name, (left, right) in operands.items():
+        seconds = min(wall_time(partial(left.__matmul__, right.T)) for _ in range(15))
+        rates.append(f"{name} {2 * a.size * len(b) / seconds / 1e9:.0f} GFLOP/s")
+        time.sleep(0.2)
+    return ", ".join(rates)
+
+
+def _demo_row(options: argparse.Namespace, threads: int) -> cpu_races.Row:
+    def race() -> Race:
+        try:
+            from benchmarks.demo_race import demo_race
+            from examples.checkpoint import DEFAULT_MODEL, ModelError
+        except ImportError as error:
+            raise _Skipped(error) from error
+        try:
+            return demo_race(options.model or DEFAULT_MODEL, options.demo_batches or 4 * threads)
+        except ModelError as error:
+            raise _Skipped(error) from error
+
+    return cpu_races.Row(race, _DEMO_TARGET)
+
+
+def _measure(row: cpu_races.Row, threads: int, notes: list[str]) -> str:
+    race = row.race()
+    calls, skipped = race.prepare(_distance)
+    notes += skipped
+    clock = wall_time if threads == 1 else _settled_time
+    times = interleave(calls, clock, _ROUNDS, _SECONDS_PER_ROW)
+    cells, target = [race.title, duration(times[OURS])], f"{row.target:g}x"
+    if not (order := peers_by_speed(times)):
+        return table_row([*cells, "no peer", "", target, ""])
+    ratio = f"{times[order[0]] / times[OURS]:.2f}x"
+    return table_row([*cells, listing(times, order[:1]), ratio, target, listing(times, order[1:])])
+
+
+def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
+    rows = {**cpu_races.ROWS, "demo": _demo_row(options, threads)}
+    notes: list[str] = []
+    yield f"\n### {threads} thread{'s' * (threads > 1)}\n\nMatrix products: {_product_rates()}.\n"
+    yield table_head(["work", "ours", "fastest peer", "peer / ours", "target", "other peers"])
+    for name in options.rows or _ROW_NAMES:
+        try:
+            yield _measure(rows[name], threads, notes)
+        except _Skipped as cause:
+            notes.append(f"skipped {name} ({cause})")
+    if notes:
+        yield "\n" + "\n".join(f"- {note}" for note in notes)
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return named[1] if named else platform.processor() or platform.machine()
+
+
+def _describe_machine() -> str:
+    from ragged.kernels.cpu import target
+
+    present = filter(importlib.util.find_spec, _LIBRARIES)
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in present)
+    command = [sys.executable, "-c", _TIME_IMPORT]
+    seconds = statistics.median(
+        float(subprocess.check_output(command, cwd=_ROOT)) for _ in range(5)
+    )
+    return (
+        f"{_processor()} ({target.MACHINE[1]}), vector target {target.SHAPE_NAME}; {versions}.\n"
+        f"`import ragged` takes {duration(seconds)} beyond NumPy (target: under 300 ms).\n"
+        "Times are medians, in float32. The rows' targets are for one AVX-512 core."
+    )
+
+
+def _usable_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _run_confined(threads: int) -> int:
+    """Print one table from a new process: libraries fix their thread counts as they load."""
+    environment = {
+        **os.environ,
+        **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+        **{"RAGGED_DEVICE": "cpu", "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""},
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")])),
+    }
+    confine = None
+    if hasattr(os, "sched_setaffinity"):
+        confine = partial(os.sched_setaffinity, 0, _usable_cpus()[-threads:])
+    command = [sys.executable, "-m", "benchmarks.cpu", *sys.argv[1:], f"--confined={threads}"]
+    status = subprocess.run(command, env=environment, preexec_fn=confine).returncode
+    if status < 0:
+        print(f"Stopped by signal {-status}. Some rows need 10 GB of memory.", file=sys.stderr)
+    return status
+
+
+def _options() -> argparse.Namespace:
+    cpus = len(_usable_cpus())
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cpu", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(_ROW_NAMES)} (default: all)")
+    add("--threads", type=int, nargs="+", default=sorted({1, cpus}), help="default: 1 and all")
+    add("--model", help="the demo's model: a name on the hub, or a folder")
+    add("--demo-batches", type=int, help="batches in the demo's row (default: 4 per thread)")
+    add("--confined", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in _ROW_NAMES]:
+        parser.error(f"no row is named {unknown[0]}; choose from {', '.join(_ROW_NAMES)}")
+    if options.confined is None and not all(1 <= count <= cpus for count in options.threads):
+        parser.error(f"--threads must be from 1 to {cpus}")
+    if options.demo_batches is not None and options.demo_batches < 1:
+        parser.error("--demo-batches must be at least 1")
+    return options
+
+
+def main() -> int:
+    options = _options()
+    if options.confined:
+        for line in _table(options, options.confined):
+            print(line, flush=True)
+        return 0
+    print(_describe_machine(), flush=True)
+    statuses = [_run_confined(threads) for threads in options.threads]
+    return int(any(statuses))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

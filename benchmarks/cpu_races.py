@@ -1,0 +1,119 @@
+"""The rows of the CPU benchmark: each one's input, peers and target."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ragged
+from benchmarks import jax_peers, numpy_peers, torch_peers
+from benchmarks.harness import OURS, Contender, Entries, Race, lognormal_lengths
+from ragged import RaggedArray
+
+
+class Batch(NamedTuple):
+    title: str
+    items: int
+    mean: int
+    features: tuple[int, ...]
+
+    def random(self, seed: int = 0) -> RaggedArray:
+        lengths = lognormal_lengths(self.items, self.mean)
+        shape = (int(lengths.sum()), *self.features)
+        values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+        # A copy by the library is aligned to 64 bytes, as torch's and JAX's own arrays are.
+        return ragged.from_lengths(ragged.take(values, np.arange(len(values))), lengths)
+
+
+_SHORT = Batch("1M items of mean 8 scalars", 10**6, 8, ())
+_WIDE = Batch("4,096 items of mean 128 x 128", 4096, 128, (128,))
+_SENTENCES = Batch("64 items of mean 128, 8 heads of 64", 64, 128, (8, 64))
+_PHRASES = Batch("2,048 items of mean 16, 8 heads of 64", 2048, 16, (8, 64))
+
+
+def _ours(function: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], Contender]:
+    call = partial(function, *arguments, **options)
+    return lambda: Contender(call, lambda result: getattr(result, "values", result))
+
+
+def _sum(batch: Batch) -> Race:
+    x = batch.random()
+    entries: Entries = {
+        OURS: _ours(x.sum, axis=1),
+        "JAX": partial(jax_peers.segment_sum, x),
+        "Awkward": partial(numpy_peers.awkward_sum, x),
+        "segment_reduce": partial(torch_peers.segment_reduce_sum, x),
+        "reduceat": partial(numpy_peers.reduceat_sum, x),
+    }
+    if batch.features:
+        entries["embedding_bag"] = partial(torch_peers.embedding_bag_sum, x)
+        entries["torch loop"] = partial(torch_peers.loop_sum, x)
+    return Race(f"sum, {batch.title}", entries)
+
+
+def _softmax(batch: Batch) -> Race:
+    x = batch.random()
+    entries: Entries = {
+        OURS: _ours(ragged.softmax, x, axis=1),
+        "JAX": partial(jax_peers.segment_softmax, x),
+        "Awkward": partial(numpy_peers.awkward_softmax, x),
+        "segment_reduce": partial(torch_peers.segment_reduce_softmax, x),
+        "reduceat": partial(numpy_peers.reduceat_softmax, x),
+    }
+    if batch.features:
+        entries["torch loop"] = partial(torch_peers.loop_softmax, x)
+    return Race(f"softmax, {batch.title}", entries)
+
+
+def _to_padded(batch: Batch) -> Race:
+    x = batch.random()
+    entries: Entries = {
+        OURS: _ours(x.to_padded),
+        "NumPy loop": partial(numpy_peers.loop_to_padded, x),
+        "pad_sequence": partial(torch_peers.pad_sequence, x),
+        "nested": partial(torch_peers.nested_to_padded, x),
+    }
+    return Race(f"to padded, {batch.title}", entries, 0)
+
+
+def _from_padded(batch: Batch) -> Race:
+    x = batch.random()
+    padded = x.to_padded()
+    entries: Entries = {
+        OURS: _ours(ragged.from_padded, padded, x.shape[1]),
+        "NumPy loop": partial(numpy_peers.loop_from_padded, x, padded),
+        "nested": partial(torch_peers.nested_from_padded, x, padded),
+        "torch mask": partial(torch_peers.mask_from_padded, x, padded),
+    }
+    return Race(f"from padded, {batch.title}", entries, 0)
+
+
+def _attention(batch: Batch, causal: bool) -> Race:
+    q, k, v = map(batch.random, range(3))
+    entries: Entries = {
+        OURS: _ours(ragged.attention, q, k, v, causal=causal),
+        "SDPA per item": partial(torch_peers.sdpa_loop, q, k, v, causal),
+        "SDPA per length": partial(torch_peers.sdpa_by_length, q, k, v, causal),
+        "padded SDPA": partial(torch_peers.sdpa_padded, q, k, v, causal),
+    }
+    return Race(f"{'causal ' * causal}attention, {batch.title}", entries)
+
+
+class Row(NamedTuple):
+    race: Callable[[], Race]
+    target: float
+    """The least that the fastest peer's time over ours should be, on one AVX-512 core."""
+
+
+ROWS = {
+    "sum-short": Row(partial(_sum, _SHORT), 3),
+    "softmax-short": Row(partial(_softmax, _SHORT), 3),
+    "sum-wide": Row(partial(_sum, _WIDE), 1),
+    "softmax-wide": Row(partial(_softmax, _WIDE), 2),
+    "to-padded": Row(partial(_to_padded, _WIDE), 1),
+    "from-padded": Row(partial(_from_padded, _WIDE), 1),
+    "attention": Row(partial(_attention, _SENTENCES, causal=False), 1.5),
+    "attention-causal": Row(partial(_attention, _SENTENCES, causal=True), 2.2),
+    "attention-short": Row(partial(_attention, _PHRASES, causal=False), 2.5),
+}

@@ -1,0 +1,37 @@
+"""JAX's segment operations, jitted, and told all that they can use: sorted ids, all in range."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Contender
+from ragged import RaggedArray
+
+_PROMISES: dict[str, Any] = {"indices_are_sorted": True, "mode": "promise_in_bounds"}
+
+
+def _jitted(function: Callable[[Any, Any], Any], x: RaggedArray) -> Contender:
+    import jax
+
+    compiled = jax.jit(function)
+    values, ids = map(jax.device_put, (x.values, x.segment_ids().values.astype(np.int32)))
+    return Contender(lambda: compiled(values, ids).block_until_ready())
+
+
+def segment_sum(x: RaggedArray) -> Contender:
+    import jax
+
+    return _jitted(lambda values, ids: jax.ops.segment_sum(values, ids, len(x), **_PROMISES), x)
+
+
+def segment_softmax(x: RaggedArray) -> Contender:
+    import jax
+
+    def softmax(values: Any, ids: Any) -> Any:
+        tops = jax.ops.segment_max(values, ids, len(x), **_PROMISES)
+        weights = jax.numpy.exp(values - tops.at[ids].get(**_PROMISES))
+        sums = jax.ops.segment_sum(weights, ids, len(x), **_PROMISES)
+        return weights / sums.at[ids].get(**_PROMISES)
+
+    return _jitted(softmax, x)
