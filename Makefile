@@ -1,0 +1,54 @@
+# Each command sets up what it needs. ARGS passes options on: make demo ARGS="notes.txt -q tea"
+PYTHON ?= python3
+ARGS ?=
+
+# The CuPy build that this machine's NVIDIA driver runs: cuda13, cuda12, or nothing with no GPU.
+GPU ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null \
+	| awk -F. 'NR == 1 && $$1 + 0 >= 525 { print ($$1 >= 580 ? "cuda13" : "cuda12") }')
+GPU := $(GPU)
+
+comma := ,
+CUDA_REQUIREMENTS := requirements-$(or $(GPU),simulator).txt
+TEST_VENV := .venv/installed-$(or $(GPU),simulator)
+DEMO_VENV := .venv-demo/installed-$(or $(GPU),cpu)
+
+.PHONY: demo test lint bench gpu-check
+
+demo: $(DEMO_VENV)
+	@.venv-demo/bin/python -m examples.search $(ARGS)
+
+test: $(TEST_VENV)
+	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: $(TEST_VENV)
+	.venv/bin/python -m ruff check .
+	.venv/bin/python -m ruff format --check .
+	.venv/bin/python -m mypy
+
+# Some machines set these variables, which hold OpenBLAS to slower code than it would choose.
+bench: $(TEST_VENV)
+	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m benchmarks.cpu $(ARGS)
+
+# Installs nothing: PYTHON must have the packages already.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+define create_venv
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \
+		sys.exit("This needs Python 3.11 or newer; name one with PYTHON=python3.11")'
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	@# CuPy's builds share their files, so an earlier choice must go first.
+	@if ls $(@D)/installed-* >/dev/null 2>&1 && ! test -e $@; then \
+		$(@D)/bin/python -m pip uninstall -qy cupy-cuda12x cupy-cuda13x; rm $(@D)/installed-*; fi
+endef
+
+$(TEST_VENV): $(wildcard requirements*.txt)
+	$(create_venv)
+	.venv/bin/python -m pip install -q -r requirements.txt -r $(CUDA_REQUIREMENTS)
+	@touch $@
+
+# No torch here. The versions are the ones that the tests use.
+$(DEMO_VENV): setup.cfg requirements.txt
+	$(create_venv)
+	.venv-demo/bin/python -m pip install -q -c requirements.txt -e ".[examples$(if $(GPU),$(comma)$(GPU))]"
+	@touch $@
