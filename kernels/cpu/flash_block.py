@@ -82,23 +82,27 @@ def weigh(
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
         _hide(column, start, stop, lane, band)
 
+        # The loops below take several keys at a time, and may run into these.
+        for key in range(stop, stop + 3):
+            store(column + key * PANEL, splat(-math.inf, scores))
+
         old_peak = load(peaks + lane)
         peak = old_peak
-        for key in range(start, stop - 3, 4):
+        for key in range(start, stop, 4):
             row = column + key * PANEL
             pair = maximum(load(row), load(row + PANEL))
             other_pair = maximum(load(row + 2 * PANEL), load(row + 3 * PANEL))
             peak = maximum(peak, maximum(pair, other_pair))
-        for key in range(stop - ((stop - start) & 3), stop):
-            peak = maximum(peak, load(column + key * PANEL))
         store(peaks + lane, peak)
 
         shift = where(peak == -math.inf, 0, peak)  # Until a query has seen a key.
         total = splat(0, scores)
-        for key in range(start, stop):
-            weights = exp(load(column + key * PANEL) - shift)
-            store(column + key * PANEL, weights)
-            total += weights
+        for key in range(start, stop, 2):
+            row = column + key * PANEL
+            weights, next_weights = exp(load(row) - shift), exp(load(row + PANEL) - shift)
+            store(row, weights)
+            store(row + PANEL, next_weights)
+            total += weights + next_weights
         factor = exp(old_peak - shift)
         store(factors + lane, factor)
         store(totals + lane, fma(load(totals + lane), factor, total))

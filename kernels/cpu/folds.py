@@ -47,6 +47,7 @@ class Fold(NamedTuple):
 WINDOW = min(4 * LANES, 32)
 # Features that are folded together down an item's rows: enough registers to hide their latency.
 STRIP = 4 * LANES
+# Room for the partial totals of LANES items.
 SQUARE = LANES * LANES
 # Sums are taken block by block, which keeps their error small. A block of scalars has this many.
 RUN_BLOCK = 64 * WINDOW
@@ -139,18 +140,27 @@ def _narrow(fold: Fold, totals: Vector, lanes: int) -> Vector:
 @staged
 def _reduce_each(fold: Fold, square: Pointer) -> Vector:
     rows = [(square + row * LANES).load(LANES) for row in range(LANES)]
-    return reduce_each(lambda x, y: combine(fold, x, y), rows)
+    totals = reduce_each(lambda x, y: combine(fold, x, y), rows)
+    # Which of two NaNs survives may depend on an item's lane, and so on the number of threads.
+    return where(totals != totals, math.nan, totals) if is_float(fold.element) else totals
+
+
+@staged
+def _fold_window(
+    fold: Fold, run: Pointer, start: Operand, count: Operand, available: Operand, pivot: Operand
+) -> Vector:
+    """Fold up to WINDOW scalars from `start` to LANES partial totals, with no branch on `count`."""
+    prefetch(run + RUN_AHEAD)
+    x = load_upto(run + start, available - start, WINDOW)
+    terms = _terms(fold, x, pivot, lane_numbers(WINDOW) + start)
+    return _narrow(fold, where(first_lanes(count, WINDOW), terms, identity(fold, WINDOW)), LANES)
 
 
 @helper
 def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot: Operand) -> Vector:
     """Fold `length` adjacent scalars to LANES partial totals. `available` may be read."""
     whole = length & -WINDOW
-    prefetch(run + RUN_AHEAD)
-    rest = load_upto(run + whole, available - whole, WINDOW)
-    terms = _terms(fold, rest, pivot, lane_numbers(WINDOW) + whole)
-    terms = where(first_lanes(length - whole, WINDOW), terms, identity(fold, WINDOW))
-    totals = _narrow(fold, terms, LANES)
+    totals = _fold_window(fold, run, whole, length - whole, available, pivot)
     done = 0
     while done < whole:
         block = identity(fold, WINDOW)
@@ -195,11 +205,14 @@ def fold_scalar_items(
         for lane in range(count):
             item = group + lane
             start, length = starts[item], offsets[item + 1] - offsets[item]
-            if length > longest:
+            pivot = _load_pivots(fold, pivots + item, 1, SCALAR)
+            if length <= WINDOW:
+                totals = _fold_window(fold, values + start, 0, length, size - start, pivot)
+            elif length <= longest:
+                totals = _fold_to_lanes(fold, values + start, length, size - start, pivot)
+            else:
                 skipped = 1
                 continue
-            pivot = _load_pivots(fold, pivots + item, 1, SCALAR)
-            totals = _fold_to_lanes(fold, values + start, length, size - start, pivot)
             store(square + lane * LANES, totals)
         is_empty = load_upto(offsets + group, count) == load_upto(offsets + group + 1, count)
         store_upto(out + group, where(is_empty, empty, _reduce_each(fold, square)), count)

@@ -6,7 +6,7 @@ from ..interface import Array
 from .codegen import SCALAR, Pointer, Vector
 from .compiler import Flag, Kernel, memory_of
 from .elementary import logistic_tail, normal_tail
-from .folds import Fold, fold_run
+from .folds import STRIP, Fold, fold_run
 from .launch import launch, share
 from .staging import staged
 from .target import LANES
@@ -44,24 +44,23 @@ def _layer_norm(
     first, stop = share(rows, part, parts)
     per_feature = 1 / features
     for row in range(first, stop):
-        source, target, available = (
-            x + row * features,
-            out + row * features,
-            (stop - row) * features,
-        )
+        source, target = x + row * features, out + row * features
+        available = (stop - row) * features
         center = splat(fold_run(deviations, source, features, available, 0) / features, x, SCALAR)
-        # The mean is `center + shift`: under a large mean, one float cannot hold enough of it.
-        shift = fold_run(deviations, source, features, available, center) * per_feature
         spread = fold_run(squares, source, features, available, center) * per_feature
-        scale = 1 / sqrt(splat(max(spread - shift * shift, 0.0) + eps, x))
+        # The mean is `center + shift`: where it is large, one float cannot hold enough of it.
+        shift = 0.0
+        if center * center > spread:
+            shift = fold_run(deviations, source, features, available, center) * per_feature
+        scale = 1 / sqrt(splat(max(spread - shift * shift, 0.0) + eps, x, SCALAR))
         offset = scale * -shift
-        for column in range(0, features, LANES):
+        for column in range(0, features, STRIP):
             left = features - column
-            y = fma(load_upto(source + column, available - column) - center, scale, offset)
+            y = fma(load_upto(source + column, available - column, STRIP) - center, scale, offset)
             if weighted:
-                y *= load_upto(weight + column, left)
+                y *= load_upto(weight + column, left, STRIP)
             if biased:
-                y += load_upto(bias + column, left)
+                y += load_upto(bias + column, left, STRIP)
             # Lanes past the last feature spill into the next row, which is written afterwards.
             store_upto(target + column, y, available - column)
     return 0
@@ -86,8 +85,8 @@ def _gelu_of(approximate: bool, x: Vector) -> Vector:
 
 @Kernel
 def _gelu(approximate: Flag, x: Pointer, size: int, out: Pointer, part: int, parts: int) -> int:
-    start, stop = share(size, part, parts)
-    for at in range(start, stop, GELU_LANES):
-        result = _gelu_of(approximate, load_upto(x + at, stop - at, GELU_LANES))
-        store_upto(out + at, result, stop - at)
+    first, stop = share((size + GELU_LANES - 1) // GELU_LANES, part, parts)
+    for at in range(first * GELU_LANES, stop * GELU_LANES, GELU_LANES):
+        result = _gelu_of(approximate, load_upto(x + at, size - at, GELU_LANES))
+        store_upto(out + at, result, size - at)
     return 0

@@ -10,7 +10,7 @@ from ..interface import Array
 from .codegen import Memory, Operand, Pointer, Vector
 from .compiler import Flag, Indices, Kernel, helper, memory_of
 from .elementary import exp, log
-from .folds import WINDOW, Fold, fold_rows, fold_scalar_items, piece_rows
+from .folds import STRIP, WINDOW, Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
 from .memory import allocate
 from .pieces import cut, fold_pieces
@@ -116,29 +116,38 @@ def _softmax_scalars(
     return skipped
 
 
+@staged
+def _results(
+    total: Fold, take_log: bool, x: Vector, peaks: Pointer, normalizers: Pointer, kept: Pointer
+) -> Operand:
+    shifted = x - peaks.load(x.lanes)
+    exponential = kept.load(x.lanes) if total.term == "kept_exp" else exp(shifted)
+    return _normalize(take_log, shifted, exponential, normalizers.load(x.lanes))
+
+
 @helper
 def _normalize_rows(
-    take_log: bool, values: Pointer, start: int, stop: int, features: int, limit: int,
-    peaks: Pointer, totals: Pointer, kept: Pointer, recompute: bool, out: Pointer,
+    total: Fold, take_log: bool, values: Pointer, start: int, stop: int, features: int, limit: int,
+    peaks: Pointer, totals: Pointer, kept: Pointer, out: Pointer,
 ) -> None:  # fmt: skip
     """Write the results from element `start` to `stop`, and perhaps junk from there to `limit`.
 
-    `peaks`, `totals` and the rows of `kept` have room for whole vectors; `totals` is overwritten.
-    The exponentials are taken from `kept`, unless `recompute` holds.
-    Lanes past the last feature spill into the next row, which is written afterwards.
+    `peaks` and `totals` have room for whole vectors, and `totals` is overwritten. Lanes past the
+    last feature spill into the next row, which is written afterwards.
     """
     for column in range(0, features, LANES):
         store(totals + column, _normalizer(take_log, load(totals + column)))
-    row, kept_so_far = start, 0
+    row, in_strips = start, features & -STRIP
     while row < stop:
-        for column in range(0, features, LANES):
-            at = row + column
-            shifted = load_upto(values + at, limit - at) - load(peaks + column)
-            exponential = exp(shifted) if recompute else load(kept + kept_so_far)
-            result = _normalize(take_log, shifted, exponential, load(totals + column))
-            store_upto(out + at, result, limit - at)
-            kept_so_far += LANES
-        row += features
+        for column in range(0, in_strips, STRIP):
+            strip = load(values + (row + column), STRIP)
+            strip = _results(total, take_log, strip, peaks + column, totals + column, kept + column)
+            store(out + (row + column), strip)
+        for column in range(in_strips, features, LANES):
+            x = load_upto(values + (row + column), limit - row - column)
+            x = _results(total, take_log, x, peaks + column, totals + column, kept + column)
+            store_upto(out + (row + column), x, limit - row - column)
+        row, kept = row + features, kept + whole_vectors(features)
 
 
 @Kernel
@@ -160,7 +169,7 @@ def _softmax_rows(
             fold_rows(total, values + start, rows, features, limit - start, peaks, totals, kept)
             stop = start + rows * features
             _normalize_rows(
-                take_log, values, start, stop, features, limit, peaks, totals, kept, False, out
+                total, take_log, values, start, stop, features, limit, peaks, totals, kept, out
             )
     return skipped
 
@@ -174,22 +183,23 @@ def _softmax_long_items(
     pieces = cut(offsets, longest, piece_rows(features))
     peaks, totals = allocate((2, len(pieces.items), features), np.dtype(element))
     fold_pieces(Fold("value", "max", element), values, memory, pieces, None, peaks)
-    fold_pieces(Fold("exp", "sum", element), values, memory, pieces, peaks, totals)
+    total = Fold("exp", "sum", element)
+    fold_pieces(total, values, memory, pieces, peaks, totals)
     plain = Memory(element, element)
     launch(
-        _normalize_pieces.variant(take_log, memory, plain, plain, memory, plain),
+        _normalize_pieces.variant(total, take_log, memory, plain, plain, memory, plain),
         8 * features * int(pieces.offsets[-1]),
-        *(take_log, values, pieces.starts, pieces.offsets, pieces.owners, len(pieces.starts)),
-        *(features, peaks, totals, out),
+        *(total, take_log, values, pieces.starts, pieces.offsets, pieces.owners),
+        *(len(pieces.starts), features, peaks, totals, out),
         scratch=2 * whole_vectors(features) * peaks.itemsize,
     )
 
 
 @Kernel
 def _normalize_pieces(
-    take_log: Flag, values: Pointer, starts: Indices, offsets: Indices, owners: Indices,
-    pieces: int, features: int, peaks: Pointer, totals: Pointer, out: Pointer, scratch: Pointer,
-    part: int, parts: int,
+    total: Fold, take_log: Flag, values: Pointer, starts: Indices, offsets: Indices,
+    owners: Indices, pieces: int, features: int, peaks: Pointer, totals: Pointer, out: Pointer,
+    scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     # Narrow rows are joined into ones that fill most of a vector.
     width = features * max(1, LANES // features)
@@ -202,6 +212,6 @@ def _normalize_pieces(
         start = starts[piece] * features
         stop = start + (offsets[piece + 1] - offsets[piece]) * features
         _normalize_rows(
-            take_log, values, start, stop, width, stop, row_peaks, row_totals, scratch, True, out
+            total, take_log, values, start, stop, width, stop, row_peaks, row_totals, scratch, out
         )
     return 0

@@ -25,7 +25,11 @@ def batch(features, *, huge_item):
     if huge_item:
         lengths[len(lengths) // 3] = lengths.sum()
     offsets = np.concatenate([[0], np.cumsum(lengths)])
-    return rng.standard_normal((offsets[-1], features), np.float32), offsets
+    values = rng.standard_normal((offsets[-1], features), np.float32)
+    if not huge_item:  # Even the sign of a NaN must not change.
+        spots = rng.integers(values.size, size=values.size // 50)
+        values.flat[spots] = rng.choice([np.nan, -np.nan, np.inf, -np.inf], len(spots))
+    return values, offsets
 
 
 def written(kernel, *inputs, shape, dtype=np.float32, **options):
