@@ -168,7 +168,7 @@ def test_the_launcher_refuses_what_cupy_would_misread():
         (TypeError, (out, np.ones(1, np.float32), 4)),
         (TypeError, (out, x, x.sum())),
         (OverflowError, (out, x, 2**63)),
-        (ValueError, (out, x)),
+        (TypeError, (out, x)),
     ]:
         with pytest.raises(error):
             rowwise._gelu(variant, 1, 128, *arguments)

@@ -157,7 +157,7 @@ def test_a_window_skips_the_tiles_outside_it():
     x = ragged.from_lengths(cupy.ones((2048, 1, 64), FLOAT16), [2048])
     counts, _ = measure(lambda: ragged.attention(x, x, x, window=(127, 0)))
     assert counts.mma <= 1.3 * useful_mma(2048 * 128, 64)
-    assert counts.global_bytes <= 8 * x.nbytes
+    assert counts.global_bytes <= measure(lambda: ragged.attention(x, x, x))[0].global_bytes / 3
 
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, FLOAT32], ids=str)

@@ -37,6 +37,7 @@ class _Tiles(NamedTuple):
     warp_queries: int
     keys: int
     min_blocks: int = 1
+    quick: bool = True
 
 
 class _Variant(NamedTuple):
@@ -48,18 +49,19 @@ class _Variant(NamedTuple):
 
 def _length_class(rows: int, items: int) -> int:
     """0, 1 or 2 for short, middling or long items: large tiles pay only where items fill them."""
-    return (rows >= 40 * items) + (rows >= 512 * items)
+    return (rows >= 40 * items) + (rows >= 384 * items)
 
 
-def _tensor_core_tiles(head: int, value_head: int, length_class: int) -> _Tiles:
+def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
+    """The `tuned` tiles use every register there is, and would spill under another compiler."""
     widest = max(head, value_head)
-    if length_class == 0:
-        return _Tiles(2, 16, 32 if widest <= 64 else 16)
     if widest > 128:
-        return _Tiles(4, 16, 32)
-    if length_class == 1:
-        return _Tiles(4, 16, 64 if widest <= 64 else 32)
-    return _Tiles(4, 32, 64 if widest <= 64 else 32)
+        return _Tiles(1, 16, 16, quick=False) if length_class == 0 else _Tiles(4, 16, 32)
+    if not tuned:
+        return (_Tiles(1, 16, 16, quick=False), _Tiles(4, 16, 32), _Tiles(4, 16, 64))[length_class]
+    if widest > 64:
+        return (_Tiles(1, 16, 16, 12, False), _Tiles(2, 32, 32), _Tiles(4, 32, 32))[length_class]
+    return (_Tiles(1, 16, 16, 20, False), _Tiles(4, 16, 64, 4), _Tiles(4, 32, 64))[length_class]
 
 
 def _tensor_core_shared(head: int, value_head: int, tiles: _Tiles) -> int:
@@ -95,7 +97,7 @@ def _variant(
 ) -> _Variant:
     tensor_cores = dtype.itemsize == 2 and arch >= 80
     if tensor_cores:
-        tiles = _tensor_core_tiles(head, value_head, length_class)
+        tiles = _tensor_core_tiles(head, value_head, length_class, aligned and arch in (80, 90))
         shared = _tensor_core_shared(head, value_head, tiles)
     else:
         number_bytes = max(dtype.itemsize, 4)
@@ -110,6 +112,7 @@ def _variant(
         WARPS=tiles.warps,
         WARP_QUERIES=tiles.warp_queries,
         TILE_KEYS=tiles.keys,
+        QUICK=tiles.quick,
         MIN_BLOCKS=tiles.min_blocks,
     )
     return _Variant(chosen, tiles.warps * _WARP, tiles.warps * tiles.warp_queries, shared)

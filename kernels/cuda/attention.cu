@@ -18,30 +18,33 @@ attention(T *out, R *lse, const T *q, const T *k, const T *v, const i64 *q_offse
           const i64 *k_starts, const i64 *k_lengths, i64 items, int heads, int group,
           i64 q_row_stride, i64 q_head_stride, i64 k_row_stride, i64 k_head_stride,
           i64 v_row_stride, i64 v_head_stride, double scale, int left, int right, int top_left) {
-  // Heads vary fastest, since they lie side by side in memory.
-  const u32 head = blockIdx.x % heads, key_head = head / group;
-  const i64 number = blockIdx.x / heads;
-  auto first_number = [&](i64 b) { return i64(u64(__ldg(q_offsets + b)) / BLOCK_QUERIES) + b; };
-  const i64 item = last_item_up_to<WARP>(number, items - 1, first_number);
-  const i64 q_start = __ldg(q_offsets + item), k_start = __ldg(k_starts + item);
-
-  Task task;
-  task.queries = __ldg(q_offsets + item + 1) - q_start;
-  task.keys = __ldg(k_lengths + item);
-  // Last queries first: under a causal mask they have the most work.
-  const int tiles = (task.queries + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
-  task.first_query = (tiles - 1 - int(number - first_number(item))) * BLOCK_QUERIES;
-  if (task.first_query < 0) return;
-
-  task.q = {q + q_start * q_row_stride + head * q_head_stride, q_row_stride};
-  task.k = {k + k_start * k_row_stride + key_head * k_head_stride, k_row_stride};
-  task.v = {v + k_start * v_row_stride + key_head * v_head_stride, v_row_stride};
-  task.out = out + (q_start * heads + head) * VALUE_HEAD;
-  task.lse = lse + q_start * heads + head;
-  task.heads = heads;
-  const int shift = top_left ? 0 : task.keys - task.queries;
-  task.reach_back = left < 0 ? task.queries : left - shift;
-  task.reach_ahead = right < 0 ? task.keys : right + shift;
-  task.scale = scale * LOG2_E;
-  attend(task);
+  // In shared memory, since the inner loops have no registers to spare.
+  __shared__ Task task;
+  if (threadIdx.x < WARP) {
+    // Heads vary fastest, since they lie side by side in memory.
+    const u32 head = blockIdx.x % heads, key_head = head / group;
+    const i64 number = blockIdx.x / heads;
+    auto first_number = [&](i64 b) { return i64(u64(__ldg(q_offsets + b)) / BLOCK_QUERIES) + b; };
+    const i64 item = last_item_up_to<WARP>(number, items - 1, first_number);
+    if (threadIdx.x == 0) {
+      const i64 q_start = __ldg(q_offsets + item), k_start = __ldg(k_starts + item);
+      const int queries = __ldg(q_offsets + item + 1) - q_start, keys = __ldg(k_lengths + item);
+      const int tiles = (queries + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
+      const int shift = top_left ? 0 : keys - queries;
+      task.q = {q + q_start * q_row_stride + head * q_head_stride, q_row_stride};
+      task.k = {k + k_start * k_row_stride + key_head * k_head_stride, k_row_stride};
+      task.v = {v + k_start * v_row_stride + key_head * v_head_stride, v_row_stride};
+      task.out = out + (q_start * heads + head) * VALUE_HEAD;
+      task.lse = lse + q_start * heads + head;
+      task.heads = heads, task.queries = queries, task.keys = keys;
+      // Last queries first: under a causal mask they have the most work.
+      task.first_query = (tiles - 1 - int(number - first_number(item))) * BLOCK_QUERIES;
+      task.reach_back = left < 0 ? queries : left - shift;
+      task.reach_ahead = right < 0 ? keys : right + shift;
+      task.block_keys = task.seen_by_any(task.first_query, BLOCK_QUERIES);
+      task.scale = scale * LOG2_E;
+    }
+  }
+  __syncthreads();
+  if (task.first_query >= 0) attend(task);
 }

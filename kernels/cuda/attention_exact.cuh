@@ -31,7 +31,7 @@ INLINE void start_loading(Vector *tile, Rows from, int first, int count, int row
           numbers.at[e] = widen(source[e]);
         }
       }
-      store(to->at, numbers);
+      store_shared(to->at, numbers);
     }
   }
 }
@@ -46,7 +46,7 @@ INLINE void attend(const Task &task) {
   const int lane = threadIdx.x % GROUP, warp_row = threadIdx.x / WARP * WARP_QUERIES;
   // This thread's query m, within the block.
   auto row = [&](int m) { return warp_row + m * GROUPS + int(threadIdx.x % WARP / GROUP); };
-  const Range block_sees = task.seen_by_any(task.first_query, BLOCK_QUERIES);
+  const Range block_sees = task.block_keys;
   const Range warp_sees = task.seen_by_any(task.first_query + warp_row, WARP_QUERIES);
 
   Vector outputs[THREAD_QUERIES][THREAD_OUTPUTS] = {};
@@ -83,7 +83,7 @@ INLINE void attend(const Task &task) {
     }
 
     UNROLL for (int m = 0; m < THREAD_QUERIES; m++) {
-      const Range visible = task.seen_by_any(task.first_query + row(m), 1);
+      const Range visible = task.seen_by(task.first_query + row(m));
       R best = -infinity<R>();
       UNROLL for (int n = 0; n < THREAD_KEYS; n++) {
         const int key = first_key + n * GROUP + lane;
@@ -121,12 +121,12 @@ INLINE void attend(const Task &task) {
     const int query = task.first_query + row(m);
     softmax[m].finish<GROUP>(task, query);
     if (query >= task.queries) continue;
-    const R reciprocal = 1 / softmax[m].sum;
+    const R share = reciprocal(softmax[m].sum);
     UNROLL for (int d = 0; d < THREAD_OUTPUTS; d++) {
       const int column = (d * GROUP + lane) * VECTOR;
       Pack<T, VECTOR> result;
       UNROLL for (int e = 0; e < VECTOR; e++) {
-        result.at[e] = narrow<T>(softmax[m].saw_a_key() ? outputs[m][d].at[e] * reciprocal : R(0));
+        result.at[e] = narrow<T>(softmax[m].saw_a_key() ? outputs[m][d].at[e] * share : R(0));
         if (VALUE_HEAD % VECTOR && column + e < VALUE_HEAD) task.out_row(query)[column + e] = result.at[e];
       }
       if (VALUE_HEAD % VECTOR == 0 && column < VALUE_HEAD) store(task.out_row(query) + column, result);

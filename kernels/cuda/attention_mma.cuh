@@ -34,8 +34,9 @@ struct WarpState {
   const int first_query;
   const KeyRows queries;
   Fragment held_queries[QUERY_BLOCKS][KeyRows::BLOCKS];
-  Accumulator outputs[QUERY_BLOCKS][2 * ValueRows::BLOCKS] = {};
+  Accumulator outputs[QUERY_BLOCKS][ValueRows::BLOCKS][2] = {};
   RunningSoftmax softmax[QUERY_BLOCKS][2];
+  bool pivots_are_modest = false;  // Every query of the warp has a finite top, and not a huge one.
 
   // A thread has two queries in each block of 16: accumulator entries 0, 1 and entries 2, 3.
   INLINE static int row_of(int block, int half) { return 16 * block + 8 * half + threadIdx.x % WARP / QUAD; }
@@ -48,74 +49,120 @@ struct WarpState {
     }
   }
 
-  // Takes in the tile that starts at `first_key`. On an EDGE some scores are masked, and blocks of
-  // keys wholly outside `seen` are skipped.
-  template <bool EDGE> INLINE void absorb(const Stage &stage, int first_key, Range seen) {
-    auto is_live = [&](int n) {
-      return !EDGE || (first_key + 16 * n < seen.end && first_key + 16 * (n + 1) > seen.begin);
-    };
+  typedef Accumulator Scores[QUERY_BLOCKS][2];  // Of one block of keys.
+  typedef Fragment Weights[QUERY_BLOCKS];
 
-    Accumulator scores[QUERY_BLOCKS][2 * KEY_BLOCKS] = {};
-    auto score = [&](int n, int d, const Fragment (&q)[QUERY_BLOCKS]) {
-      const Fragment k = stage.keys.right_transposed(n, d);
-      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-        mma<T>(scores[m][2 * n], q[m], k.reg[0], k.reg[1]);
-        mma<T>(scores[m][2 * n + 1], q[m], k.reg[2], k.reg[3]);
-      }
-    };
-    auto fetch = [&](int d, Fragment (&q)[QUERY_BLOCKS]) {
+  // Scores COUNT blocks of keys, from block `first` on.
+  template <int COUNT> INLINE void score(const Stage &stage, int first, Scores *scores) const {
+    UNROLL for (int d = 0; d < KeyRows::BLOCKS; d++) {
+      Fragment q[QUERY_BLOCKS];
       UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
         q[m] = QUERIES_FIT_IN_REGISTERS ? held_queries[m][d] : queries.left(m, d);
       }
-    };
-    Fragment q[QUERY_BLOCKS];
-    if constexpr (EDGE) {  // One branch for each block of keys.
-      UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
-        if (!is_live(n)) continue;
-        UNROLL for (int d = 0; d < KeyRows::BLOCKS; d++) fetch(d, q), score(n, d, q);
-      }
-    } else {  // One fetch for each block of queries.
-      UNROLL for (int d = 0; d < KeyRows::BLOCKS; d++) {
-        fetch(d, q);
-        UNROLL for (int n = 0; n < KEY_BLOCKS; n++) score(n, d, q);
+      UNROLL for (int n = first; n < first + COUNT; n++) {
+        const Fragment k = stage.keys.right_transposed(n, d);
+        UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) mma<T>(scores[n][m], q[m], k, d == 0);
       }
     }
+  }
 
+  // Calls visit(score, m, half, key) on this thread's scores. Keys count from its first one.
+  template <class Visit> INLINE static void for_each_score(Scores &scores, Visit visit) {
     UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-      UNROLL for (int half = 0; half < 2; half++) {
-        // The visible keys, counted from this thread's first one.
-        const int my_key = first_key + 2 * (threadIdx.x % QUAD);
-        const Range visible = task.seen_by_any(first_query + row_of(m, half), 1);
-        const int begin = visible.begin - my_key, end = visible.end - my_key;
-        float best = -infinity<float>();
-        UNROLL for (int i = 0; i < 4 * KEY_BLOCKS; i++) {
-          float &s = scores[m][i / 2][2 * half + i % 2];
-          const int key = 8 * (i / 2) + i % 2;
-          s = !EDGE || (key >= begin && key < end) ? task.scaled(s) : -infinity<float>();
-          best = fmaxf(best, s);
+      UNROLL for (int i = 0; i < 8; i++) visit(scores[m][i / 4][i % 4], m, i / 2 % 2, i / 4 * 8 + i % 2);
+    }
+  }
+
+  INLINE static void round_to_halves(const Scores &from, Weights &to) {
+    UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) to[m] = as_left_operand<T>(from[m]);
+  }
+
+  INLINE void add_values(const Stage &stage, int n, const Weights &weights) {
+    UNROLL for (int d = 0; d < ValueRows::BLOCKS; d++) {
+      const Fragment v = stage.values.right(n, d);
+      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) mma<T>(outputs[m][d], weights[m], v);
+    }
+  }
+
+  // Takes in a tile of keys that every query sees, without moving the pivots: softmax is the same
+  // about any pivot, so long as the weights fit in a half. That spares the search for the top score
+  // and the rescaling of the outputs. On any other tile it changes nothing and returns false.
+  INLINE bool absorb_quickly(const Stage &stage, int first_key) {
+    const Range all = task.seen_by_all(first_query, WARP_QUERIES);
+    if (!pivots_are_modest || first_key < all.begin || first_key + TILE_KEYS > all.end) return false;
+    constexpr float LARGEST_SUM = 1 << 14;
+    constexpr int TOGETHER = QUERIES_FIT_IN_REGISTERS ? 1 : KEY_BLOCKS;
+    Scores scores[KEY_BLOCKS];
+    Weights weights[KEY_BLOCKS];
+    float sums[QUERY_BLOCKS][2];
+    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
+      if (n % TOGETHER == 0) score<TOGETHER>(stage, n, scores);
+      for_each_score(scores[n], [&](float &s, int m, int half, int key) {
+        s = power_of_two(fmaf(s, task.scale, -softmax[m][half].top));
+        sums[m][half] = n == 0 && key == 0 ? s : sums[m][half] + s;
+      });
+      round_to_halves(scores[n], weights[n]);
+    }
+    bool fits = true;
+    UNROLL for (auto &pair : sums) fits &= pair[0] + pair[1] < LARGEST_SUM;
+    if (!__all_sync(ALL_LANES, fits)) return false;
+    UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) softmax[i / 2][i % 2].sum += sums[i / 2][i % 2];
+    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) add_values(stage, n, weights[n]);
+    return true;
+  }
+
+  // Takes in any tile of keys. Blocks of keys that no query sees are skipped, and only those that
+  // some query does not see are masked.
+  INLINE void absorb(const Stage &stage, int first_key) {
+    const Range any = task.seen_by_any(first_query, WARP_QUERIES);
+    const Range all = task.seen_by_all(first_query, WARP_QUERIES);
+    if (max(first_key, any.begin) >= min(first_key + TILE_KEYS, any.end)) return;
+    auto is_live = [&](int n) {
+      return first_key + 16 * n < any.end && first_key + 16 * (n + 1) > any.begin;
+    };
+    Scores scores[KEY_BLOCKS];
+    float best[QUERY_BLOCKS][2];
+    UNROLL for (auto &pair : best) pair[0] = pair[1] = -infinity<float>();
+    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
+      if (!is_live(n)) continue;
+      score<1>(stage, n, scores);
+      for_each_score(scores[n], [&](float &s, int, int, int) { s = task.scaled(s); });
+      const int block = first_key + 16 * n;
+      if (block < all.begin || block + 16 > all.end) {
+        const int my_key = block + 2 * (threadIdx.x % QUAD);
+        for_each_score(scores[n], [&](float &s, int m, int half, int key) {
+          const Range seen = task.seen_by(first_query + row_of(m, half));
+          if (key < seen.begin - my_key || key >= seen.end - my_key) s = -infinity<float>();
+        });
+      }
+      for_each_score(scores[n], [&](float &s, int m, int half, int) {
+        best[m][half] = fmaxf(best[m][half], s);
+      });
+    }
+
+    // Past this, the rounding of a score is no longer small beside 1.
+    constexpr float LARGEST_MODEST_TOP = 1 << 12;
+    bool modest = true;
+    float shrink[QUERY_BLOCKS][2];
+    UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) {
+      shrink[i / 2][i % 2] = softmax[i / 2][i % 2].raise_top<QUAD>(best[i / 2][i % 2]);
+      modest &= fabsf(softmax[i / 2][i % 2].top) < LARGEST_MODEST_TOP;
+    }
+    pivots_are_modest = __all_sync(ALL_LANES, modest);
+    if (first_key > any.begin) {  // The outputs of a warp's first tile are still 0.
+      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
+        UNROLL for (auto &block : outputs[m]) {
+          UNROLL for (int i = 0; i < 8; i++) block[i / 4][i % 4] *= shrink[m][i / 2 % 2];
         }
-        const float shrink = softmax[m][half].raise_top<QUAD>(best);
-        UNROLL for (Accumulator &o : outputs[m]) o[2 * half] *= shrink, o[2 * half + 1] *= shrink;
       }
     }
 
     UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
       if (!is_live(n)) continue;
-      Fragment weights[QUERY_BLOCKS];
-      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-        UNROLL for (int i = 0; i < 8; i++) {
-          float &s = scores[m][2 * n + i / 4][i % 4];
-          s = softmax[m][i / 2 % 2].weigh(s);
-        }
-        weights[m] = as_left_operand<T>(scores[m][2 * n], scores[m][2 * n + 1]);
-      }
-      UNROLL for (int d = 0; d < ValueRows::BLOCKS; d++) {
-        const Fragment v = stage.values.right(n, d);
-        UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-          mma<T>(outputs[m][2 * d], weights[m], v.reg[0], v.reg[1]);
-          mma<T>(outputs[m][2 * d + 1], weights[m], v.reg[2], v.reg[3]);
-        }
-      }
+      for_each_score(scores[n], [&](float &s, int m, int half, int) { s = softmax[m][half].weigh(s); });
+      Weights weights;
+      round_to_halves(scores[n], weights);
+      add_values(stage, n, weights);
     }
   }
 
@@ -127,11 +174,11 @@ struct WarpState {
       UNROLL for (int half = 0; half < 2; half++) {
         RunningSoftmax &s = softmax[m][half];
         s.finish<QUAD>(task, first_query + row_of(m, half));
-        const float reciprocal = __fdividef(1, s.sum);
+        const float share = reciprocal(s.sum);
         UNROLL for (int chunk = 0; chunk < ValueRows::CHUNKS; chunk++) {
-          const float *o = outputs[m][chunk] + 2 * half;
+          const float *o = outputs[m][chunk / 2][chunk % 2] + 2 * half;
           u8 *to = queries.base + ValueRows::offset(row_of(m, half), chunk) + 4 * (lane % QUAD);
-          const u32 pair = pack_pair<T>(o[0] * reciprocal, o[1] * reciprocal);
+          const u32 pair = pack_pair<T>(o[0] * share, o[1] * share);
           *reinterpret_cast<u32 *>(to) = s.saw_a_key() ? pair : 0;
         }
       }
@@ -162,34 +209,27 @@ INLINE void attend(const Task &task) {
   WarpState state{task, task.first_query + warp * WARP_QUERIES, {shared + warp * WARP_BYTES}};
   auto stage = [&](int number) { return Stage(shared + WARPS * WARP_BYTES + number * STAGE_BYTES); };
 
-  const bool has_queries = state.first_query < task.queries;
-  const Range keys = task.seen_by_any(task.first_query, BLOCK_QUERIES);
-  const Range any = task.seen_by_any(state.first_query, WARP_QUERIES);
-  const Range all = task.seen_by_all(state.first_query, WARP_QUERIES);
+  auto has_queries = [&] { return state.first_query < task.queries; };
 
-  if (keys.begin < keys.end) {
-    if (has_queries) {
+  if (int key = task.block_keys.begin; key < task.block_keys.end) {
+    if (has_queries()) {
       state.queries.start_loading<WARP_QUERIES, WARP_QUERIES, WARP, ALIGNED>(
           task.q.at(state.first_query), task.q.stride, task.queries - state.first_query,
           threadIdx.x % WARP);
     }
-    stage(0).start_loading(task, keys.begin, keys.end);
+    stage(0).start_loading(task, key, task.block_keys.end);
     await_copies();
     __syncthreads();
-    if (has_queries) state.hold_queries();
-    for (int key = keys.begin, current = 0;; key += TILE_KEYS, current ^= 1) {
+    if (has_queries()) state.hold_queries();
+    for (int current = 0;; key += TILE_KEYS, current ^= 1) {
       const int next = key + TILE_KEYS;
-      if (next < keys.end) stage(current ^ 1).start_loading(task, next, keys.end);
-      if (has_queries && key >= all.begin && next <= all.end) {
-        state.absorb<false>(stage(current), key, any);
-      } else if (max(key, any.begin) < min(next, any.end)) {
-        state.absorb<true>(stage(current), key, any);
-      }
-      if (next >= keys.end) break;
+      if (next < task.block_keys.end) stage(current ^ 1).start_loading(task, next, task.block_keys.end);
+      if (!(QUICK && state.absorb_quickly(stage(current), key))) state.absorb(stage(current), key);
+      if (next >= task.block_keys.end) break;
       // One barrier serves twice: the next stage is full, and every warp is done with this one.
       await_copies();
       __syncthreads();
     }
   }
-  if (has_queries) state.write();
+  if (has_queries()) state.write();
 }

@@ -1,7 +1,7 @@
 // Kernels that only move data, in opaque units of UNIT_BYTES: the widest that alignment allows.
 // Each thread loads BATCH units before it stores any, to keep the memory system busy.
 //
-// Defines: UNIT_BYTES, THREADS, BATCH, SPAN, Index (of gather).
+// Defines: UNIT_BYTES, THREADS, BATCH, SPAN, OVERHANG = 0, Index (of gather).
 #include "span.cuh"
 
 typedef Bytes<UNIT_BYTES> Unit;
@@ -84,26 +84,41 @@ struct Place {
 };
 
 // Fills this block's span of a ragged `out` with value_at(place).
-template <class T, class ValueAt> INLINE void fill_ragged(T *out, Line line, ValueAt value_at) {
+template <class T, class ValueAt>
+INLINE void fill_ragged(T *out, Line line, i64 items, ValueAt value_at) {
+  __shared__ Cut cuts[2];
   __shared__ u16 bounds[SPAN + 2];
-  const Span span = line.span(blockIdx.x);
+  __shared__ u16 piece_of_run[SPAN / WARP + 3];  // Of the first row in each warp's run of rows.
+  if (threadIdx.x < WARP) {
+    const int end = threadIdx.x / (WARP / 2);
+    const Cut cut = line.cut(i64(blockIdx.x) + end, items);
+    if (threadIdx.x % (WARP / 2) == 0) cuts[end] = cut;
+  }
+  __syncthreads();
+  const Span span{cuts[0], cuts[1]};
   line.load_bounds(span, bounds);
   __syncthreads();
-  const int rows = span.rows(), pieces = span.pieces();
-  const int widest_step = pieces > 1 ? 1 << (31 - __clz(pieces - 1)) : 0;
-  // Stepping back to a multiple of 32 rows makes each warp write whole 32-byte sectors.
-  for (int base = int(threadIdx.x) - int(span.first.row % WARP); base < rows; base += BLOCK_UNITS) {
-    int piece[BATCH] = {};
-    for (int step = widest_step; step > 0; step /= 2) {
-      UNROLL for (int i = 0; i < BATCH; i++) {
-        const int probe = min(piece[i] + step, pieces - 1);
-        if (bounds[probe] <= base + i * THREADS) piece[i] = probe;
-      }
+
+  auto piece_of = [&](int row, int low, int high) {
+    while (low < high) {
+      const int middle = (low + high + 1) / 2;
+      if (bounds[middle] <= row) low = middle; else high = middle - 1;
     }
+    return low;
+  };
+  // Runs start at multiples of 32 rows, so that each warp writes whole 32-byte sectors.
+  const int rows = span.rows(), pieces = span.pieces(), lead = span.first.row % WARP;
+  for (int run = threadIdx.x; run * WARP < lead + rows + WARP; run += THREADS) {
+    piece_of_run[run] = piece_of(run * WARP - lead, 0, pieces - 1);
+  }
+  __syncthreads();
+
+  for (int base = int(threadIdx.x) - lead; base < rows; base += BLOCK_UNITS) {
     T batch[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {
-      const int row = base + i * THREADS, p = piece[i];
+      const int row = base + i * THREADS, run = u32(row + lead) / WARP;
       if (u32(row) >= u32(rows)) continue;
+      const int p = piece_of(row, piece_of_run[run], piece_of_run[run + 1]);
       batch[i] = value_at(Place{span.first.item + p,
                                 row - bounds[p] + (p == 0 ? span.first.before : 0),
                                 bounds[p + 1] - row + (p == pieces - 1 ? span.last.after : 0)});
@@ -119,13 +134,13 @@ template <class T, class ValueAt> INLINE void fill_ragged(T *out, Line line, Val
 extern "C" __global__ void __launch_bounds__(THREADS)
 unpad(Unit *out, const Unit *padded, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
       int left) {
-  fill_ragged(out, Line{offsets, items, row_units, SPAN, 0}, [&](Place at) {
+  fill_ragged(out, Line{offsets, row_units}, items, [&](Place at) {
     return __ldg(padded + at.item * slab_units + (left ? slab_units - at.to_end : at.from_start));
   });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 segment_ids(i64 *out, const i64 *offsets, i64 items, int positions) {
-  fill_ragged(out, Line{offsets, items, 1, SPAN, 0},
+  fill_ragged(out, Line{offsets, 1}, items,
               [&](Place at) { return positions ? at.from_start : at.item; });
 }

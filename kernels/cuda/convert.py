@@ -17,8 +17,8 @@ from ragged.kernels.cuda.launch import (
 )
 from ragged.kernels.interface import Array
 
-_THREADS = 256
-_BATCH = 4
+_THREADS = 128
+_BATCH = 2
 # Enough that a span's search for its items is a small part of its traffic.
 _SPAN_BYTES = 32 * 1024
 _LONGEST_SPAN = 8192
@@ -47,14 +47,19 @@ def _span(unit: int) -> int:
 
 
 def _batch(unit: int) -> int:
-    return _BATCH if unit == WIDEST_ACCESS else 2 * _BATCH
+    return _BATCH if unit == WIDEST_ACCESS else 4 * _BATCH
 
 
 @functools.cache
 def _variant(unit: int, index_bytes: int = 8) -> Defines:
     index = "i64" if index_bytes == 8 else "int"
     return defines(
-        UNIT_BYTES=unit, THREADS=_THREADS, BATCH=_batch(unit), SPAN=_span(unit), Index=index
+        UNIT_BYTES=unit,
+        THREADS=_THREADS,
+        BATCH=_batch(unit),
+        SPAN=_span(unit),
+        OVERHANG=0,
+        Index=index,
     )
 
 

@@ -5,6 +5,7 @@ block, and uses whichever device is current. `Kernel` closes each of those gaps.
 """
 
 import functools
+import operator
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +20,8 @@ Defines: TypeAlias = tuple[tuple[str, int | str], ...]
 
 WIDEST_ACCESS = 16
 _MAX_BLOCKS = 2**31 - 1
-_SHARED_WITHOUT_OPT_IN = 48 * 1024
+# Past 48 KiB of shared memory, its static part included, a kernel must opt in.
+_SHARED_WITHOUT_OPT_IN = 24 * 1024
 _C_TYPES = {
     "bool": "bool", "float16": "f16", "bfloat16": "bf16", "float32": "float", "float64": "double",
     "int8": "i8", "int16": "i16", "int32": "int", "int64": "i64",
@@ -34,8 +36,13 @@ def pointer(a: Array | None) -> Array | None:
     return a
 
 
-def _scalar(dtype: type[np.generic]) -> Callable[[Any], np.generic]:
-    def convert(value: Any) -> np.generic:
+def _scalar(dtype: type[np.generic]) -> Callable[[Any], Any]:
+    # CuPy passes these Python types with the very same bits, and a NumPy scalar is slow to make.
+    native = {np.int64: int, np.float64: float}.get(dtype)
+
+    def convert(value: Any) -> Any:
+        if type(value) is native and abs(value) < 2**63:
+            return value
         # A CuPy scalar would make the host wait. NumPy refuses a Python int that overflows.
         if not isinstance(value, (int, float)):
             raise TypeError(
@@ -63,7 +70,9 @@ class Kernel:
         self, defines: Defines, blocks: int, threads: int, *arguments: Any, shared: int = 0
     ) -> None:
         """Launch on the device of the first argument, in that device's current stream."""
-        typed = tuple([cast(value) for cast, value in zip(self._types, arguments, strict=True)])
+        if len(arguments) != len(self._types):
+            raise TypeError(f"{self.name} takes {len(self._types)} arguments, not {len(arguments)}")
+        typed = tuple(map(operator.call, self._types, arguments))
         if blocks == 0:
             return
         if blocks > _MAX_BLOCKS:

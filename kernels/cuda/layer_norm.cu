@@ -22,7 +22,8 @@ INLINE R team_sum(R x) {
   return x;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
+// Without a count of blocks, the compiler spills registers in order to fit more of them.
+extern "C" __global__ void __launch_bounds__(THREADS, sizeof(T) == 8 ? 2 : 4)
 layer_norm(T *__restrict__ out, const T *__restrict__ x, const T *__restrict__ weight,
            const T *__restrict__ bias, i64 rows, i64 features, double eps) {
   constexpr int STEP = TEAM * VECTOR;

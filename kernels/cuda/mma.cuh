@@ -8,15 +8,21 @@ struct Fragment {  // 16 x 16 halves.
 };
 typedef float Accumulator[4];
 
-// sum (16 x 8) += a (16 x 16) times b (16 x 8)
-template <class Half> INLINE void mma(Accumulator &sum, const Fragment &a, u32 b0, u32 b1) {
-#define MMA(TYPE)                                                                       \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 "                    \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                          \
-      : "r"(a.reg[0]), "r"(a.reg[1]), "r"(a.reg[2]), "r"(a.reg[3]), "r"(b0), "r"(b1))
-  if constexpr (is_same<Half, f16>) MMA("f16"); else MMA("bf16");
+// sum += a times b, all 16 x 16; or just the product, if `fresh`.
+template <class Half>
+INLINE void mma(Accumulator (&sum)[2], const Fragment &a, const Fragment &b, bool fresh = false) {
+  UNROLL for (int side = 0; side < 2; side++) {
+    Accumulator &s = sum[side];
+    if (fresh) s[0] = s[1] = s[2] = s[3] = 0;
+#define MMA(TYPE)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 "    \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])                  \
+      : "r"(a.reg[0]), "r"(a.reg[1]), "r"(a.reg[2]), "r"(a.reg[3]),     \
+        "r"(b.reg[2 * side]), "r"(b.reg[2 * side + 1]))
+    if constexpr (is_same<Half, f16>) MMA("f16"); else MMA("bf16");
 #undef MMA
+  }
 }
 
 template <class Half> INLINE u32 pack_pair(float low, float high) {
@@ -30,7 +36,8 @@ template <class Half> INLINE u32 pack_pair(float low, float high) {
 }
 
 // Two accumulators side by side are already laid out as the left operand of the next product.
-template <class Half> INLINE Fragment as_left_operand(const Accumulator &a, const Accumulator &b) {
+template <class Half> INLINE Fragment as_left_operand(const Accumulator (&sum)[2]) {
+  const Accumulator &a = sum[0], &b = sum[1];
   return {{pack_pair<Half>(a[0], a[1]), pack_pair<Half>(a[2], a[3]),
            pack_pair<Half>(b[0], b[1]), pack_pair<Half>(b[2], b[3])}};
 }
@@ -72,7 +79,7 @@ template <class Half, int WIDTH> struct SharedRows {
         UNROLL for (int i = 0; i < 8; i++) {
           if (!VECTORS && row < count && 8 * chunk + i < WIDTH) elements.at[i] = from[i];
         }
-        store(to, elements);
+        store_shared(to, elements);
       }
     }
   }
@@ -82,12 +89,12 @@ template <class Half, int WIDTH> struct SharedRows {
     const u32 lane = threadIdx.x % WARP;
     return fragment<false>(offset(lane % 16, lane / 16), row_block, column_block);
   }
-  // The same block as two right operands: registers 0 and 1 give its first 8 columns.
+  // The same block as a right operand.
   INLINE Fragment right(int row_block, int column_block) const {
     const u32 lane = threadIdx.x % WARP;
     return fragment<true>(offset(lane % 16, lane / 16), row_block, column_block);
   }
-  // Its transpose as two right operands: registers 0 and 1 give its first 8 rows.
+  // Its transpose as a right operand.
   INLINE Fragment right_transposed(int row_block, int column_block) const {
     const u32 lane = threadIdx.x % WARP;
     return fragment<false>(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row_block, column_block);

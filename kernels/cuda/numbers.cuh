@@ -79,12 +79,16 @@ INLINE bool greater(float a, float b) {
 template <class X> INLINE bool is_nonzero(X x) { return x != 0; }
 INLINE bool is_nonzero(float x) { return __float_as_uint(x) << 1 != 0; }
 
-// One instruction for floats, good to two units in the last place.
+// One instruction each for floats, good to about two units in the last place.
 INLINE double power_of_two(double x) { return exp2(x); }
 INLINE float power_of_two(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+INLINE double reciprocal(double x) { return 1 / x; }
+INLINE float reciprocal(float x) { return __fdividef(1, x); }
+INLINE double log_base_two(double x) { return log2(x); }
+INLINE float log_base_two(float x) { return __log2f(x); }
 constexpr double LOG2_E = 1.4426950408889634, LN_2 = 0.6931471805599453;
 INLINE double exponential(double x) { return exp(x); }
 INLINE float exponential(float x) { return power_of_two(x * float(LOG2_E)); }
@@ -99,16 +103,27 @@ template <int BYTES>
 using Bytes = Choose<BYTES == 16, uint4,
               Choose<BYTES == 8, u64, Choose<BYTES == 4, u32, Choose<BYTES == 2, u16, u8>>>>;
 
-// Going through Bytes stops the compiler from splitting an access into its elements.
+// Going through Bytes keeps the compiler from splitting an access into its elements.
 template <int N, class X> INLINE Pack<X, N> load(const X *from) {
   typedef Bytes<alignof(Pack<X, N>)> Unit;
-  typedef Pack<Unit, sizeof(Pack<X, N>) / sizeof(Unit)> Units;
-  return bit_cast<Pack<X, N>>(*reinterpret_cast<const Units *>(from));
+  Pack<Unit, sizeof(Pack<X, N>) / sizeof(Unit)> units;
+  const Unit *source = reinterpret_cast<const Unit *>(from);
+  UNROLL for (Unit &unit : units.at) unit = *source++;
+  return bit_cast<Pack<X, N>>(units);
 }
-template <int N, class X> INLINE void store(X *to, Pack<X, N> pack) {
+
+template <class X, int N, class Put> INLINE void put_units(X *to, Pack<X, N> pack, Put put) {
   typedef Bytes<alignof(Pack<X, N>)> Unit;
-  typedef Pack<Unit, sizeof(Pack<X, N>) / sizeof(Unit)> Units;
-  *reinterpret_cast<Units *>(to) = bit_cast<Units>(pack);
+  Unit *target = reinterpret_cast<Unit *>(to);
+  const auto units = bit_cast<Pack<Unit, sizeof(Pack<X, N>) / sizeof(Unit)>>(pack);
+  UNROLL for (Unit unit : units.at) put(target++, unit);
+}
+template <int N, class X> INLINE void store_shared(X *to, Pack<X, N> pack) {
+  put_units(to, pack, [](auto *target, auto unit) { *target = unit; });
+}
+// A plain assignment would still be split where branches that end in stores are merged.
+template <int N, class X> INLINE void store(X *to, Pack<X, N> pack) {
+  put_units(to, pack, [](auto *target, auto unit) { __stwb(target, unit); });
 }
 
 // The value held by lane `this lane ^ distance`, of any type. Every lane must call it.

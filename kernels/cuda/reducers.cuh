@@ -1,15 +1,17 @@
 // The reductions, as small functors over values of type T.
 //
 // A State sums up some rows. `start` is the state of none, `add` takes in one more value,
-// `combine` joins two states, and `finish` gives the result. A reducer that SCOUTS sees the rows
-// twice: first through `scout`, then `settle`, then again through `add`.
+// `combine` joins two states, and `finish` gives the result.
+//
+// A reducer of two PASSES has no `add`. Its `Scout` reduces the rows, which gives a `pivot`; its
+// `AboutPivot` reduces the rows less that pivot; and `state` makes a State of the two results.
 #include "numbers.cuh"
 
 typedef decltype(widen(T())) Wide;
 typedef Real<T> R;
 
 struct OnePass {
-  static constexpr bool SCOUTS = false;
+  static constexpr int PASSES = 1;
 };
 
 // Unsigned arithmetic wraps as NumPy's does, for signed integers too.
@@ -37,15 +39,20 @@ struct Mean : OnePass {
 
 // Sums are taken about a pivot near the mean, so that a large mean cancels before it is squared.
 template <bool ROOT> struct Variance {
-  static constexpr bool SCOUTS = true;
+  static constexpr int PASSES = 2;
+  typedef Mean Scout;
+  struct AboutPivot {
+    struct State { R sum, squares; };
+    INLINE static State start() { return {}; }
+    INLINE static State combine(State a, State b) { return {a.sum + b.sum, a.squares + b.squares}; }
+    INLINE static void add(State &s, R x, i64) { s.sum += x, s.squares += x * x; }
+  };
   struct State { R rows, pivot, sum, squares; };
-  INLINE static State start() { return {}; }
-  INLINE static void scout(State &s, Wide x) { s.pivot += R(x), s.rows += 1; }
-  INLINE static void settle(State &s) { s.pivot /= max(s.rows, R(1)); }
-  INLINE static void add(State &s, Wide x, i64) {
-    const R deviation = R(x) - s.pivot;
-    s.sum += deviation, s.squares += deviation * deviation;
+  INLINE static R pivot(R total, int rows) { return total / R(rows); }
+  INLINE static State state(R, R pivot, typename AboutPivot::State s, int rows) {
+    return {R(rows), pivot, s.sum, s.squares};
   }
+  INLINE static State start() { return {}; }
   INLINE static State about(State s, R pivot) {
     const R shift = s.pivot - pivot, sum = s.sum + s.rows * shift;
     return {s.rows, pivot, sum, s.squares + shift * (s.sum + sum)};
@@ -126,14 +133,21 @@ struct All : CountNonzero {
 
 // `sum` is of exp(x - pivot). NaN is passed over by `top`, and stays in `sum`.
 struct LogSumExp {
-  static constexpr bool SCOUTS = true;
+  static constexpr int PASSES = 2;
+  struct Scout {
+    typedef R State;
+    INLINE static State start() { return -infinity<R>(); }
+    INLINE static State combine(State a, State b) { return fmax(a, b); }
+    INLINE static void add(State &s, Wide x, i64) { s = fmax(s, R(x)); }
+  };
+  struct AboutPivot : Mean {
+    INLINE static void add(State &s, R x, i64) { s += exponential(x); }
+  };
   struct State { R top, sum; };
   // An infinite top cannot be subtracted; the sum is then 0 or infinite about any pivot.
-  INLINE static R pivot(R top) { return fabs(top) < infinity<R>() ? top : 0; }
-  INLINE static State start() { return {-infinity<R>(), 0}; }
-  INLINE static void scout(State &s, Wide x) { s.top = fmax(s.top, R(x)); }
-  INLINE static void settle(State &) {}
-  INLINE static void add(State &s, Wide x, i64) { s.sum += exponential(R(x) - pivot(s.top)); }
+  INLINE static R pivot(R top, int = 0) { return fabs(top) < infinity<R>() ? top : 0; }
+  INLINE static State state(R top, R, R sum, int) { return {top, sum}; }
+  INLINE static State start() { return {Scout::start(), 0}; }
   INLINE static State combine(State a, State b) {
     const R top = fmax(a.top, b.top), p = pivot(top);
     return {top, a.sum * exponential(a.top - p) + b.sum * exponential(b.top - p)};

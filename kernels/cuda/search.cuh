@@ -9,6 +9,7 @@ template <int WAYS, class Key> INLINE i64 last_item_up_to(i64 target, i64 items,
   const int lane = threadIdx.x % WARP, way = lane % WAYS;
   const u32 team = ALL_LANES >> (WARP - WAYS) << (lane - way);
   i64 found = 0;
+  _Pragma("unroll 1")
   for (int shift = (63 - __clzll(items | 1)) / BITS * BITS; shift >= 0; shift -= BITS) {
     const i64 probe = found + (i64(way) << shift);
     const bool reached = way > 0 && probe <= items && key(probe) <= target;

@@ -1,17 +1,16 @@
-// Segment softmax. An item that lies in one tile is read once. A split item is read twice: the
-// first two kernels find its maximum and sum, and leave them in the tail slot of its chain.
+// Segment softmax. An item that lies in one tile is read once. A split item is read twice: after
+// `find_cuts`, two kernels find its maximum and sum, and leave them in the tail slot of its chain.
 //
 // Defines: those of fold.cuh with Reducer = LogSumExp, and LOG.
 #include "fold.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-softmax_split_pieces(const T *values, const i64 *offsets, u8 *scratch, i64 items, i64 features,
-                     i64 spans, int span_length, int overhang, int slice) {
-  const Line line{offsets, items, 1, span_length, overhang};
-  const Tile tile(line, features, slice);
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+softmax_split_pieces(const T *values, Cut *scratch, i64 features, i64 spans) {
   const Partials partials(scratch, spans, features);
-  partials.record_chain(line, tile);
+  // Backwards, so that the rows which the last kernel starts on are still in the L2 cache.
+  const Tile tile(partials.cuts, features, gridDim.x - 1 - blockIdx.x);
   const Span &span = tile.span;
+  if (!span.has_head() && !span.has_tail()) return;
   const int rows = span.rows();
   const Piece head{0, 0, int(min(span.first.after, i64(rows)))};
   const Piece tail{span.pieces() - 1, span.has_tail() ? rows - int(span.last.before) : rows, rows};
@@ -19,35 +18,43 @@ softmax_split_pieces(const T *values, const i64 *offsets, u8 *scratch, i64 items
   tile.start_loading(values, tail.begin, tail.end);
   await_copies();
   __syncthreads();
-  const Piece piece = threadIdx.x < WARP ? head : tail;
-  if (threadIdx.x >= 2 * WARP || piece.begin == piece.end) return;
-  tile.for_each_column(Team<WARP_ROWS>(), piece, [&](auto team, Piece, int column) {
-    const States states = fold(tile, team, piece, column);
-    if (team.row() == 0 && column >= 0) partials.keep(tile, piece, column, states);
+  _Pragma("unroll 1")
+  for (int i = !span.has_head(); i <= span.has_tail(); i++) {
+    tile.for_each_column(BlockTeam(), i ? tail : head, [&](auto team, Piece piece, int column) {
+      const States states = fold(tile, team, piece, column);
+      if (team.row() == 0 && column < tile.columns) partials.keep(tile, piece, column, states);
+    });
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(JOIN_THREADS, 1)
+softmax_chains(Cut *scratch, i64 features, i64 spans) {
+  const Partials partials(scratch, spans, features);
+  partials.join([&](i64 span, Cut, i64 feature, States states) {
+    store(partials.tails + span * features + feature, states);
   });
 }
 
-extern "C" __global__ void __launch_bounds__(JOIN_THREADS)
-softmax_chains(u8 *scratch, i64 features, i64 spans) {
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+softmax_tiles(T *out, const T *values, const i64 *offsets, Cut *scratch, i64 features, i64 spans) {
   const Partials partials(scratch, spans, features);
-  partials.join([&](i64 span, i64, i64 feature, State state) {
-    store(partials.tails + span * features + feature, Pack<State, 1>{{state}});
-  });
-}
+  const Tile tile(partials.cuts, features);
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-softmax_tiles(T *out, const T *values, const i64 *offsets, u8 *scratch, i64 items, i64 features,
-              i64 spans, int span_length, int overhang, int slice) {
-  const Line line{offsets, items, 1, span_length, overhang};
-  const Tile tile(line, features, slice);
-  const Partials partials(scratch, spans, features);
-  tile.load(line, values);
-  tile.for_each_piece([&](auto team, Piece piece, int column) {
+  // The totals of the head and the tail arrive with the tile, in one request for the whole block.
+  __shared__ __align__(16) State totals[2][SLICE];
+  for (int i = threadIdx.x; i < 2 * tile.columns; i += THREADS) {
+    const int end = i >= tile.columns, column = i - end * tile.columns;
+    if (!(end ? tile.span.has_tail() : tile.span.has_head())) continue;
+    const i64 owner = tile.index - (end ? 0 : tile.span.first.spans_before());
+    start_copy<sizeof(State)>(totals[end] + column,
+                              partials.tails + owner * features + tile.first_feature + column);
+  }
+
+  tile.for_each_piece(values, offsets, [&](auto team, Piece piece, int column) {
     States states;
     if (tile.is_head(piece) || tile.is_tail(piece)) {
-      if (column < 0) return;
-      const i64 owner = tile.is_head(piece) ? line.owner_of_head(tile.span, tile.index) : tile.index;
-      states = load<VECTOR>(partials.tails + owner * features + tile.first_feature + column);
+      if (column >= tile.columns) return;
+      states = load<VECTOR>(totals[!tile.is_head(piece)] + column);
     } else {
       states = fold(tile, team, piece, column);
     }
@@ -55,15 +62,14 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, u8 *scratch, i64 item
     UNROLL for (int v = 0; v < VECTOR; v++) {
       const State state = states.at[v];
       const R sum = fabs(state.top) < infinity<R>() ? state.sum : not_a_number<R>();
-      normaliser[v] = LOG ? log(sum) : 1 / sum;
+      normaliser[v] = LOG ? log(sum) : reciprocal(sum);
     }
-    tile.for_each_row(team, piece, column, [&](T *cell, int) {
-      auto x = load<VECTOR>(cell);
+    tile.for_each_row(team, piece, column, [&](Pack<T, VECTOR> x, int, T *cell) {
       UNROLL for (int v = 0; v < VECTOR; v++) {
         const R shifted = widen(x.at[v]) - states.at[v].top;
         x.at[v] = narrow<T>(LOG ? shifted - normaliser[v] : exponential(shifted) * normaliser[v]);
       }
-      store(cell, x);
+      store_shared(cell, x);
     });
   });
   __syncthreads();

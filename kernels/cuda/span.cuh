@@ -1,15 +1,21 @@
 // The load balancing that all row-wise kernels share.
 //
-// Lay the batch out on a line: each item's rows, then one step for the item itself. Block s takes
-// the span from step s * length to step (s + 1) * length. So blocks have equal work, be there one
-// huge item or a million empty ones, and the grid follows from the row and item counts alone.
-// The part of an item that lies in a span is a *piece*.
+// Lay the batch out on a line: each item's rows, then one step for the item itself. Span s is the
+// stretch from step s * SPAN to step (s + 1) * SPAN, and each block takes one. So blocks have equal
+// work, be there one huge item or a million empty ones, and the grid follows from the row and item
+// counts alone. The part of an item that lies in a span is a *piece*.
+//
+// Defines: THREADS, SPAN, OVERHANG (a span takes up to so many more rows to spare an item a split).
 #include "search.cuh"
 
 // A place on the line. It splits `item` if there are rows of it `before` and `after`. Otherwise
 // both are 0, and it lies just ahead of `item`.
-struct Cut {
+struct alignas(16) Cut {
   i64 item, row, before, after;
+
+  // Of the spans that hold the split item: how far back the first starts, and how many follow.
+  INLINE i64 spans_before() const { return (before + SPAN - 1) / SPAN; }
+  INLINE i64 spans_after() const { return (after - OVERHANG - 1) / SPAN + 1; }
 };
 
 struct Span {
@@ -20,55 +26,42 @@ struct Span {
   // The first piece may carry on an item from an earlier span: the *head*.
   INLINE bool has_head() const { return first.before > 0; }
   // The last may start an item that later spans carry on: the *tail*.
-  INLINE bool has_tail() const { return last.before > 0 && last.before <= rows(); }
+  INLINE bool has_tail() const { return last.before > 0 && last.before <= SPAN; }
 };
 
 struct Line {
+  static constexpr int SEARCHERS = 8;
   const i64 *offsets;
-  i64 items;
-  i64 scale;     // Counts each row of the offsets as so many.
-  int length;    // Of a span.
-  int overhang;  // A span takes up to so many more rows, if that spares an item a split.
+  i64 scale;  // Counts each row of the offsets as so many.
 
-  INLINE Cut cut_at(i64 step) const {
-    auto start = [&](i64 item) { return __ldg(offsets + item) * scale; };
-    const i64 item = last_item_up_to<8>(step, items, [&](i64 i) { return start(i) + i; });
-    const i64 begin = start(item), before = step - item - begin;
+  INLINE i64 start(i64 item) const { return __ldg(offsets + item) * scale; }
+
+  // Where a span starts. The whole warp must call this; each SEARCHERS lanes share an index.
+  INLINE Cut cut(i64 index, i64 items) const {
+    const i64 step = index * SPAN;
+    const i64 item = last_item_up_to<SEARCHERS>(step, items, [&](i64 i) { return start(i) + i; });
+    const i64 begin = start(item), end = start(min(item + 1, items));
+    const i64 before = step - item - begin, after = end - begin - before;
     if (item == items || before == 0) return {item, begin, 0, 0};
-    const i64 end = start(item + 1), after = end - begin - before;
-    return after <= overhang ? Cut{item + 1, end, 0, 0} : Cut{item, begin + before, before, after};
-  }
-
-  // The whole block must call this, and only once.
-  INLINE Span span(i64 index) const {
-    __shared__ Cut cuts[2];
-    if (threadIdx.x < WARP) {
-      const int end = threadIdx.x / (WARP / 2);
-      const Cut cut = cut_at((index + end) * length);
-      if (threadIdx.x % (WARP / 2) == 0) cuts[end] = cut;
-    }
-    __syncthreads();
-    return {cuts[0], cuts[1]};
+    return after <= OVERHANG ? Cut{item + 1, end, 0, 0} : Cut{item, begin + before, before, after};
   }
 
   // Piece i has the span's rows from bounds[i] up to bounds[i + 1]. A barrier must follow.
   INLINE void load_bounds(const Span &span, u16 *bounds) const {
-    const int rows = span.rows(), pieces = span.pieces();
-    if (threadIdx.x == 0) bounds[0] = 0, bounds[pieces] = rows;
+    constexpr int IN_FLIGHT = 4;
+    const int pieces = span.pieces();
+    if (threadIdx.x == 0) bounds[0] = 0, bounds[pieces] = span.rows();
+    const i64 *from = offsets + span.first.item;
     // Stepping back to a multiple of 4 items makes each warp read whole 32-byte sectors.
-    _Pragma("unroll 4")
-    for (int i = int(threadIdx.x) - int(span.first.item % 4); i < pieces; i += THREADS) {
-      if (i > 0) bounds[i] = __ldg(offsets + span.first.item + i) * scale - span.first.row;
+    _Pragma("unroll 1")
+    for (int base = threadIdx.x - span.first.item % 4; base < pieces; base += IN_FLIGHT * THREADS) {
+      u32 batch[IN_FLIGHT];  // The low bits are all that a difference within a span needs.
+      UNROLL for (int i = 0, at = base; i < IN_FLIGHT; i++, at += THREADS) {
+        if (at > 0 && at < pieces) batch[i] = __ldg(from + at);
+      }
+      UNROLL for (int i = 0, at = base; i < IN_FLIGHT; i++, at += THREADS) {
+        if (at > 0 && at < pieces) bounds[at] = batch[i] * u32(scale) - u32(span.first.row);
+      }
     }
-  }
-
-  // The span in which the head's item starts.
-  INLINE i64 owner_of_head(const Span &span, i64 index) const {
-    return index - (span.first.before + length - 1) / length;
-  }
-
-  // How many later spans hold pieces of the tail's item.
-  INLINE i64 spans_after_tail(const Span &span) const {
-    return (span.last.after - overhang - 1) / length + 1;
   }
 };

@@ -1,75 +1,90 @@
 // A block's *tile*: the rows of its span, in one slice of the features, held in shared memory.
 //
 // Memory is read and written in long, aligned runs that ignore item borders, so its speed does not
-// depend on the lengths. Only then are the tile's pieces handed out to threads.
+// depend on the lengths. Only then are the tile's pieces handed out to teams of threads.
 //
-// Defines: T, THREADS, COPY_BYTES (per global access), WHOLE_ROWS (there is just one slice),
-// VECTOR (neighbouring features per thread), LANES (threads across the features of a piece).
+// Defines: those of span.cuh, T, SLICE (features), WHOLE_ROWS (there is just one slice),
+// COPY_BYTES (per global access), VECTOR (neighbouring features per thread), LANES.
 #include "async_copy.cuh"
 #include "span.cuh"
+#include "team.cuh"
 
 constexpr int COPY = COPY_BYTES / sizeof(T);
-constexpr int WARPS = THREADS / WARP;
-// Threads down the rows of a long piece. A short one has a single row of LANES threads.
-constexpr int WARP_ROWS = WARP / LANES;
-constexpr int LONGEST_SHORT_PIECE = LANES == 1 ? 32 : 16;
+
+// Run ahead of the tiles, so that no tile waits for a search.
+extern "C" __global__ void __launch_bounds__(THREADS)
+find_cuts(Cut *cuts, const i64 *offsets, i64 items, i64 spans) {
+  const i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) / Line::SEARCHERS;
+  const Cut cut = Line{offsets, 1}.cut(min(index, spans), items);
+  if (index <= spans && threadIdx.x % Line::SEARCHERS == 0) cuts[index] = cut;
+}
 
 struct Piece {
   int index, begin, end;  // Rows count from the start of the span.
-};
-
-// The threads at work on one piece: ROWS of them down its rows, by LANES across its features.
-template <int ROWS> struct Team {
-  static constexpr int STEP = ROWS;
-  INLINE static int row() { return threadIdx.x / LANES % ROWS; }
+  INLINE int rows() const { return end - begin; }
 };
 
 struct Tile {
   i64 index;  // Of the span.
   Span span;
   i64 features, first_feature;
-  int columns, pitch;  // Features in this slice, and in a full one.
-  T *cells;            // Row r of the span starts at cells + r * pitch.
+  int columns;  // The features in this slice: SLICE, but for the last.
+  T *cells;     // Row r of the span starts at cells + r * SLICE.
   u16 *bounds;
 
-  INLINE Tile(const Line &line, i64 features, int slice) : features(features), pitch(slice) {
+  INLINE Tile(const Cut *cuts, i64 all_features, u32 block = blockIdx.x)
+      : features(WHOLE_ROWS ? SLICE : all_features) {
     extern __shared__ uint4 shared[];
+    __shared__ Span shared_span;
     // Neighbouring blocks take the slices of the same rows.
-    const u32 slices = WHOLE_ROWS ? 1 : (features + slice - 1) / slice;
-    index = blockIdx.x / slices;
-    first_feature = i64(blockIdx.x % slices) * slice;
-    columns = min(i64(slice), features - first_feature);
-    span = line.span(index);
+    const u32 slices = (features + SLICE - 1) / SLICE;
+    index = block / slices;
+    first_feature = i64(block % slices) * SLICE;
+    columns = min(i64(SLICE), features - first_feature);
+    if (threadIdx.x < sizeof(Span) / sizeof(uint4)) {
+      reinterpret_cast<uint4 *>(&shared_span)[threadIdx.x] =
+          __ldg(reinterpret_cast<const uint4 *>(cuts + index) + threadIdx.x);
+    }
+    __syncthreads();
+    span = shared_span;
     // Whole rows are one run of memory, which keeps its alignment here.
-    const int lead = WHOLE_ROWS ? span.first.row * features % COPY : 0;
+    const int lead = WHOLE_ROWS ? u32(span.first.row) * SLICE % COPY : 0;
     cells = reinterpret_cast<T *>(shared) + lead;
-    bounds = reinterpret_cast<u16 *>(shared) + ((lead + span.rows() * pitch) * sizeof(T) + 1) / 2;
+    bounds = reinterpret_cast<u16 *>(shared) + ((lead + span.rows() * SLICE) * sizeof(T) + 1) / 2;
   }
 
-  // Calls move(cell, element, bytes) so as to cover rows [begin, end) of the tile.
-  template <class Move> INLINE void cover(int begin, int end, Move move) const {
+  // Calls move(cell, element, unit) so as to cover rows [begin, end) of the tile within `array`.
+  template <class Element, class Move>
+  INLINE void cover(Element *array, int begin, int end, Move move) const {
     const i64 origin = span.first.row * features + first_feature;
+    array += origin;
     if constexpr (WHOLE_ROWS) {
       constexpr int SECTOR = 32 / sizeof(T);
-      const int lead = origin % SECTOR, first = begin * pitch, last = end * pitch;
+      const int lead = origin & (SECTOR - 1), first = begin * SLICE, last = end * SLICE;
       const int body = min(first + (-(lead + first) & (COPY - 1)), last);
-      const int rest = body + (last - body) / COPY * COPY;
+      const int rest = body + ((last - body) & -COPY);
       // Stepping back to a sector's start makes each warp touch whole sectors.
+      int i = body - ((lead + body) & (SECTOR - 1) & -COPY) + threadIdx.x * COPY;
+      if (i >= body && i < rest) move(cells + i, array + i, Bytes<COPY_BYTES>());
       _Pragma("unroll 4")
-      for (int i = body - (lead + body) % SECTOR + threadIdx.x * COPY; i < rest; i += THREADS * COPY) {
-        if (i >= body) move(cells + i, origin + i, Bytes<COPY_BYTES>());
+      for (i += THREADS * COPY; i < rest; i += THREADS * COPY) {
+        move(cells + i, array + i, Bytes<COPY_BYTES>());
       }
-      const int edge = first + threadIdx.x < body ? first + threadIdx.x
-                                                  : rest + (first + threadIdx.x - body);
-      if (edge < last) move(cells + edge, origin + edge, Bytes<sizeof(T)>());
+      // The few elements at both ends that fill no whole unit.
+      const int edge = first + threadIdx.x + (first + threadIdx.x < body ? 0 : rest - body);
+      if (edge < last) move(cells + edge, array + edge, Bytes<sizeof(T)>());
     } else {
-      const int across = min(pitch / COPY, THREADS), down = THREADS / across;
-      const int row_lane = threadIdx.x / across;
-      if (row_lane >= down) return;
-      for (int column = threadIdx.x % across * COPY; column < columns; column += across * COPY) {
+      constexpr int UNITS = (SLICE + COPY - 1) / COPY;
+      constexpr int ACROSS = UNITS < THREADS ? UNITS : THREADS, DOWN = THREADS / ACROSS;
+      const int first_row = begin + threadIdx.x / ACROSS;
+      if (threadIdx.x >= ACROSS * DOWN) return;
+      UNROLL for (int pass = 0; pass < SLICE; pass += ACROSS * COPY) {
+        const int column = pass + threadIdx.x % ACROSS * COPY;
+        if (column >= columns) return;
+        Element *element = array + first_row * features + column;
         _Pragma("unroll 4")
-        for (int row = begin + row_lane; row < end; row += down) {
-          move(cells + row * pitch + column, origin + row * features + column, Bytes<COPY_BYTES>());
+        for (int row = first_row; row < end; row += DOWN, element += DOWN * features) {
+          move(cells + row * SLICE + column, element, Bytes<COPY_BYTES>());
         }
       }
     }
@@ -77,64 +92,84 @@ struct Tile {
 
   // `await_copies` and a barrier must follow.
   INLINE void start_loading(const T *values, int begin, int end) const {
-    cover(begin, end, [&](T *cell, i64 element, auto unit) {
-      start_copy<sizeof unit>(cell, values + element);
-    });
-  }
-
-  INLINE void load(const Line &line, const T *values) const {
-    start_loading(values, 0, span.rows());
-    line.load_bounds(span, bounds);
-    await_copies();
-    __syncthreads();
+    cover(values, begin, end,
+          [](T *cell, const T *element, auto unit) { start_copy<sizeof unit>(cell, element); });
   }
 
   INLINE void store(T *out) const {
-    cover(0, span.rows(), [&](T *cell, i64 element, auto unit) {
-      *reinterpret_cast<decltype(unit) *>(out + element) = *reinterpret_cast<decltype(unit) *>(cell);
+    cover(out, 0, span.rows(), [](T *cell, T *element, auto unit) {
+      *reinterpret_cast<decltype(unit) *>(element) = *reinterpret_cast<decltype(unit) *>(cell);
     });
   }
 
-  INLINE bool is_head(Piece piece) const { return piece.index == 0 && span.has_head(); }
+  INLINE Piece piece_at(int i) const { return {i, bounds[i], bounds[i + 1]}; }
+  INLINE bool is_head(Piece piece) const { return piece.index == (span.has_head() ? 0 : -1); }
   INLINE bool is_tail(Piece piece) const {
-    return piece.index == span.pieces() - 1 && span.has_tail();
+    return piece.index == (span.has_tail() ? span.pieces() - 1 : -1);
   }
 
-  // Calls work(team, piece, column) for the VECTOR features from each column on. A warp's lanes
-  // stay together: one with no column left gets -1.
-  template <class SomeTeam, class Work>
-  INLINE void for_each_column(SomeTeam team, Piece piece, Work work) const {
-    for (int base = 0; base < columns; base += LANES * VECTOR) {
-      const int column = base + threadIdx.x % LANES * VECTOR;
-      work(team, piece, column < columns ? column : -1);
-    }
-  }
+  // Loads the tile, and calls work(team, piece, column) on all of it. Short pieces go to single
+  // rows of threads, middling ones to warps, and long ones to the whole block.
+  template <class Work>
+  INLINE void for_each_piece(const T *values, const i64 *offsets, Work work) const {
+    constexpr int WARPS = THREADS / WARP;
+    constexpr int LONGEST_FOR_ROW = LANES == 1 ? 32 : 16;
+    constexpr int LONGEST_FOR_WARP = SPAN / 4 > LONGEST_FOR_ROW ? SPAN / 4 : LONGEST_FOR_ROW;
+    __shared__ int long_count, long_pieces[(SPAN + OVERHANG) / LONGEST_FOR_WARP + 1];
+    start_loading(values, 0, span.rows());
+    Line{offsets, 1}.load_bounds(span, bounds);
+    if (threadIdx.x == 0) long_count = 0;
+    await_copies();
+    __syncthreads();
 
-  // Each warp takes a batch of pieces: the short ones side by side, then the long ones in turn.
-  template <class Work> INLINE void for_each_piece(Work work) const {
-    const int pieces = span.pieces(), batch = min((pieces + WARPS - 1) / WARPS, WARP_ROWS);
-    const int slot = Team<WARP_ROWS>::row();
+    const int pieces = span.pieces(), slot = WarpTeam::row();
+    const int batch = min((pieces + WARPS - 1) / WARPS, WarpTeam::ROWS);
     for (int first = threadIdx.x / WARP * batch; first < pieces; first += WARPS * batch) {
-      const bool has_piece = slot < batch && first + slot < pieces;
-      const Piece mine = has_piece ? piece_at(first + slot) : Piece{};
-      const bool is_long = WARP_ROWS > 1 && mine.end - mine.begin > LONGEST_SHORT_PIECE;
-      if (has_piece && !is_long) for_each_column(Team<1>(), mine, work);
-      u32 waiting = __ballot_sync(ALL_LANES, is_long && threadIdx.x % LANES == 0);
+      int rows = 0;
+      if (slot < batch && first + slot < pieces) {
+        const Piece mine = piece_at(first + slot);
+        rows = mine.rows();
+        if (rows <= LONGEST_FOR_ROW) for_each_column(RowTeam(), mine, work);
+      }
+      u32 waiting = __ballot_sync(ALL_LANES, rows > LONGEST_FOR_ROW && threadIdx.x % LANES == 0);
       for (; waiting; waiting &= waiting - 1) {
-        for_each_column(Team<WARP_ROWS>(), piece_at(first + (__ffs(waiting) - 1) / LANES), work);
+        const Piece piece = piece_at(first + (__ffs(waiting) - 1) / LANES);
+        if (piece.rows() <= LONGEST_FOR_WARP) {
+          for_each_column(WarpTeam(), piece, work);
+        } else if (threadIdx.x % WARP == 0) {
+          long_pieces[atomicAdd(&long_count, 1)] = piece.index;  // No result depends on the order.
+        }
       }
     }
+    __syncthreads();
+    for (int i = 0; i < long_count; i++) for_each_column(BlockTeam(), piece_at(long_pieces[i]), work);
   }
 
-  INLINE Piece piece_at(int i) const { return {i, bounds[i], bounds[i + 1]}; }
+  // Calls work(team, piece, column) for the VECTOR features from each column on. A team stays
+  // together, so `column` may lie past the slice.
+  template <class SomeTeam, class Work>
+  INLINE void for_each_column(SomeTeam team, Piece piece, Work work) const {
+    _Pragma("unroll 1")
+    for (int base = 0; base < SLICE; base += LANES * VECTOR) {
+      work(team, piece, base + int(threadIdx.x % LANES) * VECTOR);
+    }
+  }
 
-  // Calls visit(cell, row) on this thread's rows of a piece.
+  // Calls visit(vector, row, cell) on this thread's rows of a piece.
   template <class SomeTeam, class Visit>
   INLINE void for_each_row(SomeTeam, Piece piece, int column, Visit visit) const {
-    if (column < 0) return;
-    int row = piece.begin + SomeTeam::row();
-    T *cell = cells + row * pitch + column;
-    _Pragma("unroll 4")
-    for (; row < piece.end; row += SomeTeam::STEP, cell += SomeTeam::STEP * pitch) visit(cell, row);
+    constexpr int STEP = SomeTeam::ROWS, BATCH = VECTOR == 1 ? 4 : 2;
+    if (column >= columns) return;
+    _Pragma("unroll 1")
+    for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BATCH * STEP) {
+      T *cell = cells + row * SLICE + column;
+      Pack<T, VECTOR> batch[BATCH];
+      UNROLL for (int i = 0; i < BATCH; i++) {
+        if (i * STEP < piece.end - row) batch[i] = load<VECTOR>(cell + i * STEP * SLICE);
+      }
+      UNROLL for (int i = 0; i < BATCH; i++) {
+        if (i * STEP < piece.end - row) visit(batch[i], row + i * STEP, cell + i * STEP * SLICE);
+      }
+    }
   }
 };

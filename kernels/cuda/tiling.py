@@ -1,0 +1,111 @@
+"""How reductions and softmax cut their input into the tiles of `tile.cuh`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragged.kernels.cuda.launch import (
+    WIDEST_ACCESS,
+    Defines,
+    alignment,
+    c_type,
+    ceil_div,
+    defines,
+    next_power_of_two,
+)
+
+_SECTOR = 32
+_WARP = 32
+_SLICE = 32  # Features. Narrow slices make tall tiles, which split fewer items.
+_MAX_VECTOR = 4
+_JOIN_THREADS = 256
+_JOIN_LANES = 4
+_TILE_BYTES = 32 * 1024
+# A slice that starts inside a sector wastes part of it, so such slices are wide, in a larger tile.
+_UNALIGNED_SLICE_BYTES, _UNALIGNED_TILE_BYTES = 512, 44 * 1024
+# A split costs softmax a second read, so it gives part of its tile to the overhang.
+_SOFTMAX_SPAN_BYTES, _SOFTMAX_OVERHANG_BYTES = 24 * 1024, 12 * 1024
+
+
+class Reducer(NamedTuple):
+    name: str  # In reducers.cuh.
+    state_bytes: int  # At most, whatever the dtype.
+
+
+class Tiling(NamedTuple):
+    defines: Defines
+    threads: int
+    span_length: int
+    slices: int
+    shared: int
+    state_bytes: int
+    join_threads: int
+    join_spans: int  # That one block joins.
+    join_slices: int
+
+
+def _slice_width(features: int, itemsize: int, aligned: int) -> int:
+    row_bytes = features * itemsize
+    if row_bytes % _SECTOR == 0 and aligned == WIDEST_ACCESS:
+        return min(features, _SLICE)
+    even_share = ceil_div(row_bytes, ceil_div(row_bytes, _UNALIGNED_SLICE_BYTES))
+    return min(features, ceil_div(even_share, _SECTOR) * _SECTOR // itemsize)
+
+
+@functools.lru_cache(maxsize=1024)
+def choose_tiling(
+    reducer: Reducer,
+    dtype: np.dtype[Any],
+    out_dtype: np.dtype[Any],
+    features: int,
+    aligned: int,
+    log_softmax: bool | None = None,
+) -> Tiling:
+    """`aligned` is the widest access that the addresses allow. Softmax gives `log_softmax`."""
+    itemsize = dtype.itemsize
+    row_bytes = features * itemsize
+    width = _slice_width(features, itemsize, aligned)
+    row_aligned = alignment(aligned, row_bytes)
+    vector = min(row_aligned // itemsize, WIDEST_ACCESS // out_dtype.itemsize, _MAX_VECTOR)
+    join_lanes = min(next_power_of_two(features // vector), _JOIN_LANES if vector > 1 else 8)
+    # Narrow rows make many pieces, which more threads can share.
+    threads = 256 if row_bytes < _SECTOR else 128
+
+    if log_softmax is not None:
+        span_bytes, overhang_bytes = _SOFTMAX_SPAN_BYTES, _SOFTMAX_OVERHANG_BYTES
+    else:
+        span_bytes, overhang_bytes = _UNALIGNED_TILE_BYTES if width > _SLICE else _TILE_BYTES, 0
+    # A step on the line takes a row of the tile, or two bytes of its bounds.
+    step_bytes = max(width * itemsize, 2)
+    span_length, overhang = span_bytes // step_bytes, overhang_bytes // step_bytes
+
+    chosen = defines(
+        T=c_type(dtype),
+        Out=c_type(out_dtype),
+        Reducer=reducer.name,
+        STATE_BYTES=reducer.state_bytes,
+        LOG=bool(log_softmax),
+        THREADS=threads,
+        MIN_BLOCKS=3 if out_dtype.itemsize == 8 else 4 if threads == 256 else 5,
+        SPAN=span_length,
+        OVERHANG=overhang,
+        SLICE=width,
+        WHOLE_ROWS=width == features,
+        COPY_BYTES=aligned if width == features else row_aligned,
+        VECTOR=vector,
+        LANES=min(next_power_of_two(width // vector), _WARP),
+        JOIN_THREADS=_JOIN_THREADS,
+        JOIN_LANES=join_lanes,
+    )
+    return Tiling(
+        defines=chosen,
+        threads=threads,
+        span_length=span_length,
+        slices=ceil_div(features, width),
+        shared=(span_length + overhang) * step_bytes + 2 * WIDEST_ACCESS,
+        state_bytes=reducer.state_bytes,
+        join_threads=_JOIN_THREADS,
+        join_spans=_JOIN_THREADS // join_lanes,
+        join_slices=ceil_div(features, join_lanes * vector),
+    )
