@@ -33,6 +33,7 @@ class Counts(Work):
     waits: int = 0
     uploads: int = 0
     kernels: list[KernelCounts] = field(default_factory=list)
+    _just_downloaded: bool = field(default=False, repr=False, compare=False)
 
     @property
     def launches(self) -> int:
@@ -59,8 +60,22 @@ def measuring() -> bool:
 
 def record(**amounts: object) -> None:
     for counts in _active.values():
+        counts._just_downloaded = False
         for name, amount in amounts.items():
             setattr(counts, name, getattr(counts, name) + amount)
+
+
+def record_download() -> None:
+    record(waits=1)
+    for counts in _active.values():
+        counts._just_downloaded = True
+
+
+def record_stream_wait() -> None:
+    """The synchronisation that completes a copy to the host is part of that copy's wait."""
+    for counts in _active.values():
+        counts.waits += not counts._just_downloaded
+        counts._just_downloaded = False
 
 
 def record_launch(kernel: KernelCounts) -> None:

@@ -173,7 +173,7 @@ class Runtime:
                 counts.record(global_bytes=2 * size)
             case (True, False):
                 self._engine.download(target, source, size)
-                counts.record(waits=1)
+                counts.record_download()
             case (False, True):
                 self._engine.upload(target, source, size)
                 counts.record(uploads=1)
@@ -205,7 +205,7 @@ class Runtime:
         counts.record(waits=1)
 
     def streamSynchronize(self, stream: int) -> None:
-        counts.record(waits=1)
+        counts.record_stream_wait()
 
     def eventSynchronize(self, event: int) -> None:
         counts.record(waits=1)

@@ -125,8 +125,11 @@ def test_lanes_meet_again_after_a_path_that_is_placed_out_of_line():
         (lambda x: cupy.cuda.Device().synchronize(), 0, 1, 0),
         (lambda x: cupy.cuda.Stream.null.synchronize(), 0, 1, 0),
         (lambda x: cupy.cuda.Stream.null.record().synchronize(), 0, 1, 0),
-        # A copy, and then a synchronisation.
-        (lambda x: x.get(), 0, 2, 0),
+        # A copy and the synchronisation that completes it are one wait.
+        (lambda x: x.get(), 0, 1, 0),
+        (lambda x: (x.get(), x.get()), 0, 2, 0),
+        (lambda x: (x.get(), cupy.cuda.Stream.null.synchronize()), 0, 2, 0),
+        (lambda x: (x.get(blocking=False), x + 1, cupy.cuda.Stream.null.synchronize()), 1, 2, 0),
     ],
 )
 def test_launches_waits_and_uploads(action, launches, waits, uploads):
