@@ -13,25 +13,56 @@ from ragged import _gather as _gather
 from ragged import _indexing as _indexing
 from ragged import _padding as _padding
 from ragged import _printing as _printing
-from ragged import _reductions as _reductions
-from ragged import nn as nn
-from ragged._array import RaggedArray as RaggedArray
-from ragged._attention import attention as attention
-from ragged._creation import from_dense as from_dense
-from ragged._creation import from_dlpack as from_dlpack
-from ragged._creation import from_lengths as from_lengths
-from ragged._creation import from_offsets as from_offsets
-from ragged._devices import default_device as default_device
-from ragged._devices import set_default_device as set_default_device
-from ragged._dim import Dim as Dim
-from ragged._from_items import array as array
-from ragged._gather import take as take
-from ragged._padding import from_padded as from_padded
-from ragged._reductions import *  # noqa: F403
-from ragged._softmax import log_softmax as log_softmax
-from ragged._softmax import softmax as softmax
-from ragged._ufuncs import *  # noqa: F403
-from ragged.kernels.threads import get_num_threads as get_num_threads
-from ragged.kernels.threads import set_num_threads as set_num_threads
+
+# isort: off
+from ragged import nn
+from ragged._array import RaggedArray
+from ragged._attention import attention
+from ragged._creation import from_dense, from_dlpack, from_lengths, from_offsets
+from ragged._devices import default_device, set_default_device
+from ragged._dim import Dim
+from ragged._from_items import array
+from ragged._gather import take
+from ragged._padding import from_padded
+from ragged._reductions import (
+    all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, var,
+)  # fmt: skip
+from ragged._softmax import log_softmax, softmax
+from ragged._ufuncs import (
+    abs, absolute, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and,
+    bitwise_or, bitwise_xor, cbrt, ceil, conj, conjugate, copysign, cos, cosh, deg2rad, degrees,
+    divide, divmod, equal, exp, exp2, expm1, fabs, float_power, floor, floor_divide, fmax, fmin,
+    fmod, frexp, gcd, greater, greater_equal, heaviside, hypot, invert, isfinite, isinf, isnan, lcm,
+    ldexp, left_shift, less, less_equal, log, log10, log1p, log2, logaddexp, logaddexp2,
+    logical_and, logical_not, logical_or, logical_xor, maximum, minimum, mod, modf, multiply,
+    negative, nextafter, not_equal, positive, power, rad2deg, radians, reciprocal, remainder,
+    right_shift, rint, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh, true_divide,
+    trunc,
+)  # fmt: skip
+from ragged.kernels.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
+
+__all__ = [  # noqa: RUF022
+    # The array, and making one.
+    "Dim", "RaggedArray", "array", "from_dense", "from_dlpack", "from_lengths", "from_offsets",
+    "from_padded",
+    # Settings.
+    "default_device", "get_num_threads", "set_default_device", "set_num_threads",
+    # Layers.
+    "attention", "log_softmax", "nn", "softmax", "take",
+    # Reductions.
+    "all", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "max", "mean", "min", "prod",
+    "std", "sum", "var",
+    # Ufuncs.
+    "abs", "absolute", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
+    "arctanh", "bitwise_and", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "conj", "conjugate",
+    "copysign", "cos", "cosh", "deg2rad", "degrees", "divide", "divmod", "equal", "exp", "exp2",
+    "expm1", "fabs", "float_power", "floor", "floor_divide", "fmax", "fmin", "fmod", "frexp", "gcd",
+    "greater", "greater_equal", "heaviside", "hypot", "invert", "isfinite", "isinf", "isnan", "lcm",
+    "ldexp", "left_shift", "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp",
+    "logaddexp2", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
+    "mod", "modf", "multiply", "negative", "nextafter", "not_equal", "positive", "power", "rad2deg",
+    "radians", "reciprocal", "remainder", "right_shift", "rint", "sign", "signbit", "sin", "sinh",
+    "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
+]  # fmt: skip

@@ -9,15 +9,22 @@ import numpy as np
 
 import ragged
 from ragged._devices import device_of, entered, move, parse_device
-from ragged._dim import Dim
+from ragged._dim import Dim, Segments
 from ragged._dtypes import DType, check_dtype
 from ragged._inputs import as_dense
-from ragged._shape import Shape, check_rows, check_shape, ragged_axis, shape_around
+from ragged._shape import Shape, check_rows, check_shape, ragged_axis
 from ragged.kernels.interface import Array
 
+# The NumPy functions that reach a method of the same meaning.
+_METHODS: dict[Any, str] = {
+    np.sum: "sum", np.prod: "prod", np.mean: "mean", np.var: "var", np.std: "std",
+    np.min: "min", np.amin: "min", np.max: "max", np.amax: "max", np.any: "any", np.all: "all",
+    np.argmin: "argmin", np.argmax: "argmax",
+}  # fmt: skip
 
-def _unary(ufunc: np.ufunc) -> Callable[[RaggedArray], RaggedArray]:
-    return lambda self: ragged._elementwise.apply_ufunc(ufunc, self)  # type: ignore[no-any-return]
+
+def _unary(ufunc: np.ufunc) -> Callable[[RaggedArray], Any]:
+    return lambda self: ragged._elementwise.run(ufunc, (self,))
 
 
 def _binary(ufunc: np.ufunc) -> Callable[[RaggedArray, Any], Any]:
@@ -29,15 +36,26 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[RaggedArray, Any], Any], ...]
     return (
         _binary(ufunc),
         lambda self, other: ragged._elementwise.apply_operator(ufunc, other, self),
-        lambda self, other: ragged._elementwise.apply_operator(ufunc, self, other, out=self),
+        lambda self, other: ragged._elementwise.apply_operator(ufunc, self, other, (self,)),
     )
 
 
-def _method(name: str) -> Callable[..., Any]:
-    def method(self: RaggedArray, axis: Any = None, **options: Any) -> Any:
+def _reduction(name: str, *after_axis: str) -> Callable[..., Any]:
+    """A method with ndarray's positional order, which `cupy.sum(x)` and its like rely on."""
+
+    def method(self: RaggedArray, axis: Any = None, *args: Any, **options: Any) -> Any:
+        if args:
+            named = dict(zip(after_axis, args, strict=False))
+            if len(named) < len(args) or named.keys() & options:
+                raise TypeError(f"{name} takes axis, {', '.join(after_axis)}, each at most once")
+            options |= named
+        if options.pop("out", None) is not None:
+            raise NotImplementedError(f"{name} does not take out= on ragged arrays")
+        if options.get("dtype", ...) is None:
+            del options["dtype"]
         return getattr(ragged, name)(self, axis, **options)
 
-    method.__name__ = name
+    method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"
     method.__doc__ = f"`ragged.{name}` of this array."
     return method
 
@@ -48,14 +66,16 @@ class RaggedArray:
     `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy or
     CuPy array: the rows of all items in order, then the regular axes. It is not copied.
 
-    >>> x = RaggedArray(np.arange(5), (3, Dim([3, 0, 2])))
+    >>> x = ragged.RaggedArray(np.arange(5), (3, ragged.Dim([3, 0, 2])))
     >>> x.tolist()
     [[0, 1, 2], [], [3, 4]]
     """
 
     __module__ = "ragged"
-    __slots__ = ("__weakref__", "_axis", "_shape", "_values")
-    _axis: int  # Where the ragged axis stands in the shape.
+    __slots__ = ("__weakref__", "_axis", "_dim", "_segments", "_shape", "_values")
+    _axis: int  # Where `_dim` stands in the shape.
+    _dim: Dim
+    _segments: Segments  # Those of `_dim` on the device of the values.
     _shape: Shape
     _values: Array
 
@@ -63,25 +83,18 @@ class RaggedArray:
         self._values = as_dense(values, "values")
         self._shape = check_shape(shape, self._values.shape)
         self._axis = ragged_axis(self._shape)
+        self._dim = self._shape[self._axis]
         # Upload now, so that the offsets are ordered on a stream just as the values are.
-        self._dim._beside(self._values)
+        self._segments = self._dim._beside(self._values)
 
     def _around(self, values: Array, axis: int | None = None) -> RaggedArray:
         """Trusted values on this device with the same rows, and the ragged axis at `axis`."""
         x = object.__new__(RaggedArray)
-        x._values = values
-        x._axis = axis or self._axis
-        x._shape = shape_around(values.shape, self._dim, x._axis)
+        x._values, x._dim, x._segments = values, self._dim, self._segments
+        x._axis = axis = axis or self._axis
+        sizes = values.shape
+        x._shape = (self._shape[0], *sizes[1:axis], self._dim, *sizes[axis:])
         return x
-
-    @property
-    def _dim(self) -> Dim:
-        dim: Dim = self._shape[self._axis]
-        return dim
-
-    @property
-    def _offsets(self) -> Array:
-        return self._dim._beside(self._values).offsets
 
     @property
     def values(self) -> Array:
@@ -96,12 +109,12 @@ class RaggedArray:
     @property
     def offsets(self) -> Array:
         """Where each item starts in `values`, then the row total: int64, on this device."""
-        return _safe_to_share(self._offsets)
+        return _safe_to_share(self._segments.offsets)
 
     @property
     def lengths(self) -> Array:
         """Each item's length: int64, on this device."""
-        return _safe_to_share(self._dim._beside(self._values).lengths)
+        return _safe_to_share(self._segments.lengths)
 
     @property
     def min_length(self) -> int:
@@ -158,8 +171,9 @@ class RaggedArray:
                 f"not shape {values.shape}"
             )
         check_rows(self._dim, len(values))
-        self._dim._beside(values)
-        return self._around(values)
+        x = self._around(values)
+        x._segments = self._dim._beside(values)
+        return x
 
     def to_device(self, device: str) -> RaggedArray:
         """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already."""
@@ -243,9 +257,17 @@ class RaggedArray:
         """A view with two axes exchanged, neither of them the batch."""
         return ragged._axes.swapaxes(self, a, b)
 
-    sum, prod, mean, var, std = map(_method, ("sum", "prod", "mean", "var", "std"))
-    min, max, argmin, argmax = map(_method, ("min", "max", "argmin", "argmax"))
-    any, all = map(_method, ("any", "all"))
+    sum = _reduction("sum", "dtype", "out", "keepdims")
+    prod = _reduction("prod", "dtype", "out", "keepdims")
+    mean = _reduction("mean", "dtype", "out", "keepdims")
+    var = _reduction("var", "dtype", "out", "ddof", "keepdims")
+    std = _reduction("std", "dtype", "out", "ddof", "keepdims")
+    min = _reduction("min", "out", "keepdims")
+    max = _reduction("max", "out", "keepdims")
+    any = _reduction("any", "out", "keepdims")
+    all = _reduction("all", "out", "keepdims")
+    argmin = _reduction("argmin", "out")
+    argmax = _reduction("argmax", "out")
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -261,7 +283,7 @@ class RaggedArray:
     __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)  # type: ignore[assignment]
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
@@ -275,12 +297,20 @@ class RaggedArray:
     def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **options: Any) -> Any:
         return ragged._elementwise.apply_ufunc(ufunc, *args, **options)
 
+    def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, *unused: Any) -> Any:
+        # CuPy's other reductions call the method of the same name.
+        if kernel.name != "cupy_count_nonzero":
+            raise TypeError(f"{kernel.name} is not supported on ragged arrays")
+        return ragged.count_nonzero(self, axis)
+
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
-        if function.__name__ not in ragged._reductions.__all__ or function.__module__ != "numpy":
-            return NotImplemented
-        return getattr(ragged, function.__name__)(*args, **options)
+        if function is np.count_nonzero:
+            return ragged.count_nonzero(*args, **options)
+        if function in _METHODS and args and args[0] is self:
+            return getattr(self, _METHODS[function])(*args[1:], **options)
+        return NotImplemented
 
     def __len__(self) -> int:
         return int(self._shape[0])
@@ -290,6 +320,15 @@ class RaggedArray:
 
     def __getitem__(self, key: Any) -> Any:
         return ragged._indexing.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise NotImplementedError(
+            "x[key] = value is not supported; write through a view, as in x[i][...] = value"
+        )
+
+    def __contains__(self, value: Any) -> bool:
+        equal = self == value
+        return isinstance(equal, RaggedArray) and bool(equal.any())
 
     def __repr__(self) -> str:
         return ragged._printing.describe(self)

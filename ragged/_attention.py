@@ -7,11 +7,12 @@ from typing import Any, Literal
 from ragged import _primitives
 from ragged._array import RaggedArray
 from ragged._creation import from_dense
-from ragged._devices import common_device
+from ragged._devices import require_same_device
 from ragged._dim import describe_difference
 from ragged._dtypes import FLOATS
 from ragged._inputs import as_int
 from ragged._operands import unwrap
+from ragged.kernels.interface import Array
 
 _MAX_HEAD_SIZE = 256
 # Positions within an item, and sums of two of them, fit in 32 bits. Row numbers have 64.
@@ -41,9 +42,10 @@ def attention(
 
     >>> q = ragged.from_lengths(np.zeros((3, 1, 1)), [3])
     >>> v = q.with_values(np.array([10.0, 20.0, 60.0]).reshape(3, 1, 1))
-    >>> attention(q, q, v, causal=True).values.ravel().round(6)
+    >>> ragged.attention(q, q, v, causal=True).values.ravel().round(6)
     array([10., 15., 30.])
     """
+    q, _ = unwrap(q, "q")
     queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
     _check_operands(queries, keys, values)
     if causal not in (False, True, "top_left"):
@@ -53,43 +55,41 @@ def attention(
     if not math.isfinite(scale):
         raise ValueError(f"scale must be finite, not {scale}")
 
-    key_segments = keys._dim._beside(keys.values)
-    outputs = _primitives.attention(
-        queries.values,
-        keys.values,
-        values.values,
-        queries._offsets,
-        key_segments.starts,
-        key_segments.lengths,
+    out, lse = _primitives.attention(
+        queries._values,
+        keys._values,
+        values._values,
+        queries._segments.offsets,
+        keys._segments.starts,
+        keys._segments.lengths,
         scale=scale,
         left=left,
         right=0 if causal else right,
         top_left=causal == "top_left",
     )
-    results = [
-        queries._around(a)
-        if isinstance(q, RaggedArray)
-        else a.reshape(*unwrap(q)[0].shape[:2], *a.shape[1:])
-        for a in outputs[: 2 if return_lse else 1]
-    ]
-    return tuple(results) if return_lse else results[0]
+    return (_like(q, out), _like(q, lse)) if return_lse else _like(q, out)
+
+
+def _like(q: Any, rows: Array) -> Any:
+    if isinstance(q, RaggedArray):
+        return q._around(rows)
+    return rows.reshape(*q.shape[:2], *rows.shape[1:])
 
 
 def _operand(a: Any, name: str) -> RaggedArray:
     a, _ = unwrap(a, name)
-    if a.ndim != 4:
-        raise ValueError(f"{name} must be (batch, length, heads, features), not shape {a.shape}")
+    shape = a.shape
+    if len(shape) != 4:
+        raise ValueError(f"{name} must be (batch, length, heads, features), not shape {shape}")
     x = a if isinstance(a, RaggedArray) else from_dense(a)
     if x._axis != 1:
         raise ValueError(
-            f"{name} must be (batch, length, heads, features), not shape {x.shape}; "
+            f"{name} must be (batch, length, heads, features), not shape {shape}; "
             f"{name}.swapaxes(1, {x._axis}) makes it so without a copy"
         )
-    if not 1 <= x.shape[3] <= _MAX_HEAD_SIZE:
-        raise ValueError(
-            f"{name} has heads of {x.shape[3]}; the size must be 1 to {_MAX_HEAD_SIZE}"
-        )
-    if x.max_length > _MAX_LENGTH:
+    if not 1 <= shape[3] <= _MAX_HEAD_SIZE:
+        raise ValueError(f"{name} has heads of {shape[3]}; the size must be 1 to {_MAX_HEAD_SIZE}")
+    if x._dim._max > _MAX_LENGTH:
         item = x._dim.lengths.argmax()
         raise ValueError(
             f"item {item} of {name} has {x.max_length} rows; the limit is {_MAX_LENGTH}"
@@ -98,21 +98,24 @@ def _operand(a: Any, name: str) -> RaggedArray:
 
 
 def _check_operands(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
-    common_device(q=q.values, k=k.values, v=v.values)
-    if q.dtype not in FLOATS or not q.dtype == k.dtype == v.dtype:
+    if not q._segments is k._segments is v._segments:
+        require_same_device(q._values, "q", k._values, "k")
+        require_same_device(q._values, "q", v._values, "v")
+    dtype = q._values.dtype
+    if dtype not in FLOATS or not dtype == k._values.dtype == v._values.dtype:
         raise TypeError(
             f"q, k and v must share one floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
         )
-    (items, _, heads, size), (key_items, key_dim, key_heads, key_size) = q.shape, k.shape
+    (items, _, heads, size), (key_items, key_dim, key_heads, key_size) = q._shape, k._shape
     if items != key_items:
         raise ValueError(f"q has {items} items but k has {key_items}")
-    if key_dim != v._dim:
+    if key_dim is not v._dim and key_dim != v._dim:
         raise ValueError(
             f"k and v must have equal lengths, but {describe_difference(key_dim, v._dim)}"
         )
     if size != key_size:
         raise ValueError(f"q has heads of {size} but k has heads of {key_size}")
-    if key_heads != v.shape[2]:
+    if key_heads != v._shape[2]:
         raise ValueError(f"k has {key_heads} heads but v has {v.shape[2]}")
     if key_heads == 0 or heads % key_heads:
         raise ValueError(f"the {heads} heads of q cannot be shared among the {key_heads} of k")

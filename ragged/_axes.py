@@ -63,8 +63,8 @@ def reshape(x: RaggedArray, shape: tuple[Any, ...]) -> RaggedArray:
         if dims or before is None or outer != 1 or 0 in wanted[axis + 1 :]:
             raise ValueError(f"{failure}: the sizes on each side of the ragged axis must agree")
         # -1 takes up whatever each item has left, so the lengths change.
-        row = wanted[axis + 1 :]
-        lengths, left_over = np.divmod(x._dim.lengths * inner, math.prod(row))  # type: ignore[arg-type]
+        row: list[Any] = wanted[axis + 1 :]
+        lengths, left_over = np.divmod(x._dim.lengths * inner, math.prod(row))
         if left_over.any():
             raise ValueError(f"{failure}: item {np.argmax(left_over > 0)} does not divide evenly")
         dim = Dim(lengths)

@@ -12,41 +12,49 @@ import numpy as np
 
 from ragged.kernels.interface import Array, Kernels
 
-_default: str | None = None
+_default: str | None = None  # A plain "cuda" follows CuPy's current device.
+_ALREADY_ENTERED = contextlib.nullcontext()
 
 
 def default_device() -> str:
     """The device that Python lists go to: `RAGGED_DEVICE`, else the GPU if CuPy finds one."""
     global _default
     if _default is None:
-        named = os.environ.get("RAGGED_DEVICE")
-        if named:
-            _default = parse_device(named, "RAGGED_DEVICE")
-        else:
-            _default = "cpu" if _why_no_gpu() else parse_device("cuda")
-    return _default
+        named = os.environ.get("RAGGED_DEVICE") or ("cpu" if _why_no_gpu() else "cuda")
+        _default = _existing_device(named, "RAGGED_DEVICE")
+    return _in_full(_default)
 
 
 def set_default_device(device: str) -> None:
-    """Send Python lists to `device` from now on: "cpu", "cuda" or, say, "cuda:1"."""
+    """Send Python lists to "cpu", to "cuda" (CuPy's current device) or to, say, "cuda:1"."""
     global _default
-    _default = parse_device(device)
+    _default = _existing_device(device, "device")
 
 
-def parse_device(device: object, name: str = "device") -> str:
+def parse_device(device: object) -> str:
     """The full name of a device that exists: "cpu" or "cuda:N"."""
+    return _in_full(_existing_device(device, "device"))
+
+
+def _in_full(device: str) -> str:
+    return f"cuda:{sys.modules['cupy'].cuda.runtime.getDevice()}" if device == "cuda" else device
+
+
+def _existing_device(device: Any, name: str) -> str:
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(device, cupy.cuda.Device):
+        device = f"cuda:{device.id}"
     match = re.fullmatch(r"cpu|cuda(?::([0-9]+))?", str(device).strip().lower())
     if match is None:
         raise ValueError(f"{name} must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    if match[0] == "cpu":
-        return "cpu"
-    if reason := _why_no_gpu():
+    if match[0] != "cpu" and (reason := _why_no_gpu()):
         raise RuntimeError(f"{name} is {device!r}, but {reason}")
-    runtime = sys.modules["cupy"].cuda.runtime
-    index = runtime.getDevice() if match[1] is None else int(match[1])
-    if index >= runtime.getDeviceCount():
-        raise ValueError(f"{name} is {device!r}, but CuPy finds {runtime.getDeviceCount()} GPU(s)")
-    return f"cuda:{index}"
+    if match[1] is None:
+        return match[0]
+    count = sys.modules["cupy"].cuda.runtime.getDeviceCount()
+    if int(match[1]) >= count:
+        raise ValueError(f"{name} is {device!r}, but CuPy finds {count} GPU(s)")
+    return f"cuda:{int(match[1])}"
 
 
 def _why_no_gpu() -> str | None:
@@ -70,27 +78,27 @@ def is_dense(a: object) -> bool:
 
 
 def device_of(a: Array) -> str:
-    return "cpu" if isinstance(a, (np.ndarray, np.generic)) else f"cuda:{a.device.id}"
+    return "cpu" if isinstance(a, np.ndarray) else f"cuda:{a.data.device_id}"
 
 
-def common_device(**arrays: Array | None) -> str:
-    """The one device that all the named arrays are on."""
-    devices = {name: device_of(a) for name, a in arrays.items() if a is not None}
-    (first_name, first), *others = devices.items()
-    for name, device in others:
-        if device != first:
-            raise ValueError(
-                f"{first_name} is on {first} but {name} is on {device}; move one of them first"
-            )
-    return first
+def require_same_device(a: Array, a_name: str, b: Array, b_name: str) -> None:
+    if device_of(a) != device_of(b):
+        raise ValueError(
+            f"{a_name} is on {device_of(a)} but {b_name} is on {device_of(b)}; "
+            "move one of them first"
+        )
 
 
 def entered(a: Array) -> contextlib.AbstractContextManager[object]:
     """Make the device of `a` current: CuPy allocates and launches there, wherever operands are."""
     if isinstance(a, np.ndarray):
-        return contextlib.nullcontext()
+        return _ALREADY_ENTERED
+    cuda = sys.modules["cupy"].cuda
+    if a.data.device_id == cuda.runtime.getDevice():
+        return _ALREADY_ENTERED
     # A CuPy Device remembers what it replaced, so threads must not share one.
-    return cast("contextlib.AbstractContextManager[object]", type(a.device)(a.device.id))
+    device: contextlib.AbstractContextManager[object] = cuda.Device(a.data.device_id)
+    return device
 
 
 def move(a: Array, device: str) -> Array:
@@ -100,8 +108,7 @@ def move(a: Array, device: str) -> Array:
     if device == "cpu":
         with entered(a):
             return a.get()
-    import cupy
-
+    cupy = sys.modules["cupy"]
     with cupy.cuda.Device(int(device.removeprefix("cuda:"))):
         return cupy.asarray(a) if isinstance(a, np.ndarray) else a.copy()
 

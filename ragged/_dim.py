@@ -22,10 +22,10 @@ class Dim:
 
     At depth 0 there is one length per item; at depth k, one per row of the k-th ragged axis.
 
-    >>> dim = Dim([3, 0, 2])
+    >>> dim = ragged.Dim([3, 0, 2])
     >>> dim.offsets, dim.min, dim.max
     (array([0, 3, 3, 5]), 0, 3)
-    >>> dim == Dim(np.array([3, 0, 2], "uint8"))
+    >>> dim == ragged.Dim(np.array([3, 0, 2], "uint8"))
     True
     """
 

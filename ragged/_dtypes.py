@@ -6,15 +6,17 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from ragged._devices import is_dense, move
+from ragged._devices import is_dense
 from ragged.kernels.interface import Array
 
 DType: TypeAlias = np.dtype[Any]
 
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
 HALVES = frozenset({np.dtype(np.float16), BFLOAT16})
-FLOATS = HALVES | {np.dtype(np.float32), np.dtype(np.float64)}
-_SUPPORTED = FLOATS | {np.dtype(code) for code in "?bBhHiIlLqQFD"}
+FLOATS = HALVES | {FLOAT32, FLOAT64}
+SUPPORTED = FLOATS | {np.dtype(code) for code in "?bBhHiIlLqQFD"}
 
 
 def check_dtype(dtype: Any, name: str = "dtype") -> DType:
@@ -22,7 +24,7 @@ def check_dtype(dtype: Any, name: str = "dtype") -> DType:
     parsed: DType = np.dtype(dtype)
     if not parsed.isnative:
         parsed = parsed.newbyteorder("=")
-    if parsed not in _SUPPORTED:
+    if parsed not in SUPPORTED:
         raise TypeError(
             f"{name} must be bool, an integer, float16, bfloat16, float32, float64, complex64 or "
             f"complex128, not {parsed}"
@@ -39,26 +41,31 @@ def require_real(dtype: DType, function: str) -> None:
 
 def floating(dtype: DType) -> DType:
     """The dtype of a fractional result: floats keep theirs, bools and integers give float64."""
-    return dtype if dtype in FLOATS else np.dtype(np.float64)
+    return dtype if dtype in FLOATS else FLOAT64
 
 
 def scalar_of(value: Any, dtype: DType, name: str) -> Array:
     """`value` as a 0-d host array. Floats may round; nothing may wrap, overflow or be cut off."""
     if isinstance(value, np.generic) or (is_dense(value) and value.ndim == 0):
-        value = move(value, "cpu").item()
+        value = value.item()
     if not isinstance(value, numbers.Complex):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    try:
-        with np.errstate(all="ignore"):
-            if dtype.kind in "biu":
-                scalar = np.array(int(value), dtype)  # type: ignore[call-overload]
-                fits = scalar.item() == value
-            else:
-                wide = complex(value) if dtype.kind == "c" else float(value)  # type: ignore[arg-type]
-                scalar = np.array(wide, dtype)
-                fits = np.isfinite(scalar) or not np.isfinite(wide)
-    except (OverflowError, TypeError, ValueError):
-        fits = False
-    if not fits:
+    scalar = _held(value, dtype)
+    if scalar is None:
         raise ValueError(f"{name}={value!r} does not fit in {dtype}")
     return scalar
+
+
+def _held(number: Any, dtype: DType) -> Array | None:
+    if type(number) is int and 0 <= number <= 1:  # The usual fill, which every dtype holds.
+        return np.array(number, dtype)
+    try:
+        if dtype.kind in "biu":
+            scalar = np.array(int(number), dtype)
+            return scalar if scalar.item() == number else None
+        wide = complex(number) if dtype.kind == "c" else float(number)
+        with np.errstate(all="ignore"):
+            scalar = np.array(wide, dtype)
+        return scalar if np.isfinite(scalar) or not np.isfinite(wide) else None
+    except (OverflowError, TypeError, ValueError):
+        return None

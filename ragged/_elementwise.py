@@ -1,122 +1,141 @@
-"""Broadcasting, and the ufuncs and operators that the library of `values` then runs."""
+"""Operators and ufuncs: line the operands up, then let the library of `values` do the work."""
 
+import functools
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ragged import _primitives
 from ragged._array import RaggedArray
-from ragged._devices import common_device, device_of, entered, is_dense, namespace
-from ragged._dim import describe_difference
-from ragged._dtypes import check_dtype
-from ragged._inputs import as_dense
+from ragged._broadcasting import on_rows
+from ragged._devices import entered, is_cupy, is_dense, namespace, require_same_device
+from ragged._dtypes import SUPPORTED, check_dtype
+from ragged._inputs import as_dense, dense_beside
 from ragged._matmul import matmul
-from ragged._shape import several_ragged_axes
 from ragged.kernels.interface import Array
 
 _SCALARS = (int, float, complex, np.generic)
+_OPERANDS = (RaggedArray, *_SCALARS, list, tuple, range)
 _OPTIONS = {"dtype", "casting"}
 
 
-def apply_operator(ufunc: np.ufunc, a: Any, b: Any, out: RaggedArray | None = None) -> Any:
+def apply_operator(ufunc: np.ufunc, a: Any, b: Any, outs: Sequence[Any] = ()) -> Any:
     for operand in (a, b):
-        known = isinstance(operand, (RaggedArray, *_SCALARS, list, tuple, range))
-        if not known and not hasattr(operand, "__dlpack__"):
+        if not isinstance(operand, _OPERANDS) and not hasattr(operand, "__dlpack__"):
             return NotImplemented
-    return apply_ufunc(ufunc, a, b, out=out)
+    return _matmul_into(a, b, outs) if ufunc is np.matmul else run(ufunc, (a, b), outs)
 
 
-def apply_ufunc(ufunc: Any, *operands: Any, out: Any = None, **options: Any) -> Any:
-    """Run a NumPy or CuPy ufunc on any mix of ragged arrays, dense arrays and scalars."""
-    name = ufunc.__name__.removeprefix("cupy_")
-    if unknown := options.keys() - _OPTIONS:
+def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:
+    """Call a NumPy or CuPy ufunc, with its usual arguments, on arrays of either kind."""
+    name, inputs = ufunc.__name__.removeprefix("cupy_"), ufunc.nin
+    if options and (unknown := options.keys() - _OPTIONS):
         raise TypeError(f"{name} does not take {', '.join(sorted(unknown))}= on ragged arrays")
-    if len(operands) != ufunc.nin:
-        raise TypeError(f"{name} takes {ufunc.nin} operand(s), not {len(operands)}")
-    if isinstance(out, tuple):
-        if len(out) != 1:
-            raise TypeError(f"{name} does not take out= on ragged arrays")
-        (out,) = out
+    operands, outs = args[:inputs], args[inputs:]
+    if out is not None:
+        outs += out if isinstance(out, tuple) else (out,)
+    if outs and all(a is None for a in outs):
+        outs = ()
+    if len(operands) < inputs or len(outs) not in (0, ufunc.nout):
+        raise TypeError(f"{name} takes {inputs} operand(s) and gives {ufunc.nout} result(s)")
+    if ufunc is np.matmul and not options:
+        return _matmul_into(operands[0], operands[1], outs)
     if getattr(ufunc, "signature", None):
-        if name != "matmul" or options:
-            raise TypeError(f"{name} is not supported on ragged arrays with these arguments")
-        product = matmul(*operands)
-        return product if out is None else apply_ufunc(np.positive, product, out=out)
+        raise TypeError(f"{name} is not supported on ragged arrays with these arguments")
+    return run(ufunc, operands, outs, **options)
 
-    model = next((a for a in (*operands, out) if isinstance(a, RaggedArray)), None)
-    if model is None:
-        return ufunc(*operands, **options) if out is None else ufunc(*operands, out=out, **options)
-    function = ufunc
-    if isinstance(ufunc, np.ufunc) and not isinstance(model.values, np.ndarray):
-        function = getattr(namespace(model.values), name, None)
-        if function is None:
-            raise TypeError(f"CuPy has no {name}, so it cannot run on {model.device}")
-    with entered(model.values):
-        aligned = [_on_rows(operand, model) for operand in operands]
-        if out is not None:
-            if not isinstance(out, RaggedArray):
-                raise TypeError("the result is ragged, so out= must be a RaggedArray")
-            function(*aligned, out=_on_rows(out, model), **options)
-            return out
+
+def run(ufunc: Any, operands: Sequence[Any], outs: Sequence[Any] = (), **options: Any) -> Any:
+    for model in (*operands, *outs):
+        if isinstance(model, RaggedArray):
+            break
+    else:
+        return _run_dense(ufunc, operands, outs, options)
+    if outs and not all(isinstance(out, RaggedArray) for out in outs):
+        raise TypeError("the result is ragged, so it can only be written to a RaggedArray")
+    values = model._values
+    function = ufunc if isinstance(values, np.ndarray) else _on_gpu(ufunc)
+    with entered(values):
+        aligned = [values if a is model else _aligned(a, model) for a in operands]
+        if outs:
+            options["out"] = _one_or_tuple([on_rows(out, model) for out in outs])
         results = function(*aligned, **options)
+    if outs:
+        return _one_or_tuple(outs)
     if isinstance(results, tuple):
-        return tuple(map(model._around, results))
-    check_dtype(results.dtype, f"the result of {name}")
-    return model._around(results)
+        return tuple(_wrapped(a, model) for a in results)
+    return _wrapped(results, model)
 
 
-def _on_rows(operand: Any, model: RaggedArray) -> Any:
-    """`operand` in a form that broadcasts against `model.values` as it does against `model`."""
-    if operand is model:
-        return model.values
-    if isinstance(operand, _SCALARS):
+def _aligned(operand: Any, model: RaggedArray) -> Any:
+    if isinstance(operand, (int, float)):
         return operand
-    if isinstance(operand, np.ndarray) and operand.ndim == 0:
-        return operand[()]
     if not isinstance(operand, RaggedArray):
-        operand = as_dense(operand, "an operand", model.device)
-    values = operand if is_dense(operand) else operand.values
-    if device_of(values) != model.device:
-        common_device(**{"one operand": model.values, "another": values})
-    if operand.shape == model.shape:
-        return values
-    _check_broadcast(operand, model)
-    return _dense_on_rows(operand, model) if is_dense(operand) else values
+        operand = _placed(operand, model._values)
+        if not is_dense(operand):
+            return operand
+    return on_rows(operand, model)
 
 
-def _check_broadcast(operand: Any, model: RaggedArray) -> None:
-    def failure(cause: str) -> ValueError:
-        return ValueError(f"cannot broadcast {model.shape} with {operand.shape}: {cause}")
-
-    is_ragged = isinstance(operand, RaggedArray)
-    if operand.ndim > model.ndim or (is_ragged and operand.ndim < model.ndim):
-        raise failure(
-            "a ragged array cannot gain leading axes; add trailing ones with x[..., None]"
-        )
-    if is_ragged and operand._axis != model._axis:
-        if operand.shape[model._axis] == model.shape[operand._axis] == 1:
-            raise several_ragged_axes("the result would be ragged along two axes")
-        raise failure("their ragged axes are in different places")
-    if is_ragged and operand._dim != model._dim:
-        raise failure(describe_difference(model._dim, operand._dim))
-    for axis, size in enumerate(operand.shape, model.ndim - operand.ndim):
-        if size == 1 or size == model.shape[axis]:
-            continue
-        if axis == model._axis:
-            raise failure(
-                f"ragged axis {axis} matches only an equal Dim or 1, not {size}. Give one entry "
-                "per item a length axis of 1 (keepdims=True), and one per row x.with_values()"
-            )
-        if axis == 0 or model.shape[axis] != 1:
-            raise failure(f"axis {axis} has sizes {model.shape[axis]} and {size}")
+def _placed(operand: Any, other: Array) -> Any:
+    """A checked scalar, or a dense array on the device of `other`."""
+    if isinstance(operand, (int, float, complex)):
+        return operand
+    if _is_host_scalar(operand):  # CuPy takes NumPy's scalars but not its 0-d arrays.
+        return as_dense(operand, "an operand")[()]
+    return dense_beside(operand, "another operand", other, "one operand")
 
 
-def _dense_on_rows(a: Array, model: RaggedArray) -> Array:
-    shape = (1,) * (model.ndim - a.ndim) + a.shape
-    features = shape[1 : model._axis] + shape[model._axis + 1 :]
-    if shape[0] == 1:
-        return a.reshape(1, *features)
-    rows = len(model.values)
-    (owners,) = _primitives.segment_ids(model._offsets, rows=rows, positions=False)
-    (repeated,) = _primitives.gather(a.reshape(shape[0], int(np.prod(features))), owners)
-    return repeated.reshape(rows, *features)
+def _wrapped(result: Array, model: RaggedArray) -> RaggedArray:
+    if result.dtype not in SUPPORTED:
+        check_dtype(result.dtype, "the result")
+    return model._around(result)
+
+
+def _run_dense(
+    ufunc: Any, operands: Sequence[Any], outs: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    arrays = [a for a in (*operands, *outs) if not _is_host_scalar(a)]
+    if outs:
+        options["out"] = _one_or_tuple(outs)
+    if not arrays:
+        return ufunc(*operands, **options)
+    first = as_dense(next((a for a in arrays if is_dense(a)), arrays[0]), "an operand")
+    placed = [_placed(a, first) for a in operands]
+    for out in filter(is_dense, outs):
+        require_same_device(first, "an operand", out, "out")
+    with entered(first):
+        return (_on_gpu(ufunc) if is_cupy(first) else ufunc)(*placed, **options)
+
+
+def _one_or_tuple(arrays: Sequence[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def _is_host_scalar(a: Any) -> bool:
+    return isinstance(a, _SCALARS) or (type(a) is np.ndarray and a.ndim == 0)
+
+
+@functools.lru_cache(maxsize=256)
+def _on_gpu(ufunc: Any) -> Any:
+    if not isinstance(ufunc, np.ufunc):
+        return ufunc
+    name = ufunc.__name__
+    twin = getattr(sys.modules["cupy"], name, None)
+    if twin is None or getattr(np, name, None) is not ufunc:
+        raise TypeError(f"CuPy has no {name}, so it cannot run on a GPU")
+    return twin
+
+
+def _matmul_into(a: Any, b: Any, outs: Sequence[Any]) -> Any:
+    product = matmul(a, b)
+    if not outs:
+        return product
+    (out,) = outs
+    if not isinstance(out, RaggedArray) or out.shape != product.shape:
+        raise ValueError(f"the product can only be written to an array of shape {product.shape}")
+    require_same_device(product.values, "the product", out.values, "out")
+    with entered(out.values):
+        namespace(out.values).copyto(out.values, product.values)
+    return out

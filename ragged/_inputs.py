@@ -7,44 +7,54 @@ from typing import Any
 import numpy as np
 
 from ragged import _dlpack
-from ragged._devices import default_device, is_cupy, move
-from ragged._dtypes import check_dtype
+from ragged._devices import default_device, device_of, is_cupy, move, require_same_device
+from ragged._dtypes import SUPPORTED, check_dtype
 from ragged.kernels.interface import Array
 
 
 def as_dense(a: Any, name: str, device: str | None = None) -> Array:
     """A NumPy or CuPy array, left where it is. Python data goes to `device`, or the default."""
-    if isinstance(a, np.generic):
-        a = np.asarray(a)
     if type(a) is np.ndarray or is_cupy(a):
-        dtype = check_dtype(a.dtype, f"the dtype of {name}")
-        return a if dtype == a.dtype else a.astype(dtype)
+        return a if a.dtype in SUPPORTED else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
     refuse_foreign(a, name)
     host = as_dense(np.asarray(a), name)
-    return host if isinstance(a, np.ndarray) else move(host, device or default_device())
+    is_numpy = isinstance(a, np.ndarray | np.generic)
+    return host if is_numpy else move(host, device or default_device())
+
+
+def dense_beside(a: Any, name: str, other: Array, other_name: str) -> Array:
+    """`as_dense` for an argument that must be on the device of `other`."""
+    a = as_dense(a, name, device_of(other))
+    require_same_device(other, other_name, a, name)
+    return a
 
 
 def refuse_foreign(a: Any, name: str) -> None:
     """Converting these in silence would drop a mask, a gradient or a device."""
-    if isinstance(a, np.ma.MaskedArray):
+    if _is_masked(a):
         raise TypeError(f"{name} is a masked array; fill it, or use ragged.from_padded(mask=...)")
     if hasattr(a, "with_values"):
         raise TypeError(f"{name} must be a dense array, not a RaggedArray")
     if hasattr(a, "__dlpack__") and not isinstance(a, np.ndarray | np.generic) and not is_cupy(a):
         kind = f"{type(a).__module__}.{type(a).__name__}"
-        raise TypeError(f"{name} is a {kind}, not a NumPy or CuPy array; see ragged.from_dlpack")
+        raise TypeError(
+            f"{name} is a {kind}, not a NumPy or CuPy array; import it with the from_dlpack of "
+            "ragged, numpy or cupy"
+        )
 
 
-def host_array(a: Any) -> Array:
-    """Anything array-like, on the host. This waits for the device if `a` is on one."""
+def imported(a: Any) -> Array:
+    """Lengths, offsets or a mask from any library, where they are. Python data is on the host."""
+    if _is_masked(a):
+        raise TypeError("lengths, offsets and masks cannot be masked arrays; fill them first")
     if not isinstance(a, np.ndarray) and hasattr(a, "__dlpack__"):
-        return move(_dlpack.to_dense(a), "cpu")
+        return _dlpack.to_dense(a)
     return np.asarray(list(a) if isinstance(a, Iterator) else a)
 
 
 def host_integers(a: Any, name: str) -> Array:
-    """A fresh int64 copy on the host of a sequence of integers."""
-    found = host_array(a)
+    """A fresh int64 copy on the host of a sequence of integers. It waits if they are on a GPU."""
+    found = move(imported(a), "cpu")
     if found.ndim != 1:
         raise ValueError(f"{name} must have one axis, not shape {found.shape}")
     if found.dtype == object and all(isinstance(n, int | np.integer) for n in found):
@@ -59,9 +69,17 @@ def host_integers(a: Any, name: str) -> Array:
 
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+    if type(value) is int:
+        number = value
+    elif isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
-    number = operator.index(value)
+    else:
+        number = operator.index(value)
     if minimum is not None and number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}")
     return number
+
+
+def _is_masked(a: object) -> bool:
+    # The first test spares most callers the import of numpy.ma.
+    return isinstance(a, np.ndarray) and type(a) is not np.ndarray and np.ma.isMaskedArray(a)

@@ -12,7 +12,7 @@ from ragged.kernels.interface import Array
 def unwrap(x: Any, name: str = "x") -> tuple[Any, Array]:
     """A checked ragged or dense array, and its buffer."""
     if isinstance(x, RaggedArray):
-        return x, x.values
+        return x, x._values
     x = as_dense(x, name)
     return x, x
 

@@ -9,10 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ragged._devices import entered, kernels_for
-from ragged._dtypes import DType
+from ragged._dtypes import FLOAT32, HALVES, DType
 from ragged.kernels.interface import Array, Kernels
 
 Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
@@ -29,20 +27,21 @@ class Primitive(ABC):
 
     def lay_out(self, a: Array) -> Array:
         """An input as the kernel needs it in memory; a copy only if it is not so already."""
-        return a if a.flags.c_contiguous and _is_aligned(a) else _packed_copy(a)
+        flags = a.flags
+        # CuPy's flags do not say, as its arrays are always aligned.
+        return a if flags.c_contiguous and getattr(flags, "aligned", True) else _packed_copy(a)
 
     def __call__(self, *inputs: Array | None, **options: Any) -> list[Array]:
         first = inputs[0]
         kernels = kernels_for(first)
-        declared = self.outputs(*inputs, **options)
-        outputs = [kernels.empty(shape, dtype, first) for shape, dtype in declared]
-        laid_out = [None if a is None else self.lay_out(a) for a in inputs]
-        self.forward(kernels, *laid_out, *outputs, **options)
+        # Plain loops: a comprehension costs a call, and small inputs are bound by this method.
+        arrays, outputs = [], []
+        for a in inputs:
+            arrays.append(None if a is None else self.lay_out(a))
+        for shape, dtype in self.outputs(*inputs, **options):
+            outputs.append(kernels.empty(shape, dtype, first))
+        self.forward(kernels, *arrays, *outputs, **options)
         return outputs
-
-
-def _is_aligned(a: Array) -> bool:
-    return not isinstance(a, np.ndarray) or a.flags.aligned
 
 
 def _packed_copy(a: Array) -> Array:
@@ -113,12 +112,14 @@ class _Gelu(_ShapedLikeInput):
 
 class _Attention(Primitive):
     def outputs(self, q: Array, k: Array, v: Array, *_: Array, **options: Any) -> Outputs:
-        lse_dtype = np.dtype(np.float64 if q.dtype == np.float64 else np.float32)
-        return [((*q.shape[:2], v.shape[2]), q.dtype), (q.shape[:2], lse_dtype)]
+        rows, heads, _size = q.shape
+        lse_dtype = FLOAT32 if q.dtype in HALVES else q.dtype
+        return [((rows, heads, v.shape[2]), q.dtype), ((rows, heads), lse_dtype)]
 
     def lay_out(self, a: Array) -> Array:
         # Slices of a fused projection are read in place.
-        return a if a.strides[-1] == a.itemsize and _is_aligned(a) else _packed_copy(a)
+        in_place = a.strides[-1] == a.itemsize and getattr(a.flags, "aligned", True)
+        return a if in_place else _packed_copy(a)
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
         kernels.attention(*arrays, **options)

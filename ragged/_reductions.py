@@ -15,11 +15,6 @@ from ragged._segments import segment
 from ragged._shape import normalize_axes
 from ragged.kernels.interface import Array, Reduction
 
-__all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "logsumexp",
-    "max", "mean", "min", "prod", "std", "sum", "var",
-]  # fmt: skip
-
 Axes: TypeAlias = int | Sequence[int] | None
 
 
@@ -33,7 +28,7 @@ def sum(
     The other reductions share these rules.
 
     >>> x = ragged.from_lengths(np.arange(5), [3, 0, 2])
-    >>> sum(x, axis=1)
+    >>> ragged.sum(x, axis=1)
     array([3, 0, 7])
     """
     return _reduce("sum", x, axis, keepdims, empty, dtype)
@@ -136,15 +131,16 @@ def _reduce(
         raise ValueError(f"ddof must be finite, not {ddof}")
     if dtype is not None:
         dtype = check_dtype(dtype)
+        require_real(values.dtype, op)
         if op not in ("sum", "prod") and dtype != floating(dtype):
             raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
-        x = rewrap(x, cast(values, dtype))
-    identity = _of_nothing(op, x.dtype)
+    identity = _of_nothing(op, values.dtype if dtype is None else dtype)
     if empty is not None:
-        identity = scalar_of(empty, identity.dtype if dtype is None else dtype, "empty").astype(
-            identity.dtype
-        )
+        result_dtype = identity.dtype if dtype is None else dtype
+        identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)
 
+    if dtype is not None:
+        x = rewrap(x, cast(values, dtype))
     values, offsets, kept = segment(x, axes)
     (out,) = _primitives.segment_reduce(values, offsets, op=op, empty=identity, ddof=float(ddof))
     if dtype is not None:
@@ -154,7 +150,8 @@ def _reduce(
         sizes = _sizes_left(x, axes, keepdims)
         place = next(axis for axis, size in enumerate(sizes) if size is x._dim)
         return x._around(out.reshape(kept[0], *sizes[1:place], *sizes[place + 1 :]), place)
-    out = out.reshape(_sizes_left(x, axes, keepdims) if keepdims else kept)
+    if keepdims or out.shape != kept:
+        out = out.reshape(_sizes_left(x, axes, keepdims) if keepdims else kept)
     return out if out.ndim else out[()]
 
 
@@ -164,11 +161,11 @@ def _sizes_left(x: Any, axes: tuple[int, ...], keepdims: bool) -> list[Any]:
 
 
 def _check_index_axis(op: Reduction, x: Any, axis: Axes) -> None:
-    if np.ndim(axis) > 0:  # type: ignore[arg-type]
+    if isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0:
         raise TypeError(f"{op} takes one axis or None, not {axis}")
     if axis is None and isinstance(x, RaggedArray) and x._axis != 1:
         raise ValueError(
-            f"a flat index needs the ragged axis second; use x.swapaxes(1, {x._axis}), or give an axis"
+            f"a flat index needs the ragged axis second; give an axis, or x.swapaxes(1, {x._axis})"
         )
 
 

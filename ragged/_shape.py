@@ -32,10 +32,7 @@ def check_shape(shape: Sequence[Any], values_shape: tuple[int, ...]) -> Shape:
     if len(dims) > 1:
         raise several_ragged_axes(f"the shape {shape} holds {len(dims)} Dims")
     (dim,) = dims
-    if dim.depth:
-        raise ValueError(f"the first ragged axis must have depth 0, not {dim.depth}")
-    if dim.lengths.size != shape[0]:
-        raise ValueError(f"the batch has {shape[0]} items but there are {dim.lengths.size} lengths")
+    check_items(dim, shape[0])
     if not values_shape:
         raise ValueError("values must have at least one axis")
     check_rows(dim, values_shape[0])
@@ -43,6 +40,13 @@ def check_shape(shape: Sequence[Any], values_shape: tuple[int, ...]) -> Shape:
         expected = (dim._total, *regular_sizes(shape))
         raise ValueError(f"the shape {shape} needs values of shape {expected}, not {values_shape}")
     return shape
+
+
+def check_items(dim: Dim, items: int) -> None:
+    if dim.depth:
+        raise ValueError(f"the first ragged axis must have depth 0, not {dim.depth}")
+    if dim.lengths.size != items:
+        raise ValueError(f"the batch has {items} items but there are {dim.lengths.size} lengths")
 
 
 def check_rows(dim: Dim, rows: int) -> None:
@@ -84,6 +88,8 @@ def normalize_axis(axis: Any, ndim: int) -> int:
 
 def normalize_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """One axis or several, each counted from the front, in the order given."""
+    if type(axes) is int:
+        return (normalize_axis(axes, ndim),)
     several = isinstance(axes, tuple | list | range) or np.ndim(axes) == 1
     found = tuple(normalize_axis(axis, ndim) for axis in (axes if several else (axes,)))
     if len(set(found)) < len(found):

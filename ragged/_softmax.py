@@ -3,6 +3,7 @@
 from typing import Any
 
 from ragged import _primitives
+from ragged._dtypes import FLOATS
 from ragged._operands import as_floats, rewrap, unwrap
 from ragged._segments import segment
 from ragged._shape import normalize_axis
@@ -12,7 +13,7 @@ def softmax(x: Any, axis: int = -1) -> Any:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow. Integers give float64.
 
     >>> x = ragged.from_lengths(np.array([1000.0, 1000.0, -3.0]), [2, 1])
-    >>> softmax(x, axis=1).tolist()
+    >>> ragged.softmax(x, axis=1).tolist()
     [[0.5, 0.5], [1.0]]
     """
     return _softmax(x, axis, log=False)
@@ -26,7 +27,8 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
 def _softmax(x: Any, axis: int, log: bool) -> Any:
     x, values = unwrap(x)
     axis = normalize_axis(axis, x.ndim)
-    floats = rewrap(x, as_floats(values, "softmax"))
-    rows, offsets, _ = segment(floats, (axis,))
+    if values.dtype not in FLOATS:
+        x = rewrap(x, as_floats(values, "log_softmax" if log else "softmax"))
+    rows, offsets, _ = segment(x, (axis,))
     (out,) = _primitives.segment_softmax(rows, offsets, log=log)
     return rewrap(x, out.reshape(values.shape))

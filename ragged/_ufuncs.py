@@ -105,5 +105,3 @@ tan = _elementwise(np.tan)
 tanh = _elementwise(np.tanh)
 true_divide = _elementwise(np.true_divide)
 trunc = _elementwise(np.trunc)
-
-__all__ = [name for name in dir() if isinstance(getattr(np, name, None), np.ufunc)]

@@ -20,7 +20,7 @@ def pytest_configure(config):
 
 
 def poison_gpu_allocations():
-    """Fill fresh memory with NaN as the simulator does, so that an unwritten result shows."""
+    """Fill fresh memory with NaN, so that an unwritten result shows. The simulator faults on it."""
     import cupy
 
     pool = cupy.get_default_memory_pool()

@@ -1,9 +1,13 @@
 """Seeded inputs, and comparisons with the reference."""
 
+import contextlib
+
 import ml_dtypes
 import numpy as np
+import pytest
 
 import ragged
+from tests import gpusim
 
 FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
@@ -79,6 +83,41 @@ def pack(values, lengths, device, misalign=False):
 def random_array(rng, lengths, features, dtype, device, misalign=False):
     values = random_values(rng, (int(np.sum(lengths)), *features), dtype)
     return pack(values, lengths, device, misalign)
+
+
+def random_layout(rng, device, dtype=FLOAT32):
+    """A small array with its ragged axis anywhere and at times odd strides, and its items."""
+    features = tuple(rng.integers(1, 4, rng.integers(0, 4)).tolist())
+    lengths = random_lengths(rng, 5, 7)
+    values = random_values(rng, (2 * lengths.sum(), *features), dtype)
+    rows = [slice(lengths.sum()), slice(None, None, 2), slice(None, None, -2)][rng.integers(3)]
+    axis = int(rng.integers(1, len(features) + 2))
+    dim = ragged.Dim(lengths)
+    shape = (lengths.size, *features[: axis - 1], dim, *features[axis - 1 :])
+    items = np.split(values[rows], dim.offsets[1:-1])
+    x = ragged.RaggedArray(put(values, device)[rows], shape)
+    return x, [np.moveaxis(item, 0, axis - 1) for item in items]
+
+
+def ragged_axis(x):
+    return next(axis for axis, size in enumerate(x.shape) if isinstance(size, ragged.Dim))
+
+
+def address(a):
+    return a.data.ptr if hasattr(a, "get") else a.ctypes.data
+
+
+def shares_memory(a, b):
+    """Whether two dense arrays of one library lie in the same allocation."""
+    return a.data.mem is b.data.mem if hasattr(a, "get") else np.may_share_memory(a, b)
+
+
+@contextlib.contextmanager
+def refused(error, message):
+    """`pytest.raises`; on the simulator, also that no kernel ran first."""
+    with gpusim.measure() as counts, pytest.raises(error, match=message):
+        yield
+    assert counts.launches == 0
 
 
 def assert_close(actual, expected, scale=1.0):

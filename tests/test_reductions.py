@@ -232,6 +232,41 @@ def test_numpy_functions_reach_the_reductions(device):
         np.median(x)
 
 
+@pytest.mark.parametrize("op", [op for op in REDUCTIONS if op != "logsumexp"])
+def test_every_route_to_a_reduction(device, op):
+    x, _ = random_array(np.random.default_rng(0), [3, 0, 2], (), FLOAT32, device)
+    expected = getattr(ragged, op)(x, axis=1)
+    assert_same_bits(getattr(np, op)(x, 1), expected)
+    if op != "count_nonzero":
+        assert_same_bits(getattr(x, op)(1), expected)
+    if device != "cpu" and op not in ("any", "all"):  # CuPy refuses all but its own arrays there.
+        assert_same_bits(getattr(pytest.importorskip("cupy"), op)(x, 1), expected)
+
+
+def test_methods_keep_numpys_positional_order(device):
+    x = ragged.array([[1, 3], [5]])
+    assert_same_bits(np.sum(x, 1, np.float32, None, True), np.float32([[4], [5]]))
+    assert_close(x.var(1, None, None, 1), [2, np.nan])
+    assert_same_bits(np.amax(x, 1, None, True), np.array([[3], [5]]))
+    with pytest.raises(TypeError, match="at most once"):
+        x.sum(1, np.float32, dtype=np.float32)
+    with pytest.raises(NotImplementedError, match="out="):
+        x.sum(1, out=x.lengths)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, FLOAT32])
+def test_sums_and_products_in_a_dtype_are_numpys(device, dtype):
+    x, items = pack(np.array([100, 100, 3, 0, 2]), [3, 0, 2], device)
+    for op in (np.sum, np.prod):
+        assert_same_bits(op(x, 1, dtype), np.array([op(item, 0, dtype) for item in items]))
+    assert x.sum(1, dtype, empty=1)[1] == 1
+
+
+def test_a_total_is_what_the_array_library_would_give(device):
+    x = ragged.array([[1, 3], [5]])
+    assert type(x.sum()) is type(ragged.take(x.values, 0)) is type(x.values.sum())
+
+
 def test_bad_requests(device):
     x = ragged.array([[[1.0]], []])
     with pytest.raises(np.exceptions.AxisError):
@@ -242,6 +277,8 @@ def test_bad_requests(device):
         x.argmax(axis=(1, 2))
     with pytest.raises(TypeError, match="complex"):
         x.astype(np.complex64).sum()
+    with pytest.raises(TypeError, match="complex"):
+        x.astype(np.complex64).sum(dtype=np.float32)
     with pytest.raises(TypeError, match="floating"):
         x.mean(dtype=np.int32)
     with pytest.raises(NotImplementedError, match=r"axis=\(0, 1\)"):
