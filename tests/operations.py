@@ -1,0 +1,94 @@
+"""One call of every public operation, for tests of properties that all of them must have.
+
+Each takes float32 `x` of shape (B, L*, H, D). Whatever else it needs is made on the device of `x`.
+"""
+
+import copy
+
+import numpy as np
+
+import ragged
+from tests.support import REDUCTIONS, assert_close, device_name, host, put
+
+
+def ramp(x, *shape):
+    values = np.linspace(-1, 2, int(np.prod(shape)), dtype=np.float32)
+    return put(values.reshape(shape), x.device)
+
+
+def in_place(x):
+    x = x.copy()
+    x *= ramp(x, len(x), 1, 1, 1)
+    return x
+
+
+def product_in_place(x):
+    x = x.copy()
+    x @= ramp(x, x.shape[3], x.shape[3])
+    return x
+
+
+def reduction(op, axis):
+    return lambda x: getattr(ragged, op)(x, axis)
+
+
+OPERATIONS = {
+    **{op: reduction(op, 1) for op in REDUCTIONS},
+    **{f"sum over {axis}": reduction("sum", axis) for axis in [None, 2, 3, (1, 3), (0, 1, 3)]},
+    "sum as float64": lambda x: x.sum(1, dtype=np.float64),
+    "sum of a dense array": lambda x: ragged.sum(x.values, (0, 2)),
+    "keepdims": lambda x: x.swapaxes(1, 2).max(2, keepdims=True, empty=7),
+    "softmax": lambda x: ragged.softmax(x, 1),
+    "softmax of features": ragged.softmax,
+    "log_softmax": lambda x: ragged.log_softmax(x.mT, 1),
+    "array of an array": ragged.array,
+    "array of items": lambda x: ragged.array([*x, ramp(x, 0, *x.shape[2:])]),
+    "array of a block": lambda x: ragged.array(x.to_padded(), ragged_axes=2),
+    "from_lengths": lambda x: ragged.from_lengths(x.values, x.lengths),
+    "from_offsets": lambda x: ragged.from_offsets(x.values, x.offsets),
+    "from_dlpack": lambda x: ragged.from_dlpack(x.values, x.offsets),
+    "from_dense": lambda x: ragged.from_dense(x.to_padded().swapaxes(0, 1)),
+    "from_padded": lambda x: ragged.from_padded(x.to_padded().swapaxes(2, 3), x.lengths),
+    "from a mask": lambda x: ragged.from_padded(x.to_padded(), mask=x.padding_mask()),
+    "to_padded": lambda x: x.mT.to_padded(5, side="left", multiple_of=4),
+    "to a larger shape": lambda x: x.to_padded(5, shape=(9, 9, 9, 9)),
+    "padding_mask": lambda x: x.padding_mask(side="left", shape=(9, 9)),
+    "offsets": lambda x: x.offsets,
+    "lengths": lambda x: x.lengths,
+    "positions": lambda x: x.positions(),
+    "segment_ids": lambda x: x.segment_ids(),
+    "take": lambda x: ragged.take(ramp(x, 2, 9).T, x.positions()),
+    "take by host indices": lambda x: ragged.take(ramp(x, 9), x.positions().to_device("cpu")),
+    "astype": lambda x: x.astype(np.float64),
+    "copy": copy.copy,
+    "deepcopy": copy.deepcopy,
+    "contiguous": lambda x: x.mT.contiguous(),
+    "with_values": lambda x: x.with_values(x.values[:, :1]),
+    "slice": lambda x: x[1:, :, ::-1, None],
+    "reshape": lambda x: x.mT.reshape(len(x), x.shape[1], x.shape[2] * x.shape[3]),
+    "unary": lambda x: abs(-x),
+    "scalar": lambda x: 2 * x,
+    "ragged operand": lambda x: x * x.mT.mT,
+    "list operand": lambda x: x * [2.0],
+    "operand per item": lambda x: x * ramp(x, len(x), 1, *x.shape[2:]),
+    "ufunc of a dense array": lambda x: ragged.multiply(x.values, 2),
+    "in place": in_place,
+    "matmul": lambda x: x @ ramp(x, x.shape[3], 3),
+    "matmul by a vector": lambda x: x @ ramp(x, x.shape[3]),
+    "matmul in place": product_in_place,
+    "linear": lambda x: ragged.nn.linear(x, ramp(x, 3, x.shape[3]), ramp(x, 3)),
+    "layer_norm": lambda x: ragged.nn.layer_norm(x, ramp(x, x.shape[3]), [1.0] * x.shape[3]),
+    "gelu": lambda x: ragged.nn.gelu(x.mT),
+    "attention": lambda x: ragged.attention(x, x[..., ::-1], x, causal=True),
+    "lse": lambda x: ragged.attention(x.to_padded(), x, x, return_lse=True)[1],
+}
+
+
+def assert_same_result(actual, expected, device):
+    assert isinstance(actual, ragged.RaggedArray) == isinstance(expected, ragged.RaggedArray)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert device_name(actual) == device
+    if isinstance(actual, ragged.RaggedArray):
+        assert device_name(actual.offsets) == device
+        actual, expected = actual.values, expected.values
+    assert_close(actual, host(expected))
