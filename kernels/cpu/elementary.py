@@ -17,7 +17,7 @@ class _Precision(NamedTuple):
     ln2_parts: Sequence[float]
     """Their sum is ln 2. The first of two has so few bits that its multiples are exact."""
     exp_series: Sequence[float]
-    """exp(r) for |r| <= ln(2) / 2, lowest power first."""
+    """(exp(r) - 1) / r for |r| <= ln(2) / 2, lowest power first."""
     atanh_terms: int
     tail_center: float
     tail_series: Sequence[float]
@@ -33,7 +33,7 @@ _PRECISIONS = {
         # By luck, ln 2 is within 2e-9 of a float32.
         ln2_parts=[math.log(2)] if FUSES_MULTIPLY_ADD else (0.693359375, -2.12194440e-4),
         # A minimax fit, to a relative error of 9.2e-8.
-        exp_series=(1.0, 0.999999707, 0.499991492, 0.166676366, 0.041897976, 0.00829030623),
+        exp_series=(0.999999707, 0.499991492, 0.166676366, 0.041897976, 0.00829030623),
         atanh_terms=5,
         tail_center=3.0,
         tail_series=(
@@ -46,7 +46,7 @@ _PRECISIONS = {
         mantissa_bits=52,
         exponent_bias=1023,
         ln2_parts=(6.93147180369123816490e-1, 1.90821492927058770002e-10),
-        exp_series=[1 / math.factorial(power) for power in range(14)],
+        exp_series=[1 / math.factorial(power) for power in range(1, 14)],
         atanh_terms=11,
         tail_center=5.0,
         tail_series=(
@@ -88,7 +88,7 @@ def exp(x: Vector) -> Vector:
     for part in precision.ln2_parts:
         r = fma(n, -part, r)
     power = (shifted.view(precision.integer) << precision.mantissa_bits).view(x.element)
-    return _polynomial(r, precision.exp_series) * power
+    return fma(_polynomial(r, precision.exp_series), r * power, power)
 
 
 @staged

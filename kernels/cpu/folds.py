@@ -222,7 +222,7 @@ def fold_scalar_items(
 @helper
 def _fold_few_rows(
     fold: Fold, values: Pointer, first: int, stop: int, gap: int, rows: int, features: int,
-    available: int, pivots: Pointer, kept: Pointer, fresh: bool, totals: Pointer,
+    available: int, pivots: Pointer, kept: Pointer, fresh: bool, totals: Pointer, room: int,
 ) -> None:  # fmt: skip
     """Fold the rows from `first` to `stop`, and those a multiple of `gap` later, into `totals`."""
     in_strips, padded = features & -STRIP, whole_vectors(features)
@@ -242,7 +242,7 @@ def _fold_few_rows(
         store(totals + column, strip)
     # Lanes past the last feature hold the start of the next row, and are never used.
     for column in range(in_strips, features, LANES):
-        lane_pivots = _load_pivots(fold, pivots + column, features - column, LANES)
+        lane_pivots = _load_pivots(fold, pivots + column, room - column, LANES)
         total = identity(fold, LANES)
         for row in range(first, stop):
             while row < rows:
@@ -252,19 +252,20 @@ def _fold_few_rows(
                 total = combine(fold, total, terms)
                 row += gap
         if not fresh:
-            total = combine(fold, load_upto(totals + column, features - column), total)
-        store_upto(totals + column, total, features - column)
+            total = combine(fold, load_upto(totals + column, room - column), total)
+        store_upto(totals + column, total, room - column)
 
 
 @helper
 def fold_rows(
     fold: Fold, values: Pointer, rows: int, features: int, available: int, pivots: Pointer,
-    out: Pointer, kept: Pointer,
+    out: Pointer, room: int, kept: Pointer,
 ) -> None:  # fmt: skip
     """Fold one item, of 1 to `piece_rows(features)` rows, into `features` totals.
 
-    `available` values may be read. A "kept_exp" fold also writes its terms to `kept`, in rows that
-    are padded to whole vectors.
+    `available` values may be read. `pivots` and `out` have `room` elements, and junk may be written
+    to those after the totals. A "kept_exp" fold also writes its terms to `kept`, in rows that are
+    padded to whole vectors.
     """
     gap = (rows + STREAMS - 1) // STREAMS
     # Wide rows are read strip by strip. Taking few at a time keeps that close to memory order.
@@ -277,9 +278,9 @@ def fold_rows(
             stop = min(first + step, block_stop)
             _fold_few_rows(
                 fold, values, first, stop, gap, rows, features, available, pivots, kept,
-                first == block, totals,
+                first == block, totals, room,
             )  # fmt: skip
             first = stop
         for column in range(0, features if block else 0, LANES):
-            total = combine(fold, load_upto(out + column, features - column), load(spare + column))
-            store_upto(out + column, total, features - column)
+            total = combine(fold, load_upto(out + column, room - column), load(spare + column))
+            store_upto(out + column, total, room - column)

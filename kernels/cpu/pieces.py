@@ -138,7 +138,10 @@ def _fold_features(
         if rows > longest:
             skipped = 1
         elif rows > 0:
-            fold_rows(fold, values + at, rows, features, size - at, pivots + row, out + row, out)
+            room = stop * features - row  # Later items overwrite what spills into their rows.
+            fold_rows(
+                fold, values + at, rows, features, size - at, pivots + row, out + row, room, out
+            )
         else:
             for column in range(0, features, LANES):
                 store_upto(out + (row + column), splat(empty[0], out), features - column)

@@ -165,8 +165,9 @@ def _softmax_rows(
         if rows > longest:
             skipped = 1
         elif rows > 0:
-            fold_rows(peak, values + start, rows, features, limit - start, peaks, peaks, kept)
-            fold_rows(total, values + start, rows, features, limit - start, peaks, totals, kept)
+            x, available = values + start, limit - start
+            fold_rows(peak, x, rows, features, available, peaks, peaks, padded, kept)
+            fold_rows(total, x, rows, features, available, peaks, totals, padded, kept)
             stop = start + rows * features
             _normalize_rows(
                 total, take_log, values, start, stop, features, limit, peaks, totals, kept, out
