@@ -135,6 +135,18 @@ def test_huge_scores_pick_one_key(device, dtype):
     assert_same_bits(ragged.attention(q, q, v).values, items[0])
 
 
+@EVERY_FLOAT
+@pytest.mark.parametrize("rise", [-0.25, 1 / 16, 0.25])
+def test_scores_that_keep_rising_or_falling(device, dtype, rise):
+    """Weights about an earlier maximum grow gently, past the range of a half, or vanish."""
+    rng = np.random.default_rng(0)
+    q = np.zeros((48, 1, 32), dtype)
+    k = np.zeros((256, 1, 32), dtype)
+    q[..., 0], k[:, 0, 0] = 1, np.arange(256) - 255 * (rise > 0)
+    v = random_array(rng, [256], (1, 32), dtype, device)
+    check(pack(q, [48], device), pack(k, [256], device), v, scale=rise)
+
+
 @BOTH_PATHS
 def test_the_same_input_gives_the_same_bits(device, dtype):
     qkv = [x for x, _ in operands(np.random.default_rng(0), [90, 7], [90, 7], dtype, device)]

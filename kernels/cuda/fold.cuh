@@ -52,6 +52,7 @@ INLINE States fold(const Tile &tile, SomeTeam team, Piece piece, int column) {
 }
 
 // The scratch memory: the cuts around the spans, then their tail slots, then their head slots.
+// The last span has no tail and the first no head, so neither slot takes any room.
 struct Partials {
   const Cut *cuts;
   State *tails, *heads;
@@ -60,7 +61,7 @@ struct Partials {
   INLINE Partials(Cut *scratch, i64 spans, i64 features)
       : cuts(scratch), spans(spans), features(features) {
     tails = reinterpret_cast<State *>(scratch + spans + 1);
-    heads = tails + spans * features;
+    heads = tails + (spans - 2) * features;
   }
 
   INLINE void keep(const Tile &tile, Piece piece, int column, States states) const {

@@ -36,24 +36,21 @@ def pointer(a: Array | None) -> Array | None:
     return a
 
 
-def _scalar(dtype: type[np.generic]) -> Callable[[Any], Any]:
-    # CuPy passes these Python types with the very same bits, and a NumPy scalar is slow to make.
-    native = {np.int64: int, np.float64: float}.get(dtype)
+def _scalar(dtype: Callable[[Any], Any], native: type | None = None) -> Callable[[Any], Any]:
+    """`native` is a Python type that CuPy passes with the same bits, and in less time."""
 
     def convert(value: Any) -> Any:
-        if type(value) is native and abs(value) < 2**63:
-            return value
         # A CuPy scalar would make the host wait. NumPy refuses a Python int that overflows.
         if not isinstance(value, (int, float)):
-            raise TypeError(
-                f"a kernel's scalar must be a Python number, not {type(value).__name__}"
-            )
-        return dtype(value)
+            kind = type(value).__name__
+            raise TypeError(f"a kernel's scalar must be a Python number, not {kind}")
+        return value if type(value) is native and abs(value) < 2**63 else dtype(value)
 
     return convert
 
 
-i32, i64, u64, f64 = map(_scalar, (np.int32, np.int64, np.uint64, np.float64))
+i32, u64 = _scalar(np.int32), _scalar(np.uint64)
+i64, f64 = _scalar(np.int64, int), _scalar(np.float64, float)
 
 
 class Kernel:

@@ -46,7 +46,7 @@ def _cut_into_spans(
     """The arguments that make the Partials of fold.cuh, and the grids for tiles and for chains."""
     (rows, features), items = values.shape, offsets.size - 1
     spans = ceil_div(rows + items, tiling.span_length)
-    size = (spans + 1) * _CUT_BYTES + 2 * spans * features * tiling.state_bytes
+    size = (spans + 1) * _CUT_BYTES + 2 * (spans - 1) * features * tiling.state_bytes
     scratch = launch.empty((size,), _BYTE, offsets)
     blocks = ceil_div((spans + 1) * _SEARCHERS, tiling.threads)
     find_cuts(tiling.defines, blocks, tiling.threads, scratch, offsets, items, spans)

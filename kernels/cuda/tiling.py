@@ -71,6 +71,8 @@ def choose_tiling(
     join_lanes = min(next_power_of_two(features // vector), _JOIN_LANES if vector > 1 else 8)
     # Narrow rows make many pieces, which more threads can share.
     threads = 256 if row_bytes < _SECTOR else 128
+    # This caps the registers, of which vectors and 8-byte numbers need more.
+    resident_threads = 512 if out_dtype.itemsize == 8 else 1024 if row_bytes == itemsize else 640
 
     if log_softmax is not None:
         span_bytes, overhang_bytes = _SOFTMAX_SPAN_BYTES, _SOFTMAX_OVERHANG_BYTES
@@ -87,7 +89,7 @@ def choose_tiling(
         STATE_BYTES=reducer.state_bytes,
         LOG=bool(log_softmax),
         THREADS=threads,
-        MIN_BLOCKS=3 if out_dtype.itemsize == 8 else 4 if threads == 256 else 5,
+        MIN_BLOCKS=resident_threads // threads,
         SPAN=span_length,
         OVERHANG=overhang,
         SLICE=width,

@@ -1,0 +1,85 @@
+"""What only a real GPU can show: sizes past 2**31, CUDA graphs, and streams that really overlap."""
+
+import cupy
+import numpy as np
+import pytest
+
+import ragged
+from tests import gpusim, reference
+from tests.support import FLOAT16, assert_close, assert_same_bits, host, random_array
+
+pytestmark = [pytest.mark.cuda, pytest.mark.skipif(gpusim.installed(), reason="needs a real GPU")]
+
+
+@pytest.fixture
+def room_for_large_arrays():
+    if cupy.cuda.Device().mem_info[1] < 30 * 2**30:
+        pytest.skip("needs a GPU with 30 GiB")
+    yield
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.usefixtures("room_for_large_arrays")
+def test_an_item_of_more_than_2_to_the_31_rows():
+    rows = 2**31 + 1_000
+    values = cupy.ones(rows + 3, np.uint8)
+    values[rows - 2] = values[rows + 1] = 7
+    x = ragged.from_lengths(values, [rows, 0, 3])
+    assert host(x.sum(axis=1)).tolist() == [rows + 6, 0, 9]
+    assert host(x.argmax(axis=1)).tolist() == [rows - 2, -1, 1]
+    assert host(x.to_padded(shape=(3, 2), truncate=True)).tolist() == [[1, 1], [0, 0], [1, 7]]
+    assert host(x.positions().values[-5:]).tolist() == [rows - 2, rows - 1, 0, 1, 2]
+
+
+@pytest.mark.usefixtures("room_for_large_arrays")
+def test_an_item_that_starts_past_2_to_the_31_elements():
+    _, (last,) = random_array(np.random.default_rng(0), [70], (8, 64), FLOAT16, "cpu")
+    lengths = [64] * 66_000 + [70]
+    values = cupy.zeros((sum(lengths), 8, 64), FLOAT16)
+    values[-70:] = cupy.asarray(last)
+    x = ragged.from_lengths(values, lengths)
+    assert_close(x.mean(axis=1)[-1], reference.reduce("mean", last, 0))
+    assert_close(ragged.softmax(x, 1)[-1], reference.softmax(last, 0))
+    assert_close(ragged.nn.layer_norm(x)[-1], reference.layer_norm(last, None, None, 1e-5))
+    assert_close(ragged.nn.gelu(x)[-1], reference.gelu(last, False))
+    assert_close(ragged.attention(x, x, x)[-1], reference.attention(last, last, last)[0])
+
+
+def pipeline(x):
+    mixed = ragged.attention(x, x, x, causal=True)
+    weights = ragged.softmax(ragged.nn.gelu(ragged.nn.layer_norm(mixed)), axis=1)
+    return ragged.from_padded((weights * x).to_padded(), x.shape[1]).sum(axis=1)
+
+
+def two_batches():
+    lengths = np.random.default_rng(0).integers(0, 900, 40)
+    rngs = map(np.random.default_rng, (1, 2))
+    return [random_array(rng, lengths, (4, 64), FLOAT16, "cuda")[0] for rng in rngs]
+
+
+def test_a_cuda_graph_captures_and_replays():
+    x, other = two_batches()
+    expected = host(pipeline(other))
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        pipeline(x)  # Fills this stream's memory pool.
+        stream.begin_capture()
+        result = pipeline(x)
+        graph = stream.end_capture()
+        x.values[...] = other.values
+        graph.launch()
+        assert_same_bits(result, expected)
+
+
+def test_kernels_run_on_the_current_stream():
+    x, other = two_batches()
+    expected = host(pipeline(other))
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin() {'
+        "  for (long long start = clock64(); clock64() - start < 200000000;) {} }",
+        "spin",
+    )
+    with cupy.cuda.Stream(non_blocking=True):
+        pipeline(x)
+        spin((1,), (1,), ())  # A kernel on any other stream would overtake the write below.
+        x.values[...] = other.values
+        assert_same_bits(pipeline(x), expected)
