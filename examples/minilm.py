@@ -29,9 +29,9 @@ class Bert:
         device = ragged.default_device()
         self.weights = {name: ragged.array([a], device=device)[0] for name, a in weights.items()}
 
-    def __call__(self, ids: RaggedArray) -> RaggedArray:
+    def __call__(self, ids: RaggedArray) -> Any:
         """Token ids (B, L*) to one vector per token, (B, L*, D)."""
-        x: RaggedArray = ragged.take(self.table("word"), ids)
+        x = ragged.take(self.table("word"), ids)
         x += ragged.take(self.table("position"), ids.positions())
         x += self.table("token_type")[0]
         x = self.norm("embeddings", x)
