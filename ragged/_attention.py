@@ -9,7 +9,7 @@ from ragged._array import RaggedArray
 from ragged._creation import from_dense
 from ragged._devices import require_same_device
 from ragged._dim import describe_difference
-from ragged._dtypes import FLOATS
+from ragged._dtypes import is_float
 from ragged._inputs import as_int
 from ragged._operands import unwrap
 from ragged.kernels.interface import Array
@@ -102,7 +102,7 @@ def _check_operands(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
         require_same_device(q._values, "q", k._values, "k")
         require_same_device(q._values, "q", v._values, "v")
     dtype = q._values.dtype
-    if dtype not in FLOATS or not dtype == k._values.dtype == v._values.dtype:
+    if not is_float(dtype) or not dtype == k._values.dtype == v._values.dtype:
         raise TypeError(
             f"q, k and v must share one floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
         )

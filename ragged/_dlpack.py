@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._devices import is_dense
-from ragged._dtypes import BFLOAT16
+from ragged._dtypes import bfloat16
 from ragged.kernels.interface import Array
 
 # DLDeviceType and DLDataTypeCode in dlpack.h.
@@ -33,7 +33,7 @@ def to_dense(producer: Any) -> Array:
     if kind in _HOST_DEVICES:
         disguised = _Bfloat16AsBits(producer)
         a = np.from_dlpack(disguised)
-        return a.view(BFLOAT16) if disguised.was_bfloat16 else a
+        return a.view(bfloat16()) if disguised.was_bfloat16 else a
     if kind in _CUDA_DEVICES:
         import cupy
 

@@ -1,9 +1,9 @@
 """The dtypes a ragged array can hold, and scalars that must fit them."""
 
+import functools
 import numbers
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from ragged._devices import is_dense
@@ -11,20 +11,37 @@ from ragged.kernels.interface import Array
 
 DType: TypeAlias = np.dtype[Any]
 
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-HALVES = frozenset({np.dtype(np.float16), BFLOAT16})
-FLOATS = HALVES | {FLOAT32, FLOAT64}
-SUPPORTED = FLOATS | {np.dtype(code) for code in "?bBhHiIlLqQFD"}
+_NUMPY_DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
+
+
+def bfloat16() -> DType:
+    import ml_dtypes  # Takes most of a second, so only those who use bfloat16 pay for it.
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+@functools.lru_cache(maxsize=64)
+def is_half(dtype: DType) -> bool:
+    return dtype.name in ("float16", "bfloat16")
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or is_half(dtype)
+
+
+def is_supported(dtype: DType) -> bool:
+    return dtype in _NUMPY_DTYPES or (is_half(dtype) and dtype.isnative)
 
 
 def check_dtype(dtype: Any, name: str = "dtype") -> DType:
     """`dtype` in native byte order, if it is one that the library supports."""
-    parsed: DType = np.dtype(dtype)
+    by_name = isinstance(dtype, str) and dtype == "bfloat16"
+    parsed: DType = bfloat16() if by_name else np.dtype(dtype)
     if not parsed.isnative:
         parsed = parsed.newbyteorder("=")
-    if parsed not in SUPPORTED:
+    if not is_supported(parsed):
         raise TypeError(
             f"{name} must be bool, an integer, float16, bfloat16, float32, float64, complex64 or "
             f"complex128, not {parsed}"
@@ -41,7 +58,7 @@ def require_real(dtype: DType, function: str) -> None:
 
 def floating(dtype: DType) -> DType:
     """The dtype of a fractional result: floats keep theirs, bools and integers give float64."""
-    return dtype if dtype in FLOATS else FLOAT64
+    return dtype if is_float(dtype) else FLOAT64
 
 
 def scalar_of(value: Any, dtype: DType, name: str) -> Array:

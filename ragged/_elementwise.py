@@ -10,7 +10,7 @@ import numpy as np
 from ragged._array import RaggedArray
 from ragged._broadcasting import on_rows
 from ragged._devices import entered, is_cupy, is_dense, namespace, require_same_device
-from ragged._dtypes import SUPPORTED, check_dtype
+from ragged._dtypes import check_dtype, is_supported
 from ragged._inputs import as_dense, dense_beside
 from ragged._matmul import matmul
 from ragged.kernels.interface import Array
@@ -88,7 +88,7 @@ def _placed(operand: Any, other: Array) -> Any:
 
 
 def _wrapped(result: Array, model: RaggedArray) -> RaggedArray:
-    if result.dtype not in SUPPORTED:
+    if not is_supported(result.dtype):
         check_dtype(result.dtype, "the result")
     return model._around(result)
 

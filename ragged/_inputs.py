@@ -8,14 +8,16 @@ import numpy as np
 
 from ragged import _dlpack
 from ragged._devices import default_device, device_of, is_cupy, move, require_same_device
-from ragged._dtypes import SUPPORTED, check_dtype
+from ragged._dtypes import check_dtype, is_supported
 from ragged.kernels.interface import Array
 
 
 def as_dense(a: Any, name: str, device: str | None = None) -> Array:
     """A NumPy or CuPy array, left where it is. Python data goes to `device`, or the default."""
     if type(a) is np.ndarray or is_cupy(a):
-        return a if a.dtype in SUPPORTED else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
+        return (
+            a if is_supported(a.dtype) else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
+        )
     refuse_foreign(a, name)
     host = as_dense(np.asarray(a), name)
     is_numpy = isinstance(a, np.ndarray | np.generic)

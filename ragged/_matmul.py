@@ -7,7 +7,7 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._devices import entered
-from ragged._dtypes import HALVES
+from ragged._dtypes import is_half
 from ragged._inputs import dense_beside
 from ragged.kernels.interface import Array
 
@@ -33,7 +33,7 @@ def project(a: Array, weight: Array, bias: Array | None = None) -> Array:
     """`a @ weight + bias` on checked dense arrays, through one 2-D product."""
     dtype = np.result_type(a.dtype, weight.dtype, *([] if bias is None else [bias.dtype]))
     # NumPy has no BLAS for halves.
-    working = np.float32 if dtype in HALVES and isinstance(a, np.ndarray) else dtype
+    working = np.float32 if is_half(dtype) and isinstance(a, np.ndarray) else dtype
     with entered(a):
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).astype(working, copy=False)
         product = rows @ weight.astype(working, copy=False)

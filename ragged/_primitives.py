@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from ragged._devices import entered, kernels_for
-from ragged._dtypes import FLOAT32, HALVES, DType
+from ragged._dtypes import FLOAT32, DType, is_half
 from ragged.kernels.interface import Array, Kernels
 
 Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
@@ -113,7 +113,7 @@ class _Gelu(_ShapedLikeInput):
 class _Attention(Primitive):
     def outputs(self, q: Array, k: Array, v: Array, *_: Array, **options: Any) -> Outputs:
         rows, heads, _size = q.shape
-        lse_dtype = FLOAT32 if q.dtype in HALVES else q.dtype
+        lse_dtype = FLOAT32 if is_half(q.dtype) else q.dtype
         return [((rows, heads, v.shape[2]), q.dtype), ((rows, heads), lse_dtype)]
 
     def lay_out(self, a: Array) -> Array:

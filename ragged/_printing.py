@@ -6,7 +6,6 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._devices import entered, move, namespace
-from ragged._dtypes import BFLOAT16
 from ragged.kernels.interface import Array
 
 _PREFIX = "RaggedArray(["
@@ -36,7 +35,7 @@ def _one_line(item: Array) -> str:
                 item = namespace(item).concatenate(ends, axis=axis)
     shown = move(item, "cpu")
     text = np.array2string(
-        shown.astype(np.float32) if shown.dtype == BFLOAT16 else shown,
+        shown.astype(np.float32) if shown.dtype.name == "bfloat16" else shown,
         max_line_width=sys.maxsize,
         precision=4,
         separator=", ",

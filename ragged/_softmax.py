@@ -3,7 +3,7 @@
 from typing import Any
 
 from ragged import _primitives
-from ragged._dtypes import FLOATS
+from ragged._dtypes import is_float
 from ragged._operands import as_floats, rewrap, unwrap
 from ragged._segments import segment
 from ragged._shape import normalize_axis
@@ -27,7 +27,7 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
 def _softmax(x: Any, axis: int, log: bool) -> Any:
     x, values = unwrap(x)
     axis = normalize_axis(axis, x.ndim)
-    if values.dtype not in FLOATS:
+    if not is_float(values.dtype):
         x = rewrap(x, as_floats(values, "log_softmax" if log else "softmax"))
     rows, offsets, _ = segment(x, (axis,))
     (out,) = _primitives.segment_softmax(rows, offsets, log=log)

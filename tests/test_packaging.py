@@ -139,7 +139,21 @@ def test_importing_loads_no_framework_and_no_compiler():
     packages = {name.partition(".")[0] for name in loaded.split()}
     assert "numpy" in packages
     heavy = {"torch", "jax", "numba", "llvmlite", "cupy", "pyarrow", "awkward", "dask", "scipy"}
-    assert not packages & heavy
+    assert not packages & {*heavy, "ml_dtypes"}
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_bfloat16_works_by_name_before_ml_dtypes_is_imported(device, tmp_path):
+    script = tmp_path / "halves.py"
+    script.write_text(
+        "import ragged\n"
+        f"x = ragged.array([[1, 2], [4]], device={device!r}).astype('bfloat16')\n"
+        "print(x.sum(axis=1).dtype, x.sum(axis=1).tolist())\n"
+    )
+    runner = ["-m", "tests.gpusim"] if gpusim.installed() else []
+    code = f"import runpy; runpy.run_path({str(script)!r})"
+    printed = python(*([*runner, script] if runner else ["-c", code]), cwd=ROOT)
+    assert printed.strip() == "bfloat16 [3.0, 4.0]"
 
 
 def test_the_tests_pin_every_dependency_of_the_library_and_the_demo():
