@@ -19,7 +19,8 @@ _NUMPY_DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
 def bfloat16() -> DType:
     import ml_dtypes  # Takes most of a second, so only those who use bfloat16 pay for it.
 
-    return np.dtype(ml_dtypes.bfloat16)
+    found: DType = np.dtype(ml_dtypes.bfloat16)
+    return found
 
 
 @functools.lru_cache(maxsize=64)
