@@ -2,6 +2,14 @@
 // Their data is there for the block to read after `await_copies` and then a barrier.
 #include "numbers.cuh"
 
+// A block's dynamic shared memory. Where a 32-byte sector of global memory lands astride two
+// sectors here, it is fetched twice, which halves the speed of copies from the L2 cache.
+constexpr int CACHE_LINE = 128;
+template <class X> INLINE X *dynamic_shared() {
+  extern __shared__ __align__(CACHE_LINE) u8 bytes[];
+  return reinterpret_cast<X *>(bytes);
+}
+
 INLINE u32 shared_address(const void *p) { return __cvta_generic_to_shared(p); }
 
 template <int BYTES> INLINE void start_copy(void *to, const void *from) {

@@ -37,8 +37,7 @@ INLINE void start_loading(Vector *tile, Rows from, int first, int count, int row
 }
 
 INLINE void attend(const Task &task) {
-  extern __shared__ uint4 shared[];
-  Vector *queries = reinterpret_cast<Vector *>(shared);
+  Vector *queries = dynamic_shared<Vector>();
   Vector *keys = queries + BLOCK_QUERIES * KEY_PITCH;
   Vector *values = keys + TILE_KEYS * KEY_PITCH;
   R *weights = reinterpret_cast<R *>(values + TILE_KEYS * VALUE_WIDTH);

@@ -202,8 +202,7 @@ struct WarpState {
 };
 
 INLINE void attend(const Task &task) {
-  extern __shared__ uint4 shared_chunks[];
-  u8 *shared = reinterpret_cast<u8 *>(shared_chunks);
+  u8 *shared = dynamic_shared<u8>();
   // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
   WarpState state{task, task.first_query + warp * WARP_QUERIES, {shared + warp * WARP_BYTES}};

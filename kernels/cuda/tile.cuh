@@ -9,7 +9,7 @@
 #include "span.cuh"
 #include "team.cuh"
 
-constexpr int COPY = COPY_BYTES / sizeof(T);
+constexpr int COPY = COPY_BYTES / sizeof(T), LINE = CACHE_LINE / sizeof(T);  // In elements.
 
 // Run ahead of the tiles, so that no tile waits for a search.
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -34,7 +34,6 @@ struct Tile {
 
   INLINE Tile(const Cut *cuts, i64 all_features, u32 block = blockIdx.x)
       : features(WHOLE_ROWS ? SLICE : all_features) {
-    extern __shared__ uint4 shared[];
     __shared__ Span shared_span;
     // Neighbouring blocks take the slices of the same rows.
     const u32 slices = (features + SLICE - 1) / SLICE;
@@ -48,9 +47,9 @@ struct Tile {
     __syncthreads();
     span = shared_span;
     // Whole rows are one run of memory, which keeps its alignment here.
-    const int lead = WHOLE_ROWS ? u32(span.first.row) * SLICE % COPY : 0;
-    cells = reinterpret_cast<T *>(shared) + lead;
-    bounds = reinterpret_cast<u16 *>(shared) + ((lead + span.rows() * SLICE) * sizeof(T) + 1) / 2;
+    const int lead = WHOLE_ROWS ? u32(span.first.row) * SLICE % LINE : 0;
+    cells = dynamic_shared<T>() + lead;
+    bounds = dynamic_shared<u16>() + ((lead + span.rows() * SLICE) * sizeof(T) + 1) / 2;
   }
 
   // Calls move(cell, element, unit) so as to cover rows [begin, end) of the tile within `array`.
@@ -59,12 +58,11 @@ struct Tile {
     const i64 origin = span.first.row * features + first_feature;
     array += origin;
     if constexpr (WHOLE_ROWS) {
-      constexpr int SECTOR = 32 / sizeof(T);
-      const int lead = origin & (SECTOR - 1), first = begin * SLICE, last = end * SLICE;
+      const int lead = origin & (LINE - 1), first = begin * SLICE, last = end * SLICE;
       const int body = min(first + (-(lead + first) & (COPY - 1)), last);
       const int rest = body + ((last - body) & -COPY);
-      // Stepping back to a sector's start makes each warp touch whole sectors.
-      int i = body - ((lead + body) & (SECTOR - 1) & -COPY) + threadIdx.x * COPY;
+      // Stepping back to a line's start makes each warp touch whole lines.
+      int i = body - ((lead + body) & (LINE - 1) & -COPY) + threadIdx.x * COPY;
       if (i >= body && i < rest) move(cells + i, array + i, Bytes<COPY_BYTES>());
       _Pragma("unroll 4")
       for (i += THREADS * COPY; i < rest; i += THREADS * COPY) {

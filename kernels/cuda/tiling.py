@@ -17,6 +17,7 @@ from ragged.kernels.cuda.launch import (
 
 _SECTOR = 32
 _WARP = 32
+_SLACK_BYTES = 128 + 16  # A tile starts anywhere in a cache line, and its bounds need two more.
 _SLICE = 32  # Features. Narrow slices make tall tiles, which split fewer items.
 _MAX_VECTOR = 4
 _JOIN_THREADS = 256
@@ -105,7 +106,7 @@ def choose_tiling(
         threads=threads,
         span_length=span_length,
         slices=ceil_div(features, width),
-        shared=(span_length + overhang) * step_bytes + 2 * WIDEST_ACCESS,
+        shared=(span_length + overhang) * step_bytes + _SLACK_BYTES,
         state_bytes=reducer.state_bytes,
         join_threads=_JOIN_THREADS,
         join_spans=_JOIN_THREADS // join_lanes,
