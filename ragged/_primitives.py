@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ragged._devices import entered, kernels_for
 from ragged._dtypes import FLOAT32, DType, is_half
 from ragged.kernels.interface import Array, Kernels
@@ -27,9 +29,7 @@ class Primitive(ABC):
 
     def lay_out(self, a: Array) -> Array:
         """An input as the kernel needs it in memory; a copy only if it is not so already."""
-        flags = a.flags
-        # CuPy's flags do not say, as its arrays are always aligned.
-        return a if flags.c_contiguous and getattr(flags, "aligned", True) else _packed_copy(a)
+        return a if a.flags.c_contiguous and _is_aligned(a) else _packed_copy(a)
 
     def __call__(self, *inputs: Array | None, **options: Any) -> list[Array]:
         first = inputs[0]
@@ -44,7 +44,14 @@ class Primitive(ABC):
         return outputs
 
 
+def _is_aligned(a: Array) -> bool:
+    aligned: bool = a.flags.aligned if isinstance(a, np.ndarray) else a.data.ptr % a.itemsize == 0
+    return aligned
+
+
 def _packed_copy(a: Array) -> Array:
+    if not isinstance(a, np.ndarray) and not _is_aligned(a):  # CuPy's own copy would fault.
+        raise ValueError(f"a {a.dtype} GPU array must start at a multiple of {a.itemsize} bytes")
     with entered(a):
         return a.copy(order="C")
 
@@ -118,7 +125,7 @@ class _Attention(Primitive):
 
     def lay_out(self, a: Array) -> Array:
         # Slices of a fused projection are read in place.
-        in_place = a.strides[-1] == a.itemsize and getattr(a.flags, "aligned", True)
+        in_place = a.strides[-1] == a.itemsize and _is_aligned(a)
         return a if in_place else _packed_copy(a)
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:

@@ -75,6 +75,7 @@ FAMILIES = {
     "attention on halves": lambda: attention(
         *[(length, size, FLOAT16) for length in (9, 99, 999) for size in (64, 128)],
         (999, 96, BFLOAT16),
+        (999, 120, FLOAT16),
         (99, 256, BFLOAT16),
         (9, 255, FLOAT16),
     ),
@@ -137,7 +138,8 @@ def test_attention_fits_in_shared_memory_at_every_head_size(arch, monkeypatch):
     sizes = [(n, size, dtype) for n in (9, 99, 999) for size in range(8, 257, 8)
              for dtype in (FLOAT16, FLOAT32, FLOAT64)]  # fmt: skip
     launches = launches_of(lambda: attention(*sizes), arch, monkeypatch)
-    assert max(shared for _, _, shared in launches) <= SHARED_KIB[arch] * 1024
+    static = 256  # The Task, and the gap that aligns what follows it.
+    assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
 
 
 def test_declared_parameters_match_the_ptx(monkeypatch):

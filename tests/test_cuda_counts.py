@@ -118,6 +118,12 @@ def test_a_huge_item_is_shared_among_blocks(name):
     assert imbalance(lambda: ragged.softmax(x, axis=1)) <= 3
 
 
+@pytest.mark.parametrize("op", ["sum", "var", "logsumexp", "softmax"])
+def test_joining_thousands_of_pieces_is_shared_too(op):
+    x = batch(4_096, 128, (32,), FLOAT32, huge_item=True)
+    assert imbalance(lambda: getattr(ragged, op)(x, axis=1)) <= 3
+
+
 def test_a_huge_item_is_shared_among_the_blocks_of_conversions():
     x = batch(12, 128, (128,), FLOAT32, huge_item=True)
     padded = x.to_padded()
@@ -151,6 +157,13 @@ def test_attention_wastes_few_tensor_core_products(items, mean, causal, limit):
     n = x.shape[1].lengths
     assert 1 <= counts.mma / useful_mma(n * (n + 1) // 2 if causal else n * n, 64) <= limit
     assert counts.shared_wavefronts <= 1.1 * counts.ideal_wavefronts
+
+
+def test_causal_attention_on_short_items_computes_only_blocks_that_hold_a_visible_pair():
+    x = batch(2048, 16, (1, 64), FLOAT16)
+    blocks = -(-x.shape[1].lengths // 16)
+    counts, _ = measure(lambda: ragged.attention(x, x, x, causal=True))
+    assert counts.mma == useful_mma(16 * 16 * blocks * (blocks + 1) // 2, 64)
 
 
 def test_a_window_skips_the_tiles_outside_it():

@@ -99,3 +99,8 @@ def test_bad_requests(device):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_gelu_keeps_its_negative_tail(device):
+    a = np.linspace(-6, -3, 50, dtype=np.float32)
+    assert_close(ragged.nn.gelu(put(a, device)), reference.gelu(a, False), scale=0)

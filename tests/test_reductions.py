@@ -285,3 +285,30 @@ def test_bad_requests(device):
         x.sum(axis=0)
     with pytest.raises(ValueError, match="swapaxes"):
         x.mT.argmax()
+
+
+@pytest.mark.parametrize("pieces", [2, 8, 9, 17, 64, 65, 73])
+@pytest.mark.parametrize(("op", "dtype"), [("sum", np.int32), ("max", np.int8)])
+def test_items_of_any_number_of_pieces(device, op, dtype, pieces):
+    """The GPU joins pieces eight at a time. Every row counts, and the peak is in the last piece."""
+    rows = (pieces - 1) * (256 if op == "sum" else 1024) + 9
+    values = random_values(np.random.default_rng(pieces), (2 * rows, 32), dtype)
+    values[[rows - 1, -1]] = 99
+    check_over_ragged_axis(op, *pack(values, [rows, rows], device))
+
+
+def test_a_variance_too_large_for_the_dtype_is_not_nan(device):
+    x = ragged.array([[3e30, 5e29, 7], [1, 3]], np.float32)
+    huge, small = host(x.std(axis=1))
+    assert huge in (pytest.approx(1.3123346e30), np.inf)  # Its square overflows, as in NumPy.
+    assert small == 1
+
+
+def test_values_that_start_between_elements(device):
+    raw = np.concatenate([np.zeros(1, np.uint8), np.arange(10, dtype=np.float32).view(np.uint8)])
+    x = ragged.from_lengths(put(raw, device)[1:].view(np.float32), [4, 6])
+    if device == "cpu":
+        assert x.sum(axis=1).tolist() == [6, 39]
+    else:
+        with pytest.raises(ValueError, match="multiple of 4 bytes"):
+            x.sum(axis=1)

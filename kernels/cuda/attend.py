@@ -53,7 +53,7 @@ def _length_class(rows: int, items: int) -> int:
 
 
 def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
-    """The `tuned` tiles use every register there is, and would spill under another compiler."""
+    """The `tuned` tiles use every register there is, and would spill in any other variant."""
     widest = max(head, value_head)
     if widest > 128:
         return _Tiles(1, 16, 16, quick=False) if length_class == 0 else _Tiles(4, 16, 32)
@@ -97,7 +97,8 @@ def _variant(
 ) -> _Variant:
     tensor_cores = dtype.itemsize == 2 and arch >= 80
     if tensor_cores:
-        tiles = _tensor_core_tiles(head, value_head, length_class, aligned and arch in (80, 90))
+        tuned = arch in (80, 90) and aligned and head % 16 == value_head % 16 == 0
+        tiles = _tensor_core_tiles(head, value_head, length_class, tuned)
         shared = _tensor_core_shared(head, value_head, tiles)
     else:
         number_bytes = max(dtype.itemsize, 4)
@@ -113,6 +114,7 @@ def _variant(
         WARP_QUERIES=tiles.warp_queries,
         TILE_KEYS=tiles.keys,
         QUICK=tiles.quick,
+        SHARED_BYTES=shared,
         MIN_BLOCKS=tiles.min_blocks,
     )
     return _Variant(chosen, tiles.warps * _WARP, tiles.warps * tiles.warp_queries, shared)

@@ -2,6 +2,8 @@
 //
 // A warp is 4 groups of 8 lanes. A group shares THREAD_QUERIES queries: its lanes divide the keys
 // between them to make scores, and then the features to make outputs.
+//
+// Defines: those of attention.cu.
 #include "attention_task.cuh"
 
 constexpr int GROUP = 8, GROUPS = WARP / GROUP;
@@ -14,6 +16,9 @@ constexpr int KEY_WIDTH = (HEAD + VECTOR - 1) / VECTOR, KEY_PITCH = KEY_WIDTH | 
 constexpr int THREAD_OUTPUTS = (VALUE_HEAD + GROUP * VECTOR - 1) / (GROUP * VECTOR);
 constexpr int VALUE_WIDTH = THREAD_OUTPUTS * GROUP;
 constexpr int WEIGHT_PITCH = TILE_KEYS + GROUP;  // In numbers.
+static_assert(16 * (BLOCK_QUERIES * KEY_PITCH + TILE_KEYS * (KEY_PITCH + VALUE_WIDTH)) +
+                  sizeof(R) * BLOCK_QUERIES * WEIGHT_PITCH == SHARED_BYTES,
+              "as the launcher has it");
 
 // Starts loading `count` rows of SIZE numbers as `rows` rows of WIDTH vectors, padded with zeros.
 template <int SIZE, int WIDTH, int PITCH>

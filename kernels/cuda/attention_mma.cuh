@@ -1,5 +1,7 @@
 // Attention on tensor cores. Each warp owns WARP_QUERIES queries, and keeps their scores and
 // outputs in registers. The block loads the next tile of keys and values while it works on this one.
+//
+// Defines: those of attention.cu.
 #include "attention_task.cuh"
 #include "mma.cuh"
 
@@ -14,6 +16,7 @@ constexpr bool QUERIES_FIT_IN_REGISTERS = QUERY_BLOCKS * (KeyRows::BLOCKS + Valu
 // Shared memory: each warp's queries, later its outputs; then two stages of keys and values.
 constexpr int WARP_BYTES = WARP_QUERIES * (HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES);
 constexpr int STAGE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
+static_assert(WARPS * WARP_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
 
 struct Stage {
   KeyRows keys;

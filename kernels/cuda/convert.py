@@ -82,10 +82,6 @@ def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -
     if out.size == 0:
         return
     unit, row_units = _units(values, out)
-    if unit < out.itemsize:
-        # Complex values aligned only to their parts: no one unit could hold the fill.
-        with values.device:
-            return pad(values.copy(), offsets, out, fill=fill, left=left)
     items, slab_units = len(out), out.shape[1] * row_units
     block_units = _THREADS * _batch(unit)
     pattern = struct.unpack("QQ", fill.tobytes() * (WIDEST_ACCESS // fill.itemsize))

@@ -12,7 +12,7 @@ INLINE T gelu_of(T value) {
     const R u = R(0.7978845608028654) * x * (1 + R(0.044715) * x * x);
     return narrow<T>(x / (1 + exponential(-2 * u)));
   } else if constexpr (is_half<T>) {
-    // erf would take longer than the memory does. This is a minimax fit of the base-2 log of the
+    // erfc would take longer than the memory does. This is a minimax fit of the base-2 log of the
     // normal tail; the tail is then good to 4e-6 of itself up to 4, and falls steadily after.
     constexpr float FIT[] = {-1.6018935e-6f, 5.7523076e-5f, -9.0273829e-4f, 8.4141748e-3f,
                              -5.3796465e-2f, -0.45860495f,  -1.1512008f,    -1};
@@ -21,7 +21,7 @@ INLINE T gelu_of(T value) {
     const float tail = power_of_two(log_tail);
     return narrow<T>(x * (x < 0 ? tail : 1 - tail));
   } else {
-    return narrow<T>(R(0.5) * x * (1 + erf(x * R(0.7071067811865476))));
+    return narrow<T>(R(0.5) * x * erfc(x * R(-0.7071067811865476)));
   }
 }
 

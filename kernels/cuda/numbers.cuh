@@ -104,12 +104,19 @@ using Bytes = Choose<BYTES == 16, uint4,
               Choose<BYTES == 8, u64, Choose<BYTES == 4, u32, Choose<BYTES == 2, u16, u8>>>>;
 
 // Going through Bytes keeps the compiler from splitting an access into its elements.
-template <int N, class X> INLINE Pack<X, N> load(const X *from) {
+template <int N, class X, class Get> INLINE Pack<X, N> get_units(const X *from, Get get) {
   typedef Bytes<alignof(Pack<X, N>)> Unit;
   Pack<Unit, sizeof(Pack<X, N>) / sizeof(Unit)> units;
   const Unit *source = reinterpret_cast<const Unit *>(from);
-  UNROLL for (Unit &unit : units.at) unit = *source++;
+  UNROLL for (Unit &unit : units.at) unit = get(source++);
   return bit_cast<Pack<X, N>>(units);
+}
+template <int N, class X> INLINE Pack<X, N> load(const X *from) {
+  return get_units<N>(from, [](auto *source) { return *source; });
+}
+// Past the L1 cache, which does not see what other blocks write.
+template <int N, class X> INLINE Pack<X, N> load_fresh(const X *from) {
+  return get_units<N>(from, [](auto *source) { return __ldcg(source); });
 }
 
 template <class X, int N, class Put> INLINE void put_units(X *to, Pack<X, N> pack, Put put) {

@@ -1,7 +1,7 @@
 // Segment reductions: after `find_cuts`, one kernel for the tiles and one for the items they split.
 //
-// Defines: those of fold.cuh, and Out.
-#include "fold.cuh"
+// Defines: those of chains.cuh, Out, MIN_BLOCKS.
+#include "chains.cuh"
 
 INLINE Pack<Out, VECTOR> finish(const States &states, i64 rows, double ddof) {
   Pack<Out, VECTOR> results;
@@ -16,6 +16,7 @@ reduce_tiles(Out *out, const T *values, const i64 *offsets, Cut *scratch, i64 fe
              u64 empty_bits, double ddof) {
   const Partials partials(scratch, spans, features);
   const Tile tile(partials.cuts, features);
+  partials.clear_counters(tile);
   out += tile.span.first.item * tile.features + tile.first_feature;
   tile.for_each_piece(values, offsets, [&](auto team, Piece piece, int column) {
     const States states = fold(tile, team, piece, column);

@@ -3,8 +3,10 @@
 // A State sums up some rows. `start` is the state of none, `add` takes in one more value,
 // `combine` joins two states, and `finish` gives the result.
 //
-// A reducer of two PASSES has no `add`. Its `Scout` reduces the rows, which gives a `pivot`; its
-// `AboutPivot` reduces the rows less that pivot; and `state` makes a State of the two results.
+// A reducer of two PASSES has no `start` or `add`. Its `Scout` reduces the rows, which gives a
+// `pivot`; its `AboutPivot` reduces the rows less that pivot; and `state` joins the two results.
+//
+// Defines: T.
 #include "numbers.cuh"
 
 typedef decltype(widen(T())) Wide;
@@ -52,19 +54,18 @@ template <bool ROOT> struct Variance {
   INLINE static State state(R, R pivot, typename AboutPivot::State s, int rows) {
     return {R(rows), pivot, s.sum, s.squares};
   }
-  INLINE static State start() { return {}; }
   INLINE static State about(State s, R pivot) {
     const R shift = s.pivot - pivot, sum = s.sum + s.rows * shift;
     return {s.rows, pivot, sum, s.squares + shift * (s.sum + sum)};
   }
   INLINE static State combine(State a, State b) {
-    if (a.rows == 0 || b.rows == 0) return a.rows == 0 ? b : a;
     const R rows = a.rows + b.rows, pivot = a.pivot + (b.pivot - a.pivot) * (b.rows / rows);
     a = about(a, pivot), b = about(b, pivot);
     return {rows, pivot, a.sum + b.sum, a.squares + b.squares};
   }
   INLINE static R finish(State s, i64 rows, double ddof) {
-    const R squares = s.squares - s.sum * (s.sum / s.rows);
+    const bool overflowed = s.squares == infinity<R>();
+    const R squares = overflowed ? s.squares : s.squares - s.sum * (s.sum / s.rows);
     const R variance = (squares < 0 ? 0 : squares) / max(R(rows) - R(ddof), R(0));
     return ROOT ? sqrt(variance) : variance;
   }
@@ -147,7 +148,6 @@ struct LogSumExp {
   // An infinite top cannot be subtracted; the sum is then 0 or infinite about any pivot.
   INLINE static R pivot(R top, int = 0) { return fabs(top) < infinity<R>() ? top : 0; }
   INLINE static State state(R top, R, R sum, int) { return {top, sum}; }
-  INLINE static State start() { return {Scout::start(), 0}; }
   INLINE static State combine(State a, State b) {
     const R top = fmax(a.top, b.top), p = pivot(top);
     return {top, a.sum * exponential(a.top - p) + b.sum * exponential(b.top - p)};

@@ -5,7 +5,8 @@
 // Each run of WAYS lanes searches for a target of its own, and cuts its range WAYS-fold per round
 // trip to memory. The whole warp must call this.
 template <int WAYS, class Key> INLINE i64 last_item_up_to(i64 target, i64 items, Key key) {
-  constexpr int BITS = WAYS == 32 ? 5 : WAYS == 16 ? 4 : WAYS == 8 ? 3 : 2;
+  static_assert(WAYS == 8 || WAYS == 32);
+  constexpr int BITS = WAYS == 8 ? 3 : 5;
   const int lane = threadIdx.x % WARP, way = lane % WAYS;
   const u32 team = ALL_LANES >> (WARP - WAYS) << (lane - way);
   i64 found = 0;

@@ -4,10 +4,17 @@ import numpy as np
 
 from ragged.kernels.cuda import launch
 from ragged.kernels.cuda.launch import Defines, Kernel, alignment, ceil_div, f64, i64, pointer, u64
-from ragged.kernels.cuda.tiling import Reducer, Tiling, choose_tiling
+from ragged.kernels.cuda.tiling import (
+    CUT_BYTES,
+    CUT_THREADS,
+    JOIN_THREADS,
+    RADIX,
+    Reducer,
+    Tiling,
+    choose_tiling,
+)
 from ragged.kernels.interface import Array, Reduction
 
-_CUT_BYTES, _SEARCHERS = 32, 8  # As in span.cuh.
 _BYTE = np.dtype(np.uint8)
 _REDUCERS: dict[Reduction, Reducer] = {
     "sum": Reducer("Sum", 8),
@@ -43,18 +50,20 @@ _Grid = tuple[Defines, int, int]
 def _cut_into_spans(
     find_cuts: Kernel, tiling: Tiling, values: Array, offsets: Array
 ) -> tuple[tuple[Array, int, int], _Grid, _Grid]:
-    """The arguments that make the Partials of fold.cuh, and the grids for tiles and for chains."""
+    """The arguments that make the Partials of chains.cuh, and the grids for tiles and for chains."""
     (rows, features), items = values.shape, offsets.size - 1
     spans = ceil_div(rows + items, tiling.span_length)
-    size = (spans + 1) * _CUT_BYTES + 2 * (spans - 1) * features * tiling.state_bytes
+    vectors = features // tiling.vector
+    slots, counters = 2 * (spans - 1) * features, (spans - 1) // RADIX * vectors
+    size = (spans + 1) * CUT_BYTES + slots * tiling.state_bytes + 4 * counters
     scratch = launch.empty((size,), _BYTE, offsets)
-    blocks = ceil_div((spans + 1) * _SEARCHERS, tiling.threads)
+    blocks = ceil_div((spans + 1) * CUT_THREADS, tiling.threads)
     find_cuts(tiling.defines, blocks, tiling.threads, scratch, offsets, items, spans)
-    join_blocks = ceil_div(spans, tiling.join_spans) * tiling.join_slices
+    join_blocks = ceil_div(max(spans - 1, 1) * vectors, JOIN_THREADS)
     return (
         (scratch, features, spans),
         (tiling.defines, spans * tiling.slices, tiling.threads),
-        (tiling.defines, join_blocks, tiling.join_threads),
+        (tiling.defines, join_blocks, JOIN_THREADS),
     )
 
 

@@ -1,14 +1,15 @@
 // Segment softmax. An item that lies in one tile is read once. A split item is read twice: after
 // `find_cuts`, two kernels find its maximum and sum, and leave them in the tail slot of its chain.
 //
-// Defines: those of fold.cuh with Reducer = LogSumExp, and LOG.
-#include "fold.cuh"
+// Defines: those of chains.cuh with Reducer = LogSumExp, LOG, MIN_BLOCKS.
+#include "chains.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 softmax_split_pieces(const T *values, Cut *scratch, i64 features, i64 spans) {
   const Partials partials(scratch, spans, features);
   // Backwards, so that the rows which the last kernel starts on are still in the L2 cache.
   const Tile tile(partials.cuts, features, gridDim.x - 1 - blockIdx.x);
+  partials.clear_counters(tile);
   const Span &span = tile.span;
   if (!span.has_head() && !span.has_tail()) return;
   const int rows = span.rows();

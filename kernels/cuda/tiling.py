@@ -15,13 +15,13 @@ from ragged.kernels.cuda.launch import (
     next_power_of_two,
 )
 
+CUT_BYTES, CUT_THREADS = 32, 8
+RADIX, JOIN_THREADS = 8, 128
+
 _SECTOR = 32
 _WARP = 32
 _SLACK_BYTES = 128 + 16  # A tile starts anywhere in a cache line, and its bounds need two more.
-_SLICE = 32  # Features. Narrow slices make tall tiles, which split fewer items.
 _MAX_VECTOR = 4
-_JOIN_THREADS = 256
-_JOIN_LANES = 4
 _TILE_BYTES = 32 * 1024
 # A slice that starts inside a sector wastes part of it, so such slices are wide, in a larger tile.
 _UNALIGNED_SLICE_BYTES, _UNALIGNED_TILE_BYTES = 512, 44 * 1024
@@ -41,17 +41,19 @@ class Tiling(NamedTuple):
     slices: int
     shared: int
     state_bytes: int
-    join_threads: int
-    join_spans: int  # That one block joins.
-    join_slices: int
+    vector: int
 
 
-def _slice_width(features: int, itemsize: int, aligned: int) -> int:
-    row_bytes = features * itemsize
-    if row_bytes % _SECTOR == 0 and aligned == WIDEST_ACCESS:
-        return min(features, _SLICE)
-    even_share = ceil_div(row_bytes, ceil_div(row_bytes, _UNALIGNED_SLICE_BYTES))
-    return min(features, ceil_div(even_share, _SECTOR) * _SECTOR // itemsize)
+def _slice_width(
+    row_bytes: int, itemsize: int, in_sectors: bool, large_state: bool, softmax: bool
+) -> int:
+    """The most features in a tile. Narrow slices make tall tiles, which split fewer items."""
+    if not in_sectors:
+        even_share = ceil_div(row_bytes, ceil_div(row_bytes, _UNALIGNED_SLICE_BYTES))
+        return ceil_div(even_share, _SECTOR) * _SECTOR // itemsize
+    if softmax:
+        return 64 // itemsize
+    return 64 if itemsize <= 2 and not large_state else 32
 
 
 @functools.lru_cache(maxsize=1024)
@@ -66,19 +68,24 @@ def choose_tiling(
     """`aligned` is the widest access that the addresses allow. Softmax gives `log_softmax`."""
     itemsize = dtype.itemsize
     row_bytes = features * itemsize
-    width = _slice_width(features, itemsize, aligned)
+    softmax = log_softmax is not None
+    in_sectors = row_bytes % _SECTOR == 0 and aligned == WIDEST_ACCESS
+    large_state = reducer.state_bytes > 8
+    width = min(features, _slice_width(row_bytes, itemsize, in_sectors, large_state, softmax))
     row_aligned = alignment(aligned, row_bytes)
     vector = min(row_aligned // itemsize, WIDEST_ACCESS // out_dtype.itemsize, _MAX_VECTOR)
-    join_lanes = min(next_power_of_two(features // vector), _JOIN_LANES if vector > 1 else 8)
     # Narrow rows make many pieces, which more threads can share.
     threads = 256 if row_bytes < _SECTOR else 128
     # This caps the registers, of which vectors and 8-byte numbers need more.
     resident_threads = 512 if out_dtype.itemsize == 8 else 1024 if row_bytes == itemsize else 640
 
-    if log_softmax is not None:
+    if softmax:
         span_bytes, overhang_bytes = _SOFTMAX_SPAN_BYTES, _SOFTMAX_OVERHANG_BYTES
     else:
-        span_bytes, overhang_bytes = _UNALIGNED_TILE_BYTES if width > _SLICE else _TILE_BYTES, 0
+        span_bytes, overhang_bytes = (
+            _TILE_BYTES if in_sectors or width <= 32 else _UNALIGNED_TILE_BYTES,
+            0,
+        )
     # A step on the line takes a row of the tile, or two bytes of its bounds.
     step_bytes = max(width * itemsize, 2)
     span_length, overhang = span_bytes // step_bytes, overhang_bytes // step_bytes
@@ -98,8 +105,10 @@ def choose_tiling(
         COPY_BYTES=aligned if width == features else row_aligned,
         VECTOR=vector,
         LANES=min(next_power_of_two(width // vector), _WARP),
-        JOIN_THREADS=_JOIN_THREADS,
-        JOIN_LANES=join_lanes,
+        CUT_BYTES=CUT_BYTES,
+        CUT_THREADS=CUT_THREADS,
+        RADIX=RADIX,
+        JOIN_THREADS=JOIN_THREADS,
     )
     return Tiling(
         defines=chosen,
@@ -108,7 +117,5 @@ def choose_tiling(
         slices=ceil_div(features, width),
         shared=(span_length + overhang) * step_bytes + _SLACK_BYTES,
         state_bytes=reducer.state_bytes,
-        join_threads=_JOIN_THREADS,
-        join_spans=_JOIN_THREADS // join_lanes,
-        join_slices=ceil_div(features, join_lanes * vector),
+        vector=vector,
     )
