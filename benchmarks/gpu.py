@@ -120,22 +120,27 @@ def segment_races() -> Iterator[tuple[Race, int]]:
         yield Race(f"softmax, {name}", softmaxes, tolerance), 2 * x.nbytes + offset_bytes
 
 
-def row_races() -> Iterator[tuple[Race, int]]:
+def padding_races() -> Iterator[tuple[Race, int]]:
+    for name, lengths, features in [
+        ("4,096 items of mean 128 x 128", lognormal_lengths(4096, 128), (128,)),
+        ("1M items of mean 8", lognormal_lengths(10**6, 8), ()),
+    ]:
+        x = random_array(lengths, features, np.float32)
+        padded, offset_bytes = x.to_padded(), 8 * len(x)
+        to_padded = {OURS: _ours(x.to_padded), "nested": partial(peers.nested_to_padded, x)}
+        if features:  # A Python loop over a million items would take all the time there is.
+            to_padded["pad_sequence"] = partial(peers.pad_sequence, x)
+        yield Race(f"to padded, {name}", to_padded, 0), x.nbytes + offset_bytes + padded.nbytes
+        from_padded = {
+            OURS: _ours(partial(ragged.from_padded, padded, x.shape[1])),
+            "nested": partial(peers.nested_from_padded, x, padded),
+            "mask": partial(peers.mask_from_padded, x, padded),
+        }
+        yield Race(f"from padded, {name}", from_padded, 0), 2 * x.nbytes + offset_bytes
+
+
+def layer_races() -> Iterator[tuple[Race, int]]:
     lengths = lognormal_lengths(4096, 128)
-    x = random_array(lengths, (128,), np.float32)
-    padded, name = x.to_padded(), "4,096 items of mean 128 x 128"
-    to_padded: Entries = {
-        OURS: _ours(x.to_padded),
-        "nested": partial(peers.nested_to_padded, x),
-        "pad_sequence": partial(peers.pad_sequence, x),
-    }
-    yield Race(f"to padded, {name}", to_padded, 0), x.nbytes + padded.nbytes
-    from_padded: Entries = {
-        OURS: _ours(partial(ragged.from_padded, padded, x.shape[1])),
-        "nested": partial(peers.nested_from_padded, x, padded),
-        "mask": partial(peers.mask_from_padded, x, padded),
-    }
-    yield Race(f"from padded, {name}", from_padded, 0), 2 * x.nbytes
     x = random_array(lengths, (384,), np.float16)
     weight, bias = x.values[:2]
     name = "4,096 items of mean 128 x 384, float16"
@@ -205,7 +210,7 @@ def report() -> Iterator[str]:
     ratios = ["fastest peer / ours", "the same with Python", "peers"]
     yield f"A device copy moves {2**31 / clock.copy_time(2**31) / 1e12:.2f} TB/s.\n"
     yield table_head(["work", "ours", "of copy speed", *ratios])
-    for races in (segment_races, row_races):
+    for races in (segment_races, padding_races, layer_races):
         for race, traffic in races():
             yield run(race, partial(share_of_copy, traffic))
     yield "\n" + table_head(["attention", "ours", "TFLOP/s", *ratios])

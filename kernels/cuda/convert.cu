@@ -1,80 +1,88 @@
 // Kernels that only move data, in opaque units of UNIT_BYTES: the widest that alignment allows.
 // Each thread loads BATCH units before it stores any, to keep the memory system busy.
 //
-// Defines: UNIT_BYTES, THREADS, BATCH, SPAN, OVERHANG = 0, Index (of gather).
+// Defines: UNIT_BYTES, THREADS, MIN_BLOCKS, BATCH, SPAN, OVERHANG = 0, Index (of gather).
 #include "span.cuh"
 
 typedef Bytes<UNIT_BYTES> Unit;
 constexpr int BLOCK_UNITS = THREADS * BATCH;
 
-// Walks a thread's share of a dense (rows, width) output, with no division per step.
-struct Cursor {
-  i64 first_row;  // Of the block.
-  int row;        // Counted from first_row.
-  i64 column, width;
-  int row_step, column_step;
+// This block's BLOCK_UNITS units of a dense (rows, width) output. Its units and rows count from
+// its own first ones.
+struct Window {
+  i64 first_row, first_column, width;
+  u32 lead, inverse;
 
-  INLINE Cursor(i64 width) : width(width) {
+  INLINE Window(i64 width) : width(width) {
     const i64 start = i64(blockIdx.x) * BLOCK_UNITS;
-    first_row = start / width;
-    column = start - first_row * width + threadIdx.x;
-    if (width > THREADS) {
-      row = row_step = 0, column_step = THREADS;
-      carry();
-    } else {
-      row = u32(column) / u32(width), column -= row * int(width);
-      row_step = THREADS / u32(width), column_step = THREADS % u32(width);
-    }
+    first_row = start / width, first_column = start - first_row * width;
+    // A row wider than the block divides it just as a row of its width would, ending at one place.
+    const u32 narrowed = min(width, i64(BLOCK_UNITS));
+    lead = max(first_column - (width - narrowed), i64(0));
+    inverse = (0x80000000u + narrowed - 1) / narrowed;
   }
-  INLINE void carry() {
-    if (column >= width) column -= width, row++;
-  }
-  INLINE void advance() {
-    row += row_step, column += column_step;
-    carry();
-  }
+  // A division, exact for numbers this small.
+  INLINE int row_of(int unit) const { return __umulhi(2 * (unit + lead), inverse); }
+  INLINE i64 start_of(int row) const { return row * width - first_column; }
 };
 
-// Fills this block's part of `out` with unit_at(cursor).
-template <class UnitAt>
-INLINE void fill_dense(Unit *out, i64 units, Cursor cursor, UnitAt unit_at) {
-  const i64 start = i64(blockIdx.x) * BLOCK_UNITS + threadIdx.x;
-  const int remaining = min(units - start, i64(BLOCK_UNITS));
+// Fills this block's window of `out` with unit_at(unit).
+template <class UnitAt> INLINE void fill_dense(Unit *out, i64 units, UnitAt unit_at) {
+  const i64 start = i64(blockIdx.x) * BLOCK_UNITS;
+  const int count = min(units - start, i64(BLOCK_UNITS)), first = threadIdx.x;
   Unit batch[BATCH];
   UNROLL for (int i = 0; i < BATCH; i++) {
-    if (i * THREADS < remaining) batch[i] = unit_at(cursor);
-    cursor.advance();
+    if (first + i * THREADS < count) batch[i] = unit_at(first + i * THREADS);
   }
+  out += start + first;
   UNROLL for (int i = 0; i < BATCH; i++) {
-    if (i * THREADS < remaining) out[start + i * THREADS] = batch[i];
+    if (first + i * THREADS < count) out[i * THREADS] = batch[i];
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 gather(Unit *out, const Unit *table, const Index *index, i64 units, i64 row_units, i64 table_rows) {
-  fill_dense(out, units, Cursor(row_units), [&](const Cursor &at) {
-    i64 row = __ldg(index + at.first_row + at.row);
+  const Window window(row_units);
+  fill_dense(out, units, [&](int unit) {
+    const int at = window.row_of(unit);
+    i64 row = __ldg(index + window.first_row + at);
     if (row < 0) row += table_rows;
-    return u64(row) < u64(table_rows) ? __ldg(table + row * row_units + at.column) : Unit{};
+    if (u64(row) >= u64(table_rows)) return Unit{};
+    return __ldg(table + row * row_units + (unit - window.start_of(at)));
   });
 }
 
-// A *slab* is one item's padded rows. The shared memory holds the offsets of the block's slabs.
-extern "C" __global__ void __launch_bounds__(THREADS)
+// The window's units from `begin` up to `end` are real, and unit u is at values[source + u].
+struct alignas(16) Run {
+  i64 source;
+  int begin, end;
+};
+
+// A *slab* is one item's padded rows. The shared memory holds a Run for each slab in the window.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
     u64 fill_low, u64 fill_high, int left) {
-  extern __shared__ i64 starts[];
-  const Cursor cursor(slab_units);
-  const int slabs = slab_units >= BLOCK_UNITS ? 2 : (BLOCK_UNITS - 1) / u32(slab_units) + 2;
-  for (int i = threadIdx.x; i <= slabs && cursor.first_row + i <= items; i += THREADS) {
-    starts[i] = __ldg(offsets + cursor.first_row + i) * row_units;
+  extern __shared__ Run runs[];
+  const Window window(slab_units);
+  const int slabs = min(i64(window.row_of(BLOCK_UNITS - 1) + 1), items - window.first_row);
+  offsets += window.first_row;
+  for (int base = threadIdx.x / WARP * WARP; base < slabs; base += THREADS) {
+    // Each lane's end is the next lane's start, so that the offsets are read once.
+    const int lane = threadIdx.x % WARP, slab = base + lane;
+    const i64 start = slab <= slabs ? __ldg(offsets + slab) : 0;
+    i64 stop = __shfl_down_sync(ALL_LANES, start, 1);
+    if (slab >= slabs) continue;
+    if (lane == WARP - 1) stop = __ldg(offsets + slab + 1);
+    const i64 kept = min((stop - start) * row_units, slab_units);
+    const i64 begin = window.start_of(slab) + (left ? slab_units - kept : 0);
+    auto clamp = [](i64 unit) { return int(min(max(unit, i64(0)), i64(BLOCK_UNITS))); };
+    runs[slab] = {start * row_units - begin, clamp(begin), clamp(begin + kept)};
   }
   __syncthreads();
   const Unit fill = bit_cast<Unit>(Pack<u64, 2>{fill_low, fill_high});
-  fill_dense(out, items * slab_units, cursor, [&](const Cursor &at) {
-    const i64 start = starts[at.row], kept = min(starts[at.row + 1] - start, slab_units);
-    const i64 place = left ? at.column - (slab_units - kept) : at.column;
-    return u64(place) < u64(kept) ? __ldg(values + start + place) : fill;
+  fill_dense(out, items * slab_units, [&](int unit) {
+    const Run run = load<1>(runs + window.row_of(unit)).at[0];
+    return unit >= run.begin && unit < run.end ? __ldg(values + run.source + unit) : fill;
   });
 }
 
@@ -131,7 +139,7 @@ INLINE void fill_ragged(T *out, Line line, i64 items, ValueAt value_at) {
 }
 
 // Units stand in for rows, so that spans are equal however wide a row is.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 unpad(Unit *out, const Unit *padded, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
       int left) {
   fill_ragged(out, Line{offsets, row_units}, items, [&](Place at) {
@@ -139,7 +147,7 @@ unpad(Unit *out, const Unit *padded, const i64 *offsets, i64 items, i64 slab_uni
   });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 segment_ids(i64 *out, const i64 *offsets, i64 items, int positions) {
   fill_ragged(out, Line{offsets, 1}, items,
               [&](Place at) { return positions ? at.from_start : at.item; });

@@ -17,11 +17,12 @@ from ragged.kernels.cuda.launch import (
 )
 from ragged.kernels.interface import Array
 
-_THREADS = 128
-_BATCH = 2
+_THREADS = 64
+_BATCH, _NARROW_BATCH = 4, 16  # Units in flight in each thread: of 16 bytes, and of fewer.
 # Enough that a span's search for its items is a small part of its traffic.
 _SPAN_BYTES = 32 * 1024
 _LONGEST_SPAN = 8192
+_RUN_BYTES = 16  # As in convert.cu.
 
 _gather = Kernel(
     "convert.cu", "gather",
@@ -47,7 +48,7 @@ def _span(unit: int) -> int:
 
 
 def _batch(unit: int) -> int:
-    return _BATCH if unit == WIDEST_ACCESS else 4 * _BATCH
+    return _BATCH if unit == WIDEST_ACCESS else _NARROW_BATCH
 
 
 @functools.cache
@@ -56,6 +57,7 @@ def _variant(unit: int, index_bytes: int = 8) -> Defines:
     return defines(
         UNIT_BYTES=unit,
         THREADS=_THREADS,
+        MIN_BLOCKS=8,
         BATCH=_batch(unit),
         SPAN=_span(unit),
         OVERHANG=0,
@@ -88,7 +90,7 @@ def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -
     _pad(
         _variant(unit), ceil_div(items * slab_units, block_units), _THREADS,
         out, values, offsets, items, slab_units, row_units, *pattern, left,
-        shared=offsets.itemsize * (block_units // slab_units + 3),
+        shared=_RUN_BYTES * (block_units // slab_units + 2),
     )  # fmt: skip
 
 
