@@ -5,7 +5,8 @@
 // enough numbers, and needs only the row and item counts for the grid; spare blocks return.
 //
 // Defines: those of attention_task.cuh, ALIGNED (rows can be read 16 bytes at a time),
-// TENSOR_CORES, QUICK (try `absorb_quickly`), MIN_BLOCKS (to fit on a multiprocessor), SHARED_BYTES.
+// TENSOR_CORES, QUICK (try `absorb_quickly`), SHARED_BYTES,
+// MIN_BLOCKS (to fit on a multiprocessor).
 #include "attention_task.cuh"
 #if TENSOR_CORES
 #include "attention_mma.cuh"

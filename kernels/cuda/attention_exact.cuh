@@ -65,7 +65,8 @@ INLINE void attend(const Task &task) {
     }
     const int count = block_sees.end - first_key;
     start_loading<HEAD, KEY_WIDTH, KEY_PITCH>(keys, task.k, first_key, count, TILE_KEYS);
-    start_loading<VALUE_HEAD, VALUE_WIDTH, VALUE_WIDTH>(values, task.v, first_key, count, TILE_KEYS);
+    start_loading<VALUE_HEAD, VALUE_WIDTH, VALUE_WIDTH>(values, task.v, first_key, count,
+                                                        TILE_KEYS);
     await_copies();
     __syncthreads();
     const int live_keys = min(warp_sees.end - first_key, TILE_KEYS);
@@ -125,15 +126,16 @@ INLINE void attend(const Task &task) {
     const int query = task.first_query + row(m);
     softmax[m].finish<GROUP>(task, query);
     if (query >= task.queries) continue;
+    T *out = task.out_row(query);
     const R share = reciprocal(softmax[m].sum);
     UNROLL for (int d = 0; d < THREAD_OUTPUTS; d++) {
       const int column = (d * GROUP + lane) * VECTOR;
       Pack<T, VECTOR> result;
       UNROLL for (int e = 0; e < VECTOR; e++) {
         result.at[e] = narrow<T>(softmax[m].saw_a_key() ? outputs[m][d].at[e] * share : R(0));
-        if (VALUE_HEAD % VECTOR && column + e < VALUE_HEAD) task.out_row(query)[column + e] = result.at[e];
+        if (VALUE_HEAD % VECTOR && column + e < VALUE_HEAD) out[column + e] = result.at[e];
       }
-      if (VALUE_HEAD % VECTOR == 0 && column < VALUE_HEAD) store(task.out_row(query) + column, result);
+      if (VALUE_HEAD % VECTOR == 0 && column < VALUE_HEAD) store(out + column, result);
     }
   }
 }

@@ -1,5 +1,5 @@
 // Attention on tensor cores. Each warp owns WARP_QUERIES queries, and keeps their scores and
-// outputs in registers. The block loads the next tile of keys and values while it works on this one.
+// outputs in registers. The block loads its next tile of keys and values meanwhile.
 //
 // Defines: those of attention.cu.
 #include "attention_task.cuh"
@@ -11,10 +11,12 @@ typedef SharedRows<T, VALUE_HEAD> ValueRows;  // Outputs too.
 // Products go in blocks of 16 queries, 16 keys and 16 features.
 constexpr int QUERY_BLOCKS = WARP_QUERIES / 16, KEY_BLOCKS = TILE_KEYS / 16;
 constexpr int QUAD = 4;  // The lanes that share a query.
-constexpr bool QUERIES_FIT_IN_REGISTERS = QUERY_BLOCKS * (KeyRows::BLOCKS + ValueRows::BLOCKS) <= 16;
+constexpr bool QUERIES_FIT_IN_REGISTERS =
+    QUERY_BLOCKS * (KeyRows::BLOCKS + ValueRows::BLOCKS) <= 16;
 
 // Shared memory: each warp's queries, later its outputs; then two stages of keys and values.
-constexpr int WARP_BYTES = WARP_QUERIES * (HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES);
+constexpr int WARP_BYTES =
+    WARP_QUERIES * (HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES);
 constexpr int STAGE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
 static_assert(WARPS * WARP_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
 
@@ -42,7 +44,9 @@ struct WarpState {
   bool pivots_are_modest = false;  // Every query of the warp has a finite top, and not a huge one.
 
   // A thread has two queries in each block of 16: accumulator entries 0, 1 and entries 2, 3.
-  INLINE static int row_of(int block, int half) { return 16 * block + 8 * half + threadIdx.x % WARP / QUAD; }
+  INLINE static int row_of(int block, int half) {
+    return 16 * block + 8 * half + threadIdx.x % WARP / QUAD;
+  }
 
   INLINE void hold_queries() {
     if constexpr (QUERIES_FIT_IN_REGISTERS) {
@@ -72,7 +76,9 @@ struct WarpState {
   // Calls visit(score, m, half, key) on this thread's scores. Keys count from its first one.
   template <class Visit> INLINE static void for_each_score(Scores &scores, Visit visit) {
     UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-      UNROLL for (int i = 0; i < 8; i++) visit(scores[m][i / 4][i % 4], m, i / 2 % 2, i / 4 * 8 + i % 2);
+      UNROLL for (int i = 0; i < 8; i++) {
+        visit(scores[m][i / 4][i % 4], m, i / 2 % 2, i / 4 * 8 + i % 2);
+      }
     }
   }
 
@@ -92,7 +98,8 @@ struct WarpState {
   // and the rescaling of the outputs. On any other tile it changes nothing and returns false.
   INLINE bool absorb_quickly(const Stage &stage, int first_key) {
     const Range all = task.seen_by_all(first_query, WARP_QUERIES);
-    if (!pivots_are_modest || first_key < all.begin || first_key + TILE_KEYS > all.end) return false;
+    const bool is_unmasked = first_key >= all.begin && first_key + TILE_KEYS <= all.end;
+    if (!pivots_are_modest || !is_unmasked) return false;
     constexpr float LARGEST_SUM = 1 << 14;
     constexpr int TOGETHER = QUERIES_FIT_IN_REGISTERS ? 1 : KEY_BLOCKS;
     Scores scores[KEY_BLOCKS];
@@ -109,7 +116,9 @@ struct WarpState {
     bool fits = true;
     UNROLL for (auto &pair : sums) fits &= pair[0] + pair[1] < LARGEST_SUM;
     if (!__all_sync(ALL_LANES, fits)) return false;
-    UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) softmax[i / 2][i % 2].sum += sums[i / 2][i % 2];
+    UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) {
+      softmax[i / 2][i % 2].sum += sums[i / 2][i % 2];
+    }
     UNROLL for (int n = 0; n < KEY_BLOCKS; n++) add_values(stage, n, weights[n]);
     return true;
   }
@@ -162,7 +171,9 @@ struct WarpState {
 
     UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
       if (!is_live(n)) continue;
-      for_each_score(scores[n], [&](float &s, int m, int half, int) { s = softmax[m][half].weigh(s); });
+      for_each_score(scores[n], [&](float &s, int m, int half, int) {
+        s = softmax[m][half].weigh(s);
+      });
       Weights weights;
       round_to_halves(scores[n], weights);
       add_values(stage, n, weights);
@@ -191,7 +202,8 @@ struct WarpState {
     _Pragma("unroll 4")
     for (u32 i = lane; i < chunks; i += WARP) {
       const int row = i / ValueRows::CHUNKS, chunk = i % ValueRows::CHUNKS;
-      const auto elements = load<8>(reinterpret_cast<T *>(queries.base + ValueRows::offset(row, chunk)));
+      const u8 *from = queries.base + ValueRows::offset(row, chunk);
+      const auto elements = load<8>(reinterpret_cast<const T *>(from));
       T *to = task.out_row(first_query + row) + 8 * chunk;
       if constexpr (VALUE_HEAD % 8 == 0) {
         if (8 * chunk < VALUE_HEAD) store(to, elements);
@@ -209,7 +221,7 @@ INLINE void attend(const Task &task) {
   // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
   WarpState state{task, task.first_query + warp * WARP_QUERIES, {shared + warp * WARP_BYTES}};
-  auto stage = [&](int number) { return Stage(shared + WARPS * WARP_BYTES + number * STAGE_BYTES); };
+  auto stage = [&](int i) { return Stage(shared + WARPS * WARP_BYTES + i * STAGE_BYTES); };
 
   auto has_queries = [&] { return state.first_query < task.queries; };
 
@@ -225,7 +237,9 @@ INLINE void attend(const Task &task) {
     if (has_queries()) state.hold_queries();
     for (int current = 0;; key += TILE_KEYS, current ^= 1) {
       const int next = key + TILE_KEYS;
-      if (next < task.block_keys.end) stage(current ^ 1).start_loading(task, next, task.block_keys.end);
+      if (next < task.block_keys.end) {
+        stage(current ^ 1).start_loading(task, next, task.block_keys.end);
+      }
       if (!(QUICK && state.absorb_quickly(stage(current), key))) state.absorb(stage(current), key);
       if (next >= task.block_keys.end) break;
       // One barrier serves twice: the next stage is full, and every warp is done with this one.

@@ -78,7 +78,8 @@ struct Partials {
       store(slot(chain, first, feature), states);
       // A parent with one child is that child.
       while (first &= -(step * RADIX), first + step >= chain.length) step *= RADIX;
-      const int children = min((chain.length - first + step - 1) >> (__ffsll(step) - 1), i64(RADIX));
+      const i64 steps_left = (chain.length - first + step - 1) >> (__ffsll(step) - 1);
+      const int children = min(steps_left, i64(RADIX));
       // Nodes' second children lie at least RADIX spans apart, so each can name a counter.
       __threadfence();
       if (atomicAdd(counter(chain.owner + first + step, feature), 1) < children - 1) return false;
@@ -94,11 +95,14 @@ struct Partials {
     if (index >= spans) return;
     const Cut cut = cuts[index];
     if (cut.before == 0) return;
-    // The cut lies just ahead of this place in the chain. Its thread starts a node of leaves, or none.
+    // The cut lies just ahead of this place in the chain. The threads at place 1 and at each
+    // multiple of RADIX take the nodes of leaves.
     const i64 place = cut.spans_before();
     const Chain chain{index - place, place + cut.spans_after()};
     if (place != 1 && place % RADIX) return;
     States states;
-    if (climb(chain, place == 1 ? 0 : place, feature, states)) finish(chain.owner, cut, feature, states);
+    if (climb(chain, place == 1 ? 0 : place, feature, states)) {
+      finish(chain.owner, cut, feature, states);
+    }
   }
 };

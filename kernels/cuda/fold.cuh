@@ -33,8 +33,8 @@ INLINE States fold(const Tile &tile, SomeTeam team, Piece piece, int column) {
     const auto scouted = sweep<typename Op::Scout>(tile, team, piece, column, unchanged);
     R pivots[VECTOR];
     UNROLL for (int v = 0; v < VECTOR; v++) pivots[v] = Op::pivot(scouted.at[v], piece.rows());
-    const auto sums = sweep<typename Op::AboutPivot>(tile, team, piece, column,
-                                                     [&](Wide x, int v) { return R(x) - pivots[v]; });
+    auto less_pivot = [&](Wide x, int v) { return R(x) - pivots[v]; };
+    const auto sums = sweep<typename Op::AboutPivot>(tile, team, piece, column, less_pivot);
     States states;
     UNROLL for (int v = 0; v < VECTOR; v++) {
       states.at[v] = Op::state(scouted.at[v], pivots[v], sums.at[v], piece.rows());

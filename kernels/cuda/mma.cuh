@@ -64,7 +64,8 @@ template <class Half, int WIDTH> struct SharedRows {
     const bool has_data = WIDTH % 16 == 0 || 8 * chunk < WIDTH;
     if (VECTORS && WIDTH % 16 == 0 && count >= ROWS) {
       UNROLL for (int i = 0; i < ROWS; i += STEP, from += STEP * stride) {
-        if (ROWS % STEP == 0 || first + i < ROWS) start_copy<16>(base + offset(first + i, chunk), from);
+        if (ROWS % STEP && first + i >= ROWS) break;
+        start_copy<16>(base + offset(first + i, chunk), from);
       }
       return;
     }

@@ -21,9 +21,13 @@ reduce_tiles(Out *out, const T *values, const i64 *offsets, Cut *scratch, i64 fe
   tile.for_each_piece(values, offsets, [&](auto team, Piece piece, int column) {
     const States states = fold(tile, team, piece, column);
     if (team.row() > 0 || column >= tile.columns) return;
-    if (tile.is_head(piece) || tile.is_tail(piece)) return partials.keep(tile, piece, column, states);
+    if (tile.is_head(piece) || tile.is_tail(piece)) {
+      return partials.keep(tile, piece, column, states);
+    }
     Pack<Out, VECTOR> results = finish(states, piece.rows(), ddof);
-    UNROLL for (Out &result : results.at) result = piece.rows() ? result : bit_cast<Out>(empty_bits);
+    UNROLL for (Out &result : results.at) {
+      if (piece.rows() == 0) result = bit_cast<Out>(empty_bits);
+    }
     store(out + piece.index * tile.features + column, results);
   });
 }

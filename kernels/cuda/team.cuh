@@ -16,11 +16,14 @@ template <int TEAM_ROWS> struct Team {
     if constexpr (LANES * ROWS > WARP) {
       __shared__ Pack<Value, N> of_warp[THREADS / WARP][LANES];
       __syncthreads();
-      if (threadIdx.x % WARP < LANES) store_shared(of_warp[threadIdx.x / WARP][threadIdx.x % WARP].at, values);
+      const int lane = threadIdx.x % WARP;
+      if (lane < LANES) store_shared(of_warp[threadIdx.x / WARP][lane].at, values);
       __syncthreads();
       UNROLL for (int warp = 0; warp < THREADS / WARP; warp++) {
         const Pack<Value, N> next = load<N>(of_warp[warp][threadIdx.x % LANES].at);
-        UNROLL for (int i = 0; i < N; i++) values.at[i] = warp ? join(values.at[i], next.at[i]) : next.at[i];
+        UNROLL for (int i = 0; i < N; i++) {
+          values.at[i] = warp ? join(values.at[i], next.at[i]) : next.at[i];
+        }
       }
     }
   }

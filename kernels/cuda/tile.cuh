@@ -15,7 +15,8 @@ constexpr int COPY = COPY_BYTES / sizeof(T), LINE = CACHE_LINE / sizeof(T);  // 
 // Run ahead of the tiles, so that no tile waits for a search.
 extern "C" __global__ void __launch_bounds__(THREADS)
 find_cuts(Cut *cuts, const i64 *offsets, i64 items, i64 spans) {
-  static_assert(sizeof(Cut) == CUT_BYTES && Line::SEARCHERS == CUT_THREADS, "as the launcher has it");
+  static_assert(sizeof(Cut) == CUT_BYTES && Line::SEARCHERS == CUT_THREADS,
+                "as the launcher has it");
   const i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) / Line::SEARCHERS;
   const Cut cut = Line{offsets, 1}.cut(min(index, spans), items);
   if (index <= spans && threadIdx.x % Line::SEARCHERS == 0) cuts[index] = cut;
@@ -142,7 +143,9 @@ struct Tile {
       }
     }
     __syncthreads();
-    for (int i = 0; i < long_count; i++) for_each_column(BlockTeam(), piece_at(long_pieces[i]), work);
+    for (int i = 0; i < long_count; i++) {
+      for_each_column(BlockTeam(), piece_at(long_pieces[i]), work);
+    }
   }
 
   // Calls work(team, piece, column) for the VECTOR features from each column on. A team stays
