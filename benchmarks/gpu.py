@@ -44,7 +44,8 @@ class DeviceClock:
 
     def __call__(self, call: Call) -> float:
         start, end = self._events
-        self._large.max()
+        for _ in range(8):  # About 2 ms: a host that has just woken can take most of 1.
+            self._large.max()
         start.record()
         call()
         end.record()

@@ -101,7 +101,7 @@ def nested_to_padded(x: RaggedArray) -> Contender:
 def nested_from_padded(x: RaggedArray, padded: Any) -> Contender:
     import torch
 
-    dense, offsets = tensor(padded), tensor(x.offsets.copy())
+    dense, offsets = tensor(padded.reshape(*padded.shape[:2], -1)), tensor(x.offsets.copy())
     unpad = torch.ops.aten._padded_dense_to_jagged_forward  # What nested tensors run.
     return Contender(lambda: unpad(dense, [offsets], len(x.values)))
 
