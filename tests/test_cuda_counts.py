@@ -73,6 +73,13 @@ def test_softmax_reads_its_input_at_most_twice(name, huge_item):
     assert 1 <= traffic(lambda: ragged.softmax(x, axis=1), x, x.nbytes) <= 1.6
 
 
+@EITHER_SKEW
+def test_wide_rows_that_start_inside_a_sector(huge_item):
+    x = batch(24, 128, (300,), FLOAT32, huge_item)
+    assert traffic(lambda: x.sum(axis=1), x, x.nbytes) <= 1.15
+    assert traffic(lambda: ragged.softmax(x, axis=1), x, x.nbytes) <= 1.6
+
+
 @EVERY_BATCH
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_conversions_move_only_what_they_must(name, side):

@@ -49,7 +49,9 @@ def _slice_width(
 ) -> int:
     """The most features in a tile. Narrow slices make tall tiles, which split fewer items."""
     if not in_sectors:
-        even_share = ceil_div(row_bytes, ceil_div(row_bytes, _UNALIGNED_SLICE_BYTES))
+        wastes_little = row_bytes > _UNALIGNED_SLICE_BYTES and row_bytes % WIDEST_ACCESS == 0
+        most = _UNALIGNED_SLICE_BYTES // (2 if wastes_little else 1)
+        even_share = ceil_div(row_bytes, ceil_div(row_bytes, most))
         return ceil_div(even_share, _SECTOR) * _SECTOR // itemsize
     if softmax:
         return 64 // itemsize
