@@ -264,6 +264,11 @@ class Pointer:
         bits = value.to(self.memory.stored).ir
         builder().store(bits, self._as_pointer_to(value.lanes), align=1)
 
+    def opaque(self) -> Pointer:
+        """The same address, with its origin hidden from LLVM, which keeps it in a register."""
+        identity = ir.FunctionType(self.ir.type, [self.ir.type])
+        return Pointer(self.memory, builder().asm(identity, "", "=r,0", [self.ir], False))
+
     def _as_pointer_to(self, lanes: int) -> Any:
         return builder().bitcast(self.ir, llvm_type(self.memory.stored, lanes).as_pointer())
 

@@ -75,8 +75,11 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 @staged
-def exp(x: Vector) -> Vector:
-    """exp(x) for x <= 0 or NaN. Results far into the subnormals are 0."""
+def exp(x: Vector, short_chains: bool = False) -> Vector:
+    """exp(x) for x <= 0 or NaN. Results far into the subnormals are 0.
+
+    `short_chains` takes more instructions and registers, and suits a loop that waits on latency.
+    """
     precision = _PRECISIONS[x.element]
     x = maximum(-precision.exponent_bias * math.log(2), x)  # Here `power` is all zero bits.
     # exp(x) = 2**n * exp(r). A float as large as `rounder` has no bits for a fraction, so the sum
@@ -88,7 +91,9 @@ def exp(x: Vector) -> Vector:
     for part in precision.ln2_parts:
         r = fma(n, -part, r)
     power = (shifted.view(precision.integer) << precision.mantissa_bits).view(x.element)
-    return fma(_polynomial(r, precision.exp_series), r * power, power)
+    if short_chains:
+        return fma(_polynomial(r, precision.exp_series), r * power, power)
+    return _horner(r, [1, *precision.exp_series]) * power
 
 
 @staged
@@ -115,10 +120,10 @@ def normal_tail(a: Vector) -> Vector:
     minus_half = a * -0.5
     exponent = a * minus_half
     error = fma(a, minus_half, exponent * -1)
-    return exp(exponent) * fma(ratio, error, ratio)
+    return exp(exponent, short_chains=True) * fma(ratio, error, ratio)
 
 
 def logistic_tail(a: Vector) -> Vector:
     """1 / (1 + exp(a)) for a >= 0."""
-    small = exp(a * -1)
+    small = exp(a * -1, short_chains=True)
     return small / (small + 1)

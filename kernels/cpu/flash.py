@@ -2,7 +2,7 @@
 
 The unit of work is one head of up to QUERY_BLOCK queries of one item. It goes through the keys it
 sees a block at a time, so the scratch memory does not depend on any length. Inputs are read through
-their strides, and converted, as they are packed.
+their strides, and converted, as they are packed. Few queries read keys and values in place.
 """
 
 import math
@@ -16,12 +16,23 @@ from .compiler import Indices, Kernel, helper, memory_of
 from .elementary import log
 from .flash_block import KEY_BLOCK, KEY_ROOM, KEY_STRIDE, Band, keys_seen, mix, score, weigh
 from .launch import first_reaching, launch, share
-from .lookahead import SHORT_ITEM, STATE_SIZE, Heads, Lookahead, aim_at_head, aim_at_rows, locate
+from .lookahead import (
+    SHORT_ITEM,
+    STATE_SIZE,
+    Heads,
+    Lookahead,
+    aim_at_head,
+    aim_at_rows,
+    locate,
+    set_pace,
+)
 from .target import LANES
-from .tiles import PANEL, pack, pack_transposed
+from .tiles import PANEL, SHORT_TILE, TALLEST_TILE, pack, pack_transposed
 from .vectors import load, local_array, splat, store, store_upto, where, whole_vectors
 
 QUERY_BLOCK = 256 // PANEL * PANEL
+# So few queries read each value too seldom to repay packing it.
+FEW_QUERIES = 16
 UNBOUNDED = 1 << 60  # Wider than any item, and safe to add to.
 
 
@@ -57,7 +68,7 @@ def attention(
         *(q, q.strides[0] // size, q.strides[1] // size),
         *(k, k.strides[0] // size, k.strides[1] // size),
         *(v, v.strides[0] // size, v.strides[1] // size),
-        *(q_offsets, k_starts, k_lengths, costs, items, heads, k.shape[1]),
+        *(q_offsets, k_starts, k_lengths, costs, items, len(k), heads, k.shape[1]),
         *(depth, value_depth, scale, left, right, top_left, out, lse),
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )
@@ -118,8 +129,8 @@ def _begin(q: Heads, row: int, head: int, queries: int, scale: Operand, work: Wo
 
 @helper
 def _sum_values(
-    k: Heads, v: Heads, row: int, head: int, queries: int, band: Band, work: Workspace,
-    ahead: Lookahead,
+    k: Heads, v: Heads, key_total: int, row: int, head: int, queries: int, band: Band,
+    work: Workspace, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Leave each query's peak score, total weight and weighted sum of values in `work`."""
     panel_stride, sum_stride = whole_vectors(k.depth), whole_vectors(v.depth)
@@ -127,8 +138,17 @@ def _sum_values(
     for key in range(first_key, key_stop, KEY_BLOCK):
         keys = min(KEY_BLOCK, key_stop - key)
         key_rows, value_rows = locate(k, row + key, head), locate(v, row + key, head)
-        pack(key_rows, k.row_stride, keys, k.depth, work.keys, KEY_STRIDE, PANEL)
-        pack(value_rows, v.row_stride, keys, v.depth, work.value_panels, PANEL, KEY_BLOCK * PANEL)
+        # Tiles read whole vectors of values, and may read rows past the last key. One short tile
+        # has too little work to hide its strided reads of values.
+        keys_in_place = queries <= 2 * PANEL and row + key + keys + TALLEST_TILE <= key_total
+        values_in_place = SHORT_TILE < queries <= FEW_QUERIES and v.depth == sum_stride
+        key_block = pack(
+            key_rows, k.row_stride, keys, k.depth, keys_in_place, work.keys, KEY_STRIDE, PANEL
+        )
+        value_block = pack(
+            value_rows, v.row_stride, keys, v.depth, values_in_place,
+            work.value_panels, PANEL, KEY_BLOCK * PANEL,
+        )  # fmt: skip
         # Every panel takes part in the first block, if only to clear its sums.
         accumulate = key > first_key
         for query in range(0, queries, PANEL):
@@ -138,10 +158,10 @@ def _sum_values(
             if accumulate and start == stop:
                 continue
             panel, sums = work.query_panels + query * panel_stride, work.sums + query * sum_stride
-            score(work.keys, panel, count, k.depth, local, work.scores, ahead)
+            score(key_block, panel, count, k.depth, local, work.scores, ahead)
             weigh(work.scores, count, local, work.peaks + query, work.totals + query, work.factors)
             mix(
-                work.scores, count, local, work.value_panels, v.depth, work.factors, accumulate,
+                work.scores, count, local, value_block, v.depth, work.factors, accumulate,
                 sums, sum_stride, ahead,
             )  # fmt: skip
 
@@ -168,7 +188,7 @@ def _attend(
     k_start: Pointer, k_row_stride: int, k_head_stride: int,
     v_start: Pointer, v_row_stride: int, v_head_stride: int,
     q_offsets: Indices, k_starts: Indices, k_lengths: Indices, costs: Indices,
-    items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
+    items: int, key_total: int, heads: int, kv_heads: int, depth: int, value_depth: int,
     scale: float, left: int, right: int, top_left: bool,
     out_start: Pointer, lse: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
@@ -201,10 +221,11 @@ def _attend(
                     aim_at_head(ahead, row, queries, next_key, head + 1, (head + 1) // group)
                 else:
                     aim_at_rows(ahead, first_row + length, first_key + keys)
+                set_pace(ahead, queries, keys)
                 aligned = query if top_left else query + keys - length
                 band = Band(aligned - left, aligned + right + 1, keys)
                 _begin(q, row, head, queries, splat(scale, scratch, SCALAR), work)
-                _sum_values(k, v, first_key, head // group, queries, band, work, ahead)
+                _sum_values(k, v, key_total, first_key, head // group, queries, band, work, ahead)
                 _finish(work, row, head, queries, out, lse)
         item += 1
     return 0

@@ -5,21 +5,23 @@ step across lanes, and the keys need no transposing.
 """
 
 import math
+import operator
 from typing import NamedTuple
 
-from .codegen import Pointer
+from .codegen import Pointer, Vector
 from .compiler import helper
 from .elementary import exp
 from .lookahead import Lookahead, fetch_next
+from .staging import staged
 from .target import LANES
-from .tiles import PANEL, PANEL_VECTORS, TALLEST_TILE, multiply_tile, tile_height
-from .vectors import first_lanes, fma, load, maximum, splat, store, where
+from .tiles import PANEL, PANEL_VECTORS, TALLEST_TILE, Matrix, multiply_tile, tile_height
+from .vectors import first_lanes, fma, join, load, maximum, narrow, splat, store, where
 
 KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
 KEY_ROOM = KEY_BLOCK + TALLEST_TILE
-# A constant stride saves a tile one address per row. This one fits the largest head, and is an odd
-# number of cache lines, which spreads the rows over all of the cache's sets.
+# This fits the largest head, and is an odd number of cache lines, which spreads packed keys over
+# all of the cache's sets.
 KEY_STRIDE = 256 + 16
 
 
@@ -40,7 +42,7 @@ def keys_seen(band: Band, first_query: int, query_stop: int) -> tuple[int, int]:
 
 @helper
 def score(
-    keys: Pointer, query_panel: Pointer, queries: int, depth: int, band: Band,
+    keys: Matrix, query_panel: Pointer, queries: int, depth: int, band: Band,
     scores: Pointer, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Multiply keys by queries, leaving out the vectors of queries that see none of a tile."""
@@ -52,8 +54,8 @@ def score(
         rows = tile_height(vectors, stop - key)
         fetch_next(ahead)
         multiply_tile(
-            rows, vectors, keys + key * KEY_STRIDE, KEY_STRIDE, 1, query_panel + lane, depth,
-            scores + (key * PANEL + lane), PANEL,
+            rows, vectors, keys.start + key * keys.row_stride, keys.row_stride, 1,
+            query_panel + lane, PANEL, depth, scores + (key * PANEL + lane), PANEL,
         )  # fmt: skip
         key += rows
 
@@ -69,6 +71,16 @@ def _hide(column: Pointer, start: int, stop: int, lane: int, band: Band) -> None
         store(column + key * PANEL, where(too_early, -math.inf, load(column + key * PANEL)))
 
 
+@staged
+def _exponentiate(scores: Pointer, shift: Vector) -> Vector:
+    """Weigh four keys, and return their total. As one vector, their long chains are interleaved."""
+    rows = [scores + key * PANEL for key in range(4)]
+    weights = exp(join([load(row) - shift for row in rows]))
+    for key, row in enumerate(rows):
+        store(row, weights.shuffle(range(key * LANES, (key + 1) * LANES)))
+    return narrow(operator.add, weights, LANES)
+
+
 @helper
 def weigh(
     scores: Pointer, queries: int, band: Band, peaks: Pointer, totals: Pointer, factors: Pointer
@@ -82,7 +94,7 @@ def weigh(
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
         _hide(column, start, stop, lane, band)
 
-        # The loops below take several keys at a time, and may run into these.
+        # The loops below take four keys at a time, and may run into these.
         for key in range(stop, stop + 3):
             store(column + key * PANEL, splat(-math.inf, scores))
 
@@ -97,12 +109,8 @@ def weigh(
 
         shift = where(peak == -math.inf, 0, peak)  # Until a query has seen a key.
         total = splat(0, scores)
-        for key in range(start, stop, 2):
-            row = column + key * PANEL
-            weights, next_weights = exp(load(row) - shift), exp(load(row + PANEL) - shift)
-            store(row, weights)
-            store(row + PANEL, next_weights)
-            total += weights + next_weights
+        for key in range(start, stop, 4):
+            total += _exponentiate(column + key * PANEL, shift)
         factor = exp(old_peak - shift)
         store(factors + lane, factor)
         store(totals + lane, fma(load(totals + lane), factor, total))
@@ -116,12 +124,12 @@ def weigh(
 
 @helper
 def mix(
-    weights: Pointer, queries: int, band: Band, value_panels: Pointer, value_depth: int,
+    weights: Pointer, queries: int, band: Band, values: Matrix, value_depth: int,
     factors: Pointer, accumulate: bool, sums: Pointer, sum_stride: int, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Put each query's weighted sum of values in its row of `sums`, or add it to that."""
     for column in range(0, value_depth, PANEL):
-        panel = value_panels + column * KEY_BLOCK
+        panel = values.start + column // PANEL * values.panel_stride
         vectors = min((value_depth - column + LANES - 1) // LANES, PANEL_VECTORS)
         query = 0
         while query < queries:
@@ -129,8 +137,8 @@ def mix(
             start, stop = keys_seen(band, query, min(query + rows, queries))
             fetch_next(ahead)
             multiply_tile(
-                rows, vectors, weights + (start * PANEL + query), 1, PANEL, panel + start * PANEL,
-                stop - start, sums + (query * sum_stride + column), sum_stride,
-                factors + query, accumulate,
+                rows, vectors, weights + (start * PANEL + query), 1, PANEL,
+                panel + start * values.row_stride, values.row_stride, stop - start,
+                sums + (query * sum_stride + column), sum_stride, factors + query, accumulate,
             )  # fmt: skip
             query += rows

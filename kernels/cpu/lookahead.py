@@ -1,20 +1,21 @@
 """Fetch the rows that attention will need next, while it computes on others.
 
 Packing reads rows in bursts, and would wait for memory each time. A burst of prefetches waits just
-as long, so they are dealt out instead: one head of one row before each tile. All of this is only
-a hint, and may point anywhere.
+as long, so they are dealt out instead: one head of a row or a few before each tile. All of this is
+only a hint, and may point anywhere.
 """
 
 from typing import NamedTuple
 
 from .codegen import Pointer
 from .compiler import Indices, helper
+from .tiles import PANEL, PANEL_TILE
 from .vectors import prefetch_run
 
 # All heads of an item this short, and of as many rows after it, fit in the second-level cache.
 SHORT_ITEM = 48
 # The places in a lookahead's `state`.
-ROW, ROW_STOP, KEY_SHIFT, HEAD, KV_HEAD, ALL_HEADS, STATE_SIZE = range(7)
+ROW, ROW_STOP, KEY_SHIFT, HEAD, KV_HEAD, ALL_HEADS, PACE, STATE_SIZE = range(8)
 
 
 class Heads(NamedTuple):
@@ -58,7 +59,21 @@ def aim_at_rows(ahead: Lookahead, row: int, key: int) -> None:
 
 
 @helper
+def set_pace(ahead: Lookahead, queries: int, keys: int) -> None:
+    """Fetch about as many rows as are used up, however few tiles they take."""
+    score_tiles = (queries + PANEL - 1) // PANEL * (keys // PANEL_TILE + 1)
+    tiles = score_tiles + (ahead.v.depth + PANEL - 1) // PANEL * (queries // PANEL_TILE + 1)
+    ahead.state[PACE] = 1 if tiles >= queries else (queries + tiles // 2) // tiles
+
+
+@helper
 def fetch_next(ahead: Lookahead) -> None:
+    for _ in range(ahead.state[PACE]):
+        _fetch_head(ahead)
+
+
+@helper
+def _fetch_head(ahead: Lookahead) -> None:
     state = ahead.state
     row, head, kv_head = state[ROW], state[HEAD], state[KV_HEAD]
     if row >= state[ROW_STOP]:

@@ -16,38 +16,61 @@ from .memory import allocate
 from .pieces import cut, fold_pieces
 from .staging import staged
 from .target import LANES
-from .vectors import load, load_upto, local_array, store, store_upto, whole_vectors
+from .vectors import (
+    as_plain,
+    load,
+    load_upto,
+    local_array,
+    prefetch,
+    store,
+    store_upto,
+    whole_vectors,
+)
 
 # Items of one feature are taken in groups that fit the first-level cache; a longer one goes alone.
 GROUP_ITEMS = 128
 GROUP_ROWS = 2048
-# The most exponentials of one item that are kept between summing and scaling them.
+# The most exponentials of one item that scratch keeps between summing and scaling them.
 KEPT_VALUES = 1 << 18
 
 
 def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> None:
     if out.size == 0:
         return
+    longest = piece_rows(values.shape[1])
+    launch_items = _launch_scalars if values.shape[1] == 1 else _launch_rows
+    if launch_items(values, offsets, longest, log, out):
+        _softmax_long_items(values, offsets, longest, log, out)
+
+
+def _launch_scalars(values: Array, offsets: Array, longest: int, take_log: bool, out: Array) -> int:
+    memory = memory_of(values.dtype)
+    element = memory.computed
+    options = (Fold("value", "peak", element), Fold("value", "sum", element), take_log)
+    return launch(
+        _softmax_scalars.variant(*options, memory, memory, Memory(element, element)),
+        16 * out.size,
+        *(*options, values, offsets, len(offsets) - 1, longest, out),
+        scratch=2 * (min(len(values), longest) + WINDOW) * max(values.itemsize, 4),
+    )
+
+
+def _launch_rows(values: Array, offsets: Array, longest: int, take_log: bool, out: Array) -> int:
+    """Exponentials wait to be scaled in `out` if they fit it, or else in scratch if few enough."""
     rows, features = values.shape
     memory = memory_of(values.dtype)
     element = memory.computed
-    longest = piece_rows(features)
-    if features == 1:
-        kernel, total = _softmax_scalars, Fold("value", "sum", element)
-        workspace = 2 * (min(rows, longest) + WINDOW)
-    else:
-        kernel, total = _softmax_rows, Fold("kept_exp", "sum", element)
-        longest = min(longest, KEPT_VALUES // features)
-        workspace = (min(rows, longest) + 2) * whole_vectors(features)
-    options = (Fold("value", "peak", element), total, log)
-    skipped = launch(
-        kernel.variant(*options, memory, memory, Memory(element, element)),
+    in_out = memory.stored == element and features % LANES == 0
+    in_scratch = not in_out and longest * features <= KEPT_VALUES
+    total = Fold("kept_exp" if in_out or in_scratch else "exp", "sum", element)
+    options = (Fold("value", "peak", element), total, take_log)
+    scratch_rows = 2 + (min(rows, longest) if in_scratch else 0)
+    return launch(
+        _softmax_rows.variant(*options, memory, memory, Memory(element, element)),
         16 * out.size,
-        *(*options, values, offsets, len(offsets) - 1, features, longest, out),
-        scratch=workspace * max(values.itemsize, 4),
+        *(*options, values, offsets, len(offsets) - 1, features, longest, in_out, out),
+        scratch=scratch_rows * whole_vectors(features) * max(values.itemsize, 4),
     )
-    if skipped:
-        _softmax_long_items(values, offsets, longest, log, out)
 
 
 @staged
@@ -66,7 +89,7 @@ def _normalize(
 @Kernel
 def _softmax_scalars(
     peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
-    features: int, longest: int, out: Pointer, scratch: Pointer, part: int, parts: int,
+    longest: int, out: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     """The exponentials of a whole group are taken at once, so short items still fill vectors.
 
@@ -100,6 +123,7 @@ def _softmax_scalars(
                 store(shifted + row, load_upto(values + row, size - row, WINDOW) - item_peak)
                 row += WINDOW
         for row in range(start, stop, WINDOW):
+            prefetch(out + row, WINDOW)
             store(exponentials + row, exp(load(shifted + row, WINDOW)))
         fold_scalar_items(
             total, exponentials, start + capacity, group, group, count, longest, scratch, 0,
@@ -153,10 +177,11 @@ def _normalize_rows(
 @Kernel
 def _softmax_rows(
     peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
-    features: int, longest: int, out: Pointer, scratch: Pointer, part: int, parts: int,
+    features: int, longest: int, keep_in_out: bool, out: Pointer, scratch: Pointer,
+    part: int, parts: int,
 ) -> int:  # fmt: skip
     padded = whole_vectors(features)
-    peaks, totals, kept = scratch, scratch + padded, scratch + 2 * padded
+    peaks, totals = scratch, scratch + padded
     first, last = share_items(offsets, items, part, parts)
     limit = offsets[last] * features
     skipped = 0
@@ -166,6 +191,8 @@ def _softmax_rows(
             skipped = 1
         elif rows > 0:
             x, available = values + start, limit - start
+            # Writing to `out` while taking exponentials also hides the wait for its memory.
+            kept = as_plain(out + start) if keep_in_out else scratch + 2 * padded
             fold_rows(peak, x, rows, features, available, peaks, peaks, padded, kept)
             fold_rows(total, x, rows, features, available, peaks, totals, padded, kept)
             stop = start + rows * features

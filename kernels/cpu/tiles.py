@@ -1,26 +1,37 @@
 """Register-blocked matrix products, and the packing of their operands.
 
-A product's right operand is a *panel*: a matrix whose rows are PANEL elements apart, and are read
-as vectors. Its left operand may have any strides, since it is read one element at a time.
+A product's right operand is a *panel*: up to PANEL columns of a matrix, whose rows are read as
+vectors. Its left operand may have any strides, since it is read one element at a time.
 """
+
+from typing import NamedTuple
 
 from .codegen import Operand, Pointer, Variable, bit_width, coerce, repeat, when
 from .compiler import helper
 from .staging import staged
 from .target import LANES, TILE_ROWS
-from .vectors import fma, load, load_upto, store, transpose, where
+from .vectors import as_plain, fma, is_plain, load, load_upto, store, transpose, where
 
 PANEL_VECTORS = len(TILE_ROWS)
 PANEL = PANEL_VECTORS * LANES
 TALLEST_TILE = max(TILE_ROWS)
+PANEL_TILE = TILE_ROWS[-1]  # The height of a tile as wide as a panel.
 SHORT_TILE = 4
+
+
+class Matrix(NamedTuple):
+    """Columns lie in panels that are `panel_stride` apart. A stride of PANEL keeps rows whole."""
+
+    start: Pointer
+    row_stride: int
+    panel_stride: int
 
 
 @staged
 def tile_height(vectors: Operand, rows_left: Operand) -> Operand:
     """How many rows the next tile should take. Tiles add up to any even count from 4 or, where
     they have 8 rows, to any multiple of 4; otherwise the last one runs up to 3 rows over."""
-    tall = coerce(TILE_ROWS[-1], "int64")
+    tall = coerce(PANEL_TILE, "int64")
     for width, rows in enumerate(TILE_ROWS[:-1], start=1):
         tall = where(vectors == width, rows, tall)
     two_short_fit = (rows_left > tall) & (rows_left <= 2 * SHORT_TILE)
@@ -35,6 +46,7 @@ def multiply_tile(
     row_stride: Operand,
     step_stride: Operand,
     panel: Pointer,
+    panel_stride: Operand,
     steps: Operand,
     out: Pointer,
     out_stride: Operand,
@@ -50,10 +62,13 @@ def multiply_tile(
     def emit(height: int, columns: range) -> None:
         zero = coerce(0, panel.memory.computed, columns.step)
         sums = {(row, column): Variable(zero) for row in range(height) for column in columns}
+        starts = [left + row_stride * row for row in range(height)]
+        if not isinstance(row_stride, int):  # Or LLVM adds up the rows' addresses at every step.
+            starts = [start.opaque() for start in starts]
         with repeat(steps) as step:
-            right = {c: (panel + step * PANEL + c).load(columns.step) for c in columns}
-            for row in range(height):
-                factor = (left + step * step_stride)[row_stride * row]
+            right = {c: (panel + step * panel_stride + c).load(columns.step) for c in columns}
+            for row, start in enumerate(starts):
+                factor = start[step * step_stride]
                 for column in columns:
                     sums[row, column].set(fma(right[column], factor, sums[row, column].get()))
         if factors is not None:
@@ -75,13 +90,16 @@ def multiply_tile(
 
 @helper
 def pack(
-    source: Pointer, stride: int, rows: int, columns: int, target: Pointer, target_stride: int,
-    panel_size: int,
-) -> None:  # fmt: skip
-    """Copy a matrix, padding its rows with zeros to whole vectors.
+    source: Pointer, stride: int, rows: int, columns: int, in_place: bool,
+    target: Pointer, target_stride: int, panel_size: int,
+) -> Matrix:  # fmt: skip
+    """Copy a matrix to panels that lie `panel_size` apart, padding with zeros to whole vectors.
 
-    The columns go to panels that lie `panel_size` apart. A size of PANEL keeps each row whole.
+    If `in_place`, a matrix that needs no converting is left where it is.
     """
+    if in_place and is_plain(source):
+        return Matrix(as_plain(source), stride, PANEL)
+    packed = Matrix(target, target_stride, panel_size)
     for _ in range(rows):
         column, panel = 0, target
         while column + PANEL <= columns:
@@ -91,6 +109,7 @@ def pack(
             store(panel, load_upto(source + column, columns - column))
             column, panel = column + LANES, panel + LANES
         source, target = source + stride, target + target_stride
+    return packed
 
 
 @staged

@@ -79,6 +79,20 @@ def store_upto(target: Pointer, value: Vector, room: Operand) -> None:
 
 
 @staged
+def is_plain(pointer: Pointer) -> Vector:
+    """Whether elements are stored as they are computed. The branch on this is compiled away."""
+    return coerce(pointer.memory.stored == pointer.memory.computed, "bool")
+
+
+@staged
+def as_plain(pointer: Pointer) -> Pointer:
+    """A pointer that `is_plain`, with a type that says so: it may then stand in for scratch."""
+    element = pointer.memory.computed
+    address = builder().bitcast(pointer.ir, llvm_type(element).as_pointer())
+    return Pointer(Memory(element, element), address)
+
+
+@staged
 def copy(target: Pointer, source: Pointer, count: Operand) -> None:
     """Copy `count` elements as they are stored."""
     size = coerce(count, "int64").ir
@@ -157,6 +171,14 @@ def fma(x: Vector, y: Operand, z: Operand) -> Vector:
 @staged
 def sqrt(x: Vector) -> Vector:
     return x.intrinsic("sqrt")
+
+
+def join(parts: list[Vector]) -> Vector:
+    """Put a power of two of vectors end to end."""
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].lanes)
+        parts = [parts[i].shuffle(lanes, parts[i + 1]) for i in range(0, len(parts), 2)]
+    return parts[0]
 
 
 def narrow(combine: Callable[[Vector, Vector], Vector], x: Vector, lanes: int) -> Vector:

@@ -150,7 +150,9 @@ def check_float_reductions(rng, dtype):
 
 
 def check_softmax(rng, dtype):
-    for offsets, features in batches(rng):
+    # Rows too wide for scratch to keep their exponentials, with an item that is cut into pieces.
+    wide = [(np.array([0, 2, 2, 35, 36, 68]), 8193), (np.array([0, 2, 5]), 131_073)]
+    for offsets, features in [*batches(rng), *wide]:
         values = random_values(rng, (offsets[-1], features), dtype, special=rng.random() < 0.5)
         items = [x for x in np.split(values.astype(np.float64), offsets[1:-1]) if len(x)]
         shifted = [x - x.max(axis=0) for x in items]
