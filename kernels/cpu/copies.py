@@ -6,7 +6,7 @@ from ..interface import Array
 from .codegen import Pointer
 from .compiler import Bytes, Indices, Kernel, helper, memory_of
 from .launch import first_reaching, launch, share
-from .memory import MAPPED_SIZE, zero_lazily
+from .memory import HUGE_PAGE, MAPPED_SIZE, zero_lazily
 from .target import LANES
 from .vectors import copy, lane_numbers, load, local_array, prefetch, splat, store, store_upto
 
@@ -100,7 +100,11 @@ def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -
     if out.size:
         items, width, features = out.shape
         fill = np.asarray(fill)
-        zeroed = out.nbytes >= MAPPED_SIZE and not any(fill.tobytes()) and zero_lazily(out)
+        zeroed = (
+            out.nbytes >= MAPPED_SIZE
+            and not any(fill.tobytes())
+            and zero_lazily(out, sparse=out.nbytes - values.nbytes > items * HUGE_PAGE)
+        )
         layout = (items, width, features * out.itemsize, left)
         arguments = (values, offsets, out, fill, 0 if zeroed else out.itemsize, *layout)
         launch(_pad.variant(), out.nbytes, *arguments)

@@ -1,4 +1,8 @@
-"""Aligned memory for results and scratch space."""
+"""Aligned memory for results and scratch space.
+
+Having the system fault in and zero new pages takes about as long as a kernel takes to fill them.
+`malloc` avoids that for small blocks by reusing freed ones, and this module does so for large ones.
+"""
 
 import contextlib
 import ctypes
@@ -13,16 +17,83 @@ import numpy as np
 from ..interface import Array
 
 ALIGNMENT = 64
+PAGE = 4 << 10
 HUGE_PAGE = 2 << 20
 # From this size on `malloc` maps new pages every time, so nothing is lost by mapping them here.
 MAPPED_SIZE = 32 << 20
+DEFAULT_SPARE_MB = 512
+# Arrays that lie a multiple of 256 MB apart evict each other from AMD's first-level cache. So each
+# starts up to this many pages into its mapping: a prime, which no such distance is a multiple of.
+STAGGER = 61
 _BYTE = np.dtype(np.uint8)
 
 
-class _Pages(mmap.mmap):
-    """Private, anonymous pages that hold one array, of `used` bytes."""
+def _advise(pages: mmap.mmap, advice: str) -> bool:
+    try:
+        pages.madvise(getattr(mmap, advice))
+    except (AttributeError, OSError):
+        return False
+    return True
 
-    used: int
+
+class _Spares:
+    """Mappings that no array uses, oldest first, of at most `limit` bytes in all.
+
+    A finalizer may call `keep` on any thread, even in the middle of another call, so a lock could
+    deadlock. Instead each step on the list is atomic, and whoever removes a mapping owns it.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.mappings: list[mmap.mmap] = []
+
+    def take(self, size: int) -> mmap.mmap | None:
+        """The smallest mapping of `size` to twice that, and the latest of its equals."""
+        latest_first = self.mappings[::-1]
+        for pages in sorted(latest_first, key=len):
+            if size <= len(pages) <= 2 * size:
+                with contextlib.suppress(ValueError):
+                    self.mappings.remove(pages)
+                    return pages
+        return None
+
+    def keep(self, pages: mmap.mmap) -> None:
+        """Until the pages are written again, the system may take them back if it runs short."""
+        if len(pages) <= self.limit and _advise(pages, "MADV_FREE"):
+            self.mappings.append(pages)
+            while sum(map(len, self.mappings[:])) > self.limit:
+                del self.mappings[:1]
+
+
+def _spare_limit() -> int:
+    text = os.environ.get("RAGGED_SPARE_MB", "").strip() or str(DEFAULT_SPARE_MB)
+    if not text.isdecimal():
+        raise ValueError(f"RAGGED_SPARE_MB must be an integer of at least 0, not {text!r}")
+    return int(text) << 20
+
+
+_spares = _Spares(_spare_limit())
+if hasattr(os, "register_at_fork"):
+    # After a fork both processes would have to copy each page to write to it.
+    os.register_at_fork(before=_spares.mappings.clear)
+
+
+class _Lease:
+    """The base of one array and of all its views, which gives up their pages after the last."""
+
+    def __init__(self, pages: mmap.mmap, size: int, recycled: bool) -> None:
+        self.pages, self.size, self.recycled = pages, size, recycled
+        start = _address(pages)
+        start += -start % HUGE_PAGE
+        data = (start + start // HUGE_PAGE % STAGGER * PAGE, False)
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": data}
+
+    def __reduce__(self) -> Any:
+        raise TypeError("the base of an array cannot be copied: copy the array")
+
+    def __del__(self, exiting: Any = sys.is_finalizing) -> None:
+        if not exiting():  # By then this module's globals may be gone.
+            _spares.keep(self.pages)
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
@@ -31,8 +102,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
-    if size >= MAPPED_SIZE and (pages := _map(size)) is not None:
-        return np.ndarray(shape, dtype, pages, -_address(pages) % HUGE_PAGE)
+    if size >= MAPPED_SIZE and (lease := _lease(size)) is not None:
+        return np.ndarray(shape, dtype, np.asarray(lease))
     block = np.empty(size + ALIGNMENT, _BYTE)
     return np.ndarray(shape, dtype, block, -_address(block) % ALIGNMENT)
 
@@ -41,31 +112,36 @@ def _address(buffer: Any) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
-def _map(size: int) -> _Pages | None:
-    """Map whole huge pages: faulting in a small page costs several times as much as filling it."""
+def _lease(size: int) -> _Lease | None:
+    """Use whole huge pages: faulting in a small page costs several times as much as filling it."""
     if sys.platform != "linux":
         return None
+    room = size + STAGGER * PAGE + HUGE_PAGE
+    room += -room % HUGE_PAGE
+    if (pages := _spares.take(room)) is not None:
+        return _Lease(pages, size, recycled=True)
     try:
-        pages = _Pages(-1, size + 2 * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, room, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
-        return None  # NumPy will raise its own, clearer error.
-    pages.used = size
+        _spares.mappings.clear()
+        return None  # NumPy will try again, and raise its own, clearer error.
     if os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0":
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return pages
+        _advise(pages, "MADV_HUGEPAGE")
+    return _Lease(pages, size, recycled=False)
 
 
-def zero_lazily(array: Array) -> bool:
-    """Try to zero a whole result of `allocate` without touching it, as `np.zeros` would."""
-    owner = array.base
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if sys.platform == "linux" and isinstance(owner, _Pages) and owner.used == array.nbytes:
-        with contextlib.suppress(OSError):
-            owner.madvise(mmap.MADV_DONTNEED)
-            return True
-    return False
+def zero_lazily(array: Array, *, sparse: bool) -> bool:
+    """Try to zero a whole result of `allocate` without touching it, as `np.zeros` would.
+
+    Writing zeros to recycled pages is quicker than trading them for new ones, unless the array is
+    `sparse`: whole pages of it will never be written.
+    """
+    lease = array.base
+    while isinstance(lease, np.ndarray):
+        lease = lease.base
+    if not isinstance(lease, _Lease) or lease.size != array.nbytes:
+        return False
+    return (sparse or not lease.recycled) and _advise(lease.pages, "MADV_DONTNEED")
 
 
 def scratch_bytes(size: int) -> Array:

@@ -1,10 +1,21 @@
-"""Results are aligned, and large ones are zeroed by the system rather than written."""
+"""Results are aligned. Large ones are recycled, and zeroed by the system where that is quicker."""
+
+import copy
+import gc
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import ragged
 from ragged.kernels import cpu
+from ragged.kernels.cpu import memory
 from ragged.kernels.cpu.memory import MAPPED_SIZE
+from tests.cpu import child
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux results are mapped")
 
 FLOAT32 = np.dtype(np.float32)
 
@@ -34,3 +45,200 @@ def test_large_padding_replaces_what_the_result_held_and_nothing_else(fill, spar
     expected = np.full_like(whole, fill)
     expected[0, :2], expected[1, :1], expected[2:] = values[:2], values[2:], 9
     assert np.array_equal(whole.view(np.uint32), expected.view(np.uint32))
+
+
+@pytest.fixture
+def spares(monkeypatch):
+    """An empty cache, with room for three of the smallest mappings."""
+    gc.collect()
+    monkeypatch.setattr(memory, "_spares", memory._Spares(7 * MAPPED_SIZE // 2))
+    return memory._spares
+
+
+def large(times=1.0):
+    return cpu.empty((int(times * MAPPED_SIZE) // 4,), FLOAT32, None)
+
+
+def through_torch(array):
+    return pytest.importorskip("torch").from_dlpack(array)[3:]
+
+
+@on_linux
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda array: array,
+        lambda array: array[5:][::2][:1],
+        lambda array: array.view(np.int16).reshape(2, -1).T,
+        lambda array: array.view(np.recarray)[1:],
+        lambda array: array.base,
+        lambda array: array.__dlpack__(),
+        lambda array: array.flat,
+        memoryview,
+        np.frombuffer,
+        np.from_dlpack,
+        through_torch,
+    ],
+)
+def test_pages_are_recycled_only_after_their_last_view(spares, hold):
+    array = large()
+    address, holder = array.ctypes.data, hold(array)
+    del array
+    gc.collect()
+    other = large()
+    assert abs(other.ctypes.data - address) >= MAPPED_SIZE and not spares.mappings
+    del holder
+    assert len(spares.mappings) == 1
+    assert large().ctypes.data == address
+
+
+@on_linux
+def test_copying_a_base_cannot_give_up_its_pages_twice(spares):
+    array = large()
+    with pytest.raises(TypeError, match="copy the array"):
+        copy.copy(array.base.base)
+    assert not spares.mappings
+
+
+@on_linux
+def test_an_array_that_a_finalizer_revives_keeps_its_pages(spares):
+    revived = []
+
+    class Cycle:
+        def __del__(self):
+            revived.append(self.array)
+
+    cycle = Cycle()
+    cycle.array, cycle.itself = large(), cycle
+    del cycle
+    gc.collect()
+    assert revived and not spares.mappings
+
+
+@on_linux
+def test_spares_are_bounded_and_the_oldest_go_first(spares):
+    arrays = [large() for _ in range(5)]
+    addresses = [array.ctypes.data for array in arrays]
+    while arrays:
+        del arrays[0]
+    large(4)  # Too large to keep, so it displaces nothing.
+    assert len(spares.mappings) == 3
+    arrays = [large() for _ in range(3)]
+    assert [array.ctypes.data for array in arrays] == addresses[:1:-1]
+
+
+@on_linux
+@pytest.mark.parametrize(("times", "recycled"), [(1, False), (2, True), (3, True), (3.1, False)])
+def test_a_spare_serves_results_from_half_its_size(spares, times, recycled):
+    large(3)
+    array = large(times)
+    array[-1] = 1
+    assert len(spares.mappings) == (not recycled)
+
+
+@on_linux
+@pytest.mark.parametrize("items", [2, 512], ids=["sparse", "dense"])
+@pytest.mark.parametrize("left", [False, True])
+def test_recycled_pages_leave_nothing_in_padding(spares, items, left):
+    large(1.5).fill(9)
+    out = cpu.empty((items, MAPPED_SIZE // 4 // items, 1), FLOAT32, None)
+    assert not spares.mappings
+    values = np.ones((items, 1), FLOAT32)
+    cpu.pad(values, np.arange(items + 1), out, fill=np.zeros((), FLOAT32), left=left)
+    assert np.count_nonzero(out) == items and (out[:, -1 if left else 0] == 1).all()
+
+
+@on_linux
+def test_threads_and_finalizers_inside_the_allocator_never_share_pages(spares):
+    def churn(mark):
+        doomed = []
+
+        def free_one_inside(frame, event, argument):
+            if frame.f_code.co_filename == memory.__file__ and doomed and rng.random() < 0.1:
+                doomed.pop()
+            return free_one_inside
+
+        rng = np.random.default_rng(mark)
+        for _ in range(40):
+            doomed[:] = large(), large()
+            sys.settrace(free_one_inside)
+            try:
+                arrays = large(), large()
+                for place, array in enumerate(arrays):
+                    array[:2] = mark, place
+                large()
+            finally:
+                sys.settrace(None)
+            assert [list(array[:2]) for array in arrays] == [[mark, 0], [mark, 1]]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(churn, range(1, 5)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert len(set(spares.mappings)) == len(spares.mappings) <= 3
+
+
+PRELUDE = """
+import os
+import numpy as np
+from ragged.kernels.cpu import memory
+
+def large():
+    return memory.allocate((memory.MAPPED_SIZE,), np.dtype(np.uint8))
+"""
+
+
+@on_linux
+def test_a_fork_drops_the_spares_and_keeps_results_private():
+    code = """
+kept = large()
+kept[:] = 1
+large()
+assert memory._spares.mappings
+if os.fork() == 0:
+    inherited = len(memory._spares.mappings)
+    del kept
+    large()[:] = 2
+    os._exit(inherited)
+print(os.wait()[1], kept.min(), kept.max())
+"""
+    assert child.run(PRELUDE + code, RAGGED_SPARE_MB=None) == "0 1 1"
+
+
+@on_linux
+@pytest.mark.parametrize(("setting", "count"), [(None, 3), ("", 3), ("0", 0), ("80", 2)])
+def test_the_environment_sets_the_bound(setting, count):
+    code = "large(), large(), large(); print(len(memory._spares.mappings))"
+    assert child.run(PRELUDE + code, RAGGED_SPARE_MB=setting) == str(count)
+
+
+@pytest.mark.parametrize("setting", ["-1", "1GB"])
+def test_a_bad_bound_is_named(monkeypatch, setting):
+    monkeypatch.setenv("RAGGED_SPARE_MB", setting)
+    with pytest.raises(ValueError, match=f"RAGGED_SPARE_MB must be .* not '{setting}'"):
+        memory._spare_limit()
+
+
+def test_a_result_that_outlives_the_module_exits_quietly():
+    process = child.start("-c", PRELUDE + "os.result = large()")
+    assert process.communicate(timeout=60) == ("", "")
+
+
+@pytest.mark.parametrize("features", [131_072, 131_073, 262_145])
+def test_softmax_of_very_wide_rows_needs_little_scratch(features):
+    values = np.random.default_rng(0).standard_normal((64, features), FLOAT32)
+    offsets, out = np.arange(0, 65, 2), np.empty_like(values)
+    cpu.segment_softmax(values[:2], offsets[:2], out[:2], log=False)  # Compiles the kernel.
+    threads = ragged.get_num_threads()
+    tracemalloc.start()
+    try:
+        cpu.segment_softmax(values, offsets, out, log=False)
+        assert tracemalloc.get_traced_memory()[1] < (2 * threads + 1) * values[0].nbytes
+    finally:
+        tracemalloc.stop()
+    exponentials = np.exp(values.astype(np.float64)).reshape(32, 2, features)
+    expected = exponentials / exponentials.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(out.reshape(expected.shape), expected, rtol=2e-6)
