@@ -12,7 +12,7 @@ Kernels trust their caller, which has checked shapes, dtypes, devices and offset
 - The same input gives the same bits whatever the thread count, and a NaN stays in its own item.
 """
 
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,26 @@ Reduction: TypeAlias = Literal[
     "sum", "prod", "mean", "var", "std", "min", "max",
     "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax",
 ]  # fmt: skip
+Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
+
+
+class Matrices(NamedTuple):
+    """One matrix for each group and head. `values` is (rows, heads, R, C), with any strides.
+
+    Entry (i, j) of group g and head h depends on which of the matrix's two sides are ragged. A
+    ragged side has size 1 in `values`, and `columns` is the group's number of columns:
+
+    | ragged side | entry                                         |
+    | neither     | values[starts[g], h, i, j]                    |
+    | rows        | values[starts[g] + i, h, 0, j]                |
+    | columns     | values[starts[g] + j, h, i, 0]                |
+    | both        | values[starts[g] + i * columns + j, h, 0, 0]  |
+
+    `starts` is int64 (groups,), in any order and with repeats. None stands for 0, 1, 2, ...
+    """
+
+    values: Array
+    starts: Array | None
 
 
 class Kernels(Protocol):
@@ -34,6 +54,22 @@ class Kernels(Protocol):
         """Copy rows of `table` (N, F) to `out` (M, F), by int32 or int64 `index` (M,).
 
         Negative indices count from the end. An index outside [-N, N) gives a row of zero bytes.
+        """
+
+    def copy_runs(
+        self, values: Array, offsets: Array, starts: Array | None, steps: Array | int, out: Array
+    ) -> None:
+        """Give row p of item b of `out` (M, F) row `starts[b] + p * steps[b]` of `values` (N, F).
+
+        `offsets` cuts `out`. `starts` and `steps` are int64 (B,); None for `starts` stands for
+        0, 1, 2, ... and an int for `steps` serves all items. A step may be 0 or negative. Every row
+        that is named exists, but an empty item's start and step may be anything.
+        """
+
+    def compress(self, values: Array, keep: Array, out: Array) -> None:
+        """Copy to `out` (M, F), in order, the rows of `values` (N, F) where bool `keep` (N,) is set.
+
+        M is the number of nonzero bytes in `keep`. Should it not be, no access leaves a buffer.
         """
 
     def pad(self, values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -> None:
@@ -70,6 +106,61 @@ class Kernels(Protocol):
         """Softmax (or its log) down each item's rows of floats (N, F), feature by feature.
 
         A column that holds a NaN or +inf, or only -inf, is NaN throughout that item.
+        """
+
+    def segment_arithmetic(
+        self, values: Array, per_item: Array, offsets: Array, out: Array, *, op: Arithmetic,
+        reflected: bool,
+    ) -> None:  # fmt: skip
+        """`row op per_item[b]`, or `per_item[b] op row` if `reflected`, for each row of item b.
+
+        `values` and `out` are floats (N, F) and may be the same memory. `per_item` is (B, F), of
+        the same dtype. Results are correctly rounded, so they have the bits of the library's ufunc.
+        """
+
+    def segment_scan(
+        self, values: Array, offsets: Array, out: Array, *, op: Literal["sum", "prod"]
+    ) -> None:
+        """Inclusive running sums or products down each item's rows of `values` (N, F).
+
+        `out` is (N, F), of the dtype that `segment_reduce` gives for `op`. Halves keep their
+        running total in float32.
+        """
+
+    def segment_sort(
+        self, keys: Array, offsets: Array, out: Array, *, indices: bool, descending: bool
+    ) -> None:
+        """Sort each item of `keys` (N,), which are bools, integers or floats.
+
+        `out` (N,) gets the keys, bit for bit, or with `indices` their int64 places within the item.
+        Every NaN is greater than +inf, and equal to any other; -0.0 equals 0.0. Equal keys keep
+        their order, also if `descending`.
+        """
+
+    def embedding_bag(
+        self, table: Array, index: Array, weights: Array | None, offsets: Array, out: Array, *,
+        mode: Literal["sum", "mean", "max"],
+    ) -> None:  # fmt: skip
+        """Reduce the rows of floats `table` (V, F) that each item of `index` (N,) names to (B, F).
+
+        `index` is as in `gather`: one that is out of range stands for a row of zeros. `weights`
+        (N,), of the table's dtype, scales each row first; it is None if `mode` is "max". "mean"
+        divides by the item's length. In "max" a NaN wins. An empty item gives 0.
+        """
+
+    def grouped_matmul(
+        self, a: Matrices, b: Matrices, out: Matrices, m: Array | int, k: Array | int,
+        n: Array | int, *, groups: int, totals: tuple[int, int, int],
+    ) -> None:  # fmt: skip
+        """For each group and head, (m, k) of `a` times (k, n) of `b` into (m, n) of `out`.
+
+        Each of m, k and n is an int, or if that side is ragged the offsets (groups + 1,) of its
+        sizes. `totals` holds the sums of m, k and n over all groups. A k of 0 gives zeros.
+
+        All three have as many heads, and one dtype: a float, or int64, which wraps. `a` and `b` may
+        have any strides (whole elements, zero and negative too); they are read fastest if
+        neighbours along one side of the matrix are neighbours in memory. In `out`, either that
+        holds for one side or the matrices are vectors; its groups lie in order and back to back.
         """
 
     def layer_norm(

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def compress(*arrays: Any, **options: Any) -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def copy_runs(*arrays: Any, **options: Any) -> None:
+    raise NotImplementedError
