@@ -50,7 +50,7 @@ _Grid = tuple[Defines, int, int]
 def _cut_into_spans(
     find_cuts: Kernel, tiling: Tiling, values: Array, offsets: Array
 ) -> tuple[tuple[Array, int, int], _Grid, _Grid]:
-    """The arguments that make the Partials of chains.cuh, and the grids for tiles and for chains."""
+    """The arguments that make the Partials of chains.cuh, and the grids for tiles and chains."""
     (rows, features), items = values.shape, offsets.size - 1
     spans = ceil_div(rows + items, tiling.span_length)
     vectors = features // tiling.vector
