@@ -67,7 +67,7 @@ class Kernels(Protocol):
         """
 
     def compress(self, values: Array, keep: Array, out: Array) -> None:
-        """Copy to `out` (M, F), in order, the rows of `values` (N, F) where bool `keep` (N,) is set.
+        """Copy to `out` (M, F), in order, the rows of `values` (N, F) that bool `keep` marks.
 
         M is the number of nonzero bytes in `keep`. Should it not be, no access leaves a buffer.
         """

@@ -7,27 +7,42 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 # RaggedArray's methods reach these through the package, as they import the class themselves.
+from ragged import _assignment as _assignment
 from ragged import _axes as _axes
 from ragged import _elementwise as _elementwise
 from ragged import _gather as _gather
 from ragged import _indexing as _indexing
 from ragged import _padding as _padding
 from ragged import _printing as _printing
+from ragged import _protocols as _protocols
+from ragged import _reshape as _reshape
+from ragged import _views as _views
 
 # isort: off
 from ragged import nn
 from ragged._array import RaggedArray
 from ragged._attention import attention
-from ragged._creation import from_dense, from_dlpack, from_lengths, from_offsets
+from ragged._axes import expand_dims, squeeze
+from ragged._broadcasting import broadcast_to
+from ragged._builder import Builder
+from ragged._comparing import allclose, array_equal, clip, where
+from ragged._creation import from_dense, from_dlpack, from_lengths, from_offsets, from_segment_ids
 from ragged._devices import default_device, set_default_device
 from ragged._dim import Dim
+from ragged._filling import (
+    arange, empty, empty_like, full, full_like, ones, ones_like, zeros, zeros_like,
+)  # fmt: skip
 from ragged._from_items import array
-from ragged._gather import take
+from ragged._gather import embedding_bag, take, take_along_axis
+from ragged._joining import concatenate, split, stack
+from ragged._matmul import matmul
 from ragged._padding import from_padded
 from ragged._reductions import (
     all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, var,
 )  # fmt: skip
+from ragged._scans import cumprod, cumsum, diff, flip
 from ragged._softmax import log_softmax, softmax
+from ragged._sorting import argsort, sort, topk
 from ragged._ufuncs import (
     abs, absolute, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and,
     bitwise_or, bitwise_xor, cbrt, ceil, conj, conjugate, copysign, cos, cosh, deg2rad, degrees,
@@ -45,12 +60,19 @@ __version__ = "0.1.0"
 
 __all__ = [  # noqa: RUF022
     # The array, and making one.
-    "Dim", "RaggedArray", "array", "from_dense", "from_dlpack", "from_lengths", "from_offsets",
-    "from_padded",
+    "Builder", "Dim", "RaggedArray", "arange", "array", "empty", "empty_like", "from_dense",
+    "from_dlpack", "from_lengths", "from_offsets", "from_padded", "from_segment_ids", "full",
+    "full_like", "ones", "ones_like", "zeros", "zeros_like",
     # Settings.
     "default_device", "get_num_threads", "set_default_device", "set_num_threads",
     # Layers.
-    "attention", "log_softmax", "nn", "softmax", "take",
+    "attention", "embedding_bag", "log_softmax", "matmul", "nn", "softmax",
+    # Shapes, joining and gathering.
+    "broadcast_to", "concatenate", "expand_dims", "split", "squeeze", "stack", "take",
+    "take_along_axis",
+    # Scans, order and comparison.
+    "allclose", "argsort", "array_equal", "clip", "cumprod", "cumsum", "diff", "flip", "sort",
+    "topk", "where",
     # Reductions.
     "all", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "max", "mean", "min", "prod",
     "std", "sum", "var",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 
@@ -12,15 +12,8 @@ from ragged._devices import device_of, entered, move, parse_device
 from ragged._dim import Dim, Segments
 from ragged._dtypes import DType, check_dtype
 from ragged._inputs import as_dense
-from ragged._shape import Shape, check_rows, check_shape, ragged_axis
+from ragged._shape import Layout, Shape, check_rows, parse_shape, regular_sizes
 from ragged.kernels.interface import Array
-
-# The NumPy functions that reach a method of the same meaning.
-_METHODS: dict[Any, str] = {
-    np.sum: "sum", np.prod: "prod", np.mean: "mean", np.var: "var", np.std: "std",
-    np.min: "min", np.amin: "min", np.max: "max", np.amax: "max", np.any: "any", np.all: "all",
-    np.argmin: "argmin", np.argmax: "argmax",
-}  # fmt: skip
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[RaggedArray], Any]:
@@ -40,23 +33,14 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[RaggedArray, Any], Any], ...]
     )
 
 
-def _reduction(name: str, *after_axis: str) -> Callable[..., Any]:
+def _method(name: str) -> Callable[..., Any]:
     """A method with ndarray's positional order, which `cupy.sum(x)` and its like rely on."""
 
-    def method(self: RaggedArray, axis: Any = None, *args: Any, **options: Any) -> Any:
-        if args:
-            named = dict(zip(after_axis, args, strict=False))
-            if len(named) < len(args) or named.keys() & options:
-                raise TypeError(f"{name} takes axis, {', '.join(after_axis)}, each at most once")
-            options |= named
-        if options.pop("out", None) is not None:
-            raise NotImplementedError(f"{name} does not take out= on ragged arrays")
-        if options.get("dtype", ...) is None:
-            del options["dtype"]
-        return getattr(ragged, name)(self, axis, **options)
+    def method(self: RaggedArray, *args: Any, **options: Any) -> Any:
+        return ragged._protocols.call_like_numpy(name, self, *args, **options)
 
     method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"
-    method.__doc__ = f"`ragged.{name}` of this array."
+    method.__doc__ = f"`numpy.{name}` of this array."
     return method
 
 
@@ -72,28 +56,44 @@ class RaggedArray:
     """
 
     __module__ = "ragged"
-    __slots__ = ("__weakref__", "_axis", "_dim", "_segments", "_shape", "_values")
-    _axis: int  # Where `_dim` stands in the shape.
-    _dim: Dim
+    __slots__ = ("__weakref__", "_dim", "_layout", "_segments", "_shape", "_values")
+    _dim: Dim  # That of the first ragged axis.
+    _layout: Layout
     _segments: Segments  # Those of `_dim` on the device of the values.
     _shape: Shape
     _values: Array
 
     def __init__(self, values: Any, shape: Sequence[int | Dim]) -> None:
-        self._values = as_dense(values, "values")
-        self._shape = check_shape(shape, self._values.shape)
-        self._axis = ragged_axis(self._shape)
-        self._dim = self._shape[self._axis]
-        # Upload now, so that the offsets are ordered on a stream just as the values are.
-        self._segments = self._dim._beside(self._values)
+        values = as_dense(values, "values")
+        shape, layout = parse_shape(shape)
+        if not layout.axes:
+            raise ValueError(f"the shape of a ragged array must hold a Dim, unlike {shape}")
+        if values.ndim == 0:
+            raise ValueError("values must have at least one axis")
+        check_rows(layout.levels, len(values))
+        if (needed := (len(values), *regular_sizes(shape))) != values.shape:
+            raise ValueError(
+                f"the shape {shape} needs values of shape {needed}, not {values.shape}"
+            )
+        self._hold(values, layout)
 
-    def _around(self, values: Array, axis: int | None = None) -> RaggedArray:
-        """Trusted values on this device with the same rows, and the ragged axis at `axis`."""
+    def _hold(self, values: Array, layout: Layout) -> None:
+        levels, axes = self._layout = layout
+        sizes = [levels.items, *values.shape[1:]]
+        for axis, dim in zip(axes, levels.dims, strict=True):
+            sizes.insert(axis, dim)
+        self._values, self._shape, self._dim = values, tuple(sizes), levels.dims[0]
+        # Upload now, so that the offsets are ordered on a stream just as the values are.
+        self._segments = self._dim._beside(values)
+
+    def _around(self, values: Array) -> RaggedArray:
+        """Trusted values on this device with the same rows and the same ragged axes."""
         x = object.__new__(RaggedArray)
-        x._values, x._dim, x._segments = values, self._dim, self._segments
-        x._axis = axis = axis or self._axis
-        sizes = values.shape
-        x._shape = (self._shape[0], *sizes[1:axis], self._dim, *sizes[axis:])
+        if values.shape == self._values.shape:
+            x._values, x._layout, x._shape = values, self._layout, self._shape
+            x._dim, x._segments = self._dim, self._segments
+        else:
+            x._hold(values, self._layout)
         return x
 
     @property
@@ -103,17 +103,17 @@ class RaggedArray:
 
     @property
     def shape(self) -> Shape:
-        """The batch size, then an int for each regular axis and a `Dim` for the ragged one."""
+        """The batch size, then an int for each regular axis and a `Dim` for each ragged one."""
         return self._shape
 
     @property
     def offsets(self) -> Array:
-        """Where each item starts in `values`, then the row total: int64, on this device."""
+        """0, then the running total of `lengths`: int64, on this device."""
         return _safe_to_share(self._segments.offsets)
 
     @property
     def lengths(self) -> Array:
-        """Each item's length: int64, on this device."""
+        """Each item's length along the first ragged axis: int64, on this device."""
         return _safe_to_share(self._segments.lengths)
 
     @property
@@ -159,20 +159,21 @@ class RaggedArray:
 
     @property
     def mT(self) -> RaggedArray:
-        """A view with the last two axes swapped."""
+        """The last two axes swapped: a view, unless both are ragged."""
         return self.swapaxes(-1, -2)
 
     def with_values(self, values: Any) -> RaggedArray:
         """The same items around other values, whose dtype, device and regular axes may differ."""
         values = as_dense(values, "values", self.device)
-        if values.ndim < self._axis:
+        levels, axes = self._layout
+        if values.ndim < (least := axes[-1] - levels.count + 1):
             raise ValueError(
-                f"with axis {self._axis} ragged, values needs at least {self._axis} axes, "
+                f"with axis {axes[-1]} ragged, values needs at least {least} axes, "
                 f"not shape {values.shape}"
             )
-        check_rows(self._dim, len(values))
-        x = self._around(values)
-        x._segments = self._dim._beside(values)
+        check_rows(levels, len(values))
+        x = object.__new__(RaggedArray)
+        x._hold(values, self._layout)
         return x
 
     def to_device(self, device: str) -> RaggedArray:
@@ -197,13 +198,13 @@ class RaggedArray:
         """A view through which no gradient flows."""
         return self._around(self._values)
 
-    def unbind(self) -> tuple[Array, ...]:
-        """The items, as dense views."""
+    def unbind(self) -> tuple[Any, ...]:
+        """The items, as views."""
         return tuple(self)
 
     def tolist(self) -> list[Any]:
         """The items, as nested Python lists."""
-        return [item.tolist() for item in self.to_device("cpu")]
+        return ragged._printing.to_lists(self)
 
     def to_padded(
         self,
@@ -217,8 +218,8 @@ class RaggedArray:
         """A dense copy, with `fill` after each item's rows (before them if `side="left"`).
 
         `shape` includes the batch; None leaves a size as it is, or as the longest item needs.
-        `multiple_of` rounds that length up. Data that does not fit is an error unless `truncate`,
-        which keeps the head.
+        `multiple_of` rounds those lengths up: one number, or one for each ragged axis. Data that
+        does not fit is an error unless `truncate`, which keeps the head.
 
         >>> ragged.array([[1, 2, 3], [4]], device="cpu").to_padded(-1, multiple_of=4)
         array([[ 1,  2,  3, -1],
@@ -234,40 +235,46 @@ class RaggedArray:
         side: str = "right",
         truncate: bool = False,
     ) -> Array:
-        """A (batch, length) mask, True where `to_padded` with these keywords puts real rows."""
+        """A mask over the batch and the ragged axes, True where `to_padded` puts real rows."""
         return ragged._padding.padding_mask(self, shape, multiple_of, side, truncate)
 
     def positions(self, axis: int = 1) -> RaggedArray:
-        """Each row's index within its item, as (B, L*) int64. `axis` names the ragged axis."""
+        """Each row's index along a ragged axis: int64, over the batch and the ragged axes."""
         return ragged._gather.positions(self, axis)
 
     def segment_ids(self) -> RaggedArray:
-        """The index of each row's item, as (B, L*) int64."""
+        """The index of each row's item: int64, over the batch and the ragged axes."""
         return ragged._gather.segment_ids(self)
 
-    def reshape(self, *shape: Any) -> RaggedArray:
-        """Reshape each item. Give the ragged axis as its Dim, `x.shape[1]`, or as -1."""
-        return ragged._axes.reshape(self, _spread(shape))
+    def reshape(self, *shape: Any) -> Any:
+        """Reshape each item. Give a ragged axis as its Dim; -1 may stand for ragged axes."""
+        return ragged._reshape.reshape(self, _spread(shape))
 
     def transpose(self, *axes: Any) -> RaggedArray:
-        """A view with the axes in the order given. The batch must stay first."""
-        return ragged._axes.transpose(self, _spread(axes))
+        """The axes in the order given, batch first: a view, unless ragged axes change places."""
+        return ragged._axes.transpose(self, None if axes in ((), (None,)) else _spread(axes))
 
     def swapaxes(self, a: int, b: int) -> RaggedArray:
-        """A view with two axes exchanged, neither of them the batch."""
+        """`transpose` with two axes exchanged, neither of them the batch."""
         return ragged._axes.swapaxes(self, a, b)
 
-    sum = _reduction("sum", "dtype", "out", "keepdims")
-    prod = _reduction("prod", "dtype", "out", "keepdims")
-    mean = _reduction("mean", "dtype", "out", "keepdims")
-    var = _reduction("var", "dtype", "out", "ddof", "keepdims")
-    std = _reduction("std", "dtype", "out", "ddof", "keepdims")
-    min = _reduction("min", "out", "keepdims")
-    max = _reduction("max", "out", "keepdims")
-    any = _reduction("any", "out", "keepdims")
-    all = _reduction("all", "out", "keepdims")
-    argmin = _reduction("argmin", "out")
-    argmax = _reduction("argmax", "out")
+    def flatten(self) -> Array:
+        """All elements, item by item, copied to one dense vector."""
+        return ragged._reshape.ravel(self.copy())
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy."""
+        self[...] = ragged.sort(self, axis)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        """`ragged.clip` of this array."""
+        return ragged.clip(self, min, max, out)
+
+    sum, prod, mean, var, std = map(_method, ["sum", "prod", "mean", "var", "std"])
+    min, max, argmin, argmax = map(_method, ["min", "max", "argmin", "argmax"])
+    any, all, cumsum, cumprod = map(_method, ["any", "all", "cumsum", "cumprod"])
+    argsort, ravel, round = map(_method, ["argsort", "ravel", "round"])
+    squeeze, take = map(_method, ["squeeze", "take"])
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -291,7 +298,7 @@ class RaggedArray:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__":
-            return NotImplemented
+            return ragged._protocols.dispatch_ufunc_method(ufunc, method, operands, options)
         return ragged._elementwise.apply_ufunc(ufunc, *operands, **options)
 
     def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **options: Any) -> Any:
@@ -306,25 +313,19 @@ class RaggedArray:
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
-        if function is np.count_nonzero:
-            return ragged.count_nonzero(*args, **options)
-        if function in _METHODS and args and args[0] is self:
-            return getattr(self, _METHODS[function])(*args[1:], **options)
-        return NotImplemented
+        return ragged._protocols.dispatch(function, args, options)
 
     def __len__(self) -> int:
         return int(self._shape[0])
 
-    def __iter__(self) -> Iterator[Array]:
-        return (ragged._indexing.item(self, i) for i in range(len(self)))
+    def __iter__(self) -> Iterator[Any]:
+        return (ragged._views.item(self, i) for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
         return ragged._indexing.getitem(self, key)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise NotImplementedError(
-            "x[key] = value is not supported; write through a view, as in x[i][...] = value"
-        )
+    def __setitem__(self, key: Any, value: Any) -> None:
+        ragged._assignment.setitem(self, key, value)
 
     def __contains__(self, value: Any) -> bool:
         equal = self == value
@@ -333,8 +334,11 @@ class RaggedArray:
     def __repr__(self) -> str:
         return ragged._printing.describe(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RaggedArray, (self._values, self._shape)
+    def _repr_html_(self) -> str:
+        return ragged._printing.describe_in_html(self)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return RaggedArray, (ragged._protocols.picklable(self._values, int(protocol)), self._shape)
 
     def __copy__(self) -> RaggedArray:
         return self.copy()

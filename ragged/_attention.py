@@ -82,10 +82,14 @@ def _operand(a: Any, name: str) -> RaggedArray:
     if len(shape) != 4:
         raise ValueError(f"{name} must be (batch, length, heads, features), not shape {shape}")
     x = a if isinstance(a, RaggedArray) else from_dense(a)
-    if x._axis != 1:
+    if (axes := x._layout.axes) != (1,):
+        advice = (
+            f"{name}.swapaxes(1, {axes[0]}) makes it so without a copy"
+            if len(axes) == 1
+            else "only the length can be ragged, and reshape merges ragged axes"
+        )
         raise ValueError(
-            f"{name} must be (batch, length, heads, features), not shape {shape}; "
-            f"{name}.swapaxes(1, {x._axis}) makes it so without a copy"
+            f"{name} must be (batch, length, heads, features), not shape {shape}; {advice}"
         )
     if not 1 <= shape[3] <= _MAX_HEAD_SIZE:
         raise ValueError(f"{name} has heads of {shape[3]}; the size must be 1 to {_MAX_HEAD_SIZE}")

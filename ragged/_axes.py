@@ -1,26 +1,18 @@
-"""Reshaping and reordering axes."""
+"""Reordering, adding and removing axes, and changing which of them are ragged."""
 
-import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
+from ragged import _rows
 from ragged._array import RaggedArray
-from ragged._devices import entered
-from ragged._dim import Dim, describe_difference
-from ragged._inputs import as_int
-from ragged._shape import (
-    normalize_axes,
-    normalize_axis,
-    ragged_axis,
-    several_ragged_axes,
-    shape_around,
-    values_axis,
-)
+from ragged._devices import entered, namespace
+from ragged._dim import Dim, uniform
+from ragged._operands import assemble, layout_of, unwrap, values_of
+from ragged._shape import check_axis_count, normalize_axes, normalize_axis, values_axis
 
 
-def transpose(x: RaggedArray, axes: tuple[Any, ...]) -> RaggedArray:
-    order = normalize_axes(axes or range(x.ndim)[::-1], x.ndim)
+def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
+    order = normalize_axes(range(x.ndim)[::-1] if axes is None else axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"transpose needs all {x.ndim} axes, not {axes}")
     if order[0] != 0:
@@ -28,54 +20,105 @@ def transpose(x: RaggedArray, axes: tuple[Any, ...]) -> RaggedArray:
             "the batch must stay the first axis, because the lengths depend on it; "
             "use x.to_padded() to move it"
         )
-    regular = [values_axis(axis, x._axis) for axis in order[1:] if axis != x._axis]
-    return x._around(x.values.transpose(0, *regular), order.index(x._axis))
+    levels, ragged = x._layout
+    for axis, dim in zip(ragged, levels.dims, strict=True):
+        for needed in range(1, dim.depth + 1):
+            if order.index(needed) > order.index(axis):
+                raise ValueError(
+                    f"axis {needed} of {x.shape} cannot move behind axis {axis}, whose lengths "
+                    "depend on it; use x.to_padded() to move it"
+                )
+    regular = [values_axis(axis, ragged) for axis in order[1:] if axis not in ragged]
+    ragged_order = [ragged.index(axis) for axis in order if axis in ragged]
+    values, levels = _rows.permute(x._values.transpose(0, *regular), levels, ragged_order)
+    moved: RaggedArray = assemble(values, levels, sorted(map(order.index, ragged)))
+    return moved
 
 
 def swapaxes(x: RaggedArray, a: int, b: int) -> RaggedArray:
     order = list(range(x.ndim))
     a, b = normalize_axis(a, x.ndim), normalize_axis(b, x.ndim)
     order[a], order[b] = b, a
-    return transpose(x, tuple(order))
+    return transpose(x, order)
 
 
-def reshape(x: RaggedArray, shape: tuple[Any, ...]) -> RaggedArray:
-    wanted = [size if isinstance(size, Dim) else as_int(size, "a size", -1) for size in shape]
-    failure = f"cannot reshape {x.shape} to {tuple(wanted)}"
-    dims = [size for size in wanted if isinstance(size, Dim)]
-    if len(dims) > 1:
-        raise several_ragged_axes(f"{failure}: that has {len(dims)} Dims")
-    if wanted.count(-1) > 1:
-        raise ValueError(f"{failure}: only one size can be -1")
-    if not wanted or wanted[0] not in ((len(x), -1) if dims else (len(x),)):
-        raise ValueError(f"{failure}: the batch must stay first; x.values has the rows without it")
-    if dims and dims[0] != x._dim:
-        raise ValueError(f"{failure}: {describe_difference(x._dim, dims[0])}")
-    if not dims and -1 not in wanted:
-        raise ValueError(f"{failure}: give the ragged axis as x.shape[{x._axis}] or as -1")
-    axis = ragged_axis(tuple(wanted)) if dims else wanted.index(-1)
-
-    outer, inner = math.prod(x.shape[1 : x._axis]), math.prod(x.shape[x._axis + 1 :])
-    before, after = _fit(wanted[1:axis], outer), _fit(wanted[axis + 1 :], inner)
-    with entered(x.values):
-        if before is not None and after is not None:
-            return x._around(x.values.reshape(len(x.values), *before, *after), axis)
-        if dims or before is None or outer != 1 or 0 in wanted[axis + 1 :]:
-            raise ValueError(f"{failure}: the sizes on each side of the ragged axis must agree")
-        # -1 takes up whatever each item has left, so the lengths change.
-        row: list[Any] = wanted[axis + 1 :]
-        lengths, left_over = np.divmod(x._dim.lengths * inner, math.prod(row))
-        if left_over.any():
-            raise ValueError(f"{failure}: item {np.argmax(left_over > 0)} does not divide evenly")
-        dim = Dim(lengths)
-        values = x.values.reshape(dim._total, *before, *row)
-    return RaggedArray(values, shape_around(values.shape, dim, axis))
+def moveaxis(x: RaggedArray, source: Any, destination: Any) -> RaggedArray:
+    sources, destinations = normalize_axes(source, x.ndim), normalize_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError("source and destination must name as many axes")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(place, axis)
+    return transpose(x, order)
 
 
-def _fit(sizes: list[Any], elements: int) -> list[int] | None:
-    """`sizes` with any -1 filled in, if they then hold exactly this many elements."""
-    known = math.prod(size for size in sizes if size != -1)
-    if -1 in sizes and known == 0:
-        return None
-    filled = [elements // known if size == -1 else size for size in sizes]
-    return filled if math.prod(filled) == elements else None
+def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
+    """A view with new axes of size 1, anywhere after the batch.
+
+    >>> ragged.expand_dims(ragged.arange([2, 1]), (1, -1)).shape
+    (2, 1, Dim([2, 1]), 1)
+    """
+    x, values = unwrap(x)
+    ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
+    new = normalize_axes(axis, ndim)
+    if not isinstance(x, RaggedArray):
+        return values[tuple(None if place in new else slice(None) for place in range(ndim))]
+    if 0 in new:
+        raise ValueError(
+            "the batch must stay the first axis; insert the new axis after it, or make x the one "
+            "item of a batch with ragged.array([x])"
+        )
+    check_axis_count(ndim)
+    old = [place for place in range(ndim) if place not in new]
+    ragged = [old[axis] for axis in x._layout.axes]
+    key = (None if place in new else slice(None) for place in range(ndim) if place not in ragged)
+    return assemble(values[tuple(key)], x._layout.levels, ragged)
+
+
+def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Any:
+    """Remove axes of size 1: by default the regular ones after the batch."""
+    x, _ = unwrap(x)
+    if not isinstance(x, RaggedArray):
+        return x.squeeze(None if axis is None else normalize_axes(axis, x.ndim))
+    ones = [place for place in range(1, x.ndim) if x.shape[place] == 1]
+    gone = ones if axis is None else normalize_axes(axis, x.ndim)
+    for place in gone:
+        size = x.shape[place]
+        if (size.lengths != 1).any() if isinstance(size, Dim) else size != 1:
+            raise ValueError(f"cannot squeeze axis {place} of {x.shape}: its size is not 1")
+    return x[tuple(0 if place in gone else slice(None) for place in range(x.ndim))]
+
+
+def make_ragged(x: Any, axes: Iterable[int]) -> Any:
+    """`x`, ragged or dense, with a Dim of equal lengths for each of `axes` that is regular."""
+    for axis in sorted(axes):
+        levels, ragged = layout_of(x)
+        if axis in ragged:
+            continue
+        values, size = values_of(x), x.shape[axis]
+        with entered(values):
+            moved = namespace(values).moveaxis(values, values_axis(axis, ragged), 1)
+            values = moved.reshape(levels.rows * size, *moved.shape[2:])
+        order = list(range(levels.count))
+        order.insert(sum(other < axis for other in ragged), levels.count)
+        values, levels = _rows.permute(values, levels.below(uniform(len(x), size)), order)
+        x = assemble(values, levels, sorted((*ragged, axis)))
+    return x
+
+
+def make_regular(x: Any, axis: int, size: int) -> Any:
+    """Undo `make_ragged`: all lengths of `axis` are `size`, and no other axis depends on it."""
+    levels, ragged = x._layout
+    others = [level for level, other in enumerate(ragged) if other != axis]
+    values, levels = _rows.permute(x._values, levels, [*others, ragged.index(axis)])
+    levels, ragged = levels.upto(len(others)), tuple(ragged[level] for level in others)
+    values = values.reshape(levels.rows, size, *values.shape[1:])
+    return assemble(
+        namespace(values).moveaxis(values, 1, values_axis(axis, ragged)), levels, ragged
+    )
+
+
+def in_logical_order(x: RaggedArray) -> RaggedArray:
+    """`x` with no regular axis before a ragged one, so that its values are in NumPy's order."""
+    ordered: RaggedArray = make_ragged(x, range(1, x._layout.axes[-1]))
+    return ordered

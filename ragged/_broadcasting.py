@@ -1,61 +1,118 @@
 """NumPy's broadcasting rule on logical shapes, carried over to `values`."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
-from ragged import _primitives
+from ragged import _rows
 from ragged._array import RaggedArray
-from ragged._devices import require_same_device
-from ragged._dim import describe_difference
-from ragged._shape import several_ragged_axes
+from ragged._devices import entered, namespace
+from ragged._dim import Dim
+from ragged._levels import Levels
+from ragged._operands import assemble, layout_of, unwrap, values_of
+from ragged._shape import Layout, Shape, parse_shape, regular_sizes
 from ragged.kernels.interface import Array
 
 
-def on_rows(operand: Any, model: RaggedArray) -> Array:
-    """A dense array that broadcasts against `model.values` as `operand` does against `model`."""
-    if not isinstance(operand, RaggedArray):
-        _check_broadcast(operand, model)
-        return _dense_on_rows(operand, model)
-    if operand._segments is not model._segments:
-        require_same_device(model._values, "one operand", operand._values, "another")
-    if operand._shape != model._shape:
-        _check_broadcast(operand, model)
-    return operand._values
+def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
+    """`x` repeated to a shape, which may hold Dims. Rows are copied only to repeat them.
+
+    >>> ragged.broadcast_to(np.array([[7], [8]]), (2, ragged.Dim([3, 1]))).tolist()
+    [[7, 7, 7], [8]]
+    """
+    x, values = unwrap(x)
+    shape, layout = parse_shape(shape)
+    if not layout.axes and not isinstance(x, RaggedArray):
+        return namespace(values).broadcast_to(values, shape)
+    check_broadcasts_to(x.shape, shape, layout)
+    sizes = (layout.levels.rows, *regular_sizes(shape))
+    return assemble(namespace(values).broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
 
 
-def _check_broadcast(operand: Any, model: RaggedArray) -> None:
+def check_broadcasts_to(given: Shape, shape: Shape, layout: Layout) -> None:
+    if len(given) <= len(shape):
+        common, found = common_shape([shape, given], layout)
+        same_ints = (common[0], *regular_sizes(common)) == (shape[0], *regular_sizes(shape))
+        if found.axes == layout.axes and same_ints:
+            return
+    raise ValueError(f"cannot broadcast {given} to {shape}")
+
+
+def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]:
+    """What `shapes` broadcast to. `known` is the layout of one of them, to share its caches."""
+    ndim = max(map(len, shapes))
+
     def failure(cause: str) -> ValueError:
-        return ValueError(f"cannot broadcast {model.shape} with {operand.shape}: {cause}")
+        return ValueError(f"cannot broadcast {' with '.join(map(str, shapes))}: {cause}")
 
-    is_ragged = isinstance(operand, RaggedArray)
-    if operand.ndim > model.ndim or (is_ragged and operand.ndim < model.ndim):
+    ragged = [shape for shape in shapes if any(isinstance(size, Dim) for size in shape)]
+    if any(len(shape) < ndim for shape in ragged):
         raise failure(
             "a ragged array cannot gain leading axes; add trailing ones with x[..., None]"
         )
-    if is_ragged and operand._axis != model._axis:
-        if operand.shape[model._axis] == model.shape[operand._axis] == 1:
-            raise several_ragged_axes("the result would be ragged along two axes")
-        raise failure("their ragged axes are in different places")
-    if is_ragged and operand._dim != model._dim:
-        raise failure(describe_difference(model._dim, operand._dim))
-    for axis, size in enumerate(operand.shape, model.ndim - operand.ndim):
-        if size == 1 or size == model.shape[axis]:
-            continue
-        if axis == model._axis:
+    if any(shape[0] != ragged[0][0] for shape in ragged):
+        counts = sorted({shape[0] for shape in ragged})
+        raise failure(f"one has {counts[0]} items and the other {counts[1]}")
+
+    common: list[Any] = []
+    levels, axes = known.levels.upto(0), []
+    for axis in range(ndim):
+        sizes = [shape[axis - ndim] for shape in shapes if len(shape) >= ndim - axis]
+        dims = [size for size in sizes if isinstance(size, Dim)]
+        ints = [size for size in sizes if not isinstance(size, Dim) and size != 1]
+        if dims and ints:
             raise failure(
-                f"ragged axis {axis} matches only an equal Dim or 1, not {size}. Give one entry "
+                f"ragged axis {axis} matches only an equal Dim or 1, not {ints[0]}. Give one entry "
                 "per item a length axis of 1 (keepdims=True), and one per row x.with_values()"
             )
-        if axis == 0 or model.shape[axis] != 1:
-            raise failure(f"axis {axis} has sizes {model.shape[axis]} and {size}")
+        if axis == 0 and ragged:
+            ints.insert(0, ragged[0][0])
+        if unequal := [size for size in ints if size != ints[0]]:
+            raise failure(f"axis {axis} has sizes {ints[0]} and {unequal[0]}")
+        common.append((dims or ints or [1])[0])
+        if axis == 0 and common[0] != levels.items:
+            levels = Levels(common[0])
+        if dims:
+            for dim in dims[1:]:
+                if cause := levels.difference(dims[0], dim):
+                    raise failure(cause)
+            axes.append(axis)
+            cached = known.levels.upto(len(axes))
+            same = cached.upto(len(axes) - 1) is levels and cached.dims[len(axes) - 1 :] == (
+                dims[0],
+            )
+            levels = cached if same else levels.below(dims[0])
+    return tuple(common), Layout(levels, tuple(axes))
 
 
-def _dense_on_rows(a: Array, model: RaggedArray) -> Array:
-    shape = (1,) * (model.ndim - a.ndim) + a.shape
-    features = shape[1 : model._axis] + shape[model._axis + 1 :]
-    if shape[0] == 1:
-        return a.reshape(1, *features)
-    rows = len(model.values)
-    (owners,) = _primitives.segment_ids(model._segments.offsets, rows=rows, positions=False)
-    (repeated,) = _primitives.gather(a.reshape(shape[0], math.prod(features)), owners)
-    return repeated.reshape(rows, *features)
+def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
+    """The operand's own rows, then one axis for each regular axis of the common shape."""
+    values = values_of(operand)
+    if isinstance(operand, RaggedArray) and operand._layout.axes == layout.axes:
+        return values
+    shape = (1,) * (ndim - operand.ndim) + operand.shape
+    sizes = (shape[axis] for axis in range(1, ndim) if axis not in layout.axes)
+    with entered(values):
+        return values.reshape(len(values) if operand.ndim == ndim else 1, *sizes)
+
+
+def level_of(operand: Any, layout: Layout, ndim: int) -> int | None:
+    """The level of `layout` with a row for each of the operand's, if there is one.
+
+    An operand of one row, which NumPy repeats by itself, counts as having them all.
+    """
+    if not isinstance(operand, RaggedArray):
+        return 0 if operand.ndim == ndim and len(operand) != 1 else layout.levels.count
+    axes = operand._layout.axes
+    return len(axes) if axes == layout.axes[: len(axes)] else None
+
+
+def on_rows(operand: Any, layout: Layout, ndim: int) -> Array:
+    """A dense array that broadcasts against the values of the common shape as `operand` does."""
+    values, levels = own_rows(operand, layout, ndim), layout.levels
+    if (level := level_of(operand, layout, ndim)) is not None:
+        return _rows.spread(values, levels, level)
+    own = layout_of(operand)
+    places = [*levels.upto(levels.count - 1).places(), 0]
+    starts = own.levels.rows_at([places[0], *(places[1 + layout.axes.index(a)] for a in own.axes)])
+    step = int(layout.axes[-1] in own.axes)
+    return _rows.copy_runs(values, _rows.Runs(levels.runs(levels.count - 1), starts, step))

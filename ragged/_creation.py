@@ -1,46 +1,114 @@
 """Ragged arrays around buffers that exist already."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ragged import _dlpack
+from ragged import _dlpack, _primitives, _rows
 from ragged._array import RaggedArray
-from ragged._devices import entered
-from ragged._dim import Dim
-from ragged._inputs import as_dense, host_integers, imported
-from ragged._shape import several_ragged_axes, shape_around
-from ragged.kernels.interface import Array
+from ragged._axes import make_ragged
+from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
+from ragged._dim import Dim, uniform
+from ragged._dtypes import INT64
+from ragged._inputs import as_dense, as_int, host_integers, imported
+from ragged._levels import Levels
+from ragged._memory import require_room
+from ragged._operands import assemble, cast, layout_of, unwrap, values_of
+from ragged._segments import even_offsets
+from ragged._shape import Layout, check_fits_below, check_rows, parse_shape
 
 
 def from_lengths(values: Any, lengths: Any) -> RaggedArray:
     """Cut the rows of `values` into items of these lengths, without a copy.
 
-    `lengths` may be another array's `Dim`, which saves checking and uploading them again.
+    `lengths` is (B,), or (B, k) for k ragged axes, as for images. Ragged `values` or ragged
+    `lengths` nest, as for lists of lists. Another array's `Dim`, or a tuple of them, saves
+    checking and uploading the lengths again.
 
     >>> ragged.from_lengths(np.arange(5), [3, 0, 2]).tolist()
     [[0, 1, 2], [], [3, 4]]
+    >>> ragged.from_lengths(np.arange(5), [(2, 2), (1, 1)]).tolist()
+    [[[0, 1], [2, 3]], [[4]]]
     """
-    values = _rows(values)
-    return RaggedArray(values, shape_around(values.shape, as_dim(lengths), 1))
+    values, (levels, axes) = _with_rows(values), as_layout(lengths)
+    if axes[-1] != levels.count:
+        raise ValueError("lengths holds an int before a Dim; use RaggedArray(values, shape)")
+    check_rows(levels, len(values))
+    return nest(levels, values)
 
 
-def _rows(values: Any) -> Array:
-    if isinstance(values, RaggedArray):
-        raise several_ragged_axes("ragged values would add a ragged axis")
-    values = as_dense(values, "values")
+def nest(outer: Levels | Sequence[int], x: Any) -> RaggedArray:
+    """Divide the first axis of `x` among the rows of `outer`, or among axes of these sizes."""
+    if not isinstance(outer, Levels):
+        items, *sizes = outer
+        outer = Levels(items).extended([uniform(items, size) for size in sizes])
+    inner, axes = layout_of(x)
+    levels = outer.extended([dim._at_depth(dim.depth + outer.count) for dim in inner.dims])
+    ragged = [*range(1, outer.count + 1), *(axis + outer.count for axis in axes)]
+    nested: RaggedArray = assemble(values_of(x), levels, ragged)
+    return nested
+
+
+def _with_rows(values: Any) -> Any:
+    values, _ = unwrap(values, "values")
     if values.ndim == 0:
         raise ValueError("values must have at least one axis")
     return values
 
 
-def as_dim(lengths: Any) -> Dim:
+def as_layout(lengths: Any) -> Layout:
+    """The ragged axes that `lengths`, in any of its forms, describes."""
+    if isinstance(lengths, RaggedArray):
+        lengths = make_ragged(lengths, range(1, lengths.ndim))
+        levels = lengths._layout.levels
+        return Layout(
+            levels.below(Dim(lengths._values, levels.count)), (*range(1, levels.count + 2),)
+        )
     if isinstance(lengths, Dim):
-        return lengths
-    lengths = imported(lengths)
-    if lengths.ndim == 2 and lengths.shape[1] > 1:
-        raise several_ragged_axes(f"lengths of shape {lengths.shape} describe several axes")
-    return Dim(lengths[:, 0] if lengths.shape[1:] == (1,) else lengths)
+        check_fits_below(levels := Levels(lengths.lengths.size), lengths)
+        return Layout(levels.below(lengths), (1,))
+    if isinstance(lengths, tuple | list) and Dim in set(map(type, lengths[:32])):
+        first = next(size for size in lengths if isinstance(size, Dim))
+        return parse_shape((first.lengths.size, *lengths))[1]
+    table = move(imported(lengths), "cpu")
+    columns = table.T if table.ndim == 2 and table.shape[1] else [table]
+    return parse_shape((*table.shape[:1], *map(Dim, columns)))[1]
+
+
+def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedArray:
+    """Copy each row of `values` into the item that its id names, keeping the rows' order.
+
+    There are `count` items, by default one more than the greatest id.
+
+    >>> ragged.from_segment_ids(np.array([10, 20, 30]), [2, 0, 2]).tolist()
+    [[20], [], [10, 30]]
+    """
+    values, ids = _with_rows(values), imported(ids)
+    buffer = values_of(values)
+    if is_cupy(ids):
+        require_same_device(buffer, "values", ids, "ids")
+    if ids.dtype.kind not in "iu" and ids.size:
+        raise TypeError(f"ids must be integers, not {ids.dtype}")
+    if ids.shape != (len(values),):
+        raise ValueError(f"ids must have shape ({len(values)},), one for each row, not {ids.shape}")
+    count = None if count is None else as_int(count, "count", 0)
+    ids = move(as_dense(ids, "ids"), device_of(buffer))
+    xp = namespace(ids)
+    with entered(ids):
+        least, most = xp.stack([ids.min(), ids.max()]).tolist() if ids.size else (0, -1)
+        if least < 0 or (count is not None and most >= count):
+            row = int(ids.argmin() if least < 0 else ids.argmax())
+            limit = "ids cannot be negative" if least < 0 else f"there are {count} items"
+            raise IndexError(f"row {row} has id {int(ids[row])}, but {limit}")
+        count = most + 1 if count is None else count
+        require_room("the lengths", (count,), INT64, "cpu")
+        keys = cast(ids, np.dtype(np.int32) if count < 2**31 else INT64)
+        everything = even_offsets(keys, 1, len(keys))
+        (order,) = _primitives.segment_sort(keys, everything, indices=True, descending=False)
+        offsets = xp.searchsorted(_rows.gather(keys, order), xp.arange(count + 1, dtype=keys.dtype))
+    grouped = values[order] if isinstance(values, RaggedArray) else _rows.gather(values, order)
+    return nest(Levels(count).below(Dim(np.diff(move(offsets, "cpu")))), grouped)
 
 
 def from_offsets(values: Any, offsets: Any) -> RaggedArray:
@@ -51,7 +119,7 @@ def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     >>> ragged.from_offsets(np.arange(6), [2, 3, 5]).tolist()
     [[2], [3, 4]]
     """
-    values = _rows(values)
+    values = _with_rows(values)
     offsets = host_integers(offsets, "offsets")
     if offsets.size == 0:
         raise ValueError("offsets needs one entry more than there are items, so at least one")

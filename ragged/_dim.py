@@ -33,22 +33,46 @@ class Dim:
     __slots__ = ("_by_device", "_depth", "_host", "_max", "_min", "_total", "_twin")
 
     def __init__(self, lengths: Any, depth: int = 0) -> None:
-        owned = host_integers(lengths, "lengths")
-        self._depth = as_int(depth, "depth", 0)
-        self._min, self._max = (int(owned.min()), int(owned.max())) if owned.size else (0, 0)
-        if self._min < 0:
-            item = int(np.argmax(owned < 0))
-            raise ValueError(f"lengths cannot be negative, but item {item} has {owned[item]}")
-        offsets = np.zeros(owned.size + 1, np.int64)
-        np.cumsum(owned, out=offsets[1:])
-        if self._max * owned.size >= 2**63 and offsets.min() < 0:
+        self._measure(host_integers(lengths, "lengths"), as_int(depth, "depth", 0))
+
+    @staticmethod
+    def _owning(lengths: Array, depth: int = 0) -> "Dim":
+        """A Dim around int64 lengths that nobody will write to again, without a copy."""
+        dim = object.__new__(Dim)
+        dim._measure(lengths, depth)
+        return dim
+
+    @staticmethod
+    def _known(by_device: dict[str, Segments], depth: int, least: int, most: int) -> "Dim":
+        """A Dim around arrays that are checked already, in constant time."""
+        dim = object.__new__(Dim)
+        dim._keep(by_device, depth, least, most)
+        return dim
+
+    def _measure(self, lengths: Array, depth: int) -> None:
+        least, most = (int(lengths.min()), int(lengths.max())) if lengths.size else (0, 0)
+        if least < 0:
+            item = int(np.argmax(lengths < 0))
+            raise ValueError(f"lengths cannot be negative, but item {item} has {lengths[item]}")
+        offsets = np.empty(lengths.size + 1, np.int64)
+        offsets[0] = 0
+        np.cumsum(lengths, out=offsets[1:])
+        if most * lengths.size >= 2**63 and offsets.min() < 0:
             raise ValueError(f"the lengths overflow int64 at item {np.argmax(offsets < 0) - 1}")
-        owned.flags.writeable = offsets.flags.writeable = False
+        lengths.flags.writeable = offsets.flags.writeable = False
         # Views of read-only arrays cannot be made writable again.
-        self._host = Segments(offsets[:], offsets[:-1], owned[:])
-        self._total = int(offsets[-1])
-        self._by_device = {"cpu": self._host}
+        self._keep({"cpu": Segments(offsets[:], offsets[:-1], lengths[:])}, depth, least, most)
+
+    def _keep(self, by_device: dict[str, Segments], depth: int, least: int, most: int) -> None:
+        self._by_device, self._host = by_device, by_device["cpu"]
+        self._depth, self._min, self._max = depth, least, most
+        self._total = int(self._host.offsets[-1])
         self._twin: Array | None = None
+
+    def _at_depth(self, depth: int) -> "Dim":
+        if depth == self._depth:
+            return self
+        return Dim._known(self._by_device, depth, self._min, self._max)
 
     @property
     def lengths(self) -> Array:
@@ -87,9 +111,11 @@ class Dim:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Dim):
             return NotImplemented
-        if self is other or self._twin is other.lengths:
+        if self._depth != other._depth:
+            return False
+        if self._host is other._host or self._twin is other.lengths:
             return True
-        if self._depth != other._depth or not np.array_equal(self.lengths, other.lengths):
+        if not np.array_equal(self.lengths, other.lengths):
             return False
         self._twin = other.lengths  # A loop compares the same pair again and again.
         return True
@@ -112,8 +138,12 @@ class Dim:
         return f"Dim([{', '.join(map(str, shown))}]{depth})"
 
 
+def uniform(items: int, length: int) -> Dim:
+    return Dim._owning(np.full(items, length, np.int64))
+
+
 def describe_difference(a: Dim, b: Dim) -> str:
-    """Why two unequal Dims of one depth differ, for an error message."""
+    """Why two unequal Dims of depth 0 differ, for an error message."""
     if a.lengths.size != b.lengths.size:
         return f"one has {a.lengths.size} items and the other {b.lengths.size}"
     item = int(np.argmax(a.lengths != b.lengths))

@@ -13,6 +13,7 @@ DType: TypeAlias = np.dtype[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+INT64: DType = np.dtype(np.int64)
 _NUMPY_DTYPES = frozenset(np.dtype(code) for code in "?bBhHiIlLqQefdFD")
 
 
@@ -60,6 +61,11 @@ def require_real(dtype: DType, function: str) -> None:
 def floating(dtype: DType) -> DType:
     """The dtype of a fractional result: floats keep theirs, bools and integers give float64."""
     return dtype if is_float(dtype) else FLOAT64
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype of a sum or a product: floats keep theirs, bools and integers take 64 bits."""
+    return dtype if is_float(dtype) else np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
 
 def scalar_of(value: Any, dtype: DType, name: str) -> Array:

@@ -2,17 +2,20 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ragged import _per_item
 from ragged._array import RaggedArray
-from ragged._broadcasting import on_rows
-from ragged._devices import entered, is_cupy, is_dense, namespace, require_same_device
+from ragged._broadcasting import common_shape, on_rows
+from ragged._devices import entered, is_cupy, is_dense, library, require_same_device
 from ragged._dtypes import check_dtype, is_supported
 from ragged._inputs import as_dense, dense_beside
 from ragged._matmul import matmul
+from ragged._operands import assemble, is_array, values_of
+from ragged._shape import Layout, regular_sizes
 from ragged.kernels.interface import Array
 
 _SCALARS = (int, float, complex, np.generic)
@@ -24,7 +27,7 @@ def apply_operator(ufunc: np.ufunc, a: Any, b: Any, outs: Sequence[Any] = ()) ->
     for operand in (a, b):
         if not isinstance(operand, _OPERANDS) and not hasattr(operand, "__dlpack__"):
             return NotImplemented
-    return _matmul_into(a, b, outs) if ufunc is np.matmul else run(ufunc, (a, b), outs)
+    return matmul(a, b, *outs) if ufunc is np.matmul else run(ufunc, (a, b), outs)
 
 
 def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:
@@ -40,14 +43,14 @@ def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:
     if len(operands) < inputs or len(outs) not in (0, ufunc.nout):
         raise TypeError(f"{name} takes {inputs} operand(s) and gives {ufunc.nout} result(s)")
     if ufunc is np.matmul and not options:
-        return _matmul_into(operands[0], operands[1], outs)
+        return matmul(*operands, *outs)
     if getattr(ufunc, "signature", None):
         raise TypeError(f"{name} is not supported on ragged arrays with these arguments")
     return run(ufunc, operands, outs, **options)
 
 
 def run(ufunc: Any, operands: Sequence[Any], outs: Sequence[Any] = (), **options: Any) -> Any:
-    for model in (*operands, *outs):
+    for model in (*outs, *operands):
         if isinstance(model, RaggedArray):
             break
     else:
@@ -57,25 +60,65 @@ def run(ufunc: Any, operands: Sequence[Any], outs: Sequence[Any] = (), **options
     values = model._values
     function = ufunc if isinstance(values, np.ndarray) else _on_gpu(ufunc)
     with entered(values):
-        aligned = [values if a is model else _aligned(a, model) for a in operands]
-        if outs:
-            options["out"] = _one_or_tuple([on_rows(out, model) for out in outs])
-        results = function(*aligned, **options)
+        operands, layout = line_up(operands, model, outs)
+        targets = [out._values for out in outs]
+        results = None
+        if layout is not None and not options:
+            results = _per_item.apply(function, operands, layout, model.ndim, targets)
+        if results is None:
+            if outs:
+                options["out"] = _one_or_tuple(targets)
+            results = function(*_on_rows(operands, layout, model.ndim), **options)
     if outs:
         return _one_or_tuple(outs)
     if isinstance(results, tuple):
-        return tuple(_wrapped(a, model) for a in results)
-    return _wrapped(results, model)
+        return tuple(_wrapped(a, model, layout) for a in results)
+    return _wrapped(results, model, layout)
 
 
-def _aligned(operand: Any, model: RaggedArray) -> Any:
-    if isinstance(operand, (int, float)):
-        return operand
-    if not isinstance(operand, RaggedArray):
-        operand = _placed(operand, model._values)
-        if not is_dense(operand):
-            return operand
-    return on_rows(operand, model)
+def apply_to_values(function: Callable[..., Array], *operands: Any) -> Any:
+    """`function(xp, *arrays)`, elementwise, on ragged arrays, dense arrays and scalars."""
+    model = next((a for a in operands if isinstance(a, RaggedArray)), None)
+    if model is None:
+        arrays = [a for a in operands if not _is_host_scalar(a)] or [np.asarray(operands[0])]
+        first = as_dense(next(filter(is_dense, arrays), arrays[0]), "an operand")
+        with entered(first):
+            return function(library(first), *(_placed(a, first) for a in operands))
+    with entered(model._values):
+        placed, layout = line_up(operands, model)
+        result = function(library(model._values), *_on_rows(placed, layout, model.ndim))
+    return _wrapped(result, model, layout)
+
+
+def line_up(
+    operands: Sequence[Any], model: RaggedArray, outs: Sequence[RaggedArray] = ()
+) -> tuple[list[Any], Layout | None]:
+    """The checked operands and their common layout: None if all arrays are shaped as `model`."""
+    placed, shapes = [], [model._shape]
+    for a in (*operands, *outs):
+        if not isinstance(a, RaggedArray):
+            a = _placed(a, model._values)
+            if is_dense(a):
+                shapes.append(a.shape)
+        elif a is not model:
+            if a._segments is not model._segments:
+                require_same_device(model._values, "one operand", a._values, "another")
+            if a._shape != model._shape:
+                shapes.append(a._shape)
+        placed.append(a)
+    if len(shapes) == 1:
+        return placed[: len(operands)], None
+    shape, layout = common_shape(shapes, model._layout)
+    for out in outs:
+        if out._layout.axes != layout.axes or regular_sizes(out.shape) != regular_sizes(shape):
+            raise ValueError(f"a result of shape {shape} cannot be written to {out.shape}")
+    return placed[: len(operands)], layout
+
+
+def _on_rows(operands: Sequence[Any], layout: Layout | None, ndim: int) -> list[Any]:
+    if layout is None:
+        return list(map(values_of, operands))
+    return [on_rows(a, layout, ndim) if is_array(a) else a for a in operands]
 
 
 def _placed(operand: Any, other: Array) -> Any:
@@ -87,10 +130,10 @@ def _placed(operand: Any, other: Array) -> Any:
     return dense_beside(operand, "another operand", other, "one operand")
 
 
-def _wrapped(result: Array, model: RaggedArray) -> RaggedArray:
+def _wrapped(result: Array, model: RaggedArray, layout: Layout | None) -> Any:
     if not is_supported(result.dtype):
         check_dtype(result.dtype, "the result")
-    return model._around(result)
+    return model._around(result) if layout is None else assemble(result, *layout)
 
 
 def _run_dense(
@@ -126,16 +169,3 @@ def _on_gpu(ufunc: Any) -> Any:
     if twin is None or getattr(np, name, None) is not ufunc:
         raise TypeError(f"CuPy has no {name}, so it cannot run on a GPU")
     return twin
-
-
-def _matmul_into(a: Any, b: Any, outs: Sequence[Any]) -> Any:
-    product = matmul(a, b)
-    if not outs:
-        return product
-    (out,) = outs
-    if not isinstance(out, RaggedArray) or out.shape != product.shape:
-        raise ValueError(f"the product can only be written to an array of shape {product.shape}")
-    require_same_device(product.values, "the product", out.values, "out")
-    with entered(out.values):
-        namespace(out.values).copyto(out.values, product.values)
-    return out

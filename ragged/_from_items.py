@@ -1,27 +1,31 @@
 """A ragged array from a sequence of items, each an array or nested lists."""
 
-import itertools
-import numbers
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ragged._array import RaggedArray
+from ragged._axes import make_ragged, make_regular
+from ragged._creation import nest
 from ragged._devices import (
     default_device,
     device_of,
     entered,
     is_dense,
+    library,
     move,
-    namespace,
     parse_device,
     require_same_device,
 )
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT64, DType, check_dtype
 from ragged._inputs import as_dense, refuse_foreign
-from ragged._shape import normalize_axes, several_ragged_axes, shape_around
+from ragged._joining import concatenate
+from ragged._levels import Levels
+from ragged._nesting import Walk, is_sequence, plain
+from ragged._operands import assemble, is_array, values_of
+from ragged._shape import check_axis_count, normalize_axes, regular_sizes
 from ragged.kernels.interface import Array
 
 
@@ -32,10 +36,11 @@ def array(
     device: str | None = None,
     ragged_axes: int | Iterable[int] | None = None,
 ) -> RaggedArray:
-    """Copy a sequence of items, which differ in length along axis 1 or along `ragged_axes`.
+    """Copy a sequence of items, each an array or nested lists.
 
-    Arrays stay on their device and Python lists go to the default one, unless `device` is given.
-    Empty items play no part in choosing the dtype.
+    Axis 1 is ragged, and so is any other that varies, unless `ragged_axes` names them all. Arrays
+    stay on their device and Python lists go to the default one, unless `device` is given. Empty
+    items play no part in choosing the dtype.
 
     >>> ragged.array([[1, 2, 3], [], [4, 5]], device="cpu")
     RaggedArray([[1, 2, 3],
@@ -44,145 +49,200 @@ def array(
     """
     dtype = None if dtype is None else check_dtype(dtype)
     device = None if device is None else parse_device(device)
-    if isinstance(items, RaggedArray) and (
-        ragged_axes is None or _chosen_axis(ragged_axes, items.ndim) == items._axis
-    ):
-        x = items.copy() if dtype is None else items.astype(dtype)
-    elif _is_block(items):
-        x = _from_block(as_dense(items, "items"), dtype, ragged_axes)
-    else:
-        items = _listed(items)
-        values = _join_numbers(items, dtype) if ragged_axes is None else None
-        if values is not None:
-            return _assemble(move(values, device or default_device()), list(map(len, items)), 1)
-        x = _from_parts(items, dtype, ragged_axes, device)
-        if not any(map(is_dense, items)):
-            device = device or default_device()
+    wanted = as_axes(ragged_axes)
+    if not isinstance(items, RaggedArray):
+        return settle(collect(items, dtype, device, wanted, None), wanted)
+    x = items if wanted is None else settle(items, wanted)
+    x = x.copy() if dtype is None else x.astype(dtype)
     return x if device is None else x.to_device(device)
 
 
-def _assemble(values: Array, lengths: Any, axis: int) -> RaggedArray:
-    return RaggedArray(values, shape_around(values.shape, Dim(lengths), axis))
+def as_axes(ragged_axes: Any) -> tuple[Any, ...] | None:
+    if ragged_axes is None:
+        return None
+    return tuple(ragged_axes) if isinstance(ragged_axes, Iterable) else (ragged_axes,)
 
 
-def _is_sequence(a: object) -> bool:
-    is_scalar = getattr(a, "ndim", 1) == 0
-    return isinstance(a, Iterable) and not (is_scalar or isinstance(a, str | bytes | Mapping | Set))
+def collect(
+    items: Any, dtype: DType | None, device: str | None, wanted: Any, home: str | None
+) -> RaggedArray:
+    """A copy of the items, with a ragged axis for each level of lists.
 
-
-def _chosen_axis(ragged_axes: Any, ndim: int) -> int:
-    given = tuple(ragged_axes) if isinstance(ragged_axes, Iterable) else ragged_axes
-    axes = normalize_axes(1 if given is None else given, ndim)
-    if len(axes) > 1:
-        raise several_ragged_axes(f"ragged_axes names {len(axes)} axes")
-    if axes in ((), (0,)):
-        raise ValueError(f"ragged_axes must name an axis after the batch, not {given}")
-    return axes[0]
-
-
-def _is_block(items: Any) -> bool:
-    return bool(is_dense(items) and items.ndim > 1 and items.dtype != object)
-
-
-def _from_block(block: Array, dtype: DType | None, ragged_axes: Any) -> RaggedArray:
-    """Items that are the rows of one dense array."""
-    axis = _chosen_axis(ragged_axes, block.ndim)
-    with entered(block):
-        moved = namespace(block).moveaxis(block, axis, 1)
-        items, length, *features = moved.shape
-        copy = moved.astype(block.dtype if dtype is None else dtype, order="C")
-    return _assemble(copy.reshape(items * length, *features), np.full(items, length), axis)
-
-
-def _listed(items: Any) -> list[Any]:
+    Everything goes to `device` if there is one. Otherwise lists go to `home`, or the default.
+    """
     if not isinstance(items, RaggedArray):
         refuse_foreign(items, "items")
-    if not _is_sequence(items):
+    if not is_sequence(items):
         raise TypeError(f"items must be a sequence of arrays or lists, not {type(items).__name__}")
-    listed = list(items)
-    if any(issubclass(kind, Iterator) for kind in set(map(type, listed))):
-        return [list(item) if isinstance(item, Iterator) else item for item in listed]
-    return listed
+    items = plain(items)
+    if is_dense(items) and items.ndim > 1:
+        block = as_dense(items, "items")
+        with entered(block):
+            copy = block.astype(block.dtype if dtype is None else dtype, order="C")
+        x: RaggedArray = make_ragged(copy, _chosen(wanted, block.ndim) or [1])
+        return x if device is None else x.to_device(device)
+
+    walk = Walk(items if type(items) is list else list(items))
+    # If axis 1 is regular, lengths can vary only from item to item, as those of arrays do.
+    as_arrays = wanted is not None and all(type(a) is int and a > 1 for a in wanted)
+    while True:
+        if (walk.has_arrays or as_arrays) and (
+            x_or_none := _from_arrays(walk, dtype, device, wanted)
+        ):
+            x, had_arrays = x_or_none
+            break
+        as_arrays = False
+        if (values := walk.descend(dtype)) is not None:
+            values = move(values, device or home or default_device())
+            return nest(walk.levels, values)
+    return x.to_device(device or (x.device if had_arrays else home or default_device()))
 
 
-def _join_numbers(items: list[Any], dtype: DType | None) -> Array | None:
-    """The quick way for plain lists of numbers. None leaves them to be examined item by item."""
-    if not set(map(type, items)) <= {list, tuple, range}:
-        return None
-    rows = list(itertools.chain.from_iterable(items))
-    if not set(map(type, rows)) <= {bool, int, float}:
-        return None
+def _chosen(wanted: Any, ndim: int) -> tuple[int, ...]:
+    axes = () if wanted is None else normalize_axes(wanted, ndim)
+    if wanted is not None and (not axes or 0 in axes):
+        raise ValueError(f"ragged_axes must name axes after the batch, not {wanted}")
+    return tuple(sorted(axes))
+
+
+def _from_arrays(
+    walk: Walk, dtype: DType | None, device: str | None, wanted: Any
+) -> tuple[RaggedArray, bool] | None:
+    """The result if all nodes are arrays or could be, and whether any is. Else None."""
+    arrays = [(row, node) for row, node in enumerate(walk.nodes) if is_array(node)]
+    first = values_of(arrays[0][1]) if arrays else np.empty(0)
+    for row, node in arrays if device is None else ():
+        if device_of(values_of(node)) != device_of(first):
+            require_same_device(
+                first, walk.name_of(arrays[0][0]), values_of(node), walk.name_of(row)
+            )
+    home = device_of(first)
+    if all(isinstance(node, RaggedArray) for node in walk.nodes) and arrays:
+        batches = [node.to_device(home) for node in walk.nodes]
+        if len({regular_sizes(batch.shape) for batch in batches}) == 1:
+            counts = Dim([len(batch) for batch in batches], walk.levels.count)
+            return nest(walk.levels.below(counts), concatenate(batches, dtype=dtype)), True
+
+    parts = []
+    for row, node in enumerate(walk.nodes):
+        if isinstance(node, RaggedArray) or (part := _dense(node, walk, row, dtype)) is None:
+            return None
+        parts.append(part)
+    if dtype is None:
+        dtypes = {part.dtype for part in parts if part.size} or {
+            parts[row].dtype for row, _ in arrays
+        }
+        dtype = np.result_type(*dtypes) if dtypes else FLOAT64
+    x = _join(parts, walk, dtype, home, wanted)
+    return None if x is None else (x, bool(arrays))
+
+
+def _dense(node: Any, walk: Walk, row: int, dtype: DType | None) -> Array | None:
+    """A node as an array, if it is one or is lists of equal lengths."""
+    if is_dense(node):
+        return (
+            node
+            if type(node) is np.ndarray and node.dtype.char in "fdlq" and node.dtype.isnative
+            else as_dense(node, walk.name_of(row))
+        )
     try:
-        values = np.array(rows, dtype)
-    except (OverflowError, ValueError):
-        return None
-    return None if values.dtype == object else values
+        inner = Walk([node])
+        while (values := inner.descend(dtype)) is None:
+            pass
+    except (OverflowError, TypeError, ValueError):
+        return None  # The walk over all items will meet the fault, and name its place.
+    dims = inner.levels.dims
+    return values.reshape([dim.max for dim in dims]) if all(d.min == d.max for d in dims) else None
 
 
-def _from_parts(
-    items: list[Any], dtype: DType | None, ragged_axes: Any, device: str | None
-) -> RaggedArray:
-    """Items of any kind, joined where the arrays among them are, or else on the host."""
-    parts = [_part(item, f"item {i}", dtype) for i, item in enumerate(items)]
-    arrays = [(f"item {i}", parts[i]) for i, item in enumerate(items) if is_dense(item)]
-    if device is None:
-        for name, part in arrays:
-            require_same_device(arrays[0][1], arrays[0][0], part, name)
-    home = device_of(arrays[0][1]) if arrays else "cpu"
-    axis, lengths, features = _measure(parts, ragged_axes)
+def _join(
+    parts: list[Array], walk: Walk, dtype: DType, home: str, wanted: Any
+) -> RaggedArray | None:
+    levels = walk.levels
+    ndim = max((part.ndim for part in parts), default=1)
+    check_axis_count(levels.count + 1 + ndim)
+    # A part like [] has no say in the other axes.
+    shaped = [row for row, part in enumerate(parts) if part.shape != (0,) or ndim == 1]
+    for row in shaped:
+        if parts[row].ndim != ndim:
+            if parts[row].size == 0:
+                return None
+            other = next(i for i in shaped if parts[i].ndim == ndim)
+            raise ValueError(
+                f"items must have the same number of axes, but {walk.name_of(max(row, other))} has "
+                f"shape {parts[max(row, other)].shape} and {walk.name_of(min(row, other))} has "
+                f"{parts[min(row, other)].shape}"
+            )
+    shapes = np.array([parts[row].shape for row in shaped], np.int64).reshape(len(shaped), ndim)
+    named = [axis - levels.count - 1 for axis in _chosen(wanted, levels.count + 1 + ndim)]
+    varying = np.flatnonzero((shapes != shapes[:1]).any(axis=0)).tolist()
+    ragged = sorted({*varying, *(axis for axis in named if axis >= 0)})
+    if wanted is None and (levels.count == 0 or len(shaped) < len(parts)):
+        ragged = sorted({0, *ragged})
+    ragged = ragged or [0]
+    sizes = np.zeros((ndim, len(parts)), np.int64)
+    sizes[:, shaped] = shapes.T
+    regular = [axis for axis in range(ndim) if axis not in ragged]
+    features = shapes[0, regular].tolist() if shaped else []
+    inner = levels.extended([Dim._owning(sizes[axis].copy(), levels.count) for axis in ragged])
 
     filled = [move(part, home) for part in parts if part.size]
-    if dtype is None:
-        dtypes = {part.dtype for part in filled} or {part.dtype for _, part in arrays}
-        dtype = np.result_type(*dtypes) if dtypes else FLOAT64
-    if not filled:
-        return _assemble(move(np.empty((sum(lengths), *features), dtype), home), lengths, axis)
-    xp = namespace(filled[0])
-    with entered(filled[0]):
-        rows = [part if axis == 1 else xp.moveaxis(part, axis - 1, 0) for part in filled]
-        joined = xp.concatenate([part.astype(dtype, copy=False) for part in rows])
-        return _assemble(xp.ascontiguousarray(joined), lengths, axis)
+    values = move(np.empty((inner.rows, *features), dtype), home) if not filled else filled[0]
+    if filled:
+        with entered(values):
+            if ragged != [0]:
+                filled = [
+                    part.transpose(*ragged, *regular).reshape(-1, *features) for part in filled
+                ]
+            xp = library(values)
+            values = xp.ascontiguousarray(
+                xp.concatenate([a.astype(dtype, copy=False) for a in filled])
+            )
+    axes = [*range(1, levels.count + 1), *(axis + levels.count + 1 for axis in ragged)]
+    x: RaggedArray = assemble(values, inner, axes)
+    return x
 
 
-def _part(item: Any, name: str, dtype: DType | None) -> Array:
-    if isinstance(item, RaggedArray):
-        raise several_ragged_axes(f"{name} is itself ragged")
-    refuse_foreign(item, name)
-    if not _is_sequence(item):
-        raise TypeError(f"{name} must be an array or a list, not {type(item).__name__}")
-    if is_dense(item):
-        if item.dtype != object:
-            return as_dense(item, name)
-        item = item.tolist()
-    try:
-        found = np.asarray(item)
-    except ValueError as error:
-        raise several_ragged_axes(f"the rows of {name} differ in shape") from error
-    if found.dtype.kind in "OUS":
-        for leaf in np.asarray(item, object).flat:
-            if not isinstance(leaf, numbers.Number | np.bool_):
-                raise TypeError(f"{name} holds {leaf!r}, which is not a number")
-    try:
-        return as_dense(found if dtype is None else np.asarray(item, dtype), name)
-    except (OverflowError, ValueError) as error:
-        raise type(error)(f"{name} does not fit in {dtype}: {error}") from None
+def settle(x: RaggedArray, wanted: Any) -> RaggedArray:
+    """`x` with just the `wanted` axes ragged, or by default axis 1 and those that must be."""
+    levels, axes = x._layout
+    kept = _chosen(wanted, x.ndim)
+    if wanted is None:
+        varying = [axis for axis in axes if x.shape[axis].min != x.shape[axis].max]
+        pinned = max((x.shape[axis].depth for axis in varying), default=0)
+        kept = tuple(sorted({1, *range(1, pinned + 1), *varying}))
+    if kept == axes:
+        return x
+    leading = next((count for count, axis in enumerate(kept) if axis != count + 1), len(kept))
+    dims = []
+    for axis, dim in zip(axes, levels.dims, strict=True):
+        owner = levels.upto(dim.depth)
+        if axis not in kept and dim.min != dim.max:
+            row = int(np.argmax(dim.lengths != dim.lengths[0]))
+            raise ValueError(
+                f"only axes {kept} are ragged, but along axis {axis} {owner.name_of(row)} has "
+                f"length {dim.lengths[row]} and {owner.name_of(0)} has {dim.lengths[0]}"
+            )
+        dims.append(_lowered(owner, dim, min(dim.depth, leading) if axis in kept else 0, axis))
+    sizes = {axis: x.shape[axis].max for axis in axes}
+    x = make_ragged(assemble(x._values, Levels(len(x)).extended(dims), axes), kept)
+    for axis in reversed(axes):
+        if axis not in kept:
+            x = make_regular(x, axis, sizes[axis])
+    return x
 
 
-def _measure(parts: list[Array], ragged_axes: Any) -> tuple[int, list[int], tuple[int, ...]]:
-    """The ragged axis, the lengths along it, and the regular sizes on which all parts agree."""
-    # An item like [] has no say in the regular axes.
-    shaped = [(i, part) for i, part in enumerate(parts) if part.shape != (0,)]
-    first, model = shaped[0] if shaped else (0, np.empty(0))
-    axis = _chosen_axis(ragged_axes, model.ndim + 1)
-    features = model.shape[: axis - 1] + model.shape[axis:]
-    lengths = [0] * len(parts)
-    for i, part in shaped:
-        if part.ndim != model.ndim or part.shape[: axis - 1] + part.shape[axis:] != features:
-            shapes = f"item {i} has shape {part.shape} and item {first} has {model.shape}"
-            if part.ndim != model.ndim:
-                raise ValueError(f"items must have the same number of axes, but {shapes}")
-            if ragged_axes is None:
-                raise several_ragged_axes(f"axis 1 is ragged and another varies too ({shapes})")
-            raise ValueError(f"only axis {axis} is ragged, but {shapes}")
-        lengths[i] = part.shape[axis - 1]
-    return axis, lengths, features
+def _lowered(owner: Levels, dim: Dim, depth: int, axis: int) -> Dim:
+    """`dim` with one length for each row of a higher level, under which it must not vary."""
+    if depth == dim.depth:
+        return dim
+    if dim.min == dim.max:
+        return Dim._owning(np.full(owner.upto(depth).rows, dim.max), depth)
+    runs = owner.runs(depth)
+    lengths = dim.lengths.take(runs.offsets[:-1], mode="clip") * (runs.lengths > 0)
+    if (varies := owner.spread(lengths, depth) != dim.lengths).any():
+        raise ValueError(
+            f"axis {axis} varies within item {owner.item_of(int(varies.argmax()))}, so all axes "
+            "before it must be among ragged_axes"
+        )
+    return Dim._owning(lengths, depth)

@@ -1,110 +1,165 @@
-"""`x[key]`: views of items, of runs of items, and of regular axes."""
+"""`x[key]`. Keys apply item by item."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
+from ragged import _ragged_keys
 from ragged._array import RaggedArray
-from ragged._devices import is_dense
-from ragged._dim import Dim
-from ragged._shape import shape_around, values_axis
-from ragged.kernels.interface import Array
-
-_ALL = slice(None)
-_WHOLE_AXIS = [slice(start, None, step) for start in (None, 0) for step in (None, 1)]
-
-
-def item(x: RaggedArray, index: int) -> Array:
-    if not -len(x) <= index < len(x):
-        raise IndexError(f"item {index} is out of range in a batch of {len(x)}")
-    index %= len(x)
-    offsets = x._dim.offsets
-    rows = x.values[int(offsets[index]) : int(offsets[index + 1])]
-    if x._axis == 1:
-        return rows
-    return rows.transpose([values_axis(axis, x._axis) for axis in range(1, x.ndim)])
+from ragged._axes import expand_dims, make_ragged, make_regular
+from ragged._creation import nest
+from ragged._devices import device_of, entered, move
+from ragged._keys import ALL, Key, axes_taken, is_per_item, parse, within
+from ragged._operands import assemble, layout_of, values_of
+from ragged._selection import Selection
+from ragged._shape import values_axis
+from ragged._views import item, run_of_items
 
 
 def getitem(x: RaggedArray, key: Any) -> Any:
     if type(key) is int:
         return item(x, key)
-    key = tuple(map(_basic_entry, key if isinstance(key, tuple) else (key,)))
-    on_batch, *on_items = _one_entry_per_axis(key, x.ndim)
-    if on_batch is None:
-        raise IndexError("the batch must stay the first axis; insert the new axis after it")
-    if not isinstance(on_batch, slice):
-        chosen = item(x, on_batch)
-        _check_bounds(on_items, chosen.shape, f" of item {on_batch}")
-        return chosen[tuple(on_items)]
-
-    taking = [place for place, entry in enumerate(on_items) if entry is not None]
-    place = taking[x._axis - 1]
-    before, on_ragged, after = on_items[:place], on_items[place], on_items[place + 1 :]
-    if on_ragged not in _WHOLE_AXIS:
-        raise NotImplementedError(
-            f"axis {x._axis} is ragged and can only be indexed by ':' across items; "
-            "index one item, as in x[0, :5]"
-        )
-    _check_bounds(on_items, x.shape[1:], "")
-    x = _run_of_items(x, on_batch)
-    axis = 1 + sum(entry is None or isinstance(entry, slice) for entry in before)
-    return x._around(x.values[(_ALL, *before, *after)], axis)
+    parsed = parse(key, x.shape)
+    if isinstance(parsed.entries[0], int):
+        chosen, rest = item_and_key(x, parsed)
+        with entered(x._values):
+            return chosen[rest]
+    return select(*view(x, parsed))
 
 
-def _basic_entry(entry: Any) -> Any:
-    """An int, a slice, `...` or None."""
-    if isinstance(entry, slice):
-        return slice(_plain(entry.start), _plain(entry.stop), _plain(entry.step))
-    entry = _plain(entry)
-    if entry is None or entry is ... or type(entry) is int:
-        return entry
-    if isinstance(entry, bool | np.bool_ | list | tuple | range) or hasattr(entry, "__dlpack__"):
-        raise NotImplementedError(
-            f"indexing by {type(entry).__name__} is not supported; "
-            "use integers, slices, ... and None"
-        )
-    if hasattr(entry, "__index__"):
-        return operator.index(entry)
-    raise IndexError(f"{entry!r} is not an index; use integers, slices, ... and None")
+def item_and_key(x: RaggedArray, key: Key) -> tuple[Any, tuple[Any, ...]]:
+    """The one item that a key names, and the key for that item."""
+    index, *rest = key.entries
+    chosen, axis = item(x, index), 0
+    if any(map(is_per_item, rest)):
+        raise IndexError("with one item, a slice's bounds must be integers")
+    for place, entry in enumerate(rest):
+        axis += entry is not None
+        # CuPy would wrap an index array around, and NumPy would name an axis of the item.
+        if isinstance(entry, int | np.ndarray) and isinstance(size := chosen.shape[axis - 1], int):
+            rest[place] = within(entry, size, axis, f" of item {index}")
+    return chosen, tuple(rest)
 
 
-def _plain(number: Any) -> Any:
-    """An integer scalar as an int. Where NumPy gives a scalar, CuPy gives a 0-d array."""
-    if number is None or type(number) is int:
-        return number
-    is_scalar = isinstance(number, np.generic) or (is_dense(number) and number.ndim == 0)
-    return int(number) if is_scalar and number.dtype.kind in "iu" else number
+def view(x: RaggedArray, key: Key) -> tuple[RaggedArray, Key]:
+    """As much of a key as needs no copy: the view, and the key that is left for it."""
+    (levels, ragged), batch = x._layout, key.entries[0]
+    if is_per_item(batch):
+        raise IndexError("a slice of the batch must have integer bounds")
+    left, on_values, axes, axis = [batch], [ALL], [], 0
+    for entry in key.entries[1:]:
+        axis += entry is not None
+        if entry is None:
+            left.append(entry)
+        elif axis in ragged:
+            left.append(entry)
+            axes.append(sum(kept is not None for kept in left) - 1)
+        elif isinstance(entry, int):
+            on_values.append(within(entry, x.shape[axis], axis))
+        elif isinstance(entry, slice) and not is_per_item(entry):
+            on_values.append(entry)
+            left.append(ALL)
+        else:
+            on_values.append(ALL)
+            left.append(entry if isinstance(entry, slice) else within(entry, x.shape[axis], axis))
+    x = assemble(x._values[tuple(on_values)], levels, axes)
+    if isinstance(batch, slice) and batch.step == 1:
+        start, stop, _ = batch.indices(len(x))
+        x, left[0] = run_of_items(x, start, max(start, stop)), ALL
+    return x, Key(left, key.leading)
 
 
-def _check_bounds(on_items: list[Any], sizes: tuple[Any, ...], place: str) -> None:
-    """NumPy would name an axis of `values`, not the one that the caller sees."""
-    taking = (entry for entry in on_items if entry is not None)
-    for axis, (entry, size) in enumerate(zip(taking, sizes, strict=True), 1):
-        if isinstance(entry, int) and not -size <= entry < size:
+def is_view(key: Key) -> bool:
+    """Whether a key that `view` left only adds axes."""
+    return key.leading is None and all(entry is ALL for entry in key.per_axis())
+
+
+def select(x: RaggedArray, key: Key) -> Any:
+    """Apply a key that `view` left."""
+    entries = key.per_axis()
+    if is_view(key):
+        result, made = x, [1] * len(entries)
+    elif key.leading is None:
+        result, made = _by_entries(x, entries)
+    else:
+        result, made = _by_entries(x, entries)
+        before = result.ndim
+        result = _ragged_keys.select(result, key.leading)
+        made[axes_taken(key.leading) - 1] += result.ndim - before
+
+    new, place, counts = [], 0, iter(made)
+    for entry in key.entries:
+        if entry is None:
+            new.append(place)
+        place += 1 if entry is None else next(counts)
+    return expand_dims(result, new) if new else result
+
+
+def _by_entries(x: RaggedArray, entries: list[Any]) -> tuple[Any, list[int]]:
+    """The result, and how many of its axes each entry made."""
+    batch, *others = entries
+    arrays = [axis for axis, entry in enumerate(others, 1) if isinstance(entry, np.ndarray)]
+    if isinstance(batch, slice):
+        items, paired = None if batch is ALL else np.arange(*batch.indices(len(x))), []
+        if len(arrays) > 1:
             raise IndexError(
-                f"index {entry} is out of range for axis {axis}{place}, of size {size}"
+                "index arrays pair up only with one on the batch; index one axis at a time"
             )
+    else:
+        items, paired = within(batch, len(x), 0), arrays
+        if paired:
+            items, entries = _pair_up(items, entries, paired)
+    originally_ragged = x._layout.axes
+    x = make_ragged(x, [a for a, e in enumerate(entries) if a in paired or is_per_item(e)])
+    levels, ragged = x._layout
+
+    selection = Selection(levels, None if items is None else items.ravel())
+    made = [1] * len(entries)
+    for axis in ragged:
+        entry = entries[axis]
+        if isinstance(entry, slice):
+            selection.slice(entry)
+        elif isinstance(entry, int) or axis in paired:
+            selection.index(entry, axis)
+            made[axis] = 0
+        elif entry.ndim == 1:
+            selection.indices(entry, axis)
+        else:
+            raise IndexError(f"an index array for ragged axis {axis} must have one axis")
+    axes = [sum(made[:axis]) for axis in ragged if made[axis]]
+    result = assemble(selection.read(x._values), selection.levels, axes)
+
+    for axis in arrays if not paired else ():
+        place, entry = sum(made[:axis]), entries[axis]
+        if axis not in originally_ragged:
+            result, made[axis] = _take_regular(result, place, entry), entry.ndim
+        elif place > selection.levels.pinned:
+            size = np.count_nonzero(entry) if entry.dtype == bool else len(entry)
+            result = make_regular(result, place, int(size))
+    if items is not None and items.ndim > 1:
+        result, made[0] = nest(items.shape, result), items.ndim
+    return result, made
 
 
-def _one_entry_per_axis(key: tuple[Any, ...], ndim: int) -> list[Any]:
-    """The key with `...` and the omitted axes spelled out. None entries stay, and take no axis."""
-    if key.count(...) > 1:
-        raise IndexError("an index can have only one ellipsis")
-    omitted = ndim - sum(entry is not None and entry is not ... for entry in key)
-    if omitted < 0:
-        raise IndexError(f"too many indices: {ndim - omitted} for an array of {ndim} axes")
-    place = key.index(...) if ... in key else len(key)
-    return [*key[:place], *[_ALL] * omitted, *key[place + 1 :]]
+def _pair_up(items: Any, entries: list[Any], paired: list[int]) -> tuple[Any, list[Any]]:
+    """NumPy's rule for several index arrays: the i-th result takes the i-th of each."""
+    arrays = [
+        items,
+        *(np.flatnonzero(e) if e.dtype == bool else e for e in (entries[a] for a in paired)),
+    ]
+    try:
+        items, *others = np.broadcast_arrays(*arrays)
+    except ValueError:
+        shapes = " and ".join(str(a.shape) for a in arrays)
+        raise IndexError(f"index arrays of shapes {shapes} do not pair up") from None
+    entries = list(entries)
+    for axis, entry in zip(paired, others, strict=True):
+        entries[axis] = entry.ravel()
+    return items, entries
 
 
-def _run_of_items(x: RaggedArray, run: slice) -> RaggedArray:
-    start, stop, step = run.indices(len(x))
-    if step != 1:
-        raise NotImplementedError("a slice of the batch must have step 1")
-    stop = max(start, stop)
-    if stop - start == len(x):
-        return x
-    dim = x._dim
-    values = x.values[int(dim.offsets[start]) : int(dim.offsets[stop])]
-    return RaggedArray(values, shape_around(values.shape, Dim(dim.lengths[start:stop]), x._axis))
+def _take_regular(x: Any, axis: int, index: Any) -> Any:
+    values, (levels, ragged) = values_of(x), layout_of(x)
+    with entered(values):
+        taken = values.take(move(index, device_of(values)), axis=values_axis(axis, ragged))
+    return assemble(taken, levels, [a + (index.ndim - 1) * (a > axis) for a in ragged])

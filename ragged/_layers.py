@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from ragged import _primitives
-from ragged._array import RaggedArray
 from ragged._devices import entered
+from ragged._dim import Dim
 from ragged._dtypes import require_real
 from ragged._inputs import dense_beside
 from ragged._matmul import project
@@ -62,7 +62,7 @@ def gelu(x: Any, approximate: bool | str = False) -> Any:
 
 
 def _features(x: Any, function: str) -> int:
-    if x.ndim == 0 or (isinstance(x, RaggedArray) and x._axis == x.ndim - 1):
+    if x.ndim == 0 or isinstance(x.shape[-1], Dim):
         raise ValueError(f"{function} needs a regular last axis of features, unlike {x.shape}")
     return int(x.shape[-1])
 

@@ -1,25 +1,89 @@
 """Let one function body serve ragged and dense operands."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from ragged._array import RaggedArray
-from ragged._devices import entered
+from ragged._devices import device_of, entered, is_cupy, is_dense, namespace, require_same_device
 from ragged._dtypes import DType, floating, require_real
 from ragged._inputs import as_dense
+from ragged._levels import Levels
+from ragged._shape import Layout, check_legal
 from ragged.kernels.interface import Array
 
 
-def unwrap(x: Any, name: str = "x") -> tuple[Any, Array]:
-    """A checked ragged or dense array, and its buffer."""
+def unwrap(x: Any, name: str = "x", device: str | None = None) -> tuple[Any, Array]:
+    """A checked ragged or dense array, and its buffer. Python data goes to `device`."""
     if isinstance(x, RaggedArray):
         return x, x._values
-    x = as_dense(x, name)
+    x = as_dense(x, name, device)
     return x, x
+
+
+def on_one_device(operands: Iterable[Any], names: Iterable[str]) -> list[Any]:
+    """Checked arrays, which must share a device. Python data goes there."""
+    named = list(zip(operands, names, strict=False))
+    placed = ((values_of(a), name) for a, name in named if is_array(a))
+    first, first_name = next(placed, (None, ""))
+    arrays = []
+    for a, name in named:
+        a, values = unwrap(a, name, None if first is None else device_of(first))
+        if first is not None:
+            require_same_device(first, first_name, values, name)
+        arrays.append(a)
+    return arrays
+
+
+def numbered(noun: str) -> Iterator[str]:
+    number = 0
+    while True:
+        yield f"{noun} {number}"
+        number += 1
+
+
+def is_array(a: Any) -> bool:
+    return isinstance(a, RaggedArray) or is_dense(a)
+
+
+def values_of(x: Any) -> Array:
+    return x._values if isinstance(x, RaggedArray) else x
+
+
+def layout_of(x: Any) -> Layout:
+    return x._layout if isinstance(x, RaggedArray) else Layout(Levels(len(x)), ())
 
 
 def rewrap(x: Any, values: Array) -> Any:
     """New values with the same rows, in the kind of array that `x` is."""
     return x._around(values) if isinstance(x, RaggedArray) else values
+
+
+def assemble(values: Array, levels: Levels, axes: Iterable[int]) -> Any:
+    """Trusted values as an array with its ragged axes at `axes`; dense if there are none."""
+    if not levels.count:
+        return values
+    x = object.__new__(RaggedArray)
+    x._hold(values, Layout(levels, tuple(axes)))
+    check_legal(x._shape, *x._layout)
+    return x
+
+
+def into(out: Any, result: Any) -> Any:
+    """`result`, or `out` with the result written to it."""
+    if out is None:
+        return result
+    if not is_array(out):
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if out.shape != result.shape:
+        raise ValueError(f"the result can only be written to an array of shape {result.shape}")
+    target, values = values_of(out), values_of(result)
+    values = values if is_cupy(values) else np.asarray(values)
+    require_same_device(values, "the result", target, "out")
+    with entered(target):
+        namespace(target).copyto(target, values)
+    return out
 
 
 def cast(a: Array, dtype: DType) -> Array:

@@ -6,24 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _primitives
+from ragged import _primitives, _rows
 from ragged._array import RaggedArray
-from ragged._creation import as_dim, from_lengths
-from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
-from ragged._dim import Dim
+from ragged._creation import as_layout, from_lengths
+from ragged._devices import entered, is_cupy, move, namespace, require_same_device
+from ragged._dim import Dim, uniform
 from ragged._dtypes import scalar_of
 from ragged._inputs import as_dense, as_int, imported
-from ragged._shape import check_items, several_ragged_axes, values_axis
+from ragged._levels import Levels
+from ragged._memory import require_room
+from ragged._operands import assemble
+from ragged._shape import check_fits_below
 from ragged.kernels.interface import Array
 
 
 def from_padded(
     padded: Any, lengths: Any = None, *, mask: Any = None, side: str = "right"
 ) -> RaggedArray:
-    """Copy the real rows out of a (B, W, ...) array.
+    """Copy the real rows out of a padded array. With no lengths or mask, every row is real.
 
-    Give the `lengths` and the `side` that the padding is on, or a (B, W) `mask` that is True or 1
-    on real rows, wherever they lie. With neither, every row is real.
+    Give the `side` that the padding is on, and `lengths` as for `from_lengths` or as another
+    array's `shape[1:]`. Or give a `mask` over the leading axes, True or 1 on real entries.
 
     >>> ragged.from_padded(np.array([[1, 2, 0], [3, 0, 0]]), [2, 1]).tolist()
     [[1, 2], [3]]
@@ -34,33 +37,39 @@ def from_padded(
         raise ValueError(f"padded needs a batch axis and a length axis, not shape {padded.shape}")
     if lengths is not None and mask is not None:
         raise ValueError("give lengths or a mask, not both")
-    items, width, *features = padded.shape
-    row_size = math.prod(features)
-    if mask is None:
-        dim = as_dim(np.full(items, width) if lengths is None else lengths)
-        check_items(dim, items)
-        _check_fits(dim, width, "")
-        with entered(padded):
-            slabs = padded.reshape(items, width, row_size)
-        (values,) = _primitives.unpad(slabs, dim._beside(slabs).offsets, rows=dim._total, left=left)
-    else:
-        real = _real_rows(mask, padded)
-        dim = Dim(real.sum(axis=1))
-        with entered(padded):
-            rows = padded.reshape(items * width, row_size)
-        (values,) = _primitives.gather(rows, move(np.flatnonzero(real), device_of(rows)))
-    return from_lengths(values.reshape(dim._total, *features), dim)
+    if mask is not None:
+        return _under_mask(padded, _real_entries(mask, padded), left)
+    levels, axes = as_layout(uniform(*padded.shape[:2]) if lengths is None else lengths)
+    check_fits_below(Levels(len(padded)), levels.dims[0])
+    if axes[-1] >= padded.ndim:
+        raise ValueError(f"the lengths are for axes {axes}, but padded has shape {padded.shape}")
+    for level, axis in enumerate(axes):
+        _check_fits(levels, level, padded.shape[axis], "")
+
+    values = padded.transpose(_ragged_first(axes, padded.ndim))
+    for level in range(levels.count):
+        runs, (above, width, *inner) = levels.upto(level + 1).runs(level), values.shape
+        with entered(values):
+            slabs = values.reshape(above, width, math.prod(inner))
+        (values,) = _primitives.unpad(
+            slabs, runs._beside(slabs).offsets, rows=runs._total, left=left
+        )
+        values = values.reshape(runs._total, *inner)
+    x: RaggedArray = assemble(values, levels, axes)
+    return x
 
 
-def _real_rows(mask: Any, padded: Array) -> Array:
+def _ragged_first(axes: tuple[int, ...], ndim: int) -> list[int]:
+    return [0, *axes, *(axis for axis in range(1, ndim) if axis not in axes)]
+
+
+def _real_entries(mask: Any, padded: Array) -> Array:
     """The checked mask as booleans on the host, where the lengths are counted."""
     mask = imported(mask)
     if is_cupy(mask):
         require_same_device(padded, "padded", mask, "the mask")
-    if mask.ndim > 2 and mask.shape == padded.shape[: mask.ndim]:
-        raise several_ragged_axes(f"a mask of shape {mask.shape} describes several axes")
-    if mask.shape != padded.shape[:2]:
-        raise ValueError(f"the mask must have shape {padded.shape[:2]}, not {mask.shape}")
+    if mask.shape != (needed := padded.shape[: max(mask.ndim, 2)]):
+        raise ValueError(f"the mask must have shape {needed}, not {mask.shape}")
     mask = move(mask, "cpu")
     real = mask == 1
     if (wrong := np.argwhere(~real & (mask != 0))).size:
@@ -69,6 +78,34 @@ def _real_rows(mask: Any, padded: Array) -> Array:
             f"a mask holds only True and False, or 1 and 0; item {wrong[0, 0]} has {found}"
         )
     return real
+
+
+def _under_mask(padded: Array, real: Array, left: bool) -> RaggedArray:
+    with entered(padded):
+        rows = padded.reshape(real.size, *padded.shape[real.ndim :])
+    values = _rows.gather(rows, np.flatnonzero(real))
+    if real.ndim == 2:
+        return from_lengths(values, real.sum(axis=1))
+    axes = range(1, real.ndim)
+    real = np.flip(real, tuple(axes)) if left else real
+    # Each item of a batch of images fills the box that reaches from its corner to its last entry.
+    sizes = [_reach(real.any(axis=tuple(set(axes) - {axis}))) for axis in axes]
+    if (math.prod(sizes) == real.sum(axis=tuple(axes))).all():
+        return from_lengths(values, np.stack(sizes, axis=1))
+
+    dims, exists = [], np.ones(len(real), bool)
+    for depth, axis in enumerate(axes):
+        used = real.any(axis=tuple(range(axis + 1, real.ndim)))
+        lengths = used.sum(axis=-1) if axis == axes[-1] else _reach(used)
+        turned = tuple(range(1, axis)) if left else ()
+        dims.append(Dim(np.flip(lengths, turned)[np.flip(exists, turned)], depth))
+        exists = np.arange(real.shape[axis]) < lengths[..., None]
+    return from_lengths(values, dims)
+
+
+def _reach(used: Array) -> Array:
+    """One more than the index of the last True along the last axis."""
+    return (used * np.arange(1, used.shape[-1] + 1)).max(axis=-1, initial=0)
 
 
 def to_padded(
@@ -82,37 +119,46 @@ def to_padded(
     left = _is_left(side)
     fill = scalar_of(fill, x.dtype, "fill")
     sizes = _padded_sizes(x, shape, multiple_of, truncate)
-    if math.prod(sizes) * x.dtype.itemsize >= 2**63:  # CuPy's count of the bytes would wrap.
-        raise ValueError(f"a padded array of shape {sizes} cannot fit in memory")
-    items, width = sizes[0], sizes[x._axis]
-    features = sizes[1 : x._axis] + sizes[x._axis + 1 :]
-    x = _with_items(x, items)
-    values = x.values
-    with entered(values):
-        if features != values.shape[1:]:
-            kept = (slice(None), *(slice(size) for size in map(min, features, values.shape[1:])))
+    require_room("a padded array", sizes, x.dtype, x.device)
+    x = _with_items(x, sizes[0])
+    values, (levels, axes) = x._values, x._layout
+    if any(x.shape[axis].max > sizes[axis] for axis in axes[:-1]):  # Pad only what will stay.
+        x = x[tuple(slice(size if axis in axes[:-1] else None) for axis, size in enumerate(sizes))]
+        values, levels = x._values, x._layout.levels
+    order = _ragged_first(axes, x.ndim)
+    features = tuple(sizes[axis] for axis in order[len(axes) + 1 :])
+    if features != values.shape[1:]:
+        kept = (slice(None), *(slice(size) for size in map(min, features, values.shape[1:])))
+        with entered(values):
             values = namespace(values).full((len(values), *features), fill[()], dtype=x.dtype)
-            values[kept] = x.values[kept]
-        values = values.reshape(len(values), math.prod(features))
-    (padded,) = _primitives.pad(values, x._segments.offsets, width=width, fill=fill, left=left)
-    padded = padded.reshape(items, width, *features)
-    if x._axis == 1:
-        return padded
-    return padded.transpose(0, *(1 + values_axis(axis, x._axis) for axis in range(1, x.ndim)))
+            values[kept] = x._values[kept]
+    for level in reversed(range(levels.count)):
+        offsets, width = (
+            levels.upto(level + 1).runs(level)._beside(values).offsets,
+            sizes[axes[level]],
+        )
+        (values,) = _primitives.pad(
+            _rows.as_matrix(values), offsets, width=width, fill=fill, left=left
+        )
+    padded = values.reshape([sizes[axis] for axis in order])
+    return padded if axes[-1] == len(axes) else padded.transpose([*map(order.index, range(x.ndim))])
 
 
 def padding_mask(
     x: RaggedArray, shape: Sequence[int | None] | None, multiple_of: Any, side: str, truncate: bool
 ) -> Array:
-    left = _is_left(side)
-    if isinstance(shape, Sized) and len(shape) == 2:
+    _is_left(side)
+    levels, axes = x._layout
+    if isinstance(shape, Sized) and len(shape) == len(axes) + 1:
         # The mask's own shape will do, too.
-        shape = [{0: shape[0], x._axis: shape[1]}.get(axis) for axis in range(x.ndim)]
-    sizes = _padded_sizes(x, shape, multiple_of, truncate)
-    lengths = _with_items(x, sizes[0])._segments.lengths
-    with entered(lengths):
-        columns = namespace(lengths).arange(sizes[x._axis])
-        return (columns[::-1] if left else columns) < lengths[:, None]
+        given = dict(zip((0, *axes), shape, strict=True))
+        shape = [given.get(axis) for axis in range(x.ndim)]
+    padded = _padded_sizes(x, shape, multiple_of, truncate)
+    sizes = [padded[axis] for axis in (0, *axes)]
+    require_room("a padding mask", sizes, np.dtype(bool), x.device)
+    with entered(x._values):
+        real = namespace(x._values).ones(levels.rows, dtype=bool)
+    return to_padded(assemble(real, levels, range(1, len(sizes))), False, sizes, None, side, True)
 
 
 def _is_left(side: str) -> bool:
@@ -121,24 +167,27 @@ def _is_left(side: str) -> bool:
     return side == "left"
 
 
-def _check_fits(dim: Dim, width: int, advice: str) -> None:
+def _check_fits(levels: Levels, level: int, width: int, advice: str) -> None:
+    dim = levels.dims[level]
     if dim.max > width:
-        item = int(np.argmax(dim.lengths > width))
+        row = int(np.argmax(dim.lengths > width))
         raise ValueError(
-            f"item {item} has length {dim.lengths[item]}, more than the padded {width}{advice}"
+            f"{levels.upto(dim.depth).name_of(row)} has length {dim.lengths[row]}, more than the "
+            f"padded {width}{advice}"
         )
 
 
 def _padded_sizes(
     x: RaggedArray, shape: Sequence[int | None] | None, multiple_of: Any, truncate: bool
 ) -> tuple[int, ...]:
-    if isinstance(multiple_of, Sequence):
-        if len(multiple_of) != 1:
-            raise ValueError(f"multiple_of has {len(multiple_of)} entries for one ragged axis")
-        (multiple_of,) = multiple_of
-    multiple = 1 if multiple_of is None else as_int(multiple_of, "multiple_of", 1)
+    levels, axes = x._layout
+    multiples = list(multiple_of) if np.ndim(multiple_of) else [multiple_of] * len(axes)
+    if len(multiples) != len(axes):
+        raise ValueError(f"multiple_of has {len(multiples)} entries for the ragged axes {axes}")
+    multiples = [1 if m is None else as_int(m, "multiple_of", 1) for m in multiples]
     sizes = list(x.shape)
-    sizes[x._axis] = -(-x.max_length // multiple) * multiple
+    for axis, multiple in zip(axes, multiples, strict=True):
+        sizes[axis] = -(-sizes[axis].max // multiple) * multiple
     if shape is None:
         return tuple(sizes)
     if not isinstance(shape, Sized) or len(shape) != x.ndim:
@@ -148,24 +197,21 @@ def _padded_sizes(
         if wanted is None:
             continue
         size = as_int(wanted, f"shape[{axis}]", 0)
-        if axis == x._axis and size % multiple:
+        if axis in axes and size % (multiple := multiples[axes.index(axis)]):
             raise ValueError(f"shape[{axis}] is {size}, which is not a multiple of {multiple}")
-        if not truncate and axis == x._axis:
-            _check_fits(x._dim, size, advice)
+        if not truncate and axis in axes:
+            _check_fits(levels, axes.index(axis), size, advice)
         elif not truncate and size < sizes[axis]:
             raise ValueError(f"axis {axis} has size {sizes[axis]}, more than {size}{advice}")
         sizes[axis] = size
     return tuple(sizes)
 
 
-def _with_items(x: RaggedArray, items: int) -> RaggedArray:
+def _with_items(x: RaggedArray, items: int) -> Any:
     """`x` cut to this many items, or extended with empty ones."""
-    if items == len(x):
-        return x
-    if items < len(x):
-        cut: RaggedArray = x[:items]
-        return cut
-    dim = Dim(np.pad(x._dim.lengths, (0, items - len(x))))
-    return RaggedArray(
-        x.values, (items, *(dim if size is x._dim else size for size in x.shape[1:]))
-    )
+    if items <= len(x):
+        return x if items == len(x) else x[:items]
+    levels, axes = x._layout
+    more = (0, items - len(x))
+    dims = [dim if dim.depth else Dim(np.pad(dim.lengths, more)) for dim in levels.dims]
+    return assemble(x._values, Levels(items).extended(dims), axes)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ragged._devices import entered, kernels_for
 from ragged._dtypes import FLOAT32, DType, is_half
-from ragged.kernels.interface import Array, Kernels
+from ragged.kernels.interface import Array, Kernels, Matrices
 
 Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
 
@@ -29,7 +29,7 @@ class Primitive(ABC):
 
     def lay_out(self, a: Array) -> Array:
         """An input as the kernel needs it in memory; a copy only if it is not so already."""
-        return a if a.flags.c_contiguous and _is_aligned(a) else _packed_copy(a)
+        return packed(a)
 
     def __call__(self, *inputs: Array | None, **options: Any) -> list[Array]:
         first = inputs[0]
@@ -42,6 +42,14 @@ class Primitive(ABC):
             outputs.append(kernels.empty(shape, dtype, first))
         self.forward(kernels, *arrays, *outputs, **options)
         return outputs
+
+
+def packed(a: Array) -> Array:
+    return a if is_packed(a) else _packed_copy(a)
+
+
+def is_packed(a: Array) -> bool:
+    return bool(a.flags.c_contiguous) and _is_aligned(a)
 
 
 def _is_aligned(a: Array) -> bool:
@@ -71,6 +79,25 @@ class _Gather(Primitive):
 
     def forward(self, kernels: Kernels, *arrays: Array) -> None:
         kernels.gather(*arrays)
+
+
+class _CopyRuns(Primitive):
+    """`steps` holds a step for each item, or is None if they all have `step`."""
+
+    def outputs(self, values: Array, *_: Array, rows: int, step: int) -> Outputs:
+        return [((rows, values.shape[1]), values.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, rows: int, step: int) -> None:
+        values, offsets, starts, steps, out = arrays
+        kernels.copy_runs(values, offsets, starts, step if steps is None else steps, out)
+
+
+class _Compress(Primitive):
+    def outputs(self, values: Array, keep: Array, *, rows: int) -> Outputs:
+        return [((rows, values.shape[1]), values.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, rows: int) -> None:
+        kernels.compress(*arrays)
 
 
 class _Pad(Primitive):
@@ -107,6 +134,62 @@ class _SegmentSoftmax(_ShapedLikeInput):
         kernels.segment_softmax(*arrays, log=log)
 
 
+class _SegmentArithmetic(_ShapedLikeInput):
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.segment_arithmetic(*arrays, **options)
+
+
+class _SegmentScan(Primitive):
+    def outputs(self, values: Array, offsets: Array, *, dtype: DType, **_: Any) -> Outputs:
+        return [(values.shape, dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, dtype: DType, **options: Any) -> None:
+        kernels.segment_scan(*arrays, **options)
+
+
+class _SegmentSort(Primitive):
+    def outputs(self, keys: Array, offsets: Array, *, indices: bool, **_: Any) -> Outputs:
+        return [(keys.shape, offsets.dtype if indices else keys.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.segment_sort(*arrays, **options)
+
+
+class _EmbeddingBag(Primitive):
+    def outputs(self, table: Array, *others: Array, mode: str) -> Outputs:
+        _index, _weights, offsets = others
+        return [((offsets.size - 1, table.shape[1]), table.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.embedding_bag(*arrays, **options)
+
+
+class _GroupedMatmul(Primitive):
+    """Takes a and b, the starts of a, b and the result, then the offsets of m, k and n.
+
+    A regular side has None for offsets, and its size in `sizes`. A result with two ragged sides is
+    (heads, rows), so that each matrix lies together; any other is (rows, heads, R, C).
+    """
+
+    def outputs(self, a: Array, b: Array, *others: Array, rows: int, **_: Any) -> Outputs:
+        *_starts, m, _k, n = others
+        if m is not None and n is not None:
+            return [((a.shape[1], rows), a.dtype)]
+        return [((rows, a.shape[1], a.shape[2], b.shape[3]), a.dtype)]
+
+    def lay_out(self, a: Array) -> Array:
+        return a if a.ndim == 4 and _is_aligned(a) else super().lay_out(a)
+
+    def forward(
+        self, kernels: Kernels, *arrays: Array, rows: int, sizes: Sequence[int], **options: Any
+    ) -> None:
+        a, b, a_starts, b_starts, out_starts, *offsets, out = arrays
+        m, k, n = (size if o is None else o for o, size in zip(offsets, sizes, strict=True))
+        result = Matrices(out if out.ndim == 4 else out.T[:, :, None, None], out_starts)
+        left, right = Matrices(a, a_starts), Matrices(b, b_starts)
+        kernels.grouped_matmul(left, right, result, m, k, n, **options)
+
+
 class _LayerNorm(_ShapedLikeInput):
     def forward(self, kernels: Kernels, *arrays: Array, eps: float) -> None:
         kernels.layer_norm(*arrays, eps=eps)
@@ -134,10 +217,17 @@ class _Attention(Primitive):
 
 segment_ids = _SegmentIds()
 gather = _Gather()
+copy_runs = _CopyRuns()
+compress = _Compress()
 pad = _Pad()
 unpad = _Unpad()
 segment_reduce = _SegmentReduce()
 segment_softmax = _SegmentSoftmax()
+segment_arithmetic = _SegmentArithmetic()
+segment_scan = _SegmentScan()
+segment_sort = _SegmentSort()
+embedding_bag = _EmbeddingBag()
+grouped_matmul = _GroupedMatmul()
 layer_norm = _LayerNorm()
 gelu = _Gelu()
 attention = _Attention()

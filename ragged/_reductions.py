@@ -1,4 +1,4 @@
-"""Reductions over the ragged axis, regular axes, or all of them."""
+"""Reductions over any axes of a ragged or a dense array."""
 
 import functools
 import math
@@ -9,43 +9,64 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._array import RaggedArray
-from ragged._dtypes import DType, check_dtype, floating, require_real, scalar_of
-from ragged._operands import cast, rewrap, unwrap
-from ragged._segments import segment
-from ragged._shape import normalize_axes
+from ragged._dim import Dim
+from ragged._dtypes import DType, accumulator, check_dtype, floating, require_real, scalar_of
+from ragged._operands import assemble, cast, into, rewrap, unwrap
+from ragged._reshape import ravel
+from ragged._segments import by_position, crosses_items, segment
+from ragged._shape import normalize_axes, regular_sizes
 from ragged.kernels.interface import Array, Reduction
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
 def sum(
-    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None
+    x: Any,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    empty: Any = None,
+    out: Any = None,
 ) -> Any:
     """The sum along `axis`: one axis, several, or None for all.
 
-    The result is dense once the ragged axis is gone. Halves accumulate in float32 and integers in
+    The result is dense once no ragged axis is left. Halves accumulate in float32 and integers in
     64 bits; `dtype` casts the elements first. An empty item gives 0, or `empty` if that is given.
-    The other reductions share these rules.
+    Axis 0 alone goes position by position, over the items that are long enough. The other
+    reductions share these rules.
 
     >>> x = ragged.from_lengths(np.arange(5), [3, 0, 2])
     >>> ragged.sum(x, axis=1)
     array([3, 0, 7])
     """
-    return _reduce("sum", x, axis, keepdims, empty, dtype)
+    return into(out, _reduce("sum", x, axis, keepdims, empty, dtype))
 
 
 def prod(
-    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None
+    x: Any,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    empty: Any = None,
+    out: Any = None,
 ) -> Any:
     """The product along `axis`. An empty item gives 1."""
-    return _reduce("prod", x, axis, keepdims, empty, dtype)
+    return into(out, _reduce("prod", x, axis, keepdims, empty, dtype))
 
 
 def mean(
-    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None
+    x: Any,
+    axis: Axes = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    empty: Any = None,
+    out: Any = None,
 ) -> Any:
     """The mean along `axis`. An empty item gives NaN."""
-    return _reduce("mean", x, axis, keepdims, empty, dtype)
+    return into(out, _reduce("mean", x, axis, keepdims, empty, dtype))
 
 
 def var(
@@ -56,9 +77,10 @@ def var(
     ddof: float = 0,
     keepdims: bool = False,
     empty: Any = None,
+    out: Any = None,
 ) -> Any:
     """The variance along `axis`, dividing by the count less `ddof`. An empty item gives NaN."""
-    return _reduce("var", x, axis, keepdims, empty, dtype, ddof)
+    return into(out, _reduce("var", x, axis, keepdims, empty, dtype, ddof))
 
 
 def std(
@@ -69,49 +91,66 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
     empty: Any = None,
+    out: Any = None,
 ) -> Any:
     """The square root of `var`. An empty item gives NaN."""
-    return _reduce("std", x, axis, keepdims, empty, dtype, ddof)
+    return into(out, _reduce("std", x, axis, keepdims, empty, dtype, ddof))
 
 
-def min(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def min(
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """The least element along `axis`. An empty item gives +inf, or the greatest integer."""
-    return _reduce("min", x, axis, keepdims, empty)
+    return into(out, _reduce("min", x, axis, keepdims, empty))
 
 
-def max(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def max(
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """The greatest element along `axis`. An empty item gives -inf, or the least integer."""
-    return _reduce("max", x, axis, keepdims, empty)
+    return into(out, _reduce("max", x, axis, keepdims, empty))
 
 
-def any(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def any(
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """Whether any element along `axis` is nonzero. An empty item gives False."""
-    return _reduce("any", x, axis, keepdims, empty)
+    return into(out, _reduce("any", x, axis, keepdims, empty))
 
 
-def all(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def all(
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """Whether every element along `axis` is nonzero. An empty item gives True."""
-    return _reduce("all", x, axis, keepdims, empty)
+    return into(out, _reduce("all", x, axis, keepdims, empty))
 
 
-def count_nonzero(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def count_nonzero(
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """How many elements along `axis` are nonzero. An empty item gives 0."""
-    return _reduce("count_nonzero", x, axis, keepdims, empty)
+    return into(out, _reduce("count_nonzero", x, axis, keepdims, empty))
 
 
-def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def logsumexp(
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """`log(sum(exp(x)))` along `axis`, without overflow. An empty item gives -inf."""
-    return _reduce("logsumexp", x, axis, keepdims, empty)
+    return into(out, _reduce("logsumexp", x, axis, keepdims, empty))
 
 
-def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def argmin(
+    x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """Where the first least element lies along `axis`, within its item. Empty items give -1."""
-    return _reduce("argmin", x, axis, keepdims, empty)
+    return into(out, _reduce("argmin", x, axis, keepdims, empty))
 
 
-def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None) -> Any:
+def argmax(
+    x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+) -> Any:
     """Where the first greatest element lies along `axis`, within its item. Empty items give -1."""
-    return _reduce("argmax", x, axis, keepdims, empty)
+    return into(out, _reduce("argmax", x, axis, keepdims, empty))
 
 
 def _reduce(
@@ -125,8 +164,9 @@ def _reduce(
 ) -> Any:
     x, values = unwrap(x)
     axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
-    if op in ("argmin", "argmax"):
-        _check_index_axis(op, x, axis)
+    is_index = op in ("argmin", "argmax")
+    if is_index and (isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0):
+        raise TypeError(f"{op} takes one axis or None, not {axis}")
     if not math.isfinite(ddof):
         raise ValueError(f"ddof must be finite, not {ddof}")
     if dtype is not None:
@@ -141,32 +181,40 @@ def _reduce(
 
     if dtype is not None:
         x = rewrap(x, cast(values, dtype))
-    values, offsets, kept = segment(x, axes)
-    (out,) = _primitives.segment_reduce(values, offsets, op=op, empty=identity, ddof=float(ddof))
+    options = {"op": op, "empty": identity, "ddof": float(ddof)}
+    if is_index and axis is None:
+        out = _run(ravel(x), (0,), False, options).reshape((1,) * x.ndim if keepdims else ())
+    elif crosses_items(x, axes):
+        out = _run_by_position(x, axes, keepdims, options)
+    else:
+        out = _run(x, axes, keepdims, options)
     if dtype is not None:
-        out = cast(out, dtype)
-
-    if isinstance(x, RaggedArray) and x._axis not in axes:
-        sizes = _sizes_left(x, axes, keepdims)
-        place = next(axis for axis, size in enumerate(sizes) if size is x._dim)
-        return x._around(out.reshape(kept[0], *sizes[1:place], *sizes[place + 1 :]), place)
-    if keepdims or out.shape != kept:
-        out = out.reshape(_sizes_left(x, axes, keepdims) if keepdims else kept)
+        out = rewrap(out, cast(unwrap(out)[1], dtype))
     return out if out.ndim else out[()]
 
 
-def _sizes_left(x: Any, axes: tuple[int, ...], keepdims: bool) -> list[Any]:
+def _run(x: Any, axes: tuple[int, ...], keepdims: bool, options: dict[str, Any]) -> Any:
+    segmented = segment(x, axes, "reduce")
+    (out,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
     sizes = enumerate(x.shape)
-    return [1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes]
+    left = [1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes]
+    if segmented.outer is None or not segmented.outer.count:
+        return out.reshape(left)
+    ragged = [axis for axis, size in enumerate(left) if isinstance(size, Dim)]
+    values = out.reshape(segmented.outer.rows, *regular_sizes(tuple(left)))
+    return assemble(values, segmented.outer, ragged)
 
 
-def _check_index_axis(op: Reduction, x: Any, axis: Axes) -> None:
-    if isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0:
-        raise TypeError(f"{op} takes one axis or None, not {axis}")
-    if axis is None and isinstance(x, RaggedArray) and x._axis != 1:
-        raise ValueError(
-            f"a flat index needs the ragged axis second; give an axis, or x.swapaxes(1, {x._axis})"
-        )
+def _run_by_position(
+    x: RaggedArray, axes: tuple[int, ...], keepdims: bool, options: dict[str, Any]
+) -> Array:
+    swapped = by_position(x, "reduce")
+    (ragged,) = x._layout.axes
+    out = _run(swapped.array, tuple(sorted((ragged, *axes[1:]))), True, options)
+    if options["op"] in ("argmin", "argmax"):
+        out = swapped.items_at(out)
+    out = out.swapaxes(0, ragged)
+    return out if keepdims else out.squeeze(axes)
 
 
 @functools.cache
@@ -176,8 +224,7 @@ def _of_nothing(op: Reduction, dtype: DType) -> Array:
     is_float = dtype == floating(dtype)
     match op:
         case "sum" | "prod":
-            wide = np.uint64 if dtype.kind == "u" else np.int64
-            return np.array(op == "prod").astype(dtype if is_float else wide)
+            return np.array(op == "prod").astype(accumulator(dtype))
         case "mean" | "var" | "std":
             return np.array(np.nan, floating(dtype))
         case "logsumexp":

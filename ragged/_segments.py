@@ -1,70 +1,151 @@
 """View any axes of a ragged or dense array as the items of a flat (rows, features) buffer.
 
-Reductions and softmax then need only one kernel each, and treat every axis alike.
+Reductions, softmax, scans and sorts then need only one kernel each, and treat every axis alike.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ragged import _primitives, _rows
 from ragged._array import RaggedArray
 from ragged._devices import entered, namespace
-from ragged._shape import values_axis
+from ragged._dim import Dim
+from ragged._levels import Levels
+from ragged._operands import assemble, rewrap, values_of
+from ragged._shape import check_independent, values_axis
 from ragged.kernels.interface import Array
+
+ItemKernel: TypeAlias = Callable[[Array, Array], Array]
+"""From (rows, features) values and their offsets to a result of the same shape."""
 
 
 class Segmented(NamedTuple):
     values: Array  # (rows, features)
     offsets: Array
-    kept: tuple[int, ...]  # The sizes of the other axes: items first, in the order of the buffer.
+    outer: Levels | None = None  # The batch and the ragged axes that are not among those chosen.
+    inner: Levels | None = None  # The same with those chosen after them, if any is ragged.
 
 
-def segment(x: Any, axes: tuple[int, ...]) -> Segmented:
-    """One item for each run of elements along the sorted `axes`."""
+def segment(x: Any, axes: tuple[int, ...], action: str) -> Segmented:
+    """One item for each run of elements along the sorted `axes`, which must not cross items."""
     if not isinstance(x, RaggedArray):
-        return _segment_dense(x, axes)
-    values, offsets = x._values, x._segments.offsets
-    if axes == (x._axis,):
-        kept = values.shape[1:]
-        if len(kept) != 1:
-            with entered(values):
-                values = values.reshape(len(values), math.prod(kept))
-        return Segmented(values, offsets, (x._shape[0], *kept))
-    if 0 in axes and x._axis not in axes:
-        raise NotImplementedError(
-            "axis 0 is not supported without the ragged axis; a reduction takes both as "
-            f"axis=(0, {x._axis})"
-        )
-    regular = tuple(values_axis(axis, x._axis) for axis in axes if axis not in (0, x._axis))
-    if x._axis not in axes:
-        return _segment_dense(values, regular)
+        return Segmented(*_segment_dense(x, axes))
+    values, (levels, ragged) = x._values, x._layout
+    if axes == ragged and levels.count == 1:
+        return Segmented(_rows.as_matrix(values), x._segments.offsets, levels.upto(0), levels)
+    regular = tuple(values_axis(axis, ragged) for axis in axes if axis not in ragged)
     if 0 in axes:
-        return _segment_dense(values, (0, *regular))
+        return Segmented(*_segment_dense(values, regular))
+    check_independent(x.shape, axes, action)
+    staying = [level for level, axis in enumerate(ragged) if axis not in axes]
+    if len(staying) == levels.count:
+        return Segmented(*_segment_dense(values, regular), levels)
+
+    order = [*staying, *(level for level in range(levels.count) if level not in staying)]
+    values, inner = _rows.permute(values, levels, order)
+    offsets = inner.runs(len(staying))._beside(values).offsets
     others = [axis for axis in range(1, values.ndim) if axis not in regular]
-    kept = tuple(values.shape[axis] for axis in others)
     per_row = math.prod(values.shape[axis] for axis in regular)
+    features = math.prod(values.shape[axis] for axis in others)
     with entered(values):
-        moved = values.transpose(0, *regular, *others)
-        values = moved.reshape(len(values) * per_row, math.prod(kept))
-        return Segmented(values, offsets * per_row, (len(x), *kept))
+        values = values.transpose(0, *regular, *others).reshape(len(values) * per_row, features)
+        offsets = offsets if per_row == 1 else offsets * per_row
+    return Segmented(values, offsets, inner.upto(len(staying)), inner)
 
 
-def _segment_dense(a: Array, axes: tuple[int, ...]) -> Segmented:
+def _segment_dense(a: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     # Leading axes become items and trailing ones features, so adjacent axes need no copy.
     first = axes[0] if axes else 0
     stop = first + len(axes)
     if axes and axes[-1] >= stop:
         trailing = (axis for axis in range(first, a.ndim) if axis not in axes)
         a = a.transpose(*range(first), *axes, *trailing)
-    shape = a.shape
-    outer, inner = shape[:first], shape[stop:]
-    items, length = math.prod(outer), math.prod(shape[first:stop])
+    items, length = math.prod(a.shape[:first]), math.prod(a.shape[first:stop])
     with entered(a):
-        values = a.reshape(items * length, math.prod(inner))
-        xp = namespace(a)
+        return a.reshape(items * length, math.prod(a.shape[stop:])), even_offsets(a, items, length)
+
+
+def even_offsets(beside: Array, items: int, length: int) -> Array:
+    xp = namespace(beside)
+    with entered(beside):
         if length:
-            offsets = xp.arange(0, items * length + 1, length, dtype=np.int64)
-        else:
-            offsets = xp.zeros(items + 1, dtype=np.int64)
-    return Segmented(values, offsets, outer + inner)
+            return xp.arange(0, items * length + 1, length, dtype=np.int64)
+        return xp.zeros(items + 1, dtype=np.int64)
+
+
+def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool = False) -> Any:
+    """Run a kernel along one axis. With `indices`, its results are places along that axis."""
+    if crosses_items(x, (axis,)):
+        swapped = by_position(x, action)
+        result = along(swapped.array, x._layout.axes[0], kernel, action)
+        return swapped.restore(swapped.items_at(result) if indices else result)
+    segmented = segment(x, (axis,), action)
+    with entered(segmented.values):
+        out = kernel(segmented.values, segmented.offsets).reshape(values_of(x).shape)
+    if segmented.inner is not None and axis != x._layout.axes[-1]:
+        order = list(range(segmented.inner.count - 1))
+        order.insert(x._layout.axes.index(axis), len(order))
+        out, _ = _rows.permute(out, segmented.inner, order)
+    return rewrap(x, out)
+
+
+def by_columns(kernel: ItemKernel) -> ItemKernel:
+    """`kernel` on one long column, in which the items of each feature follow the last one's."""
+
+    def on_columns(values: Array, offsets: Array) -> Array:
+        (rows, features), xp = values.shape, namespace(values)
+        if features != 1:
+            shifts = even_offsets(values, features, rows)
+            offsets = xp.concatenate([(shifts[:-1, None] + offsets[:-1]).ravel(), shifts[-1:]])
+        return kernel(values.T.reshape(rows * features, 1), offsets).reshape(features, rows).T
+
+    return on_columns
+
+
+def is_head_major(values: Array) -> bool:
+    return bool(values.strides[0] == values.itemsize and not values.flags.c_contiguous)
+
+
+def crosses_items(x: Any, axes: tuple[int, ...]) -> bool:
+    """Whether `axes` has the batch but leaves out a ragged axis."""
+    return 0 in axes and isinstance(x, RaggedArray) and not set(x._layout.axes) <= set(axes)
+
+
+class ByPosition(NamedTuple):
+    """`array` is `source` with the batch and the ragged axis exchanged, and the gaps closed."""
+
+    source: RaggedArray
+    array: RaggedArray
+    rows: Array  # For each row of `array`, that of `source`.
+
+    def items_at(self, places: Any) -> Any:
+        """The items of `source` at these places along the ragged axis of `array`."""
+        owners = _rows.gather(self.source.segment_ids()._values, self.rows)
+        with entered(owners):
+            rows = places + self.array._segments.starts.reshape(-1, *(1,) * (places.ndim - 1))
+            found = _rows.gather(owners, values_of(rows).reshape(-1))
+        return rewrap(rows, found.reshape(values_of(rows).shape))
+
+    def restore(self, result: RaggedArray) -> RaggedArray:
+        with entered(self.rows):
+            values = namespace(self.rows).empty(result._values.shape, dtype=result.dtype)
+            values[self.rows] = result._values
+        return self.source._around(values)
+
+
+def by_position(x: RaggedArray, action: str) -> ByPosition:
+    axes = x._layout.axes
+    if len(axes) > 1:
+        raise ValueError(
+            f"cannot {action} axis 0 of {x.shape}: with several ragged axes the items do not line "
+            f"up. Reduce all but one of the axes {axes} first, or use x.to_padded()"
+        )
+    positions = x.positions(axes[0])._values
+    everything = even_offsets(positions, 1, len(positions))
+    (rows,) = _primitives.segment_sort(positions, everything, indices=True, descending=False)
+    too_short = np.cumsum(np.bincount(x._dim.lengths))[: x.max_length]
+    levels = Levels(x.max_length).below(Dim._owning(len(x) - too_short))
+    return ByPosition(x, assemble(_rows.gather(x._values, rows), levels, axes), rows)

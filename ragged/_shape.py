@@ -1,82 +1,106 @@
-"""How a logical shape maps onto `values`.
+"""How a logical shape maps onto `values`, and which shapes are legal.
 
 `values` has the batch and the ragged axes flattened into its axis 0, its *rows*. The regular axes
 follow in their logical order, whether they stand before a ragged axis or after it.
 """
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ragged._dim import Dim
 from ragged._inputs import as_int
+from ragged._levels import Levels
+
+MAX_AXES = 32
 
 Shape: TypeAlias = tuple[Any, ...]
 """The batch size, then an int or a Dim for each axis."""
 
 
-def several_ragged_axes(cause: str) -> NotImplementedError:
-    return NotImplementedError(f"{cause}, but only one ragged axis is supported")
+class Layout(NamedTuple):
+    """All of a shape but its regular sizes. A dense array has one too, with no ragged axes."""
+
+    levels: Levels
+    axes: tuple[int, ...]  # Where each of `levels.dims` stands in the shape.
 
 
-def check_shape(shape: Sequence[Any], values_shape: tuple[int, ...]) -> Shape:
-    """`shape` as a tuple, if it is legal and describes values of `values_shape`."""
-    shape = tuple(
+def parse_shape(shape: Any) -> tuple[Shape, Layout]:
+    """A caller's shape as a tuple, and its layout, if it is legal."""
+    if not isinstance(shape, Iterable):
+        shape = (shape,)
+    sizes: Shape = tuple(
         size if isinstance(size, Dim) else as_int(size, f"shape[{axis}]", 0)
         for axis, size in enumerate(shape)
     )
-    dims = [size for size in shape if isinstance(size, Dim)]
-    if not dims or isinstance(shape[0], Dim):
-        raise ValueError(f"a shape must start with the batch size and hold a Dim, unlike {shape}")
-    if len(dims) > 1:
-        raise several_ragged_axes(f"the shape {shape} holds {len(dims)} Dims")
-    (dim,) = dims
-    check_items(dim, shape[0])
-    if not values_shape:
-        raise ValueError("values must have at least one axis")
-    check_rows(dim, values_shape[0])
-    if regular_sizes(shape) != values_shape[1:]:
-        expected = (dim._total, *regular_sizes(shape))
-        raise ValueError(f"the shape {shape} needs values of shape {expected}, not {values_shape}")
-    return shape
+    if sizes and isinstance(sizes[0], Dim):
+        raise ValueError(f"a shape must start with the batch size, unlike {sizes}")
+    levels = Levels(sizes[0] if sizes else 1)
+    axes = tuple(axis for axis, size in enumerate(sizes) if isinstance(size, Dim))
+    for axis in axes:
+        check_fits_below(levels, sizes[axis])
+        levels = levels.below(sizes[axis])
+    check_legal(sizes, levels, axes)
+    return sizes, Layout(levels, axes)
 
 
-def check_items(dim: Dim, items: int) -> None:
-    if dim.depth:
-        raise ValueError(f"the first ragged axis must have depth 0, not {dim.depth}")
-    if dim.lengths.size != items:
-        raise ValueError(f"the batch has {items} items but there are {dim.lengths.size} lengths")
+def check_fits_below(levels: Levels, dim: Dim) -> None:
+    if dim.depth > levels.count:
+        which = f"ragged axis {levels.count + 1}" if levels.count else "the first ragged axis"
+        most = f"at most {levels.count}" if levels.count else "0"
+        raise ValueError(f"{which} must have depth {most}, not {dim.depth}")
+    rows = levels.upto(dim.depth).rows
+    if dim.lengths.size != rows:
+        what = f"axis {dim.depth} has {rows} rows" if dim.depth else f"the batch has {rows} items"
+        raise ValueError(f"{what} but there are {dim.lengths.size} lengths")
 
 
-def check_rows(dim: Dim, rows: int) -> None:
-    if dim._total != rows:
-        item = np.searchsorted(dim.offsets, rows, side="right") - 1
-        place = (
-            f"item {item} runs past their end" if dim._total > rows else "some belong to no item"
+def check_legal(shape: Shape, levels: Levels, axes: tuple[int, ...]) -> None:
+    check_axis_count(len(shape))
+    pinned = levels.pinned
+    if pinned and axes[pinned - 1 : pinned] != (pinned,):
+        raise ValueError(
+            f"{shape} is not a legal shape: a regular axis stands before an axis on which the "
+            "lengths of another depend. Put it after that axis, or use x.to_padded()"
         )
-        raise ValueError(f"the lengths add up to {dim._total} but values has {rows} rows: {place}")
 
 
-def ragged_axis(shape: Shape) -> int:
-    for axis, size in enumerate(shape):
-        if isinstance(size, Dim):
-            return axis
-    raise AssertionError("a checked shape holds a Dim")
+def check_axis_count(count: int) -> None:
+    if count > MAX_AXES:
+        raise ValueError(f"a ragged array can have at most {MAX_AXES} axes, not {count}")
+
+
+def check_rows(levels: Levels, rows: int) -> None:
+    if levels.rows != rows:
+        place = (
+            f"item {levels.item_of(rows)} runs past their end"
+            if levels.rows > rows
+            else "some belong to no item"
+        )
+        raise ValueError(f"the lengths add up to {levels.rows} but values has {rows} rows: {place}")
+
+
+def check_independent(shape: Shape, axes: Collection[int], action: str) -> None:
+    """Refuse to work along `axes` if the lengths of another axis depend on one of them."""
+    for other, size in enumerate(shape):
+        if isinstance(size, Dim) and other not in axes:
+            for axis in axes:
+                if 1 <= axis <= size.depth:
+                    raise ValueError(
+                        f"cannot {action} axis {axis} of {shape}: the lengths of axis {other} "
+                        f"depend on it, so its entries do not line up. Reduce axis {other} first "
+                        "or with it, or use x.to_padded()"
+                    )
 
 
 def regular_sizes(shape: Shape) -> tuple[int, ...]:
     return tuple(size for size in shape[1:] if not isinstance(size, Dim))
 
 
-def values_axis(axis: int, ragged: int) -> int:
-    """The axis of `values` that holds a logical axis, where axis `ragged` is the ragged one."""
-    return 0 if axis == ragged else axis - (axis > ragged)
-
-
-def shape_around(values_shape: tuple[int, ...], dim: Dim, ragged: int) -> Shape:
-    """The logical shape of such values, with `dim` at axis `ragged`."""
-    return (dim.lengths.size, *values_shape[1:ragged], dim, *values_shape[ragged:])
+def values_axis(axis: int, ragged_axes: tuple[int, ...]) -> int:
+    """The axis of `values` that holds a regular axis of the shape."""
+    return axis - sum(ragged < axis for ragged in ragged_axes)
 
 
 def normalize_axis(axis: Any, ndim: int) -> int:

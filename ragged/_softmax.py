@@ -1,12 +1,14 @@
-"""Softmax along the ragged axis or a regular one."""
+"""Softmax along any axis."""
 
 from typing import Any
 
 from ragged import _primitives
+from ragged._array import RaggedArray
 from ragged._dtypes import is_float
 from ragged._operands import as_floats, rewrap, unwrap
-from ragged._segments import segment
+from ragged._segments import along, by_columns, is_head_major
 from ragged._shape import normalize_axis
+from ragged.kernels.interface import Array
 
 
 def softmax(x: Any, axis: int = -1) -> Any:
@@ -29,6 +31,11 @@ def _softmax(x: Any, axis: int, log: bool) -> Any:
     axis = normalize_axis(axis, x.ndim)
     if not is_float(values.dtype):
         x = rewrap(x, as_floats(values, "log_softmax" if log else "softmax"))
-    rows, offsets, _ = segment(x, (axis,))
-    (out,) = _primitives.segment_softmax(rows, offsets, log=log)
-    return rewrap(x, out.reshape(values.shape))
+
+    def kernel(rows: Array, offsets: Array) -> Array:
+        return _primitives.segment_softmax(rows, offsets, log=log)[0]
+
+    # Scores come from matmul with each head's rows together, and the next one wants them so.
+    if isinstance(x, RaggedArray) and x._layout.levels.count > 1 and is_head_major(values):
+        return along(x, axis, by_columns(kernel), "take the softmax along")
+    return along(x, axis, kernel, "take the softmax along")

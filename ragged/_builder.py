@@ -1,0 +1,147 @@
+"""An array that grows at its end."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._axes import make_ragged
+from ragged._devices import parse_device
+from ragged._dim import Dim, uniform
+from ragged._dtypes import check_dtype
+from ragged._from_items import as_axes, collect, settle
+from ragged._growing import GrowingArray
+from ragged._levels import Levels
+from ragged._operands import assemble
+
+
+class Builder:
+    """Collects items one by one, in amortised constant time each, as `ragged.array` would.
+
+    `array` takes constant time, and later appends never change it.
+
+    >>> series = ragged.Builder()
+    >>> series.append([1, 2])
+    >>> before = series.array
+    >>> series.extend([[], [3]])
+    >>> before.tolist(), series.array.tolist()
+    ([[1, 2]], [[1, 2], [], [3]])
+    """
+
+    __module__ = "ragged"
+
+    def __init__(
+        self,
+        dtype: Any = None,
+        *,
+        device: str | None = None,
+        ragged_axes: int | Iterable[int] | None = None,
+    ) -> None:
+        self._dtype = None if dtype is None else check_dtype(dtype)
+        self._device = None if device is None else parse_device(device)
+        self._wanted = as_axes(ragged_axes)
+        self._list_depth = 0  # The greatest depth that the nesting of lists so far calls for.
+        self._store: GrowingArray | None = None
+
+    def __len__(self) -> int:
+        return 0 if self._store is None else len(self._store)
+
+    def __repr__(self) -> str:
+        return f"<ragged.Builder of {len(self)} items>"
+
+    @property
+    def array(self) -> RaggedArray:
+        """The items so far. It shares the builder's memory: copy it before writing to it."""
+        if self._store is not None:
+            return self._store.snapshot()
+        return collect([], self._dtype, self._device, None, None)
+
+    def append(self, item: Any) -> None:
+        """Copy one item, an array or nested lists, to the end."""
+        if self._store is None or not self._store.push_if_plain(item):
+            self.extend([item])
+
+    def extend(self, items: Iterable[Any]) -> None:
+        """Copy items to the end. If one of them is refused, none is added."""
+        store = self._store
+        home = None if store is None else store.device
+        raw = collect(items, self._dtype, self._device, None, home)
+        if len(raw) == 0:
+            return
+        if home is not None and raw.device != home:
+            raise ValueError(
+                f"the builder is on {home} but the item is on {raw.device}; move it first"
+            )
+        list_depth = max(self._list_depth, raw._layout.levels.pinned)
+        if store is None:
+            new = settle(raw, None if _is_blank(raw) else self._wanted)
+        else:
+            held = store.snapshot()
+            old, new = self._agreed(held, raw, list_depth)
+            if _form(old) != _form(held):  # Each axis, and the dtype, changes only a few times.
+                store = GrowingArray(old)
+        if store is None:
+            store = GrowingArray(new)
+        else:
+            store.push(new)
+        self._store, self._list_depth = store, list_depth
+
+    def _agreed(self, old: RaggedArray, raw: RaggedArray, list_depth: int) -> list[RaggedArray]:
+        """The items so far and the new ones, with the same dtype and the same kinds of axes."""
+        new = _deepened(raw, old) if _is_blank(raw) else self._settled(raw, old)
+        old = _deepened(old, new)
+        if old.ndim != new.ndim:
+            raise ValueError(
+                f"items must have the same number of axes, but item {len(old)} has {new.ndim - 1} "
+                f"and those before it {old.ndim - 1}"
+            )
+        depths = {}
+        for axis in range(1, old.ndim):
+            sizes = old.shape[axis], new.shape[axis]
+            found = [size.depth for size in sizes if isinstance(size, Dim)]
+            if not found and sizes[0] != sizes[1] and self._wanted is not None:
+                raise ValueError(
+                    f"only axes {old._layout.axes} are ragged, but along axis {axis} item "
+                    f"{len(old)} has length {sizes[1]} and those before it {sizes[0]}"
+                )
+            if found or sizes[0] != sizes[1]:
+                depths[axis] = max([*found, min(axis - 1, list_depth) * (self._wanted is None)])
+        depths = {axis: axis - 1 for axis in range(1, max(depths.values()) + 1)} | depths
+        dtype = np.result_type(*([x.dtype for x in (old, new) if x.size] or [old.dtype]))
+        return [_with_depths(x, depths).astype(dtype, copy=False) for x in (old, new)]
+
+    def _settled(self, raw: RaggedArray, old: RaggedArray) -> RaggedArray:
+        raw = _deepened(raw, old)
+        return settle(raw, self._wanted if raw.ndim >= old.ndim else None)
+
+
+def _is_blank(x: RaggedArray) -> bool:
+    """Whether all items are like [], and so say nothing of their other axes."""
+    return x.ndim == 2 and x.size == 0
+
+
+def _deepened(x: RaggedArray, model: RaggedArray) -> RaggedArray:
+    """`x`, if its lists end before they hold a number, with the further axes of `model`."""
+    if x.ndim >= model.ndim or x.size:
+        return x
+    if _is_blank(x):
+        sizes = [uniform(len(x), 0) if isinstance(size, Dim) else size for size in model.shape[1:]]
+        return RaggedArray(x._values.reshape(0, *model._values.shape[1:]), (len(x), *sizes))
+    x = make_ragged(x, range(1, x.ndim))
+    sizes = [size.max if isinstance(size, Dim) else size for size in model.shape[x.ndim :]]
+    return x._around(x._values.reshape(0, *sizes))
+
+
+def _with_depths(x: RaggedArray, depths: dict[int, int]) -> RaggedArray:
+    x = make_ragged(x, depths)
+    levels, axes = x._layout
+    if [dim.depth for dim in levels.dims] == [depths[axis] for axis in axes]:
+        return x
+    dims = [levels.upto(depths[a]).per_row(dim) for a, dim in zip(axes, levels.dims, strict=True)]
+    deeper: RaggedArray = assemble(x._values, Levels(len(x)).extended(dims), axes)
+    return deeper
+
+
+def _form(x: RaggedArray) -> tuple[Any, ...]:
+    return x.dtype, *((size.depth,) if isinstance(size, Dim) else size for size in x.shape[1:])

@@ -1,0 +1,148 @@
+"""Walk down nested lists, level by level, to their numbers or their arrays."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._devices import is_dense
+from ragged._dim import Dim
+from ragged._dtypes import DType
+from ragged._inputs import refuse_foreign
+from ragged._levels import Levels
+from ragged._numbers import convert, is_number, join_numbers
+from ragged._shape import MAX_AXES
+from ragged.kernels.interface import Array
+
+_LISTS = frozenset({list, tuple, range})
+_SUSPICIOUS_LEVEL = 4  # From here on, checking the depth is cheaper than finding out by walking.
+
+
+def is_sequence(a: object) -> bool:
+    is_scalar = getattr(a, "ndim", 1) == 0
+    return isinstance(a, Iterable) and not (is_scalar or isinstance(a, str | bytes | Mapping | Set))
+
+
+def plain(node: Any) -> Any:
+    """A sequence of any kind as a list, a tuple, a range, or an array of numbers."""
+    if type(node) in _LISTS or isinstance(node, RaggedArray):
+        return node
+    if not is_dense(node) and hasattr(node, "__array__"):  # Such as a pandas Series.
+        node = np.asarray(node)
+    if is_dense(node) and node.dtype.kind not in "OUST":
+        return node
+    return node.tolist() if is_dense(node) else list(node)
+
+
+class Walk:
+    """`nodes` are the sequences behind the rows of `levels`, starting with the items."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self._items = items
+        self._passed: set[int] = set()
+        self.levels = Levels(len(items))
+        self._arrive(items)
+
+    def _arrive(self, nodes: list[Any]) -> None:
+        self.nodes, self.has_arrays = nodes, False
+        if set(map(type, nodes)) <= _LISTS:
+            return
+        self.nodes = []
+        for row, node in enumerate(nodes):
+            if type(node) not in _LISTS and not isinstance(node, RaggedArray):
+                if type(node) is not np.ndarray:
+                    refuse_foreign(node, self.name_of(row))
+                if not is_sequence(node):
+                    self._refuse(self.levels, row, node, nodes)
+            self.nodes.append(plain(node))
+        self.has_arrays = not set(map(type, self.nodes)) <= _LISTS
+
+    def name_of(self, row: int) -> str:
+        return _name(self.levels, row)
+
+    def descend(self, dtype: DType | None) -> Array | None:
+        """Go down one level. If that holds the numbers, or nothing, return them."""
+        nodes = self.nodes
+        lengths = np.fromiter(map(len, nodes), np.int64, len(nodes))
+        dim = Dim._owning(lengths, self.levels.count)
+        self.levels = self.levels.below(dim)
+        first = nodes[int(np.argmax(lengths > 0))][0] if dim.max else 0
+        if not is_sequence(first):
+            values = join_numbers(nodes, dim.offsets, dtype)
+            return self._refuse_numbers(dtype) if values is None else values
+        # A list that turns up on two levels may contain itself, and then the levels never end.
+        if self.levels.count == _SUSPICIOUS_LEVEL or not self._passed.isdisjoint(map(id, nodes)):
+            self._check_depth()
+        if self.levels.count + 1 >= MAX_AXES:
+            raise ValueError(f"item {self.levels.item_of(0)} has more than {MAX_AXES} axes")
+        self._passed.update(map(id, nodes))
+        self._arrive(list(itertools.chain.from_iterable(nodes)))
+        return None
+
+    def _refuse_numbers(self, dtype: DType | None) -> NoReturn:
+        leaves = list(itertools.chain.from_iterable(self.nodes))
+        start, stop = 0, len(leaves)
+        while stop - start > 1:
+            middle = (start + stop) // 2
+            fits = convert(leaves[start:middle], dtype) is not None
+            start, stop = (middle, stop) if fits else (start, middle)
+        leaf = leaves[start]
+        if not is_number(leaf):
+            self._refuse(self.levels, start, leaf, leaves)
+        kind = OverflowError if isinstance(leaf, int | np.integer) else ValueError
+        raise kind(
+            f"item {self.levels.item_of(start)} does not fit in {dtype or 'any dtype'}: it holds "
+            f"{leaf!r} at {_path(self.levels, start)}"
+        )
+
+    def _refuse(self, levels: Levels, row: int, node: Any, nodes: list[Any]) -> NoReturn:
+        """Explain why `node` does not belong among `nodes`."""
+        self._check_depth()
+        item, path = levels.item_of(row), _path(levels, row)
+        if levels.count == 0:
+            raise TypeError(f"item {item} must be an array or a list, not {type(node).__name__}")
+        if not is_number(node) and not is_sequence(node):
+            raise TypeError(f"item {item} holds {node!r:.80} at {path}, which is not a number")
+        other = next(i for i, a in enumerate(nodes) if is_sequence(a) != is_sequence(node))
+        number, nested = (other, row) if is_sequence(node) else (row, other)
+        raise ValueError(
+            f"items must have the same number of axes, but {_path(levels, number)} is a number "
+            f"and {_path(levels, nested)} is a sequence"
+        )
+
+    def _check_depth(self) -> None:
+        heights: dict[int, int] = {}
+
+        def height(node: Any, path: list[Any], item: int) -> int:
+            if id(node) not in heights:
+                if any(node is outer for outer in path):
+                    raise ValueError(f"item {item} holds a list that contains itself")
+                inner = [] if len(path) > MAX_AXES else list(_inner_lists(node))
+                below = (height(child, [*path, node], item) for child in inner)
+                heights[id(node)] = 1 + max(below, default=0)
+            if len(path) + heights[id(node)] >= MAX_AXES:
+                raise ValueError(f"item {item} has more than {MAX_AXES} axes")
+            return heights[id(node)]
+
+        for item, node in enumerate(self._items):
+            if _is_container(node):
+                height(node, [], item)
+
+
+def _is_container(a: Any) -> bool:
+    return isinstance(a, list | tuple) or (isinstance(a, np.ndarray) and a.dtype == object)
+
+
+def _inner_lists(node: Any) -> Iterator[Any]:
+    children = node.ravel() if isinstance(node, np.ndarray) else node
+    return iter(()) if set(map(type, children)) <= {int, float} else filter(_is_container, children)
+
+
+def _path(levels: Levels, row: int) -> str:
+    return "items" + "".join(f"[{index}]" for index in levels.place_of(row))
+
+
+def _name(levels: Levels, row: int) -> str:
+    return _path(levels, row) if levels.count else f"item {row}"

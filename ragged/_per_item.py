@@ -1,0 +1,84 @@
+"""Arithmetic with an operand such as (B, 1, D), without repeating it into a full-size temporary."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives, _rows
+from ragged._broadcasting import level_of, own_rows
+from ragged._devices import kernels_for, library
+from ragged._dim import Dim
+from ragged._dtypes import is_float
+from ragged._operands import cast, is_array
+from ragged._shape import Layout
+from ragged.kernels.interface import Array
+
+_FUSED = {"add", "subtract", "multiply", "divide"}
+# Each of these casts both operands to the dtype of its result.
+_ARITHMETIC = _FUSED | {
+    "floor_divide", "remainder", "power", "maximum", "minimum",
+    "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift",
+}  # fmt: skip
+_PIECES = 8
+
+
+def apply(
+    ufunc: Any, operands: Sequence[Any], layout: Layout, ndim: int, outs: Sequence[Array]
+) -> Array | None:
+    """The values of the result, or None if the operation is not of this kind."""
+    name = ufunc.__name__.removeprefix("cupy_").replace("true_divide", "divide")
+    if name not in _ARITHMETIC or not all(map(is_array, operands)):
+        return None
+    levels, found = layout.levels, [level_of(a, layout, ndim) for a in operands]
+    if None in found or found.count(levels.count) != 1:
+        return None
+    reflected = found[1] == levels.count
+    full, small = (own_rows(a, layout, ndim) for a in (operands[::-1] if reflected else operands))
+    runs = levels.runs(found[not reflected] or 0)
+    if len(full) != levels.rows:
+        return None
+
+    def function(rows: Array, repeated: Array, **options: Any) -> Array:
+        return ufunc(*((repeated, rows) if reflected else (rows, repeated)), **options)
+
+    xp = library(full)
+    # On no rows the library says what dtype it gives, and refuses what it cannot do.
+    nothing = function(full[:0], small[:0], **{"out": outs[0][:0]} if outs else {})
+    dtype = function(full[:0], small[:0]).dtype if outs else nothing.dtype
+    out = outs[0] if outs else None
+    if out is not None and out is not full and xp.may_share_memory(out, full):
+        return None
+    small = xp.broadcast_to(small, (len(small), *nothing.shape[1:]))
+    small = cast(small, dtype) if out is None else small.astype(dtype)  # `out` may overlap it.
+    offsets = runs._beside(full).offsets
+
+    alike = all(
+        a.dtype == dtype and a.shape[1:] == small.shape[1:] and _primitives.is_packed(a)
+        for a in (full, *outs)
+    )
+    if name in _FUSED and is_float(dtype) and alike:
+        arrays = _rows.as_matrix(full), _rows.as_matrix(small), offsets
+        options: dict[str, Any] = {"op": name, "reflected": reflected}
+        if out is None:
+            return _primitives.segment_arithmetic(*arrays, **options)[0].reshape(full.shape)
+        packed = map(_primitives.packed, arrays)
+        kernels_for(full).segment_arithmetic(*packed, _rows.as_matrix(out), **options)
+    elif out is None:
+        out = _rows.repeat(small, offsets, levels.rows)
+        function(full, out, out=out)
+    else:
+        for start, stop in itertools.pairwise(
+            levels.rows * i // _PIECES for i in range(_PIECES + 1)
+        ):
+            function(full[start:stop], _repeat_part(small, runs, start, stop), out=out[start:stop])
+    return out
+
+
+def _repeat_part(small: Array, runs: Dim, start: int, stop: int) -> Array:
+    """Rows `start` to `stop` of `small` repeated."""
+    first = int(np.searchsorted(runs.offsets, start, side="right")) - 1
+    last = max(int(np.searchsorted(runs.offsets, stop)), first)
+    offsets = runs._beside(small).offsets[first : last + 1].clip(start, stop) - start
+    return _rows.repeat(small[first:last], offsets, stop - start)

@@ -1,0 +1,164 @@
+"""How NumPy's functions, ndarray's methods and pickle reach a ragged array."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ragged import (
+    _axes,
+    _broadcasting,
+    _comparing,
+    _filling,
+    _gather,
+    _joining,
+    _reductions,
+    _reshape,
+    _scans,
+    _sorting,
+)  # fmt: skip
+from ragged._array import RaggedArray
+from ragged._devices import entered
+from ragged._elementwise import apply_to_values
+from ragged._operands import into
+from ragged._shape import normalize_axis
+from ragged.kernels.interface import Array
+
+
+def _sorter(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(
+        x: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, **options: Any
+    ) -> Any:
+        return function(x, axis, **options)  # A stable sort is right for every kind.
+
+    return call
+
+
+def _take(x: RaggedArray, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    if axis is None:
+        return into(out, _gather.take(_reshape.ravel(x), indices))
+    if (axis := normalize_axis(axis, x.ndim)) == 0:
+        return into(out, _gather.take(x, indices))
+    return into(out, x[(*(slice(None),) * axis, indices)])
+
+
+def _on_values(name: str) -> Callable[..., Any]:
+    def call(x: RaggedArray, out: Any = None, **options: Any) -> Any:
+        return into(out, apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), x))
+
+    return call
+
+
+def _clip(x: Any, min: Any = None, max: Any = None, **options: Any) -> Any:
+    return _comparing.clip(x, **{"a_min": min, "a_max": max} | options)
+
+
+# For each of NumPy's functions: ours, and the names of NumPy's positional parameters.
+_FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
+    **{n: (getattr(_reductions, n), "a axis dtype out keepdims") for n in ("sum", "prod", "mean")},
+    **{n: (getattr(_reductions, n), "a axis dtype out ddof keepdims") for n in ("var", "std")},
+    **{n: (getattr(_reductions, n), "a axis out keepdims") for n in ("min", "max", "any", "all")},
+    **{n: (getattr(_reductions, n), "a axis out") for n in ("argmin", "argmax")},
+    "amin": (_reductions.min, "a axis out keepdims"),
+    "amax": (_reductions.max, "a axis out keepdims"),
+    "count_nonzero": (_reductions.count_nonzero, "a axis"),
+    "cumsum": (_scans.cumsum, "a axis dtype out"),
+    "cumprod": (_scans.cumprod, "a axis dtype out"),
+    "diff": (_scans.diff, "a n axis prepend append"),
+    "flip": (_scans.flip, "m axis"),
+    "sort": (_sorter(_sorting.sort), "a axis kind"),
+    "argsort": (_sorter(_sorting.argsort), "a axis kind"),
+    "concatenate": (_joining.concatenate, "arrays axis out"),
+    "stack": (_joining.stack, "arrays axis out"),
+    "split": (_joining.split, "ary indices_or_sections axis"),
+    "expand_dims": (_axes.expand_dims, "a axis"),
+    "squeeze": (_axes.squeeze, "a axis"),
+    "transpose": (_axes.transpose, "a axes"),
+    "swapaxes": (lambda x, axis1, axis2: x.swapaxes(axis1, axis2), "a axis1 axis2"),
+    "matrix_transpose": (lambda x: x.mT, "x"),
+    "moveaxis": (_axes.moveaxis, "a source destination"),
+    "reshape": (lambda x, shape: x.reshape(shape), "a shape"),
+    "ravel": (_reshape.ravel, "a"),
+    "broadcast_to": (_broadcasting.broadcast_to, "array shape"),
+    "take": (_take, "a indices axis out"),
+    "take_along_axis": (
+        lambda x, indices, axis=-1: _gather.take_along_axis(x, indices, axis), "arr indices axis"
+    ),
+    "where": (_comparing.where, "condition x y"),
+    "clip": (_clip, "a a_min a_max out"),
+    "isclose": (_comparing.isclose, "a b rtol atol equal_nan"),
+    "allclose": (_comparing.allclose, "a b rtol atol equal_nan"),
+    "array_equal": (_comparing.array_equal, "a1 a2 equal_nan"),
+    "empty_like": (_filling.empty_like, "prototype dtype"),
+    "zeros_like": (_filling.zeros_like, "a dtype"),
+    "ones_like": (_filling.ones_like, "a dtype"),
+    "full_like": (_filling.full_like, "a fill_value dtype"),
+    "copy": (RaggedArray.copy, "a"),
+    "astype": (RaggedArray.astype, "x dtype"),
+    "round": (_on_values("round"), "a decimals out"),
+    "around": (_on_values("round"), "a decimals out"),
+    "nan_to_num": (_on_values("nan_to_num"), "x"),
+    "real": (_on_values("real"), "val"),
+    "imag": (_on_values("imag"), "val"),
+    "shape": (lambda x: x.shape, "a"),
+    "ndim": (lambda x: x.ndim, "a"),
+    "size": (lambda x: x.size, "a"),
+}  # fmt: skip
+_NAMES = {getattr(np, name): name for name in _FUNCTIONS}
+_UFUNC_METHODS = {
+    (np.add, "reduce"): "sum", (np.multiply, "reduce"): "prod",
+    (np.minimum, "reduce"): "min", (np.maximum, "reduce"): "max",
+    (np.logical_or, "reduce"): "any", (np.logical_and, "reduce"): "all",
+    (np.add, "accumulate"): "cumsum", (np.multiply, "accumulate"): "cumprod",
+}  # fmt: skip
+
+
+def call_like_numpy(name: str, /, *args: Any, **options: Any) -> Any:
+    function, parameters = _FUNCTIONS[name]
+    first, *others = parameters.split()
+    named = dict(zip((first, *others), args, strict=False))
+    if len(named) < len(args) or named.keys() & options:
+        raise TypeError(f"{name} takes {', '.join(others) or 'one array'}, each at most once")
+    options |= named
+    if options.get("dtype", ...) is None:
+        del options["dtype"]
+    return function(options.pop(first), **options)
+
+
+def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if function not in _NAMES:
+        raise TypeError(
+            f"{function.__module__}.{function.__name__} is not supported on ragged arrays; apply "
+            "it to x.values, to each item, or to x.to_padded()"
+        )
+    return call_like_numpy(_NAMES[function], *args, **options)
+
+
+def dispatch_ufunc_method(
+    ufunc: np.ufunc, method: str, operands: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    if (ufunc, method) not in _UFUNC_METHODS:
+        raise TypeError(f"{ufunc.__name__}.{method} is not supported on ragged arrays")
+    if "out" in options:
+        (options["out"],) = options["out"]
+    return call_like_numpy(_UFUNC_METHODS[ufunc, method], *operands, **{"axis": 0} | options)
+
+
+def picklable(values: Array, protocol: int) -> Any:
+    """Values in a form that NumPy will hand to pickle as a buffer, which can go out of band."""
+    if protocol < 5:
+        return values
+    with entered(values):
+        packed = values if values.flags.c_contiguous else values.copy(order="C")
+        return packed if values.dtype.name != "bfloat16" else _Reinterpreted(packed)
+
+
+class _Reinterpreted:
+    """bfloat16 has no buffer format, so its bits travel as uint16."""
+
+    def __init__(self, values: Array) -> None:
+        self._bits, self._dtype = values.view(np.uint16), values.dtype
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.call, (operator.methodcaller("view", self._dtype), self._bits)

@@ -1,0 +1,62 @@
+"""Stable sorts, and the greatest entries of each item."""
+
+from typing import Any
+
+from ragged import _primitives
+from ragged._array import RaggedArray
+from ragged._dtypes import require_real
+from ragged._gather import take_along_axis
+from ragged._inputs import as_int
+from ragged._operands import rewrap, unwrap, values_of
+from ragged._reshape import ravel
+from ragged._segments import along, by_columns
+from ragged._shape import normalize_axis
+from ragged.kernels.interface import Array
+
+
+def sort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Any:
+    """A copy that is sorted along `axis`, stably, with NaN greatest. None flattens `x` first.
+
+    >>> ragged.sort(ragged.array([[3, 1, 2], [], [5, 4]])).tolist()
+    [[1, 2, 3], [], [4, 5]]
+    """
+    return _sort(x, axis, False, descending)
+
+
+def argsort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Any:
+    """The int64 places along `axis`, within each item, that put its entries in order."""
+    return _sort(x, axis, True, descending)
+
+
+def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
+    """The `k` greatest entries along `axis`, or as many as there are, and their places.
+
+    They come in descending order, with NaN greatest and the first of ties first.
+
+    >>> values, places = ragged.topk(ragged.array([[3, 9, 4], [], [5]]), 2)
+    >>> values.tolist(), places.tolist()
+    ([[9, 4], [], [5]], [[1, 2], [], [0]])
+    """
+    x, _ = unwrap(x)
+    k, axis = as_int(k, "k", 0), normalize_axis(axis, x.ndim)
+    if axis == 0 and isinstance(x, RaggedArray):
+        raise ValueError("topk works within items, not along axis 0; use x.to_padded()")
+    places = _sort(x, axis, True, True)[(*(slice(None),) * axis, slice(k))]
+    places = rewrap(places, _primitives.packed(values_of(places)))
+    return take_along_axis(x, places, axis, check=False), places
+
+
+def _sort(x: Any, axis: int | None, indices: bool, descending: bool) -> Any:
+    x, values = unwrap(x)
+    require_real(values.dtype, "sorting")
+    x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+
+    @by_columns
+    def columns(keys: Array, offsets: Array) -> Array:
+        options = {"indices": indices, "descending": bool(descending)}
+        return _primitives.segment_sort(keys[:, 0], offsets, **options)[0]
+
+    def kernel(keys: Array, offsets: Array) -> Array:
+        return _primitives.packed(columns(keys, offsets))
+
+    return along(x, axis, kernel, "sort along", indices=indices)
