@@ -60,3 +60,12 @@ def share_items(offsets: Indices, items: int, part: int, parts: int) -> tuple[in
     """This part's range of whole items, balanced by rows. An item costs one row more."""
     start, stop = share(offsets[items] + items, part, parts)
     return first_reaching(offsets, items, 1, start), first_reaching(offsets, items, 1, stop)
+
+
+@helper
+def share_rows(offsets: Indices, items: int, part: int, parts: int) -> tuple[int, int, int]:
+    """This part's first item, and its range of rows, which may begin and end inside an item."""
+    start, stop = share(offsets[items] + items, part, parts)
+    first = first_reaching(offsets, items + 1, 1, start + 1) - 1
+    last = first_reaching(offsets, items + 1, 1, stop + 1) - 1
+    return first, start - first, stop - last
