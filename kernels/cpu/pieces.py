@@ -78,13 +78,20 @@ def fold_pieces(
 ) -> None:
     """Fold the items that were cut. `pivots` and `out` have a row for each of `pieces.items`."""
     partials = allocate((len(pieces.starts), out.shape[1]), out.dtype)
-    piece_pivots = None if pivots is None else pivots[pieces.owners]
-    _launch_fold(fold, values, reading, pieces.starts, pieces.offsets, piece_pivots, None, partials)
+    fold_each_piece(fold, values, reading, pieces, pivots, partials)
     if fold.term == "position":
         partials += pieces.positions[:, None]
     partial_memory = memory_of(partials.dtype, fold.element)
     join = fold._replace(term="value")
     fold_items(join, partials, partial_memory, pieces.item_offsets, None, None, out)
+
+
+def fold_each_piece(
+    fold: Fold, values: Array, reading: Memory, pieces: Pieces, pivots: Array | None, out: Array
+) -> None:
+    """Fold pieces of at most `piece_rows`. `out` has a row for each, and `pivots` for each item."""
+    piece_pivots = None if pivots is None else pivots[pieces.owners]
+    _launch_fold(fold, values, reading, pieces.starts, pieces.offsets, piece_pivots, None, out)
 
 
 _ZERO = np.zeros((), np.int64)
