@@ -4,11 +4,10 @@ from ragged.kernels.cuda.arithmetic import segment_arithmetic
 from ragged.kernels.cuda.attend import attention
 from ragged.kernels.cuda.bags import embedding_bag
 from ragged.kernels.cuda.compaction import compress
-from ragged.kernels.cuda.convert import gather, pad, segment_ids, unpad
+from ragged.kernels.cuda.convert import copy_runs, gather, pad, segment_ids, unpad
 from ragged.kernels.cuda.launch import empty
 from ragged.kernels.cuda.products import grouped_matmul
 from ragged.kernels.cuda.rowwise import gelu, layer_norm
-from ragged.kernels.cuda.runs import copy_runs
 from ragged.kernels.cuda.scans import segment_scan
 from ragged.kernels.cuda.segments import segment_reduce, segment_softmax
 from ragged.kernels.cuda.sorting import segment_sort

@@ -1,30 +1,15 @@
 // Kernels that only move data, in opaque units of UNIT_BYTES: the widest that alignment allows.
 // Each thread loads BATCH units before it stores any, to keep the memory system busy.
 //
-// Defines: UNIT_BYTES, THREADS, MIN_BLOCKS, BATCH, SPAN, OVERHANG = 0, Index (of gather).
-#include "span.cuh"
+// Defines: those of fill.cuh, UNIT_BYTES, MIN_BLOCKS, Index (of gather).
+#include "fill.cuh"
 
 typedef Bytes<UNIT_BYTES> Unit;
-constexpr int BLOCK_UNITS = THREADS * BATCH;
 
-// This block's BLOCK_UNITS units of a dense (rows, width) output. Its units and rows count from
-// its own first ones.
-struct Window {
-  i64 first_row, first_column, width;
-  u32 lead, inverse;
-
-  INLINE Window(i64 width) : width(width) {
-    const i64 start = i64(blockIdx.x) * BLOCK_UNITS;
-    first_row = start / width, first_column = start - first_row * width;
-    // A row wider than the block divides it just as a row of its width would, ending at one place.
-    const u32 narrowed = min(width, i64(BLOCK_UNITS));
-    lead = max(first_column - (width - narrowed), i64(0));
-    inverse = (0x80000000u + narrowed - 1) / narrowed;
-  }
-  // A division, exact for numbers this small.
-  INLINE int row_of(int unit) const { return __umulhi(2 * (unit + lead), inverse); }
-  INLINE i64 start_of(int row) const { return row * width - first_column; }
-};
+// This block's units of a dense (rows, width) output.
+INLINE Window<BLOCK_UNITS> block_window(i64 width) {
+  return {i64(blockIdx.x) * BLOCK_UNITS, width};
+}
 
 // Fills this block's window of `out` with unit_at(unit).
 template <class UnitAt> INLINE void fill_dense(Unit *out, i64 units, UnitAt unit_at) {
@@ -42,7 +27,7 @@ template <class UnitAt> INLINE void fill_dense(Unit *out, i64 units, UnitAt unit
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 gather(Unit *out, const Unit *table, const Index *index, i64 units, i64 row_units, i64 table_rows) {
-  const Window window(row_units);
+  const auto window = block_window(row_units);
   fill_dense(out, units, [&](int unit) {
     const int at = window.row_of(unit);
     i64 row = __ldg(index + window.first_row + at);
@@ -63,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
     u64 fill_low, u64 fill_high, int left) {
   extern __shared__ Run runs[];
-  const Window window(slab_units);
+  const auto window = block_window(slab_units);
   const int slabs = min(i64(window.row_of(BLOCK_UNITS - 1) + 1), items - window.first_row);
   offsets += window.first_row;
   for (int base = threadIdx.x / WARP * WARP; base < slabs; base += THREADS) {
@@ -84,58 +69,6 @@ pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units
     const Run run = load<1>(runs + window.row_of(unit)).at[0];
     return unit >= run.begin && unit < run.end ? __ldg(values + run.source + unit) : fill;
   });
-}
-
-// Where a row lies: in which item, and how far from that item's start and its end.
-struct Place {
-  i64 item, from_start, to_end;
-};
-
-// Fills this block's span of a ragged `out` with value_at(place).
-template <class T, class ValueAt>
-INLINE void fill_ragged(T *out, Line line, i64 items, ValueAt value_at) {
-  __shared__ Cut cuts[2];
-  __shared__ u16 bounds[SPAN + 2];
-  __shared__ u16 piece_of_run[SPAN / WARP + 3];  // Of the first row in each warp's run of rows.
-  if (threadIdx.x < WARP) {
-    const int end = threadIdx.x / (WARP / 2);
-    const Cut cut = line.cut(i64(blockIdx.x) + end, items);
-    if (threadIdx.x % (WARP / 2) == 0) cuts[end] = cut;
-  }
-  __syncthreads();
-  const Span span{cuts[0], cuts[1]};
-  line.load_bounds(span, bounds);
-  __syncthreads();
-
-  auto piece_of = [&](int row, int low, int high) {
-    while (low < high) {
-      const int middle = (low + high + 1) / 2;
-      if (bounds[middle] <= row) low = middle; else high = middle - 1;
-    }
-    return low;
-  };
-  // Runs start at multiples of 32 rows, so that each warp writes whole 32-byte sectors.
-  const int rows = span.rows(), pieces = span.pieces(), lead = span.first.row % WARP;
-  for (int run = threadIdx.x; run * WARP < lead + rows + WARP; run += THREADS) {
-    piece_of_run[run] = piece_of(run * WARP - lead, 0, pieces - 1);
-  }
-  __syncthreads();
-
-  for (int base = int(threadIdx.x) - lead; base < rows; base += BLOCK_UNITS) {
-    T batch[BATCH];
-    UNROLL for (int i = 0; i < BATCH; i++) {
-      const int row = base + i * THREADS, run = u32(row + lead) / WARP;
-      if (u32(row) >= u32(rows)) continue;
-      const int p = piece_of(row, piece_of_run[run], piece_of_run[run + 1]);
-      batch[i] = value_at(Place{span.first.item + p,
-                                row - bounds[p] + (p == 0 ? span.first.before : 0),
-                                bounds[p + 1] - row + (p == pieces - 1 ? span.last.after : 0)});
-    }
-    UNROLL for (int i = 0; i < BATCH; i++) {
-      const int row = base + i * THREADS;
-      if (u32(row) < u32(rows)) out[span.first.row + row] = batch[i];
-    }
-  }
 }
 
 // Units stand in for rows, so that spans are equal however wide a row is.

@@ -1,4 +1,4 @@
-"""Launchers for `convert.cu`: padding both ways, gathering, and row indices."""
+"""Launchers for `convert.cu` and `runs.cu`: padding, gathering, row indices and runs of rows."""
 
 import functools
 import struct
@@ -23,6 +23,7 @@ _BATCH, _NARROW_BATCH = 4, 16  # Units in flight in each thread: of 16 bytes, an
 _SPAN_BYTES = 32 * 1024
 _LONGEST_SPAN = 8192
 _RUN_BYTES = 16  # As in convert.cu.
+_RUNS_THREADS, _RUNS_BATCH = 128, 8
 
 _gather = Kernel(
     "convert.cu", "gather",
@@ -41,9 +42,14 @@ _unpad = Kernel(
 _segment_ids = Kernel(
     "convert.cu", "segment_ids", out=pointer, offsets=pointer, items=i64, positions=i32
 )
+_copy_runs = Kernel(
+    "runs.cu", "copy_runs",
+    out=pointer, values=pointer, offsets=pointer, starts=pointer, steps=pointer, items=i64,
+    row_units=i64, step=i64,
+)  # fmt: skip
 
 
-def _span(unit: int) -> int:
+def span_units(unit: int) -> int:
     return min(_SPAN_BYTES // unit, _LONGEST_SPAN)
 
 
@@ -59,13 +65,27 @@ def _variant(unit: int, index_bytes: int = 8) -> Defines:
         THREADS=_THREADS,
         MIN_BLOCKS=8,
         BATCH=_batch(unit),
-        SPAN=_span(unit),
+        SPAN=span_units(unit),
         OVERHANG=0,
         Index=index,
     )
 
 
-def _units(source: Array, out: Array) -> tuple[int, int]:
+@functools.cache
+def _runs_variant(unit: int, own_steps: bool) -> Defines:
+    # A unit in flight also holds its item's start and step, so there are more threads with fewer.
+    return defines(
+        UNIT_BYTES=unit,
+        THREADS=_RUNS_THREADS,
+        MIN_BLOCKS=5 if own_steps else 6,
+        BATCH=min(_batch(unit), _RUNS_BATCH),
+        SPAN=span_units(unit),
+        OVERHANG=0,
+        OWN_STEPS=own_steps,
+    )
+
+
+def split_rows(source: Array, out: Array) -> tuple[int, int]:
     """The bytes in a unit, and the units in a row."""
     row_bytes = out.shape[-1] * out.itemsize
     unit = alignment(row_bytes, source.data.ptr, out.data.ptr)
@@ -73,7 +93,7 @@ def _units(source: Array, out: Array) -> tuple[int, int]:
 
 
 def gather(table: Array, index: Array, out: Array) -> None:
-    unit, row_units = _units(table, out)
+    unit, row_units = split_rows(table, out)
     units = index.size * row_units
     blocks = ceil_div(units, _THREADS * _batch(unit))
     variant = _variant(unit, index.itemsize)
@@ -83,7 +103,7 @@ def gather(table: Array, index: Array, out: Array) -> None:
 def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -> None:
     if out.size == 0:
         return
-    unit, row_units = _units(values, out)
+    unit, row_units = split_rows(values, out)
     items, slab_units = len(out), out.shape[1] * row_units
     block_units = _THREADS * _batch(unit)
     pattern = struct.unpack("QQ", fill.tobytes() * (WIDEST_ACCESS // fill.itemsize))
@@ -97,9 +117,9 @@ def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -
 def unpad(padded: Array, offsets: Array, out: Array, *, left: bool) -> None:
     if out.size == 0:
         return
-    unit, row_units = _units(padded, out)
+    unit, row_units = split_rows(padded, out)
     items, slab_units = len(padded), padded.shape[1] * row_units
-    blocks = ceil_div(len(out) * row_units + items, _span(unit))
+    blocks = ceil_div(len(out) * row_units + items, span_units(unit))
     _unpad(
         _variant(unit), blocks, _THREADS, out, padded, offsets, items, slab_units, row_units, left
     )
@@ -107,5 +127,20 @@ def unpad(padded: Array, offsets: Array, out: Array, *, left: bool) -> None:
 
 def segment_ids(offsets: Array, out: Array, *, positions: bool) -> None:
     items = offsets.size - 1
-    blocks = ceil_div(out.size + items, _span(out.itemsize)) if out.size else 0
+    blocks = ceil_div(out.size + items, span_units(out.itemsize)) if out.size else 0
     _segment_ids(_variant(out.itemsize), blocks, _THREADS, out, offsets, items, positions)
+
+
+def copy_runs(
+    values: Array, offsets: Array, starts: Array | None, steps: Array | int, out: Array
+) -> None:
+    if out.size == 0:
+        return
+    unit, row_units = split_rows(values, out)
+    items = offsets.size - 1
+    own_steps, step = (None, steps) if isinstance(steps, int) else (steps, 0)
+    blocks = ceil_div(len(out) * row_units + items, span_units(unit))
+    _copy_runs(
+        _runs_variant(unit, own_steps is not None), blocks, _RUNS_THREADS,
+        out, values, offsets, starts, own_steps, items, row_units, step,
+    )  # fmt: skip

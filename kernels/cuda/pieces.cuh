@@ -1,0 +1,45 @@
+// Finding the piece of any row in this block's span, with no launch beforehand.
+//
+// Defines: those of span.cuh with OVERHANG = 0.
+#include "span.cuh"
+
+struct Pieces {
+  Span span;
+  int rows, count;
+  int lead;  // *Runs* of 32 rows start at multiples of 32, the first so far ahead of the span.
+  const u16 *bounds, *piece_of_run;
+
+  // The whole block must call this.
+  INLINE Pieces(Line line, i64 items) {
+    __shared__ Cut cuts[2];
+    __shared__ u16 shared_bounds[SPAN + 2], first_pieces[SPAN / WARP + 3];
+    bounds = shared_bounds, piece_of_run = first_pieces;
+    if (threadIdx.x < WARP) {
+      const int end = threadIdx.x / (WARP / 2);
+      const Cut cut = line.cut(i64(blockIdx.x) + end, items);
+      if (threadIdx.x % (WARP / 2) == 0) cuts[end] = cut;
+    }
+    __syncthreads();
+    span = {cuts[0], cuts[1]};
+    line.load_bounds(span, shared_bounds);
+    __syncthreads();
+    rows = span.rows(), count = span.pieces(), lead = span.first.row % WARP;
+    for (int run = threadIdx.x; run * WARP < lead + rows + WARP; run += THREADS) {
+      first_pieces[run] = search(run * WARP - lead, 0, count - 1);
+    }
+    __syncthreads();
+  }
+
+  INLINE int search(int row, int low, int high) const {
+    while (low < high) {
+      const int middle = (low + high + 1) / 2;
+      if (bounds[middle] <= row) low = middle; else high = middle - 1;
+    }
+    return low;
+  }
+
+  INLINE int of(int row) const {
+    const int run = u32(row + lead) / WARP;
+    return search(row, piece_of_run[run], piece_of_run[run + 1]);
+  }
+};
