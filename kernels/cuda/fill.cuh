@@ -34,7 +34,9 @@ INLINE void fill_ragged(X *out, Line line, i64 items, Fetch fetch, Finish finish
     }
     X batch[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {
-      if (u32(base + i * THREADS) < u32(rows)) batch[i] = finish(fetched[i]);
+      // Values that need no finishing are taken as they are: a test would cost them registers.
+      constexpr bool FINISHED = is_same<decltype(fetch(Place())), X>;
+      if (FINISHED || u32(base + i * THREADS) < u32(rows)) batch[i] = finish(fetched[i]);
     }
     UNROLL for (int i = 0; i < BATCH; i++) {
       const int row = base + i * THREADS;

@@ -74,5 +74,5 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, Cut *scratch, i64 fea
     });
   });
   __syncthreads();
-  tile.store(out);
+  tile.store<COPY_BYTES>(tile.cells, out);
 }

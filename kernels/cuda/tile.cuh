@@ -10,8 +10,6 @@
 #include "span.cuh"
 #include "team.cuh"
 
-constexpr int COPY = COPY_BYTES / sizeof(T), LINE = CACHE_LINE / sizeof(T);  // In elements.
-
 // Run ahead of the tiles, so that no tile waits for a search.
 extern "C" __global__ void __launch_bounds__(THREADS)
 find_cuts(Cut *cuts, const i64 *offsets, i64 items, i64 spans) {
@@ -49,15 +47,21 @@ struct Tile {
     }
     __syncthreads();
     span = shared_span;
-    // Whole rows are one run of memory, which keeps its alignment here.
-    const int lead = WHOLE_ROWS ? u32(span.first.row) * SLICE % LINE : 0;
+    const int lead = lead_of<T>();
     cells = dynamic_shared<T>() + lead;
     bounds = dynamic_shared<u16>() + ((lead + span.rows() * SLICE) * sizeof(T) + 1) / 2;
   }
 
-  // Calls move(cell, element, unit) so as to cover rows [begin, end) of the tile within `array`.
-  template <class Element, class Move>
-  INLINE void cover(Element *array, int begin, int end, Move move) const {
+  // Whole rows are one run of memory, which keeps its alignment if so many cells are skipped.
+  template <class Cell> INLINE int lead_of() const {
+    return WHOLE_ROWS ? u32(span.first.row) * SLICE % int(CACHE_LINE / sizeof(Cell)) : 0;
+  }
+
+  // Calls move(cell, element, unit) so as to cover rows [begin, end) of the tile within `array`,
+  // in units of BYTES where they fit.
+  template <int BYTES, class Cell, class Element, class Move>
+  INLINE void cover(Cell *cells, Element *array, int begin, int end, Move move) const {
+    constexpr int COPY = BYTES / sizeof(Cell), LINE = CACHE_LINE / sizeof(Cell);
     const i64 origin = span.first.row * features + first_feature;
     array += origin;
     if constexpr (WHOLE_ROWS) {
@@ -66,14 +70,14 @@ struct Tile {
       const int rest = body + ((last - body) & -COPY);
       // Stepping back to a line's start makes each warp touch whole lines.
       int i = body - ((lead + body) & (LINE - 1) & -COPY) + threadIdx.x * COPY;
-      if (i >= body && i < rest) move(cells + i, array + i, Bytes<COPY_BYTES>());
+      if (i >= body && i < rest) move(cells + i, array + i, Bytes<BYTES>());
       _Pragma("unroll 4")
       for (i += THREADS * COPY; i < rest; i += THREADS * COPY) {
-        move(cells + i, array + i, Bytes<COPY_BYTES>());
+        move(cells + i, array + i, Bytes<BYTES>());
       }
       // The few elements at both ends that fill no whole unit.
       const int edge = first + threadIdx.x + (first + threadIdx.x < body ? 0 : rest - body);
-      if (edge < last) move(cells + edge, array + edge, Bytes<sizeof(T)>());
+      if (edge < last) move(cells + edge, array + edge, Bytes<sizeof(Cell)>());
     } else {
       constexpr int UNITS = (SLICE + COPY - 1) / COPY;
       constexpr int ACROSS = UNITS < THREADS ? UNITS : THREADS, DOWN = THREADS / ACROSS;
@@ -85,7 +89,7 @@ struct Tile {
         Element *element = array + first_row * features + column;
         _Pragma("unroll 4")
         for (int row = first_row; row < end; row += DOWN, element += DOWN * features) {
-          move(cells + row * SLICE + column, element, Bytes<COPY_BYTES>());
+          move(cells + row * SLICE + column, element, Bytes<BYTES>());
         }
       }
     }
@@ -93,12 +97,14 @@ struct Tile {
 
   // `await_copies` and a barrier must follow.
   INLINE void start_loading(const T *values, int begin, int end) const {
-    cover(values, begin, end,
-          [](T *cell, const T *element, auto unit) { start_copy<sizeof unit>(cell, element); });
+    cover<COPY_BYTES>(cells, values, begin, end, [](T *cell, const T *element, auto unit) {
+      start_copy<sizeof unit>(cell, element);
+    });
   }
 
-  INLINE void store(T *out) const {
-    cover(out, 0, span.rows(), [](T *cell, T *element, auto unit) {
+  // `from` is laid out as `cells` is, after a lead of its own.
+  template <int BYTES, class Cell> INLINE void store(Cell *from, Cell *out) const {
+    cover<BYTES>(from, out, 0, span.rows(), [](Cell *cell, Cell *element, auto unit) {
       *reinterpret_cast<decltype(unit) *>(element) = *reinterpret_cast<decltype(unit) *>(cell);
     });
   }
@@ -109,16 +115,21 @@ struct Tile {
     return piece.index == (span.has_tail() ? span.pieces() - 1 : -1);
   }
 
-  // Loads the tile, and calls work(team, piece, column) on all of it. Short pieces go to single
-  // rows of threads, middling ones to warps, and long ones to the whole block.
+  // Loads the tile, and calls work(team, piece, column) on all of it.
   template <class Work>
   INLINE void for_each_piece(const T *values, const i64 *offsets, Work work) const {
+    start_loading(values, 0, span.rows());
+    Line{offsets, 1}.load_bounds(span, bounds);
+    share_out(work);
+  }
+
+  // Waits for what the block is loading, the bounds included. Then short pieces go to single rows
+  // of threads, middling ones to warps, and long ones to the whole block.
+  template <class Work> INLINE void share_out(Work work) const {
     constexpr int WARPS = THREADS / WARP;
     constexpr int LONGEST_FOR_ROW = LANES == 1 ? 32 : 16;
     constexpr int LONGEST_FOR_WARP = SPAN / 4 > LONGEST_FOR_ROW ? SPAN / 4 : LONGEST_FOR_ROW;
     __shared__ int long_count, long_pieces[(SPAN + OVERHANG) / LONGEST_FOR_WARP + 1];
-    start_loading(values, 0, span.rows());
-    Line{offsets, 1}.load_bounds(span, bounds);
     if (threadIdx.x == 0) long_count = 0;
     await_copies();
     __syncthreads();

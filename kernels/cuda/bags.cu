@@ -1,0 +1,76 @@
+// Embedding bags: a reduction whose tile holds only where its rows are in the table. The rows go
+// from there straight to registers. `find_cuts` runs before this kernel and `reduce_chains` after.
+//
+// Defines: those of results.cuh, MIN_BLOCKS, Index, WEIGHTED, BATCH (rows in flight in a thread).
+#include "results.cuh"
+
+constexpr i64 ROW_OF_ZEROS = -1;
+
+// The span's entries of `index` and `weights`.
+struct Entries {
+  i64 start[SPAN];  // Of the row within the table, in elements.
+  R weight[WEIGHTED ? SPAN : 1];
+
+  // A barrier must follow.
+  INLINE void load(const Tile &tile, const Index *index, const T *weights, i64 table_rows) {
+    constexpr int EACH = SPAN / THREADS;
+    const int rows = tile.span.rows();
+    Index named[EACH] = {};
+    T scales[EACH] = {};
+    UNROLL for (int i = 0, at = threadIdx.x; i < EACH; i++, at += THREADS) {
+      if (at >= rows) continue;
+      named[i] = __ldg(index + tile.span.first.row + at);
+      if (WEIGHTED) scales[i] = weights[tile.span.first.row + at];
+    }
+    UNROLL for (int i = 0, at = threadIdx.x; i < EACH; i++, at += THREADS) {
+      const i64 row = named[i] + (named[i] < 0 ? table_rows : 0);
+      start[at] = u64(row) < u64(table_rows) ? row * tile.features : ROW_OF_ZEROS;
+      if (WEIGHTED) weight[at] = widen(scales[i]);
+    }
+  }
+
+  // The states of this thread's rows of a piece, for the features from `table` on.
+  template <class SomeTeam> INLINE States fold(SomeTeam, Piece piece, const T *table) const {
+    constexpr int STEP = SomeTeam::ROWS;
+    States states;
+    UNROLL for (State &state : states.at) state = Reducer::start();
+    _Pragma("unroll 1")
+    for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BATCH * STEP) {
+      Pack<T, VECTOR> batch[BATCH] = {};
+      UNROLL for (int i = 0; i < BATCH; i++) {
+        const i64 from = i * STEP < piece.end - row ? start[row + i * STEP] : ROW_OF_ZEROS;
+        if (from >= 0) {
+          batch[i] = get_units<VECTOR>(table + from, [](auto *unit) { return __ldg(unit); });
+        }
+      }
+      UNROLL for (int i = 0; i < BATCH; i++) {
+        if (i * STEP >= piece.end - row) break;
+        const R scale = WEIGHTED ? weight[row + i * STEP] : 1;
+        UNROLL for (int v = 0; v < VECTOR; v++) {
+          const R x = widen(batch[i].at[v]);
+          Reducer::add(states.at[v], WEIGHTED ? scale * x : x, 0);
+        }
+      }
+    }
+    return states;
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+bag_tiles(T *out, const T *table, const Index *index, const T *weights, const i64 *offsets,
+          Cut *scratch, i64 features, i64 spans, i64 table_rows) {
+  __shared__ Entries entries;
+  __shared__ u16 bounds[SPAN + 2];
+  const Partials partials(scratch, spans, features);
+  Tile tile(partials.cuts, features);
+  tile.bounds = bounds;
+  const Results results(partials, tile, out, 0, 0);
+  entries.load(tile, index, weights, table_rows);
+  Line{offsets, 1}.load_bounds(tile.span, bounds);
+  tile.share_out([&](auto team, Piece piece, int column) {
+    const Piece rows = column < tile.columns ? piece : Piece{};
+    States states = entries.fold(team, rows, table + tile.first_feature + column);
+    team.share(states, [](State a, State b) { return Reducer::combine(a, b); });
+    results.put(team, piece, column, states);
+  });
+}

@@ -1,0 +1,39 @@
+"""The first step of every operation on tiles: its scratch memory, its cuts and its grids."""
+
+import numpy as np
+
+from ragged.kernels.cuda import launch
+from ragged.kernels.cuda.launch import Defines, Kernel, ceil_div, i64, pointer
+from ragged.kernels.cuda.tiling import CUT_BYTES, CUT_THREADS, JOIN_THREADS, RADIX, Tiling
+from ragged.kernels.interface import Array
+
+# Parameters that several kernels have.
+CUTS = {"cuts": pointer, "offsets": pointer, "items": i64, "spans": i64}
+SCRATCH = {"scratch": pointer, "features": i64, "spans": i64}
+TILES = {"out": pointer, "values": pointer, "offsets": pointer, **SCRATCH}
+
+_BYTE = np.dtype(np.uint8)
+_Grid = tuple[Defines, int, int]
+
+
+def cut_into_spans(
+    find_cuts: Kernel, tiling: Tiling, rows: int, features: int, offsets: Array, slots: int = 2
+) -> tuple[tuple[Array, int, int], _Grid, _Grid]:
+    """The SCRATCH arguments, and the grids for the tiles and for the items that they split.
+
+    Each cut between two spans gets `slots` rows of states: two in chains.cuh, one in carries.cuh.
+    """
+    items = offsets.size - 1
+    spans = ceil_div(rows + items, tiling.span_length)
+    vectors = features // tiling.vector
+    states, counters = slots * (spans - 1) * features, (spans - 1) // RADIX * vectors
+    size = (spans + 1) * CUT_BYTES + states * tiling.state_bytes + 4 * counters
+    scratch = launch.empty((size,), _BYTE, offsets)
+    blocks = ceil_div((spans + 1) * CUT_THREADS, tiling.threads)
+    find_cuts(tiling.defines, blocks, tiling.threads, scratch, offsets, items, spans)
+    join_blocks = ceil_div(max(spans - 1, 1) * vectors, JOIN_THREADS)
+    return (
+        (scratch, features, spans),
+        (tiling.defines, spans * tiling.slices, tiling.threads),
+        (tiling.defines, join_blocks, JOIN_THREADS),
+    )
