@@ -4,7 +4,7 @@
 // *group* of GROUP units at once, which may lie in several rows and items.
 //
 // Defines: those of pieces.cuh, T, VECTOR, GROUP, BATCH (groups in flight in each thread),
-// MIN_BLOCKS, OPERATOR, REFLECTED.
+// MIN_BLOCKS, OPERATOR, REFLECTED, ONE_WIDE (a row is one unit).
 #include "pieces.cuh"
 #include "window.cuh"
 
@@ -20,7 +20,7 @@ template <int N> INLINE Pack<T, N * VECTOR> apply(Pack<T, N * VECTOR> x, const U
 
 struct Operands {
   const Pieces &pieces;
-  Window<SPAN> window;
+  Window<SPAN, ONE_WIDE> window;
   const T *per_piece;
 
   // Those of N neighbouring units of the span.

@@ -29,19 +29,19 @@ _segment_arithmetic = Kernel(
 
 @functools.cache
 def _variant(
-    dtype: np.dtype[Any], unit: int, access: int, op: Arithmetic, reflected: bool
+    dtype: np.dtype[Any], unit: int, access: int, one_wide: bool, op: Arithmetic, reflected: bool
 ) -> Defines:
     """`unit` and `access` are the bytes in a unit and in a group."""
-    group = access // unit
     return defines(
         T=c_type(dtype),
         OPERATOR=_OPERATORS[op],
         REFLECTED=reflected,
         VECTOR=unit // dtype.itemsize,
-        GROUP=group,
+        GROUP=access // unit,
+        ONE_WIDE=one_wide,
         BATCH=8 if access <= 4 else 4,
         THREADS=_THREADS,
-        MIN_BLOCKS=6,
+        MIN_BLOCKS=5,
         SPAN=span_units(unit),
         OVERHANG=0,
     )
@@ -56,7 +56,7 @@ def segment_arithmetic(
     access = alignment(values.data.ptr, out.data.ptr)
     unit = alignment(access, row_bytes, per_item.data.ptr)
     _segment_arithmetic(
-        _variant(out.dtype, unit, access, op, reflected),
+        _variant(out.dtype, unit, access, unit == row_bytes, op, reflected),
         ceil_div(out.nbytes // unit + items, span_units(unit)), _THREADS,
         out, values, per_item, offsets, items, row_bytes // unit,
     )  # fmt: skip

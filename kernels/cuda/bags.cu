@@ -4,7 +4,9 @@
 // Defines: those of results.cuh, MIN_BLOCKS, Index, WEIGHTED, BATCH (rows in flight in a thread).
 #include "results.cuh"
 
+typedef Bytes<VECTOR * sizeof(T)> Unit;
 constexpr i64 ROW_OF_ZEROS = -1;
+__device__ Unit ZEROS;  // Stands in for such a row: choosing an address does not wait for a load.
 
 // The span's entries of `index` and `weights`.
 struct Entries {
@@ -36,18 +38,18 @@ struct Entries {
     UNROLL for (State &state : states.at) state = Reducer::start();
     _Pragma("unroll 1")
     for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BATCH * STEP) {
-      Pack<T, VECTOR> batch[BATCH] = {};
+      // Left opaque, as halves would be unpacked, and so waited for, one load at a time.
+      Unit batch[BATCH] = {};
       UNROLL for (int i = 0; i < BATCH; i++) {
-        const i64 from = i * STEP < piece.end - row ? start[row + i * STEP] : ROW_OF_ZEROS;
-        if (from >= 0) {
-          batch[i] = get_units<VECTOR>(table + from, [](auto *unit) { return __ldg(unit); });
-        }
+        if (i * STEP >= piece.end - row) continue;
+        const i64 from = start[row + i * STEP];
+        batch[i] = __ldg(from < 0 ? &ZEROS : reinterpret_cast<const Unit *>(table + from));
       }
       UNROLL for (int i = 0; i < BATCH; i++) {
         if (i * STEP >= piece.end - row) break;
         const R scale = WEIGHTED ? weight[row + i * STEP] : 1;
         UNROLL for (int v = 0; v < VECTOR; v++) {
-          const R x = widen(batch[i].at[v]);
+          const R x = widen(bit_cast<Pack<T, VECTOR>>(batch[i]).at[v]);
           Reducer::add(states.at[v], WEIGHTED ? scale * x : x, 0);
         }
       }

@@ -1,7 +1,7 @@
 // The running totals that a scan carries from span to span within a split item.
 //
-// Each span that ends inside an item leaves the total of its last piece in its slot. An item's slots
-// are the leaves of a tree of fixed shape, in which a node's value takes the slot of its last leaf.
+// Each span that ends inside an item leaves the total of its last piece in its slot. An item's
+// slots are the leaves of a tree of fixed shape, where a node's value takes its last leaf's slot.
 // Each node turns its children's values into running ones. The total of the first n leaves is then
 // that of one slot for each nonzero digit of n in base RADIX.
 //

@@ -3,7 +3,8 @@
 // A *tile* is 16 bytes of the mask for each thread, and a *group* is a tile for each warp of
 // `count_kept`. Two kernels find how many rows are kept ahead of each tile; the last one copies.
 //
-// Defines: UNIT_BYTES, THREADS, BATCH, GROUP (tiles), PART (units that a block copies at most).
+// Defines: UNIT_BYTES, THREADS, BATCH, GROUP (tiles), PART (units that a block copies at most),
+// ONE_WIDE (a row is one unit).
 #include "window.cuh"
 
 typedef Bytes<UNIT_BYTES> Unit;
@@ -31,9 +32,9 @@ struct Mask {
   INLINE u32 chunk(i64 first) const {
     if (holds(first, CHUNK)) return inner_chunk(first);
     u32 bits = 0;
-    if (first >= rows) return bits;
-    UNROLL for (int i = 0; i < CHUNK; i++) {
-      if (holds(first + i, 1)) bits |= u32(__ldg(bytes + first + i) != 0) << i;
+    _Pragma("unroll 1")
+    for (i64 row = max(first, i64(0)); row < min(first + CHUNK, rows); row++) {
+      bits |= u32(__ldg(bytes + row) != 0) << (row - first);
     }
     return bits;
   }
@@ -119,33 +120,31 @@ copy_kept(Unit *out, const Unit *values, const u8 *keep, i64 *scratch, i64 rows,
   const u32 tile = blockIdx.x / u32(parts), part = blockIdx.x % u32(parts);
   const Counts::OfTile of_tile = counts.of_tile[tile];
   const i64 ahead = counts.of_group[tile / GROUP] + of_tile.ahead_in_group;
-  // The first part is nearly always needed, so it asks for its mask before it knows.
-  const i64 first_row = mask.first_row(tile), own_first = first_row + threadIdx.x * CHUNK;
-  u32 bits = part == 0 ? mask.chunk(own_first) : 0;
   const i64 start = i64(part) * PART;
   const i64 units_left = min(i64(of_tile.kept), out_rows - ahead) * row_units - start;
   if (units_left <= 0) return;
-  if (part > 0) bits = mask.chunk(own_first);
 
+  const i64 first_row = mask.first_row(tile);
+  const u32 bits = mask.chunk(first_row + threadIdx.x * CHUNK);
   u16 *next = kept_rows + sum_in_block<THREADS / WARP>(__popc(bits)).ahead;
   UNROLL for (int i = 0; i < CHUNK; i++) {
     if (bits >> i & 1) *next++ = threadIdx.x * CHUNK + i;
   }
   __syncthreads();
 
-  const Window<PART> window(start, row_units);
+  const Window<PART, ONE_WIDE> window(start, row_units);
   const i64 origin = ahead * row_units + start;
   const int units = min(units_left, i64(PART));
   out += origin, values += first_row * row_units;
   // Stepping back to a multiple of 32 units makes each warp write whole 32-byte sectors.
   _Pragma("unroll 1")
   for (int base = threadIdx.x - u32(origin) % WARP; base < units; base += BATCH * THREADS) {
+    // A unit outside the part stands for the last one, so that no test comes between the loads.
     Unit batch[BATCH];
-    UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += THREADS) {
-      if (u32(unit) >= u32(units)) continue;
-      const int at = window.row_of(unit);
+    UNROLL for (int i = 0; i < BATCH; i++) {
+      const int unit = min(u32(base + i * THREADS), u32(units - 1)), at = window.row_of(unit);
       const int row = kept_rows[int(window.first_row) + at];
-      batch[i] = __ldg(values + (row * row_units + (unit - window.start_of(at))));
+      batch[i] = __ldg(values + (row * window.width + (unit - window.start_of(at))));
     }
     UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += THREADS) {
       if (u32(unit) < u32(units)) out[unit] = batch[i];

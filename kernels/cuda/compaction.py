@@ -33,10 +33,14 @@ _copy_kept = Kernel(
 
 
 @functools.cache
-def _variant(unit: int) -> Defines:
-    batch = 4 if unit == WIDEST_ACCESS else 8
+def _variant(unit: int, one_wide: bool) -> Defines:
     return defines(
-        UNIT_BYTES=unit, THREADS=_THREADS, BATCH=batch, GROUP=_GROUP, PART=span_units(unit)
+        UNIT_BYTES=unit,
+        THREADS=_THREADS,
+        BATCH=4 if unit == WIDEST_ACCESS else 8,
+        GROUP=_GROUP,
+        PART=span_units(unit),
+        ONE_WIDE=one_wide,
     )
 
 
@@ -44,7 +48,7 @@ def compress(values: Array, keep: Array, out: Array) -> None:
     if out.size == 0 or values.size == 0:
         return
     unit, row_units = split_rows(values, out)
-    variant, rows = _variant(unit), len(values)
+    variant, rows = _variant(unit, row_units == 1), len(values)
     tiles = ceil_div(keep.data.ptr % WIDEST_ACCESS + rows, _TILE)
     groups = ceil_div(tiles, _GROUP)
     parts = ceil_div(min(_TILE, len(out)) * row_units, span_units(unit))

@@ -1,10 +1,12 @@
 // Kernels that only move data, in opaque units of UNIT_BYTES: the widest that alignment allows.
 // Each thread loads BATCH units before it stores any, to keep the memory system busy.
 //
-// Defines: those of fill.cuh, UNIT_BYTES, MIN_BLOCKS, Index (of gather).
-#include "fill.cuh"
+// Defines: those of pieces.cuh, UNIT_BYTES, MIN_BLOCKS, BATCH, Index (of gather).
+#include "pieces.cuh"
+#include "window.cuh"
 
 typedef Bytes<UNIT_BYTES> Unit;
+constexpr int BLOCK_UNITS = THREADS * BATCH;
 
 // This block's units of a dense (rows, width) output.
 INLINE Window<BLOCK_UNITS> block_window(i64 width) {
@@ -69,6 +71,33 @@ pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units
     const Run run = load<1>(runs + window.row_of(unit)).at[0];
     return unit >= run.begin && unit < run.end ? __ldg(values + run.source + unit) : fill;
   });
+}
+
+// Where a row lies: in which item, and how far from that item's start and its end.
+struct Place {
+  i64 item, from_start, to_end;
+};
+
+// Fills this block's span of a ragged `out` with value_at(place).
+template <class T, class ValueAt>
+INLINE void fill_ragged(T *out, Line line, i64 items, ValueAt value_at) {
+  const Pieces pieces(line, items);
+  const Cut &first = pieces.span.first;
+  const int rows = pieces.rows;
+  for (int base = int(threadIdx.x) - pieces.lead; base < rows; base += BLOCK_UNITS) {
+    T batch[BATCH];
+    UNROLL for (int i = 0; i < BATCH; i++) {
+      const int row = base + i * THREADS;
+      if (u32(row) >= u32(rows)) continue;
+      const int p = pieces.of(row);
+      batch[i] = value_at(
+          Place{first.item + p, pieces.from_item_start(p, row), pieces.to_item_end(p, row)});
+    }
+    UNROLL for (int i = 0; i < BATCH; i++) {
+      const int row = base + i * THREADS;
+      if (u32(row) < u32(rows)) out[first.row + row] = batch[i];
+    }
+  }
 }
 
 // Units stand in for rows, so that spans are equal however wide a row is.

@@ -50,6 +50,7 @@ _copy_runs = Kernel(
 
 
 def span_units(unit: int) -> int:
+    """How many units of so many bytes a block takes."""
     return min(_SPAN_BYTES // unit, _LONGEST_SPAN)
 
 
@@ -72,16 +73,17 @@ def _variant(unit: int, index_bytes: int = 8) -> Defines:
 
 
 @functools.cache
-def _runs_variant(unit: int, own_steps: bool) -> Defines:
+def _runs_variant(unit: int, own_steps: bool, one_wide: bool) -> Defines:
     # A unit in flight also holds its item's start and step, so there are more threads with fewer.
     return defines(
         UNIT_BYTES=unit,
         THREADS=_RUNS_THREADS,
-        MIN_BLOCKS=5 if own_steps else 6,
+        MIN_BLOCKS=4,
         BATCH=min(_batch(unit), _RUNS_BATCH),
         SPAN=span_units(unit),
         OVERHANG=0,
         OWN_STEPS=own_steps,
+        ONE_WIDE=one_wide,
     )
 
 
@@ -141,6 +143,6 @@ def copy_runs(
     own_steps, step = (None, steps) if isinstance(steps, int) else (steps, 0)
     blocks = ceil_div(len(out) * row_units + items, span_units(unit))
     _copy_runs(
-        _runs_variant(unit, own_steps is not None), blocks, _RUNS_THREADS,
+        _runs_variant(unit, own_steps is not None, row_units == 1), blocks, _RUNS_THREADS,
         out, values, offsets, starts, own_steps, items, row_units, step,
     )  # fmt: skip

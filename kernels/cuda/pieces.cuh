@@ -6,10 +6,11 @@
 struct Pieces {
   Span span;
   int rows, count;
-  int lead;  // *Runs* of 32 rows start at multiples of 32, the first so far ahead of the span.
-  const u16 *bounds, *piece_of_run;
+  // A *run* is 32 rows from a multiple of 32 on, so a warp that takes one writes whole sectors.
+  int lead;  // The rows of the first run that lie ahead of the span.
+  const u16 *bounds, *piece_of_run;  // The piece of each run's first row.
 
-  // The whole block must call this.
+  // The whole block must call this, once.
   INLINE Pieces(Line line, i64 items) {
     __shared__ Cut cuts[2];
     __shared__ u16 shared_bounds[SPAN + 2], first_pieces[SPAN / WARP + 3];
@@ -41,5 +42,13 @@ struct Pieces {
   INLINE int of(int row) const {
     const int run = u32(row + lead) / WARP;
     return search(row, piece_of_run[run], piece_of_run[run + 1]);
+  }
+
+  INLINE i64 from_item_start(int piece, int row) const {
+    return row - bounds[piece] + (piece == 0 ? span.first.before : 0);
+  }
+
+  INLINE i64 to_item_end(int piece, int row) const {
+    return bounds[piece + 1] - row + (piece == count - 1 ? span.last.after : 0);
   }
 };
