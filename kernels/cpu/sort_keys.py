@@ -1,0 +1,39 @@
+"""Keys as the sorts see them: bits to move, and an *order* to compare. See `kernels/ordering.py`."""
+
+from .codegen import Memory, Operand, Pointer, Vector, builder, coerce
+from .staging import staged
+from .target import LANES
+from .vectors import load_upto, stack_array, where
+
+
+def key_memory(itemsize: int) -> Memory:
+    """Every dtype is read as signed integers, which more processors can compare than unsigned."""
+    return Memory(f"int{8 * itemsize}", "int64" if itemsize == 8 else "int32")
+
+
+@staged
+def load_orders(keys: Pointer, available: Operand, infinity: Operand, flip: Operand) -> Vector:
+    """The orders of a vector of keys, from memory that ends after `available` of them."""
+    bits = load_upto(keys, available)
+    greatest = (1 << (8 * keys.itemsize - 1)) - 1
+    size = bits & greatest
+    of_float = where(size > infinity, greatest, where(bits < 0, 0 - size, size))
+    signed = where(infinity != 0, of_float, bits)
+    return Vector(bits.element, LANES, builder().xor(signed.ir, coerce(flip, bits.element, LANES).ir))
+
+
+@staged
+def local_orders(keys: Pointer, count: int) -> Pointer:
+    """Unwritten stack memory for the orders of `count` keys."""
+    return stack_array(Memory(keys.memory.computed, keys.memory.computed), count)
+
+
+@staged
+def local_places(keys: Pointer, count: int) -> Pointer:
+    """Unwritten stack memory for `count` small numbers, which load as wide as orders do."""
+    return stack_array(Memory("int32", keys.memory.computed), count)
+
+
+@staged
+def local_indices(count: int) -> Pointer:
+    return stack_array(Memory("int64", "int64"), count)
