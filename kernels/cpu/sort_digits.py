@@ -137,7 +137,8 @@ def scatter_keys(
     With `indices` places move too. The first pass reads no places, and the last writes no keys.
     """
     is_first, is_last = digit == 0, digit == plan[PASSES] - 1
-    buckets, numbers = local_places(keys, BLOCK), local_indices(BLOCK)
+    buckets = local_places(keys, BLOCK)
+    numbers, targets = local_indices(BLOCK), local_indices(BLOCK)
     for start in range(first, stop, BLOCK):
         size, own_keys, own_places = min(stop - start, BLOCK), keys + start, places + start
         _find_digits(own_keys, size, infinity, flip, plan, digit, buckets)
@@ -145,11 +146,14 @@ def scatter_keys(
             own_places = numbers
             for at in range(0, size, LANES):
                 store(numbers + at, lane_numbers(LANES) + (start + at))
+        # In one loop, each load of a next row could have to wait for the address of the last move.
         for at in range(size):
             bucket = buckets[at]
             row = next_rows[bucket]
-            next_rows[bucket] = row + 1
-            if indices:
-                moved_places[row] = own_places[at]
-            if not (indices and is_last):
-                moved_keys[row] = own_keys[at]
+            targets[at], next_rows[bucket] = row, row + 1
+        if indices:
+            for at in range(size):
+                moved_places[targets[at]] = own_places[at]
+        if not (indices and is_last):
+            for at in range(size):
+                moved_keys[targets[at]] = own_keys[at]

@@ -131,8 +131,8 @@ sort_merges(Out *out, u8 *spare, i64 rows, u8 *scratch, i64 spans, i64 infinity,
         if (row < runs.end) batch[i] = __ldcg((row < middle ? left : right) + row);
       }
     };
-    Key own_keys[GRAIN];
-    Place own_places[GRAIN];
+    Key own_keys[GRAIN] = {};
+    Place own_places[GRAIN] = {};
     fetch(keys, own_keys);
     if constexpr (INDICES) fetch(buffers.places(passes_left) + task.start, own_places);
     UNROLL for (int i = 0, row = threadIdx.x; i < GRAIN; i++, row += THREADS) {
