@@ -5,6 +5,9 @@ left. Bits in which no two keys differ belong to no digit. Each digit then takes
 counts the keys that have each of its values and scatters them.
 """
 
+import operator
+from collections.abc import Callable
+
 from llvmlite import ir
 
 from .codegen import SCALAR, Operand, Pointer, Vector, call, coerce
@@ -31,7 +34,7 @@ def _minimum(x: Vector, y: Vector) -> Vector:
     return where(x < y, x, y)
 
 
-_JOINS = (_minimum, maximum, Vector.__and__, Vector.__or__)
+_JOINS: list[Callable[[Vector, Vector], Vector]] = [_minimum, maximum, operator.and_, operator.or_]
 
 
 @staged
@@ -57,12 +60,12 @@ def take_survey(keys: Pointer, rows: int, infinity: int, flip: int, survey: Indi
 
 
 @staged
-def _lowest_bit(bits: Vector) -> Vector:
+def _lowest_bit(bits: Operand) -> Vector:
     return Vector("int64", SCALAR, call("llvm.cttz.i64", bits.ir.type, bits.ir, ir.IntType(1)(0)))
 
 
 @staged
-def _above_lowest_digit(bits: Vector, width: Operand) -> Vector:
+def _above_lowest_digit(bits: Operand, width: Operand) -> Operand:
     return bits & (0 - ((bits & (0 - bits)) << width))
 
 
@@ -98,7 +101,7 @@ def make_plan(survey: Indices, rows: int, plan: Indices) -> None:
 
 
 @staged
-def _digit_of(orders: Vector, base: Operand, shift: Operand, width: Operand) -> Vector:
+def _digit_of(orders: Vector, base: Operand, shift: Operand, width: Operand) -> Operand:
     return (orders - base) >> shift & ((coerce(1, "int64") << width) - 1)
 
 

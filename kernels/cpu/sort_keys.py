@@ -1,4 +1,4 @@
-"""Keys as the sorts see them: bits to move, and an *order* to compare. See `kernels/ordering.py`."""
+"""Keys as sorts see them: bits to move, and an *order* to compare. See `kernels/ordering.py`."""
 
 from .codegen import Memory, Operand, Pointer, Vector, builder, coerce
 from .staging import staged
@@ -19,7 +19,8 @@ def load_orders(keys: Pointer, available: Operand, infinity: Operand, flip: Oper
     size = bits & greatest
     of_float = where(size > infinity, greatest, where(bits < 0, 0 - size, size))
     signed = where(infinity != 0, of_float, bits)
-    return Vector(bits.element, LANES, builder().xor(signed.ir, coerce(flip, bits.element, LANES).ir))
+    flipped = builder().xor(signed.ir, coerce(flip, bits.element, LANES).ir)
+    return Vector(bits.element, LANES, flipped)
 
 
 @staged

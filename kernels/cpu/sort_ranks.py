@@ -22,12 +22,12 @@ _ROOM = BATCH_ROWS + GROUP
 
 
 @staged
-def _count_if_less(ranks: Vector, order: Operand, orders: Vector) -> Vector:
+def _count_if_less(ranks: Vector, order: Operand, orders: Vector) -> Operand:
     return ranks + (orders > order).to(ranks.element)
 
 
 @staged
-def _counting_from(first: Operand) -> Vector:
+def _counting_from(first: Operand) -> Operand:
     return constant("int32", range(GROUP)) + first
 
 

@@ -131,6 +131,7 @@ sort_merges(Out *out, u8 *spare, i64 rows, u8 *scratch, i64 spans, i64 infinity,
         if (row < runs.end) batch[i] = __ldcg((row < middle ? left : right) + row);
       }
     };
+    // Without the zeros these would hold registers from one task to the next.
     Key own_keys[GRAIN] = {};
     Place own_places[GRAIN] = {};
     fetch(keys, own_keys);

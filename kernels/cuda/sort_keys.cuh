@@ -50,13 +50,14 @@ struct Runs {
     UNROLL for (int &result : merged) {
       const bool from_right = right < end & (left >= middle | right_order < left_order);
       result = from_right ? right_source : left_source;
-      const int next = source(min((from_right ? right : left) + 1, end - 1));
+      // Selections, since a warp would take both sides of a branch.
+      const int row = (from_right ? right : left) + 1, next = source(min(row, end - 1));
       const Key order = orders[next];
-      if (from_right) {
-        right++, right_source = next, right_order = order;
-      } else {
-        left++, left_source = next, left_order = order;
-      }
+      left = from_right ? left : row, right = from_right ? row : right;
+      left_source = from_right ? left_source : next;
+      right_source = from_right ? next : right_source;
+      left_order = from_right ? left_order : order;
+      right_order = from_right ? order : right_order;
     }
   }
 };

@@ -2,8 +2,8 @@
 //
 // Pass p merges an item's pieces in *groups* of 2^(p + 1). A *task* writes the rows of one piece in
 // one pass, so no task is larger than a tile. Tiles list the tasks, pass by pass, and blocks claim
-// them with tickets in that order. A task waits only for tasks of the pass before, whose tickets are
-// earlier and thus held by blocks that are running: no way of scheduling blocks can deadlock.
+// them with tickets in that order. A task waits only for tasks of the pass before, whose tickets
+// are earlier and thus held by blocks that are running: no way of scheduling blocks can deadlock.
 //
 // Defines: those of span.cuh, QUEUE_BYTES, TASK_BYTES.
 #include "span.cuh"
@@ -92,7 +92,7 @@ struct Queue {
       const i64 first = task.group(pass);
       const u32 members = min(i64(2) << pass, task.pieces - first);
       const volatile u32 *arrived = arrivals(pass) + task.slot(first);
-      while (*arrived < members) __nanosleep(100);
+      while (*arrived != members) __nanosleep(100);
       __threadfence();
     }
     return pass;

@@ -71,12 +71,16 @@ INLINE void rank_runs(const Key *orders, const Borders &borders, int rows, u16 *
     }
     const Key own = orders[row];
     int rank = run.begin, other = run.begin;
+    // Counting rows from `other` leaves a constant in each comparison.
+    const auto count = [&](int i) {
+      rank += precedes(orders[other + i], i, own, max(row - other, 0));
+    };
     _Pragma("unroll 1")
     for (; other + 4 <= run.end; other += 4) {
-      UNROLL for (int i = 0; i < 4; i++) rank += precedes(orders[other + i], other + i, own, row);
+      UNROLL for (int i = 0; i < 4; i++) count(i);
     }
     UNROLL for (int i = 0; i < 3; i++) {
-      if (other + i < run.end) rank += precedes(orders[other + i], other + i, own, row);
+      if (other + i < run.end) count(i);
     }
     sources[rank] = row;
   }

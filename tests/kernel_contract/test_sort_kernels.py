@@ -85,7 +85,8 @@ def test_few_rows_or_none(device, lengths, indices):
 @EITHER_RESULT
 def test_every_short_length_and_those_around_each_method(device, indices):
     rng = np.random.default_rng(3)
-    borders = [sort_ranks.SHORT_ROWS, sort_ranks.BATCH_ROWS, sort_digits.WIDE_DIGIT_ROWS, 352]
+    borders = [sort_ranks.SHORT_ROWS, sort_ranks.BATCH_ROWS, sort_digits.WIDE_DIGIT_ROWS]
+    borders.append(32 * cuda_sorting.GRAIN)  # The rows of a warp.
     lengths = rng.permutation([*range(140), *(n + step for n in borders for step in (-1, 0, 1))])
     check(device, hard_keys(rng, lengths.sum(), FLOAT32), lengths, indices)
 
