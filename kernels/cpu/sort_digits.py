@@ -12,7 +12,7 @@ from llvmlite import ir
 
 from .codegen import SCALAR, Operand, Pointer, Vector, call, coerce
 from .compiler import Flag, Indices, helper
-from .sort_keys import load_orders, local_indices, local_places
+from .sort_keys import load_orders, local_indices, local_places, unrolled
 from .staging import staged
 from .target import LANES
 from .vectors import lane_numbers, maximum, narrow, store, where
@@ -115,6 +115,26 @@ def _find_digits(
         store(found + at, _digit_of(orders, base, shift, width))
 
 
+@staged
+def _tally(counts: Pointer, buckets: Pointer, size: Operand) -> None:
+    for at in unrolled(size):
+        counts[buckets[at]] += 1
+
+
+@staged
+def _claim_rows(next_rows: Pointer, buckets: Pointer, size: Operand, targets: Pointer) -> None:
+    for at in unrolled(size):
+        bucket = buckets[at]
+        row = next_rows[bucket]
+        targets[at], next_rows[bucket] = row, row + 1
+
+
+@staged
+def _move(values: Pointer, size: Operand, targets: Pointer, moved: Pointer) -> None:
+    for at in unrolled(size):
+        moved[targets[at]] = values[at]
+
+
 @helper
 def count_keys(
     keys: Pointer, rows: int, infinity: int, flip: int, plan: Indices, digit: int, counts: Indices
@@ -126,8 +146,7 @@ def count_keys(
     for start in range(0, rows, BLOCK):
         size = min(rows - start, BLOCK)
         _find_digits(keys + start, size, infinity, flip, plan, digit, buckets)
-        for at in range(size):
-            counts[buckets[at]] += 1
+        _tally(counts, buckets, size)
 
 
 @helper
@@ -150,13 +169,8 @@ def scatter_keys(
             for at in range(0, size, LANES):
                 store(numbers + at, lane_numbers(LANES) + (start + at))
         # In one loop, each load of a next row could have to wait for the address of the last move.
-        for at in range(size):
-            bucket = buckets[at]
-            row = next_rows[bucket]
-            targets[at], next_rows[bucket] = row, row + 1
+        _claim_rows(next_rows, buckets, size, targets)
         if indices:
-            for at in range(size):
-                moved_places[targets[at]] = own_places[at]
+            _move(own_places, size, targets, moved_places)
         if not (indices and is_last):
-            for at in range(size):
-                moved_keys[targets[at]] = own_keys[at]
+            _move(own_keys, size, targets, moved_keys)

@@ -1,6 +1,8 @@
-"""Keys as sorts see them: bits to move, and an *order* to compare. See `kernels/ordering.py`."""
+"""What the sorts share. A key is bits to move, and an *order* (`ordering.py`) to compare."""
 
-from .codegen import Memory, Operand, Pointer, Vector, builder, coerce
+from collections.abc import Iterator
+
+from .codegen import Memory, Operand, Pointer, Vector, builder, coerce, repeat
 from .staging import staged
 from .target import LANES
 from .vectors import load_upto, stack_array, where
@@ -38,3 +40,14 @@ def local_places(keys: Pointer, count: int) -> Pointer:
 @staged
 def local_indices(count: int) -> Pointer:
     return stack_array(Memory("int64", "int64"), count)
+
+
+def unrolled(count: Operand) -> Iterator[Vector]:
+    """Emit the body of a staged `for` as a loop over `range(count)`, four steps at a time.
+
+    A loop of a few instructions runs at half speed on some processors if its count keeps changing.
+    """
+    with repeat(count >> 2) as step:
+        yield from (4 * step + i for i in range(4))
+    with repeat(count & 3) as step:
+        yield (count & -4) + step

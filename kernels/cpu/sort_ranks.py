@@ -5,16 +5,16 @@ a *batch*, and only the counting looks at their borders: a loop that ends with e
 mispredicted branch, which is as dear as sorting several keys.
 """
 
-from .codegen import Operand, Pointer, Vector, constant
+from .codegen import Operand, Pointer, Variable, Vector, constant
 from .compiler import Flag, Indices, Kernel
 from .launch import share_items
-from .sort_keys import load_orders, local_orders, local_places
+from .sort_keys import load_orders, local_orders, local_places, unrolled
 from .staging import staged
 from .target import LANES
 from .vectors import load, splat, store
 
 # Past this length a radix sort is quicker.
-SHORT_ROWS = 32 * LANES
+SHORT_ROWS = 48 * LANES
 BATCH_ROWS = 1024
 # The keys that are ranked in one walk through their item.
 GROUP = max(2 * LANES, 16)
@@ -22,8 +22,16 @@ _ROOM = BATCH_ROWS + GROUP
 
 
 @staged
-def _count_if_less(ranks: Vector, order: Operand, orders: Vector) -> Operand:
-    return ranks + (orders > order).to(ranks.element)
+def _count_if_less(ranks: Vector, order: Operand, own: Vector) -> Operand:
+    return ranks + (own > order).to(ranks.element)
+
+
+@staged
+def _count_lesser(ranks: Vector, orders: Pointer, count: Operand, own: Vector) -> Vector:
+    total = Variable(ranks)
+    for other in unrolled(count):
+        total.set(_count_if_less(total.get(), orders[other], own))
+    return total.get()
 
 
 @staged
@@ -63,8 +71,11 @@ def sort_short_items(
             at = begin
             while at < end:
                 own, below = load(orders + at, GROUP), splat(begin, orders, GROUP)
-                for other in range(begin, end):
-                    below = _count_if_less(below, orders[other], own)
+                if end - begin > 2 * GROUP:
+                    below = _count_lesser(below, orders + begin, end - begin, own)
+                else:  # Unrolling would add a second loop to mispredict.
+                    for other in range(begin, end):
+                        below = _count_if_less(below, orders[other], own)
                 # Lanes past the item's end are junk, which later items overwrite.
                 store(ranks + at, below)
                 if indices:

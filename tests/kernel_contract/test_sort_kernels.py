@@ -70,7 +70,7 @@ def check(device, keys, lengths, indices, descending=False, shifts=(0, 0)):
 @pytest.mark.parametrize("dtype", REALS, ids=str)
 def test_every_dtype_in_both_directions(device, dtype, indices):
     rng = np.random.default_rng(1)
-    lengths = [0, *rng.integers(0, 20, 60), 100, 700, 0, 3 * SPAN, 1, 0]
+    lengths = [0, *rng.integers(0, 20, 60), 100, 900, 0, 3 * SPAN, 1, 0]
     for descending in (False, True):
         shifts = rng.integers(0, 17, 2)
         check(device, hard_keys(rng, sum(lengths), dtype), lengths, indices, descending, shifts)
@@ -118,7 +118,7 @@ PATTERNS = {
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_keys_that_differ_in_few_bits(device, pattern, indices):
     rng = np.random.default_rng(5)
-    lengths = [600, 5_000] + [cpu_sorting.MEDIUM_ROWS + 1] * (device == "cpu")
+    lengths = [900, 5_000] + [cpu_sorting.MEDIUM_ROWS + 1] * (device == "cpu")
     keys = np.concatenate([PATTERNS[pattern](rng, n) for n in lengths])
     check(device, keys, lengths, indices)
     check(device, keys.astype(np.int32), lengths, indices, descending=True)
@@ -138,9 +138,9 @@ def test_long_items_on_any_number_of_threads(dtype, threads, indices, monkeypatc
 def sweep_between_guard_pages():
     from tests.cpu.sweep import guarded, output
 
-    rng = np.random.default_rng(7)
+    rng, short = np.random.default_rng(7), sort_ranks.SHORT_ROWS
     for dtype, indices in [(FLOAT32, False), (np.dtype(np.uint64), True)]:
-        for last in [*range(40), 127, 129, 257, 513, 4_099, cpu_sorting.MEDIUM_ROWS + 3]:
+        for last in [*range(40), short, short + 1, 4_099, cpu_sorting.MEDIUM_ROWS + 3]:
             offsets = guarded(rng, offsets_of([*rng.integers(0, 30, rng.integers(3)), last]))
             keys = guarded(rng, hard_keys(rng, offsets[-1], dtype))
             out = output(rng, keys.shape, INT64 if indices else dtype)
