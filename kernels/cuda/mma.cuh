@@ -90,6 +90,11 @@ template <class Half, int WIDTH> struct SharedRows {
     const u32 lane = threadIdx.x % WARP;
     return fragment<false>(offset(lane % 16, lane / 16), row_block, column_block);
   }
+  // Its transpose as a left operand.
+  INLINE Fragment left_transposed(int row_block, int column_block) const {
+    const u32 lane = threadIdx.x % WARP;
+    return fragment<true>(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row_block, column_block);
+  }
   // The same block as a right operand.
   INLINE Fragment right(int row_block, int column_block) const {
     const u32 lane = threadIdx.x % WARP;

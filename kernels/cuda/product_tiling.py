@@ -1,0 +1,137 @@
+"""The choice of tiles for `product.cu`, from the mean sizes of a batch."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragged.kernels.cuda.launch import (
+    WIDEST_ACCESS,
+    Defines,
+    alignment,
+    c_type,
+    ceil_div,
+    defines,
+    next_power_of_two,
+)
+from ragged.kernels.matrices import Lines, Product, Side
+
+SHORTEST_PIECE = 512
+_WARP = 32
+_USUAL_TILE, _LARGE_TILE = 64, 128
+_ENOUGH_TILES = 256  # About two for each multiprocessor of a large device.
+_MOST_HELD = 32  # Registers of a thread for elements on their way to shared memory.
+
+
+class Variant(NamedTuple):
+    defines: Defines
+    threads: int
+    rows: int
+    columns: int
+    shared: int
+
+
+class _Layout(NamedTuple):
+    are_rows: bool
+    access: str
+
+
+def choose(product: Product, groups: int, arch: int) -> Variant:
+    a, b, out, m, k, n = product
+    rows, columns = _tile(m, groups), _tile(n, groups)
+    if _LARGE_TILE in (rows, columns):
+        pieces = max(groups, k.total // SHORTEST_PIECE) if product.is_dense else groups
+        tiles = ceil_div(m.total, groups * rows) * ceil_div(n.total, groups * columns)
+        if tiles * pieces * out.values.shape[1] < _ENOUGH_TILES:
+            rows, columns = min(rows, _USUAL_TILE), min(columns, _USUAL_TILE)
+    # A short dense k needs few stages. A ragged one may be long in any group.
+    depth = min(_tile(k, groups), _USUAL_TILE) if k.is_ragged else next_power_of_two(k.size)
+    return _variant(
+        out.values.dtype, arch, (m.is_ragged, k.is_ragged, n.is_ragged),
+        _layout(a, m, k), _layout(b, k, n), _layout(out, m, n).access,
+        rows, min(depth, 2 * _LARGE_TILE), columns,
+    )  # fmt: skip
+
+
+def _tile(side: Side, groups: int) -> int:
+    """A ragged side has few sizes to choose from, so that batches seldom need a new variant."""
+    if side.is_ragged:
+        mean = side.total // groups
+        return 16 if mean < 24 else _USUAL_TILE if mean < 192 else _LARGE_TILE
+    if side.size <= _USUAL_TILE:
+        return 4 if side.size <= 4 else max(next_power_of_two(side.size), 16)
+    wastes_half_a_tile = -side.size % _LARGE_TILE >= _USUAL_TILE
+    return _USUAL_TILE if wastes_half_a_tile and side.size < 512 else _LARGE_TILE
+
+
+def _layout(lines: Lines, rows: Side, columns: Side) -> _Layout:
+    if lines.step != 1:
+        return _Layout(lines.are_rows, "STRIDED")
+    along, size = columns if lines.are_rows else rows, lines.values.itemsize
+    counts = lines.start_stride | lines.head_stride | lines.line_stride | along.size
+    aligned = alignment(lines.values.data.ptr, counts * size) == WIDEST_ACCESS
+    return _Layout(lines.are_rows, "CHUNKS" if aligned and not along.is_ragged else "NEIGHBOURS")
+
+
+def _divide(rows: int, columns: int, parts: int) -> tuple[int, int]:
+    """How many of `parts` to lay down and across a tile, so that each is about square."""
+    down = across = 1
+    while down * across < parts:
+        if rows // down > columns // across:
+            down *= 2
+        else:
+            across *= 2
+    return down, across
+
+
+def _panel_bytes(width: int, depth: int, along_k: bool, itemsize: int) -> int:
+    """The layout of product_tiles.cuh."""
+    lines, length = (width, depth) if along_k else (depth, width)
+    return lines * max(length * itemsize, 32)
+
+
+@functools.cache
+def _variant(
+    dtype: np.dtype[Any], arch: int, ragged: tuple[bool, bool, bool], a: _Layout, b: _Layout,
+    out_access: str, rows: int, usual_depth: int, columns: int,
+) -> Variant:  # fmt: skip
+    size = dtype.itemsize
+    tensor_cores = size == 2 and arch >= 80
+    holds_a, holds_b = (x.access != "CHUNKS" and (size == 2 or arch < 80) for x in (a, b))
+    if size == 8:
+        rows, columns = min(rows, _USUAL_TILE), min(columns, _USUAL_TILE)
+    elif rows == columns == _LARGE_TILE and (holds_a or holds_b or not tensor_cores):
+        rows = _USUAL_TILE
+
+    if tensor_cores:
+        rows, columns = max(rows, 16), max(columns, 16)
+        warps = 8 if rows == columns == _LARGE_TILE else min(ceil_div(rows * columns, 512), 4)
+        shallowest, depth = 16, 64
+    else:
+        columns = max(columns, _WARP // rows)
+        # A thread has up to 64 registers of sums.
+        warps = max(rows * columns * max(size, 4) // (256 * _WARP), max(rows, columns) // _WARP, 1)
+        shallowest = 32 // size
+        depth = (128 if min(rows, columns) <= 16 else 64) // max(size, 4)
+    depth = max(min(depth, usual_depth), shallowest)
+    held = (holds_a * rows + holds_b * columns) * max(size // 4, 1)
+    while depth > shallowest and held * depth > _MOST_HELD * warps * _WARP:
+        depth //= 2
+
+    stage = _panel_bytes(rows, depth, a.are_rows, size)
+    stage += _panel_bytes(columns, depth, not b.are_rows, size)
+    ahead = 1 if held or arch < 80 else 3 if stage <= 8192 and not tensor_cores else 2
+    stages = ahead + 1 if ragged[1] else min(ahead + 1, ceil_div(usual_depth, depth))
+    shared = max(stages * stage, rows * (columns + 8) * size)
+    # Warps lie down the rows first: those past the last row of a ragged tile have nothing to do.
+    warps_n, warps_m = _divide(columns, rows, warps)
+    chosen = defines(
+        T=c_type(dtype), TENSOR_CORES=tensor_cores,
+        M_RAGGED=ragged[0], K_RAGGED=ragged[1], N_RAGGED=ragged[2],
+        A_ROWS=a.are_rows, B_ROWS=b.are_rows,
+        A_ACCESS=a.access, B_ACCESS=b.access, OUT_ACCESS=out_access,
+        TILE_M=rows, TILE_K=depth, TILE_N=columns, WARPS_M=warps_m, WARPS_N=warps_n,
+        LANES_M=_divide(rows // warps_m, columns // warps_n, _WARP)[0],
+        AHEAD=ahead, STAGES=stages, SHARED_BYTES=shared, MIN_BLOCKS=1,
+    )  # fmt: skip
+    return Variant(chosen, warps * _WARP, rows, columns, shared)
