@@ -21,14 +21,16 @@ def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
     """
     x, values = unwrap(x)
     shape, layout = parse_shape(shape)
-    if not layout.axes and not isinstance(x, RaggedArray):
-        return namespace(values).broadcast_to(values, shape)
     check_broadcasts_to(x.shape, shape, layout)
+    if not layout.axes:
+        return namespace(values).broadcast_to(values, shape)
     sizes = (layout.levels.rows, *regular_sizes(shape))
     return assemble(namespace(values).broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
 
 
 def check_broadcasts_to(given: Shape, shape: Shape, layout: Layout) -> None:
+    if not given:
+        return
     if len(given) <= len(shape):
         common, found = common_shape([shape, given], layout)
         same_ints = (common[0], *regular_sizes(common)) == (shape[0], *regular_sizes(shape))

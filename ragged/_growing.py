@@ -14,7 +14,8 @@ from ragged.kernels.interface import Array
 
 class _Buffer:
     def __init__(self, like: Array) -> None:
-        self.room, self.size = like[:0], 0
+        with entered(like):
+            self.room, self.size = like[:0].copy(), 0
 
     def extend(self, rows: Array) -> None:
         stop = self.size + len(rows)

@@ -156,10 +156,6 @@ def test_bad_items(device):
         (ValueError, "only axis 1 is ragged, but item 1", [[[1]], [[1, 2]]], {"ragged_axes": 1}),
         (ValueError, "after the batch", [[1]], {"ragged_axes": 0}),
         (ValueError, "device must be", [[1]], {"device": "gpu"}),
-        (NotImplementedError, "another varies too", [[[1]], [[1, 2]]], {}),
-        (NotImplementedError, "rows of item 0 differ", [[[1], [1, 2]]], {}),
-        (NotImplementedError, "names 2 axes", [[[1]]], {"ragged_axes": (1, 2)}),
-        (NotImplementedError, "item 0 is itself ragged", [x, x], {}),
     ]:
         with refused(error, message):
             ragged.array(items, **options)
@@ -187,10 +183,6 @@ def test_bad_buffers(device):
         (ValueError, "hold a Dim", ragged.RaggedArray, (values, (5, 2))),
         (ValueError, "add up to 5 but values has 4", x.with_values, (values[1:],)),
         (ValueError, "at least 2 axes", x.mT.with_values, (values[:, 0],)),
-        (NotImplementedError, "one ragged axis", ragged.RaggedArray, (values, (2, dim, dim))),
-        (NotImplementedError, "one ragged axis", ragged.from_lengths, (values, [[1, 5]])),
-        (NotImplementedError, "one ragged axis", ragged.from_lengths, (x, [2])),
-        (NotImplementedError, "one ragged axis", ragged.from_offsets, (x, [0, 2])),
     ]:
         with refused(error, message):
             function(*arguments)

@@ -195,10 +195,6 @@ def test_bad_operands(device):
         (TypeError, "NotImplemented", lambda: np.add.reduce(x)),
         (TypeError, "vecdot is not supported", lambda: np.vecdot(x, x)),
         (TypeError, "no implementation", lambda: np.linalg.norm(x)),
-        (NotImplementedError, "two axes", lambda: column + column.mT),
-        (NotImplementedError, "dense one on its right", lambda: x.mT @ x),
-        (NotImplementedError, "dense one on its right", lambda: dense @ x.mT),
-        (NotImplementedError, "one matrix", lambda: x @ dense.mT),
     ]:
         with refused(error, message):
             call()

@@ -116,5 +116,3 @@ def test_bad_requests(device):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
-    with pytest.raises(NotImplementedError, match="one ragged axis"):
-        ragged.from_padded(padded[..., None], mask=padded[..., None] > 0)

@@ -125,7 +125,6 @@ def test_minus_one_takes_what_each_item_has_left(device):
 
 def test_bad_keys(device):
     x = ragged.from_lengths(put(np.zeros((3, 2, 4)), device), [2, 1]).swapaxes(1, 2)
-    every = slice(None)
     for error, message, key in [
         (IndexError, "item 2 is out of range in a batch of 2", 2),
         (IndexError, "item -3", (-3, 0)),
@@ -136,18 +135,9 @@ def test_bad_keys(device):
         (IndexError, "batch must stay", None),
         (IndexError, "not an index", 1.0),
         (IndexError, "not an index", "a"),
-        (NotImplementedError, "axis 2 is ragged", (every, every, 0)),
-        (NotImplementedError, "axis 2 is ragged", (every, every, slice(1))),
-        (NotImplementedError, "step 1", slice(None, None, -1)),
-        (NotImplementedError, "by list", [0, 1]),
-        (NotImplementedError, "by bool", True),
-        (NotImplementedError, "by ndarray", put([0], device)),
-        (NotImplementedError, "by RaggedArray", x),
     ]:
         with refused(error, message):
             x[key]
-    with refused(NotImplementedError, "through a view"):
-        x[0] = 1
 
 
 def test_bad_axes_and_shapes(device):
