@@ -9,6 +9,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
 # RaggedArray's methods reach these through the package, as they import the class themselves.
 from ragged import _assignment as _assignment
 from ragged import _axes as _axes
+from ragged import _cupy_dispatch as _cupy_dispatch
 from ragged import _elementwise as _elementwise
 from ragged import _gather as _gather
 from ragged import _indexing as _indexing

@@ -34,7 +34,7 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[[RaggedArray, Any], Any], ...]
 
 
 def _method(name: str) -> Callable[..., Any]:
-    """A method with ndarray's positional order, which `cupy.sum(x)` and its like rely on."""
+    """A method with ndarray's positional order, rather than that of our own function."""
 
     def method(self: RaggedArray, *args: Any, **options: Any) -> Any:
         return ragged._protocols.call_like_numpy(name, self, *args, **options)
@@ -305,7 +305,7 @@ class RaggedArray:
         return ragged._elementwise.apply_ufunc(ufunc, *args, **options)
 
     def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, *unused: Any) -> Any:
-        # CuPy's other reductions call the method of the same name.
+        # Reached by a function that was imported from CuPy before `_cupy_dispatch` wrapped it.
         if kernel.name != "cupy_count_nonzero":
             raise TypeError(f"{kernel.name} is not supported on ragged arrays")
         return ragged.count_nonzero(self, axis)

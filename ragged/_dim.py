@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+import ragged
 from ragged._devices import device_of, move
 from ragged._inputs import as_int, host_integers
 from ragged.kernels.interface import Array
@@ -103,6 +104,7 @@ class Dim:
         """The arrays on the device of `a`. The first call uploads them, without waiting."""
         device = device_of(a)
         if device not in self._by_device:
+            ragged._cupy_dispatch.install()
             both = move(np.concatenate([self.offsets, self.lengths]), device)
             items = self.lengths.size
             self._by_device[device] = Segments(both[: items + 1], both[:items], both[items + 1 :])

@@ -32,6 +32,29 @@ def reduction(op, axis):
     return lambda x: getattr(ragged, op)(x, axis)
 
 
+def assigned(x, key, value):
+    x = x.copy()
+    x[key] = value
+    return x
+
+
+def built(x):
+    builder = ragged.Builder(x.dtype, device=x.device)
+    builder.extend(x)
+    builder.append(ramp(x, 0, *x.shape[2:]))
+    return builder.array.copy()
+
+
+def integers_in_place(x):
+    x = x.astype(np.int32)
+    x -= x.sum(1, keepdims=True)
+    return x
+
+
+def scores(x):
+    return x.swapaxes(1, 2) @ x.transpose(0, 2, 3, 1)
+
+
 OPERATIONS = {
     **{op: reduction(op, 1) for op in REDUCTIONS},
     **{f"sum over {axis}": reduction("sum", axis) for axis in [None, 2, 3, (1, 3), (0, 1, 3)]},
@@ -76,6 +99,45 @@ OPERATIONS = {
     "matmul": lambda x: x @ ramp(x, x.shape[3], 3),
     "matmul by a vector": lambda x: x @ ramp(x, x.shape[3]),
     "matmul in place": product_in_place,
+    "a matrix per item": lambda x: x.swapaxes(1, 2) @ ramp(x, len(x), 1, x.shape[3], 3),
+    "product over rows": lambda x: x.transpose(0, 2, 3, 1) @ x.swapaxes(1, 2),
+    "scores": scores,
+    "scores by values": lambda x: ragged.softmax(scores(x)) @ x.swapaxes(1, 2),
+    "scores transposed": lambda x: scores(x).mT,
+    "scores reduced": lambda x: scores(x).max(2),
+    "scores padded": lambda x: scores(x).to_padded(),
+    "outer sum": lambda x: x[:, :, None] + x[:, None],
+    "maximum per item": lambda x: np.maximum(x, ramp(x, len(x), 1, 1, 1)),
+    "integers in place": integers_in_place,
+    "sum by position": lambda x: x.swapaxes(1, 2).sum(0).swapaxes(0, 1).sum(0),
+    "cumsum": lambda x: x.cumsum(1),
+    "cumprod of features": lambda x: x.cumprod(2),
+    "cumsum by position": lambda x: x.cumsum(0),
+    "diff": lambda x: ragged.diff(x, axis=1),
+    "flip": ragged.flip,
+    "sort": lambda x: ragged.sort(x, 1),
+    "argsort": lambda x: x.argsort(2),
+    "topk": lambda x: ragged.topk(x, 2, 1)[0],
+    "take_along_axis": lambda x: ragged.take_along_axis(x, x.argsort(1), 1, check=False),
+    "embedding_bag": lambda x: ragged.embedding_bag(ramp(x, 9, 3), x.positions(), check=False),
+    "slice of rows": lambda x: x[::-1, 1:4],
+    "items by index": lambda x: x[np.arange(len(x)) % 2],
+    "features by index": lambda x: x[:, :, [1, 1, 0]],
+    "mask": lambda x: x[x.sum((2, 3)) > 0],
+    "ragged index": lambda x: x[x.positions()[:, ::-1]],
+    "assign to a slice": lambda x: assigned(x, np.s_[:, 1:], x[:, :-1]),
+    "assign under a mask": lambda x: assigned(x, x > 0, 3),
+    "assign by index": lambda x: assigned(x, x.positions() // 2, x),
+    "merge axes": lambda x: x.swapaxes(1, 2).reshape(len(x), -1),
+    "concatenate": lambda x: ragged.concatenate([x, x]),
+    "concatenate rows": lambda x: ragged.concatenate([x, x[:, :1]], 1),
+    "stack": lambda x: ragged.stack([x, -x], 2),
+    "where": lambda x: ragged.where(x > 0, x, ramp(x, len(x), 1, 1, 1)),
+    "clip": lambda x: x.clip(0, 1),
+    "full_like": lambda x: ragged.full_like(x, 2),
+    "arange": lambda x: ragged.arange(x.lengths),
+    "from_segment_ids": lambda x: ragged.from_segment_ids(x.values, x.positions().values, 9),
+    "builder": built,
     "linear": lambda x: ragged.nn.linear(x, ramp(x, 3, x.shape[3]), ramp(x, 3)),
     "layer_norm": lambda x: ragged.nn.layer_norm(x, ramp(x, x.shape[3]), [1.0] * x.shape[3]),
     "gelu": lambda x: ragged.nn.gelu(x.mT),

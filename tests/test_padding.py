@@ -102,7 +102,6 @@ def test_bad_requests(device):
         ("axis 0 has size 2", lambda: x.to_padded(shape=(1, None))),
         ("the batch included", lambda: x.to_padded(shape=(3,))),
         ("the batch included", lambda: x.padding_mask(shape=3)),
-        ("cannot fit in memory", lambda: x.to_padded(multiple_of=2**62)),
         ("not a multiple of 4", lambda: x.to_padded(shape=(2, 6), multiple_of=4)),
         ("multiple_of must be at least 1", lambda: x.to_padded(multiple_of=0)),
         ("fill=nan does not fit in int64", lambda: x.to_padded(np.nan)),
@@ -116,3 +115,5 @@ def test_bad_requests(device):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+    with pytest.raises(MemoryError, match="cannot fit in memory"):
+        x.to_padded(multiple_of=2**62)

@@ -3,6 +3,7 @@
 import pickle
 from xml.etree import ElementTree
 
+import cupy
 import numpy as np
 import pytest
 
@@ -51,7 +52,7 @@ CALLS = {
     "nan_to_num": lambda xp, x: xp.nan_to_num(x + np.inf, posinf=9),
     "real": lambda xp, x: xp.real(x * 1j),
     "imag": lambda xp, x: xp.imag(x * 1j),
-    "maximum.reduce": lambda xp, x: xp.maximum.reduce(x, axis=1),
+    "maximum.reduce": lambda xp, x: np.maximum.reduce(x, axis=1),  # CuPy's has no reduce.
     "add.accumulate": lambda xp, x: xp.add.accumulate(x),
 }
 DENSE = np.random.default_rng(0).permutation(12).reshape(2, 3, 2).astype(FLOAT32)
@@ -73,14 +74,26 @@ def test_numpy_functions(device, call):
 @pytest.mark.cuda
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_cupy_functions(call):
-    import cupy
-
     check_call(cupy, call, "cuda")
+
+
+@pytest.mark.cuda
+def test_cupy_is_unchanged_for_its_own_arrays():
+    ragged.array([[1]], device="cuda")
+    a = cupy.asarray(DENSE)
+    for xp in (cupy, np):
+        np.testing.assert_array_equal(xp.matmul(a, a.mT).get(), DENSE @ DENSE.mT)
+        np.testing.assert_array_equal(xp.concatenate([a, a], axis=1).get(), np.tile(DENSE, (1, 2, 1)))
+    for function in (cupy.concatenate, cupy.amax, cupy.max, cupy.matmul):
+        stream = pickle.dumps(function)
+        assert pickle.loads(stream) is function
+        assert b"ragged" not in stream
+        assert function.__doc__
 
 
 def test_unsupported_functions_raise(device):
     x = ragged.array([[1.0, 2.0], [3.0]])
-    libraries = [np] if device == "cpu" else [np, __import__("cupy")]
+    libraries = [np] if device == "cpu" else [np, cupy]
     for xp in libraries:
         for function in (xp.median, xp.unique, xp.linalg.norm, xp.fft.fft, xp.nonzero, xp.asarray):
             with pytest.raises(TypeError):

@@ -1,0 +1,50 @@
+"""Let `cupy.f(x)` do what `numpy.f(x)` does.
+
+CuPy has a hook for its ufuncs, but nothing like `__array_function__` for its other functions, so
+those are wrapped when the first ragged array reaches a GPU. Other calls pass straight through.
+"""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._protocols import dispatch
+
+
+@functools.cache
+def install() -> None:
+    cupy = sys.modules["cupy"]
+    for name, theirs in list(vars(cupy).items()):
+        twin = vars(np).get(name)
+        if type(twin) is type(np.sum) and not isinstance(theirs, cupy.ufunc) and theirs is not twin:
+            setattr(cupy, name, _wrapped(theirs, name, functools.partial(_call, twin)))
+
+    # CuPy recognises this one by its class.
+    kind = type(cupy.matmul)
+    call = _wrapped(kind.__call__, "__call__", lambda _, *args, **options: np.matmul(*args, **options))
+    cupy.matmul = copy.copy(cupy.matmul)
+    members = {"__call__": call, "__module__": "cupy", "__reduce__": lambda _: "matmul"}
+    cupy.matmul.__class__ = type(kind.__name__, (kind,), members)
+    cupy.matmul.__module__ = "cupy"
+
+
+def _call(twin: Any, *args: Any, **options: Any) -> Any:
+    return dispatch(twin, args, options)
+
+
+def _wrapped(theirs: Callable[..., Any], name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(theirs)
+    def function(*args: Any, **options: Any) -> Any:
+        for a in (*args, *options.values()):
+            if isinstance(a, RaggedArray) or (type(a) in (list, tuple) and RaggedArray in map(type, a)):
+                return ours(*args, **options)
+        return theirs(*args, **options)
+
+    # Pickle finds a function by these, and a process without the wrappers finds CuPy's own.
+    function.__module__, function.__qualname__ = "cupy", name
+    return function
