@@ -8,16 +8,17 @@ from typing import NamedTuple
 from ..interface import Arithmetic, Array
 from .codegen import Memory, Operand, Pointer, Vector
 from .compiler import Indices, Kernel, helper, memory_of
-from .folds import WINDOW
 from .launch import launch, share_rows
 from .staging import staged
 from .target import LANES
-from .vectors import load, load_upto, splat, stack_array, store, store_upto
+from .vectors import load, load_upto, prefetch, splat, stack_array, store, store_upto
 
 # Narrow rows have their operands spread out this many at a time, in the first-level cache.
 SPREAD = 512
-# Narrow rows that are spread with no branch on the item's length.
+# How many scalars, or rows, are spread with no branch on the item's length.
+SPREAD_SCALARS = 32
 SPREAD_ROWS = 8
+STEP = 2 * LANES  # Values of narrow rows that are computed at once.
 
 
 class Operation(NamedTuple):
@@ -59,7 +60,7 @@ def _apply(operation: Operation, x: Vector, operand: Vector) -> Operand:
 @staged
 def _spread_buffer(like: Pointer) -> Pointer:
     element = like.memory.computed
-    return stack_array(Memory(element, element), SPREAD + max(WINDOW, SPREAD_ROWS * LANES))
+    return stack_array(Memory(element, element), SPREAD + max(SPREAD_SCALARS, SPREAD_ROWS * LANES))
 
 
 @staged
@@ -69,22 +70,37 @@ def _store_rows(target: Pointer, row: Vector, features: Operand) -> None:
 
 
 @helper
-def _spread(source: Pointer, available: int, features: int, target: Pointer, size: int) -> None:
-    """Fill at least `size` elements with copies of one row."""
-    done = 0
-    if features == 1:
-        window = splat(source[0], target, WINDOW)
-        while True:
-            store(target + done, window)
-            done += WINDOW
-            if done >= size:
-                return
-    row = load_upto(source, available)
+def _spread_scalars(
+    per_item: Pointer, offsets: Indices, item: int, start: int, stop: int, operands: Pointer
+) -> int:
+    """Give each row from `start` to `stop` its operand. Returns the item that this ends in."""
+    row = start
     while True:
-        _store_rows(target + done, row, features)
-        done += SPREAD_ROWS * features
-        if done >= size:
-            return
+        store(operands + (row - start), splat(per_item[item], operands, SPREAD_SCALARS))
+        row += SPREAD_SCALARS
+        item_stop = min(offsets[item + 1], stop)
+        if row >= item_stop:
+            if item_stop == stop:
+                return item
+            item, row = item + 1, item_stop
+
+
+@helper
+def _spread_rows(
+    per_item: Pointer, offsets: Indices, item: int, start: int, stop: int, operands: Pointer,
+    items: int, features: int,
+) -> int:  # fmt: skip
+    """`_spread_scalars` for rows of several features."""
+    row = start
+    while True:
+        own = load_upto(per_item + item * features, (items - item) * features)
+        _store_rows(operands + (row - start) * features, own, features)
+        row += SPREAD_ROWS
+        item_stop = min(offsets[item + 1], stop)
+        if row >= item_stop:
+            if item_stop == stop:
+                return item
+            item, row = item + 1, item_stop
 
 
 @Kernel
@@ -94,23 +110,22 @@ def _apply_to_narrow_rows(
 ) -> int:  # fmt: skip
     """Lay the operands out like the values, so that vectors are full however short the items."""
     operands = _spread_buffer(values)
-    item, first, stop = share_rows(offsets, items, part, parts)
-    batch = SPREAD // features & -LANES
-    for start in range(first, stop, batch):
-        row, batch_stop = start, min(start + batch, stop)
-        while True:
-            item_stop = min(offsets[item + 1], batch_stop)
-            source, available = per_item + item * features, (items - item) * features
-            target = operands + (row - start) * features
-            _spread(source, available, features, target, (item_stop - row) * features)
-            if item_stop == batch_stop:
-                break
-            row = item_stop
-            item += 1
-        at, size = start * features, (batch_stop - start) * features
-        for done in range(0, size, LANES):
-            x = load_upto(values + (at + done), size - done)
-            store_upto(out + (at + done), _apply(operation, x, load(operands + done)), size - done)
+    item, first, last = share_rows(offsets, items, part, parts)
+    batch = SPREAD // features & -STEP
+    for start in range(first, last, batch):
+        stop = min(start + batch, last)
+        if features == 1:
+            item = _spread_scalars(per_item, offsets, item, start, stop, operands)
+        else:
+            item = _spread_rows(per_item, offsets, item, start, stop, operands, items, features)
+        at, size = start * features, (stop - start) * features
+        for done in range(0, size, STEP):
+            # Memory would otherwise be idle while the next operands are spread.
+            prefetch(values + (at + done + SPREAD), STEP)
+            prefetch(out + (at + done + SPREAD), STEP)
+            x = load_upto(values + (at + done), size - done, STEP)
+            result = _apply(operation, x, load(operands + done, STEP))
+            store_upto(out + (at + done), result, size - done)
     return 0
 
 

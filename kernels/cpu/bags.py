@@ -1,16 +1,16 @@
 """Reduce the rows of a table that each item names, without gathering them first.
 
 A *strip* of features is summed in registers down a block of the bag's rows, while the same strip of
-later rows is prefetched. Long bags are cut into pieces, which are reduced like bags and then folded.
+later rows is prefetched. Long bags are cut into pieces, which are reduced like bags and folded.
 """
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numba.core import cgutils
 
 from ..interface import Array
-from .codegen import Memory, Pointer, Variable, Vector, builder, coerce, repeat, when
+from .codegen import Memory, Operand, Pointer, Variable, Vector, builder, coerce, repeat, when
 from .compiler import Flag, Indices, Kernel, memory_of
 from .folds import Fold, combine, identity
 from .launch import launch, share_items
@@ -18,18 +18,7 @@ from .memory import allocate
 from .pieces import cut, fold_items
 from .staging import staged
 from .target import LANES
-from .vectors import (
-    copy,
-    fma,
-    load,
-    prefetch,
-    splat,
-    stack_array,
-    store,
-    store_upto,
-    where,
-    whole_vectors,
-)
+from .vectors import copy, fma, prefetch, stack_array, store_upto, where, whole_vectors
 
 STRIP_REGISTERS = 8
 BLOCK_ROWS = 64  # Sums are taken block by block, which keeps their error small.
@@ -78,54 +67,96 @@ def _launch_bags(
     )
 
 
+class Strip(NamedTuple):
+    """`size` features of every row of the table."""
+
+    start: Pointer
+    size: Vector
+    rows: Vector
+    row_stride: Vector
+    safe_rows: Vector
+    """How many rows are followed by enough of the table to be read in whole vectors."""
+
+
 def _register_lanes(fold: Fold) -> int:
     return LANES // 2 if fold.element == "float64" else LANES
 
 
 @staged
-def _strip_size(fold: Fold) -> Vector:
+def _strip_size(fold: Fold) -> Operand:
     return coerce(STRIP_REGISTERS * _register_lanes(fold), "int64")
 
 
-def _locate(
-    strip: Pointer, row: Vector, table_rows: Vector, features: Vector, safe_rows: Vector,
-    size: Vector, spare: Pointer,
-) -> Pointer:  # fmt: skip
-    """Where whole vectors of a row's strip may be read: in the table, or else in `spare`."""
-    row = row + where(row < 0, table_rows, 0)
-    source = strip + row * features
-    address = cgutils.alloca_once_value(builder(), source.ir)
-    with builder().if_then((row.view("uint64") >= safe_rows).ir, likely=False):
-        spare.store(coerce(0, spare.memory.computed, STRIP_REGISTERS * LANES))
-        with when(row.view("uint64") < table_rows):
-            copy(spare, source, size)
-        builder().store(spare.ir, address)
-    return Pointer(strip.memory, builder().load(address))
+def _locate(strip: Strip, index: Vector) -> Pointer:
+    """Where whole vectors of a row may be read: in the table, or else in a copy or in zeros."""
+    address = cgutils.alloca_once_value(builder(), (strip.start + index * strip.row_stride).ir)
+    with builder().if_then((index.view("uint64") >= strip.safe_rows).ir, likely=False):
+        row = index + where(index < 0, strip.rows, 0)
+        source = strip.start + row * strip.row_stride
+        builder().store(source.ir, address)
+        with when(row.view("uint64") >= strip.safe_rows):
+            spare = stack_array(source.memory, STRIP_REGISTERS * LANES)
+            spare.store(coerce(0, spare.memory.computed, STRIP_REGISTERS * LANES))
+            with when(row.view("uint64") < strip.rows):
+                copy(spare, source, strip.size)
+            builder().store(spare.ir, address)
+    return Pointer(strip.start.memory, builder().load(address))
+
+
+def _reduce_block(
+    fold: Fold, strip: Strip, columns: range, index: Pointer, weights: Pointer | None,
+    count: Vector, ahead: Pointer,
+) -> dict[int, Variable]:  # fmt: skip
+    """The totals of `count` rows from each of `columns` on, or zeros if there are no rows."""
+    initial = where(count > 0, identity(fold, columns.step), 0)
+    totals = {column: Variable(initial) for column in columns}
+    with repeat(count) as at:
+        upcoming = strip.start + ahead[at] * strip.row_stride
+        prefetch(upcoming, columns.stop)
+        prefetch(upcoming + (columns.stop - 1))  # Rows need not start where a cache line does.
+        source = _locate(strip, index[at])
+        weight = None if weights is None else weights[at]
+        for column, total in totals.items():
+            x, earlier = (source + column).load(columns.step), total.get()
+            total.set(combine(fold, earlier, x) if weight is None else fma(x, weight, earlier))
+    return totals
+
+
+def _finish(totals: dict[int, Variable], divisor: Vector, out: Pointer, room: Vector) -> None:
+    with when(divisor > 1):
+        for total in totals.values():
+            total.set(total.get() / divisor)
+    *inner, last = totals
+    for column in inner:
+        (out + column).store(totals[column].get())
+    store_upto(out + last, totals[last].get(), room - last)
 
 
 @staged
 def _reduce_strip(
-    fold: Fold, weighted: bool, strip: Pointer, size: Vector, table_rows: Vector, features: Vector,
-    safe_rows: Vector, index: Pointer, weights: Pointer, count: Vector, last: Vector,
-    totals: Pointer,
+    fold: Fold, weighted: bool,
+    table: Pointer, size: Operand, table_rows: Operand, features: Operand, safe_rows: Operand,
+    index: Pointer, weights: Pointer, count: Operand, ahead: Pointer,
+    earlier: Pointer, continues: Operand, ends: Operand,
+    divisor: Operand, out: Pointer, room: Operand,
 ) -> None:  # fmt: skip
-    """Combine `size` features of `count` rows into `totals`. `index` may be read up to `last`."""
-    lanes = _register_lanes(fold)
-    spare = stack_array(strip.memory, STRIP_REGISTERS * LANES)
-    for width in range(STRIP_REGISTERS * lanes, 0, -lanes):
-        with when((size > width - lanes) & (size <= width)):
-            block = {column: Variable(identity(fold, lanes)) for column in range(0, width, lanes)}
-            with repeat(count) as at:
-                ahead = at + ROWS_AHEAD
-                upcoming = strip + index[where(ahead < last, ahead, last)] * features
-                prefetch(upcoming, width)
-                prefetch(upcoming + (width - 1))  # Rows need not start where a cache line does.
-                source = _locate(strip, index[at], table_rows, features, safe_rows, size, spare)
-                for column, total in block.items():
-                    x, earlier = (source + column).load(lanes), total.get()
-                    total.set(fma(x, weights[at], earlier) if weighted else combine(fold, earlier, x))
-            for column, total in block.items():
-                (totals + column).store(combine(fold, (totals + column).load(lanes), total.get()))
+    """Reduce one strip of one block. Between the blocks of a bag, its totals wait in `earlier`."""
+    strip, lanes = Strip(table, size, table_rows, features, safe_rows), _register_lanes(fold)
+    scales = weights if weighted else None
+    registers = (size + (lanes - 1)) >> (lanes.bit_length() - 1)
+    for width in range(STRIP_REGISTERS, 0, -1):
+        with when(registers == width):
+            columns = range(0, width * lanes, lanes)
+            totals = _reduce_block(fold, strip, columns, index, scales, count, ahead)
+            with when(continues):
+                for column, total in totals.items():
+                    total.set(combine(fold, (earlier + column).load(lanes), total.get()))
+            with builder().if_else(ends.ir) as (last_block, more_blocks):
+                with last_block:
+                    _finish(totals, divisor, out, room)
+                with more_blocks:
+                    for column, total in totals.items():
+                        (earlier + column).store(total.get())
 
 
 @Kernel
@@ -136,28 +167,28 @@ def _reduce_bags(
 ) -> int:  # fmt: skip
     """Lanes past the last feature spill into the next bag's row, which is written afterwards."""
     first, stop = share_items(offsets, bags, part, parts)
-    # The rows that are followed by enough of the table to be read in whole vectors.
     safe_rows = max(table_rows - (whole_vectors(features) - 1) // features, 0)
-    for column in range(0, features, LANES):
-        store(totals + column, identity(fold, LANES))
     skipped = 0
     for bag in range(first, stop):
         start, length = starts[bag], offsets[bag + 1] - offsets[bag]
         if length > PIECE_ROWS:
             skipped = 1
             continue
-        for at in range(start, start + length, BLOCK_ROWS):
-            count = min(BLOCK_ROWS, start + length - at)
-            for column in range(0, features, _strip_size(fold)):
+        done = 0
+        while True:
+            at, count = start + done, min(BLOCK_ROWS, length - done)
+            ahead = index + min(at + ROWS_AHEAD, indices - count)
+            column = 0
+            while column < features:
                 size = min(_strip_size(fold), features - column)
                 _reduce_strip(
                     fold, weighted, table + column, size, table_rows, features, safe_rows,
-                    index + at, weights + at, count, indices - 1 - at, totals + column,
+                    index + at, weights + at, count, ahead, totals + column, done > 0,
+                    done + count == length, length if average else 1,
+                    out + (bag * features + column), (stop - bag) * features - column,
                 )  # fmt: skip
-        for column in range(0, features, LANES):
-            total = load(totals + column) if length else splat(0, totals)
-            store(totals + column, identity(fold, LANES))
-            if average:
-                total = total / max(length, 1)
-            store_upto(out + (bag * features + column), total, (stop - bag) * features - column)
+                column += size
+            done += count
+            if done == length:
+                break
     return skipped

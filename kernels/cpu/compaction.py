@@ -1,24 +1,31 @@
 """Keep the rows that a mask picks.
 
-The mask is read as words of one bit a row, and only the set bits are visited. So no branch depends
-on a single row's fate, and a sparse mask costs little more than reading it.
+The mask is read as words of one bit a row, so that no branch depends on a single row's fate.
+Scalars are packed a register at a time, by a shuffle that their bits look up. For other rows only
+the set bits are visited.
 """
+
+import functools
 
 import numpy as np
 from llvmlite import ir
 
 from ..interface import Array
 from ..threads import get_num_threads
-from .codegen import SCALAR, Operand, Pointer, Vector, builder, call, llvm_type
+from .codegen import SCALAR, Memory, Operand, Pointer, Vector, builder, call, llvm_type
 from .compiler import Bytes, Indices, Kernel
 from .launch import launch, share
 from .moves import copy_spilling, units_of
 from .staging import staged
+from .target import LANES
 from .vectors import load_upto
 
 WORD = 64  # Rows whose bits are taken at once.
 # Threads share out blocks of about this many bytes, whose kept rows are counted first.
 BLOCK_BYTES = 1 << 18
+# The 32-bit lanes that are shuffled at once. Narrower targets have no such instruction.
+SHUFFLE = 8
+CAN_SHUFFLE = LANES >= SHUFFLE
 
 
 def compress(values: Array, keep: Array, out: Array) -> None:
@@ -35,26 +42,55 @@ def compress(values: Array, keep: Array, out: Array) -> None:
         np.minimum(places.cumsum(), len(out), out=places)
     places[-1] = len(out)
     cost = values.nbytes + out.nbytes + rows
-    launch(
-        _compress.variant(unit, unit), cost, values, rows, width, keep, block, places, blocks, out
-    )
+    shuffles = _shuffles(2 if unit.stored == "uint64" else 1)
+    arguments = (values, rows, width, keep, shuffles, block, places, blocks, out)
+    launch(_compress.variant(unit, unit), cost, *arguments)
+
+
+@functools.cache
+def _shuffles(lanes_per_row: int) -> Array:
+    """For each pattern of bits, the lanes in the order that puts those of kept rows first."""
+    kept = np.arange(1 << SHUFFLE)[:, None] >> np.arange(SHUFFLE) // lanes_per_row & 1
+    return np.argsort(1 - kept, axis=1, kind="stable").astype(np.uint8)
 
 
 @staged
-def _kept_bits(keep: Pointer, available: Operand) -> Vector:
+def _kept_bits(keep: Pointer, available: Operand) -> Operand:
     flags = load_upto(keep, available, WORD) != 0
     return Vector("int64", SCALAR, builder().bitcast(flags.ir, llvm_type("int64")))
 
 
 @staged
-def _count_bits(bits: Vector) -> Vector:
+def _count_bits(bits: Operand) -> Operand:
     return Vector("int64", SCALAR, call("llvm.ctpop.i64", bits.ir.type, bits.ir))
 
 
 @staged
-def _lowest_bit(bits: Vector) -> Vector:
+def _lowest_bit(bits: Operand) -> Operand:
     """The place of the lowest set bit, of which there must be one."""
     return Vector("int64", SCALAR, call("llvm.cttz.i64", bits.ir.type, bits.ir, ir.IntType(1)(1)))
+
+
+def _permute(x: Vector, picks: Vector) -> Vector:
+    """`shuffle` by lanes that are not constants. LLVM knows this pattern for one instruction."""
+    result = x.ir
+    for lane in map(ir.IntType(32), range(x.lanes)):
+        picked = builder().extract_element(x.ir, builder().extract_element(picks.ir, lane))
+        result = builder().insert_element(result, picked, lane)
+    return Vector(x.element, x.lanes, result)
+
+
+@staged
+def _pack_word(target: Pointer, source: Pointer, bits: Operand, shuffles: Pointer) -> None:
+    """Pack the kept ones of WORD scalars. All may be read, and as many may be written."""
+    lanes = Memory("uint32" if source.itemsize == 8 else source.memory.stored, "uint32")
+    rows = SHUFFLE // 2 if source.itemsize == 8 else SHUFFLE
+    for row in range(0, WORD, rows):
+        pattern = bits >> row & (1 << rows) - 1
+        picks = (shuffles + pattern * SHUFFLE).load(SHUFFLE).to("uint32")
+        packed = _permute(Pointer(lanes, (source + row).ir).load(SHUFFLE), picks)
+        Pointer(lanes, target.ir).store(packed)
+        target += _count_bits(pattern)
 
 
 @Kernel
@@ -72,14 +108,18 @@ def _count_kept(
 
 @Kernel
 def _compress(
-    values: Pointer, rows: int, width: int, keep: Bytes, block: int, places: Indices, blocks: int,
-    out: Pointer, part: int, parts: int,
+    values: Pointer, rows: int, width: int, keep: Bytes, shuffles: Bytes, block: int,
+    places: Indices, blocks: int, out: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     first, last = share(blocks, part, parts)
     at, limit, stop = places[first] * width, places[last] * width, min(last * block, rows)
     for row in range(first * block, stop, WORD):
         bits = _kept_bits(keep + row, stop - row)
-        if width == 1 and at + WORD <= limit:
+        if width == 1 and bits and at + WORD <= limit and row + WORD <= stop:
+            if CAN_SHUFFLE:
+                _pack_word(out + at, values + row, bits, shuffles)
+                at += _count_bits(bits)
+                continue
             while bits:
                 out[at] = values[row + _lowest_bit(bits)]
                 bits &= bits - 1

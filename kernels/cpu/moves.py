@@ -10,6 +10,7 @@ from .compiler import helper
 from .staging import staged
 from .vectors import copy, load_upto, store_upto
 
+BYTE = Memory("uint8", "uint8")
 MOVE = 64  # bytes
 # From this many moves on, the system's `memcpy` is quicker than a loop.
 MANY_MOVES = 16
@@ -18,8 +19,8 @@ MANY_MOVES = 16
 def units_of(rows: Array) -> tuple[Memory, int]:
     """The unit to move (N, F) `rows` in, and how many make a row: one integer, or else bytes."""
     size = rows.shape[1] * rows.itemsize
-    element, width = (f"uint{8 * size}", 1) if size in (2, 4, 8) else ("uint8", size)
-    return Memory(element, element), width
+    element = f"uint{8 * size}"
+    return (Memory(element, element), 1) if size in (2, 4, 8) else (BYTE, size)
 
 
 @staged

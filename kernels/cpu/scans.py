@@ -10,7 +10,7 @@ import numpy as np
 
 from ..interface import Array
 from .codegen import SCALAR, Memory, Pointer, Vector, coerce, is_float
-from .compiler import Indices, Kernel, memory_of
+from .compiler import Flag, Indices, Kernel, memory_of
 from .folds import RUN_AHEAD, Fold, combine, piece_rows
 from .launch import launch, share_items
 from .memory import allocate
@@ -90,8 +90,9 @@ def _launch_scan(
     )
     if features == 1 and not _is_ordered(fold):
         return launch(_scan_scalars.variant(fold, *memories), cost, *arguments)
-    kernel = _scan_rows.variant(fold, *memories, totals)
-    return launch(kernel, cost, *arguments, scratch=8 * whole_vectors(features))
+    wide = features > LANES
+    kernel = _scan_rows.variant(fold, *memories, wide, totals)
+    return launch(kernel, cost, *arguments, wide, scratch=8 * whole_vectors(features))
 
 
 @staged
@@ -104,7 +105,7 @@ def _scan_window(fold: Fold, x: Vector, carry: Vector) -> Vector:
     """Scan each register in doubling steps, then pass totals on. Lanes only affect later ones."""
     lanes = LANES // 2
     neutral = _neutral_total(fold, lanes)
-    registers = []
+    carry, registers = coerce(carry, fold.element, lanes), []
     for first in range(0, x.lanes, lanes):
         register = x.shuffle(range(first, first + lanes))
         for size in (1 << level for level in range(lanes.bit_length() - 1)):
@@ -112,7 +113,7 @@ def _scan_window(fold: Fold, x: Vector, carry: Vector) -> Vector:
             picks = ((lane & -size) - 1 if lane & size else lanes + lane for lane in range(lanes))
             register = combine(fold, register.shuffle(picks, neutral), register)
         registers.append(combine(fold, carry, register))
-        carry = registers[-1].shuffle([lanes - 1] * lanes)
+        carry = combine(fold, carry, register.shuffle([lanes - 1] * lanes))
     return join(registers)
 
 
@@ -151,8 +152,8 @@ def _scan_scalars(
 @Kernel
 def _scan_rows(
     fold: Fold, values: Pointer, size: int, features: int, starts: Indices, offsets: Indices,
-    items: int, longest: int, carries: Pointer, carried: bool, out: Pointer, totals: Pointer,
-    part: int, parts: int,
+    items: int, longest: int, carries: Pointer, carried: bool, out: Pointer, wide: Flag,
+    totals: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     """The first vector's totals stay in registers, since narrow rows would wait for memory.
 
@@ -167,7 +168,7 @@ def _scan_rows(
             continue
         stop = at + rows * features
         limit = stop if carried else offsets[last] * features
-        for column in range(0, features, LANES):
+        for column in range(0, features if wide else 1, LANES):
             carry = _neutral_total(fold, LANES)
             if carried:
                 carry = load_upto(carries + (item * features + column), features - column)
@@ -176,7 +177,7 @@ def _scan_rows(
         while at < stop:
             head = combine(fold, head, load_upto(values + at, size - at))
             store_upto(out + at, head, limit - at)
-            for column in range(LANES, features, LANES):
+            for column in range(LANES, features if wide else 0, LANES):
                 x = load_upto(values + (at + column), size - at - column)
                 total = combine(fold, load(totals + column), x)
                 store(totals + column, total)

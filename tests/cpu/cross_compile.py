@@ -22,11 +22,15 @@ def call_every_kernel():
         cpu.segment_reduce(x, offsets, out[:1], op="std", empty=zero, ddof=0)
         cpu.layer_norm(x, None, None, out, eps=1e-5)
         cpu.gelu(x[0], out[0], approximate=features == 1)
+        cpu.copy_runs(x, offsets, None, np.ones(1, np.int64), out)
+        cpu.segment_scan(x, offsets, out, op="sum")
     cpu.segment_softmax(x, offsets, out, log=True)
     cpu.pad(x, offsets, out[None], fill=zero, left=False)
     cpu.unpad(x[None], offsets, out, left=False)
     cpu.gather(x, offsets, out[:2])
     cpu.segment_ids(offsets, np.empty(len(x), np.int64), positions=True)
+    cpu.compress(x, np.ones(len(x), bool), out)
+    cpu.segment_arithmetic(x, x[:1], offsets, out, op="divide", reflected=False)
 
     one = np.array([0, 1])
     q, out, lse = (
@@ -35,6 +39,10 @@ def call_every_kernel():
         np.empty((1, 1), "f"),
     )
     cpu.segment_softmax(q[0], one, out[0], log=False)
+    cpu.embedding_bag(q[0], one[:1], q[0, 0], one, out[0], mode="mean")
+    wide = np.ones((1, 8), np.float16)
+    cpu.segment_arithmetic(wide, wide.copy(), one, wide, op="subtract", reflected=True)
+    cpu.segment_scan(wide, one, np.empty_like(wide), op="prod")
     options = {"scale": 1.0, "left": -1, "right": -1, "top_left": False}
     cpu.attention(q, q, q, one, one[:1], one[1:], out, lse, **options)
 

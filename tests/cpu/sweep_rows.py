@@ -59,6 +59,9 @@ def check_runs(rng, dtype):
         offsets = np.concatenate([[0], np.cumsum(np.repeat(heights, widths))])
         layout = (guarded(rng, x) for x in (offsets, starts, np.repeat(widths, widths)))
         check(random_bits(rng, (sizes.sum(), features), dtype), *layout)
+    check(random_bits(rng, (19 * 24, 1), dtype), guarded(rng, 19 * np.arange(25)), None, 24)
+    # Seven times this step wraps round to 5.
+    check(random_bits(rng, (20, 1), dtype), np.arange(21), None, (1 << 64) // 7 + 1)
 
 
 def check_compress(rng, dtype):

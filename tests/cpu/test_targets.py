@@ -18,6 +18,14 @@ SWEEPS = {
     "neon": "copies:uint8 gelu:bfloat16 layer_norm:float16 softmax:bfloat16 attention:float32"
     " exact_reductions:int64 float_reductions:float64 half_conversions:float16",
 }
+ROW_SWEEPS = {
+    "avx512": "runs:uint8 compress:int16 compress:float64 arithmetic:float64 scans:float32"
+    " bags:float32",
+    "avx2": "runs:float32 compress:uint8 compress:float32 arithmetic:float32 scans:float64"
+    " scans:bool bags:bfloat16",
+    "neon": "runs:int64 compress:int16 arithmetic:float16 scans:bfloat16 scans:int8 bags:float64",
+    "baseline": "runs:int16 compress:complex128 arithmetic:bfloat16 scans:uint64 bags:float16",
+}
 
 
 def sweep(checks, **variables):
@@ -30,8 +38,13 @@ def test_each_vector_width_matches_the_reference_between_guard_pages(shape):
     sweep(SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
 
 
+@pytest.mark.parametrize("shape", ROW_SWEEPS)
+def test_runs_scans_and_bags_match_the_reference_between_guard_pages(shape):
+    sweep(ROW_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
+
+
 def test_a_processor_without_fused_multiply_add_or_half_conversions():
-    checks = "half_conversions:float16 gelu:float64 attention:float16"
+    checks = "half_conversions:float16 gelu:float64 attention:float16 scans:float16 bags:float16"
     sweep(checks, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels import cpu, threads
-from ragged.kernels.cpu import launch
+from ragged.kernels.cpu import bags, compaction, launch, scans
 from tests.cpu import child
 
 
@@ -60,6 +60,29 @@ def all_results(values, offsets):
     }
 
 
+def row_results(values, offsets):
+    items, (rows, features) = len(offsets) - 1, values.shape
+    like_values, per_item = {"shape": values.shape}, {"shape": (items, features)}
+    keep, index = values[:, 0] > 0, np.arange(rows) * 7 % (rows + 2)
+    weights, columns = values[:, 0].copy(), np.arange(41) * (rows // 40)
+    near_one = 1 + values / 1000
+    return {
+        "slice": written(cpu.copy_runs, values, offsets, 0 * offsets, 1, **like_values),
+        "repeat": written(cpu.copy_runs, values, offsets, offsets[:-1], 0, **like_values),
+        "reverse": written(cpu.copy_runs, values, offsets, offsets[1:] - 1, -1, **like_values),
+        "transpose": written(cpu.copy_runs, values, columns, None, 40, **like_values),
+        "compress": written(cpu.compress, values, keep, shape=(keep.sum(), features)),
+        "divide": written(
+            cpu.segment_arithmetic, values, values[:items], offsets, **like_values,
+            op="divide", reflected=True,
+        ),
+        "cumsum": written(cpu.segment_scan, values, offsets, **like_values, op="sum"),
+        "cumprod": written(cpu.segment_scan, near_one, offsets, **like_values, op="prod"),
+        "bag": written(cpu.embedding_bag, values, index, weights, offsets, **per_item, mode="mean"),
+        "peak": written(cpu.embedding_bag, values, index, None, offsets, **per_item, mode="max"),
+    }  # fmt: skip
+
+
 def attend(lengths, *, heads, right):
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     q, k, v = np.random.default_rng(0).standard_normal((3, offsets[-1], heads, 24), np.float32)
@@ -86,6 +109,15 @@ def test_same_bits_on_any_number_of_threads(monkeypatch, features, huge_item):
     assert_same_on_any_threads(monkeypatch, lambda: all_results(values, offsets))
 
 
+@pytest.mark.parametrize("huge_item", [False, True])
+@pytest.mark.parametrize("features", [1, 3, 70])
+def test_runs_scans_and_bags_are_the_same_on_any_threads(monkeypatch, features, huge_item):
+    monkeypatch.setattr(compaction, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(scans, "LONGEST_VALUES", 1000)
+    values, offsets = batch(features, huge_item=huge_item)
+    assert_same_on_any_threads(monkeypatch, lambda: row_results(values, offsets))
+
+
 @pytest.mark.parametrize(
     ("lengths", "heads", "right"),
     [([0, 5, 70, 0, 0, 1, 300, 17, 0], 3, -1), ([3, 1500, 9], 1, 0), ([1], 7, -1)],
@@ -105,11 +137,34 @@ def test_one_huge_item_is_shared_among_the_parts(monkeypatch):
         assert 0 < (np.frombuffer(result, np.float32) != -7).mean() < 0.25
 
 
+def test_one_huge_item_is_shared_in_runs_scans_and_bags(monkeypatch):
+    """Run only the first part of each launch, and see how much of the item it has dealt with."""
+    threads.set_num_threads(2)
+    values = np.ones((200_000, 16), np.float32)
+    offsets, index = np.array([0, len(values)]), np.arange(len(values))
+    monkeypatch.setattr(bags, "allocate", np.zeros)
+    monkeypatch.setattr(launch, "run_parts", lambda run_part, parts: [run_part(0)])
+    results = [
+        written(cpu.copy_runs, values, offsets, None, 0, shape=values.shape),
+        written(cpu.compress, values, index >= 0, shape=values.shape),
+        written(cpu.segment_scan, values, offsets, shape=values.shape, op="sum"),
+        written(
+            cpu.segment_arithmetic, values, values[:1], offsets, shape=values.shape,
+            op="add", reflected=False,
+        ),
+    ]  # fmt: skip
+    for result in results:
+        assert 0 < (np.frombuffer(result, np.float32) != -7).mean() < 0.25
+    bag = written(cpu.embedding_bag, values, index, None, offsets, shape=(1, 16), mode="sum")
+    assert 0 < np.frombuffer(bag, np.float32)[0] < 0.25 * len(values)
+
+
 def test_small_inputs_stay_on_the_calling_thread(monkeypatch):
     launches = []
     monkeypatch.setattr(launch, "run_parts", lambda run_part, parts: launches.append(parts))
     threads.set_num_threads(8)
     all_results(np.ones((100, 3), np.float32), np.array([0, 40, 100]))
+    row_results(np.ones((100, 3), np.float32), np.array([0, 40, 100]))
     attend([20, 30], heads=2, right=-1)
     assert launches == []
 
