@@ -1,26 +1,28 @@
 """One block of a product: up to ROW_BLOCK x COLUMN_BLOCK results, over any length of k.
 
-Nothing here reads or writes outside a matrix, and no access is masked. A tile that would run past
-the last row repeats that row, and a vector that would run past the last column moves back to end
-there. Whatever is computed twice gets the same bits both times.
+Operands are read in place where the caches allow it. Otherwise they are packed, and halves
+converted, DEPTH_BLOCK of k at a time. The operands that come next are prefetched between tiles.
 """
 
 from typing import NamedTuple
 
-from .codegen import Operand, Pointer, Variable, bit_width, coerce, is_float, repeat, when
+from .codegen import Pointer
 from .compiler import helper
-from .staging import staged
+from .product_tile import multiply_rows
 from .target import LANES
-from .tiles import PANEL, PANEL_TILE, PANEL_VECTORS, SHORT_TILE, pack_transposed, tile_height
-from .vectors import as_plain, fma, is_plain, load, splat, store, where, whole_vectors
+from .tiles import PANEL, PANEL_TILE, PANEL_VECTORS, pack_transposed, tile_height
+from .vectors import as_plain, is_plain, load, prefetch_run, splat, store, whole_vectors
 
-ROW_BLOCK, DEPTH_BLOCK, COLUMN_BLOCK = 252, 256, 256
-# An odd number of cache lines spreads a block's rows over all of the cache's sets.
+ROW_BLOCK, DEPTH_BLOCK, COLUMN_BLOCK = 240, 128, 256
+# Rows that lie an odd number of cache lines apart use all of the cache's sets.
 LINE = 16
 SUM_STRIDE = COLUMN_BLOCK + LINE
-LEFT_ROOM = 256 * (256 + LINE)
+LEFT_ROOM = (ROW_BLOCK + 2 * LINE) * (DEPTH_BLOCK + LINE)
 RIGHT_ROOM = DEPTH_BLOCK * COLUMN_BLOCK
 WORKSPACE = LEFT_ROOM + RIGHT_ROOM + ROW_BLOCK * SUM_STRIDE
+COMPACT = 64  # Steps of k that lie no further apart than this gain nothing from packing.
+PACE_BITS = 16
+WHOLE = -1
 
 
 class View(NamedTuple):
@@ -29,8 +31,28 @@ class View(NamedTuple):
     column_stride: int
 
 
+class Block(NamedTuple):
+    a: View
+    b: View
+    out: View
+    rows: int
+    depth: int
+    columns: int
+    partial: int
+    """For one of several pieces of k, its place among the partial sums. Otherwise WHOLE."""
+
+
+class Stream(NamedTuple):
+    """Runs of memory to prefetch, of which each tile takes `pace / 2**PACE_BITS`."""
+
+    start: Pointer
+    stride: int
+    length: int
+    pace: int
+
+
 class Panels(NamedTuple):
-    """A right operand. Its last vector lies `overlap` columns earlier than the others imply."""
+    """A right operand. The panel of column `c` starts at `start + c * column_stride`."""
 
     start: Pointer
     row_stride: int
@@ -61,7 +83,7 @@ def copy_block(source: View, target: View, rows: int, columns: int) -> None:
 @helper
 def _left_operand(a: View, rows: int, depth: int, columns: int, room: Pointer) -> View:
     along_k = abs(a.column_stride) <= abs(a.row_stride)
-    if is_plain(a.start) and (along_k or columns <= PANEL):
+    if is_plain(a.start) and (along_k or columns <= PANEL or abs(a.column_stride) <= COMPACT):
         return View(as_plain(a.start), a.row_stride, a.column_stride)
     lines, length = (rows, depth) if along_k else (depth, rows)
     stride = (length + LINE - 1) & -LINE | LINE
@@ -75,7 +97,7 @@ def _right_operand(b: View, rows: int, depth: int, columns: int, room: Pointer) 
     whole, height = whole_vectors(columns), whole_vectors(depth)
     last = max(columns - LANES, 0)
     if b.column_stride == 1 and columns >= LANES:
-        if is_plain(b.start) and rows <= 2 * PANEL_TILE:
+        if is_plain(b.start) and (rows <= 2 * PANEL_TILE or abs(b.row_stride) <= COMPACT):
             return Panels(as_plain(b.start), b.row_stride, 1, whole - columns)
         for step in range(depth):
             source, target = b.start + step * b.row_stride, room + step * PANEL
@@ -99,89 +121,60 @@ def _right_operand(b: View, rows: int, depth: int, columns: int, room: Pointer) 
     return Panels(room, PANEL, height, 0)
 
 
-@staged
-def _multiply_tile(
-    rows: Operand, vectors: Operand, steps: Operand,
-    left: Pointer, row_stride: Operand, step_stride: Operand,
-    panel: Pointer, panel_stride: Operand, panel_overlap: Operand,
-    sums: Pointer, accumulate: Operand,
-    out: Pointer, out_stride: Operand, out_overlap: Operand, to_out: Operand,
-) -> None:  # fmt: skip
-    """Multiply up to PANEL_TILE rows by a panel, adding `sums` if `accumulate`.
-
-    The result goes to `out` if `to_out`, and otherwise to `sums`.
-    """
-    element = panel.memory.computed
-    register = LANES * 32 // bit_width(element)
-
-    def emit(height: int, width: int, columns: range) -> None:
-        def place(column: int, overlap: Operand) -> Operand:
-            return column - overlap if column >= (width - 1) * LANES else column
-
-        real_rows = [where(rows > row, row, rows - 1) for row in range(height)]
-        starts = [(left + row * row_stride).opaque() for row in real_rows]
-        zero = coerce(0, element, register)
-        totals = {(row, column): Variable(zero) for row in range(height) for column in columns}
-        with repeat(steps) as step:
-            line = panel + step * panel_stride
-            right = {c: (line + place(c, panel_overlap)).load(register) for c in columns}
-            for row, start in enumerate(starts):
-                factor = start[step * step_stride]
-                for column in columns:
-                    x, total = right[column], totals[row, column]
-                    y = total.get()
-                    total.set(fma(x, factor, y) if is_float(element) else x * factor + y)
-        with when(accumulate):
-            for (row, column), total in totals.items():
-                total.set(total.get() + (sums + (row * SUM_STRIDE + column)).load(register))
-        with when(to_out):
-            for (row, column), total in totals.items():
-                (out + real_rows[row] * out_stride + place(column, out_overlap)).store(total.get())
-        with when(to_out == 0):
-            for (row, column), total in totals.items():
-                (sums + (row * SUM_STRIDE + column)).store(total.get())
-
-    # A register holds half as many 64-bit numbers, so those take two passes of the same shape.
-    height = where(rows > SHORT_TILE, coerce(PANEL_TILE, "int64"), SHORT_TILE)
-    for width in range(1, PANEL_VECTORS + 1):
-        for tall in sorted({SHORT_TILE, PANEL_TILE}):
-            with when((vectors == width) & (height == tall)):
-                for first in range(0, width * LANES, width * register):
-                    emit(tall, width, range(first, first + width * register, register))
+@helper
+def _stream(view: View, rows: int, columns: int, tiles: int) -> Stream:
+    if view.column_stride == 1:
+        return Stream(view.start, view.row_stride, columns, (rows << PACE_BITS) // tiles)
+    runs = columns if view.row_stride == 1 else 0
+    return Stream(view.start, view.column_stride, rows, (runs << PACE_BITS) // tiles)
 
 
 @helper
-def multiply_block(
-    a: View, b: View, out: View, rows: int, depth: int, columns: int, keep: bool, scratch: Pointer
-) -> View:
-    """Write the product to `out`. If `keep`, leave it unrounded in the view that is returned."""
+def _fetch(stream: Stream, tile: int) -> None:
+    for run in range(tile * stream.pace >> PACE_BITS, (tile + 1) * stream.pace >> PACE_BITS):
+        prefetch_run(stream.start + run * stream.stride, stream.length)
+
+
+@helper
+def multiply_block(block: Block, following: Block, scratch: Pointer) -> View:
+    """Write a WHOLE block to its `out`. Any other is left, unrounded, in the view returned."""
+    a, b, out, rows, depth, columns, partial = block
     sums = scratch + (LEFT_ROOM + RIGHT_ROOM)
-    direct = not keep and out.column_stride == 1 and columns >= LANES
+    direct = partial == WHOLE and out.column_stride == 1 and columns >= LANES
     overlap, widest = whole_vectors(columns) - columns, PANEL // LANES
+    tiles = (rows + PANEL_TILE - 1) // PANEL_TILE * ((columns + PANEL - 1) // PANEL)
     for first in range(0, max(depth, 1), DEPTH_BLOCK):
         steps = min(depth - first, DEPTH_BLOCK)
         left = _left_operand(moved(a, 0, first), rows, steps, columns, scratch)
         right = _right_operand(moved(b, first, 0), rows, steps, columns, scratch + LEFT_ROOM)
-        to_out = direct and first + steps == depth
-        row = 0
+        is_last = first + steps == depth
+        ahead, skipped = (following, 0) if is_last else (block, first + steps)
+        next_steps = min(ahead.depth - skipped, DEPTH_BLOCK)
+        next_a = _stream(moved(ahead.a, 0, skipped), ahead.rows, next_steps, tiles)
+        next_b = _stream(moved(ahead.b, skipped, 0), next_steps, ahead.columns, tiles)
+        row = tile = 0
         while row < rows:
             height = min(tile_height(widest, rows - row), rows - row)
             for column in range(0, columns, PANEL):
-                is_last = column + PANEL >= columns
-                _multiply_tile(
+                _fetch(next_a, tile)
+                _fetch(next_b, tile)
+                tile += 1
+                at_edge = column + PANEL >= columns
+                multiply_rows(
                     height, min(whole_vectors(columns - column) // LANES, PANEL_VECTORS), steps,
                     left.start + row * left.row_stride, left.row_stride, left.column_stride,
                     right.start + column * right.column_stride, right.row_stride,
-                    right.overlap * is_last, sums + (row * SUM_STRIDE + column), first > 0,
+                    right.overlap * at_edge,
+                    sums + (row * SUM_STRIDE + column), SUM_STRIDE, first > 0,
                     out.start + (row * out.row_stride + column), out.row_stride,
-                    overlap * is_last, to_out,
+                    overlap * at_edge, direct and is_last,
                 )  # fmt: skip
             row += height
-    if not direct and columns > LANES:  # Move each row's last vector to the columns that it is of.
+    if not direct and columns > LANES:  # Move each row's last vector back by the overlap.
         for row in range(rows):
             last = sums + (row * SUM_STRIDE + columns - LANES)
             store(last, load(last + overlap))
     kept = View(sums, SUM_STRIDE, 1)
-    if not direct and not keep:
+    if not direct and partial == WHOLE:
         copy_block(kept, out, rows, columns)
     return kept

@@ -17,7 +17,9 @@ from .memory import allocate
 from .product_block import (
     COLUMN_BLOCK,
     ROW_BLOCK,
+    WHOLE,
     WORKSPACE,
+    Block,
     View,
     copy_block,
     moved,
@@ -130,12 +132,12 @@ def _matrix(
 
 
 @helper
-def _even_block(size: int, largest: int, grain: int) -> int:
-    """Blocks of about one size leave no thin one at the end. `grain` divides `largest`."""
+def _even_blocks(size: int, largest: int, grain: int) -> tuple[int, int]:
+    """A size and count of blocks that leave no thin one at the end. `grain` divides `largest`."""
     if size <= largest:
-        return largest
+        return size, 1
     blocks = (size + largest - 1) // largest
-    return (size + blocks * grain - 1) // (blocks * grain) * grain
+    return (size + blocks * grain - 1) // (blocks * grain) * grain, blocks
 
 
 @Kernel
@@ -166,41 +168,56 @@ def _multiply_blocks(
     # A group's cost is divided evenly among its units, and a part takes those that begin in its
     # share of the total. Costs are multiplied by `heads`, so that every unit's is at least 1.
     share_start, share_stop = share(costs[groups] * heads, part, parts)
-    first_group = max(first_reaching(costs, groups, 0, share_start // heads + 1) - 1, 0)
-    for group in range(first_group, groups):
-        cost, position = costs[group + 1] - costs[group], costs[group] * heads
-        if position >= share_stop:
-            break
-        if cost == 0:
-            continue
-        rows, columns = _size(Side(m_offsets, m), group), _size(Side(n_offsets, n), group)
-        depth = _size(Side(k_offsets, k), group)
-        height = _even_block(rows, ROW_BLOCK, PANEL_TILE)
-        width = _even_block(columns, COLUMN_BLOCK, PANEL)
-        down, across = (rows + height - 1) // height, (columns + width - 1) // width
-        pieces = (max(depth - 1, 0) >> bits) + 1
-        units = pieces * down * heads * across
-        unit_cost = cost * heads // units
-        first_unit = max(share_start - position + unit_cost - 1, 0) // unit_cost
-        for unit in range(first_unit, min((share_stop - position - 1) // unit_cost + 1, units)):
-            rest, column = unit // across, unit % across * width
-            rest, head = rest // heads, rest % heads
-            piece, row = rest // down, rest % down * height
+    group = max(first_reaching(costs, groups, 0, share_start // heads + 1) - 1, 0) - 1
+    unit = unit_stop = rows = depth = columns = height = width = down = across = pieces = 0
+    # Each block is multiplied a round after it is found, so that the next can be prefetched.
+    nowhere = View(a_values, unit, unit)
+    block = nothing = Block(nowhere, nowhere, nowhere, rows, depth, columns, unit)
+    while True:
+        while unit >= unit_stop and group + 1 < groups and costs[group + 1] * heads < share_stop:
+            group += 1
+            cost, position = costs[group + 1] - costs[group], costs[group] * heads
+            if cost == 0:
+                continue
+            rows, columns = _size(Side(m_offsets, m), group), _size(Side(n_offsets, n), group)
+            depth = _size(Side(k_offsets, k), group)
+            height, down = _even_blocks(rows, ROW_BLOCK, PANEL_TILE)
+            width, across = _even_blocks(columns, COLUMN_BLOCK, PANEL)
+            pieces = (max(depth - 1, 0) >> bits) + 1
+            unit, unit_stop = 0, pieces * down * heads * across
+            if position < share_start or position + cost * heads > share_stop:
+                unit_cost = cost * heads // unit_stop
+                unit = max(share_start - position + unit_cost - 1, 0) // unit_cost
+                unit_stop = min((share_stop - position - 1) // unit_cost + 1, unit_stop)
+
+        following = nothing
+        if unit < unit_stop:
+            piece, head, row, column = 0, unit, 0, 0
+            if pieces * down * across > 1:  # Tiny groups would spend their time on dividing.
+                rest, column = unit // across, unit % across * width
+                rest, head = rest // heads, rest % heads
+                piece, row = rest // down, rest % down * height
             first = piece << bits
             a = _matrix(a_values, a_starts, layout, group, head, rows, depth)
             b = _matrix(b_values, b_starts, layout + FIELDS, group, head, depth, columns)
             out = _matrix(out_values, out_starts, layout + 2 * FIELDS, group, head, rows, columns)
-            block_rows, block_columns = min(height, rows - row), min(width, columns - column)
-            sums = multiply_block(
+            slot = (_start(Side(k_offsets, k), group) >> (bits - 1)) + piece
+            following = Block(
                 moved(a, row, first), moved(b, first, column), moved(out, row, column),
-                block_rows, min(depth - first, 1 << bits), block_columns, pieces > 1, scratch,
+                min(height, rows - row), min(depth - first, 1 << bits),
+                min(width, columns - column),
+                ((slot * heads + head) * rows + row) * columns + column if pieces > 1 else WHOLE,
             )  # fmt: skip
-            if pieces > 1:
-                slot = (_start(Side(k_offsets, k), group) >> (bits - 1)) + piece
-                corner = partials + (((slot * heads + head) * rows + row) * columns + column)
-                copy_block(sums, View(corner, columns, 1), block_rows, block_columns)
+            unit += 1
+
+        if block.rows:
+            sums = multiply_block(block, following, scratch)
+            if block.partial != WHOLE:
+                copy_block(sums, View(partials + block.partial, n, 1), block.rows, block.columns)
                 any_was_cut = 1
-    return any_was_cut
+        if following.rows == 0:
+            return any_was_cut
+        block = following
 
 
 @Kernel

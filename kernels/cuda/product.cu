@@ -60,8 +60,9 @@ INLINE void write(const Task &task, const Sums &sums, bool warp_has_work, T *out
   __syncthreads();
   typedef Sweep<TILE_M, TILE_N, OUT_ACCESS> Share;
   const T *own = tile + Share::line() * RESULT_PITCH + Share::place();
-  Share::each(out + task.out.offset, task.out.line_stride, step, task.rows, task.columns,
-              [&](int turn, T *to, bool is_inside) {
+  const i64 stride = task.out.line_stride;
+  out += task.out.offset + Share::own_offset(stride, step);
+  Share::each(out, stride, step, task.rows, task.columns, [&](int turn, T *to, bool is_inside) {
     const T *from = own + Share::lines_on(turn) * RESULT_PITCH + Share::places_on(turn);
     if (is_inside) store(to, load<Share::UNIT>(from));
   });
@@ -107,9 +108,8 @@ product(T *out, Sum *partials, const T *a, const T *b,
   const u32 warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
   Sums sums{warp / WARPS_N % WARPS_M * (TILE_M / WARPS_M), warp % WARPS_N * (TILE_N / WARPS_N)};
   const bool warp_has_work = sums.first_row < task.rows && sums.first_column < task.columns;
-  multiply({a + task.a.offset, task.a.line_stride, a_step, task.rows},
-           {b + task.b.offset, task.b.line_stride, b_step, task.columns},
-           task.depth, warp_has_work, sums);
+  multiply({a, task.a, a_step, task.rows}, {b, task.b, b_step, task.columns}, task.depth,
+           warp_has_work, sums);
   if (IS_DENSE && task.is_partial) {
     write_partial(task, sums, partials);
   } else {

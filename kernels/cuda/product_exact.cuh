@@ -18,13 +18,14 @@ template <class Operand, int WARPS, int LANES> struct Strip {
 
   // Reads VECTOR steps of k.
   INLINE void read(u8 *panel, int k, Sum (&values)[COUNT][VECTOR]) const {
+    const u32 own = Operand::ALONG_K ? Operand::offset(first, 0) : Operand::offset(0, first);
     UNROLL for (int i = 0; i < COUNT; i += RUN) {
       if constexpr (Operand::ALONG_K) {
-        const auto got = load<VECTOR>(Operand::at(panel, Operand::offset(first, 0), distance(i), k));
+        const auto got = load<VECTOR>(Operand::at(panel, own, distance(i), k));
         UNROLL for (int d = 0; d < VECTOR; d++) values[i][d] = widen(got.at[d]);
       } else {
         UNROLL for (int d = 0; d < VECTOR; d++) {
-          const auto got = load<RUN>(Operand::at(panel, Operand::offset(0, first), k + d, distance(i)));
+          const auto got = load<RUN>(Operand::at(panel, own, k + d, distance(i)));
           UNROLL for (int e = 0; e < RUN; e++) values[i + e][d] = widen(got.at[e]);
         }
       }

@@ -4,6 +4,7 @@
 // two. What lies outside a matrix is never read, and becomes zeros.
 //
 // Defines: T, WARPS_M, WARPS_N, TILE_K.
+#include "matrices.cuh"
 #include "mma.cuh"
 
 constexpr int THREADS = WARPS_M * WARPS_N * WARP;
@@ -33,12 +34,32 @@ template <int BYTES> INLINE void start_copy_or_zero(void *to, const void *from, 
   }
 }
 
+// The bits of an element. A half is widened by the load itself: an instruction that did so would
+// wait for the data, and hold up the loads after it.
+typedef Choose<sizeof(T) == 8, u64, u32> Word;
+INLINE Word load_or_zero(const T *from, bool load) {
+  if constexpr (sizeof(T) == 2) {
+    u32 bits = 0;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u16 %0, [%1]; }"
+                 : "+r"(bits) : "l"(from), "r"(u32(load)));
+    return bits;
+  } else {
+    return load ? __ldg(reinterpret_cast<const Word *>(from)) : 0;
+  }
+}
+
 INLINE void close_batch_of_copies() {
   if constexpr (HAS_ASYNC_COPIES) asm volatile("cp.async.commit_group;" ::: "memory");
 }
 
 template <int LATEST> INLINE void await_batches_but() {
   if constexpr (HAS_ASYNC_COPIES) asm volatile("cp.async.wait_group %0;" :: "n"(LATEST) : "memory");
+}
+
+// Keeps the compiler from working out, ahead of a loop, a register's worth for every access.
+template <class X> INLINE X *opaque(X *address) {
+  asm volatile("" : "+l"(address));
+  return address;
 }
 
 // How the block's threads share LINES lines of LENGTH elements, in accesses of UNIT elements.
@@ -55,17 +76,19 @@ template <int LINES, int LENGTH, Access ACCESS> struct Sweep {
   INLINE static int places_on(int turn) { return turn % PER_LINE * ACROSS * UNIT; }
   INLINE static bool takes_part() { return DOWN <= LINES || line() < LINES; }
 
+  INLINE static i64 own_offset(i64 line_stride, i64 step) {
+    return line() * line_stride + place() * (ACCESS == STRIDED ? step : 1);
+  }
+
   // Calls visit(turn, address, is_inside), for a tile that has only `lines` lines of `length`.
   template <class X, class Visit>
-  INLINE static void each(X *corner, i64 line_stride, i64 step, int lines, int length,
+  INLINE static void each(X *address, i64 line_stride, i64 step, int lines, int length,
                           Visit visit) {
-    if (ACCESS != STRIDED) step = 1;
-    X *address = corner + line() * line_stride + place() * step;
     lines -= line(), length -= place();
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
-      visit(turn, address + places_on(turn) * step,
+      visit(turn, address + places_on(turn) * (ACCESS == STRIDED ? step : 1),
             lines_on(turn) < lines && places_on(turn) < length);
-      if ((turn + 1) % PER_LINE == 0) address += DOWN * line_stride;
+      if ((turn + 1) % PER_LINE == 0) address = opaque(address + DOWN * line_stride);
     }
   }
 };
@@ -81,7 +104,7 @@ template <int TILE_WIDTH, bool LINES_ALONG_K, Access ACCESS> struct Panel {
 
   // Elements that cp.async cannot move wait in registers, while the block multiplies others.
   static constexpr bool IS_HELD = ACCESS != CHUNKS && (sizeof(T) < 4 || !HAS_ASYNC_COPIES);
-  typedef Choose<sizeof(T) == 8, u64, u32> Held[IS_HELD ? Share::TURNS : 1];
+  typedef Word Held[IS_HELD ? Share::TURNS : 1];
 
   INLINE static u32 offset(u32 line, u32 place) {
     return Rows::offset(line, place / PER_CHUNK) + place % PER_CHUNK * sizeof(T);
@@ -97,36 +120,41 @@ template <int TILE_WIDTH, bool LINES_ALONG_K, Access ACCESS> struct Panel {
               Share::places_on(turn));
   }
 
-  const T *corner;
+  const T *const array, *next;
   const i64 line_stride, step;
   const int width;
+
+  INLINE Panel(const T *array, Corner corner, i64 step, int width)
+      : array(array), next(array + corner.offset + Share::own_offset(corner.line_stride, step)),
+        line_stride(corner.line_stride), step(step), width(width) {}
 
   // Starts loading the next `depth` of k, at most TILE_K. `finish_loading` must follow.
   INLINE void start_loading(u8 *panel, int depth, Held &held) {
     auto fetch = [&](int turn, const T *from, bool is_inside) {
       if constexpr (IS_HELD) {
-        held[turn] = 0;
-        if (is_inside) held[turn] = __ldg(reinterpret_cast<const Bytes<UNIT_BYTES> *>(from));
+        held[turn] = load_or_zero(from, is_inside);
       } else {
-        start_copy_or_zero<UNIT_BYTES>(target(panel, turn), is_inside ? from : corner, is_inside);
+        start_copy_or_zero<UNIT_BYTES>(target(panel, turn), is_inside ? from : array, is_inside);
       }
     };
     if (Share::takes_part()) {
       if (width == WIDTH && depth == TILE_K) {
-        Share::each(corner, line_stride, step, LINES, LENGTH,
+        Share::each(next, line_stride, step, LINES, LENGTH,
                     [&](int turn, const T *from, bool) { fetch(turn, from, true); });
       } else {
-        Share::each(corner, line_stride, step, ALONG_K ? width : depth, ALONG_K ? depth : width,
+        Share::each(next, line_stride, step, ALONG_K ? width : depth, ALONG_K ? depth : width,
                     fetch);
       }
     }
-    corner += TILE_K * (!ALONG_K ? line_stride : ACCESS == STRIDED ? step : 1);
+    next += TILE_K * (!ALONG_K ? line_stride : ACCESS == STRIDED ? step : 1);
   }
 
   INLINE static void finish_loading(u8 *panel, const Held &held) {
-    if (!IS_HELD || !Share::takes_part()) return;
-    UNROLL for (int turn = 0; turn < (IS_HELD ? Share::TURNS : 0); turn++) {
-      *reinterpret_cast<Bytes<sizeof(T)> *>(target(panel, turn)) = held[turn];
+    if constexpr (IS_HELD) {
+      if (!Share::takes_part()) return;
+      UNROLL for (int turn = 0; turn < Share::TURNS; turn++) {
+        *reinterpret_cast<Bytes<sizeof(T)> *>(target(panel, turn)) = held[turn];
+      }
     }
   }
 };

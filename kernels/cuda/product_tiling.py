@@ -20,6 +20,7 @@ SHORTEST_PIECE = 512
 _WARP = 32
 _USUAL_TILE, _LARGE_TILE = 64, 128
 _ENOUGH_TILES = 256  # About two for each multiprocessor of a large device.
+_REGISTERS = 65536  # Of a multiprocessor.
 _MOST_HELD = 32  # Registers of a thread for elements on their way to shared memory.
 
 
@@ -29,6 +30,13 @@ class Variant(NamedTuple):
     rows: int
     columns: int
     shared: int
+
+
+class _Tiles(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    depth: int
 
 
 class _Layout(NamedTuple):
@@ -90,6 +98,32 @@ def _panel_bytes(width: int, depth: int, along_k: bool, itemsize: int) -> int:
     return lines * max(length * itemsize, 32)
 
 
+def _tensor_core_tiles(rows: int, columns: int, holds: bool) -> _Tiles:
+    rows, columns = max(rows, 16), max(columns, 16)
+    if rows == columns == _LARGE_TILE:
+        return _Tiles(_USUAL_TILE, columns, 4, 64) if holds else _Tiles(rows, columns, 8, 64)
+    return _Tiles(rows, columns, min(ceil_div(rows * columns, 512), 4), 64)
+
+
+def _exact_tiles(rows: int, columns: int, sum_bytes: int) -> _Tiles:
+    """A thread has at least one sum, and at most 64 registers of them."""
+    if sum_bytes == 8:
+        rows, columns = min(rows, _USUAL_TILE), min(columns, _USUAL_TILE)
+    elif rows == columns == _LARGE_TILE:
+        rows = _USUAL_TILE
+    columns = max(columns, _WARP // rows)
+    warps = max(rows * columns * sum_bytes // (256 * _WARP), max(rows, columns) // _WARP, 1)
+    # A thin tile has little to compute, so it asks for whole cache lines.
+    return _Tiles(rows, columns, warps, (128 if min(rows, columns) <= 16 else 64) // sum_bytes)
+
+
+def _registers(sums: int, held: int, tensor_cores: bool) -> int:
+    """What a thread needs. Left to itself, the compiler takes more, and fewer blocks fit."""
+    if not tensor_cores:
+        return 168
+    return sums + held + (64 if sums > 32 else 32 if held else 40)
+
+
 @functools.cache
 def _variant(
     dtype: np.dtype[Any], arch: int, ragged: tuple[bool, bool, bool], a: _Layout, b: _Layout,
@@ -98,24 +132,14 @@ def _variant(
     size = dtype.itemsize
     tensor_cores = size == 2 and arch >= 80
     holds_a, holds_b = (x.access != "CHUNKS" and (size == 2 or arch < 80) for x in (a, b))
-    if size == 8:
-        rows, columns = min(rows, _USUAL_TILE), min(columns, _USUAL_TILE)
-    elif rows == columns == _LARGE_TILE and (holds_a or holds_b or not tensor_cores):
-        rows = _USUAL_TILE
-
     if tensor_cores:
-        rows, columns = max(rows, 16), max(columns, 16)
-        warps = 8 if rows == columns == _LARGE_TILE else min(ceil_div(rows * columns, 512), 4)
-        shallowest, depth = 16, 64
+        rows, columns, warps, depth = _tensor_core_tiles(rows, columns, holds_a or holds_b)
     else:
-        columns = max(columns, _WARP // rows)
-        # A thread has up to 64 registers of sums.
-        warps = max(rows * columns * max(size, 4) // (256 * _WARP), max(rows, columns) // _WARP, 1)
-        shallowest = 32 // size
-        depth = (128 if min(rows, columns) <= 16 else 64) // max(size, 4)
+        rows, columns, warps, depth = _exact_tiles(rows, columns, max(size, 4))
+    threads, shallowest = warps * _WARP, 32 // size
     depth = max(min(depth, usual_depth), shallowest)
     held = (holds_a * rows + holds_b * columns) * max(size // 4, 1)
-    while depth > shallowest and held * depth > _MOST_HELD * warps * _WARP:
+    while depth > shallowest and held * depth > _MOST_HELD * threads:
         depth //= 2
 
     stage = _panel_bytes(rows, depth, a.are_rows, size)
@@ -123,6 +147,13 @@ def _variant(
     ahead = 1 if held or arch < 80 else 3 if stage <= 8192 and not tensor_cores else 2
     stages = ahead + 1 if ragged[1] else min(ahead + 1, ceil_div(usual_depth, depth))
     shared = max(stages * stage, rows * (columns + 8) * size)
+
+    blocks = 1
+    accesses = {a.access, b.access}
+    is_usual = "STRIDED" not in accesses if tensor_cores else size == 4 and accesses == {"CHUNKS"}
+    if is_usual and arch in (80, 90):  # Any other variant might spill under a limit.
+        registers = _registers(rows * columns // threads, held * depth // threads, tensor_cores)
+        blocks = min(_REGISTERS // (max(registers, 72) * threads), 16)
     # Warps lie down the rows first: those past the last row of a ragged tile have nothing to do.
     warps_n, warps_m = _divide(columns, rows, warps)
     chosen = defines(
@@ -132,6 +163,6 @@ def _variant(
         A_ACCESS=a.access, B_ACCESS=b.access, OUT_ACCESS=out_access,
         TILE_M=rows, TILE_K=depth, TILE_N=columns, WARPS_M=warps_m, WARPS_N=warps_n,
         LANES_M=_divide(rows // warps_m, columns // warps_n, _WARP)[0],
-        AHEAD=ahead, STAGES=stages, SHARED_BYTES=shared, MIN_BLOCKS=1,
+        AHEAD=ahead, STAGES=stages, SHARED_BYTES=shared, MIN_BLOCKS=blocks,
     )  # fmt: skip
-    return Variant(chosen, warps * _WARP, rows, columns, shared)
+    return Variant(chosen, threads, rows, columns, shared)

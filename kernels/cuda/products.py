@@ -22,7 +22,7 @@ from ragged.kernels.matrices import Product, describe, partial_slots, piece_bits
 
 # Enough blocks that the last ones to start, or the longest, leave the device idle only briefly.
 _MOST_PIECES = 2048
-_JOIN_THREADS, _JOIN_SLICE = 256, 1024
+_JOIN_THREADS = 256
 
 _product = Kernel(
     "product.cu", "product",
@@ -38,7 +38,7 @@ _join_pieces = Kernel(
     "product_join.cu", "join_pieces",
     out=pointer, partials=pointer, out_starts=pointer,
     out_start_stride=i64, out_head_stride=i64, out_line_stride=i64, out_step=i64,
-    m=i64, k_offsets=pointer, k=i64, n=i64, groups=i64, heads=i64, piece_bits=i64,
+    m=i64, k_offsets=pointer, k=i64, n=i64, groups=i64, heads=i64, tiles=i64, piece_bits=i64,
 )  # fmt: skip
 
 
@@ -78,11 +78,10 @@ def _multiply(product: Product, groups: int) -> None:
         groups, heads, bits, int(mostly_empty), shared=variant.shared,
     )  # fmt: skip
     if partials is not None:
-        blocks = ceil_div(k.total, 1 << bits) * ceil_div(heads * m.size * n.size, _JOIN_SLICE)
         _join_pieces(
-            _join_variant(dtype, k.is_ragged), blocks, _JOIN_THREADS,
+            _join_variant(dtype, k.is_ragged), ceil_div(k.total, 1 << bits) * tiles, _JOIN_THREADS,
             out.values, partials, out.starts, *out.strides,
-            m.size, k.offsets, k.size, n.size, groups, heads, bits,
+            m.size, k.offsets, k.size, n.size, groups, heads, tiles, bits,
         )  # fmt: skip
 
 
@@ -99,4 +98,4 @@ def _ragged_numbers(product: Product, groups: int, rows: int, columns: int) -> t
 
 @functools.cache
 def _join_variant(dtype: np.dtype[Any], k_is_ragged: bool) -> Defines:
-    return defines(T=c_type(dtype), K_RAGGED=k_is_ragged, THREADS=_JOIN_THREADS, SLICE=_JOIN_SLICE)
+    return defines(T=c_type(dtype), K_RAGGED=k_is_ragged, THREADS=_JOIN_THREADS)

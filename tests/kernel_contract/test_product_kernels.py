@@ -20,7 +20,6 @@ from tests.support import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
-    FLOATS,
     assert_close,
     assert_same_bits,
     host,
@@ -268,6 +267,63 @@ def test_the_thread_count_changes_no_bit(form, monkeypatch):
     for threads in (2, 7):
         ragged.set_num_threads(threads)
         assert_same_bits(case.run("cpu"), alone)
+
+
+def counted(case):
+    call, _ = case.prepare("cuda")
+    with gpusim.measure() as counts:
+        call()
+    return counts
+
+
+@pytest.mark.cuda
+@pytest.mark.simulator
+@pytest.mark.parametrize("dtype", [BFLOAT16, FLOAT32], ids=str)
+@pytest.mark.parametrize("form", MAIN_FORMS)
+def test_the_costs_of_a_usual_batch(form, dtype):
+    lengths = lognormal_lengths(np.random.default_rng(0), 12, 128)
+    case = problem(form, lengths, 64, dtype, heads=2, shifts=(0, 0, 0))
+    counts = counted(case)
+    assert (counts.launches, counts.waits, counts.uploads) == (1 + (form == "x.mT @ y"), 0, 0)
+    assert (counts.mma > 0) == (dtype == BFLOAT16 and compute_capability() >= 80)
+    assert counts.shared_wavefronts <= 1.02 * counts.ideal_wavefronts
+
+    # Each tile of 64 x 64 reads its operands once. Rows of scores start inside sectors.
+    m, k, n = (np.broadcast_to(size, case.groups) for size in case.sizes)
+    elements = 2 * np.sum(m * k * -(-n // 64) + k * n * -(-m // 64) + m * n)
+    has_scores = form in MAIN_FORMS[2:]
+    assert counts.global_bytes <= (1.3 if has_scores else 1.1) * elements * dtype.itemsize
+    if not has_scores:
+        moved = {size: size * count for size, count in counts.global_accesses.items()}
+        assert moved[16] >= 0.9 * sum(moved.values())
+
+
+def compute_capability():
+    import cupy
+
+    return int(cupy.cuda.Device().compute_capability)
+
+
+@pytest.mark.cuda
+@pytest.mark.simulator
+@pytest.mark.parametrize("form", MAIN_FORMS)
+def test_one_huge_group_is_shared_among_blocks(form):
+    lengths = np.full(20, 64)
+    lengths[7] = 30_000 if form in MAIN_FORMS[:2] else 1500
+    counts = counted(problem(form, lengths, 64, BFLOAT16, shifts=(0, 0, 0)))
+    assert counts.launches == 1 + (form == "x.mT @ y")
+    busiest = max(kernel.block_instructions.max() for kernel in counts.kernels)
+    assert busiest <= counts.instructions / 20
+
+
+@pytest.mark.cuda
+@pytest.mark.simulator
+@pytest.mark.parametrize("form", ["x @ y.mT", "scores @ values"])
+def test_empty_groups_cost_no_blocks(form):
+    lengths = np.zeros(100_000, np.int64)
+    lengths[[5, 70_000]] = 6
+    (kernel,) = counted(problem(form, lengths, 16, FLOAT32, shifts=(0, 0, 0))).kernels
+    assert kernel.block_instructions.size <= 72
 
 
 def check_between_guard_pages(dtype):
