@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import cpu_races, torch_peers
+from benchmarks import cpu_races, idiom_races, torch_peers
 from benchmarks.harness import (
     OURS,
     Call,
@@ -33,10 +33,10 @@ from benchmarks.harness import (
 )
 
 _ROOT = Path(__file__).resolve().parent.parent
-_ROW_NAMES = [*cpu_races.ROWS, "demo"]
+_ROW_NAMES = [*cpu_races.ROWS, *idiom_races.ROWS, "demo"]
 _DEMO_TARGET = 3
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
-_LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "transformers")
+_LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
 # XLA sizes its pools by the last two, or else by the process's affinity.
 _THREAD_VARIABLES = (
     "RAGGED_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
@@ -58,7 +58,7 @@ def _distance(result: Any, expected: Any) -> float:
         return math.inf
     error = size = 0.0
     for start in range(0, result.size, 2**16):
-        piece = expected[start : start + 2**16]
+        piece = expected[start : start + 2**16].astype(np.float64)
         difference = result[start : start + 2**16] - piece
         error += float(np.einsum("i,i", difference, difference))
         size += float(np.einsum("i,i", piece, piece))
@@ -115,7 +115,7 @@ def _measure(row: cpu_races.Row, threads: int, notes: list[str]) -> str:
 
 
 def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
-    rows = {**cpu_races.ROWS, "demo": _demo_row(options, threads)}
+    rows = {**cpu_races.ROWS, **idiom_races.ROWS, "demo": _demo_row(options, threads)}
     notes: list[str] = []
     yield f"\n### {threads} thread{'s' * (threads > 1)}\n\nMatrix products: {_product_rates()}.\n"
     yield table_head(["work", "ours", "fastest peer", "peer / ours", "target", "other peers"])

@@ -26,13 +26,13 @@ class Batch(NamedTuple):
         return ragged.from_lengths(ragged.take(values, np.arange(len(values))), lengths)
 
 
-_SHORT = Batch("1M items of mean 8 scalars", 10**6, 8, ())
+SHORT = Batch("1M items of mean 8 scalars", 10**6, 8, ())
 _WIDE = Batch("4,096 items of mean 128 x 128", 4096, 128, (128,))
 _SENTENCES = Batch("64 items of mean 128, 8 heads of 64", 64, 128, (8, 64))
 _PHRASES = Batch("2,048 items of mean 16, 8 heads of 64", 2048, 16, (8, 64))
 
 
-def _ours(function: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], Contender]:
+def ours(function: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], Contender]:
     call = partial(function, *arguments, **options)
     return lambda: Contender(call, lambda result: getattr(result, "values", result))
 
@@ -40,7 +40,7 @@ def _ours(function: Callable[..., Any], *arguments: Any, **options: Any) -> Call
 def _sum(batch: Batch) -> Race:
     x = batch.random()
     entries: Entries = {
-        OURS: _ours(x.sum, axis=1),
+        OURS: ours(x.sum, axis=1),
         "JAX": partial(jax_peers.segment_sum, x),
         "Awkward": partial(numpy_peers.awkward_sum, x),
         "segment_reduce": partial(torch_peers.segment_reduce_sum, x),
@@ -55,7 +55,7 @@ def _sum(batch: Batch) -> Race:
 def _softmax(batch: Batch) -> Race:
     x = batch.random()
     entries: Entries = {
-        OURS: _ours(ragged.softmax, x, axis=1),
+        OURS: ours(ragged.softmax, x, axis=1),
         "JAX": partial(jax_peers.segment_softmax, x),
         "Awkward": partial(numpy_peers.awkward_softmax, x),
         "segment_reduce": partial(torch_peers.segment_reduce_softmax, x),
@@ -69,7 +69,7 @@ def _softmax(batch: Batch) -> Race:
 def _to_padded(batch: Batch) -> Race:
     x = batch.random()
     entries: Entries = {
-        OURS: _ours(x.to_padded),
+        OURS: ours(x.to_padded),
         "NumPy loop": partial(numpy_peers.loop_to_padded, x),
         "pad_sequence": partial(torch_peers.pad_sequence, x),
         "nested": partial(torch_peers.nested_to_padded, x),
@@ -81,7 +81,7 @@ def _from_padded(batch: Batch) -> Race:
     x = batch.random()
     padded = x.to_padded()
     entries: Entries = {
-        OURS: _ours(ragged.from_padded, padded, x.shape[1]),
+        OURS: ours(ragged.from_padded, padded, x.shape[1]),
         "NumPy loop": partial(numpy_peers.loop_from_padded, x, padded),
         "nested": partial(torch_peers.nested_from_padded, x, padded),
         "torch mask": partial(torch_peers.mask_from_padded, x, padded),
@@ -92,7 +92,7 @@ def _from_padded(batch: Batch) -> Race:
 def _attention(batch: Batch, causal: bool) -> Race:
     q, k, v = map(batch.random, range(3))
     entries: Entries = {
-        OURS: _ours(ragged.attention, q, k, v, causal=causal),
+        OURS: ours(ragged.attention, q, k, v, causal=causal),
         "SDPA per item": partial(torch_peers.sdpa_loop, q, k, v, causal),
         "SDPA per length": partial(torch_peers.sdpa_by_length, q, k, v, causal),
         "padded SDPA": partial(torch_peers.sdpa_padded, q, k, v, causal),
@@ -107,8 +107,8 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "sum-short": Row(partial(_sum, _SHORT), 3),
-    "softmax-short": Row(partial(_softmax, _SHORT), 3),
+    "sum-short": Row(partial(_sum, SHORT), 3),
+    "softmax-short": Row(partial(_softmax, SHORT), 3),
     "sum-wide": Row(partial(_sum, _WIDE), 1),
     "softmax-wide": Row(partial(_softmax, _WIDE), 2),
     "to-padded": Row(partial(_to_padded, _WIDE), 1),

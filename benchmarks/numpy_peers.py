@@ -42,7 +42,7 @@ def loop_from_padded(x: RaggedArray, padded: Any) -> Contender:
     return Contender(lambda: np.concatenate([row[:length] for row, length in pairs]))
 
 
-def _awkward(x: RaggedArray) -> Any:
+def as_awkward(x: RaggedArray) -> Any:
     import awkward as ak
 
     lists = ak.contents.ListOffsetArray(ak.index.Index64(x.offsets), ak.from_numpy(x.values).layout)
@@ -52,14 +52,14 @@ def _awkward(x: RaggedArray) -> Any:
 def awkward_sum(x: RaggedArray) -> Contender:
     import awkward as ak
 
-    lists = _awkward(x)
+    lists = as_awkward(x)
     return Contender(lambda: ak.sum(lists, axis=1), ak.to_numpy)
 
 
 def awkward_softmax(x: RaggedArray) -> Contender:
     import awkward as ak
 
-    lists = _awkward(x)
+    lists = as_awkward(x)
 
     def call() -> Any:
         if x.ndim == 2:

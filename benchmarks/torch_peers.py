@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Contender
-from ragged import RaggedArray
+from ragged import Dim, RaggedArray
 
 
 def tensor(a: Any) -> Any:
@@ -187,3 +187,57 @@ def varlen_attn(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) ->
     offsets, longest = tensor(q.offsets.astype(np.int32)), q.max_length
     window = (-1, 0 if causal else -1)
     return Contender(lambda: varlen(*qkv, offsets, offsets, longest, longest, window_size=window))
+
+
+def embedding_bag(table: Any, index: RaggedArray, mode: str) -> Contender:
+    import torch
+
+    rows, table, starts = tensor(index.values), tensor(table), tensor(index.offsets[:-1].copy())
+    return Contender(lambda: torch.nn.functional.embedding_bag(rows, table, starts, mode=mode))
+
+
+def _matrices(x: Any) -> list[Any]:
+    """Each item as a tensor of its own, packed in the order in which it lies in memory."""
+    return [tensor(item).clone() for item in x]
+
+
+def _as_values(products: Any, a: Any, b: Any) -> Any:
+    """Each item's product, laid out as the values of `a @ b` are."""
+    import torch
+
+    sides = [axis for axis, size in ((-2, a.shape[-2]), (-1, b.shape[-1])) if isinstance(size, Dim)]
+    return torch.cat([item.movedim(sides, [*range(len(sides))]).flatten() for item in products])
+
+
+def loop_matmul(a: Any, b: Any) -> Contender:
+    """The products are left as a list: joining them is not timed."""
+    pairs = list(zip(_matrices(a), _matrices(b), strict=True))
+    return Contender(lambda: [x @ y for x, y in pairs], lambda result: _as_values(result, a, b))
+
+
+def padded_matmul(a: Any, b: Any) -> Contender:
+    left, right = (tensor(x.to_padded() if isinstance(x, RaggedArray) else x) for x in (a, b))
+
+    def unpadded(result: Any) -> Any:
+        items = (
+            item[..., : x.shape[-2], : y.shape[-1]] for item, x, y in zip(result, a, b, strict=True)
+        )
+        return _as_values(items, a, b)
+
+    return Contender(lambda: left @ right, unpadded)
+
+
+def sort_twice(x: RaggedArray) -> Contender:
+    """All values at once, and then stably by their items."""
+    values, ids = tensor(x.values), tensor(x.segment_ids().values).int()
+
+    def call() -> Any:
+        ordered, order = values.sort(stable=True)
+        return ordered[ids[order].argsort(stable=True)]
+
+    return Contender(call)
+
+
+def subtract_per_item(x: RaggedArray, per_item: Any) -> Contender:
+    values, rows, ids = (tensor(a) for a in (x.values, per_item[:, 0], x.segment_ids().values))
+    return Contender(lambda: values - rows.index_select(0, ids))

@@ -115,7 +115,7 @@ class Kernels(Protocol):
         """`row op per_item[b]`, or `per_item[b] op row` if `reflected`, for each row of item b.
 
         `values` and `out` are floats (N, F) and may be the same memory. `per_item` is (B, F), of
-        the same dtype. Results are correctly rounded, so they have the bits of the library's ufunc.
+        the same dtype. Results are correctly rounded, as those of the library's ufunc are.
         """
 
     def segment_scan(
@@ -124,7 +124,7 @@ class Kernels(Protocol):
         """Inclusive running sums or products down each item's rows of `values` (N, F).
 
         `out` is (N, F), of the dtype that `segment_reduce` gives for `op`. Halves keep their
-        running total in float32.
+        running total in at least float32.
         """
 
     def segment_sort(

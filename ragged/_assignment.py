@@ -44,7 +44,7 @@ def _as_value(value: Any, x: RaggedArray) -> Any:
 
 
 def _from_python(value: Any, dtype: DType, device: str) -> Any:
-    if hasattr(value, "__len__") and getattr(value, "ndim", 1):
+    if hasattr(value, "__len__") and getattr(value, "ndim", None) != 0:
         try:
             as_dense(value, "the value", "cpu")
         except ValueError:  # Its lists differ in length.
@@ -112,5 +112,5 @@ def _fitted(value: Any, ndim: int) -> Any:
 
 
 def _may_repeat(key: Key) -> bool:
-    arrays = (entry for entry in (*key.entries, key.leading) if is_array(entry))
-    return any(a.dtype != bool for a in arrays)
+    entries: list[Any] = [*key.entries, key.leading]
+    return any(is_array(entry) and entry.dtype != bool for entry in entries)

@@ -6,6 +6,7 @@ those are wrapped when the first ragged array reaches a GPU. Other calls pass st
 
 import copy
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -18,15 +19,20 @@ from ragged._protocols import dispatch
 
 @functools.cache
 def install() -> None:
-    cupy = sys.modules["cupy"]
-    for name, theirs in list(vars(cupy).items()):
-        twin = vars(np).get(name)
-        if type(twin) is type(np.sum) and not isinstance(theirs, cupy.ufunc) and theirs is not twin:
-            setattr(cupy, name, _wrapped(theirs, name, functools.partial(_call, twin)))
+    cupy: Any = sys.modules["cupy"]
+    for module, numpy in ((cupy, np), (cupy.linalg, np.linalg), (cupy.fft, np.fft)):
+        for name, theirs in list(vars(module).items()):
+            twin = vars(numpy).get(name)
+            dispatches = type(twin) is type(np.sum)
+            if dispatches and inspect.isroutine(theirs):
+                wrapper = _wrapped(theirs, functools.partial(_call, twin))
+                # Pickle finds it by these, and a process without the wrappers finds CuPy's own.
+                wrapper.__module__, wrapper.__qualname__ = module.__name__, name
+                setattr(module, name, wrapper)
 
     # CuPy recognises this one by its class.
     kind = type(cupy.matmul)
-    call = _wrapped(kind.__call__, "__call__", lambda _, *args, **options: np.matmul(*args, **options))
+    call = _wrapped(kind.__call__, lambda _, *args, **options: np.matmul(*args, **options))
     cupy.matmul = copy.copy(cupy.matmul)
     members = {"__call__": call, "__module__": "cupy", "__reduce__": lambda _: "matmul"}
     cupy.matmul.__class__ = type(kind.__name__, (kind,), members)
@@ -37,14 +43,14 @@ def _call(twin: Any, *args: Any, **options: Any) -> Any:
     return dispatch(twin, args, options)
 
 
-def _wrapped(theirs: Callable[..., Any], name: str, ours: Callable[..., Any]) -> Callable[..., Any]:
+def _wrapped(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(theirs)
     def function(*args: Any, **options: Any) -> Any:
         for a in (*args, *options.values()):
-            if isinstance(a, RaggedArray) or (type(a) in (list, tuple) and RaggedArray in map(type, a)):
+            if isinstance(a, RaggedArray) or (
+                type(a) in (list, tuple) and RaggedArray in map(type, a)
+            ):
                 return ours(*args, **options)
         return theirs(*args, **options)
 
-    # Pickle finds a function by these, and a process without the wrappers finds CuPy's own.
-    function.__module__, function.__qualname__ = "cupy", name
     return function

@@ -84,13 +84,14 @@ def collect(
 
     walk = Walk(items if type(items) is list else list(items))
     # If axis 1 is regular, lengths can vary only from item to item, as those of arrays do.
-    as_arrays = wanted is not None and all(type(a) is int and a > 1 for a in wanted)
+    as_arrays = wanted is not None and 1 not in wanted
     while True:
         if (walk.has_arrays or as_arrays) and (
             x_or_none := _from_arrays(walk, dtype, device, wanted)
         ):
             x, had_arrays = x_or_none
-            break
+            if walk.has_arrays or 1 not in _chosen(wanted, x.ndim):
+                break
         as_arrays = False
         if (values := walk.descend(dtype)) is not None:
             values = move(values, device or home or default_device())

@@ -32,14 +32,15 @@ def is_number(a: Any) -> bool:
 
 def join_numbers(lists: Sequence[Any], offsets: Array, dtype: DType | None) -> Array | None:
     """The numbers in `lists`, which start at `offsets`. None if one is no number, or too large."""
-    cuts = np.unique(np.searchsorted(offsets, np.arange(0, offsets[-1], _CHUNK))).tolist()
-    chunks = []
+    # Each chunk starts with a list that holds a number.
+    firsts = np.searchsorted(offsets, np.arange(0, offsets[-1], _CHUNK), side="right") - 1
+    cuts = np.unique(firsts).tolist()
+    chunks: list[Array] = []
     for start, stop in itertools.pairwise([*cuts, len(lists)]):
         flat: list[Any] = functools.reduce(operator.iadd, _plain(lists[start:stop]), [])
-        if flat and (chunk := convert(flat, dtype)) is None:
+        if (chunk := convert(flat, dtype)) is None:
             return None
-        if flat:
-            chunks.append(chunk)
+        chunks.append(chunk)
     if not chunks:
         return np.empty(0, dtype)
     common = np.result_type(*{chunk.dtype for chunk in chunks})

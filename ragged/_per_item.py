@@ -59,12 +59,11 @@ def apply(
         for a in (full, *outs)
     )
     if name in _FUSED and is_float(dtype) and alike:
-        arrays = _rows.as_matrix(full), _rows.as_matrix(small), offsets
+        arrays = _rows.as_matrix(full), _primitives.packed(_rows.as_matrix(small)), offsets
         options: dict[str, Any] = {"op": name, "reflected": reflected}
         if out is None:
             return _primitives.segment_arithmetic(*arrays, **options)[0].reshape(full.shape)
-        packed = map(_primitives.packed, arrays)
-        kernels_for(full).segment_arithmetic(*packed, _rows.as_matrix(out), **options)
+        kernels_for(full).segment_arithmetic(*arrays, _rows.as_matrix(out), **options)
     elif out is None:
         out = _rows.repeat(small, offsets, levels.rows)
         function(full, out, out=out)

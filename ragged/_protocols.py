@@ -106,7 +106,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "size": (lambda x: x.size, "a"),
 }  # fmt: skip
 _NAMES = {getattr(np, name): name for name in _FUNCTIONS}
-_UFUNC_METHODS = {
+_UFUNC_METHODS: dict[tuple[Any, str], str] = {
     (np.add, "reduce"): "sum", (np.multiply, "reduce"): "prod",
     (np.minimum, "reduce"): "min", (np.maximum, "reduce"): "max",
     (np.logical_or, "reduce"): "any", (np.logical_and, "reduce"): "all",
@@ -129,7 +129,7 @@ def call_like_numpy(name: str, /, *args: Any, **options: Any) -> Any:
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function not in _NAMES:
         raise TypeError(
-            f"{function.__module__}.{function.__name__} is not supported on ragged arrays; apply "
+            f"{function.__name__} is not supported on ragged arrays; apply "
             "it to x.values, to each item, or to x.to_padded()"
         )
     return call_like_numpy(_NAMES[function], *args, **options)

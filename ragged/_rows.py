@@ -83,6 +83,9 @@ def permute(values: Array, levels: Levels, order: Sequence[int]) -> tuple[Array,
             dim = Dim._owning(dim.lengths[rows], max(needed))
         moved = moved.below(dim)
 
+    longer = [old for old in order if not levels.dims[old].min == levels.dims[old].max == 1]
+    if longer == sorted(longer):  # Only axes of length 1 move, so no row does.
+        return values, moved
     outer = moved.upto(moved.count - 1).places()
     first, second = (levels.rows_at([[*outer, last][new] for new in source]) for last in (0, 1))
     return copy_runs(values, Runs(moved.runs(moved.count - 1), first, second - first)), moved

@@ -29,7 +29,9 @@ def item(x: RaggedArray, index: int) -> Any:
     sizes = [int(dim.lengths[index]) for dim in levels.dims[stay:]]
     rows = rows.reshape(inner.rows, *sizes, *rows.shape[1:])
     order = [
-        max(axes.index(axis) - stay + 1, 0) if axis in axes else len(sizes) + values_axis(axis, axes)
+        max(axes.index(axis) - stay + 1, 0)
+        if axis in axes
+        else len(sizes) + values_axis(axis, axes)
         for axis in range(1, x.ndim)
         if axis not in axes[1:stay]
     ]

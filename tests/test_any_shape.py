@@ -9,7 +9,15 @@ import pytest
 import ragged
 from ragged import Dim
 from tests.shapes import (
-    as_lists, assert_tree, depth_of, leaves, map_leaves, random_shape, sample, seeded, tree_of,
+    as_lists,
+    assert_tree,
+    depth_of,
+    leaves,
+    map_leaves,
+    random_shape,
+    sample,
+    seeded,
+    tree_of,
 )  # fmt: skip
 from tests.support import FLOAT32, FLOAT64, REDUCTIONS, host, put, random_values, refused
 
@@ -120,7 +128,9 @@ def operand(rng, device, shape, dtype):
 def test_broadcasting(rng, device):
     dtype = [FLOAT32, np.dtype(np.int32)][rng.integers(2)]
     full = sample(rng, device, dtype)
-    (a, a_tree), (b, b_tree) = (operand(rng, device, thinned(rng, full.x.shape), dtype) for _ in "ab")
+    (a, a_tree), (b, b_tree) = (
+        operand(rng, device, thinned(rng, full.x.shape), dtype) for _ in "ab"
+    )
     ufunc = [np.subtract, np.multiply, np.maximum, np.less][rng.integers(4)]
     for (x, x_tree), (y, y_tree) in [
         ((full.x, full.tree), (a, a_tree)),
@@ -236,7 +246,9 @@ def test_any_transpose_is_right_or_refused(rng, device):
     dims = {axis: x.shape[axis] for axis in ragged_axes(x.shape)}
     needed = range(1, depth_of(x.shape) + 1)
     behind = any(order.index(a) > order.index(b) for b in dims for a in range(1, dims[b].depth + 1))
-    before = any(order.index(a) < order.index(b) for a in order[1:] if a not in dims for b in needed)
+    before = any(
+        order.index(a) < order.index(b) for a in order[1:] if a not in dims for b in needed
+    )
     if behind or before:
         with pytest.raises(ValueError, match="to_padded"):
             x.transpose(order)
@@ -329,7 +341,10 @@ def test_what_the_legality_rule_forbids_suggests_a_way_round(device):
         ("Reduce all but one", lambda: images.sum((0, 1))),
         ("form no matrix; use to_padded", lambda: x @ x[..., None].reshape(2, -1, 1)),
         ("all axes before it", lambda: ragged.array([[[1], [1, 2]]], ragged_axes=2)),
-        ("axis 1 has 3 rows but there are 2", lambda: ragged.zeros((2, x.shape[1], Dim([1, 1], 1)))),
+        (
+            "axis 1 has 3 rows but there are 2",
+            lambda: ragged.zeros((2, x.shape[1], Dim([1, 1], 1))),
+        ),
         ("depth at most 1, not 2", lambda: ragged.zeros((2, x.shape[1], Dim([1, 1], 2)))),
         ("overflow int64 at item 1", lambda: ragged.from_lengths(x.values, [(2, 2), (2**40,) * 2])),
     ]:

@@ -34,10 +34,15 @@ def test_every_snapshot_is_what_array_gives(device, items):
         expected = ragged.array((items * 2)[: len(snapshot)], device=device)
         assert snapshot.tolist() == expected.tolist()
         assert (snapshot.shape, snapshot.dtype) == (expected.shape, expected.dtype)
-        assert (snapshot.min_length, snapshot.max_length) == (expected.min_length, expected.max_length)
+        assert (snapshot.min_length, snapshot.max_length) == (
+            expected.min_length,
+            expected.max_length,
+        )
         assert snapshot.device == device
         assert snapshot.offsets.tolist() == expected.offsets.tolist()
-        assert snapshot.sum(range(1, snapshot.ndim)).tolist() == [np.sum(a.sum().item()) for a in expected]
+        assert snapshot.sum(range(1, snapshot.ndim)).tolist() == [
+            np.sum(a.sum().item()) for a in expected
+        ]
 
 
 def test_options(device):

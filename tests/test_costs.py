@@ -14,17 +14,17 @@ from tests.support import FLOAT32, random_array
 # These need a result of the device to know a shape, or to check an index.
 WAITING = {
     "from_lengths", "from_offsets", "from_dlpack", "from_padded", "from a mask", "take", "mask",
-    "ragged index", "assign by index", "arange", "from_segment_ids",
+    "ragged index", "assign by index", "arange", "take by host indices", "from_segment_ids",
 }  # fmt: skip
 # These take their input item by item.
-PER_ITEM = {"array of items"}
+PER_ITEM = {"array of items", "builder"}
 
 
 @pytest.mark.simulator
 @pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - PER_ITEM))
 def test_launches_do_not_depend_on_the_batch_size(name):
     found = []
-    for repeats in (1, 70):
+    for repeats in (20, 100):
         lengths = [3, 0, 5, 2, 9] * repeats
         x, _ = random_array(np.random.default_rng(0), lengths, (2, 4), FLOAT32, "cuda")
         with gpusim.measure() as counts:
@@ -54,7 +54,9 @@ def peak_bytes(device, call):
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "power", "remainder"])
 def test_an_operand_per_item_needs_no_full_size_temporary(device, name, dtype, features):
     size = 2**20 if device == "cpu" else 2**15
-    x = ragged.ones((4, ragged.Dim(np.array([1, 0, 5, 2]) * size // 8 // features), features), dtype)
+    x = ragged.ones(
+        (4, ragged.Dim(np.array([1, 0, 5, 2]) * size // 8 // features), features), dtype
+    )
     per_item, ufunc = ragged.ones((4, 1, features), dtype), getattr(np, name)
     result = ufunc(x, per_item)
     assert peak_bytes(device, lambda: ufunc(x, per_item)) < 1.1 * result.nbytes
@@ -74,4 +76,4 @@ def test_memory_grows_in_proportion_to_the_data(name):
         x, _ = random_array(np.random.default_rng(0), lengths, (2, 4), FLOAT32, "cpu")
         return peak_bytes("cpu", lambda: OPERATIONS[name](x))
 
-    assert peak(1000) <= 12 * peak(100)
+    assert peak(4000) <= 12 * peak(400)

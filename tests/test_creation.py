@@ -152,8 +152,8 @@ def test_bad_items(device):
         (TypeError, "dtype of item 0 .* datetime64", [np.zeros(1, "M8[s]")], {}),
         (OverflowError, "item 1 does not fit in uint8", [[1], [256]], {"dtype": "uint8"}),
         (ValueError, "item 1 does not fit in int64", [[1], [np.nan]], {"dtype": int}),
-        (ValueError, r"same number of axes, but item 1 has shape \(1, 1\)", [[1], [[1]]], {}),
-        (ValueError, "only axis 1 is ragged, but item 1", [[[1]], [[1, 2]]], {"ragged_axes": 1}),
+        (ValueError, r"same number of axes, but .*items\[1\]\[0\] is a", [[1], [[1]]], {}),
+        (ValueError, "along axis 2 item 1.* has length 2", [[[1]], [[1, 2]]], {"ragged_axes": 1}),
         (ValueError, "after the batch", [[1]], {"ragged_axes": 0}),
         (ValueError, "device must be", [[1]], {"device": "gpu"}),
     ]:

@@ -23,6 +23,7 @@ from tests.support import (
 )
 
 UFUNCS = [name for name in ragged.__all__ if isinstance(getattr(np, name, None), np.ufunc)]
+UFUNCS.remove("matmul")
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
 BITWISE = ["and", "or", "xor", "lshift", "rshift"]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
@@ -182,19 +183,19 @@ def test_bad_operands(device):
         (ValueError, "axis 0 has sizes 2 and 3", lambda: x + zeros(3, 1, 4)),
         (ValueError, "axis 2 has sizes 4 and 3", lambda: x + zeros(3)),
         (ValueError, "item 0 has length 2", lambda: x + ragged.from_lengths(x.values, [3, 2])),
-        (ValueError, "2 items and the other 1", lambda: x + x[:1]),
+        (ValueError, "1 items and the other 2", lambda: x + x[:1]),
         (ValueError, "leading axes", lambda: x + dense[None]),
         (ValueError, "leading axes", lambda: x + x[..., 0]),
         (ValueError, "leading axes", lambda: x[..., 0] + x),
-        (ValueError, "different places", lambda: x + x.mT),
+        (ValueError, "ragged axis 1 matches only", lambda: x + x.mT),
         (ValueError, "item 0 has", lambda: np.add(x, 1, out=ragged.from_lengths(x.values, [1, 4]))),
         (TypeError, "only be written to a RaggedArray", lambda: operator.iadd(dense, x)),
         (TypeError, "does not take where=", lambda: np.add(x, 1, where=False)),
         (TypeError, "dtype of an operand", lambda: x + np.str_("a")),
         (TypeError, "takes 2 operand", lambda: ragged.add(x)),
-        (TypeError, "NotImplemented", lambda: np.add.reduce(x)),
+        (TypeError, "outer is not supported", lambda: np.add.outer(x, x)),
         (TypeError, "vecdot is not supported", lambda: np.vecdot(x, x)),
-        (TypeError, "no implementation", lambda: np.linalg.norm(x)),
+        (TypeError, "norm is not supported", lambda: np.linalg.norm(x)),
     ]:
         with refused(error, message):
             call()

@@ -69,8 +69,6 @@ def test_take_with_heads_first_or_a_table_of_lists(device):
     index = ragged.array([[[0, 1]], []]).mT
     assert ragged.take([[5], [6]], index).tolist() == [[[[5]], [[6]]], [[], []]]
     assert isinstance(ragged.take([5, 6], np.array([1])), np.ndarray)
-    with pytest.raises(NotImplementedError, match="dense table"):
-        ragged.take(index, [0])
 
 
 def test_take_never_leaves_its_table(device):

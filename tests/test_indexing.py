@@ -6,7 +6,14 @@ import pytest
 import ragged
 from ragged import Dim
 from tests.shapes import (
-    assert_tree, depth_of, leaves, map_leaves, random_dim, random_shape, rows_of_level, sample,
+    assert_tree,
+    depth_of,
+    leaves,
+    map_leaves,
+    random_dim,
+    random_shape,
+    rows_of_level,
+    sample,
     seeded,
 )  # fmt: skip
 from tests.support import FLOAT32, host, put, shares_memory
@@ -28,7 +35,9 @@ def random_key(rng, s):
             key.append(int(rng.integers(-size, size)))
         elif kind < 0.62 and size and not has_array:
             masks = not isinstance(s.x.shape[axis], Dim) and rng.random() < 0.4
-            key.append(rng.random(size) < 0.5 if masks else rng.integers(-size, size, rng.integers(4)))
+            key.append(
+                rng.random(size) < 0.5 if masks else rng.integers(-size, size, rng.integers(4))
+            )
             has_array = True
         else:
             key.append(random_slice(rng))
@@ -50,7 +59,9 @@ def index_tree(tree, key):
 
 def numbered(rng, device, **options):
     """A sample whose entries all differ."""
-    return sample(rng, device, fill=lambda size: rng.permutation(np.prod(size)).reshape(size), **options)
+    return sample(
+        rng, device, fill=lambda size: rng.permutation(np.prod(size)).reshape(size), **options
+    )
 
 
 def check_assignment(s, key, picked):

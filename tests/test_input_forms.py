@@ -60,7 +60,9 @@ def test_forms_of_items(outer, inner):
     assert deep.shape == (2, Dim([0, 5]), x.shape[1]._at_depth(1))
 
 
-@pytest.mark.parametrize("odd", [0.5, 2**40, 2**63, True, 1j, np.float32(0.5), np.uint8(7)], ids=repr)
+@pytest.mark.parametrize(
+    "odd", [0.5, 2**40, 2**63, True, 1j, np.float32(0.5), np.uint8(7)], ids=repr
+)
 @pytest.mark.parametrize("usual", [1, 0.25, False], ids=repr)
 def test_mixed_numbers_promote_as_in_numpy_wherever_they_lie(usual, odd):
     for place in (0, 1, 8191, 8192, 19_999):

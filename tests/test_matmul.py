@@ -6,7 +6,14 @@ import pytest
 import ragged
 from ragged import Dim
 from tests.shapes import (
-    assert_tree, depth_of, random_dim, random_shape, rows_of_level, sample, seeded, tree_of,
+    assert_tree,
+    depth_of,
+    random_dim,
+    random_shape,
+    rows_of_level,
+    sample,
+    seeded,
+    tree_of,
 )  # fmt: skip
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, put, random_array
 from tests.test_any_shape import broadcast_trees, operand, ragged_axes, thinned

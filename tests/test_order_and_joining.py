@@ -6,10 +6,24 @@ import pytest
 import ragged
 from ragged import Dim
 from tests.shapes import (
-    assert_tree, map_leaves, random_dim, random_shape, rows_of_level, sample, seeded, tree_of,
+    assert_tree,
+    map_leaves,
+    random_dim,
+    random_shape,
+    rows_of_level,
+    sample,
+    seeded,
+    tree_of,
 )  # fmt: skip
 from tests.support import (
-    BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REALS, put, random_values, refused,
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    REALS,
+    put,
+    random_values,
+    refused,
 )  # fmt: skip
 
 SOME_DTYPES = [np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64), BFLOAT16, FLOAT32, FLOAT64]
@@ -29,7 +43,9 @@ def test_scans(rng, device):
         result, scan = getattr(np, name)(s.x, axis), getattr(np, name)
         assert result.shape == s.x.shape
         assert result.dtype == (s.x.dtype if is_float else scan(np.ones(1, s.x.dtype)).dtype)
-        assert_tree(result, s.map(lambda a, f=scan: f(a.astype(float) if is_float else a, inner)), 1)
+        assert_tree(
+            result, s.map(lambda a, f=scan: f(a.astype(float) if is_float else a, inner)), 1
+        )
 
 
 @seeded(120)
@@ -183,7 +199,9 @@ def test_embedding_bag(rng, device):
     index = sample(rng, device, fill=lambda n: rng.integers(-6, 6, n))
     weighted = mode != "max" and rng.random() < 0.5
     weights = sample(rng, device, dtype, index.x.shape)
-    result = ragged.embedding_bag(put(table, device), index.x, mode, weights.x if weighted else None)
+    result = ragged.embedding_bag(
+        put(table, device), index.x, mode, weights.x if weighted else None
+    )
 
     def bags(places, scales):
         rows = table.astype(float)[places]

@@ -83,7 +83,9 @@ def test_cupy_is_unchanged_for_its_own_arrays():
     a = cupy.asarray(DENSE)
     for xp in (cupy, np):
         np.testing.assert_array_equal(xp.matmul(a, a.mT).get(), DENSE @ DENSE.mT)
-        np.testing.assert_array_equal(xp.concatenate([a, a], axis=1).get(), np.tile(DENSE, (1, 2, 1)))
+        np.testing.assert_array_equal(
+            xp.concatenate([a, a], axis=1).get(), np.tile(DENSE, (1, 2, 1))
+        )
     for function in (cupy.concatenate, cupy.amax, cupy.max, cupy.matmul):
         stream = pickle.dumps(function)
         assert pickle.loads(stream) is function

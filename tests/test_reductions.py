@@ -250,8 +250,6 @@ def test_methods_keep_numpys_positional_order(device):
     assert_same_bits(np.amax(x, 1, None, True), np.array([[3], [5]]))
     with pytest.raises(TypeError, match="at most once"):
         x.sum(1, np.float32, dtype=np.float32)
-    with pytest.raises(NotImplementedError, match="out="):
-        x.sum(1, out=x.lengths)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, FLOAT32])
@@ -281,10 +279,6 @@ def test_bad_requests(device):
         x.astype(np.complex64).sum(dtype=np.float32)
     with pytest.raises(TypeError, match="floating"):
         x.mean(dtype=np.int32)
-    with pytest.raises(NotImplementedError, match=r"axis=\(0, 1\)"):
-        x.sum(axis=0)
-    with pytest.raises(ValueError, match="swapaxes"):
-        x.mT.argmax()
 
 
 @pytest.mark.parametrize("pieces", [2, 8, 9, 17, 64, 65, 73])

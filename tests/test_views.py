@@ -149,14 +149,13 @@ def test_bad_axes_and_shapes(device):
         ("all 4 axes", lambda: x.transpose(0, 1)),
         ("repeated", lambda: x.transpose(0, 1, 1, 2)),
         ("out of bounds", lambda: x.swapaxes(1, 4)),
-        ("batch must stay", lambda: x.reshape(-1)),
         ("batch must stay", lambda: x.reshape(3, -1)),
         (r"x\.shape\[1\] or as -1", lambda: x.reshape(2, 12)),
         ("only one size", lambda: x.reshape(2, -1, -1)),
-        ("item 0 has length 2 in one and 1", lambda: x.reshape(2, Dim([1, 2]), 8)),
+        ("item 0 has 16 elements, where the new shape has 8", lambda: x.reshape(2, Dim([1, 2]), 8)),
         ("item 1 does not divide", lambda: x.reshape(2, -1, 16)),
-        ("each side", lambda: x.reshape(2, dim, 7)),
-        ("each side", lambda: x.reshape(2, 2, dim, 4)),
+        ("new shape has 14", lambda: x.reshape(2, dim, 7)),
+        ("new shape has 12", lambda: x.reshape(2, 2, dim, 3)),
     ]:
         with refused(ValueError, message):
             call()

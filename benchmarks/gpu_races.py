@@ -1,0 +1,192 @@
+"""The rows of the GPU benchmark: each one's input and peers, and the work that it must do."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import cupy
+import ml_dtypes
+import numpy as np
+
+import ragged
+from benchmarks import torch_peers as peers
+from benchmarks.harness import (
+    OURS,
+    Call,
+    Contender,
+    Entries,
+    Race,
+    lognormal_lengths,
+)
+
+_HEADS = 8
+
+
+def random_array(lengths: Any, features: tuple[int, ...], dtype: Any, seed: int = 0) -> Any:
+    shape = (int(lengths.sum()), *features)
+    values = cupy.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+    return ragged.from_lengths(values.astype(dtype), lengths)
+
+
+def with_one_huge_item(lengths: Any) -> Any:
+    """Half of the items, and one that holds as many rows as they do."""
+    half = lengths[: len(lengths) // 2]
+    return np.insert(half, len(half) // 2, half.sum())
+
+
+def _ours(call: Call) -> Callable[[], Contender]:
+    return lambda: Contender(call, lambda result: getattr(result, "values", result))
+
+
+def segment_races() -> Iterator[tuple[Race, int]]:
+    """Each race, with the bytes that it must move."""
+    short, wide = lognormal_lengths(2**23, 8), lognormal_lengths(4096, 128)
+    for name, lengths, features, dtype in [
+        ("1M items of mean 8", short[: 10**6], (), np.float32),
+        ("8M items of mean 8", short, (), np.float32),
+        ("the same, half in one item", with_one_huge_item(short), (), np.float32),
+        ("4,096 items of mean 128 x 128", wide, (128,), np.float32),
+        ("the same, half in one item", with_one_huge_item(wide), (128,), np.float32),
+        ("4,096 items of mean 128 x 512, bfloat16", wide, (512,), ml_dtypes.bfloat16),
+    ]:
+        x = random_array(lengths, features, dtype)
+        offset_bytes = 8 * len(x)
+        # Loose, since peers add up serially, and some in bfloat16.
+        tolerance = 2e-3 if dtype is np.float32 else 0.2
+        sums: Entries = {
+            OURS: _ours(partial(x.sum, axis=1)),
+            "segment_reduce": partial(peers.segment_reduce_sum, x),
+        }
+        softmaxes: Entries = {
+            OURS: _ours(partial(ragged.softmax, x, axis=1)),
+            "segment_reduce": partial(peers.segment_reduce_softmax, x),
+        }
+        if len(x) * x.max_length < 50 * len(x.values):  # Nested tensors pad in order to reduce.
+            sums["nested"] = partial(peers.nested_sum, x)
+            softmaxes["nested"] = partial(peers.nested_softmax, x)
+        result_bytes = len(x) * x.nbytes // len(x.values)
+        yield Race(f"sum, {name}", sums, tolerance), x.nbytes + offset_bytes + result_bytes
+        yield Race(f"softmax, {name}", softmaxes, tolerance), 2 * x.nbytes + offset_bytes
+
+
+def padding_races() -> Iterator[tuple[Race, int]]:
+    for name, lengths, features in [
+        ("4,096 items of mean 128 x 128", lognormal_lengths(4096, 128), (128,)),
+        ("1M items of mean 8", lognormal_lengths(10**6, 8), ()),
+    ]:
+        x = random_array(lengths, features, np.float32)
+        padded, offset_bytes = x.to_padded(), 8 * len(x)
+        to_padded: Entries = {
+            OURS: _ours(x.to_padded),
+            "nested": partial(peers.nested_to_padded, x),
+        }
+        if features:  # A Python loop over a million items would take all the time there is.
+            to_padded["pad_sequence"] = partial(peers.pad_sequence, x)
+        yield Race(f"to padded, {name}", to_padded, 0), x.nbytes + offset_bytes + padded.nbytes
+        from_padded: Entries = {
+            OURS: _ours(partial(ragged.from_padded, padded, x.shape[1])),
+            "nested": partial(peers.nested_from_padded, x, padded),
+            "mask": partial(peers.mask_from_padded, x, padded),
+        }
+        yield Race(f"from padded, {name}", from_padded, 0), 2 * x.nbytes + offset_bytes
+
+
+def layer_races() -> Iterator[tuple[Race, int]]:
+    lengths = lognormal_lengths(4096, 128)
+    x = random_array(lengths, (384,), np.float16)
+    weight, bias = x.values[:2]
+    name = "4,096 items of mean 128 x 384, float16"
+    layer_norm: Entries = {
+        OURS: _ours(partial(ragged.nn.layer_norm, x, weight, bias)),
+        "torch": partial(peers.layer_norm, x, weight, bias),
+    }
+    yield Race(f"layer_norm, {name}", layer_norm, 1e-3), 2 * x.nbytes
+    gelu: Entries = {OURS: _ours(partial(ragged.nn.gelu, x)), "torch": partial(peers.gelu, x)}
+    yield Race(f"gelu, {name}", gelu, 1e-3), 2 * x.nbytes
+
+
+def attention_races() -> Iterator[tuple[Race, int]]:
+    """Each race, with its useful floating-point operations."""
+    for items, mean, size, dtype in [
+        (2048, 16, 64, np.float16),
+        (64, 128, 64, np.float16),
+        (1024, 128, 64, np.float16),
+        (1024, 128, 128, np.float16),
+        (32, 2048, 64, np.float16),
+        (32, 2048, 128, ml_dtypes.bfloat16),
+        (256, 128, 64, np.float32),
+    ]:
+        lengths = lognormal_lengths(items, mean)
+        q, k, v = (random_array(lengths, (_HEADS, size), dtype, seed) for seed in range(3))
+        for causal in (False, True):
+            entries: Entries = {
+                OURS: _ours(partial(ragged.attention, q, k, v, causal=causal)),
+                "padded SDPA": partial(peers.sdpa_padded, q, k, v, causal),
+                "nested": partial(peers.sdpa_nested, q, k, v, causal),
+            }
+            if dtype is not np.float32:
+                entries["varlen_attn"] = partial(peers.varlen_attn, q, k, v, causal)
+            pairs = (lengths * (lengths + 1) // 2 if causal else lengths**2).sum()
+            title = f"{items:,} items of mean {mean:,}, {_HEADS} heads of {size}, {np.dtype(dtype)}"
+            race = Race(title + ", causal" * causal, entries, 1e-2)
+            yield race, 4 * int(pairs) * _HEADS * size
+
+
+def idiom_races() -> Iterator[tuple[Race, int]]:
+    short, wide = lognormal_lengths(2**23, 8), lognormal_lengths(4096, 128)
+    for name, lengths in [
+        ("8M items of mean 8", short),
+        ("4,096 items of mean 2,048", 16 * wide),
+        ("one item of 2**24", np.array([2**24])),
+    ]:
+        x = random_array(lengths, (), np.float32)
+        sorts: Entries = {
+            OURS: _ours(partial(ragged.sort, x)),
+            "two torch sorts": partial(peers.sort_twice, x),
+        }
+        yield Race(f"sort, {name}", sorts, 0), 2 * x.nbytes + 8 * len(x)
+    for name, lengths, features in [
+        ("8M items of mean 8", short, ()),
+        ("4,096 items of mean 128 x 128", wide, (128,)),
+    ]:
+        x = random_array(lengths, features, np.float32)
+        means, traffic = x.mean(axis=1, keepdims=True), 2 * x.nbytes + 8 * len(x)
+        yield Race(f"cumsum, {name}", {OURS: _ours(partial(x.cumsum, 1))}), traffic
+        centred: Entries = {
+            OURS: _ours(partial(ragged.subtract, x, means)),
+            "index_select": partial(peers.subtract_per_item, x, means),
+        }
+        yield Race(f"x - means, {name}", centred), traffic + means.nbytes
+
+    rng = cupy.random.default_rng(0)
+    table = rng.standard_normal((10**6, 128), dtype=np.float32)
+    index = ragged.from_lengths(rng.integers(len(table), size=int(wide.sum())), wide)
+    bags: Entries = {
+        OURS: _ours(partial(ragged.embedding_bag, table, index, check=False)),
+        "torch": partial(peers.embedding_bag, table, index, "sum"),
+    }
+    title = "embedding_bag, 4,096 bags of mean 128 from 1M x 128"
+    yield Race(title, bags), index.size * (8 + table[0].nbytes) + len(index) * table[0].nbytes
+
+
+def product_races() -> Iterator[tuple[Race, int]]:
+    lengths = lognormal_lengths(256, 128)
+    for size, dtype in [(64, np.float16), (256, np.float16), (64, np.float32)]:
+        x, y = (
+            random_array(lengths, (_HEADS, size), dtype, seed).swapaxes(1, 2) for seed in (0, 1)
+        )
+        each = random_array(np.array([len(x)]), (_HEADS, size, size), dtype).values
+        rows, pairs = int(lengths.sum()), int((lengths**2).sum())
+        for form, a, b, products in [
+            ("x @ w", x, each, rows * size),
+            ("x.mT @ y", x.mT, y, rows * size),
+            ("x @ y.mT", x, y.mT, pairs),
+            ("scores @ y", x @ y.mT, y, pairs),
+        ]:
+            entries: Entries = {
+                OURS: _ours(partial(ragged.matmul, a, b)),
+                "torch loop": partial(peers.loop_matmul, a, b),
+                "padded": partial(peers.padded_matmul, a, b),
+            }
+            title = f"{form}, 256 items of mean 128, {_HEADS} heads of {size}, {np.dtype(dtype)}"
+            yield Race(title, entries, 2e-3), 2 * products * _HEADS * size

@@ -1,0 +1,89 @@
+"""The CPU benchmark's rows for sorting, selecting, grouped products, bags and building."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import ragged
+from benchmarks import numpy_peers, torch_peers
+from benchmarks.cpu_races import SHORT, Batch, Row, ours
+from benchmarks.harness import OURS, Contender, Entries, Race
+from ragged import RaggedArray
+
+_MATRICES = Batch("64 items of mean 128 x 64", 64, 128, (64,))
+_BAGS = Batch("4,096 bags of mean 128 from 100,000 x 128", 4096, 128, ())
+
+
+def _against_awkward(title: str, make: Callable[[Any, Any], Callable[[], Any]]) -> Race:
+    """`make` takes a library and an array of it, and gives the call to time."""
+    x = SHORT.random()
+
+    def peer() -> Contender:
+        import awkward
+
+        call = make(awkward, numpy_peers.as_awkward(x))
+        return Contender(call, lambda result: awkward.to_numpy(awkward.flatten(result)))
+
+    return Race(f"{title}, {SHORT.title}", {OURS: ours(make(ragged, x)), "Awkward": peer}, 0)
+
+
+def _product(form: str) -> Race:
+    x, y = _MATRICES.random(0), _MATRICES.random(1)
+    each = np.random.default_rng(2).standard_normal((len(x), 64, 64), np.float32)
+    forms: dict[str, Callable[[], tuple[Any, Any]]] = {
+        "x @ w": lambda: (x, each),
+        "x.mT @ y": lambda: (x.mT, y),
+        "x @ y.mT": lambda: (x, y.mT),
+        "scores @ y": lambda: (x @ x.mT, y),
+    }
+    a, b = forms[form]()
+    entries: Entries = {
+        OURS: ours(ragged.matmul, a, b),
+        "torch loop": partial(torch_peers.loop_matmul, a, b),
+    }
+    return Race(f"grouped {form}, {_MATRICES.title}", entries)
+
+
+def _bags(mode: str) -> Race:
+    rng, lengths = np.random.default_rng(0), _BAGS.random()
+    table = ragged.take(rng.standard_normal((10**5, 128), np.float32), np.arange(10**5))
+    index = lengths.with_values(rng.integers(len(table), size=lengths.size))
+    entries: Entries = {
+        OURS: ours(ragged.embedding_bag, table, index, mode),
+        "torch": partial(torch_peers.embedding_bag, table, index, mode),
+    }
+    return Race(f"embedding_bag {mode}, {_BAGS.title}", entries)
+
+
+def _from_lists(kind: type) -> Race:
+    x: RaggedArray = SHORT.random() * 1000
+    lists = x.astype(kind).tolist()
+
+    def peer() -> Contender:
+        import pyarrow
+
+        return Contender(partial(pyarrow.array, lists), lambda result: result.flatten().to_numpy())
+
+    entries: Entries = {OURS: ours(ragged.array, lists), "pyarrow.array": peer}
+    return Race(f"from lists of {kind.__name__}s, {SHORT.title}", entries, 0)
+
+
+ROWS = {
+    "sort": Row(partial(_against_awkward, "sort", lambda lib, x: partial(lib.sort, x, 1)), 2),
+    "mask": Row(
+        partial(_against_awkward, "x[mask]", lambda _, x: partial(x.__getitem__, x > 0)), 2
+    ),
+    "slice": Row(partial(_against_awkward, "x[:, 1:5]", lambda _, x: lambda: x[:, 1:5]), 2),
+    "slice-tail": Row(partial(_against_awkward, "x[:, 1:]", lambda _, x: lambda: x[:, 1:]), 2),
+    "matmul": Row(partial(_product, "x @ w"), 1.5),
+    "matmul-gram": Row(partial(_product, "x.mT @ y"), 1.5),
+    "matmul-scores": Row(partial(_product, "x @ y.mT"), 1.5),
+    "matmul-values": Row(partial(_product, "scores @ y"), 1.5),
+    "bag-sum": Row(partial(_bags, "sum"), 1),
+    "bag-mean": Row(partial(_bags, "mean"), 1),
+    "bag-max": Row(partial(_bags, "max"), 1),
+    "lists-float": Row(partial(_from_lists, float), 1),
+    "lists-int": Row(partial(_from_lists, int), 1),
+}
