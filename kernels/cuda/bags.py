@@ -29,6 +29,6 @@ def embedding_bag(
     tiling = choose_bag_tiling(
         _REDUCERS[mode], table.dtype, features, aligned, index.dtype, weights is not None
     )
-    scratch, tiles, chains = cut_into_spans(_bag_cuts, tiling, index.size, features, offsets)
+    scratch, tiles, chains = cut_into_spans(_bag_cuts, tiling, (index.size, features), offsets)
     _bag_tiles(*tiles, out, table, index, weights, offsets, *scratch, table_rows)
     _bag_chains(*chains, out, *scratch, 0.0)

@@ -111,7 +111,7 @@ sum_groups(i64 *scratch, i64 groups) {
 }
 
 // A tile's kept rows are one run of `out`, which `parts` blocks share. Those not needed just leave.
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 768 / THREADS)
 copy_kept(Unit *out, const Unit *values, const u8 *keep, i64 *scratch, i64 rows, i64 out_rows,
           i64 row_units, i64 groups, int parts) {
   __shared__ u16 kept_rows[TILE];
@@ -136,17 +136,18 @@ copy_kept(Unit *out, const Unit *values, const u8 *keep, i64 *scratch, i64 rows,
   const i64 origin = ahead * row_units + start;
   const int units = min(units_left, i64(PART));
   out += origin, values += first_row * row_units;
-  // Stepping back to a multiple of 32 units makes each warp write whole 32-byte sectors.
+  // A warp takes a batch of neighbouring runs of 32 units, each of which is whole 32-byte sectors.
+  const int first = threadIdx.x / WARP * WARP * BATCH + threadIdx.x % WARP - u32(origin) % WARP;
   _Pragma("unroll 1")
-  for (int base = threadIdx.x - u32(origin) % WARP; base < units; base += BATCH * THREADS) {
+  for (int base = first; base < units; base += BATCH * THREADS) {
     // A unit outside the part stands for the last one, so that no test comes between the loads.
     Unit batch[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {
-      const int unit = min(u32(base + i * THREADS), u32(units - 1)), at = window.row_of(unit);
+      const int unit = min(u32(base + i * WARP), u32(units - 1)), at = window.row_of(unit);
       const int row = kept_rows[int(window.first_row) + at];
       batch[i] = __ldg(values + (row * window.width + (unit - window.start_of(at))));
     }
-    UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += THREADS) {
+    UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += WARP) {
       if (u32(unit) < u32(units)) out[unit] = batch[i];
     }
   }

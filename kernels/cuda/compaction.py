@@ -20,7 +20,7 @@ from ragged.kernels.interface import Array
 
 _THREADS = 128
 _TILE = _THREADS * WIDEST_ACCESS  # In rows.
-_GROUP, _GROUP_THREADS = 32, 1024  # A warp for each tile.
+_GROUP, _GROUP_THREADS = 32, 1024  # In tiles, and a warp for each.
 _INT64 = np.dtype(np.int64)
 
 _count_kept = Kernel("compaction.cu", "count_kept", scratch=pointer, keep=pointer, rows=i64)

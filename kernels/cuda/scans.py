@@ -18,10 +18,9 @@ _scan_tiles = Kernel("scan.cu", "scan_tiles", **TILES)
 def segment_scan(values: Array, offsets: Array, out: Array, *, op: Literal["sum", "prod"]) -> None:
     if out.size == 0:
         return
-    rows, features = out.shape
     aligned = alignment(values.data.ptr), alignment(out.data.ptr)
-    tiling = choose_scan_tiling(_REDUCERS[op], values.dtype, out.dtype, features, *aligned)
-    scratch, tiles, carries = cut_into_spans(_scan_cuts, tiling, rows, features, offsets, slots=1)
+    tiling = choose_scan_tiling(_REDUCERS[op], values.dtype, out.dtype, out.shape[1], *aligned)
+    scratch, tiles, carries = cut_into_spans(_scan_cuts, tiling, out.shape, offsets, slots=1)
     _scan_last_pieces(*tiles, values, *scratch, shared=tiling.shared)
     _scan_carries(*carries, *scratch)
     _scan_tiles(*tiles, out, values, offsets, *scratch, shared=tiling.shared)

@@ -37,7 +37,7 @@ def segment_reduce(
         return
     aligned = alignment(values.data.ptr)
     tiling = choose_tiling(_REDUCERS[op], values.dtype, out.dtype, out.shape[1], aligned)
-    partials, tiles, chains = cut_into_spans(_reduce_cuts, tiling, *values.shape, offsets)
+    partials, tiles, chains = cut_into_spans(_reduce_cuts, tiling, values.shape, offsets)
     empty_bits = int.from_bytes(empty.tobytes(), "little")
     _reduce_tiles(*tiles, out, values, offsets, *partials, empty_bits, ddof, shared=tiling.shared)
     _reduce_chains(*chains, out, *partials, ddof)
@@ -48,7 +48,7 @@ def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> 
         return
     aligned = alignment(values.data.ptr, out.data.ptr)
     tiling = choose_tiling(_REDUCERS["logsumexp"], out.dtype, out.dtype, out.shape[1], aligned, log)
-    partials, tiles, chains = cut_into_spans(_softmax_cuts, tiling, *values.shape, offsets)
+    partials, tiles, chains = cut_into_spans(_softmax_cuts, tiling, values.shape, offsets)
     _softmax_split_pieces(*tiles, values, *partials, shared=tiling.shared)
     _softmax_chains(*chains, *partials)
     _softmax_tiles(*tiles, out, values, offsets, *partials, shared=tiling.shared)

@@ -17,13 +17,14 @@ _Grid = tuple[Defines, int, int]
 
 
 def cut_into_spans(
-    find_cuts: Kernel, tiling: Tiling, rows: int, features: int, offsets: Array, slots: int = 2
+    find_cuts: Kernel, tiling: Tiling, shape: tuple[int, int], offsets: Array, slots: int = 2
 ) -> tuple[tuple[Array, int, int], _Grid, _Grid]:
     """The SCRATCH arguments, and the grids for the tiles and for the items that they split.
 
-    Each cut between two spans gets `slots` rows of states: two in chains.cuh, one in carries.cuh.
+    `shape` is that of all the items' rows. Each cut between two spans gets `slots` rows of states:
+    two in chains.cuh, one in carries.cuh.
     """
-    items = offsets.size - 1
+    (rows, features), items = shape, offsets.size - 1
     spans = ceil_div(rows + items, tiling.span_length)
     vectors = features // tiling.vector
     states, counters = slots * (spans - 1) * features, (spans - 1) // RADIX * vectors
