@@ -41,10 +41,10 @@ class Bert:
             x = self.residual(f"{layer}.output", x, hidden)
         return x
 
-    def attend(self, layer: str, x: RaggedArray) -> RaggedArray:
+    def attend(self, layer: str, x: RaggedArray) -> Any:
         batch, length, _ = x.shape  # `length` is a Dim: it holds every item's length.
         qkv = self.linear(f"{layer}.qkv", x).reshape(batch, length, 3, self.heads, -1)
-        mixed: RaggedArray = ragged.attention(qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2])
+        mixed = ragged.attention(qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2])
         return mixed.reshape(x.shape)
 
     def residual(self, name: str, x: RaggedArray, update: RaggedArray) -> Any:

@@ -128,18 +128,18 @@ def _deepened(x: RaggedArray, model: RaggedArray) -> RaggedArray:
     if _is_blank(x):
         sizes = [uniform(len(x), 0) if isinstance(size, Dim) else size for size in model.shape[1:]]
         return RaggedArray(x._values.reshape(0, *model._values.shape[1:]), (len(x), *sizes))
-    x = make_ragged(x, range(1, x.ndim))
+    nested: RaggedArray = make_ragged(x, range(1, x.ndim))
     sizes = [size.max if isinstance(size, Dim) else size for size in model.shape[x.ndim :]]
-    return x._around(x._values.reshape(0, *sizes))
+    return nested._around(nested._values.reshape(0, *sizes))
 
 
 def _with_depths(x: RaggedArray, depths: dict[int, int]) -> RaggedArray:
-    x = make_ragged(x, depths)
-    levels, axes = x._layout
+    wider: RaggedArray = make_ragged(x, depths)
+    levels, axes = wider._layout
     if [dim.depth for dim in levels.dims] == [depths[axis] for axis in axes]:
-        return x
+        return wider
     dims = [levels.upto(depths[a]).per_row(dim) for a, dim in zip(axes, levels.dims, strict=True)]
-    deeper: RaggedArray = assemble(x._values, Levels(len(x)).extended(dims), axes)
+    deeper: RaggedArray = assemble(wider._values, Levels(len(x)).extended(dims), axes)
     return deeper
 
 

@@ -225,12 +225,12 @@ def settle(x: RaggedArray, wanted: Any) -> RaggedArray:
                 f"length {dim.lengths[row]} and {owner.name_of(0)} has {dim.lengths[0]}"
             )
         dims.append(_lowered(owner, dim, min(dim.depth, leading) if axis in kept else 0, axis))
-    sizes = {axis: x.shape[axis].max for axis in axes}
-    x = make_ragged(assemble(x._values, Levels(len(x)).extended(dims), axes), kept)
+    lowered = assemble(x._values, Levels(len(x)).extended(dims), axes)
+    settled: RaggedArray = make_ragged(lowered, kept)
     for axis in reversed(axes):
         if axis not in kept:
-            x = make_regular(x, axis, sizes[axis])
-    return x
+            settled = make_regular(settled, axis, x.shape[axis].max)
+    return settled
 
 
 def _lowered(owner: Levels, dim: Dim, depth: int, axis: int) -> Dim:

@@ -63,7 +63,7 @@ def rows_of_level(shape, level):
 
 
 def random_shape(rng, shortest=0, free=None):
-    """Any legal shape: nested up to three deep, then `free` ragged and regular axes in any order."""
+    """Any legal shape: nested up to three deep, then `free` ragged or regular axes."""
     shape = [int(rng.integers(0 if rng.random() < 0.2 else 1, 5))]
     pinned = int(rng.choice(3, p=[0.55, 0.3, 0.15]))
     kinds = list(rng.random(free or rng.integers(1, 4)) < 0.5)

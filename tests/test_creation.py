@@ -138,7 +138,6 @@ def test_subclasses_and_foreign_byte_order(tmp_path):
 
 
 def test_bad_items(device):
-    x = ragged.array([[1], []])
     for error, message, items, options in [
         (TypeError, "sequence of arrays or lists, not int", 3, {}),
         (TypeError, "sequence of arrays or lists, not ndarray", np.array(3), {}),

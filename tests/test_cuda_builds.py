@@ -1,6 +1,8 @@
 """The kernels that the library really launches, compiled for every architecture it supports."""
 
 import functools
+import importlib
+import pkgutil
 import re
 
 import cupy
@@ -9,7 +11,8 @@ import pytest
 from cupy_backends.cuda.libs import nvrtc
 
 import ragged
-from ragged.kernels.cuda import attend, convert, launch, rowwise, segments
+from ragged.kernels import cuda
+from ragged.kernels.cuda import attend, launch, products, rowwise
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
@@ -24,8 +27,8 @@ PTX_TYPES = {
 }
 KERNELS = [
     value
-    for module in (attend, convert, rowwise, segments)
-    for value in vars(module).values()
+    for module in pkgutil.iter_modules(cuda.__path__, f"{cuda.__name__}.")
+    for value in vars(importlib.import_module(module.name)).values()
     if isinstance(value, launch.Kernel)
 ]
 
@@ -67,7 +70,63 @@ def attention(*problems):
         ragged.attention(x, x, x)
 
 
+def runs_and_masks():
+    for features, dtype in [((), np.uint8), ((3,), FLOAT32), ((128,), FLOAT32)]:
+        x = blank(9, features, dtype)
+        x[:, ::2]
+        ragged.from_lengths(x.values, [(3, 3)]).swapaxes(1, 2)
+        ragged._primitives.compress(x.values.reshape(9, -1), cupy.empty(9, bool), rows=4)
+
+
+def arithmetic():
+    for features, dtype in [(1, FLOAT16), (3, FLOAT32), (128, BFLOAT16), (128, FLOAT64)]:
+        x = ragged.from_lengths(cupy.empty((9, features), dtype), [4, 5])
+        x / cupy.empty((2, 1, features), dtype)
+
+
+def scans():
+    for features, dtype in [((), FLOAT32), ((75,), FLOAT32), ((128,), BFLOAT16), ((), bool)]:
+        blank(9_000, features, dtype).cumsum(1)
+    for dtype in (np.int8, FLOAT64):
+        blank(9_000, (128,), dtype).cumprod(1)
+
+
+def sorts():
+    for dtype in (np.uint8, FLOAT32, FLOAT64):
+        ragged.sort(blank(9, (), dtype))
+    for dtype in (FLOAT16, FLOAT32, np.int64):
+        ragged.argsort(blank(9, (), dtype))
+
+
+def bags():
+    for features, dtype, mode, index in [
+        (1, FLOAT32, "sum", np.int32),
+        (128, FLOAT32, "sum", np.int64),
+        (64, BFLOAT16, "sum", np.int32),
+        (384, FLOAT16, "max", np.int64),
+        (67, FLOAT64, "mean", np.int64),
+    ]:
+        weights = blank(9_000, (), dtype) if dtype == BFLOAT16 else None
+        table = cupy.empty((5, features), dtype)
+        ragged.embedding_bag(table, blank(9_000, (), index), mode, weights, check=False)
+
+
+def grouped_products(*problems):
+    for length, size, dtype in problems:
+        x = blank(length, (size,), dtype)
+        x @ cupy.empty((1, size, size), dtype)
+        x.mT @ x
+        x @ x.mT @ x
+
+
 FAMILIES = {
+    "runs and masks": runs_and_masks,
+    "arithmetic": arithmetic,
+    "scans": scans,
+    "sorts": sorts,
+    "bags": bags,
+    "products of halves": lambda: grouped_products((9, 24, BFLOAT16), (3_000, 256, FLOAT16)),
+    "exact products": lambda: grouped_products((3_000, 128, FLOAT32), (99, 33, FLOAT64)),
     "conversions": conversions,
     "reductions": reductions,
     "softmax": softmaxes,
@@ -89,7 +148,8 @@ FAMILIES = {
 def launches_of(work, arch, monkeypatch):
     """Each (kernel, defines, dynamic shared bytes) that `work` would launch on `arch`."""
     found = []
-    monkeypatch.setattr(attend, "architecture", lambda device: arch)
+    for module in (attend, products):
+        monkeypatch.setattr(module, "architecture", lambda device: arch)
     monkeypatch.setattr(
         launch.Kernel,
         "__call__",

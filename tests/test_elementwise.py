@@ -175,7 +175,6 @@ def test_bad_operands(device):
         return put(np.zeros(shape), device)
 
     x, dense = ragged.from_lengths(zeros(5, 4), [2, 3]), zeros(2, 1, 4)
-    column = x[..., :1]
     for error, message, call in [
         (ValueError, r"only an equal Dim or 1, not 5.*with_values", lambda: x + x.values),
         (ValueError, "keepdims=True", lambda: x + zeros(2, 4)),
