@@ -73,11 +73,12 @@ class Walk:
             values = join_numbers(nodes, dim.offsets, dtype)
             return self._refuse_numbers(dtype) if values is None else values
         # A list that turns up on two levels may contain itself, and then the levels never end.
-        if self.levels.count == _SUSPICIOUS_LEVEL or not self._passed.isdisjoint(map(id, nodes)):
+        seen_before = not self._passed.isdisjoint(map(id, nodes))
+        self._passed.update(map(id, nodes))
+        if seen_before or id(first) in self._passed or self.levels.count == _SUSPICIOUS_LEVEL:
             self._check_depth()
         if self.levels.count + 1 >= MAX_AXES:
             raise ValueError(f"item {self.levels.item_of(0)} has more than {MAX_AXES} axes")
-        self._passed.update(map(id, nodes))
         self._arrive(list(itertools.chain.from_iterable(nodes)))
         return None
 

@@ -111,7 +111,7 @@ def test_what_is_no_array_is_named():
     itself, late, wide, held = [], [[]], [], objects([0])
     itself.append(itself)
     late += [late, late]
-    wide += [wide] * 10_000
+    wide += [wide] * 10**6
     held[0] = held
     for error, message, items in [
         (TypeError, r"None at items\[1\]\[0\]\[1\]", [[[1]], [[2, None]]]),

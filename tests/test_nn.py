@@ -95,7 +95,7 @@ def test_bad_requests(device):
         ("eps", lambda: ragged.nn.layer_norm(x, eps=-1)),
         ("approximate", lambda: ragged.nn.gelu(x, "sigmoid")),
         ("2 is not 3", lambda: x @ ones),
-        ("last axis .* is ragged", lambda: x.mT @ ones),
+        ("one inner side is ragged", lambda: x.mT @ ones),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

@@ -228,7 +228,7 @@ def test_numpy_functions_reach_the_reductions(device):
     x = ragged.array([[1, 2], [], [5]])
     assert host(np.sum(x, axis=1)).tolist() == [3, 0, 5]
     assert int(np.max(x)) == 5
-    with pytest.raises(TypeError, match="no implementation"):
+    with pytest.raises(TypeError, match="median is not supported"):
         np.median(x)
 
 

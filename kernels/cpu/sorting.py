@@ -6,7 +6,7 @@ from ..interface import Array
 from ..ordering import ordering_of
 from .codegen import Pointer, builder, llvm_type
 from .compiler import Bytes, Flag, Indices, Kernel, memory_of
-from .launch import launch, share_items
+from .launch import PART_COST, launch, share_items
 from .sort_chunks import sort_long_item
 from .sort_digits import (
     BUCKETS,
@@ -48,6 +48,7 @@ def segment_sort(
         room = int(lengths.max(where=lengths <= MEDIUM_ROWS, initial=0))
     if room > SHORT_ROWS:
         scratch = room * (8 + 2 * keys.itemsize if indices else keys.itemsize)
+        cost = min(cost, items * PART_COST)  # A part with no item would only hold scratch.
         launch(_sort_medium_items.variant(*variant), cost, *arguments, room, scratch=scratch)
     for item in long_items:
         rows = slice(offsets[item], offsets[item + 1])
