@@ -13,6 +13,7 @@ from .target import LANES
 from .tiles import PANEL, PANEL_TILE, PANEL_VECTORS, pack_transposed, tile_height
 from .vectors import as_plain, is_plain, load, prefetch_run, splat, store, whole_vectors
 
+# Each is a whole number of tiles on every target.
 ROW_BLOCK, DEPTH_BLOCK, COLUMN_BLOCK = 240, 128, 256
 # Rows that lie an odd number of cache lines apart use all of the cache's sets.
 LINE = 16
@@ -21,7 +22,6 @@ LEFT_ROOM = (ROW_BLOCK + 2 * LINE) * (DEPTH_BLOCK + LINE)
 RIGHT_ROOM = DEPTH_BLOCK * COLUMN_BLOCK
 WORKSPACE = LEFT_ROOM + RIGHT_ROOM + ROW_BLOCK * SUM_STRIDE
 COMPACT = 64  # Steps of k that lie no further apart than this gain nothing from packing.
-PACE_BITS = 16
 WHOLE = -1
 
 
@@ -43,21 +43,34 @@ class Block(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """Runs of memory to prefetch, of which each tile takes `pace / 2**PACE_BITS`."""
+    """Runs of memory to prefetch, `pace` of them before each tile."""
 
     start: Pointer
     stride: int
     length: int
+    runs: int
     pace: int
 
 
 class Panels(NamedTuple):
-    """A right operand. The panel of column `c` starts at `start + c * column_stride`."""
+    """A right operand. The panel of column `c` starts at `start + c * column_stride`.
+
+    Its last vector is to be read `overlap` elements early, unless packing has seen to that.
+    """
 
     start: Pointer
     row_stride: int
     column_stride: int
     overlap: int
+
+
+@helper
+def even_blocks(size: int, largest: int, grain: int) -> tuple[int, int]:
+    """A size and count of blocks that are about equal. `grain` divides `largest`."""
+    if size <= largest:
+        return size, 1
+    blocks = (size + largest - 1) // largest
+    return (size + blocks * grain - 1) // (blocks * grain) * grain, blocks
 
 
 @helper
@@ -123,16 +136,18 @@ def _right_operand(b: View, rows: int, depth: int, columns: int, room: Pointer) 
 
 @helper
 def _stream(view: View, rows: int, columns: int, tiles: int) -> Stream:
-    if view.column_stride == 1:
-        return Stream(view.start, view.row_stride, columns, (rows << PACE_BITS) // tiles)
-    runs = columns if view.row_stride == 1 else 0
-    return Stream(view.start, view.column_stride, rows, (runs << PACE_BITS) // tiles)
+    runs, stride, length = rows, view.row_stride, columns
+    if view.column_stride != 1:
+        runs, stride, length = columns if stride == 1 else 0, view.column_stride, rows
+    return Stream(view.start, stride, length, runs, (runs + tiles - 1) // tiles)
 
 
 @helper
 def _fetch(stream: Stream, tile: int) -> None:
-    for run in range(tile * stream.pace >> PACE_BITS, (tile + 1) * stream.pace >> PACE_BITS):
-        prefetch_run(stream.start + run * stream.stride, stream.length)
+    first = tile * stream.pace
+    if first < stream.runs:
+        for run in range(first, first + stream.pace):
+            prefetch_run(stream.start + run * stream.stride, stream.length)
 
 
 @helper
@@ -143,13 +158,15 @@ def multiply_block(block: Block, following: Block, scratch: Pointer) -> View:
     direct = partial == WHOLE and out.column_stride == 1 and columns >= LANES
     overlap, widest = whole_vectors(columns) - columns, PANEL // LANES
     tiles = (rows + PANEL_TILE - 1) // PANEL_TILE * ((columns + PANEL - 1) // PANEL)
-    for first in range(0, max(depth, 1), DEPTH_BLOCK):
-        steps = min(depth - first, DEPTH_BLOCK)
+    most_steps, passes = even_blocks(depth, DEPTH_BLOCK, LANES)
+    for done in range(passes):
+        first = done * most_steps
+        steps = min(depth - first, most_steps)
         left = _left_operand(moved(a, 0, first), rows, steps, columns, scratch)
         right = _right_operand(moved(b, first, 0), rows, steps, columns, scratch + LEFT_ROOM)
         is_last = first + steps == depth
         ahead, skipped = (following, 0) if is_last else (block, first + steps)
-        next_steps = min(ahead.depth - skipped, DEPTH_BLOCK)
+        next_steps = min(ahead.depth - skipped, DEPTH_BLOCK if is_last else most_steps)
         next_a = _stream(moved(ahead.a, 0, skipped), ahead.rows, next_steps, tiles)
         next_b = _stream(moved(ahead.b, skipped, 0), next_steps, ahead.columns, tiles)
         row = tile = 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..interface import Array, Matrices
-from ..matrices import Lines, Product, describe, partial_slots, piece_bits
+from ..matrices import Lines, Product, Side, describe, partial_slots, piece_bits
 from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .launch import first_reaching, launch, share
@@ -22,6 +22,7 @@ from .product_block import (
     Block,
     View,
     copy_block,
+    even_blocks,
     moved,
     multiply_block,
 )
@@ -57,9 +58,7 @@ def _multiply(product: Product, groups: int) -> None:
     a, b, out, m, k, n = product
     heads, memory = out.values.shape[1], memory_of(out.values.dtype)
     plain, sum_type = Memory(memory.computed, memory.computed), np.dtype(memory.computed)
-    sides = [
-        x for s in (m, k, n) for x in ((s.offsets, RAGGED) if s.is_ragged else (NO_INDICES, s.size))
-    ]
+    sides = (*_side(m), *_side(k), *_side(n))
     layout = np.array(
         (
             *_fields(a, m.is_ragged and k.is_ragged),
@@ -87,7 +86,7 @@ def _multiply(product: Product, groups: int) -> None:
         launch(
             _join_pieces.variant(memory, plain),
             partials.nbytes // 2,
-            *(out.values, _starts(out), layout, *sides[2:4], m.size, n.size),
+            *(out.values, _starts(out), layout, *_side(k), m.size, n.size),
             *(groups, heads, bits, partials),
         )
 
@@ -96,23 +95,27 @@ def _fields(lines: Lines, both_ragged: bool) -> tuple[int, ...]:
     return lines.starts is not None, lines.are_rows, both_ragged, *lines.strides
 
 
+def _side(side: Side) -> tuple[Array, int]:
+    return (side.offsets, RAGGED) if side.is_ragged else (NO_INDICES, side.size)
+
+
 def _starts(lines: Lines) -> Array:
     return NO_INDICES if lines.starts is None else lines.starts
 
 
-class Side(NamedTuple):
+class Sizes(NamedTuple):
     offsets: Indices
     size: int
 
 
 @helper
-def _start(side: Side, group: int) -> int:
+def _start(side: Sizes, group: int) -> int:
     start: int = side.offsets[group] if side.size == RAGGED else group * side.size
     return start
 
 
 @helper
-def _size(side: Side, group: int) -> int:
+def _size(side: Sizes, group: int) -> int:
     return _start(side, group + 1) - _start(side, group)
 
 
@@ -131,15 +134,6 @@ def _matrix(
     return View(corner, layout[STEP], stride)
 
 
-@helper
-def _even_blocks(size: int, largest: int, grain: int) -> tuple[int, int]:
-    """A size and count of blocks that leave no thin one at the end. `grain` divides `largest`."""
-    if size <= largest:
-        return size, 1
-    blocks = (size + largest - 1) // largest
-    return (size + blocks * grain - 1) // (blocks * grain) * grain, blocks
-
-
 @Kernel
 def _estimate(
     m_offsets: Indices, m: int, k_offsets: Indices, k: int, n_offsets: Indices, n: int,
@@ -148,8 +142,8 @@ def _estimate(
     """Total up the groups' costs, in elements moved. Only a group without results costs 0."""
     costs[0] = 0
     for group in range(groups):
-        rows, columns = _size(Side(m_offsets, m), group), _size(Side(n_offsets, n), group)
-        work = (rows + 8) * (_size(Side(k_offsets, k), group) + 8) * (columns + 8)
+        rows, columns = _size(Sizes(m_offsets, m), group), _size(Sizes(n_offsets, n), group)
+        work = (rows + 8) * (_size(Sizes(k_offsets, k), group) + 8) * (columns + 8)
         costs[group + 1] = costs[group] + (work // 16 if rows and columns else 0)
     total: int = costs[groups]
     return total
@@ -179,10 +173,10 @@ def _multiply_blocks(
             cost, position = costs[group + 1] - costs[group], costs[group] * heads
             if cost == 0:
                 continue
-            rows, columns = _size(Side(m_offsets, m), group), _size(Side(n_offsets, n), group)
-            depth = _size(Side(k_offsets, k), group)
-            height, down = _even_blocks(rows, ROW_BLOCK, PANEL_TILE)
-            width, across = _even_blocks(columns, COLUMN_BLOCK, PANEL)
+            rows, columns = _size(Sizes(m_offsets, m), group), _size(Sizes(n_offsets, n), group)
+            depth = _size(Sizes(k_offsets, k), group)
+            height, down = even_blocks(rows, ROW_BLOCK, PANEL_TILE)
+            width, across = even_blocks(columns, COLUMN_BLOCK, PANEL)
             pieces = (max(depth - 1, 0) >> bits) + 1
             unit, unit_stop = 0, pieces * down * heads * across
             if position < share_start or position + cost * heads > share_stop:
@@ -201,7 +195,7 @@ def _multiply_blocks(
             a = _matrix(a_values, a_starts, layout, group, head, rows, depth)
             b = _matrix(b_values, b_starts, layout + FIELDS, group, head, depth, columns)
             out = _matrix(out_values, out_starts, layout + 2 * FIELDS, group, head, rows, columns)
-            slot = (_start(Side(k_offsets, k), group) >> (bits - 1)) + piece
+            slot = (_start(Sizes(k_offsets, k), group) >> (bits - 1)) + piece
             following = Block(
                 moved(a, row, first), moved(b, first, column), moved(out, row, column),
                 min(height, rows - row), min(depth - first, 1 << bits),
@@ -230,10 +224,10 @@ def _join_pieces(
     first_line, line_stop = share(heads * rows, part, parts)
     size = heads * rows * columns
     for group in range(groups):
-        later_pieces = (_size(Side(k_offsets, k), group) - 1) >> bits
+        later_pieces = (_size(Sizes(k_offsets, k), group) - 1) >> bits
         if later_pieces <= 0:
             continue
-        sums = partials + (_start(Side(k_offsets, k), group) >> (bits - 1)) * size
+        sums = partials + (_start(Sizes(k_offsets, k), group) >> (bits - 1)) * size
         for piece in range(1, later_pieces + 1):
             for element in range(first_line * columns, line_stop * columns):
                 sums[element] += sums[piece * size + element]

@@ -118,10 +118,10 @@ def _exact_tiles(rows: int, columns: int, sum_bytes: int) -> _Tiles:
 
 
 def _registers(sums: int, held: int, tensor_cores: bool) -> int:
-    """What a thread needs. Left to itself, the compiler takes more, and fewer blocks fit."""
+    """What a thread needs, by trial. Unchecked, the compiler takes more, and fewer blocks fit."""
     if not tensor_cores:
         return 168
-    return sums + held + (64 if sums > 32 else 32 if held else 40)
+    return max(sums + held + (64 if sums > 32 else 32 if held else 40), 72)
 
 
 @functools.cache
@@ -153,7 +153,7 @@ def _variant(
     is_usual = "STRIDED" not in accesses if tensor_cores else size == 4 and accesses == {"CHUNKS"}
     if is_usual and arch in (80, 90):  # Any other variant might spill under a limit.
         registers = _registers(rows * columns // threads, held * depth // threads, tensor_cores)
-        blocks = min(_REGISTERS // (max(registers, 72) * threads), 16)
+        blocks = min(_REGISTERS // (registers * threads), 16)
     # Warps lie down the rows first: those past the last row of a ragged tile have nothing to do.
     warps_n, warps_m = _divide(columns, rows, warps)
     chosen = defines(

@@ -224,11 +224,10 @@ def test_the_error_of_a_very_long_sum_stays_small(device):
 
 @pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
 @pytest.mark.parametrize("form", MAIN_FORMS)
-def test_results_of_many_large_tiles(device, form, dtype):
-    dense = (264, 72, 264) if form == "x.mT @ y" else (0, 24, 264 + 120)
-    lengths = {"x.mT @ y": [70, 1, 0, 9] * 4, "x @ y.mT": [530, 260, 641]}.get(form, [530, 129])
-    heads = {"x.mT @ y": 3, "x @ y.mT": 4, "x @ w": 15, "scores @ values": 2}[form]
-    problem(form, lengths, dense, dtype, heads=heads).check(device)
+def test_the_largest_tiles_and_blocks(device, form, dtype, monkeypatch):
+    if device != "cpu":  # Or only a large batch would get them.
+        monkeypatch.setattr("ragged.kernels.cuda.product_tiling._ENOUGH_TILES", 0)
+    problem(form, [530, 129, 257], (248, 200, 376), dtype).check(device)
 
 
 def test_one_matrix_may_serve_every_group_and_head(device):
