@@ -28,8 +28,24 @@ def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
     return assemble(namespace(values).broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
 
 
+def plainly_fits(given: Shape, shape: Shape) -> bool:
+    """A quick test that `given` broadcasts to `shape`, which passes for the usual operands."""
+    if len(given) != len(shape):
+        return (
+            len(given) < len(shape)
+            and given == shape[len(shape) - len(given) :]
+            and Dim not in map(type, given)
+        )
+    if given[0] != shape[0] and Dim in map(type, given):
+        return False
+    for size, other in zip(given, shape, strict=True):
+        if size is not other and not (type(size) is int and size in (1, other)):
+            return False
+    return True
+
+
 def check_broadcasts_to(given: Shape, shape: Shape, layout: Layout) -> None:
-    if not given:
+    if not given or plainly_fits(given, shape):
         return
     if len(given) <= len(shape):
         common, found = common_shape([shape, given], layout)
@@ -92,7 +108,7 @@ def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
     if isinstance(operand, RaggedArray) and operand._layout.axes == layout.axes:
         return values
     shape = (1,) * (ndim - operand.ndim) + operand.shape
-    sizes = (shape[axis] for axis in range(1, ndim) if axis not in layout.axes)
+    sizes = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
     with entered(values):
         return values.reshape(len(values) if operand.ndim == ndim else 1, *sizes)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ragged import _per_item
 from ragged._array import RaggedArray
-from ragged._broadcasting import common_shape, on_rows
+from ragged._broadcasting import common_shape, on_rows, plainly_fits
 from ragged._devices import entered, is_cupy, is_dense, library, require_same_device
 from ragged._dtypes import check_dtype, is_supported
 from ragged._inputs import as_dense, dense_beside
@@ -93,12 +93,13 @@ def apply_to_values(function: Callable[..., Array], *operands: Any) -> Any:
 def line_up(
     operands: Sequence[Any], model: RaggedArray, outs: Sequence[RaggedArray] = ()
 ) -> tuple[list[Any], Layout | None]:
-    """The checked operands and their common layout: None if all arrays are shaped as `model`."""
+    """The checked operands and their common layout: None if their values line up as they are."""
     placed, shapes = [], [model._shape]
     for a in (*operands, *outs):
         if not isinstance(a, RaggedArray):
             a = _placed(a, model._values)
-            if is_dense(a):
+            # Features alone line up with the values just as they do with the shape.
+            if is_dense(a) and a.shape != model._shape[len(model._shape) - a.ndim :]:
                 shapes.append(a.shape)
         elif a is not model:
             if a._segments is not model._segments:
@@ -108,6 +109,8 @@ def line_up(
         placed.append(a)
     if len(shapes) == 1:
         return placed[: len(operands)], None
+    if len(shapes) == 2 and len(outs) < 2 and plainly_fits(shapes[1], model._shape):
+        return placed[: len(operands)], model._layout
     shape, layout = common_shape(shapes, model._layout)
     for out in outs:
         if out._layout.axes != layout.axes or regular_sizes(out.shape) != regular_sizes(shape):

@@ -18,9 +18,9 @@ class Levels:
     """One level, and through `upto` those above it. `Levels(items)` is level 0."""
 
     __slots__ = ("_parent", "_runs", "count", "dims", "items", "pinned", "rows")
+    _parent: Levels  # Level 0 has none.
 
     def __init__(self, items: int) -> None:
-        self._parent: Levels = self
         self._runs: dict[int, Dim] = {}
         self.dims: tuple[Dim, ...] = ()
         self.items = self.rows = items
@@ -32,6 +32,8 @@ class Levels:
         inner = Levels(self.items)
         inner._parent, inner.dims, inner.count = self, (*self.dims, dim), self.count + 1
         inner.pinned = max(self.pinned, dim._depth)
+        if dim._depth == self.count:
+            inner._runs[self.count], rows = dim, dim._total
         inner.rows = inner.runs(dim._depth)._total if rows is None else rows
         return inner
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._array import RaggedArray
-from ragged._broadcasting import common_shape, on_rows
-from ragged._devices import entered, namespace
+from ragged._broadcasting import common_shape, on_rows, plainly_fits
+from ragged._devices import entered, library
 from ragged._dim import Dim
 from ragged._dtypes import DType, is_float, is_half, require_real
-from ragged._operands import assemble, cast, into, layout_of, on_one_device, rewrap, values_of
+from ragged._operands import assemble, cast, into, layout_of, on_one_device, values_of
 from ragged._shape import Layout, Shape, regular_sizes
 from ragged.kernels.interface import Array
 
@@ -78,13 +78,13 @@ def _grouped(a: Any, b: Any) -> Any:
     (m, k), (other_k, n) = a.shape[-2:], b.shape[-2:]
     if isinstance(k, Dim) and (cause := levels.difference(k, other_k)):
         raise _Mismatch(cause)
-    dtype = np.result_type(a.dtype, b.dtype)
+    dtype = np.promote_types(a.dtype, b.dtype)
     require_real(dtype, "matmul")
     working = dtype if is_float(dtype) else np.dtype(np.int64)
 
     free = [(axis, side) for axis, side in enumerate((m, n), len(stack)) if isinstance(side, Dim)]
     inner = levels.extended([side for _, side in free])
-    sides = [levels.below(s).runs(levels.count) if isinstance(s, Dim) else s for s in (m, k, n)]
+    sides = [levels.per_row(s) if isinstance(s, Dim) else s for s in (m, k, n)]
     with entered(values_of(a)):
         left, right = (_operand(x, stack, layout, working) for x in (a, b))
         (product,) = _primitives.grouped_matmul(
@@ -110,10 +110,15 @@ def _common_stack(a: Any, b: Any) -> tuple[Shape, Layout]:
     for y in (a, b):
         if isinstance(y, RaggedArray) and y.ndim < ndim:
             raise _Mismatch("a ragged array cannot gain leading axes; add them after its batch")
-    try:
-        stack, layout = common_shape([a.shape[:-2], b.shape[:-2]], x._layout)
-    except ValueError as error:
-        raise _Mismatch(error) from None
+    if plainly_fits((b if x is a else a).shape[:-2], stack := x._shape[:-2]):
+        levels, axes = x._layout
+        axes = tuple([axis for axis in axes if axis < ndim - 2])
+        layout = Layout(levels.upto(len(axes)), axes)
+    else:
+        try:
+            stack, layout = common_shape([a.shape[:-2], b.shape[:-2]], x._layout)
+        except ValueError as error:
+            raise _Mismatch(error) from None
     for y in (a, b):
         if isinstance(y, RaggedArray) and len(y) != stack[0]:
             raise _Mismatch(f"one has {len(y)} items and the other {stack[0]}")
@@ -128,10 +133,10 @@ class _Operand(NamedTuple):
 def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> _Operand:
     """An operand as `kernels.interface.Matrices` describes it."""
     ndim = len(stack)
-    if not isinstance(x, RaggedArray):
+    if x.ndim < ndim + 2:
         x = x[(None,) * (ndim + 2 - x.ndim)]
-    x = rewrap(x, cast(values_of(x), dtype))
-    values, xp = values_of(x), namespace(values_of(x))
+    values = cast(values_of(x), dtype)
+    xp, shape = library(values), x.shape
     own, ragged = layout_of(x)
     outer_axes = tuple(axis for axis in ragged if axis < ndim)
     outer = own.upto(len(outer_axes))
@@ -143,13 +148,14 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> _Operand:
         starts = on_rows(assemble(column, outer, outer_axes), layout, ndim)
         starts = xp.broadcast_to(starts.reshape(len(starts)), (layout.levels.rows,))
 
-    sides = [1 if isinstance(size, Dim) else size for size in x.shape[-2:]]
-    own_heads = [x.shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
+    sides = [1 if isinstance(size, Dim) else size for size in shape[-2:]]
+    own_heads = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
     heads = regular_sizes(stack)
     values = values.reshape(len(values), *own_heads, *sides)
     if own.count == outer.count + 2 and values.strides[0] != values.itemsize:
         values = xp.moveaxis(xp.moveaxis(values, 0, -1).copy(order="C"), -1, 0)
-    values = xp.broadcast_to(values, (len(values), *heads, *sides))
+    if tuple(own_heads) != heads:
+        values = xp.broadcast_to(values, (len(values), *heads, *sides))
     return _Operand(values.reshape(len(values), math.prod(heads), *sides), starts)
 
 

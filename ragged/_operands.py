@@ -10,7 +10,7 @@ from ragged._devices import device_of, entered, is_cupy, is_dense, namespace, re
 from ragged._dtypes import DType, floating, require_real
 from ragged._inputs import as_dense
 from ragged._levels import Levels
-from ragged._shape import Layout, check_legal
+from ragged._shape import MAX_AXES, Layout, check_legal
 from ragged.kernels.interface import Array
 
 
@@ -25,12 +25,16 @@ def unwrap(x: Any, name: str = "x", device: str | None = None) -> tuple[Any, Arr
 def on_one_device(operands: Iterable[Any], names: Iterable[str]) -> list[Any]:
     """Checked arrays, which must share a device. Python data goes there."""
     named = list(zip(operands, names, strict=False))
-    placed = ((values_of(a), name) for a, name in named if is_array(a))
-    first, first_name = next(placed, (None, ""))
+    first, first_name = None, ""
+    for a, name in named:
+        if is_array(a):
+            first, first_name = values_of(a), name
+            break
+    device = None if first is None else device_of(first)
     arrays = []
     for a, name in named:
-        a, values = unwrap(a, name, None if first is None else device_of(first))
-        if first is not None:
+        a, values = unwrap(a, name, device)
+        if first is not None and device_of(values) != device:
             require_same_device(first, first_name, values, name)
         arrays.append(a)
     return arrays
@@ -66,7 +70,8 @@ def assemble(values: Array, levels: Levels, axes: Iterable[int]) -> Any:
         return values
     x = object.__new__(RaggedArray)
     x._hold(values, Layout(levels, tuple(axes)))
-    check_legal(x._shape, *x._layout)
+    if levels.pinned or len(x._shape) > MAX_AXES:
+        check_legal(x._shape, *x._layout)
     return x
 
 

@@ -181,7 +181,9 @@ def _padded_sizes(
     x: RaggedArray, shape: Sequence[int | None] | None, multiple_of: Any, truncate: bool
 ) -> tuple[int, ...]:
     levels, axes = x._layout
-    multiples = list(multiple_of) if np.ndim(multiple_of) else [multiple_of] * len(axes)
+    multiples = [multiple_of] * len(axes)
+    if multiple_of is not None and np.ndim(multiple_of):
+        multiples = list(multiple_of)
     if len(multiples) != len(axes):
         raise ValueError(f"multiple_of has {len(multiples)} entries for the ragged axes {axes}")
     multiples = [1 if m is None else as_int(m, "multiple_of", 1) for m in multiples]

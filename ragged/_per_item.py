@@ -43,14 +43,17 @@ def apply(
     def function(rows: Array, repeated: Array, **options: Any) -> Array:
         return ufunc(*((repeated, rows) if reflected else (rows, repeated)), **options)
 
-    xp = library(full)
-    # On no rows the library says what dtype it gives, and refuses what it cannot do.
-    nothing = function(full[:0], small[:0], **{"out": outs[0][:0]} if outs else {})
-    dtype = function(full[:0], small[:0]).dtype if outs else nothing.dtype
-    out = outs[0] if outs else None
+    xp, out = library(full), outs[0] if outs else None
     if out is not None and out is not full and xp.may_share_memory(out, full):
         return None
-    small = xp.broadcast_to(small, (len(small), *nothing.shape[1:]))
+    dtype = full.dtype
+    if not (is_float(dtype) and dtype == small.dtype and name in _FUSED):
+        dtype = function(full[:0], small[:0]).dtype  # On no rows, the library says what it gives.
+    if out is not None and out.dtype != dtype:
+        function(full[:0], small[:0], out=out[:0])  # Or that it will not cast to `out`.
+    if small.shape[1:] != full.shape[1:]:
+        features = np.broadcast_shapes(small.shape[1:], full.shape[1:])
+        small = xp.broadcast_to(small, (len(small), *features))
     small = cast(small, dtype) if out is None else small.astype(dtype)  # `out` may overlap it.
     offsets = runs._beside(full).offsets
 

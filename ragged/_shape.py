@@ -95,7 +95,7 @@ def check_independent(shape: Shape, axes: Collection[int], action: str) -> None:
 
 
 def regular_sizes(shape: Shape) -> tuple[int, ...]:
-    return tuple(size for size in shape[1:] if not isinstance(size, Dim))
+    return tuple([size for size in shape[1:] if type(size) is not Dim])
 
 
 def values_axis(axis: int, ragged_axes: tuple[int, ...]) -> int:
