@@ -40,7 +40,7 @@ def _method(name: str) -> Callable[..., Any]:
         return ragged._protocols.call_like_numpy(name, self, *args, **options)
 
     method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"
-    method.__doc__ = f"`numpy.{name}` of this array."
+    method.__doc__ = f"`numpy.{name}` of this array. See also `ragged.{name}`, if there is one."
     return method
 
 
@@ -161,6 +161,16 @@ class RaggedArray:
     def mT(self) -> RaggedArray:
         """The last two axes swapped: a view, unless both are ragged."""
         return self.swapaxes(-1, -2)
+
+    @property
+    def real(self) -> Any:
+        """The real parts."""
+        return ragged._protocols.call_like_numpy("real", self)
+
+    @property
+    def imag(self) -> Any:
+        """The imaginary parts."""
+        return ragged._protocols.call_like_numpy("imag", self)
 
     def with_values(self, values: Any) -> RaggedArray:
         """The same items around other values, whose dtype, device and regular axes may differ."""
@@ -293,6 +303,7 @@ class RaggedArray:
     __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    conj = _unary(np.conjugate)
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
@@ -347,7 +358,10 @@ class RaggedArray:
         raise ValueError("a RaggedArray has no truth value; use x.any(), x.all() or len(x)")
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise TypeError("a RaggedArray is not dense; use x.to_padded(), x.values or x.tolist()")
+        raise TypeError(
+            "a RaggedArray is not dense; use x.to_padded(), x.values or x.tolist(), "
+            "or index by it with ragged.take(table, x)"
+        )
 
     def __dlpack__(self, *args: Any, **options: Any) -> NoReturn:
         raise BufferError("a RaggedArray is two buffers; export x.values and x.offsets")

@@ -5,112 +5,151 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _indexing
+from ragged import _indexing, _rows
 from ragged._array import RaggedArray
-from ragged._broadcasting import broadcast_to
+from ragged._broadcasting import broadcast_to, check_broadcasts_to
 from ragged._devices import entered, is_cupy, library, move, require_same_device
-from ragged._dtypes import DType
+from ragged._dim import Dim
 from ragged._from_items import array
-from ragged._inputs import as_dense
-from ragged._keys import ALL, Key, parse
-from ragged._operands import cast, is_array, rewrap, values_of
+from ragged._inputs import UnevenLists, as_dense
+from ragged._keys import ALL, Key, parse, within
+from ragged._memory import require_writable
+from ragged._operands import assemble, cast, is_array, rewrap, values_of
+from ragged._selection import Selection
+from ragged._shape import Shape, parse_shape
 from ragged.kernels.interface import Array
 
 
 def setitem(x: RaggedArray, key: Any, value: Any) -> None:
-    if not is_cupy(x._values) and not x._values.flags.writeable:
-        raise ValueError("the values of this array are read-only; assign to x.copy()")
-    parsed, value = parse(key, x.shape), _as_value(value, x)
+    require_writable(x._values)
+    parsed = parse(key, x.shape)
     with entered(x._values):
         if isinstance(parsed.entries[0], int):
-            chosen, rest = _indexing.item_and_key(x, parsed)
-            chosen[rest] = value
+            _set_in_item(x, parsed, value)
             return
-        target, rest_key = _indexing.view(x, parsed)
-        if _indexing.is_view(rest_key):
-            target = _indexing.select(target, rest_key)
-            _write(target._values, broadcast_to(value, target.shape)._values)
-        elif not _filled_under_mask(target, rest_key, value):
-            _scatter(target, rest_key, value)
+        target, rest = _indexing.view(x, parsed)
+        if _indexing.is_view(rest):
+            target = _indexing.select(target, rest)
+            _write(target._values, _fitted(value, target.shape, x))
+        elif not _filled_under_mask(target, rest, value):
+            _scatter(target, rest, value)
 
 
-def _as_value(value: Any, x: RaggedArray) -> Any:
-    """An array of the dtype of `x`, on its device."""
-    if not is_array(value) or (type(value) is np.ndarray and value.ndim == 0):
-        return _from_python(value, x.dtype, x.device)
-    values = as_dense(values_of(value), "the value")
-    require_same_device(x._values, "the array", values, "the value")
-    return rewrap(value, cast(values, x.dtype))
+def _set_in_item(x: RaggedArray, key: Key, value: Any) -> None:
+    item, rest = _indexing.item_and_key(x, key)
+    if isinstance(item, RaggedArray):
+        item[rest] = value
+    elif any(isinstance(entry, np.ndarray) for entry in rest):
+        picked = library(item).arange(item.size).reshape(item.shape)[rest]
+        _put(item, item.ndim, picked, _fitted(value, picked.shape, x), may_repeat=True)
+    else:
+        target = item[(*rest, ...)]
+        _write(target, _fitted(value, target.shape, x))
 
 
-def _from_python(value: Any, dtype: DType, device: str) -> Any:
-    if hasattr(value, "__len__") and getattr(value, "ndim", None) != 0:
+def _fitted(value: Any, shape: Shape, x: RaggedArray) -> Array:
+    """The values of `value` broadcast to `shape`, in the dtype of `x` and on its device."""
+    if is_array(value) and (value.ndim or is_cupy(value)):
+        values = as_dense(values_of(value), "the value")
+        require_same_device(x._values, "the array", values, "the value")
+        value = rewrap(value, cast(values, x.dtype))
+    else:
+        value = _from_python(value, shape, x)
+    # NumPy drops a value's spare leading axes of size 1.
+    while not isinstance(value, RaggedArray) and value.ndim > len(shape) and len(value) == 1:
+        value = value[0]
+    return values_of(broadcast_to(value, shape))
+
+
+def _from_python(value: Any, shape: Shape, x: RaggedArray) -> Any:
+    """Lists are read as dense if that fits, and else as ragged where `shape` is."""
+    axes = [axis for axis, size in enumerate(shape) if isinstance(size, Dim)]
+    try:
+        # An int beyond 64 bits has no dtype of its own, but may fit a float.
+        found = np.empty(()) if isinstance(value, int) else as_dense(value, "the value", "cpu")
+    except UnevenLists:
+        return array(value, x.dtype, device=x.device, ragged_axes=axes or None)
+    if axes and found.ndim == len(shape):
         try:
-            as_dense(value, "the value", "cpu")
-        except ValueError:  # Its lists differ in length.
-            return array(value, dtype, device=device)
-    elif not isinstance(value, int):
-        as_dense(value, "the value", "cpu")
-    return move(
-        np.array(value.item() if hasattr(value, "item") and not np.ndim(value) else value, dtype),
-        device,
-    )
+            check_broadcasts_to(found.shape, *parse_shape(shape))
+        except ValueError:
+            return array(value, x.dtype, device=x.device, ragged_axes=axes)
+    # Python's numbers are checked against the dtype, where NumPy's would wrap.
+    plain = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    return move(np.array(plain, x.dtype), x.device)
 
 
 def _write(target: Array, values: Array, **options: Any) -> None:
-    xp = library(target)
-    # CuPy's copy, unlike NumPy's, does not look for overlap.
-    xp.copyto(target, values.copy() if xp.may_share_memory(target, values) else values, **options)
+    library(target).copyto(target, _apart(values, target), **options)
+
+
+def _apart(values: Array, target: Array) -> Array:
+    """CuPy, unlike NumPy, does not look for overlap."""
+    return values.copy() if library(target).may_share_memory(target, values) else values
 
 
 def _filled_under_mask(x: RaggedArray, key: Key, value: Any) -> bool:
     """Try `x[mask] = scalar` in one pass, which need not count the mask and so does not wait."""
     mask = key.leading
-    if mask is None or mask.dtype != bool or value.ndim or mask.device != x.device:
+    is_scalar = np.isscalar(value) or getattr(value, "ndim", None) == 0
+    if mask is None or mask.dtype != bool or not is_scalar or mask.device != x.device:
         return False
     if mask.shape != x.shape[: mask.ndim] or any(entry is not ALL for entry in key.entries):
         return False
-    column = mask[(..., *(None,) * (x.ndim - mask.ndim))]
-    _write(x._values, value, where=broadcast_to(column, x.shape)._values.copy())
+    where = broadcast_to(mask[(..., *(None,) * (x.ndim - mask.ndim))], x.shape)._values
+    _write(x._values, _fitted(value, (), x), where=_apart(where, x._values))
     return True
 
 
 def _scatter(x: RaggedArray, key: Key, value: Any) -> None:
     # Regular axes at the end that the key leaves whole need no numbers.
-    taken = 0 if key.leading is None else key.leading.ndim
+    numbered = max(x._layout.axes[-1] + 1, 0 if key.leading is None else key.leading.ndim)
     whole = 0
-    while x.ndim - whole > max(x._layout.axes[-1] + 1, taken) and key.entries[-1 - whole] is ALL:
+    while x.ndim - whole > numbered and key.entries[-1 - whole] is ALL:
         whole += 1
-    target, xp = x._values, library(x._values)
-    sizes, features = target.shape[: target.ndim - whole], target.shape[target.ndim - whole :]
-    numbers = x._around(xp.arange(math.prod(sizes)).reshape(sizes))
-    picked = _indexing.select(numbers, Key(key.entries[: len(key.entries) - whole], key.leading))
+    target, covered = x._values, x._values.ndim - whole
+    numbers, batch = _numbers(x, key.entries[0], target.shape[1:covered])
+    entries = [batch, *key.entries[1 : len(key.entries) - whole]]
+    try:
+        picked = _indexing.select(numbers, Key(entries, key.leading))
+    except IndexError:
+        _indexing.select(x, key)  # This names the item as the caller counts it.
+        raise
+    values = _fitted(value, (*picked.shape, *target.shape[covered:]), x)
+    indices: list[Any] = [*key.entries, key.leading]
+    may_repeat = any(is_array(index) and index.dtype != bool for index in indices)
+    _put(target, covered, values_of(picked), values, may_repeat)
 
-    values = values_of(
-        broadcast_to(_fitted(value, picked.ndim + whole), (*picked.shape, *features))
-    )
-    index = values_of(picked).reshape(-1)
-    values = values.reshape(len(index), *features)
-    if is_cupy(target):
-        if xp.may_share_memory(target, values):
-            values = values.copy()
-        if value.ndim and _may_repeat(key):  # The last write must win, as it does in NumPy.
-            last = xp.zeros(numbers.size, np.uint64)
-            xp.maximum.at(last, index, xp.arange(len(index), dtype=np.uint64))
-            values = values[last[index]]
+
+def _numbers(x: RaggedArray, batch: Any, sizes: tuple[int, ...]) -> tuple[RaggedArray, Any]:
+    """The numbers of the elements of the items that `batch` chooses, and what is left of it."""
+    levels, axes = x._layout
+    xp = library(x._values)
+    if batch is ALL:
+        rows = xp.arange(levels.rows)
+    else:
+        is_slice = isinstance(batch, slice)
+        items = np.arange(*batch.indices(len(x))) if is_slice else within(batch, len(x), 0)
+        selection = Selection(levels, items.ravel())
+        for _ in axes:
+            selection.slice(ALL)
+        runs, levels = selection.runs(), selection.levels
+        rows = _rows.numbers_beside(runs, x._values)
+        batch = ALL if is_slice else np.arange(items.size).reshape(items.shape)
+    if sizes:
+        rows = rows[:, None] * math.prod(sizes) + xp.arange(math.prod(sizes))
+    return assemble(rows.reshape(levels.rows, *sizes), levels, axes), batch
+
+
+def _put(target: Array, covered: int, numbers: Array, values: Array, may_repeat: bool) -> None:
+    """Write to the places that `numbers` count out over the first `covered` axes."""
+    xp, index, sizes = library(target), numbers.reshape(-1), target.shape[:covered]
+    values = _apart(values, target).reshape(len(index), *target.shape[covered:])
+    if may_repeat and is_cupy(target) and values.strides[0]:  # The last write must win.
+        last = xp.zeros(math.prod(sizes), np.uint64)
+        xp.maximum.at(last, index, xp.arange(len(index), dtype=np.uint64))
+        values = values[last[index]]
     places = [index]
     for size in sizes[:0:-1]:
         places[:1] = xp.divmod(places[0], max(size, 1))
     target[tuple(places)] = values
-
-
-def _fitted(value: Any, ndim: int) -> Any:
-    """NumPy drops a value's spare leading axes of size 1."""
-    while not isinstance(value, RaggedArray) and value.ndim > ndim and len(value) == 1:
-        value = value[0]
-    return value
-
-
-def _may_repeat(key: Key) -> bool:
-    entries: list[Any] = [*key.entries, key.leading]
-    return any(is_array(entry) and entry.dtype != bool for entry in entries)

@@ -75,7 +75,8 @@ def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]
     levels, axes = known.levels.upto(0), []
     for axis in range(ndim):
         sizes = [shape[axis - ndim] for shape in shapes if len(shape) >= ndim - axis]
-        dims = [size for size in sizes if isinstance(size, Dim)]
+        # Of Dims with equal lengths the shallowest leaves the most operations legal.
+        dims = sorted((size for size in sizes if isinstance(size, Dim)), key=lambda dim: dim.depth)
         ints = [size for size in sizes if not isinstance(size, Dim) and size != 1]
         if dims and ints:
             raise failure(

@@ -1,6 +1,7 @@
 """An array that grows at its end."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,16 @@ class Builder:
         self._dtype = None if dtype is None else check_dtype(dtype)
         self._device = None if device is None else parse_device(device)
         self._wanted = as_axes(ragged_axes)
-        self._list_depth = 0  # The greatest depth that the nesting of lists so far calls for.
+        # The level at which arrays first stand among the lists. No new Dim is deeper than this.
+        self._depth: int | None = None
         self._store: GrowingArray | None = None
 
     def __len__(self) -> int:
         return 0 if self._store is None else len(self._store)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        empty = partial(Builder, self._dtype, device=self._device, ragged_axes=self._wanted)
+        return empty, (), None, iter(self.array)
 
     def __repr__(self) -> str:
         return f"<ragged.Builder of {len(self)} items>"
@@ -64,28 +70,35 @@ class Builder:
 
     def extend(self, items: Iterable[Any]) -> None:
         """Copy items to the end. If one of them is refused, none is added."""
-        store = self._store
-        home = None if store is None else store.device
-        raw = collect(items, self._dtype, self._device, None, home)
+        held = None if self._store is None else self._store.snapshot()
+        try:
+            raw = collect(
+                items, self._dtype, self._device, None, None if held is None else held.device
+            )
+        except (OverflowError, TypeError, ValueError) as error:
+            error.add_note(
+                f"Items are counted from the first new one; the builder has {len(self)}."
+            )
+            raise
         if len(raw) == 0:
             return
-        if home is not None and raw.device != home:
-            raise ValueError(
-                f"the builder is on {home} but the item is on {raw.device}; move it first"
-            )
-        list_depth = max(self._list_depth, raw._layout.levels.pinned)
-        if store is None:
-            new = settle(raw, None if _is_blank(raw) else self._wanted)
+        depth = raw._layout.levels.pinned
+        if self._depth is not None:
+            depth = min(depth, self._depth) if raw.size else self._depth
+        if held is None or self._store is None:
+            self._store = GrowingArray(settle(raw, None if _is_blank(raw) else self._wanted))
         else:
-            held = store.snapshot()
-            old, new = self._agreed(held, raw, list_depth)
-            if _form(old) != _form(held):  # Each axis, and the dtype, changes only a few times.
-                store = GrowingArray(old)
-        if store is None:
-            store = GrowingArray(new)
-        else:
+            if raw.device != held.device and not _is_blank(held):
+                raise ValueError(
+                    f"the builder is on {held.device} but the item is on {raw.device}; move it"
+                )
+            old, new = self._agreed(held.to_device(raw.device), raw, depth)
+            # Each axis, and the dtype, changes only a few times.
+            store = self._store if _form(old) == _form(held) else GrowingArray(old)
             store.push(new)
-        self._store, self._list_depth = store, list_depth
+            self._store = store
+        if raw.size:
+            self._depth = depth
 
     def _agreed(self, old: RaggedArray, raw: RaggedArray, list_depth: int) -> list[RaggedArray]:
         """The items so far and the new ones, with the same dtype and the same kinds of axes."""
@@ -105,8 +118,10 @@ class Builder:
                     f"only axes {old._layout.axes} are ragged, but along axis {axis} item "
                     f"{len(old)} has length {sizes[1]} and those before it {sizes[0]}"
                 )
-            if found or sizes[0] != sizes[1]:
-                depths[axis] = max([*found, min(axis - 1, list_depth) * (self._wanted is None)])
+            if found:
+                depths[axis] = max(found)
+            elif sizes[0] != sizes[1]:
+                depths[axis] = min(axis - 1, list_depth)
         depths = {axis: axis - 1 for axis in range(1, max(depths.values()) + 1)} | depths
         dtype = np.result_type(*([x.dtype for x in (old, new) if x.size] or [old.dtype]))
         return [_with_depths(x, depths).astype(dtype, copy=False) for x in (old, new)]
@@ -144,4 +159,8 @@ def _with_depths(x: RaggedArray, depths: dict[int, int]) -> RaggedArray:
 
 
 def _form(x: RaggedArray) -> tuple[Any, ...]:
-    return x.dtype, *((size.depth,) if isinstance(size, Dim) else size for size in x.shape[1:])
+    return (
+        x.device,
+        x.dtype,
+        *((size.depth,) if isinstance(size, Dim) else size for size in x.shape[1:]),
+    )

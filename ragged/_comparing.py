@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
+from ragged._axes import make_ragged
 from ragged._devices import entered
-from ragged._dim import Dim
 from ragged._dtypes import is_half
-from ragged._elementwise import apply_to_values
+from ragged._elementwise import apply_to_values, run
 from ragged._from_items import array
-from ragged._operands import into, on_one_device, values_of
+from ragged._nesting import is_sequence
+from ragged._operands import into, on_one_device, same_shape, unwrap, values_of
 from ragged.kernels.interface import Array
 
 
@@ -24,29 +25,36 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     return apply_to_values(lambda xp, c, a, b: xp.where(xp.asarray(c), a, b), condition, x, y)
 
 
-def clip(x: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
-    """`x` held between two bounds, which broadcast. None leaves a side open."""
-
-    def clipped(xp: Any, a: Array, *given: Any) -> Array:
-        a, bounds = xp.asarray(a), iter(given)
-        for bound, limit, extreme in ((a_min, xp.maximum, max), (a_max, xp.minimum, min)):
-            if bound is None:
-                continue
-            bound = next(bounds)
-            if type(bound) is int and a.dtype.kind in "iu":  # One beyond the dtype holds nothing.
-                info = np.iinfo(a.dtype)
-                bound = extreme(bound, info.min if extreme is max else info.max)
-            a = limit(a, bound)
-        return a if given else a.copy()
-
-    return into(out, apply_to_values(clipped, x, *(b for b in (a_min, a_max) if b is not None)))
+def clip(
+    x: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    """`x` held between two bounds, which broadcast and go by either name. None is no bound."""
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise TypeError("clip takes each bound once: as a_min or min, and as a_max or max")
+    low, high = a_min if min is None else min, a_max if max is None else max
+    x, _ = unwrap(x)
+    if x.dtype.kind in "iu":  # A bound beyond the dtype holds nothing back.
+        low = None if type(low) is int and low < np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high > np.iinfo(x.dtype).max else high
+    bounds = [(np.maximum, low), (np.minimum, high)]
+    result = x
+    for limit, bound in bounds:
+        if bound is not None:
+            result = run(limit, (result, bound))
+    return into(out, apply_to_values(lambda _, a: a.copy(), x) if result is x else result)
 
 
 def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
     def close(xp: Any, *operands: Any) -> Array:
         arrays = map(xp.asarray, operands)
         first, second = (a.astype(np.float32) if is_half(a.dtype) else a for a in arrays)
-        return xp.isclose(first, second, rtol, atol, equal_nan)
+        return xp.isclose(first, second, float(rtol), float(atol), equal_nan)
 
     return apply_to_values(close, a, b)
 
@@ -65,7 +73,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     False
     """
     first, second = on_one_device(_parsed(a1, a2), ("one array", "the other"))
-    if not _same_shape(first, second):
+    if not same_shape(first, second):
         return False
 
     def equal(xp: Any, a: Array, b: Array) -> Array:
@@ -79,19 +87,15 @@ def _parsed(a: Any, b: Any) -> list[Any]:
     model = a if isinstance(a, RaggedArray) else b
     if not isinstance(model, RaggedArray):
         return [a, b]
-    return [array(x, device=model.device) if isinstance(x, list | tuple) else x for x in (a, b)]
+    axes = model._layout.axes
+    return [_like(x, axes, model.device) if isinstance(x, list | tuple) else x for x in (a, b)]
 
 
-def _same_shape(a: Any, b: Any) -> bool:
-    if a.ndim != b.ndim:
-        return False
-    for size, other in zip(a.shape, b.shape, strict=True):
-        if isinstance(size, Dim) and isinstance(other, Dim):
-            if a._layout.levels.difference(size, other):
-                return False
-        elif size != other:
-            return False
-    return True
+def _like(lists: Any, axes: tuple[int, ...], device: str) -> Any:
+    if not all(map(is_sequence, lists)):
+        return lists
+    x = array(lists, device=device)
+    return make_ragged(x, [axis for axis in axes if axis < x.ndim])
 
 
 def _all(flags: Any) -> bool:

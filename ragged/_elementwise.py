@@ -14,7 +14,8 @@ from ragged._devices import entered, is_cupy, is_dense, library, require_same_de
 from ragged._dtypes import check_dtype, is_supported
 from ragged._inputs import as_dense, dense_beside
 from ragged._matmul import matmul
-from ragged._operands import assemble, is_array, values_of
+from ragged._memory import require_writable
+from ragged._operands import assemble, is_array, is_host_scalar, values_of
 from ragged._shape import Layout, regular_sizes
 from ragged.kernels.interface import Array
 
@@ -62,6 +63,8 @@ def run(ufunc: Any, operands: Sequence[Any], outs: Sequence[Any] = (), **options
     with entered(values):
         operands, layout = line_up(operands, model, outs)
         targets = [out._values for out in outs]
+        for target in targets:
+            require_writable(target)
         results = None
         if layout is not None and not options:
             results = _per_item.apply(function, operands, layout, model.ndim, targets)
@@ -80,7 +83,7 @@ def apply_to_values(function: Callable[..., Array], *operands: Any) -> Any:
     """`function(xp, *arrays)`, elementwise, on ragged arrays, dense arrays and scalars."""
     model = next((a for a in operands if isinstance(a, RaggedArray)), None)
     if model is None:
-        arrays = [a for a in operands if not _is_host_scalar(a)] or [np.asarray(operands[0])]
+        arrays = [a for a in operands if not is_host_scalar(a)] or [np.asarray(operands[0])]
         first = as_dense(next(filter(is_dense, arrays), arrays[0]), "an operand")
         with entered(first):
             return function(library(first), *(_placed(a, first) for a in operands))
@@ -128,7 +131,7 @@ def _placed(operand: Any, other: Array) -> Any:
     """A checked scalar, or a dense array on the device of `other`."""
     if isinstance(operand, (int, float, complex)):
         return operand
-    if _is_host_scalar(operand):  # CuPy takes NumPy's scalars but not its 0-d arrays.
+    if is_host_scalar(operand):  # CuPy takes NumPy's scalars but not its 0-d arrays.
         return as_dense(operand, "an operand")[()]
     return dense_beside(operand, "another operand", other, "one operand")
 
@@ -142,7 +145,7 @@ def _wrapped(result: Array, model: RaggedArray, layout: Layout | None) -> Any:
 def _run_dense(
     ufunc: Any, operands: Sequence[Any], outs: Sequence[Any], options: dict[str, Any]
 ) -> Any:
-    arrays = [a for a in (*operands, *outs) if not _is_host_scalar(a)]
+    arrays = [a for a in (*operands, *outs) if not is_host_scalar(a)]
     if outs:
         options["out"] = _one_or_tuple(outs)
     if not arrays:
@@ -157,10 +160,6 @@ def _run_dense(
 
 def _one_or_tuple(arrays: Sequence[Any]) -> Any:
     return arrays[0] if len(arrays) == 1 else tuple(arrays)
-
-
-def _is_host_scalar(a: Any) -> bool:
-    return isinstance(a, _SCALARS) or (type(a) is np.ndarray and a.ndim == 0)
 
 
 @functools.lru_cache(maxsize=256)

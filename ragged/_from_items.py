@@ -19,7 +19,7 @@ from ragged._devices import (
     require_same_device,
 )
 from ragged._dim import Dim
-from ragged._dtypes import FLOAT64, DType, check_dtype
+from ragged._dtypes import FLOAT64, DType, check_dtype, is_supported
 from ragged._inputs import as_dense, refuse_foreign
 from ragged._joining import concatenate
 from ragged._levels import Levels
@@ -84,19 +84,15 @@ def collect(
 
     walk = Walk(items if type(items) is list else list(items))
     # If axis 1 is regular, lengths can vary only from item to item, as those of arrays do.
-    as_arrays = wanted is not None and 1 not in wanted
+    if wanted is not None and 1 not in wanted and not walk.has_arrays:
+        joined = _from_arrays(walk, dtype, device, wanted)
+        if joined is not None and 1 not in _chosen(wanted, joined.ndim):
+            return joined.to_device(device or home or default_device())
     while True:
-        if (walk.has_arrays or as_arrays) and (
-            x_or_none := _from_arrays(walk, dtype, device, wanted)
-        ):
-            x, had_arrays = x_or_none
-            if walk.has_arrays or 1 not in _chosen(wanted, x.ndim):
-                break
-        as_arrays = False
+        if walk.has_arrays and (joined := _from_arrays(walk, dtype, device, wanted)) is not None:
+            return joined if device is None else joined.to_device(device)
         if (values := walk.descend(dtype)) is not None:
-            values = move(values, device or home or default_device())
-            return nest(walk.levels, values)
-    return x.to_device(device or (x.device if had_arrays else home or default_device()))
+            return nest(walk.levels, move(values, device or home or default_device()))
 
 
 def _chosen(wanted: Any, ndim: int) -> tuple[int, ...]:
@@ -108,8 +104,8 @@ def _chosen(wanted: Any, ndim: int) -> tuple[int, ...]:
 
 def _from_arrays(
     walk: Walk, dtype: DType | None, device: str | None, wanted: Any
-) -> tuple[RaggedArray, bool] | None:
-    """The result if all nodes are arrays or could be, and whether any is. Else None."""
+) -> RaggedArray | None:
+    """The result, where the arrays are, if all nodes are arrays or could be. Else None."""
     arrays = [(row, node) for row, node in enumerate(walk.nodes) if is_array(node)]
     first = values_of(arrays[0][1]) if arrays else np.empty(0)
     for row, node in arrays if device is None else ():
@@ -122,7 +118,12 @@ def _from_arrays(
         batches = [node.to_device(home) for node in walk.nodes]
         if len({regular_sizes(batch.shape) for batch in batches}) == 1:
             counts = Dim([len(batch) for batch in batches], walk.levels.count)
-            return nest(walk.levels.below(counts), concatenate(batches, dtype=dtype)), True
+            return nest(
+                walk.levels.below(counts),
+                concatenate(
+                    batches, dtype=_common_dtype(batches, batches) if dtype is None else dtype
+                ),
+            )
 
     parts = []
     for row, node in enumerate(walk.nodes):
@@ -130,24 +131,22 @@ def _from_arrays(
             return None
         parts.append(part)
     if dtype is None:
-        dtypes = {part.dtype for part in parts if part.size} or {
-            parts[row].dtype for row, _ in arrays
-        }
-        dtype = np.result_type(*dtypes) if dtypes else FLOAT64
-    x = _join(parts, walk, dtype, home, wanted)
-    return None if x is None else (x, bool(arrays))
+        dtype = _common_dtype(parts, [parts[row] for row, _ in arrays])
+    return _join(parts, walk, dtype, home, wanted)
+
+
+def _common_dtype(parts: list[Any], arrays: list[Any]) -> DType:
+    """Empty parts have a say only if all are empty, and then only those given as `arrays`."""
+    dtypes = {part.dtype for part in parts if part.size} or {a.dtype for a in arrays}
+    return np.result_type(*dtypes) if dtypes else FLOAT64
 
 
 def _dense(node: Any, walk: Walk, row: int, dtype: DType | None) -> Array | None:
     """A node as an array, if it is one or is lists of equal lengths."""
     if is_dense(node):
-        return (
-            node
-            if type(node) is np.ndarray and node.dtype.char in "fdlq" and node.dtype.isnative
-            else as_dense(node, walk.name_of(row))
-        )
+        return as_dense(node, "an item" if is_supported(node.dtype) else walk.name_of(row))
     try:
-        inner = Walk([node])
+        inner = Walk([node], walk)
         while (values := inner.descend(dtype)) is None:
             pass
     except (OverflowError, TypeError, ValueError):

@@ -56,21 +56,30 @@ def _over_ragged_axes(values: Array, levels: Levels) -> RaggedArray:
     return x
 
 
-def take(table: Any, index: Any, *, check: bool = True) -> Any:
-    """The rows of `table` at ragged or dense `index`, on the device of the table.
+def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) -> Any:
+    """A copy of the rows of `table` at ragged or dense `index`, on the device of the table.
 
     Negative indices count from the end. One out of range raises IndexError, which costs one wait
     if the indices are on a GPU; with `check=False` it gives a row of zeros instead. The rows of a
-    ragged table are its items, and their indices are always checked.
+    ragged table are its items. Those are always checked, as is a dense index along another `axis`.
 
     >>> ids = ragged.from_lengths(np.array([2, 0, 1]), [2, 1])
     >>> ragged.take(np.array([10, 20, 30]), ids).tolist()
     [[30, 10], [20]]
     """
     table, index = _table_and_index(table, index)
+    table, axis = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
+    if axis and isinstance(index, RaggedArray):
+        raise ValueError("take has a ragged index only along axis 0; see take_along_axis")
+    if isinstance(table, RaggedArray) and not isinstance(index, RaggedArray):
+        chosen = table[(*(slice(None),) * axis, index)]
+        with entered(table._values):
+            return chosen if index.ndim else chosen.copy()
+    if axis:
+        xp, new = namespace(table), range(index.ndim)
+        taken = take(xp.moveaxis(table, axis, 0), index, check=check)
+        return xp.moveaxis(taken, [*new], [axis + place for place in new])
     if isinstance(table, RaggedArray):
-        if not isinstance(index, RaggedArray):
-            return table[index]
         index = make_ragged(index.to_device("cpu"), range(1, index.ndim))
         return nest(index._layout.levels, table[_row_numbers(table, index, True)])
     taken = _rows.gather(table, _row_numbers(table, index, check))

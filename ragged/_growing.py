@@ -8,6 +8,7 @@ from ragged._array import RaggedArray
 from ragged._devices import device_of, entered, library, move
 from ragged._dim import Dim, Segments
 from ragged._levels import Levels
+from ragged._memory import read_only
 from ragged._operands import assemble
 from ragged.kernels.interface import Array
 
@@ -29,10 +30,7 @@ class _Buffer:
         self.size = stop
 
     def view(self) -> Array:
-        rows = self.room[: self.size]
-        if isinstance(rows, np.ndarray):
-            rows.flags.writeable = False
-        return rows
+        return read_only(self.room[: self.size])
 
 
 class _GrowingDim:

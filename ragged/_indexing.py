@@ -46,6 +46,7 @@ def view(x: RaggedArray, key: Key) -> tuple[RaggedArray, Key]:
     (levels, ragged), batch = x._layout, key.entries[0]
     if is_per_item(batch):
         raise IndexError("a slice of the batch must have integer bounds")
+    _check_array_stays(key.entries)
     left, on_values, axes, axis = [batch], [ALL], [], 0
     for entry in key.entries[1:]:
         axis += entry is not None
@@ -69,6 +70,17 @@ def view(x: RaggedArray, key: Key) -> tuple[RaggedArray, Key]:
     return x, Key(left, key.leading)
 
 
+def _check_array_stays(entries: list[Any]) -> None:
+    """NumPy moves an index array's axis to the front if a slice parts it from an integer."""
+    if isinstance(entries[0], slice) and np.ndarray in map(type, entries):
+        places = [i for i, entry in enumerate(entries) if isinstance(entry, int | np.ndarray)]
+        if places[-1] - places[0] >= len(places) and int in map(type, entries):
+            raise IndexError(
+                "with a slice between an integer and an index array, NumPy would put the array's "
+                "axis before the batch; index in two steps"
+            )
+
+
 def is_view(key: Key) -> bool:
     """Whether a key that `view` left only adds axes."""
     return key.leading is None and all(entry is ALL for entry in key.per_axis())
@@ -76,16 +88,16 @@ def is_view(key: Key) -> bool:
 
 def select(x: RaggedArray, key: Key) -> Any:
     """Apply a key that `view` left."""
-    entries = key.per_axis()
-    if is_view(key):
-        result, made = x, [1] * len(entries)
-    elif key.leading is None:
+    entries, result = key.per_axis(), x
+    made = [1] * len(entries)  # How many axes of the result each entry makes.
+    if key.leading is not None:
+        result = _ragged_keys.select(x, key.leading)
+        taken = axes_taken(key.leading)
+        leading = result.ndim - len(entries) + taken
+        result, later = _by_entries(result, [ALL] * leading + entries[taken:])
+        made[taken - 1 :] = [leading - taken + 1, *later[leading:]]
+    elif not is_view(key):
         result, made = _by_entries(x, entries)
-    else:
-        result, made = _by_entries(x, entries)
-        before = result.ndim
-        result = _ragged_keys.select(result, key.leading)
-        made[axes_taken(key.leading) - 1] += result.ndim - before
 
     new, place, counts = [], 0, iter(made)
     for entry in key.entries:

@@ -12,6 +12,10 @@ from ragged._dtypes import check_dtype, is_supported
 from ragged.kernels.interface import Array
 
 
+class UnevenLists(ValueError):
+    """Lists of different lengths, where a dense array is needed."""
+
+
 def as_dense(a: Any, name: str, device: str | None = None) -> Array:
     """A NumPy or CuPy array, left where it is. Python data goes to `device`, or the default."""
     if type(a) is np.ndarray or is_cupy(a):
@@ -19,7 +23,13 @@ def as_dense(a: Any, name: str, device: str | None = None) -> Array:
             a if is_supported(a.dtype) else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
         )
     refuse_foreign(a, name)
-    host = as_dense(np.asarray(a), name)
+    try:
+        found = np.asarray(a)
+    except ValueError as error:
+        raise UnevenLists(
+            f"{name} holds lists of different lengths; pass it through ragged.array"
+        ) from error
+    host = as_dense(found, name)
     is_numpy = isinstance(a, np.ndarray | np.generic)
     return host if is_numpy else move(host, device or default_device())
 
@@ -49,6 +59,8 @@ def imported(a: Any) -> Array:
     """Lengths, offsets or a mask from any library, where they are. Python data is on the host."""
     if _is_masked(a):
         raise TypeError("lengths, offsets and masks cannot be masked arrays; fill them first")
+    if hasattr(a, "with_values"):
+        raise TypeError("a dense array is needed here; x.values has the rows of a ragged one")
     if not isinstance(a, np.ndarray) and hasattr(a, "__dlpack__"):
         return _dlpack.to_dense(a)
     return np.asarray(list(a) if isinstance(a, Iterator) else a)

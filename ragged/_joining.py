@@ -145,10 +145,7 @@ def _check_regular_sizes(parts: list[Any], axis: int, ragged: list[int]) -> None
 
 def _joined(parts: list[Any], axis: int, dtype: DType | None) -> Array:
     buffers = list(map(values_of, parts))
-    if dtype is None:
-        dtype = np.result_type(
-            *({a.dtype for a in buffers if a.size} or {a.dtype for a in buffers})
-        )
+    dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
     with entered(buffers[0]):
         return library(buffers[0]).concatenate([cast(a, dtype) for a in buffers], axis)
 

@@ -97,7 +97,7 @@ def _slice(entry: slice) -> slice:
     start, stop, step = map(_bound, (entry.start, entry.stop, entry.step))
     if isinstance(step, np.ndarray) or step == 0:
         raise ValueError(f"the step of a slice must be one integer other than 0, not {step}")
-    if stop is None and step in (None, 1) and not isinstance(start, np.ndarray) and not start:
+    if start is None and stop is None and step is None:  # `0:` must copy, as `1:` does.
         return ALL
     return slice(start, stop, step or 1)
 

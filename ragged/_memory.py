@@ -1,12 +1,38 @@
-"""Refuse a result that cannot fit, before anything is allocated or filled."""
+"""Refuse, before any work is done, a result that cannot fit or must not be written."""
 
 import functools
 import math
 import os
 import sys
+import weakref
 from collections.abc import Sequence
 
+import numpy as np
+
 from ragged._dtypes import DType
+from ragged.kernels.interface import Array
+
+# CuPy has no read-only arrays. These, by their ids, own memory that we refuse to write to.
+_frozen: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def read_only(view: Array) -> Array:
+    """`view`, marked. On a GPU the mark covers all views of the same array."""
+    if isinstance(view, np.ndarray):
+        view.flags.writeable = False
+    else:
+        _frozen[id(view.base)] = view.base
+    return view
+
+
+def require_writable(a: Array) -> None:
+    if isinstance(a, np.ndarray):
+        writable = a.flags.writeable
+    else:
+        repeats = any(size > 1 and not step for size, step in zip(a.shape, a.strides, strict=True))
+        writable = not (repeats and a.size) and id(a.base) not in _frozen
+    if not writable:
+        raise ValueError("the values of this array are read-only; assign to x.copy()")
 
 
 def require_room(what: str, sizes: Sequence[int], dtype: DType, device: str) -> None:

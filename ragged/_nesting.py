@@ -39,8 +39,11 @@ def plain(node: Any) -> Any:
 class Walk:
     """`nodes` are the sequences behind the rows of `levels`, starting with the items."""
 
-    def __init__(self, items: list[Any]) -> None:
+    def __init__(self, items: list[Any], outer: "Walk | None" = None) -> None:
+        """`outer` is a walk that may go over the same nodes afterwards."""
         self._items = items
+        # An iterator can be read only once. It is kept too, so that its id stays its own.
+        self._read: dict[int, tuple[Any, Any]] = {} if outer is None else outer._read
         self._passed: set[int] = set()
         self.levels = Levels(len(items))
         self._arrive(items)
@@ -56,6 +59,10 @@ class Walk:
                     refuse_foreign(node, self.name_of(row))
                 if not is_sequence(node):
                     self._refuse(self.levels, row, node, nodes)
+            if isinstance(node, Iterator):
+                if id(node) not in self._read:
+                    self._read[id(node)] = node, list(node)
+                node = self._read[id(node)][1]
             self.nodes.append(plain(node))
         self.has_arrays = not set(map(type, self.nodes)) <= _LISTS
 

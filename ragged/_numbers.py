@@ -26,6 +26,8 @@ _RECORDS = {
 def is_number(a: Any) -> bool:
     if isinstance(a, numbers.Complex | np.bool_):
         return True
+    if isinstance(a, np.ndarray) and type(a) is not np.ndarray:  # Such as `np.ma.masked`.
+        return False
     is_scalar = isinstance(a, np.generic) or (hasattr(a, "__dlpack__") and a.shape == ())
     return is_scalar and is_supported(a.dtype.newbyteorder("="))
 

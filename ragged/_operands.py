@@ -6,19 +6,31 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
-from ragged._devices import device_of, entered, is_cupy, is_dense, namespace, require_same_device
+from ragged._devices import (
+    device_of,
+    entered,
+    is_cupy,
+    is_dense,
+    move,
+    namespace,
+    require_same_device,
+)
+from ragged._dim import Dim
 from ragged._dtypes import DType, floating, require_real
 from ragged._inputs import as_dense
 from ragged._levels import Levels
+from ragged._memory import require_writable
 from ragged._shape import MAX_AXES, Layout, check_legal
 from ragged.kernels.interface import Array
 
 
 def unwrap(x: Any, name: str = "x", device: str | None = None) -> tuple[Any, Array]:
-    """A checked ragged or dense array, and its buffer. Python data goes to `device`."""
+    """A checked ragged or dense array, and its buffer. Lists and scalars go to `device`."""
     if isinstance(x, RaggedArray):
         return x, x._values
     x = as_dense(x, name, device)
+    if device is not None and is_host_scalar(x):
+        x = move(x, device)
     return x, x
 
 
@@ -27,7 +39,7 @@ def on_one_device(operands: Iterable[Any], names: Iterable[str]) -> list[Any]:
     named = list(zip(operands, names, strict=False))
     first, first_name = None, ""
     for a, name in named:
-        if is_array(a):
+        if is_array(a) and not is_host_scalar(a):
             first, first_name = values_of(a), name
             break
     device = None if first is None else device_of(first)
@@ -49,6 +61,11 @@ def numbered(noun: str) -> Iterator[str]:
 
 def is_array(a: Any) -> bool:
     return isinstance(a, RaggedArray) or is_dense(a)
+
+
+def is_host_scalar(a: Any) -> bool:
+    is_number = isinstance(a, (int, float, complex, np.generic))
+    return is_number or (type(a) is np.ndarray and a.ndim == 0)
 
 
 def values_of(x: Any) -> Array:
@@ -75,17 +92,31 @@ def assemble(values: Array, levels: Levels, axes: Iterable[int]) -> Any:
     return x
 
 
+def same_shape(a: Any, b: Any) -> bool:
+    """Whether all sizes and lengths are equal, whatever the depths of the Dims."""
+    if a.ndim != b.ndim:
+        return False
+    for size, other in zip(a.shape, b.shape, strict=True):
+        if isinstance(size, Dim) and isinstance(other, Dim):
+            if a._layout.levels.difference(size, other):
+                return False
+        elif size != other:
+            return False
+    return True
+
+
 def into(out: Any, result: Any) -> Any:
     """`result`, or `out` with the result written to it."""
     if out is None:
         return result
     if not is_array(out):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if out.shape != result.shape:
+    if not same_shape(out, result):
         raise ValueError(f"the result can only be written to an array of shape {result.shape}")
     target, values = values_of(out), values_of(result)
     values = values if is_cupy(values) else np.asarray(values)
     require_same_device(values, "the result", target, "out")
+    require_writable(target)
     with entered(target):
         namespace(target).copyto(target, values)
     return out

@@ -31,12 +31,13 @@ def apply(
     name = ufunc.__name__.removeprefix("cupy_").replace("true_divide", "divide")
     if name not in _ARITHMETIC or not all(map(is_array, operands)):
         return None
-    levels, found = layout.levels, [level_of(a, layout, ndim) for a in operands]
-    if None in found or found.count(levels.count) != 1:
+    levels = layout.levels
+    left, right = (level_of(a, layout, ndim) for a in operands)
+    if left is None or right is None or left == right or max(left, right) < levels.count:
         return None
-    reflected = found[1] == levels.count
+    reflected = left < right
     full, small = (own_rows(a, layout, ndim) for a in (operands[::-1] if reflected else operands))
-    runs = levels.runs(found[not reflected] or 0)
+    runs = levels.runs(min(left, right))
     if len(full) != levels.rows:
         return None
 

@@ -22,25 +22,25 @@ from ragged._array import RaggedArray
 from ragged._devices import entered
 from ragged._elementwise import apply_to_values
 from ragged._operands import into
-from ragged._shape import normalize_axis
 from ragged.kernels.interface import Array
 
 
-def _sorter(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(
-        x: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, **options: Any
-    ) -> Any:
-        return function(x, axis, **options)  # A stable sort is right for every kind.
-
-    return call
-
-
 def _take(x: RaggedArray, indices: Any, axis: int | None = None, out: Any = None) -> Any:
-    if axis is None:
-        return into(out, _gather.take(_reshape.ravel(x), indices))
-    if (axis := normalize_axis(axis, x.ndim)) == 0:
-        return into(out, _gather.take(x, indices))
-    return into(out, x[(*(slice(None),) * axis, indices)])
+    return into(out, _gather.take(x, indices, axis=axis))
+
+
+def _reshaped(x: RaggedArray, shape: Any, order: str = "C") -> Any:
+    if order != "C":
+        raise ValueError(f"ragged arrays reshape only in order 'C', not {order!r}")
+    return x.reshape(shape)
+
+
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None or y is None:
+        raise TypeError(
+            "where needs both choices; mask.positions()[mask] gives the places of a mask"
+        )
+    return _comparing.where(condition, x, y)
 
 
 def _on_values(name: str) -> Callable[..., Any]:
@@ -48,10 +48,6 @@ def _on_values(name: str) -> Callable[..., Any]:
         return into(out, apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), x))
 
     return call
-
-
-def _clip(x: Any, min: Any = None, max: Any = None, **options: Any) -> Any:
-    return _comparing.clip(x, **{"a_min": min, "a_max": max} | options)
 
 
 # For each of NumPy's functions: ours, and the names of NumPy's positional parameters.
@@ -67,8 +63,8 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "cumprod": (_scans.cumprod, "a axis dtype out"),
     "diff": (_scans.diff, "a n axis prepend append"),
     "flip": (_scans.flip, "m axis"),
-    "sort": (_sorter(_sorting.sort), "a axis kind"),
-    "argsort": (_sorter(_sorting.argsort), "a axis kind"),
+    "sort": (_sorting.sort, "a axis kind"),
+    "argsort": (_sorting.argsort, "a axis kind"),
     "concatenate": (_joining.concatenate, "arrays axis out"),
     "stack": (_joining.stack, "arrays axis out"),
     "split": (_joining.split, "ary indices_or_sections axis"),
@@ -78,15 +74,15 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "swapaxes": (lambda x, axis1, axis2: x.swapaxes(axis1, axis2), "a axis1 axis2"),
     "matrix_transpose": (lambda x: x.mT, "x"),
     "moveaxis": (_axes.moveaxis, "a source destination"),
-    "reshape": (lambda x, shape: x.reshape(shape), "a shape"),
+    "reshape": (_reshaped, "a shape order"),
     "ravel": (_reshape.ravel, "a"),
     "broadcast_to": (_broadcasting.broadcast_to, "array shape"),
     "take": (_take, "a indices axis out"),
     "take_along_axis": (
         lambda x, indices, axis=-1: _gather.take_along_axis(x, indices, axis), "arr indices axis"
     ),
-    "where": (_comparing.where, "condition x y"),
-    "clip": (_clip, "a a_min a_max out"),
+    "where": (_where, "condition x y"),
+    "clip": (_comparing.clip, "a a_min a_max out"),
     "isclose": (_comparing.isclose, "a b rtol atol equal_nan"),
     "allclose": (_comparing.allclose, "a b rtol atol equal_nan"),
     "array_equal": (_comparing.array_equal, "a1 a2 equal_nan"),
@@ -98,7 +94,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "astype": (RaggedArray.astype, "x dtype"),
     "round": (_on_values("round"), "a decimals out"),
     "around": (_on_values("round"), "a decimals out"),
-    "nan_to_num": (_on_values("nan_to_num"), "x"),
+    "nan_to_num": (_on_values("nan_to_num"), "x copy nan posinf neginf"),
     "real": (_on_values("real"), "val"),
     "imag": (_on_values("imag"), "val"),
     "shape": (lambda x: x.shape, "a"),

@@ -28,6 +28,15 @@ class Runs(NamedTuple):
         return np.repeat(self.starts, lengths) + positions * steps
 
 
+def numbers_beside(runs: Runs, values: Array) -> Array:
+    """`Runs.numbers` on the device of `values`, for runs of step 1."""
+    offsets, rows = runs.dim._beside(values).offsets, runs.dim._total
+    (numbers,) = _primitives.segment_ids(offsets, rows=rows, positions=True)
+    with entered(numbers):
+        numbers += repeat(move(runs.starts, device_of(values)), offsets, rows)
+    return numbers
+
+
 def as_matrix(values: Array) -> Array:
     """(rows, features), as kernels take it."""
     if values.ndim == 2:

@@ -9,6 +9,7 @@ from ragged import _primitives
 from ragged._array import RaggedArray
 from ragged._broadcasting import broadcast_to
 from ragged._devices import device_of
+from ragged._dim import Dim
 from ragged._dtypes import accumulator, check_dtype, require_real
 from ragged._elementwise import run
 from ragged._inputs import as_int
@@ -70,7 +71,8 @@ def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         thin = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         x = concatenate([a if a.ndim else broadcast_to(a, thin) for a in parts], axis)
     before = (slice(None),) * axis
-    for _ in range(n):
+    size = x.shape[axis]
+    for _ in range(min(n, 1 + (size.max if isinstance(size, Dim) else size))):
         later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
         x = run(np.not_equal if x.dtype == bool else np.subtract, (later, earlier))
     return x
@@ -84,4 +86,4 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:
     """
     x, _ = unwrap(x)
     axes = range(x.ndim) if axis is None else normalize_axes(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if place in axes else 1) for place in range(x.ndim))]
+    return x[tuple(slice(None, None, -1 if place in axes else None) for place in range(x.ndim))]

@@ -45,6 +45,11 @@ class Selection:
             else _rows.gather(values, rows)
         )
 
+    def runs(self) -> _rows.Runs:
+        """The selected rows, where the last axis was sliced."""
+        runs: _rows.Runs = self._steps[-1][1]
+        return runs
+
     def slice(self, entry: slice) -> None:
         """The bounds may be arrays, with one for each chosen item."""
         if entry is ALL and self._steps[-1][1] is None:

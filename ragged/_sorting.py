@@ -14,18 +14,24 @@ from ragged._shape import normalize_axis
 from ragged.kernels.interface import Array
 
 
-def sort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Any:
-    """A copy that is sorted along `axis`, stably, with NaN greatest. None flattens `x` first.
+def sort(
+    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Any:
+    """A copy that is sorted along `axis`, with NaN last. None flattens `x` first.
+
+    The sort is always stable, and so right for any `kind`.
 
     >>> ragged.sort(ragged.array([[3, 1, 2], [], [5, 4]])).tolist()
     [[1, 2, 3], [], [4, 5]]
     """
-    return _sort(x, axis, False, descending)
+    return _sort(x, axis, indices=False)
 
 
-def argsort(x: Any, axis: int | None = -1, *, descending: bool = False) -> Any:
+def argsort(
+    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Any:
     """The int64 places along `axis`, within each item, that put its entries in order."""
-    return _sort(x, axis, True, descending)
+    return _sort(x, axis, indices=True)
 
 
 def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
@@ -41,19 +47,19 @@ def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
     k, axis = as_int(k, "k", 0), normalize_axis(axis, x.ndim)
     if axis == 0 and isinstance(x, RaggedArray):
         raise ValueError("topk works within items, not along axis 0; use x.to_padded()")
-    places = _sort(x, axis, True, True)[(*(slice(None),) * axis, slice(k))]
+    places = _sort(x, axis, indices=True, descending=True)[(*(slice(None),) * axis, slice(k))]
     places = rewrap(places, _primitives.packed(values_of(places)))
     return take_along_axis(x, places, axis, check=False), places
 
 
-def _sort(x: Any, axis: int | None, indices: bool, descending: bool) -> Any:
+def _sort(x: Any, axis: int | None, indices: bool, descending: bool = False) -> Any:
     x, values = unwrap(x)
     require_real(values.dtype, "sorting")
     x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
 
     @by_columns
     def columns(keys: Array, offsets: Array) -> Array:
-        options = {"indices": indices, "descending": bool(descending)}
+        options = {"indices": indices, "descending": descending}
         return _primitives.segment_sort(keys[:, 0], offsets, **options)[0]
 
     def kernel(keys: Array, offsets: Array) -> Array:

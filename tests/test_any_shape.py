@@ -322,6 +322,14 @@ def test_the_shapes_of_the_data_model(device):
     )
 
 
+def test_equal_lengths_at_different_depths_combine(device):
+    images = ragged.array([put(np.ones(size), device) for size in [(2, 3), (1, 2)]])
+    lists = ragged.array(images.tolist())
+    assert images.shape != lists.shape
+    assert (images + lists).shape == (lists + images).shape == images.shape
+    assert lists.cumsum(2, out=images).tolist() == [[[1, 2, 3]] * 2, [[1, 2]]]
+
+
 def test_what_the_legality_rule_forbids_suggests_a_way_round(device):
     x = ragged.array([[[1.0, 2.0], [3.0]], [[4.0]]])
     images = ragged.from_lengths(x.values, [(1, 2), (2, 1)])

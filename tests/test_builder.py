@@ -1,5 +1,7 @@
 """`Builder`: the same result as `array`, snapshots that never change, and constant costs."""
 
+import copy
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -17,6 +19,7 @@ SERIES = {
     "lists that come to vary": [[[1, 2]], [[3, 4]], [[5]], [], [[6], [], [7, 8]]],
     "empty lists before numbers": [[[], []], [[1]], [[]]],
     "images": [np.ones((2, 3, 1)), np.ones((1, 3, 1)), np.ones((2, 2, 1)), np.ones((0, 5, 1))],
+    "a list among images": [np.ones((2, 3)), [[1.0, 2.0]]],
     "lists of arrays": [[np.ones((2, 3))], [], [np.ones((1, 3)), np.ones((2, 3))]],
 }
 
@@ -74,11 +77,21 @@ def test_a_refused_item_changes_nothing(device):
     assert builder.array.tolist() == [[[1, 2]]]
 
 
-def test_snapshots_are_read_only_on_the_cpu():
-    builder = ragged.Builder(device="cpu")
-    builder.append([1])
-    with pytest.raises(ValueError, match="read-only"):
-        builder.array[0] = 2
+def test_copies_grow_apart(device):
+    builder = ragged.Builder("int8")
+    builder.extend([[1, 2], []])
+    for other in (copy.copy(builder), copy.deepcopy(builder), pickle.loads(pickle.dumps(builder))):
+        other.append([3])
+        assert (other.array.tolist(), other.array.dtype) == ([[1, 2], [], [3]], np.int8)
+        assert other.array.device == device
+    assert len(builder) == 2
+
+
+def test_empty_lists_do_not_choose_the_device(device):
+    builder = ragged.Builder()
+    builder.append([])
+    builder.append(np.ones(1))
+    assert (builder.array.tolist(), builder.array.device) == ([[], [1]], "cpu")
 
 
 @pytest.mark.parametrize("item", [np.ones((3, 2)), [[1.0], [2.0, 3.0]]], ids=["array", "lists"])

@@ -64,6 +64,11 @@ def test_an_operand_per_item_needs_no_full_size_temporary(device, name, dtype, f
     assert peak_bytes(device, lambda: ufunc(result, per_item, out=result)) < 0.3 * result.nbytes
 
 
+def test_assigning_to_a_few_items_does_not_number_them_all():
+    x = ragged.zeros((10**5, ragged.Dim([9] * 10**5)), device="cpu")
+    assert peak_bytes("cpu", lambda: x.__setitem__(([0, 7], [1, 2]), 1)) < 10**5
+
+
 def test_embedding_bag_makes_no_gathered_copy(device):
     table, index = ragged.ones((50, 256), FLOAT32), ragged.zeros((2, ragged.Dim([900, 100])), int)
     assert peak_bytes(device, lambda: ragged.embedding_bag(table, index)) < 1000 * 256 * 4 / 10

@@ -1,5 +1,7 @@
 """`x[key]` and `x[key] = value`, against NumPy on each item."""
 
+import operator
+
 import numpy as np
 import pytest
 
@@ -70,9 +72,8 @@ def check_assignment(s, key, picked):
     x = s.x
     x[key] = -1 - x[key]
     assert_tree(x, s.map(lambda leaf: np.where(np.isin(leaf, chosen), -1 - leaf, leaf)))
-    if not isinstance(key, ragged.RaggedArray) or key.dtype == bool or key.size:
-        x[key] = -7
-        assert_tree(x, s.map(lambda leaf: np.where(np.isin(leaf, chosen), -7, leaf)))
+    x[key] = -7
+    assert_tree(x, s.map(lambda leaf: np.where(np.isin(leaf, chosen), -7, leaf)))
 
 
 @seeded(600)
@@ -81,6 +82,12 @@ def test_keys(rng, device):
     key = random_key(rng, s)
     if isinstance(key[0], int):  # In a dense item, NumPy would move an array's axis to the front.
         key = [slice(None) if isinstance(entry, np.ndarray) else entry for entry in key]
+    advanced = [axis for axis, entry in enumerate(key) if not isinstance(entry, slice)]
+    has_array = any(isinstance(entry, np.ndarray) for entry in key[1:])
+    if has_array and advanced[-1] - advanced[0] >= len(advanced):
+        with pytest.raises(IndexError, match="two steps"):
+            s.x[tuple(key)]
+        return
     expected = index_tree(s.tree, key)
     given = [put(e, device) if isinstance(e, np.ndarray) and rng.random() < 0.5 else e for e in key]
     while given and isinstance(given[-1], slice) and given[-1] == slice(None):
@@ -213,6 +220,38 @@ def test_assignment_forms(device):
     assert pairs.tolist() == [[[2, 1]], [[4, 0], [6, 3]]]
 
 
+def test_assigning_within_an_item_with_overlap_or_repeats(device):
+    x = ragged.arange([5000, 2])
+    x[0, np.arange(5000)[::-1]] = x[0]
+    x[1, [0] * 5000] = x[0]
+    assert x.tolist() == [list(range(4999, -1, -1)), [0, 1]]
+
+
+@pytest.mark.parametrize("lists", [[[1, 2], [3, 4]], [[1, 2]], [[], []], [[[1, 2], [3, 4]], [[5]]]])
+def test_assigning_lists_whose_lengths_happen_to_be_equal(device, lists):
+    x = ragged.zeros_like(ragged.array(lists))
+    x[...] = lists
+    x[:, :9] = lists
+    x[0] = lists[0]
+    assert x.tolist() == lists
+
+
+def test_what_copies_for_some_arguments_copies_for_all(device):
+    x = ragged.array([[[1, 2]], [[3, 4], [5, 6]]])
+    for copy in (x[:, 0:], x[:, ::1], ragged.take(x, 0), x.take(0, axis=2), x.clip()):
+        assert not shares_memory(getattr(copy, "values", copy), x.values)
+    assert ragged.take(x.values, [1, 1, 0], axis=1).tolist() == [[2, 2, 1], [4, 4, 3], [6, 6, 5]]
+
+
+def test_entries_after_a_ragged_key_see_only_what_it_chose(device):
+    x = ragged.array([[[1, 2], []], [[3]]])
+    filled = ragged.count_nonzero(x, 2) > 0
+    assert x[filled, 0].tolist() == x[ragged.array([[0], [0]]), 0].tolist() == [[1], [3]]
+    assert x[filled, None, 0].shape == (2, Dim([1, 1]), 1)
+    x[filled, -1] = 0
+    assert x.tolist() == [[[1, 0], []], [[0]]]
+
+
 def test_a_refused_assignment_writes_nothing(device):
     x = ragged.array([[1, 2, 3], [4]], "uint8")
     for error, message, key, value in [
@@ -224,6 +263,7 @@ def test_a_refused_assignment_writes_nothing(device):
         (TypeError, "dtype of the value", ..., None),
         (TypeError, "dtype of the value", ..., "1"),
         (IndexError, "item 1", (slice(None), 1), 0),
+        (IndexError, "item 1", ([1], 1), 0),
         (IndexError, "item 1", ragged.array([[0], [1]]), 0),
         (IndexError, "index 9 is out of range for axis 1 of item 0", (0, [0, 9]), 0),
     ]:
@@ -232,10 +272,18 @@ def test_a_refused_assignment_writes_nothing(device):
     assert x.tolist() == [[1, 2, 3], [4]]
 
 
-def test_read_only_values():
-    x = ragged.from_lengths(np.frombuffer(b"abc", np.uint8), [2, 1])
-    with pytest.raises(ValueError, match=r"read-only; assign to x\.copy"):
-        x[:, 0] = 0
+def test_read_only_values(device):
+    builder = ragged.Builder()
+    builder.extend([[[1, 2]], [[3, 4]]])
+    for x in (builder.array, builder.array[1:].mT, ragged.broadcast_to(1, builder.array.shape)):
+        for write in [
+            lambda x: operator.setitem(x, np.s_[:, 0], 0),
+            lambda x: operator.iadd(x, 1),
+            lambda x: x.cumsum(1, out=x),
+        ]:
+            with pytest.raises(ValueError, match=r"read-only; assign to x\.copy"):
+                write(x)
+    assert builder.array.tolist() == [[[1, 2]], [[3, 4]]]
 
 
 def test_bad_selections(device):

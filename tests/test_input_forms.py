@@ -121,6 +121,7 @@ def test_what_is_no_array_is_named():
         (TypeError, r"<NA> at items\[0\]\[1\]", [[1, pandas.NA]]),
         (TypeError, r"'a' at items\[0\]\[9000\]", [[0.5] * 9000 + ["a"]]),
         (TypeError, r"'1' at items\[0\]\[0\]", [np.array(["1"])]),
+        (TypeError, r"masked at items\[0\]\[1\]", [[1, np.ma.masked]]),
         (TypeError, r"b'a' at items\[0\]\[0\]", [[b"a"]]),
         (TypeError, r"Decimal.* at items\[0\]\[1\]", [[1.0, Decimal(1)]]),
         (TypeError, r"\{1\} at items\[0\]\[0\]", [[{1}]]),
@@ -141,6 +142,13 @@ def test_what_is_no_array_is_named():
     assert deepest.ndim == 32
     with pytest.raises(ValueError, match="at most 32 axes"):
         deepest[..., None]
+
+
+def test_inner_iterators_are_read_once():
+    rows = [map(int, line.split()) for line in ("1 2", "3")]
+    assert ragged.array([np.ones((1, 2)), rows], device="cpu").tolist() == [[[1, 1]], [[1, 2], [3]]]
+    with pytest.raises(ValueError, match="varies within item 0"):
+        ragged.array([[iter([1]), iter([2, 3])], [iter([4]), iter([5])]], ragged_axes=2)
 
 
 def test_one_list_may_appear_many_times():

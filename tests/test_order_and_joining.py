@@ -54,9 +54,8 @@ def test_differences_and_flips(rng, device):
     axis, n = s.free_axis(rng), int(rng.integers(3))
     inner, one = axis - s.first_free, s.x.dtype.type(1)
     assert_tree(np.diff(s.x, n, axis), s.map(lambda a: np.diff(a, n, inner)))
-    ends = np.diff(s.x, n, axis, prepend=one.item() if device != "cpu" else one, append=s.x)
-    first = one.item() if device != "cpu" else one
-    assert_tree(ends, s.map(lambda a: np.diff(a, n, inner, prepend=first, append=a)))
+    ends = np.diff(s.x, n, axis, prepend=one, append=s.x)
+    assert_tree(ends, s.map(lambda a: np.diff(a, n, inner, prepend=one, append=a)))
     assert_tree(np.flip(s.x, axis), s.map(lambda a: np.flip(a, inner)))
     assert_tree(np.flip(s.x).ravel(), np.flip(tree_of(s.x.ravel())))
 
@@ -91,7 +90,8 @@ def test_sorts(rng, device):
 def test_no_axis_flattens_and_dense_arrays_work(device):
     x = ragged.array([[3, 1], [], [2]])
     assert (x.cumsum().tolist(), ragged.sort(x, None).tolist()) == ([3, 4, 6], [1, 2, 3])
-    assert ragged.sort(x, descending=True).tolist() == [[3, 1], [], [2]]
+    assert ragged.diff(x, 10**9).tolist() == [[], [], []]
+    assert ragged.diff(x, prepend=np.int8(1)).tolist() == [[2, -2], [], [1]]
     assert ragged.cumsum(x * 100, 1, "uint8").tolist() == [[44, 144], [], [200]]
     dense = put(np.array([[3.0, 1.0, 2.0], [0.0, 9.0, 4.0]]), device)
     assert ragged.cumprod(dense, 0).tolist() == [[3, 1, 2], [0, 9, 8]]
@@ -150,7 +150,7 @@ def test_dense_parts_and_equal_sections(device):
     assert ragged.concatenate([x, marker]).shape == (4, Dim([1, 2, 1, 1]), 2)
     assert ragged.concatenate([x, marker], None).shape == (10,)
     assert ragged.concatenate([marker, marker], 2).shape == (2, 1, 4)
-    assert ragged.concatenate([ragged.array([[]]), ragged.array([[1]])]).dtype == np.int64
+    assert ragged.concatenate([x[:, :0] / 2, x], 1).dtype == FLOAT64
     halves = ragged.split(x.reshape(2, -1), 2, axis=1)
     assert [half.tolist() for half in halves] == [[[1], [3, 4]], [[2], [5, 6]]]
     assert [part.shape for part in ragged.split(x, 2, -1)] == [(2, Dim([1, 2]), 1)] * 2
@@ -231,6 +231,10 @@ def test_whole_comparisons_and_arange(device):
     assert np.array_equal(x, [[1, np.nan], [2]], equal_nan=True) is True
     assert not ragged.array_equal(x, x[::-1], True)
     assert not ragged.array_equal(x, x.values, True)
+    assert not ragged.array_equal(x, [1, 2])
+    assert ragged.full_like(x, np.array(3)).tolist() == [[3, 3], [3]]
+    with pytest.raises(ValueError, match=r"pass it through ragged\.array"):
+        ragged.allclose(x, [[1, 2], [3]])
     assert np.allclose(x, x + 1e-9, equal_nan=True) is True
     assert not ragged.allclose(x, x + 1e-3, equal_nan=True)
     assert ragged.allclose(x[1:].astype(BFLOAT16), 2)
