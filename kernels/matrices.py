@@ -11,10 +11,7 @@ class Side(NamedTuple):
     offsets: Array | None
     size: int
     total: int
-
-    @property
-    def is_ragged(self) -> bool:
-        return self.offsets is not None
+    is_ragged: bool
 
 
 class Lines(NamedTuple):
@@ -63,24 +60,25 @@ def describe(
     a: Matrices, b: Matrices, out: Matrices, sizes: tuple[Array | int, ...], totals: tuple[int, ...]
 ) -> Product:
     """The product, or its transpose: the one whose result has rows for lines."""
-    m, k, n = (
-        Side(size, 0, total) if getattr(size, "ndim", 0) else Side(None, int(size), total)
-        for size, total in zip(sizes, map(int, totals), strict=True)
-    )
+    m, k, n = map(_side, sizes, totals)
     product = Product(_lines(a, m, k), _lines(b, k, n), _lines(out, m, n), m, k, n)
     return product if product.out.are_rows else product.transposed()
 
 
+def _side(size: Array | int, total: int) -> Side:
+    if getattr(size, "ndim", 0):
+        return Side(size, 0, int(total), True)
+    return Side(None, int(size), int(total), False)
+
+
 def _lines(matrices: Matrices, rows: Side, columns: Side) -> Lines:
     values, starts = matrices
-    start, head, down, across = (stride // values.itemsize for stride in values.strides)
-    if rows.is_ragged:
-        down = start
-    if columns.is_ragged:
-        across = start
+    strides, size = values.strides, values.itemsize
+    start = strides[0] // size
+    down = start if rows.is_ragged else strides[2] // size
+    across = start if columns.is_ragged else strides[3] // size
     # An axis of size 1 may have any stride, which must not sway the choice of a kernel.
-    if values.shape[1] == 1:
-        head = 0
+    head = 0 if values.shape[1] == 1 else strides[1] // size
     if rows.size == 1:
         return Lines(values, starts, True, start, head, 0, 1 if columns.size == 1 else across)
     if columns.size == 1:

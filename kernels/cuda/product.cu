@@ -2,7 +2,7 @@
 // through a ring of stages in shared memory, loading AHEAD of the stage that it multiplies.
 //
 // Defines: those of the headers, TENSOR_CORES, A_ACCESS, B_ACCESS, OUT_ACCESS, AHEAD,
-// STAGES (AHEAD + 1, or all that a short dense k needs), SHARED_BYTES,
+// STAGES (AHEAD + 1, or all that a short dense k needs), RESULT_PITCH, SHARED_BYTES,
 // MIN_BLOCKS (to fit on a multiprocessor).
 #include "product_task.cuh"
 #include "product_tiles.cuh"
@@ -14,7 +14,6 @@ typedef Panel<TILE_N, !B_ROWS, B_ACCESS> Right;
 typedef Choose<TENSOR_CORES, TensorCoreSums<Left, Right>, ExactSums<Left, Right>> Sums;
 
 constexpr int STAGE_BYTES = Left::BYTES + Right::BYTES;
-constexpr int RESULT_PITCH = TILE_N + 8;  // Puts the rows that a warp writes in different banks.
 static_assert(STAGES * STAGE_BYTES <= SHARED_BYTES, "as the launcher has it");
 static_assert(TILE_M * RESULT_PITCH * sizeof(T) <= SHARED_BYTES, "as the launcher has it");
 

@@ -8,7 +8,6 @@ import numpy as np
 from ragged.kernels.cuda.launch import (
     WIDEST_ACCESS,
     Defines,
-    alignment,
     c_type,
     ceil_div,
     defines,
@@ -21,6 +20,7 @@ _WARP = 32
 _USUAL_TILE, _LARGE_TILE = 64, 128
 _ENOUGH_TILES = 256  # About two for each multiprocessor of a large device.
 _REGISTERS = 65536  # Of a multiprocessor.
+_SHARED_KIB = {80: 164, 90: 228}  # Likewise, where registers have been budgeted.
 _MOST_HELD = 32  # Registers of a thread for elements on their way to shared memory.
 
 
@@ -39,11 +39,6 @@ class _Tiles(NamedTuple):
     depth: int
 
 
-class _Layout(NamedTuple):
-    are_rows: bool
-    access: str
-
-
 def choose(product: Product, groups: int, arch: int) -> Variant:
     a, b, out, m, k, n = product
     rows, columns = _tile(m, groups), _tile(n, groups)
@@ -56,7 +51,7 @@ def choose(product: Product, groups: int, arch: int) -> Variant:
     depth = min(_tile(k, groups), _USUAL_TILE) if k.is_ragged else next_power_of_two(k.size)
     return _variant(
         out.values.dtype, arch, (m.is_ragged, k.is_ragged, n.is_ragged),
-        _layout(a, m, k), _layout(b, k, n), _layout(out, m, n).access,
+        (a.are_rows, b.are_rows), (_access(a, m, k), _access(b, k, n), _access(out, m, n)),
         rows, min(depth, 2 * _LARGE_TILE), columns,
     )  # fmt: skip
 
@@ -72,13 +67,14 @@ def _tile(side: Side, groups: int) -> int:
     return _USUAL_TILE if wastes_half_a_tile and side.size < 512 else _LARGE_TILE
 
 
-def _layout(lines: Lines, rows: Side, columns: Side) -> _Layout:
-    if lines.step != 1:
-        return _Layout(lines.are_rows, "STRIDED")
-    along, size = columns if lines.are_rows else rows, lines.values.itemsize
-    counts = lines.start_stride | lines.head_stride | lines.line_stride | along.size
-    aligned = alignment(lines.values.data.ptr, counts * size) == WIDEST_ACCESS
-    return _Layout(lines.are_rows, "CHUNKS" if aligned and not along.is_ragged else "NEIGHBOURS")
+def _access(lines: Lines, rows: Side, columns: Side) -> str:
+    values, _, are_rows, start_stride, head_stride, line_stride, step = lines
+    along = columns if are_rows else rows
+    if step != 1:
+        return "STRIDED"
+    counts = start_stride | head_stride | line_stride | along.size
+    misaligned = (values.data.ptr | counts * values.itemsize) % WIDEST_ACCESS
+    return "NEIGHBOURS" if misaligned or along.is_ragged else "CHUNKS"
 
 
 def _divide(rows: int, columns: int, parts: int) -> tuple[int, int]:
@@ -98,15 +94,16 @@ def _panel_bytes(width: int, depth: int, along_k: bool, itemsize: int) -> int:
     return lines * max(length * itemsize, 32)
 
 
-def _tensor_core_tiles(rows: int, columns: int, holds: bool) -> _Tiles:
+def _tensor_core_tiles(rows: int, columns: int, may_be_largest: bool) -> _Tiles:
     rows, columns = max(rows, 16), max(columns, 16)
-    if rows == columns == _LARGE_TILE:
-        return _Tiles(_USUAL_TILE, columns, 4, 64) if holds else _Tiles(rows, columns, 8, 64)
+    if rows == columns == _LARGE_TILE and not may_be_largest:
+        rows = _USUAL_TILE
     return _Tiles(rows, columns, min(ceil_div(rows * columns, 512), 4), 64)
 
 
-def _exact_tiles(rows: int, columns: int, sum_bytes: int) -> _Tiles:
+def _exact_tiles(rows: int, columns: int, itemsize: int) -> _Tiles:
     """A thread has at least one sum, and at most 64 registers of them."""
+    sum_bytes = max(itemsize, 4)
     if sum_bytes == 8:
         rows, columns = min(rows, _USUAL_TILE), min(columns, _USUAL_TILE)
     elif rows == columns == _LARGE_TILE:
@@ -114,7 +111,7 @@ def _exact_tiles(rows: int, columns: int, sum_bytes: int) -> _Tiles:
     columns = max(columns, _WARP // rows)
     warps = max(rows * columns * sum_bytes // (256 * _WARP), max(rows, columns) // _WARP, 1)
     # A thin tile has little to compute, so it asks for whole cache lines.
-    return _Tiles(rows, columns, warps, (128 if min(rows, columns) <= 16 else 64) // sum_bytes)
+    return _Tiles(rows, columns, warps, (128 if min(rows, columns) <= 16 else 64) // itemsize)
 
 
 def _registers(sums: int, held: int, tensor_cores: bool) -> int:
@@ -126,43 +123,49 @@ def _registers(sums: int, held: int, tensor_cores: bool) -> int:
 
 @functools.cache
 def _variant(
-    dtype: np.dtype[Any], arch: int, ragged: tuple[bool, bool, bool], a: _Layout, b: _Layout,
-    out_access: str, rows: int, usual_depth: int, columns: int,
+    dtype: np.dtype[Any], arch: int, ragged: tuple[bool, bool, bool], are_rows: tuple[bool, bool],
+    access: tuple[str, str, str], rows: int, usual_depth: int, columns: int,
 ) -> Variant:  # fmt: skip
     size = dtype.itemsize
     tensor_cores = size == 2 and arch >= 80
-    holds_a, holds_b = (x.access != "CHUNKS" and (size == 2 or arch < 80) for x in (a, b))
+    holds_a, holds_b = (x != "CHUNKS" and (size == 2 or arch < 80) for x in access[:2])
     if tensor_cores:
-        rows, columns, warps, depth = _tensor_core_tiles(rows, columns, holds_a or holds_b)
+        # The largest tile has no registers for held elements, and too few of its blocks fit on a
+        # multiprocessor to hide the start and end of a short k.
+        is_deep = usual_depth >= _USUAL_TILE if ragged[1] else usual_depth > _LARGE_TILE
+        may_be_largest = is_deep and not (holds_a or holds_b)
+        rows, columns, warps, depth = _tensor_core_tiles(rows, columns, may_be_largest)
     else:
-        rows, columns, warps, depth = _exact_tiles(rows, columns, max(size, 4))
+        rows, columns, warps, depth = _exact_tiles(rows, columns, size)
     threads, shallowest = warps * _WARP, 32 // size
     depth = max(min(depth, usual_depth), shallowest)
     held = (holds_a * rows + holds_b * columns) * max(size // 4, 1)
     while depth > shallowest and held * depth > _MOST_HELD * threads:
         depth //= 2
 
-    stage = _panel_bytes(rows, depth, a.are_rows, size)
-    stage += _panel_bytes(columns, depth, not b.are_rows, size)
+    stage = _panel_bytes(rows, depth, are_rows[0], size)
+    stage += _panel_bytes(columns, depth, not are_rows[1], size)
     ahead = 1 if held or arch < 80 else 3 if stage <= 8192 and not tensor_cores else 2
     stages = ahead + 1 if ragged[1] else min(ahead + 1, ceil_div(usual_depth, depth))
-    shared = max(stages * stage, rows * (columns + 8) * size)
+    # This puts the rows of results that a warp writes at once in different banks.
+    pitch = columns + (32 if size == 2 and not tensor_cores and all(are_rows) else 8)
+    shared = max(stages * stage, rows * pitch * size)
 
     blocks = 1
-    accesses = {a.access, b.access}
+    accesses = set(access[:2])
     is_usual = "STRIDED" not in accesses if tensor_cores else size == 4 and accesses == {"CHUNKS"}
-    if is_usual and arch in (80, 90):  # Any other variant might spill under a limit.
+    if is_usual and arch in _SHARED_KIB:  # Any other variant might spill under a limit.
         registers = _registers(rows * columns // threads, held * depth // threads, tensor_cores)
-        blocks = min(_REGISTERS // (registers * threads), 16)
+        blocks = min(_REGISTERS // (registers * threads), _SHARED_KIB[arch] * 1024 // shared, 16)
     # Warps lie down the rows first: those past the last row of a ragged tile have nothing to do.
     warps_n, warps_m = _divide(columns, rows, warps)
     chosen = defines(
         T=c_type(dtype), TENSOR_CORES=tensor_cores,
         M_RAGGED=ragged[0], K_RAGGED=ragged[1], N_RAGGED=ragged[2],
-        A_ROWS=a.are_rows, B_ROWS=b.are_rows,
-        A_ACCESS=a.access, B_ACCESS=b.access, OUT_ACCESS=out_access,
+        A_ROWS=are_rows[0], B_ROWS=are_rows[1],
+        A_ACCESS=access[0], B_ACCESS=access[1], OUT_ACCESS=access[2],
         TILE_M=rows, TILE_K=depth, TILE_N=columns, WARPS_M=warps_m, WARPS_N=warps_n,
         LANES_M=_divide(rows // warps_m, columns // warps_n, _WARP)[0],
-        AHEAD=ahead, STAGES=stages, SHARED_BYTES=shared, MIN_BLOCKS=blocks,
+        AHEAD=ahead, STAGES=stages, RESULT_PITCH=pitch, SHARED_BYTES=shared, MIN_BLOCKS=blocks,
     )  # fmt: skip
     return Variant(chosen, threads, rows, columns, shared)
