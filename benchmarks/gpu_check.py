@@ -77,7 +77,7 @@ def main() -> int:
         "no:cacheprovider",
     ]
     if importlib.util.find_spec("xdist"):
-        pytest += ["-n", str(min(os.cpu_count() or 1, 12))]
+        pytest += ["--dist", "worksteal", "-n", str(min(os.cpu_count() or 1, 16))]
     tests_passed, printed = _run(pytest, _TEST_SECONDS)
     add(f"## Tests: {'passed' if tests_passed else 'FAILED'}\n\n```\n{printed.strip()}\n```")
     benchmarks_ran, printed = _run(["-m", "benchmarks.gpu"], _BENCHMARK_SECONDS)

@@ -160,7 +160,7 @@ def idiom_races() -> Iterator[tuple[Race, int]]:
 
     rng = cupy.random.default_rng(0)
     table = rng.standard_normal((10**6, 128), dtype=np.float32)
-    index = ragged.from_lengths(rng.integers(len(table), size=int(wide.sum())), wide)
+    index = ragged.from_lengths(rng.integers(0, len(table), size=int(wide.sum())), wide)
     bags: Entries = {
         OURS: _ours(partial(ragged.embedding_bag, table, index, check=False)),
         "torch": partial(peers.embedding_bag, table, index, "sum"),

@@ -17,7 +17,7 @@ def set_num_threads(n: int) -> None:
     """Set how many threads one operation on the CPU may use, the calling thread included.
 
     The setting holds for the whole process and never changes a result, only its speed. Matrix
-    products run in your array library's BLAS, which has a setting of its own.
+    products with a shared matrix run in your array library's BLAS, which has a setting of its own.
 
     >>> before = ragged.get_num_threads()
     >>> ragged.set_num_threads(1)

@@ -45,7 +45,46 @@ def test_an_item_that_starts_past_2_to_the_31_elements():
     assert_close(ragged.attention(x, x, x)[-1], reference.attention(last, last, last)[0])
 
 
+@pytest.mark.usefixtures("room_for_large_arrays")
+def test_scans_and_selections_past_2_to_the_31_rows():
+    rows = 2**31 + 1_000
+    values = cupy.zeros(rows + 3, np.uint8)
+    values[5], values[rows - 2], values[rows + 1] = 1, 2, 3
+    x = ragged.from_lengths(values, [rows, 0, 3])
+    assert x[x > 0].tolist() == [[1, 2], [], [3]]
+    assert x[:, ::-1][:, :2].tolist() == [[0, 2], [], [0, 3]]
+    assert ragged.sort(x)[:, -2:].tolist() == [[1, 2], [], [0, 3]]
+    assert x.astype(FLOAT16).cumsum(1)[:, -2:].tolist() == [[3, 3], [], [3, 3]]
+
+
+SHARED_AMONG_BLOCKS = {
+    "sort": lambda x: ragged.sort(x, 1),
+    "argsort": lambda x: x.argsort(1),
+    "cumsum": lambda x: x.cumsum(1),
+    "mask": lambda x: x[x[..., 0] > 0],
+    "bag": lambda x: ragged.embedding_bag(x.values[:9], x[..., 0].astype(int)),
+    "product": lambda x: x.mT @ x,
+    "by position": lambda x: x.argmax(0),
+}
+
+
+@pytest.mark.parametrize("operation", SHARED_AMONG_BLOCKS.values(), ids=SHARED_AMONG_BLOCKS)
+def test_blocks_that_really_run_at_once_agree_with_the_cpu(operation):
+    rng = np.random.default_rng(0)
+    lengths = rng.permutation(
+        [3_000_000, *rng.integers(0, 20_000, 99), *rng.integers(0, 9, 99_999)]
+    )
+    values = rng.integers(-2, 3, (lengths.sum(), 2)).astype(np.float32)  # All sums are exact.
+    x = ragged.from_lengths(values, lengths)
+    expected, on_gpu = operation(x), x.to_device("cuda")
+    for _ in range(5):
+        result = operation(on_gpu)
+        assert result.shape == expected.shape
+        np.testing.assert_array_equal(*(host(getattr(a, "values", a)) for a in (result, expected)))
+
+
 def pipeline(x):
+    x = ragged.sort(x - x.mean(axis=1, keepdims=True), 1).cumsum(1) / 100
     mixed = ragged.attention(x, x, x, causal=True)
     weights = ragged.softmax(ragged.nn.gelu(ragged.nn.layer_norm(mixed)), axis=1)
     return ragged.from_padded((weights * x).to_padded(), x.shape[1]).sum(axis=1)

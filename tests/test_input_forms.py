@@ -4,15 +4,15 @@ import array
 import collections
 from decimal import Decimal
 
-import awkward
 import numpy as np
-import pandas
 import pytest
 
 import ragged
 from ragged import Dim
 from tests.shapes import as_lists, sample, seeded
 from tests.support import BFLOAT16, FLOAT32, put
+
+pandas = pytest.importorskip("pandas")  # A machine that runs only the GPU check may lack it.
 
 CLEAN = [[], [0, 1, 2], [], [3], []]
 
@@ -158,6 +158,7 @@ def test_one_list_may_appear_many_times():
 
 @seeded(100)
 def test_nested_lists_agree_with_awkward(rng, device):
+    awkward = pytest.importorskip("awkward")
     while not (s := sample(rng, device, np.int64)).x.size:
         pass
     lists = as_lists(s.tree)

@@ -23,7 +23,8 @@ from .vectors import copy, fma, prefetch, stack_array, store_upto, where, whole_
 STRIP_REGISTERS = 8
 BLOCK_ROWS = 64  # Sums are taken block by block, which keeps their error small.
 PIECE_ROWS = 64 * BLOCK_ROWS
-ROWS_AHEAD = 16  # Rows between asking for a table's row and reading it.
+# Between asking for a table's row and reading it.
+BYTES_AHEAD, FEWEST_AHEAD, MOST_AHEAD = 4096, 4, 16
 
 
 def embedding_bag(
@@ -58,10 +59,11 @@ def _launch_bags(
     bags, features = out.shape
     reading, weighted = memory_of(table.dtype), weights is not None
     memories = (reading, memory_of(index.dtype, "int64"), reading, memory_of(out.dtype))
+    rows_ahead = min(max(BYTES_AHEAD // (features * table.itemsize), FEWEST_AHEAD), MOST_AHEAD)
     return launch(
         _reduce_bags.variant(fold, weighted, *memories, Memory(fold.element, fold.element)),
         int(offsets[-1]) * (features * table.itemsize + 16) + out.nbytes + 32 * bags,
-        *(fold, weighted, table, *table.shape, index, len(index)),
+        *(fold, weighted, table, *table.shape, index, len(index), rows_ahead),
         *(weights if weighted else table, starts, offsets, bags, average, out),
         scratch=whole_vectors(features) * max(table.itemsize, 4),
     )
@@ -162,8 +164,9 @@ def _reduce_strip(
 @Kernel
 def _reduce_bags(
     fold: Fold, weighted: Flag, table: Pointer, table_rows: int, features: int,
-    index: Pointer, indices: int, weights: Pointer, starts: Indices, offsets: Indices, bags: int,
-    average: bool, out: Pointer, totals: Pointer, part: int, parts: int,
+    index: Pointer, indices: int, rows_ahead: int, weights: Pointer, starts: Indices,
+    offsets: Indices, bags: int, average: bool, out: Pointer, totals: Pointer, part: int,
+    parts: int,
 ) -> int:  # fmt: skip
     """Lanes past the last feature spill into the next bag's row, which is written afterwards."""
     first, stop = share_items(offsets, bags, part, parts)
@@ -177,7 +180,7 @@ def _reduce_bags(
         done = 0
         while True:
             at, count = start + done, min(BLOCK_ROWS, length - done)
-            ahead = index + min(at + ROWS_AHEAD, indices - count)
+            ahead = index + min(at + rows_ahead, indices - count)
             column = 0
             while column < features:
                 size = min(_strip_size(fold), features - column)

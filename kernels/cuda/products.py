@@ -77,7 +77,8 @@ def _multiply(product: Product, groups: int) -> None:
         m.offsets, m.size, k.offsets, k.size, n.offsets, n.size,
         groups, heads, bits, int(mostly_empty), shared=variant.shared,
     )  # fmt: skip
-    if partials is not None:
+    # For a ragged k, even if none is cut: the launches must not depend on the batch.
+    if partials is not None or (product.is_dense and k.is_ragged):
         _join_pieces(
             _join_variant(dtype, k.is_ragged), ceil_div(k.total, 1 << bits) * tiles, _JOIN_THREADS,
             out.values, partials, out.starts, *out.strides,

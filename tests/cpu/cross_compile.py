@@ -12,6 +12,7 @@ from llvmlite import binding
 
 from ragged.kernels import cpu
 from ragged.kernels.cpu import compiler
+from ragged.kernels.interface import Matrices
 
 
 def call_every_kernel():
@@ -43,6 +44,13 @@ def call_every_kernel():
     wide = np.ones((1, 8), np.float16)
     cpu.segment_arithmetic(wide, wide.copy(), one, wide, op="subtract", reflected=True)
     cpu.segment_scan(wide, one, np.empty_like(wide), op="prod")
+    for indices in (False, True):
+        places = np.empty(600, np.int64 if indices else np.float32)
+        keys = np.ones(600, np.float32)
+        cpu.segment_sort(keys, np.array([0, 1, 600]), places, indices=indices, descending=False)
+    square = Matrices(wide.reshape(1, 1, 2, 4)[..., :2], None)
+    product = Matrices(np.empty((1, 1, 2, 2), np.float16), None)
+    cpu.grouped_matmul(square, square, product, 2, 2, 2, groups=1, totals=(2, 2, 2))
     options = {"scale": 1.0, "left": -1, "right": -1, "top_left": False}
     cpu.attention(q, q, q, one, one[:1], one[1:], out, lse, **options)
 
