@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import cpu_races, idiom_races, torch_peers
+from benchmarks import cpu_races, idiom_races, scaling, torch_peers
 from benchmarks.harness import (
     OURS,
     Call,
@@ -33,7 +33,7 @@ from benchmarks.harness import (
 )
 
 _ROOT = Path(__file__).resolve().parent.parent
-_ROW_NAMES = [*cpu_races.ROWS, *idiom_races.ROWS, "demo"]
+_ROW_NAMES = [*cpu_races.ROWS, *idiom_races.ROWS, "demo", "scaling"]
 _DEMO_TARGET = 3
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
 _LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
@@ -119,13 +119,16 @@ def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
     notes: list[str] = []
     yield f"\n### {threads} thread{'s' * (threads > 1)}\n\nMatrix products: {_product_rates()}.\n"
     yield table_head(["work", "ours", "fastest peer", "peer / ours", "target", "other peers"])
-    for name in options.rows or _ROW_NAMES:
+    names = options.rows or _ROW_NAMES
+    for name in filter(rows.__contains__, names):
         try:
             yield _measure(rows[name], threads, notes)
         except _Skipped as cause:
             notes.append(f"skipped {name} ({cause})")
     if notes:
         yield "\n" + "\n".join(f"- {note}" for note in notes)
+    if "scaling" in names and threads == min(options.threads):
+        yield from scaling.table()
 
 
 def _processor() -> str:
