@@ -11,8 +11,8 @@ from ragged import _assignment as _assignment
 from ragged import _axes as _axes
 from ragged import _cupy_dispatch as _cupy_dispatch
 from ragged import _elementwise as _elementwise
-from ragged import _gather as _gather
 from ragged import _indexing as _indexing
+from ragged import _numbering as _numbering
 from ragged import _padding as _padding
 from ragged import _printing as _printing
 from ragged import _protocols as _protocols
@@ -21,6 +21,7 @@ from ragged import _views as _views
 
 # isort: off
 from ragged import nn
+from ragged._along_axis import take_along_axis
 from ragged._array import RaggedArray
 from ragged._attention import attention
 from ragged._axes import expand_dims, squeeze
@@ -34,7 +35,7 @@ from ragged._filling import (
     arange, empty, empty_like, full, full_like, ones, ones_like, zeros, zeros_like,
 )  # fmt: skip
 from ragged._from_items import array
-from ragged._gather import embedding_bag, take, take_along_axis
+from ragged._gather import embedding_bag, take
 from ragged._joining import concatenate, split, stack
 from ragged._matmul import matmul
 from ragged._padding import from_padded

@@ -250,11 +250,11 @@ class RaggedArray:
 
     def positions(self, axis: int = 1) -> RaggedArray:
         """Each row's index along a ragged axis: int64, over the batch and the ragged axes."""
-        return ragged._gather.positions(self, axis)
+        return ragged._numbering.positions(self, axis)
 
     def segment_ids(self) -> RaggedArray:
         """The index of each row's item: int64, over the batch and the ragged axes."""
-        return ragged._gather.segment_ids(self)
+        return ragged._numbering.segment_ids(self)
 
     def reshape(self, *shape: Any) -> Any:
         """Reshape each item. Give a ragged axis as its Dim; -1 may stand for ragged axes."""

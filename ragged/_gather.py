@@ -1,4 +1,4 @@
-"""Row indices, and looking entries up by them."""
+"""Looking up the rows of a table."""
 
 import math
 from typing import Any, Literal
@@ -12,9 +12,7 @@ from ragged._broadcasting import broadcast_to
 from ragged._creation import nest
 from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
 from ragged._dim import Dim
-from ragged._elementwise import apply_to_values
 from ragged._inputs import as_dense
-from ragged._levels import Levels
 from ragged._operands import (
     as_floats,
     assemble,
@@ -22,38 +20,12 @@ from ragged._operands import (
     is_array,
     layout_of,
     on_one_device,
-    rewrap,
     unwrap,
     values_of,
 )  # fmt: skip
 from ragged._reshape import ravel
-from ragged._segments import segment
-from ragged._shape import check_axis_count, normalize_axis, regular_sizes
+from ragged._shape import check_axis_count, normalize_axis
 from ragged.kernels.interface import Array
-
-
-def positions(x: RaggedArray, axis: int) -> RaggedArray:
-    levels, axes = x._layout
-    if (found := normalize_axis(axis, x.ndim)) not in axes:
-        raise ValueError(f"axis {axis} of {x.shape} is not ragged; pass axis={axes[0]}")
-    level = axes.index(found) + 1
-    numbers = _number_rows(x, levels.upto(level).runs(level - 1), positions=True)
-    return _over_ragged_axes(_rows.spread(numbers, levels, level), levels)
-
-
-def segment_ids(x: RaggedArray) -> RaggedArray:
-    levels = x._layout.levels
-    return _over_ragged_axes(_number_rows(x, levels.runs(0), positions=False), levels)
-
-
-def _number_rows(x: RaggedArray, runs: Dim, positions: bool) -> Array:
-    offsets = runs._beside(x._values).offsets
-    return _primitives.segment_ids(offsets, rows=runs._total, positions=positions)[0]
-
-
-def _over_ragged_axes(values: Array, levels: Levels) -> RaggedArray:
-    x: RaggedArray = assemble(values, levels, range(1, levels.count + 1))
-    return x
 
 
 def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) -> Any:
@@ -67,7 +39,7 @@ def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) ->
     >>> ragged.take(np.array([10, 20, 30]), ids).tolist()
     [[30, 10], [20]]
     """
-    table, index = _table_and_index(table, index)
+    table, index = table_and_index(table, index)
     table, axis = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
     if axis and isinstance(index, RaggedArray):
         raise ValueError("take has a ragged index only along axis 0; see take_along_axis")
@@ -111,7 +83,7 @@ def embedding_bag(
         raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
     if mode == "max" and weights is not None:
         raise ValueError("mode='max' takes no weights")
-    table, index = _table_and_index(table, index)
+    table, index = table_and_index(table, index)
     table = as_floats(as_dense(table, "table"), "embedding_bag")
     if index.ndim < 2:
         raise ValueError(f"index needs a batch axis and an axis of bags, not shape {index.shape}")
@@ -139,7 +111,7 @@ def embedding_bag(
     return result
 
 
-def _table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
+def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
     table, rows = unwrap(table, "table", device_of(values_of(index)) if is_array(index) else None)
     index, numbers = unwrap(index, "index", "cpu")
     if numbers.dtype.kind not in "iu" and numbers.size:
@@ -160,10 +132,10 @@ def _row_numbers(table: Any, index: Any, check: bool) -> Array:
             wide = flat if flat.dtype == np.uint64 else flat.astype(np.int64)
             at = int(((wide >= rows) | (wide < (0 if wide is flat else -rows))).argmax())
             raise IndexError(
-                f"index {int(flat[at])}{_place(index, at)} is out of range for a table of "
+                f"index {int(flat[at])}{item_holding(index, at)} is out of range for a table of "
                 f"{rows} rows"
             )
-        return flat if flat.dtype == np.int32 else _as_int64(flat)
+        return flat if flat.dtype == np.int32 else as_int64(flat)
 
 
 def _all_within(flat: Array, rows: int) -> bool:
@@ -171,97 +143,15 @@ def _all_within(flat: Array, rows: int) -> bool:
     return bool(-rows <= least and most < rows)
 
 
-def _as_int64(index: Array) -> Array:
+def as_int64(index: Array) -> Array:
     if index.dtype == np.uint64:  # The largest must not turn negative, and so come into range.
         index = index.clip(None, np.uint64(2**62))
     return index.astype(np.int64, copy=False)
 
 
-def _place(x: Any, element: int) -> str:
+def item_holding(x: Any, element: int) -> str:
     """Names the item that holds an element of the flattened values."""
     if x.ndim == 0:
         return ""
     row = element // math.prod(values_of(x).shape[1:])
     return f" in item {layout_of(x).levels.item_of(row)}"
-
-
-def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = True) -> Any:
-    """The entries of `x` at `index` along one axis; their other axes broadcast.
-
-    `index` has as many axes as `x`, and along `axis` any lengths. `check` is as in `take`.
-
-    >>> x = ragged.array([[3, 9, 4], [5]])
-    >>> ragged.take_along_axis(x, x.argmax(axis=1, keepdims=True), axis=1)
-    array([[9],
-           [5]])
-    """
-    x, index = _table_and_index(x, index)
-    x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
-    if index.ndim != x.ndim:
-        raise ValueError(f"index must have {x.ndim} axes, as x has, not shape {index.shape}")
-    if axis == 0 and isinstance(x, RaggedArray):
-        raise ValueError("take_along_axis works within items; x[index] chooses items")
-    device = device_of(values_of(x))
-    index = index.to_device(device) if isinstance(index, RaggedArray) else move(index, device)
-    table, offsets, outer, _ = segment(x, (axis,), "index along")
-
-    # These axes make up the columns of the table, and the others its items.
-    columns = [
-        other
-        for other in range(1, x.ndim)
-        if not isinstance(x.shape[other], Dim) and (other > axis or isinstance(x.shape[axis], Dim))
-    ]
-    thin = tuple(1 if a == axis or a in columns else size for a, size in enumerate(x.shape))
-    ragged = [other for other, size in enumerate(thin) if isinstance(size, Dim)]
-
-    def per_item(a: Array) -> Any:
-        if outer is None:
-            return a.reshape(thin)
-        return assemble(a.reshape(outer.rows, *regular_sizes(thin)), outer, ragged)
-
-    with entered(table):
-        starts, lengths = per_item(offsets[:-1]), per_item(offsets[1:] - offsets[:-1])
-        rows = _rows_at(index, starts, lengths, len(table), axis if check else None)
-        if all(other > axis and index.shape[other] == 1 for other in columns):
-            numbers = values_of(rows)
-            sizes = (*numbers.shape[: numbers.ndim - len(columns)], *(x.shape[a] for a in columns))
-            return rewrap(rows, _rows.gather(table, numbers.reshape(-1)).reshape(sizes))
-        column = namespace(table).arange(table.shape[1])
-        column = column.reshape([size if a in columns else 1 for a, size in enumerate(x.shape)])
-        elements = rows * table.shape[1] + column
-        numbers = values_of(elements)
-        taken = _rows.gather(table.reshape(-1), numbers.reshape(-1))
-    return rewrap(elements, taken.reshape(numbers.shape))
-
-
-def rows_within(index: RaggedArray, source: Levels) -> Array:
-    """The rows of `source` at `index`, which counts along its last level. They are checked."""
-    outer = source.upto(source.count - 1)
-    runs = source.runs(outer.count)._beside(index._values)
-    sizes = (outer.rows, *(1,) * (index.ndim - source.count))
-    starts, lengths = (
-        assemble(a.reshape(sizes), outer, range(1, source.count))
-        for a in (runs.starts, runs.lengths)
-    )
-    return values_of(_rows_at(index, starts, lengths, source.rows, source.count))
-
-
-def _rows_at(index: Any, starts: Any, lengths: Any, total: int, checked_axis: int | None) -> Any:
-    """`starts + index`, with negatives counted from `lengths`. One out of range gives `total`."""
-
-    def locate(xp: Any, index: Array, starts: Array, lengths: Array) -> Array:
-        places = _as_int64(index)
-        places = xp.where(places < 0, places + lengths, places)
-        return xp.where((places >= 0) & (places < lengths), starts + places, total)
-
-    rows = apply_to_values(locate, index, starts, lengths)
-    with entered(values_of(rows)):
-        if checked_axis is None or not (outside := values_of(rows) == total).any():
-            return rows
-        at = int(outside.argmax())
-        found, size = (
-            int(values_of(broadcast_to(a, rows.shape)).reshape(-1)[at]) for a in (index, lengths)
-        )
-    raise IndexError(
-        f"index {found}{_place(rows, at)} is out of range for axis {checked_axis}, of size {size}"
-    )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged import (
+    _along_axis,
     _axes,
     _broadcasting,
     _comparing,
@@ -79,7 +80,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "broadcast_to": (_broadcasting.broadcast_to, "array shape"),
     "take": (_take, "a indices axis out"),
     "take_along_axis": (
-        lambda x, indices, axis=-1: _gather.take_along_axis(x, indices, axis), "arr indices axis"
+        lambda x, indices, axis=-1: _along_axis.take_along_axis(x, indices, axis), "arr indices axis"
     ),
     "where": (_where, "condition x y"),
     "clip": (_comparing.clip, "a a_min a_max out"),

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives, _rows
+from ragged._along_axis import rows_within
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import entered, is_cupy, move, require_same_device
 from ragged._dim import Dim
-from ragged._gather import rows_within
 from ragged._keys import ALL
 from ragged._levels import Levels
 from ragged._operands import assemble

@@ -3,9 +3,9 @@
 from typing import Any
 
 from ragged import _primitives
+from ragged._along_axis import take_along_axis
 from ragged._array import RaggedArray
 from ragged._dtypes import require_real
-from ragged._gather import take_along_axis
 from ragged._inputs import as_int
 from ragged._operands import rewrap, unwrap, values_of
 from ragged._reshape import ravel
