@@ -80,7 +80,8 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "broadcast_to": (_broadcasting.broadcast_to, "array shape"),
     "take": (_take, "a indices axis out"),
     "take_along_axis": (
-        lambda x, indices, axis=-1: _along_axis.take_along_axis(x, indices, axis), "arr indices axis"
+        lambda x, indices, axis=-1: _along_axis.take_along_axis(x, indices, axis),
+        "arr indices axis",
     ),
     "where": (_where, "condition x y"),
     "clip": (_comparing.clip, "a a_min a_max out"),
