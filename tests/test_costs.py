@@ -75,10 +75,14 @@ def test_embedding_bag_makes_no_gathered_copy(device):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_memory_grows_in_proportion_to_the_data(name):
+def test_memory_grows_in_proportion_to_the_data(name, monkeypatch):
+    # Each further thread that larger work brings in holds a fixed amount of scratch.
+    monkeypatch.setattr(ragged.kernels.threads, "_requested", 1)
+
     def peak(repeats):
         lengths = [3, 0, 5, 2, 9] * repeats
         x, _ = random_array(np.random.default_rng(0), lengths, (2, 4), FLOAT32, "cpu")
         return peak_bytes("cpu", lambda: OPERATIONS[name](x))
 
+    assert peak(1000) <= 12 * peak(100)
     assert peak(4000) <= 12 * peak(400)
