@@ -8,13 +8,10 @@ from ragged._broadcasting import broadcast_to
 from ragged._devices import device_of, entered, move, namespace
 from ragged._dim import Dim
 from ragged._elementwise import apply_to_values
-from ragged._gather import as_int64, item_holding, table_and_index
+from ragged._gather import item_holding, table_and_index
+from ragged._inputs import as_int64
 from ragged._levels import Levels
-from ragged._operands import (
-    assemble,
-    rewrap,
-    values_of,
-)  # fmt: skip
+from ragged._operands import assemble, rewrap, values_of
 from ragged._reshape import ravel
 from ragged._segments import segment
 from ragged._shape import normalize_axis, regular_sizes

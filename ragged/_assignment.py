@@ -8,11 +8,11 @@ import numpy as np
 from ragged import _indexing, _rows
 from ragged._array import RaggedArray
 from ragged._broadcasting import broadcast_to, check_broadcasts_to
-from ragged._devices import entered, is_cupy, library, move, require_same_device
+from ragged._devices import entered, is_cupy, move, namespace, require_same_device
 from ragged._dim import Dim
 from ragged._from_items import array
 from ragged._inputs import UnevenLists, as_dense
-from ragged._keys import ALL, Key, parse, within
+from ragged._keys import ALL, Key, chosen_items, parse
 from ragged._memory import require_writable
 from ragged._operands import assemble, cast, is_array, rewrap, values_of
 from ragged._selection import Selection
@@ -40,7 +40,7 @@ def _set_in_item(x: RaggedArray, key: Key, value: Any) -> None:
     if isinstance(item, RaggedArray):
         item[rest] = value
     elif any(isinstance(entry, np.ndarray) for entry in rest):
-        picked = library(item).arange(item.size).reshape(item.shape)[rest]
+        picked = namespace(item).arange(item.size).reshape(item.shape)[rest]
         _put(item, item.ndim, picked, _fitted(value, picked.shape, x), may_repeat=True)
     else:
         target = item[(*rest, ...)]
@@ -80,12 +80,12 @@ def _from_python(value: Any, shape: Shape, x: RaggedArray) -> Any:
 
 
 def _write(target: Array, values: Array, **options: Any) -> None:
-    library(target).copyto(target, _apart(values, target), **options)
+    namespace(target).copyto(target, _apart(values, target), **options)
 
 
 def _apart(values: Array, target: Array) -> Array:
     """CuPy, unlike NumPy, does not look for overlap."""
-    return values.copy() if library(target).may_share_memory(target, values) else values
+    return values.copy() if namespace(target).may_share_memory(target, values) else values
 
 
 def _filled_under_mask(x: RaggedArray, key: Key, value: Any) -> bool:
@@ -124,18 +124,14 @@ def _scatter(x: RaggedArray, key: Key, value: Any) -> None:
 def _numbers(x: RaggedArray, batch: Any, sizes: tuple[int, ...]) -> tuple[RaggedArray, Any]:
     """The numbers of the elements of the items that `batch` chooses, and what is left of it."""
     levels, axes = x._layout
-    xp = library(x._values)
-    if batch is ALL:
+    xp = namespace(x._values)
+    if (items := chosen_items(batch, len(x))) is None:
         rows = xp.arange(levels.rows)
     else:
-        is_slice = isinstance(batch, slice)
-        items = np.arange(*batch.indices(len(x))) if is_slice else within(batch, len(x), 0)
         selection = Selection(levels, items.ravel())
-        for _ in axes:
-            selection.slice(ALL)
-        runs, levels = selection.runs(), selection.levels
-        rows = _rows.numbers_beside(runs, x._values)
-        batch = ALL if is_slice else np.arange(items.size).reshape(items.shape)
+        selection.keep_the_rest()
+        rows, levels = _rows.numbers_beside(selection.runs(), x._values), selection.levels
+        batch = ALL if isinstance(batch, slice) else np.arange(items.size).reshape(items.shape)
     if sizes:
         rows = rows[:, None] * math.prod(sizes) + xp.arange(math.prod(sizes))
     return assemble(rows.reshape(levels.rows, *sizes), levels, axes), batch
@@ -143,10 +139,10 @@ def _numbers(x: RaggedArray, batch: Any, sizes: tuple[int, ...]) -> tuple[Ragged
 
 def _put(target: Array, covered: int, numbers: Array, values: Array, may_repeat: bool) -> None:
     """Write to the places that `numbers` count out over the first `covered` axes."""
-    xp, index, sizes = library(target), numbers.reshape(-1), target.shape[:covered]
+    xp, index, sizes = namespace(target), numbers.reshape(-1), target.shape[:covered]
     values = _apart(values, target).reshape(len(index), *target.shape[covered:])
     if may_repeat and is_cupy(target) and values.strides[0]:  # The last write must win.
-        last = xp.zeros(math.prod(sizes), np.uint64)
+        last = xp.zeros(math.prod(sizes), dtype=np.uint64)
         xp.maximum.at(last, index, xp.arange(len(index), dtype=np.uint64))
         values = values[last[index]]
     places = [index]

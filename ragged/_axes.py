@@ -61,7 +61,7 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
     (2, 1, Dim([2, 1]), 1)
     """
     x, values = unwrap(x)
-    ndim = x.ndim + (int(np.size(axis)))
+    ndim = x.ndim + int(np.size(axis))
     new = normalize_axes(axis, ndim)
     if not isinstance(x, RaggedArray):
         return values[tuple(None if place in new else slice(None) for place in range(ndim))]

@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import parse_device
 from ragged._dim import Dim, uniform
 from ragged._dtypes import check_dtype
-from ragged._from_items import as_axes, collect, settle
+from ragged._from_items import as_axes, collect, common_dtype, settle
 from ragged._growing import GrowingArray
 from ragged._levels import Levels
 from ragged._operands import assemble
@@ -123,7 +121,7 @@ class Builder:
             elif sizes[0] != sizes[1]:
                 depths[axis] = min(axis - 1, list_depth)
         depths = {axis: axis - 1 for axis in range(1, max(depths.values()) + 1)} | depths
-        dtype = np.result_type(*([x.dtype for x in (old, new) if x.size] or [old.dtype]))
+        dtype = common_dtype([old, new], [old])
         return [_with_depths(x, depths).astype(dtype, copy=False) for x in (old, new)]
 
     def _settled(self, raw: RaggedArray, old: RaggedArray) -> RaggedArray:

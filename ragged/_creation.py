@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _dlpack, _primitives, _rows
+from ragged import _dlpack, _rows
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
 from ragged._dim import Dim, uniform
 from ragged._dtypes import INT64
-from ragged._inputs import as_dense, as_int, host_integers, imported
+from ragged._inputs import as_dense, as_int, extremes, host_integers, imported
 from ragged._levels import Levels
 from ragged._memory import require_room
 from ragged._operands import assemble, cast, layout_of, unwrap, values_of
-from ragged._segments import even_offsets
-from ragged._shape import Layout, check_fits_below, check_rows, parse_shape
+from ragged._segments import stable_order
+from ragged._shape import Layout, check_rows, checked_levels, parse_shape
 
 
 def from_lengths(values: Any, lengths: Any) -> RaggedArray:
@@ -66,8 +66,7 @@ def as_layout(lengths: Any) -> Layout:
             levels.below(Dim(lengths._values, levels.count)), (*range(1, levels.count + 2),)
         )
     if isinstance(lengths, Dim):
-        check_fits_below(levels := Levels(lengths.lengths.size), lengths)
-        return Layout(levels.below(lengths), (1,))
+        return Layout(checked_levels(Levels(lengths.lengths.size), [lengths]), (1,))
     if isinstance(lengths, tuple | list) and Dim in set(map(type, lengths[:32])):
         first = next(size for size in lengths if isinstance(size, Dim))
         return parse_shape((first.lengths.size, *lengths))[1]
@@ -96,7 +95,7 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
     ids = move(as_dense(ids, "ids"), device_of(buffer))
     xp = namespace(ids)
     with entered(ids):
-        least, most = xp.stack([ids.min(), ids.max()]).tolist() if ids.size else (0, -1)
+        least, most = extremes(ids) if ids.size else (0, -1)
         if least < 0 or (count is not None and most >= count):
             row = int(ids.argmin() if least < 0 else ids.argmax())
             limit = "ids cannot be negative" if least < 0 else f"there are {count} items"
@@ -104,8 +103,7 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
         count = most + 1 if count is None else count
         require_room("the lengths", (count,), INT64, "cpu")
         keys = cast(ids, np.dtype(np.int32) if count < 2**31 else INT64)
-        everything = even_offsets(keys, 1, len(keys))
-        (order,) = _primitives.segment_sort(keys, everything, indices=True, descending=False)
+        order = stable_order(keys)
         offsets = xp.searchsorted(_rows.gather(keys, order), xp.arange(count + 1, dtype=keys.dtype))
     grouped = values[order] if isinstance(values, RaggedArray) else _rows.gather(values, order)
     return nest(Levels(count).below(Dim(np.diff(move(offsets, "cpu")))), grouped)

@@ -125,11 +125,6 @@ def namespace(a: Array) -> Any:
     return _namespaces[type(a)]
 
 
-def library(a: Array) -> Any:
-    """NumPy or CuPy itself, for functions whose standard form would promote or clip differently."""
-    return np if isinstance(a, np.ndarray) else sys.modules["cupy"]
-
-
 def kernels_for(a: Array) -> Kernels:
     return _kernels("cpu" if isinstance(a, np.ndarray) else "cuda")
 

@@ -10,7 +10,7 @@ import numpy as np
 from ragged import _per_item
 from ragged._array import RaggedArray
 from ragged._broadcasting import common_shape, on_rows, plainly_fits
-from ragged._devices import entered, is_cupy, is_dense, library, require_same_device
+from ragged._devices import entered, is_cupy, is_dense, namespace, require_same_device
 from ragged._dtypes import check_dtype, is_supported
 from ragged._inputs import as_dense, dense_beside
 from ragged._matmul import matmul
@@ -86,10 +86,10 @@ def apply_to_values(function: Callable[..., Array], *operands: Any) -> Any:
         arrays = [a for a in operands if not is_host_scalar(a)] or [np.asarray(operands[0])]
         first = as_dense(next(filter(is_dense, arrays), arrays[0]), "an operand")
         with entered(first):
-            return function(library(first), *(_placed(a, first) for a in operands))
+            return function(namespace(first), *(_placed(a, first) for a in operands))
     with entered(model._values):
         placed, layout = line_up(operands, model)
-        result = function(library(model._values), *_on_rows(placed, layout, model.ndim))
+        result = function(namespace(model._values), *_on_rows(placed, layout, model.ndim))
     return _wrapped(result, model, layout)
 
 

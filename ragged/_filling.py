@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ragged import _primitives
+from ragged import _rows
 from ragged._array import RaggedArray
 from ragged._broadcasting import broadcast_to, check_broadcasts_to
 from ragged._creation import as_layout
@@ -13,11 +13,11 @@ from ragged._devices import (
     default_device,
     device_of,
     entered,
-    library,
     move,
+    namespace,
     parse_device,
     require_same_device,
-)  # fmt: skip
+)
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT64, INT64, check_dtype, scalar_of
 from ragged._memory import require_room
@@ -37,7 +37,7 @@ def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
     require_room("an array", sizes, dtype, device)
     beside = move(np.empty(0), device)
     with entered(beside):
-        return assemble(library(beside).empty(sizes, dtype), levels, axes)
+        return assemble(namespace(beside).empty(sizes, dtype=dtype), levels, axes)
 
 
 def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
@@ -112,7 +112,6 @@ def arange(lengths: Any, dtype: Any = None, *, device: str | None = None) -> Rag
     if runs.max:
         scalar_of(runs.max - 1, dtype, "the greatest entry")
     require_room("an array", (levels.rows,), INT64, device)
-    offsets = runs._beside(move(np.empty(0), device)).offsets
-    (values,) = _primitives.segment_ids(offsets, rows=levels.rows, positions=True)
+    values = _rows.number_rows(runs, move(np.empty(0), device), positions=True)
     x: RaggedArray = assemble(cast(values, dtype), levels, range(1, levels.count + 1))
     return x

@@ -13,8 +13,8 @@ from ragged._devices import (
     device_of,
     entered,
     is_dense,
-    library,
     move,
+    namespace,
     parse_device,
     require_same_device,
 )
@@ -121,7 +121,7 @@ def _from_arrays(
             return nest(
                 walk.levels.below(counts),
                 concatenate(
-                    batches, dtype=_common_dtype(batches, batches) if dtype is None else dtype
+                    batches, dtype=common_dtype(batches, batches) if dtype is None else dtype
                 ),
             )
 
@@ -131,11 +131,11 @@ def _from_arrays(
             return None
         parts.append(part)
     if dtype is None:
-        dtype = _common_dtype(parts, [parts[row] for row, _ in arrays])
+        dtype = common_dtype(parts, [parts[row] for row, _ in arrays])
     return _join(parts, walk, dtype, home, wanted)
 
 
-def _common_dtype(parts: list[Any], arrays: list[Any]) -> DType:
+def common_dtype(parts: list[Any], arrays: list[Any]) -> DType:
     """Empty parts have a say only if all are empty, and then only those given as `arrays`."""
     dtypes = {part.dtype for part in parts if part.size} or {a.dtype for a in arrays}
     return np.result_type(*dtypes) if dtypes else FLOAT64
@@ -194,7 +194,7 @@ def _join(
                 filled = [
                     part.transpose(*ragged, *regular).reshape(-1, *features) for part in filled
                 ]
-            xp = library(values)
+            xp = namespace(values)
             values = xp.ascontiguousarray(
                 xp.concatenate([a.astype(dtype, copy=False) for a in filled])
             )

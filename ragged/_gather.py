@@ -12,7 +12,7 @@ from ragged._broadcasting import broadcast_to
 from ragged._creation import nest
 from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
 from ragged._dim import Dim
-from ragged._inputs import as_dense
+from ragged._inputs import as_dense, as_int64, extremes
 from ragged._operands import (
     as_floats,
     assemble,
@@ -22,7 +22,7 @@ from ragged._operands import (
     on_one_device,
     unwrap,
     values_of,
-)  # fmt: skip
+)
 from ragged._reshape import ravel
 from ragged._shape import check_axis_count, normalize_axis
 from ragged.kernels.interface import Array
@@ -128,7 +128,8 @@ def _row_numbers(table: Any, index: Any, check: bool) -> Array:
     rows, values = len(table), values_of(index)
     with entered(values):
         flat = values.reshape(-1)
-        if check and flat.size and not _all_within(flat, rows):
+        least, most = extremes(flat) if check and flat.size else (0, -1)
+        if least < -rows or most >= rows:
             wide = flat if flat.dtype == np.uint64 else flat.astype(np.int64)
             at = int(((wide >= rows) | (wide < (0 if wide is flat else -rows))).argmax())
             raise IndexError(
@@ -136,17 +137,6 @@ def _row_numbers(table: Any, index: Any, check: bool) -> Array:
                 f"{rows} rows"
             )
         return flat if flat.dtype == np.int32 else as_int64(flat)
-
-
-def _all_within(flat: Array, rows: int) -> bool:
-    least, most = namespace(flat).stack([flat.min(), flat.max()]).tolist()
-    return bool(-rows <= least and most < rows)
-
-
-def as_int64(index: Array) -> Array:
-    if index.dtype == np.uint64:  # The largest must not turn negative, and so come into range.
-        index = index.clip(None, np.uint64(2**62))
-    return index.astype(np.int64, copy=False)
 
 
 def item_holding(x: Any, element: int) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
-from ragged._devices import device_of, entered, library, move
+from ragged._devices import device_of, entered, move, namespace
 from ragged._dim import Dim, Segments
 from ragged._levels import Levels
 from ragged._memory import read_only
@@ -23,7 +23,7 @@ class _Buffer:
         with entered(self.room):
             if stop > len(self.room):
                 shape = (max(stop, 2 * len(self.room)), *self.room.shape[1:])
-                larger = library(self.room).empty(shape, self.room.dtype)
+                larger = namespace(self.room).empty(shape, dtype=self.room.dtype)
                 larger[: self.size] = self.room[: self.size]
                 self.room = larger
             self.room[self.size : stop] = rows

@@ -9,7 +9,7 @@ from ragged._array import RaggedArray
 from ragged._axes import expand_dims, make_ragged, make_regular
 from ragged._creation import nest
 from ragged._devices import device_of, entered, move
-from ragged._keys import ALL, Key, axes_taken, is_per_item, parse, within
+from ragged._keys import ALL, Key, axes_taken, chosen_items, is_per_item, parse, within
 from ragged._operands import assemble, layout_of, values_of
 from ragged._selection import Selection
 from ragged._shape import values_axis
@@ -111,16 +111,14 @@ def _by_entries(x: RaggedArray, entries: list[Any]) -> tuple[Any, list[int]]:
     """The result, and how many of its axes each entry made."""
     batch, *others = entries
     arrays = [axis for axis, entry in enumerate(others, 1) if isinstance(entry, np.ndarray)]
-    if isinstance(batch, slice):
-        items, paired = None if batch is ALL else np.arange(*batch.indices(len(x))), []
-        if len(arrays) > 1:
-            raise IndexError(
-                "index arrays pair up only with one on the batch; index one axis at a time"
-            )
-    else:
-        items, paired = within(batch, len(x), 0), arrays
-        if paired:
-            items, entries = _pair_up(items, entries, paired)
+    paired = [] if isinstance(batch, slice) else arrays
+    if len(arrays) > 1 and not paired:
+        raise IndexError(
+            "index arrays pair up only with one on the batch; index one axis at a time"
+        )
+    items = chosen_items(batch, len(x))
+    if paired:
+        items, entries = _pair_up(items, entries, paired)
     originally_ragged = x._layout.axes
     x = make_ragged(x, [a for a, e in enumerate(entries) if a in paired or is_per_item(e)])
     levels, ragged = x._layout

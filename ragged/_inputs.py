@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _dlpack
-from ragged._devices import default_device, device_of, is_cupy, move, require_same_device
+from ragged._devices import default_device, device_of, is_cupy, move, namespace, require_same_device
 from ragged._dtypes import check_dtype, is_supported
 from ragged.kernels.interface import Array
 
@@ -80,6 +80,18 @@ def host_integers(a: Any, name: str) -> Array:
     if too_large.size:
         raise ValueError(f"{name}[{too_large[0]}] is {found[too_large[0]]}, beyond int64")
     return found.astype(np.int64)
+
+
+def as_int64(index: Array) -> Array:
+    if index.dtype == np.uint64:  # The largest must not turn negative, and so come into range.
+        index = index.clip(None, np.uint64(2**62))
+    return index.astype(np.int64, copy=False)
+
+
+def extremes(index: Array) -> list[int]:
+    """The least and the greatest of some integers, for one wait if they are on a GPU."""
+    found: list[int] = namespace(index).stack([index.min(), index.max()]).tolist()
+    return found
 
 
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:

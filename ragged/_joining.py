@@ -9,12 +9,12 @@ import numpy as np
 from ragged import _rows
 from ragged._array import RaggedArray
 from ragged._axes import expand_dims, make_ragged
-from ragged._devices import entered, library
+from ragged._devices import entered, namespace
 from ragged._dim import Dim
 from ragged._dtypes import DType, check_dtype
 from ragged._inputs import as_int, host_integers
 from ragged._levels import Levels
-from ragged._operands import assemble, cast, into, numbered, on_one_device, unwrap, values_of
+from ragged._operands import assemble, cast, into, on_one_device, unwrap, values_of
 from ragged._reshape import ravel
 from ragged._shape import normalize_axis, values_axis
 from ragged.kernels.interface import Array
@@ -82,7 +82,7 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
 
 
 def _parts(arrays: Iterable[Any]) -> list[Any]:
-    parts = on_one_device(list(arrays), numbered("part"))
+    parts = on_one_device(list(arrays), (f"part {number}" for number in itertools.count()))
     if not parts:
         raise ValueError("there must be at least one array to join")
     return parts
@@ -147,7 +147,7 @@ def _joined(parts: list[Any], axis: int, dtype: DType | None) -> Array:
     buffers = list(map(values_of, parts))
     dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
     with entered(buffers[0]):
-        return library(buffers[0]).concatenate([cast(a, dtype) for a in buffers], axis)
+        return namespace(buffers[0]).concatenate([cast(a, dtype) for a in buffers], axis)
 
 
 def _shared(trees: list[Levels], levels: Levels, count: int) -> Levels:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._devices import is_dense, move
-from ragged._inputs import imported
+from ragged._inputs import as_int64, imported
 from ragged._shape import Shape
 
 ALL = slice(None)
@@ -88,9 +88,7 @@ def _array(entry: Any) -> Any:
         raise IndexError(f"an array of {found.dtype} is not an index")
     if found.ndim == 0:
         return int(found)
-    return (found.clip(None, np.uint64(_FAR)) if found.dtype == np.uint64 else found).astype(
-        np.int64
-    )
+    return as_int64(found)
 
 
 def _slice(entry: slice) -> slice:
@@ -118,6 +116,13 @@ def is_per_item(entry: Any) -> bool:
     return isinstance(entry, slice) and np.ndarray in (type(entry.start), type(entry.stop))
 
 
+def chosen_items(batch: Any, count: int) -> Any:
+    """The items that a slice, an index array or a mask chooses, or None for ALL."""
+    if isinstance(batch, slice):
+        return None if batch is ALL else np.arange(*batch.indices(count))
+    return within(batch, count, 0)
+
+
 def within(entry: Any, size: int, axis: int, place: str = "") -> Any:
     """An int, an index array or a mask for an axis of `size`, as indices from 0."""
     if isinstance(entry, np.ndarray) and entry.dtype == bool:
@@ -127,7 +132,7 @@ def within(entry: Any, size: int, axis: int, place: str = "") -> Any:
             )
         return np.flatnonzero(entry)
     outside = (entry < -size) | (entry >= size)
-    if outside is True or np.any(outside):
+    if outside if isinstance(entry, int) else outside.any():
         index = entry if isinstance(entry, int) else entry[outside][0]
         if axis == 0:
             raise IndexError(f"item {index} is out of range in a batch of {size}")

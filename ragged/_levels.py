@@ -70,7 +70,7 @@ class Levels:
 
     def spread(self, entries: Array, level: int) -> Array:
         """An entry for each row of `level`, repeated to one for each row of this level."""
-        return entries if level == self.count else np.repeat(entries, self.runs(level).lengths)
+        return entries if level == self.count else entries.repeat(self.runs(level).lengths, axis=0)
 
     def per_row(self, dim: Dim) -> Dim:
         """`dim`, of this depth or less, with a length for each row of this level."""

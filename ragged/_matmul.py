@@ -1,19 +1,19 @@
 """`a @ b`, item by item: one dense product if all items share a matrix, else a grouped one."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ragged import _primitives
 from ragged._array import RaggedArray
 from ragged._broadcasting import common_shape, on_rows, plainly_fits
-from ragged._devices import entered, library
+from ragged._devices import entered, namespace
 from ragged._dim import Dim
-from ragged._dtypes import DType, is_float, is_half, require_real
+from ragged._dtypes import FLOAT32, INT64, DType, is_float, is_half, require_real
 from ragged._operands import assemble, cast, into, layout_of, on_one_device, values_of
 from ragged._shape import Layout, Shape, regular_sizes
-from ragged.kernels.interface import Array
+from ragged.kernels.interface import Array, Matrices
 
 
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
@@ -80,7 +80,7 @@ def _grouped(a: Any, b: Any) -> Any:
         raise _Mismatch(cause)
     dtype = np.promote_types(a.dtype, b.dtype)
     require_real(dtype, "matmul")
-    working = dtype if is_float(dtype) else np.dtype(np.int64)
+    working = dtype if is_float(dtype) else INT64
 
     free = [(axis, side) for axis, side in enumerate((m, n), len(stack)) if isinstance(side, Dim)]
     inner = levels.extended([side for _, side in free])
@@ -125,18 +125,12 @@ def _common_stack(a: Any, b: Any) -> tuple[Shape, Layout]:
     return stack, layout
 
 
-class _Operand(NamedTuple):
-    values: Array
-    starts: Array | None
-
-
-def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> _Operand:
-    """An operand as `kernels.interface.Matrices` describes it."""
+def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> Matrices:
     ndim = len(stack)
     if x.ndim < ndim + 2:
         x = x[(None,) * (ndim + 2 - x.ndim)]
     values = cast(values_of(x), dtype)
-    xp, shape = library(values), x.shape
+    xp, shape = namespace(values), x.shape
     own, ragged = layout_of(x)
     outer_axes = tuple(axis for axis in ragged if axis < ndim)
     outer = own.upto(len(outer_axes))
@@ -156,12 +150,12 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> _Operand:
         values = xp.moveaxis(xp.moveaxis(values, 0, -1).copy(order="C"), -1, 0)
     if tuple(own_heads) != heads:
         values = xp.broadcast_to(values, (len(values), *heads, *sides))
-    return _Operand(values.reshape(len(values), math.prod(heads), *sides), starts)
+    return Matrices(values.reshape(len(values), math.prod(heads), *sides), starts)
 
 
 def _working_dtype(a: Array, dtype: DType) -> DType:
     # NumPy has no BLAS for halves.
-    return np.dtype(np.float32) if is_half(dtype) and isinstance(a, np.ndarray) else dtype
+    return FLOAT32 if is_half(dtype) and isinstance(a, np.ndarray) else dtype
 
 
 def project(a: Array, weight: Array, bias: Array | None = None) -> Array:

@@ -58,7 +58,7 @@ class Walk:
                 if type(node) is not np.ndarray:
                     refuse_foreign(node, self.name_of(row))
                 if not is_sequence(node):
-                    self._refuse(self.levels, row, node, nodes)
+                    self._refuse(row, node, nodes)
             if isinstance(node, Iterator):
                 if id(node) not in self._read:
                     self._read[id(node)] = node, list(node)
@@ -67,7 +67,7 @@ class Walk:
         self.has_arrays = not set(map(type, self.nodes)) <= _LISTS
 
     def name_of(self, row: int) -> str:
-        return _name(self.levels, row)
+        return _path(self.levels, row) if self.levels.count else f"item {row}"
 
     def descend(self, dtype: DType | None) -> Array | None:
         """Go down one level. If that holds the numbers, or nothing, return them."""
@@ -77,7 +77,8 @@ class Walk:
         self.levels = self.levels.below(dim)
         first = nodes[int(np.argmax(lengths > 0))][0] if dim.max else 0
         if not is_sequence(first):
-            values = join_numbers(nodes, dim.offsets, dtype)
+            lists = list(map(list, nodes)) if self.has_arrays else nodes
+            values = join_numbers(lists, dim.offsets, dtype)
             return self._refuse_numbers(dtype) if values is None else values
         # A list that turns up on two levels may contain itself, and then the levels never end.
         seen_before = not self._passed.isdisjoint(map(id, nodes))
@@ -98,16 +99,17 @@ class Walk:
             start, stop = (middle, stop) if fits else (start, middle)
         leaf = leaves[start]
         if not is_number(leaf):
-            self._refuse(self.levels, start, leaf, leaves)
+            self._refuse(start, leaf, leaves)
         kind = OverflowError if isinstance(leaf, int | np.integer) else ValueError
         raise kind(
             f"item {self.levels.item_of(start)} does not fit in {dtype or 'any dtype'}: it holds "
             f"{leaf!r} at {_path(self.levels, start)}"
         )
 
-    def _refuse(self, levels: Levels, row: int, node: Any, nodes: list[Any]) -> NoReturn:
+    def _refuse(self, row: int, node: Any, nodes: list[Any]) -> NoReturn:
         """Explain why `node` does not belong among `nodes`."""
         self._check_depth()
+        levels = self.levels
         item, path = levels.item_of(row), _path(levels, row)
         if levels.count == 0:
             raise TypeError(f"item {item} must be an array or a list, not {type(node).__name__}")
@@ -150,7 +152,3 @@ def _inner_lists(node: Any) -> Iterator[Any]:
 
 def _path(levels: Levels, row: int) -> str:
     return "items" + "".join(f"[{index}]" for index in levels.place_of(row))
-
-
-def _name(levels: Levels, row: int) -> str:
-    return _path(levels, row) if levels.count else f"item {row}"

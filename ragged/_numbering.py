@@ -1,12 +1,9 @@
 """Where each row lies: its item, and its index along a ragged axis."""
 
-from ragged import _primitives, _rows
+from ragged import _rows
 from ragged._array import RaggedArray
-from ragged._dim import Dim
 from ragged._levels import Levels
-from ragged._operands import (
-    assemble,
-)  # fmt: skip
+from ragged._operands import assemble
 from ragged._shape import normalize_axis
 from ragged.kernels.interface import Array
 
@@ -16,18 +13,13 @@ def positions(x: RaggedArray, axis: int) -> RaggedArray:
     if (found := normalize_axis(axis, x.ndim)) not in axes:
         raise ValueError(f"axis {axis} of {x.shape} is not ragged; pass axis={axes[0]}")
     level = axes.index(found) + 1
-    numbers = _number_rows(x, levels.upto(level).runs(level - 1), positions=True)
+    numbers = _rows.number_rows(levels.upto(level).runs(level - 1), x._values, positions=True)
     return _over_ragged_axes(_rows.spread(numbers, levels, level), levels)
 
 
 def segment_ids(x: RaggedArray) -> RaggedArray:
     levels = x._layout.levels
-    return _over_ragged_axes(_number_rows(x, levels.runs(0), positions=False), levels)
-
-
-def _number_rows(x: RaggedArray, runs: Dim, positions: bool) -> Array:
-    offsets = runs._beside(x._values).offsets
-    return _primitives.segment_ids(offsets, rows=runs._total, positions=positions)[0]
+    return _over_ragged_axes(_rows.number_rows(levels.runs(0), x._values, positions=False), levels)
 
 
 def _over_ragged_axes(values: Array, levels: Levels) -> RaggedArray:

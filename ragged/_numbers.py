@@ -33,13 +33,16 @@ def is_number(a: Any) -> bool:
 
 
 def join_numbers(lists: Sequence[Any], offsets: Array, dtype: DType | None) -> Array | None:
-    """The numbers in `lists`, which start at `offsets`. None if one is no number, or too large."""
+    """The numbers in `lists`, which start at `offsets`. None if one is no number, or too large.
+
+    None of the lists may be an array, for which `+=` would add.
+    """
     # Each chunk starts with a list that holds a number.
     firsts = np.searchsorted(offsets, np.arange(0, offsets[-1], _CHUNK), side="right") - 1
     cuts = np.unique(firsts).tolist()
     chunks: list[Array] = []
     for start, stop in itertools.pairwise([*cuts, len(lists)]):
-        flat: list[Any] = functools.reduce(operator.iadd, _plain(lists[start:stop]), [])
+        flat: list[Any] = functools.reduce(operator.iadd, lists[start:stop], [])
         if (chunk := convert(flat, dtype)) is None:
             return None
         chunks.append(chunk)
@@ -47,11 +50,6 @@ def join_numbers(lists: Sequence[Any], offsets: Array, dtype: DType | None) -> A
         return np.empty(0, dtype)
     common = np.result_type(*{chunk.dtype for chunk in chunks})
     return np.concatenate(chunks, dtype=common, casting="unsafe")
-
-
-def _plain(lists: Sequence[Any]) -> Any:
-    """`+=` would leave the joining to an array, which adds."""
-    return lists if set(map(type, lists)) <= {list, tuple, range} else map(list, lists)
 
 
 def convert(flat: list[Any], dtype: DType | None) -> Array | None:

@@ -1,6 +1,6 @@
 """Let one function body serve ragged and dense operands."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -50,13 +50,6 @@ def on_one_device(operands: Iterable[Any], names: Iterable[str]) -> list[Any]:
             require_same_device(first, first_name, values, name)
         arrays.append(a)
     return arrays
-
-
-def numbered(noun: str) -> Iterator[str]:
-    number = 0
-    while True:
-        yield f"{noun} {number}"
-        number += 1
 
 
 def is_array(a: Any) -> bool:

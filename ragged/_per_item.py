@@ -8,7 +8,7 @@ import numpy as np
 
 from ragged import _primitives, _rows
 from ragged._broadcasting import level_of, own_rows
-from ragged._devices import kernels_for, library
+from ragged._devices import kernels_for, namespace
 from ragged._dim import Dim
 from ragged._dtypes import is_float
 from ragged._operands import cast, is_array
@@ -44,7 +44,7 @@ def apply(
     def function(rows: Array, repeated: Array, **options: Any) -> Array:
         return ufunc(*((repeated, rows) if reflected else (rows, repeated)), **options)
 
-    xp, out = library(full), outs[0] if outs else None
+    xp, out = namespace(full), outs[0] if outs else None
     if out is not None and out is not full and xp.may_share_memory(out, full):
         return None
     dtype = full.dtype

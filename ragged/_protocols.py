@@ -18,7 +18,7 @@ from ragged import (
     _reshape,
     _scans,
     _sorting,
-)  # fmt: skip
+)
 from ragged._array import RaggedArray
 from ragged._devices import entered
 from ragged._elementwise import apply_to_values

@@ -10,7 +10,6 @@ from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import entered, is_cupy, move, require_same_device
 from ragged._dim import Dim
-from ragged._keys import ALL
 from ragged._levels import Levels
 from ragged._operands import assemble
 from ragged._selection import Selection
@@ -90,8 +89,6 @@ def _with_later_axes(
     x: RaggedArray, level: int, result: Levels, rows: Array
 ) -> tuple[Array, Levels]:
     """All that lies under these `rows` of a level of `x`, which are the rows of `result`."""
-    levels = x._layout.levels
-    selection = Selection.resumed(levels, level, result, rows)
-    for _ in range(level, levels.count):
-        selection.slice(ALL)
+    selection = Selection.resumed(x._layout.levels, level, result, rows)
+    selection.keep_the_rest()
     return selection.read(x._values), selection.levels

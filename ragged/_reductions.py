@@ -11,7 +11,7 @@ from ragged import _primitives
 from ragged._array import RaggedArray
 from ragged._dim import Dim
 from ragged._dtypes import DType, accumulator, check_dtype, floating, require_real, scalar_of
-from ragged._operands import assemble, cast, into, rewrap, unwrap
+from ragged._operands import assemble, cast, into, rewrap, unwrap, values_of
 from ragged._reshape import ravel
 from ragged._segments import by_position, crosses_items, segment
 from ragged._shape import normalize_axes, regular_sizes
@@ -189,7 +189,7 @@ def _reduce(
     else:
         out = _run(x, axes, keepdims, options)
     if dtype is not None:
-        out = rewrap(out, cast(unwrap(out)[1], dtype))
+        out = rewrap(out, cast(values_of(out), dtype))
     return out if out.ndim else out[()]
 
 

@@ -12,7 +12,7 @@ from ragged._dim import Dim, uniform
 from ragged._inputs import as_int
 from ragged._levels import Levels
 from ragged._operands import assemble, values_of
-from ragged._shape import Shape, check_axis_count, check_fits_below, check_legal
+from ragged._shape import Shape, check_axis_count, check_legal, checked_levels
 from ragged.kernels.interface import Array
 
 
@@ -84,18 +84,11 @@ def _fit(sizes: Shape, elements: int) -> list[int] | None:
 
 def _with_regular_size(x: RaggedArray, wanted: Shape) -> Shape:
     """`wanted` with the size that its -1 needs for the elements to add up."""
-    known = _checked(Levels(len(x)), [size for size in wanted if isinstance(size, Dim)]).rows
+    known = checked_levels(Levels(len(x)), [size for size in wanted if isinstance(size, Dim)]).rows
     known *= math.prod(size for size in wanted[1:] if size != -1 and not isinstance(size, Dim))
     if known == 0:
         raise ValueError("with no elements, the size of -1 is unknown")
     return tuple(x.size // known if size == -1 else size for size in wanted)
-
-
-def _checked(levels: Levels, dims: list[Dim]) -> Levels:
-    for dim in dims:
-        check_fits_below(levels, dim)
-        levels = levels.below(dim)
-    return levels
 
 
 def _redivide(x: RaggedArray, wanted: Shape, axes: list[int]) -> Any:
@@ -116,9 +109,7 @@ def _redivide(x: RaggedArray, wanted: Shape, axes: list[int]) -> Any:
     depth = min(shared.count, max(dim.depth for dim in (*old.dims[shared.count :], *dims)))
 
     def elements(dims: Any, row_size: int) -> Array:
-        if any(dim.depth > depth for dim in dims):  # Then `depth` is that of `shared`.
-            return _checked(shared, dims).runs(depth).lengths * row_size
-        return _checked(shared.upto(depth), dims).runs(depth).lengths * row_size
+        return checked_levels(shared.upto(depth), dims).runs(depth).lengths * row_size
 
     held = elements(old.dims[shared.count :], math.prod(x.shape[old_axes[-1] + 1 :]))
     needed = elements(dims, math.prod(trailing))

@@ -28,10 +28,16 @@ class Runs(NamedTuple):
         return np.repeat(self.starts, lengths) + positions * steps
 
 
+def number_rows(runs: Dim, beside: Array, *, positions: bool) -> Array:
+    """Each row's run, or with `positions` its place within that, on the device of `beside`."""
+    offsets = runs._beside(beside).offsets
+    return _primitives.segment_ids(offsets, rows=runs._total, positions=positions)[0]
+
+
 def numbers_beside(runs: Runs, values: Array) -> Array:
     """`Runs.numbers` on the device of `values`, for runs of step 1."""
     offsets, rows = runs.dim._beside(values).offsets, runs.dim._total
-    (numbers,) = _primitives.segment_ids(offsets, rows=rows, positions=True)
+    numbers = number_rows(runs.dim, values, positions=True)
     with entered(numbers):
         numbers += repeat(move(runs.starts, device_of(values)), offsets, rows)
     return numbers

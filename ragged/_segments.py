@@ -76,6 +76,12 @@ def even_offsets(beside: Array, items: int, length: int) -> Array:
         return xp.zeros(items + 1, dtype=np.int64)
 
 
+def stable_order(keys: Array) -> Array:
+    """The `argsort` of a whole vector."""
+    everything = even_offsets(keys, 1, len(keys))
+    return _primitives.segment_sort(keys, everything, indices=True, descending=False)[0]
+
+
 def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool = False) -> Any:
     """Run a kernel along one axis. With `indices`, its results are places along that axis."""
     if crosses_items(x, (axis,)):
@@ -143,9 +149,7 @@ def by_position(x: RaggedArray, action: str) -> ByPosition:
             f"cannot {action} axis 0 of {x.shape}: with several ragged axes the items do not line "
             f"up. Reduce all but one of the axes {axes} first, or use x.to_padded()"
         )
-    positions = x.positions(axes[0])._values
-    everything = even_offsets(positions, 1, len(positions))
-    (rows,) = _primitives.segment_sort(positions, everything, indices=True, descending=False)
+    rows = stable_order(x.positions(axes[0])._values)
     too_short = np.cumsum(np.bincount(x._dim.lengths))[: x.max_length]
     levels = Levels(x.max_length).below(Dim._owning(len(x) - too_short))
     return ByPosition(x, assemble(_rows.gather(x._values, rows), levels, axes), rows)

@@ -64,6 +64,11 @@ class Selection:
         runs = inner.runs(self.levels.count)
         self._descend(inner, _rows.Runs(runs, self._rows_at(first, owner), entry.step or 1))
 
+    def keep_the_rest(self) -> None:
+        """Take all of each ragged axis that is left."""
+        while len(self._steps) <= self._source.count:
+            self.slice(ALL)
+
     def index(self, entry: Any, axis: int) -> None:
         """One integer, or one for each chosen item. The axis goes."""
         owner, lengths = self._lengths()
@@ -82,9 +87,7 @@ class Selection:
                 )
             entry = np.flatnonzero(entry)
         places = self._checked(entry[None, :], lengths[:, None], axis)
-        places = np.broadcast_to(places, (owner.rows, len(entry)))
-        if owner.count < self.levels.count:
-            places = np.repeat(places, self.levels.runs(owner.count).lengths, axis=0)
+        places = self.levels.spread(np.broadcast_to(places, (owner.rows, len(entry))), owner.count)
         inner = self.levels.below(uniform(self.levels.items, len(entry)))
         self._descend(inner, (self._rows_at(0, owner)[:, None] + places).ravel())
 

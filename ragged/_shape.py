@@ -36,13 +36,18 @@ def parse_shape(shape: Any) -> tuple[Shape, Layout]:
     )
     if sizes and isinstance(sizes[0], Dim):
         raise ValueError(f"a shape must start with the batch size, unlike {sizes}")
-    levels = Levels(sizes[0] if sizes else 1)
     axes = tuple(axis for axis, size in enumerate(sizes) if isinstance(size, Dim))
-    for axis in axes:
-        check_fits_below(levels, sizes[axis])
-        levels = levels.below(sizes[axis])
+    levels = checked_levels(Levels(sizes[0] if sizes else 1), [sizes[axis] for axis in axes])
     check_legal(sizes, levels, axes)
     return sizes, Layout(levels, axes)
+
+
+def checked_levels(levels: Levels, dims: Iterable[Dim]) -> Levels:
+    """`Levels.extended`, for Dims that may not fit."""
+    for dim in dims:
+        check_fits_below(levels, dim)
+        levels = levels.below(dim)
+    return levels
 
 
 def check_fits_below(levels: Levels, dim: Dim) -> None:

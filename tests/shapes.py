@@ -140,6 +140,36 @@ def assert_tree(actual, expected, scale=None):
     compare(tree_of(actual), expected)
 
 
+def ragged_axes(shape):
+    return [axis for axis, size in enumerate(shape) if isinstance(size, Dim)]
+
+
+def thinned(rng, shape):
+    """A shape that broadcasts to `shape`."""
+    keep = int(rng.integers(len(shape)))  # Any Dim may depend on the axes up to this one.
+    thin = [shape[0]]
+    for axis, size in enumerate(shape[1:], 1):
+        possible = not isinstance(size, Dim) or size.depth <= keep
+        thin.append(size if axis <= keep or (possible and rng.random() < 0.5) else 1)
+    return tuple(thin)
+
+
+def broadcast_trees(function, *trees):
+    if not any(isinstance(tree, list) for tree in trees):
+        return function(*trees)
+    count = next(len(tree) for tree in sorted(trees, key=lambda tree: len(tree) == 1))
+    nodes = [list(tree) * count if len(tree) == 1 else tree for tree in trees]
+    return [broadcast_trees(function, *each) for each in zip(*nodes, strict=True)]
+
+
+def operand(rng, device, shape, dtype):
+    if ragged_axes(shape):
+        s = sample(rng, device, dtype, shape)
+        return s.x, s.tree
+    a = random_values(rng, shape if rng.random() < 0.7 else (1, *shape[1:]), dtype)
+    return put(a, device), a
+
+
 def as_lists(tree):
     return map_leaves(np.ndarray.tolist, tree)
 

@@ -59,6 +59,10 @@ def random_lengths(rng, most_items=9, longest=40):
     return lengths
 
 
+def offsets_of(lengths):
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
 def random_values(rng, shape, dtype):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":

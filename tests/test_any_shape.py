@@ -11,19 +11,19 @@ from ragged import Dim
 from tests.shapes import (
     as_lists,
     assert_tree,
+    broadcast_trees,
     depth_of,
     leaves,
     map_leaves,
+    operand,
+    ragged_axes,
     random_shape,
     sample,
     seeded,
+    thinned,
     tree_of,
 )  # fmt: skip
-from tests.support import FLOAT32, FLOAT64, REDUCTIONS, host, put, random_values, refused
-
-
-def ragged_axes(shape):
-    return [axis for axis, size in enumerate(shape) if isinstance(size, Dim)]
+from tests.support import FLOAT32, FLOAT64, REDUCTIONS, host, put, refused
 
 
 @seeded(120)
@@ -96,32 +96,6 @@ def test_masks_of_several_axes_undo_padding(rng, device):
     x = ragged.array(s.x, ragged_axes=range(1, s.x.ndim))
     back = ragged.from_padded(x.to_padded(side=side), mask=x.padding_mask(side=side), side=side)
     assert back.tolist() == as_lists(s.tree)
-
-
-def thinned(rng, shape):
-    """A shape that broadcasts to `shape`."""
-    keep = int(rng.integers(len(shape)))  # Any Dim may depend on the axes up to this one.
-    thin = [shape[0]]
-    for axis, size in enumerate(shape[1:], 1):
-        possible = not isinstance(size, Dim) or size.depth <= keep
-        thin.append(size if axis <= keep or (possible and rng.random() < 0.5) else 1)
-    return tuple(thin)
-
-
-def broadcast_trees(function, *trees):
-    if not any(isinstance(tree, list) for tree in trees):
-        return function(*trees)
-    count = next(len(tree) for tree in sorted(trees, key=lambda tree: len(tree) == 1))
-    nodes = [list(tree) * count if len(tree) == 1 else tree for tree in trees]
-    return [broadcast_trees(function, *each) for each in zip(*nodes, strict=True)]
-
-
-def operand(rng, device, shape, dtype):
-    if ragged_axes(shape):
-        s = sample(rng, device, dtype, shape)
-        return s.x, s.tree
-    a = random_values(rng, shape if rng.random() < 0.7 else (1, *shape[1:]), dtype)
-    return put(a, device), a
 
 
 @seeded(300)

@@ -7,16 +7,19 @@ import ragged
 from ragged import Dim
 from tests.shapes import (
     assert_tree,
+    broadcast_trees,
     depth_of,
+    operand,
+    ragged_axes,
     random_dim,
     random_shape,
     rows_of_level,
     sample,
     seeded,
+    thinned,
     tree_of,
 )  # fmt: skip
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, put, random_array
-from tests.test_any_shape import broadcast_trees, operand, ragged_axes, thinned
 
 
 def product(a, b):

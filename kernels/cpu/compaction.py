@@ -18,7 +18,7 @@ from .launch import launch, share
 from .moves import copy_spilling, units_of
 from .staging import staged
 from .target import LANES
-from .vectors import load_upto
+from .vectors import load_upto, lowest_bit
 
 WORD = 64  # Rows whose bits are taken at once.
 # Threads share out blocks of about this many bytes, whose kept rows are counted first.
@@ -63,12 +63,6 @@ def _kept_bits(keep: Pointer, available: Operand) -> Operand:
 @staged
 def _count_bits(bits: Operand) -> Operand:
     return Vector("int64", SCALAR, call("llvm.ctpop.i64", bits.ir.type, bits.ir))
-
-
-@staged
-def _lowest_bit(bits: Operand) -> Operand:
-    """The place of the lowest set bit, of which there must be one."""
-    return Vector("int64", SCALAR, call("llvm.cttz.i64", bits.ir.type, bits.ir, ir.IntType(1)(1)))
 
 
 def _permute(x: Vector, picks: Vector) -> Vector:
@@ -121,11 +115,11 @@ def _compress(
                 at += _count_bits(bits)
                 continue
             while bits:
-                out[at] = values[row + _lowest_bit(bits)]
+                out[at] = values[row + lowest_bit(bits)]
                 bits &= bits - 1
                 at += 1
         while bits and at < limit:
-            source = (row + _lowest_bit(bits)) * width
+            source = (row + lowest_bit(bits)) * width
             copy_spilling(out + at, values + source, width, rows * width - source, limit - at)
             bits &= bits - 1
             at += width

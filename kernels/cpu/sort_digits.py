@@ -8,14 +8,12 @@ counts the keys that have each of its values and scatters them.
 import operator
 from collections.abc import Callable
 
-from llvmlite import ir
-
-from .codegen import SCALAR, Operand, Pointer, Vector, call, coerce
+from .codegen import SCALAR, Operand, Pointer, Vector, coerce
 from .compiler import Flag, Indices, helper
 from .sort_keys import load_orders, local_indices, local_places, unrolled
 from .staging import staged
 from .target import LANES
-from .vectors import lane_numbers, maximum, narrow, store, where
+from .vectors import lane_numbers, lowest_bit, maximum, narrow, store, where
 
 # The entries of a survey: the extreme orders, and the bits that are set in all orders and in any.
 LEAST, GREATEST, IN_ALL, IN_ANY, SURVEY_SIZE = range(5)
@@ -60,11 +58,6 @@ def take_survey(keys: Pointer, rows: int, infinity: int, flip: int, survey: Indi
 
 
 @staged
-def _lowest_bit(bits: Operand) -> Vector:
-    return Vector("int64", SCALAR, call("llvm.cttz.i64", bits.ir.type, bits.ir, ir.IntType(1)(0)))
-
-
-@staged
 def _above_lowest_digit(bits: Operand, width: Operand) -> Operand:
     return bits & (0 - ((bits & (0 - bits)) << width))
 
@@ -96,7 +89,7 @@ def make_plan(survey: Indices, rows: int, plan: Indices) -> None:
         width -= 1
     plan[BASE], plan[WIDTH], plan[PASSES] = base, width, passes
     for digit in range(passes):
-        plan[SHIFTS + digit] = _lowest_bit(varying)
+        plan[SHIFTS + digit] = lowest_bit(varying)
         varying = _above_lowest_digit(varying, width)
 
 

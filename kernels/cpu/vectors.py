@@ -173,6 +173,12 @@ def sqrt(x: Vector) -> Vector:
     return x.intrinsic("sqrt")
 
 
+@staged
+def lowest_bit(bits: Operand) -> Operand:
+    """The place of the lowest set bit of an int64, of which there must be one."""
+    return Vector("int64", SCALAR, call("llvm.cttz.i64", bits.ir.type, bits.ir, ir.IntType(1)(1)))
+
+
 def join(parts: list[Vector]) -> Vector:
     """Put a power of two of vectors end to end."""
     while len(parts) > 1:

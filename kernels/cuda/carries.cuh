@@ -5,8 +5,8 @@
 // Each node turns its children's values into running ones. The total of the first n leaves is then
 // that of one slot for each nonzero digit of n in base RADIX.
 //
-// Defines: those of fold.cuh, RADIX, JOIN_THREADS.
-#include "fold.cuh"
+// Defines: those of span_tree.cuh, JOIN_THREADS.
+#include "span_tree.cuh"
 
 INLINE States combined(States earlier, const States &later) {
   UNROLL for (int v = 0; v < VECTOR; v++) {
@@ -22,31 +22,15 @@ INLINE States of_no_rows() {
 }
 
 // The scratch memory: the cuts around the spans, a slot for each span but the last, and counters.
-struct Carries {
-  const Cut *cuts;
+struct Carries : SpanTree {
   State *slots;
-  u32 *arrivals;  // One for each VECTOR features of every RADIX spans.
-  i64 spans, features;
 
-  INLINE Carries(Cut *scratch, i64 spans, i64 features)
-      : cuts(scratch), spans(spans), features(features) {
+  INLINE Carries(Cut *scratch, i64 spans, i64 features) : SpanTree(scratch, spans, features) {
     slots = reinterpret_cast<State *>(scratch + spans + 1);
     arrivals = reinterpret_cast<u32 *>(slots + (spans - 1) * features);
   }
 
   INLINE State *slot(i64 span, i64 feature) const { return slots + span * features + feature; }
-
-  INLINE u32 *counter(i64 span, i64 feature) const {
-    return arrivals + u64((span / RADIX - 1) * features + feature) / VECTOR;
-  }
-
-  // Every tile must call this before `accumulate`.
-  INLINE void clear_counters(const Tile &tile) const {
-    if (tile.index % RADIX || tile.index == 0) return;
-    for (int column = threadIdx.x * VECTOR; column < tile.columns; column += THREADS * VECTOR) {
-      *counter(tile.index, tile.first_feature + column) = 0;
-    }
-  }
 
   // Makes running totals of the values of `children` nodes, each of `step` spans, from `span` on.
   INLINE void accumulate_node(i64 span, i64 step, int children, i64 feature) const {

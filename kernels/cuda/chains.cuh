@@ -4,8 +4,8 @@
 // starts, then one in the head slot of each later span. They are joined as a tree of fixed shape,
 // so results are the same from run to run and no thread has much to do, however long the item.
 //
-// Defines: those of fold.cuh, RADIX (children of a node), JOIN_THREADS.
-#include "fold.cuh"
+// Defines: those of span_tree.cuh, JOIN_THREADS.
+#include "span_tree.cuh"
 
 struct Chain {
   i64 owner, length;  // The span with the tail, and the number of slots.
@@ -13,29 +13,13 @@ struct Chain {
 
 // The scratch memory: the cuts around the spans, their tail slots, their head slots, and counters.
 // The last span has no tail and the first no head, so neither slot takes any room.
-struct Partials {
-  const Cut *cuts;
+struct Partials : SpanTree {
   State *tails, *heads;
-  u32 *arrivals;  // One for each VECTOR features of every RADIX spans.
-  i64 spans, features;
 
-  INLINE Partials(Cut *scratch, i64 spans, i64 features)
-      : cuts(scratch), spans(spans), features(features) {
+  INLINE Partials(Cut *scratch, i64 spans, i64 features) : SpanTree(scratch, spans, features) {
     tails = reinterpret_cast<State *>(scratch + spans + 1);
     heads = tails + (spans - 2) * features;
     arrivals = reinterpret_cast<u32 *>(tails) + 2 * (spans - 1) * features * (STATE_BYTES / 4);
-  }
-
-  INLINE u32 *counter(i64 span, i64 feature) const {
-    return arrivals + u64((span / RADIX - 1) * features + feature) / VECTOR;
-  }
-
-  // Every tile must call this before the join.
-  INLINE void clear_counters(const Tile &tile) const {
-    if (tile.index % RADIX || tile.index == 0) return;
-    for (int column = threadIdx.x * VECTOR; column < tile.columns; column += THREADS * VECTOR) {
-      *counter(tile.index, tile.first_feature + column) = 0;
-    }
   }
 
   INLINE void keep(const Tile &tile, Piece piece, int column, States states) const {

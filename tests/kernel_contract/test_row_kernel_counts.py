@@ -8,7 +8,7 @@ import pytest
 
 from ragged.kernels import cuda
 from tests import gpusim
-from tests.support import BFLOAT16, FLOAT32, lognormal_lengths
+from tests.support import BFLOAT16, FLOAT32, lognormal_lengths, offsets_of
 
 pytestmark = [pytest.mark.cuda, pytest.mark.simulator]
 
@@ -28,7 +28,7 @@ class Batch:
     def __init__(self, lengths, features, dtype):
         self.rng = np.random.default_rng(0)
         self.rows = int(np.sum(lengths))
-        self.offsets = cupy.asarray(np.concatenate([[0], np.cumsum(lengths)]))
+        self.offsets = cupy.asarray(offsets_of(lengths))
         self.values = cupy.asarray(np.ones((self.rows, features), dtype))
         self.per_item = cupy.asarray(np.ones((len(lengths), features), dtype))
         self.out = cupy.empty_like(self.values)

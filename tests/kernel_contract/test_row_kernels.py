@@ -18,6 +18,7 @@ from tests.support import (
     assert_same_bits,
     host,
     lognormal_lengths,
+    offsets_of,
     put,
     random_lengths,
     random_values,
@@ -34,10 +35,6 @@ EITHER_ALIGNMENT = pytest.mark.parametrize("misalign", [False, True], ids=["alig
 
 def for_rows(rows):
     return pytest.mark.parametrize(("features", "dtype"), rows, ids=str)
-
-
-def offsets_of(lengths):
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
 def item_slices(lengths):

@@ -13,14 +13,18 @@ from ragged.kernels.cuda import sorting as cuda_sorting
 from ragged.kernels.cuda.sorting import OVERHANG, SPAN, TILE
 from tests import gpusim
 from tests.cpu import child
-from tests.support import FLOAT32, FLOATS, REALS, assert_same_bits, lognormal_lengths, put
+from tests.support import (
+    FLOAT32,
+    FLOATS,
+    REALS,
+    assert_same_bits,
+    lognormal_lengths,
+    offsets_of,
+    put,
+)
 
 EITHER_RESULT = pytest.mark.parametrize("indices", [False, True], ids=["keys", "indices"])
 INT64 = np.dtype(np.int64)
-
-
-def offsets_of(lengths):
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
 def expected(keys, offsets, indices, descending):
