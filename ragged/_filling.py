@@ -97,7 +97,7 @@ def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     return full_like(x, 1, dtype, device=device)
 
 
-def arange(lengths: Any, dtype: Any = None, *, device: str | None = None) -> RaggedArray:
+def arange(lengths: Any, *, dtype: Any = None, device: str | None = None) -> RaggedArray:
     """Items that count from 0 up to these lengths; on the device of `lengths` if it has one.
 
     >>> ragged.arange([3, 0, 2]).tolist()

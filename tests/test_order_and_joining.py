@@ -241,6 +241,8 @@ def test_whole_comparisons_and_arange(device):
     small = ragged.array([[1, 200], [9]], "uint8")
     assert np.clip(small, -5, 300).tolist() == small.tolist()
     assert small.clip(max=8).tolist() == [[1, 8], [8]]
-    counted = ragged.arange(put(np.array([2, 0, 1], np.uint8), device), "float32")
+    counted = ragged.arange(put(np.array([2, 0, 1], np.uint8), device), dtype="float32")
     assert (counted.tolist(), counted.dtype, counted.device) == ([[0, 1], [], [0]], FLOAT32, device)
+    with pytest.raises(TypeError, match="positional"):  # NumPy would read it as the stop.
+        ragged.arange([2, 0, 1], "float32")
     assert ragged.arange(ragged.array([[1, 2], []])).tolist() == [[[0], [0, 1]], []]
