@@ -22,6 +22,8 @@ Reduction: TypeAlias = Literal[
     "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax",
 ]  # fmt: skip
 Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
+Norm: TypeAlias = Literal["layer", "rms", "l2"]
+Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"]
 
 
 class Matrices(NamedTuple):
@@ -163,13 +165,76 @@ class Kernels(Protocol):
         holds for one side or the matrices are vectors; its groups lie in order and back to back.
         """
 
-    def layer_norm(
-        self, x: Array, weight: Array | None, bias: Array | None, out: Array, *, eps: float
-    ) -> None:
-        """Normalise each row of floats (N, F). `weight` and `bias` are (F,), of the same dtype."""
+    def norm(
+        self, x: Array, weight: Array | None, bias: Array | None, out: Array, *, kind: Norm,
+        eps: float,
+    ) -> None:  # fmt: skip
+        """Normalise each row of floats (N, F), times `weight` plus `bias`: (F,), of that dtype.
 
-    def gelu(self, x: Array, out: Array, *, approximate: bool) -> None:
-        """GELU of floats (N,): by erf, or by tanh if `approximate`."""
+        | kind  | normalised row                     |
+        | layer | (x - mean(x)) / sqrt(var(x) + eps) |
+        | rms   | x / sqrt(mean(x * x) + eps)        |
+        | l2    | x / max(sqrt(sum(x * x)), eps)     |
+        """
+
+    def norm_backward(
+        self, x: Array, weight: Array | None, grad: Array, d_x: Array, d_weight: Array | None,
+        d_bias: Array | None, *, kind: Norm, eps: float,
+    ) -> None:  # fmt: skip
+        """The gradients of `norm`, from that of its result. All arrays have one dtype.
+
+        `d_weight` and `d_bias` are None if not wanted. They are sums over all rows, which are
+        blocked, and 0 if there is no row. An "l2" row shorter than `eps` has the slope 1 / eps.
+        """
+
+    def activation(self, x: Array, out: Array, *, kind: Activation) -> None:
+        """A function of each of floats (N,). "gelu" is by erf. NaN gives NaN, also in "relu"."""
+
+    def activation_backward(self, x: Array, grad: Array, out: Array, *, kind: Activation) -> None:
+        """`grad` times the slope of `activation` at `x`, which is 1 at +inf and 0 at -inf.
+
+        "relu" gives 0 wherever x <= 0, whatever `grad` holds, and `grad` elsewhere.
+        """
+
+    def rotary(
+        self, x: Array, positions: Array, out: Array, *, base: float, interleaved: bool,
+        inverse: bool,
+    ) -> None:  # fmt: skip
+        """Turn pair i of each head of floats (N, H, D) by `positions[n] * base ** (-2 * i / D)`.
+
+        Pair i is features (i, i + D / 2), or (2 * i, 2 * i + 1) if `interleaved`, and (a, b)
+        becomes (a cos - b sin, b cos + a sin). `inverse` negates the angle. D is even. `positions`
+        (N,) is int64 or float64, of any sign. Angles are brought into one turn in float64, so a far
+        position loses no accuracy. `x` may have strides as q may in `attention`.
+        """
+
+    def dropout(self, x: Array, out: Array, *, threshold: int, scale: float, seed: int) -> None:
+        """Each of floats (N,) times `scale`, or 0 if its random word is less than `threshold`.
+
+        Element n takes word n % 4 of Philox4x32-10, with n // 4 as the counter and `seed` as the
+        key, both low word first. 0 <= `threshold` <= 2**32 and 0 <= `seed` < 2**64.
+        """
+
+    def cross_entropy(
+        self, logits: Array, targets: Array, loss: Array, moments: Array, *, ignore_index: int
+    ) -> None:
+        """`-log_softmax(row)[target]` for each row of floats (N, C), with int64 `targets` (N,).
+
+        `moments` (N, 2) gets each row's maximum, and the log of the sum of `exp(row - maximum)`.
+        It and `loss` (N,) are float32 (float64 for float64). C >= 1, and a logit may be -inf. A row
+        whose target is `ignore_index` gets zeros in both, whatever it holds. Any other target
+        outside [0, C) gives a loss of NaN.
+        """
+
+    def cross_entropy_backward(
+        self, logits: Array, targets: Array, moments: Array, grad: Array, out: Array, *,
+        ignore_index: int,
+    ) -> None:  # fmt: skip
+        """`grad[n] * (softmax(row) - one_hot(target))`, with `grad` (N,) in the dtype of `moments`.
+
+        An ignored row gets zeros, whatever it or `grad` holds. One whose target is outside [0, C)
+        gets NaN.
+        """
 
     def attention(
         self,
@@ -199,4 +264,28 @@ class Kernels(Protocol):
 
         `out` is (Nq, H, Dv). `lse` is (Nq, H): natural logs, in float32 (float64 for float64).
         A query that sees no key gets 0, and an lse of -inf.
+        """
+
+    def attention_backward(
+        self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
+        lse: Array, d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *,
+        scale: float, left: int, right: int, top_left: bool,
+    ) -> None:  # fmt: skip
+        """The gradients of q, k and v, from `attention`'s results and their gradients.
+
+        The keys lie back to back, cut by `k_offsets`. `d_out` may have strides as q may. None for
+        `d_lse` stands for zeros. Weights are recomputed from `lse`, so scratch memory is at most
+        linear in the rows. A query that sees no key, and a key that no query sees, get 0; the
+        former's `d_out` and `d_lse` are ignored, whatever they hold.
+        """
+
+    def attention_tangent(
+        self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
+        lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
+        scale: float, left: int, right: int, top_left: bool,
+    ) -> None:  # fmt: skip
+        """The tangents of `attention`'s results, from those of q, k and v.
+
+        The three may have strides as q may. The rest is as in `attention_backward`, and a query
+        that sees no key gets 0 in both results.
         """
