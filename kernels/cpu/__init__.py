@@ -1,21 +1,26 @@
 """The CPU kernels, in Numba with explicit vectors. `kernels/interface.py` is their contract."""
 
+from .activations import activation, activation_backward
 from .arithmetic import segment_arithmetic
 from .bags import embedding_bag
 from .compaction import compress
 from .copies import gather, pad, segment_ids, unpad
+from .dropping import dropout
 from .flash import attention
+from .losses import cross_entropy, cross_entropy_backward
 from .memory import empty
+from .norms import norm, norm_backward
 from .products import grouped_matmul
 from .reductions import segment_reduce
-from .rowwise import gelu, layer_norm
+from .rotations import rotary
 from .runs import copy_runs
 from .scans import segment_scan
 from .softmax import segment_softmax
 from .sorting import segment_sort
 
 __all__ = [
-    "attention", "compress", "copy_runs", "embedding_bag", "empty", "gather", "gelu",
-    "grouped_matmul", "layer_norm", "pad", "segment_arithmetic", "segment_ids",
+    "activation", "activation_backward", "attention", "compress", "copy_runs", "cross_entropy",
+    "cross_entropy_backward", "dropout", "embedding_bag", "empty", "gather", "grouped_matmul",
+    "norm", "norm_backward", "pad", "rotary", "segment_arithmetic", "segment_ids",
     "segment_reduce", "segment_scan", "segment_softmax", "segment_sort", "unpad",
 ]  # fmt: skip

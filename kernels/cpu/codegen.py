@@ -124,6 +124,7 @@ class Vector:
     __rtruediv__ = _arithmetic("fdiv", "", reflected=True)
     __and__ = _arithmetic("", "and_")
     __or__ = _arithmetic("", "or_")
+    __xor__ = _arithmetic("", "xor")
     __lshift__ = _arithmetic("", "shl")
     __rshift__ = _arithmetic("", "lshr")  # Shifts in zeros, whatever the sign.
     __lt__ = _comparison("<")

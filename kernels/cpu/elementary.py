@@ -19,6 +19,7 @@ class _Precision(NamedTuple):
     exp_series: Sequence[float]
     """(exp(r) - 1) / r for |r| <= ln(2) / 2, lowest power first."""
     atanh_terms: int
+    sine_terms: int
     tail_center: float
     tail_series: Sequence[float]
     """A Chebyshev fit of `(a + c) * exp(a**2 / 2) * normal_tail(a)` in `a / (a + c) - 1/2`, where
@@ -35,6 +36,7 @@ _PRECISIONS = {
         # A minimax fit, to a relative error of 9.2e-8.
         exp_series=(0.999999707, 0.499991492, 0.166676366, 0.041897976, 0.00829030623),
         atanh_terms=5,
+        sine_terms=7,
         tail_center=3.0,
         tail_series=(
             0.729083667, -1.01866378, 0.920077654, -0.37810373, -0.16771219, 0.222533173,
@@ -48,6 +50,7 @@ _PRECISIONS = {
         ln2_parts=(6.93147180369123816490e-1, 1.90821492927058770002e-10),
         exp_series=[1 / math.factorial(power) for power in range(1, 14)],
         atanh_terms=11,
+        sine_terms=11,
         tail_center=5.0,
         tail_series=(
             0.769193049750063, -1.3307650057801137, 1.9812224638798976, -2.50826525337036,
@@ -110,20 +113,39 @@ def log(x: Vector) -> Vector:
     return where(x > 0, result, where(x == 0, -math.inf, x))
 
 
-def normal_tail(a: Vector) -> Vector:
-    """The chance that a standard normal exceeds a >= 0, with a small *relative* error."""
-    precision = _PRECISIONS[a.element]
-    a = where(a > 40, 40, a)  # The result is 0 from here on, and infinity would make it NaN.
-    reciprocal = 1 / (a + precision.tail_center)
-    ratio = _polynomial(fma(a, reciprocal, -0.5), precision.tail_series) * reciprocal
+def _times_bell(a: Vector, factor: Vector) -> Vector:
+    """`factor * exp(-a**2 / 2)`."""
     # exp would magnify the rounding error of its argument, so that is put back to first order.
     minus_half = a * -0.5
     exponent = a * minus_half
     error = fma(a, minus_half, exponent * -1)
-    return exp(exponent, short_chains=True) * fma(ratio, error, ratio)
+    return exp(exponent, short_chains=True) * fma(factor, error, factor)
+
+
+def normal_tail(a: Vector, with_slope: bool = False) -> Vector:
+    """The chance that a standard normal exceeds a, with a small *relative* error. 0 <= a <= 1000.
+
+    `with_slope` adds `a` times the slope of that chance.
+    """
+    precision = _PRECISIONS[a.element]
+    reciprocal = 1 / (a + precision.tail_center)
+    ratio = _polynomial(fma(a, reciprocal, -0.5), precision.tail_series) * reciprocal
+    return _times_bell(a, fma(a, -1 / math.sqrt(2 * math.pi), ratio) if with_slope else ratio)
 
 
 def logistic_tail(a: Vector) -> Vector:
     """1 / (1 + exp(a)) for a >= 0."""
     small = exp(a * -1, short_chains=True)
     return small / (small + 1)
+
+
+def cos_and_sin(turns: Vector, element: str) -> tuple[Vector, Vector]:
+    """Of an angle in float64 turns, as `element`. The error is a few ulp of 1, at any angle."""
+    halves = (turns - turns.intrinsic("rint")) * 2
+    # Half a turn changes only the signs. What is left is at most a quarter turn either way.
+    nearest = halves.intrinsic("rint")
+    r = (halves - nearest).to(element)
+    sign = fma(nearest.to(element).intrinsic("fabs"), -2, 1)
+    powers = range(2 * _PRECISIONS[element].sine_terms)
+    series = [(-1) ** (power // 2) * math.pi**power / math.factorial(power) for power in powers]
+    return _horner(r * r, series[::2]) * sign, _horner(r * r, series[1::2]) * (r * sign)

@@ -43,6 +43,13 @@ def share(total: int, part: int, parts: int) -> tuple[int, int]:
 
 
 @helper
+def share_blocks(total: int, block: int, part: int, parts: int) -> tuple[int, int]:
+    """`share`, cut only at multiples of `block`."""
+    first, stop = share((total + block - 1) // block, part, parts)
+    return first * block, min(stop * block, total)
+
+
+@helper
 def first_reaching(offsets: Indices, items: int, item_cost: int, target: int) -> int:
     """The first `item` with `offsets[item] + item * item_cost >= target`, or else `items`."""
     low, high = 0, items

@@ -1,92 +1,130 @@
-"""The fused kernels of `ragged.nn`, which take rows as they come and know nothing of items."""
+"""Walk along the rows of a dense matrix, for the norms and cross-entropy.
 
-import math
+Rows are taken in groups of up to LANES. A fold of a group gives a vector with a lane for each row,
+so narrow rows share the shuffles that end it, and the divisions, roots and logarithms that follow.
+"""
 
-from ..interface import Array
-from .codegen import SCALAR, Pointer, Vector
-from .compiler import Flag, Kernel, memory_of
-from .elementary import logistic_tail, normal_tail
-from .folds import STRIP, Fold, fold_run
-from .launch import launch, share
-from .staging import staged
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from .codegen import Memory, Operand, Pointer, Variable, Vector, repeat
+from .folds import RUN_BLOCK, STRIP, Fold, combine, identity
 from .target import LANES
-from .vectors import fma, load_upto, splat, sqrt, store_upto, where
+from .vectors import (
+    first_lanes,
+    load,
+    load_upto,
+    minimum,
+    narrow,
+    prefetch,
+    reduce_each,
+    stack_array,
+    store_upto,
+    where,
+)
 
-# GELU's polynomials are long chains of dependent steps, so several vectors go through together.
-GELU_LANES = 2 * LANES
-
-
-def layer_norm(
-    x: Array, weight: Array | None, bias: Array | None, out: Array, *, eps: float
-) -> None:
-    if out.size == 0:
-        return
-    memory = memory_of(x.dtype)
-    folds = (
-        Fold("deviation", "sum", memory.computed),
-        Fold("squared_deviation", "sum", memory.computed),
-    )
-    launch(
-        _layer_norm.variant(*folds, memory, memory, memory, memory),
-        2 * out.nbytes,
-        *(*folds, x, *x.shape, eps),
-        *(x if weight is None else weight, weight is not None),
-        *(x if bias is None else bias, bias is not None, out),
-    )
+# A group is read several times, so it should stay in the cache. A wider row goes alone.
+GROUP_VALUES = 4096
 
 
-@Kernel
-def _layer_norm(
-    deviations: Fold, squares: Fold, x: Pointer, rows: int, features: int, eps: float,
-    weight: Pointer, weighted: bool, bias: Pointer, biased: bool, out: Pointer,
-    part: int, parts: int,
-) -> int:  # fmt: skip
-    first, stop = share(rows, part, parts)
-    per_feature = 1 / features
-    for row in range(first, stop):
-        source, target = x + row * features, out + row * features
-        available = (stop - row) * features
-        center = splat(fold_run(deviations, source, features, available, 0) / features, x, SCALAR)
-        spread = fold_run(squares, source, features, available, center) * per_feature
-        # The mean is `center + shift`: where it is large, one float cannot hold enough of it.
-        shift = 0.0
-        if center * center > spread:
-            shift = fold_run(deviations, source, features, available, center) * per_feature
-        scale = 1 / sqrt(splat(max(spread - shift * shift, 0.0) + eps, x, SCALAR))
-        offset = scale * -shift
-        for column in range(0, features, STRIP):
-            left = features - column
-            y = fma(load_upto(source + column, available - column, STRIP) - center, scale, offset)
-            if weighted:
-                y *= load_upto(weight + column, left, STRIP)
-            if biased:
-                y += load_upto(bias + column, left, STRIP)
-            # Lanes past the last feature spill into the next row, which is written afterwards.
-            store_upto(target + column, y, available - column)
-    return 0
+def group_height(features: int) -> int:
+    return max(1, min(LANES, GROUP_VALUES // features))
 
 
-def gelu(x: Array, out: Array, *, approximate: bool) -> None:
-    memory = memory_of(x.dtype)
-    launch(_gelu.variant(approximate, memory, memory), 8 * x.size, approximate, x, x.size, out)
+class Group(NamedTuple):
+    rows: Operand
+    features: Operand
+    available: Operand
+    """The elements that may be read or written from the group's start."""
 
 
-@staged
-def _gelu_of(approximate: bool, x: Vector) -> Vector:
-    """x times a distribution function. Working from its tail avoids the cancellation in 1 + erf."""
-    size = x.intrinsic("fabs")
-    if approximate:  # (1 + tanh(u)) / 2 is the logistic function of 2u.
-        slope = 2 * math.sqrt(2 / math.pi)
-        tail = logistic_tail(size * fma(size * size, 0.044715 * slope, slope))
-    else:
-        tail = normal_tail(size)
-    return x * where(x < 0, tail, 1 - tail)
+class Span(NamedTuple):
+    """Some adjacent features of one row.
+
+    One of a row's `last` spans may run over its end. Those lanes then read the next row, and
+    spill into it, so rows must be written in order.
+    """
+
+    group: Group
+    row: Operand
+    column: Operand
+    lanes: int
+    last: bool
+
+    @property
+    def start(self) -> Operand:
+        return self.row * self.group.features + self.column
+
+    def load(self, matrix: Pointer) -> Vector:
+        source, available = matrix + self.start, self.group.available - self.start
+        return load_upto(source, available, self.lanes) if self.last else load(source, self.lanes)
+
+    def store(self, matrix: Pointer, value: Vector) -> None:
+        if self.last:
+            store_upto(matrix + self.start, value, self.group.available - self.start)
+        else:
+            (matrix + self.start).store(value)
+
+    def of(self, per_feature: Pointer) -> Vector:
+        """This span of one row that is padded to whole vectors."""
+        return load(per_feature + self.column, self.lanes)
+
+    def prefetch(self, matrix: Pointer, groups_ahead: int) -> None:
+        ahead = self.group.rows * self.group.features * groups_ahead
+        prefetch(matrix + (self.start + ahead), self.lanes)
 
 
-@Kernel
-def _gelu(approximate: Flag, x: Pointer, size: int, out: Pointer, part: int, parts: int) -> int:
-    first, stop = share((size + GELU_LANES - 1) // GELU_LANES, part, parts)
-    for at in range(first * GELU_LANES, stop * GELU_LANES, GELU_LANES):
-        result = _gelu_of(approximate, load_upto(x + at, size - at, GELU_LANES))
-        store_upto(out + at, result, size - at)
-    return 0
+def _quotient(count: Operand, power_of_two: int) -> Operand:
+    return count >> (power_of_two.bit_length() - 1)
+
+
+def spans(group: Group, row: Operand, first: Operand = 0, count: Operand = None) -> Iterator[Span]:
+    """Emit the caller's loop body for whole strips, and again for the vectors after them."""
+    count = group.features if count is None else count
+    with repeat(_quotient(count, STRIP)) as step:
+        yield Span(group, row, first + step * STRIP, STRIP, last=False)
+    with repeat(_quotient((count & STRIP - 1) + (LANES - 1), LANES)) as step:
+        yield Span(group, row, first + (count & -STRIP) + step * LANES, LANES, last=True)
+
+
+def by_row(lanes: Vector) -> Pointer:
+    """Put a vector with a lane for each row where a row's number can index it."""
+    array = stack_array(Memory(lanes.element, lanes.element), LANES)
+    array.store(lanes)
+    return array
+
+
+def fold_each(
+    fold: Fold, group: Group, count: int, terms: Callable[[Span], list[Vector]],
+    wanted: Callable[[Vector], Vector] | None = None,
+) -> list[Vector]:  # fmt: skip
+    """Fold `count` kinds of `terms` along each row, in one pass. Lanes past the last row hold junk.
+
+    A row that is not `wanted` is not read, and gets the fold's identity.
+    """
+
+    def merge(x: Vector, y: Vector) -> Vector:
+        return combine(fold, x, y)
+
+    neutral = identity(fold, LANES)
+    squares = [stack_array(Memory(fold.element, fold.element), LANES * LANES) for _ in range(count)]
+    with repeat(group.rows) as row:
+        length = group.features if wanted is None else where(wanted(row), group.features, 0)
+        totals = [Variable(neutral) for _ in range(count)]
+        with repeat(_quotient(length + (RUN_BLOCK - 1), RUN_BLOCK)) as block:
+            first = block * RUN_BLOCK
+            subtotals = [Variable(neutral) for _ in range(count)]
+            for span in spans(group, row, first, minimum(length - first, RUN_BLOCK)):
+                for lanes, subtotal in zip(terms(span), subtotals, strict=True):
+                    if span.last:
+                        left = minimum(length - span.column, LANES)
+                        lanes = where(first_lanes(left), lanes, neutral)
+                    subtotal.set(merge(subtotal.get(), narrow(merge, lanes, LANES)))
+            for total, subtotal in zip(totals, subtotals, strict=True):
+                total.set(merge(total.get(), subtotal.get()))
+        for square, total in zip(squares, totals, strict=True):
+            (square + row * LANES).store(total.get())
+    return [
+        reduce_each(merge, [(square + row * LANES).load(LANES) for row in range(LANES)])
+        for square in squares
+    ]

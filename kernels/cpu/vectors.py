@@ -163,6 +163,13 @@ def maximum(x: Operand, y: Operand) -> Vector:
 
 
 @staged
+def minimum(x: Operand, y: Operand) -> Vector:
+    """One instruction, which gives `y` if either is NaN."""
+    x, y = unify(x, y)
+    return where(x < y, x, y)
+
+
+@staged
 def fma(x: Vector, y: Operand, z: Operand) -> Vector:
     """`x * y + z`, rounded once on the processors that can."""
     return x.intrinsic("fmuladd", y, z)

@@ -15,14 +15,26 @@ from ragged.kernels.cpu import compiler
 from ragged.kernels.interface import Matrices
 
 
+def call_layer_kernels():
+    x, out = np.ones((2, 1, 8), np.float16)
+    target, loss, moments = np.zeros(1, np.int64), np.empty(1, "f"), np.empty((1, 2), "f")
+    cpu.norm_backward(x, None, x, out, None, None, kind="layer", eps=1e-5)
+    cpu.activation_backward(x[0], x[0], out[0], kind="silu")
+    cpu.rotary(x[None], target, out[None], base=1e4, interleaved=False, inverse=False)
+    cpu.dropout(x[0], out[0], threshold=1, scale=1.0, seed=0)
+    cpu.cross_entropy(x, target, loss, moments, ignore_index=-1)
+    cpu.cross_entropy_backward(x, target, moments, loss, out, ignore_index=-1)
+
+
 def call_every_kernel():
+    call_layer_kernels()
     offsets = np.array([0, 200_000])
     for dtype, features in ((np.float16, 1), (ml_dtypes.bfloat16, 2)):
         x = np.ones((offsets[-1], features), dtype)
         out, zero = np.empty_like(x), np.zeros((), dtype)
         cpu.segment_reduce(x, offsets, out[:1], op="std", empty=zero, ddof=0)
-        cpu.layer_norm(x, None, None, out, eps=1e-5)
-        cpu.gelu(x[0], out[0], approximate=features == 1)
+        cpu.norm(x, None, None, out, kind="layer", eps=1e-5)
+        cpu.activation(x[0], out[0], kind="gelu_tanh" if features == 1 else "gelu")
         cpu.copy_runs(x, offsets, None, np.ones(1, np.int64), out)
         cpu.segment_scan(x, offsets, out, op="sum")
     cpu.segment_softmax(x, offsets, out, log=True)

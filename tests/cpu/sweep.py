@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 
 from ragged.kernels import cpu
-from tests.cpu import sweep_rows
+from tests.cpu import sweep_layers, sweep_rows
 from tests.cpu.guarded import (
     FEATURES,
     assert_close,
@@ -96,42 +96,6 @@ def check_softmax(rng, dtype):
                 assert_close(
                     out, np.exp(logs), ulps=6, scale=np.nan_to_num(-logs * np.exp(logs)) / 4
                 )
-
-
-def check_layer_norm(rng, dtype):
-    for features in [*FEATURES, 384, 5000]:
-        shape = (rng.integers(1, 20), features)
-        x = guarded(rng, rng.normal(rng.choice([0, 1000]), 8, shape).astype(dtype))
-        weight, bias = (random_values(rng, features, dtype) for _ in range(2))
-        exact = x.astype(np.float64) - x[:, :1].astype(np.float64)
-        exact -= exact.mean(axis=1, keepdims=True)
-        normalized = exact / np.sqrt((exact**2).mean(axis=1, keepdims=True) + 1e-5)
-        for scale, shift in ((weight, bias), (None, bias), (weight, None), (None, None)):
-            out = output(rng, shape, dtype)
-            cpu.layer_norm(x, scale, shift, out, eps=1e-5)
-            expected = normalized * (1 if scale is None else scale.astype(np.float64))
-            expected += 0 if shift is None else shift.astype(np.float64)
-            assert_close(out, expected, ulps=4, scale=4)
-
-
-def check_gelu(rng, dtype):
-    reach = 37 if dtype.itemsize == 8 else 12.5
-    points = np.concatenate([np.linspace(-reach, reach, 20_001), [np.nan, np.inf, 1e-30, -6e4]])
-    for x in (guarded(rng, points.astype(dtype)), random_values(rng, 3, dtype)):
-        exact = x.astype(np.float64)
-        out = output(rng, x.shape, dtype)
-        cpu.gelu(x, out, approximate=False)
-        expected = exact * np.array([math.erfc(-value / math.sqrt(2)) / 2 for value in exact])
-        # In float64 the reference itself loses x**2 ulps to the rounding of erfc's argument.
-        own_error = np.nan_to_num(exact**2 * np.abs(expected)) / 4 if dtype.itemsize == 8 else 0
-        assert_close(out, expected, ulps=6, scale=own_error)
-        cpu.gelu(x, out, approximate=True)
-        inner = 2 * math.sqrt(2 / math.pi) * (exact + 0.044715 * exact**3)
-        expected = exact / (1 + np.exp(-inner))
-        keep = ~(inner < (-700 if dtype.itemsize == 8 else -87))
-        conditioning = np.nan_to_num(np.maximum(-inner, 0) * np.abs(expected))
-        assert_close(out[keep], expected[keep], ulps=4, scale=conditioning[keep])
-        assert (np.abs(out[~keep].astype(np.float64)) < 1e-30).all()
 
 
 def attend_one_item(q, k, v, *, scale, left, right, top_left):
@@ -225,7 +189,7 @@ def check_half_conversions(rng, dtype):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", RuntimeWarning)  # The references meet NaN and infinity.
-    checks = vars(sweep_rows) | globals()
+    checks = vars(sweep_layers) | vars(sweep_rows) | globals()
     for argument in sys.argv[1:]:
         check, dtype_name = argument.split(":")
         checks[f"check_{check}"](np.random.default_rng(0), np.dtype(dtype_name))

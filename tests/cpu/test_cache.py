@@ -15,7 +15,7 @@ import numpy as np
 from ragged.kernels import cpu
 
 out = np.empty(1, sys.argv[1])
-cpu.gelu(np.ones_like(out), out, approximate=False)
+cpu.activation(np.ones_like(out), out, kind="gelu")
 print(f"{out[0]:.2f}", sum(len(kernel.stats.cache_misses) for kernel in cpu.compiler.LOADED))
 """
 COMPILED, LOADED = "0.84 1", "0.84 0"

@@ -11,11 +11,11 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 
 # Each width meets every kernel. The dtypes take turns, to keep the compiling short.
 SWEEPS = {
-    "avx512": "copies:int16 gelu:float64 layer_norm:float32 softmax:float32 attention:float32"
+    "avx512": "copies:int16 softmax:float32 attention:float32"
     " attention:float64 exact_reductions:float32 float_reductions:int32",
-    "avx2": "copies:complex128 gelu:float32 layer_norm:float64 softmax:float64 attention:float32"
+    "avx2": "copies:complex128 softmax:float64 attention:float32"
     " exact_reductions:uint8 float_reductions:float32 half_conversions:bfloat16",
-    "neon": "copies:uint8 gelu:bfloat16 layer_norm:float16 softmax:bfloat16 attention:float32"
+    "neon": "copies:uint8 softmax:bfloat16 attention:float32"
     " exact_reductions:int64 float_reductions:float64 half_conversions:float16",
 }
 ROW_SWEEPS = {
@@ -25,6 +25,11 @@ ROW_SWEEPS = {
     " scans:bool bags:bfloat16",
     "neon": "runs:int64 compress:int16 arithmetic:float16 scans:bfloat16 scans:int8 bags:float64",
     "baseline": "runs:int16 compress:complex128 arithmetic:bfloat16 scans:uint64 bags:float16",
+}
+LAYER_SWEEPS = {
+    "avx512": "activations:float64 norms:float32 rotary:float32 dropout:float16 losses:float64",
+    "avx2": "activations:float32 norms:float64 rotary:float64 dropout:float32 losses:float32",
+    "neon": "activations:bfloat16 norms:float16 rotary:float16 dropout:float64 losses:bfloat16",
 }
 
 
@@ -43,8 +48,14 @@ def test_runs_scans_and_bags_match_the_reference_between_guard_pages(shape):
     sweep(ROW_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
 
 
+@pytest.mark.parametrize("shape", LAYER_SWEEPS)
+def test_layers_match_the_reference_between_guard_pages(shape):
+    sweep(LAYER_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
+
+
 def test_a_processor_without_fused_multiply_add_or_half_conversions():
-    checks = "half_conversions:float16 gelu:float64 attention:float16 scans:float16 bags:float16"
+    checks = "half_conversions:float16 attention:float16 scans:float16 bags:float16"
+    checks += " activations:float64 rotary:float16"
     sweep(checks, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
 

@@ -51,8 +51,6 @@ def all_results(values, offsets):
     fill = np.ones((), np.float32)
     return results | {
         "softmax": written(cpu.segment_softmax, values, offsets, shape=values.shape, log=False),
-        "layer_norm": written(cpu.layer_norm, values, None, None, shape=values.shape, eps=1e-5),
-        "gelu": written(cpu.gelu, values.ravel(), shape=values.size, approximate=False),
         "gather": written(cpu.gather, values, offsets, shape=(items + 1, features)),
         "pad": written(cpu.pad, values, offsets, shape=padded, fill=fill, left=True),
         "unpad": written(cpu.unpad, values[None], offsets[[0, -1]], shape=values.shape, left=True),
@@ -81,6 +79,29 @@ def row_results(values, offsets):
         "bag": written(cpu.embedding_bag, values, index, weights, offsets, **per_item, mode="mean"),
         "peak": written(cpu.embedding_bag, values, index, None, offsets, **per_item, mode="max"),
     }  # fmt: skip
+
+
+def layer_results(values):
+    (rows, features), flat = values.shape, values.ravel()
+    grad, weight = values[::-1].copy(), np.linspace(1, 2, features, dtype=np.float32)
+    targets, heads = np.arange(rows) % (features + 2) - 1, np.tile(values[:, None], (1, 2, 2))
+    shape, ignore = values.shape, {"ignore_index": -1}
+    d_x, sums = np.full_like(values, -7), np.full((2, features), -7, np.float32)
+    cpu.norm_backward(values, weight, grad, d_x, *sums, kind="layer", eps=1e-5)
+    loss, moments = np.full(rows, -7, np.float32), np.full((rows, 2), -7, np.float32)
+    cpu.cross_entropy(values, targets, loss, moments, **ignore)
+    return [
+        *(result.tobytes() for result in (d_x, sums, loss, moments)),
+        written(cpu.cross_entropy_backward, values, targets, moments, loss, **ignore, shape=shape),
+        written(cpu.norm, values, weight, weight, shape=shape, kind="layer", eps=1e-5),
+        written(cpu.activation, flat, shape=flat.shape, kind="gelu"),
+        written(cpu.activation_backward, flat, grad.ravel(), shape=flat.shape, kind="gelu"),
+        written(cpu.dropout, flat, shape=flat.shape, threshold=2**30, scale=2.0, seed=1),
+        written(
+            cpu.rotary, heads, targets, shape=heads.shape, base=1e4, interleaved=False,
+            inverse=False,
+        ),
+    ]  # fmt: skip
 
 
 def attend(lengths, *, heads, right):
@@ -116,6 +137,13 @@ def test_runs_scans_and_bags_are_the_same_on_any_threads(monkeypatch, features, 
     monkeypatch.setattr(scans, "LONGEST_VALUES", 1000)
     values, offsets = batch(features, huge_item=huge_item)
     assert_same_on_any_threads(monkeypatch, lambda: row_results(values, offsets))
+
+
+@pytest.mark.parametrize("finite", [False, True])
+@pytest.mark.parametrize("features", [1, 3, 70, 1500])
+def test_layers_are_the_same_on_any_threads(monkeypatch, features, finite):
+    values, _ = batch(features, huge_item=finite)
+    assert_same_on_any_threads(monkeypatch, lambda: layer_results(values))
 
 
 @pytest.mark.parametrize(
@@ -165,6 +193,7 @@ def test_small_inputs_stay_on_the_calling_thread(monkeypatch):
     threads.set_num_threads(8)
     all_results(np.ones((100, 3), np.float32), np.array([0, 40, 100]))
     row_results(np.ones((100, 3), np.float32), np.array([0, 40, 100]))
+    layer_results(np.ones((100, 3), np.float32))
     attend([20, 30], heads=2, right=-1)
     assert launches == []
 
@@ -218,7 +247,7 @@ def test_a_forked_child_starts_its_own_pool_and_can_compile(tmp_path):
 
         def gelu(approximate):
             out = np.empty_like(x)
-            cpu.gelu(x, out, approximate=approximate)
+            cpu.activation(x, out, kind="gelu_tanh" if approximate else "gelu")
             return out
 
         expected = gelu(False)
