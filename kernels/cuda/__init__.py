@@ -5,15 +5,19 @@ from ragged.kernels.cuda.attend import attention
 from ragged.kernels.cuda.bags import embedding_bag
 from ragged.kernels.cuda.compaction import compress
 from ragged.kernels.cuda.convert import copy_runs, gather, pad, segment_ids, unpad
+from ragged.kernels.cuda.elementwise import activation, activation_backward, dropout
 from ragged.kernels.cuda.launch import empty
+from ragged.kernels.cuda.losses import cross_entropy, cross_entropy_backward
+from ragged.kernels.cuda.norms import norm, norm_backward
 from ragged.kernels.cuda.products import grouped_matmul
-from ragged.kernels.cuda.rowwise import gelu, layer_norm
+from ragged.kernels.cuda.rotation import rotary
 from ragged.kernels.cuda.scans import segment_scan
 from ragged.kernels.cuda.segments import segment_reduce, segment_softmax
 from ragged.kernels.cuda.sorting import segment_sort
 
 __all__ = [
-    "attention", "compress", "copy_runs", "embedding_bag", "empty", "gather", "gelu",
-    "grouped_matmul", "layer_norm", "pad", "segment_arithmetic", "segment_ids",
+    "activation", "activation_backward", "attention", "compress", "copy_runs", "cross_entropy",
+    "cross_entropy_backward", "dropout", "embedding_bag", "empty", "gather", "grouped_matmul",
+    "norm", "norm_backward", "pad", "rotary", "segment_arithmetic", "segment_ids",
     "segment_reduce", "segment_scan", "segment_softmax", "segment_sort", "unpad",
 ]  # fmt: skip
