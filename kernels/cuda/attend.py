@@ -47,7 +47,7 @@ class _Variant(NamedTuple):
     shared: int
 
 
-def _length_class(rows: int, items: int) -> int:
+def length_class_of(rows: int, items: int) -> int:
     """0, 1 or 2 for short, middling or long items: large tiles pay only where items fill them."""
     return (rows >= 40 * items) + (rows >= 384 * items)
 
@@ -111,8 +111,9 @@ def _variant(
         ALIGNED=aligned,
         TENSOR_CORES=tensor_cores,
         WARPS=tiles.warps,
-        WARP_QUERIES=tiles.warp_queries,
+        WARP_ROWS=tiles.warp_queries,
         TILE_KEYS=tiles.keys,
+        HOLD=tiles.warp_queries * (ceil_div(head, 16) + ceil_div(value_head, 16)) <= 256,
         QUICK=tiles.quick,
         SHARED_BYTES=shared,
         MIN_BLOCKS=tiles.min_blocks,
@@ -143,7 +144,7 @@ def attention(
     sizes = (head * itemsize, value_head * itemsize)
     aligned = alignment(q.data.ptr, k.data.ptr, v.data.ptr, *strides, *sizes) == WIDEST_ACCESS
     arch = architecture(out.data.device_id)
-    variant = _variant(q.dtype, head, value_head, aligned, _length_class(rows, items), arch)
+    variant = _variant(q.dtype, head, value_head, aligned, length_class_of(rows, items), arch)
     _attention(
         variant.defines, (rows // variant.block_queries + items) * heads, variant.threads,
         out, lse, q, k, v, q_offsets, k_starts, k_lengths, items, heads, heads // key_heads,

@@ -1,10 +1,7 @@
-// Flash attention, forward. A block takes BLOCK_QUERIES queries of one item and head, and walks
+// Flash attention, forward. A block takes BLOCK_ROWS queries of one item and head, and walks
 // the keys that they see tile by tile, so that scores never leave the chip.
 //
-// Item b's query tiles start at number offsets[b] / BLOCK_QUERIES + b. That leaves every item
-// enough numbers, and needs only the row and item counts for the grid; spare blocks return.
-//
-// Defines: those of attention_task.cuh, ALIGNED (rows can be read 16 bytes at a time),
+// Defines: those of attention_task.cuh and of either attention_*_tiles.cuh, HEAD, TILE_KEYS,
 // TENSOR_CORES, QUICK (try `absorb_quickly`), SHARED_BYTES,
 // MIN_BLOCKS (to fit on a multiprocessor).
 #include "attention_task.cuh"
@@ -25,24 +22,22 @@ attention(T *out, R *lse, const T *q, const T *k, const T *v, const i64 *q_offse
     // Heads vary fastest, since they lie side by side in memory.
     const u32 head = blockIdx.x % heads, key_head = head / group;
     const i64 number = blockIdx.x / heads;
-    auto first_number = [&](i64 b) { return i64(u64(__ldg(q_offsets + b)) / BLOCK_QUERIES) + b; };
-    const i64 item = last_item_up_to<WARP>(number, items - 1, first_number);
+    const BlockNumbers first_number{q_offsets};
+    const i64 item = first_number.item_of(number, items);
     if (threadIdx.x == 0) {
       const i64 q_start = __ldg(q_offsets + item), k_start = __ldg(k_starts + item);
       const int queries = __ldg(q_offsets + item + 1) - q_start, keys = __ldg(k_lengths + item);
-      const int tiles = (queries + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
-      const int shift = top_left ? 0 : keys - queries;
+      const int tiles = (queries + BLOCK_ROWS - 1) / BLOCK_ROWS;
       task.q = {q + q_start * q_row_stride + head * q_head_stride, q_row_stride};
       task.k = {k + k_start * k_row_stride + key_head * k_head_stride, k_row_stride};
       task.v = {v + k_start * v_row_stride + key_head * v_head_stride, v_row_stride};
       task.out = out + (q_start * heads + head) * VALUE_HEAD;
       task.lse = lse + q_start * heads + head;
-      task.heads = heads, task.queries = queries, task.keys = keys;
+      task.heads = heads, task.band.rows = queries, task.band.columns = keys;
       // Last queries first: under a causal mask they have the most work.
-      task.first_query = (tiles - 1 - int(number - first_number(item))) * BLOCK_QUERIES;
-      task.reach_back = left < 0 ? queries : left - shift;
-      task.reach_ahead = right < 0 ? keys : right + shift;
-      task.block_keys = task.seen_by_any(task.first_query, BLOCK_QUERIES);
+      task.first_query = (tiles - 1 - int(number - first_number(item))) * BLOCK_ROWS;
+      task.band.limit(left, right, top_left);
+      task.block_keys = task.band.seen_by_any(task.first_query, BLOCK_ROWS);
       task.scale = scale * LOG2_E;
     }
   }

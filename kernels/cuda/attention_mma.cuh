@@ -1,22 +1,17 @@
-// Attention on tensor cores. Each warp owns WARP_QUERIES queries, and keeps their scores and
+// Attention on tensor cores. Each warp owns WARP_ROWS queries, and keeps their scores and
 // outputs in registers. The block loads its next tile of keys and values meanwhile.
 //
 // Defines: those of attention.cu.
+#include "attention_mma_tiles.cuh"
 #include "attention_task.cuh"
-#include "mma.cuh"
 
-typedef SharedRows<T, HEAD> KeyRows;  // Queries too.
-typedef SharedRows<T, VALUE_HEAD> ValueRows;  // Outputs too.
-
-// Products go in blocks of 16 queries, 16 keys and 16 features.
-constexpr int QUERY_BLOCKS = WARP_QUERIES / 16, KEY_BLOCKS = TILE_KEYS / 16;
-constexpr int QUAD = 4;  // The lanes that share a query.
-constexpr bool QUERIES_FIT_IN_REGISTERS =
-    QUERY_BLOCKS * (KeyRows::BLOCKS + ValueRows::BLOCKS) <= 16;
+typedef Walked<HEAD, TILE_KEYS> KeyRows;
+typedef Walked<VALUE_HEAD, TILE_KEYS> ValueRows;
+constexpr int QUERY_BLOCKS = ROW_BLOCKS, KEY_BLOCKS = TILE_KEYS / 16;
 
 // Shared memory: each warp's queries, later its outputs; then two stages of keys and values.
 constexpr int WARP_BYTES =
-    WARP_QUERIES * (HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES);
+    WARP_ROWS * (HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES);
 constexpr int STAGE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
 static_assert(WARPS * WARP_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
 
@@ -27,34 +22,18 @@ struct Stage {
   INLINE Stage(u8 *base) : keys{base}, values{base + TILE_KEYS * KeyRows::ROW_BYTES} {}
 
   INLINE void start_loading(const Task &task, int first, int end) const {
-    keys.start_loading<TILE_KEYS, 16, THREADS, ALIGNED>(task.k.at(first), task.k.stride,
-                                                        end - first, threadIdx.x);
-    values.start_loading<TILE_KEYS, 16, THREADS, ALIGNED>(task.v.at(first), task.v.stride,
-                                                          end - first, threadIdx.x);
+    keys.start_loading(task.k, first, end - first);
+    values.start_loading(task.v, first, end - first);
   }
 };
 
 struct WarpState {
   const Task &task;
   const int first_query;
-  const KeyRows queries;
-  Fragment held_queries[QUERY_BLOCKS][KeyRows::BLOCKS];
-  Accumulator outputs[QUERY_BLOCKS][ValueRows::BLOCKS][2] = {};
+  Held<HEAD> queries;
+  Sums<VALUE_HEAD> outputs = {};
   RunningSoftmax softmax[QUERY_BLOCKS][2];
   bool pivots_are_modest = false;  // Every query of the warp has a finite top, and not a huge one.
-
-  // A thread has two queries in each block of 16: accumulator entries 0, 1 and entries 2, 3.
-  INLINE static int row_of(int block, int half) {
-    return 16 * block + 8 * half + threadIdx.x % WARP / QUAD;
-  }
-
-  INLINE void hold_queries() {
-    if constexpr (QUERIES_FIT_IN_REGISTERS) {
-      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-        UNROLL for (int d = 0; d < KeyRows::BLOCKS; d++) held_queries[m][d] = queries.left(m, d);
-      }
-    }
-  }
 
   typedef Accumulator Scores[QUERY_BLOCKS][2];  // Of one block of keys.
   typedef Fragment Weights[QUERY_BLOCKS];
@@ -63,9 +42,7 @@ struct WarpState {
   template <int COUNT> INLINE void score(const Stage &stage, int first, Scores *scores) const {
     UNROLL for (int d = 0; d < KeyRows::BLOCKS; d++) {
       Fragment q[QUERY_BLOCKS];
-      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-        q[m] = QUERIES_FIT_IN_REGISTERS ? held_queries[m][d] : queries.left(m, d);
-      }
+      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) q[m] = queries.block(m, d);
       UNROLL for (int n = first; n < first + COUNT; n++) {
         const Fragment k = stage.keys.right_transposed(n, d);
         UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) mma<T>(scores[n][m], q[m], k, d == 0);
@@ -86,22 +63,15 @@ struct WarpState {
     UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) to[m] = as_left_operand<T>(from[m]);
   }
 
-  INLINE void add_values(const Stage &stage, int n, const Weights &weights) {
-    UNROLL for (int d = 0; d < ValueRows::BLOCKS; d++) {
-      const Fragment v = stage.values.right(n, d);
-      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) mma<T>(outputs[m][d], weights[m], v);
-    }
-  }
-
   // Takes in a tile of keys that every query sees, without moving the pivots: softmax is the same
   // about any pivot, so long as the weights fit in a half. That spares the search for the top score
   // and the rescaling of the outputs. On any other tile it changes nothing and returns false.
   INLINE bool absorb_quickly(const Stage &stage, int first_key) {
-    const Range all = task.seen_by_all(first_query, WARP_QUERIES);
+    const Range all = task.band.seen_by_all(first_query, WARP_ROWS);
     const bool is_unmasked = first_key >= all.begin && first_key + TILE_KEYS <= all.end;
     if (!pivots_are_modest || !is_unmasked) return false;
     constexpr float LARGEST_SUM = 1 << 14;
-    constexpr int TOGETHER = QUERIES_FIT_IN_REGISTERS ? 1 : KEY_BLOCKS;
+    constexpr int TOGETHER = HOLD ? 1 : KEY_BLOCKS;
     Scores scores[KEY_BLOCKS];
     Weights weights[KEY_BLOCKS];
     float sums[QUERY_BLOCKS][2];
@@ -119,15 +89,15 @@ struct WarpState {
     UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) {
       softmax[i / 2][i % 2].sum += sums[i / 2][i % 2];
     }
-    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) add_values(stage, n, weights[n]);
+    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) outputs.add_block(weights[n], stage.values, n);
     return true;
   }
 
   // Takes in any tile of keys. Blocks of keys that no query sees are skipped, and only those that
   // some query does not see are masked.
   INLINE void absorb(const Stage &stage, int first_key) {
-    const Range any = task.seen_by_any(first_query, WARP_QUERIES);
-    const Range all = task.seen_by_all(first_query, WARP_QUERIES);
+    const Range any = task.band.seen_by_any(first_query, WARP_ROWS);
+    const Range all = task.band.seen_by_all(first_query, WARP_ROWS);
     if (max(first_key, any.begin) >= min(first_key + TILE_KEYS, any.end)) return;
     auto is_live = [&](int n) {
       return first_key + 16 * n < any.end && first_key + 16 * (n + 1) > any.begin;
@@ -141,9 +111,9 @@ struct WarpState {
       for_each_score(scores[n], [&](float &s, int, int, int) { s = task.scaled(s); });
       const int block = first_key + 16 * n;
       if (block < all.begin || block + 16 > all.end) {
-        const int my_key = block + 2 * (threadIdx.x % QUAD);
+        const int my_key = block + 2 * (threadIdx.x % SHARERS);
         for_each_score(scores[n], [&](float &s, int m, int half, int key) {
-          const Range seen = task.seen_by(first_query + row_of(m, half));
+          const Range seen = task.band.seen_by(first_query + thread_row(2 * m + half));
           if (key < seen.begin - my_key || key >= seen.end - my_key) s = -infinity<float>();
         });
       }
@@ -157,13 +127,13 @@ struct WarpState {
     bool modest = true;
     float shrink[QUERY_BLOCKS][2];
     UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) {
-      shrink[i / 2][i % 2] = softmax[i / 2][i % 2].raise_top<QUAD>(best[i / 2][i % 2]);
+      shrink[i / 2][i % 2] = softmax[i / 2][i % 2].raise_top<SHARERS>(best[i / 2][i % 2]);
       modest &= fabsf(softmax[i / 2][i % 2].top) < LARGEST_MODEST_TOP;
     }
     pivots_are_modest = __all_sync(ALL_LANES, modest);
     if (first_key > any.begin) {  // The outputs of a warp's first tile are still 0.
       UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-        UNROLL for (auto &block : outputs[m]) {
+        UNROLL for (auto &block : outputs.blocks[m]) {
           UNROLL for (int i = 0; i < 8; i++) block[i / 4][i % 4] *= shrink[m][i / 2 % 2];
         }
       }
@@ -176,43 +146,24 @@ struct WarpState {
       });
       Weights weights;
       round_to_halves(scores[n], weights);
-      add_values(stage, n, weights);
+      outputs.add_block(weights, stage.values, n);
     }
   }
 
-  // Outputs pass through the warp's shared memory, to leave in 16-byte stores.
   INLINE void write() {
-    const int lane = threadIdx.x % WARP;
     __syncwarp();
-    UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-      UNROLL for (int half = 0; half < 2; half++) {
-        RunningSoftmax &s = softmax[m][half];
-        s.finish<QUAD>(task, first_query + row_of(m, half));
-        const float share = reciprocal(s.sum);
-        UNROLL for (int chunk = 0; chunk < ValueRows::CHUNKS; chunk++) {
-          const float *o = outputs[m][chunk / 2][chunk % 2] + 2 * half;
-          u8 *to = queries.base + ValueRows::offset(row_of(m, half), chunk) + 4 * (lane % QUAD);
-          const u32 pair = pack_pair<T>(o[0] * share, o[1] * share);
-          *reinterpret_cast<u32 *>(to) = s.saw_a_key() ? pair : 0;
-        }
-      }
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      RunningSoftmax &s = softmax[m / 2][m % 2];
+      s.finish<SHARERS>(task, first_query + thread_row(m));
+      const float share = reciprocal(s.sum);
+      outputs.stage_row(m, queries.base, [&](const float *o, int) {
+        const u32 pair = pack_pair<T>(o[0] * share, o[1] * share);
+        return s.saw_a_key() ? pair : 0;
+      });
     }
     __syncwarp();
-    const int chunks = min(task.queries - first_query, WARP_QUERIES) * ValueRows::CHUNKS;
-    _Pragma("unroll 4")
-    for (u32 i = lane; i < chunks; i += WARP) {
-      const int row = i / ValueRows::CHUNKS, chunk = i % ValueRows::CHUNKS;
-      const u8 *from = queries.base + ValueRows::offset(row, chunk);
-      const auto elements = load<8>(reinterpret_cast<const T *>(from));
-      T *to = task.out_row(first_query + row) + 8 * chunk;
-      if constexpr (VALUE_HEAD % 8 == 0) {
-        if (8 * chunk < VALUE_HEAD) store(to, elements);
-      } else {
-        UNROLL for (int e = 0; e < 8; e++) {
-          if (8 * chunk + e < VALUE_HEAD) to[e] = elements.at[e];
-        }
-      }
-    }
+    outputs.write_staged(task.band.rows - first_query, queries.base,
+                         [&](int row) { return task.out_row(first_query + row); });
   }
 };
 
@@ -220,21 +171,19 @@ INLINE void attend(const Task &task) {
   u8 *shared = dynamic_shared<u8>();
   // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
-  WarpState state{task, task.first_query + warp * WARP_QUERIES, {shared + warp * WARP_BYTES}};
+  WarpState state{task, task.first_query + warp * WARP_ROWS, {shared + warp * WARP_BYTES}};
   auto stage = [&](int i) { return Stage(shared + WARPS * WARP_BYTES + i * STAGE_BYTES); };
 
-  auto has_queries = [&] { return state.first_query < task.queries; };
+  auto has_queries = [&] { return state.first_query < task.band.rows; };
 
   if (int key = task.block_keys.begin; key < task.block_keys.end) {
     if (has_queries()) {
-      state.queries.start_loading<WARP_QUERIES, WARP_QUERIES, WARP, ALIGNED>(
-          task.q.at(state.first_query), task.q.stride, task.queries - state.first_query,
-          threadIdx.x % WARP);
+      state.queries.start_loading(task.q, state.first_query, task.band.rows - state.first_query);
     }
     stage(0).start_loading(task, key, task.block_keys.end);
     await_copies();
     __syncthreads();
-    if (has_queries()) state.hold_queries();
+    if (has_queries()) state.queries.hold();
     for (int current = 0;; key += TILE_KEYS, current ^= 1) {
       const int next = key + TILE_KEYS;
       if (next < task.block_keys.end) {

@@ -57,21 +57,21 @@ template <class Half, int WIDTH> struct SharedRows {
   // The rest of the last GRAIN rows become zeros: a stale NaN would survive a weight of 0.
   template <int ROWS, int GRAIN, int TEAM, bool VECTORS>
   INLINE void start_loading(const Half *from, i64 stride, int count, u32 member) const {
-    constexpr int STEP = TEAM / CHUNKS;
+    constexpr int AT_ONCE = TEAM / CHUNKS;
     const int chunk = member % CHUNKS, first = member / CHUNKS;
-    if (TEAM % CHUNKS && first >= STEP) return;
+    if (TEAM % CHUNKS && first >= AT_ONCE) return;
     from += first * stride + 8 * chunk;
     const bool has_data = WIDTH % 16 == 0 || 8 * chunk < WIDTH;
     if (VECTORS && WIDTH % 16 == 0 && count >= ROWS) {
-      UNROLL for (int i = 0; i < ROWS; i += STEP, from += STEP * stride) {
-        if (ROWS % STEP && first + i >= ROWS) break;
+      UNROLL for (int i = 0; i < ROWS; i += AT_ONCE, from += AT_ONCE * stride) {
+        if (ROWS % AT_ONCE && first + i >= ROWS) break;
         start_copy<16>(base + offset(first + i, chunk), from);
       }
       return;
     }
     const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
     _Pragma("unroll 1")
-    for (int row = first; row < padded; row += STEP, from += STEP * stride) {
+    for (int row = first; row < padded; row += AT_ONCE, from += AT_ONCE * stride) {
       Half *to = reinterpret_cast<Half *>(base + offset(row, chunk));
       if (VECTORS && has_data && row < count) {
         start_copy<16>(to, from);

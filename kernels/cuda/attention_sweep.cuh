@@ -1,0 +1,191 @@
+// The frame of attention's derivatives: a block holds rows, and walks the columns that they see,
+// remaking the weights from `lse`. Each result row belongs to one warp, so none needs an atomic.
+//
+// Defines: those of either attention_*_tiles.cuh, TENSOR_CORES, TILE (columns loaded at a time),
+// STEP (columns computed at a time), STAGES (1, or 2 to load meanwhile), SHARED_BYTES.
+#include "attention_band.cuh"
+#if TENSOR_CORES
+#include "attention_mma_tiles.cuh"
+#else
+#include "attention_exact_tiles.cuh"
+#endif
+
+// At the edges of the band, work is skipped in runs of this many columns.
+constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
+
+// What one block has to do.
+struct alignas(16) Sweep {
+  Band band;
+  Range block_sees;
+  int first_row;   // That of a spare block is past the last row.
+  int head;        // Of the rows.
+  int query_head;  // If the rows are keys, the first of their group.
+  int key_head;
+  i64 q_start, k_start;
+  R scale;  // Of scores, for powers of two.
+
+  INLINE bool is_spare() const { return first_row >= band.rows; }
+  // The item's rows of an array of (rows, heads, features). Strides are in elements.
+  INLINE Rows of_queries(const T *array, i64 row_stride, i64 head_stride, int lap = 0) const {
+    return {array + q_start * row_stride + (query_head + lap) * head_stride, row_stride};
+  }
+  INLINE Rows of_keys(const T *array, i64 row_stride, i64 head_stride) const {
+    return {array + k_start * row_stride + key_head * head_stride, row_stride};
+  }
+};
+
+// Rows are keys if TRANSPOSED, and `heads` counts the heads of the rows. The result lies in shared
+// memory, since the inner loops have no registers to spare.
+template <bool TRANSPOSED>
+INLINE const Sweep &find_sweep(const i64 *q_offsets, const i64 *k_offsets, i64 items, int heads,
+                               int group, double scale, int left, int right, bool top_left) {
+  __shared__ Sweep sweep;
+  if (threadIdx.x < WARP) {
+    const i64 number = blockIdx.x / heads;
+    const BlockNumbers first_number{TRANSPOSED ? k_offsets : q_offsets};
+    const i64 item = first_number.item_of(number, items);
+    if (threadIdx.x == 0) {
+      const i64 q_start = __ldg(q_offsets + item), k_start = __ldg(k_offsets + item);
+      Band band{int(__ldg(q_offsets + item + 1) - q_start),
+                int(__ldg(k_offsets + item + 1) - k_start)};
+      band.limit(left, right, top_left);
+      if (TRANSPOSED) band = band.transposed();
+      // First keys and last queries first: under a causal mask they have the most work.
+      const int last = (band.rows + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
+      const int turn = number - first_number(item);
+      const int first_row = (TRANSPOSED || turn > last ? turn : last - turn) * BLOCK_ROWS;
+      const int head = blockIdx.x % heads;
+      sweep = {band, band.seen_by_any(first_row, BLOCK_ROWS), first_row, head,
+               TRANSPOSED ? head * group : head, TRANSPOSED ? head : head / group,
+               q_start, k_start, R(scale * LOG2_E)};
+    }
+  }
+  __syncthreads();
+  return sweep;
+}
+
+// What a query brings to each of its pairs.
+struct alignas(2 * sizeof(R)) QueryTerms {
+  R pivot;   // Its lse, for powers of two.
+  R centre;  // Taken from each of its slopes.
+
+  // A query that sees no key has an lse of -inf, but a pivot of +inf, which leaves no weight.
+  INLINE static R pivot_of(R lse) { return lse == -infinity<R>() ? -lse : lse * R(LOG2_E); }
+  INLINE static QueryTerms blind() { return {infinity<R>(), 0}; }
+  INLINE bool saw_a_key() const { return pivot != infinity<R>(); }
+};
+
+// Columns that a warp takes at once.
+template <int COUNT> struct Step {
+  static constexpr int COLUMNS = COUNT;
+  int first, in_tile;  // Its first column, within the item and within the tile.
+  int live;            // No row of the warp sees past this many of them.
+  bool is_masked;      // Some row does not see some column.
+};
+
+// A warp's part of a sweep. Shared memory holds each warp's scratch and HELD_ROW_BYTES for each of
+// its rows, which later stage its results; then STAGES tiles of STAGE_BYTES.
+template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
+  static constexpr int WARP_BYTES = WARP_ROWS * HELD_ROW_BYTES + Pairs<STEP>::SCRATCH_BYTES;
+  static_assert(WARPS * WARP_BYTES + STAGES * STAGE_BYTES == SHARED_BYTES,
+                "as the launcher has it");
+  const Sweep &sweep;
+  // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
+  const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+
+  INLINE int first_row() const { return sweep.first_row + warp * WARP_ROWS; }
+  INLINE int rows_left() const { return sweep.band.rows - first_row(); }
+  // A row past the last stands in for the last.
+  INLINE int existing_row(int m) const {
+    return min(first_row() + thread_row(m), sweep.band.rows - 1);
+  }
+  INLINE u8 *held() const { return dynamic_shared<u8>() + warp * WARP_BYTES; }
+  INLINE u8 *scratch() const { return held() + WARP_ROWS * HELD_ROW_BYTES; }
+
+  // Turns the dot products in `scores` into weights, and each of `slopes` into its weight times
+  // its excess over the centre. terms(m, n) are those of the pair's query. Hidden pairs are
+  // replaced by 0 in both, whatever they hold.
+  template <int N, class Terms>
+  INLINE void weigh(Step<N> step, Pairs<N> &scores, Pairs<N> &slopes, Terms terms) const {
+    UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        const QueryTerms query = terms(m, n);
+        scores.at(m, n) = power_of_two(fma(scores.at(m, n), sweep.scale, -query.pivot));
+        slopes.at(m, n) = scores.at(m, n) * (slopes.at(m, n) - query.centre);
+      }
+    }
+    if (!step.is_masked) return;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      const Range seen = sweep.band.seen_by(first_row() + thread_row(m));
+      UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
+        const int column = step.first + scores.thread_column(n);
+        if (column < seen.begin || column >= seen.end) scores.at(m, n) = slopes.at(m, n) = 0;
+      }
+    }
+  }
+
+  // Walks the block's columns `laps` times. Columns that no row of the block sees are never loaded.
+  //
+  //   load_rows()                     starts loading the warp's rows, if it has any
+  //   hold_rows()                     follows once they are there
+  //   load(stage, lap, first, count)  starts loading a tile, with zeros past `count` columns
+  //   absorb(stage, step)             takes in some of a tile's columns
+  template <class LoadRows, class HoldRows, class Load, class Absorb>
+  INLINE void walk(int laps, LoadRows load_rows, HoldRows hold_rows, Load load,
+                   Absorb absorb) const {
+    if (laps == 0 || sweep.block_sees.is_empty()) return;
+    int first = sweep.block_sees.begin, lap = 0;
+    auto stage = [&](int i) { return dynamic_shared<u8>() + WARPS * WARP_BYTES + i * STAGE_BYTES; };
+    auto load_stage = [&](int i) { load(stage(i), lap, first, sweep.block_sees.end - first); };
+    load_stage(0);
+    if (rows_left() > 0) load_rows();
+    await_copies();
+    __syncthreads();
+    if (rows_left() > 0) hold_rows();
+    for (int current = 0;; current ^= STAGES - 1) {
+      const int arrived = first;
+      first += TILE;
+      if (first >= sweep.block_sees.end) first = sweep.block_sees.begin, lap++;
+      if (STAGES == 2 && lap < laps) load_stage(current ^ 1);
+      absorb_tile(stage(current), arrived, absorb);
+      if (lap == laps) break;
+      if (STAGES == 1) __syncthreads(), load_stage(0);
+      // With two stages one barrier serves twice: the next is full, and this one is free.
+      await_copies();
+      __syncthreads();
+    }
+  }
+
+  // Writes finish(sum, m, feature) to the warp's rows of `out`, a contiguous array in which the
+  // item starts at row `start`.
+  template <int SIZE, class Finish>
+  INLINE void write(const Sums<SIZE> &sums, T *out, i64 start, int heads, Finish finish) const {
+    T *first = out + ((start + first_row()) * heads + sweep.head) * SIZE;
+    sums.write(rows_left(), held(), [&](int row) { return first + i64(row) * heads * SIZE; },
+               finish);
+  }
+
+ private:
+  template <class Absorb> INLINE void absorb_tile(u8 *stage, int first, Absorb absorb) const {
+    const Range any = sweep.band.seen_by_any(first_row(), WARP_ROWS);
+    const Range all = sweep.band.seen_by_all(first_row(), WARP_ROWS);
+    const int end = any.is_empty() ? 0 : min(any.end - first, TILE);
+    _Pragma("unroll 1")
+    for (int i = max(any.begin - first, 0) / GRAIN * GRAIN; i < end;) {
+      if (STEP > GRAIN && i + STEP <= TILE && all.covers(first + i, STEP)) {
+        absorb(stage, Step<STEP>{first + i, i, STEP, false});
+        i += STEP;
+      } else {
+        const bool is_masked = !all.covers(first + i, GRAIN);
+        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked});
+        i += GRAIN;
+      }
+    }
+  }
+};
+
+// The sum over the LANES threads that share a row, for each of them.
+template <int LANES> INLINE R row_total(R part) {
+  UNROLL for (int distance = 1; distance < LANES; distance *= 2) part += exchange(part, distance);
+  return part;
+}

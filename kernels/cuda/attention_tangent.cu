@@ -1,0 +1,83 @@
+// Attention's tangent, in one pass: a block holds queries and walks keys.
+//
+//   share = weight * scale * (t_q . k + q . t_k)
+//   t_lse = sum of share
+//   t_out = sum of (share * v + weight * t_v) - t_lse * out
+//
+// Defines: those of attention_sweep.cuh, HEAD, VALUE_HEAD, MIN_BLOCKS.
+#include "attention_sweep.cuh"
+
+typedef Walked<HEAD, TILE> Keys;
+typedef Walked<VALUE_HEAD, TILE> Values;
+constexpr int TILE_BYTES = TILE * (Keys::ROW_BYTES + Values::ROW_BYTES);
+// The second of a warp's two sets of rows is wide enough to stage `t_out`.
+constexpr int HELD_ROW_BYTES =
+    Held<HEAD>::ROW_BYTES + Held<(HEAD > VALUE_HEAD ? HEAD : VALUE_HEAD)>::ROW_BYTES;
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i64 q_row_stride,
+                  i64 q_head_stride, const T *k, i64 k_row_stride, i64 k_head_stride, const T *v,
+                  i64 v_row_stride, i64 v_head_stride, const T *t_q, i64 t_q_row_stride,
+                  i64 t_q_head_stride, const T *t_k, i64 t_k_row_stride, i64 t_k_head_stride,
+                  const T *t_v, i64 t_v_row_stride, i64 t_v_head_stride, const i64 *q_offsets,
+                  const i64 *k_offsets, i64 items, int heads, int group, double scale, int left,
+                  int right, int top_left) {
+  const Sweep &sweep =
+      find_sweep<false>(q_offsets, k_offsets, items, heads, group, scale, left, right, top_left);
+  if (sweep.is_spare()) return;
+  const Walker<HELD_ROW_BYTES, 2 * TILE_BYTES> warp{sweep};
+  Held<HEAD> queries{warp.held()}, t_queries{queries.base + WARP_ROWS * queries.ROW_BYTES};
+  // A stage is a tile of keys and values, and then one of their tangents.
+  auto keys = [](u8 *tile) { return Keys{tile}; };
+  auto values = [](u8 *tile) { return Values{tile + TILE * Keys::ROW_BYTES}; };
+  auto place = [&](int m) { return (sweep.q_start + warp.existing_row(m)) * heads + sweep.head; };
+  QueryTerms own[THREAD_ROWS];
+  UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
+  R totals[THREAD_ROWS] = {};
+  Sums<VALUE_HEAD> sums;
+
+  auto load_rows = [&] {
+    const int first = warp.first_row(), count = warp.rows_left();
+    queries.start_loading(sweep.of_queries(q, q_row_stride, q_head_stride), first, count);
+    t_queries.start_loading(sweep.of_queries(t_q, t_q_row_stride, t_q_head_stride), first, count);
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) own[m].pivot = QueryTerms::pivot_of(lse[place(m)]);
+  };
+  auto load_tile = [&](u8 *tile, int, int first, int count) {
+    u8 *t_tile = tile + TILE_BYTES;
+    keys(tile).start_loading(sweep.of_keys(k, k_row_stride, k_head_stride), first, count);
+    values(tile).start_loading(sweep.of_keys(v, v_row_stride, v_head_stride), first, count);
+    keys(t_tile).start_loading(sweep.of_keys(t_k, t_k_row_stride, t_k_head_stride), first, count);
+    values(t_tile).start_loading(sweep.of_keys(t_v, t_v_row_stride, t_v_head_stride), first, count);
+  };
+  auto absorb = [&](u8 *tile, auto step) {
+    u8 *t_tile = tile + TILE_BYTES;
+    Pairs<step.COLUMNS> weights, shares;
+    weights.add(queries, keys(tile), step.in_tile);
+    shares.add(t_queries, keys(tile), step.in_tile);
+    shares.add(queries, keys(t_tile), step.in_tile);
+    warp.weigh(step, weights, shares, [&](int m, int) { return own[m]; });
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      UNROLL for (int n = 0; n < shares.THREAD_COLUMNS; n++) {
+        shares.at(m, n) *= R(scale);
+        totals[m] += shares.at(m, n);
+      }
+    }
+    sums.add(shares, values(tile), step.in_tile, step.live, warp.scratch());
+    sums.add(weights, values(t_tile), step.in_tile, step.live, warp.scratch());
+  };
+  warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(); }, load_tile, absorb);
+
+  if (warp.rows_left() <= 0) return;
+  UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+    totals[m] = row_total<Pairs<STEP>::LANES>(totals[m]);
+    if (threadIdx.x % SHARERS == 0 && thread_row(m) < warp.rows_left()) {
+      t_lse[place(m)] = own[m].saw_a_key() ? totals[m] : 0;
+    }
+  }
+  const T *outs[THREAD_ROWS];
+  UNROLL for (int m = 0; m < THREAD_ROWS; m++) outs[m] = out + place(m) * VALUE_HEAD;
+  warp.write(sums, t_out, sweep.q_start, heads, [&](R sum, int m, int feature) {
+    const R result = feature < VALUE_HEAD ? sum - totals[m] * widen(outs[m][feature]) : 0;
+    return own[m].saw_a_key() ? result : 0;
+  });
+}
