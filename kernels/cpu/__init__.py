@@ -7,6 +7,8 @@ from .compaction import compress
 from .copies import gather, pad, segment_ids, unpad
 from .dropping import dropout
 from .flash import attention
+from .flash_backward import attention_backward
+from .flash_tangent import attention_tangent
 from .losses import cross_entropy, cross_entropy_backward
 from .memory import empty
 from .norms import norm, norm_backward
@@ -19,8 +21,9 @@ from .softmax import segment_softmax
 from .sorting import segment_sort
 
 __all__ = [
-    "activation", "activation_backward", "attention", "compress", "copy_runs", "cross_entropy",
-    "cross_entropy_backward", "dropout", "embedding_bag", "empty", "gather", "grouped_matmul",
-    "norm", "norm_backward", "pad", "rotary", "segment_arithmetic", "segment_ids",
-    "segment_reduce", "segment_scan", "segment_softmax", "segment_sort", "unpad",
+    "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
+    "compress", "copy_runs", "cross_entropy", "cross_entropy_backward", "dropout", "embedding_bag",
+    "empty", "gather", "grouped_matmul", "norm", "norm_backward", "pad", "rotary",
+    "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
+    "segment_sort", "unpad",
 ]  # fmt: skip

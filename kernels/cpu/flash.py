@@ -8,24 +8,24 @@ their strides, and converted, as they are packed. Few queries read keys and valu
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ..interface import Array
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .elementary import log
-from .flash_block import KEY_BLOCK, KEY_ROOM, KEY_STRIDE, Band, keys_seen, mix, score, weigh
-from .launch import first_reaching, launch, share
-from .lookahead import (
-    SHORT_ITEM,
-    STATE_SIZE,
-    Heads,
-    Lookahead,
-    aim_at_head,
-    aim_at_rows,
-    locate,
-    set_pace,
+from .flash_batch import estimate, item_band, own_items, own_units, reach, strided
+from .flash_block import (
+    KEY_BLOCK,
+    KEY_ROOM,
+    KEY_STRIDE,
+    Band,
+    keys_seen,
+    mix,
+    score,
+    shifted,
+    weigh,
 )
+from .launch import launch
+from .lookahead import STATE_SIZE, Heads, Lookahead, aim_past, locate, look_ahead
 from .target import LANES
 from .tiles import PANEL, SHORT_TILE, TALLEST_TILE, pack, pack_transposed
 from .vectors import load, local_array, splat, store, store_upto, where, whole_vectors
@@ -33,7 +33,6 @@ from .vectors import load, local_array, splat, store, store_upto, where, whole_v
 QUERY_BLOCK = 256 // PANEL * PANEL
 # So few queries read each value too seldom to repay packing it.
 FEW_QUERIES = 16
-UNBOUNDED = 1 << 60  # Wider than any item, and safe to add to.
 
 
 def attention(
@@ -54,36 +53,19 @@ def attention(
     if lse.size == 0:
         return
     items, heads, depth, value_depth = len(k_starts), q.shape[1], q.shape[2], v.shape[2]
-    left = UNBOUNDED if left < 0 else min(left, UNBOUNDED)
-    right = UNBOUNDED if right < 0 else min(right, UNBOUNDED)
-    costs = np.empty(items + 1, np.int64)
-    cost = _estimate.variant()(q_offsets, k_lengths, items, left + right + 1, costs)
+    left, right = reach(left), reach(right)
+    costs = estimate(q_offsets, k_lengths, left + right + 1)
 
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    size = q.itemsize
     launch(
         _attend.variant(memory, memory, memory, memory, plain, plain),
-        cost * heads * (depth + value_depth) * lse.itemsize // 16,
-        *(q, q.strides[0] // size, q.strides[1] // size),
-        *(k, k.strides[0] // size, k.strides[1] // size),
-        *(v, v.strides[0] // size, v.strides[1] // size),
+        int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 16,
+        *strided(q, k, v),
         *(q_offsets, k_starts, k_lengths, costs, items, len(k), heads, k.shape[1]),
         *(depth, value_depth, scale, left, right, top_left, out, lse),
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )
-
-
-@Kernel
-def _estimate(q_offsets: Indices, k_lengths: Indices, items: int, span: int, costs: Indices) -> int:
-    """Total up the items' costs, in scores. An item without queries costs 0, and any other more."""
-    costs[0] = 0
-    for item in range(items):
-        queries = q_offsets[item + 1] - q_offsets[item]
-        keys = min(k_lengths[item], span)
-        costs[item + 1] = costs[item] + ((queries + 8) * (keys + 16) if queries else 0)
-    total: int = costs[items]
-    return total
 
 
 class Workspace(NamedTuple):
@@ -153,12 +135,12 @@ def _sum_values(
         accumulate = key > first_key
         for query in range(0, queries, PANEL):
             count = min(PANEL, queries - query)
-            local = Band(band.low + query - key, band.high + query - key, keys)
+            local = shifted(band, query, key, keys)
             start, stop = keys_seen(local, 0, count)
             if accumulate and start == stop:
                 continue
             panel, sums = work.query_panels + query * panel_stride, work.sums + query * sum_stride
-            score(key_block, panel, count, k.depth, local, work.scores, ahead)
+            score(key_block, panel, count, k.depth, local, work.scores, PANEL, False, ahead)
             weigh(work.scores, count, local, work.peaks + query, work.totals + query, work.factors)
             mix(
                 work.scores, count, local, value_block, v.depth, work.factors, accumulate,
@@ -197,35 +179,20 @@ def _attend(
     v = Heads(v_start, v_row_stride, v_head_stride, kv_heads, value_depth)
     out = Heads(out_start, heads * value_depth, value_depth, heads, value_depth)
     work = _lay_out(scratch, depth, value_depth)
-    ahead = Lookahead(q, k, v, out, local_array(costs, STATE_SIZE))
-    aim_at_head(ahead, 0, 0, 0, 0, 0)
+    ahead = look_ahead(q, k, v, out, local_array(costs, STATE_SIZE))
     group = heads // kv_heads
-    # An item's cost is divided evenly among its units, and a part takes those that begin in its
-    # share of the total. Costs are multiplied by `heads`, so that every unit's is at least 1.
-    share_start, share_stop = share(costs[items] * heads, part, parts)
-    item = max(first_reaching(costs, items, 0, share_start // heads + 1) - 1, 0)
-    while item < items and costs[item] * heads < share_stop:
+    first_item, item_stop = own_items(costs, items, part, parts)
+    for item in range(first_item, item_stop):
         first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
         first_key, keys = k_starts[item], k_lengths[item]
         blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
-        unit_cost = (costs[item + 1] - costs[item]) // max(blocks, 1)
-        position = costs[item] * heads - unit_cost
-        for head in range(heads):
-            for query in range(0, length, QUERY_BLOCK):
-                position += unit_cost
-                if not share_start <= position < share_stop:
-                    continue
-                row, queries = first_row + query, min(QUERY_BLOCK, length - query)
-                if length > SHORT_ITEM and head + 1 < heads:
-                    next_key = first_key + query
-                    aim_at_head(ahead, row, queries, next_key, head + 1, (head + 1) // group)
-                else:
-                    aim_at_rows(ahead, first_row + length, first_key + keys)
-                set_pace(ahead, queries, keys)
-                aligned = query if top_left else query + keys - length
-                band = Band(aligned - left, aligned + right + 1, keys)
-                _begin(q, row, head, queries, splat(scale, scratch, SCALAR), work)
-                _sum_values(k, v, key_total, first_key, head // group, queries, band, work, ahead)
-                _finish(work, row, head, queries, out, lse)
-        item += 1
+        first_unit, unit_stop = own_units(costs, items, item, heads * blocks, part, parts)
+        for unit in range(first_unit, unit_stop):
+            head, query = unit // blocks, unit % blocks * QUERY_BLOCK
+            row, queries = first_row + query, min(QUERY_BLOCK, length - query)
+            aim_past(ahead, first_row, length, first_key, keys, head, query, queries)
+            band = shifted(item_band(length, keys, left, right, top_left), query, 0, keys)
+            _begin(q, row, head, queries, splat(scale, scratch, SCALAR), work)
+            _sum_values(k, v, key_total, first_key, head // group, queries, band, work, ahead)
+            _finish(work, row, head, queries, out, lse)
     return 0

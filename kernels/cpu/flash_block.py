@@ -41,9 +41,22 @@ def keys_seen(band: Band, first_query: int, query_stop: int) -> tuple[int, int]:
 
 
 @helper
+def shifted(band: Band, first_query: int, first_key: int, keys: int) -> Band:
+    """The band of the queries from `first_query` on, within `keys` keys from `first_key`."""
+    shift = first_query - first_key
+    return Band(band.low + shift, band.high + shift, keys)
+
+
+@helper
+def transposed(band: Band, queries: int) -> Band:
+    """The band in which queries and keys have changed places."""
+    return Band(1 - band.high, 1 - band.low, queries)
+
+
+@helper
 def score(
     keys: Matrix, query_panel: Pointer, queries: int, depth: int, band: Band,
-    scores: Pointer, ahead: Lookahead,
+    scores: Pointer, stride: int, accumulate: bool, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Multiply keys by queries, leaving out the vectors of queries that see none of a tile."""
     key, stop = keys_seen(band, 0, queries)
@@ -55,20 +68,20 @@ def score(
         fetch_next(ahead)
         multiply_tile(
             rows, vectors, keys.start + key * keys.row_stride, keys.row_stride, 1,
-            query_panel + lane, PANEL, depth, scores + (key * PANEL + lane), PANEL,
+            query_panel + lane, PANEL, depth, scores + (key * stride + lane), stride, accumulate,
         )  # fmt: skip
         key += rows
 
 
 @helper
-def _hide(column: Pointer, start: int, stop: int, lane: int, band: Band) -> None:
+def hide(column: Pointer, stride: int, start: int, stop: int, lane: int, band: Band) -> None:
     """Mask the scores of one vector of queries. Only keys near the band's edges need it."""
     for key in range(start, min(lane + LANES - 1 + band.low, stop)):
         sees = first_lanes(key - band.low - lane + 1)
-        store(column + key * PANEL, where(sees, load(column + key * PANEL), -math.inf))
+        store(column + key * stride, where(sees, load(column + key * stride), -math.inf))
     for key in range(max(lane + band.high, start), stop):
         too_early = first_lanes(key - band.high - lane + 1)
-        store(column + key * PANEL, where(too_early, -math.inf, load(column + key * PANEL)))
+        store(column + key * stride, where(too_early, -math.inf, load(column + key * stride)))
 
 
 @staged
@@ -92,7 +105,7 @@ def weigh(
     for lane in range(0, queries, LANES):
         column = scores + lane
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
-        _hide(column, start, stop, lane, band)
+        hide(column, PANEL, start, stop, lane, band)
 
         # The loops below take four keys at a time, and may run into these.
         for key in range(stop, stop + 3):
@@ -139,6 +152,6 @@ def mix(
             multiply_tile(
                 rows, vectors, weights + (start * PANEL + query), 1, PANEL,
                 panel + start * values.row_stride, values.row_stride, stop - start,
-                sums + (query * sum_stride + column), sum_stride, factors + query, accumulate,
+                sums + (query * sum_stride + column), sum_stride, accumulate, factors + query,
             )  # fmt: skip
             query += rows

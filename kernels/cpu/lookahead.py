@@ -42,7 +42,7 @@ def locate(array: Heads, row: int, head: int) -> Pointer:
 
 
 @helper
-def aim_at_head(ahead: Lookahead, row: int, rows: int, key: int, head: int, kv_head: int) -> None:
+def _aim_at_head(ahead: Lookahead, row: int, rows: int, key: int, head: int, kv_head: int) -> None:
     """Fetch one head of some rows: all that the cache can spare for a long item."""
     state = ahead.state
     state[ROW], state[ROW_STOP], state[KEY_SHIFT] = row, row + rows, key - row
@@ -50,7 +50,7 @@ def aim_at_head(ahead: Lookahead, row: int, rows: int, key: int, head: int, kv_h
 
 
 @helper
-def aim_at_rows(ahead: Lookahead, row: int, key: int) -> None:
+def _aim_at_rows(ahead: Lookahead, row: int, key: int) -> None:
     """Fetch whole rows, as memory likes best. Those already asked for are not asked for again."""
     state = ahead.state
     if not state[ALL_HEADS] or state[ROW] < row:
@@ -59,11 +59,31 @@ def aim_at_rows(ahead: Lookahead, row: int, key: int) -> None:
 
 
 @helper
-def set_pace(ahead: Lookahead, queries: int, keys: int) -> None:
+def _set_pace(ahead: Lookahead, queries: int, keys: int) -> None:
     """Fetch about as many rows as are used up, however few tiles they take."""
     score_tiles = (queries + PANEL - 1) // PANEL * (keys // PANEL_TILE + 1)
     tiles = score_tiles + (ahead.v.depth + PANEL - 1) // PANEL * (queries // PANEL_TILE + 1)
     ahead.state[PACE] = 1 if tiles >= queries else (queries + tiles // 2) // tiles
+
+
+@helper
+def look_ahead(q: Heads, k: Heads, v: Heads, out: Heads, state: Indices) -> Lookahead:
+    """`state` is unwritten memory of STATE_SIZE."""
+    state[ALL_HEADS] = 0
+    return Lookahead(q, k, v, out, state)
+
+
+@helper
+def aim_past(
+    ahead: Lookahead, row: int, rows: int, key: int, keys: int, head: int, query: int, queries: int
+) -> None:
+    """Fetch what follows one head of some queries of an item, which has `rows` and `keys`."""
+    if rows > SHORT_ITEM and head + 1 < ahead.q.heads:
+        kv_head = (head + 1) * ahead.k.heads // ahead.q.heads
+        _aim_at_head(ahead, row + query, queries, key + query, head + 1, kv_head)
+    else:
+        _aim_at_rows(ahead, row + rows, key + keys)
+    _set_pace(ahead, queries, keys)
 
 
 @helper

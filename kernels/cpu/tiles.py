@@ -10,7 +10,18 @@ from .codegen import Operand, Pointer, Variable, bit_width, coerce, repeat, when
 from .compiler import helper
 from .staging import staged
 from .target import LANES, TILE_ROWS
-from .vectors import as_plain, fma, is_plain, load, load_upto, store, transpose, where
+from .vectors import (
+    as_plain,
+    fma,
+    is_plain,
+    load,
+    load_upto,
+    splat,
+    store,
+    store_upto,
+    transpose,
+    where,
+)
 
 PANEL_VECTORS = len(TILE_ROWS)
 PANEL = PANEL_VECTORS * LANES
@@ -50,13 +61,13 @@ def multiply_tile(
     steps: Operand,
     out: Pointer,
     out_stride: Operand,
+    accumulate: Operand,
     factors: Pointer | None = None,
-    accumulate: Operand = None,
 ) -> None:
     """Multiply `rows` x `steps` of `left` by `steps` x `vectors` of `panel`, into `out`.
 
     `rows` comes from `tile_height`. If `accumulate` holds, the product is added to what `out` has,
-    after each row of that is multiplied by its entry in `factors`.
+    after each row of that is multiplied by its entry in `factors`, if there are any.
     """
 
     def emit(height: int, columns: range) -> None:
@@ -71,11 +82,10 @@ def multiply_tile(
                 factor = start[step * step_stride]
                 for column in columns:
                     sums[row, column].set(fma(right[column], factor, sums[row, column].get()))
-        if factors is not None:
-            with when(accumulate):
-                for (row, column), total in sums.items():
-                    earlier = (out + out_stride * row + column).load(columns.step)
-                    total.set(fma(earlier, factors[row], total.get()))
+        with when(accumulate):
+            for (row, column), total in sums.items():
+                earlier = (out + out_stride * row + column).load(columns.step)
+                total.set(fma(earlier, 1 if factors is None else factors[row], total.get()))
         for (row, column), total in sums.items():
             (out + out_stride * row + column).store(total.get())
 
@@ -144,3 +154,32 @@ def pack_transposed(
                 _transpose_square(corner, stride, rows - row, LANES, scale, target)
             else:
                 _transpose_square(corner, stride, rows - row, columns - column, scale, target)
+
+
+@helper
+def unpack(
+    source: Matrix, rows: int, columns: int, scale: Operand, target: Pointer, stride: int,
+    added_rows: int,
+) -> None:  # fmt: skip
+    """Undo `pack`, with scaling. The first `added_rows` are added to what `target` holds."""
+    for row in range(rows):
+        line, panel, column = target + row * stride, source.start + row * source.row_stride, 0
+        while column + PANEL <= columns:
+            wide = load(panel, PANEL) * scale
+            store(line + column, wide + load(line + column, PANEL) if row < added_rows else wide)
+            column, panel = column + PANEL, panel + source.panel_stride
+        while column < columns:
+            x = load(panel) * scale
+            if row < added_rows:
+                x += load_upto(line + column, columns - column)
+            store_upto(line + column, x, columns - column)
+            column, panel = column + LANES, panel + LANES
+
+
+@helper
+def clear(matrix: Matrix, rows: int, columns: int) -> None:
+    """Fill the panels of a packed matrix with zeros."""
+    for column in range(0, columns, PANEL):
+        panel = matrix.start + column // PANEL * matrix.panel_stride
+        for row in range(rows):
+            store(panel + row * matrix.row_stride, splat(0, panel, PANEL))

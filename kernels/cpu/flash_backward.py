@@ -1,0 +1,188 @@
+"""Attention's gradients over a ragged batch, in one pass over the scores.
+
+Every block of scores adds to the gradients of both its queries and its keys, so two threads must
+not be at the same rows of either. The unit of work is therefore one key head of one item, with all
+the query heads that read it.
+
+A long item is shared all the same. Its queries and its keys are cut into spans, which are dealt
+out in turn to a few *strands*. In turn t, the queries of strand s meet the keys of strand s + t, so
+no two strands touch the same rows. Each turn is one launch. Spans and strands follow from the
+item's lengths alone, and so does the order of every sum.
+"""
+
+import numpy as np
+
+from ..interface import Array
+from .codegen import SCALAR, Memory, Pointer
+from .compiler import Indices, Kernel, helper, memory_of
+from .flash_batch import clear_rows, item_band, item_cost, own_items, own_units, reach, strided
+from .flash_block import Band, keys_seen, shifted
+from .flash_gradients import Operands, Workspace, differentiate, lay_out, workspace_size
+from .flash_pair import QUERY_BLOCK, queries_seeing
+from .launch import launch, share
+from .lookahead import STATE_SIZE, Heads, Lookahead, aim_past, look_ahead
+from .memory import allocate
+from .target import LANES
+from .tiles import PANEL
+from .vectors import load_upto, local_array, splat, store_upto
+
+SPAN = 3 * QUERY_BLOCK
+MOST_STRANDS = 16
+
+
+def attention_backward(
+    q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
+    lse: Array, d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *,
+    scale: float, left: int, right: int, top_left: bool,
+) -> None:  # fmt: skip
+    if lse.size == 0:
+        d_k[...] = d_v[...] = 0
+        return
+    items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
+    left, right = reach(left), reach(right)
+    memory = memory_of(q.dtype)
+    plain = Memory(memory.computed, memory.computed)
+    kernel = _backward.variant(*[memory] * 5, *[plain] * 6)
+    # Halves are summed in float32, and rounded once.
+    results = d_q, d_k, d_v
+    sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]
+    costs = np.empty(items + 1, np.int64)
+    turn, turns = 0, 1
+    while turn < turns:
+        turns = _estimate.variant()(q_offsets, k_offsets, items, left + right + 1, turn, costs)
+        launch(
+            kernel, int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
+            *strided(q, k, v, d_out), out, lse, lse if d_lse is None else d_lse, d_lse is not None,
+            q_offsets, k_offsets, costs, items, heads, k.shape[1], depth, value_depth,
+            scale, left, right, top_left, turn, *sums,
+            scratch=workspace_size(depth, value_depth) * lse.itemsize,
+        )  # fmt: skip
+        turn += 1
+    if memory != plain:
+        for total, result in zip(sums, results, strict=True):
+            launch(_round.variant(plain, memory), total.nbytes, total, result, total.size)
+
+
+@helper
+def _strands(queries: int, keys: int) -> int:
+    return min(max(min(queries, keys) // SPAN, 1), MOST_STRANDS)
+
+
+@Kernel
+def _estimate(
+    q_offsets: Indices, k_offsets: Indices, items: int, window: int, turn: int, costs: Indices
+) -> int:
+    """Total up the items' costs in this turn, and return the number of turns."""
+    costs[0], turns = 0, 1
+    for item in range(items):
+        queries, keys = q_offsets[item + 1] - q_offsets[item], k_offsets[item + 1] - k_offsets[item]
+        strands = _strands(queries, keys)
+        cost = item_cost(queries, keys, window) // strands if turn < strands else 0
+        costs[item + 1], turns = costs[item] + cost, max(turns, strands)
+    return turns
+
+
+@Kernel
+def _round(source: Pointer, target: Pointer, size: int, part: int, parts: int) -> int:
+    start, stop = share(size, part, parts)
+    for place in range(start, stop, LANES):
+        store_upto(target + place, load_upto(source + place, stop - place), stop - place)
+    return 0
+
+
+@helper
+def _clear(
+    a: Operands, row: int, queries: int, key_row: int, kv_head: int, band: Band,
+    strand: int, strands: int, span: int,
+) -> None:  # fmt: skip
+    """Give zeros to the rows of a strand. A lone one skips those that `_meet` will write."""
+    group = a.q.heads // a.k.heads
+    sighted = queries_seeing(band, queries) if strands == 1 else (0, 0)
+    seen = keys_seen(band, sighted[0], sighted[1]) if sighted[0] < sighted[1] else (0, 0)
+    for array, first_row, rows, skipped, heads in (
+        (a.d_q, row, queries, sighted, group),
+        (a.d_k, key_row, band.keys, seen, 1),
+        (a.d_v, key_row, band.keys, seen, 1),
+    ):
+        for first in range(strand * span, rows, strands * span):
+            for start, stop in (
+                (first, skipped[0]),
+                (max(first, skipped[1]), min(first + span, rows)),
+            ):
+                clear_rows(array, first_row + start, first_row + stop, kv_head * heads, heads)
+
+
+@helper
+def _meet(
+    a: Operands, row: int, rows: int, key_row: int, kv_head: int, band: Band, fresh: bool,
+    work: Workspace, aheads: tuple[Lookahead, Lookahead],
+) -> None:  # fmt: skip
+    """Add what some rows of queries and keys give each other. If `fresh`, write it instead."""
+    group = a.q.heads // a.k.heads
+    first, stop = queries_seeing(band, rows)
+    # Blocks are of about one size, since a short last one would read its keys for little work.
+    blocks = max((stop - first + QUERY_BLOCK - 1) // QUERY_BLOCK, 1)
+    block = max((stop - first + blocks * PANEL - 1) // (blocks * PANEL), 1) * PANEL
+    added_keys = 0 if fresh else band.keys
+    for head in range(kv_head * group, (kv_head + 1) * group):
+        for query in range(first, stop, block):
+            queries = min(block, stop - query)
+            aim_past(aheads[0], row, rows, key_row, band.keys, head, query, queries)
+            aim_past(aheads[1], row, rows, key_row, band.keys, head, query, queries)
+            local = shifted(band, query, 0, band.keys)
+            differentiate(
+                a, row + query, head, queries, key_row, kv_head, local, not fresh, added_keys,
+                work, aheads,
+            )  # fmt: skip
+            added_keys = max(added_keys, keys_seen(local, 0, queries)[1])
+
+
+@Kernel
+def _backward(
+    q: Pointer, q_row_stride: int, q_head_stride: int,
+    k: Pointer, k_row_stride: int, k_head_stride: int,
+    v: Pointer, v_row_stride: int, v_head_stride: int,
+    d_out: Pointer, d_out_row_stride: int, d_out_head_stride: int,
+    out: Pointer, lse: Pointer, d_lse: Pointer, has_d_lse: bool,
+    q_offsets: Indices, k_offsets: Indices, costs: Indices,
+    items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
+    scale: float, left: int, right: int, top_left: bool, turn: int,
+    d_q: Pointer, d_k: Pointer, d_v: Pointer, scratch: Pointer, part: int, parts: int,
+) -> int:  # fmt: skip
+    a = Operands(
+        Heads(q, q_row_stride, q_head_stride, heads, depth),
+        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
+        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
+        Heads(out, heads * value_depth, value_depth, heads, value_depth),
+        Heads(d_out, d_out_row_stride, d_out_head_stride, heads, value_depth),
+        Heads(d_q, heads * depth, depth, heads, depth),
+        Heads(d_k, kv_heads * depth, depth, kv_heads, depth),
+        Heads(d_v, kv_heads * value_depth, value_depth, kv_heads, value_depth),
+        lse, d_lse, has_d_lse, splat(scale, scratch, SCALAR),
+    )  # fmt: skip
+    work = lay_out(scratch, depth, value_depth)
+    aheads = (
+        look_ahead(a.q, a.k, a.v, a.out, local_array(costs, STATE_SIZE)),
+        look_ahead(a.d_q, a.d_k, a.d_v, a.d_out, local_array(costs, STATE_SIZE)),
+    )
+    first_item, item_stop = own_items(costs, items, part, parts)
+    for item in range(first_item, item_stop):
+        row, queries = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
+        key_row, keys = k_offsets[item], k_offsets[item + 1] - k_offsets[item]
+        band, strands = item_band(queries, keys, left, right, top_left), _strands(queries, keys)
+        span = SPAN if strands > 1 else max(queries, keys, 1)
+        first_unit, unit_stop = own_units(costs, items, item, kv_heads * strands, part, parts)
+        for unit in range(first_unit, unit_stop):
+            kv_head, strand = unit // strands, unit % strands
+            if turn == 0:
+                _clear(a, row, queries, key_row, kv_head, band, strand, strands, span)
+            partner, cycle = (strand + turn) % strands * span, strands * span
+            for query in range(strand * span, queries, cycle):
+                first_key, key_stop = keys_seen(band, query, query + span)
+                for key in range(first_key // cycle * cycle + partner, key_stop, cycle):
+                    _meet(
+                        a, row + query, min(span, queries - query), key_row + key, kv_head,
+                        shifted(band, query, key, min(span, keys - key)),
+                        strands == 1, work, aheads,
+                    )  # fmt: skip
+    return 0

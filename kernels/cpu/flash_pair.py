@@ -1,0 +1,121 @@
+"""The steps that attention's derivatives share: a block of queries meets a block of keys.
+
+As in `flash_block`, scores have a row for each key and a lane for each query. Since `lse` is known,
+the weights need no running peak. Beside each weight lies a *slope*: a derivative of the weight or
+of its score, which `reweigh` turns into that of the other.
+
+Nothing outside the band is computed, but for a margin of zeros that tiles may reach into.
+"""
+
+from collections.abc import Callable
+
+from .codegen import Pointer, Vector
+from .compiler import helper
+from .elementary import exp
+from .flash_block import Band, hide, keys_seen, score, shifted, transposed
+from .lookahead import Lookahead, fetch_next
+from .staging import staged
+from .target import LANES
+from .tiles import (
+    PANEL,
+    PANEL_VECTORS,
+    SHORT_TILE,
+    TALLEST_TILE,
+    Matrix,
+    multiply_tile,
+    tile_height,
+)
+from .vectors import join, load, splat, store, whole_vectors
+
+# Each is a whole number of tiles on every target, and the first also of panels.
+QUERY_BLOCK, KEY_BLOCK = 192, 96
+# A tile may run past the last row.
+QUERY_ROOM, KEY_ROOM = QUERY_BLOCK + TALLEST_TILE, KEY_BLOCK + TALLEST_TILE
+SCORE_STRIDE = QUERY_BLOCK + 16  # An odd number of cache lines.
+SCORE_SIZE = KEY_ROOM * SCORE_STRIDE
+
+
+@helper
+def queries_seeing(band: Band, queries: int) -> tuple[int, int]:
+    """The start and stop of the queries that see any of the band's keys."""
+    return keys_seen(transposed(band, queries), 0, band.keys) if band.keys else (0, 0)
+
+
+@helper
+def score_block(
+    keys: Matrix, query_panels: Pointer, queries: int, depth: int, band: Band,
+    scores: Pointer, accumulate: bool, ahead: Lookahead,
+) -> None:  # fmt: skip
+    first, stop = queries_seeing(band, queries)
+    for query in range(first & -PANEL, stop, PANEL):
+        score(
+            keys, query_panels + query * whole_vectors(depth), min(PANEL, queries - query), depth,
+            shifted(band, query, 0, band.keys), scores + query, SCORE_STRIDE, accumulate, ahead,
+        )  # fmt: skip
+
+
+@staged
+def _reweigh_keys(scores: Pointer, slopes: Pointer, lse: Vector, center: Vector) -> None:
+    """Four keys go as one vector, so that their long chains are interleaved."""
+    places = [key * SCORE_STRIDE for key in range(4)]
+    weights = exp(join([load(scores + place) - lse for place in places]))
+    weighted = weights * join([load(slopes + place) - center for place in places])
+    for key, place in enumerate(places):
+        lanes = range(key * LANES, (key + 1) * LANES)
+        store(scores + place, weights.shuffle(lanes))
+        store(slopes + place, weighted.shuffle(lanes))
+
+
+@helper
+def reweigh(
+    scores: Pointer, slopes: Pointer, queries: int, band: Band, lse: Pointer, centers: Pointer
+) -> None:
+    """Turn scores into weights, and each slope into `weight * (slope - its query's center)`."""
+    first, query_stop = queries_seeing(band, queries)
+    # The last tile of `sum_by_query` may take in a few queries that see none of these keys.
+    for lane in range(first & -LANES, min(query_stop + SHORT_TILE - 1, queries), LANES):
+        start, stop = keys_seen(band, lane, min(lane + LANES, queries))
+        hide(scores + lane, SCORE_STRIDE, start, stop, lane, band)
+        shift, center = load(lse + lane), load(centers + lane)
+        for key in range(start, stop, 4):
+            place = key * SCORE_STRIDE + lane
+            _reweigh_keys(scores + place, slopes + place, shift, center)
+        for key in range(max(start - TALLEST_TILE, 0), start):
+            store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
+            store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
+        for key in range(stop, min(stop + TALLEST_TILE, band.keys)):
+            store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
+            store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
+
+
+def _band_product(row_stride: int, step_stride: int) -> Callable[..., None]:
+    """The strides of the left operand are compiled in, which frees a register for each row."""
+
+    @helper
+    def multiply(
+        left: Pointer, rows: int, band: Band, right: Matrix, depth: int,
+        sums: Matrix, accumulate: bool, ahead: Lookahead,
+    ) -> None:  # fmt: skip
+        """Multiply the band of `left` by `right`, into those rows of `sums` that it touches."""
+        first, row_stop = queries_seeing(band, rows)
+        for column in range(0, depth, PANEL):
+            panel = right.start + column // PANEL * right.panel_stride
+            out = sums.start + column // PANEL * sums.panel_stride
+            vectors = min((depth - column + LANES - 1) // LANES, PANEL_VECTORS)
+            row = first
+            while row < row_stop:
+                height = tile_height(vectors, row_stop - row)
+                start, stop = keys_seen(band, row, min(row + height, row_stop))
+                fetch_next(ahead)
+                multiply_tile(
+                    height, vectors, left + (row * row_stride + start * step_stride),
+                    row_stride, step_stride, panel + start * right.row_stride, right.row_stride,
+                    stop - start, out + row * sums.row_stride, sums.row_stride, accumulate,
+                )  # fmt: skip
+                row += height
+
+    return multiply
+
+
+sum_by_query = _band_product(1, SCORE_STRIDE)
+sum_by_key = _band_product(SCORE_STRIDE, 1)

@@ -1,0 +1,212 @@
+"""The tangents of attention over a ragged batch.
+
+    weights = exp(scale * q k^T - lse)                  t_lse = sum(slopes)
+    slopes = weights * scale * (t_q k^T + q t_k^T)      t_out = slopes v + weights t_v - t_lse * out
+
+As in `flash`, the unit of work is one head of a block of queries.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..interface import Array
+from .codegen import SCALAR, Memory, Operand, Pointer
+from .compiler import Indices, Kernel, helper, memory_of
+from .flash_batch import clear_rows, estimate, item_band, own_items, own_units, reach, strided
+from .flash_block import KEY_STRIDE, Band, keys_seen, shifted
+from .flash_pair import (
+    KEY_BLOCK,
+    KEY_ROOM,
+    QUERY_BLOCK,
+    QUERY_ROOM,
+    SCORE_SIZE,
+    SCORE_STRIDE,
+    queries_seeing,
+    reweigh,
+    score_block,
+    sum_by_query,
+)
+from .launch import launch
+from .lookahead import STATE_SIZE, Heads, Lookahead, aim_past, locate, look_ahead
+from .target import LANES
+from .tiles import PANEL, Matrix, clear, pack, pack_transposed
+from .vectors import fma, load, load_upto, local_array, splat, store, store_upto, whole_vectors
+
+
+def attention_tangent(
+    q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
+    lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
+    scale: float, left: int, right: int, top_left: bool,
+) -> None:  # fmt: skip
+    if lse.size == 0:
+        return
+    items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
+    left, right = reach(left), reach(right)
+    costs = estimate(q_offsets, np.diff(k_offsets), left + right + 1)
+    memory = memory_of(q.dtype)
+    plain = Memory(memory.computed, memory.computed)
+    launch(
+        _tangent.variant(*[memory] * 8, *[plain] * 3),
+        int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
+        *strided(q, k, v, t_q, t_k, t_v), out, t_out, lse, t_lse,
+        q_offsets, k_offsets, costs, items, heads, k.shape[1], depth, value_depth,
+        scale, left, right, top_left,
+        scratch=_workspace_size(depth, value_depth) * lse.itemsize,
+    )  # fmt: skip
+
+
+class Operands(NamedTuple):
+    q: Heads
+    k: Heads
+    v: Heads
+    out: Heads
+    t_q: Heads
+    t_k: Heads
+    t_v: Heads
+    t_out: Heads
+    lse: Pointer
+    t_lse: Pointer
+    scale: Operand
+
+
+class Workspace(NamedTuple):
+    weights: Pointer
+    slopes: Pointer
+    key_rows: Pointer
+    lse: Pointer
+    zeros: Pointer
+    totals: Pointer
+    q_columns: Pointer
+    t_q_columns: Pointer
+    sums: Matrix
+
+
+def _workspace_size(depth: int, value_depth: int) -> int:
+    """The elements that `_lay_out` needs, or a few more."""
+    fixed = 2 * SCORE_SIZE + KEY_ROOM * KEY_STRIDE + 3 * QUERY_BLOCK
+    return fixed + 2 * QUERY_BLOCK * (depth + LANES) + QUERY_ROOM * (value_depth + PANEL)
+
+
+@helper
+def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
+    key_rows = scratch + 2 * SCORE_SIZE
+    lse = key_rows + KEY_ROOM * KEY_STRIDE
+    columns, block = lse + 3 * QUERY_BLOCK, QUERY_BLOCK * whole_vectors(depth)
+    sums = Matrix(columns + 2 * block, (value_depth + PANEL - 1) // PANEL * PANEL, PANEL)
+    return Workspace(
+        scratch, scratch + SCORE_SIZE, key_rows, lse, lse + QUERY_BLOCK, lse + 2 * QUERY_BLOCK,
+        columns, columns + block, sums,
+    )  # fmt: skip
+
+
+@helper
+def _begin(a: Operands, row: int, head: int, queries: int, work: Workspace) -> None:
+    for source, columns in ((a.q, work.q_columns), (a.t_q, work.t_q_columns)):
+        for query in range(0, queries, PANEL):
+            pack_transposed(
+                locate(source, row + query, head), source.row_stride, min(PANEL, queries - query),
+                source.depth, a.scale, columns + query * whole_vectors(source.depth),
+            )  # fmt: skip
+    for query in range(queries):
+        work.lse[query] = a.lse[(row + query) * a.q.heads + head]
+        work.zeros[query] = work.totals[query] = 0
+    clear(work.sums, queries, a.v.depth)
+
+
+@helper
+def _pack_keys(source: Heads, row: int, head: int, keys: int, work: Workspace) -> Matrix:
+    rows, stride = locate(source, row, head), source.row_stride
+    return pack(rows, stride, keys, source.depth, False, work.key_rows, KEY_STRIDE, PANEL)
+
+
+@helper
+def _add_keys(
+    a: Operands, key_row: int, kv_head: int, queries: int, band: Band, work: Workspace,
+    ahead: Lookahead,
+) -> None:  # fmt: skip
+    """Add one block of keys to the queries' `totals` and `sums`."""
+    for source, columns, scores, accumulate in (
+        (a.k, work.q_columns, work.weights, 0),
+        (a.k, work.t_q_columns, work.slopes, 0),
+        (a.t_k, work.q_columns, work.slopes, 1),
+    ):
+        block = _pack_keys(source, key_row, kv_head, band.keys, work)
+        score_block(block, columns, queries, source.depth, band, scores, accumulate == 1, ahead)
+    reweigh(work.weights, work.slopes, queries, band, work.lse, work.zeros)
+    for lane in range(0, queries, LANES):
+        start, stop = keys_seen(band, lane, min(lane + LANES, queries))
+        total = splat(0, work.totals)
+        for key in range(start, stop):
+            total += load(work.slopes + (key * SCORE_STRIDE + lane))
+        store(work.totals + lane, load(work.totals + lane) + total)
+    for source, left in ((a.v, work.slopes), (a.t_v, work.weights)):
+        block = _pack_keys(source, key_row, kv_head, band.keys, work)
+        sum_by_query(left, queries, band, block, source.depth, work.sums, True, ahead)
+
+
+@helper
+def _finish(a: Operands, row: int, head: int, queries: int, work: Workspace) -> None:
+    for query in range(queries):
+        total, sums = work.totals[query], work.sums.start + query * work.sums.row_stride
+        a.t_lse[(row + query) * a.q.heads + head] = total
+        out, t_out = locate(a.out, row + query, head), locate(a.t_out, row + query, head)
+        for column in range(0, a.out.depth, LANES):
+            rest = a.out.depth - column
+            result = fma(load_upto(out + column, rest), -total, load(sums + column))
+            store_upto(t_out + column, result, rest)
+
+
+@Kernel
+def _tangent(
+    q: Pointer, q_row_stride: int, q_head_stride: int,
+    k: Pointer, k_row_stride: int, k_head_stride: int,
+    v: Pointer, v_row_stride: int, v_head_stride: int,
+    t_q: Pointer, t_q_row_stride: int, t_q_head_stride: int,
+    t_k: Pointer, t_k_row_stride: int, t_k_head_stride: int,
+    t_v: Pointer, t_v_row_stride: int, t_v_head_stride: int,
+    out: Pointer, t_out: Pointer, lse: Pointer, t_lse: Pointer,
+    q_offsets: Indices, k_offsets: Indices, costs: Indices,
+    items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
+    scale: float, left: int, right: int, top_left: bool, scratch: Pointer, part: int, parts: int,
+) -> int:  # fmt: skip
+    a = Operands(
+        Heads(q, q_row_stride, q_head_stride, heads, depth),
+        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
+        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
+        Heads(out, heads * value_depth, value_depth, heads, value_depth),
+        Heads(t_q, t_q_row_stride, t_q_head_stride, heads, depth),
+        Heads(t_k, t_k_row_stride, t_k_head_stride, kv_heads, depth),
+        Heads(t_v, t_v_row_stride, t_v_head_stride, kv_heads, value_depth),
+        Heads(t_out, heads * value_depth, value_depth, heads, value_depth),
+        lse, t_lse, splat(scale, scratch, SCALAR),
+    )  # fmt: skip
+    t_lse_heads = Heads(t_lse, heads, 1, heads, 1)
+    work = _lay_out(scratch, depth, value_depth)
+    ahead = look_ahead(a.q, a.k, a.v, a.out, local_array(costs, STATE_SIZE))
+    group = heads // kv_heads
+    first_item, item_stop = own_items(costs, items, part, parts)
+    for item in range(first_item, item_stop):
+        first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
+        key_row, keys = k_offsets[item], k_offsets[item + 1] - k_offsets[item]
+        whole_band = item_band(length, keys, left, right, top_left)
+        blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
+        first_unit, unit_stop = own_units(costs, items, item, heads * blocks, part, parts)
+        for unit in range(first_unit, unit_stop):
+            head, query = unit // blocks, unit % blocks * QUERY_BLOCK
+            row, rows = first_row + query, min(QUERY_BLOCK, length - query)
+            first, stop = queries_seeing(shifted(whole_band, query, 0, keys), rows)
+            for start, end in ((row, row + first), (row + stop, row + rows)):
+                clear_rows(a.t_out, start, end, head, 1)
+                clear_rows(t_lse_heads, start, end, head, 1)
+            if first == stop:
+                continue
+            aim_past(ahead, first_row, length, key_row, keys, head, query, rows)
+            band, queries = shifted(whole_band, query + first, 0, keys), stop - first
+            _begin(a, row + first, head, queries, work)
+            first_key, key_stop = keys_seen(band, 0, queries)
+            for key in range(first_key, key_stop, KEY_BLOCK):
+                local = shifted(band, 0, key, min(KEY_BLOCK, key_stop - key))
+                _add_keys(a, key_row + key, head // group, queries, local, work, ahead)
+            _finish(a, row + first, head, queries, work)
+    return 0

@@ -1,0 +1,38 @@
+"""The checks of `sweep` for attention's gradients and tangents."""
+
+from unittest import mock
+
+import numpy as np
+
+from ragged.kernels.cpu import flash_backward, launch
+from tests.cpu.guarded import guarded
+from tests.kernel_contract.test_attention_gradient_kernels import Problem
+
+
+def check_attention_derivatives(rng, dtype):
+    def place(array, device):
+        return guarded(rng, array, writable=True)
+
+    def scratch_of_nan(size):
+        return guarded(rng, np.full(size, 0xFF, np.uint8), writable=True)
+
+    def problems():
+        for trial in range(24):
+            q_lengths, k_lengths = rng.lognormal(2.5, 1, (2, rng.integers(1, 5))).astype(np.int64)
+            q_lengths[-1] = rng.choice([0, 1, 70, 193, 400])
+            k_lengths[-1] = rng.choice([0, 1, 97, 300])
+            kv_heads, group = rng.integers(1, 3, 2)
+            yield Problem(
+                rng, q_lengths, q_lengths if trial % 2 else k_lengths, dtype,
+                (kv_heads * group, kv_heads), rng.choice([1, 3, 8, 16, 24, 47, 64, 129, 256], 2),
+                causal=[False, True, "top_left"][trial % 3],
+                window=tuple(rng.choice([None, None, 0, 1, 5, 40, 150], 2)),
+            )  # fmt: skip
+        long = 2 * flash_backward.SPAN  # From here on an item has several strands.
+        yield Problem(rng, [3, long + 5], [2, 2 * long + 9], dtype, (1, 1), (3, 9))
+        yield Problem(rng, [2 * long], [long], dtype, (2, 1), (8, 8), causal=True, window=(50, 0))
+
+    with mock.patch.object(launch, "scratch_bytes", scratch_of_nan):
+        for problem in problems():
+            problem.check("backward", "cpu", place)
+            problem.check("tangent", "cpu", place)

@@ -1,0 +1,81 @@
+"""How the CPU's gradient and tangent kernels of attention use threads and memory."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from ragged.kernels import threads
+from ragged.kernels.cpu import flash_backward, launch
+from tests.cpu.test_threads import assert_same_on_any_threads
+from tests.kernel_contract.test_attention_gradient_kernels import BOTH_KERNELS, BOTH_PATHS, Problem
+from tests.support import FLOAT32
+
+SPAN = flash_backward.SPAN
+
+
+@pytest.fixture(autouse=True)
+def restore_thread_count(monkeypatch):
+    monkeypatch.setattr(threads, "_requested", None)
+
+
+def problem_of(lengths, heads, dtype=FLOAT32, **mask):
+    return Problem(np.random.default_rng(0), lengths, lengths, dtype, heads, (8, 8), **mask)
+
+
+@BOTH_KERNELS
+@BOTH_PATHS
+@pytest.mark.parametrize(
+    ("lengths", "heads"),
+    [
+        ([0, 5, 70, 0, 0, 1, 300, 17, 0], (6, 3)),
+        ([3, 3 * SPAN + 7, 9, 2 * SPAN], (2, 1)),
+        ([1], (7, 7)),
+    ],
+)
+def test_same_bits_on_any_number_of_threads(monkeypatch, kernel, dtype, lengths, heads):
+    problem = problem_of(lengths, heads, dtype, causal=True)
+    assert_same_on_any_threads(
+        monkeypatch, lambda: [result.tobytes() for result in problem.run(kernel, "cpu").values()]
+    )
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "mask"),
+    [
+        (3 * SPAN + 1, 3 * SPAN + 1, {"causal": True}),
+        (2 * SPAN, 5 * SPAN + 3, {}),
+        (5 * SPAN + 3, 2 * SPAN + 1, {"causal": "top_left", "window": (SPAN + 9, None)}),
+        (2 * SPAN + 1, 5 * SPAN + 3, {"window": (30, 7)}),
+    ],
+)
+def test_every_span_of_a_long_item_meets_every_other_once(queries, keys, mask):
+    rng = np.random.default_rng(0)
+    Problem(rng, [5, queries], [4, keys], FLOAT32, (1, 1), (8, 8), **mask).check("backward", "cpu")
+
+
+@BOTH_KERNELS
+def test_one_head_of_one_long_item_is_shared_among_the_parts(monkeypatch, kernel):
+    """Run only the first part of each launch, and see how many queries it has dealt with."""
+    monkeypatch.setattr(launch, "run_parts", lambda run_part, parts: [run_part(0)])
+    threads.set_num_threads(2)
+    of_queries, *_ = problem_of([8 * SPAN], (1, 1)).run(kernel, "cpu").values()
+    untouched = np.isnan(of_queries).mean()
+    assert 0.75 < untouched < 1
+
+
+@BOTH_KERNELS
+@BOTH_PATHS
+def test_memory_is_linear_in_the_length(kernel, dtype):
+    threads.set_num_threads(2)
+    problem_of([1], (1, 1), dtype).run(kernel, "cpu")  # Compiling takes memory too.
+    rng, lengths = np.random.default_rng(0), [16_384]
+    problem = Problem(rng, lengths, lengths, dtype, (1, 1), (64, 64), window=(700, 0))
+    tracemalloc.start()
+    try:
+        problem.run(kernel, "cpu")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # The results and the forward results make up to four such arrays, and sums of halves six.
+    assert peak < (6 if dtype == FLOAT32 else 12) * problem.arrays["q"].nbytes
