@@ -41,9 +41,9 @@ struct Exponentials {
     sum += of_slice;
   }
   INLINE void share_with_team() {
-    Pack<R, 1> highest = {{top}};
-    Team<TEAM>::share(highest, [](R a, R b) { return fmax(a, b); });
-    raise_top(highest.at[0]);
+    R highest = top;
+    join_over_team([](R a, R b) { return fmax(a, b); }, -infinity<R>(), highest);
+    raise_top(highest);
     sum_over_team(sum);
   }
 };

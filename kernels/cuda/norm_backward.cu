@@ -12,18 +12,14 @@ static_assert(sizeof(Moments) == MOMENTS * sizeof(R), "the launcher allocates MO
 struct Operands {
   Held x, grad;
 
-  template <class Visit> INLINE void walk(Slice slice, const Held &weight, Visit visit) const {
+  template <class Gains, class Visit>
+  INLINE void walk(Slice slice, Gains gains, Visit visit) const {
     slice.for_each_vector([&](int i, i64) {
-      UNROLL for (int v = 0; v < VECTOR; v++) visit(x.at[i][v], grad.at[i][v] * weight.at[i][v]);
+      const Vector gain = gains(i);
+      UNROLL for (int v = 0; v < VECTOR; v++) visit(x.at[i][v], grad.at[i][v] * gain[v]);
     });
   }
 };
-
-INLINE Held hold_weights(const T *weight, Slice slice) {
-  Held held = {};
-  slice.for_each_vector([&](int i, i64 column) { held.at[i] = read_or(weight, column, 1); });
-  return held;
-}
 
 #if WIDE
 ROWWISE_KERNEL
@@ -33,7 +29,9 @@ measure_rows(Moments *__restrict__ measured, const T *__restrict__ x, const T *_
   const Moments moments = measure<true>(features, eps, [&](i64 columns, auto visit) {
     for_each_slice(columns, [&](Slice slice) {
       const Operands operands = {hold(x, slice), hold(grad, slice)};
-      operands.walk(slice, hold_weights(weight, slice), visit);
+      Held gains = {};
+      slice.for_each_vector([&](int i, i64 column) { gains.at[i] = read_or(weight, column, 1); });
+      operands.walk(slice, [&](int i) { return gains.at[i]; }, visit);
     });
   });
   if (threadIdx.x == 0) measured[blockIdx.x] = moments;
@@ -87,21 +85,29 @@ norm_backward(T *__restrict__ d_x, R *__restrict__ weight_sums, R *__restrict__ 
     return Operands{hold(x + start, slice_of(row)), hold(grad + start, slice_of(row))};
   };
 
-  const Held weights = hold_weights(weight, slice);
-  ColumnSums d_weight = {}, d_bias = {};
   Operands next = READS_AHEAD ? read(team_index()) : Operands{};
+
+  __shared__ Vector weights[HELD][TEAM];  // Registers have no room for them.
+  auto gains = [&](int i) { return weights[i][team_member()]; };
+  slice.for_each_vector([&](int i, i64 column) {
+    if (team_index() == 0) weights[i][team_member()] = read_or(weight, column, 1);
+  });
+  __syncthreads();
+
+  ColumnSums d_weight = {}, d_bias = {};
   _Pragma("unroll 1")
   for (int done = 0; done < count; done += TEAMS) {
     const int row = done + team_index();
     const Operands own = READS_AHEAD ? next : read(row);
     if constexpr (READS_AHEAD) next = read(row + TEAMS);
-    auto walk = [&](i64, auto visit) { own.walk(slice_of(row), weights, visit); };
+    auto walk = [&](i64, auto visit) { own.walk(slice_of(row), gains, visit); };
     const Moments moments = WIDE ? measured[first_row + row] : measure<true>(features, eps, walk);
     slice_of(row).for_each_vector([&](int i, i64 column) {
+      const Vector gain = gains(i);
       Vector::of([&](int v) {
         const R normal = moments.normalise(own.x.at[i][v]), own_grad = own.grad.at[i][v];
         d_weight.at[i].at[v] += own_grad * normal, d_bias.at[i].at[v] += own_grad;
-        return moments.gradient(normal, own_grad * weights.at[i][v]);
+        return moments.gradient(normal, own_grad * gain[v]);
       }).write(d_x + start_of(row) + column);
     });
   }

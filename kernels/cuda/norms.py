@@ -74,7 +74,7 @@ def norm(
 
 @functools.lru_cache(maxsize=1024)
 def _backward_teams(dtype: np.dtype[Any], features: int, vector: int, kind: Norm) -> Teams:
-    # 64 bytes once widened: a thread also has as much of the gradient, the weights and two sums.
+    # 64 bytes once widened: a thread also has as much of the gradient and of two sums.
     held = min(64 // (vector * max(dtype.itemsize, 4)), 8)
     teams = plan_teams(dtype, features, vector, held=held, most_held=held, threads=256)
     return teams._replace(variant=teams.variant + defines(NORM=kind.upper(), MOMENTS=_MOMENTS))

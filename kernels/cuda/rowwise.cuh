@@ -16,12 +16,29 @@ constexpr int TEAMS = THREADS / TEAM, STEP = TEAM * VECTOR, SLICE = HELD * STEP;
 INLINE int team_index() { return TEAMS == 1 ? 0 : threadIdx.x / TEAM; }
 INLINE int team_member() { return Team<TEAM>::row(); }
 
-// Replaces each value with its sum over the team. A team with no row must call it too.
-template <class... Values> INLINE void sum_over_team(Values &...values) {
-  Pack<R, sizeof...(Values)> sums = {{values...}};
-  Team<TEAM>::share(sums, [](R a, R b) { return a + b; });
+// Replaces each value with its join over the team. A team with no row must call it too.
+template <class Join, class... Values>
+INLINE void join_over_team(Join join, R neutral, Values &...values) {
+  constexpr int N = sizeof...(Values), WARPS = TEAM / WARP;
+  Pack<R, N> own = {{values...}};
+  Team<(TEAM < WARP ? TEAM : WARP)>::share(own, join);
+  if constexpr (WARPS > 1) {  // A lane fetches one warp's values; all would take many registers.
+    typedef Team<(WARPS > 8 ? 16 : WARPS > 4 ? 8 : WARPS > 2 ? 4 : 2)> Lanes;
+    static_assert(WARPS <= Lanes::ROWS, "a lane for each warp");
+    __shared__ Pack<R, N> of_warp[THREADS / WARP];
+    __syncthreads();
+    if (threadIdx.x % WARP == 0) store_shared(of_warp[threadIdx.x / WARP].at, own);
+    __syncthreads();
+    UNROLL for (R &value : own.at) value = neutral;
+    if (Lanes::row() < WARPS) own = load<N>(of_warp[team_index() * WARPS + Lanes::row()].at);
+    Lanes::share(own, join);
+  }
   int i = 0;
-  ((values = sums.at[i++]), ...);
+  ((values = own.at[i++]), ...);
+}
+
+template <class... Values> INLINE void sum_over_team(Values &...values) {
+  join_over_team([](R a, R b) { return a + b; }, 0, values...);
 }
 
 // The columns of a row from `start` on, as many as a team holds.

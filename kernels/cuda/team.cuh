@@ -8,7 +8,6 @@ template <int TEAM_ROWS> struct Team {
   INLINE static int row() { return threadIdx.x / LANES % ROWS; }
 
   // Joins the values of the threads in each column, in a fixed order, and gives all the result.
-  // If a team is several warps, every thread of the block must call it.
   template <class Value, int N, class Join>
   INLINE static void share(Pack<Value, N> &values, Join join) {
     UNROLL for (int distance = LANES; distance < LANES * ROWS && distance < WARP; distance *= 2) {
@@ -20,10 +19,8 @@ template <int TEAM_ROWS> struct Team {
       const int lane = threadIdx.x % WARP;
       if (lane < LANES) store_shared(of_warp[threadIdx.x / WARP][lane].at, values);
       __syncthreads();
-      constexpr int WARPS = LANES * ROWS / WARP;
-      const int first = LANES * ROWS == THREADS ? 0 : threadIdx.x / (LANES * ROWS) * WARPS;
-      UNROLL for (int warp = 0; warp < WARPS; warp++) {
-        const Pack<Value, N> next = load<N>(of_warp[first + warp][threadIdx.x % LANES].at);
+      UNROLL for (int warp = 0; warp < THREADS / WARP; warp++) {
+        const Pack<Value, N> next = load<N>(of_warp[warp][threadIdx.x % LANES].at);
         UNROLL for (int i = 0; i < N; i++) {
           values.at[i] = warp ? join(values.at[i], next.at[i]) : next.at[i];
         }
