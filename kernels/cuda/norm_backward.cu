@@ -68,10 +68,11 @@ struct ColumnSums {
 // Where registers allow, a team's next row is on its way while it works on this one.
 constexpr bool READS_AHEAD = HELD * (sizeof(Vector) < 4 ? 4 : sizeof(Vector)) <= 32;
 
-// `weight_sums` and `bias_sums` have a row for each run, or are null.
+// `weight_sums` and `bias_sums` have a row for each run, or are null. Were `x` and `grad`
+// restricted, the compiler would put off reading ahead until after the barriers.
 ROWWISE_KERNEL
 norm_backward(T *__restrict__ d_x, R *__restrict__ weight_sums, R *__restrict__ bias_sums,
-              const T *__restrict__ x, const T *__restrict__ weight, const T *__restrict__ grad,
+              const T *x, const T *__restrict__ weight, const T *grad,
               const Moments *__restrict__ measured, i64 rows, i64 features, int run_rows,
               int slices, double eps) {
   const u32 run = WIDE ? blockIdx.x / slices : blockIdx.x;

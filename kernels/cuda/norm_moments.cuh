@@ -12,7 +12,9 @@ struct Moments {
   // The parts of the pulls that normalising undoes: a shift of the row, and a stretch.
   R shift, stretch;
 
-  INLINE R normalise(R x) const { return (NORM == LAYER ? x - pivot - residue : x) * scale; }
+  INLINE R normalise(R x) const {
+    return NORM == LAYER ? fma(x - pivot, scale, -residue * scale) : x * scale;
+  }
   INLINE R gradient(R normal, R pull) const {
     return ((NORM == LAYER ? pull - shift : pull) - normal * stretch) * scale;
   }

@@ -21,7 +21,14 @@ template <int N> struct Packed {
     UNROLL for (int i = 0; i < N / ACCESS; i++) store(to + i * ACCESS, parts.at[i]);
   }
 
-  INLINE R operator[](int i) const { return widen(bit_cast<Pack<T, N>>(bits).at[i]); }
+  INLINE R operator[](int i) const {
+    if constexpr (is_same<T, bf16> && N > 1) {  // Taking the upper half out first would cost more.
+      const u32 pair = bit_cast<Pack<u32, (N + 1) / 2>>(bits).at[i / 2];
+      return __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
+    } else {
+      return widen(bit_cast<Pack<T, N>>(bits).at[i]);
+    }
+  }
 
   // Element i is `value(i)`, rounded.
   template <class Value> INLINE static Packed of(Value value) {
