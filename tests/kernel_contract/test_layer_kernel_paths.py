@@ -29,9 +29,9 @@ def test_a_team_sums_the_gradients_of_many_rows(rows, width, dtype, monkeypatch)
 
 
 def test_a_wide_row_whose_start_is_far_from_its_mean():
-    x, grad = random_values(np.random.default_rng(1), (2, 2, 300_000), FLOAT32)
+    x, grad = random_values(np.random.default_rng(1), (2, 3, 1_000_000), FLOAT32)
     x += 1e4
-    x[0, :2_048] += 100
+    x[:, :2_048] += [[300], [-1_000], [3_000]]
     check_norm("cuda", x, None, None, "layer")
     check_norm_backward("cuda", x, None, grad, "layer", wanted=(False, False))
 
