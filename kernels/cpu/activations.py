@@ -16,7 +16,7 @@ from .target import LANES
 from .vectors import fma, load_upto, maximum, minimum, store_upto, where
 
 # The polynomials are long chains of dependent steps, so several vectors go through together.
-STEP = 2 * LANES
+STEP = 4 * LANES
 # Every tail is 0 from here on, and a larger |x| might overflow on the way to making it NaN.
 FAR = 1000
 # (1 + tanh(u)) / 2 is the logistic function of 2u, which is LINEAR * x + CUBIC * x**3.

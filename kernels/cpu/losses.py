@@ -1,4 +1,4 @@
-"""Cross-entropy, which never stores the softmax. Ignored rows are not read."""
+"""Cross-entropy, which never stores the softmax. Ignored rows cost next to nothing."""
 
 import math
 
@@ -51,7 +51,7 @@ def _losses(
         return targets[row] != ignore_index
 
     def exponentials(span: Span) -> list[Vector]:
-        span.prefetch(logits, 1)
+        span.prefetch(logits + rows * classes)
         return [exp(span.load(logits) - peaks[span.row])]
 
     highest, total = Fold("value", "peak", element), Fold("value", "sum", element)
@@ -87,7 +87,7 @@ def _row_gradient(
 ) -> None:  # fmt: skip
     peak, exists = moments[0], _is_class(target, classes)
     factor = where(exists, grad * exp(moments[1] * -1), math.nan)
-    for span in spans(Group(1, classes, available), 0):
+    for span in spans(Group(1, classes, available)):
         span.store(out, exp(span.load(logits) - peak) * factor)
     with when(exists):
         out[target] = exp(logits[target] - peak) * factor - grad
@@ -95,7 +95,7 @@ def _row_gradient(
 
 @staged
 def _clear_row(classes: Operand, available: Operand, out: Pointer) -> None:
-    for span in spans(Group(1, classes, available), 0):
+    for span in spans(Group(1, classes, available)):
         span.store(out, splat(0, out, span.lanes))
 
 

@@ -7,7 +7,7 @@ so narrow rows share the shuffles that end it, and the divisions, roots and loga
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .codegen import Memory, Operand, Pointer, Variable, Vector, repeat
+from .codegen import Memory, Operand, Pointer, Variable, Vector, repeat, when
 from .folds import RUN_BLOCK, STRIP, Fold, combine, identity
 from .target import LANES
 from .vectors import (
@@ -19,16 +19,17 @@ from .vectors import (
     prefetch,
     reduce_each,
     stack_array,
+    store,
     store_upto,
     where,
 )
 
 # A group is read several times, so it should stay in the cache. A wider row goes alone.
-GROUP_VALUES = 4096
+GROUP_VALUES = 2048
 
 
-def group_height(features: int) -> int:
-    return max(1, min(LANES, GROUP_VALUES // features))
+def group_height(features: int, values: int = GROUP_VALUES) -> int:
+    return max(1, min(LANES, values // features))
 
 
 class Group(NamedTuple):
@@ -42,7 +43,7 @@ class Span(NamedTuple):
     """Some adjacent features of one row.
 
     One of a row's `last` spans may run over its end. Those lanes then read the next row, and
-    spill into it, so rows must be written in order.
+    spill into it, which the spans that come later repair.
     """
 
     group: Group
@@ -69,22 +70,37 @@ class Span(NamedTuple):
         """This span of one row that is padded to whole vectors."""
         return load(per_feature + self.column, self.lanes)
 
-    def prefetch(self, matrix: Pointer, groups_ahead: int) -> None:
-        ahead = self.group.rows * self.group.features * groups_ahead
-        prefetch(matrix + (self.start + ahead), self.lanes)
+    def prefetch(self, matrix: Pointer) -> None:
+        prefetch(matrix + self.start, self.lanes)
 
 
 def _quotient(count: Operand, power_of_two: int) -> Operand:
     return count >> (power_of_two.bit_length() - 1)
 
 
-def spans(group: Group, row: Operand, first: Operand = 0, count: Operand = None) -> Iterator[Span]:
-    """Emit the caller's loop body for whole strips, and again for the vectors after them."""
-    count = group.features if count is None else count
-    with repeat(_quotient(count, STRIP)) as step:
-        yield Span(group, row, first + step * STRIP, STRIP, last=False)
-    with repeat(_quotient((count & STRIP - 1) + (LANES - 1), LANES)) as step:
-        yield Span(group, row, first + (count & -STRIP) + step * LANES, LANES, last=True)
+def _strips(
+    group: Group, row: Operand, first: Operand, count: Operand, lanes: int
+) -> Iterator[Span]:
+    with repeat(_quotient(count & -STRIP, lanes)) as step:
+        yield Span(group, row, first + step * lanes, lanes, last=False)
+
+
+def _ends(group: Group) -> Iterator[Span]:
+    """What the strips leave of each row. The last columns go first, since they may spill.
+
+    Kept apart from the strips, these loops cost nothing unless they have work.
+    """
+    vectors = _quotient((group.features & STRIP - 1) + (LANES - 1), LANES)
+    with repeat(vectors) as step, repeat(group.rows) as row:
+        column = (group.features & -STRIP) + (vectors - 1 - step) * LANES
+        yield Span(group, row, column, LANES, last=True)
+
+
+def spans(group: Group, lanes: int = STRIP) -> Iterator[Span]:
+    """Cover a group. The caller's loop body is emitted twice: for rows' ends, and for strips."""
+    yield from _ends(group)
+    with repeat(group.rows) as row:
+        yield from _strips(group, row, 0, group.features, lanes)
 
 
 def by_row(lanes: Vector) -> Pointer:
@@ -100,7 +116,7 @@ def fold_each(
 ) -> list[Vector]:  # fmt: skip
     """Fold `count` kinds of `terms` along each row, in one pass. Lanes past the last row hold junk.
 
-    A row that is not `wanted` is not read, and gets the fold's identity.
+    So does that of a row that is not `wanted`, most of which is not read.
     """
 
     def merge(x: Vector, y: Vector) -> Vector:
@@ -108,23 +124,25 @@ def fold_each(
 
     neutral = identity(fold, LANES)
     squares = [stack_array(Memory(fold.element, fold.element), LANES * LANES) for _ in range(count)]
-    with repeat(group.rows) as row:
-        length = group.features if wanted is None else where(wanted(row), group.features, 0)
-        totals = [Variable(neutral) for _ in range(count)]
-        with repeat(_quotient(length + (RUN_BLOCK - 1), RUN_BLOCK)) as block:
-            first = block * RUN_BLOCK
-            subtotals = [Variable(neutral) for _ in range(count)]
-            for span in spans(group, row, first, minimum(length - first, RUN_BLOCK)):
-                for lanes, subtotal in zip(terms(span), subtotals, strict=True):
-                    if span.last:
-                        left = minimum(length - span.column, LANES)
-                        lanes = where(first_lanes(left), lanes, neutral)
-                    subtotal.set(merge(subtotal.get(), narrow(merge, lanes, LANES)))
-            for total, subtotal in zip(totals, subtotals, strict=True):
-                total.set(merge(total.get(), subtotal.get()))
+    totals = [Variable(neutral.to("float64")) for _ in squares]  # A row may have many blocks.
+    with repeat(_quotient(group.features + (RUN_BLOCK - 1), RUN_BLOCK)) as block:
+        first = block * RUN_BLOCK
+        length = minimum(group.features - first, RUN_BLOCK)
+        with repeat(group.rows) as row:
+            subtotals = [Variable(neutral) for _ in squares]
+            needed = length if wanted is None else where(wanted(row), length, 0)
+            for span in _strips(group, row, first, needed, STRIP):
+                for strip, subtotal in zip(terms(span), subtotals, strict=True):
+                    subtotal.set(merge(subtotal.get(), narrow(merge, strip, LANES)))
+            for square, subtotal in zip(squares, subtotals, strict=True):
+                store(square + row * LANES, subtotal.get())
+        with when(length < RUN_BLOCK):
+            for span in _ends(group):
+                inside = first_lanes(group.features - span.column)
+                for lanes, square in zip(terms(span), squares, strict=True):
+                    own = square + span.row * LANES
+                    store(own, merge(load(own), where(inside, lanes, neutral)))
         for square, total in zip(squares, totals, strict=True):
-            (square + row * LANES).store(total.get())
-    return [
-        reduce_each(merge, [(square + row * LANES).load(LANES) for row in range(LANES)])
-        for square in squares
-    ]
+            rows = [load(square + row * LANES) for row in range(LANES)]
+            total.set(merge(total.get(), reduce_each(merge, rows).to("float64")))
+    return [total.get().to(fold.element) for total in totals]

@@ -14,7 +14,9 @@ WIDTHS = [*FEATURES, 384, 5000]
 def check_norms(rng, dtype):
     for features, kind in itertools.product(WIDTHS, ["layer", "rms", "l2"]):
         shape, options = (rng.choice([1, 5, 19, 150]), features), {"kind": kind, "eps": 1e-5}
-        x = guarded(rng, rng.normal(rng.choice([0, 1000]), 8, shape).astype(dtype))
+        x = guarded(
+            rng, rng.normal(rng.choice([0, 4, 1000], (shape[0], 1)), 8, shape).astype(dtype)
+        )
         weight, bias = (random_values(rng, features, dtype) for _ in range(2))
         for affine in itertools.product([weight, None], [bias, None]):
             out = output(rng, shape, dtype)
