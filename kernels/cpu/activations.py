@@ -7,7 +7,7 @@ Each smooth one is x times a symmetric distribution function. With `tail` the ch
 import math
 
 from ..interface import Activation, Array
-from .codegen import Pointer, Vector
+from .codegen import Operand, Pointer, Vector, coerce
 from .compiler import Kernel, memory_of
 from .elementary import logistic_tail, normal_tail
 from .launch import launch, share_blocks
@@ -15,8 +15,8 @@ from .staging import staged
 from .target import LANES
 from .vectors import fma, load_upto, maximum, minimum, store_upto, where
 
-# The polynomials are long chains of dependent steps, so several vectors go through together.
-STEP = 4 * LANES
+# The polynomials are long chains of dependent steps, so four registers go through together.
+STEPS = {"float32": 4 * LANES, "float64": 2 * LANES}
 # Every tail is 0 from here on, and a larger |x| might overflow on the way to making it NaN.
 FAR = 1000
 # (1 + tanh(u)) / 2 is the logistic function of 2u, which is LINEAR * x + CUBIC * x**3.
@@ -63,13 +63,23 @@ def _gradient(kind: Activation, x: Vector, grad: Vector) -> Vector:
     return grad * where(x < 0, slope_below, 1 - slope_below)
 
 
+@staged
+def _step(x: Pointer) -> Operand:
+    return coerce(STEPS[x.memory.computed], "int64")
+
+
+@staged
+def _load_step(source: Pointer, available: Operand) -> Vector:
+    return load_upto(source, available, STEPS[source.memory.computed])
+
+
 @Kernel
 def _activation(
     kind: Activation, x: Pointer, size: int, out: Pointer, part: int, parts: int
 ) -> int:
-    first, stop = share_blocks(size, STEP, part, parts)
-    for at in range(first, stop, STEP):
-        store_upto(out + at, _value(kind, load_upto(x + at, size - at, STEP)), size - at)
+    first, stop = share_blocks(size, _step(x), part, parts)
+    for at in range(first, stop, _step(x)):
+        store_upto(out + at, _value(kind, _load_step(x + at, size - at)), size - at)
     return 0
 
 
@@ -77,9 +87,9 @@ def _activation(
 def _activation_backward(
     kind: Activation, x: Pointer, grad: Pointer, size: int, out: Pointer, part: int, parts: int
 ) -> int:
-    first, stop = share_blocks(size, STEP, part, parts)
-    for at in range(first, stop, STEP):
+    first, stop = share_blocks(size, _step(x), part, parts)
+    for at in range(first, stop, _step(x)):
         left = size - at
-        result = _gradient(kind, load_upto(x + at, left, STEP), load_upto(grad + at, left, STEP))
+        result = _gradient(kind, _load_step(x + at, left), _load_step(grad + at, left))
         store_upto(out + at, result, left)
     return 0
