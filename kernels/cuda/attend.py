@@ -21,7 +21,9 @@ from ragged.kernels.cuda.launch import (
 )
 from ragged.kernels.interface import Array
 
-_WARP = 32
+WARP = 32
+# A warp keeps its queries in registers if they and its outputs are so few blocks of 16 x 16.
+_MOST_BLOCKS_TO_HOLD_QUERIES = 16
 
 _attention = Kernel(
     "attention.cu", "attention",
@@ -40,10 +42,10 @@ class _Tiles(NamedTuple):
     quick: bool = True
 
 
-class _Variant(NamedTuple):
+class Variant(NamedTuple):
     defines: Defines
     threads: int
-    block_queries: int
+    block_rows: int
     shared: int
 
 
@@ -52,8 +54,16 @@ def length_class_of(rows: int, items: int) -> int:
     return (rows >= 40 * items) + (rows >= 384 * items)
 
 
+def uses_tensor_cores(dtype: np.dtype[Any], arch: int) -> bool:
+    return dtype.itemsize == 2 and arch >= 80
+
+
+def is_tuned(head: int, value_head: int, aligned: bool, arch: int) -> bool:
+    """Tuned tiles use every register there is, and would spill in any other variant."""
+    return arch in (80, 90) and aligned and head % 16 == value_head % 16 == 0
+
+
 def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
-    """The `tuned` tiles use every register there is, and would spill in any other variant."""
     widest = max(head, value_head)
     if widest > 128:
         return _Tiles(1, 16, 16, quick=False) if length_class == 0 else _Tiles(4, 16, 32)
@@ -94,16 +104,17 @@ def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) 
 @functools.cache
 def _variant(
     dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int
-) -> _Variant:
-    tensor_cores = dtype.itemsize == 2 and arch >= 80
+) -> Variant:
+    tensor_cores = uses_tensor_cores(dtype, arch)
     if tensor_cores:
-        tuned = arch in (80, 90) and aligned and head % 16 == value_head % 16 == 0
+        tuned = is_tuned(head, value_head, aligned, arch)
         tiles = _tensor_core_tiles(head, value_head, length_class, tuned)
         shared = _tensor_core_shared(head, value_head, tiles)
     else:
         number_bytes = max(dtype.itemsize, 4)
         tiles = _exact_tiles(head, value_head, length_class, number_bytes)
         shared = _exact_shared(head, value_head, tiles, number_bytes)
+    feature_blocks = ceil_div(head, 16) + ceil_div(value_head, 16)
     chosen = defines(
         T=c_type(dtype),
         HEAD=head,
@@ -113,12 +124,12 @@ def _variant(
         WARPS=tiles.warps,
         WARP_ROWS=tiles.warp_queries,
         TILE_KEYS=tiles.keys,
-        HOLD=tiles.warp_queries * (ceil_div(head, 16) + ceil_div(value_head, 16)) <= 256,
+        HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
         QUICK=tiles.quick,
         SHARED_BYTES=shared,
         MIN_BLOCKS=tiles.min_blocks,
     )
-    return _Variant(chosen, tiles.warps * _WARP, tiles.warps * tiles.warp_queries, shared)
+    return Variant(chosen, tiles.warps * WARP, tiles.warps * tiles.warp_queries, shared)
 
 
 def attention(
@@ -146,7 +157,7 @@ def attention(
     arch = architecture(out.data.device_id)
     variant = _variant(q.dtype, head, value_head, aligned, length_class_of(rows, items), arch)
     _attention(
-        variant.defines, (rows // variant.block_queries + items) * heads, variant.threads,
+        variant.defines, (rows // variant.block_rows + items) * heads, variant.threads,
         out, lse, q, k, v, q_offsets, k_starts, k_lengths, items, heads, heads // key_heads,
         *[stride // itemsize for stride in strides], scale, left, right, top_left,
         shared=variant.shared,

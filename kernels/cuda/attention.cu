@@ -2,8 +2,8 @@
 // the keys that they see tile by tile, so that scores never leave the chip.
 //
 // Defines: those of attention_task.cuh and of either attention_*_tiles.cuh, HEAD, TILE_KEYS,
-// TENSOR_CORES, QUICK (try `absorb_quickly`), SHARED_BYTES,
-// MIN_BLOCKS (to fit on a multiprocessor).
+// TENSOR_CORES, QUICK (try `absorb_quickly`), SHARED_BYTES, MIN_BLOCKS (to fit on a
+// multiprocessor).
 #include "attention_task.cuh"
 #if TENSOR_CORES
 #include "attention_mma.cuh"

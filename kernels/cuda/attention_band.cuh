@@ -21,6 +21,7 @@ struct alignas(16) Rows {
   const T *first;
   i64 stride;
   INLINE const T *at(int row) const { return in_global(first) + row * stride; }
+  INLINE Rows moved(i64 elements) const { return {first + elements, stride}; }
 };
 
 struct Range {

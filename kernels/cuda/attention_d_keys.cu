@@ -18,7 +18,7 @@ INLINE void start_loading_terms(QueryTerms *to, const QueryTerms *from, int coun
   static_assert(TILE <= THREADS);
   const int i = threadIdx.x;
   if (i >= TILE) return;
-  if (i < count) start_copy<sizeof(QueryTerms)>(to + i, from + i);
+  if (i < count) start_copy<sizeof(QueryTerms)>(to + i, in_global(from) + i);
   else to[i] = QueryTerms::blind();
 }
 
@@ -29,8 +29,19 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
                  i64 d_out_row_stride, i64 d_out_head_stride, const i64 *q_offsets,
                  const i64 *k_offsets, i64 items, int heads, int group, double scale, int left,
                  int right, int top_left) {
+  __shared__ struct {
+    Rows q, k, v, d_out;  // The queries' are those of the first head in the group.
+    const QueryTerms *terms;
+  } item;
+  auto locate = [&](Sweep s) {
+    item = {rows_of(q, q_row_stride, q_head_stride, s.q_start, s.head * group),
+            rows_of(k, k_row_stride, k_head_stride, s.k_start, s.head),
+            rows_of(v, v_row_stride, v_head_stride, s.k_start, s.head),
+            rows_of(d_out, d_out_row_stride, d_out_head_stride, s.q_start, s.head * group),
+            terms + s.head * group * query_total + s.q_start};
+  };
   const Sweep &sweep =
-      find_sweep<true>(q_offsets, k_offsets, items, heads, group, scale, left, right, top_left);
+      find_sweep<true>(q_offsets, k_offsets, items, heads, scale, left, right, top_left, locate);
   if (sweep.is_spare()) return;
   const Walker<Held<HEAD>::ROW_BYTES + Held<VALUE_HEAD>::ROW_BYTES,
                TILE_BYTES + TILE * sizeof(QueryTerms)> warp{sweep};
@@ -43,21 +54,17 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
   Sums<VALUE_HEAD> value_sums;
 
   auto load_rows = [&] {
-    const int first = warp.first_row(), count = warp.rows_left();
-    keys.start_loading(sweep.of_keys(k, k_row_stride, k_head_stride), first, count);
-    if (D_K) values.start_loading(sweep.of_keys(v, v_row_stride, v_head_stride), first, count);
+    keys.start_loading(item.k, warp.first_row(), warp.rows_left());
+    if (D_K) values.start_loading(item.v, warp.first_row(), warp.rows_left());
   };
   auto hold_rows = [&] {
     keys.hold();
     if (D_K) values.hold();
   };
   auto load_tile = [&](u8 *stage, int lap, int first, int count) {
-    queries(stage).start_loading(sweep.of_queries(q, q_row_stride, q_head_stride, lap), first,
-                                 count);
-    d_outs(stage).start_loading(sweep.of_queries(d_out, d_out_row_stride, d_out_head_stride, lap),
-                                first, count);
-    const i64 place = (sweep.query_head + lap) * query_total + sweep.q_start + first;
-    start_loading_terms(tile_terms(stage), terms + place, count);
+    queries(stage).start_loading(item.q.moved(lap * q_head_stride), first, count);
+    d_outs(stage).start_loading(item.d_out.moved(lap * d_out_head_stride), first, count);
+    start_loading_terms(tile_terms(stage), item.terms + lap * query_total + first, count);
   };
   auto absorb = [&](u8 *stage, auto step) {
     Pairs<step.COLUMNS> weights, d_scores;
@@ -73,10 +80,12 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
 
   if (warp.rows_left() <= 0) return;
   // A key that no query sees gets 0, whatever the queries beside it held.
+  bool is_seen[THREAD_ROWS];
+  UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+    is_seen[m] = !sweep.band.seen_by(warp.existing_row(m)).is_empty();
+  }
   auto times = [&](R factor) {
-    return [&, factor](R sum, int m, int) {
-      return sweep.band.seen_by(warp.existing_row(m)).is_empty() ? 0 : sum * factor;
-    };
+    return [&, factor](R sum, int m, int) { return is_seen[m] ? sum * factor : 0; };
   };
   if (D_K) warp.write(key_sums, d_k, sweep.k_start, heads, times(scale));
   if (D_V) warp.write(value_sums, d_v, sweep.k_start, heads, times(1));

@@ -12,18 +12,20 @@
 typedef Walked<HEAD, TILE> Keys;
 typedef Walked<VALUE_HEAD, TILE> Values;
 
-// The dot product of two rows of values, by the lanes that share a query.
-INLINE R dot(const T *a, const T *b) {
-  constexpr int N = ALIGNED ? 16 / sizeof(T) : 1;
-  R part = 0;
-  _Pragma("unroll 4")
+// The dot products of THREAD_ROWS pairs of value rows, by the lanes that share a query. All the
+// rows go together, so that their loads overlap.
+INLINE void dot(const T *(&a)[THREAD_ROWS], const T *(&b)[THREAD_ROWS], R (&dots)[THREAD_ROWS]) {
+  constexpr int N = ALIGNED ? 16 / sizeof(T) : 1, TOGETHER = 8 / THREAD_ROWS;
+  _Pragma("unroll TOGETHER")
   for (int first = 0; first < VALUE_HEAD; first += SHARERS * N) {
     const int i = first + threadIdx.x % SHARERS * N;
     if (VALUE_HEAD % (SHARERS * N) && i >= VALUE_HEAD) continue;
-    const Pack<T, N> x = load<N>(a + i), y = load<N>(b + i);
-    UNROLL for (int e = 0; e < N; e++) part += widen(x.at[e]) * widen(y.at[e]);
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      const Pack<T, N> x = load<N>(in_global(a[m]) + i), y = load<N>(b[m] + i);
+      UNROLL for (int e = 0; e < N; e++) dots[m] += widen(x.at[e]) * widen(y.at[e]);
+    }
   }
-  return row_total<SHARERS>(part);
+  UNROLL for (R &part : dots) part = row_total<SHARERS>(part);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
@@ -33,8 +35,15 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
                     i64 v_head_stride, const T *d_out, i64 d_out_row_stride, i64 d_out_head_stride,
                     const i64 *q_offsets, const i64 *k_offsets, i64 items, int heads, int group,
                     double scale, int left, int right, int top_left) {
+  __shared__ struct { Rows q, k, v, d_out; } item;
+  auto locate = [&](Sweep s) {
+    item = {rows_of(q, q_row_stride, q_head_stride, s.q_start, s.head),
+            rows_of(k, k_row_stride, k_head_stride, s.k_start, s.head / group),
+            rows_of(v, v_row_stride, v_head_stride, s.k_start, s.head / group),
+            rows_of(d_out, d_out_row_stride, d_out_head_stride, s.q_start, s.head)};
+  };
   const Sweep &sweep =
-      find_sweep<false>(q_offsets, k_offsets, items, heads, group, scale, left, right, top_left);
+      find_sweep<false>(q_offsets, k_offsets, items, heads, scale, left, right, top_left, locate);
   if (sweep.is_spare()) return;
   const Walker<Held<HEAD>::ROW_BYTES + Held<VALUE_HEAD>::ROW_BYTES,
                TILE * (Keys::ROW_BYTES + Values::ROW_BYTES)> warp{sweep};
@@ -47,26 +56,25 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
   Sums<HEAD> sums;
 
   auto load_rows = [&] {
-    const Rows d_out_rows = sweep.of_queries(d_out, d_out_row_stride, d_out_head_stride);
-    queries.start_loading(sweep.of_queries(q, q_row_stride, q_head_stride), warp.first_row(),
-                          warp.rows_left());
-    d_outs.start_loading(d_out_rows, warp.first_row(), warp.rows_left());
+    queries.start_loading(item.q, warp.first_row(), warp.rows_left());
+    d_outs.start_loading(item.d_out, warp.first_row(), warp.rows_left());
+    const T *d_out_rows[THREAD_ROWS], *out_rows[THREAD_ROWS];
+    R lses[THREAD_ROWS], d_lses[THREAD_ROWS], dots[THREAD_ROWS] = {};
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      const int query = warp.existing_row(m);
-      const i64 place = (sweep.q_start + query) * heads + sweep.head;
-      own[m].pivot = QueryTerms::pivot_of(lse[place]);
-      own[m].centre = dot(d_out_rows.at(query), out + place * VALUE_HEAD);
-      if (d_lse) own[m].centre -= d_lse[place];
+      const i64 place = (sweep.q_start + warp.existing_row(m)) * heads + sweep.head;
+      lses[m] = lse[place], d_lses[m] = d_lse ? d_lse[place] : 0;
+      d_out_rows[m] = item.d_out.at(warp.existing_row(m)), out_rows[m] = out + place * VALUE_HEAD;
     }
-    // Only now, as a store would hold up the loads after it.
+    dot(d_out_rows, out_rows, dots);
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      own[m] = {QueryTerms::pivot_of(lses[m]), dots[m] - d_lses[m]};
       if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) continue;
       terms[sweep.head * query_total + sweep.q_start + warp.existing_row(m)] = own[m];
     }
   };
   auto load_tile = [&](u8 *stage, int, int first, int count) {
-    keys(stage).start_loading(sweep.of_keys(k, k_row_stride, k_head_stride), first, count);
-    values(stage).start_loading(sweep.of_keys(v, v_row_stride, v_head_stride), first, count);
+    keys(stage).start_loading(item.k, first, count);
+    values(stage).start_loading(item.v, first, count);
   };
   auto absorb = [&](u8 *stage, auto step) {
     Pairs<step.COLUMNS> weights, d_scores;

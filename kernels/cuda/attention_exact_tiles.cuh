@@ -57,6 +57,10 @@ template <int SIZE> struct Held : VectorRows<SIZE, 1, true> {
                                                    threadIdx.x % WARP);
   }
   INLINE void hold() {}
+  INLINE R number(int row, u32 feature) const {
+    const int i = feature / VECTOR;
+    return i < Held::FILLED ? this->at(row, i).at[feature % VECTOR] : 0;
+  }
 };
 
 // ROWS rows that the block shares: one for each column.

@@ -5,24 +5,16 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ragged.kernels.cuda.launch import Defines, c_type, ceil_div, defines
+from ragged.kernels.cuda.attend import WARP, Variant, is_tuned, uses_tensor_cores
+from ragged.kernels.cuda.launch import c_type, ceil_div, defines, next_power_of_two
 
 Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent"]
 
-_WARP = 32
-# What a block may take of shared memory: on sm_80 and sm_90, so much that two still fit.
-_SHARED_KIB = {75: 63, 80: 80, 90: 112}
-_SHARED_KIB_ELSEWHERE = 98
-# Registers for sums, pairs and held rows. The rest of a thread's 255 go to addresses and operands.
-_REGISTERS, _REGISTERS_IF_UNTUNED = 192, 160
+# The shared memory of a block, on sm_80 and sm_90 such that two fit on a multiprocessor.
+_SHARED_KIB = {75: 64, 80: 81, 90: 113}
+_SHARED_KIB_ELSEWHERE = 99
+_STATIC_SHARED = 256
 _MOST_SUM_REGISTERS = 128
-
-
-class Variant(NamedTuple):
-    defines: Defines
-    threads: int
-    block_rows: int
-    shared: int
 
 
 class _Tiles(NamedTuple):
@@ -58,16 +50,24 @@ def _blocks(sizes: tuple[int, ...]) -> int:
 
 def _tensor_core_tiles(widths: _Widths, length_class: int, tuned: bool) -> _Tiles:
     """Reading shared memory bounds the speed. A warp of 32 rows halves the reads of the walked
-    rows, and its own are read once if held in registers, or else once for each step."""
-    registers = _REGISTERS if tuned else _REGISTERS_IF_UNTUNED
-    sums, held = 8 * _blocks(widths.summed), 4 * _blocks(widths.held)
+    rows, and its own are read once if held in registers, or else once for each step.
+
+    `registers` are for sums, pairs and held rows, and the rest go to addresses and operands.
+    """
     if length_class == 0:
-        return _Tiles(1, 16, 16, 16, 2)
+        return _Tiles(1, 16, 16, 16, stages=2 if _blocks(widths.walked) <= 16 else 1)
+    if not tuned:
+        registers, min_blocks = 144, 1
+    elif max(widths.held) > 64:
+        registers, min_blocks = 176, 1
+    else:  # Middling items have few tiles each, so more blocks must hide their waits.
+        registers, min_blocks = (96, 3) if length_class == 1 else (192, 1)
+    sums, held = 8 * _blocks(widths.summed), 4 * _blocks(widths.held)
     row_blocks = 2 if length_class == 2 and 2 * (sums + 32) <= registers else 1
     spare = registers // row_blocks - sums
     hold = held + 32 <= spare
-    step = 64 if not hold and spare >= 64 else 32
-    return _Tiles(4, 16 * row_blocks, 64, step, 2, hold)
+    step = 32 if hold else min(spare // 16 * 16, 64)
+    return _Tiles(4, 16 * row_blocks, 64 // step * step, step, 2, hold, min_blocks)
 
 
 def _exact_tiles(widths: _Widths, length_class: int, number_bytes: int) -> _Tiles:
@@ -92,23 +92,20 @@ def _shared(widths: _Widths, tiles: _Tiles, tensor_cores: bool, number_bytes: in
 
 
 def _smaller(tiles: _Tiles, tensor_cores: bool) -> _Tiles:
-    """Halves the rows or the columns of a block, so that the rows stay one to four times more."""
+    """Halves the columns of a block, or its rows once they are over twice as many."""
     least_rows, least_tile = (16, 16) if tensor_cores else (4, 4)
     rows = tiles.warps * tiles.warp_rows
     if tiles.tile > least_tile and 2 * tiles.tile >= rows:
-        return tiles._replace(tile=tiles.tile // 2, step=min(tiles.step, tiles.tile // 2))
+        tile = next_power_of_two(tiles.tile) // 2
+        return tiles._replace(tile=tile, step=min(tiles.step, tile))
     if tiles.warps > 2 or tiles.warp_rows == least_rows:
         return tiles._replace(warps=tiles.warps // 2)
     return tiles._replace(warp_rows=tiles.warp_rows // 2)
 
 
-def _uses_tensor_cores(dtype: np.dtype[Any], arch: int) -> bool:
-    return dtype.itemsize == 2 and arch >= 80
-
-
 def key_passes(dtype: np.dtype[Any], head: int, value_head: int, arch: int) -> tuple[Result, ...]:
     """A warp on tensor cores has at least 16 rows, whose two sums may not fit in its registers."""
-    if _uses_tensor_cores(dtype, arch) and 8 * _blocks((head, value_head)) > _MOST_SUM_REGISTERS:
+    if uses_tensor_cores(dtype, arch) and 8 * _blocks((head, value_head)) > _MOST_SUM_REGISTERS:
         return ("d_k", "d_v")
     return ("d_k and d_v",)
 
@@ -119,13 +116,13 @@ def variant(
     length_class: int, arch: int,
 ) -> Variant:  # fmt: skip
     widths = _widths(result, head, value_head)
-    tensor_cores, number_bytes = _uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
+    tensor_cores, number_bytes = uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
     if tensor_cores:
-        tuned = arch in (80, 90) and aligned and head % 16 == value_head % 16 == 0
+        tuned = is_tuned(head, value_head, aligned, arch) and result != "tangent"
         tiles = _tensor_core_tiles(widths, length_class, tuned)
     else:
         tiles = _exact_tiles(widths, length_class, number_bytes)
-    room = 1024 * _SHARED_KIB.get(arch, _SHARED_KIB_ELSEWHERE)
+    room = 1024 * _SHARED_KIB.get(arch, _SHARED_KIB_ELSEWHERE) - _STATIC_SHARED
     while (shared := _shared(widths, tiles, tensor_cores, number_bytes)) > room:
         tiles = _smaller(tiles, tensor_cores)
     chosen = defines(
@@ -145,4 +142,4 @@ def variant(
         SHARED_BYTES=shared,
         MIN_BLOCKS=tiles.min_blocks,
     )
-    return Variant(chosen, tiles.warps * _WARP, tiles.warps * tiles.warp_rows, shared)
+    return Variant(chosen, tiles.warps * WARP, tiles.warps * tiles.warp_rows, shared)

@@ -31,6 +31,10 @@ template <int SIZE> struct Held : SharedRows<T, SIZE> {
     }
   }
   INLINE Fragment block(int m, int d) const { return HOLD ? fragments[m][d] : this->left(m, d); }
+  INLINE float number(int row, u32 feature) const {
+    const u8 *chunk = this->base + Held::offset(row, feature / 8);
+    return widen(reinterpret_cast<const T *>(chunk)[feature % 8]);
+  }
 };
 
 // ROWS rows that the block shares: one for each column.
@@ -39,6 +43,8 @@ template <int SIZE, int ROWS> struct Walked : SharedRows<T, SIZE> {
     Walked::SharedRows::template start_loading<ROWS, 16, THREADS, ALIGNED>(
         from.at(first), from.stride, count, threadIdx.x);
   }
+  // The swizzle repeats within 16 rows, of which `row` is a multiple.
+  INLINE Walked from_row(int row) const { return {this->base + row * Walked::ROW_BYTES}; }
 };
 
 // A number for each of the warp's rows and each of COLUMNS columns.
@@ -51,12 +57,13 @@ template <int COLUMNS> struct Pairs {
   INLINE static int thread_column(int n) { return n / 2 * 8 + n % 2 + 2 * (threadIdx.x % LANES); }
 
   // Adds the dot products of `rows` with the rows of `tile` from `first` on.
-  template <class Own, class Tile> INLINE void add(const Own &rows, const Tile &tile, u32 first) {
+  template <class Own, class Tile> INLINE void add(const Own &rows, const Tile &tile, int first) {
+    const Tile part = tile.from_row(first);
     UNROLL for (int d = 0; d < Tile::BLOCKS; d++) {
       Fragment a[ROW_BLOCKS];
       UNROLL for (int m = 0; m < ROW_BLOCKS; m++) a[m] = rows.block(m, d);
       UNROLL for (int n = 0; n < BLOCKS; n++) {
-        const Fragment b = tile.right_transposed(first / 16 + n, d);
+        const Fragment b = part.right_transposed(n, d);
         UNROLL for (int m = 0; m < ROW_BLOCKS; m++) mma<T>(blocks[n][m], a[m], b);
       }
     }
@@ -79,11 +86,11 @@ template <int SIZE> struct Sums {
 
   // Adds the rows of `tile` from `first` on, times `weights`, which are rounded to halves.
   template <int COLUMNS, class Tile>
-  INLINE void add(Pairs<COLUMNS> &weights, const Tile &tile, u32 first, int, u8 *) {
+  INLINE void add(Pairs<COLUMNS> &weights, const Tile &tile, int first, int, u8 *) {
     UNROLL for (int n = 0; n < weights.BLOCKS; n++) {
       Fragment a[ROW_BLOCKS];
       UNROLL for (int m = 0; m < ROW_BLOCKS; m++) a[m] = as_left_operand<T>(weights.blocks[n][m]);
-      add_block(a, tile, first / 16 + n);
+      add_block(a, tile.from_row(first), n);
     }
   }
 

@@ -17,28 +17,25 @@ constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
 struct alignas(16) Sweep {
   Band band;
   Range block_sees;
-  int first_row;   // That of a spare block is past the last row.
-  int head;        // Of the rows.
-  int query_head;  // If the rows are keys, the first of their group.
-  int key_head;
+  int first_row;  // That of a spare block is past the last row.
+  int head;       // Of the rows.
   i64 q_start, k_start;
   R scale;  // Of scores, for powers of two.
 
   INLINE bool is_spare() const { return first_row >= band.rows; }
-  // The item's rows of an array of (rows, heads, features). Strides are in elements.
-  INLINE Rows of_queries(const T *array, i64 row_stride, i64 head_stride, int lap = 0) const {
-    return {array + q_start * row_stride + (query_head + lap) * head_stride, row_stride};
-  }
-  INLINE Rows of_keys(const T *array, i64 row_stride, i64 head_stride) const {
-    return {array + k_start * row_stride + key_head * head_stride, row_stride};
-  }
 };
 
-// Rows are keys if TRANSPOSED, and `heads` counts the heads of the rows. The result lies in shared
-// memory, since the inner loops have no registers to spare.
-template <bool TRANSPOSED>
+// An item's rows of one head, in an array of (rows, heads, features). Strides are in elements.
+INLINE Rows rows_of(const T *array, i64 row_stride, i64 head_stride, i64 start, int head) {
+  return {array + start * row_stride + head * head_stride, row_stride};
+}
+
+// Rows are keys if TRANSPOSED, and `heads` counts the heads of the rows. One thread calls
+// locate(sweep), to note where the block's operands lie. Both belong in shared memory, since the
+// inner loops have no registers to spare.
+template <bool TRANSPOSED, class Locate>
 INLINE const Sweep &find_sweep(const i64 *q_offsets, const i64 *k_offsets, i64 items, int heads,
-                               int group, double scale, int left, int right, bool top_left) {
+                               double scale, int left, int right, int top_left, Locate locate) {
   __shared__ Sweep sweep;
   if (threadIdx.x < WARP) {
     const i64 number = blockIdx.x / heads;
@@ -54,10 +51,9 @@ INLINE const Sweep &find_sweep(const i64 *q_offsets, const i64 *k_offsets, i64 i
       const int last = (band.rows + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
       const int turn = number - first_number(item);
       const int first_row = (TRANSPOSED || turn > last ? turn : last - turn) * BLOCK_ROWS;
-      const int head = blockIdx.x % heads;
-      sweep = {band, band.seen_by_any(first_row, BLOCK_ROWS), first_row, head,
-               TRANSPOSED ? head * group : head, TRANSPOSED ? head : head / group,
+      sweep = {band, band.seen_by_any(first_row, BLOCK_ROWS), first_row, int(blockIdx.x % heads),
                q_start, k_start, R(scale * LOG2_E)};
+      locate(Sweep(sweep));
     }
   }
   __syncthreads();
@@ -67,7 +63,7 @@ INLINE const Sweep &find_sweep(const i64 *q_offsets, const i64 *k_offsets, i64 i
 // What a query brings to each of its pairs.
 struct alignas(2 * sizeof(R)) QueryTerms {
   R pivot;   // Its lse, for powers of two.
-  R centre;  // Taken from each of its slopes.
+  R centre;  // Subtracted from the slope of each; see `weigh`.
 
   // A query that sees no key has an lse of -inf, but a pivot of +inf, which leaves no weight.
   INLINE static R pivot_of(R lse) { return lse == -infinity<R>() ? -lse : lse * R(LOG2_E); }
@@ -91,20 +87,21 @@ template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
                 "as the launcher has it");
   const Sweep &sweep;
   // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
-  const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+  const int number = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
 
-  INLINE int first_row() const { return sweep.first_row + warp * WARP_ROWS; }
+  INLINE int first_row() const { return sweep.first_row + number * WARP_ROWS; }
   INLINE int rows_left() const { return sweep.band.rows - first_row(); }
   // A row past the last stands in for the last.
   INLINE int existing_row(int m) const {
     return min(first_row() + thread_row(m), sweep.band.rows - 1);
   }
-  INLINE u8 *held() const { return dynamic_shared<u8>() + warp * WARP_BYTES; }
+  INLINE u8 *held() const { return dynamic_shared<u8>() + number * WARP_BYTES; }
   INLINE u8 *scratch() const { return held() + WARP_ROWS * HELD_ROW_BYTES; }
 
-  // Turns the dot products in `scores` into weights, and each of `slopes` into its weight times
-  // its excess over the centre. terms(m, n) are those of the pair's query. Hidden pairs are
-  // replaced by 0 in both, whatever they hold.
+  // The one place where scores are scaled and masked. Turns the dot products in `scores` into
+  // weights. `slopes` are the gradients of the weights, or the tangents of the scores: each becomes
+  // weight * (slope - centre). terms(m, n) are those of the pair's query. Hidden pairs are replaced
+  // by 0 in both, whatever they hold.
   template <int N, class Terms>
   INLINE void weigh(Step<N> step, Pairs<N> &scores, Pairs<N> &slopes, Terms terms) const {
     UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
@@ -134,22 +131,29 @@ template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
   INLINE void walk(int laps, LoadRows load_rows, HoldRows hold_rows, Load load,
                    Absorb absorb) const {
     if (laps == 0 || sweep.block_sees.is_empty()) return;
-    int first = sweep.block_sees.begin, lap = 0;
+    struct Position {
+      int lap, first;
+    } now{0, sweep.block_sees.begin};
+    auto next = [&] {
+      const bool lap_goes_on = now.first + TILE < sweep.block_sees.end;
+      return lap_goes_on ? Position{now.lap, now.first + TILE}
+                         : Position{now.lap + 1, sweep.block_sees.begin};
+    };
     auto stage = [&](int i) { return dynamic_shared<u8>() + WARPS * WARP_BYTES + i * STAGE_BYTES; };
-    auto load_stage = [&](int i) { load(stage(i), lap, first, sweep.block_sees.end - first); };
-    load_stage(0);
+    auto load_stage = [&](int i, Position at) {
+      load(stage(i), at.lap, at.first, sweep.block_sees.end - at.first);
+    };
+    load_stage(0, now);
     if (rows_left() > 0) load_rows();
     await_copies();
     __syncthreads();
     if (rows_left() > 0) hold_rows();
     for (int current = 0;; current ^= STAGES - 1) {
-      const int arrived = first;
-      first += TILE;
-      if (first >= sweep.block_sees.end) first = sweep.block_sees.begin, lap++;
-      if (STAGES == 2 && lap < laps) load_stage(current ^ 1);
-      absorb_tile(stage(current), arrived, absorb);
-      if (lap == laps) break;
-      if (STAGES == 1) __syncthreads(), load_stage(0);
+      if (STAGES == 2 && next().lap < laps) load_stage(current ^ 1, next());
+      absorb_tile(stage(current), now.first, absorb);
+      now = next();
+      if (now.lap == laps) break;
+      if (STAGES == 1) __syncthreads(), load_stage(0, now);
       // With two stages one barrier serves twice: the next is full, and this one is free.
       await_copies();
       __syncthreads();

@@ -10,7 +10,7 @@
 typedef Walked<HEAD, TILE> Keys;
 typedef Walked<VALUE_HEAD, TILE> Values;
 constexpr int TILE_BYTES = TILE * (Keys::ROW_BYTES + Values::ROW_BYTES);
-// The second of a warp's two sets of rows is wide enough to stage `t_out`.
+// The second of a warp's two sets of rows leaves room for `out`, which `t_out` then overwrites.
 constexpr int HELD_ROW_BYTES =
     Held<HEAD>::ROW_BYTES + Held<(HEAD > VALUE_HEAD ? HEAD : VALUE_HEAD)>::ROW_BYTES;
 
@@ -22,8 +22,18 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
                   const T *t_v, i64 t_v_row_stride, i64 t_v_head_stride, const i64 *q_offsets,
                   const i64 *k_offsets, i64 items, int heads, int group, double scale, int left,
                   int right, int top_left) {
+  __shared__ struct { Rows q, k, v, t_q, t_k, t_v, out; } item;
+  auto locate = [&](Sweep s) {
+    item = {rows_of(q, q_row_stride, q_head_stride, s.q_start, s.head),
+            rows_of(k, k_row_stride, k_head_stride, s.k_start, s.head / group),
+            rows_of(v, v_row_stride, v_head_stride, s.k_start, s.head / group),
+            rows_of(t_q, t_q_row_stride, t_q_head_stride, s.q_start, s.head),
+            rows_of(t_k, t_k_row_stride, t_k_head_stride, s.k_start, s.head / group),
+            rows_of(t_v, t_v_row_stride, t_v_head_stride, s.k_start, s.head / group),
+            rows_of(out, i64(heads) * VALUE_HEAD, VALUE_HEAD, s.q_start, s.head)};
+  };
   const Sweep &sweep =
-      find_sweep<false>(q_offsets, k_offsets, items, heads, group, scale, left, right, top_left);
+      find_sweep<false>(q_offsets, k_offsets, items, heads, scale, left, right, top_left, locate);
   if (sweep.is_spare()) return;
   const Walker<HELD_ROW_BYTES, 2 * TILE_BYTES> warp{sweep};
   Held<HEAD> queries{warp.held()}, t_queries{queries.base + WARP_ROWS * queries.ROW_BYTES};
@@ -37,17 +47,16 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
   Sums<VALUE_HEAD> sums;
 
   auto load_rows = [&] {
-    const int first = warp.first_row(), count = warp.rows_left();
-    queries.start_loading(sweep.of_queries(q, q_row_stride, q_head_stride), first, count);
-    t_queries.start_loading(sweep.of_queries(t_q, t_q_row_stride, t_q_head_stride), first, count);
+    queries.start_loading(item.q, warp.first_row(), warp.rows_left());
+    t_queries.start_loading(item.t_q, warp.first_row(), warp.rows_left());
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) own[m].pivot = QueryTerms::pivot_of(lse[place(m)]);
   };
   auto load_tile = [&](u8 *tile, int, int first, int count) {
     u8 *t_tile = tile + TILE_BYTES;
-    keys(tile).start_loading(sweep.of_keys(k, k_row_stride, k_head_stride), first, count);
-    values(tile).start_loading(sweep.of_keys(v, v_row_stride, v_head_stride), first, count);
-    keys(t_tile).start_loading(sweep.of_keys(t_k, t_k_row_stride, t_k_head_stride), first, count);
-    values(t_tile).start_loading(sweep.of_keys(t_v, t_v_row_stride, t_v_head_stride), first, count);
+    keys(tile).start_loading(item.k, first, count);
+    values(tile).start_loading(item.v, first, count);
+    keys(t_tile).start_loading(item.t_k, first, count);
+    values(t_tile).start_loading(item.t_v, first, count);
   };
   auto absorb = [&](u8 *tile, auto step) {
     u8 *t_tile = tile + TILE_BYTES;
@@ -74,10 +83,13 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
       t_lse[place(m)] = own[m].saw_a_key() ? totals[m] : 0;
     }
   }
-  const T *outs[THREAD_ROWS];
-  UNROLL for (int m = 0; m < THREAD_ROWS; m++) outs[m] = out + place(m) * VALUE_HEAD;
+  const Held<VALUE_HEAD> outs{warp.held()};
+  __syncwarp();
+  outs.start_loading(item.out, warp.first_row(), warp.rows_left());
+  await_copies();
+  __syncwarp();
   warp.write(sums, t_out, sweep.q_start, heads, [&](R sum, int m, int feature) {
-    const R result = feature < VALUE_HEAD ? sum - totals[m] * widen(outs[m][feature]) : 0;
+    const R result = sum - totals[m] * outs.number(thread_row(m), feature);
     return own[m].saw_a_key() ? result : 0;
   });
 }
