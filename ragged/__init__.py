@@ -6,10 +6,13 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     # A checkout without symlinks: `kernels` and `interop` lie beside this package.
     __path__.append(_os.path.dirname(__path__[0]))
 
-# RaggedArray's methods reach these through the package, as they import the class themselves.
+# Methods of the array classes reach these through the package, as they import those classes.
 from ragged import _assignment as _assignment
 from ragged import _axes as _axes
 from ragged import _cupy_dispatch as _cupy_dispatch
+from ragged import _dense as _dense
+from ragged import _devices as _devices
+from ragged import _dtypes as _dtypes
 from ragged import _elementwise as _elementwise
 from ragged import _indexing as _indexing
 from ragged import _numbering as _numbering
@@ -17,10 +20,11 @@ from ragged import _padding as _padding
 from ragged import _printing as _printing
 from ragged import _protocols as _protocols
 from ragged import _reshape as _reshape
+from ragged import _shape as _shape
 from ragged import _views as _views
 
 # isort: off
-from ragged import nn
+from ragged import backward, nn
 from ragged._along_axis import take_along_axis
 from ragged._array import RaggedArray
 from ragged._attention import attention
@@ -45,6 +49,7 @@ from ragged._reductions import (
 from ragged._scans import cumprod, cumsum, diff, flip
 from ragged._softmax import log_softmax, softmax
 from ragged._sorting import argsort, sort, topk
+from ragged._transforms import detach, grad, jvp, value_and_grad, vjp
 from ragged._ufuncs import (
     abs, absolute, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and,
     bitwise_or, bitwise_xor, cbrt, ceil, conj, conjugate, copysign, cos, cosh, deg2rad, degrees,
@@ -69,6 +74,8 @@ __all__ = [  # noqa: RUF022
     "default_device", "get_num_threads", "set_default_device", "set_num_threads",
     # Layers.
     "attention", "embedding_bag", "log_softmax", "matmul", "nn", "softmax",
+    # Gradients.
+    "backward", "detach", "grad", "jvp", "value_and_grad", "vjp",
     # Shapes, joining and gathering.
     "broadcast_to", "concatenate", "expand_dims", "split", "squeeze", "stack", "take",
     "take_along_axis",

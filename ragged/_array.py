@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -12,39 +12,13 @@ from ragged._devices import device_of, entered, move, parse_device
 from ragged._dim import Dim, Segments
 from ragged._dtypes import DType, check_dtype
 from ragged._inputs import as_dense
-from ragged._shape import Layout, Shape, check_rows, parse_shape, regular_sizes
+from ragged._methods import ArrayMethods, spread
+from ragged._shape import Layout, Shape, check_rows, parse_shape, regular_sizes, swapped_order
+from ragged._tracer import Tracer
 from ragged.kernels.interface import Array
 
 
-def _unary(ufunc: np.ufunc) -> Callable[[RaggedArray], Any]:
-    return lambda self: ragged._elementwise.run(ufunc, (self,))
-
-
-def _binary(ufunc: np.ufunc) -> Callable[[RaggedArray, Any], Any]:
-    return lambda self, other: ragged._elementwise.apply_operator(ufunc, self, other)
-
-
-def _operators(ufunc: np.ufunc) -> tuple[Callable[[RaggedArray, Any], Any], ...]:
-    """An operator's plain, reflected and in-place methods."""
-    return (
-        _binary(ufunc),
-        lambda self, other: ragged._elementwise.apply_operator(ufunc, other, self),
-        lambda self, other: ragged._elementwise.apply_operator(ufunc, self, other, (self,)),
-    )
-
-
-def _method(name: str) -> Callable[..., Any]:
-    """A method with ndarray's positional order, rather than that of our own function."""
-
-    def method(self: RaggedArray, *args: Any, **options: Any) -> Any:
-        return ragged._protocols.call_like_numpy(name, self, *args, **options)
-
-    method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"
-    method.__doc__ = f"`numpy.{name}` of this array. See also `ragged.{name}`, if there is one."
-    return method
-
-
-class RaggedArray:
+class RaggedArray(ArrayMethods):
     """A batch of arrays of different lengths, stored back to back with no padding.
 
     `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy or
@@ -56,7 +30,7 @@ class RaggedArray:
     """
 
     __module__ = "ragged"
-    __slots__ = ("__weakref__", "_dim", "_layout", "_segments", "_shape", "_values")
+    __slots__ = ("_dim", "_layout", "_segments", "_shape", "_values")
     _dim: Dim  # That of the first ragged axis.
     _layout: Layout
     _segments: Segments  # Those of `_dim` on the device of the values.
@@ -162,16 +136,6 @@ class RaggedArray:
         """The last two axes swapped: a view, unless both are ragged."""
         return self.swapaxes(-1, -2)
 
-    @property
-    def real(self) -> Any:
-        """The real parts."""
-        return ragged._protocols.call_like_numpy("real", self)
-
-    @property
-    def imag(self) -> Any:
-        """The imaginary parts."""
-        return ragged._protocols.call_like_numpy("imag", self)
-
     def with_values(self, values: Any) -> RaggedArray:
         """The same items around other values, whose dtype, device and regular axes may differ."""
         values = as_dense(values, "values", self.device)
@@ -205,8 +169,9 @@ class RaggedArray:
         return self if self.is_contiguous else self.copy()
 
     def detach(self) -> RaggedArray:
-        """A view through which no gradient flows."""
-        return self._around(self._values)
+        """An array through which no gradient flows: a copy if this one is traced, else a view."""
+        values = self._values
+        return self._around(values.detach() if type(values) is Tracer else values)
 
     def unbind(self) -> tuple[Any, ...]:
         """The items, as views."""
@@ -258,15 +223,15 @@ class RaggedArray:
 
     def reshape(self, *shape: Any) -> Any:
         """Reshape each item. Give a ragged axis as its Dim; -1 may stand for ragged axes."""
-        return ragged._reshape.reshape(self, _spread(shape))
+        return ragged._reshape.reshape(self, spread(shape))
 
     def transpose(self, *axes: Any) -> RaggedArray:
         """The axes in the order given, batch first: a view, unless ragged axes change places."""
-        return ragged._axes.transpose(self, None if axes in ((), (None,)) else _spread(axes))
+        return ragged._axes.transpose(self, None if axes in ((), (None,)) else spread(axes))
 
     def swapaxes(self, a: int, b: int) -> RaggedArray:
         """`transpose` with two axes exchanged, neither of them the batch."""
-        return ragged._axes.swapaxes(self, a, b)
+        return ragged._axes.transpose(self, swapped_order(self.ndim, a, b))
 
     def flatten(self) -> Array:
         """All elements, item by item, copied to one dense vector."""
@@ -275,56 +240,6 @@ class RaggedArray:
     def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
         """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy."""
         self[...] = ragged.sort(self, axis)
-
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
-        """`ragged.clip` of this array."""
-        return ragged.clip(self, min, max, out)
-
-    sum, prod, mean, var, std = map(_method, ["sum", "prod", "mean", "var", "std"])
-    min, max, argmin, argmax = map(_method, ["min", "max", "argmin", "argmax"])
-    any, all, cumsum, cumprod = map(_method, ["any", "all", "cumsum", "cumprod"])
-    argsort, ravel, round = map(_method, ["argsort", "ravel", "round"])
-    squeeze, take = map(_method, ["squeeze", "take"])
-
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(np.remainder)
-    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
-    __pow__, __rpow__, __ipow__ = _operators(np.power)
-    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
-    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
-    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    conj = _unary(np.conjugate)
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        if method != "__call__":
-            return ragged._protocols.dispatch_ufunc_method(ufunc, method, operands, options)
-        return ragged._elementwise.apply_ufunc(ufunc, *operands, **options)
-
-    def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **options: Any) -> Any:
-        return ragged._elementwise.apply_ufunc(ufunc, *args, **options)
-
-    def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, *unused: Any) -> Any:
-        # Reached by a function that was imported from CuPy before `_cupy_dispatch` wrapped it.
-        if kernel.name != "cupy_count_nonzero":
-            raise TypeError(f"{kernel.name} is not supported on ragged arrays")
-        return ragged.count_nonzero(self, axis)
-
-    def __array_function__(
-        self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
-    ) -> Any:
-        return ragged._protocols.dispatch(function, args, options)
 
     def __len__(self) -> int:
         return int(self._shape[0])
@@ -373,10 +288,3 @@ def _safe_to_share(a: Array) -> Array:
     """CuPy has no read-only arrays, and a write to the cached offsets would misdirect kernels."""
     with entered(a):
         return a if isinstance(a, np.ndarray) else a.copy()
-
-
-def _spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The numbers in `f(a, b)` or in `f((a, b))`."""
-    if len(arguments) == 1 and isinstance(arguments[0], tuple | list | np.ndarray):
-        return tuple(arguments[0])
-    return arguments

@@ -14,14 +14,17 @@ from ragged._from_items import array
 from ragged._inputs import UnevenLists, as_dense
 from ragged._keys import ALL, Key, chosen_items, parse
 from ragged._memory import require_writable
-from ragged._operands import assemble, cast, is_array, rewrap, values_of
+from ragged._operands import assemble, cast, is_array, is_traced, rewrap, values_of
 from ragged._selection import Selection
 from ragged._shape import Shape, parse_shape
+from ragged._tracer import refuse_write
 from ragged.kernels.interface import Array
 
 
 def setitem(x: RaggedArray, key: Any, value: Any) -> None:
     require_writable(x._values)
+    if is_traced(value):
+        refuse_write()
     parsed = parse(key, x.shape)
     with entered(x._values):
         if isinstance(parsed.entries[0], int):

@@ -45,7 +45,16 @@ def attention(
     >>> ragged.attention(q, q, v, causal=True).values.ravel().round(6)
     array([10., 15., 30.])
     """
-    q, _ = unwrap(q, "q")
+    (q, _, _), inputs, options = checked(q, k, v, causal, window, scale)
+    out, lse = _primitives.attention(*inputs, **options)
+    return (_like(q, out), _like(q, lse)) if return_lse else _like(q, out)
+
+
+def checked(
+    q: Any, k: Any, v: Any, causal: Any, window: Any, scale: float | None
+) -> tuple[tuple[Any, ...], tuple[Array, ...], dict[str, Any]]:
+    """q, k and v as arrays, then the inputs and the options of the primitive."""
+    q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
     queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
     _check_operands(queries, keys, values)
     if causal not in (False, True, "top_left"):
@@ -54,20 +63,13 @@ def attention(
     scale = queries.shape[3] ** -0.5 if scale is None else float(scale)
     if not math.isfinite(scale):
         raise ValueError(f"scale must be finite, not {scale}")
-
-    out, lse = _primitives.attention(
-        queries._values,
-        keys._values,
-        values._values,
-        queries._segments.offsets,
-        keys._segments.starts,
-        keys._segments.lengths,
-        scale=scale,
-        left=left,
-        right=0 if causal else right,
-        top_left=causal == "top_left",
+    cuts = queries._segments.offsets, keys._segments.offsets, keys._segments.lengths
+    band = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
+    return (
+        (q, k, v),
+        (queries._values, keys._values, values._values, *cuts),
+        {"scale": scale} | band,
     )
-    return (_like(q, out), _like(q, lse)) if return_lse else _like(q, out)
 
 
 def _like(q: Any, rows: Array) -> Any:
@@ -77,7 +79,6 @@ def _like(q: Any, rows: Array) -> Any:
 
 
 def _operand(a: Any, name: str) -> RaggedArray:
-    a, _ = unwrap(a, name)
     shape = a.shape
     if len(shape) != 4:
         raise ValueError(f"{name} must be (batch, length, heads, features), not shape {shape}")

@@ -7,10 +7,10 @@ import numpy as np
 
 from ragged import _rows
 from ragged._array import RaggedArray
-from ragged._devices import entered, namespace
+from ragged._devices import entered
 from ragged._dim import Dim, uniform
 from ragged._operands import assemble, layout_of, unwrap, values_of
-from ragged._shape import check_axis_count, normalize_axes, normalize_axis, values_axis
+from ragged._shape import check_axis_count, moved_order, normalize_axes, values_axis
 
 
 def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
@@ -37,21 +37,9 @@ def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
     return moved
 
 
-def swapaxes(x: RaggedArray, a: int, b: int) -> RaggedArray:
-    order = list(range(x.ndim))
-    a, b = normalize_axis(a, x.ndim), normalize_axis(b, x.ndim)
-    order[a], order[b] = b, a
-    return transpose(x, order)
-
-
-def moveaxis(x: RaggedArray, source: Any, destination: Any) -> RaggedArray:
-    sources, destinations = normalize_axes(source, x.ndim), normalize_axes(destination, x.ndim)
-    if len(sources) != len(destinations):
-        raise ValueError("source and destination must name as many axes")
-    order = [axis for axis in range(x.ndim) if axis not in sources]
-    for place, axis in sorted(zip(destinations, sources, strict=True)):
-        order.insert(place, axis)
-    return transpose(x, order)
+def moveaxis(x: Any, source: Any, destination: Any) -> Any:
+    """Of a ragged or a dense array."""
+    return x.transpose(moved_order(x.ndim, source, destination))
 
 
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
@@ -99,7 +87,7 @@ def make_ragged(x: Any, axes: Iterable[int]) -> Any:
             continue
         values, size = values_of(x), x.shape[axis]
         with entered(values):
-            moved = namespace(values).moveaxis(values, values_axis(axis, ragged), 1)
+            moved = moveaxis(values, values_axis(axis, ragged), 1)
             values = moved.reshape(levels.rows * size, *moved.shape[2:])
         order = list(range(levels.count))
         order.insert(sum(other < axis for other in ragged), levels.count)
@@ -115,9 +103,7 @@ def make_regular(x: Any, axis: int, size: int) -> Any:
     values, levels = _rows.permute(x._values, levels, [*others, ragged.index(axis)])
     levels, ragged = levels.upto(len(others)), tuple(ragged[level] for level in others)
     values = values.reshape(levels.rows, size, *values.shape[1:])
-    return assemble(
-        namespace(values).moveaxis(values, 1, values_axis(axis, ragged)), levels, ragged
-    )
+    return assemble(moveaxis(values, 1, values_axis(axis, ragged)), levels, ragged)
 
 
 def in_logical_order(x: RaggedArray) -> RaggedArray:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ragged import _rows
+from ragged import _dense, _rows
 from ragged._array import RaggedArray
-from ragged._devices import entered, namespace
+from ragged._devices import entered
 from ragged._dim import Dim
 from ragged._levels import Levels
 from ragged._operands import assemble, layout_of, unwrap, values_of
@@ -23,9 +23,9 @@ def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
     shape, layout = parse_shape(shape)
     check_broadcasts_to(x.shape, shape, layout)
     if not layout.axes:
-        return namespace(values).broadcast_to(values, shape)
+        return _dense.broadcast_to(values, shape)
     sizes = (layout.levels.rows, *regular_sizes(shape))
-    return assemble(namespace(values).broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
+    return assemble(_dense.broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
 
 
 def plainly_fits(given: Shape, shape: Shape) -> bool:

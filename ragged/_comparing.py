@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged import _dense
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import entered
@@ -11,7 +12,7 @@ from ragged._dtypes import is_half
 from ragged._elementwise import apply_to_values, run
 from ragged._from_items import array
 from ragged._nesting import is_sequence
-from ragged._operands import into, on_one_device, same_shape, unwrap, values_of
+from ragged._operands import has_shape, into, on_one_device, primal, unwrap, values_of
 from ragged.kernels.interface import Array
 
 
@@ -22,7 +23,9 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     >>> ragged.where(x > 0, x, 0).tolist()
     [[1, 0], [0]]
     """
-    return apply_to_values(lambda xp, c, a, b: xp.where(xp.asarray(c), a, b), condition, x, y)
+    return apply_to_values(
+        lambda xp, c, a, b: _dense.where(xp.asarray(c), a, b)[0], primal(condition), x, y
+    )
 
 
 def clip(
@@ -56,7 +59,7 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
         first, second = (a.astype(np.float32) if is_half(a.dtype) else a for a in arrays)
         return xp.isclose(first, second, float(rtol), float(atol), equal_nan)
 
-    return apply_to_values(close, a, b)
+    return apply_to_values(close, primal(a), primal(b))
 
 
 def allclose(
@@ -73,7 +76,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     False
     """
     first, second = on_one_device(_parsed(a1, a2), ("one array", "the other"))
-    if not same_shape(first, second):
+    if not has_shape(first, second.shape):
         return False
 
     def equal(xp: Any, a: Array, b: Array) -> Array:

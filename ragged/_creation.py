@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _dlpack, _rows
+from ragged import _dlpack, _primitives, _rows
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
@@ -15,7 +15,6 @@ from ragged._inputs import as_dense, as_int, extremes, host_integers, imported
 from ragged._levels import Levels
 from ragged._memory import require_room
 from ragged._operands import assemble, cast, layout_of, unwrap, values_of
-from ragged._segments import stable_order
 from ragged._shape import Layout, check_rows, checked_levels, parse_shape
 
 
@@ -103,7 +102,7 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
         count = most + 1 if count is None else count
         require_room("the lengths", (count,), INT64, "cpu")
         keys = cast(ids, np.dtype(np.int32) if count < 2**31 else INT64)
-        order = stable_order(keys)
+        order = _primitives.stable_order(keys)
         offsets = xp.searchsorted(_rows.gather(keys, order), xp.arange(count + 1, dtype=keys.dtype))
     grouped = values[order] if isinstance(values, RaggedArray) else _rows.gather(values, order)
     return nest(Levels(count).below(Dim(np.diff(move(offsets, "cpu")))), grouped)

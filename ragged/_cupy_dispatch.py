@@ -1,7 +1,7 @@
 """Let `cupy.f(x)` do what `numpy.f(x)` does.
 
 CuPy has a hook for its ufuncs, but nothing like `__array_function__` for its other functions, so
-those are wrapped when the first ragged array reaches a GPU. Other calls pass straight through.
+those are wrapped when the first ragged or traced array reaches a GPU. Other calls pass through.
 """
 
 import copy
@@ -14,7 +14,11 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
+from ragged._methods import ArrayMethods
 from ragged._protocols import dispatch
+from ragged._tracer import Tracer
+
+_OURS = frozenset({RaggedArray, Tracer})
 
 
 @functools.cache
@@ -47,8 +51,8 @@ def _wrapped(theirs: Callable[..., Any], ours: Callable[..., Any]) -> Callable[.
     @functools.wraps(theirs)
     def function(*args: Any, **options: Any) -> Any:
         for a in (*args, *options.values()):
-            if isinstance(a, RaggedArray) or (
-                type(a) in (list, tuple) and RaggedArray in map(type, a)
+            if isinstance(a, ArrayMethods) or (
+                type(a) in (list, tuple) and not _OURS.isdisjoint(map(type, a))
             ):
                 return ours(*args, **options)
         return theirs(*args, **options)

@@ -10,6 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
+import ragged
+from ragged._tracer import Tracer, untraced
 from ragged.kernels.interface import Array, Kernels
 
 _default: str | None = None  # A plain "cuda" follows CuPy's current device.
@@ -70,14 +72,16 @@ def _why_no_gpu() -> str | None:
 
 def is_cupy(a: object) -> bool:
     cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(a, cupy.ndarray)
+    return cupy is not None and isinstance(untraced(a), cupy.ndarray)
 
 
 def is_dense(a: object) -> bool:
-    return isinstance(a, np.ndarray) or is_cupy(a)
+    return isinstance(a, (np.ndarray, Tracer)) or is_cupy(a)
 
 
 def device_of(a: Array) -> str:
+    if type(a) is Tracer:
+        a = a._value
     return "cpu" if isinstance(a, np.ndarray) else f"cuda:{a.data.device_id}"
 
 
@@ -91,6 +95,8 @@ def require_same_device(a: Array, a_name: str, b: Array, b_name: str) -> None:
 
 def entered(a: Array) -> contextlib.AbstractContextManager[object]:
     """Make the device of `a` current: CuPy allocates and launches there, wherever operands are."""
+    if type(a) is Tracer:
+        a = a._value
     if isinstance(a, np.ndarray):
         return _ALREADY_ENTERED
     cuda = sys.modules["cupy"].cuda
@@ -105,6 +111,8 @@ def move(a: Array, device: str) -> Array:
     """`a` on a device given by its full name; `a` itself if it is there already."""
     if device_of(a) == device:
         return a
+    if type(a) is Tracer:
+        return ragged._dense.transfer(a, source=device_of(a), device=device)[0]
     if device == "cpu":
         with entered(a):
             return a.get()
@@ -117,7 +125,8 @@ _namespaces: dict[type, Any] = {}
 
 
 def namespace(a: Array) -> Any:
-    """The array library of `a`."""
+    """The array library of `a`. What may be traced goes to `_dense` instead of its functions."""
+    a = untraced(a)
     if type(a) not in _namespaces:
         import array_api_compat
 

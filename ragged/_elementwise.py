@@ -7,16 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _per_item
+from ragged import _dense, _per_item
 from ragged._array import RaggedArray
 from ragged._broadcasting import common_shape, on_rows, plainly_fits
-from ragged._devices import entered, is_cupy, is_dense, namespace, require_same_device
-from ragged._dtypes import check_dtype, is_supported
+from ragged._devices import (
+    device_of,
+    entered,
+    is_cupy,
+    is_dense,
+    move,
+    namespace,
+    require_same_device,
+)
+from ragged._dtypes import check_dtype, is_float, is_supported
 from ragged._inputs import as_dense, dense_beside
 from ragged._matmul import matmul
 from ragged._memory import require_writable
-from ragged._operands import assemble, is_array, is_host_scalar, values_of
+from ragged._operands import assemble, cast, is_array, is_host_scalar, values_of
 from ragged._shape import Layout, regular_sizes
+from ragged._tracer import Tracer, is_weak, refuse_write, untraced
 from ragged.kernels.interface import Array
 
 _SCALARS = (int, float, complex, np.generic)
@@ -59,19 +68,22 @@ def run(ufunc: Any, operands: Sequence[Any], outs: Sequence[Any] = (), **options
     if outs and not all(isinstance(out, RaggedArray) for out in outs):
         raise TypeError("the result is ragged, so it can only be written to a RaggedArray")
     values = model._values
-    function = ufunc if isinstance(values, np.ndarray) else _on_gpu(ufunc)
+    function = ufunc if isinstance(untraced(values), np.ndarray) else _on_gpu(ufunc)
     with entered(values):
         operands, layout = line_up(operands, model, outs)
         targets = [out._values for out in outs]
         for target in targets:
             require_writable(target)
+        if (is_traced := Tracer in map(type, map(values_of, operands))) and outs:
+            refuse_write()
         results = None
         if layout is not None and not options:
             results = _per_item.apply(function, operands, layout, model.ndim, targets)
         if results is None:
             if outs:
                 options["out"] = _one_or_tuple(targets)
-            results = function(*_on_rows(operands, layout, model.ndim), **options)
+            arrays = _on_rows(operands, layout, model.ndim)
+            results = (_traced(function) if is_traced else function)(*arrays, **options)
     if outs:
         return _one_or_tuple(outs)
     if isinstance(results, tuple):
@@ -83,10 +95,9 @@ def apply_to_values(function: Callable[..., Array], *operands: Any) -> Any:
     """`function(xp, *arrays)`, elementwise, on ragged arrays, dense arrays and scalars."""
     model = next((a for a in operands if isinstance(a, RaggedArray)), None)
     if model is None:
-        arrays = [a for a in operands if not is_host_scalar(a)] or [np.asarray(operands[0])]
-        first = as_dense(next(filter(is_dense, arrays), arrays[0]), "an operand")
+        first = _first_dense(operands)
         with entered(first):
-            return function(namespace(first), *(_placed(a, first) for a in operands))
+            return function(namespace(first), *(_placed(a, first, operands) for a in operands))
     with entered(model._values):
         placed, layout = line_up(operands, model)
         result = function(namespace(model._values), *_on_rows(placed, layout, model.ndim))
@@ -100,7 +111,7 @@ def line_up(
     placed, shapes = [], [model._shape]
     for a in (*operands, *outs):
         if not isinstance(a, RaggedArray):
-            a = _placed(a, model._values)
+            a = _placed(a, model._values, operands)
             # Features alone line up with the values just as they do with the shape.
             if is_dense(a) and a.shape != model._shape[len(model._shape) - a.ndim :]:
                 shapes.append(a.shape)
@@ -127,10 +138,21 @@ def _on_rows(operands: Sequence[Any], layout: Layout | None, ndim: int) -> list[
     return [on_rows(a, layout, ndim) if is_array(a) else a for a in operands]
 
 
-def _placed(operand: Any, other: Array) -> Any:
+def _first_dense(operands: Sequence[Any]) -> Array:
+    """The array whose device a result takes, where none is ragged."""
+    arrays = [a for a in operands if not is_host_scalar(a)] or [np.empty(0)]
+    return as_dense(next(filter(is_dense, arrays), arrays[0]), "an operand")
+
+
+def _placed(operand: Any, other: Array, operands: Sequence[Any]) -> Any:
     """A checked scalar, or a dense array on the device of `other`."""
     if isinstance(operand, (int, float, complex)):
         return operand
+    if type(operand) is Tracer and is_host_scalar(operand):
+        dtypes = [a.dtype for a in operands if hasattr(a, "dtype") and not is_weak(a)]
+        if operand._is_weak and any(map(is_float, dtypes)):
+            operand = cast(operand, np.result_type(*dtypes))
+        return move(operand, device_of(other))
     if is_host_scalar(operand):  # CuPy takes NumPy's scalars but not its 0-d arrays.
         return as_dense(operand, "an operand")[()]
     return dense_beside(operand, "another operand", other, "one operand")
@@ -145,17 +167,32 @@ def _wrapped(result: Array, model: RaggedArray, layout: Layout | None) -> Any:
 def _run_dense(
     ufunc: Any, operands: Sequence[Any], outs: Sequence[Any], options: dict[str, Any]
 ) -> Any:
-    arrays = [a for a in (*operands, *outs) if not is_host_scalar(a)]
+    everything = (*operands, *outs)
+    if (is_traced := Tracer in map(type, everything)) and outs:
+        refuse_write()
     if outs:
         options["out"] = _one_or_tuple(outs)
-    if not arrays:
+    if not is_traced and all(map(is_host_scalar, everything)):
         return ufunc(*operands, **options)
-    first = as_dense(next((a for a in arrays if is_dense(a)), arrays[0]), "an operand")
-    placed = [_placed(a, first) for a in operands]
+    first = _first_dense(everything)
+    placed = [_placed(a, first, operands) for a in operands]
     for out in filter(is_dense, outs):
         require_same_device(first, "an operand", out, "out")
+    function = _on_gpu(ufunc) if is_cupy(first) else ufunc
     with entered(first):
-        return (_on_gpu(ufunc) if is_cupy(first) else ufunc)(*placed, **options)
+        return (_traced(function) if is_traced else function)(*placed, **options)
+
+
+@functools.lru_cache(maxsize=256)
+def _traced(function: Any) -> Callable[..., Any]:
+    """A ufunc of either library, as one that takes traced operands."""
+    twin = getattr(np, function.__name__.removeprefix("cupy_"), None)
+    is_cupys = isinstance(twin, np.ufunc) and not isinstance(function, np.ufunc)
+    options = {
+        "function": function,
+        "ufunc": twin if is_cupys and _on_gpu(twin) is function else function,
+    }
+    return lambda *operands, **more: _one_or_tuple(_dense.elementwise(*operands, **options, **more))
 
 
 def _one_or_tuple(arrays: Sequence[Any]) -> Any:

@@ -21,7 +21,7 @@ from ragged._devices import (
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT64, INT64, check_dtype, scalar_of
 from ragged._memory import require_room
-from ragged._operands import assemble, cast, is_array, unwrap, values_of
+from ragged._operands import assemble, cast, is_array, is_traced, rewrap, unwrap, values_of
 from ragged._shape import parse_shape, regular_sizes
 
 ShapeLike: TypeAlias = int | Sequence[int | Dim]
@@ -60,6 +60,8 @@ def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | 
     x = empty(shape, values.dtype if dtype is None else dtype, device=device or device_of(values))
     require_same_device(values_of(x), "the new array", values, "fill_value")
     with entered(values):
+        if is_traced(fill):
+            return rewrap(x, values_of(broadcast_to(fill, x.shape)).astype(x.dtype, order="C"))
         values_of(x)[...] = values_of(broadcast_to(fill, x.shape))
     return x
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged import _dense, _primitives
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged, make_regular
 from ragged._creation import nest
@@ -14,7 +15,6 @@ from ragged._devices import (
     entered,
     is_dense,
     move,
-    namespace,
     parse_device,
     require_same_device,
 )
@@ -127,7 +127,7 @@ def _from_arrays(
 
     parts = []
     for row, node in enumerate(walk.nodes):
-        if isinstance(node, RaggedArray) or (part := _dense(node, walk, row, dtype)) is None:
+        if isinstance(node, RaggedArray) or (part := _as_array(node, walk, row, dtype)) is None:
             return None
         parts.append(part)
     if dtype is None:
@@ -141,7 +141,7 @@ def common_dtype(parts: list[Any], arrays: list[Any]) -> DType:
     return np.result_type(*dtypes) if dtypes else FLOAT64
 
 
-def _dense(node: Any, walk: Walk, row: int, dtype: DType | None) -> Array | None:
+def _as_array(node: Any, walk: Walk, row: int, dtype: DType | None) -> Array | None:
     """A node as an array, if it is one or is lists of equal lengths."""
     if is_dense(node):
         return as_dense(node, "an item" if is_supported(node.dtype) else walk.name_of(row))
@@ -194,10 +194,8 @@ def _join(
                 filled = [
                     part.transpose(*ragged, *regular).reshape(-1, *features) for part in filled
                 ]
-            xp = namespace(values)
-            values = xp.ascontiguousarray(
-                xp.concatenate([a.astype(dtype, copy=False) for a in filled])
-            )
+            (values,) = _dense.concatenate(*[a.astype(dtype, copy=False) for a in filled], axis=0)
+            values = _primitives.packed(values)
     axes = [*range(1, levels.count + 1), *(axis + levels.count + 1 for axis in ragged)]
     x: RaggedArray = assemble(values, inner, axes)
     return x

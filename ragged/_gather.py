@@ -1,18 +1,19 @@
 """Looking up the rows of a table."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ragged import _primitives, _rows
 from ragged._array import RaggedArray
-from ragged._axes import make_ragged, make_regular
+from ragged._axes import make_ragged, make_regular, moveaxis
 from ragged._broadcasting import broadcast_to
 from ragged._creation import nest
-from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
+from ragged._devices import device_of, entered, is_cupy, move, require_same_device
 from ragged._dim import Dim
 from ragged._inputs import as_dense, as_int64, extremes
+from ragged._levels import Levels
 from ragged._operands import (
     as_floats,
     assemble,
@@ -48,13 +49,13 @@ def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) ->
         with entered(table._values):
             return chosen if index.ndim else chosen.copy()
     if axis:
-        xp, new = namespace(table), range(index.ndim)
-        taken = take(xp.moveaxis(table, axis, 0), index, check=check)
-        return xp.moveaxis(taken, [*new], [axis + place for place in new])
+        new = range(index.ndim)
+        taken = take(moveaxis(table, axis, 0), index, check=check)
+        return moveaxis(taken, [*new], [axis + place for place in new])
     if isinstance(table, RaggedArray):
         index = make_ragged(index.to_device("cpu"), range(1, index.ndim))
-        return nest(index._layout.levels, table[_row_numbers(table, index, True)])
-    taken = _rows.gather(table, _row_numbers(table, index, check))
+        return nest(index._layout.levels, table[row_numbers(table, index, True)])
+    taken = _rows.gather(table, row_numbers(table, index, check))
     taken = taken.reshape(values_of(index).shape + table.shape[1:])
     if isinstance(index, RaggedArray):
         return assemble(taken, *index._layout)
@@ -79,36 +80,50 @@ def embedding_bag(
     array([[ 5., 50.],
            [ 0.,  0.]])
     """
+    bags = bags_of(table, index, mode, weights, check)
+    (out,) = _primitives.embedding_bag(*bags.inputs, mode=mode)
+    return bags.laid_out(out.reshape(len(out), *bags.table.shape[1:]), bags.index.ndim - 2)
+
+
+class Bags(NamedTuple):
+    """The checked arguments of `embedding_bag`, and the inputs of its primitive."""
+
+    table: Array
+    index: Any
+    weights: Any
+    levels: Levels  # Those of `index`, with all its axes made ragged.
+    inputs: tuple[Array, ...]
+
+    def laid_out(self, values: Array, level: int) -> Any:
+        """Values for the rows of a level, under the axes of `index` up to that one."""
+        axes = range(1, level + 1)
+        result = assemble(values, self.levels.upto(level), axes)
+        for axis in reversed(axes):
+            if not isinstance(self.index.shape[axis], Dim):
+                result = make_regular(result, axis, self.index.shape[axis])
+        return result
+
+
+def bags_of(table: Any, index: Any, mode: str, weights: Any, check: bool) -> Bags:
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
     if mode == "max" and weights is not None:
         raise ValueError("mode='max' takes no weights")
     table, index = table_and_index(table, index)
-    table = as_floats(as_dense(table, "table"), "embedding_bag")
+    table = as_dense(table, "table")
+    matrix = _rows.as_matrix(as_floats(table, "embedding_bag"))
     if index.ndim < 2:
         raise ValueError(f"index needs a batch axis and an axis of bags, not shape {index.shape}")
     check_axis_count(index.ndim + table.ndim - 2)
-    axes = range(1, index.ndim)
+    axes, factors = range(1, index.ndim), None
     if weights is not None:
         _, weights = on_one_device((table, weights), ("table", "weights"))
-        weights = make_ragged(broadcast_to(weights, index.shape), axes)._values
-        weights = cast(as_floats(weights, "embedding_bag"), table.dtype)
+        factors = make_ragged(broadcast_to(weights, index.shape), axes)._values
+        factors = cast(as_floats(factors, "embedding_bag"), matrix.dtype)
     bags = make_ragged(index, axes)
-    levels, rows = bags._layout.levels, _row_numbers(table, bags, check)
-    (out,) = _primitives.embedding_bag(
-        _rows.as_matrix(table),
-        move(rows, device_of(table)),
-        weights,
-        levels.runs(levels.count - 1)._beside(table).offsets,
-        mode=mode,
-    )
-    result = assemble(
-        out.reshape(len(out), *table.shape[1:]), levels.upto(len(axes) - 1), axes[:-1]
-    )
-    for axis in reversed(axes[:-1]):
-        if not isinstance(index.shape[axis], Dim):
-            result = make_regular(result, axis, index.shape[axis])
-    return result
+    levels, rows = bags._layout.levels, move(row_numbers(table, bags, check), device_of(table))
+    offsets = levels.runs(levels.count - 1)._beside(table).offsets
+    return Bags(table, index, weights, levels, (matrix, rows, factors, offsets))
 
 
 def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
@@ -123,7 +138,7 @@ def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
     return table, index
 
 
-def _row_numbers(table: Any, index: Any, check: bool) -> Array:
+def row_numbers(table: Any, index: Any, check: bool) -> Array:
     """The indices as a vector of int32 or int64, where they are."""
     rows, values = len(table), values_of(index)
     with entered(values):

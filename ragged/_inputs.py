@@ -7,8 +7,17 @@ from typing import Any
 import numpy as np
 
 from ragged import _dlpack
-from ragged._devices import default_device, device_of, is_cupy, move, namespace, require_same_device
+from ragged._devices import (
+    default_device,
+    device_of,
+    is_cupy,
+    is_dense,
+    move,
+    namespace,
+    require_same_device,
+)
 from ragged._dtypes import check_dtype, is_supported
+from ragged._tracer import Tracer
 from ragged.kernels.interface import Array
 
 
@@ -18,7 +27,7 @@ class UnevenLists(ValueError):
 
 def as_dense(a: Any, name: str, device: str | None = None) -> Array:
     """A NumPy or CuPy array, left where it is. Python data goes to `device`, or the default."""
-    if type(a) is np.ndarray or is_cupy(a):
+    if type(a) is np.ndarray or type(a) is Tracer or is_cupy(a):
         return (
             a if is_supported(a.dtype) else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
         )
@@ -47,7 +56,7 @@ def refuse_foreign(a: Any, name: str) -> None:
         raise TypeError(f"{name} is a masked array; fill it, or use ragged.from_padded(mask=...)")
     if hasattr(a, "with_values"):
         raise TypeError(f"{name} must be a dense array, not a RaggedArray")
-    if hasattr(a, "__dlpack__") and not isinstance(a, np.ndarray | np.generic) and not is_cupy(a):
+    if hasattr(a, "__dlpack__") and not isinstance(a, np.generic) and not is_dense(a):
         kind = f"{type(a).__module__}.{type(a).__name__}"
         raise TypeError(
             f"{name} is a {kind}, not a NumPy or CuPy array; import it with the from_dlpack of "

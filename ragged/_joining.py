@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _rows
+from ragged import _dense, _rows
 from ragged._array import RaggedArray
 from ragged._axes import expand_dims, make_ragged
-from ragged._devices import entered, namespace
+from ragged._devices import entered
 from ragged._dim import Dim
 from ragged._dtypes import DType, check_dtype
 from ragged._inputs import as_int, host_integers
@@ -128,7 +128,7 @@ def _concatenate(parts: list[Any], axis: int, dtype: DType | None) -> Any:
         levels = levels.below(Dim._owning(lengths, depth))
     values = _joined(parts, 0, dtype)
     if level:
-        values = _rows.copy_runs(values, _turns(trees, level - 1))
+        values = _rows.copy_runs(values, _turns(trees, level - 1), distinct=True)
     return assemble(values, levels, ragged)
 
 
@@ -147,7 +147,7 @@ def _joined(parts: list[Any], axis: int, dtype: DType | None) -> Array:
     buffers = list(map(values_of, parts))
     dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
     with entered(buffers[0]):
-        return namespace(buffers[0]).concatenate([cast(a, dtype) for a in buffers], axis)
+        return _dense.concatenate(*[cast(a, dtype) for a in buffers], axis=axis)[0]
 
 
 def _shared(trees: list[Levels], levels: Levels, count: int) -> Levels:

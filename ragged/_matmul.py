@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _primitives
+from ragged import _dense, _primitives
 from ragged._array import RaggedArray
-from ragged._broadcasting import common_shape, on_rows, plainly_fits
-from ragged._devices import entered, namespace
+from ragged._axes import moveaxis
+from ragged._broadcasting import broadcast_to, common_shape, on_rows, plainly_fits
+from ragged._devices import entered, is_cupy, namespace
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT32, INT64, DType, is_float, is_half, require_real
-from ragged._operands import assemble, cast, into, layout_of, on_one_device, values_of
+from ragged._operands import assemble, cast, into, is_traced, layout_of, on_one_device, values_of
 from ragged._shape import Layout, Shape, regular_sizes
 from ragged.kernels.interface import Array, Matrices
 
@@ -26,14 +27,31 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
     ((2, Dim([2, 3]), Dim([2, 3])), (2, 4, 4))
     """
     a, b = on_one_device((a, b), ("the left operand", "the right"))
-    if a.ndim == 0 or b.ndim == 0:
-        raise ValueError("@ does not take a scalar; use *")
-    if not isinstance(a, RaggedArray) and not isinstance(b, RaggedArray):
-        return into(out, _dense_product(a, b))
+    is_ragged = isinstance(a, RaggedArray) or isinstance(b, RaggedArray)
     try:
-        return into(out, _ragged_product(a, b))
+        _check_sides(a, b)
+        return into(out, _ragged_product(a, b) if is_ragged else _dense_product(a, b))
     except _Mismatch as cause:
-        raise ValueError(f"cannot multiply {a.shape} by {b.shape}: {cause}") from None
+        raise _refusal(a, b, cause) from None
+
+
+def product_shape(a: Any, b: Any) -> Shape:
+    """That of `matmul(a, b)`, for checked arrays."""
+    try:
+        _check_sides(a, b)
+        if b.ndim <= 2:
+            return (*a.shape[:-1], *b.shape[1:])
+        if not isinstance(a, RaggedArray) and not isinstance(b, RaggedArray):
+            stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        else:
+            stack, _ = _common_stack(a, b)
+    except _Mismatch as cause:
+        raise _refusal(a, b, cause) from None
+    return (*stack, *a.shape[-2:-1], b.shape[-1])
+
+
+def _refusal(a: Any, b: Any, cause: Exception) -> ValueError:
+    return ValueError(f"cannot multiply {a.shape} by {b.shape}: {cause}")
 
 
 class _Mismatch(Exception):
@@ -42,12 +60,24 @@ class _Mismatch(Exception):
 
 def _dense_product(a: Array, b: Array) -> Array:
     dtype = np.result_type(a.dtype, b.dtype)
-    working = _working_dtype(a, dtype)
+    working = working_dtype(a, dtype)
     with entered(a):
-        return (cast(a, working) @ cast(b, working)).astype(dtype, copy=False)
+        a, b = cast(a, working), cast(b, working)
+        product = _traced_product(a, b) if is_traced(a) or is_traced(b) else a @ b
+        return product.astype(dtype, copy=False)
 
 
-def _ragged_product(a: Any, b: Any) -> Any:
+def _traced_product(a: Array, b: Array) -> Array:
+    if b.ndim <= 2:
+        return project(a, b)
+    if a.ndim == 1:
+        return _traced_product(a[None], b)[..., 0, :]
+    return _dense.product(a, b, None, by_columns=False)[0]
+
+
+def _check_sides(a: Any, b: Any) -> None:
+    if a.ndim == 0 or b.ndim == 0:
+        raise ValueError("@ does not take a scalar; use *")
     for x in (a, b):
         if isinstance(x, RaggedArray) and x.ndim == 2:
             raise _Mismatch(
@@ -59,6 +89,9 @@ def _ragged_product(a: Any, b: Any) -> Any:
         raise _Mismatch("one inner side is ragged, so no one matrix fits every item")
     if not isinstance(left, Dim) and left != right:
         raise _Mismatch(f"{left} is not {right}")
+
+
+def _ragged_product(a: Any, b: Any) -> Any:
     if b.ndim <= 2:
         return a._around(project(a._values, b))
     if a.ndim <= 2:
@@ -75,9 +108,7 @@ def _grouped(a: Any, b: Any) -> Any:
             )
     stack, layout = _common_stack(a, b)
     levels, heads = layout.levels, regular_sizes(stack)
-    (m, k), (other_k, n) = a.shape[-2:], b.shape[-2:]
-    if isinstance(k, Dim) and (cause := levels.difference(k, other_k)):
-        raise _Mismatch(cause)
+    (m, k), n = a.shape[-2:], b.shape[-1]
     dtype = np.promote_types(a.dtype, b.dtype)
     require_real(dtype, "matmul")
     working = dtype if is_float(dtype) else INT64
@@ -85,8 +116,9 @@ def _grouped(a: Any, b: Any) -> Any:
     free = [(axis, side) for axis, side in enumerate((m, n), len(stack)) if isinstance(side, Dim)]
     inner = levels.extended([side for _, side in free])
     sides = [levels.per_row(s) if isinstance(s, Dim) else s for s in (m, k, n)]
+    in_order = is_traced(a) or is_traced(b)
     with entered(values_of(a)):
-        left, right = (_operand(x, stack, layout, working) for x in (a, b))
+        left, right = (_operand(x, stack, layout, working, in_order) for x in (a, b))
         (product,) = _primitives.grouped_matmul(
             left.values,
             right.values,
@@ -122,10 +154,15 @@ def _common_stack(a: Any, b: Any) -> tuple[Shape, Layout]:
     for y in (a, b):
         if isinstance(y, RaggedArray) and len(y) != stack[0]:
             raise _Mismatch(f"one has {len(y)} items and the other {stack[0]}")
+    if isinstance(a.shape[-1], Dim) and (
+        cause := layout.levels.difference(a.shape[-1], b.shape[-2])
+    ):
+        raise _Mismatch(cause)
     return stack, layout
 
 
-def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> Matrices:
+def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType, in_order: bool) -> Matrices:
+    """If `in_order`, a matrix that several groups share is repeated for each."""
     ndim = len(stack)
     if x.ndim < ndim + 2:
         x = x[(None,) * (ndim + 2 - x.ndim)]
@@ -137,6 +174,8 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> Matrices:
 
     starts = own.runs(outer.count)._beside(values).starts if own.count > outer.count else None
     if outer_axes != layout.axes or outer.rows != layout.levels.rows:
+        if in_order:
+            return _operand(broadcast_to(x, (*stack, *shape[-2:])), stack, layout, dtype, False)
         starts = xp.arange(outer.rows, dtype=np.int64) if starts is None else starts
         column = starts.reshape(outer.rows, *(1,) * (ndim - 1 - outer.count))
         starts = on_rows(assemble(column, outer, outer_axes), layout, ndim)
@@ -147,24 +186,23 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType) -> Matrices:
     heads = regular_sizes(stack)
     values = values.reshape(len(values), *own_heads, *sides)
     if own.count == outer.count + 2 and values.strides[0] != values.itemsize:
-        values = xp.moveaxis(xp.moveaxis(values, 0, -1).copy(order="C"), -1, 0)
+        values = moveaxis(moveaxis(values, 0, -1).copy(order="C"), -1, 0)
     if tuple(own_heads) != heads:
-        values = xp.broadcast_to(values, (len(values), *heads, *sides))
+        values = _dense.broadcast_to(values, (len(values), *heads, *sides))
     return Matrices(values.reshape(len(values), math.prod(heads), *sides), starts)
 
 
-def _working_dtype(a: Array, dtype: DType) -> DType:
+def working_dtype(a: Array, dtype: DType) -> DType:
     # NumPy has no BLAS for halves.
-    return FLOAT32 if is_half(dtype) and isinstance(a, np.ndarray) else dtype
+    return FLOAT32 if is_half(dtype) and not is_cupy(a) else dtype
 
 
 def project(a: Array, weight: Array, bias: Array | None = None) -> Array:
     """`a @ weight + bias` on checked dense arrays, through one 2-D product."""
     dtype = np.result_type(a.dtype, weight.dtype, *([] if bias is None else [bias.dtype]))
-    working = _working_dtype(a, dtype)
+    working = working_dtype(a, dtype)
     with entered(a):
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).astype(working, copy=False)
-        product = rows @ weight.astype(working, copy=False)
-        if bias is not None:
-            product += bias
+        matrix = (weight if weight.ndim == 2 else weight[:, None]).astype(working, copy=False)
+        (product,) = _dense.product(rows, matrix, bias, by_columns=not matrix.flags.c_contiguous)
         return product.astype(dtype, copy=False).reshape(a.shape[:-1] + weight.shape[1:])

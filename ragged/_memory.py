@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ragged._dtypes import DType
+from ragged._tracer import Tracer, refuse_write
 from ragged.kernels.interface import Array
 
 # CuPy has no read-only arrays. These, by their ids, own memory that we refuse to write to.
@@ -26,6 +27,8 @@ def read_only(view: Array) -> Array:
 
 
 def require_writable(a: Array) -> None:
+    if type(a) is Tracer:
+        refuse_write()
     if isinstance(a, np.ndarray):
         writable = a.flags.writeable
     else:

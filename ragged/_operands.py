@@ -20,7 +20,8 @@ from ragged._dtypes import DType, floating, require_real
 from ragged._inputs import as_dense
 from ragged._levels import Levels
 from ragged._memory import require_writable
-from ragged._shape import MAX_AXES, Layout, check_legal
+from ragged._shape import MAX_AXES, Layout, Shape, check_legal
+from ragged._tracer import Tracer, refuse_write, untraced
 from ragged.kernels.interface import Array
 
 
@@ -58,11 +59,20 @@ def is_array(a: Any) -> bool:
 
 def is_host_scalar(a: Any) -> bool:
     is_number = isinstance(a, (int, float, complex, np.generic))
-    return is_number or (type(a) is np.ndarray and a.ndim == 0)
+    return is_number or (type(untraced(a)) is np.ndarray and a.ndim == 0)
 
 
 def values_of(x: Any) -> Array:
     return x._values if isinstance(x, RaggedArray) else x
+
+
+def is_traced(x: Any) -> bool:
+    return type(values_of(x)) is Tracer
+
+
+def primal(x: Any) -> Any:
+    """`untraced` for ragged arrays too."""
+    return rewrap(x, values_of(x)._value) if is_traced(x) else x
 
 
 def layout_of(x: Any) -> Layout:
@@ -85,11 +95,11 @@ def assemble(values: Array, levels: Levels, axes: Iterable[int]) -> Any:
     return x
 
 
-def same_shape(a: Any, b: Any) -> bool:
+def has_shape(a: Any, shape: Shape) -> bool:
     """Whether all sizes and lengths are equal, whatever the depths of the Dims."""
-    if a.ndim != b.ndim:
+    if a.ndim != len(shape):
         return False
-    for size, other in zip(a.shape, b.shape, strict=True):
+    for size, other in zip(a.shape, shape, strict=True):
         if isinstance(size, Dim) and isinstance(other, Dim):
             if a._layout.levels.difference(size, other):
                 return False
@@ -104,9 +114,11 @@ def into(out: Any, result: Any) -> Any:
         return result
     if not is_array(out):
         raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if not same_shape(out, result):
+    if not has_shape(out, result.shape):
         raise ValueError(f"the result can only be written to an array of shape {result.shape}")
     target, values = values_of(out), values_of(result)
+    if type(values) is Tracer:
+        refuse_write()
     values = values if is_cupy(values) else np.asarray(values)
     require_same_device(values, "the result", target, "out")
     require_writable(target)

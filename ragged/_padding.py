@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _primitives, _rows
+from ragged import _dense, _primitives, _rows
 from ragged._array import RaggedArray
 from ragged._creation import as_layout, from_lengths
 from ragged._devices import entered, is_cupy, move, namespace, require_same_device
@@ -38,7 +38,7 @@ def from_padded(
     if lengths is not None and mask is not None:
         raise ValueError("give lengths or a mask, not both")
     if mask is not None:
-        return _under_mask(padded, _real_entries(mask, padded), left)
+        return _under_mask(padded, real_entries(mask, padded), left)
     levels, axes = as_layout(uniform(*padded.shape[:2]) if lengths is None else lengths)
     check_fits_below(Levels(len(padded)), levels.dims[0])
     if axes[-1] >= padded.ndim:
@@ -63,7 +63,7 @@ def _ragged_first(axes: tuple[int, ...], ndim: int) -> list[int]:
     return [0, *axes, *(axis for axis in range(1, ndim) if axis not in axes)]
 
 
-def _real_entries(mask: Any, padded: Array) -> Array:
+def real_entries(mask: Any, padded: Array) -> Array:
     """The checked mask as booleans on the host, where the lengths are counted."""
     mask = imported(mask)
     if is_cupy(mask):
@@ -118,7 +118,7 @@ def to_padded(
 ) -> Array:
     left = _is_left(side)
     fill = scalar_of(fill, x.dtype, "fill")
-    sizes = _padded_sizes(x, shape, multiple_of, truncate)
+    sizes = padded_sizes(x, shape, multiple_of, truncate)
     require_room("a padded array", sizes, x.dtype, x.device)
     x = _with_items(x, sizes[0])
     values, (levels, axes) = x._values, x._layout
@@ -128,20 +128,27 @@ def to_padded(
     order = _ragged_first(axes, x.ndim)
     features = tuple(sizes[axis] for axis in order[len(axes) + 1 :])
     if features != values.shape[1:]:
-        kept = (slice(None), *(slice(size) for size in map(min, features, values.shape[1:])))
-        with entered(values):
-            values = namespace(values).full((len(values), *features), fill[()], dtype=x.dtype)
-            values[kept] = x._values[kept]
+        values = _with_features(values, features, fill)
     for level in reversed(range(levels.count)):
-        offsets, width = (
-            levels.upto(level + 1).runs(level)._beside(values).offsets,
-            sizes[axes[level]],
-        )
+        runs, width = levels.upto(level + 1).runs(level), sizes[axes[level]]
+        options = {"width": width, "fill": fill, "left": left, "cuts": runs.max > width}
         (values,) = _primitives.pad(
-            _rows.as_matrix(values), offsets, width=width, fill=fill, left=left
+            _rows.as_matrix(values), runs._beside(values).offsets, **options
         )
     padded = values.reshape([sizes[axis] for axis in order])
     return padded if axes[-1] == len(axes) else padded.transpose([*map(order.index, range(x.ndim))])
+
+
+def _with_features(values: Array, features: tuple[int, ...], fill: Array) -> Array:
+    """`values` with its regular axes cut or filled up to these sizes."""
+    values = values[(slice(None), *map(slice, features))]
+    with entered(values):
+        for axis, size in enumerate(features, 1):
+            if missing := size - values.shape[axis]:
+                shape = (*values.shape[:axis], missing, *values.shape[axis + 1 :])
+                more = namespace(values).full(shape, fill[()], dtype=fill.dtype)
+                (values,) = _dense.concatenate(values, more, axis=axis)
+    return values
 
 
 def padding_mask(
@@ -153,7 +160,7 @@ def padding_mask(
         # The mask's own shape will do, too.
         given = dict(zip((0, *axes), shape, strict=True))
         shape = [given.get(axis) for axis in range(x.ndim)]
-    padded = _padded_sizes(x, shape, multiple_of, truncate)
+    padded = padded_sizes(x, shape, multiple_of, truncate)
     sizes = [padded[axis] for axis in (0, *axes)]
     require_room("a padding mask", sizes, np.dtype(bool), x.device)
     with entered(x._values):
@@ -177,7 +184,7 @@ def _check_fits(levels: Levels, level: int, width: int, advice: str) -> None:
         )
 
 
-def _padded_sizes(
+def padded_sizes(
     x: RaggedArray, shape: Sequence[int | None] | None, multiple_of: Any, truncate: bool
 ) -> tuple[int, ...]:
     levels, axes = x._layout

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _primitives, _rows
+from ragged import _dense, _primitives, _rows
 from ragged._broadcasting import level_of, own_rows
 from ragged._devices import kernels_for, namespace
 from ragged._dim import Dim
 from ragged._dtypes import is_float
 from ragged._operands import cast, is_array
 from ragged._shape import Layout
+from ragged._tracer import Tracer
 from ragged.kernels.interface import Array
 
 _FUSED = {"add", "subtract", "multiply", "divide"}
@@ -48,13 +49,19 @@ def apply(
     if out is not None and out is not full and xp.may_share_memory(out, full):
         return None
     dtype = full.dtype
-    if not (is_float(dtype) and dtype == small.dtype and name in _FUSED):
+    is_fused = is_float(dtype) and dtype == small.dtype and name in _FUSED
+    if Tracer in (type(full), type(small)):  # Only the kernel has rules; the rest writes in place.
+        if not is_fused or not _primitives.is_packed(full):
+            return None
+        if np.broadcast_shapes(small.shape[1:], full.shape[1:]) != full.shape[1:]:
+            return None
+    if not is_fused:
         dtype = function(full[:0], small[:0]).dtype  # On no rows, the library says what it gives.
     if out is not None and out.dtype != dtype:
         function(full[:0], small[:0], out=out[:0])  # Or that it will not cast to `out`.
     if small.shape[1:] != full.shape[1:]:
         features = np.broadcast_shapes(small.shape[1:], full.shape[1:])
-        small = xp.broadcast_to(small, (len(small), *features))
+        small = _dense.broadcast_to(small, (len(small), *features))
     small = cast(small, dtype) if out is None else small.astype(dtype)  # `out` may overlap it.
     offsets = runs._beside(full).offsets
 

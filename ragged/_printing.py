@@ -9,6 +9,7 @@ import numpy as np
 from ragged._array import RaggedArray
 from ragged._axes import in_logical_order
 from ragged._devices import entered, move, namespace
+from ragged._operands import is_traced, primal
 
 _PREFIX = "RaggedArray(["
 _EDGE_ITEMS = 3
@@ -51,6 +52,8 @@ def _bars(lengths: Any, longest: int) -> str:
 
 
 def describe(x: RaggedArray) -> str:
+    if is_traced(x):
+        return f"Traced({describe(primal(x))})"
     if len(x) <= 2 * _EDGE_ITEMS:
         lines = [_one_line(item) for item in x]
     else:

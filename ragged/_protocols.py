@@ -1,4 +1,4 @@
-"""How NumPy's functions, ndarray's methods and pickle reach a ragged array."""
+"""How NumPy's functions, ndarray's methods and pickle reach a ragged or a traced array."""
 
 import operator
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from ragged import (
     _axes,
     _broadcasting,
     _comparing,
+    _dense_functions,
     _filling,
     _gather,
     _joining,
@@ -22,11 +23,17 @@ from ragged import (
 from ragged._array import RaggedArray
 from ragged._devices import entered
 from ragged._elementwise import apply_to_values
-from ragged._operands import into
+from ragged._operands import into, is_traced
+from ragged._shape import normalize_axis
+from ragged._tracer import Tracer, refuse_write
+from ragged._transforms import detach
 from ragged.kernels.interface import Array
 
 
-def _take(x: RaggedArray, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+def _take(x: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    if type(x) is Tracer and not isinstance(indices, RaggedArray):  # As its own library would.
+        x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+        return into(out, x[(*[slice(None)] * axis, indices)])
     return into(out, _gather.take(x, indices, axis=axis))
 
 
@@ -45,8 +52,15 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def _on_values(name: str) -> Callable[..., Any]:
-    def call(x: RaggedArray, out: Any = None, **options: Any) -> Any:
-        return into(out, apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), x))
+    """`round` and `imag` have the slope 0; `real` and `nan_to_num` let finite floats through."""
+
+    def call(x: Any, out: Any = None, **options: Any) -> Any:
+        if is_traced(x) and not options.get("copy", True):
+            refuse_write()
+        result = apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), detach(x))
+        if is_traced(x) and name in ("real", "nan_to_num"):
+            result = _comparing.where(np.isfinite(x), x, result)
+        return into(out, result)
 
     return call
 
@@ -71,7 +85,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "split": (_joining.split, "ary indices_or_sections axis"),
     "expand_dims": (_axes.expand_dims, "a axis"),
     "squeeze": (_axes.squeeze, "a axis"),
-    "transpose": (_axes.transpose, "a axes"),
+    "transpose": (lambda x, axes=None: x.transpose(axes), "a axes"),
     "swapaxes": (lambda x, axis1, axis2: x.swapaxes(axis1, axis2), "a axis1 axis2"),
     "matrix_transpose": (lambda x: x.mT, "x"),
     "moveaxis": (_axes.moveaxis, "a source destination"),
@@ -92,8 +106,8 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "zeros_like": (_filling.zeros_like, "a dtype"),
     "ones_like": (_filling.ones_like, "a dtype"),
     "full_like": (_filling.full_like, "a fill_value dtype"),
-    "copy": (RaggedArray.copy, "a"),
-    "astype": (RaggedArray.astype, "x dtype"),
+    "copy": (lambda x: x.copy(), "a"),
+    "astype": (lambda x, dtype, copy=True: x.astype(dtype, copy=copy), "x dtype"),
     "round": (_on_values("round"), "a decimals out"),
     "around": (_on_values("round"), "a decimals out"),
     "nan_to_num": (_on_values("nan_to_num"), "x copy nan posinf neginf"),
@@ -126,6 +140,10 @@ def call_like_numpy(name: str, /, *args: Any, **options: Any) -> Any:
 
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function not in _NAMES:
+        given = [*args, *options.values()]
+        given += [a for each in given if isinstance(each, list | tuple) for a in each]
+        if RaggedArray not in map(type, given):
+            return _dispatch_dense(function, args, options)
         raise TypeError(
             f"{function.__name__} is not supported on ragged arrays; apply "
             "it to x.values, to each item, or to x.to_padded()"
@@ -133,11 +151,28 @@ def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     return call_like_numpy(_NAMES[function], *args, **options)
 
 
+def _dispatch_dense(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    name = function.__name__
+    if name not in _dense_functions.FUNCTIONS or function not in (
+        getattr(np, name, None),
+        np.linalg.norm,
+    ):
+        raise NotImplementedError(
+            f"{name} has no gradient rule; compose it of functions that have one, or make its "
+            "arguments constants with ragged.detach"
+        )
+    if options.pop("out", None) is not None:
+        refuse_write()
+    return _dense_functions.FUNCTIONS[name](*args, **options)
+
+
 def dispatch_ufunc_method(
     ufunc: np.ufunc, method: str, operands: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     if (ufunc, method) not in _UFUNC_METHODS:
-        raise TypeError(f"{ufunc.__name__}.{method} is not supported on ragged arrays")
+        raise TypeError(
+            f"{ufunc.__name__}.{method} is not supported on ragged arrays or traced ones"
+        )
     if "out" in options:
         (options["out"],) = options["out"]
     return call_like_numpy(_UFUNC_METHODS[ufunc, method], *operands, **{"axis": 0} | options)

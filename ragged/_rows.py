@@ -57,21 +57,23 @@ def gather(values: Array, index: Array) -> Array:
     return out.reshape(len(out), *values.shape[1:])
 
 
-def copy_runs(values: Array, runs: Runs) -> Array:
+def copy_runs(values: Array, runs: Runs, *, distinct: bool = False) -> Array:
+    """`distinct` promises that no row is taken twice, which makes the gradient cheaper."""
     device = device_of(values)
     step, steps = (
         (runs.steps, None) if isinstance(runs.steps, int) else (0, move(runs.steps, device))
     )
     offsets, starts = runs.dim._beside(values).offsets, move(runs.starts, device)
     rows = runs.dim._total
-    (out,) = _primitives.copy_runs(as_matrix(values), offsets, starts, steps, rows=rows, step=step)
+    (out,) = _primitives.copy_runs(
+        as_matrix(values), offsets, starts, steps, rows=rows, step=step, distinct=distinct
+    )
     return out.reshape(rows, *values.shape[1:])
 
 
 def repeat(values: Array, offsets: Array, rows: int) -> Array:
     """Row i of `values` in every row of item i."""
-    (out,) = _primitives.copy_runs(as_matrix(values), offsets, None, None, rows=rows, step=0)
-    return out.reshape(rows, *values.shape[1:])
+    return _primitives.repeat(as_matrix(values), offsets, rows).reshape(rows, *values.shape[1:])
 
 
 def spread(values: Array, levels: Levels, level: int) -> Array:
@@ -103,4 +105,5 @@ def permute(values: Array, levels: Levels, order: Sequence[int]) -> tuple[Array,
         return values, moved
     outer = moved.upto(moved.count - 1).places()
     first, second = (levels.rows_at([[*outer, last][new] for new in source]) for last in (0, 1))
-    return copy_runs(values, Runs(moved.runs(moved.count - 1), first, second - first)), moved
+    runs = Runs(moved.runs(moved.count - 1), first, second - first)
+    return copy_runs(values, runs, distinct=True), moved

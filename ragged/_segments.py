@@ -32,17 +32,17 @@ class Segmented(NamedTuple):
 def segment(x: Any, axes: tuple[int, ...], action: str) -> Segmented:
     """One item for each run of elements along the sorted `axes`, which must not cross items."""
     if not isinstance(x, RaggedArray):
-        return Segmented(*_segment_dense(x, axes))
+        return Segmented(*_primitives.segment_dense(x, axes))
     values, (levels, ragged) = x._values, x._layout
     if axes == ragged and levels.count == 1:
         return Segmented(_rows.as_matrix(values), x._segments.offsets, levels.upto(0), levels)
     regular = tuple(values_axis(axis, ragged) for axis in axes if axis not in ragged)
     if 0 in axes:
-        return Segmented(*_segment_dense(values, regular))
+        return Segmented(*_primitives.segment_dense(values, regular))
     check_independent(x.shape, axes, action)
     staying = [level for level, axis in enumerate(ragged) if axis not in axes]
     if len(staying) == levels.count:
-        return Segmented(*_segment_dense(values, regular), levels)
+        return Segmented(*_primitives.segment_dense(values, regular), levels)
 
     order = [*staying, *(level for level in range(levels.count) if level not in staying)]
     values, inner = _rows.permute(values, levels, order)
@@ -56,30 +56,25 @@ def segment(x: Any, axes: tuple[int, ...], action: str) -> Segmented:
     return Segmented(values, offsets, inner.upto(len(staying)), inner)
 
 
-def _segment_dense(a: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    # Leading axes become items and trailing ones features, so adjacent axes need no copy.
-    first = axes[0] if axes else 0
-    stop = first + len(axes)
-    if axes and axes[-1] >= stop:
-        trailing = (axis for axis in range(first, a.ndim) if axis not in axes)
-        a = a.transpose(*range(first), *axes, *trailing)
-    items, length = math.prod(a.shape[:first]), math.prod(a.shape[first:stop])
-    with entered(a):
-        return a.reshape(items * length, math.prod(a.shape[stop:])), even_offsets(a, items, length)
+def unsegment(rows: Array, x: Any, axes: tuple[int, ...], segmented: Segmented) -> Any:
+    """Undo `segment`, for other rows in the shape of `segmented.values`."""
+    shape, ragged = values_of(x).shape, x._layout.axes if isinstance(x, RaggedArray) else ()
+    with entered(rows):
+        if len(axes) < 2:
+            rows = rows.reshape(shape)
+        else:
+            merged = sorted({0 if a in ragged else values_axis(a, ragged) for a in axes})
+            order = [*range(merged[0]), *merged]
+            order += [axis for axis in range(len(shape)) if axis not in order]
+            rows = rows.reshape([shape[axis] for axis in order]).transpose(_undoing(order))
+    if segmented.inner is not None and segmented.inner.count > 1:
+        order = sorted(range(len(ragged)), key=lambda level: ragged[level] in axes)
+        rows, _ = _rows.permute(rows, segmented.inner, _undoing(order))
+    return rewrap(x, rows)
 
 
-def even_offsets(beside: Array, items: int, length: int) -> Array:
-    xp = namespace(beside)
-    with entered(beside):
-        if length:
-            return xp.arange(0, items * length + 1, length, dtype=np.int64)
-        return xp.zeros(items + 1, dtype=np.int64)
-
-
-def stable_order(keys: Array) -> Array:
-    """The `argsort` of a whole vector."""
-    everything = even_offsets(keys, 1, len(keys))
-    return _primitives.segment_sort(keys, everything, indices=True, descending=False)[0]
+def _undoing(order: list[int]) -> list[int]:
+    return [*map(order.index, range(len(order)))]
 
 
 def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool = False) -> Any:
@@ -90,12 +85,7 @@ def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool =
         return swapped.restore(swapped.items_at(result) if indices else result)
     segmented = segment(x, (axis,), action)
     with entered(segmented.values):
-        out = kernel(segmented.values, segmented.offsets).reshape(values_of(x).shape)
-    if segmented.inner is not None and axis != x._layout.axes[-1]:
-        order = list(range(segmented.inner.count - 1))
-        order.insert(x._layout.axes.index(axis), len(order))
-        out, _ = _rows.permute(out, segmented.inner, order)
-    return rewrap(x, out)
+        return unsegment(kernel(segmented.values, segmented.offsets), x, (axis,), segmented)
 
 
 def by_columns(kernel: ItemKernel) -> ItemKernel:
@@ -104,7 +94,7 @@ def by_columns(kernel: ItemKernel) -> ItemKernel:
     def on_columns(values: Array, offsets: Array) -> Array:
         (rows, features), xp = values.shape, namespace(values)
         if features != 1:
-            shifts = even_offsets(values, features, rows)
+            shifts = _primitives.even_offsets(values, features, rows)
             offsets = xp.concatenate([(shifts[:-1, None] + offsets[:-1]).ravel(), shifts[-1:]])
         return kernel(values.T.reshape(rows * features, 1), offsets).reshape(features, rows).T
 
@@ -135,11 +125,13 @@ class ByPosition(NamedTuple):
             found = _rows.gather(owners, values_of(rows).reshape(-1))
         return rewrap(rows, found.reshape(values_of(rows).shape))
 
+    def applied_to(self, other: RaggedArray) -> RaggedArray:
+        """What `array` is to `source`, for another array of that shape."""
+        return self.array._around(_rows.gather(other._values, self.rows))
+
     def restore(self, result: RaggedArray) -> RaggedArray:
-        with entered(self.rows):
-            values = namespace(self.rows).empty(result._values.shape, dtype=result.dtype)
-            values[self.rows] = result._values
-        return self.source._around(values)
+        places = _primitives.inverse(self.rows, len(self.rows))
+        return self.source._around(_rows.gather(result._values, places))
 
 
 def by_position(x: RaggedArray, action: str) -> ByPosition:
@@ -149,7 +141,7 @@ def by_position(x: RaggedArray, action: str) -> ByPosition:
             f"cannot {action} axis 0 of {x.shape}: with several ragged axes the items do not line "
             f"up. Reduce all but one of the axes {axes} first, or use x.to_padded()"
         )
-    rows = stable_order(x.positions(axes[0])._values)
+    rows = _primitives.stable_order(x.positions(axes[0])._values)
     too_short = np.cumsum(np.bincount(x._dim.lengths))[: x.max_length]
     levels = Levels(x.max_length).below(Dim._owning(len(x) - too_short))
     return ByPosition(x, assemble(_rows.gather(x._values, rows), levels, axes), rows)

@@ -20,11 +20,13 @@ class Selection:
         # For each level of the source so far: the result's levels at that point, and the source
         # row behind each of their rows, as numbers, as Runs, or as None for all rows in order.
         self._steps: list[tuple[Levels, Any]] = [(self.levels, items)]
+        self._is_distinct = items is None  # Whether no row can be taken twice.
 
     @staticmethod
     def resumed(source: Levels, level: int, result: Levels, rows: Array) -> "Selection":
         """A selection that has reached these `rows` of a level, and keeps all items."""
         selection, reached = Selection(source, None), source.upto(level)
+        selection._is_distinct = False
         for above in range(1, level):
             if result.count > above and result.dims[:above] == source.dims[:above]:
                 selection._descend(source.upto(above), None)
@@ -40,7 +42,7 @@ class Selection:
         if rows is None:
             return values
         return (
-            _rows.copy_runs(values, rows)
+            _rows.copy_runs(values, rows, distinct=self._is_distinct)
             if isinstance(rows, _rows.Runs)
             else _rows.gather(values, rows)
         )
@@ -78,6 +80,7 @@ class Selection:
     def indices(self, entry: Array, axis: int) -> None:
         """The same indices, or the same mask, for every item."""
         owner, lengths = self._lengths()
+        self._is_distinct = False
         if entry.dtype == bool:
             if (unequal := lengths != len(entry)).any():
                 row = int(unequal.argmax())

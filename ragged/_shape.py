@@ -124,3 +124,20 @@ def normalize_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     if len(set(found)) < len(found):
         raise ValueError(f"an axis is repeated in {axes}")
     return found
+
+
+def swapped_order(ndim: int, a: Any, b: Any) -> list[int]:
+    order = list(range(ndim))
+    a, b = normalize_axis(a, ndim), normalize_axis(b, ndim)
+    order[a], order[b] = b, a
+    return order
+
+
+def moved_order(ndim: int, source: Any, destination: Any) -> list[int]:
+    sources, destinations = normalize_axes(source, ndim), normalize_axes(destination, ndim)
+    if len(sources) != len(destinations):
+        raise ValueError("source and destination must name as many axes")
+    order = [axis for axis in range(ndim) if axis not in sources]
+    for place, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(place, axis)
+    return order

@@ -141,9 +141,24 @@ OPERATIONS = {
     "linear": lambda x: ragged.nn.linear(x, ramp(x, 3, x.shape[3]), ramp(x, 3)),
     "layer_norm": lambda x: ragged.nn.layer_norm(x, ramp(x, x.shape[3]), [1.0] * x.shape[3]),
     "gelu": lambda x: ragged.nn.gelu(x.mT),
+    "rms_norm": lambda x: ragged.nn.rms_norm(x, ramp(x, x.shape[3])),
+    "normalize": lambda x: ragged.nn.normalize(x.mT.mT),
+    "relu and silu": lambda x: ragged.nn.silu(ragged.nn.relu(x)),
+    "dropout": lambda x: ragged.nn.dropout(x, 0.3, 5),
+    "rotary": lambda x: ragged.nn.rotary(ragged.concatenate([x, x], 3)),
+    "cross_entropy": lambda x: ragged.nn.cross_entropy(
+        x[:, :, 0], x.positions() % 2, reduction="sum", check=False
+    ),
     "attention": lambda x: ragged.attention(x, x[..., ::-1], x, causal=True),
     "lse": lambda x: ragged.attention(x.to_padded(), x, x, return_lse=True)[1],
 }
+# These need a result of the device to know a shape, or to check an index.
+WAITING = {
+    "from_lengths", "from_offsets", "from_dlpack", "from_padded", "from a mask", "take", "mask",
+    "ragged index", "assign by index", "arange", "take by host indices", "from_segment_ids",
+}  # fmt: skip
+# These take their input item by item.
+PER_ITEM = {"array of items", "builder"}
 
 
 def assert_same_result(actual, expected, device):

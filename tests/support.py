@@ -1,6 +1,7 @@
 """Seeded inputs, and comparisons with the reference."""
 
 import contextlib
+import tracemalloc
 
 import ml_dtypes
 import numpy as np
@@ -114,6 +115,23 @@ def address(a):
 def shares_memory(a, b):
     """Whether two dense arrays of one library lie in the same allocation."""
     return a.data.mem is b.data.mem if hasattr(a, "get") else np.may_share_memory(a, b)
+
+
+def peak_bytes(device, call):
+    """The most that `call` holds at once."""
+    call()
+    if device == "cpu":
+        tracemalloc.start()
+        call()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak
+    import cupy
+
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc), gpusim.allow_unwritten_reads():
+        call()
+    return pool.total_bytes()
 
 
 @contextlib.contextmanager

@@ -1,23 +1,13 @@
 """What operations cost, in what can be counted: launches, waits and bytes allocated."""
 
-import tracemalloc
 
-import cupy
 import numpy as np
 import pytest
 
 import ragged
 from tests import gpusim
-from tests.operations import OPERATIONS
-from tests.support import FLOAT32, random_array
-
-# These need a result of the device to know a shape, or to check an index.
-WAITING = {
-    "from_lengths", "from_offsets", "from_dlpack", "from_padded", "from a mask", "take", "mask",
-    "ragged index", "assign by index", "arange", "take by host indices", "from_segment_ids",
-}  # fmt: skip
-# These take their input item by item.
-PER_ITEM = {"array of items", "builder"}
+from tests.operations import OPERATIONS, PER_ITEM, WAITING
+from tests.support import FLOAT32, peak_bytes, random_array
 
 
 @pytest.mark.simulator
@@ -32,21 +22,6 @@ def test_launches_do_not_depend_on_the_batch_size(name):
         found.append((counts.launches, counts.waits))
     assert found[0] == found[1]
     assert (counts.waits > 0) == (name in WAITING)
-
-
-def peak_bytes(device, call):
-    """The most that `call` holds at once."""
-    call()
-    if device == "cpu":
-        tracemalloc.start()
-        call()
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return peak
-    pool = cupy.cuda.MemoryPool()
-    with cupy.cuda.using_allocator(pool.malloc), gpusim.allow_unwritten_reads():
-        call()
-    return pool.total_bytes()
 
 
 @pytest.mark.parametrize("features", [1, 32])

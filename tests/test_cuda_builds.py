@@ -12,7 +12,7 @@ from cupy_backends.cuda.libs import nvrtc
 
 import ragged
 from ragged.kernels import cuda
-from ragged.kernels.cuda import attend, launch, products, rowwise
+from ragged.kernels.cuda import attend, elementwise, launch, products
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
@@ -59,9 +59,19 @@ def softmaxes():
 
 
 def layers():
-    for features, dtype in [(384, FLOAT32), (9_000, BFLOAT16), (4_000, FLOAT64)]:
-        x = blank(2, (features,), dtype)
-        ragged.nn.gelu(ragged.nn.layer_norm(x), approximate=dtype == BFLOAT16)
+    for features, dtype, kind in [(8_192, BFLOAT16, "layer"), (40_000, FLOAT32, "l2")]:
+        x = cupy.empty((2, features), dtype)
+        cuda.norm(x, x[0], x[0], x, kind=kind, eps=1e-5)
+        cuda.norm_backward(x, x[0], x, x, x[0], x[0], kind=kind, eps=1e-5)
+    x, index = cupy.empty((2, 50_257), BFLOAT16), cupy.empty(2, np.int64)
+    cuda.cross_entropy(x, index, x, x, ignore_index=-100)
+    cuda.cross_entropy_backward(x, index, x, x, x, ignore_index=-100)
+    cuda.activation(x[0], x[0], kind="gelu")
+    cuda.activation_backward(x[0], x[0], x[0], kind="gelu")
+    cuda.dropout(x[0], x[0], threshold=1, scale=1.0, seed=0)
+    for dtype in (BFLOAT16, FLOAT64):
+        x = cupy.empty((2, 4, 128), dtype)
+        cuda.rotary(x, index, x, base=1e4, interleaved=dtype == FLOAT64, inverse=False)
 
 
 def attention(*problems):
@@ -225,7 +235,7 @@ def test_declared_parameters_match_the_ptx(monkeypatch):
 @pytest.mark.cuda
 def test_the_launcher_refuses_what_cupy_would_misread():
     x, out = cupy.ones(4, np.float32), cupy.zeros(4, np.float32)
-    variant = rowwise._gelu_variant(FLOAT32, 1, False)
+    variant = elementwise._variant(FLOAT32, 4, 4) + elementwise._FUNCTORS["gelu"]
     for error, arguments in [
         (TypeError, (out, np.ones(1, np.float32), 4)),
         (TypeError, (out, x, x.sum())),
@@ -233,8 +243,8 @@ def test_the_launcher_refuses_what_cupy_would_misread():
         (TypeError, (out, x)),
     ]:
         with pytest.raises(error):
-            rowwise._gelu(variant, 1, 128, *arguments)
+            elementwise._activation(variant, 1, 128, *arguments)
     with pytest.raises(ValueError, match="too large"):
-        rowwise._gelu(variant, 2**31, 128, out, x, 4)
-    rowwise._gelu(variant, 0, 128, out, x, 4)
+        elementwise._activation(variant, 2**31, 128, out, x, 4)
+    elementwise._activation(variant, 0, 128, out, x, 4)
     assert not out.get().any()

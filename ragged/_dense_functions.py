@@ -1,0 +1,160 @@
+"""NumPy's functions that only dense arrays have, for traced ones: built from what has rules."""
+
+import math
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives, _reductions
+from ragged._comparing import where
+from ragged._devices import entered, namespace
+from ragged._einsum import einsum
+from ragged._elementwise import run
+from ragged._joining import concatenate
+from ragged._matmul import matmul
+from ragged._operands import on_one_device
+from ragged._shape import normalize_axes
+from ragged._tracer import Tracer, untraced
+from ragged.kernels.interface import Array
+
+
+def _rearranging(name: str) -> Callable[..., Array]:
+    """A function that only moves, repeats and zeroes elements. Their numbers show how."""
+
+    def call(a: Tracer, *args: Any, **options: Any) -> Array:
+        xp = namespace(a)
+        with entered(a):
+            numbers = xp.arange(1, a.size + 1, dtype=np.int64).reshape(a.shape)
+            picked = xp.asarray(getattr(xp, name)(numbers, *args, **options))
+            index = xp.where(picked == 0, a.size, picked - 1).reshape(-1)
+        return _primitives.gather(a.reshape(a.size, 1), index)[0].reshape(picked.shape)
+
+    return call
+
+
+def _pad(a: Tracer, pad_width: Any, mode: str = "constant", **options: Any) -> Array:
+    if (
+        mode not in ("constant", "edge", "reflect", "symmetric", "wrap")
+        or "reflect_type" in options
+    ):
+        raise NotImplementedError(f"pad has no gradient rule for this mode, {mode!r}")
+    padded = _rearranging("pad")(a, pad_width, mode)
+    if not options:
+        return padded
+    with entered(a):
+        xp = namespace(a)
+        return padded + xp.pad(xp.zeros(a.shape, dtype=a.dtype), pad_width, mode, **options)
+
+
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = on_one_device((a, b), ("a", "b"))
+    pairs = (range(a.ndim - axes, a.ndim), range(axes)) if np.ndim(axes) == 0 else axes
+    left, right = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
+    for i, j in zip(
+        normalize_axes(pairs[0], a.ndim), normalize_axes(pairs[1], b.ndim), strict=True
+    ):
+        if a.shape[i] != b.shape[j]:
+            raise ValueError(f"cannot pair axis {i} of {a.shape} with axis {j} of {b.shape}")
+        right[j] = left[i]
+    kept = [label for label in (*left, *right) if not (label in left and label in right)]
+    return einsum(f"{left},{''.join(right)}->{''.join(kept)}", a, b)
+
+
+def _contraction(axis_of_b: int) -> Callable[[Any, Any], Array]:
+    def call(a: Any, b: Any) -> Array:
+        if np.ndim(a) == 0 or np.ndim(b) == 0:
+            return run(np.multiply, (a, b))
+        return _tensordot(a, b, (-1, max(axis_of_b, -np.ndim(b))))
+
+    return call
+
+
+def _outer(a: Any, b: Any) -> Array:
+    a, b = on_one_device((a, b), ("a", "b"))
+    return run(np.multiply, (a.reshape(-1, 1), b.reshape(1, -1)))
+
+
+def _vdot(a: Any, b: Any) -> Array:
+    a, b = on_one_device((a, b), ("a", "b"))
+    return matmul(a.reshape(-1), b.reshape(-1))
+
+
+def _norm(x: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    is_matrix = len(range(x.ndim) if axis is None else normalize_axes(axis, x.ndim)) != 1
+    if is_matrix and ord not in (None, "fro"):
+        raise NotImplementedError(f"the matrix norm of order {ord!r} has no gradient rule")
+    if ord in (math.inf, -math.inf):
+        return (_reductions.max if ord > 0 else _reductions.min)(abs(x), axis, keepdims=keepdims)
+    if ord == 0:
+        return _reductions.sum(x != 0, axis, dtype=x.dtype, keepdims=keepdims)
+    power = 2 if ord in (None, "fro") else ord
+    total = _reductions.sum(abs(x) ** power, axis, keepdims=keepdims)
+    is_zero = total == 0  # The slope there is taken as 0, as that of `abs` is.
+    return where(is_zero, 0, where(is_zero, 1, total) ** (1 / power))
+
+
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Array:
+    if weights is None:
+        return _reductions.mean(a, axis, keepdims=keepdims)
+    a, weights = on_one_device((a, weights), ("a", "weights"))
+    if weights.shape != a.shape:
+        (along,) = normalize_axes(axis, a.ndim)
+        weights = weights.reshape([size if i == along else 1 for i, size in enumerate(a.shape)])
+    sums = [_reductions.sum(terms, axis, keepdims=keepdims) for terms in (a * weights, weights)]
+    return sums[0] / sums[1]
+
+
+def _at_least(ndim: int, a: Any) -> Any:
+    return a.reshape((1,) * (ndim - a.ndim) + a.shape)
+
+
+def _lined_up(arrays: Sequence[Any], ndim: int) -> list[Any]:
+    return [_at_least(ndim, a) for a in on_one_device(arrays, ["a part"] * len(arrays))]
+
+
+def _hstack(tup: Sequence[Any]) -> Array:
+    parts = _lined_up(tup, 1)
+    return concatenate(parts, int(parts[0].ndim > 1))
+
+
+def _array_split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    (along,) = normalize_axes(axis, ary.ndim)
+    parts = np.array_split(np.arange(ary.shape[along]), indices_or_sections)
+    keys = [slice(part[0], part[-1] + 1) if part.size else slice(0) for part in parts]
+    return [ary[(*[slice(None)] * along, key)] for key in keys]
+
+
+def _trace(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return _reductions.sum(FUNCTIONS["diagonal"](a, offset, axis1, axis2), -1)
+
+
+def _constant(name: str) -> Callable[..., Any]:
+    """A function whose result is whole numbers, truth values or a dtype."""
+    return lambda *args, **options: getattr(np, name)(*map(untraced, args), **options)
+
+
+_REARRANGING = "delete diag diagonal fliplr flipud repeat roll rot90 tile tril triu"
+_CONSTANT = "argwhere nonzero result_type searchsorted"
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: _rearranging(name) for name in _REARRANGING.split()},
+    **{name: _constant(name) for name in _CONSTANT.split()},
+    "append": lambda arr, values, axis=None: concatenate([arr, values], axis),
+    "array_split": _array_split,
+    "atleast_1d": lambda a: _at_least(1, a),
+    "atleast_2d": lambda a: _at_least(2, a),
+    "average": _average,
+    "dot": _contraction(-2),
+    "einsum": einsum,
+    "hstack": _hstack,
+    "inner": _contraction(-1),
+    "norm": _norm,
+    "outer": _outer,
+    "pad": _pad,
+    "tensordot": _tensordot,
+    "trace": _trace,
+    "vdot": _vdot,
+    "vstack": lambda tup: concatenate(_lined_up(tup, 2), 0),
+}

@@ -1,0 +1,65 @@
+"""Gradients and tangents on their way in from a caller, and on their way back."""
+
+from typing import Any
+
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._devices import device_of, entered, require_same_device
+from ragged._dtypes import DType, require_real
+from ragged._operands import cast, has_shape, is_traced, unwrap, values_of
+from ragged._shape import Shape
+from ragged._traces import refuse_tracer
+from ragged.kernels.interface import Array
+
+
+def accept(given: Any, name: str, shape: Shape, beside: Array, dtype: DType | None = None) -> Any:
+    """A checked derivative of an array of `shape`, in `dtype` or else that of `beside`."""
+    refuse_traced(given)
+    given, values = unwrap(given, name, device_of(beside))
+    require_same_device(beside, "the array", values, name)
+    require_real(values.dtype, "a gradient")
+    if not has_shape(given, shape):
+        raise ValueError(f"{name} must have shape {shape}, not {given.shape}")
+    values = cast(values, beside.dtype if dtype is None else dtype)
+    return given._around(values) if isinstance(given, RaggedArray) else values
+
+
+def refuse_traced(*arrays: Any) -> None:
+    for a in filter(is_traced, arrays):
+        refuse_tracer(values_of(a))
+
+
+def shaped_like(x: Any, values: Array) -> Any:
+    """`values` in the shape and dtype of `x`: contiguous, writable, and a scalar if of no axes."""
+    with entered(values):
+        values = values.reshape(values_of(x).shape)
+        is_plain = values.flags.c_contiguous and getattr(values.flags, "writeable", True)
+        values = values.astype(x.dtype, order="C", copy=not is_plain)
+    return as_result(x, values)
+
+
+def as_result(x: Any, values: Array) -> Any:
+    if isinstance(x, RaggedArray):
+        return x._around(values)
+    return values[()] if isinstance(values, np.ndarray) and values.ndim == 0 else values
+
+
+class Allocations:
+    """Memory that is spoken for. A caller may write to what it gets, so that must lie elsewhere."""
+
+    def __init__(self) -> None:
+        self._owners: dict[int, Any] = {}
+
+    def add(self, a: Array) -> bool:
+        """Whether the memory of `a` was new."""
+        owner = a if isinstance(a, np.ndarray) else a.data.mem
+        while isinstance(getattr(owner, "base", None), np.ndarray):
+            owner = owner.base
+        is_new = id(owner) not in self._owners
+        self._owners[id(owner)] = owner
+        return is_new
+
+    def apart(self, a: Array) -> Array:
+        with entered(a):
+            return a if self.add(a) else a.copy()

@@ -1,0 +1,33 @@
+"""The primitives: our kernels as operations on flat arrays and offsets, each declared once.
+
+A declaration states the shapes and dtypes of its outputs apart from how they are computed, so that
+a caller can trace it, or allocate the outputs itself. Its derivative rules stand beside that.
+Rules call one another's primitives through this package, since gathering and summing are each
+other's transposes. Public functions do the checking;
+nothing here knows of RaggedArray.
+"""
+
+from ragged._primitives.arithmetic import segment_arithmetic
+from ragged._primitives.attending import attention
+from ragged._primitives.base import is_packed, packed
+from ragged._primitives.copying import compress, copy_runs, pad, repeat, segment_ids, unpad
+from ragged._primitives.layers import activation, cross_entropy, dropout, norm, rotary
+from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
+from ragged._primitives.products import grouped_matmul
+from ragged._primitives.reductions import (
+    even_offsets,
+    segment_dense,
+    segment_reduce,
+    segment_sum,
+)
+from ragged._primitives.scans import segment_scan
+from ragged._primitives.softmaxes import segment_softmax
+from ragged._primitives.sorting import segment_sort, stable_order
+
+__all__ = [
+    "activation", "attention", "compress", "copy_runs", "cross_entropy", "dropout",
+    "embedding_bag", "even_offsets", "gather", "grouped_matmul", "inverse", "is_packed", "norm",
+    "packed", "pad", "repeat", "rotary", "scatter_add", "segment_arithmetic", "segment_dense",
+    "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort",
+    "segment_sum", "stable_order", "unpad",
+]  # fmt: skip

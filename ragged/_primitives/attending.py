@@ -1,0 +1,72 @@
+"""Flash attention. Its rules recompute the weights from the log-sum-exp."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ragged._devices import namespace
+from ragged._operation import Call
+from ragged._primitives.base import Backward, Outputs, Primitive, wide_dtype, with_packed_heads
+from ragged.kernels.interface import Array, Kernels
+
+
+class _Attention(Primitive):
+    """Takes q, k and v, the offsets of q, and the offsets and lengths of k."""
+
+    differentiable = (0, 1, 2)
+
+    def outputs(self, q: Array, k: Array, v: Array, *_: Array, **options: Any) -> Outputs:
+        rows, heads, _size = q.shape
+        return [((rows, heads, v.shape[2]), q.dtype), ((rows, heads), wide_dtype(q.dtype))]
+
+    def lay_out(self, a: Array) -> Array:
+        return with_packed_heads(a)
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        q, k, v, q_offsets, k_offsets, *others = arrays
+        kernels.attention(q, k, v, q_offsets, k_offsets[:-1], *others, **options)
+
+    def residuals(self, call: Call) -> Iterable[Any]:
+        return *call.inputs, *call.outputs
+
+    def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
+        d_out = _or_zero_rows(d_out, call.outputs[0])
+        return _backward(*call.inputs[:5], *call.outputs, d_out, d_lse, **call.options)
+
+    def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
+        given = map(_or_zero_rows, tangents[:3], call.inputs)
+        return _tangent(*call.inputs[:5], *call.outputs, *given, **call.options)
+
+
+def _or_zero_rows(a: Array | None, like: Array) -> Array:
+    if a is not None:
+        return a
+    xp = namespace(like)
+    return xp.broadcast_to(xp.zeros(like.shape[2], dtype=like.dtype), like.shape)
+
+
+class _Derivative(Backward):
+    """Takes q, k and v, their two offsets, the two results, packed, and then derivatives."""
+
+    def lay_out(self, a: Array) -> Array:
+        return with_packed_heads(a)
+
+
+class _AttentionBackward(_Derivative):
+    def outputs(self, *inputs: Array, **_: Any) -> Outputs:
+        return [(a.shape, a.dtype) for a in inputs[:3]]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.attention_backward(*arrays, **options)
+
+
+class _AttentionTangent(_Derivative):
+    def outputs(self, *inputs: Array, **_: Any) -> Outputs:
+        return [(a.shape, a.dtype) for a in inputs[5:7]]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.attention_tangent(*arrays, **options)
+
+
+attention = _Attention()
+_backward = _AttentionBackward()
+_tangent = _AttentionTangent()

@@ -1,0 +1,86 @@
+"""What every primitive has: declared outputs, and inputs laid out as its kernel needs them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragged._devices import entered, kernels_for
+from ragged._dtypes import FLOAT32, DType, is_half
+from ragged._operation import Operation
+from ragged._tracer import untraced
+from ragged.kernels.interface import Array, Kernels
+
+Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
+
+
+class Primitive(Operation):
+    """An operation that runs one of our kernels."""
+
+    @abstractmethod
+    def outputs(self, *inputs: Any, **options: Any) -> Outputs:
+        """The shape and dtype of each output, from those of the inputs and the options alone."""
+
+    @abstractmethod
+    def forward(self, kernels: Kernels, *inputs_then_outputs: Any, **options: Any) -> None:
+        """Fill the outputs."""
+
+    def lay_out(self, a: Array) -> Array:
+        """An input as the kernel needs it in memory; a copy only if it is not so already."""
+        return packed(a)
+
+    def compute(self, *inputs: Array | None, **options: Any) -> list[Array]:
+        first = inputs[0]
+        kernels = kernels_for(first)
+        # Plain loops: a comprehension costs a call, and small inputs are bound by this method.
+        arrays, outputs = [], []
+        for a in inputs:
+            arrays.append(None if a is None else self.lay_out(a))
+        for shape, dtype in self.outputs(*inputs, **options):
+            outputs.append(kernels.empty(shape, dtype, first))
+        self.forward(kernels, *arrays, *outputs, **options)
+        return outputs
+
+
+class ShapedLikeInput(Primitive):
+    def outputs(self, x: Array, *_: Array, **options: Any) -> Outputs:
+        return [(x.shape, x.dtype)]
+
+
+class Backward(Primitive):
+    """A kernel that only rules call. It has none itself, as there are no higher derivatives."""
+
+    differentiable = ()
+
+
+def wide_dtype(dtype: DType) -> DType:
+    return FLOAT32 if is_half(dtype) else dtype
+
+
+def packed(a: Array) -> Array:
+    return a if is_packed(a) else _packed_copy(a)
+
+
+def with_packed_heads(a: Array) -> Array:
+    """Rows of heads may lie anywhere, so that slices of a fused projection are read in place."""
+    if a.ndim != 3:
+        return packed(a)
+    return a if a.strides[-1] == a.itemsize and is_aligned(a) else _packed_copy(a)
+
+
+def is_packed(a: Array) -> bool:
+    return bool(a.flags.c_contiguous) and is_aligned(a)
+
+
+def is_aligned(a: Array) -> bool:
+    a = untraced(a)
+    aligned: bool = a.flags.aligned if isinstance(a, np.ndarray) else a.data.ptr % a.itemsize == 0
+    return aligned
+
+
+def _packed_copy(a: Array) -> Array:
+    if not is_aligned(a) and not isinstance(untraced(a), np.ndarray):  # CuPy's copy would fault.
+        raise ValueError(f"a {a.dtype} GPU array must start at a multiple of {a.itemsize} bytes")
+    with entered(a):
+        return a.copy(order="C")

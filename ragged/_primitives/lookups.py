@@ -1,0 +1,113 @@
+"""Primitives that read the rows of a table, and the sum that is their reverse."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._devices import entered, namespace
+from ragged._operation import Call, Linear, total, widened
+from ragged._primitives.base import Outputs, Primitive
+from ragged._primitives.reductions import lengths_of
+from ragged.kernels.interface import Array, Kernels
+
+
+class _Gather(Linear, Primitive):
+    def outputs(self, table: Array, index: Array) -> Outputs:
+        return [((index.size, table.shape[1]), table.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array) -> None:
+        kernels.gather(*arrays)
+
+    def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
+        table, index = call.inputs
+        return [scatter_add(grad, index, table.shape[0])]
+
+
+class _EmbeddingBag(Primitive):
+    differentiable = (0, 2)
+
+    def outputs(self, table: Array, *others: Array, mode: str) -> Outputs:
+        _index, _weights, offsets = others
+        return [((offsets.size - 1, table.shape[1]), table.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.embedding_bag(*arrays, **options)
+
+    def residuals(self, call: Call) -> Iterable[Any]:
+        table, _, weights, _ = call.inputs
+        if call.options["mode"] == "max":
+            return table, *call.outputs
+        return weights, table if call.wanted[2] else None
+
+    def vjp(self, call: Call, grad: Array) -> Sequence[Any]:
+        table, index, weights, offsets = call.inputs
+        if call.options["mode"] == "max":
+            (d_rows,) = _primitives.segment_reduce.vjp(_as_maximum(call), grad)
+            return [scatter_add(d_rows, index, table.shape[0])]
+        if call.options["mode"] == "mean":
+            grad = widened(grad)
+            grad = grad / lengths_of(offsets, grad.dtype)
+        d_table = d_weights = None
+        if call.wanted[0]:
+            (bags,) = _primitives.segment_ids(offsets, rows=index.size, positions=False)
+            weights = None if weights is None else weights.astype(grad.dtype, copy=False)
+            d_table = scatter_add(grad, index, table.shape[0], bags, weights)
+        if call.wanted[2]:
+            rows = widened(gather(table, index)[0])
+            rows *= _primitives.repeat(grad, offsets, index.size)
+            d_weights = _primitives.segment_sum(*_primitives.segment_dense(rows, (1,)))[:, 0]
+        return [d_table, None, d_weights]
+
+    def jvp(self, call: Call, *tangents: Any) -> Sequence[Any]:
+        (table, index, weights, offsets), (t_table, _, t_weights, _) = call.inputs, tangents
+        if call.options["mode"] == "max":
+            return _primitives.segment_reduce.jvp(_as_maximum(call), gather(t_table, index)[0])
+        terms = [(t_table, weights)] if t_table is not None else []
+        terms += [(table, t_weights)] if t_weights is not None else []
+        return [total(self(a, index, b, offsets, **call.options)[0] for a, b in terms)]
+
+
+def _as_maximum(call: Call) -> Call:
+    table, index, _, offsets = call.inputs
+    return Call((gather(table, index)[0], offsets), call.outputs, {"op": "max"}, (True, False))
+
+
+def scatter_add(
+    values: Array, index: Array, rows: int, sources: Array | None = None, weights: Array = None
+) -> Array:
+    """A table of `rows`, with row i of `values` added to row `index[i]`: the reverse of `gather`.
+
+    If they are given, row `sources[i]` is added instead, times `weights[i]`. A stable sort makes a
+    bag of each row's terms, so they add up in a fixed order and with no atomics.
+    """
+    xp = namespace(values)
+    with entered(values):
+        keys = index.astype(np.int64)
+        keys = xp.where(keys < 0, keys + rows, keys)
+        keys = xp.where((keys >= 0) & (keys < rows), keys, rows)  # A last bag takes the strays.
+        keys = keys.astype(np.int32 if rows < 2**31 - 2 else np.int64, copy=False)
+        order = _primitives.stable_order(keys)
+        offsets = xp.searchsorted(_at(keys, order), xp.arange(rows + 2, dtype=keys.dtype))
+        members = order if sources is None else _at(sources, order)
+        weights = None if weights is None else _at(weights, order)
+        (sums,) = embedding_bag(values, members, weights, offsets, mode="sum")
+    return sums[:rows]
+
+
+def inverse(index: Array, rows: int) -> Array:
+    """For each of `rows`, where `index` names it; if nowhere, a place at which `gather` finds 0."""
+    xp = namespace(index)
+    with entered(index):
+        places = xp.full(rows, len(index), dtype=np.int64)
+        places[index] = xp.arange(len(index), dtype=np.int64)
+    return places
+
+
+def _at(vector: Array, index: Array) -> Array:
+    return gather(vector[:, None], index)[0][:, 0]
+
+
+gather = _Gather()
+embedding_bag = _EmbeddingBag()

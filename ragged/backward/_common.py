@@ -1,0 +1,59 @@
+"""What the backward functions share: checking operands, and undoing broadcasts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged import _reductions
+from ragged._derivatives import Allocations, refuse_traced, shaped_like
+from ragged._devices import device_of, entered, move
+from ragged._dim import Dim
+from ragged._dtypes import is_float
+from ragged._operands import unwrap, values_of
+from ragged._operation import Call, Operation, as_array
+from ragged.kernels.interface import Array
+
+
+def floats(x: Any, name: str = "x") -> tuple[Any, Array]:
+    """`unwrap` for the one parameter that a gradient is asked for."""
+    refuse_traced(x)
+    x, values = unwrap(x, name)
+    if not is_float(x.dtype):
+        raise TypeError(f"{name} is of {x.dtype}, but only floats have gradients")
+    return x, values
+
+
+def has_gradient(a: Any) -> bool:
+    refuse_traced(a)
+    if a is not None and a.dtype.kind == "c":
+        raise NotImplementedError(f"there are no gradient rules for {a.dtype}")
+    return a is not None and is_float(a.dtype)
+
+
+def pull(operation: Operation, call: Call, *grads: Any) -> Sequence[Any]:
+    """Run a reverse rule as the tape does."""
+    with entered(next(grad for grad in grads if grad is not None)), np.errstate(all="ignore"):
+        return operation.vjp(call, *grads)
+
+
+def unbroadcast(grad: Any, operand: Any) -> Array:
+    """The values of `grad`, summed over the axes along which `operand` was repeated."""
+    sizes = (1,) * (grad.ndim - operand.ndim) + operand.shape
+    repeated = [
+        axis
+        for axis, (size, full) in enumerate(zip(sizes, grad.shape, strict=True))
+        if not isinstance(size, Dim) and size != full
+    ]
+    summed = _reductions.sum(grad, repeated, keepdims=True) if repeated else grad
+    return move(as_array(values_of(summed)), device_of(values_of(operand)))
+
+
+def gradients(parameters: Sequence[Any], found: Sequence[Any], grad: Any) -> tuple[Any, ...]:
+    """Each in the shape of its parameter, and in memory of its own."""
+    taken = Allocations()
+    taken.add(values_of(grad))
+    return tuple(
+        shaped_like(a, taken.apart(values)) if has_gradient(a) else None
+        for a, values in zip(parameters, found, strict=False)
+    )

@@ -1,0 +1,335 @@
+"""For every public function and method, calls to differentiate, or the reason that there are none.
+
+A call names its float64 arguments from `ARGUMENTS`, and is differentiated by each of them.
+"""
+
+import copy
+
+import numpy as np
+
+import ragged
+from ragged import Dim, nn
+from tests.support import put
+
+LENGTHS, OTHERS = Dim([3, 0, 1, 4]), Dim([2, 3, 0, 5])
+SHAPES = {
+    "x": (4, LENGTHS, 2, 4),
+    "y": (4, LENGTHS, 2, 4),
+    "k": (4, OTHERS, 1, 4),
+    "v": (4, OTHERS, 1, 3),
+    "row": (4, LENGTHS),
+    "item": (4, 1, 2, 4),
+    "features": (4,),
+    "more": (4,),
+    "table": (5, 4),
+    "cube": (4, 5, 4),
+    "five": (5,),
+    "number": (),
+}
+
+
+def argument(rng, name, device):
+    shape = SHAPES[name]
+    sizes = (sum(shape[1].lengths), *shape[2:]) if Dim in map(type, shape) else shape
+    values = put(rng.standard_normal(sizes), device)
+    return ragged.RaggedArray(values, shape) if Dim in map(type, shape) else values
+
+
+def ids(x, count=5):
+    """Integers below `count`, with repeats, in the batch and lengths of `x`."""
+    return (x.positions() * 3 + x.segment_ids() * 2) % count
+
+
+def ids_of_rows(table):
+    return ids(ragged.zeros(SHAPES["row"]))
+
+
+def of_dense(function):
+    """A call of NumPy's function, or of CuPy's for an array on a GPU."""
+
+    def call(*args, **options):
+        first = args[0][0] if isinstance(args[0], list) else args[isinstance(args[0], str)]
+        library = np if str(first.device) == "cpu" else __import__("cupy")
+        return getattr(library.linalg if function == "norm" else library, function)(
+            *args, **options
+        )
+
+    return call
+
+
+class _Library:
+    def __getattr__(self, name):
+        return of_dense(name)
+
+
+xp = _Library()
+
+
+def reduction(name, **options):
+    function = getattr(ragged, name)
+    return [
+        lambda x: [function(x, axis, **options) for axis in (1, 0, (1, 3), None)],
+        lambda x: getattr(x, name, lambda *a, **o: function(x, *a, **o))(3, keepdims=True),
+        lambda cube: [function(cube, axis, **options) for axis in (1, (0, 2))],
+    ]
+
+
+def along(name):
+    return [lambda x: [getattr(ragged, name)(x, axis) for axis in (1, 0, 3)]]
+
+
+def unary(name, domain=lambda a: a):
+    function = getattr(ragged, name)
+    return [lambda row: function(domain(row)), lambda number: function(domain(number))]
+
+
+def binary(name, domain=lambda a: a):
+    function = getattr(ragged, name)
+    return [
+        lambda x, item: function(domain(x), item),
+        lambda item, x: function(domain(item), x),
+        lambda table, features: function(domain(table), features),
+        lambda row: (function(domain(row), 1.7), function(1.7, row)),
+    ]
+
+
+def positive(a):
+    return a * a + 0.5
+
+
+def within_one(a):
+    return ragged.tanh(a) * 0.9
+
+
+def heads_first(x):
+    return x.swapaxes(1, 2)
+
+
+def scores(x, k):
+    return heads_first(x) @ k.transpose(0, 2, 3, 1)
+
+
+ANY_NUMBER = """abs absolute arcsinh arctan cbrt ceil conj conjugate cos cosh deg2rad degrees exp
+    exp2 expm1 fabs floor frexp modf negative positive rad2deg radians rint sign sin sinh square
+    tanh trunc"""
+ANY_PAIR = """add arctan2 copysign divmod floor_divide fmax fmin fmod heaviside hypot logaddexp
+    logaddexp2 maximum minimum mod multiply nextafter remainder subtract"""
+
+CALLS = {
+    **{name: unary(name) for name in ANY_NUMBER.split()},
+    **{
+        name: unary(name, positive)
+        for name in ("log", "log10", "log1p", "log2", "reciprocal", "sqrt")
+    },
+    **{name: unary(name, within_one) for name in ("arccos", "arcsin", "arctanh", "tan")},
+    "arccosh": unary("arccosh", lambda a: positive(a) + 1),
+    **{name: binary(name) for name in ANY_PAIR.split()},
+    **{name: binary(name, positive) for name in ("power", "float_power")},
+    **{
+        name: [
+            lambda x, item: (x / positive(item), item / positive(x), 2 / positive(x)),
+            lambda table, features: ragged.true_divide(table, positive(features)),
+        ]
+        for name in ("divide", "true_divide")
+    },
+    "ldexp": [lambda row: ragged.ldexp(row, ids(row).astype(np.int32) - 2)],
+    **{name: reduction(name) for name in ("sum", "prod", "mean", "min", "max", "logsumexp")},
+    "var": [*reduction("var"), lambda x: x.var(1, ddof=0.5)],
+    "std": [*reduction("std"), lambda x: x.std(1, ddof=0.5)],
+    "amin": [lambda x: np.amin(x, 1)],
+    "amax": [lambda table: np.amax(table, 1)],
+    **{
+        name: along(name)
+        for name in ("softmax", "log_softmax", "cumsum", "cumprod", "sort", "flip")
+    },
+    "diff": [lambda x, item: ragged.diff(x, 2, 1, prepend=item), lambda table: np.diff(table)],
+    "topk": [lambda x: ragged.topk(x, 2, 1), lambda table: ragged.topk(table, 2, 0)],
+    "clip": [lambda x, item: ragged.clip(x, item, 1), lambda table: table.clip(-0.5, 0.5)],
+    "where": [
+        lambda x, item: ragged.where(x > 0, x, item),
+        lambda table, number: xp.where(table > 0, number, table),
+    ],
+    "round": [lambda x: x.round(1)],
+    "around": [lambda table: np.around(table)],
+    "nan_to_num": [lambda x: np.nan_to_num(ragged.where(x > 0, x, np.nan))],
+    "real": [lambda x: x.real],
+    "imag": [lambda x: x.imag],
+    # Making arrays.
+    "RaggedArray": [lambda table: ragged.RaggedArray(table, (2, 4, Dim([1, 4])))],
+    "array": [
+        lambda x: (ragged.array(x), ragged.array([x[3], x[0].mT[:, :2].mT.repeat(2, 2)])),
+        lambda table, cube: (ragged.array([table, cube[0, :2, :3]]), ragged.array(cube)),
+    ],
+    "from_dense": [lambda cube: ragged.from_dense(cube.swapaxes(0, 1))],
+    "from_lengths": [lambda table: ragged.from_lengths(table, [(2, 2), (1, 1)])],
+    "from_offsets": [lambda table: ragged.from_offsets(table, [1, 1, 4])],
+    "from_dlpack": [lambda table: ragged.from_dlpack(table, np.array([0, 2, 4]))],
+    "from_padded": [
+        lambda cube: ragged.from_padded(cube, LENGTHS, side="left"),
+        lambda cube: ragged.from_padded(cube, mask=cube[..., 0] > 0),
+    ],
+    "from_segment_ids": [lambda table: ragged.from_segment_ids(table, [3, 0, 3, 1, 0])],
+    "full": [lambda item: ragged.full(SHAPES["x"], item)],
+    "full_like": [lambda x, number: ragged.full_like(x, number)],
+    "to_padded": [
+        lambda x: x.to_padded(7, side="left", multiple_of=3),
+        lambda x: x.to_padded(shape=(6, 2, 3, 3), side="left", truncate=True),
+        lambda x: x.to_padded(shape=(3, 2, None, None), truncate=True),
+    ],
+    "values": [lambda x: x.values],
+    "with_values": [lambda x: x.with_values(x.values[:, 0] ** 2)],
+    "to_device": [
+        lambda x: x.to_device("cpu").sum(1),
+        lambda x: x.to_device("cpu").to_device(x.device),
+    ],
+    "astype": [lambda x: x.astype(float), lambda table: np.astype(table, float)],
+    "copy": [lambda x: (x.copy(), copy.copy(x), copy.deepcopy(x)), lambda table: np.copy(table)],
+    "contiguous": [lambda x: x.mT.contiguous()],
+    "unbind": [lambda x: x.unbind()],
+    "__getitem__": [
+        lambda x: (x[3], x[1:3], x[::-1, 1:], x[[3, 0, 3], ::-2], x[[0, 3], [1, -1]]),
+        lambda x: (
+            x[..., 1, None],
+            x[:, :, :, [1, 1, 0]],
+            x[3, [0, 0], 1],
+            x[[0, 3]][:, [0, 2, 0]],
+        ),
+        lambda x: (x[x > 0], x[x.positions() // 2]),
+        lambda cube: (cube[1, ::-2], cube[[0, 0, -1]], cube[cube > 0], cube[:, [1, 1], [0, 2]]),
+        lambda cube: (cube[..., [1]], cube[cube[:, 0, 0] > 0], cube[None, [[1], [2]]], cube[[]]),
+    ],
+    # Shapes and joining.
+    "reshape": [lambda x: heads_first(x).reshape(4, -1), lambda cube: cube.reshape(-1, 2)],
+    "ravel": [lambda x: heads_first(x).ravel(), lambda cube: np.ravel(cube.T)],
+    "flatten": [lambda x: x.flatten(), lambda table: table.flatten()],
+    "transpose": [lambda x: x.transpose(0, 3, 1, 2), lambda cube: np.transpose(cube, (1, -1, 0))],
+    "swapaxes": [lambda x: np.swapaxes(x, 1, 3), lambda cube: cube.swapaxes(0, 2)],
+    "moveaxis": [lambda x: np.moveaxis(x, 1, 3), lambda cube: xp.moveaxis(cube, 0, 2)],
+    "mT": [lambda x, k: scores(x, k).mT],
+    "matrix_transpose": [lambda cube: np.matrix_transpose(cube)],
+    "expand_dims": [lambda x: ragged.expand_dims(x, 1), lambda table: xp.expand_dims(table, 0)],
+    "squeeze": [lambda k: k.squeeze(), lambda item: xp.squeeze(item)],
+    "broadcast_to": [
+        lambda item: ragged.broadcast_to(item, SHAPES["x"]),
+        lambda features: xp.broadcast_to(features, (2, 3, 4)),
+    ],
+    "concatenate": [
+        lambda x, y: ragged.concatenate([x, y[1:]]),
+        lambda x, item: ragged.concatenate([item, x, x], 1),
+        lambda table, cube: xp.concatenate([table, cube[0]], 1),
+    ],
+    "stack": [lambda x, y: ragged.stack([x, y], 2), lambda number: xp.stack([number, -number])],
+    "split": [lambda x: ragged.split(x, [1, 3], 1), lambda table: xp.split(table, 2, 1)],
+    # Lookups and products.
+    "take": [
+        lambda table: ragged.take(table, ids_of_rows(table) - 2),
+        lambda table: ragged.take(table, [0, 9, -9, 4, 4], check=False),
+        lambda x: (ragged.take(x, [3, 3, 0]), ragged.take(x, [1, 1], axis=3), x.take([5, 5])),
+        lambda table: (table.take([1, 1], 1), ragged.take(table, [[3], [3]], axis=1)),
+    ],
+    "take_along_axis": [
+        lambda x: ragged.take_along_axis(x, x.argsort(1) // 2, 1),
+        lambda table: np.take_along_axis(table, table.argmax(1, keepdims=True), 1),
+    ],
+    "embedding_bag": [
+        lambda table, row: ragged.embedding_bag(table, ids(row), "sum", row),
+        lambda table, row: ragged.embedding_bag(table, ids(row, 7) - 1, "mean", row, check=False),
+        lambda table: ragged.embedding_bag(table, ids_of_rows(table) // 2, "max"),
+    ],
+    "matmul": [
+        lambda x, table, features: (x @ table.T, x @ features, table @ x.mT, features @ x.mT),
+        lambda x, cube: heads_first(x) @ cube[:, None, :4],
+        lambda x, cube: heads_first(x) @ cube[:2].mT,
+        lambda x, y: heads_first(x).mT @ heads_first(y),
+        lambda x, k, v: scores(x, k) @ heads_first(v),
+        lambda x, k: heads_first(x).mT @ scores(x, k),
+        lambda x, k: scores(x, k) @ scores(x, k).mT,
+        lambda cube, table, features: (cube @ table.T, table @ cube.mT, features @ cube.mT),
+        lambda features, more: features @ more,
+    ],
+    "attention": [
+        lambda x, k, v: ragged.attention(x, k, v, return_lse=True),
+        lambda x, y: ragged.attention(x, y, x, causal=True, window=(1, None), scale=0.3),
+        lambda item, k: ragged.attention(item, k, k, causal="top_left", return_lse=True)[1],
+    ],
+    # Layers.
+    "linear": [lambda x, table, five: nn.linear(x, table, five)],
+    "layer_norm": [
+        lambda x, features, more: nn.layer_norm(x, features, more),
+        lambda table: nn.layer_norm(table),
+    ],
+    "rms_norm": [
+        lambda x, features: nn.rms_norm(x, features),
+        lambda table: nn.rms_norm(table, eps=0.5),
+    ],
+    "normalize": [lambda x: nn.normalize(x), lambda table: nn.normalize(table, eps=2)],
+    "relu": [lambda x: nn.relu(x)],
+    "silu": [lambda x: nn.silu(x * 3)],
+    "gelu": [lambda x: (nn.gelu(x * 2), nn.gelu(x * 2, "tanh"))],
+    "dropout": [lambda x: nn.dropout(x, 0.4, 7)],
+    "rotary": [
+        lambda x: nn.rotary(heads_first(x)),
+        lambda cube: nn.rotary(cube, [0.5, 9, 2, 3, 4], base=10, interleaved=True),
+    ],
+    "cross_entropy": [
+        lambda x: [
+            nn.cross_entropy(x[:, :, 0], ids(x, 4), ignore_index=2, reduction=reduction)
+            for reduction in ("mean", "sum", "none")
+        ]
+    ],
+    # Functions that only dense arrays have.
+    "append": [lambda table, five: xp.append(table, five)],
+    "array_split": [lambda table: xp.array_split(table, 3)],
+    "atleast_1d": [lambda number: xp.atleast_1d(number)],
+    "atleast_2d": [lambda five: xp.atleast_2d(five)],
+    "average": [lambda table, five: (xp.average(table, 0, positive(five)), xp.average(table))],
+    "delete": [lambda table: xp.delete(table, 1, 0)],
+    "diag": [lambda table, five: (xp.diag(table, 1), xp.diag(five, -1))],
+    "diagonal": [lambda cube: cube.diagonal(1, 0, 2)],
+    "dot": [
+        lambda cube, table, number: (
+            xp.dot(table, cube.mT),
+            table.dot(table[0]),
+            xp.dot(table, number),
+        )
+    ],
+    "einsum": [
+        lambda cube, table: xp.einsum("bij,kj->kb", cube, table),
+        lambda cube, table, five: xp.einsum("...ij,ij,i", cube, table, five),
+        lambda cube: (xp.einsum("iji->j", cube), xp.einsum("bij,bkj->bik", cube, cube[:1])),
+    ],
+    "fliplr": [lambda table: xp.fliplr(table)],
+    "flipud": [lambda table: xp.flipud(table)],
+    "hstack": [lambda table, five: (xp.hstack([table, table]), xp.hstack([five, table[0]]))],
+    "inner": [lambda cube, table: xp.inner(cube, table)],
+    "norm": [lambda table: [xp.norm(table), *(xp.norm(table, p, 1) for p in (None, 1, 3, np.inf))]],
+    "outer": [lambda five, table: xp.outer(five, table)],
+    "pad": [lambda table: (xp.pad(table, 2, constant_values=3), xp.pad(table, (1, 2), "reflect"))],
+    "repeat": [lambda table: table.repeat(2, 0)],
+    "roll": [lambda table: xp.roll(table, 2, 0)],
+    "rot90": [lambda table: xp.rot90(table)],
+    "tensordot": [
+        lambda cube, table: (xp.tensordot(cube, table), xp.tensordot(cube, table, (0, 1)))
+    ],
+    "tile": [lambda table: xp.tile(table, (2, 1, 2))],
+    "trace": [lambda cube: cube.trace()],
+    "tril": [lambda table: xp.tril(table)],
+    "triu": [lambda table: xp.triu(table, 1)],
+    "vdot": [lambda table, cube: xp.vdot(table, cube[0])],
+    "vstack": [lambda table, features: xp.vstack([table, features])],
+}
+
+# Their results are integers or truth values, or do not depend on the elements of any float array.
+CONSTANT = """
+    all allclose any arange argmax argmin argsort argwhere array_equal bitwise_and bitwise_or
+    bitwise_xor count_nonzero device dtype empty empty_like equal gcd greater greater_equal invert
+    is_contiguous isclose isfinite isinf isnan lcm left_shift lengths less less_equal logical_and
+    logical_not logical_or logical_xor max_length min_length nbytes ndim nonzero not_equal offsets
+    ones ones_like padding_mask positions result_type right_shift searchsorted segment_ids shape
+    signbit size zeros zeros_like
+"""
+# These take no array, stop the gradient, or refuse a traced array: see test_refusals.py.
+NO_OPERATION = """
+    Builder Dim backward default_device detach get_num_threads grad jvp nn set_default_device
+    set_num_threads tolist value_and_grad vjp
+"""
