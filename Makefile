@@ -12,10 +12,13 @@ CUDA_REQUIREMENTS := requirements-$(or $(GPU),simulator).txt
 TEST_VENV := .venv/installed-$(or $(GPU),simulator)
 DEMO_VENV := .venv-demo/installed-$(or $(GPU),cpu)
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo train test lint bench gpu-check
 
 demo: $(DEMO_VENV)
 	@.venv-demo/bin/python -m examples.search $(ARGS)
+
+train: $(DEMO_VENV)
+	@.venv-demo/bin/python -m examples.train $(ARGS)
 
 test: $(TEST_VENV)
 	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)

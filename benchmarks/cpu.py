@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import cpu_races, idiom_races, scaling, torch_peers
+from benchmarks import cpu_races, idiom_races, scaling, torch_peers, training_races
 from benchmarks.harness import (
     OURS,
     Call,
@@ -33,7 +33,7 @@ from benchmarks.harness import (
 )
 
 _ROOT = Path(__file__).resolve().parent.parent
-_ROW_NAMES = [*cpu_races.ROWS, *idiom_races.ROWS, "demo", "scaling"]
+_ROW_NAMES = [*cpu_races.ROWS, *idiom_races.ROWS, *training_races.ROWS, "demo", "scaling"]
 _DEMO_TARGET = 3
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
 _LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
@@ -115,7 +115,8 @@ def _measure(row: cpu_races.Row, threads: int, notes: list[str]) -> str:
 
 
 def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
-    rows = {**cpu_races.ROWS, **idiom_races.ROWS, "demo": _demo_row(options, threads)}
+    rows = {**cpu_races.ROWS, **idiom_races.ROWS, **training_races.ROWS}
+    rows["demo"] = _demo_row(options, threads)
     notes: list[str] = []
     yield f"\n### {threads} thread{'s' * (threads > 1)}\n\nMatrix products: {_product_rates()}.\n"
     yield table_head(["work", "ours", "fastest peer", "peer / ours", "target", "other peers"])

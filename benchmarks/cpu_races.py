@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 SHORT = Batch("1M items of mean 8 scalars", 10**6, 8, ())
 _WIDE = Batch("4,096 items of mean 128 x 128", 4096, 128, (128,))
-_SENTENCES = Batch("64 items of mean 128, 8 heads of 64", 64, 128, (8, 64))
+SENTENCES = Batch("64 items of mean 128, 8 heads of 64", 64, 128, (8, 64))
 _PHRASES = Batch("2,048 items of mean 16, 8 heads of 64", 2048, 16, (8, 64))
 
 
@@ -113,7 +113,7 @@ ROWS = {
     "softmax-wide": Row(partial(_softmax, _WIDE), 2),
     "to-padded": Row(partial(_to_padded, _WIDE), 1),
     "from-padded": Row(partial(_from_padded, _WIDE), 1),
-    "attention": Row(partial(_attention, _SENTENCES, causal=False), 1.5),
-    "attention-causal": Row(partial(_attention, _SENTENCES, causal=True), 2.2),
+    "attention": Row(partial(_attention, SENTENCES, causal=False), 1.5),
+    "attention-causal": Row(partial(_attention, SENTENCES, causal=True), 2.2),
     "attention-short": Row(partial(_attention, _PHRASES, causal=False), 2.5),
 }

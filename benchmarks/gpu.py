@@ -108,6 +108,7 @@ def report() -> Iterator[str]:
             yield run(race, partial(share_of_copy, traffic))
     for title, races in (
         ("attention", gpu_races.attention_races),
+        ("attention, forward and backward", gpu_races.attention_backward_races),
         ("matmul", gpu_races.product_races),
     ):
         yield "\n" + table_head([title, "ours", "TFLOP/s", *ratios])

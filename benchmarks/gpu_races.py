@@ -18,6 +18,7 @@ from benchmarks.harness import (
     Race,
     lognormal_lengths,
 )
+from benchmarks.training_races import attention_both_ways
 
 _HEADS = 8
 
@@ -126,10 +127,28 @@ def attention_races() -> Iterator[tuple[Race, int]]:
             }
             if dtype is not np.float32:
                 entries["varlen_attn"] = partial(peers.varlen_attn, q, k, v, causal)
-            pairs = (lengths * (lengths + 1) // 2 if causal else lengths**2).sum()
             title = f"{items:,} items of mean {mean:,}, {_HEADS} heads of {size}, {np.dtype(dtype)}"
             race = Race(title + ", causal" * causal, entries, 1e-2)
-            yield race, 4 * int(pairs) * _HEADS * size
+            yield race, 4 * _scores(lengths, causal) * size
+
+
+def attention_backward_races() -> Iterator[tuple[Race, int]]:
+    """Forward and backward: seven products of the useful scores."""
+    for items, mean, size in [(2048, 16, 64), (1024, 128, 64), (32, 2048, 64), (32, 2048, 128)]:
+        lengths = lognormal_lengths(items, mean)
+        *qkv, grad = (random_array(lengths, (_HEADS, size), np.float16, seed) for seed in range(4))
+        for causal in (False, True):
+            entries: Entries = {
+                OURS: partial(attention_both_ways, qkv, grad, causal),
+                "varlen_attn": partial(peers.varlen_attn_both_ways, qkv, grad, causal),
+            }
+            title = f"{items:,} items of mean {mean:,}, {_HEADS} heads of {size}, float16"
+            race = Race(title + ", causal" * causal, entries, 1e-2)
+            yield race, 14 * _scores(lengths, causal) * size
+
+
+def _scores(lengths: Any, causal: bool) -> int:
+    return _HEADS * int((lengths * (lengths + 1) // 2 if causal else lengths**2).sum())
 
 
 def idiom_races() -> Iterator[tuple[Race, int]]:

@@ -4,6 +4,8 @@ What depends on the lengths alone (masks, padded copies, nested tensors) is made
 timed, which favours the peer.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -137,6 +139,24 @@ def sdpa_loop(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> C
     )
 
 
+def sdpa_loop_both_ways(qkv: Sequence[RaggedArray], grad: RaggedArray, causal: bool) -> Contender:
+    """The gradients are left as a list: joining them is not timed."""
+    import torch
+
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+    heads_first = ([item.transpose(0, 1)[None] for item in _items(x)] for x in (*qkv, grad))
+    items = [
+        ([a.detach().requires_grad_() for a in three], g)
+        for *three, g in zip(*heads_first, strict=True)
+    ]
+    return Contender(
+        lambda: [
+            torch.autograd.grad(sdpa(*three, is_causal=causal), three, g) for three, g in items
+        ],
+        lambda results: torch.cat([torch.cat(three).permute(2, 0, 1, 3) for three in results]),
+    )
+
+
 def sdpa_by_length(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
     """One dense call for each length that occurs."""
     import torch
@@ -181,12 +201,25 @@ def sdpa_nested(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) ->
 
 
 def varlen_attn(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
+    return Contender(partial(_varlen(q, causal), *(tensor(x.values) for x in (q, k, v))))
+
+
+def varlen_attn_both_ways(qkv: Sequence[RaggedArray], grad: RaggedArray, causal: bool) -> Contender:
+    import torch
+
+    three, g = [tensor(x.values).requires_grad_() for x in qkv], tensor(grad.values)
+    attend = _varlen(grad, causal)
+    return Contender(
+        lambda: torch.autograd.grad(attend(*three), three, g), lambda found: torch.stack(found, 1)
+    )
+
+
+def _varlen(x: RaggedArray, causal: bool) -> Callable[..., Any]:
     from torch.nn.attention.varlen import varlen_attn as varlen
 
-    qkv = [tensor(x.values) for x in (q, k, v)]
-    offsets, longest = tensor(q.offsets.astype(np.int32)), q.max_length
+    offsets, longest = tensor(x.offsets.astype(np.int32)), x.max_length
     window = (-1, 0 if causal else -1)
-    return Contender(lambda: varlen(*qkv, offsets, offsets, longest, longest, window_size=window))
+    return lambda *qkv: varlen(*qkv, offsets, offsets, longest, longest, window_size=window)
 
 
 def embedding_bag(table: Any, index: RaggedArray, mode: str) -> Contender:

@@ -1,6 +1,5 @@
 """What operations cost, in what can be counted: launches, waits and bytes allocated."""
 
-
 import numpy as np
 import pytest
 

@@ -1,0 +1,72 @@
+"""The rows of the CPU benchmark that go forward and backward."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import ragged
+from benchmarks import torch_peers
+from benchmarks.cpu_races import SENTENCES, Row
+from benchmarks.harness import OURS, Contender, Entries, Race
+from ragged import RaggedArray
+
+_STEPS, _RATE = 6, 1e-3
+
+
+def attention_both_ways(qkv: Sequence[Any], grad: RaggedArray, causal: bool) -> Contender:
+    """Through the tape, as users would."""
+    attend = partial(ragged.attention, causal=causal)
+    return Contender(
+        lambda: ragged.vjp(attend, *qkv)[1](grad), lambda found: ragged.stack(found, 2).values
+    )
+
+
+def _attention(causal: bool) -> Race:
+    *qkv, grad = map(SENTENCES.random, range(4))
+    entries: Entries = {
+        OURS: partial(attention_both_ways, qkv, grad, causal),
+        "SDPA per item": partial(torch_peers.sdpa_loop_both_ways, qkv, grad, causal),
+    }
+    return Race(f"{'causal ' * causal}attention, forward and backward, {SENTENCES.title}", entries)
+
+
+def _training_steps() -> Race:
+    """Each call takes the same steps, on from where the last left the weights."""
+    from examples import language_model, paragraphs, training
+
+    config, texts = (
+        language_model.Config(),
+        training.tokenize(paragraphs.python_manual().paragraphs),
+    )
+    stream = training.shuffled_batches(texts, training.BATCH_SIZE, seed=0)
+    batches = list(itertools.islice(stream, _STEPS))
+
+    def steps(trainer: Any, inputs: Sequence[Any]) -> Contender:
+        return Contender(lambda: [trainer.step(batch, _RATE) for batch in inputs], np.array)
+
+    def ours() -> Contender:
+        return steps(training.Trainer(language_model.initial_weights(config, 0), config), batches)
+
+    def padded() -> Contender:
+        from benchmarks import padded_language_model as peer
+
+        trainer = peer.Trainer(language_model.initial_weights(config, 0), config)
+        return steps(trainer, [peer.pad(batch, config) for batch in batches])
+
+    tokens = sum(batch.size for batch in batches)
+    padding = sum(len(batch) * batch.max_length for batch in batches) / tokens
+    title = f"the example's training, {_STEPS} shuffled batches of {training.BATCH_SIZE}"
+    return Race(
+        f"{title} ({tokens:,} tokens, {padding:.1f}x if padded)",
+        {OURS: ours, "padded torch": padded},
+    )
+
+
+ROWS = {
+    "attention-backward": Row(partial(_attention, causal=False), 1.5),
+    "attention-backward-causal": Row(partial(_attention, causal=True), 2.2),
+    "training": Row(_training_steps, 2),
+}

@@ -1,0 +1,87 @@
+"""What the examples' command lines share: reading a text, choosing a device, and printing."""
+
+import argparse
+import io
+import sys
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ragged
+from examples import paragraphs
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def valid_text(text: str) -> str:
+    # Bytes that the locale cannot decode arrive as surrogates, which cannot be encoded.
+    if any(unicodedata.category(character) == "Cs" for character in text):
+        raise argparse.ArgumentTypeError("is not valid text in the terminal's encoding")
+    if not text.strip():
+        raise argparse.ArgumentTypeError("is empty")
+    return text
+
+
+def parser_for_a_text(module: str, description: str | None) -> argparse.ArgumentParser:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # The console may lack the text's characters.
+            stream.reconfigure(errors="replace")
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    add = parser.add_argument
+    add("file", nargs="?", help="a text file, or - for standard input (default: Python's manual)")
+    add("--encoding", help="the file's encoding (default: detected)")
+    add("--split", choices=paragraphs.SPLITS, default="auto", help="what ends a paragraph")
+    add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    return parser
+
+
+def say(line: str = "", stream: Any = None) -> None:
+    """Print a line, without the characters that would move the cursor or reorder the text."""
+    shown = (c if c.isprintable() or c in "\u200c\u200d" else " " for c in line)
+    print("".join(shown), file=stream, flush=True)
+
+
+def read_paragraphs(options: argparse.Namespace) -> list[str]:
+    """Those of the chosen text. It says how many there are, and what it had to guess."""
+    texts, notes = paragraphs.python_manual() if options.file is None else _read(options)
+    source = options.file or "Python's manual"
+    say(f"Read {len(texts):,} distinct paragraph{'s' * (len(texts) > 1)} from {source}.")
+    for note in notes:
+        say(note)
+    return texts
+
+
+def _read(options: argparse.Namespace) -> paragraphs.Text:
+    try:
+        from_input = options.file == "-"
+        data = sys.stdin.buffer.read() if from_input else Path(options.file).read_bytes()
+        return paragraphs.parse(data, options.encoding, options.split)
+    except (OSError, paragraphs.TextError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise paragraphs.TextError(f"cannot read {options.file}: {cause}") from error
+
+
+def run(
+    work: Callable[[argparse.Namespace], None],
+    parser: argparse.ArgumentParser,
+    options: argparse.Namespace,
+    expected: type[Exception],
+) -> int:
+    """The exit status of `work` on the chosen device. An `expected` error is the user's."""
+    try:
+        ragged.set_default_device(options.device or ragged.default_device())
+    except (ValueError, RuntimeError) as error:
+        parser.error(str(error))
+    try:
+        work(options)
+    except (paragraphs.TextError, expected) as error:
+        say(f"error: {error}", sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
