@@ -12,7 +12,7 @@ from ..interface import Array
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .elementary import log
-from .flash_batch import estimate, item_band, own_items, own_units, reach, strided
+from .flash_batch import Place, estimate, following, item_band, own_items, own_units, reach, strided
 from .flash_block import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -25,10 +25,10 @@ from .flash_block import (
     weigh,
 )
 from .launch import launch
-from .lookahead import STATE_SIZE, Heads, Lookahead, aim_past, locate, look_ahead
+from .lookahead import Heads, Lookahead, expect, locate, new_lookahead
 from .target import LANES
-from .tiles import PANEL, SHORT_TILE, TALLEST_TILE, pack, pack_transposed
-from .vectors import load, local_array, splat, store, store_upto, where, whole_vectors
+from .tiles import PANEL, SHORT_TILE, TALLEST_TILE, Matrix, pack, pack_transposed, whole_panels
+from .vectors import load, splat, store, store_upto, where, whole_vectors
 
 QUERY_BLOCK = 256 // PANEL * PANEL
 # So few queries read each value too seldom to repay packing it.
@@ -68,6 +68,16 @@ def attention(
     )
 
 
+class Operands(NamedTuple):
+    q: Heads
+    k: Heads
+    v: Heads
+    out: Heads
+    lse: Pointer
+    key_total: int
+    scale: Operand
+
+
 class Workspace(NamedTuple):
     scores: Pointer
     factors: Pointer
@@ -93,106 +103,132 @@ def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
     keys = totals + QUERY_BLOCK
     query_panels = keys + KEY_ROOM * KEY_STRIDE
     value_panels = query_panels + QUERY_BLOCK * whole_vectors(depth)
-    sums = value_panels + KEY_BLOCK * ((value_depth + PANEL - 1) // PANEL * PANEL)
+    sums = value_panels + KEY_BLOCK * whole_panels(value_depth)
     return Workspace(scratch, factors, peaks, totals, keys, query_panels, value_panels, sums)
 
 
 @helper
-def _begin(q: Heads, row: int, head: int, queries: int, scale: Operand, work: Workspace) -> None:
-    for query in range(0, queries, PANEL):
-        rows, panel = (
-            locate(q, row + query, head),
-            work.query_panels + query * whole_vectors(q.depth),
-        )
-        pack_transposed(rows, q.row_stride, min(PANEL, queries - query), q.depth, scale, panel)
-        store(work.peaks + query, splat(-math.inf, work.peaks, PANEL))
-        store(work.totals + query, splat(0, work.totals, PANEL))
+def _finish(
+    totals: Pointer, peaks: Pointer, sums: Pointer, row: int, head: int, queries: int, a: Operands
+) -> None:
+    for query in range(0, queries, LANES):
+        total = load(totals + query)
+        store(peaks + query, load(peaks + query) + log(total))
+        store(totals + query, where(total == 0, 0, 1 / total))
+    out = a.out
+    for query in range(queries):
+        a.lse[(row + query) * out.heads + head] = peaks[query]
+        reciprocal = splat(totals[query], totals)
+        source, results = sums + query * whole_vectors(out.depth), locate(out, row + query, head)
+        for column in range(0, out.depth, LANES):
+            # The sums of a query that saw no key may be NaN.
+            result = where(reciprocal == 0, 0, load(source + column) * reciprocal)
+            store_upto(results + column, result, out.depth - column)
 
 
 @helper
-def _sum_values(
-    k: Heads, v: Heads, key_total: int, row: int, head: int, queries: int, band: Band,
-    work: Workspace, ahead: Lookahead,
+def _pack_keys(
+    a: Operands, row: int, head: int, keys: int, queries: int, work: Workspace
+) -> tuple[Matrix, Matrix]:
+    # Tiles read whole vectors of values, and may read rows past the last key. One short tile has
+    # too little work to hide its strided reads of values.
+    keys_in_place = queries <= 2 * PANEL and row + keys + TALLEST_TILE <= a.key_total
+    values_in_place = SHORT_TILE < queries <= FEW_QUERIES and a.v.depth % LANES == 0
+    key_block = pack(
+        locate(a.k, row, head), a.k.row_stride, keys, a.k.depth, keys_in_place,
+        work.keys, KEY_STRIDE, PANEL,
+    )  # fmt: skip
+    value_block = pack(
+        locate(a.v, row, head), a.v.row_stride, keys, a.v.depth, values_in_place,
+        work.value_panels, PANEL, KEY_BLOCK * PANEL,
+    )  # fmt: skip
+    return key_block, value_block
+
+
+@helper
+def _attend_block(
+    a: Operands, here: Place, queries: int, band: Band, after: Place, work: Workspace,
+    ahead: Lookahead,
 ) -> None:  # fmt: skip
-    """Leave each query's peak score, total weight and weighted sum of values in `work`."""
-    panel_stride, sum_stride = whole_vectors(k.depth), whole_vectors(v.depth)
+    """Each panel of queries is packed for the first keys it sees, and finished after the last."""
+    panel_stride, sum_stride = whole_vectors(a.q.depth), whole_vectors(a.v.depth)
     first_key, key_stop = keys_seen(band, 0, queries)
-    for key in range(first_key, key_stop, KEY_BLOCK):
-        keys = min(KEY_BLOCK, key_stop - key)
-        key_rows, value_rows = locate(k, row + key, head), locate(v, row + key, head)
-        # Tiles read whole vectors of values, and may read rows past the last key. One short tile
-        # has too little work to hide its strided reads of values.
-        keys_in_place = queries <= 2 * PANEL and row + key + keys + TALLEST_TILE <= key_total
-        values_in_place = SHORT_TILE < queries <= FEW_QUERIES and v.depth == sum_stride
-        key_block = pack(
-            key_rows, k.row_stride, keys, k.depth, keys_in_place, work.keys, KEY_STRIDE, PANEL
-        )
-        value_block = pack(
-            value_rows, v.row_stride, keys, v.depth, values_in_place,
-            work.value_panels, PANEL, KEY_BLOCK * PANEL,
-        )  # fmt: skip
-        # Every panel takes part in the first block, if only to clear its sums.
-        accumulate = key > first_key
+    last_key = max(key_stop - 1, first_key)  # Queries that see no key take one turn all the same.
+    for key in range(first_key, last_key + 1, KEY_BLOCK):
+        keys, is_last = min(KEY_BLOCK, key_stop - key), key + KEY_BLOCK > last_key
+        key_row = here.key_row + key
+        key_block, value_block = _pack_keys(a, key_row, here.kv_head, keys, queries, work)
+        next_key, next_head = key_row + keys, here.kv_head
+        next_keys = min(KEY_BLOCK, key_stop - key - keys)
+        if is_last:
+            next_key, next_head, next_keys = after.key_row, after.kv_head, min(KEY_BLOCK, band.keys)
         for query in range(0, queries, PANEL):
             count = min(PANEL, queries - query)
-            local = shifted(band, query, key, keys)
-            start, stop = keys_seen(local, 0, count)
-            if accumulate and start == stop:
+            start, stop = keys_seen(band, query, query + count)
+            first, last = min(start, last_key), min(max(stop - 1, start), last_key)
+            if last < key or first >= key + KEY_BLOCK:
                 continue
+            begins, ends = first >= key, last < key + KEY_BLOCK
+            row, local = here.row + query, shifted(band, query, key, keys)
             panel, sums = work.query_panels + query * panel_stride, work.sums + query * sum_stride
-            score(key_block, panel, count, k.depth, local, work.scores, PANEL, False, ahead)
-            weigh(work.scores, count, local, work.peaks + query, work.totals + query, work.factors)
+            peaks, totals = work.peaks + query, work.totals + query
+            if begins:
+                rows = locate(a.q, row, here.head)
+                pack_transposed(rows, a.q.row_stride, count, a.q.depth, a.scale, panel)
+                store(peaks, splat(-math.inf, peaks, PANEL))
+                store(totals, splat(0, totals, PANEL))
+                expect(ahead, a.q, row + count, here.head, min(PANEL, queries - query - count))
+            if ends:
+                expect(ahead, a.out, row, here.head, count)
+            if is_last and query + count == queries:
+                expect(ahead, a.q, after.row, after.head, PANEL)
+            score(key_block, panel, count, a.q.depth, local, work.scores, PANEL, False, ahead)
+            weigh(work.scores, count, local, peaks, totals, work.factors)
+            share = next_keys * count // (queries - query)
+            expect(ahead, a.k, next_key, next_head, share)
+            expect(ahead, a.v, next_key, next_head, share)
+            next_key, next_keys = next_key + share, next_keys - share
             mix(
-                work.scores, count, local, value_block, v.depth, work.factors, accumulate,
+                work.scores, count, local, value_block, a.v.depth, work.factors, not begins,
                 sums, sum_stride, ahead,
             )  # fmt: skip
-
-
-@helper
-def _finish(work: Workspace, row: int, head: int, queries: int, out: Heads, lse: Pointer) -> None:
-    for query in range(0, queries, LANES):
-        total = load(work.totals + query)
-        store(work.peaks + query, load(work.peaks + query) + log(total))
-        store(work.totals + query, where(total == 0, 0, 1 / total))
-    for query in range(queries):
-        lse[(row + query) * out.heads + head] = work.peaks[query]
-        reciprocal = splat(work.totals[query], work.totals)
-        sums, results = work.sums + query * whole_vectors(out.depth), locate(out, row + query, head)
-        for column in range(0, out.depth, LANES):
-            # The sums of a query that saw no key may be unwritten.
-            result = where(reciprocal == 0, 0, load(sums + column) * reciprocal)
-            store_upto(results + column, result, out.depth - column)
+            if ends:
+                _finish(totals, peaks, sums, row, here.head, count, a)
 
 
 @Kernel
 def _attend(
-    q_start: Pointer, q_row_stride: int, q_head_stride: int,
-    k_start: Pointer, k_row_stride: int, k_head_stride: int,
-    v_start: Pointer, v_row_stride: int, v_head_stride: int,
+    q: Pointer, q_row_stride: int, q_head_stride: int,
+    k: Pointer, k_row_stride: int, k_head_stride: int,
+    v: Pointer, v_row_stride: int, v_head_stride: int,
     q_offsets: Indices, k_starts: Indices, k_lengths: Indices, costs: Indices,
     items: int, key_total: int, heads: int, kv_heads: int, depth: int, value_depth: int,
     scale: float, left: int, right: int, top_left: bool,
-    out_start: Pointer, lse: Pointer, scratch: Pointer, part: int, parts: int,
+    out: Pointer, lse: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    q = Heads(q_start, q_row_stride, q_head_stride, heads, depth)
-    k = Heads(k_start, k_row_stride, k_head_stride, kv_heads, depth)
-    v = Heads(v_start, v_row_stride, v_head_stride, kv_heads, value_depth)
-    out = Heads(out_start, heads * value_depth, value_depth, heads, value_depth)
-    work = _lay_out(scratch, depth, value_depth)
-    ahead = look_ahead(q, k, v, out, local_array(costs, STATE_SIZE))
+    a = Operands(
+        Heads(q, q_row_stride, q_head_stride, heads, depth),
+        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
+        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
+        Heads(out, heads * value_depth, value_depth, heads, value_depth),
+        lse, key_total, splat(scale, scratch, SCALAR),
+    )  # fmt: skip
+    work, ahead = _lay_out(scratch, depth, value_depth), new_lookahead()
     group = heads // kv_heads
     first_item, item_stop = own_items(costs, items, part, parts)
     for item in range(first_item, item_stop):
         first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
         first_key, keys = k_starts[item], k_lengths[item]
+        band = item_band(length, keys, left, right, top_left)
         blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
         first_unit, unit_stop = own_units(costs, items, item, heads * blocks, part, parts)
         for unit in range(first_unit, unit_stop):
             head, query = unit // blocks, unit % blocks * QUERY_BLOCK
-            row, queries = first_row + query, min(QUERY_BLOCK, length - query)
-            aim_past(ahead, first_row, length, first_key, keys, head, query, queries)
-            band = shifted(item_band(length, keys, left, right, top_left), query, 0, keys)
-            _begin(q, row, head, queries, splat(scale, scratch, SCALAR), work)
-            _sum_values(k, v, key_total, first_key, head // group, queries, band, work, ahead)
-            _finish(work, row, head, queries, out, lse)
+            start = Place(first_row, head, first_key, head // group)
+            queries = min(QUERY_BLOCK, length - query)
+            _attend_block(
+                a, Place(first_row + query, head, first_key, start.kv_head), queries,
+                shifted(band, query, 0, keys),
+                following(start, length, band, query + queries, heads, group), work, ahead,
+            )  # fmt: skip
     return 0

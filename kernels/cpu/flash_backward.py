@@ -15,16 +15,26 @@ import numpy as np
 from ..interface import Array
 from .codegen import SCALAR, Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
-from .flash_batch import clear_rows, item_band, item_cost, own_items, own_units, reach, strided
+from .flash_batch import (
+    Place,
+    clear_rows,
+    following,
+    item_band,
+    item_cost,
+    own_items,
+    own_units,
+    reach,
+    strided,
+)  # fmt: skip
 from .flash_block import Band, keys_seen, shifted
 from .flash_gradients import Operands, Workspace, differentiate, lay_out, workspace_size
 from .flash_pair import QUERY_BLOCK, queries_seeing
 from .launch import launch, share
-from .lookahead import STATE_SIZE, Heads, Lookahead, aim_past, look_ahead
+from .lookahead import Heads, Lookahead, new_lookahead
 from .memory import allocate
 from .target import LANES
-from .tiles import PANEL
-from .vectors import load_upto, local_array, splat, store_upto
+from .tiles import whole_panels
+from .vectors import load_upto, splat, store_upto
 
 SPAN = 3 * QUERY_BLOCK
 MOST_STRANDS = 16
@@ -115,24 +125,25 @@ def _clear(
 @helper
 def _meet(
     a: Operands, row: int, rows: int, key_row: int, kv_head: int, band: Band, fresh: bool,
-    work: Workspace, aheads: tuple[Lookahead, Lookahead],
+    work: Workspace, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Add what some rows of queries and keys give each other. If `fresh`, write it instead."""
     group = a.q.heads // a.k.heads
     first, stop = queries_seeing(band, rows)
     # Blocks are of about one size, since a short last one would read its keys for little work.
     blocks = max((stop - first + QUERY_BLOCK - 1) // QUERY_BLOCK, 1)
-    block = max((stop - first + blocks * PANEL - 1) // (blocks * PANEL), 1) * PANEL
+    block = whole_panels(max((stop - first + blocks - 1) // blocks, 1))
     added_keys = 0 if fresh else band.keys
     for head in range(kv_head * group, (kv_head + 1) * group):
         for query in range(first, stop, block):
             queries = min(block, stop - query)
-            aim_past(aheads[0], row, rows, key_row, band.keys, head, query, queries)
-            aim_past(aheads[1], row, rows, key_row, band.keys, head, query, queries)
             local = shifted(band, query, 0, band.keys)
+            after = following(
+                Place(row, head, key_row, kv_head), rows, band, query + queries, a.q.heads, group
+            )
             differentiate(
-                a, row + query, head, queries, key_row, kv_head, local, not fresh, added_keys,
-                work, aheads,
+                a, Place(row + query, head, key_row, kv_head), queries, local, not fresh,
+                added_keys, after, work, ahead,
             )  # fmt: skip
             added_keys = max(added_keys, keys_seen(local, 0, queries)[1])
 
@@ -160,11 +171,7 @@ def _backward(
         Heads(d_v, kv_heads * value_depth, value_depth, kv_heads, value_depth),
         lse, d_lse, has_d_lse, splat(scale, scratch, SCALAR),
     )  # fmt: skip
-    work = lay_out(scratch, depth, value_depth)
-    aheads = (
-        look_ahead(a.q, a.k, a.v, a.out, local_array(costs, STATE_SIZE)),
-        look_ahead(a.d_q, a.d_k, a.d_v, a.d_out, local_array(costs, STATE_SIZE)),
-    )
+    work, ahead = lay_out(scratch, depth, value_depth), new_lookahead()
     first_item, item_stop = own_items(costs, items, part, parts)
     for item in range(first_item, item_stop):
         row, queries = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
@@ -183,6 +190,6 @@ def _backward(
                     _meet(
                         a, row + query, min(span, queries - query), key_row + key, kv_head,
                         shifted(band, query, key, min(span, keys - key)),
-                        strands == 1, work, aheads,
+                        strands == 1, work, ahead,
                     )  # fmt: skip
     return 0

@@ -1,6 +1,6 @@
-"""What the attention kernels share about a batch: its arguments, and its division among parts."""
+"""What the attention kernels share about a batch: arguments, bands, and each part's share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,29 @@ def strided(*arrays: Array) -> list[Any]:
 def item_band(queries: int, keys: int, left: int, right: int, top_left: bool) -> Band:
     position = 0 if top_left else keys - queries
     return Band(position - left, position + right + 1, keys)
+
+
+class Place(NamedTuple):
+    """Where some queries begin, and the keys that their band counts from."""
+
+    row: int
+    head: int
+    key_row: int
+    kv_head: int
+
+
+@helper
+def following(
+    start: Place, rows: int, band: Band, query_stop: int, heads: int, group: int
+) -> Place:
+    """A guess at the first query and key after a block: of the next block, head or item."""
+    if query_stop < rows:
+        key = max(query_stop + band.low, 0)
+        return Place(start.row + query_stop, start.head, start.key_row + key, start.kv_head)
+    if start.head + 1 < heads:
+        key = max(band.low, 0)
+        return Place(start.row, start.head + 1, start.key_row + key, (start.head + 1) // group)
+    return Place(start.row + rows, 0, start.key_row + band.keys, 0)
 
 
 @helper

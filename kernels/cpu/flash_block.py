@@ -11,10 +11,19 @@ from typing import NamedTuple
 from .codegen import Pointer, Vector
 from .compiler import helper
 from .elementary import exp
-from .lookahead import Lookahead, fetch_next
+from .lookahead import Lookahead, fetch_next, set_pace
 from .staging import staged
 from .target import LANES
-from .tiles import PANEL, PANEL_VECTORS, TALLEST_TILE, Matrix, multiply_tile, tile_height
+from .tiles import (
+    PANEL,
+    PANEL_TILE,
+    PANEL_VECTORS,
+    TALLEST_TILE,
+    Matrix,
+    multiply_tile,
+    tile_count,
+    tile_height,
+)
 from .vectors import first_lanes, fma, join, load, maximum, narrow, splat, store, where
 
 KEY_BLOCK = 128
@@ -60,6 +69,7 @@ def score(
 ) -> None:  # fmt: skip
     """Multiply keys by queries, leaving out the vectors of queries that see none of a tile."""
     key, stop = keys_seen(band, 0, queries)
+    set_pace(ahead, (stop - key) // PANEL_TILE)
     while key < stop:
         lane = max(key - band.high + 1, 0) & -LANES
         lane_stop = min(key + TALLEST_TILE - band.low, queries)
@@ -73,15 +83,22 @@ def score(
         key += rows
 
 
+@staged
+def _opaque(pointer: Pointer) -> Pointer:
+    return pointer.opaque()
+
+
 @helper
 def hide(column: Pointer, stride: int, start: int, stop: int, lane: int, band: Band) -> None:
     """Mask the scores of one vector of queries. Only keys near the band's edges need it."""
+    # Or LLVM makes masked stores of these, which are slow on AMD's processors.
+    target = _opaque(column)
     for key in range(start, min(lane + LANES - 1 + band.low, stop)):
         sees = first_lanes(key - band.low - lane + 1)
-        store(column + key * stride, where(sees, load(column + key * stride), -math.inf))
+        store(target + key * stride, where(sees, load(column + key * stride), -math.inf))
     for key in range(max(lane + band.high, start), stop):
         too_early = first_lanes(key - band.high - lane + 1)
-        store(column + key * stride, where(too_early, -math.inf, load(column + key * stride)))
+        store(target + key * stride, where(too_early, -math.inf, load(column + key * stride)))
 
 
 @staged
@@ -141,6 +158,7 @@ def mix(
     factors: Pointer, accumulate: bool, sums: Pointer, sum_stride: int, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Put each query's weighted sum of values in its row of `sums`, or add it to that."""
+    set_pace(ahead, tile_count(queries, value_depth))
     for column in range(0, value_depth, PANEL):
         panel = values.start + column // PANEL * values.panel_stride
         vectors = min((value_depth - column + LANES - 1) // LANES, PANEL_VECTORS)

@@ -4,7 +4,8 @@
     slopes = weights * (d_out v^T - centers)      d_k = scale * slopes^T q
     centers = sum(d_out * out) - d_lse            d_q = scale * slopes k
 
-A block of queries is packed once, and goes through the keys that it sees a block at a time.
+A block of queries goes through the keys that it sees a block at a time. Each query is packed for
+the first of those blocks, and its gradient is written after the last.
 """
 
 import operator
@@ -12,22 +13,24 @@ from typing import NamedTuple
 
 from .codegen import SCALAR, Operand, Pointer, Vector
 from .compiler import helper
-from .flash_block import KEY_STRIDE, Band, keys_seen, shifted, transposed
+from .flash_batch import Place
+from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted, transposed
 from .flash_pair import (
     KEY_BLOCK,
     KEY_ROOM,
     QUERY_BLOCK,
     QUERY_ROOM,
     SCORE_SIZE,
+    SCORE_STRIDE,
+    panels_seeing,
     reweigh,
-    score_block,
     sum_by_key,
     sum_by_query,
 )
-from .lookahead import Heads, Lookahead, locate
+from .lookahead import Heads, Lookahead, expect, locate
 from .staging import staged
 from .target import LANES
-from .tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack
+from .tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
 from .vectors import fma, load_upto, narrow, splat, whole_vectors
 
 
@@ -50,6 +53,7 @@ class Side(NamedTuple):
     """The buffers of q and k, or those of d_out and v, which go through the same steps."""
 
     scores: Pointer
+    """These become the weights, or on the second side the slopes."""
     key_rows: Pointer
     query_columns: Pointer
     query_rows: Pointer
@@ -72,7 +76,7 @@ def workspace_size(depth: int, value_depth: int) -> int:
 
 @helper
 def lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
-    width = (max(depth, value_depth) + PANEL - 1) // PANEL * PANEL
+    width = whole_panels(max(depth, value_depth))
     block = QUERY_ROOM * width
     keys = scratch + 2 * SCORE_SIZE
     lse = keys + 2 * KEY_ROOM * KEY_STRIDE
@@ -92,69 +96,108 @@ def _total(x: Vector) -> Operand:
 
 
 @helper
-def _pack_queries(a: Operands, row: int, head: int, queries: int, work: Workspace) -> None:
-    one = splat(1, work.lse, SCALAR)
-    for query in range(0, queries, PANEL):
-        count = min(PANEL, queries - query)
-        for source, scale, side in ((a.q, a.scale, work.sides[0]), (a.d_out, one, work.sides[1])):
-            rows, stride, depth = locate(source, row + query, head), source.row_stride, source.depth
-            panels = side.query_rows + query * PANEL
-            pack(rows, stride, count, depth, False, panels, PANEL, QUERY_ROOM * PANEL)
-            columns = side.query_columns + query * whole_vectors(depth)
-            pack_transposed(rows, stride, count, depth, scale, columns)
-        for place in range(query, query + count):
-            out, d_out = locate(a.out, row + place, head), locate(a.d_out, row + place, head)
-            products = splat(0, work.lse)
-            for column in range(0, a.out.depth, LANES):
-                rest = a.out.depth - column
-                x, y = load_upto(out + column, rest), load_upto(d_out + column, rest)
-                products = fma(x, y, products)
-            index = (row + place) * a.q.heads + head
-            work.lse[place], work.centers[place] = a.lse[index], _total(products)
-            if a.has_d_lse:
-                work.centers[place] -= a.d_lse[index]
+def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspace) -> None:
+    row, one = here.row + query, splat(1, work.lse, SCALAR)
+    for source, scale, side in ((a.q, a.scale, work.sides[0]), (a.d_out, one, work.sides[1])):
+        rows, stride, depth = locate(source, row, here.head), source.row_stride, source.depth
+        panels = side.query_rows + query * PANEL
+        pack(rows, stride, count, depth, False, panels, PANEL, QUERY_ROOM * PANEL)
+        columns = side.query_columns + query * whole_vectors(depth)
+        pack_transposed(rows, stride, count, depth, scale, columns)
+    for place in range(count):
+        out, d_out = locate(a.out, row + place, here.head), locate(a.d_out, row + place, here.head)
+        products = splat(0, work.lse)
+        for column in range(0, a.out.depth, LANES):
+            rest = a.out.depth - column
+            products = fma(load_upto(out + column, rest), load_upto(d_out + column, rest), products)
+        index = (row + place) * a.q.heads + here.head
+        center = _total(products) - a.d_lse[index] if a.has_d_lse else _total(products)
+        work.lse[query + place], work.centers[query + place] = a.lse[index], center
+    clear(Matrix(work.query_sums + query * PANEL, PANEL, QUERY_ROOM * PANEL), count, a.q.depth)
+
+
+@helper
+def _expect_panel(a: Operands, row: int, head: int, count: int, ahead: Lookahead) -> None:
+    for source in (a.q, a.d_out, a.out):
+        expect(ahead, source, row, head, count)
+
+
+@helper
+def _weigh_block(
+    a: Operands, here: Place, queries: int, packed: int, key: int, band: Band, work: Workspace,
+    ahead: Lookahead,
+) -> int:  # fmt: skip
+    """Leave the weights and slopes of a block of keys in `work`.
+
+    The queries from `packed` on are packed as they come up. Return the new count.
+    """
+    for source, side in ((a.k, work.sides[0]), (a.v, work.sides[1])):
+        rows, stride = locate(source, here.key_row + key, here.kv_head), source.row_stride
+        pack(rows, stride, band.keys, source.depth, False, side.key_rows, KEY_STRIDE, PANEL)
+    first, stop = panels_seeing(band, queries)
+    for query in range(first, stop, PANEL):
+        count, local = min(PANEL, queries - query), shifted(band, query, 0, band.keys)
+        if query == packed:
+            _pack_panel(a, here, query, count, work)
+            packed += count
+            _expect_panel(a, here.row + packed, here.head, min(PANEL, queries - packed), ahead)
+        for side, depth in ((work.sides[0], a.k.depth), (work.sides[1], a.v.depth)):
+            score(
+                Matrix(side.key_rows, KEY_STRIDE, PANEL),
+                side.query_columns + query * whole_vectors(depth), count, depth, local,
+                side.scores + query, SCORE_STRIDE, False, ahead,
+            )  # fmt: skip
+        weights, slopes = work.sides[0].scores + query, work.sides[1].scores + query
+        reweigh(weights, slopes, count, local, work.lse + query, work.centers + query)
+    return packed
 
 
 @helper
 def differentiate(
-    a: Operands, row: int, head: int, queries: int, key_row: int, kv_head: int, band: Band,
-    add_to_queries: bool, added_keys: int, work: Workspace, aheads: tuple[Lookahead, Lookahead],
+    a: Operands, here: Place, queries: int, band: Band, add_to_queries: bool, added_keys: int,
+    after: Place, work: Workspace, ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Write the gradients of up to QUERY_BLOCK queries that each see a key, and of those keys.
 
-    Those of the band's first `added_keys` keys are added to what is there.
+    Gradients are added to what is there if `add_to_queries`, and for the band's first `added_keys`.
     """
-    _pack_queries(a, row, head, queries, work)
     weights, slopes = work.sides[0].scores, work.sides[1].scores
     query_sums = Matrix(work.query_sums, PANEL, QUERY_ROOM * PANEL)
     key_sums = Matrix(work.key_sums, PANEL, KEY_ROOM * PANEL)
-    clear(query_sums, queries, a.q.depth)
     one = splat(1, weights, SCALAR)
+    packed = finished = 0
     first_key, key_stop = keys_seen(band, 0, queries)
     for key in range(first_key, key_stop, KEY_BLOCK):
         keys = min(KEY_BLOCK, key_stop - key)
-        local = shifted(band, 0, key, keys)
-        for source, side in ((a.k, work.sides[0]), (a.v, work.sides[1])):
-            rows, depth = locate(source, key_row + key, kv_head), source.depth
-            block = pack(
-                rows, source.row_stride, keys, depth, False, side.key_rows, KEY_STRIDE, PANEL
-            )
-            score_block(
-                block, side.query_columns, queries, depth, local, side.scores, False, aheads[0]
-            )
-        reweigh(weights, slopes, queries, local, work.lse, work.centers)
-        by_key = transposed(local, queries)
-        for left, side, scale, target in (
-            (weights, work.sides[1], one, a.d_v),
-            (slopes, work.sides[0], a.scale, a.d_k),
-        ):
-            right = Matrix(side.query_rows, PANEL, QUERY_ROOM * PANEL)
-            sum_by_key(left, keys, by_key, right, target.depth, key_sums, False, aheads[1])
-            results = locate(target, key_row + key, kv_head)
-            unpack(
-                key_sums, keys, target.depth, scale, results, target.row_stride, added_keys - key
-            )
+        local, key_row = shifted(band, 0, key, keys), here.key_row + key
+        packed = _weigh_block(a, here, queries, packed, key, local, work, ahead)
+
+        is_last = key + keys == key_stop
+        # So many more queries see no later key.
+        count = (queries if is_last else min(max(keys - local.high + 1, 0), queries)) - finished
+        expect(ahead, a.d_q, here.row + finished, here.head, count)
         key_rows = Matrix(work.sides[0].key_rows, KEY_STRIDE, PANEL)
-        sum_by_query(slopes, queries, local, key_rows, a.q.depth, query_sums, True, aheads[1])
-    results, added = locate(a.d_q, row, head), queries if add_to_queries else 0
-    unpack(query_sums, queries, a.q.depth, a.scale, results, a.d_q.row_stride, added)
+        sum_by_query(slopes, queries, local, key_rows, a.q.depth, query_sums, True, ahead)
+        unpack(
+            Matrix(query_sums.start + finished * PANEL, PANEL, query_sums.panel_stride), count,
+            a.q.depth, a.scale, locate(a.d_q, here.row + finished, here.head), a.d_q.row_stride,
+            count if add_to_queries else 0,
+        )  # fmt: skip
+        finished += count
+
+        next_key, next_head = key_row + keys, here.kv_head
+        next_keys = min(KEY_BLOCK, key_stop - key - keys)
+        if is_last:
+            next_key, next_head, next_keys = after.key_row, after.kv_head, min(KEY_BLOCK, band.keys)
+            _expect_panel(a, after.row, after.head, PANEL, ahead)
+        for left, side, scale, target, upcoming in (
+            (weights, work.sides[1], one, a.d_v, a.k),
+            (slopes, work.sides[0], a.scale, a.d_k, a.v),
+        ):
+            expect(ahead, target, key_row, here.kv_head, keys)
+            expect(ahead, upcoming, next_key, next_head, next_keys)
+            right = Matrix(side.query_rows, PANEL, QUERY_ROOM * PANEL)
+            by_key = transposed(local, queries)
+            sum_by_key(left, keys, by_key, right, target.depth, key_sums, False, ahead)
+            results, stride = locate(target, key_row, here.kv_head), target.row_stride
+            unpack(key_sums, keys, target.depth, scale, results, stride, added_keys - key)

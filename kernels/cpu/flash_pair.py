@@ -1,8 +1,8 @@
 """The steps that attention's derivatives share: a block of queries meets a block of keys.
 
 As in `flash_block`, scores have a row for each key and a lane for each query. Since `lse` is known,
-the weights need no running peak. Beside each weight lies a *slope*: a derivative of the weight or
-of its score, which `reweigh` turns into that of the other.
+the weights need no running peak. Beside each weight lies a *slope*, which `reweigh` takes through
+the softmax: from the weight's gradient to the score's, or from the score's tangent to the weight's.
 
 Nothing outside the band is computed, but for a margin of zeros that tiles may reach into.
 """
@@ -12,8 +12,8 @@ from collections.abc import Callable
 from .codegen import Pointer, Vector
 from .compiler import helper
 from .elementary import exp
-from .flash_block import Band, hide, keys_seen, score, shifted, transposed
-from .lookahead import Lookahead, fetch_next
+from .flash_block import Band, hide, keys_seen, transposed
+from .lookahead import Lookahead, fetch_next, set_pace
 from .staging import staged
 from .target import LANES
 from .tiles import (
@@ -23,11 +23,12 @@ from .tiles import (
     TALLEST_TILE,
     Matrix,
     multiply_tile,
+    tile_count,
     tile_height,
 )
-from .vectors import join, load, splat, store, whole_vectors
+from .vectors import join, load, splat, store
 
-# Each is a whole number of tiles on every target, and the first also of panels.
+# A whole number of panels, and of tiles, on every target.
 QUERY_BLOCK, KEY_BLOCK = 192, 96
 # A tile may run past the last row.
 QUERY_ROOM, KEY_ROOM = QUERY_BLOCK + TALLEST_TILE, KEY_BLOCK + TALLEST_TILE
@@ -42,16 +43,10 @@ def queries_seeing(band: Band, queries: int) -> tuple[int, int]:
 
 
 @helper
-def score_block(
-    keys: Matrix, query_panels: Pointer, queries: int, depth: int, band: Band,
-    scores: Pointer, accumulate: bool, ahead: Lookahead,
-) -> None:  # fmt: skip
+def panels_seeing(band: Band, queries: int) -> tuple[int, int]:
+    """The queries to score. A last tile may take in a few that see none of the band's keys."""
     first, stop = queries_seeing(band, queries)
-    for query in range(first & -PANEL, stop, PANEL):
-        score(
-            keys, query_panels + query * whole_vectors(depth), min(PANEL, queries - query), depth,
-            shifted(band, query, 0, band.keys), scores + query, SCORE_STRIDE, accumulate, ahead,
-        )  # fmt: skip
+    return first & -PANEL, min(stop + SHORT_TILE - 1, queries)
 
 
 @staged
@@ -71,13 +66,11 @@ def reweigh(
     scores: Pointer, slopes: Pointer, queries: int, band: Band, lse: Pointer, centers: Pointer
 ) -> None:
     """Turn scores into weights, and each slope into `weight * (slope - its query's center)`."""
-    first, query_stop = queries_seeing(band, queries)
-    # The last tile of `sum_by_query` may take in a few queries that see none of these keys.
-    for lane in range(first & -LANES, min(query_stop + SHORT_TILE - 1, queries), LANES):
+    for lane in range(0, queries, LANES):
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
         hide(scores + lane, SCORE_STRIDE, start, stop, lane, band)
         shift, center = load(lse + lane), load(centers + lane)
-        for key in range(start, stop, 4):
+        for key in range(start, stop, 4):  # What runs past `stop` is cleared below, or not read.
             place = key * SCORE_STRIDE + lane
             _reweigh_keys(scores + place, slopes + place, shift, center)
         for key in range(max(start - TALLEST_TILE, 0), start):
@@ -98,6 +91,7 @@ def _band_product(row_stride: int, step_stride: int) -> Callable[..., None]:
     ) -> None:  # fmt: skip
         """Multiply the band of `left` by `right`, into those rows of `sums` that it touches."""
         first, row_stop = queries_seeing(band, rows)
+        set_pace(ahead, tile_count(row_stop - first, depth))
         for column in range(0, depth, PANEL):
             panel = right.start + column // PANEL * right.panel_stride
             out = sums.start + column // PANEL * sums.panel_stride
@@ -117,5 +111,6 @@ def _band_product(row_stride: int, step_stride: int) -> Callable[..., None]:
     return multiply
 
 
+# The second sums over queries, and takes a band that is `transposed`.
 sum_by_query = _band_product(1, SCORE_STRIDE)
 sum_by_key = _band_product(SCORE_STRIDE, 1)

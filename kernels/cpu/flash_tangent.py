@@ -14,7 +14,7 @@ from ..interface import Array
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .flash_batch import clear_rows, estimate, item_band, own_items, own_units, reach, strided
-from .flash_block import KEY_STRIDE, Band, keys_seen, shifted
+from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted
 from .flash_pair import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -22,16 +22,16 @@ from .flash_pair import (
     QUERY_ROOM,
     SCORE_SIZE,
     SCORE_STRIDE,
+    panels_seeing,
     queries_seeing,
     reweigh,
-    score_block,
     sum_by_query,
 )
 from .launch import launch
-from .lookahead import STATE_SIZE, Heads, Lookahead, aim_past, locate, look_ahead
+from .lookahead import Heads, Lookahead, expect, locate, new_lookahead
 from .target import LANES
-from .tiles import PANEL, Matrix, clear, pack, pack_transposed
-from .vectors import fma, load, load_upto, local_array, splat, store, store_upto, whole_vectors
+from .tiles import PANEL, Matrix, clear, pack, pack_transposed, whole_panels
+from .vectors import fma, load, load_upto, splat, store, store_upto, whole_vectors
 
 
 def attention_tangent(
@@ -93,7 +93,7 @@ def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
     key_rows = scratch + 2 * SCORE_SIZE
     lse = key_rows + KEY_ROOM * KEY_STRIDE
     columns, block = lse + 3 * QUERY_BLOCK, QUERY_BLOCK * whole_vectors(depth)
-    sums = Matrix(columns + 2 * block, (value_depth + PANEL - 1) // PANEL * PANEL, PANEL)
+    sums = Matrix(columns + 2 * block, whole_panels(value_depth), PANEL)
     return Workspace(
         scratch, scratch + SCORE_SIZE, key_rows, lse, lse + QUERY_BLOCK, lse + 2 * QUERY_BLOCK,
         columns, columns + block, sums,
@@ -126,14 +126,24 @@ def _add_keys(
     ahead: Lookahead,
 ) -> None:  # fmt: skip
     """Add one block of keys to the queries' `totals` and `sums`."""
-    for source, columns, scores, accumulate in (
-        (a.k, work.q_columns, work.weights, 0),
-        (a.k, work.t_q_columns, work.slopes, 0),
-        (a.t_k, work.q_columns, work.slopes, 1),
+    first, query_stop = panels_seeing(band, queries)
+    for source, columns, scores, accumulate, upcoming in (
+        (a.k, work.q_columns, work.weights, 0, a.t_k),
+        (a.k, work.t_q_columns, work.slopes, 0, a.v),
+        (a.t_k, work.q_columns, work.slopes, 1, a.t_v),
     ):
         block = _pack_keys(source, key_row, kv_head, band.keys, work)
-        score_block(block, columns, queries, source.depth, band, scores, accumulate == 1, ahead)
-    reweigh(work.weights, work.slopes, queries, band, work.lse, work.zeros)
+        expect(ahead, upcoming, key_row, kv_head, band.keys)
+        for query in range(first, query_stop, PANEL):
+            score(
+                block, columns + query * whole_vectors(source.depth), min(PANEL, queries - query),
+                source.depth, shifted(band, query, 0, band.keys), scores + query, SCORE_STRIDE,
+                accumulate == 1, ahead,
+            )  # fmt: skip
+    reweigh(
+        work.weights + first, work.slopes + first, query_stop - first,
+        shifted(band, first, 0, band.keys), work.lse + first, work.zeros,
+    )  # fmt: skip
     for lane in range(0, queries, LANES):
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
         total = splat(0, work.totals)
@@ -182,8 +192,7 @@ def _tangent(
         lse, t_lse, splat(scale, scratch, SCALAR),
     )  # fmt: skip
     t_lse_heads = Heads(t_lse, heads, 1, heads, 1)
-    work = _lay_out(scratch, depth, value_depth)
-    ahead = look_ahead(a.q, a.k, a.v, a.out, local_array(costs, STATE_SIZE))
+    work, ahead = _lay_out(scratch, depth, value_depth), new_lookahead()
     group = heads // kv_heads
     first_item, item_stop = own_items(costs, items, part, parts)
     for item in range(first_item, item_stop):
@@ -201,7 +210,6 @@ def _tangent(
                 clear_rows(t_lse_heads, start, end, head, 1)
             if first == stop:
                 continue
-            aim_past(ahead, first_row, length, key_row, keys, head, query, rows)
             band, queries = shifted(whole_band, query + first, 0, keys), stop - first
             _begin(a, row + first, head, queries, work)
             first_key, key_stop = keys_seen(band, 0, queries)

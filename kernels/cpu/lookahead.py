@@ -1,21 +1,28 @@
 """Fetch the rows that attention will need next, while it computes on others.
 
 Packing reads rows in bursts, and would wait for memory each time. A burst of prefetches waits just
-as long, so they are dealt out instead: one head of a row or a few before each tile. All of this is
-only a hint, and may point anywhere.
+as long, so they are dealt out instead: a kernel says what it `expect`s, and the next product asks
+for a few of those rows before each of its tiles. This is only a hint, and may point anywhere.
+
+Rows are expected just before their use. Those of one head often lie a power of two apart, and then
+only a few hundred fit in the second-level cache.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from .codegen import Pointer
+from llvmlite import ir
+
+from .codegen import SCALAR, Memory, Operand, Pointer, Vector, builder
 from .compiler import Indices, helper
-from .tiles import PANEL, PANEL_TILE
-from .vectors import prefetch_run
+from .staging import staged
+from .vectors import CACHE_LINE, prefetch, stack_array
 
-# All heads of an item this short, and of as many rows after it, fit in the second-level cache.
-SHORT_ITEM = 48
-# The places in a lookahead's `state`.
-ROW, ROW_STOP, KEY_SHIFT, HEAD, KV_HEAD, ALL_HEADS, PACE, STATE_SIZE = range(8)
+# A lookahead holds these numbers, and then a queue of runs of rows.
+PACE, ROWS_LEFT, FIRST_RUN, RUN_STOP, RUNS = range(5)
+ADDRESS, STRIDE, LINES, ROWS, RUN_SIZE = range(5)
+MOST_RUNS = 8
+BURST = 4 * CACHE_LINE  # Asked for in one step of a loop.
+Lookahead: TypeAlias = Indices
 
 
 class Heads(NamedTuple):
@@ -28,83 +35,67 @@ class Heads(NamedTuple):
     depth: int
 
 
-class Lookahead(NamedTuple):
-    q: Heads
-    k: Heads
-    v: Heads
-    out: Heads
-    state: Indices
-
-
 @helper
 def locate(array: Heads, row: int, head: int) -> Pointer:
     return array.start + (row * array.row_stride + head * array.head_stride)
 
 
-@helper
-def _aim_at_head(ahead: Lookahead, row: int, rows: int, key: int, head: int, kv_head: int) -> None:
-    """Fetch one head of some rows: all that the cache can spare for a long item."""
-    state = ahead.state
-    state[ROW], state[ROW_STOP], state[KEY_SHIFT] = row, row + rows, key - row
-    state[HEAD], state[KV_HEAD], state[ALL_HEADS] = head, kv_head, 0
+@staged
+def new_lookahead() -> Lookahead:
+    ahead = stack_array(Memory("int64", "int64"), RUNS + MOST_RUNS * RUN_SIZE)
+    ahead[ROWS_LEFT] = ahead[PACE] = ahead[FIRST_RUN] = ahead[RUN_STOP] = 0
+    return ahead
+
+
+@staged
+def _address(pointer: Pointer) -> Operand:
+    return Vector("int64", SCALAR, builder().ptrtoint(pointer.ir, ir.IntType(64)))
+
+
+@staged
+def _prefetch_at(address: Operand, size: int) -> None:
+    byte = builder().inttoptr(address.ir, ir.IntType(8).as_pointer())
+    prefetch(Pointer(Memory("uint8", "uint8"), byte), size)
 
 
 @helper
-def _aim_at_rows(ahead: Lookahead, row: int, key: int) -> None:
-    """Fetch whole rows, as memory likes best. Those already asked for are not asked for again."""
-    state = ahead.state
-    if not state[ALL_HEADS] or state[ROW] < row:
-        state[ROW], state[HEAD], state[KV_HEAD], state[ALL_HEADS] = row, 0, 0, 1
-    state[ROW_STOP], state[KEY_SHIFT] = row + SHORT_ITEM, key - row
+def expect(ahead: Lookahead, array: Heads, row: int, head: int, rows: int) -> None:
+    """Queue one head of some rows. A queue that is full is stale, and starts afresh."""
+    if rows <= 0:
+        return
+    if ahead[ROWS_LEFT] == 0 or ahead[RUN_STOP] == RUNS + MOST_RUNS * RUN_SIZE:
+        ahead[ROWS_LEFT], ahead[FIRST_RUN], ahead[RUN_STOP] = 0, RUNS, RUNS
+    run, first = ahead + ahead[RUN_STOP], locate(array, row, head)
+    start = _address(first) & -CACHE_LINE
+    run[ADDRESS], run[STRIDE] = start, _address(first + array.row_stride) - _address(first)
+    run[LINES], run[ROWS] = (_address(first + array.depth) - start - 1) // CACHE_LINE + 1, rows
+    ahead[RUN_STOP] += RUN_SIZE
+    ahead[ROWS_LEFT] += rows
 
 
 @helper
-def _set_pace(ahead: Lookahead, queries: int, keys: int) -> None:
-    """Fetch about as many rows as are used up, however few tiles they take."""
-    score_tiles = (queries + PANEL - 1) // PANEL * (keys // PANEL_TILE + 1)
-    tiles = score_tiles + (ahead.v.depth + PANEL - 1) // PANEL * (queries // PANEL_TILE + 1)
-    ahead.state[PACE] = 1 if tiles >= queries else (queries + tiles // 2) // tiles
-
-
-@helper
-def look_ahead(q: Heads, k: Heads, v: Heads, out: Heads, state: Indices) -> Lookahead:
-    """`state` is unwritten memory of STATE_SIZE."""
-    state[ALL_HEADS] = 0
-    return Lookahead(q, k, v, out, state)
-
-
-@helper
-def aim_past(
-    ahead: Lookahead, row: int, rows: int, key: int, keys: int, head: int, query: int, queries: int
-) -> None:
-    """Fetch what follows one head of some queries of an item, which has `rows` and `keys`."""
-    if rows > SHORT_ITEM and head + 1 < ahead.q.heads:
-        kv_head = (head + 1) * ahead.k.heads // ahead.q.heads
-        _aim_at_head(ahead, row + query, queries, key + query, head + 1, kv_head)
-    else:
-        _aim_at_rows(ahead, row + rows, key + keys)
-    _set_pace(ahead, queries, keys)
+def set_pace(ahead: Lookahead, tiles: int) -> None:
+    """Spread all that is expected over so many tiles."""
+    ahead[PACE] = ahead[ROWS_LEFT] // max(tiles, 1) + 1
 
 
 @helper
 def fetch_next(ahead: Lookahead) -> None:
-    for _ in range(ahead.state[PACE]):
-        _fetch_head(ahead)
-
-
-@helper
-def _fetch_head(ahead: Lookahead) -> None:
-    state = ahead.state
-    row, head, kv_head = state[ROW], state[HEAD], state[KV_HEAD]
-    if row >= state[ROW_STOP]:
-        return
-    prefetch_run(locate(ahead.q, row, head), ahead.q.depth)
-    prefetch_run(locate(ahead.k, row + state[KEY_SHIFT], kv_head), ahead.k.depth)
-    prefetch_run(locate(ahead.v, row + state[KEY_SHIFT], kv_head), ahead.v.depth)
-    prefetch_run(locate(ahead.out, row, head), ahead.out.depth)
-    if not state[ALL_HEADS]:
-        state[ROW] = row + 1
-    elif head + 1 < ahead.q.heads:
-        state[HEAD], state[KV_HEAD] = head + 1, min(kv_head + 1, ahead.k.heads - 1)
-    else:
-        state[ROW], state[HEAD], state[KV_HEAD] = row + 1, 0, 0
+    count = min(ahead[PACE], ahead[ROWS_LEFT])
+    while count > 0:
+        run = ahead + ahead[FIRST_RUN]
+        rows, address, stride, lines = min(count, run[ROWS]), run[ADDRESS], run[STRIDE], run[LINES]
+        for _ in range(rows):
+            line, stop = address, address + lines * CACHE_LINE
+            while line + BURST <= stop:
+                _prefetch_at(line, BURST)
+                line += BURST
+            while line < stop:
+                _prefetch_at(line, CACHE_LINE)
+                line += CACHE_LINE
+            address += stride
+        run[ADDRESS], run[ROWS] = address, run[ROWS] - rows
+        if run[ROWS] == 0:
+            ahead[FIRST_RUN] += RUN_SIZE
+        ahead[ROWS_LEFT] -= rows
+        count -= rows

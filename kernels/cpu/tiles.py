@@ -39,6 +39,12 @@ class Matrix(NamedTuple):
 
 
 @staged
+def whole_panels(count: Operand) -> Operand:
+    """Round `count` up to a multiple of PANEL."""
+    return (count + PANEL - 1) & -PANEL
+
+
+@staged
 def tile_height(vectors: Operand, rows_left: Operand) -> Operand:
     """How many rows the next tile should take. Tiles add up to any even count from 4 or, where
     they have 8 rows, to any multiple of 4; otherwise the last one runs up to 3 rows over."""
@@ -47,6 +53,12 @@ def tile_height(vectors: Operand, rows_left: Operand) -> Operand:
         tall = where(vectors == width, rows, tall)
     two_short_fit = (rows_left > tall) & (rows_left <= 2 * SHORT_TILE)
     return where((rows_left <= SHORT_TILE) | two_short_fit, SHORT_TILE, tall)
+
+
+@helper
+def tile_count(rows: int, columns: int) -> int:
+    """About how many tiles a product takes."""
+    return (rows + PANEL_TILE - 1) // PANEL_TILE * ((columns + PANEL - 1) // PANEL)
 
 
 @staged
