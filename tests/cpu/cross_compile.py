@@ -65,6 +65,9 @@ def call_every_kernel():
     cpu.grouped_matmul(square, square, product, 2, 2, 2, groups=1, totals=(2, 2, 2))
     options = {"scale": 1.0, "left": -1, "right": -1, "top_left": False}
     cpu.attention(q, q, q, one, one[:1], one[1:], out, lse, **options)
+    given = q, q, q, one, one, out, lse
+    cpu.attention_backward(*given, q, None, q.copy(), q.copy(), q.copy(), **options)
+    cpu.attention_tangent(*given, q, q, q, q.copy(), lse.copy(), **options)
 
 
 def assembly_of(dispatcher, machine, triple):
