@@ -49,13 +49,19 @@ def _logistic(xp: Any, g: Array, x: Array, y: Array, rate: float) -> Array:
     return xp.where(x == y, g / 2, g / (1 + xp.exp((y - x) * rate)))
 
 
+def _by_base(g: Array, x: Array, y: Array) -> Array:
+    if not is_dense(y) and y == 2:  # The usual exponent, for which CuPy's power is slow.
+        return g * (2 * x)
+    return g * y * x ** (y - (y != 0))  # x ** 0 is constant, at 0 too.
+
+
 _LN2, _LN10 = math.log(2), math.log(10)
 
 # A formula for each operand. None is for a result that is constant between steps, as floor's is.
 _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "positive conjugate modf": (lambda g: g,),
     "negative": (lambda g: -g,),
-    "absolute fabs": (lambda g, x, xp: g * xp.sign(x),),
+    "absolute fabs": (lambda g, x, xp: xp.where(x < 0, -g, g * (x > 0)),),
     "ceil floor rint sign trunc": (None,),
     "square": (lambda g, x: g * (2 * x),),
     "sqrt": (lambda g, out: g / (2 * out),),
@@ -91,7 +97,7 @@ _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "remainder divmod": (lambda g: g, lambda g, x, y, xp: -g * xp.floor_divide(x, y)),
     "fmod": (lambda g: g, lambda g, x, y, out, xp: g * xp.rint((out - x) / y)),
     "power float_power": (
-        lambda g, x, y: g * y * x ** (y - (y != 0)),  # x ** 0 is constant, at 0 too.
+        _by_base,
         lambda g, x, out, xp: xp.where(out == 0, 0, g * out * xp.log(x + (x == 0))),
     ),
     "maximum": (
@@ -126,7 +132,7 @@ _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
         lambda g, x, y, xp: g * (y / xp.hypot(x, y)) / xp.hypot(x, y),
         lambda g, x, y, xp: -g * (x / xp.hypot(x, y)) / xp.hypot(x, y),
     ),
-    "copysign": (lambda g, x, out, xp: g * xp.sign(x) * xp.sign(out), None),
+    "copysign": (lambda g, x, out, xp: xp.where(x == out, g * (x != 0), -g), None),
     "heaviside": (None, lambda g, x: g * (x == 0)),
     "nextafter": (lambda g: g, None),
     "ldexp": (lambda g, y, xp: xp.ldexp(g, y.astype(np.int32)), None),

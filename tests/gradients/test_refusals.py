@@ -44,7 +44,6 @@ ESCAPES = [
     lambda a: ragged.array([[a.sum()], []]),
     lambda a: np.from_dlpack(a[0]),
     lambda a: pickle.dumps(a),
-    lambda a: plain(a[0]).dot(a[0]),
     lambda a: ragged.sum(a, 1, empty=a.sum()),
     lambda a: nn.dropout(a, a.min() * 0, 1),
 ]
@@ -60,6 +59,12 @@ def test_writes_and_escapes(device, kind, call):
     with pytest.raises(TypeError, match=r"lose its gradient|gradient would be lost"):
         ragged.jvp(call, (a,), (a,))
     assert a.tolist() == before
+
+
+def test_a_plain_arrays_method_cannot_take_a_traced_one(device):
+    a = put(np.ones(2), device)
+    with pytest.raises(TypeError, match=r"(?i)trace"):
+        ragged.vjp(a.dot, a)
 
 
 @pytest.mark.parametrize(
