@@ -12,7 +12,7 @@ from ragged._dtypes import is_half
 from ragged._elementwise import apply_to_values, run
 from ragged._from_items import array
 from ragged._nesting import is_sequence
-from ragged._operands import has_shape, into, on_one_device, primal, unwrap, values_of
+from ragged._operands import has_shape, into, is_traced, on_one_device, primal, unwrap, values_of
 from ragged.kernels.interface import Array
 
 
@@ -49,7 +49,9 @@ def clip(
     result = x
     for limit, bound in bounds:
         if bound is not None:
-            result = run(limit, (result, bound))
+            held = run(limit, (result, bound))
+            # On a bound, all of the gradient goes to `x`, where `maximum` would halve it.
+            result = where(held == result, result, held) if is_traced(held) else held
     return into(out, apply_to_values(lambda _, a: a.copy(), x) if result is x else result)
 
 

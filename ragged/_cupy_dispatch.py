@@ -15,8 +15,9 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._methods import ArrayMethods
+from ragged._operands import values_of
 from ragged._protocols import dispatch
-from ragged._tracer import Tracer
+from ragged._tracer import Tracer, untraced
 
 _OURS = frozenset({RaggedArray, Tracer})
 
@@ -33,6 +34,12 @@ def install() -> None:
                 # Pickle finds it by these, and a process without the wrappers finds CuPy's own.
                 wrapper.__module__, wrapper.__qualname__ = module.__name__, name
                 setattr(module, name, wrapper)
+
+    library_of = cupy.get_array_module
+    cupy.get_array_module = _wrapped(
+        library_of, lambda *arrays: library_of(*(untraced(values_of(a)) for a in arrays))
+    )
+    cupy.get_array_module.__module__ = "cupy"
 
     # CuPy recognises this one by its class.
     kind = type(cupy.matmul)

@@ -25,11 +25,17 @@ def sum_to(grad: Array, shape: tuple[int, ...]) -> Array:
         return grad
     sizes = (1,) * (grad.ndim - len(shape)) + shape
     if axes := tuple(axis for axis, size in enumerate(sizes) if size != grad.shape[axis]):
+        grad = grad if shape else widened(grad)  # That of a Python float must not overflow.
         grad = _primitives.segment_sum(*_primitives.segment_dense(grad, axes))
     return grad.reshape(shape)
 
 
-class _Reshape(Linear):
+class _KeepsKind(Linear):
+    def gives_scalar(self, first: Tracer, **options: Any) -> bool:
+        return first._is_scalar
+
+
+class _Reshape(_KeepsKind):
     def compute(self, a: Array, *, shape: tuple[int, ...]) -> list[Array]:
         return [a.reshape(shape)]
 
@@ -37,7 +43,7 @@ class _Reshape(Linear):
         return [grad.reshape(call.inputs[0].shape)]
 
 
-class _Transpose(Linear):
+class _Transpose(_KeepsKind):
     def compute(self, a: Array, *, order: tuple[int, ...]) -> list[Array]:
         return [a.transpose(order)]
 
@@ -46,7 +52,9 @@ class _Transpose(Linear):
         return [grad.transpose(tuple(map(order.index, range(grad.ndim))))]
 
 
-class _Convert(Linear):
+class _Convert(_KeepsKind):
+    takes_wide_gradients = True
+
     def compute(self, a: Array, *, dtype: DType, order: str) -> list[Array]:
         return [a.astype(dtype, order=order)]
 
@@ -54,7 +62,9 @@ class _Convert(Linear):
         return [grad]
 
 
-class _Transfer(Linear):
+class _Transfer(_KeepsKind):
+    takes_wide_gradients = True
+
     def compute(self, a: Array, *, source: str, device: str) -> list[Array]:
         return [move(a, device)]
 
@@ -62,7 +72,7 @@ class _Transfer(Linear):
         return [move(grad, call.options["source"])]
 
 
-class _Broadcast(Linear):
+class _Broadcast(_KeepsKind):
     def compute(self, a: Array, *, shape: tuple[int, ...]) -> list[Array]:
         return [namespace(a).broadcast_to(a, shape)]
 
@@ -73,6 +83,9 @@ class _Broadcast(Linear):
 class _View(Linear):
     def compute(self, a: Array, *, key: tuple[Any, ...]) -> list[Array]:
         return [a[key]]
+
+    def gives_scalar(self, first: Tracer, **options: Any) -> bool:
+        return not any(entry is ... for entry in options["key"])
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Any]:
         key, shape = call.options["key"], call.inputs[0].shape
@@ -208,7 +221,8 @@ def getitem(a: Tracer, key: Any) -> Array:
     with entered(a):
         numbers = as_array(namespace(a).arange(math.prod(sizes)).reshape(sizes)[entries])
         rows = a.reshape(math.prod(sizes), math.prod(features))
-        return _primitives.gather(rows, numbers.reshape(-1))[0].reshape(numbers.shape + features)
+        picked = _primitives.gather(rows, numbers.reshape(-1))[0].reshape(numbers.shape + features)
+    return picked[()] if picked.ndim == 0 else picked
 
 
 def _gives_view(entry: Any) -> bool:

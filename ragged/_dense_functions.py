@@ -1,46 +1,78 @@
 """NumPy's functions that only dense arrays have, for traced ones: built from what has rules."""
 
+import inspect
 import math
 import string
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ragged import _primitives, _reductions
+from ragged import _dense, _primitives, _reductions
+from ragged._axes import moveaxis
 from ragged._comparing import where
 from ragged._devices import entered, namespace
 from ragged._einsum import einsum
 from ragged._elementwise import run
 from ragged._joining import concatenate
 from ragged._matmul import matmul
-from ragged._operands import on_one_device
+from ragged._operands import cast, on_one_device
+from ragged._operation import widened
 from ragged._shape import normalize_axes
-from ragged._tracer import Tracer, untraced
+from ragged._tracer import Tracer, refuse_write, untraced
 from ragged.kernels.interface import Array
 
 
-def _rearranging(name: str) -> Callable[..., Array]:
-    """A function that only moves, repeats and zeroes elements. Their numbers show how."""
+def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    name = function.__name__
+    home = np.linalg if name in ("norm", "vector_norm") else np
+    if function is np.copyto or options.pop("out", None) is not None:
+        refuse_write()
+    if name not in FUNCTIONS or function is not getattr(home, name):
+        raise NotImplementedError(
+            f"{name} has no gradient rule; compose it of functions that have one, or make its "
+            "arguments constants with ragged.detach"
+        )
+    if not args:  # NumPy has many names for a first parameter.
+        args = (options.pop(next(iter(inspect.signature(function).parameters))),)
+    return FUNCTIONS[name](*args, **options)
 
-    def call(a: Tracer, *args: Any, **options: Any) -> Array:
-        xp = namespace(a)
-        with entered(a):
-            numbers = xp.arange(1, a.size + 1, dtype=np.int64).reshape(a.shape)
-            picked = xp.asarray(getattr(xp, name)(numbers, *args, **options))
-            index = xp.where(picked == 0, a.size, picked - 1).reshape(-1)
-        return _primitives.gather(a.reshape(a.size, 1), index)[0].reshape(picked.shape)
 
-    return call
+def _rearranged(name: str, distinct: bool, a: Tracer, *args: Any, **options: Any) -> Array:
+    """For a function that only moves, repeats and zeroes elements: their numbers show how."""
+    xp = namespace(a)
+    with entered(a):
+        numbers = xp.arange(1, a.size + 1, dtype=np.int64).reshape(a.shape)
+        picked = xp.asarray(getattr(xp, name)(numbers, *args, **options))
+        index = xp.where(picked == 0, a.size, picked - 1).reshape(-1)
+    (rows,) = _primitives.gather(a.reshape(a.size, 1), index, distinct=distinct)
+    return rows.reshape(picked.shape)
+
+
+def _repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
+    if type(repeats) is not int or axis is None:
+        return _rearranged("repeat", False, a, repeats, axis=axis)
+    (along,) = normalize_axes(axis, a.ndim)
+    before, size, after = a.shape[:along], a.shape[along], a.shape[along + 1 :]
+    copies = _dense.broadcast_to(
+        a.reshape(*before, size, 1, *after), (*before, size, repeats, *after)
+    )
+    return copies.reshape(*before, size * repeats, *after)
+
+
+def _triangle(name: str, a: Tracer, k: int = 0) -> Array:
+    xp = namespace(a)
+    with entered(a):
+        kept = getattr(xp, name)(xp.ones(a.shape[-2:], dtype=bool), k=k)
+    return where(kept, a, a.dtype.type(0))
 
 
 def _pad(a: Tracer, pad_width: Any, mode: str = "constant", **options: Any) -> Array:
-    if (
-        mode not in ("constant", "edge", "reflect", "symmetric", "wrap")
-        or "reflect_type" in options
-    ):
+    copying = mode in ("constant", "edge", "reflect", "symmetric", "wrap")
+    if not copying or "reflect_type" in options:
         raise NotImplementedError(f"pad has no gradient rule for this mode, {mode!r}")
-    padded = _rearranging("pad")(a, pad_width, mode)
+    padded = _rearranged("pad", mode == "constant", a, pad_width, mode)
     if not options:
         return padded
     with entered(a):
@@ -85,20 +117,24 @@ def _norm(x: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) 
     is_matrix = len(range(x.ndim) if axis is None else normalize_axes(axis, x.ndim)) != 1
     if is_matrix and ord not in (None, "fro"):
         raise NotImplementedError(f"the matrix norm of order {ord!r} has no gradient rule")
+    return _vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
+
+
+def _vector_norm(x: Tracer, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Array:
     if ord in (math.inf, -math.inf):
         return (_reductions.max if ord > 0 else _reductions.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
         return _reductions.sum(x != 0, axis, dtype=x.dtype, keepdims=keepdims)
-    power = 2 if ord in (None, "fro") else ord
-    total = _reductions.sum(abs(x) ** power, axis, keepdims=keepdims)
+    total = _reductions.sum(abs(widened(x)) ** ord, axis, keepdims=keepdims)
     is_zero = total == 0  # The slope there is taken as 0, as that of `abs` is.
-    return where(is_zero, 0, where(is_zero, 1, total) ** (1 / power))
+    return cast(where(is_zero, 0, where(is_zero, 1, total) ** (1 / ord)), x.dtype)
 
 
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Array:
     if weights is None:
         return _reductions.mean(a, axis, keepdims=keepdims)
     a, weights = on_one_device((a, weights), ("a", "weights"))
+    weights = cast(weights, np.result_type(a.dtype, weights.dtype))
     if weights.shape != a.shape:
         (along,) = normalize_axes(axis, a.ndim)
         weights = weights.reshape([size if i == along else 1 for i, size in enumerate(a.shape)])
@@ -135,17 +171,23 @@ def _constant(name: str) -> Callable[..., Any]:
     return lambda *args, **options: getattr(np, name)(*map(untraced, args), **options)
 
 
-_REARRANGING = "delete diag diagonal fliplr flipud repeat roll rot90 tile tril triu"
-_CONSTANT = "argwhere nonzero result_type searchsorted"
+def _column_stack(tup: Sequence[Any]) -> Array:
+    return concatenate([a if a.ndim > 1 else a[:, None] for a in _lined_up(tup, 1)], 1)
+
+
+_NO_REPEATS = "delete diag diagonal fliplr flipud roll rot90"
+_CONSTANT = "argpartition argwhere iscomplexobj isneginf isposinf nonzero result_type searchsorted"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: _rearranging(name) for name in _REARRANGING.split()},
+    **{name: partial(_rearranged, name, True) for name in _NO_REPEATS.split()},
+    **{name: partial(_triangle, name) for name in ("tril", "triu")},
     **{name: _constant(name) for name in _CONSTANT.split()},
     "append": lambda arr, values, axis=None: concatenate([arr, values], axis),
     "array_split": _array_split,
     "atleast_1d": lambda a: _at_least(1, a),
     "atleast_2d": lambda a: _at_least(2, a),
     "average": _average,
+    "column_stack": _column_stack,
     "dot": _contraction(-2),
     "einsum": einsum,
     "hstack": _hstack,
@@ -153,8 +195,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "norm": _norm,
     "outer": _outer,
     "pad": _pad,
+    "repeat": _repeat,
     "tensordot": _tensordot,
+    "tile": partial(_rearranged, "tile", False),
     "trace": _trace,
+    "unstack": lambda x, axis=0: tuple(moveaxis(x, axis, 0)),
     "vdot": _vdot,
+    "vector_norm": _vector_norm,
     "vstack": lambda tup: concatenate(_lined_up(tup, 2), 0),
 }

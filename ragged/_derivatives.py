@@ -7,6 +7,7 @@ import numpy as np
 from ragged._array import RaggedArray
 from ragged._devices import device_of, entered, require_same_device
 from ragged._dtypes import DType, require_real
+from ragged._memory import owner_of
 from ragged._operands import cast, has_shape, is_traced, unwrap, values_of
 from ragged._shape import Shape
 from ragged._traces import refuse_tracer
@@ -35,8 +36,17 @@ def shaped_like(x: Any, values: Array) -> Any:
     with entered(values):
         values = values.reshape(values_of(x).shape)
         is_plain = values.flags.c_contiguous and getattr(values.flags, "writeable", True)
-        values = values.astype(x.dtype, order="C", copy=not is_plain)
+        values = values.astype(x.dtype, order="C", copy=not is_plain or _is_small_part(values))
     return as_result(x, values)
+
+
+def _is_small_part(a: Array) -> bool:
+    """Whether `a` would keep much more memory alive than it needs."""
+    owner = owner_of(a)
+    held: int = (
+        owner.nbytes if isinstance(owner, np.ndarray) else 0 if a.base is None else a.base.nbytes
+    )
+    return held > 2 * int(a.nbytes) + 1024
 
 
 def as_result(x: Any, values: Array) -> Any:
@@ -53,9 +63,7 @@ class Allocations:
 
     def add(self, a: Array) -> bool:
         """Whether the memory of `a` was new."""
-        owner = a if isinstance(a, np.ndarray) else a.data.mem
-        while isinstance(getattr(owner, "base", None), np.ndarray):
-            owner = owner.base
+        owner = owner_of(a)
         is_new = id(owner) not in self._owners
         self._owners[id(owner)] = owner
         return is_new

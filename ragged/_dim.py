@@ -7,6 +7,7 @@ import numpy as np
 import ragged
 from ragged._devices import device_of, move
 from ragged._inputs import as_int, host_integers
+from ragged._memory import read_only
 from ragged.kernels.interface import Array
 
 
@@ -107,7 +108,8 @@ class Dim:
             ragged._cupy_dispatch.install()
             both = move(np.concatenate([self.offsets, self.lengths]), device)
             items = self.lengths.size
-            self._by_device[device] = Segments(both[: items + 1], both[:items], both[items + 1 :])
+            offsets = read_only(both[: items + 1])
+            self._by_device[device] = Segments(offsets, both[:items], both[items + 1 :])
         return self._by_device[device]
 
     def __eq__(self, other: object) -> bool:

@@ -63,6 +63,11 @@ def floating(dtype: DType) -> DType:
     return dtype if is_float(dtype) else FLOAT64
 
 
+def wide_dtype(dtype: DType) -> DType:
+    """float32 for halves."""
+    return FLOAT32 if is_half(dtype) else dtype
+
+
 def accumulator(dtype: DType) -> DType:
     """The dtype of a sum or a product: floats keep theirs, bools and integers take 64 bits."""
     return dtype if is_float(dtype) else np.dtype(np.uint64 if dtype.kind == "u" else np.int64)

@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ragged import _dense, _reductions
 from ragged._matmul import matmul
-from ragged._operands import on_one_device
+from ragged._operands import cast, on_one_device
 from ragged.kernels.interface import Array
 
 Labels = list[Any]  # A letter for each axis, or for those of an ellipsis a count from its end.
@@ -15,6 +17,8 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Array:
     if not isinstance(subscripts, str):
         raise NotImplementedError("einsum has a gradient rule only with a string of subscripts")
     arrays = on_one_device(operands, (f"operand {n}" for n in range(len(operands))))
+    dtype = np.result_type(*(a.dtype for a in arrays))
+    arrays = [cast(a, dtype) for a in arrays]
     terms, wanted = _parse(subscripts, [a.ndim for a in arrays])
     sizes: dict[Any, int] = {}
     for a, term in zip(arrays, terms, strict=True):
@@ -30,7 +34,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Array:
     for done, (factor, term) in enumerate(factors[1:], 2):
         later = {*wanted, *(label for _, other in factors[done:] for label in other)}
         result, labels = _contract(result, labels, factor, term, later)
-    return _in_order(*_summed(result, labels, set(wanted)), wanted)
+    return _in_order(*_summed(result, labels, set(wanted)), wanted)[()]
 
 
 def _parse(subscripts: str, ndims: list[int]) -> tuple[list[Labels], Labels]:

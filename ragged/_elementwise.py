@@ -44,7 +44,9 @@ def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:
     """Call a NumPy or CuPy ufunc, with its usual arguments, on arrays of either kind."""
     name, inputs = ufunc.__name__.removeprefix("cupy_"), ufunc.nin
     if options and (unknown := options.keys() - _OPTIONS):
-        raise TypeError(f"{name} does not take {', '.join(sorted(unknown))}= on ragged arrays")
+        raise TypeError(
+            f"{name} does not take {', '.join(sorted(unknown))}= on ragged arrays or traced ones"
+        )
     operands, outs = args[:inputs], args[inputs:]
     if out is not None:
         outs += out if isinstance(out, tuple) else (out,)
@@ -55,7 +57,9 @@ def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:
     if ufunc is np.matmul and not options:
         return matmul(*operands, *outs)
     if getattr(ufunc, "signature", None):
-        raise TypeError(f"{name} is not supported on ragged arrays with these arguments")
+        raise TypeError(
+            f"{name} is not supported on ragged arrays, or traced ones, with these arguments"
+        )
     return run(ufunc, operands, outs, **options)
 
 
@@ -175,6 +179,8 @@ def _run_dense(
     if not is_traced and all(map(is_host_scalar, everything)):
         return ufunc(*operands, **options)
     first = _first_dense(everything)
+    if not isinstance(ufunc, np.ufunc) and all(map(is_host_scalar, everything)):
+        first = sys.modules["cupy"].empty(0)  # CuPy's own ufunc, of traced numbers.
     placed = [_placed(a, first, operands) for a in operands]
     for out in filter(is_dense, outs):
         require_same_device(first, "an operand", out, "out")

@@ -69,7 +69,7 @@ def _dense_product(a: Array, b: Array) -> Array:
 
 def _traced_product(a: Array, b: Array) -> Array:
     if b.ndim <= 2:
-        return project(a, b)
+        return project(a, b) if a.ndim + b.ndim > 2 else project(a, b)[()]
     if a.ndim == 1:
         return _traced_product(a[None], b)[..., 0, :]
     return _dense.product(a, b, None, by_columns=False)[0]

@@ -6,6 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,20 @@ def read_only(view: Array) -> Array:
     else:
         _frozen[id(view.base)] = view.base
     return view
+
+
+def owner_of(a: Array) -> Any:
+    """What holds the whole allocation that `a` lies in."""
+    if not isinstance(a, np.ndarray):
+        return a.data.mem
+    while isinstance(a.base, np.ndarray):
+        a = a.base
+    return a
+
+
+def is_constant(a: Array) -> bool:
+    """Whether `a` cannot be written to, nor the array that it is a view of."""
+    return not owner_of(a).flags.writeable if isinstance(a, np.ndarray) else id(a.base) in _frozen
 
 
 def require_writable(a: Array) -> None:

@@ -36,6 +36,7 @@ class Operation(ABC):
     """
 
     differentiable: Sequence[int] = (0,)  # The places of the inputs that the rules cover.
+    takes_wide_gradients = False  # Whether `vjp` may be given float32 for a result of halves.
 
     def __call__(self, *inputs: Any, **options: Any) -> list[Array]:
         for a in inputs:
@@ -50,6 +51,10 @@ class Operation(ABC):
 
     def name(self, **options: Any) -> str:
         return type(self).__name__.lstrip("_")
+
+    def gives_scalar(self, first: Any, **options: Any) -> bool:
+        """Whether NumPy would give a result of no axes as a scalar, which nothing can write to."""
+        return True
 
     def residuals(self, call: Call) -> Iterable[Any]:
         """The outputs and differentiable inputs that `vjp` reads. It gets outlines of the rest."""

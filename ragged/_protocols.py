@@ -21,7 +21,7 @@ from ragged import (
     _sorting,
 )
 from ragged._array import RaggedArray
-from ragged._devices import entered
+from ragged._devices import entered, is_cupy
 from ragged._elementwise import apply_to_values
 from ragged._operands import into, is_traced
 from ragged._shape import normalize_axis
@@ -37,9 +37,14 @@ def _take(x: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any
     return into(out, _gather.take(x, indices, axis=axis))
 
 
+def _take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
+    as_in_cupy = type(x) is Tracer and is_cupy(x)  # Tracing must add no wait.
+    return _along_axis.take_along_axis(x, indices, axis, check=not as_in_cupy)
+
+
 def _reshaped(x: RaggedArray, shape: Any, order: str = "C") -> Any:
     if order != "C":
-        raise ValueError(f"ragged arrays reshape only in order 'C', not {order!r}")
+        raise ValueError(f"ragged and traced arrays reshape only in order 'C', not {order!r}")
     return x.reshape(shape)
 
 
@@ -57,6 +62,7 @@ def _on_values(name: str) -> Callable[..., Any]:
     def call(x: Any, out: Any = None, **options: Any) -> Any:
         if is_traced(x) and not options.get("copy", True):
             refuse_write()
+        options = {key: float(a) if is_traced(a) else a for key, a in options.items()}  # Raises.
         result = apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), detach(x))
         if is_traced(x) and name in ("real", "nan_to_num"):
             result = _comparing.where(np.isfinite(x), x, result)
@@ -93,10 +99,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "ravel": (_reshape.ravel, "a"),
     "broadcast_to": (_broadcasting.broadcast_to, "array shape"),
     "take": (_take, "a indices axis out"),
-    "take_along_axis": (
-        lambda x, indices, axis=-1: _along_axis.take_along_axis(x, indices, axis),
-        "arr indices axis",
-    ),
+    "take_along_axis": (_take_along_axis, "arr indices axis"),
     "where": (_where, "condition x y"),
     "clip": (_comparing.clip, "a a_min a_max out"),
     "isclose": (_comparing.isclose, "a b rtol atol equal_nan"),
@@ -115,7 +118,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "imag": (_on_values("imag"), "val"),
     "shape": (lambda x: x.shape, "a"),
     "ndim": (lambda x: x.ndim, "a"),
-    "size": (lambda x: x.size, "a"),
+    "size": (lambda x, axis=None: x.size if axis is None else x.shape[axis], "a axis"),
 }  # fmt: skip
 _NAMES = {getattr(np, name): name for name in _FUNCTIONS}
 _UFUNC_METHODS: dict[tuple[Any, str], str] = {
@@ -139,31 +142,16 @@ def call_like_numpy(name: str, /, *args: Any, **options: Any) -> Any:
 
 
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if function not in _NAMES:
-        given = [*args, *options.values()]
-        given += [a for each in given if isinstance(each, list | tuple) for a in each]
-        if RaggedArray not in map(type, given):
-            return _dispatch_dense(function, args, options)
-        raise TypeError(
-            f"{function.__name__} is not supported on ragged arrays; apply "
-            "it to x.values, to each item, or to x.to_padded()"
-        )
-    return call_like_numpy(_NAMES[function], *args, **options)
-
-
-def _dispatch_dense(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name = function.__name__
-    if name not in _dense_functions.FUNCTIONS or function not in (
-        getattr(np, name, None),
-        np.linalg.norm,
-    ):
-        raise NotImplementedError(
-            f"{name} has no gradient rule; compose it of functions that have one, or make its "
-            "arguments constants with ragged.detach"
-        )
-    if options.pop("out", None) is not None:
-        refuse_write()
-    return _dense_functions.FUNCTIONS[name](*args, **options)
+    if function in _NAMES:
+        return call_like_numpy(_NAMES[function], *args, **options)
+    given = [*args, *options.values()]
+    given += [a for each in given if isinstance(each, list | tuple) for a in each]
+    if Tracer in map(type, given) and RaggedArray not in map(type, given):
+        return _dense_functions.dispatch(function, args, options)
+    raise TypeError(
+        f"{function.__name__} is not supported on ragged arrays; apply "
+        "it to x.values, to each item, or to x.to_padded()"
+    )
 
 
 def dispatch_ufunc_method(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged._devices import is_dense, namespace
-from ragged._dtypes import FLOAT32, is_half
+from ragged._dtypes import wide_dtype
 from ragged.kernels.interface import Array
 
 
@@ -34,7 +34,7 @@ class Slope:
         """`read` is what `reads` chose. Halves are worked in float32, and the result is left so."""
         if not self._names:
             return self._formula(factor)
-        dtype = FLOAT32 if is_half(factor.dtype) else factor.dtype
+        dtype = wide_dtype(factor.dtype)
         arrays = (
             a.astype(dtype, copy=False) if is_dense(a) else dtype.type(a) for a in (factor, *read)
         )

@@ -18,10 +18,11 @@ from ragged.kernels.interface import Array
 class Tracer(ArrayMethods):
     """A float array, the `Trace` that follows it, and that trace's record of it."""
 
-    __slots__ = ("_is_weak", "_link", "_trace", "_value")
+    __slots__ = ("_is_scalar", "_is_weak", "_link", "_trace", "_value")
 
-    def __init__(self, value: Array, trace: Any, link: Any) -> None:
+    def __init__(self, value: Array, trace: Any, link: Any, is_scalar: bool) -> None:
         self._value, self._trace, self._link = value, trace, link
+        self._is_scalar = is_scalar  # Whether NumPy would have a scalar here, and no array.
         self._is_weak = False  # Whether it stands for a Python float, which promotes nothing.
 
     def __getattr__(self, name: str) -> Any:
@@ -59,7 +60,9 @@ class Tracer(ArrayMethods):
         with ragged._devices.entered(self._value):
             return self._value.copy()
 
-    def reshape(self, *shape: Any) -> Any:
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        if order != "C":
+            raise NotImplementedError(f"reshape has no gradient rule in order {order!r}")
         return ragged._dense.reshape(self, shape=spread(shape))[0]
 
     def transpose(self, *axes: Any) -> Any:
@@ -84,6 +87,9 @@ class Tracer(ArrayMethods):
     def flatten(self) -> Any:
         return self.reshape(-1)
 
+    def conjugate(self) -> Any:
+        return self.conj()
+
     def dot(self, other: Any) -> Any:
         return np.dot(self, other)
 
@@ -98,13 +104,23 @@ class Tracer(ArrayMethods):
 
     def _operate(self, ufunc: np.ufunc, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
         # NumPy's scalars cannot be written to, so `total += x` only gives the name a new value.
-        result = super()._operate(ufunc, a, b, outs if self.ndim else ())
+        result = super()._operate(ufunc, a, b, () if self._is_scalar else outs)
         if type(result) is Tracer:
             result._is_weak = is_weak(a) and is_weak(b)
         return result
 
     def __neg__(self) -> Any:
-        return self * -1 if self._is_weak else super().__neg__()
+        return self._as_weak(np.negative(self))
+
+    def __pos__(self) -> Any:
+        return self._as_weak(np.positive(self))
+
+    def __abs__(self) -> Any:
+        return self._as_weak(np.absolute(self))
+
+    def _as_weak(self, result: Any) -> Any:
+        result._is_weak = self._is_weak
+        return result
 
     def __len__(self) -> int:
         return len(self._value)
@@ -149,7 +165,7 @@ def _refuse_leaving(*args: Any, **options: Any) -> NoReturn:
     )
 
 
-_DESCRIBING = frozenset({"device", "flags", "itemsize", "nbytes", "size", "strides"})
+_DESCRIBING = frozenset({"device", "flags", "itemsize", "nbytes", "nonzero", "size", "strides"})
 _WRITING = frozenset({"fill", "partition", "put", "resize", "sort"})
 _LEAVING = frozenset({"get", "item", "tobytes", "tofile", "tolist", "view"})
 for _name in ("array", "complex", "dlpack", "dlpack_device", "float", "int", "reduce_ex"):

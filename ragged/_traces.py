@@ -1,16 +1,15 @@
-"""The engine. Reverse mode records calls on a tape; forward mode carries a tangent beside each."""
+"""How an operation meets traced arrays, and forward mode. Reverse mode is in `_tape.py`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
-from ragged._devices import entered, is_dense
-from ragged._dtypes import DType, is_float
-from ragged._operation import Call, Operation, Patch, as_array, or_zeros
+from ragged._devices import entered
+from ragged._dtypes import is_float
+from ragged._operation import Call, Operation, as_array
 from ragged._tracer import Tracer, untraced
-from ragged.kernels.interface import Array
 
 
 class Trace(ABC):
@@ -36,8 +35,9 @@ class Trace(ABC):
                     "ragged.detach stops the gradient, if that is meant"
                 )
         made = self.follow(operation, Call(values, outputs, options, wanted), links)
+        is_scalar = outputs[0].ndim == 0 and operation.gives_scalar(inputs[0], **options)
         return [
-            Tracer(out, self, link) if moves and link is not None else out
+            Tracer(out, self, link, is_scalar) if moves and link is not None else out
             for out, moves, link in zip(outputs, moving, made, strict=True)
         ]
 
@@ -65,107 +65,12 @@ def refuse_tracer(a: Tracer | None) -> NoReturn:
     )
 
 
-def _in_dtype(a: Array, dtype: DType) -> Array:
-    return as_array(a).astype(dtype, copy=False)
-
-
 class Forward(Trace):
     """A link is the tangent."""
 
     def follow(self, operation: Operation, call: Call, links: list[Any]) -> list[Any]:
         with entered(call.outputs[0]), np.errstate(all="ignore"):
             pairs = zip(operation.jvp(call, *links), call.outputs, strict=True)
-            return [None if t is None else _in_dtype(t, out.dtype) for t, out in pairs]
-
-
-class Outline:
-    """What the tape keeps of an array whose elements the rule does not read."""
-
-    __slots__ = ("dtype", "ndim", "shape")
-
-    def __init__(self, a: Array) -> None:
-        self.shape, self.ndim, self.dtype = a.shape, a.ndim, a.dtype
-
-
-class _Entry(NamedTuple):
-    operation: Operation
-    call: Call
-    sources: list[Any]
-    results: list[Any]
-
-
-class Tape(Trace):
-    """A link is a mere token, under which the backward pass gathers that array's gradient."""
-
-    def __init__(self) -> None:
-        self._entries: list[_Entry] = []
-
-    def follow(self, operation: Operation, call: Call, links: list[Any]) -> list[Any]:
-        needed = set(map(id, operation.residuals(call)))
-        outputs = [a if id(a) in needed else Outline(a) for a in call.outputs]
-        inputs = [
-            Outline(a)
-            if place in operation.differentiable and is_dense(a) and id(a) not in needed
-            else a
-            for place, a in enumerate(call.inputs)
-        ]
-        results = [object() for _ in outputs]
-        kept = Call(inputs, outputs, call.options, call.wanted)
-        self._entries.append(_Entry(operation, kept, links, results))
-        return results
-
-    def residuals(self) -> Iterator[Array]:
-        for entry in self._entries:
-            yield from filter(is_dense, (*entry.call.inputs, *entry.call.outputs))
-
-    def take_entries(self, keep: bool) -> list[_Entry]:
-        entries = self._entries
-        self._entries = list(entries) if keep else []
-        return entries
-
-
-class Gradients:
-    """The backward pass: the gradient so far of each link."""
-
-    def __init__(self) -> None:
-        self._sums: dict[Any, Array] = {}
-        self._own: set[Any] = set()  # The links whose sums were made here, and so may be added to.
-
-    def add(self, link: Any, grad: Array | Patch, like: Any) -> None:
-        before = self._sums.get(link)
-        if isinstance(grad, Patch):
-            if link not in self._own:
-                self._sums[link] = (
-                    or_zeros(None, like, grad.values) if before is None else before.copy()
-                )
-                self._own.add(link)
-            self._sums[link][grad.key] += grad.values
-            return
-        with entered(grad := as_array(grad)):
-            grad = _in_dtype(grad, like.dtype)
-            if before is None:
-                self._sums[link] = grad
-            elif link in self._own:
-                before += grad
-            else:
-                self._sums[link] = as_array(before + grad)
-                self._own.add(link)
-
-    def pop(self, link: Any) -> Array | None:
-        return self._sums.pop(link, None)
-
-    def run(self, entries: list[_Entry]) -> None:
-        """Empty `entries`, last first. Each residual and gradient is let go once it is used."""
-        with np.errstate(all="ignore"):
-            while entries:
-                self._pull(entries.pop())
-
-    def _pull(self, entry: _Entry) -> None:
-        grads = list(map(self.pop, entry.results))
-        if (beside := next((grad for grad in grads if grad is not None), None)) is None:
-            return
-        with entered(beside):
-            found = entry.operation.vjp(entry.call, *grads)
-            for place, link in enumerate(entry.sources):
-                if link is not None and found[place] is not None:
-                    self.add(link, found[place], entry.call.inputs[place])
+            return [
+                None if t is None else as_array(t).astype(out.dtype, copy=False) for t, out in pairs
+            ]

@@ -3,19 +3,21 @@
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ragged import _cupy_dispatch
 from ragged._derivatives import Allocations, accept, as_result, refuse_traced, shaped_like
 from ragged._devices import is_cupy
+from ragged._dim import Dim
 from ragged._dtypes import is_float
 from ragged._inputs import as_int
 from ragged._operands import is_array, is_traced, primal, rewrap, unwrap, values_of
 from ragged._operation import or_zeros
+from ragged._tape import Entry, Gradients, Tape, residuals_of
 from ragged._tracer import Tracer
-from ragged._traces import Forward, Gradients, Tape, Trace
+from ragged._traces import Forward, Trace
 from ragged._trees import map_leaves
 
 
@@ -24,9 +26,9 @@ def grad(
 ) -> Callable[..., Any]:
     """A function that gives the gradient of `f`, which returns one number, by an argument.
 
-    That argument is a float, a ragged or dense array of floats, or nested dicts, lists and tuples
-    of them. Several `argnums` give a tuple. With `has_aux`, `f` returns `(number, anything)` and
-    the new function `(gradient, anything)`.
+    That argument is a float, a ragged or dense array of floats, or nested dicts, lists, tuples and
+    dataclasses of them. Several `argnums` give a tuple. With `has_aux`, `f` returns
+    `(number, anything)` and the new function `(gradient, anything)`.
 
     >>> ragged.grad(lambda x: x.max(axis=1).sum())(ragged.array([[5.0, 5.0, 1.0], [2.0]])).tolist()
     [[0.5, 0.5, 0.0], [1.0]]
@@ -74,7 +76,7 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[..., tuple[Any
 
     Arguments and results may nest. What is not of floats has the gradient None, and a None that is
     given counts as 0. The pullback frees the residuals as it goes, so it works once, unless it is
-    called with `keep=True`.
+    called with `keep=True`. Do not write to an argument before then.
 
     >>> means, pullback = ragged.vjp(lambda x: x.mean(axis=1), ragged.array([[1.0, 3.0], [4.0]]))
     >>> pullback(np.array([1.0, 7.0]))[0].tolist()
@@ -107,15 +109,18 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         return _traced(a, x, trace, tangent)
 
     def finish(path: str, out: Any) -> Any:
-        if (x := _floats(path, primal(out))) is None:
+        if (x := _result_of_floats(path, out)) is None:
             return None
         given.add(values := values_of(x))
         return shaped_like(x, given.apart(or_zeros(trace.link_of(values_of(out)), values, values)))
 
+    def leave(_: str, out: Any) -> Any:
+        return as_result(out, values_of(out)._value) if is_traced(out) else out
+
     try:
         result = f(*map_leaves(start, "tangents", primals, tangents))
         found = map_leaves(finish, "the result", result)
-        return map_leaves(_plain, "the result", result), found
+        return map_leaves(leave, "the result", result), found
     finally:
         trace.is_open = False
 
@@ -123,21 +128,23 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 def detach(x: Any) -> Any:
     """`x`, through which no gradient flows. It may nest, and what is not traced stays as it is."""
 
-    def leaf(_: str, a: Any) -> Any:
+    def leaf(path: str, a: Any) -> Any:
+        if _is_opaque(a):
+            _refuse_opaque(path, type(a))
         return as_result(a, values_of(a).detach()) if is_traced(a) else a
 
     return map_leaves(leaf, "x", x)
 
 
 class _End:
-    """An argument or a result, and its link on the tape."""
+    """An argument or a result of floats, and its link on the tape."""
 
     def __init__(self, x: Any, link: Any) -> None:
         self.x, self.link = x, link
 
 
 def _reverse(f: Callable[[Any], Any], primals: Any) -> tuple[Any, Callable[..., Any]]:
-    tape = Tape()
+    tape, residuals = Tape(), Allocations()
 
     def start(path: str, a: Any) -> _End | None:
         return None if (x := _floats(path, a)) is None else _End(x, object())
@@ -145,32 +152,28 @@ def _reverse(f: Callable[[Any], Any], primals: Any) -> tuple[Any, Callable[..., 
     def enter(_: str, a: Any, end: _End | None) -> Any:
         return a if end is None else _traced(a, end.x, tape, end.link)
 
-    def finish(path: str, out: Any) -> _End | None:
-        x = _floats(path, primal(out))
-        return None if x is None else _End(x, tape.link_of(values_of(out)))
+    def finish(path: str, out: Any) -> Any:
+        if (x := _result_of_floats(path, out)) is not None:
+            return _End(x, tape.link_of(values_of(out)))
+        return type(out) if _is_opaque(out) else None
 
-    def leave(path: str, out: Any) -> Any:
-        if is_traced(out):
-            return as_result(out, residuals.apart(values_of(out)._value))
-        return _plain(path, out)
+    def leave(_: str, out: Any) -> Any:
+        return as_result(out, residuals.apart(values_of(out)._value)) if is_traced(out) else out
 
-    inputs, residuals = map_leaves(start, "args", primals), Allocations()
+    inputs = map_leaves(start, "args", primals)
     try:
         result = f(map_leaves(enter, "args", primals, inputs))
         outputs = map_leaves(finish, "the result", result)
-        for a in tape.residuals():
-            residuals.add(a)
-        return map_leaves(leave, "the result", result), _Pullback(tape, inputs, outputs)
-    except BaseException:
-        tape.take_entries(keep=False)  # A traceback may hold on to the tape.
-        raise
     finally:
-        tape.is_open = False
+        entries = tape.close()
+    for a in residuals_of(entries):
+        residuals.add(a)
+    return map_leaves(leave, "the result", result), _Pullback(entries, inputs, outputs)
 
 
 class _Pullback:
-    def __init__(self, tape: Tape, inputs: Any, outputs: Any) -> None:
-        self._tape, self._inputs, self._outputs = tape, inputs, outputs
+    def __init__(self, entries: list[Entry], inputs: Any, outputs: Any) -> None:
+        self._entries, self._inputs, self._outputs = entries, inputs, outputs
         self._is_spent = False
 
     def __call__(self, grad: Any, *, keep: bool = False) -> Any:
@@ -180,7 +183,9 @@ class _Pullback:
             )
         gradients, given = Gradients(), Allocations()
 
-        def seed(path: str, end: _End | None, a: Any) -> None:
+        def seed(path: str, end: Any, a: Any) -> None:
+            if isinstance(end, type) and a is not None:
+                _refuse_opaque(path, end)
             if end is not None and a is not None:
                 given.add(values := values_of(accept(a, path, end.x.shape, values_of(end.x))))
                 if end.link is not None:
@@ -197,14 +202,15 @@ class _Pullback:
         map_leaves(seed, "grad", self._outputs, grad)
         if not keep:
             self._is_spent, self._outputs = True, None
-        gradients.run(self._tape.take_entries(keep))
+        gradients.run(list(self._entries) if keep else self._entries)
         return map_leaves(collect, "args", self._inputs)
 
 
 def _floats(path: str, a: Any) -> Any:
     """A leaf as a ragged or dense array, if it is of floats; else None."""
     refuse_traced(a)
-    if isinstance(a, str) or not (isinstance(a, float | complex) or hasattr(a, "dtype")):
+    is_numeric = isinstance(a, float | complex | np.generic) or hasattr(a, "__dlpack__")
+    if not is_numeric or (isinstance(a, np.ndarray | np.generic) and a.dtype.kind in "MmOSTU"):
         return None
     x, _ = unwrap(a, path, "cpu" if not is_array(a) else None)
     if x.dtype.kind == "c":
@@ -213,32 +219,41 @@ def _floats(path: str, a: Any) -> Any:
 
 
 def _traced(given: Any, x: Any, trace: Trace, link: Any) -> Any:
-    tracer = Tracer(values_of(x), trace, link)
+    tracer = Tracer(values_of(x), trace, link, not is_array(given))
     tracer._is_weak = type(given) is float
     if is_cupy(tracer):
         _cupy_dispatch.install()
     return rewrap(x, tracer)
 
 
-def _plain(path: str, out: Any) -> Any:
-    if is_traced(out):
-        return as_result(out, values_of(out)._value)
-    if out is None or is_array(out) or isinstance(out, numbers.Number | np.generic | str):
-        return out
+def _result_of_floats(path: str, out: Any) -> Any:
+    is_real = isinstance(out, float) or (
+        (is_array(out) or isinstance(out, np.generic)) and is_float(out.dtype)
+    )
+    return _floats(path, primal(out)) if is_real else None
+
+
+def _is_opaque(leaf: Any) -> bool:
+    """Whether it may hold traced arrays that no walk would find."""
+    plain = numbers.Number | np.generic | np.dtype | str | bytes | Dim
+    return not (leaf is None or is_array(leaf) or isinstance(leaf, plain))
+
+
+def _refuse_opaque(path: str, kind: type) -> NoReturn:
     raise TypeError(
-        f"{path} is a {type(out).__name__}, which may hide traced arrays; return arrays and "
-        "numbers, in dicts, lists and tuples"
+        f"at {path} there is a {kind.__name__}, which may hide traced arrays; keep those in dicts, "
+        "lists, tuples and dataclasses"
     )
 
 
 def _require_floats(path: str, a: Any) -> None:
     if a is not None and _floats(path, a) is None:
-        kind = f"of {a.dtype}" if is_array(a) else f"a {type(a).__name__}"
-        raise TypeError(f"{path} is {kind}, but only floats and arrays of floats have gradients")
+        kind = a.dtype if is_array(a) else type(a).__name__
+        raise TypeError(f"{path} is of {kind}, but only floats and arrays of floats have gradients")
 
 
 def _require_one_number(value: Any) -> None:
-    if (x := _floats("the result", value)) is None or x.shape != ():
+    if (x := _result_of_floats("the result", value)) is None or x.shape != ():
         found = f"{value.dtype} of shape {value.shape}" if hasattr(value, "dtype") else repr(value)
         raise TypeError(
             f"the function must return one float, not {found:.80}; reduce it, or use ragged.vjp"

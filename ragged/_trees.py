@@ -1,32 +1,49 @@
-"""Nested dicts, lists and tuples of arrays."""
+"""Nested dicts, lists, tuples and dataclasses of arrays."""
 
+import collections
+import copy
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 
 def map_leaves(function: Callable[..., Any], name: str, tree: Any, *others: Any) -> Any:
     """A tree of `function(path, leaf, *other_leaves)`. In the others, None spreads to all below."""
-    if not isinstance(tree, Mapping | list | tuple):
+    if (nodes := _branches(tree)) is None:
         return function(name, tree, *others)
-    keys = list(tree) if isinstance(tree, Mapping) else range(len(tree))
-    for other in others:
-        if other is not None and not _branches_alike(tree, other):
+    beside = [dict.fromkeys(nodes) if other is None else _branches(other) or {} for other in others]
+    for other, branches in zip(others, beside, strict=True):
+        if branches.keys() != nodes.keys():
             raise ValueError(f"{name} must be {_describe(tree)}, not {_describe(other)}")
-    mapped = [
-        map_leaves(
-            function, f"{name}[{key!r}]", tree[key], *(o if o is None else o[key] for o in others)
-        )
-        for key in keys
-    ]
-    if isinstance(tree, Mapping):
-        return dict(zip(keys, mapped, strict=True))
-    return type(tree)(*mapped) if hasattr(tree, "_fields") else type(tree)(mapped)
+    mapped = {
+        key: map_leaves(function, f"{name}[{key!r}]", node, *(each[key] for each in beside))
+        for key, node in nodes.items()
+    }
+    return _rebuilt(tree, mapped)
 
 
-def _branches_alike(tree: Any, other: Any) -> bool:
-    if isinstance(tree, Mapping):
-        return isinstance(other, Mapping) and tree.keys() == other.keys()
-    return isinstance(other, list | tuple) and len(tree) == len(other)
+def _branches(node: Any) -> Mapping[Any, Any] | None:
+    if isinstance(node, Mapping):
+        return node
+    if isinstance(node, list | tuple):
+        return dict(enumerate(node))
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return {field.name: getattr(node, field.name) for field in dataclasses.fields(node)}
+    return None
+
+
+def _rebuilt(node: Any, branches: dict[Any, Any]) -> Any:
+    if isinstance(node, collections.defaultdict):
+        return type(node)(node.default_factory, branches)
+    if isinstance(node, Mapping):
+        return type(node)(branches) if isinstance(node, dict) else branches
+    if isinstance(node, list | tuple):
+        values = branches.values()
+        return type(node)(*values) if hasattr(node, "_fields") else type(node)(values)
+    node = copy.copy(node)
+    for field, value in branches.items():
+        object.__setattr__(node, field, value)  # It may be frozen.
+    return node
 
 
 def _describe(node: Any) -> str:

@@ -12,7 +12,7 @@ from cupy_backends.cuda.libs import nvrtc
 
 import ragged
 from ragged.kernels import cuda
-from ragged.kernels.cuda import attend, elementwise, launch, products
+from ragged.kernels.cuda import attend, attention_gradients, elementwise, launch, products
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
@@ -78,6 +78,15 @@ def attention(*problems):
     for length, size, dtype in problems:
         x = blank(length, (1, size), dtype)
         ragged.attention(x, x, x)
+
+
+def attention_derivatives(*problems):
+    for length, size, dtype in problems:
+        x, cuts = cupy.empty((length, 1, size), dtype), cupy.empty(2, np.int64)
+        lse = cupy.empty((length, 1), FLOAT64 if dtype == FLOAT64 else FLOAT32)
+        options = {"scale": 1, "left": -1, "right": -1, "top_left": False}
+        cuda.attention_backward(x, x, x, cuts, cuts, x, lse, x, None, x, x, x, **options)
+        cuda.attention_tangent(x, x, x, cuts, cuts, x, lse, x, x, x, x, lse, **options)
 
 
 def runs_and_masks():
@@ -148,6 +157,13 @@ FAMILIES = {
         (99, 256, BFLOAT16),
         (9, 255, FLOAT16),
     ),
+    "attention's derivatives": lambda: attention_derivatives(
+        (99, 64, FLOAT16),
+        (999, 64, FLOAT16),
+        (999, 128, BFLOAT16),
+        (99, 256, FLOAT16),
+        (99, 128, FLOAT32),
+    ),
     "exact attention": lambda: attention(
         *[(99, size, dtype) for size in (64, 128, 256) for dtype in (FLOAT32, FLOAT64)],
         (9, 33, FLOAT32),
@@ -158,7 +174,7 @@ FAMILIES = {
 def launches_of(work, arch, monkeypatch):
     """Each (kernel, defines, dynamic shared bytes) that `work` would launch on `arch`."""
     found = []
-    for module in (attend, products):
+    for module in (attend, attention_gradients, products):
         monkeypatch.setattr(module, "architecture", lambda device: arch)
     monkeypatch.setattr(
         launch.Kernel,
@@ -208,6 +224,7 @@ def test_attention_fits_in_shared_memory_at_every_head_size(arch, monkeypatch):
     sizes = [(n, size, dtype) for n in (9, 99, 999) for size in range(8, 257, 8)
              for dtype in (FLOAT16, FLOAT32, FLOAT64)]  # fmt: skip
     launches = launches_of(lambda: attention(*sizes), arch, monkeypatch)
+    launches += launches_of(lambda: attention_derivatives(*sizes), arch, monkeypatch)
     static = 256  # The Task, and the gap that aligns what follows it.
     assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
 

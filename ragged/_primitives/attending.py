@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ragged._devices import namespace
+from ragged._dtypes import wide_dtype
 from ragged._operation import Call
-from ragged._primitives.base import Backward, Outputs, Primitive, wide_dtype, with_packed_heads
+from ragged._primitives.base import Backward, Outputs, Primitive, with_packed_heads
 from ragged.kernels.interface import Array, Kernels
 
 

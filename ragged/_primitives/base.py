@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ragged._devices import entered, kernels_for
-from ragged._dtypes import FLOAT32, DType, is_half
+from ragged._dtypes import DType
 from ragged._operation import Operation
 from ragged._tracer import untraced
 from ragged.kernels.interface import Array, Kernels
@@ -52,10 +52,6 @@ class Backward(Primitive):
     """A kernel that only rules call. It has none itself, as there are no higher derivatives."""
 
     differentiable = ()
-
-
-def wide_dtype(dtype: DType) -> DType:
-    return FLOAT32 if is_half(dtype) else dtype
 
 
 def packed(a: Array) -> Array:

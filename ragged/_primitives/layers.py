@@ -5,13 +5,13 @@ from typing import Any
 
 from ragged import _primitives
 from ragged._devices import namespace
+from ragged._dtypes import wide_dtype
 from ragged._operation import Call, Linear, total, widened
 from ragged._primitives.base import (
     Backward,
     Outputs,
     Primitive,
     ShapedLikeInput,
-    wide_dtype,
     with_packed_heads,
 )
 from ragged.kernels.interface import Array, Kernels

@@ -14,15 +14,19 @@ from ragged.kernels.interface import Array, Kernels
 
 
 class _Gather(Linear, Primitive):
-    def outputs(self, table: Array, index: Array) -> Outputs:
+    """`distinct=True` promises indices from 0 to the table's length, of which only that repeats."""
+
+    def outputs(self, table: Array, index: Array, **_: Any) -> Outputs:
         return [((index.size, table.shape[1]), table.dtype)]
 
-    def forward(self, kernels: Kernels, *arrays: Array) -> None:
+    def forward(self, kernels: Kernels, *arrays: Array, **_: Any) -> None:
         kernels.gather(*arrays)
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
-        table, index = call.inputs
-        return [scatter_add(grad, index, table.shape[0])]
+        rows, index = call.inputs[0].shape[0], call.inputs[1]
+        if call.options.get("distinct"):
+            return self(grad, inverse(index, rows + 1)[:rows])
+        return [scatter_add(grad, index, rows)]
 
 
 class _EmbeddingBag(Primitive):

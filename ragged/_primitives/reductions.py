@@ -8,7 +8,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._devices import entered, namespace
-from ragged._dtypes import DType
+from ragged._dtypes import DType, wide_dtype
 from ragged._operation import Call, widened
 from ragged._primitives.base import Outputs, Primitive
 from ragged._primitives.scans import products_of_others
@@ -65,7 +65,7 @@ def _slopes(call: Call) -> Array:
         extreme = per_row(_reduced(op, values, offsets) if out is None else out)
         wins = (values == extreme) | (values != values)
         ties = _reduced("count_nonzero", wins, offsets, np.dtype(np.int64))
-        return xp.where(wins, per_row(1 / ties.astype(widened(values[:0]).dtype)), 0)
+        return xp.where(wins, per_row(1 / ties.astype(wide_dtype(values.dtype))), 0)
     values = widened(values)
     if op == "prod":
         return products_of_others(values, offsets)

@@ -9,7 +9,7 @@ from ragged import _reductions
 from ragged._derivatives import Allocations, refuse_traced, shaped_like
 from ragged._devices import device_of, entered, move
 from ragged._dim import Dim
-from ragged._dtypes import is_float
+from ragged._dtypes import is_float, wide_dtype
 from ragged._operands import unwrap, values_of
 from ragged._operation import Call, Operation, as_array
 from ragged.kernels.interface import Array
@@ -45,7 +45,8 @@ def unbroadcast(grad: Any, operand: Any) -> Array:
         for axis, (size, full) in enumerate(zip(sizes, grad.shape, strict=True))
         if not isinstance(size, Dim) and size != full
     ]
-    summed = _reductions.sum(grad, repeated, keepdims=True) if repeated else grad
+    wide = None if operand.ndim else wide_dtype(grad.dtype)  # A Python float's must not overflow.
+    summed = _reductions.sum(grad, repeated, dtype=wide, keepdims=True) if repeated else grad
     return move(as_array(values_of(summed)), device_of(values_of(operand)))
 
 

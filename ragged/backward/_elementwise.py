@@ -9,7 +9,7 @@ from ragged._array import RaggedArray
 from ragged._broadcasting import common_shape
 from ragged._derivatives import accept, refuse_traced
 from ragged._devices import entered
-from ragged._dtypes import floating
+from ragged._dtypes import check_dtype, floating
 from ragged._elementwise import apply_to_values, run
 from ragged._operands import is_host_scalar, on_one_device, unwrap, values_of
 from ragged._slopes import Slope, slopes_of
@@ -21,19 +21,21 @@ from ragged.kernels.interface import Array
 def _of_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
     name = ufunc.__name__
 
-    def backward(grad: Any, *operands: Any, result: Any = None) -> Any:
+    def backward(grad: Any, *operands: Any, dtype: Any = None, result: Any = None) -> Any:
         if len(operands) != ufunc.nin:
             raise TypeError(f"backward.{name} takes a gradient and {ufunc.nin} operand(s)")
         if ufunc.nin == 1:
-            return _through(ufunc, grad, [floats(operands[0])[0]], result)[0]
-        return _through(ufunc, grad, list(operands), result)
+            return _through(ufunc, grad, [floats(operands[0])[0]], dtype, result)[0]
+        return _through(ufunc, grad, list(operands), dtype, result)
 
     backward.__module__, backward.__name__, backward.__qualname__ = "ragged.backward", name, name
     backward.__doc__ = f"The gradient of each operand of `ragged.{name}`, in its own shape."
     return backward
 
 
-def _through(ufunc: np.ufunc, grad: Any, operands: list[Any], result: Any) -> tuple[Any, ...]:
+def _through(
+    ufunc: np.ufunc, grad: Any, operands: list[Any], dtype: Any, result: Any
+) -> tuple[Any, ...]:
     refuse_traced(*operands)
     placed = on_one_device(operands, ("one operand", "another"))
     # Scalars stay on the host, and Python's promote nothing.
@@ -41,7 +43,7 @@ def _through(ufunc: np.ufunc, grad: Any, operands: list[Any], result: Any) -> tu
     parameters = [unwrap(a, "an operand", "cpu")[0] if is_host_scalar(a) else a for a in operands]
     wanted = list(map(has_gradient, parameters))
     firm = [b.dtype for a, b in zip(operands, placed, strict=True) if not is_weak(a)]
-    dtype = floating(np.result_type(*(firm or [float])))
+    dtype = floating(np.result_type(*(firm or [float])) if dtype is None else check_dtype(dtype))
     shapes = [a.shape for a in placed]
     model = next((a for a in placed if isinstance(a, RaggedArray)), None)
     shape = (
@@ -53,7 +55,7 @@ def _through(ufunc: np.ufunc, grad: Any, operands: list[Any], result: Any) -> tu
     if result is not None:
         result = accept(result, "result", shape, beside, dtype)
     elif any(slope and slope.reads_result for slope in slopes):
-        result = run(ufunc, operands)
+        result = run(ufunc, operands, dtype=dtype)
     with entered(beside), np.errstate(all="ignore"):
         found = [
             unbroadcast(_times(slope, grad, operands, result), a) if slope else None

@@ -5,9 +5,9 @@ from typing import Any, Literal
 from ragged import _layers, _losses, _primitives
 from ragged._derivatives import accept, shaped_like
 from ragged._devices import entered, namespace
+from ragged._dtypes import wide_dtype
 from ragged._operands import values_of
 from ragged._operation import Call
-from ragged._primitives.base import wide_dtype
 from ragged.backward._common import floats, gradients, has_gradient, pull
 
 

@@ -9,11 +9,10 @@ import numpy as np
 from ragged import _attention, _dense, _matmul, _primitives
 from ragged._derivatives import accept, refuse_traced
 from ragged._devices import entered
-from ragged._dtypes import floating
+from ragged._dtypes import floating, wide_dtype
 from ragged._layers import linear_operands
 from ragged._operands import cast, on_one_device, values_of
 from ragged._operation import Call
-from ragged._primitives.base import wide_dtype
 from ragged.backward._common import gradients, has_gradient, pull, unbroadcast
 from ragged.kernels.interface import Array
 

@@ -283,6 +283,7 @@ CALLS = {
     "atleast_1d": [lambda number: xp.atleast_1d(number)],
     "atleast_2d": [lambda five: xp.atleast_2d(five)],
     "average": [lambda table, five: (xp.average(table, 0, positive(five)), xp.average(table))],
+    "column_stack": [lambda table, five: xp.column_stack([table, five])],
     "delete": [lambda table: xp.delete(table, 1, 0)],
     "diag": [lambda table, five: (xp.diag(table, 1), xp.diag(five, -1))],
     "diagonal": [lambda cube: cube.diagonal(1, 0, 2)],
@@ -305,7 +306,7 @@ CALLS = {
     "norm": [lambda table: [xp.norm(table), *(xp.norm(table, p, 1) for p in (None, 1, 3, np.inf))]],
     "outer": [lambda five, table: xp.outer(five, table)],
     "pad": [lambda table: (xp.pad(table, 2, constant_values=3), xp.pad(table, (1, 2), "reflect"))],
-    "repeat": [lambda table: table.repeat(2, 0)],
+    "repeat": [lambda table: (table.repeat(2, 0), table.repeat([1, 0, 3, 2], 1), table.repeat(2))],
     "roll": [lambda table: xp.roll(table, 2, 0)],
     "rot90": [lambda table: xp.rot90(table)],
     "tensordot": [
@@ -315,13 +316,22 @@ CALLS = {
     "trace": [lambda cube: cube.trace()],
     "tril": [lambda table: xp.tril(table)],
     "triu": [lambda table: xp.triu(table, 1)],
+    "unstack": [
+        lambda table: np.unstack(table, axis=1) if table.device == "cpu" else tuple(table.T)
+    ],
+    "vector_norm": [
+        lambda cube: (
+            np.linalg.vector_norm(cube, ord=3) if cube.device == "cpu" else xp.norm(cube.ravel(), 3)
+        )
+    ],
     "vdot": [lambda table, cube: xp.vdot(table, cube[0])],
     "vstack": [lambda table, features: xp.vstack([table, features])],
 }
 
 # Their results are integers or truth values, or do not depend on the elements of any float array.
 CONSTANT = """
-    all allclose any arange argmax argmin argsort argwhere array_equal bitwise_and bitwise_or
+    all allclose any arange argmax argmin argsort argwhere array_equal
+    argpartition iscomplexobj isneginf isposinf bitwise_and bitwise_or
     bitwise_xor count_nonzero device dtype empty empty_like equal gcd greater greater_equal invert
     is_contiguous isclose isfinite isinf isnan lcm left_shift lengths less less_equal logical_and
     logical_not logical_or logical_xor max_length min_length nbytes ndim nonzero not_equal offsets

@@ -70,6 +70,7 @@ def test_tied_extremes_share_evenly(device):
     items = [[1, 1, 1, 1, 2], [], [-INF, -INF], [3, NAN]]
     assert slopes(lambda x: x.min(1), items) == [[0.25] * 4 + [0], [], [0.5, 0.5], [0, 1]]
     assert slopes(lambda x: np.maximum(x, 1), [[0, 1, 2]]) == [[0, 0.5, 1]]
+    assert slopes(lambda x: x.clip(1, 3), [[0, 1, 2, 3, 4]]) == [[0, 1, 1, 1, 0]]
     table = put([[1.0], [1.0], [0.0]], device)
     d_table, _ = backward.embedding_bag([[3.0]], table, [[0, 0, 1, 2]], "max")
     assert host(d_table).tolist() == [[2], [1], [0]]

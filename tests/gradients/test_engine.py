@@ -1,6 +1,7 @@
 """What `vjp`, `grad`, `value_and_grad`, `jvp` and `detach` promise, beyond any one rule."""
 
 import collections
+import dataclasses
 import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -196,6 +197,92 @@ def test_gradients_take_the_dtype_of_their_argument(device):
     d_x, d_w = ragged.grad(lambda x, w: (x.astype(FLOAT32) * w).sum(dtype=float), (0, 1))(x, w)
     assert (d_x.dtype, d_w.dtype) == (x.dtype, w.dtype)
     assert (flat(d_x).tolist(), flat(d_w).tolist()) == ([2, 2, 2], [6])
+
+
+def test_constants_may_change_after_they_are_used(device):
+    def f(w):
+        alive, decay, at, total = put(np.ones(3, bool), device), ragged.ones(1), put([0], device), 0
+        for i in range(3):
+            total += (ragged.where(alive, w, 0) * decay).sum() + ragged.take(w, at).sum() * 10**i
+            alive[i], decay[...], at[...] = False, decay / 2, at + 1
+        return total
+
+    assert host(ragged.grad(f)(put([1.0, 2.0, 3.0], device))).tolist() == [2, 11.5, 101.75]
+
+
+def test_large_frozen_weights_are_not_copied():
+    frozen, x = np.ones((1024, 1024)), np.ones((2, 1024))
+    assert (
+        peak_bytes("cpu", lambda: ragged.grad(lambda x: (x @ frozen).sum())(x)) < frozen.nbytes / 10
+    )
+
+
+def test_dataclasses_and_kinds_of_dict_nest_and_aux_is_anything():
+    @dataclasses.dataclass(frozen=True)
+    class Layer:
+        weight: np.ndarray
+
+    class Attributes(dict):
+        __getattr__ = dict.__getitem__
+
+    aux = [
+        ragged.Dim([1]),
+        np.dtype(int),
+        np.array(["a"]),
+        np.array([1j]),
+        np.random.default_rng(0),
+    ]
+
+    def f(p):
+        return (p.layer.weight * ragged.detach(p.layer).weight).sum(), aux
+
+    found, same = ragged.grad(f, has_aux=True)(Attributes(layer=Layer(np.array([3.0]))))
+    assert found.layer.weight == [3]
+    assert all(a is b for a, b in zip(aux, same, strict=True))
+
+
+def test_what_is_left_behind_holds_no_large_buffer():
+    leaked, big = [], np.ones(2**17)
+
+    def f(p):
+        leaked.append((result := np.exp(np.concatenate([p, big]))).sum())
+        leaked.append(weakref.ref(result._value))
+        return result.sum()
+
+    _, pullback = ragged.vjp(f, np.ones(2))
+    (found,) = pullback(1, keep=True)
+    assert found.base is None or found.base.nbytes < 1024
+    del pullback
+    assert leaked[1]() is None
+
+
+def test_halves_lose_no_gradient(device):
+    x = ragged.full((1, ragged.Dim([1000])), 100, np.float16)
+    assert ragged.grad(lambda s: (x * s).sum(dtype=FLOAT32))(0.5) == 1e5
+    assert ragged.grad(lambda s: ((x + s).astype(FLOAT32) * 100).sum())(0.5) == 1e5
+    assert ragged.backward.add(x, x, 0.5)[1] == 1e5
+    assert flat(ragged.backward.mean([1e5], x, 1, dtype=FLOAT32)).tolist() == [100] * 1000
+    one = ragged.ones(1, "bfloat16")
+    assert flat(ragged.grad(lambda a: sum(a[0].astype(FLOAT32) for _ in range(300)))(one)) == 300
+    assert flat(ragged.grad(lambda a: ragged.concatenate([a] * 300).sum())(one)) == 300
+    assert flat(ragged.grad(np.linalg.norm)(ragged.full(4, 1e-4, np.float16))).tolist() == [0.5] * 4
+
+
+def test_tracing_changes_no_dtype_and_no_library(device):
+    a, mask = ragged.ones((2, 3), FLOAT32), ragged.ones((2, 4), bool)
+    library = np if device == "cpu" else __import__("cupy")
+
+    def f(a, s):
+        assert device == "cpu" or library.get_array_module(a) is library
+        scaled = a * abs(s) * +s
+        return (
+            library.einsum("bd,bl->", scaled, mask),
+            library.average(a, 0, mask[:, 0]),
+            library.exp(s),
+        )
+
+    for found, expected in zip(ragged.vjp(f, a, 2.0)[0], f(a, 2.0), strict=True):
+        assert (found.dtype, flat(found).tolist()) == (expected.dtype, flat(expected).tolist())
 
 
 WRITING = {

@@ -31,6 +31,7 @@ WRITES = [
     lambda a: ragged.clip(plain(a), 0, 1, out=a),
     lambda a: np.nan_to_num(a, copy=False),
     lambda a: a.sort(),
+    lambda a: operator.imul(a[0][0, ...], 2),
     lambda a: ragged.Builder().extend(a),
     lambda a: ragged.Builder().append(a[0]),
 ]
@@ -44,6 +45,7 @@ ESCAPES = [
     lambda a: ragged.array([[a.sum()], []]),
     lambda a: np.from_dlpack(a[0]),
     lambda a: pickle.dumps(a),
+    lambda a: np.nan_to_num(a, nan=a.sum()),
     lambda a: ragged.sum(a, 1, empty=a.sum()),
     lambda a: nn.dropout(a, a.min() * 0, 1),
 ]
@@ -135,7 +137,7 @@ def test_bad_requests(device):
     pullback = ragged.vjp(lambda x: {"y": x}, x)[1]
     for error, message, call in [
         (TypeError, r"args\[0\] is of int64", lambda: ragged.grad(cubes)(ids)),
-        (TypeError, r"args\[0\]\['n'\] is a int", lambda: ragged.grad(cubes)({"x": x, "n": 3})),
+        (TypeError, r"args\[0\]\['n'\] is of int", lambda: ragged.grad(cubes)({"x": x, "n": 3})),
         (
             TypeError,
             r"one float, not float64 of shape \(2,\)",
@@ -145,7 +147,8 @@ def test_bad_requests(device):
         (TypeError, "one float, not None", lambda: ragged.grad(lambda x: None)(x)),
         (TypeError, "has_aux", lambda: ragged.grad(cubes, has_aux=True)(x)),
         (TypeError, "argnums is 1", lambda: ragged.grad(cubes, 1)(x)),
-        (TypeError, "may hide traced", lambda: ragged.vjp(lambda x: iter([x]), x)),
+        (TypeError, "may hide traced", lambda: ragged.vjp(lambda x: iter([x]), x)[1](x)),
+        (TypeError, "may hide traced", lambda: ragged.vjp(lambda x: ragged.detach(iter([x])), x)),
         (TypeError, "must be tuples", lambda: ragged.jvp(cubes, x, x)),
         (TypeError, r"tangents\[0\] must be None", lambda: ragged.jvp(cubes, (ids,), (ids,))),
         (
