@@ -30,7 +30,7 @@ class _PlotError(Exception):
 def _parser() -> argparse.ArgumentParser:
     parser = command_line.parser_for_a_text("examples.train", __doc__)
     add = parser.add_argument
-    add("--steps", type=positive, default=800, help="updates (default: %(default)s)")
+    add("--steps", type=positive, default=700, help="updates (default: %(default)s)")
     add(
         "--batch-size",
         type=positive,

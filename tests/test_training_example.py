@@ -41,7 +41,7 @@ def test_the_first_ten_losses_are_those_of_padded_pytorch(training, threads, mon
     losses = [
         (ours.step(batch, rate), theirs.step(padded.pad(batch, config), rate))
         for step, batch in enumerate(itertools.islice(training.shuffled_batches(texts, 4, 0), 10))
-        for rate in [training.learning_rate(step, 800)]
+        for rate in [training.learning_rate(step, 700)]
     ]
     found, expected = np.array(losses).T
     np.testing.assert_allclose(found, expected, rtol=2e-5)

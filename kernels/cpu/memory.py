@@ -19,8 +19,8 @@ from ..interface import Array
 ALIGNMENT = 64
 PAGE = 4 << 10
 HUGE_PAGE = 2 << 20
-# From this size on `malloc` maps new pages every time, so nothing is lost by mapping them here.
-MAPPED_SIZE = 32 << 20
+# A few blocks of this size are enough for `malloc` to give their pages back when they are freed.
+MAPPED_SIZE = 8 << 20
 DEFAULT_SPARE_MB = 512
 # Arrays that lie a multiple of 256 MB apart evict each other from AMD's first-level cache. So each
 # starts up to this many pages into its mapping: a prime, which no such distance is a multiple of.
