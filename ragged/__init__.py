@@ -9,6 +9,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
 # Methods of the array classes reach these through the package, as they import those classes.
 from ragged import _assignment as _assignment
 from ragged import _axes as _axes
+from ragged import _boundary as _boundary
 from ragged import _cupy_dispatch as _cupy_dispatch
 from ragged import _dense as _dense
 from ragged import _devices as _devices
@@ -97,3 +98,10 @@ __all__ = [  # noqa: RUF022
     "radians", "reciprocal", "remainder", "right_shift", "rint", "sign", "signbit", "sin", "sinh",
     "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
 ]  # fmt: skip
+
+_boundary.bridge_functions(
+    globals(),
+    skipped="arange default_device detach empty from_dlpack get_num_threads grad jvp ones "
+    "set_default_device set_num_threads value_and_grad vjp zeros",
+    by_first="from_lengths from_offsets from_padded from_segment_ids",
+)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 
 import ragged
+from ragged._boundary import bridge_among, bridge_of, bridged
 from ragged._devices import device_of, entered, move, parse_device
-from ragged._dim import Dim, Segments
+from ragged._dim import Dim
 from ragged._dtypes import DType, check_dtype
 from ragged._inputs import as_dense
 from ragged._methods import ArrayMethods, spread
@@ -21,8 +23,9 @@ from ragged.kernels.interface import Array
 class RaggedArray(ArrayMethods):
     """A batch of arrays of different lengths, stored back to back with no padding.
 
-    `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy or
-    CuPy array: the rows of all items in order, then the regular axes. It is not copied.
+    `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy, CuPy,
+    torch or JAX array: the rows of all items in order, then the regular axes. It is not
+    copied.
 
     >>> x = ragged.RaggedArray(np.arange(5), (3, ragged.Dim([3, 0, 2])))
     >>> x.tolist()
@@ -32,20 +35,26 @@ class RaggedArray(ArrayMethods):
     __module__ = "ragged"
     __slots__ = ("_dim", "_layout", "_segments", "_shape", "_values")
     _dim: Dim  # That of the first ragged axis.
+    # Around a framework's values, `_segments` is its own offsets, and `_layout` may be None.
     _layout: Layout
-    _segments: Segments  # Those of `_dim` on the device of the values.
+    _segments: Any  # Those of `_dim` on the device of the values.
     _shape: Shape
     _values: Array
 
     def __init__(self, values: Any, shape: Sequence[int | Dim]) -> None:
+        if bridge_of(values) is not None:
+            made = _made(values, shape)
+            self._values, self._shape, self._dim = made._values, made._shape, made._dim
+            self._layout, self._segments = made._layout, made._segments
+            return
         values = as_dense(values, "values")
         shape, layout = parse_shape(shape)
         if not layout.axes:
             raise ValueError(f"the shape of a ragged array must hold a Dim, unlike {shape}")
         if values.ndim == 0:
             raise ValueError("values must have at least one axis")
-        check_rows(layout.levels, len(values))
-        if (needed := (len(values), *regular_sizes(shape))) != values.shape:
+        check_rows(layout.levels, values.shape[0])
+        if (needed := (values.shape[0], *regular_sizes(shape))) != values.shape:
             raise ValueError(
                 f"the shape {shape} needs values of shape {needed}, not {values.shape}"
             )
@@ -62,13 +71,31 @@ class RaggedArray(ArrayMethods):
 
     def _around(self, values: Array) -> RaggedArray:
         """Trusted values on this device with the same rows and the same ragged axes."""
-        x = object.__new__(RaggedArray)
         if values.shape == self._values.shape:
-            x._values, x._layout, x._shape = values, self._layout, self._shape
-            x._dim, x._segments = self._dim, self._segments
-        else:
-            x._hold(values, self._layout)
+            return self._holding(values)
+        x = object.__new__(RaggedArray)
+        x._hold(values, self._layout)
         return x
+
+    def _holding(self, values: Array) -> RaggedArray:
+        """Trusted values of the same shape and library, on this device."""
+        x = object.__new__(RaggedArray)
+        x._values, x._layout, x._shape = values, self._layout, self._shape
+        x._dim, x._segments = self._dim, self._segments
+        return x
+
+    def _full_layout(self) -> Layout:
+        return parse_shape(self._shape)[1] if self._layout is None else self._layout
+
+    def _apply(self, name: str) -> Any:
+        if (bridge := bridge_of(self._values)) is not None:
+            return self._holding(bridge.operate(name, self._values))
+        return ragged._elementwise.run(getattr(np, name), (self,))
+
+    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
+        if (bridge := bridge_among((a, b))) is None:
+            return ragged._elementwise.apply_operator(getattr(np, name), a, b, outs)
+        return bridge.operator(name, a, b, bool(outs))
 
     @property
     def values(self) -> Array:
@@ -82,12 +109,16 @@ class RaggedArray(ArrayMethods):
 
     @property
     def offsets(self) -> Array:
-        """0, then the running total of `lengths`: int64, on this device."""
+        """0, then the running total of `lengths`: int64, in the library of `values`."""
+        if (bridge := bridge_of(self._values)) is not None:
+            return bridge.shareable(self._segments)
         return _safe_to_share(self._segments.offsets)
 
     @property
     def lengths(self) -> Array:
-        """Each item's length along the first ragged axis: int64, on this device."""
+        """Each item's length along the first ragged axis: int64, in the library of `values`."""
+        if bridge_of(self._values) is not None:
+            return self._segments[1:] - self._segments[:-1]
         return _safe_to_share(self._segments.lengths)
 
     @property
@@ -108,27 +139,31 @@ class RaggedArray(ArrayMethods):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return int(self._values.size)
+        return math.prod(self._values.shape)  # type: ignore[no-any-return]
 
     @property
     def nbytes(self) -> int:
         """The bytes that the elements take; the shared lengths are not counted."""
-        return int(self._values.nbytes)
+        return self.size * self.dtype.itemsize
 
     @property
     def dtype(self) -> DType:
-        """The dtype of the elements."""
+        """The dtype of `values`."""
         dtype: DType = self._values.dtype
         return dtype
 
     @property
     def device(self) -> str:
         """Where the values are: "cpu" or, say, "cuda:0"."""
+        if (bridge := bridge_of(self._values)) is not None:
+            return str(bridge.device_of(self._values))
         return device_of(self._values)
 
     @property
     def is_contiguous(self) -> bool:
         """Whether `values` is C-contiguous."""
+        if (bridge := bridge_of(self._values)) is not None:
+            return bool(bridge.is_contiguous(self._values))
         return bool(self._values.flags.c_contiguous)
 
     @property
@@ -137,18 +172,27 @@ class RaggedArray(ArrayMethods):
         return self.swapaxes(-1, -2)
 
     def with_values(self, values: Any) -> RaggedArray:
-        """The same items around other values, whose dtype, device and regular axes may differ."""
+        """The same items around other values, of any library, dtype, device and regular axes."""
+        if bridge_of(values) is not None:
+            made: RaggedArray = _with_values(values, self)
+            return made
         values = as_dense(values, "values", self.device)
-        levels, axes = self._layout
+        levels, axes = layout = self._full_layout()
         if values.ndim < (least := axes[-1] - levels.count + 1):
             raise ValueError(
                 f"with axis {axes[-1]} ragged, values needs at least {least} axes, "
                 f"not shape {values.shape}"
             )
-        check_rows(levels, len(values))
+        check_rows(levels, values.shape[0])
         x = object.__new__(RaggedArray)
-        x._hold(values, self._layout)
+        x._hold(values, layout)
         return x
+
+    def pin_memory(self) -> RaggedArray:
+        """Torch values in page-locked memory. A DataLoader calls this."""
+        if not hasattr(self._values, "pin_memory"):
+            raise TypeError("only torch values can be pinned; see ragged.interop.to_torch")
+        return self._holding(self._values.pin_memory())
 
     def to_device(self, device: str) -> RaggedArray:
         """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already."""
@@ -242,10 +286,10 @@ class RaggedArray(ArrayMethods):
         self[...] = ragged.sort(self, axis)
 
     def __len__(self) -> int:
-        return int(self._shape[0])
+        return self._shape[0]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
-        return (ragged._views.item(self, i) for i in range(len(self)))
+        return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
         return ragged._indexing.getitem(self, key)
@@ -282,6 +326,18 @@ class RaggedArray(ArrayMethods):
         raise BufferError("a RaggedArray is two buffers; export x.values and x.offsets")
 
     __dlpack_device__ = __dlpack__
+
+
+_made = bridged(lambda values, shape: RaggedArray(values, shape))
+_with_values = bridged(lambda values, x: x.with_values(values), by_first=True)
+_METHODS = """
+    __getitem__ __setitem__ _like_numpy astype copy detach flatten padding_mask positions reshape
+    segment_ids sort swapaxes to_device to_padded tolist transpose
+"""
+for _name in _METHODS.split():
+    setattr(RaggedArray, _name, bridged(getattr(RaggedArray, _name), by_first=True))
+for _name in ("__array_function__", "__array_ufunc__", "__cupy_override_elementwise_kernel__"):
+    setattr(RaggedArray, _name, bridged(getattr(RaggedArray, _name)))
 
 
 def _safe_to_share(a: Array) -> Array:

@@ -94,7 +94,7 @@ def _operand(a: Any, name: str) -> RaggedArray:
         )
     if not 1 <= shape[3] <= _MAX_HEAD_SIZE:
         raise ValueError(f"{name} has heads of {shape[3]}; the size must be 1 to {_MAX_HEAD_SIZE}")
-    if x._dim._max > _MAX_LENGTH:
+    if not x._dim._is_abstract and x._dim._max > _MAX_LENGTH:
         item = x._dim.lengths.argmax()
         raise ValueError(
             f"item {item} of {name} has {x.max_length} rows; the limit is {_MAX_LENGTH}"

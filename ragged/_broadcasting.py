@@ -111,7 +111,7 @@ def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
     shape = (1,) * (ndim - operand.ndim) + operand.shape
     sizes = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
     with entered(values):
-        return values.reshape(len(values) if operand.ndim == ndim else 1, *sizes)
+        return values.reshape(values.shape[0] if operand.ndim == ndim else 1, *sizes)
 
 
 def level_of(operand: Any, layout: Layout, ndim: int) -> int | None:
@@ -120,7 +120,7 @@ def level_of(operand: Any, layout: Layout, ndim: int) -> int | None:
     An operand of one row, which NumPy repeats by itself, counts as having them all.
     """
     if not isinstance(operand, RaggedArray):
-        return 0 if operand.ndim == ndim and len(operand) != 1 else layout.levels.count
+        return 0 if operand.ndim == ndim and operand.shape[0] != 1 else layout.levels.count
     axes = operand._layout.axes
     return len(axes) if axes == layout.axes[: len(axes)] else None
 

@@ -7,12 +7,12 @@ import numpy as np
 from ragged import _dense
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
-from ragged._devices import entered
+from ragged._devices import entered, is_dense
 from ragged._dtypes import is_half
 from ragged._elementwise import apply_to_values, run
 from ragged._from_items import array
 from ragged._nesting import is_sequence
-from ragged._operands import has_shape, into, is_traced, on_one_device, primal, unwrap, values_of
+from ragged._operands import concrete, has_shape, into, is_traced, on_one_device, unwrap, values_of
 from ragged.kernels.interface import Array
 
 
@@ -23,8 +23,13 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     >>> ragged.where(x > 0, x, 0).tolist()
     [[1, 0], [0]]
     """
+    if is_traced(condition) and condition.dtype != bool:
+        condition = condition != 0
     return apply_to_values(
-        lambda xp, c, a, b: _dense.where(xp.asarray(c), a, b)[0], primal(condition), x, y
+        lambda xp, c, a, b: _dense.where(c if is_dense(c) else xp.asarray(c), a, b)[0],
+        condition,
+        x,
+        y,
     )
 
 
@@ -61,7 +66,7 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
         first, second = (a.astype(np.float32) if is_half(a.dtype) else a for a in arrays)
         return xp.isclose(first, second, float(rtol), float(atol), equal_nan)
 
-    return apply_to_values(close, primal(a), primal(b))
+    return apply_to_values(close, concrete(a), concrete(b))
 
 
 def allclose(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _dlpack, _primitives, _rows
+from ragged import _dense, _dlpack, _primitives, _rows
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
@@ -14,7 +14,7 @@ from ragged._dtypes import INT64
 from ragged._inputs import as_dense, as_int, extremes, host_integers, imported
 from ragged._levels import Levels
 from ragged._memory import require_room
-from ragged._operands import assemble, cast, layout_of, unwrap, values_of
+from ragged._operands import assemble, cast, is_traced, layout_of, primal, unwrap, values_of
 from ragged._shape import Layout, check_rows, checked_levels, parse_shape
 
 
@@ -30,10 +30,11 @@ def from_lengths(values: Any, lengths: Any) -> RaggedArray:
     >>> ragged.from_lengths(np.arange(5), [(2, 2), (1, 1)]).tolist()
     [[[0, 1], [2, 3]], [[4]]]
     """
-    values, (levels, axes) = _with_rows(values), as_layout(lengths)
+    values = _with_rows(values)
+    levels, axes = as_layout(lengths, values.shape[0])
     if axes[-1] != levels.count:
         raise ValueError("lengths holds an int before a Dim; use RaggedArray(values, shape)")
-    check_rows(levels, len(values))
+    check_rows(levels, values.shape[0])
     return nest(levels, values)
 
 
@@ -56,8 +57,27 @@ def _with_rows(values: Any) -> Any:
     return values
 
 
-def as_layout(lengths: Any) -> Layout:
-    """The ragged axes that `lengths`, in any of its forms, describes."""
+def _is_abstract_vector(a: Any) -> bool:
+    if isinstance(a, RaggedArray) or not is_traced(primal(a)):
+        return False
+    if a.ndim != 1 or a.dtype.kind not in "iu":
+        raise TypeError(
+            f"traced lengths and offsets must be integer vectors, not {a.dtype} {a.shape}"
+        )
+    return True
+
+
+def as_layout(lengths: Any, total: int | None = None) -> Layout:
+    """The ragged axes that `lengths`, in any of its forms, describes.
+
+    `total` is what they add up to, for lengths whose values a compiler does not have.
+    """
+    if total is not None and _is_abstract_vector(lengths):
+        zero = move(np.zeros(1, INT64), device_of(lengths))
+        (column,) = _dense.concatenate(zero, cast(lengths, INT64), axis=0)
+        whole = _primitives.even_offsets(column, 1, column.shape[0])
+        (sums,) = _primitives.segment_scan(column[:, None], whole, op="sum", dtype=INT64)
+        lengths = Dim._abstract(sums[:, 0], total)
     if isinstance(lengths, RaggedArray):
         lengths = make_ragged(lengths, range(1, lengths.ndim))
         levels = lengths._layout.levels
@@ -65,10 +85,10 @@ def as_layout(lengths: Any) -> Layout:
             levels.below(Dim(lengths._values, levels.count)), (*range(1, levels.count + 2),)
         )
     if isinstance(lengths, Dim):
-        return Layout(checked_levels(Levels(lengths.lengths.size), [lengths]), (1,))
+        return Layout(checked_levels(Levels(lengths._count), [lengths]), (1,))
     if isinstance(lengths, tuple | list) and Dim in set(map(type, lengths[:32])):
         first = next(size for size in lengths if isinstance(size, Dim))
-        return parse_shape((first.lengths.size, *lengths))[1]
+        return parse_shape((first._count, *lengths))[1]
     table = move(imported(lengths), "cpu")
     columns = table.T if table.ndim == 2 and table.shape[1] else [table]
     return parse_shape((*table.shape[:1], *map(Dim, columns)))[1]
@@ -88,8 +108,10 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
         require_same_device(buffer, "values", ids, "ids")
     if ids.dtype.kind not in "iu" and ids.size:
         raise TypeError(f"ids must be integers, not {ids.dtype}")
-    if ids.shape != (len(values),):
-        raise ValueError(f"ids must have shape ({len(values)},), one for each row, not {ids.shape}")
+    if ids.shape != (values.shape[0],):
+        raise ValueError(
+            f"ids must have shape ({values.shape[0]},), one for each row, not {ids.shape}"
+        )
     count = None if count is None else as_int(count, "count", 0)
     ids = move(as_dense(ids, "ids"), device_of(buffer))
     xp = namespace(ids)
@@ -117,17 +139,19 @@ def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     [[2], [3, 4]]
     """
     values = _with_rows(values)
+    if _is_abstract_vector(offsets):
+        return from_lengths(values, Dim._abstract(offsets.astype(INT64), values.shape[0]))
     offsets = host_integers(offsets, "offsets")
     if offsets.size == 0:
         raise ValueError("offsets needs one entry more than there are items, so at least one")
     falls = np.concatenate([[False], offsets[1:] < offsets[:-1]])
-    wrong = falls | (offsets < 0) | (offsets > len(values))
+    wrong = falls | (offsets < 0) | (offsets > values.shape[0])
     if wrong.any():
         at = int(wrong.argmax())
         cause = (
             f"below the {offsets[at - 1]} before it, so item {at - 1} would have a negative length"
             if falls[at]
-            else f"outside the {len(values)} rows of values"
+            else f"outside the {values.shape[0]} rows of values"
         )
         raise ValueError(f"the offset at position {at} is {offsets[at]}, {cause}")
     return from_lengths(values[int(offsets[0]) : int(offsets[-1])], np.diff(offsets))

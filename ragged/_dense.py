@@ -215,7 +215,7 @@ def getitem(a: Tracer, key: Any) -> Array:
     if all(map(_gives_view, entries)):
         return _view(a, key=entries)[0]
     # Numbering the places along the axes that the key takes shows which it picks.
-    entries = tuple(e if _gives_view(e) or is_dense(e) else _as_index(e) for e in entries)
+    entries = tuple(e if _gives_view(e) else _as_index(e) for e in entries)
     taken = sum(a.ndim if e is ... else 0 if e is None else _axes_taken(e) for e in entries)
     sizes, features = a.shape[:taken], a.shape[taken:]
     with entered(a):
@@ -235,6 +235,8 @@ def _gives_view(entry: Any) -> bool:
 
 
 def _as_index(entry: Any) -> Array:
+    if is_dense(entry):
+        return entry._trace.concrete(entry) if type(entry) is Tracer else entry
     index = np.asarray(entry)
     return index if index.size else index.astype(np.int64)
 
@@ -253,3 +255,9 @@ elementwise = _Ufunc()
 product = _Product()
 _broadcast = _Broadcast()
 _view = _View()
+# The names under which each bridge has the framework's own.
+KINDS: dict[Operation, str] = {
+    _broadcast: "broadcast", concatenate: "concatenate", convert: "convert",
+    elementwise: "elementwise", product: "product", reshape: "reshape", transfer: "transfer",
+    transpose: "transpose", _view: "view", where: "where",
+}  # fmt: skip

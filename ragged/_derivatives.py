@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
+from ragged._boundary import bridge_of
 from ragged._devices import device_of, entered, require_same_device
 from ragged._dtypes import DType, require_real
 from ragged._memory import owner_of
@@ -27,8 +28,14 @@ def accept(given: Any, name: str, shape: Shape, beside: Array, dtype: DType | No
 
 
 def refuse_traced(*arrays: Any) -> None:
-    for a in filter(is_traced, arrays):
-        refuse_tracer(values_of(a))
+    for a in map(values_of, arrays):
+        if is_traced(a):
+            refuse_tracer(a)
+        if (bridge := bridge_of(a)) is not None:
+            raise TypeError(
+                f"{bridge.name} differentiates its own arrays; for ragged's gradient functions, "
+                "take views of them with ragged.interop.to_numpy or to_cupy"
+            )
 
 
 def shaped_like(x: Any, values: Array) -> Any:

@@ -1,13 +1,15 @@
 """A ragged axis: its lengths, checked once and shared by every array derived from it."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
 import ragged
+from ragged._boundary import bridge_of
 from ragged._devices import device_of, move
 from ragged._inputs import as_int, host_integers
 from ragged._memory import read_only
+from ragged._tracer import Tracer, refuse_abstract
 from ragged.kernels.interface import Array
 
 
@@ -17,6 +19,20 @@ class Segments(NamedTuple):
     offsets: Array
     starts: Array
     lengths: Array
+
+
+class _AbstractSegments(NamedTuple):
+    """Segments of a Tracer. What is not asked for adds nothing to the compiler's graph."""
+
+    offsets: Array
+
+    @property
+    def starts(self) -> Array:
+        return self.offsets[:-1]
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
 
 
 class Dim:
@@ -32,7 +48,21 @@ class Dim:
     """
 
     __module__ = "ragged"
-    __slots__ = ("_by_device", "_depth", "_host", "_max", "_min", "_total", "_twin")
+    __slots__ = (
+        "_by_device",
+        "_count",
+        "_depth",
+        "_exports",
+        "_host",
+        "_is_abstract",
+        "_max",
+        "_min",
+        "_source",
+        "_total",
+        "_twin",
+    )
+
+    _source: Any
 
     def __init__(self, lengths: Any, depth: int = 0) -> None:
         self._measure(host_integers(lengths, "lengths"), as_int(depth, "depth", 0))
@@ -51,6 +81,39 @@ class Dim:
         dim._keep(by_device, depth, least, most)
         return dim
 
+    @staticmethod
+    def _around(offsets: Any, total: Any) -> "Dim":
+        """A Dim around a framework's offsets, which are read and checked when first needed."""
+        dim = object.__new__(Dim)
+        dim._source, dim._count, dim._total, dim._depth = offsets, offsets.shape[0] - 1, total, 0
+        dim._is_abstract = False
+        return dim
+
+    @staticmethod
+    def _abstract(offsets: Tracer, total: Any) -> "Dim":
+        """One whose offsets have no values yet. It has its count and its total, and no lengths."""
+        dim = Dim._around(offsets, total)
+        offsets._outline.total, dim._is_abstract = total, True
+        return dim
+
+    def __getattr__(self, name: str) -> Any:
+        """Reached only for what `_around` left unset."""
+        if name not in ("_by_device", "_exports", "_host", "_max", "_min", "_twin"):
+            raise AttributeError(f"a Dim has no attribute {name!r}")
+        if self._is_unknown():
+            refuse_abstract("lengths")
+        offsets = host_integers(bridge_of(self._source).view(self._source), "offsets")
+        if offsets[0] != 0 or offsets[-1] != self._total:
+            raise ValueError(
+                f"the offsets run from {offsets[0]} to {offsets[-1]}, over {self._total} rows"
+            )
+        self._measure(np.diff(offsets), 0)
+        return getattr(self, name)
+
+    def _is_unknown(self) -> bool:
+        source = self._source
+        return source is not None and (self._is_abstract or bridge_of(source).is_abstract(source))
+
     def _measure(self, lengths: Array, depth: int) -> None:
         least, most = (int(lengths.min()), int(lengths.max())) if lengths.size else (0, 0)
         if least < 0:
@@ -68,7 +131,9 @@ class Dim:
     def _keep(self, by_device: dict[str, Segments], depth: int, least: int, most: int) -> None:
         self._by_device, self._host = by_device, by_device["cpu"]
         self._depth, self._min, self._max = depth, least, most
-        self._total = int(self._host.offsets[-1])
+        self._count, self._total = self._host.lengths.size, int(self._host.offsets[-1])
+        self._source, self._is_abstract = None, False
+        self._exports: dict[str, Any] = {}  # The offsets in each framework, on each device.
         self._twin: Array | None = None
 
     def _at_depth(self, depth: int) -> "Dim":
@@ -103,6 +168,8 @@ class Dim:
 
     def _beside(self, a: Array) -> Segments:
         """The arrays on the device of `a`. The first call uploads them, without waiting."""
+        if self._is_abstract:
+            return cast(Segments, _AbstractSegments(self._source))
         device = device_of(a)
         if device not in self._by_device:
             ragged._cupy_dispatch.install()
@@ -117,6 +184,8 @@ class Dim:
             return NotImplemented
         if self._depth != other._depth:
             return False
+        if self._is_unknown() or other._is_unknown():  # Only sizes can be checked.
+            return bool(self._count == other._count and self._total == other._total)
         if self._host is other._host or self._twin is other.lengths:
             return True
         if not np.array_equal(self.lengths, other.lengths):
@@ -136,6 +205,8 @@ class Dim:
         return Dim, (self.lengths, self._depth)
 
     def __repr__(self) -> str:
+        if self._is_unknown():
+            return f"Dim(<{self._count} traced lengths, {self._total} in all>)"
         lengths = self.lengths
         shown = lengths if lengths.size <= 6 else [*lengths[:3], "...", *lengths[-2:]]
         depth = f", depth={self._depth}" if self._depth else ""

@@ -11,7 +11,7 @@ from ragged.kernels.interface import Array
 
 # DLDeviceType and DLDataTypeCode in dlpack.h.
 _HOST_DEVICES = (1, 3)
-_CUDA_DEVICES = (2, 13)
+CUDA_DEVICES = (2, 13)
 _UINT, _BFLOAT = 1, 4
 # Where DLTensor.dtype lies in each kind of capsule, on 64-bit machines.
 _DTYPE_OFFSET = {b"dltensor": 20, b"dltensor_versioned": 52}
@@ -34,7 +34,7 @@ def to_dense(producer: Any) -> Array:
         disguised = _Bfloat16AsBits(producer)
         a = np.from_dlpack(disguised)
         return a.view(bfloat16()) if disguised.was_bfloat16 else a
-    if kind in _CUDA_DEVICES:
+    if kind in CUDA_DEVICES:
         import cupy
 
         with cupy.cuda.Device(index):

@@ -39,6 +39,8 @@ def is_supported(dtype: DType) -> bool:
 
 def check_dtype(dtype: Any, name: str = "dtype") -> DType:
     """`dtype` in native byte order, if it is one that the library supports."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
     by_name = isinstance(dtype, str) and dtype == "bfloat16"
     parsed: DType = bfloat16() if by_name else np.dtype(dtype)
     if not parsed.isnative:

@@ -173,7 +173,7 @@ def _run_dense(
 ) -> Any:
     everything = (*operands, *outs)
     if (is_traced := Tracer in map(type, everything)) and outs:
-        refuse_write()
+        refuse_write(*outs)
     if outs:
         options["out"] = _one_or_tuple(outs)
     if not is_traced and all(map(is_host_scalar, everything)):

@@ -19,8 +19,10 @@ from ragged._operands import (
     assemble,
     cast,
     is_array,
+    is_traced,
     layout_of,
     on_one_device,
+    primal,
     unwrap,
     values_of,
 )
@@ -82,7 +84,7 @@ def embedding_bag(
     """
     bags = bags_of(table, index, mode, weights, check)
     (out,) = _primitives.embedding_bag(*bags.inputs, mode=mode)
-    return bags.laid_out(out.reshape(len(out), *bags.table.shape[1:]), bags.index.ndim - 2)
+    return bags.laid_out(out.reshape(out.shape[0], *bags.table.shape[1:]), bags.index.ndim - 2)
 
 
 class Bags(NamedTuple):
@@ -128,7 +130,7 @@ def bags_of(table: Any, index: Any, mode: str, weights: Any, check: bool) -> Bag
 
 def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
     table, rows = unwrap(table, "table", device_of(values_of(index)) if is_array(index) else None)
-    index, numbers = unwrap(index, "index", "cpu")
+    index, numbers = unwrap(primal(index), "index", "cpu")
     if numbers.dtype.kind not in "iu" and numbers.size:
         raise TypeError(f"index must hold integers, not {numbers.dtype}")
     if is_cupy(numbers):
@@ -143,7 +145,7 @@ def row_numbers(table: Any, index: Any, check: bool) -> Array:
     rows, values = len(table), values_of(index)
     with entered(values):
         flat = values.reshape(-1)
-        least, most = extremes(flat) if check and flat.size else (0, -1)
+        least, most = extremes(flat) if check and not is_traced(flat) and flat.size else (0, -1)
         if least < -rows or most >= rows:
             wide = flat if flat.dtype == np.uint64 else flat.astype(np.int64)
             at = int(((wide >= rows) | (wide < (0 if wide is flat else -rows))).argmax())

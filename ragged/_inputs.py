@@ -59,7 +59,7 @@ def refuse_foreign(a: Any, name: str) -> None:
     if hasattr(a, "__dlpack__") and not isinstance(a, np.generic) and not is_dense(a):
         kind = f"{type(a).__module__}.{type(a).__name__}"
         raise TypeError(
-            f"{name} is a {kind}, not a NumPy or CuPy array; import it with the from_dlpack of "
+            f"{name} is a {kind}, which cannot be used here; import it with the from_dlpack of "
             "ragged, numpy or cupy"
         )
 
@@ -70,6 +70,8 @@ def imported(a: Any) -> Array:
         raise TypeError("lengths, offsets and masks cannot be masked arrays; fill them first")
     if hasattr(a, "with_values"):
         raise TypeError("a dense array is needed here; x.values has the rows of a ragged one")
+    if type(a) is Tracer:
+        return a._trace.concrete(a)
     if not isinstance(a, np.ndarray) and hasattr(a, "__dlpack__"):
         return _dlpack.to_dense(a)
     return np.asarray(list(a) if isinstance(a, Iterator) else a)

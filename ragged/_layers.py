@@ -166,7 +166,7 @@ def rotary_step(x: Any, positions: Any, base: float, interleaved: bool) -> Step:
         raise ValueError(f"base must be finite and above 0, not {base}")
     flat = _positions(x, positions)
     heads = math.prod(values.shape[1 if isinstance(x, RaggedArray) else 2 : -1])
-    rows = floats_in_shape(values, "rotary", len(flat), heads, size)
+    rows = floats_in_shape(values, "rotary", flat.shape[0], heads, size)
     options = {"base": base, "interleaved": bool(interleaved), "inverse": False}
     return Step((x,), _primitives.rotary, (rows, flat), options)
 

@@ -12,7 +12,7 @@ from ragged._from_items import array
 from ragged._gather import item_holding
 from ragged._inputs import as_int, as_int64
 from ragged._layers import features_of, floats_in_shape
-from ragged._operands import cast, has_shape, rewrap, unwrap, values_of
+from ragged._operands import cast, has_shape, is_traced, primal, rewrap, unwrap, values_of
 from ragged.kernels.interface import Array
 
 
@@ -77,7 +77,7 @@ def classification(
         raise ValueError(f"logits of shape {logits.shape} have no classes")
     if isinstance(logits, RaggedArray) and isinstance(targets, list | tuple):
         targets = array(targets, device="cpu", ragged_axes=logits._layout.axes)
-    targets, numbers = unwrap(targets, "targets", "cpu")
+    targets, numbers = unwrap(primal(targets), "targets", "cpu")
     if numbers.dtype.kind not in "iu" and numbers.size:
         raise TypeError(f"targets must be the integer numbers of classes, not {numbers.dtype}")
     if is_cupy(numbers):
@@ -89,13 +89,14 @@ def classification(
         )
     with entered(numbers):
         flat = as_int64(numbers.reshape(-1))
+        check = check and not is_traced(flat)
         if check and (wrong := ((flat < 0) | (flat >= classes)) & (flat != ignore_index)).any():
             at = int(wrong.argmax())
             raise IndexError(
                 f"target {int(numbers.reshape(-1)[at])}{item_holding(targets, at)} is out of range "
                 f"for {classes} classes"
             )
-    rows = floats_in_shape(values, "cross_entropy", len(flat), classes)
+    rows = floats_in_shape(values, "cross_entropy", flat.shape[0], classes)
     return Classification(
         logits, (rows, move(flat, device_of(values))), {"ignore_index": ignore_index}
     )

@@ -14,6 +14,7 @@ from ragged._dim import Dim
 from ragged._dtypes import FLOAT32, INT64, DType, is_float, is_half, require_real
 from ragged._operands import assemble, cast, into, is_traced, layout_of, on_one_device, values_of
 from ragged._shape import Layout, Shape, regular_sizes
+from ragged._tracer import Tracer
 from ragged.kernels.interface import Array, Matrices
 
 
@@ -184,17 +185,18 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType, in_order: bool)
     sides = [1 if isinstance(size, Dim) else size for size in shape[-2:]]
     own_heads = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
     heads = regular_sizes(stack)
-    values = values.reshape(len(values), *own_heads, *sides)
+    values = values.reshape(values.shape[0], *own_heads, *sides)
     if own.count == outer.count + 2 and values.strides[0] != values.itemsize:
         values = moveaxis(moveaxis(values, 0, -1).copy(order="C"), -1, 0)
     if tuple(own_heads) != heads:
-        values = _dense.broadcast_to(values, (len(values), *heads, *sides))
-    return Matrices(values.reshape(len(values), math.prod(heads), *sides), starts)
+        values = _dense.broadcast_to(values, (values.shape[0], *heads, *sides))
+    return Matrices(values.reshape(values.shape[0], math.prod(heads), *sides), starts)
 
 
 def working_dtype(a: Array, dtype: DType) -> DType:
     # NumPy has no BLAS for halves.
-    return FLOAT32 if is_half(dtype) and not is_cupy(a) else dtype
+    is_numpy = not is_cupy(a) and isinstance(a._outline if type(a) is Tracer else a, np.ndarray)
+    return FLOAT32 if is_half(dtype) and is_numpy else dtype
 
 
 def project(a: Array, weight: Array, bias: Array | None = None) -> Array:

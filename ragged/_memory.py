@@ -41,15 +41,17 @@ def is_constant(a: Array) -> bool:
     return not owner_of(a).flags.writeable if isinstance(a, np.ndarray) else id(a.base) in _frozen
 
 
+def is_read_only(a: Array) -> bool:
+    if isinstance(a, np.ndarray):
+        return not a.flags.writeable
+    repeats = any(size > 1 and not step for size, step in zip(a.shape, a.strides, strict=True))
+    return bool(repeats and a.size) or id(a.base) in _frozen
+
+
 def require_writable(a: Array) -> None:
     if type(a) is Tracer:
-        refuse_write()
-    if isinstance(a, np.ndarray):
-        writable = a.flags.writeable
-    else:
-        repeats = any(size > 1 and not step for size, step in zip(a.shape, a.strides, strict=True))
-        writable = not (repeats and a.size) and id(a.base) not in _frozen
-    if not writable:
+        refuse_write(a)
+    if is_read_only(a):
         raise ValueError("the values of this array are read-only; assign to x.copy()")
 
 

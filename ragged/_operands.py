@@ -71,12 +71,17 @@ def is_traced(x: Any) -> bool:
 
 
 def primal(x: Any) -> Any:
-    """`untraced` for ragged arrays too."""
-    return rewrap(x, values_of(x)._value) if is_traced(x) else x
+    """`x` for a use that no gradient can follow: plain, unless a compiler has no values for it."""
+    return rewrap(x, (a := values_of(x))._trace.constant(a)) if is_traced(x) else x
+
+
+def concrete(x: Any) -> Any:
+    """`primal` for a use that must read the values now."""
+    return rewrap(x, (a := values_of(x))._trace.concrete(a)) if is_traced(x) else x
 
 
 def layout_of(x: Any) -> Layout:
-    return x._layout if isinstance(x, RaggedArray) else Layout(Levels(len(x)), ())
+    return x._layout if isinstance(x, RaggedArray) else Layout(Levels(x.shape[0]), ())
 
 
 def rewrap(x: Any, values: Array) -> Any:
@@ -117,8 +122,8 @@ def into(out: Any, result: Any) -> Any:
     if not has_shape(out, result.shape):
         raise ValueError(f"the result can only be written to an array of shape {result.shape}")
     target, values = values_of(out), values_of(result)
-    if type(values) is Tracer:
-        refuse_write()
+    if Tracer in (type(values), type(target)):
+        refuse_write(target)
     values = values if is_cupy(values) else np.asarray(values)
     require_same_device(values, "the result", target, "out")
     require_writable(target)

@@ -21,12 +21,18 @@ from ragged.kernels.interface import Array
 
 
 def from_padded(
-    padded: Any, lengths: Any = None, *, mask: Any = None, side: str = "right"
+    padded: Any,
+    lengths: Any = None,
+    *,
+    mask: Any = None,
+    side: str = "right",
+    total: int | None = None,
 ) -> RaggedArray:
     """Copy the real rows out of a padded array. With no lengths or mask, every row is real.
 
     Give the `side` that the padding is on, and `lengths` as for `from_lengths` or as another
-    array's `shape[1:]`. Or give a `mask` over the leading axes, True or 1 on real entries.
+    array's `shape[1:]`. Or give a `mask` over the leading axes, True or 1 on real entries. Under
+    `jax.jit` or `torch.compile`, `total` must give the sum of the lengths.
 
     >>> ragged.from_padded(np.array([[1, 2, 0], [3, 0, 0]]), [2, 1]).tolist()
     [[1, 2], [3]]
@@ -39,8 +45,10 @@ def from_padded(
         raise ValueError("give lengths or a mask, not both")
     if mask is not None:
         return _under_mask(padded, real_entries(mask, padded), left)
-    levels, axes = as_layout(uniform(*padded.shape[:2]) if lengths is None else lengths)
-    check_fits_below(Levels(len(padded)), levels.dims[0])
+    levels, axes = as_layout(uniform(*padded.shape[:2]) if lengths is None else lengths, total)
+    if total is not None and total != levels.rows:
+        raise ValueError(f"total is {total}, but the lengths add up to {levels.rows}")
+    check_fits_below(Levels(padded.shape[0]), levels.dims[0])
     if axes[-1] >= padded.ndim:
         raise ValueError(f"the lengths are for axes {axes}, but padded has shape {padded.shape}")
     for level, axis in enumerate(axes):
@@ -131,7 +139,12 @@ def to_padded(
         values = _with_features(values, features, fill)
     for level in reversed(range(levels.count)):
         runs, width = levels.upto(level + 1).runs(level), sizes[axes[level]]
-        options = {"width": width, "fill": fill, "left": left, "cuts": runs.max > width}
+        options = {
+            "width": width,
+            "fill": fill,
+            "left": left,
+            "cuts": runs._is_abstract or runs.max > width,
+        }
         (values,) = _primitives.pad(
             _rows.as_matrix(values), runs._beside(values).offsets, **options
         )
@@ -176,7 +189,7 @@ def _is_left(side: str) -> bool:
 
 def _check_fits(levels: Levels, level: int, width: int, advice: str) -> None:
     dim = levels.dims[level]
-    if dim.max > width:
+    if not dim._is_abstract and dim.max > width:
         row = int(np.argmax(dim.lengths > width))
         raise ValueError(
             f"{levels.upto(dim.depth).name_of(row)} has length {dim.lengths[row]}, more than the "
@@ -196,7 +209,8 @@ def padded_sizes(
     multiples = [1 if m is None else as_int(m, "multiple_of", 1) for m in multiples]
     sizes = list(x.shape)
     for axis, multiple in zip(axes, multiples, strict=True):
-        sizes[axis] = -(-sizes[axis].max // multiple) * multiple
+        if not (isinstance(shape, Sequence) and len(shape) == x.ndim and shape[axis] is not None):
+            sizes[axis] = -(-sizes[axis].max // multiple) * multiple
     if shape is None:
         return tuple(sizes)
     if not isinstance(shape, Sized) or len(shape) != x.ndim:

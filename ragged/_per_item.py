@@ -39,7 +39,7 @@ def apply(
     reflected = left < right
     full, small = (own_rows(a, layout, ndim) for a in (operands[::-1] if reflected else operands))
     runs = levels.runs(min(left, right))
-    if len(full) != levels.rows:
+    if full.shape[0] != levels.rows:
         return None
 
     def function(rows: Array, repeated: Array, **options: Any) -> Array:
@@ -61,7 +61,7 @@ def apply(
         function(full[:0], small[:0], out=out[:0])  # Or that it will not cast to `out`.
     if small.shape[1:] != full.shape[1:]:
         features = np.broadcast_shapes(small.shape[1:], full.shape[1:])
-        small = _dense.broadcast_to(small, (len(small), *features))
+        small = _dense.broadcast_to(small, (small.shape[0], *features))
     small = cast(small, dtype) if out is None else small.astype(dtype)  # `out` may overlap it.
     offsets = runs._beside(full).offsets
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._axes import in_logical_order
+from ragged._boundary import bridge_of
 from ragged._devices import entered, move, namespace
-from ragged._operands import is_traced, primal
+from ragged._operands import concrete, is_traced
 
 _PREFIX = "RaggedArray(["
 _EDGE_ITEMS = 3
@@ -29,7 +30,7 @@ def to_lists(x: RaggedArray) -> list[Any]:
 def describe_in_html(x: RaggedArray) -> str:
     import html
 
-    levels, axes = x._layout
+    levels, axes = x._full_layout()
     charts = "".join(
         f"<div><div>axis {axis}: {dim.min} to {dim.max}</div>{_bars(dim.lengths, dim.max)}</div>"
         for axis, dim in zip(axes, levels.dims, strict=True)
@@ -52,8 +53,12 @@ def _bars(lengths: Any, longest: int) -> str:
 
 
 def describe(x: RaggedArray) -> str:
+    if (bridge := bridge_of(x._values)) is not None:
+        if bridge.is_abstract(x._values):
+            return f"RaggedArray(shape={x.shape}, dtype={x.dtype}, traced by {bridge.name})"
+        return f"{describe(x.with_values(bridge.view(x._values)))[:-1]}, library={bridge.name})"
     if is_traced(x):
-        return f"Traced({describe(primal(x))})"
+        return f"Traced({describe(concrete(x))})"
     if len(x) <= 2 * _EDGE_ITEMS:
         lines = [_one_line(item) for item in x]
     else:

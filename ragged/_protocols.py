@@ -21,12 +21,11 @@ from ragged import (
     _sorting,
 )
 from ragged._array import RaggedArray
-from ragged._devices import entered, is_cupy
+from ragged._devices import entered, is_cupy, is_dense
 from ragged._elementwise import apply_to_values
-from ragged._operands import into, is_traced
+from ragged._operands import concrete, into, is_traced
 from ragged._shape import normalize_axis
 from ragged._tracer import Tracer, refuse_write
-from ragged._transforms import detach
 from ragged.kernels.interface import Array
 
 
@@ -63,7 +62,7 @@ def _on_values(name: str) -> Callable[..., Any]:
         if is_traced(x) and not options.get("copy", True):
             refuse_write()
         options = {key: float(a) if is_traced(a) else a for key, a in options.items()}  # Raises.
-        result = apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), detach(x))
+        result = apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), concrete(x))
         if is_traced(x) and name in ("real", "nan_to_num"):
             result = _comparing.where(np.isfinite(x), x, result)
         return into(out, result)
@@ -168,7 +167,7 @@ def dispatch_ufunc_method(
 
 def picklable(values: Array, protocol: int) -> Any:
     """Values in a form that NumPy will hand to pickle as a buffer, which can go out of band."""
-    if protocol < 5:
+    if protocol < 5 or not is_dense(values):
         return values
     with entered(values):
         packed = values if values.flags.c_contiguous else values.copy(order="C")

@@ -11,7 +11,7 @@ from ragged._axes import make_ragged
 from ragged._devices import entered, is_cupy, move, require_same_device
 from ragged._dim import Dim
 from ragged._levels import Levels
-from ragged._operands import assemble
+from ragged._operands import assemble, concrete
 from ragged._selection import Selection
 from ragged.kernels.interface import Array
 
@@ -19,7 +19,7 @@ from ragged.kernels.interface import Array
 def select(x: Any, index: RaggedArray) -> Any:
     if is_cupy(index._values):
         require_same_device(x._values, "the array", index._values, "the index")
-    index = index.to_device(x.device)
+    index = concrete(index).to_device(x.device)
     return _by_mask(x, index) if index.dtype == bool else _by_integers(x, index)
 
 

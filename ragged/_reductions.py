@@ -197,7 +197,7 @@ def _run(x: Any, axes: tuple[int, ...], keepdims: bool, options: dict[str, Any])
     segmented = segment(x, axes, "reduce")
     (out,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
     if not keepdims and isinstance(x, RaggedArray) and axes == x._layout.axes:
-        return out if x._values.ndim == 2 else out.reshape(len(out), *x._values.shape[1:])
+        return out if x._values.ndim == 2 else out.reshape(out.shape[0], *x._values.shape[1:])
     sizes = enumerate(x.shape)
     left = [1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes]
     if segmented.outer is None or not segmented.outer.count:

@@ -48,13 +48,13 @@ def as_matrix(values: Array) -> Array:
     if values.ndim == 2:
         return values
     with entered(values):
-        return values.reshape(len(values), math.prod(values.shape[1:]))
+        return values.reshape(values.shape[0], math.prod(values.shape[1:]))
 
 
 def gather(values: Array, index: Array) -> Array:
     """The rows at int32 or int64 `index` (M,), which may be on the host."""
     (out,) = _primitives.gather(as_matrix(values), move(index, device_of(values)))
-    return out.reshape(len(out), *values.shape[1:])
+    return out.reshape(out.shape[0], *values.shape[1:])
 
 
 def copy_runs(values: Array, runs: Runs, *, distinct: bool = False) -> Array:

@@ -51,7 +51,7 @@ def segment(x: Any, axes: tuple[int, ...], action: str) -> Segmented:
     per_row = math.prod(values.shape[axis] for axis in regular)
     features = math.prod(values.shape[axis] for axis in others)
     with entered(values):
-        values = values.transpose(0, *regular, *others).reshape(len(values) * per_row, features)
+        values = values.transpose(0, *regular, *others).reshape(values.shape[0] * per_row, features)
         offsets = offsets if per_row == 1 else offsets * per_row
     return Segmented(values, offsets, inner.upto(len(staying)), inner)
 

@@ -56,9 +56,9 @@ def check_fits_below(levels: Levels, dim: Dim) -> None:
         most = f"at most {levels.count}" if levels.count else "0"
         raise ValueError(f"{which} must have depth {most}, not {dim.depth}")
     rows = levels.upto(dim.depth).rows
-    if dim.lengths.size != rows:
+    if dim._count != rows:
         what = f"axis {dim.depth} has {rows} rows" if dim.depth else f"the batch has {rows} items"
-        raise ValueError(f"{what} but there are {dim.lengths.size} lengths")
+        raise ValueError(f"{what} but there are {dim._count} lengths")
 
 
 def check_legal(shape: Shape, levels: Levels, axes: tuple[int, ...]) -> None:

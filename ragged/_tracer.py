@@ -18,25 +18,26 @@ from ragged.kernels.interface import Array
 class Tracer(ArrayMethods):
     """A float array, the `Trace` that follows it, and that trace's record of it."""
 
-    __slots__ = ("_is_scalar", "_is_weak", "_link", "_trace", "_value")
+    __slots__ = ("_is_scalar", "_is_weak", "_link", "_outline", "_trace", "_value")
 
     def __init__(self, value: Array, trace: Any, link: Any, is_scalar: bool) -> None:
         self._value, self._trace, self._link = value, trace, link
+        self._outline = value  # What has its shape and strides; a bridge puts a Sketch here.
         self._is_scalar = is_scalar  # Whether NumPy would have a scalar here, and no array.
         self._is_weak = False  # Whether it stands for a Python float, which promotes nothing.
 
     def __getattr__(self, name: str) -> Any:
         if name in _DESCRIBING:
-            return getattr(self._value, name)
+            return getattr(self._outline, name)
         if name in _WRITING:
             return refuse_write
         if name in _LEAVING:
-            return _refuse_leaving
+            return refuse_leaving
         raise AttributeError(f"a traced array has no attribute {name!r} with a gradient rule")
 
     @property
     def shape(self) -> tuple[int, ...]:
-        shape: tuple[int, ...] = self._value.shape
+        shape: tuple[int, ...] = self._outline.shape
         return shape
 
     @property
@@ -45,7 +46,7 @@ class Tracer(ArrayMethods):
 
     @property
     def ndim(self) -> int:
-        return len(self._value.shape)
+        return len(self._outline.shape)
 
     @property
     def T(self) -> Any:
@@ -57,8 +58,13 @@ class Tracer(ArrayMethods):
 
     def detach(self) -> Array:
         """A plain copy, through which no gradient flows. A view would let residuals be changed."""
-        with ragged._devices.entered(self._value):
-            return self._value.copy()
+        return self._trace.detached(self)
+
+    def tolist(self) -> Any:
+        return self._trace.released(self).tolist()
+
+    def __int__(self) -> int:
+        return int(self._trace.released(self))
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         if order != "C":
@@ -73,7 +79,7 @@ class Tracer(ArrayMethods):
         return self.transpose(ragged._shape.swapped_order(self.ndim, a, b))
 
     def squeeze(self, axis: Any = None) -> Any:
-        return self.reshape(self._value.squeeze(axis).shape)
+        return self.reshape(np.broadcast_to(False, self.shape).squeeze(axis).shape)
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
         dtype = ragged._dtypes.check_dtype(dtype)
@@ -102,28 +108,25 @@ class Tracer(ArrayMethods):
     def trace(self, *args: Any, **options: Any) -> Any:
         return np.trace(self, *args, **options)
 
-    def _operate(self, ufunc: np.ufunc, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
+    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
         # NumPy's scalars cannot be written to, so `total += x` only gives the name a new value.
-        result = super()._operate(ufunc, a, b, () if self._is_scalar else outs)
+        result = ragged._elementwise.apply_operator(
+            getattr(np, name), a, b, () if self._is_scalar else outs
+        )
         if type(result) is Tracer:
             result._is_weak = is_weak(a) and is_weak(b)
         return result
 
-    def __neg__(self) -> Any:
-        return self._as_weak(np.negative(self))
-
-    def __pos__(self) -> Any:
-        return self._as_weak(np.positive(self))
-
-    def __abs__(self) -> Any:
-        return self._as_weak(np.absolute(self))
-
-    def _as_weak(self, result: Any) -> Any:
-        result._is_weak = self._is_weak
+    def _apply(self, name: str) -> Any:
+        result = ragged._elementwise.run(getattr(np, name), (self,))
+        if type(result) is Tracer:
+            result._is_weak = self._is_weak
         return result
 
     def __len__(self) -> int:
-        return len(self._value)
+        if not self.ndim:
+            raise TypeError("an array of no axes has no len()")
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
@@ -132,13 +135,13 @@ class Tracer(ArrayMethods):
         return ragged._dense.getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        refuse_write()
+        refuse_write(self)
 
     def __bool__(self) -> bool:
-        return bool(self._value)
+        return bool(self._trace.concrete(self))
 
     def __repr__(self) -> str:
-        return f"Traced({self._value!r})"
+        return f"Traced({self._trace.concrete(self)!r})"
 
     def __format__(self, spec: str) -> str:
         return format(self._value, spec)
@@ -150,14 +153,22 @@ class Tracer(ArrayMethods):
         return self.copy()
 
 
-def refuse_write(*args: Any, **options: Any) -> NoReturn:
-    raise TypeError(
+class WriteRefused(TypeError):
+    """A bridge may go on to write to `targets` after all, if no gradient is at stake."""
+
+    targets: tuple[Any, ...] = ()
+
+
+def refuse_write(*targets: Any, **unused: Any) -> NoReturn:
+    refusal = WriteRefused(
         "an in-place write that involves a traced array would lose its gradient; make a new array "
         "instead, as with x = x + y, where or concatenate"
     )
+    refusal.targets = targets
+    raise refusal
 
 
-def _refuse_leaving(*args: Any, **options: Any) -> NoReturn:
+def refuse_leaving(*args: Any, **options: Any) -> NoReturn:
     raise TypeError(
         "a traced array cannot become a plain array or a number, or be written into one, as its "
         "gradient would be lost; join traced arrays with stack or concatenate, or stop the "
@@ -165,15 +176,22 @@ def _refuse_leaving(*args: Any, **options: Any) -> NoReturn:
     )
 
 
+def refuse_abstract(what: str) -> NoReturn:
+    raise TypeError(
+        f"this needs the {what} of an array, but under jax.jit or torch.compile only sizes are "
+        "known; do it outside the compiled function, or give its result's size as shape= or total="
+    )
+
+
 _DESCRIBING = frozenset({"device", "flags", "itemsize", "nbytes", "nonzero", "size", "strides"})
 _WRITING = frozenset({"fill", "partition", "put", "resize", "sort"})
-_LEAVING = frozenset({"get", "item", "tobytes", "tofile", "tolist", "view"})
-for _name in ("array", "complex", "dlpack", "dlpack_device", "float", "int", "reduce_ex"):
-    setattr(Tracer, f"__{_name}__", _refuse_leaving)
+_LEAVING = frozenset({"get", "item", "tobytes", "tofile", "view"})
+for _name in ("array", "complex", "dlpack", "dlpack_device", "float", "reduce_ex"):
+    setattr(Tracer, f"__{_name}__", refuse_leaving)
 
 
 def untraced(a: Any) -> Any:
-    """The array behind a Tracer, for a use that no gradient can follow. Anything else stays."""
+    """A plain array of the dtype and device of a Tracer. Anything else stays as it is."""
     return a._value if type(a) is Tracer else a
 
 

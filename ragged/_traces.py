@@ -9,7 +9,8 @@ import numpy as np
 from ragged._devices import entered
 from ragged._dtypes import is_float
 from ragged._operation import Call, Operation, as_array
-from ragged._tracer import Tracer, untraced
+from ragged._tracer import Tracer, refuse_abstract, refuse_leaving, untraced
+from ragged.kernels.interface import Array
 
 
 class Trace(ABC):
@@ -47,6 +48,23 @@ class Trace(ABC):
         if a._trace is not self or not self.is_open:
             refuse_tracer(a if self.is_open else None)
         return a._link
+
+    def constant(self, a: Tracer) -> Array:
+        """The values of `a`, for a use that no gradient can follow."""
+        return a._value
+
+    def concrete(self, a: Tracer) -> Array:
+        if type(values := self.constant(a)) is Tracer:
+            refuse_abstract("values")
+        return values
+
+    def detached(self, a: Tracer) -> Array:
+        with entered(a):
+            return a._value.copy()
+
+    def released(self, a: Tracer) -> Array:
+        """The values of `a`, which are about to become Python's numbers."""
+        refuse_leaving()
 
     @abstractmethod
     def follow(self, operation: Operation, call: Call, links: list[Any]) -> list[Any]:

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ragged import _cupy_dispatch
+from ragged._array import RaggedArray
+from ragged._boundary import bridge_of
 from ragged._derivatives import Allocations, accept, as_result, refuse_traced, shaped_like
 from ragged._devices import is_cupy
 from ragged._dim import Dim
@@ -129,6 +131,8 @@ def detach(x: Any) -> Any:
     """`x`, through which no gradient flows. It may nest, and what is not traced stays as it is."""
 
     def leaf(path: str, a: Any) -> Any:
+        if (bridge := bridge_of(values_of(a))) is not None:
+            return a.detach() if isinstance(a, RaggedArray) else bridge.stop_gradient(a)
         if _is_opaque(a):
             _refuse_opaque(path, type(a))
         return as_result(a, values_of(a).detach()) if is_traced(a) else a

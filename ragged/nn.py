@@ -1,5 +1,6 @@
 """Neural-network layers as plain functions. Each takes ragged or dense input, features last."""
 
+from ragged import _boundary
 from ragged._layers import (
     dropout,
     gelu,
@@ -17,3 +18,5 @@ __all__ = [
     "cross_entropy", "dropout", "gelu", "layer_norm", "linear", "normalize", "relu", "rms_norm",
     "rotary", "silu",
 ]  # fmt: skip
+
+_boundary.bridge_functions(globals())

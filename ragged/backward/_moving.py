@@ -46,12 +46,20 @@ def to_padded(
 
 
 def from_padded(
-    grad: Any, padded: Any, lengths: Any = None, *, mask: Any = None, side: str = "right"
+    grad: Any,
+    padded: Any,
+    lengths: Any = None,
+    *,
+    mask: Any = None,
+    side: str = "right",
+    total: int | None = None,
 ) -> Array:
     """The gradient of `padded`, which is 0 on the padding."""
     padded, _ = floats(as_dense(padded, "padded"), "padded")
     # With no features, the forward pass only checks its arguments and finds the shape.
-    outline = _padding.from_padded(padded[..., None][..., :0], lengths, mask=mask, side=side)
+    outline = _padding.from_padded(
+        padded[..., None][..., :0], lengths, mask=mask, side=side, total=total
+    )
     grad = accept(grad, "grad", outline.shape[:-1], padded)
     if mask is None:
         return shaped_like(padded, grad.to_padded(shape=padded.shape, side=side))

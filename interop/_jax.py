@@ -1,0 +1,128 @@
+"""The bridge to JAX. Importing it registers RaggedArray as a pytree."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._axes import moveaxis
+from ragged._bridge import Bridge, outside, ragged_axes
+from ragged._creation import from_offsets
+from ragged._dim import Dim
+from ragged._dtypes import DType, check_dtype
+from ragged._primitives.base import Primitive
+from ragged._tracer import Tracer
+from ragged.interop import _jax_memory, _jax_primitive
+from ragged.interop._plan import Plan
+from ragged.kernels.interface import Array
+
+
+def _elementwise(
+    *operands: Any, ufunc: Any, function: Any, dtype: Any = None, casting: Any = None
+) -> Any:
+    name = ufunc.__name__
+    if getattr(np, name, None) is not ufunc or not hasattr(jnp, name):
+        raise TypeError(f"JAX has no twin of {name}")
+    if dtype is not None:
+        operands = tuple(jnp.asarray(a, _jax_memory.held_as(check_dtype(dtype))) for a in operands)
+    return getattr(jnp, name)(*operands)
+
+
+def _transfer(a: Any, *, source: str, device: str) -> Any:
+    kind, _, number = device.partition(":")
+    return jax.device_put(a, jax.local_devices(backend=kind)[int(number or 0)])
+
+
+_KINDS: dict[str, Callable[..., Any]] = {
+    "broadcast": jnp.broadcast_to,
+    "concatenate": lambda *parts, axis: jnp.concatenate(parts, axis),
+    "convert": lambda a, dtype, order: a.astype(_jax_memory.held_as(dtype)),
+    "elementwise": _elementwise,
+    "product": lambda a, b, bias, by_columns: a @ b if bias is None else a @ b + bias,
+    "reshape": jnp.reshape,
+    "transfer": _transfer,
+    "transpose": lambda a, order: a.transpose(order),
+    "view": lambda a, key: a[key],
+    "where": jnp.where,
+}
+
+
+class _Jax(Bridge):
+    name = "JAX"
+
+    def owns(self, a: Any) -> bool:
+        return isinstance(a, jax.Array)
+
+    def describe(self, a: Any) -> tuple[DType, str]:
+        return check_dtype(a.dtype, "the dtype of a JAX array"), _jax_memory.device_of(a)
+
+    def is_abstract(self, a: Any) -> bool:
+        return isinstance(a, jax.core.Tracer)
+
+    def view(self, a: Any) -> Array:
+        return _jax_memory.view(a)
+
+    def adopt(self, a: Array, copy: bool | None = None) -> Any:
+        with jax.ensure_compile_time_eval():
+            return _jax_memory.adopt(a, copy)
+
+    def stop_gradient(self, a: Any) -> Any:
+        return jax.lax.stop_gradient(a)
+
+    def run_primitive(self, operation: Primitive, inputs: Sequence[Any], options: Any) -> Any:
+        plan = Plan.of(operation, inputs, options)
+        results = _jax_primitive.run(plan, [self.operand(a) for a in inputs if a is not None])
+        return [self.traced(a, out.dtype) for a, out in zip(results, plan.outputs, strict=True)]
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        return getattr(jnp, name)(*operands)
+
+    def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
+        return _KINDS[kind](*operands, **options)
+
+    def full_dtype(self, result: Any, inputs: Sequence[Any], options: Any) -> DType | None:
+        """Without x64, what comes of 64-bit operands counts as 64 bits too, as offsets must."""
+        given = [a.dtype for a in inputs if type(a) is Tracer or hasattr(a, "dtype")]
+        meant = [check_dtype(options["dtype"])] if options.get("dtype") is not None else given
+        fitting = [dtype for dtype in meant if _jax_memory.held_as(dtype) == result.dtype]
+        return max(fitting, key=lambda dtype: dtype.itemsize, default=None)
+
+
+def _flatten(x: RaggedArray) -> tuple[tuple[Any, ...], Any]:
+    """With one ragged axis the offsets are a leaf. With several, the Dims are static."""
+    if x._shape is None:
+        return x._segments, x._dim
+    if len(axes := ragged_axes(x)) == 1:
+        return (x._values, x.offsets), axes[0]
+    return (x._values,), (
+        len(x),
+        *(size if isinstance(size, Dim) else None for size in x._shape[1:]),
+    )
+
+
+def _unflatten(context: Any, leaves: Any) -> RaggedArray:
+    if all(isinstance(leaf, jax.Array) for leaf in leaves):
+        if isinstance(context, int) and leaves[0].ndim >= context and leaves[1].ndim == 1:
+            return outside(*leaves, context)  # type: ignore[call-arg]
+        if not isinstance(context, int) and leaves[0].ndim == context.count(None) + 1:
+            sizes = iter(leaves[0].shape[1:])
+            return RaggedArray(
+                leaves[0], [next(sizes) if size is None else size for size in context]
+            )
+    elif list(map(type, leaves)) == [np.ndarray] * 2 and _are_offsets(leaves[1]):
+        return moveaxis(from_offsets(*leaves), 1, context)  # type: ignore[no-any-return]
+    # JAX fills trees with anything. Such a one can only be flattened again.
+    x = object.__new__(RaggedArray)
+    x._values, x._segments, x._dim, x._shape = leaves[0], tuple(leaves), context, None  # type: ignore[assignment]
+    return x
+
+
+def _are_offsets(a: Any) -> bool:
+    return bool(a.ndim == 1 and a.dtype.kind == "i")
+
+
+BRIDGE = _Jax()
+jax.tree_util.register_pytree_node(RaggedArray, _flatten, _unflatten)

@@ -1,0 +1,149 @@
+"""Any primitive as a JAX primitive, with rules for jit, jvp, transposition and vmap."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from ragged import _dlpack
+from ragged.interop import _jax_memory
+from ragged.interop._plan import Plan
+from ragged.interop._streams import as_guest
+from ragged.kernels.interface import Array
+
+
+class _Step:
+    """A function from plain arrays to those of the `sketches`. JAX compares it by identity."""
+
+    def __init__(self, plan: Plan, compute: Callable[..., Sequence[Array]], sketches: Any) -> None:
+        self.plan, self.compute = plan, compute
+        self.results = [
+            jax.ShapeDtypeStruct(a.shape, _jax_memory.held_as(a.dtype)) for a in sketches
+        ]
+
+    def __repr__(self) -> str:
+        return self.plan.operation.name()
+
+
+def _spread(places: Sequence[int], arrays: Sequence[Any], count: int) -> list[Any]:
+    return list(map(dict(zip(places, arrays, strict=True)).get, range(count)))
+
+
+def _present(plan: Plan, count: int) -> list[int]:
+    return [place for place in range(count) if plan.arrays[place] is not None]
+
+
+def run(plan: Plan, arrays: Sequence[Any]) -> Sequence[Any]:
+    """`arrays` are the inputs that are not left out."""
+
+    def compute(*inputs: Array) -> Sequence[Array]:
+        return plan.forward(*_spread(_present(plan, plan.count), inputs, plan.count))
+
+    return list(_forward.bind(*arrays, step=_Step(plan, compute, plan.outputs)))
+
+
+def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tuple[Any, Any]:
+    outputs, plan = _forward.bind(*primals, step=step), step.plan
+    given = [None if type(t) is ad.Zero else t for t in tangents]
+    given = _spread(_present(plan, plan.count), given, plan.count)
+    found: dict[int, Any] = {}
+    if plan.moving and any(t is not None for t in given):
+        plan = plan.wanting([t is not None for t in given])
+        places = _present(plan, len(plan.arrays))
+
+        def compute(*arrays: Array) -> Sequence[Array]:
+            fixed = _spread(places, arrays[: len(places)], len(plan.arrays))
+            return plan.jvp(fixed, _spread(plan.sources, arrays[len(places) :], plan.count))
+
+        linear = _Step(plan, compute, [plan.outputs[place] for place in plan.moving])
+        made = _tangent.bind(*primals, *outputs, *(given[p] for p in plan.sources), step=linear)
+        found = dict(zip(plan.moving, made, strict=True))
+    zeros = (ad.Zero(jax.typeof(out).to_tangent_aval()) for out in outputs)
+    return outputs, [found.get(place, zero) for place, zero in enumerate(zeros)]
+
+
+def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
+    plan = step.plan
+    places, kept = _present(plan, len(plan.arrays)), plan.kept()
+    given = {
+        p: grad for p, grad in zip(plan.moving, grads, strict=True) if type(grad) is not ad.Zero
+    }
+    if not given:
+        return [None] * len(arrays)
+    graded = list(given)
+
+    def compute(*plain: Array) -> Sequence[Array]:
+        return plan.vjp(plain[: len(kept)], _spread(graded, plain[len(kept) :], len(plan.outputs)))
+
+    found = _gradient.bind(
+        *(arrays[places.index(place)] for place in kept),
+        *given.values(),
+        step=_Step(plan, compute, [plan.arrays[place] for place in plan.sources]),
+    )
+    pairs = zip(arrays[len(places) :], found, strict=True)
+    return [None] * len(places) + [g if ad.is_undefined_primal(t) else None for t, g in pairs]
+
+
+def _eagerly(*arrays: Any, step: _Step) -> list[Any]:
+    """Straight on the memory, since a callback would be compiled anew for each call."""
+    return list(
+        map(_jax_memory.adopt, step.compute(*map(_jax_memory.view, map(jax.numpy.asarray, arrays))))
+    )
+
+
+def _in_a_graph(*arrays: Any, step: _Step) -> Any:
+    def fill(context: Any, results: Any, *buffers: Any) -> None:
+        kind, device = results[0].__dlpack_device__()
+        on_gpu = kind in _dlpack.CUDA_DEVICES
+        with as_guest(device, context.stream) if on_gpu else contextlib.nullcontext():
+            plain = _dlpack.to_dense if on_gpu else _on_the_host
+            for target, found in zip(results, step.compute(*map(plain, buffers)), strict=True):
+                _jax_memory.check_fits(
+                    found
+                ) if found.dtype != target.dtype and not on_gpu else None
+                plain(target)[...] = found
+
+    return buffer_callback(fill, step.results)(*arrays)
+
+
+def _on_the_host(buffer: Any) -> Array:
+    return buffer.__array__()
+
+
+def _no_higher_derivative(*args: Any, **options: Any) -> Any:
+    raise NotImplementedError("ragged's kernels have no higher derivatives")
+
+
+def _declare(name: str) -> Any:
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+
+    def one_by_one(arrays: Sequence[Any], axes: Sequence[Any], *, step: _Step) -> tuple[Any, Any]:
+        mapped = {
+            place: jax.numpy.moveaxis(a, axis, 0)
+            for place, (a, axis) in enumerate(zip(arrays, axes, strict=True))
+            if axis is not None
+        }
+        results = jax.lax.map(
+            lambda each: primitive.bind(*(each.get(p, a) for p, a in enumerate(arrays)), step=step),
+            mapped,
+        )
+        return results, [0] * len(results)
+
+    primitive.def_impl(_eagerly)
+    primitive.def_abstract_eval(
+        lambda *_, step: [jax.core.ShapedArray(a.shape, a.dtype) for a in step.results]
+    )
+    mlir.register_lowering(primitive, mlir.lower_fun(_in_a_graph, multiple_results=True))
+    batching.primitive_batchers[primitive] = one_by_one
+    ad.primitive_jvps[primitive] = _no_higher_derivative
+    return primitive
+
+
+_forward, _tangent, _gradient = map(_declare, ["ragged", "ragged_tangent", "ragged_gradient"])
+ad.primitive_jvps[_forward] = _jvp
+ad.primitive_transposes[_tangent] = _transpose

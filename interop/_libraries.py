@@ -1,0 +1,88 @@
+"""The same array around another library's view of its buffer."""
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._boundary import bridge_of
+from ragged._devices import device_of, entered, is_cupy, move, parse_device
+from ragged._operands import unwrap, values_of
+from ragged.kernels.interface import Array
+
+
+def to_numpy(x: Any, *, copy: bool | None = None) -> Any:
+    """`x`, ragged or dense and of any library, with NumPy values. No gradient follows it.
+
+    By default memory is shared where it can be. `copy=False` raises where it cannot, and
+    `copy=True` never shares.
+    """
+    return _to_plain(x, copy, on_gpu=False)
+
+
+def to_cupy(x: Any, *, copy: bool | None = None) -> Any:
+    """`to_numpy` for CuPy. Values on the host are copied to the current GPU."""
+    return _to_plain(x, copy, on_gpu=True)
+
+
+def to_torch(x: Any, *, copy: bool | None = None) -> Any:
+    """`to_numpy` for torch, on the same device. Torch's own values keep their gradients."""
+    return _to_framework(x, copy, importlib.import_module("ragged.interop._torch").BRIDGE)
+
+
+def to_jax(x: Any, *, copy: bool | None = None) -> Any:
+    """`to_numpy` for JAX, on the same device. Do not write to memory that JAX shares."""
+    return _to_framework(x, copy, importlib.import_module("ragged.interop._jax").BRIDGE)
+
+
+def plain_values(x: Any) -> Array:
+    """A NumPy or CuPy view of the values of any array."""
+    values = values_of(x)
+    if (bridge := bridge_of(values)) is None:
+        return unwrap(values, "x", "cpu" if not is_cupy(values) else None)[1]
+    return bridge.concrete(bridge.traced(values))
+
+
+def _like(x: Any, values: Any) -> Any:
+    return x.with_values(values) if isinstance(x, RaggedArray) else values
+
+
+def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
+    values = plain_values(x)
+    if is_cupy(values) != on_gpu:
+        if copy is False:
+            library = "CuPy" if on_gpu else "NumPy"
+            raise ValueError(
+                f"cannot hand this array to {library} without a copy: it is on {device_of(values)}"
+            )
+        values = move(values, parse_device("cuda" if on_gpu else "cpu"))
+    elif copy:
+        with entered(values):
+            values = values.copy()
+    return _like(x, values)
+
+
+def _to_framework(x: Any, copy: bool | None, bridge: Any) -> Any:
+    if bridge.owns(values := values_of(x)):
+        return _like(x, bridge.copied(values)) if copy else x
+    adopted = bridge.adopt(plain_values(x), copy)
+    if isinstance(x, RaggedArray):
+        bridge.mark_rows(adopted)
+    return _like(x, adopted)
+
+
+def cu_seqlens(x: RaggedArray) -> tuple[Any, int]:
+    """The int32 offsets and the greatest length, as flash-attention and `varlen_attn` take them.
+
+    The offsets are of the library and the device of `x`. Nothing waits for that device.
+    """
+    if not isinstance(x, RaggedArray) or sum(not isinstance(size, int) for size in x.shape) != 1:
+        raise ValueError(f"cu_seqlens needs an array with one ragged axis, not shape {np.shape(x)}")
+    if (rows := x.values.shape[0]) >= 2**31:
+        raise OverflowError(f"the offsets of {rows} rows do not fit in int32")
+    offsets = x.offsets
+    if (bridge := bridge_of(offsets)) is None:
+        with entered(offsets):
+            return offsets.astype(np.int32), x.max_length
+    return bridge.operand(bridge.traced(offsets).astype(np.int32)), x.max_length

@@ -1,0 +1,132 @@
+"""One call of a primitive as both bridges see it: three opaque steps on plain arrays."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragged._bridge import Sketch
+from ragged._derivatives import Allocations
+from ragged._devices import entered
+from ragged._dtypes import is_float
+from ragged._operation import Call, or_zeros
+from ragged._primitives import unpad
+from ragged._primitives.base import Primitive
+from ragged.kernels.interface import Array
+
+
+class Plan(NamedTuple):
+    """`arrays` are the inputs, then the outputs. `wanted` says which inputs have derivatives."""
+
+    operation: Primitive
+    options: dict[str, Any]
+    arrays: tuple[Any, ...]  # A Sketch of each, or None for an input that is left out.
+    count: int  # Of the inputs.
+    wanted: tuple[bool, ...] = ()
+
+    @staticmethod
+    def of(operation: Primitive, inputs: Sequence[Any], options: dict[str, Any]) -> "Plan":
+        given = [
+            None
+            if a is None
+            else Sketch(a.shape, a.dtype, getattr(getattr(a, "_outline", a), "total", None))
+            for a in inputs
+        ]
+        made = [Sketch(*output) for output in operation.outputs(*given, **options)]
+        return Plan(operation, options, (*given, *made), len(given))
+
+    @property
+    def outputs(self) -> tuple[Sketch, ...]:
+        return self.arrays[self.count :]
+
+    @property
+    def moving(self) -> list[int]:
+        """The places, among the outputs, of those that have derivatives."""
+        return [place for place, out in enumerate(self.outputs) if is_float(out.dtype)]
+
+    @property
+    def sources(self) -> list[int]:
+        return [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
+
+    def wanting(self, wanted: Sequence[bool]) -> "Plan":
+        for place, is_wanted in enumerate(wanted):
+            if is_wanted and place not in self.operation.differentiable:
+                raise NotImplementedError(
+                    f"{self.operation.name()} has no gradient rule for operand {place}"
+                )
+        return self._replace(wanted=tuple(wanted))
+
+    def kept(self) -> list[int]:
+        """The places of the arrays that `vjp` reads."""
+        needed = set(map(id, self.operation.residuals(self._call(self.arrays))))
+        fixed = [p for p in range(self.count) if p not in self.operation.differentiable]
+        return [
+            place
+            for place, a in enumerate(self.arrays)
+            if a is not None and (place in fixed or id(a) in needed)
+        ]
+
+    def forward(self, *inputs: Array | None) -> list[Array]:
+        for a, sketch in zip(inputs, self.arrays, strict=False):
+            if isinstance(a, np.ndarray) and sketch.total is not None:
+                self._check_offsets(a, sketch.total)
+        return self.operation.compute(*map(_in_full, inputs, self.arrays), **self.options)
+
+    def _check_offsets(self, offsets: Array, total: int) -> None:
+        """Kernels trust them. On a GPU this would be a wait, so there the caller must be right."""
+        lengths = np.diff(offsets)
+        if offsets[0] != 0 or offsets[-1] != total or lengths.min(initial=0) < 0:
+            raise ValueError(
+                f"traced offsets must rise from 0 to the {total} rows, unlike {offsets}"
+            )
+        if (
+            isinstance(self.operation, type(unpad))
+            and lengths.max(initial=0) > self.arrays[0].shape[1]
+        ):
+            raise ValueError(f"item {lengths.argmax()} is longer than the padded array is wide")
+
+    def vjp(self, kept: Sequence[Array], grads: Sequence[Array | None]) -> list[Array]:
+        """From the arrays of `kept` and a gradient for each output, one for each of `sources`."""
+        arrays = list(self.arrays)
+        for place, a in zip(self.kept(), kept, strict=True):
+            arrays[place] = a
+        grads = list(map(_in_full, grads, self.outputs))
+        beside = next(grad for grad in grads if grad is not None)
+        with entered(beside), np.errstate(all="ignore"):
+            found = self.operation.vjp(self._call(arrays), *grads)
+            return _apart(
+                [(found[p], self.arrays[p]) for p in self.sources], [*kept, *grads], beside
+            )
+
+    def jvp(self, arrays: Sequence[Any], tangents: Sequence[Array | None]) -> list[Array]:
+        """From all arrays and a tangent for each input, one for each of `moving`."""
+        with entered(arrays[-1]), np.errstate(all="ignore"):
+            found = self.operation.jvp(self._call(arrays), *map(_in_full, tangents, self.arrays))
+            pairs = [(found[place], self.outputs[place]) for place in self.moving]
+            return _apart(pairs, [*arrays, *tangents], arrays[-1])
+
+    def _call(self, arrays: Sequence[Any]) -> Call:
+        arrays = list(map(_in_full, arrays, self.arrays))
+        return Call(arrays[: self.count], arrays[self.count :], self.options, self.wanted)
+
+
+def _in_full(a: Any, sketch: Sketch) -> Any:
+    """JAX may hold 64-bit values in 32 bits."""
+    if a is None or a.dtype == sketch.dtype:
+        return a
+    with entered(a):
+        return a.astype(sketch.dtype)
+
+
+def _apart(found: Sequence[tuple[Any, Sketch]], given: Sequence[Any], beside: Array) -> list[Array]:
+    """Frameworks need results that are packed, writable, and no view of an input."""
+    taken = Allocations()
+    for a in given:
+        if a is not None:
+            taken.add(a)
+    results = []
+    for a, like in found:
+        a = taken.apart(or_zeros(a, like, beside)).reshape(like.shape)
+        is_plain = a.flags.c_contiguous and getattr(a.flags, "writeable", True)
+        results.append(a.astype(like.dtype, order="C", copy=not is_plain))
+    return results

@@ -1,0 +1,232 @@
+"""The bridge to PyTorch. Importing it registers RaggedArray with torch's pytrees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.utils._pytree as pytree
+from torch._subclasses.fake_tensor import is_fake
+
+import ragged
+from ragged._array import RaggedArray
+from ragged._boundary import FUNCTIONS, bridged
+from ragged._bridge import Bridge, Crossing, outside, ragged_axes
+from ragged._devices import move
+from ragged._dim import Dim
+from ragged._dtypes import DType
+from ragged._operands import on_one_device
+from ragged._primitives.base import Primitive
+from ragged._tracer import Tracer, WriteRefused
+from ragged.interop import _torch_autograd, _torch_dense, _torch_memory
+from ragged.interop._plan import Plan
+from ragged.kernels.interface import Array
+
+# As torch's own twins do under autocast, these run in its dtype, and the loss in float32.
+_NARROWED = frozenset({"attention", "linear", "matmul"})
+_WIDENED = frozenset({"cross_entropy"})
+
+
+def _is_compiling() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+class _Torch(Bridge):
+    name = "torch"
+
+    def owns(self, a: Any) -> bool:
+        return isinstance(a, torch.Tensor)
+
+    def describe(self, a: Any) -> tuple[DType, str]:
+        if a.is_nested or a.layout != torch.strided:
+            raise TypeError(
+                "a nested or sparse tensor is not dense; see ragged.interop.from_nested"
+            )
+        if a.device.type not in ("cpu", "cuda"):
+            raise ValueError(f"a tensor must be on the CPU or a CUDA GPU, not on {a.device}")
+        return _torch_memory.numpy_dtype(a.dtype), str(a.device)
+
+    def is_abstract(self, a: Any) -> bool:
+        return type(a) is not torch.Tensor and bool(is_fake(a))
+
+    def is_contiguous(self, a: Any) -> bool:
+        return bool(a.is_contiguous())
+
+    def view(self, a: Any) -> Array:
+        return _torch_autograd.plain_view(a)
+
+    def adopt(self, a: Array, copy: bool | None = None) -> Any:
+        if _is_compiling():  # It becomes a constant of the graph.
+            device = "cpu" if isinstance(a, np.ndarray) else f"cuda:{a.device.id}"
+            dtype = _torch_memory.torch_dtype(a.dtype)
+            return torch.tensor(move(a, "cpu").tolist(), dtype=dtype).reshape(a.shape).to(device)
+        return _torch_memory.adopt(a, copy)
+
+    def adopt_offsets(self, dim: Dim, beside: Array) -> Any:
+        # They outlive the mode that they were first needed in.
+        with torch.inference_mode(False), torch._C._DisableFuncTorch():
+            return super().adopt_offsets(dim, beside)
+
+    def stop_gradient(self, a: Any) -> Any:
+        return a.detach()
+
+    def shareable(self, a: Any) -> Any:
+        return a.clone()
+
+    def run_primitive(self, operation: Primitive, inputs: Sequence[Any], options: Any) -> Any:
+        plan = Plan.of(operation, inputs, options)
+        if any(type(a) is Tracer and self.is_abstract(a._link) for a in inputs):
+            results = _torch_autograd.run_compiled(plan, list(map(self.operand, inputs)))
+        else:
+            given = [a._link if type(a) is Tracer else a for a in inputs]
+            results = list(_torch_autograd.run_eagerly(plan, given))
+        return map(self.traced, results)
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        return _torch_dense.OPERATORS[name](*operands)
+
+    def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
+        if not in_place:
+            return super().operator(name, a, b, False)
+        if not isinstance(a._values, torch.Tensor):
+            raise TypeError("a tensor cannot be written into NumPy or CuPy values; use to_torch")
+        if name == "matmul":
+            a._values.copy_(ragged.broadcast_to(a.copy() @ b, a.shape)._values)
+        else:
+            other = b if type(b) in (int, float, bool) else _spread(b, a)._values
+            _torch_dense.IN_PLACE[name](a._values, other)
+        return a
+
+    def line_up(self, a: Any, b: Any) -> bool:
+        return not torch.compiler.is_dynamo_compiling() and super().line_up(a, b)
+
+    def mark_rows(self, values: Any) -> None:
+        torch._dynamo.maybe_mark_dynamic(values, 0)
+
+    def device_of(self, a: Any) -> str:
+        return str(a.device)
+
+    def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
+        return _torch_dense.KINDS[kind](*operands, **options)
+
+    def call(self, number: int, args: Any, options: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return _call_unread(number, _packed(args), _packed(options))
+        device = next(a for a in _tensors((args, options))).device
+        device = next((a.device for a in _tensors((args, options)) if a.is_cuda), device)
+        if torch.is_autocast_enabled(device.type):
+            args, options = _autocast(FUNCTIONS[number].__name__, device.type, (args, options))
+        if _is_compiling():
+            return super().call(number, args, options)
+        with _torch_memory.running(device):
+            return super().call(number, args, options)
+
+    def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
+        tensors = list(_tensors((args, options)))
+        if _is_compiling() or any(map(_torch_autograd.is_followed, tensors)):
+            raise refusal
+        crossing = Crossing(self, self.view)
+        result = crossing.leave(function(*crossing.enter(args), **crossing.enter(options)))
+        for target in refusal.targets:  # So that autograd notices, if it has saved one.
+            if type(target) is Tracer and not target._link.is_inference():
+                torch.autograd.graph.increment_version(target._link)
+        return result
+
+
+@bridged
+def _spread(a: Any, like: Any) -> Any:
+    return ragged.broadcast_to(on_one_device((like, a), ("one operand", "another"))[1], like.shape)
+
+
+def _tensors(a: Any) -> Any:
+    a = a._values if type(a) is RaggedArray else a
+    if isinstance(a, torch.Tensor):
+        yield a
+    elif type(a) in (tuple, list, dict):
+        for each in a.values() if type(a) is dict else a:
+            yield from _tensors(each)
+
+
+def _autocast(name: str, kind: str, a: Any) -> Any:
+    if name not in _NARROWED and name not in _WIDENED:
+        return a
+    dtype = torch.get_autocast_dtype(kind) if name in _NARROWED else torch.float32
+
+    def cast(leaf: Any) -> Any:
+        values = leaf._values if type(leaf) is RaggedArray else leaf
+        if not isinstance(values, torch.Tensor) or values.dtype not in _CAST:
+            return leaf
+        return leaf._holding(values.to(dtype)) if type(leaf) is RaggedArray else values.to(dtype)
+
+    return pytree.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
+
+
+_CAST = (torch.float16, torch.bfloat16, torch.float32)
+
+
+# Dynamo records a public call whole, and AOTAutograd then runs it on fake tensors. So arguments
+# must be what a graph can hold: anything else travels as a dict with one tag.
+
+
+def _packed(a: Any) -> Any:
+    if isinstance(a, RaggedArray):
+        axes = ragged_axes(a)
+        if len(axes) > 1:
+            raise NotImplementedError("torch.compile takes arrays with one ragged axis")
+        return {"<ragged>": (a._values, a._segments, axes[0])}
+    if isinstance(a, Dim):
+        return {"<dim>": 0}
+    if isinstance(a, slice):
+        return {"<slice>": (a.start, a.stop, a.step)}
+    if a is ...:
+        return {"<ellipsis>": 0}
+    if isinstance(a, (tuple, list)):
+        return type(a)([_packed(each) for each in a])
+    if isinstance(a, dict):
+        return {key: _packed(each) for key, each in a.items()}
+    return a
+
+
+def _unpacked(a: Any, arrays: list[RaggedArray]) -> Any:
+    """A Dim stands for that of the first ragged argument: only sizes can be checked here."""
+    if isinstance(a, (tuple, list)):
+        return (tuple if isinstance(a, tuple) else list)(_unpacked(each, arrays) for each in a)
+    if not isinstance(a, dict):
+        return a
+    if "<ragged>" in a:
+        arrays.append(outside(*a["<ragged>"]))
+        return arrays[-1]
+    if "<dim>" in a and not arrays:
+        raise NotImplementedError("under torch.compile, use x.with_values or x.offsets, not a Dim")
+    if "<dim>" in a:
+        return arrays[0]._dim
+    if "<slice>" in a:
+        return slice(*a["<slice>"])
+    return ... if "<ellipsis>" in a else {key: _unpacked(each, arrays) for key, each in a.items()}
+
+
+@torch._dynamo.nonstrict_trace  # type: ignore[untyped-decorator]
+def _call_unread(number: int, args: Any, options: Any) -> Any:
+    arrays: list[RaggedArray] = []
+    return BRIDGE.call(number, _unpacked(args, arrays), _unpacked(options, arrays))
+
+
+def _flatten(x: RaggedArray) -> tuple[list[Any], Any]:
+    axes = ragged_axes(x)
+    if len(axes) == 1 and isinstance(x._values, torch.Tensor):
+        return [x._values, x._segments], axes[0]
+    return [x._values], tuple(size if isinstance(size, Dim) else None for size in x._shape)
+
+
+def _unflatten(leaves: Any, context: Any) -> RaggedArray:
+    if isinstance(context, int):
+        return outside(*leaves, context)  # type: ignore[call-arg]
+    (values,), sizes = leaves, iter(leaves[0].shape[1:])
+    items = next(dim for dim in context if dim is not None).lengths.size
+    return RaggedArray(
+        values, (items, *(next(sizes) if dim is None else dim for dim in context[1:]))
+    )
+
+
+BRIDGE = _Torch()
+pytree.register_pytree_node(RaggedArray, _flatten, _unflatten)

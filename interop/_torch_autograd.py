@@ -1,0 +1,203 @@
+"""Any primitive under torch's autograd, in two forms.
+
+An `autograd.Function` serves `torch.func` too, but does not compile. A custom operator compiles,
+but gives zeros under `torch.func.jvp`.
+"""
+
+import base64
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ragged.interop._plan import Plan
+from ragged.interop._torch_memory import adopt, running, torch_dtype, view
+
+
+def _on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
+    """`step` on plain arrays. Those that are no tensors are plain already, or None."""
+    with running(next(a for a in arrays if isinstance(a, torch.Tensor)).device):
+        return tuple(
+            map(adopt, step(*(view(a) if isinstance(a, torch.Tensor) else a for a in arrays)))
+        )
+
+
+class _Opaque(torch.autograd.Function):  # type: ignore[misc]
+    """Only inside a Function are the tensors of `torch.func` plain ones, with memory."""
+
+    forward = staticmethod(_on_views)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """Nothing is kept."""
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise NotImplementedError("ragged's kernels have no higher derivatives")
+
+    jvp = backward
+
+
+class _Held:
+    """Keeps `torch.func`, which looks inside tuples, from taking a plan and its constants apart."""
+
+    def __init__(self, plan: Plan, inputs: Sequence[Any]) -> None:
+        self.plan = plan
+        self.constants = [None if isinstance(a, torch.Tensor) else a for a in inputs]
+
+    def filled(self, places: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
+        pairs = zip(places, tensors, strict=True)
+        return [self.constants[p] if t is None and p < self.plan.count else t for p, t in pairs]
+
+
+class _Eager(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(held: _Held, *tensors: Any) -> tuple[Any, ...]:
+        return _on_views(held.plan.forward, *held.filled(range(len(tensors)), tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.held, *tensors = inputs
+        ctx.plan = ctx.held.plan.wanting([t is not None and t.requires_grad for t in tensors])
+        ctx.set_materialize_grads(False)
+        arrays = [*tensors, *output]
+        if any(ctx.plan.wanted):
+            ctx.save_for_backward(*(arrays[place] for place in ctx.plan.kept()))
+        ctx.save_for_forward(*arrays)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        plan, found = ctx.plan, {}
+        if any(grad is not None for grad in grads):
+            kept = ctx.held.filled(plan.kept(), ctx.saved_tensors)
+            step = _in_two(plan.vjp, len(kept))
+            found = dict(zip(plan.sources, _Opaque.apply(step, *kept, *grads), strict=True))
+        return None, *map(found.get, range(plan.count))
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        plan = ctx.plan.wanting([t is not None for t in tangents])
+        arrays = ctx.held.filled(range(len(plan.arrays)), ctx.saved_tensors)
+        made = (
+            _Opaque.apply(_in_two(plan.jvp, len(arrays)), *arrays, *tangents) if plan.moving else ()
+        )
+        return tuple(map(dict(zip(plan.moving, made, strict=True)).get, range(len(plan.outputs))))
+
+
+def _in_two(rule: Callable[[Any, Any], Any], count: int) -> Callable[..., Any]:
+    return lambda *arrays: rule(arrays[:count], arrays[count:])
+
+
+def is_followed(tensor: Any) -> bool:
+    """Whether autograd, in any of its forms, may be tracking it."""
+    return bool(
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    )
+
+
+def plain_view(tensor: Any) -> Any:
+    """`view` for the tensors of `torch.func` too."""
+    if not torch._C._are_functorch_transforms_active():
+        return view(tensor)
+    found: list[Any] = []
+    _Opaque.apply(lambda a: found.append(a) or [a[:0] if a.ndim else a[None][:0]], tensor.detach())  # type: ignore[func-returns-value]
+    return found[0]
+
+
+def run_eagerly(plan: Plan, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    tensors = [a if isinstance(a, torch.Tensor) else None for a in inputs]
+    if torch._C._are_functorch_transforms_active() or any(
+        t is not None and is_followed(t) for t in tensors
+    ):
+        return tuple(_Eager.apply(_Held(plan, inputs), *tensors))
+    return _on_views(plan.forward, *inputs)
+
+
+def _encoded(plan: Plan) -> tuple[str, list[Any]]:
+    """A plan as text, which a cached graph can keep, and the symbolic sizes that it refers to."""
+    sizes: list[Any] = []
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, a: Any) -> int | None:
+            if not isinstance(a, torch.SymInt):
+                return None
+            sizes.append(a)
+            return len(sizes) - 1
+
+    Writer(buffer := io.BytesIO()).dump(plan)
+    return base64.b64encode(buffer.getvalue()).decode(), sizes
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, text: str, sizes: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(base64.b64decode(text)))
+        self._sizes = sizes
+
+    def persistent_load(self, place: Any) -> Any:
+        return self._sizes[place]
+
+
+def _decoded(text: str, sizes: Sequence[Any]) -> Plan:
+    plan: Plan = _Reader(text, sizes).load()
+    return plan
+
+
+def _spread(plan: Plan, tensors: Sequence[Any]) -> list[Any]:
+    """The inputs, with None for each that is left out."""
+    rest = iter(tensors)
+    return [None if sketch is None else next(rest) for sketch in plan.arrays[: plan.count]]
+
+
+_SCHEMA = "(str plan, SymInt[] sizes, Tensor[] tensors) -> Tensor[]"
+
+
+@torch.library.custom_op("ragged::forward", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
+def _forward(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
+    decoded = _decoded(plan, sizes)
+    return list(_on_views(decoded.forward, *_spread(decoded, tensors)))
+
+
+@torch.library.custom_op("ragged::vjp", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
+def _vjp(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
+    decoded = _decoded(plan, sizes)
+    return list(_on_views(_in_two(decoded.vjp, len(decoded.kept())), *tensors))
+
+
+def _blanks(sketches: Sequence[Any], beside: Any) -> list[Any]:
+    return [beside.new_empty(a.shape, dtype=torch_dtype(a.dtype)) for a in sketches]
+
+
+def _fake_vjp(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
+    decoded = _decoded(plan, sizes)
+    return _blanks([decoded.arrays[place] for place in decoded.sources], tensors[0])
+
+
+def _keep(ctx: Any, inputs: Any, output: Any) -> None:
+    plan, ctx.sizes = _decoded(*inputs[:2]), inputs[1]
+    tensors = _spread(plan, inputs[2])
+    ctx.plan = plan.wanting([t is not None and t.requires_grad for t in tensors])
+    ctx.save_for_backward(*([*tensors, *output][place] for place in ctx.plan.kept()))
+
+
+def _pull(ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
+    plan = ctx.plan
+    found = dict(
+        zip(plan.sources, _vjp(*_encoded(plan), [*ctx.saved_tensors, *grads]), strict=True)
+    )
+    present = [place for place in range(plan.count) if plan.arrays[place] is not None]
+    return None, None if ctx.sizes else [], list(map(found.get, present))
+
+
+_forward.register_fake(
+    lambda plan, sizes, tensors: _blanks(_decoded(plan, sizes).outputs, tensors[0])
+)
+_vjp.register_fake(_fake_vjp)
+_forward.register_autograd(_pull, setup_context=_keep)
+
+
+def run_compiled(plan: Plan, tensors: Sequence[Any]) -> list[Any]:
+    return list(_forward(*_encoded(plan), [a for a in tensors if a is not None]))

@@ -1,0 +1,79 @@
+"""Notice a framework's arrays among the arguments of a public call, and hand it to their bridge.
+
+`torch.compile` reads this code, so it stays plain.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+import ragged
+from ragged._tracer import Tracer
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FUNCTIONS: list[Callable[..., Any]] = []  # A compiled graph can hold only a function's number.
+_ORDINARY = frozenset({np.ndarray, int, float, bool, str, slice, type(None), Tracer})
+_bridges: dict[str, Any] = {}
+
+
+def bridge_of(a: Any) -> Any:
+    """The bridge for a torch tensor or a JAX array; else None."""
+    if type(a) in _ORDINARY:
+        return None
+    # A framework that has made an array is loaded already.
+    if "torch" in sys.modules and isinstance(a, sys.modules["torch"].Tensor):
+        if "torch" not in _bridges:
+            from ragged.interop._torch import BRIDGE as TORCH
+
+            _bridges["torch"] = TORCH
+        return _bridges["torch"]
+    if "jax" in sys.modules and isinstance(a, sys.modules["jax"].Array):
+        if "jax" not in _bridges:
+            from ragged.interop._jax import BRIDGE as JAX
+
+            _bridges["jax"] = JAX
+        return _bridges["jax"]
+    return None
+
+
+def bridge_among(arguments: Any) -> Any:
+    for a in arguments:
+        if type(a) is ragged.RaggedArray:
+            a = a._values
+        if type(a) in _ORDINARY:
+            continue
+        # Items and parts are all of one kind, or nearly: a long list is not read to its end.
+        bridge = bridge_among(a[:8]) if type(a) in (list, tuple) else bridge_of(a)
+        if bridge is not None:
+            return bridge
+    return None
+
+
+def bridged(function: Function, *, by_first: bool = False) -> Function:
+    """If `by_first`, that argument alone decides: lengths and keys may be of any library."""
+    number = len(FUNCTIONS)
+    FUNCTIONS.append(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        bridge = bridge_among(args[:1] if by_first else args)
+        if bridge is None and options and not (by_first and args):
+            bridge = bridge_among(options.values())
+        if bridge is None:
+            return function(*args, **options)
+        return bridge.call(number, args, options)
+
+    return call  # type: ignore[return-value]
+
+
+def bridge_functions(module: dict[str, Any], skipped: str = "", by_first: str = "") -> None:
+    """Replace a module's public functions, but for those `skipped`, with bridged ones."""
+    for name in module["__all__"]:
+        if inspect.isfunction(module[name]) and name not in skipped.split():
+            call = module[name] = bridged(module[name], by_first=name in by_first.split())
+            call.__module__, call.__qualname__ = module["__name__"], name
