@@ -53,3 +53,8 @@ def device(request, monkeypatch):
     monkeypatch.setattr(ragged._devices, "_default", None)
     ragged.set_default_device(request.param)
     return ragged.default_device()
+
+
+@pytest.fixture
+def on_the_cpu(monkeypatch):
+    monkeypatch.setattr(ragged._devices, "_default", "cpu")

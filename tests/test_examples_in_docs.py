@@ -19,9 +19,7 @@ def with_examples(*patterns):
     return pytest.mark.parametrize("path", paths, ids=[path.name for path in paths])
 
 
-@pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch):
-    monkeypatch.setattr(ragged._devices, "_default", "cpu")
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
 
 def check_session(text, path, line, names):

@@ -17,13 +17,15 @@ REFUSED = {
 }
 
 
-@pytest.fixture(autouse=True)
-def on_the_cpu(monkeypatch):
-    monkeypatch.setattr(ragged._devices, "_default", "cpu")
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
 
 def library_of(a):
-    return type(a.values if isinstance(a, ragged.RaggedArray) else a).__module__.partition(".")[0].removesuffix("lib")
+    return (
+        type(a.values if isinstance(a, ragged.RaggedArray) else a)
+        .__module__.partition(".")[0]
+        .removesuffix("lib")
+    )
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

@@ -1,0 +1,94 @@
+"""What the tests of both frameworks share."""
+
+import inspect
+
+import numpy as np
+
+import ragged
+from ragged import _primitives, nn
+from ragged._primitives.base import Primitive
+from tests.gradients.calls import CALLS, argument, ids
+
+# The calls of tests/gradients/calls.py that reach a primitive, or an operation of `_dense`.
+DIFFERENTIATED = """
+    __getitem__ add attention broadcast_to concatenate cross_entropy cumprod cumsum dropout
+    embedding_bag from_padded gelu layer_norm linear log_softmax logsumexp matmul max mean multiply
+    normalize prod rms_norm rotary softmax sort std sum take take_along_axis to_padded where
+""".split()  # noqa: SIM905
+PRIMITIVES = {
+    type(p) for p in vars(_primitives).values() if isinstance(p, Primitive) and p.differentiable
+}
+
+
+def calls_of(name):
+    """Those that use no method or function of a dense array, which each framework has its own of."""
+    for call in CALLS[name]:
+        parameters = list(inspect.signature(call).parameters)
+        if (
+            {"x", "row"} & {*parameters}
+            or name in ("from_padded", "broadcast_to")
+            or "ids_of_rows" in call.__code__.co_names
+        ):
+            if (
+                not {"xp", "take"} & {*call.__code__.co_names}
+                or "ids_of_rows" in call.__code__.co_names
+            ):
+                rng = np.random.default_rng(0)
+                yield call, [argument(rng, p, "cpu") for p in parameters]
+
+
+def values_of(a):
+    return a.values if isinstance(a, ragged.RaggedArray) else a
+
+
+def on_values(call, args, is_float):
+    """`call` as a function from the values of its arguments to a tuple of float values."""
+
+    def flat(tree):
+        nested = isinstance(tree, tuple | list)
+        return [a for node in tree for a in flat(node)] if nested else [values_of(tree)]
+
+    def function(*arrays):
+        given = (
+            a.with_values(v) if isinstance(a, ragged.RaggedArray) else v
+            for a, v in zip(args, arrays, strict=True)
+        )
+        return tuple(a for a in flat(call(*given)) if is_float(a))
+
+    return function
+
+
+def model(x, table, weight, gain):
+    """One of everything that needs no lengths on the host. `x` is (B, L*, 8) and float."""
+    h = x * ragged.take(table, ids(x)) + table[0]
+    h = nn.layer_norm(h, gain) - h.mean(axis=1, keepdims=True, empty=0)
+    qkv = nn.linear(nn.gelu(h), weight).reshape(x.shape[0], x.shape[1], 3, 2, 4)
+    q, k, v = nn.rotary(qkv[:, :, 0]), nn.rotary(qkv[:, :, 1]), qkv[:, :, 2]
+    h = nn.dropout(ragged.attention(q, k, v, causal=True).reshape(x.shape), 0.25, 3) + x
+    h = (
+        ragged.where(h > 0, h, ragged.tanh(h)) * ragged.softmax(h, axis=1)
+        + h.cumsum(1) @ weight[:8]
+    )
+    padded = h.to_padded(shape=(None, 12, None))
+    again = ragged.from_padded(padded, x.lengths, total=x.values.shape[0])
+    pooled = nn.normalize(again.max(axis=1, empty=0)) + ragged.embedding_bag(table, ids(x), "mean")
+    return nn.cross_entropy(h, ids(x)) + pooled.sum() + nn.rms_norm(ragged.sort(h, 1)).sum()
+
+
+def model_inputs(lengths, dtype=np.float32):
+    rng = np.random.default_rng(sum(lengths))
+    x, *others = (
+        rng.standard_normal(s).astype(dtype) for s in [(sum(lengths), 8), (5, 8), (24, 8), 8]
+    )
+    return ragged.from_lengths(x, lengths), *others
+
+
+def expected_of_model(*args):
+    value, grads = ragged.value_and_grad(model, (0, 1, 2, 3))(*args)
+    return [value, *map(values_of, grads)]
+
+
+def assert_all_near(found, expected):
+    for got, wanted in zip(found, expected, strict=True):
+        got = ragged.interop.to_numpy(got)
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * abs(wanted).max())
