@@ -1,0 +1,62 @@
+"""Present an array as the nested lists that Arrow and Awkward know, on the host."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._axes import in_logical_order
+from ragged._devices import device_of, move
+from ragged._dim import Dim
+from ragged._dtypes import FLOAT32
+from ragged._operands import assemble, layout_of, unwrap
+from ragged.interop._arguments import allow_copy
+from ragged.kernels.interface import Array
+
+
+class Lists(NamedTuple):
+    """One axis: `rows` lists, which have `offsets` if it is ragged and else all one `size`."""
+
+    rows: int
+    offsets: Array | None
+    size: int
+
+
+class NestedLists(NamedTuple):
+    axes: list[Lists]  # Innermost first, from the last ragged axis to axis 1.
+    values: Array  # A row for each entry of the innermost lists. It may be strided.
+    is_copy: bool
+
+
+def host_values(values: Array, copy: bool | None) -> tuple[Array, bool]:
+    """Any array's `values` as a NumPy array, and whether that is a copy. Traced ones raise."""
+    device = device_of(values)
+    if device != "cpu":
+        allow_copy(copy, f"they are on {device}, and are exported from the host")
+    return np.asarray(move(values, "cpu")), device != "cpu"
+
+
+def as_nested_lists(x: Any, copy: bool | None, library: str) -> NestedLists:
+    """Copies only what must be copied: `copy=True` is for the caller to complete."""
+    x, values = unwrap(x, device="cpu")
+    if x.ndim == 0:
+        raise ValueError("x must have at least one axis")
+    values, is_copy = host_values(values, copy)
+    if values.dtype.name == "bfloat16":
+        allow_copy(copy, f"{library} has no bfloat16, so they become float32")
+        values, is_copy = values.astype(FLOAT32), True
+    if not isinstance(x, RaggedArray):
+        return NestedLists([], values, is_copy)
+
+    ordered = in_logical_order(assemble(values, *layout_of(x)))
+    if values.size and not np.may_share_memory(ordered._values, values):
+        allow_copy(copy, f"a regular axis of {x.shape} stands before a ragged one; move it behind")
+        is_copy = True
+    levels, axes = ordered._layout.levels, []
+    for axis in range(levels.count, 0, -1):
+        runs, size = levels.upto(axis).runs(axis - 1), x.shape[axis]
+        rows = runs.lengths.size
+        axes.append(
+            Lists(rows, runs.offsets, 0) if isinstance(size, Dim) else Lists(rows, None, size)
+        )
+    return NestedLists(axes, ordered._values, is_copy)
