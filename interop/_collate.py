@@ -1,0 +1,147 @@
+"""Samples into a batch, for torch's DataLoader."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+import ragged
+from ragged._boundary import bridge_of
+from ragged._devices import is_cupy
+from ragged.interop._libraries import plain_values, to_torch
+
+_TEXT, _SCALAR, _SEQUENCE = "text", "a scalar", "a sequence"
+_DICT, _TUPLE = "a dict", "a tuple"
+
+
+def collate(samples: Iterable[Any], *, ragged_axes: Any = 1) -> Any:
+    """A `collate_fn` that pads nothing. Tuples, named tuples and dicts are joined field by field.
+
+    Tensors, arrays and lists of numbers become a RaggedArray of torch values, and scalars a dense
+    tensor. Text, and lists of it, stay in a list.
+
+    Just the `ragged_axes` of a batch are ragged, even if its lengths happen to be equal; `()`
+    stacks the samples densely. A dict gives those of some fields, by name or by position:
+    `partial(collate, ragged_axes={"image": (1, 2), "one_hot": ()})`.
+    """
+    samples = list(samples)
+    if not samples:
+        raise ValueError("collate needs at least one sample")
+    return _collate(samples, ragged_axes, "")
+
+
+def _collate(samples: list[Any], axes: Any, path: str) -> Any:
+    kind = _common_kind(samples, path)
+    if kind in (_DICT, _TUPLE):
+        return _by_field(samples, axes, path)
+    if isinstance(axes, Mapping):
+        raise ValueError(f"ragged_axes names fields, but sample{path} is {kind}")
+    if kind == _TEXT:
+        return samples
+    parts = list(map(_plain, samples))
+    is_dense = kind == _SCALAR or (isinstance(axes, tuple | list) and not axes)
+    try:
+        return to_torch(_stacked(parts) if is_dense else _packed(parts, axes))
+    except (OverflowError, TypeError, ValueError) as error:
+        hint = "; ragged_axes says which may vary" if "only axes" in str(error) else ""
+        raise type(error)(f"cannot collate sample{path}: {error}{hint}") from error
+
+
+def _kind_of(a: Any) -> str | None:
+    if isinstance(a, Mapping):
+        return _DICT
+    if isinstance(a, tuple):
+        return _TUPLE
+    if _is_text(a):
+        return _TEXT
+    if isinstance(a, Number) or getattr(a, "ndim", None) == 0:
+        return _SCALAR
+    return _SEQUENCE if isinstance(a, Iterable) else None
+
+
+def _is_text(a: Any) -> bool:
+    if isinstance(a, list):
+        return bool(a) and _is_text(next((each for each in a if not _is_empty_list(each)), None))
+    return isinstance(a, str | bytes) or (isinstance(a, np.ndarray) and a.dtype.kind in "SUT")
+
+
+def _is_empty_list(a: Any) -> bool:
+    return isinstance(a, list) and not a
+
+
+def _common_kind(samples: list[Any], path: str) -> str:
+    kinds = list(map(_kind_of, samples))
+    if _TEXT in kinds:
+        kinds = [_TEXT if _is_empty_list(a) else k for a, k in zip(samples, kinds, strict=True)]
+    for number, kind in enumerate(kinds):
+        if kind is None:
+            raise TypeError(
+                f"samples[{number}]{path} is {type(samples[number]).__name__}, but collate takes "
+                "only tensors, arrays, lists, numbers and text, in tuples and dicts"
+            )
+        if kind != kinds[0]:
+            raise TypeError(
+                f"samples[{number}]{path} is {kind}, but samples[0]{path} is {kinds[0]}"
+            )
+    return str(kinds[0])
+
+
+def _keys_of(sample: Any) -> list[Any]:
+    return list(sample if isinstance(sample, Mapping) else range(len(sample)))
+
+
+def _by_field(samples: list[Any], axes: Any, path: str) -> Any:
+    first, keys = samples[0], _keys_of(samples[0])
+    for number, sample in enumerate(samples):
+        if set(_keys_of(sample)) != set(keys):
+            raise ValueError(
+                f"samples[{number}]{path} has the fields {_keys_of(sample)}, "
+                f"but samples[0]{path} has {keys}"
+            )
+    names = getattr(first, "_fields", keys)
+    chosen = dict.fromkeys(keys, 1 if isinstance(axes, Mapping) else axes)
+    for name in axes if isinstance(axes, Mapping) else ():
+        if name not in names and name not in keys:
+            raise ValueError(f"ragged_axes names {name!r}, but sample{path} has {list(names)}")
+        chosen[keys[names.index(name)] if name in names else name] = axes[name]
+    fields = {
+        key: _collate([sample[key] for sample in samples], chosen[key], f"{path}[{key!r}]")
+        for key in keys
+    }
+    if isinstance(first, Mapping):
+        return fields
+    return type(first)(*fields.values()) if hasattr(first, "_fields") else tuple(fields.values())
+
+
+def _plain(a: Any) -> Any:
+    """NumPy joins many small parts sooner, but a tensor may have a gradient or a GPU to keep."""
+    is_kept = getattr(a, "requires_grad", False) or getattr(a, "is_cuda", False)
+    return a if is_kept or bridge_of(a) is None else plain_values(a)
+
+
+def _packed(parts: list[Any], axes: Any) -> Any:
+    # Lists must not go to the default device: a forked worker cannot even look for a GPU.
+    on_gpu = any(is_cupy(part) or getattr(part, "is_cuda", False) for part in parts)
+    return ragged.array(_of_one_library(parts), device=None if on_gpu else "cpu", ragged_axes=axes)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    parts = list(map(_as_array, parts))
+    for number, part in enumerate(parts):
+        if part.shape != parts[0].shape:
+            raise ValueError(
+                f"no axis is ragged, but item {number} has shape {tuple(part.shape)} "
+                f"and item 0 has {tuple(parts[0].shape)}"
+            )
+    return ragged.stack(_of_one_library(parts))
+
+
+def _as_array(part: Any) -> Any:
+    return part if hasattr(part, "__dlpack__") else np.asarray(part)
+
+
+def _of_one_library(parts: list[Any]) -> list[Any]:
+    if not any(map(bridge_of, parts)):
+        return parts
+    return [to_torch(part) if hasattr(part, "__dlpack__") else part for part in parts]
