@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import cpu_races, idiom_races, scaling, torch_peers, training_races
+from benchmarks import cpu_races, idiom_races, interop_races, scaling, torch_peers, training_races
 from benchmarks.harness import (
     OURS,
     Call,
@@ -33,7 +33,8 @@ from benchmarks.harness import (
 )
 
 _ROOT = Path(__file__).resolve().parent.parent
-_ROW_NAMES = [*cpu_races.ROWS, *idiom_races.ROWS, *training_races.ROWS, "demo", "scaling"]
+_ROWS = {**cpu_races.ROWS, **idiom_races.ROWS, **training_races.ROWS, **interop_races.ROWS}
+_ROW_NAMES = [*_ROWS, "demo", "scaling"]
 _DEMO_TARGET = 3
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
 _LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
@@ -115,8 +116,7 @@ def _measure(row: cpu_races.Row, threads: int, notes: list[str]) -> str:
 
 
 def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
-    rows = {**cpu_races.ROWS, **idiom_races.ROWS, **training_races.ROWS}
-    rows["demo"] = _demo_row(options, threads)
+    rows = {**_ROWS, "demo": _demo_row(options, threads)}
     notes: list[str] = []
     yield f"\n### {threads} thread{'s' * (threads > 1)}\n\nMatrix products: {_product_rates()}.\n"
     yield table_head(["work", "ours", "fastest peer", "peer / ours", "target", "other peers"])
@@ -124,7 +124,7 @@ def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
     for name in filter(rows.__contains__, names):
         try:
             yield _measure(rows[name], threads, notes)
-        except _Skipped as cause:
+        except (_Skipped, ModuleNotFoundError) as cause:
             notes.append(f"skipped {name} ({cause})")
     if notes:
         yield "\n" + "\n".join(f"- {note}" for note in notes)
