@@ -9,9 +9,8 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._axes import moveaxis
-from ragged._bridge import Bridge, outside, ragged_axes
+from ragged._bridge import Bridge, outside, ragged_axes, ragged_sizes, with_regular_sizes_of
 from ragged._creation import from_offsets
-from ragged._dim import Dim
 from ragged._dtypes import DType, check_dtype
 from ragged._primitives.base import Primitive
 from ragged._tracer import Tracer
@@ -97,10 +96,7 @@ def _flatten(x: RaggedArray) -> tuple[tuple[Any, ...], Any]:
         return x._segments, x._dim
     if len(axes := ragged_axes(x)) == 1:
         return (x._values, x.offsets), axes[0]
-    return (x._values,), (
-        len(x),
-        *(size if isinstance(size, Dim) else None for size in x._shape[1:]),
-    )
+    return (x._values,), ragged_sizes(x)
 
 
 def _unflatten(context: Any, leaves: Any) -> RaggedArray:
@@ -108,10 +104,7 @@ def _unflatten(context: Any, leaves: Any) -> RaggedArray:
         if isinstance(context, int) and leaves[0].ndim >= context and leaves[1].ndim == 1:
             return outside(*leaves, context)  # type: ignore[call-arg]
         if not isinstance(context, int) and leaves[0].ndim == context.count(None) + 1:
-            sizes = iter(leaves[0].shape[1:])
-            return RaggedArray(
-                leaves[0], [next(sizes) if size is None else size for size in context]
-            )
+            return with_regular_sizes_of(leaves[0], context)
     elif list(map(type, leaves)) == [np.ndarray] * 2 and _are_offsets(leaves[1]):
         return moveaxis(from_offsets(*leaves), 1, context)  # type: ignore[no-any-return]
     # JAX fills trees with anything. Such a one can only be flattened again.

@@ -9,6 +9,7 @@ from ragged import _dlpack
 from ragged._devices import entered, kernels_for
 from ragged._dtypes import DType
 from ragged._inputs import extremes
+from ragged.interop._arguments import allow_copy
 from ragged.kernels.interface import Array
 
 _ALIGNMENT = 64
@@ -61,8 +62,8 @@ def _obstacle(a: Array) -> str | None:
 
 
 def adopt(a: Array, copy: bool | None = None) -> Any:
-    if (cause := _obstacle(a)) and copy is False:
-        raise ValueError(f"cannot hand this array to JAX without a copy: {cause}")
+    if cause := _obstacle(a):
+        allow_copy(copy, cause)
     with entered(a):
         if cause or copy:
             check_fits(a)

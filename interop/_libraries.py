@@ -8,7 +8,9 @@ import numpy as np
 from ragged._array import RaggedArray
 from ragged._boundary import bridge_of
 from ragged._devices import device_of, entered, is_cupy, move, parse_device
-from ragged._operands import unwrap, values_of
+from ragged._operands import is_array, is_traced, unwrap, values_of
+from ragged._tracer import refuse_leaving
+from ragged.interop._arguments import allow_copy, as_copy_choice, optional_library
 from ragged.kernels.interface import Array
 
 
@@ -18,30 +20,35 @@ def to_numpy(x: Any, *, copy: bool | None = None) -> Any:
     By default memory is shared where it can be. `copy=False` raises where it cannot, and
     `copy=True` never shares.
     """
-    return _to_plain(x, copy, on_gpu=False)
+    return _to_plain(x, as_copy_choice(copy), on_gpu=False)
 
 
 def to_cupy(x: Any, *, copy: bool | None = None) -> Any:
     """`to_numpy` for CuPy. Values on the host are copied to the current GPU."""
-    return _to_plain(x, copy, on_gpu=True)
+    return _to_plain(x, as_copy_choice(copy), on_gpu=True)
 
 
 def to_torch(x: Any, *, copy: bool | None = None) -> Any:
     """`to_numpy` for torch, on the same device. Torch's own values keep their gradients."""
-    return _to_framework(x, copy, importlib.import_module("ragged.interop._torch").BRIDGE)
+    return _to_framework(x, as_copy_choice(copy), "torch")
 
 
 def to_jax(x: Any, *, copy: bool | None = None) -> Any:
     """`to_numpy` for JAX, on the same device. Do not write to memory that JAX shares."""
-    return _to_framework(x, copy, importlib.import_module("ragged.interop._jax").BRIDGE)
+    return _to_framework(x, as_copy_choice(copy), "jax")
 
 
-def plain_values(x: Any) -> Array:
-    """A NumPy or CuPy view of the values of any array."""
-    values = values_of(x)
-    if (bridge := bridge_of(values)) is None:
-        return unwrap(values, "x", "cpu" if not is_cupy(values) else None)[1]
-    return bridge.concrete(bridge.traced(values))
+def as_plain(x: Any) -> Any:
+    """`x` with a NumPy or CuPy view for values, if they are a framework's."""
+    if (bridge := bridge_of(values := values_of(x))) is None:
+        return x
+    return _like(x, bridge.concrete(bridge.traced(values)))
+
+
+def _plain_values(x: Any) -> Array:
+    if is_traced(x):
+        refuse_leaving()
+    return unwrap(as_plain(x), "x", None if is_array(x) or bridge_of(x) else "cpu")[1]
 
 
 def _like(x: Any, values: Any) -> Any:
@@ -49,13 +56,9 @@ def _like(x: Any, values: Any) -> Any:
 
 
 def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
-    values = plain_values(x)
+    values = _plain_values(x)
     if is_cupy(values) != on_gpu:
-        if copy is False:
-            library = "CuPy" if on_gpu else "NumPy"
-            raise ValueError(
-                f"cannot hand this array to {library} without a copy: it is on {device_of(values)}"
-            )
+        allow_copy(copy, f"they are on {device_of(values)}")
         values = move(values, parse_device("cuda" if on_gpu else "cpu"))
     elif copy:
         with entered(values):
@@ -63,10 +66,12 @@ def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
     return _like(x, values)
 
 
-def _to_framework(x: Any, copy: bool | None, bridge: Any) -> Any:
+def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
+    optional_library(name, name)
+    bridge = importlib.import_module(f"ragged.interop._{name}").BRIDGE
     if bridge.owns(values := values_of(x)):
         return _like(x, bridge.copied(values)) if copy else x
-    adopted = bridge.adopt(plain_values(x), copy)
+    adopted = bridge.adopt(_plain_values(x), copy)
     if isinstance(x, RaggedArray):
         bridge.mark_rows(adopted)
     return _like(x, adopted)

@@ -11,6 +11,7 @@ from ragged._dim import Dim
 from ragged._dtypes import FLOAT32
 from ragged._operands import assemble, layout_of, unwrap
 from ragged.interop._arguments import allow_copy
+from ragged.interop._libraries import as_plain
 from ragged.kernels.interface import Array
 
 
@@ -38,7 +39,7 @@ def host_values(values: Array, copy: bool | None) -> tuple[Array, bool]:
 
 def as_nested_lists(x: Any, copy: bool | None, library: str) -> NestedLists:
     """Copies only what must be copied: `copy=True` is for the caller to complete."""
-    x, values = unwrap(x, device="cpu")
+    x, values = unwrap(as_plain(x), device="cpu")
     if x.ndim == 0:
         raise ValueError("x must have at least one axis")
     values, is_copy = host_values(values, copy)

@@ -11,7 +11,14 @@ from torch._subclasses.fake_tensor import is_fake
 import ragged
 from ragged._array import RaggedArray
 from ragged._boundary import FUNCTIONS, bridged
-from ragged._bridge import Bridge, Crossing, outside, ragged_axes
+from ragged._bridge import (
+    Bridge,
+    Crossing,
+    outside,
+    ragged_axes,
+    ragged_sizes,
+    with_regular_sizes_of,
+)
 from ragged._devices import move
 from ragged._dim import Dim
 from ragged._dtypes import DType
@@ -111,7 +118,7 @@ class _Torch(Bridge):
 
     def call(self, number: int, args: Any, options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return _call_unread(number, _packed(args), _packed(options))
+            return _unpacked(_call_unread(number, _packed(args), _packed(options)), [])
         device = next(a for a in _tensors((args, options))).device
         device = next((a.device for a in _tensors((args, options)) if a.is_cuda), device)
         if torch.is_autocast_enabled(device.type):
@@ -190,7 +197,7 @@ def _packed(a: Any) -> Any:
 def _unpacked(a: Any, arrays: list[RaggedArray]) -> Any:
     """A Dim stands for that of the first ragged argument: only sizes can be checked here."""
     if isinstance(a, (tuple, list)):
-        return (tuple if isinstance(a, tuple) else list)(_unpacked(each, arrays) for each in a)
+        return (tuple if isinstance(a, tuple) else list)([_unpacked(each, arrays) for each in a])
     if not isinstance(a, dict):
         return a
     if "<ragged>" in a:
@@ -208,24 +215,17 @@ def _unpacked(a: Any, arrays: list[RaggedArray]) -> Any:
 @torch._dynamo.nonstrict_trace  # type: ignore[untyped-decorator]
 def _call_unread(number: int, args: Any, options: Any) -> Any:
     arrays: list[RaggedArray] = []
-    return BRIDGE.call(number, _unpacked(args, arrays), _unpacked(options, arrays))
+    return _packed(BRIDGE.call(number, _unpacked(args, arrays), _unpacked(options, arrays)))
 
 
 def _flatten(x: RaggedArray) -> tuple[list[Any], Any]:
-    axes = ragged_axes(x)
-    if len(axes) == 1 and isinstance(x._values, torch.Tensor):
-        return [x._values, x._segments], axes[0]
-    return [x._values], tuple(size if isinstance(size, Dim) else None for size in x._shape)
+    """The values are the one leaf, since `torch.func` differentiates all that there are."""
+    return [x._values], ragged_sizes(x)
 
 
-def _unflatten(leaves: Any, context: Any) -> RaggedArray:
-    if isinstance(context, int):
-        return outside(*leaves, context)  # type: ignore[call-arg]
-    (values,), sizes = leaves, iter(leaves[0].shape[1:])
-    items = next(dim for dim in context if dim is not None).lengths.size
-    return RaggedArray(
-        values, (items, *(next(sizes) if dim is None else dim for dim in context[1:]))
-    )
+def _unflatten(leaves: Any, shape: Any) -> RaggedArray:
+    (values,) = leaves
+    return with_regular_sizes_of(values, shape)
 
 
 BRIDGE = _Torch()

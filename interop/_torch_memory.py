@@ -10,6 +10,7 @@ import torch
 from ragged._devices import entered
 from ragged._dtypes import DType, bfloat16, check_dtype
 from ragged._memory import is_read_only
+from ragged.interop._arguments import allow_copy
 from ragged.interop._streams import as_guest
 from ragged.kernels.interface import Array
 
@@ -60,8 +61,8 @@ def obstacle(a: Array) -> str | None:
 
 
 def adopt(a: Array, copy: bool | None = None) -> Any:
-    if (cause := obstacle(a)) and copy is False:
-        raise ValueError(f"cannot hand this array to torch without a copy: {cause}")
+    if cause := obstacle(a):
+        allow_copy(copy, cause)
     with entered(a):
         a = a.copy(order="C") if cause or copy else a
         if not isinstance(a, np.ndarray):

@@ -1,6 +1,8 @@
 """A NumPy-like ragged array with its own CUDA and CPU kernels."""
 
+import importlib as _importlib
 import os as _os
+from types import ModuleType as _ModuleType
 
 if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     # A checkout without symlinks: `kernels` and `interop` lie beside this package.
@@ -63,6 +65,14 @@ from ragged._ufuncs import (
     trunc,
 )  # fmt: skip
 from ragged.kernels.threads import get_num_threads, set_num_threads
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`ragged.interop` imports this package, so it is loaded only when it is first named."""
+    if name != "interop":
+        raise AttributeError(f"module 'ragged' has no attribute {name!r}")
+    return _importlib.import_module("ragged.interop")
+
 
 __version__ = "0.1.0"
 

@@ -23,9 +23,8 @@ from ragged.kernels.interface import Array
 class RaggedArray(ArrayMethods):
     """A batch of arrays of different lengths, stored back to back with no padding.
 
-    `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy, CuPy,
-    torch or JAX array: the rows of all items in order, then the regular axes. It is not
-    copied.
+    `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy,
+    CuPy, torch or JAX array, and is not copied: the rows of all items, then the regular axes.
 
     >>> x = ragged.RaggedArray(np.arange(5), (3, ragged.Dim([3, 0, 2])))
     >>> x.tolist()
@@ -284,6 +283,14 @@ class RaggedArray(ArrayMethods):
     def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
         """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy."""
         self[...] = ragged.sort(self, axis)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), options: Any = None
+    ) -> Any:
+        from ragged.interop._torch_functions import dispatch
+
+        return dispatch(function, args, options or {})
 
     def __len__(self) -> int:
         return self._shape[0]  # type: ignore[no-any-return]

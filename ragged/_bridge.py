@@ -159,7 +159,7 @@ class Bridge(Trace):
 
     def apply(self, operation: Operation, inputs: Sequence[Any], options: Any) -> list[Any]:
         for a in inputs:
-            self.link_of(a)
+            self._check_is_mine(a)
         if isinstance(operation, Primitive):
             return list(self.run_primitive(operation, inputs, options))
         kind = _dense.KINDS[operation]
@@ -181,10 +181,9 @@ class Bridge(Trace):
             else a
         )
 
-    def link_of(self, a: Any) -> Any:
+    def _check_is_mine(self, a: Any) -> None:
         if type(a) is Tracer and a._trace is not self:
             raise TypeError(f"{self.name} arrays cannot meet those of another kind of autodiff")
-        return a._link if type(a) is Tracer else None
 
     def constant(self, a: Tracer) -> Any:
         """A plain view; or, if there are no values yet, a Tracer that no gradient follows."""
@@ -228,6 +227,17 @@ def outside(values: Any, offsets: Any, axis: int) -> RaggedArray:
 
 def ragged_axes(x: RaggedArray) -> list[int]:
     return [axis for axis, size in enumerate(x._shape) if isinstance(size, Dim)]
+
+
+def ragged_sizes(x: RaggedArray) -> tuple[Any, ...]:
+    """The shape, with None for each regular axis."""
+    return len(x), *(size if isinstance(size, Dim) else None for size in x._shape[1:])
+
+
+def with_regular_sizes_of(values: Any, shape: tuple[Any, ...]) -> RaggedArray:
+    """Undo `ragged_sizes`."""
+    sizes = iter(values.shape[1:])
+    return RaggedArray(values, [next(sizes) if size is None else size for size in shape])
 
 
 class Crossing:

@@ -72,6 +72,8 @@ class Trace(ABC):
 
 
 def refuse_tracer(a: Tracer | None) -> NoReturn:
+    if a is not None and a._outline is not a._value:
+        raise TypeError(f"{a._trace.name} arrays cannot meet those of another kind of autodiff")
     if a is None or not a._trace.is_open:
         raise RuntimeError(
             "a traced array was used after its function returned; return it instead (has_aux=True "

@@ -21,20 +21,13 @@ PRIMITIVES = {
 
 
 def calls_of(name):
-    """Those that use no method or function of a dense array, which each framework has its own of."""
+    """Those that do not rely on NumPy's functions or indexing of dense arrays."""
     for call in CALLS[name]:
-        parameters = list(inspect.signature(call).parameters)
-        if (
-            {"x", "row"} & {*parameters}
-            or name in ("from_padded", "broadcast_to")
-            or "ids_of_rows" in call.__code__.co_names
-        ):
-            if (
-                not {"xp", "take"} & {*call.__code__.co_names}
-                or "ids_of_rows" in call.__code__.co_names
-            ):
-                rng = np.random.default_rng(0)
-                yield call, [argument(rng, p, "cpu") for p in parameters]
+        parameters, names = list(inspect.signature(call).parameters), {*call.__code__.co_names}
+        is_ragged = {"x", "row", "item"} & {*parameters} or "from_padded" in names
+        if "ids_of_rows" in names or (is_ragged and not {"xp", "take"} & names):
+            rng = np.random.default_rng(0)
+            yield call, [argument(rng, p, "cpu") for p in parameters]
 
 
 def values_of(a):
@@ -65,9 +58,8 @@ def model(x, table, weight, gain):
     qkv = nn.linear(nn.gelu(h), weight).reshape(x.shape[0], x.shape[1], 3, 2, 4)
     q, k, v = nn.rotary(qkv[:, :, 0]), nn.rotary(qkv[:, :, 1]), qkv[:, :, 2]
     h = nn.dropout(ragged.attention(q, k, v, causal=True).reshape(x.shape), 0.25, 3) + x
-    h = (
-        ragged.where(h > 0, h, ragged.tanh(h)) * ragged.softmax(h, axis=1)
-        + h.cumsum(1) @ weight[:8]
+    h = ragged.where(h > 0, h, ragged.tanh(h)) * ragged.softmax(h, axis=1) + ragged.matmul(
+        h.cumsum(1), weight[:8]
     )
     padded = h.to_padded(shape=(None, 12, None))
     again = ragged.from_padded(padded, x.lengths, total=x.values.shape[0])

@@ -1,0 +1,52 @@
+"""What torch's own functions and operators do when they are given a ragged array."""
+
+from typing import Any
+
+import torch
+
+from ragged._array import RaggedArray
+from ragged._dim import Dim
+
+_ON_VALUES = frozenset({
+    "abs", "dropout", "elu", "embedding", "erf", "exp", "gelu", "hardswish", "hardtanh",
+    "layer_norm", "leaky_relu", "linear", "log", "mish", "relu", "relu6", "rms_norm", "rsqrt",
+    "selu", "sigmoid", "silu", "softplus", "sqrt", "tanh",
+})  # fmt: skip
+_OPERATORS = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "truediv": "divide",
+    "floordiv": "floor_divide", "remainder": "remainder", "mod": "remainder", "pow": "power",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "lshift": "left_shift",
+    "rshift": "right_shift", "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal",
+    "gt": "greater", "ge": "greater_equal", "matmul": "matmul",
+}  # fmt: skip
+_BINARY = {
+    spelling.format(name): (ufunc, spelling == "__r{}__")
+    for name, ufunc in _OPERATORS.items()
+    for spelling in ("{}", "__{}__", "__r{}__")
+}
+
+
+def dispatch(function: Any, args: Any, options: Any) -> Any:
+    name = f"{function.__name__}"  # Dynamo takes only this form for a constant.
+    if name in _ON_VALUES and args and isinstance(x := args[0], RaggedArray):
+        _check_regular_features(name, x, args, options)
+        return x.with_values(function(x.values, *args[1:], **options))
+    if name not in _BINARY or len(args) != 2 or options:
+        raise TypeError(
+            f"torch's {name} does not take a ragged array; use ragged's function, or for one that "
+            "treats each row alone, x.with_values(f(x.values))"
+        )
+    name, is_reflected = _BINARY[name]
+    if name == "matmul" and torch.compiler.is_dynamo_compiling():
+        # Dynamo gives `x @ tensor` and `tensor @ x` the same form.
+        raise TypeError("under torch.compile, write ragged.matmul for @ beside a dense tensor")
+    a, b = (args[1], args[0]) if is_reflected else args
+    return (a if isinstance(a, RaggedArray) else b)._operate(name, a, b)
+
+
+def _check_regular_features(name: str, x: RaggedArray, args: Any, options: Any) -> None:
+    count = int(name == "linear")
+    if name.endswith("_norm"):
+        count = len(args[1] if len(args) > 1 else options["normalized_shape"])
+    if any(isinstance(size, Dim) for size in x.shape[x.ndim - count :]):
+        raise ValueError(f"{name} needs regular last axes of features, unlike {x.shape}")
