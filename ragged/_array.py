@@ -9,7 +9,7 @@ import numpy as np
 
 import ragged
 from ragged._devices import device_of, entered, move, parse_device
-from ragged._dim import Dim, Segments
+from ragged._dim import AnySegments, Dim
 from ragged._dtypes import DType, check_dtype
 from ragged._inputs import as_dense
 from ragged._methods import ArrayMethods, spread
@@ -33,7 +33,7 @@ class RaggedArray(ArrayMethods):
     __slots__ = ("_dim", "_layout", "_segments", "_shape", "_values")
     _dim: Dim  # That of the first ragged axis.
     _layout: Layout
-    _segments: Segments  # Those of `_dim` on the device of the values.
+    _segments: AnySegments  # Those of `_dim` on the device of the values.
     _shape: Shape
     _values: Array
 
@@ -57,7 +57,7 @@ class RaggedArray(ArrayMethods):
         for axis, dim in zip(axes, levels.dims, strict=True):
             sizes.insert(axis, dim)
         self._values, self._shape, self._dim = values, tuple(sizes), levels.dims[0]
-        # Upload now, so that the offsets are ordered on a stream just as the values are.
+        # Upload now, so that later calls can be captured in a CUDA graph.
         self._segments = self._dim._beside(values)
 
     def _around(self, values: Array) -> RaggedArray:
@@ -255,7 +255,8 @@ class RaggedArray(ArrayMethods):
 
     def __contains__(self, value: Any) -> bool:
         equal = self == value
-        return isinstance(equal, RaggedArray) and bool(equal.any())
+        with entered(self._values):
+            return isinstance(equal, RaggedArray) and bool(equal.any())
 
     def __repr__(self) -> str:
         return ragged._printing.describe(self)

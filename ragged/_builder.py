@@ -94,6 +94,8 @@ class Builder:
             # Each axis, and the dtype, changes only a few times.
             store = self._store if _form(old) == _form(held) else GrowingArray(old)
             store.push(new)
+            if store is not self._store:
+                store.replace(self._store)
             self._store = store
         if raw.size:
             self._depth = depth

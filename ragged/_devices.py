@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 import ragged
+from ragged._streams import copy_to_gpu
 from ragged._tracer import Tracer, untraced
 from ragged.kernels.interface import Array, Kernels
 
@@ -116,9 +117,9 @@ def move(a: Array, device: str) -> Array:
     if device == "cpu":
         with entered(a):
             return a.get()
-    cupy = sys.modules["cupy"]
-    with cupy.cuda.Device(int(device.removeprefix("cuda:"))):
-        return cupy.asarray(a) if isinstance(a, np.ndarray) else a.copy()
+    cupy, index = sys.modules["cupy"], int(device.removeprefix("cuda:"))
+    with cupy.cuda.Device(index):
+        return cupy.asarray(a) if isinstance(a, np.ndarray) else copy_to_gpu(a, index)
 
 
 _namespaces: dict[type, Any] = {}

@@ -1,13 +1,13 @@
 """A ragged axis: its lengths, checked once and shared by every array derived from it."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 import ragged
-from ragged._devices import device_of, move
+from ragged._devices import device_of
+from ragged._gpu_segments import GpuSegments
 from ragged._inputs import as_int, host_integers
-from ragged._memory import read_only
 from ragged.kernels.interface import Array
 
 
@@ -17,6 +17,9 @@ class Segments(NamedTuple):
     offsets: Array
     starts: Array
     lengths: Array
+
+
+AnySegments: TypeAlias = Segments | GpuSegments
 
 
 class Dim:
@@ -45,7 +48,7 @@ class Dim:
         return dim
 
     @staticmethod
-    def _known(by_device: dict[str, Segments], depth: int, least: int, most: int) -> "Dim":
+    def _known(by_device: dict[str, AnySegments], depth: int, least: int, most: int) -> "Dim":
         """A Dim around arrays that are checked already, in constant time."""
         dim = object.__new__(Dim)
         dim._keep(by_device, depth, least, most)
@@ -65,7 +68,7 @@ class Dim:
         # Views of read-only arrays cannot be made writable again.
         self._keep({"cpu": Segments(offsets[:], offsets[:-1], lengths[:])}, depth, least, most)
 
-    def _keep(self, by_device: dict[str, Segments], depth: int, least: int, most: int) -> None:
+    def _keep(self, by_device: dict[str, AnySegments], depth: int, least: int, most: int) -> None:
         self._by_device, self._host = by_device, by_device["cpu"]
         self._depth, self._min, self._max = depth, least, most
         self._total = int(self._host.offsets[-1])
@@ -101,15 +104,12 @@ class Dim:
         """The greatest length, or 0 if there is none."""
         return self._max
 
-    def _beside(self, a: Array) -> Segments:
+    def _beside(self, a: Array) -> AnySegments:
         """The arrays on the device of `a`. The first call uploads them, without waiting."""
         device = device_of(a)
         if device not in self._by_device:
             ragged._cupy_dispatch.install()
-            both = move(np.concatenate([self.offsets, self.lengths]), device)
-            items = self.lengths.size
-            offsets = read_only(both[: items + 1])
-            self._by_device[device] = Segments(offsets, both[:items], both[items + 1 :])
+            self._by_device[device] = GpuSegments(self.offsets, self.lengths, device)
         return self._by_device[device]
 
     def __eq__(self, other: object) -> bool:

@@ -7,12 +7,14 @@ import numpy as np
 
 from ragged._devices import is_dense
 from ragged._dtypes import bfloat16
+from ragged._streams import PER_THREAD_HANDLE
 from ragged.kernels.interface import Array
 
 # DLDeviceType and DLDataTypeCode in dlpack.h.
 _HOST_DEVICES = (1, 3)
 _CUDA_DEVICES = (2, 13)
 _UINT, _BFLOAT = 1, 4
+_LEGACY_STREAM = 1
 # Where DLTensor.dtype lies in each kind of capsule, on 64-bit machines.
 _DTYPE_OFFSET = {b"dltensor": 20, b"dltensor_versioned": 52}
 
@@ -38,8 +40,23 @@ def to_dense(producer: Any) -> Array:
         import cupy
 
         with cupy.cuda.Device(index):
-            return cupy.from_dlpack(producer)
+            if cupy.cuda.get_current_stream().ptr != PER_THREAD_HANDLE:
+                return cupy.from_dlpack(producer)
+            return cupy.from_dlpack(_ThroughLegacyStream(producer))
     raise ValueError(f"DLPack device type {int(kind)} is neither the CPU nor a CUDA GPU")
+
+
+class _ThroughLegacyStream:
+    """Torch refuses the per-thread default stream, which waits for the legacy one anyway."""
+
+    def __init__(self, producer: Any) -> None:
+        self.producer = producer
+
+    def __dlpack_device__(self) -> Any:
+        return self.producer.__dlpack_device__()
+
+    def __dlpack__(self, /, **options: Any) -> Any:
+        return self.producer.__dlpack__(**options | {"stream": _LEGACY_STREAM})
 
 
 class _Bfloat16AsBits:

@@ -5,29 +5,55 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
-from ragged._devices import device_of, entered, move, namespace
-from ragged._dim import Dim, Segments
+from ragged._devices import device_of, entered, is_cupy, move, namespace
+from ragged._dim import AnySegments, Dim, Segments
+from ragged._gpu_segments import GpuSegments
 from ragged._levels import Levels
 from ragged._memory import read_only
 from ragged._operands import assemble
+from ragged._streams import PerStream, event_now, lasting_memory, stream_key
+from ragged._tracer import untraced
 from ragged.kernels.interface import Array
 
 
 class _Buffer:
     def __init__(self, like: Array) -> None:
+        self._gpu: int | None = untraced(like).data.device_id if is_cupy(like) else None
+        # Earlier rooms, each with the event after which its memory may be reused.
+        self._retired: list[tuple[Array, Any]] = []
         with entered(like):
-            self.room, self.size = like[:0].copy(), 0
+            self.room, self.size = self._allocate(like, 0), 0
+        self._home = self._stream()  # The one that allocated the room.
+
+    def _stream(self) -> int | None:
+        return None if self._gpu is None else stream_key(self._gpu)
+
+    def _allocate(self, like: Array, rows: int) -> Array:
+        shape = (rows, *like.shape[1:])
+        if self._gpu is None:
+            return np.empty(shape, like.dtype)
+        with lasting_memory():
+            return namespace(like).empty(shape, dtype=like.dtype)
 
     def extend(self, rows: Array) -> None:
         stop = self.size + len(rows)
+        if self._retired:
+            self._retired = [(room, read) for room, read in self._retired if not read.done]
         with entered(self.room):
             if stop > len(self.room):
-                shape = (max(stop, 2 * len(self.room)), *self.room.shape[1:])
-                larger = namespace(self.room).empty(shape, dtype=self.room.dtype)
+                larger = self._allocate(self.room, max(stop, 2 * len(self.room)))
                 larger[: self.size] = self.room[: self.size]
-                self.room = larger
+                self.retire(self)
+                self.room, self._home = larger, self._stream()
             self.room[self.size : stop] = rows
         self.size = stop
+
+    def retire(self, old: "_Buffer") -> None:
+        """Hold a room that has just been copied, if its own stream could reuse it too soon."""
+        if old is not self:
+            self._retired += old._retired
+        if old._gpu is not None and old._home != old._stream():
+            self._retired.append((old.room, event_now(old._gpu)))
 
     def view(self) -> Array:
         return read_only(self.room[: self.size])
@@ -35,14 +61,18 @@ class _Buffer:
 
 class _GrowingDim:
     def __init__(self, depth: int, device: str) -> None:
-        self._depth, self._total = depth, 0
+        self._depth, self._device, self._total = depth, device, 0
         self._least, self._most = 2**63, 0
-        # The lengths and the offsets, on the host and on the device of the values.
-        self._buffers = {
-            name: [_Buffer(move(np.empty(0, np.int64), name)) for _ in range(2)]
-            for name in ("cpu", device)
-        }
-        self._buffers["cpu"][1].extend([0])
+        # The offsets and the lengths. Each stream's copy catches up when it takes a snapshot.
+        self._host = self._empty_buffers("cpu")
+        self._host[0].extend([0])
+        self._copies: PerStream[list[_Buffer]] | None = None
+        if device != "cpu":
+            self._copies = PerStream(int(device.removeprefix("cuda:")))
+
+    @staticmethod
+    def _empty_buffers(device: str) -> list[_Buffer]:
+        return [_Buffer(move(np.empty(0, np.int64), device)) for _ in range(2)]
 
     def append(self, length: int) -> None:
         self._push([length], [self._total + length], length, length)
@@ -52,19 +82,21 @@ class _GrowingDim:
             self._push(dim.lengths, dim.offsets[1:] + self._total, dim.min, dim.max)
 
     def _push(self, lengths: Any, offsets: Any, least: int, most: int) -> None:
-        for buffer, entries in zip(self._buffers["cpu"], (lengths, offsets), strict=True):
+        for buffer, entries in zip(self._host, (offsets, lengths), strict=True):
             buffer.extend(entries)
         self._total = int(offsets[-1])
         self._least, self._most = min(self._least, least), max(self._most, most)
 
     def snapshot(self) -> Dim:
-        by_device = {}
-        for name, buffers in self._buffers.items():
-            for buffer, host in zip(buffers, self._buffers["cpu"], strict=True):
+        offsets, lengths = (buffer.view() for buffer in self._host)
+        by_device: dict[str, AnySegments] = {"cpu": Segments(offsets, offsets[:-1], lengths)}
+        if self._copies is not None:
+            buffers = self._copies.find() or self._empty_buffers(self._device)
+            for buffer, host in zip(buffers, (offsets, lengths), strict=True):
                 if buffer.size < host.size:
-                    buffer.extend(move(host.view()[buffer.size :], name))
-            lengths, offsets = (buffer.view() for buffer in buffers)
-            by_device[name] = Segments(offsets, offsets[:-1], lengths)
+                    buffer.extend(move(host[buffer.size :], self._device))
+            uploaded = [buffer.view() for buffer in self._copies.keep(buffers)]
+            by_device[self._device] = GpuSegments(offsets, lengths, self._device, uploaded)
         return Dim._known(by_device, self._depth, min(self._least, self._most), self._most)
 
 
@@ -88,6 +120,10 @@ class GrowingArray:
         for growing, dim in zip(self._dims, levels.dims, strict=True):
             growing.extend(dim)
         self._rows = [rows + levels.upto(level).rows for level, rows in enumerate(self._rows)]
+
+    def replace(self, old: "GrowingArray") -> None:
+        """Take over from an array whose values have been copied here."""
+        self._values.retire(old._values)
 
     def push_if_plain(self, item: Any) -> bool:
         """The quick way, for an array whose rows are just like those held."""
