@@ -319,6 +319,7 @@ def test_a_dlpack_producer_is_told_which_stream_must_wait():
     producer = Producer(values)
     producer.__dlpack__ = export
     ragged.from_dlpack(producer, [0, 3])
+    values.device.synchronize()  # CuPy's own export orders only the stream that is current.
     with cupy.cuda.Stream(non_blocking=True) as side:
         assert ragged.from_dlpack(producer, [0, 3]).sum() == 3
     assert streams == [1, side.ptr]  # DLPack calls the default stream 1, never 0.

@@ -33,6 +33,8 @@ class Counts(Work):
     waits: int = 0
     uploads: int = 0
     kernels: list[KernelCounts] = field(default_factory=list)
+    # The device and the handle of each stream that was given work. The legacy stream's is 0.
+    streams: set[tuple[int, int]] = field(default_factory=set)
     _just_downloaded: bool = field(default=False, repr=False, compare=False)
 
     @property
@@ -63,6 +65,11 @@ def record(**amounts: object) -> None:
         counts._just_downloaded = False
         for name, amount in amounts.items():
             setattr(counts, name, getattr(counts, name) + amount)
+
+
+def record_stream(device: int, handle: int) -> None:
+    for counts in _active.values():
+        counts.streams.add((device, handle))
 
 
 def record_download() -> None:

@@ -5,6 +5,7 @@ Public names and arguments are CuPy's. Matrices are column-major.
 
 import ctypes
 import functools
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from . import counts
 from .engine import Engine
 from .faults import DeviceFault
+from .streams import READ, WRITE
 
 # By cudaDataType: how elements are stored, and what they are summed in, like alpha and beta.
 _TYPES: dict[int, tuple[Any, Any]] = {
@@ -90,6 +92,7 @@ class Cublas(ModuleType):
             table, data_type, leading = arguments[position : position + 3]
             addresses = np.empty(count, np.uint64)
             self._engine.download(addresses.ctypes.data, table, addresses.nbytes)
+            self._enter(table, addresses.nbytes, READ)
             return _Matrices(addresses.tolist(), data_type, leading, operation)
 
         self._multiply(m, n, k, alpha, operand(7, op_a), operand(10, op_b), beta, operand(14))
@@ -99,6 +102,12 @@ class Cublas(ModuleType):
         self.gemmBatchedEx(
             *head, a, data_type, lda, b, data_type, ldb, beta, c, data_type, ldc, count
         )
+
+    def _enter(self, address: int, size: int, kind: int) -> None:
+        """CuPy's wrapper gives the handle the current stream before every product."""
+        streams, handle = self._engine.streams, sys.modules["cupy"].cuda.get_current_stream().ptr
+        stream = streams.find_for_launch("the product", handle, self._current_device())
+        streams.run("cublas_gemm", stream, [(address, address + size, kind)])
 
     def _runs(
         self, matrices: _Matrices, index: int, columns: NDArray[Any]
@@ -119,6 +128,7 @@ class Cublas(ModuleType):
         buffer = np.empty((rows, columns) if matrices.operation else (columns, rows), stored)
         for address, part in self._runs(matrices, index, buffer):
             self._engine.download(part.ctypes.data, address, part.nbytes)
+            self._enter(address, part.nbytes, READ)
         matrix = (buffer if matrices.operation else buffer.T).astype(summed, copy=False)
         return matrix.conj() if matrices.operation == _CONJUGATE else matrix
 
@@ -145,6 +155,7 @@ class Cublas(ModuleType):
                     columns = np.ascontiguousarray(product.T, stored)
                 for address, part in self._runs(c, index, columns):
                     self._engine.upload(address, part.ctypes.data, part.nbytes)
+                    self._enter(address, part.nbytes, WRITE)
         except DeviceFault as fault:
             raise DeviceFault(f"cublas_gemm: {fault}") from None
         moved = sum(

@@ -172,7 +172,7 @@ class Driver:
 
     def launchKernel(self, function: int, *configuration: int) -> None:
         grid, block = configuration[:3], configuration[3:6]
-        shared, _stream, parameters, _extra = configuration[6:]
+        shared, handle, parameters, _extra = configuration[6:]
         kernel = self._kernels[function]
         name, device = kernel.entry.name, self._current_device()
         if kernel.module.device != device:
@@ -181,7 +181,8 @@ class Driver:
             )
         if limit := kernel.broken_limit(grid, block, shared):
             raise DeviceFault(f"{name}: launch limit: {limit}")
-        self._engine.launch(
+        stream = self._engine.streams.find_for_launch(name, handle, device)
+        accesses = self._engine.launch(
             name,
             kernel.program,
             grid,
@@ -191,3 +192,4 @@ class Driver:
             device=device,
             check_synchronisation=not name.startswith(_CUPY_PREFIX),
         )
+        self._engine.streams.run(name, stream, accesses)

@@ -1,6 +1,6 @@
 """Stands in for CuPy's wrapper of the CUDA runtime. Public names and arguments are CuPy's.
 
-All work is done by the time a call returns, so streams and events are mere handles.
+All work is done by the time a call returns, but `streams.py` holds it to CUDA's rules of order.
 """
 
 import ctypes
@@ -8,17 +8,20 @@ import itertools
 import mmap
 import threading
 import time
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
 from . import architectures, counts
 from .engine import Engine
 from .faults import DeviceFault
+from .streams import READ, WRITE, Clock, Stream
 
 _INVALID_VALUE = 1
 _OUT_OF_MEMORY = 2
 _INVALID_DEVICE = 101
 _NO_DEVICE = -2
+_LEGACY_STREAM = 1
 
 # Whether the source and the target of each cudaMemcpyKind are on a device. The fifth kind infers.
 _COPY_KINDS = {0: (False, False), 1: (False, True), 2: (True, False), 3: (True, True)}
@@ -26,6 +29,17 @@ _COPY_KINDS = {0: (False, False), 1: (False, True), 2: (True, False), 3: (True, 
 
 class _Selection(threading.local):
     device = 0
+    just_staged = False  # The last copy came from pinned memory, and no event has followed it.
+
+
+@dataclass
+class _Event:
+    device: int
+    clock: Clock = field(default_factory=dict)
+    time: float | None = None
+    # CuPy polls the event that follows each of its uploads, only to reuse the pinned buffer.
+    # On a device that would often find it unfinished, so it must not hide a race.
+    polling_orders: bool = True
 
 
 class Runtime:
@@ -33,10 +47,9 @@ class Runtime:
         self._engine = engine
         self._module = module
         self._selection = _Selection()
-        # 0, 1 and 2 name the default streams.
-        self._handles = itertools.count(16)
-        self._stream_settings: dict[int, tuple[int, int]] = {}
-        self._event_times: dict[int, float] = {}
+        self._streams = engine.streams
+        self._handles = itertools.count(1)
+        self._events: dict[int, _Event] = {}
         self._pinned: dict[int, mmap.mmap] = {}
         self._sizes: list[dict[int, int]] = [{} for _ in range(architectures.DEVICE_COUNT)]
         self._used = [0] * architectures.DEVICE_COUNT
@@ -148,66 +161,101 @@ class Runtime:
     def freeHost(self, address: int) -> None:
         del self._pinned[address]
 
+    def _is_pinned(self, address: int) -> bool:
+        return address in self._pinned or any(
+            start <= address < start + len(pages) for start, pages in list(self._pinned.items())
+        )
+
     def pointerGetAttributes(self, address: int) -> Any:
         module = self._module
         device = self._engine.device_of(address)
         if device is not None:
             return module.PointerAttributes(device, address, 0, module.memoryTypeDevice)
-        for start, pages in list(self._pinned.items()):
-            if start <= address < start + len(pages):
-                return module.PointerAttributes(0, address, address, module.memoryTypeHost)
+        if self._is_pinned(address):
+            return module.PointerAttributes(0, address, address, module.memoryTypeHost)
         return module.PointerAttributes(_NO_DEVICE, 0, address, module.memoryTypeUnregistered)
 
     def pointerGetMemoryType(self, address: int) -> int:
         return int(self.pointerGetAttributes(address).type)
 
-    def memcpy(self, target: int, source: int, size: int, kind: int) -> None:
-        if size == 0:
-            return
+    def _copy(self, target: int, source: int, size: int, kind: int, stream: Stream) -> None:
         sides = tuple(self._engine.device_of(address) is not None for address in (source, target))
         if _COPY_KINDS.get(kind, sides) != sides:
             self._module.check_status(_INVALID_VALUE)
+        read, written = (source, source + size, READ), (target, target + size, WRITE)
+        self._selection.just_staged = False
         match sides:
             case (True, True):
                 self._engine.copy(target, source, size)
                 counts.record(global_bytes=2 * size)
+                self._streams.run("a copy on the device", stream, (read, written))
             case (True, False):
                 self._engine.download(target, source, size)
                 counts.record_download()
+                self._streams.run("a copy to the host", stream, (read,))
+                if not self._is_pinned(target):
+                    self._streams.synchronise_stream(stream)
             case (False, True):
                 self._engine.upload(target, source, size)
                 counts.record(uploads=1)
+                self._streams.run("a copy from the host", stream, (written,))
+                self._selection.just_staged = self._is_pinned(source)
             case _:
                 ctypes.memmove(target, source, size)
 
+    def memcpy(self, target: int, source: int, size: int, kind: int) -> None:
+        """The host waits for less than the name suggests: for nothing within a device, and from
+        pageable memory only for the work before the copy."""
+        if size == 0:
+            return
+        stream = self._stream(_LEGACY_STREAM)
+        from_host, to_host = (self._engine.device_of(at) is None for at in (source, target))
+        if from_host:
+            self._streams.synchronise_stream(stream)
+        self._copy(target, source, size, kind, stream)
+        if to_host or (from_host and self._is_pinned(source)):
+            self._streams.synchronise_stream(stream)
+
     def memcpyAsync(self, target: int, source: int, size: int, kind: int, stream: int) -> None:
-        self.memcpy(target, source, size, kind)
+        if size:
+            self._copy(target, source, size, kind, self._stream(stream))
 
     def memcpyPeer(self, target: int, to_device: int, source: int, device: int, size: int) -> None:
-        self.memcpy(target, source, size, self._module.memcpyDeviceToDevice)
+        """It follows all earlier work on the devices, and precedes all later work."""
+        for involved in (to_device, device, self.getDevice()):
+            self._streams.synchronise_device(involved)
+        self.memcpyPeerAsync(target, to_device, source, device, size, _LEGACY_STREAM)
+        self._streams.synchronise_device(self.getDevice())
 
     def memcpyPeerAsync(
         self, target: int, to_device: int, source: int, device: int, size: int, stream: int
     ) -> None:
-        self.memcpyPeer(target, to_device, source, device, size)
+        self.memcpyAsync(target, source, size, self._module.memcpyDeviceToDevice, stream)
 
     def memset(self, target: int, value: int, size: int) -> None:
+        self.memsetAsync(target, value, size, _LEGACY_STREAM)
+
+    def memsetAsync(self, target: int, value: int, size: int, stream: int) -> None:
         if size:
             self._engine.fill(target, value, size)
             counts.record(global_bytes=size)
-
-    def memsetAsync(self, target: int, value: int, size: int, stream: int) -> None:
-        self.memset(target, value, size)
+            self._streams.run("a memset", self._stream(stream), ((target, target + size, WRITE),))
 
     # Streams and events
 
+    def _stream(self, handle: int) -> Stream:
+        return self._streams.find(handle, self.getDevice())
+
     def deviceSynchronize(self) -> None:
+        self._streams.synchronise_device(self.getDevice())
         counts.record(waits=1)
 
     def streamSynchronize(self, stream: int) -> None:
+        self._streams.synchronise_stream(self._stream(stream))
         counts.record_stream_wait()
 
     def eventSynchronize(self, event: int) -> None:
+        self._streams.synchronise(self._events[event].clock)
         counts.record(waits=1)
 
     def streamCreate(self) -> int:
@@ -217,42 +265,54 @@ class Runtime:
         return self.streamCreateWithPriority(flags, 0)
 
     def streamCreateWithPriority(self, flags: int, priority: int) -> int:
-        stream = next(self._handles)
-        self._stream_settings[stream] = (flags, priority)
-        return stream
+        return self._streams.create(self.getDevice(), flags, priority)
 
     def streamDestroy(self, stream: int) -> None:
-        del self._stream_settings[stream]
+        self._streams.destroy(stream)
 
     def streamGetFlags(self, stream: int) -> int:
-        return self._stream_settings.get(stream, (0, 0))[0]
+        return self._stream(stream).flags
 
     def streamGetPriority(self, stream: int) -> int:
-        return self._stream_settings.get(stream, (0, 0))[1]
+        return self._stream(stream).priority
 
     def streamIsCapturing(self, stream: int) -> int:
+        self._stream(stream)
         return 0
 
     def streamQuery(self, stream: int) -> int:
+        self._streams.synchronise_stream(self._stream(stream))
         return 0
 
     def streamWaitEvent(self, stream: int, event: int, flags: int = 0) -> None:
-        """The event has already happened."""
+        self._streams.wait(self._stream(stream), self._events[event].clock)
 
     def eventCreate(self) -> int:
-        return next(self._handles)
+        handle = next(self._handles)
+        self._events[handle] = _Event(self.getDevice())
+        return handle
 
     def eventCreateWithFlags(self, flags: int) -> int:
         return self.eventCreate()
 
     def eventDestroy(self, event: int) -> None:
-        self._event_times.pop(event, None)
+        del self._events[event]
 
     def eventRecord(self, event: int, stream: int) -> None:
-        self._event_times[event] = time.perf_counter()
+        recorded, place = self._events[event], self._stream(stream)
+        if recorded.device != place.device:
+            raise DeviceFault(f"an event of device {recorded.device} is recorded in {place}")
+        recorded.clock, recorded.time = self._streams.record(place), time.perf_counter()
+        recorded.polling_orders = not self._selection.just_staged
+        self._selection.just_staged = False
 
     def eventQuery(self, event: int) -> int:
+        if self._events[event].polling_orders:
+            self._streams.synchronise(self._events[event].clock)
         return 0
 
     def eventElapsedTime(self, start: int, end: int) -> float:
-        return 1000 * (self._event_times[end] - self._event_times[start])
+        first, last = self._events[start].time, self._events[end].time
+        if first is None or last is None:
+            raise DeviceFault("the time between two events is asked before both are recorded")
+        return 1000 * (last - first)

@@ -91,6 +91,7 @@ def test_opting_into_shared_memory_counts_the_static_part_and_holds_for_one_devi
 
 def test_memory_belongs_to_its_device():
     data = integers(32)
+    data.device.synchronize()
     with cupy.cuda.Device(1):
         with pytest.raises(DeviceFault, match="memory of device 0 touched by a kernel on device 1"):
             run("data[t] = 0;", np.uint64(data.data.ptr))

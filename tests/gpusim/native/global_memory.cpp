@@ -63,7 +63,7 @@ uint64_t GlobalMemory::allocate(uint64_t size, uint32_t device) {
         return 0;
     }
     if (number == allocations_.size()) allocations_.emplace_back();
-    allocations_[number] = {bytes, stamps, size, device, kSettled};
+    allocations_[number] = {bytes, stamps, size, device, kSettled, 0};
     return kGlobalWindow + (number << kOffsetBits) + kFirstByte;
 }
 
@@ -78,6 +78,33 @@ void GlobalMemory::begin_launch(const Launch& launch) {
     launch_ = &launch;
     first_stamp_ = stamp_ + 1;
     fenced_.clear();
+}
+
+void GlobalMemory::touch(uint64_t begin, uint64_t end, Access access, int kind) {
+    Allocation* allocation = allocation_of(begin);
+    if (!allocation->footprint) {
+        allocation->footprint = footprints_.size();
+        footprints_.push_back({allocation});
+    }
+    Footprint& footprint = footprints_[allocation->footprint];
+    if (access == Access::coherent) kind |= Footprint::kCoherent;
+    footprint.begin[kind] = std::min(footprint.begin[kind], begin);
+    footprint.end[kind] = std::max(footprint.end[kind], end);
+}
+
+void GlobalMemory::end_launch(Launch& launch) {
+    // Another thread may launch before this one has read them.
+    thread_local std::vector<uint64_t> accesses;
+    accesses.clear();
+    for (; footprints_.size() > 1; footprints_.pop_back()) {
+        const Footprint& footprint = footprints_.back();
+        footprint.allocation->footprint = 0;
+        for (uint64_t kind = 0; kind < Footprint::kKinds; ++kind)
+            if (footprint.end[kind])
+                accesses.insert(accesses.end(), {footprint.begin[kind], footprint.end[kind], kind});
+    }
+    launch.accesses = accesses.data();
+    launch.access_words = accesses.size();
 }
 
 void GlobalMemory::begin_block() {

@@ -15,6 +15,14 @@ struct Allocation {
     uint64_t size;
     uint32_t device;
     Stamp least_readable;  // kUnwritten once the host has filled all of it, sparing the stamps
+    uint32_t footprint;    // its place among the footprints, if the running launch has touched it
+};
+
+// The bytes of one allocation from the first to the last that a launch touched, by kind of access.
+struct Footprint {
+    static constexpr int kRead = 0, kWrite = 1, kCoherent = 2, kKinds = 4;  // mirrored in streams.py
+    Allocation* allocation = nullptr;
+    uint64_t begin[kKinds] = {~0ull, ~0ull, ~0ull, ~0ull}, end[kKinds] = {};
 };
 
 class GlobalMemory {
@@ -47,9 +55,13 @@ public:
     }
 
     void begin_launch(const Launch& launch);
+    void end_launch(Launch& launch);  // also after a fault
     void begin_block();
     // After a fence other blocks may touch what this block writes.
     void fence() { fenced_.back() = true; }
+
+    // Adds valid bytes of one allocation to the launch's footprint.
+    void touch(uint64_t begin, uint64_t end, Access, int kind);
 
     template <int Size>
     void read(uint64_t address, uint8_t* value, Access access, int lane) {
@@ -91,6 +103,7 @@ private:
     const Launch* launch_ = nullptr;
     Stamp first_stamp_ = kSettled + 1, stamp_ = kSettled;
     std::vector<bool> fenced_;  // per block of this launch
+    std::vector<Footprint> footprints_{1};  // the first stands for none
 };
 
 extern GlobalMemory global_memory;

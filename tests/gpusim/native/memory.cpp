@@ -23,6 +23,7 @@ public:
             for (int lane = 0; lane < kLanes; ++lane)
                 addresses_[lane] = U64::get(base, lane) + offset;
         }
+        never_global_ = windowed;
         any_window_ = windowed || space == Space::generic;
         Row remainders;
         for (int lane = 0; lane < kLanes; ++lane)
@@ -58,6 +59,30 @@ public:
             warp_.shared->write(addresses_[lane], Size, value, access, thread(lane));
         else if (space == kLocalWindow) std::memcpy(local(lane), value, Size);
         else fail(lane, "store to a kernel parameter");
+    }
+
+    // Once the lanes have made their accesses, and so are known to be in bounds.
+    void add_to_footprint(Mask mask, Access access, int kind) const {
+        if (!mask || never_global_) return;
+        // As signed distances from one lane, which vectorise. Those that do not fit are rare.
+        int first = *Lanes{mask};
+        uint64_t origin = addresses_[first], far = 0;
+        int32_t least = 0, most = 0;
+        for (int lane = 0; lane < kLanes; ++lane) {
+            uint64_t active = -uint64_t{(mask & kLaneBits.lane[lane]) != 0};
+            int64_t distance = (addresses_[lane] - origin) & active;
+            far |= distance ^ int32_t(distance);
+            least = std::min(least, int32_t(distance));
+            most = std::max(most, int32_t(distance));
+        }
+        if (!far) {
+            if (window(first) == kGlobalWindow)
+                global_memory.touch(origin + least, origin + most + size_, access, kind);
+            return;
+        }
+        for (int lane : Lanes{mask})
+            if (window(lane) == kGlobalWindow)
+                global_memory.touch(addresses_[lane], addresses_[lane] + size_, access, kind);
     }
 
     int thread(int lane) const { return warp_.index * kLanes + lane; }
@@ -101,7 +126,7 @@ private:
 
     Warp& warp_;
     int size_;
-    bool any_window_;
+    bool any_window_, never_global_;
     uint64_t addresses_[kLanes];
 };
 
@@ -132,6 +157,7 @@ void load(Warp& warp, const Instruction& instruction, Mask mask) {
             else U32::put(result, lane, values[element]);
         }
     }
+    request.add_to_footprint(mask, instruction.operation.access, Footprint::kRead);
 }
 
 // Every lane reads the same bytes of a named kernel parameter.
@@ -160,6 +186,7 @@ void store(Warp& warp, const Instruction& instruction, Mask mask) {
             values[element] = Integer<T>::get(warp.operand(instruction, 1 + element), lane);
         request.write<kSize>(lane, bytes_of(values), instruction.operation.access);
     }
+    request.add_to_footprint(mask, instruction.operation.access, Footprint::kWrite);
 }
 
 enum Atomic {
@@ -222,6 +249,7 @@ void atomic(Warp& warp, const Instruction& instruction, Mask mask) {
         request.write<sizeof(T)>(lane, bytes_of(&updated), Access::coherent);
         if (Returns) Integer<T>::put(warp.operand(instruction, 0), lane, old);
     }
+    request.add_to_footprint(mask, Access::coherent, Footprint::kWrite);
 }
 
 enum CopySource { kWhole, kSourceSize, kIgnoreSource };
@@ -250,6 +278,9 @@ void copy_async(Warp& warp, const Instruction& instruction, Mask mask) {
         else
             for (uint32_t byte = 0; byte < source_sizes[lane]; ++byte)
                 global_memory.read<1>(from.address(lane) + byte, value + byte, Access::plain, lane);
+        if (uint64_t source = from.address(lane); source_sizes[lane])
+            global_memory.touch(source, source + source_sizes[lane], Access::plain,
+                                Footprint::kRead);
         warp.shared->begin_copy(to.address(lane), size, value, to.thread(lane));
     }
 }
