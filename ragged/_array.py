@@ -65,7 +65,7 @@ class RaggedArray(ArrayMethods):
         for axis, dim in zip(axes, levels.dims, strict=True):
             sizes.insert(axis, dim)
         self._values, self._shape, self._dim = values, tuple(sizes), levels.dims[0]
-        # Upload now, so that the offsets are ordered on a stream just as the values are.
+        # Upload now, so that later calls can be captured in a CUDA graph.
         self._segments = self._dim._beside(values)
 
     def _around(self, values: Array) -> RaggedArray:
@@ -306,7 +306,8 @@ class RaggedArray(ArrayMethods):
 
     def __contains__(self, value: Any) -> bool:
         equal = self == value
-        return isinstance(equal, RaggedArray) and bool(equal.any())
+        with entered(self._values):
+            return isinstance(equal, RaggedArray) and bool(equal.any())
 
     def __repr__(self) -> str:
         return ragged._printing.describe(self)
