@@ -45,7 +45,7 @@ def as_plain(x: Any) -> Any:
     return _like(x, bridge.concrete(bridge.traced(values)))
 
 
-def _plain_values(x: Any) -> Array:
+def plain_values(x: Any) -> Array:
     if is_traced(x):
         refuse_leaving()
     return unwrap(as_plain(x), "x", None if is_array(x) or bridge_of(x) else "cpu")[1]
@@ -56,7 +56,7 @@ def _like(x: Any, values: Any) -> Any:
 
 
 def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
-    values = _plain_values(x)
+    values = plain_values(x)
     if is_cupy(values) != on_gpu:
         allow_copy(copy, f"they are on {device_of(values)}")
         values = move(values, parse_device("cuda" if on_gpu else "cpu"))
@@ -71,7 +71,7 @@ def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
     bridge = importlib.import_module(f"ragged.interop._{name}").BRIDGE
     if bridge.owns(values := values_of(x)):
         return _like(x, bridge.copied(values)) if copy else x
-    adopted = bridge.adopt(_plain_values(x), copy)
+    adopted = bridge.adopt(plain_values(x), copy)
     if isinstance(x, RaggedArray):
         bridge.mark_rows(adopted)
     return _like(x, adopted)

@@ -339,8 +339,8 @@ class RaggedArray(ArrayMethods):
 _made = bridged(lambda values, shape: RaggedArray(values, shape))
 _with_values = bridged(lambda values, x: x.with_values(values), by_first=True)
 _METHODS = """
-    __getitem__ __setitem__ _like_numpy astype copy detach flatten padding_mask positions reshape
-    segment_ids sort swapaxes to_device to_padded tolist transpose
+    __contains__ __getitem__ __setitem__ _like_numpy astype copy detach flatten padding_mask
+    positions reshape segment_ids sort swapaxes to_device to_padded tolist transpose
 """
 for _name in _METHODS.split():
     setattr(RaggedArray, _name, bridged(getattr(RaggedArray, _name), by_first=True))
