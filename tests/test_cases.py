@@ -79,6 +79,9 @@ def test_every_operation_on_rows_with_no_features(device, name):
     if name in ("attention", "lse"):
         with pytest.raises(ValueError, match="must be 1 to 256"):
             OPERATIONS[name](x)
+    elif name == "cross_entropy":
+        with pytest.raises(ValueError, match="no classes"):
+            OPERATIONS[name](x)
     else:
         assert_same_result(OPERATIONS[name](x), OPERATIONS[name](x.to_device("cpu")), device)
 

@@ -47,16 +47,19 @@ def test_large_padding_replaces_what_the_result_held_and_nothing_else(fill, spar
     assert np.array_equal(whole.view(np.uint32), expected.view(np.uint32))
 
 
+LARGE = 32 << 20  # So large that the room for aligning a mapping hardly counts.
+
+
 @pytest.fixture
 def spares(monkeypatch):
-    """An empty cache, with room for three of the smallest mappings."""
+    """An empty cache, with room for three large mappings."""
     gc.collect()
-    monkeypatch.setattr(memory, "_spares", memory._Spares(7 * MAPPED_SIZE // 2))
+    monkeypatch.setattr(memory, "_spares", memory._Spares(7 * LARGE // 2))
     return memory._spares
 
 
 def large(times=1.0):
-    return cpu.empty((int(times * MAPPED_SIZE) // 4,), FLOAT32, None)
+    return cpu.empty((int(times * LARGE) // 4,), FLOAT32, None)
 
 
 def through_torch(array):
@@ -86,7 +89,7 @@ def test_pages_are_recycled_only_after_their_last_view(spares, hold):
     del array
     gc.collect()
     other = large()
-    assert abs(other.ctypes.data - address) >= MAPPED_SIZE and not spares.mappings
+    assert abs(other.ctypes.data - address) >= LARGE and not spares.mappings
     del holder
     assert len(spares.mappings) == 1
     assert large().ctypes.data == address
@@ -187,7 +190,7 @@ import numpy as np
 from ragged.kernels.cpu import memory
 
 def large():
-    return memory.allocate((memory.MAPPED_SIZE,), np.dtype(np.uint8))
+    return memory.allocate((32 << 20,), np.dtype(np.uint8))
 """
 
 
