@@ -144,7 +144,7 @@ def test_a_spare_serves_results_from_half_its_size(spares, times, recycled):
 @pytest.mark.parametrize("left", [False, True])
 def test_recycled_pages_leave_nothing_in_padding(spares, items, left):
     large(1.5).fill(9)
-    out = cpu.empty((items, MAPPED_SIZE // 4 // items, 1), FLOAT32, None)
+    out = cpu.empty((items, LARGE // 4 // items, 1), FLOAT32, None)
     assert not spares.mappings
     values = np.ones((items, 1), FLOAT32)
     cpu.pad(values, np.arange(items + 1), out, fill=np.zeros((), FLOAT32), left=left)
