@@ -41,7 +41,7 @@ def run(plan: Plan, arrays: Sequence[Any]) -> Sequence[Any]:
     """`arrays` are the inputs that are not left out."""
 
     def compute(*inputs: Array) -> Sequence[Array]:
-        return plan.forward(*_spread(_present(plan, plan.count), inputs, plan.count))
+        return plan.forward(*_spread(_present(plan, plan.arity), inputs, plan.arity))
 
     return list(_forward.bind(*arrays, step=_Step(plan, compute, plan.outputs)))
 
@@ -49,7 +49,7 @@ def run(plan: Plan, arrays: Sequence[Any]) -> Sequence[Any]:
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tuple[Any, Any]:
     outputs, plan = _forward.bind(*primals, step=step), step.plan
     given = [None if type(t) is ad.Zero else t for t in tangents]
-    given = _spread(_present(plan, plan.count), given, plan.count)
+    given = _spread(_present(plan, plan.arity), given, plan.arity)
     found: dict[int, Any] = {}
     if plan.moving and any(t is not None for t in given):
         plan = plan.wanting([t is not None for t in given])
@@ -57,7 +57,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tup
 
         def compute(*arrays: Array) -> Sequence[Array]:
             fixed = _spread(places, arrays[: len(places)], len(plan.arrays))
-            return plan.jvp(fixed, _spread(plan.sources, arrays[len(places) :], plan.count))
+            return plan.jvp(fixed, _spread(plan.sources, arrays[len(places) :], plan.arity))
 
         linear = _Step(plan, compute, [plan.outputs[place] for place in plan.moving])
         made = _tangent.bind(*primals, *outputs, *(given[p] for p in plan.sources), step=linear)

@@ -1,5 +1,6 @@
 """The same array around another library's view of its buffer."""
 
+import functools
 import importlib
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._boundary import bridge_of
+from ragged._bridge import around
 from ragged._devices import device_of, entered, is_cupy, move, parse_device
 from ragged._operands import is_array, is_traced, unwrap, values_of
 from ragged._tracer import refuse_leaving
@@ -66,15 +68,20 @@ def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
     return _like(x, values)
 
 
-def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
+@functools.cache
+def _bridge_named(name: str) -> Any:
     optional_library(name, name)
-    bridge = importlib.import_module(f"ragged.interop._{name}").BRIDGE
+    return importlib.import_module(f"ragged.interop._{name}").BRIDGE
+
+
+def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
+    bridge = _bridge_named(name)
     if bridge.owns(values := values_of(x)):
         return _like(x, bridge.copied(values)) if copy else x
-    adopted = bridge.adopt(plain_values(x), copy)
-    if isinstance(x, RaggedArray):
-        bridge.mark_rows(adopted)
-    return _like(x, adopted)
+    if not isinstance(x := as_plain(x), RaggedArray):
+        return bridge.adopt(plain_values(x), copy)
+    bridge.mark_rows(adopted := bridge.adopt(plain_values(x), copy))
+    return around(bridge, x, adopted)
 
 
 def cu_seqlens(x: RaggedArray) -> tuple[Any, int]:

@@ -21,7 +21,7 @@ class Plan(NamedTuple):
     operation: Primitive
     options: dict[str, Any]
     arrays: tuple[Any, ...]  # A Sketch of each, or None for an input that is left out.
-    count: int  # Of the inputs.
+    arity: int  # How many are inputs.
     wanted: tuple[bool, ...] = ()
 
     @staticmethod
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
     @property
     def outputs(self) -> tuple[Sketch, ...]:
-        return self.arrays[self.count :]
+        return self.arrays[self.arity :]
 
     @property
     def moving(self) -> list[int]:
@@ -59,7 +59,7 @@ class Plan(NamedTuple):
     def kept(self) -> list[int]:
         """The places of the arrays that `vjp` reads."""
         needed = set(map(id, self.operation.residuals(self._call(self.arrays))))
-        fixed = [p for p in range(self.count) if p not in self.operation.differentiable]
+        fixed = [p for p in range(self.arity) if p not in self.operation.differentiable]
         return [
             place
             for place, a in enumerate(self.arrays)
@@ -107,7 +107,7 @@ class Plan(NamedTuple):
 
     def _call(self, arrays: Sequence[Any]) -> Call:
         arrays = list(map(_in_full, arrays, self.arrays))
-        return Call(arrays[: self.count], arrays[self.count :], self.options, self.wanted)
+        return Call(arrays[: self.arity], arrays[self.arity :], self.options, self.wanted)
 
 
 def _in_full(a: Any, sketch: Sketch) -> Any:

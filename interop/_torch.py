@@ -14,8 +14,6 @@ from ragged._boundary import FUNCTIONS, bridged
 from ragged._bridge import (
     Bridge,
     Crossing,
-    outside,
-    ragged_axes,
     ragged_sizes,
     with_regular_sizes_of,
 )
@@ -27,15 +25,12 @@ from ragged._primitives.base import Primitive
 from ragged._tracer import Tracer, WriteRefused
 from ragged.interop import _torch_autograd, _torch_dense, _torch_memory
 from ragged.interop._plan import Plan
+from ragged.interop._torch_compile import call_in_graph, is_compiling
 from ragged.kernels.interface import Array
 
 # As torch's own twins do under autocast, these run in its dtype, and the loss in float32.
 _NARROWED = frozenset({"attention", "linear", "matmul"})
 _WIDENED = frozenset({"cross_entropy"})
-
-
-def _is_compiling() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 class _Torch(Bridge):
@@ -63,7 +58,7 @@ class _Torch(Bridge):
         return _torch_autograd.plain_view(a)
 
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
-        if _is_compiling():  # It becomes a constant of the graph.
+        if is_compiling():  # It becomes a constant of the graph.
             device = "cpu" if isinstance(a, np.ndarray) else f"cuda:{a.device.id}"
             dtype = _torch_memory.torch_dtype(a.dtype)
             return torch.tensor(move(a, "cpu").tolist(), dtype=dtype).reshape(a.shape).to(device)
@@ -107,8 +102,15 @@ class _Torch(Bridge):
     def line_up(self, a: Any, b: Any) -> bool:
         return not torch.compiler.is_dynamo_compiling() and super().line_up(a, b)
 
+    def has_symbolic_sizes(self, a: Tracer) -> bool:
+        return self.is_abstract(a._link)
+
+    def even_offsets(self, beside: Tracer, items: Any, length: Any) -> Tracer:
+        return self.traced(torch.arange(items + 1, device=beside._link.device) * length)
+
     def mark_rows(self, values: Any) -> None:
-        torch._dynamo.maybe_mark_dynamic(values, 0)
+        if not self.is_abstract(values):
+            torch._dynamo.maybe_mark_dynamic(values, 0)
 
     def device_of(self, a: Any) -> str:
         return str(a.device)
@@ -118,19 +120,19 @@ class _Torch(Bridge):
 
     def call(self, number: int, args: Any, options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return _unpacked(_call_unread(number, _packed(args), _packed(options)), [])
+            return call_in_graph(number, args, options)
         device = next(a for a in _tensors((args, options))).device
         device = next((a.device for a in _tensors((args, options)) if a.is_cuda), device)
         if torch.is_autocast_enabled(device.type):
             args, options = _autocast(FUNCTIONS[number].__name__, device.type, (args, options))
-        if _is_compiling():
+        if is_compiling():
             return super().call(number, args, options)
         with _torch_memory.running(device):
             return super().call(number, args, options)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
         tensors = list(_tensors((args, options)))
-        if _is_compiling() or any(map(_torch_autograd.is_followed, tensors)):
+        if is_compiling() or any(map(_torch_autograd.is_followed, tensors)):
             raise refusal
         crossing = Crossing(self, self.view)
         result = crossing.leave(function(*crossing.enter(args), **crossing.enter(options)))
@@ -169,53 +171,6 @@ def _autocast(name: str, kind: str, a: Any) -> Any:
 
 
 _CAST = (torch.float16, torch.bfloat16, torch.float32)
-
-
-# Dynamo records a public call whole, and AOTAutograd then runs it on fake tensors. So arguments
-# must be what a graph can hold: anything else travels as a dict with one tag.
-
-
-def _packed(a: Any) -> Any:
-    if isinstance(a, RaggedArray):
-        axes = ragged_axes(a)
-        if len(axes) > 1:
-            raise NotImplementedError("torch.compile takes arrays with one ragged axis")
-        return {"<ragged>": (a._values, a._segments, axes[0])}
-    if isinstance(a, Dim):
-        return {"<dim>": 0}
-    if isinstance(a, slice):
-        return {"<slice>": (a.start, a.stop, a.step)}
-    if a is ...:
-        return {"<ellipsis>": 0}
-    if isinstance(a, (tuple, list)):
-        return type(a)([_packed(each) for each in a])
-    if isinstance(a, dict):
-        return {key: _packed(each) for key, each in a.items()}
-    return a
-
-
-def _unpacked(a: Any, arrays: list[RaggedArray]) -> Any:
-    """A Dim stands for that of the first ragged argument: only sizes can be checked here."""
-    if isinstance(a, (tuple, list)):
-        return (tuple if isinstance(a, tuple) else list)([_unpacked(each, arrays) for each in a])
-    if not isinstance(a, dict):
-        return a
-    if "<ragged>" in a:
-        arrays.append(outside(*a["<ragged>"]))
-        return arrays[-1]
-    if "<dim>" in a and not arrays:
-        raise NotImplementedError("under torch.compile, use x.with_values or x.offsets, not a Dim")
-    if "<dim>" in a:
-        return arrays[0]._dim
-    if "<slice>" in a:
-        return slice(*a["<slice>"])
-    return ... if "<ellipsis>" in a else {key: _unpacked(each, arrays) for key, each in a.items()}
-
-
-@torch._dynamo.nonstrict_trace  # type: ignore[untyped-decorator]
-def _call_unread(number: int, args: Any, options: Any) -> Any:
-    arrays: list[RaggedArray] = []
-    return _packed(BRIDGE.call(number, _unpacked(args, arrays), _unpacked(options, arrays)))
 
 
 def _flatten(x: RaggedArray) -> tuple[list[Any], Any]:

@@ -49,7 +49,7 @@ class _Held:
 
     def filled(self, places: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
         pairs = zip(places, tensors, strict=True)
-        return [self.constants[p] if t is None and p < self.plan.count else t for p, t in pairs]
+        return [self.constants[p] if t is None and p < self.plan.arity else t for p, t in pairs]
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
@@ -74,7 +74,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
             kept = ctx.held.filled(plan.kept(), ctx.saved_tensors)
             step = _in_two(plan.vjp, len(kept))
             found = dict(zip(plan.sources, _Opaque.apply(step, *kept, *grads), strict=True))
-        return None, *map(found.get, range(plan.count))
+        return None, *map(found.get, range(plan.arity))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -149,7 +149,7 @@ def _decoded(text: str, sizes: Sequence[Any]) -> Plan:
 def _spread(plan: Plan, tensors: Sequence[Any]) -> list[Any]:
     """The inputs, with None for each that is left out."""
     rest = iter(tensors)
-    return [None if sketch is None else next(rest) for sketch in plan.arrays[: plan.count]]
+    return [None if sketch is None else next(rest) for sketch in plan.arrays[: plan.arity]]
 
 
 _SCHEMA = "(str plan, SymInt[] sizes, Tensor[] tensors) -> Tensor[]"
@@ -188,7 +188,7 @@ def _pull(ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
     found = dict(
         zip(plan.sources, _vjp(*_encoded(plan), [*ctx.saved_tensors, *grads]), strict=True)
     )
-    present = [place for place in range(plan.count) if plan.arrays[place] is not None]
+    present = [place for place in range(plan.arity) if plan.arrays[place] is not None]
     return None, None if ctx.sizes else [], list(map(found.get, present))
 
 

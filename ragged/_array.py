@@ -138,7 +138,7 @@ class RaggedArray(ArrayMethods):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self._values.shape)  # type: ignore[no-any-return]
+        return math.prod(self._values.shape)
 
     @property
     def nbytes(self) -> int:
@@ -336,8 +336,8 @@ class RaggedArray(ArrayMethods):
     __dlpack_device__ = __dlpack__
 
 
-_made = bridged(lambda values, shape: RaggedArray(values, shape))
-_with_values = bridged(lambda values, x: x.with_values(values), by_first=True)
+_made: Any = bridged(lambda values, shape: RaggedArray(values, shape))
+_with_values: Any = bridged(lambda values, x: x.with_values(values), by_first=True)
 _METHODS = """
     __contains__ __getitem__ __setitem__ _like_numpy astype copy detach flatten padding_mask
     positions reshape segment_ids sort swapaxes to_device to_padded tolist transpose

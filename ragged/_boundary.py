@@ -18,7 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 FUNCTIONS: list[Callable[..., Any]] = []  # A compiled graph can hold only a function's number.
 _ORDINARY = frozenset({np.ndarray, int, float, bool, str, slice, type(None), Tracer})
-_bridges: dict[str, Any] = {}
 
 
 def bridge_of(a: Any) -> Any:
@@ -27,17 +26,13 @@ def bridge_of(a: Any) -> Any:
         return None
     # A framework that has made an array is loaded already.
     if "torch" in sys.modules and isinstance(a, sys.modules["torch"].Tensor):
-        if "torch" not in _bridges:
-            from ragged.interop._torch import BRIDGE as TORCH
+        import ragged.interop._torch as for_torch
 
-            _bridges["torch"] = TORCH
-        return _bridges["torch"]
+        return for_torch.BRIDGE
     if "jax" in sys.modules and isinstance(a, sys.modules["jax"].Array):
-        if "jax" not in _bridges:
-            from ragged.interop._jax import BRIDGE as JAX
+        import ragged.interop._jax as for_jax
 
-            _bridges["jax"] = JAX
-        return _bridges["jax"]
+        return for_jax.BRIDGE
     return None
 
 

@@ -292,6 +292,7 @@ def around(bridge: Bridge, inner: RaggedArray, values: Any) -> RaggedArray:
         offsets = bridge.adopt_offsets(dim, inner._values)
         if not bridge.is_abstract(offsets):
             dim._exports[key] = offsets
+            bridge.mark_rows(values)
     x = object.__new__(RaggedArray)
     x._values, x._segments = values, offsets
     x._dim, x._layout, x._shape = dim, inner._layout, inner._shape

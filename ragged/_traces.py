@@ -62,6 +62,10 @@ class Trace(ABC):
         with entered(a):
             return a._value.copy()
 
+    def has_symbolic_sizes(self, a: Tracer) -> bool:
+        """Whether NumPy cannot make arrays to fit `a`. Such a trace offers `even_offsets`."""
+        return False
+
     def released(self, a: Tracer) -> Array:
         """The values of `a`, which are about to become Python's numbers."""
         refuse_leaving()

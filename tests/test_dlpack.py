@@ -96,16 +96,12 @@ def test_the_owner_lives_as_long_as_its_views(device, rows):
     assert owner() is None
 
 
-def test_other_libraries_are_never_converted_in_silence(torch):
-    tensor, x = torch.ones(3), ragged.array([[1, 2], [0]], device="cpu")
-    for call in [
-        lambda: ragged.from_lengths(tensor, [3]),
-        lambda: ragged.array([tensor]),
-        lambda: ragged.take(x.values, tensor.long()),
-        lambda: x[..., None] + tensor,
-    ]:
-        with pytest.raises(TypeError, match=r"torch\.Tensor.*from_dlpack"):
-            call()
+def test_no_gradient_is_dropped_in_silence(torch):
+    tensor = torch.ones(3)
+    with pytest.raises(TypeError, match=r"torch\.Tensor.*from_dlpack"):
+        ragged.Builder().append(tensor)
+    with pytest.raises(TypeError, match=r"Producer.*from_dlpack"):
+        ragged.from_lengths(Producer(tensor), [3])
     with pytest.raises(BufferError, match="detach"):
         ragged.from_dlpack(tensor.requires_grad_(), [0, 3])
 

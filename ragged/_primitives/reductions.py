@@ -12,6 +12,7 @@ from ragged._dtypes import DType, wide_dtype
 from ragged._operation import Call, widened
 from ragged._primitives.base import Outputs, Primitive
 from ragged._primitives.scans import products_of_others
+from ragged._tracer import Tracer
 from ragged.kernels.interface import Array, Kernels, Reduction
 
 
@@ -112,6 +113,8 @@ def segment_dense(a: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def even_offsets(beside: Array, items: int, length: int) -> Array:
+    if type(beside) is Tracer and beside._trace.has_symbolic_sizes(beside):
+        return beside._trace.even_offsets(beside, items, length)
     xp = namespace(beside)
     with entered(beside):
         if length:

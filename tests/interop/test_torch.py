@@ -8,6 +8,7 @@ import ragged
 from ragged import nn
 from ragged._primitives.base import Primitive
 from ragged.interop import to_numpy, to_torch
+from tests.cpu import child
 from tests.interop.support import (
     DIFFERENTIATED,
     PRIMITIVES,
@@ -183,11 +184,27 @@ def test_operators_beside_a_tensor_keep_their_order(compiles):
         assert found.tolist() == expected.tolist()
 
 
-def test_what_needs_lengths_says_so_under_compile():
+def test_what_needs_lengths_breaks_the_graph():
     torch._dynamo.reset()
     x = to_torch(model_inputs([3, 2])[0])
+
+    def function(x):
+        return (x * 2)[:, 1:].sum(1) + (x @ x.mT).sum((1, 2))[:, None]
+
     with pytest.raises(Exception, match="only sizes are known"):
-        torch.compile(lambda x: x[:, 1:], fullgraph=True, backend="aot_eager")(x)
+        torch.compile(function, fullgraph=True, backend="aot_eager")(x)
+    torch._dynamo.reset()
+    assert torch.allclose(torch.compile(function, backend="aot_eager")(x), function(x))
+
+
+def test_a_compiled_function_may_be_the_first_to_make_a_ragged_array():
+    code = """
+import torch, ragged
+pool = lambda values, offsets: ragged.from_offsets(values, offsets).mean(1)
+pool = torch.compile(pool, fullgraph=True, backend="aot_eager")
+print(pool(torch.arange(5.0), torch.tensor([0, 2, 5])).tolist())
+"""
+    assert child.run(code) == "[0.5, 3.0]"
 
 
 def test_autocast_follows_torch():
