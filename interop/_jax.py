@@ -79,6 +79,10 @@ class _Jax(Bridge):
     def operate(self, name: str, *operands: Any) -> Any:
         return getattr(jnp, name)(*operands)
 
+    def call(self, number: int, args: Any, options: Any) -> Any:
+        result = self.call_quickly(number, args, options)
+        return super().call(number, args, options) if result is None else result
+
     def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
         return _KINDS[kind](*operands, **options)
 

@@ -10,6 +10,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ragged import _dlpack
+from ragged._primitives.base import fill
 from ragged.interop import _jax_memory
 from ragged.interop._plan import Plan
 from ragged.interop._streams import as_guest
@@ -96,18 +97,16 @@ def _eagerly(*arrays: Any, step: _Step) -> list[Any]:
 
 
 def _in_a_graph(*arrays: Any, step: _Step) -> Any:
-    def fill(context: Any, results: Any, *buffers: Any) -> None:
+    def callback(context: Any, results: Any, *buffers: Any) -> None:
         kind, device = results[0].__dlpack_device__()
         on_gpu = kind in _dlpack.CUDA_DEVICES
         with as_guest(device, context.stream) if on_gpu else contextlib.nullcontext():
             plain = _dlpack.to_dense if on_gpu else _on_the_host
-            for target, found in zip(results, step.compute(*map(plain, buffers)), strict=True):
-                _jax_memory.check_fits(
-                    found
-                ) if found.dtype != target.dtype and not on_gpu else None
-                plain(target)[...] = found
+            found = fill(list(map(plain, results)), lambda: step.compute(*map(plain, buffers)))
+            for a in () if on_gpu else found:  # On a GPU, this check would be a wait.
+                _jax_memory.check_fits(a)
 
-    return buffer_callback(fill, step.results)(*arrays)
+    return buffer_callback(callback, step.results)(*arrays)
 
 
 def _on_the_host(buffer: Any) -> Array:

@@ -121,8 +121,10 @@ class _Torch(Bridge):
     def call(self, number: int, args: Any, options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return call_in_graph(number, args, options)
-        device = next(a for a in _tensors((args, options))).device
-        device = next((a.device for a in _tensors((args, options)) if a.is_cuda), device)
+        if (result := self.call_quickly(number, args, options)) is not None:
+            return result
+        tensors = list(_tensors((args, options)))
+        device = next((a for a in tensors if a.is_cuda), tensors[0]).device
         if torch.is_autocast_enabled(device.type):
             args, options = _autocast(FUNCTIONS[number].__name__, device.type, (args, options))
         if is_compiling():

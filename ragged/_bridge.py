@@ -21,7 +21,7 @@ from ragged._dtypes import INT64, DType, check_dtype
 from ragged._elementwise import apply_operator
 from ragged._levels import Levels
 from ragged._matmul import matmul
-from ragged._operands import assemble
+from ragged._operands import assemble, values_of
 from ragged._operation import Operation
 from ragged._primitives.base import Primitive
 from ragged._tracer import Tracer, WriteRefused
@@ -111,6 +111,18 @@ class Bridge(Trace):
         if self.line_up(a, b):
             return a._holding(self.operate(name, a._values, b._values))
         return _by_name(name, a, b)
+
+    def call_quickly(self, number: int, args: Any, options: Any) -> RaggedArray | None:
+        """A plain ufunc of arrays that line up, which needs no crossing; else None."""
+        ufunc, x = vars(FUNCTIONS[number]).get("_ufunc"), args[0] if args else None
+        if ufunc is None or options or ufunc.nout != 1 or len(args) != ufunc.nin:
+            return None
+        if type(x) is not RaggedArray or not self.owns(x._values):
+            return None
+        if not all(type(a) in (int, float) or self.line_up(x, a) for a in args[1:]):
+            return None
+        operands = list(map(values_of, args))
+        return x._holding(self.run_dense("elementwise", operands, ufunc=ufunc, function=ufunc))
 
     def line_up(self, a: Any, b: Any) -> bool:
         """A quick test that two operands are the framework's, of one shape and on one device."""

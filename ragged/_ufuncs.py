@@ -12,6 +12,7 @@ def _elementwise(ufunc: np.ufunc) -> Callable[..., Any]:
     def function(*operands: Any, **options: Any) -> Any:
         return apply_ufunc(ufunc, *operands, **options)
 
+    vars(function)["_ufunc"] = ufunc  # Lets a bridge take a short cut.
     function.__module__ = "ragged"
     function.__name__ = function.__qualname__ = ufunc.__name__
     function.__doc__ = f"`numpy.{ufunc.__name__}`, on the device of its operands."

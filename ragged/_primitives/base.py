@@ -1,18 +1,58 @@
 """What every primitive has: declared outputs, and inputs laid out as its kernel needs them."""
 
+import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ragged._devices import entered, kernels_for
+from ragged._devices import entered, kernels_for, namespace
 from ragged._dtypes import DType
 from ragged._operation import Operation
 from ragged._tracer import untraced
 from ragged.kernels.interface import Array, Kernels
 
 Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
+
+
+class _Offers(threading.local):
+    buffers: Sequence[Array] = ()
+
+    def take(self, shape: tuple[int, ...], dtype: DType) -> Array | None:
+        found = next((a for a in self.buffers if a.shape == shape and a.dtype == dtype), None)
+        self.buffers = [a for a in self.buffers if a is not found]
+        return found
+
+
+_offers = _Offers()
+
+
+def fill(targets: Sequence[Array], compute: Callable[[], Sequence[Array]]) -> Sequence[Array]:
+    """Put the results of `compute` in a framework's buffers, and return them as they came.
+
+    Primitives take those buffers for the first outputs that fit, which most often saves the copy.
+    """
+    _offers.buffers = targets
+    try:
+        results = compute()
+    finally:
+        _offers.buffers = ()
+    xp = namespace(targets[0])
+    moves = [
+        (target, a.copy() if any(xp.may_share_memory(a, each) for each in targets) else a)
+        for target, a in zip(targets, results, strict=True)
+        if not (
+            a.dtype == target.dtype and a.strides == target.strides and _start(a) == _start(target)
+        )
+    ]
+    for target, a in moves:
+        target[...] = a
+    return results
+
+
+def _start(a: Array) -> int:
+    return int(a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr)
 
 
 class Primitive(Operation):
@@ -38,7 +78,8 @@ class Primitive(Operation):
         for a in inputs:
             arrays.append(None if a is None else self.lay_out(a))
         for shape, dtype in self.outputs(*inputs, **options):
-            outputs.append(kernels.empty(shape, dtype, first))
+            offered = _offers.take(shape, dtype) if _offers.buffers else None
+            outputs.append(kernels.empty(shape, dtype, first) if offered is None else offered)
         self.forward(kernels, *arrays, *outputs, **options)
         return outputs
 

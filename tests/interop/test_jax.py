@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged._primitives.base import Primitive
+from ragged._primitives import activation
+from ragged._primitives.base import Primitive, fill
 from ragged.interop import to_jax
 from tests.interop.support import (
     DIFFERENTIATED,
@@ -150,6 +151,17 @@ def test_what_cannot_be_done_says_why():
 
 def assert_is_traced(text):
     assert "2 traced lengths" in text
+
+
+def test_results_reach_their_own_buffers_whichever_they_were_made_in():
+    values, targets = np.arange(-2.0, 2.0), [np.empty(4) for _ in range(3)]
+
+    def compute():
+        (first,), (second,) = (activation(a, kind="relu") for a in (values, -values))
+        return second, first, values
+
+    fill(targets, compute)
+    np.testing.assert_array_equal(targets, [[2, 1, 0, 0], [0, 0, 0, 1], values])
 
 
 def test_augmented_assignment_makes_a_new_array():
