@@ -12,6 +12,7 @@ Kernels trust their caller, which has checked shapes, dtypes, devices and offset
 - The same input gives the same bits whatever the thread count, and a NaN stays in its own item.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -43,6 +44,26 @@ class Matrices(NamedTuple):
 
     values: Array
     starts: Array | None
+
+
+class Window(NamedTuple):
+    """Which keys a query sees along one spatial axis. 1 <= stride <= size, and dilation >= 1.
+
+    On an axis of length n, query i has g = i % dilation and p = i // dilation, and its group has
+    m = ceil((n - g) / dilation) members. It sees the keys g + dilation * j for start <= j < end:
+
+    | causal | leader                                          | start                  | end     |
+    | no     | min(p // stride * stride + stride // 2, m - 1)  | leader - size // 2     | + size  |
+    | yes    | min(p // stride * stride + stride - 1, m - 1)   | leader - size + 1      | p + 1   |
+
+    If not causal, start is first lowered to at most m - size. It is raised to at least 0 before end
+    is found, and end is at most m. So a query always sees itself. No number is above 2**29.
+    """
+
+    size: int
+    stride: int
+    dilation: int
+    causal: bool
 
 
 class Kernels(Protocol):
@@ -289,3 +310,28 @@ class Kernels(Protocol):
         The three may have strides as q may. The rest is as in `attention_backward`, and a query
         that sees no key gets 0 in both results.
         """
+
+    def neighborhood(
+        self, q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
+        lse: Array, *, scale: float, windows: Sequence[Window],
+    ) -> None:  # fmt: skip
+        """`attention` in which each item's rows, of q, k and v alike, form a grid in C order.
+
+        `sizes` holds int64 (B,) for each of the one to three axes, and `windows` a Window. An
+        item's sizes multiply to its rows, which are at most 2**29. A query sees the keys that are
+        in its window along every axis. All else is as in `attention`.
+        """
+
+    def neighborhood_backward(
+        self, q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
+        lse: Array, d_out: Array, d_q: Array, d_k: Array, d_v: Array, *, scale: float,
+        windows: Sequence[Window],
+    ) -> None:  # fmt: skip
+        """As `attention_backward`, where `lse` has no gradient."""
+
+    def neighborhood_tangent(
+        self, q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
+        lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
+        scale: float, windows: Sequence[Window],
+    ) -> None:  # fmt: skip
+        """As `attention_tangent`."""
