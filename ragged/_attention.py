@@ -8,7 +8,7 @@ from ragged import _primitives
 from ragged._array import RaggedArray
 from ragged._creation import from_dense
 from ragged._devices import require_same_device
-from ragged._dim import describe_difference
+from ragged._dim import Dim, describe_difference
 from ragged._dtypes import is_float
 from ragged._inputs import as_int
 from ragged._operands import unwrap
@@ -16,7 +16,7 @@ from ragged.kernels.interface import Array
 
 _MAX_HEAD_SIZE = 256
 # Positions within an item, and sums of two of them, fit in 32 bits. Row numbers have 64.
-_MAX_LENGTH = 2**29
+MAX_LENGTH = 2**29
 _UNBOUNDED = -1
 
 
@@ -56,19 +56,20 @@ def checked(
     """q, k and v as arrays, then the inputs and the options of the primitive."""
     q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
     queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
-    _check_operands(queries, keys, values)
+    check_heads(queries, keys, values)
+    if keys._dim is not values._dim and keys._dim != values._dim:
+        raise ValueError(
+            f"k and v must have equal lengths, but {describe_difference(keys._dim, values._dim)}"
+        )
     if causal not in (False, True, "top_left"):
         raise ValueError(f"causal must be True, False or 'top_left', not {causal!r}")
     left, right = _window_sides(window)
-    scale = queries.shape[3] ** -0.5 if scale is None else float(scale)
-    if not math.isfinite(scale):
-        raise ValueError(f"scale must be finite, not {scale}")
     cuts = queries._segments.offsets, keys._segments.offsets, keys._segments.lengths
     band = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
     return (
         (q, k, v),
         (queries._values, keys._values, values._values, *cuts),
-        {"scale": scale} | band,
+        {"scale": checked_scale(scale, queries)} | band,
     )
 
 
@@ -92,17 +93,18 @@ def _operand(a: Any, name: str) -> RaggedArray:
         raise ValueError(
             f"{name} must be (batch, length, heads, features), not shape {shape}; {advice}"
         )
-    if not 1 <= shape[3] <= _MAX_HEAD_SIZE:
-        raise ValueError(f"{name} has heads of {shape[3]}; the size must be 1 to {_MAX_HEAD_SIZE}")
-    if not x._dim._is_abstract and x._dim._max > _MAX_LENGTH:
-        item = x._dim.lengths.argmax()
-        raise ValueError(
-            f"item {item} of {name} has {x.max_length} rows; the limit is {_MAX_LENGTH}"
-        )
+    check_rows(x._dim, name)
     return x
 
 
-def _check_operands(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
+def check_rows(rows: Dim, name: str) -> None:
+    if not rows._is_abstract and rows._max > MAX_LENGTH:
+        item = rows.lengths.argmax()
+        raise ValueError(f"item {item} of {name} has {rows.max} rows; the limit is {MAX_LENGTH}")
+
+
+def check_heads(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
+    """All that the three must agree on, but for their lengths."""
     if not q._segments is k._segments is v._segments:
         require_same_device(q._values, "q", k._values, "k")
         require_same_device(q._values, "q", v._values, "v")
@@ -111,19 +113,25 @@ def _check_operands(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
         raise TypeError(
             f"q, k and v must share one floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
         )
-    (items, _, heads, size), (key_items, key_dim, key_heads, key_size) = q._shape, k._shape
-    if items != key_items:
-        raise ValueError(f"q has {items} items but k has {key_items}")
-    if key_dim is not v._dim and key_dim != v._dim:
-        raise ValueError(
-            f"k and v must have equal lengths, but {describe_difference(key_dim, v._dim)}"
-        )
+    for a, name in ((q, "q"), (k, "k"), (v, "v")):
+        if not 1 <= (size := a._shape[-1]) <= _MAX_HEAD_SIZE:
+            raise ValueError(f"{name} has heads of {size}; the size must be 1 to {_MAX_HEAD_SIZE}")
+        if a._shape[0] != q._shape[0]:
+            raise ValueError(f"q has {q._shape[0]} items but {name} has {a._shape[0]}")
+    (heads, size), (key_heads, key_size) = q._shape[-2:], k._shape[-2:]
     if size != key_size:
         raise ValueError(f"q has heads of {size} but k has heads of {key_size}")
-    if key_heads != v._shape[2]:
-        raise ValueError(f"k has {key_heads} heads but v has {v.shape[2]}")
+    if key_heads != v._shape[-2]:
+        raise ValueError(f"k has {key_heads} heads but v has {v.shape[-2]}")
     if key_heads == 0 or heads % key_heads:
         raise ValueError(f"the {heads} heads of q cannot be shared among the {key_heads} of k")
+
+
+def checked_scale(scale: float | None, q: RaggedArray) -> float:
+    scale = q._shape[-1] ** -0.5 if scale is None else float(scale)
+    if not math.isfinite(scale):
+        raise ValueError(f"scale must be finite, not {scale}")
+    return scale
 
 
 def _window_sides(window: Sequence[int | None] | None) -> tuple[int, int]:
@@ -134,7 +142,7 @@ def _window_sides(window: Sequence[int | None] | None) -> tuple[int, int]:
     left, right = (
         _UNBOUNDED
         if side is None
-        else min(as_int(side, "a window side, if not None,", 0), _MAX_LENGTH)
+        else min(as_int(side, "a window side, if not None,", 0), MAX_LENGTH)
         for side in window
     )
     return left, right

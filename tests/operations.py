@@ -150,6 +150,7 @@ OPERATIONS = {
         x[:, :, 0], x.positions() % 2, reduction="sum", check=False
     ),
     "attention": lambda x: ragged.attention(x, x[..., ::-1], x, causal=True),
+    "neighborhood_attention": lambda x: ragged.neighborhood_attention(x, x, -x, 3, stride=2),
     "lse": lambda x: ragged.attention(x.to_padded(), x, x, return_lse=True)[1],
 }
 # These need a result of the device to know a shape, or to check an index.

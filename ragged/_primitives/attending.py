@@ -1,4 +1,4 @@
-"""Flash attention. Its rules recompute the weights from the log-sum-exp."""
+"""Flash attention, over a band or a neighborhood. Its rules recompute the weights from the lse."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -46,7 +46,7 @@ def _or_zero_rows(a: Array | None, like: Array) -> Array:
 
 
 class _Derivative(Backward):
-    """Takes q, k and v, their two offsets, the two results, packed, and then derivatives."""
+    """Takes q, k and v, what cuts them into items, the two results, packed, then derivatives."""
 
     def lay_out(self, a: Array) -> Array:
         return with_packed_heads(a)
@@ -68,6 +68,41 @@ class _AttentionTangent(_Derivative):
         kernels.attention_tangent(*arrays, **options)
 
 
+class _Neighborhood(_Attention):
+    """Takes q, k and v, their offsets, and each axis's sizes. Only its own rules read the lse."""
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.neighborhood(*_with_grouped_sizes(arrays, options), **options)
+
+    def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
+        return _neighborhood_backward(*call.inputs, *call.outputs, d_out, **call.options)
+
+    def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
+        given = map(_or_zero_rows, tangents[:3], call.inputs)
+        return _neighborhood_tangent(*call.inputs, *call.outputs, *given, **call.options)
+
+
+class _NeighborhoodBackward(_AttentionBackward):
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.neighborhood_backward(*_with_grouped_sizes(arrays, options), **options)
+
+
+class _NeighborhoodTangent(_Derivative):
+    def outputs(self, *inputs: Array, **_: Any) -> Outputs:
+        return [(a.shape, a.dtype) for a in inputs[-5:-3]]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.neighborhood_tangent(*_with_grouped_sizes(arrays, options), **options)
+
+
+def _with_grouped_sizes(arrays: Sequence[Array], options: dict[str, Any]) -> list[Any]:
+    end = 4 + len(options["windows"])
+    return [*arrays[:4], arrays[4:end], *arrays[end:]]
+
+
 attention = _Attention()
+neighborhood = _Neighborhood()
+_neighborhood_backward = _NeighborhoodBackward()
+_neighborhood_tangent = _NeighborhoodTangent()
 _backward = _AttentionBackward()
 _tangent = _AttentionTangent()

@@ -7,10 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from ragged import _attention, _dense, _matmul, _primitives
+from ragged._axes import make_ragged
 from ragged._derivatives import accept, refuse_traced
 from ragged._devices import entered
 from ragged._dtypes import floating, wide_dtype
 from ragged._layers import linear_operands
+from ragged._neighborhood import neighborhoods
 from ragged._operands import cast, on_one_device, values_of
 from ragged._operation import Call
 from ragged.backward._common import gradients, has_gradient, pull, unbroadcast
@@ -92,3 +94,28 @@ def attention(
         outputs = _primitives.attention(*inputs, **options)
     call = Call(inputs, list(map(_primitives.packed, outputs)), options, [True] * 3)
     return gradients(parameters, pull(_primitives.attention, call, *grads), queries)
+
+
+def neighborhood_attention(
+    grad: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    kernel_size: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] = 1,
+    dilation: int | Sequence[int] = 1,
+    causal: bool | Sequence[bool] = False,
+    scale: float | None = None,
+) -> tuple[Any, Any, Any]:
+    """The gradients of q, k and v. The forward is computed again."""
+    refuse_traced(q, k, v)
+    problem = neighborhoods(q, k, v, kernel_size, stride, dilation, causal, scale)
+    (q, _, v), inputs, options = problem.parameters, problem.inputs, problem.options
+    grad = accept(grad, "grad", (*q.shape[:-1], v.shape[-1]), inputs[0], q.dtype)
+    rows = make_ragged(grad, range(1, q.ndim - 2))._values
+    call = Call(inputs, _primitives.neighborhood(*inputs, **options), options, [True] * 3)
+    found = enumerate(pull(_primitives.neighborhood, call, rows, None))
+    return gradients(
+        problem.parameters, [values_of(problem.laid_out(*each)) for each in found], grad
+    )

@@ -252,6 +252,10 @@ CALLS = {
         lambda x, y: ragged.attention(x, y, x, causal=True, window=(1, None), scale=0.3),
         lambda item, k: ragged.attention(item, k, k, causal="top_left", return_lse=True)[1],
     ],
+    "neighborhood_attention": [
+        lambda x, y: ragged.neighborhood_attention(x, y, x, 2, dilation=2, scale=0.3),
+        lambda x: ragged.neighborhood_attention(*[x[..., None, :]] * 3, 2, causal=(True, False)),
+    ],
     # Layers.
     "linear": [lambda x, table, five: nn.linear(x, table, five)],
     "layer_norm": [

@@ -32,6 +32,7 @@ CALLS = {
     "take": [(["table", "ids"], {}), (["table", [7, 1, 1]], {"check": False})],
     "embedding_bag": [(["table", "ids", "mean", "row"], {}), (["table", "ids", "max"], {})],
     "matmul": [(["x", "features"], {}), (["table", "cube transposed"], {})],
+    "neighborhood_attention": [(["x", "y", "x", 3], {"stride": 2, "causal": True})],
     "attention": [
         (["x", "k", "v"], {"causal": True, "window": (1, None), "scale": 0.7}),
         (["item", "k", "v"], {"return_lse": True}),
