@@ -11,6 +11,9 @@ from .flash_backward import attention_backward
 from .flash_tangent import attention_tangent
 from .losses import cross_entropy, cross_entropy_backward
 from .memory import empty
+from .near import neighborhood
+from .near_backward import neighborhood_backward
+from .near_tangent import neighborhood_tangent
 from .norms import norm, norm_backward
 from .products import grouped_matmul
 from .reductions import segment_reduce
@@ -23,7 +26,7 @@ from .sorting import segment_sort
 __all__ = [
     "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
     "compress", "copy_runs", "cross_entropy", "cross_entropy_backward", "dropout", "embedding_bag",
-    "empty", "gather", "grouped_matmul", "norm", "norm_backward", "pad", "rotary",
-    "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
-    "segment_sort", "unpad",
+    "empty", "gather", "grouped_matmul", "neighborhood", "neighborhood_backward",
+    "neighborhood_tangent", "norm", "norm_backward", "pad", "rotary", "segment_arithmetic",
+    "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort", "unpad",
 ]  # fmt: skip

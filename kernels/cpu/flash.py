@@ -11,13 +11,13 @@ from typing import NamedTuple
 from ..interface import Array
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
-from .elementary import log
 from .flash_batch import Place, estimate, following, item_band, own_items, own_units, reach, strided
 from .flash_block import (
     KEY_BLOCK,
     KEY_ROOM,
     KEY_STRIDE,
     Band,
+    conclude,
     keys_seen,
     mix,
     score,
@@ -111,10 +111,7 @@ def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
 def _finish(
     totals: Pointer, peaks: Pointer, sums: Pointer, row: int, head: int, queries: int, a: Operands
 ) -> None:
-    for query in range(0, queries, LANES):
-        total = load(totals + query)
-        store(peaks + query, load(peaks + query) + log(total))
-        store(totals + query, where(total == 0, 0, 1 / total))
+    conclude(peaks, totals, queries)
     out = a.out
     for query in range(queries):
         a.lse[(row + query) * out.heads + head] = peaks[query]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .codegen import Pointer, Vector
 from .compiler import helper
-from .elementary import exp
+from .elementary import exp, log
 from .lookahead import Lookahead, fetch_next, set_pace
 from .staging import staged
 from .target import LANES
@@ -173,3 +173,12 @@ def mix(
                 sums + (query * sum_stride + column), sum_stride, accumulate, factors + query,
             )  # fmt: skip
             query += rows
+
+
+@helper
+def conclude(peaks: Pointer, totals: Pointer, queries: int) -> None:
+    """After the last keys, turn each peak into the query's lse and each total into its inverse."""
+    for query in range(0, queries, LANES):
+        total = load(totals + query)
+        store(peaks + query, load(peaks + query) + log(total))
+        store(totals + query, where(total == 0, 0, 1 / total))

@@ -8,10 +8,9 @@ A block of queries goes through the keys that it sees a block at a time. Each qu
 the first of those blocks, and its gradient is written after the last.
 """
 
-import operator
 from typing import NamedTuple
 
-from .codegen import SCALAR, Operand, Pointer, Vector
+from .codegen import SCALAR, Operand, Pointer
 from .compiler import helper
 from .flash_batch import Place
 from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted, transposed
@@ -22,16 +21,15 @@ from .flash_pair import (
     QUERY_ROOM,
     SCORE_SIZE,
     SCORE_STRIDE,
+    dot,
     panels_seeing,
     reweigh,
     sum_by_key,
     sum_by_query,
 )
 from .lookahead import Heads, Lookahead, expect, locate
-from .staging import staged
-from .target import LANES
 from .tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
-from .vectors import fma, load_upto, narrow, splat, whole_vectors
+from .vectors import splat, whole_vectors
 
 
 class Operands(NamedTuple):
@@ -90,11 +88,6 @@ def lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
     )
 
 
-@staged
-def _total(x: Vector) -> Operand:
-    return narrow(operator.add, x, SCALAR)
-
-
 @helper
 def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspace) -> None:
     row, one = here.row + query, splat(1, work.lse, SCALAR)
@@ -106,12 +99,8 @@ def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspac
         pack_transposed(rows, stride, count, depth, scale, columns)
     for place in range(count):
         out, d_out = locate(a.out, row + place, here.head), locate(a.d_out, row + place, here.head)
-        products = splat(0, work.lse)
-        for column in range(0, a.out.depth, LANES):
-            rest = a.out.depth - column
-            products = fma(load_upto(out + column, rest), load_upto(d_out + column, rest), products)
-        index = (row + place) * a.q.heads + here.head
-        center = _total(products) - a.d_lse[index] if a.has_d_lse else _total(products)
+        index, product = (row + place) * a.q.heads + here.head, dot(out, d_out, a.out.depth)
+        center = product - a.d_lse[index] if a.has_d_lse else product
         work.lse[query + place], work.centers[query + place] = a.lse[index], center
     clear(Matrix(work.query_sums + query * PANEL, PANEL, QUERY_ROOM * PANEL), count, a.q.depth)
 

@@ -7,9 +7,10 @@ the softmax: from the weight's gradient to the score's, or from the score's tang
 Nothing outside the band is computed, but for a margin of zeros that tiles may reach into.
 """
 
+import operator
 from collections.abc import Callable
 
-from .codegen import Pointer, Vector
+from .codegen import SCALAR, Operand, Pointer, Vector
 from .compiler import helper
 from .elementary import exp
 from .flash_block import Band, hide, keys_seen, transposed
@@ -26,7 +27,7 @@ from .tiles import (
     tile_count,
     tile_height,
 )
-from .vectors import join, load, splat, store
+from .vectors import fma, join, load, load_upto, narrow, splat, store
 
 # A whole number of panels, and of tiles, on every target.
 QUERY_BLOCK, KEY_BLOCK = 192, 96
@@ -47,6 +48,20 @@ def panels_seeing(band: Band, queries: int) -> tuple[int, int]:
     """The queries to score. A last tile may take in a few that see none of the band's keys."""
     first, stop = queries_seeing(band, queries)
     return first & -PANEL, min(stop + SHORT_TILE - 1, queries)
+
+
+@staged
+def _total(x: Vector) -> Operand:
+    return narrow(operator.add, x, SCALAR)
+
+
+@helper
+def dot(first: Pointer, second: Pointer, depth: int) -> Operand:
+    products = splat(0, first)
+    for column in range(0, depth, LANES):
+        rest = depth - column
+        products = fma(load_upto(first + column, rest), load_upto(second + column, rest), products)
+    return _total(products)
 
 
 @staged

@@ -121,6 +121,16 @@ def _pack_keys(source: Heads, row: int, head: int, keys: int, work: Workspace) -
 
 
 @helper
+def add_slopes(slopes: Pointer, queries: int, band: Band, totals: Pointer) -> None:
+    for lane in range(0, queries, LANES):
+        start, stop = keys_seen(band, lane, min(lane + LANES, queries))
+        total = splat(0, totals)
+        for key in range(start, stop):
+            total += load(slopes + (key * SCORE_STRIDE + lane))
+        store(totals + lane, load(totals + lane) + total)
+
+
+@helper
 def _add_keys(
     a: Operands, key_row: int, kv_head: int, queries: int, band: Band, work: Workspace,
     ahead: Lookahead,
@@ -144,27 +154,28 @@ def _add_keys(
         work.weights + first, work.slopes + first, query_stop - first,
         shifted(band, first, 0, band.keys), work.lse + first, work.zeros,
     )  # fmt: skip
-    for lane in range(0, queries, LANES):
-        start, stop = keys_seen(band, lane, min(lane + LANES, queries))
-        total = splat(0, work.totals)
-        for key in range(start, stop):
-            total += load(work.slopes + (key * SCORE_STRIDE + lane))
-        store(work.totals + lane, load(work.totals + lane) + total)
+    add_slopes(work.slopes, queries, band, work.totals)
     for source, left in ((a.v, work.slopes), (a.t_v, work.weights)):
         block = _pack_keys(source, key_row, kv_head, band.keys, work)
         sum_by_query(left, queries, band, block, source.depth, work.sums, True, ahead)
 
 
 @helper
+def write_tangents(a: Operands, row: int, head: int, sums: Pointer, total: Operand) -> None:
+    """Finish one query, from its row of `sums` and the total of its slopes."""
+    a.t_lse[row * a.q.heads + head] = total
+    out, t_out = locate(a.out, row, head), locate(a.t_out, row, head)
+    for column in range(0, a.out.depth, LANES):
+        rest = a.out.depth - column
+        result = fma(load_upto(out + column, rest), -total, load(sums + column))
+        store_upto(t_out + column, result, rest)
+
+
+@helper
 def _finish(a: Operands, row: int, head: int, queries: int, work: Workspace) -> None:
     for query in range(queries):
-        total, sums = work.totals[query], work.sums.start + query * work.sums.row_stride
-        a.t_lse[(row + query) * a.q.heads + head] = total
-        out, t_out = locate(a.out, row + query, head), locate(a.t_out, row + query, head)
-        for column in range(0, a.out.depth, LANES):
-            rest = a.out.depth - column
-            result = fma(load_upto(out + column, rest), -total, load(sums + column))
-            store_upto(t_out + column, result, rest)
+        sums = work.sums.start + query * work.sums.row_stride
+        write_tangents(a, row + query, head, sums, work.totals[query])
 
 
 @Kernel

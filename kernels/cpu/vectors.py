@@ -84,12 +84,16 @@ def is_plain(pointer: Pointer) -> Vector:
     return coerce(pointer.memory.stored == pointer.memory.computed, "bool")
 
 
+def viewed_as(pointer: Pointer, element: str) -> Pointer:
+    """The same address, as that of another element."""
+    address = builder().bitcast(pointer.ir, llvm_type(element).as_pointer())
+    return Pointer(Memory(element, element), address)
+
+
 @staged
 def as_plain(pointer: Pointer) -> Pointer:
     """A pointer that `is_plain`, with a type that says so: it may then stand in for scratch."""
-    element = pointer.memory.computed
-    address = builder().bitcast(pointer.ir, llvm_type(element).as_pointer())
-    return Pointer(Memory(element, element), address)
+    return viewed_as(pointer, pointer.memory.computed)
 
 
 @staged

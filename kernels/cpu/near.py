@@ -1,0 +1,166 @@
+"""Neighborhood attention over a ragged batch of grids.
+
+The unit of work is one key head of one strip (see `near_plan`). The keys and values of its halo are
+packed once, as they come into view. Each patch of queries goes through those that it sees with the
+online softmax of `flash_block`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..interface import Array, Window
+from .codegen import SCALAR, Memory, Operand, Pointer
+from .compiler import Indices, Kernel, helper, memory_of
+from .flash_batch import own_items, own_units, strided
+from .flash_block import KEY_BLOCK, KEY_ROOM, conclude, mix, score, weigh
+from .launch import launch
+from .lookahead import Heads, Lookahead, new_lookahead
+from .near_plan import Grids, plan
+from .near_strip import (
+    Strip,
+    Tables,
+    find_strip,
+    gather,
+    gather_transposed,
+    halo_room,
+    halo_seen,
+    hide_unseen,
+    lay_out_tables,
+    open_band,
+    row_room,
+    rows_from,
+    strip_count,
+    tables_size,
+    write_row,
+)
+from .tiles import PANEL, Matrix
+from .vectors import splat, store
+
+
+def neighborhood(
+    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
+    lse: Array, *, scale: float, windows: Sequence[Window],
+) -> None:  # fmt: skip
+    if lse.size == 0:
+        return
+    heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
+    grids = plan(offsets, sizes, windows)
+    room, width = halo_room(grids.halo), row_room(depth, value_depth)
+    memory = memory_of(q.dtype)
+    plain = Memory(memory.computed, memory.computed)
+    launch(
+        _attend.variant(*[memory] * 4, plain, plain),
+        grids.scores * heads * (depth + value_depth) * lse.itemsize // 16,
+        *strided(q, k, v), out, lse, *grids.arguments,
+        heads, k.shape[1], depth, value_depth, scale, room, width,
+        scratch=_workspace_size(room, width) * lse.itemsize,
+    )  # fmt: skip
+
+
+class Operands(NamedTuple):
+    q: Heads
+    k: Heads
+    v: Heads
+    out: Heads
+    lse: Pointer
+    scale: Operand
+
+
+class Workspace(NamedTuple):
+    scores: Pointer
+    factors: Pointer
+    peaks: Pointer
+    totals: Pointer
+    query_panel: Pointer
+    sums: Matrix
+    """Before there are any, the queries pass through here."""
+    keys: Matrix
+    values: Matrix
+    tables: Tables
+
+
+def _workspace_size(room: int, width: int) -> int:
+    return (KEY_ROOM + 4) * PANEL + (3 * PANEL + 2 * room) * width + tables_size(room)
+
+
+@helper
+def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
+    factors = scratch + KEY_ROOM * PANEL
+    query_panel = factors + 4 * PANEL
+    sums = Matrix(query_panel + PANEL * width, width, PANEL)
+    keys = rows_from(sums, 2 * PANEL)
+    return Workspace(
+        scratch, factors, factors + 2 * PANEL, factors + 3 * PANEL, query_panel, sums,
+        keys, rows_from(keys, room), lay_out_tables(rows_from(keys, 2 * room).start, room),
+    )  # fmt: skip
+
+
+@helper
+def _attend_patch(
+    a: Operands, strip: Strip, query: int, count: int, head: int, work: Workspace, ahead: Lookahead
+) -> None:
+    rows = strip.tables.rows + query
+    gather_transposed(a.q, head, rows, count, a.scale, work.sums, work.query_panel)
+    store(work.peaks, splat(-math.inf, work.peaks, PANEL))
+    store(work.totals, splat(0, work.totals, PANEL))
+    start, stop = halo_seen(strip, query, count)
+    for key in range(start, stop, KEY_BLOCK):
+        band = open_band(min(KEY_BLOCK, stop - key))
+        keys, values = rows_from(work.keys, key), rows_from(work.values, key)
+        score(keys, work.query_panel, count, a.q.depth, band, work.scores, PANEL, False, ahead)
+        hide_unseen(work.scores, PANEL, strip, query, count, key, band.keys)
+        weigh(work.scores, count, band, work.peaks, work.totals, work.factors)
+        mix(
+            work.scores, count, band, values, a.v.depth, work.factors, key > start,
+            work.sums.start, work.sums.row_stride, ahead,
+        )  # fmt: skip
+    conclude(work.peaks, work.totals, count)
+    for place in range(count):
+        a.lse[rows[place] * a.q.heads + head] = work.peaks[place]
+        write_row(work.sums, place, work.totals[place], a.out, rows[place], head)
+
+
+@helper
+def _attend_strip(
+    a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Lookahead
+) -> None:
+    group, packed = a.q.heads // a.k.heads, 0
+    for query in range(0, strip.size, strip.patch):
+        count = min(strip.patch, strip.size - query)
+        _, stop = halo_seen(strip, query, count)
+        gather(a.k, kv_head, strip.tables.halo_rows, packed, stop, work.keys)
+        gather(a.v, kv_head, strip.tables.halo_rows, packed, stop, work.values)
+        packed = stop
+        for head in range(kv_head * group, (kv_head + 1) * group):
+            _attend_patch(a, strip, query, count, head, work, ahead)
+
+
+@Kernel
+def _attend(
+    q: Pointer, q_row_stride: int, q_head_stride: int,
+    k: Pointer, k_row_stride: int, k_head_stride: int,
+    v: Pointer, v_row_stride: int, v_head_stride: int,
+    out: Pointer, lse: Pointer,
+    offsets: Indices, plans: Indices, windows: Indices, costs: Indices, items: int,
+    heads: int, kv_heads: int, depth: int, value_depth: int, scale: float, room: int, width: int,
+    scratch: Pointer, part: int, parts: int,
+) -> int:  # fmt: skip
+    a = Operands(
+        Heads(q, q_row_stride, q_head_stride, heads, depth),
+        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
+        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
+        Heads(out, heads * value_depth, value_depth, heads, value_depth),
+        lse, splat(scale, scratch, SCALAR),
+    )  # fmt: skip
+    grids = Grids(offsets, plans, windows, costs, items)
+    work, ahead = _lay_out(scratch, room, width), new_lookahead()
+    first_item, item_stop = own_items(costs, items, part, parts)
+    for item in range(first_item, item_stop):
+        units = strip_count(grids, item) * kv_heads
+        first, stop = own_units(costs, items, item, units, part, parts)
+        for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
+            strip, unit = find_strip(grids, item, index, False, work.tables), index * kv_heads
+            for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):
+                _attend_strip(a, strip, kv_head, work, ahead)
+    return 0

@@ -1,0 +1,262 @@
+"""The gradients of neighborhood attention, by the formulas of `flash_gradients`.
+
+Neighbouring halos overlap, so a strip writes only its own rows. One launch over strips of queries
+gives d_q, and a second over strips of keys gives d_k and d_v. Both compute the weights, but no sum
+is shared between threads, or needs a float32 copy of a half.
+
+The two are one kernel. A strip's *own* rows are lanes, and the *other* rows are its halo's. Each
+has two *sides*: q or k, whose product is the scores, and d_out or v, whose product is the slopes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..interface import Array, Window
+from .codegen import SCALAR, Memory, Operand, Pointer
+from .compiler import Indices, Kernel, helper, memory_of
+from .flash_batch import own_items, own_units, strided
+from .flash_block import score
+from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, dot, reweigh, sum_by_query
+from .launch import launch
+from .lookahead import Heads, Lookahead, locate, new_lookahead
+from .memory import allocate
+from .near_plan import Grids, plan
+from .near_strip import (
+    STRIP_ROOM,
+    Strip,
+    Tables,
+    find_strip,
+    gather,
+    gather_transposed,
+    halo_room,
+    halo_seen,
+    hide_unseen,
+    lay_out_tables,
+    open_band,
+    row_room,
+    rows_from,
+    strip_count,
+    tables_size,
+    write_row,
+)
+from .target import LANES
+from .tiles import PANEL, Matrix, unpack
+from .vectors import splat, store
+
+
+def neighborhood_backward(
+    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
+    lse: Array, d_out: Array, d_q: Array, d_k: Array, d_v: Array, *, scale: float,
+    windows: Sequence[Window],
+) -> None:  # fmt: skip
+    if lse.size == 0:
+        d_k[...] = d_v[...] = 0
+        return
+    heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
+    grids = plan(offsets, sizes, windows)
+    room, width = halo_room(grids.halo), row_room(depth, value_depth)
+    memory = memory_of(q.dtype)
+    plain = Memory(memory.computed, memory.computed)
+    centers = allocate(lse.shape, lse.dtype)  # The first launch leaves these for the second.
+    for by_key in (False, True):
+        launch(
+            _backward.variant(*[memory] * 8, *[plain] * 3),
+            grids.scores * heads * (depth + value_depth) * lse.itemsize // 8,
+            *strided(q, k, v, d_out), out, d_q, d_k, d_v, lse, centers, *grids.arguments,
+            heads, k.shape[1], depth, value_depth, scale, by_key, room, width,
+            scratch=_workspace_size(room, width) * lse.itemsize,
+        )  # fmt: skip
+
+
+class Operands(NamedTuple):
+    own: tuple[Heads, Heads]
+    other: tuple[Heads, Heads]
+    results: tuple[Heads, Heads]
+    """The gradients of `own`. That of d_out does not exist."""
+    out: Heads
+    lse: Pointer
+    centers: Pointer
+    scale: Operand
+    by_key: bool
+
+
+class Side(NamedTuple):
+    scores: Pointer
+    columns: Pointer
+    """A patch of own rows, transposed."""
+    others: Matrix
+    sums: Matrix
+    """The gradients of the strip's rows."""
+
+
+class Workspace(NamedTuple):
+    sides: tuple[Side, Side]
+    lse: Pointer
+    centers: Pointer
+    """These two are of the lanes if those are queries, and otherwise zeros."""
+    halo_lse: Pointer
+    halo_centers: Pointer
+    staging: Matrix
+    tables: Tables
+
+
+def _workspace_size(room: int, width: int) -> int:
+    sides = 2 * (SCORE_SIZE + (PANEL + room + STRIP_ROOM) * width)
+    return sides + 2 * (PANEL + room) + PANEL * width + tables_size(room)
+
+
+@helper
+def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
+    columns = scratch + 2 * SCORE_SIZE
+    others = Matrix(columns + 2 * PANEL * width, width, PANEL)
+    sums = rows_from(others, 2 * room)
+    staging = rows_from(sums, 2 * STRIP_ROOM)
+    lse = rows_from(staging, PANEL).start
+    second = Side(
+        scratch + SCORE_SIZE, columns + PANEL * width, rows_from(others, room),
+        rows_from(sums, STRIP_ROOM),
+    )  # fmt: skip
+    halo_lse = lse + 2 * PANEL
+    store(lse, splat(0, lse, PANEL))
+    store(lse + PANEL, splat(0, lse, PANEL))
+    return Workspace(
+        (Side(scratch, columns, others, sums), second), lse, lse + PANEL, halo_lse,
+        halo_lse + room, staging, lay_out_tables(halo_lse + 2 * room, room),
+    )  # fmt: skip
+
+
+@helper
+def _pack_halo(
+    a: Operands, rows: Indices, start: int, stop: int, head: int, work: Workspace
+) -> None:
+    for side in range(2):
+        gather(a.other[side], head, rows, start, stop, work.sides[side].others)
+    if a.by_key:
+        # It is always q that is scaled, so that scores have the very bits that `lse` came from.
+        q = rows_from(work.sides[0].others, start)
+        unpack(q, stop - start, a.other[0].depth, a.scale, q.start, q.row_stride, 0)
+        for place in range(start, stop):
+            index = rows[place] * a.out.heads + head
+            work.halo_lse[place], work.halo_centers[place] = a.lse[index], a.centers[index]
+
+
+@helper
+def _pack_patch(a: Operands, rows: Indices, count: int, head: int, work: Workspace) -> None:
+    for side in range(2):
+        scale = a.scale if side == 0 and not a.by_key else splat(1, a.lse, SCALAR)
+        columns = work.sides[side].columns
+        gather_transposed(a.own[side], head, rows, count, scale, work.staging, columns)
+    if not a.by_key:
+        for place in range(count):
+            row, index = rows[place], rows[place] * a.out.heads + head
+            center = dot(locate(a.out, row, head), locate(a.own[1], row, head), a.out.depth)
+            work.lse[place], work.centers[place], a.centers[index] = a.lse[index], center, center
+
+
+@helper
+def _start_below(scores: Pointer, lanes: int, amounts: Pointer, rows: int) -> None:
+    """Start each row of scores at minus its amount. `reweigh` can only subtract one for a lane."""
+    for lane in range(0, lanes, LANES):
+        for row in range(rows):
+            store(scores + (row * SCORE_STRIDE + lane), splat(-amounts[row], scores))
+
+
+@helper
+def _add_patch(
+    a: Operands, strip: Strip, own: int, count: int, fresh: bool, work: Workspace, ahead: Lookahead
+) -> None:
+    """Add what the halo gives a patch to its sums. If `fresh`, write it instead."""
+    weights, slopes = work.sides[0].scores, work.sides[1].scores
+    start, stop = halo_seen(strip, own, count)
+    for other in range(start, stop, KEY_BLOCK):
+        band = open_band(min(KEY_BLOCK, stop - other))
+        if a.by_key:
+            _start_below(weights, count, work.halo_lse + other, band.keys)
+            _start_below(slopes, count, work.halo_centers + other, band.keys)
+        for side in range(2):
+            buffers = work.sides[side]
+            score(
+                rows_from(buffers.others, other), buffers.columns, count, a.own[side].depth, band,
+                buffers.scores, SCORE_STRIDE, a.by_key, ahead,
+            )  # fmt: skip
+        hide_unseen(weights, SCORE_STRIDE, strip, own, count, other, band.keys)
+        reweigh(weights, slopes, count, band, work.lse, work.centers)
+        for side in range(1 + a.by_key):
+            buffers = work.sides[side]
+            sum_by_query(
+                weights if side else slopes, count, band, rows_from(buffers.others, other),
+                a.own[side].depth, rows_from(buffers.sums, own), other > start or not fresh, ahead,
+            )  # fmt: skip
+
+
+@helper
+def _write_patch(
+    a: Operands, rows: Indices, own: int, count: int, head: int, work: Workspace
+) -> None:
+    scale = splat(1, a.lse, SCALAR) if a.by_key else a.scale
+    for side in range(1 + a.by_key):
+        sums, target = work.sides[side].sums, a.results[side]
+        for place in range(own, own + count):
+            write_row(sums, place, scale, target, rows[place], head)
+
+
+@helper
+def _differentiate_strip(
+    a: Operands, strip: Strip, kv_head: int, group: int, work: Workspace, ahead: Lookahead
+) -> None:
+    """A key's gradient sums over the group's query heads, each of which has a halo of its own."""
+    tables, packed = strip.tables, 0
+    for member in range(group):
+        head = kv_head * group + member
+        own_head, other_head = (kv_head, head) if a.by_key else (head, kv_head)
+        packed = 0 if a.by_key else packed
+        for own in range(0, strip.size, strip.patch):
+            count = min(strip.patch, strip.size - own)
+            stop = max(halo_seen(strip, own, count)[1], packed)
+            _pack_halo(a, tables.halo_rows, packed, stop, other_head, work)
+            packed = stop
+            _pack_patch(a, tables.rows + own, count, own_head, work)
+            _add_patch(a, strip, own, count, member == 0 or not a.by_key, work, ahead)
+            if member == group - 1 or not a.by_key:
+                _write_patch(a, tables.rows, own, count, own_head, work)
+
+
+@Kernel
+def _backward(
+    q: Pointer, q_row_stride: int, q_head_stride: int,
+    k: Pointer, k_row_stride: int, k_head_stride: int,
+    v: Pointer, v_row_stride: int, v_head_stride: int,
+    d_out: Pointer, d_out_row_stride: int, d_out_head_stride: int,
+    out: Pointer, d_q: Pointer, d_k: Pointer, d_v: Pointer, lse: Pointer, centers: Pointer,
+    offsets: Indices, plans: Indices, windows: Indices, costs: Indices, items: int,
+    heads: int, kv_heads: int, depth: int, value_depth: int, scale: float, by_key: bool,
+    room: int, width: int, scratch: Pointer, part: int, parts: int,
+) -> int:  # fmt: skip
+    of_queries = (
+        Heads(q, q_row_stride, q_head_stride, heads, depth),
+        Heads(d_out, d_out_row_stride, d_out_head_stride, heads, value_depth),
+    )
+    of_keys = (
+        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
+        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
+    )
+    own, other = (of_keys, of_queries) if by_key else (of_queries, of_keys)
+    results = (
+        Heads(d_k if by_key else d_q, own[0].heads * depth, depth, own[0].heads, depth),
+        Heads(d_v, kv_heads * value_depth, value_depth, kv_heads, value_depth),
+    )
+    a = Operands(
+        own, other, results, Heads(out, heads * value_depth, value_depth, heads, value_depth),
+        lse, centers, splat(scale, scratch, SCALAR), by_key,
+    )  # fmt: skip
+    grids = Grids(offsets, plans, windows, costs, items)
+    work, ahead = _lay_out(scratch, room, width), new_lookahead()
+    first_item, item_stop = own_items(costs, items, part, parts)
+    for item in range(first_item, item_stop):
+        units = strip_count(grids, item) * kv_heads
+        first, stop = own_units(costs, items, item, units, part, parts)
+        for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
+            strip, unit = find_strip(grids, item, index, by_key, work.tables), index * kv_heads
+            for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):
+                _differentiate_strip(a, strip, kv_head, heads // kv_heads, work, ahead)
+    return 0

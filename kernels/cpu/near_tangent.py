@@ -1,0 +1,173 @@
+"""The tangents of neighborhood attention: the formulas of `flash_tangent` on `near`'s strips."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..interface import Array, Window
+from .codegen import SCALAR, Memory, Pointer
+from .compiler import Indices, Kernel, helper, memory_of
+from .flash_batch import own_items, own_units, strided
+from .flash_block import score
+from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, reweigh, sum_by_query
+from .flash_tangent import Operands, add_slopes, write_tangents
+from .launch import launch
+from .lookahead import Heads, Lookahead, new_lookahead
+from .near_plan import Grids, plan
+from .near_strip import (
+    Strip,
+    Tables,
+    find_strip,
+    gather,
+    gather_transposed,
+    halo_room,
+    halo_seen,
+    hide_unseen,
+    lay_out_tables,
+    open_band,
+    row_room,
+    rows_from,
+    strip_count,
+    tables_size,
+)
+from .tiles import PANEL, Matrix, clear
+from .vectors import splat, store
+
+
+def neighborhood_tangent(
+    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
+    lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
+    scale: float, windows: Sequence[Window],
+) -> None:  # fmt: skip
+    if lse.size == 0:
+        return
+    heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
+    grids = plan(offsets, sizes, windows)
+    room, width = halo_room(grids.halo), row_room(depth, value_depth)
+    memory = memory_of(q.dtype)
+    plain = Memory(memory.computed, memory.computed)
+    launch(
+        _tangent.variant(*[memory] * 8, *[plain] * 3),
+        grids.scores * heads * (depth + value_depth) * lse.itemsize // 8,
+        *strided(q, k, v, t_q, t_k, t_v), out, t_out, lse, t_lse, *grids.arguments,
+        heads, k.shape[1], depth, value_depth, scale, room, width,
+        scratch=_workspace_size(room, width) * lse.itemsize,
+    )  # fmt: skip
+
+
+class Workspace(NamedTuple):
+    weights: Pointer
+    slopes: Pointer
+    lse: Pointer
+    zeros: Pointer
+    totals: Pointer
+    q_columns: Pointer
+    t_q_columns: Pointer
+    sums: Matrix
+    """Before there are any, the queries pass through here."""
+    k: Matrix
+    v: Matrix
+    t_k: Matrix
+    t_v: Matrix
+    tables: Tables
+
+
+def _workspace_size(room: int, width: int) -> int:
+    return 2 * SCORE_SIZE + 4 * PANEL + 4 * (PANEL + room) * width + tables_size(room)
+
+
+@helper
+def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
+    lse = scratch + 2 * SCORE_SIZE
+    columns = lse + 4 * PANEL
+    sums = Matrix(columns + 2 * PANEL * width, width, PANEL)
+    k = rows_from(sums, 2 * PANEL)
+    return Workspace(
+        scratch, scratch + SCORE_SIZE, lse, lse + PANEL, lse + 2 * PANEL,
+        columns, columns + PANEL * width, sums,
+        k, rows_from(k, room), rows_from(k, 2 * room), rows_from(k, 3 * room),
+        lay_out_tables(rows_from(k, 4 * room).start, room),
+    )  # fmt: skip
+
+
+@helper
+def _move_patch(
+    a: Operands, strip: Strip, query: int, count: int, head: int, work: Workspace, ahead: Lookahead
+) -> None:
+    rows = strip.tables.rows + query
+    for source, columns in ((a.q, work.q_columns), (a.t_q, work.t_q_columns)):
+        gather_transposed(source, head, rows, count, a.scale, work.sums, columns)
+    for place in range(count):
+        work.lse[place] = a.lse[rows[place] * a.q.heads + head]
+    store(work.zeros, splat(0, work.zeros, PANEL))
+    store(work.totals, splat(0, work.totals, PANEL))
+    clear(work.sums, count, a.v.depth)
+    start, stop = halo_seen(strip, query, count)
+    for key in range(start, stop, KEY_BLOCK):
+        band = open_band(min(KEY_BLOCK, stop - key))
+        for keys, columns, scores, accumulate in (
+            (work.k, work.q_columns, work.weights, 0),
+            (work.k, work.t_q_columns, work.slopes, 0),
+            (work.t_k, work.q_columns, work.slopes, 1),
+        ):
+            score(
+                rows_from(keys, key), columns, count, a.q.depth, band, scores, SCORE_STRIDE,
+                accumulate == 1, ahead,
+            )  # fmt: skip
+        hide_unseen(work.weights, SCORE_STRIDE, strip, query, count, key, band.keys)
+        reweigh(work.weights, work.slopes, count, band, work.lse, work.zeros)
+        add_slopes(work.slopes, count, band, work.totals)
+        for left, values in ((work.slopes, work.v), (work.weights, work.t_v)):
+            right = rows_from(values, key)
+            sum_by_query(left, count, band, right, a.v.depth, work.sums, True, ahead)
+    for place in range(count):
+        write_tangents(a, rows[place], head, rows_from(work.sums, place).start, work.totals[place])
+
+
+@helper
+def _move_strip(a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Lookahead) -> None:
+    group, packed = a.q.heads // a.k.heads, 0
+    for query in range(0, strip.size, strip.patch):
+        count = min(strip.patch, strip.size - query)
+        _, stop = halo_seen(strip, query, count)
+        for source, target in ((a.k, work.k), (a.v, work.v), (a.t_k, work.t_k), (a.t_v, work.t_v)):
+            gather(source, kv_head, strip.tables.halo_rows, packed, stop, target)
+        packed = stop
+        for head in range(kv_head * group, (kv_head + 1) * group):
+            _move_patch(a, strip, query, count, head, work, ahead)
+
+
+@Kernel
+def _tangent(
+    q: Pointer, q_row_stride: int, q_head_stride: int,
+    k: Pointer, k_row_stride: int, k_head_stride: int,
+    v: Pointer, v_row_stride: int, v_head_stride: int,
+    t_q: Pointer, t_q_row_stride: int, t_q_head_stride: int,
+    t_k: Pointer, t_k_row_stride: int, t_k_head_stride: int,
+    t_v: Pointer, t_v_row_stride: int, t_v_head_stride: int,
+    out: Pointer, t_out: Pointer, lse: Pointer, t_lse: Pointer,
+    offsets: Indices, plans: Indices, windows: Indices, costs: Indices, items: int,
+    heads: int, kv_heads: int, depth: int, value_depth: int, scale: float, room: int, width: int,
+    scratch: Pointer, part: int, parts: int,
+) -> int:  # fmt: skip
+    a = Operands(
+        Heads(q, q_row_stride, q_head_stride, heads, depth),
+        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
+        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
+        Heads(out, heads * value_depth, value_depth, heads, value_depth),
+        Heads(t_q, t_q_row_stride, t_q_head_stride, heads, depth),
+        Heads(t_k, t_k_row_stride, t_k_head_stride, kv_heads, depth),
+        Heads(t_v, t_v_row_stride, t_v_head_stride, kv_heads, value_depth),
+        Heads(t_out, heads * value_depth, value_depth, heads, value_depth),
+        lse, t_lse, splat(scale, scratch, SCALAR),
+    )  # fmt: skip
+    grids = Grids(offsets, plans, windows, costs, items)
+    work, ahead = _lay_out(scratch, room, width), new_lookahead()
+    first_item, item_stop = own_items(costs, items, part, parts)
+    for item in range(first_item, item_stop):
+        units = strip_count(grids, item) * kv_heads
+        first, stop = own_units(costs, items, item, units, part, parts)
+        for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
+            strip, unit = find_strip(grids, item, index, False, work.tables), index * kv_heads
+            for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):
+                _move_strip(a, strip, kv_head, work, ahead)
+    return 0
