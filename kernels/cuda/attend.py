@@ -1,4 +1,4 @@
-"""The launcher for `attention.cu`, and its choice of tiles."""
+"""The launcher for `attention.cu`, and its choice of tiles, which `neighborhood.cu` shares."""
 
 import functools
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ from ragged.kernels.cuda.launch import (
 from ragged.kernels.interface import Array
 
 WARP = 32
+# The bytes of shared memory for each column of a tile, in the `Mask` of neighborhood_boxes.cuh.
+MASK_BYTES = 8
 # A warp keeps its queries in registers if they and its outputs are so few blocks of 16 x 16.
 _MOST_BLOCKS_TO_HOLD_QUERIES = 16
 
@@ -102,24 +104,28 @@ def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) 
 
 
 @functools.cache
-def _variant(
-    dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int
-) -> Variant:
+def forward_variant(
+    dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int,
+    neighborhood: bool = False,
+) -> Variant:  # fmt: skip
     tensor_cores = uses_tensor_cores(dtype, arch)
     if tensor_cores:
-        tuned = is_tuned(head, value_head, aligned, arch)
+        tuned = is_tuned(head, value_head, aligned, arch) and not neighborhood
         tiles = _tensor_core_tiles(head, value_head, length_class, tuned)
         shared = _tensor_core_shared(head, value_head, tiles)
     else:
         number_bytes = max(dtype.itemsize, 4)
         tiles = _exact_tiles(head, value_head, length_class, number_bytes)
         shared = _exact_shared(head, value_head, tiles, number_bytes)
+    if neighborhood:
+        shared += (2 if tensor_cores else 1) * tiles.keys * MASK_BYTES
     feature_blocks = ceil_div(head, 16) + ceil_div(value_head, 16)
     chosen = defines(
         T=c_type(dtype),
         HEAD=head,
         VALUE_HEAD=value_head,
         ALIGNED=aligned,
+        NEIGHBORHOOD=neighborhood,
         TENSOR_CORES=tensor_cores,
         WARPS=tiles.warps,
         WARP_ROWS=tiles.warp_queries,
@@ -130,6 +136,15 @@ def _variant(
         MIN_BLOCKS=tiles.min_blocks,
     )
     return Variant(chosen, tiles.warps * WARP, tiles.warps * tiles.warp_queries, shared)
+
+
+def strides_of(q: Array, k: Array, v: Array) -> tuple[list[int], bool]:
+    """The row and head stride of each, in elements, and whether rows move 16 bytes at a time."""
+    itemsize = q.itemsize
+    strides = (*q.strides[:2], *k.strides[:2], *v.strides[:2])
+    sizes = (q.shape[2] * itemsize, v.shape[2] * itemsize)
+    aligned = alignment(q.data.ptr, k.data.ptr, v.data.ptr, *strides, *sizes) == WIDEST_ACCESS
+    return [stride // itemsize for stride in strides], aligned
 
 
 def attention(
@@ -150,15 +165,12 @@ def attention(
     if lse.size == 0:
         return
     (rows, heads, head), (_, key_heads, value_head) = q.shape, v.shape
-    items, itemsize = k_starts.size, q.itemsize
-    strides = (*q.strides[:2], *k.strides[:2], *v.strides[:2])
-    sizes = (head * itemsize, value_head * itemsize)
-    aligned = alignment(q.data.ptr, k.data.ptr, v.data.ptr, *strides, *sizes) == WIDEST_ACCESS
-    arch = architecture(out.data.device_id)
-    variant = _variant(q.dtype, head, value_head, aligned, length_class_of(rows, items), arch)
+    items, arch = k_starts.size, architecture(out.data.device_id)
+    strides, aligned = strides_of(q, k, v)
+    length_class = length_class_of(rows, items)
+    variant = forward_variant(q.dtype, head, value_head, aligned, length_class, arch)
     _attention(
         variant.defines, (rows // variant.block_rows + items) * heads, variant.threads,
         out, lse, q, k, v, q_offsets, k_starts, k_lengths, items, heads, heads // key_heads,
-        *[stride // itemsize for stride in strides], scale, left, right, top_left,
-        shared=variant.shared,
+        *strides, scale, left, right, top_left, shared=variant.shared,
     )  # fmt: skip

@@ -28,16 +28,16 @@ attention(T *out, R *lse, const T *q, const T *k, const T *v, const i64 *q_offse
       const i64 q_start = __ldg(q_offsets + item), k_start = __ldg(k_starts + item);
       const int queries = __ldg(q_offsets + item + 1) - q_start, keys = __ldg(k_lengths + item);
       const int tiles = (queries + BLOCK_ROWS - 1) / BLOCK_ROWS;
-      task.q = {q + q_start * q_row_stride + head * q_head_stride, q_row_stride};
-      task.k = {k + k_start * k_row_stride + key_head * k_head_stride, k_row_stride};
-      task.v = {v + k_start * v_row_stride + key_head * v_head_stride, v_row_stride};
+      task.q = {{}, q + q_start * q_row_stride + head * q_head_stride, q_row_stride};
+      task.k = {{}, k + k_start * k_row_stride + key_head * k_head_stride, k_row_stride};
+      task.v = {{}, v + k_start * v_row_stride + key_head * v_head_stride, v_row_stride};
       task.out = out + (q_start * heads + head) * VALUE_HEAD;
       task.lse = lse + q_start * heads + head;
-      task.heads = heads, task.band.rows = queries, task.band.columns = keys;
+      task.heads = heads, task.geometry.rows = queries, task.geometry.columns = keys;
       // Last queries first: under a causal mask they have the most work.
       task.first_query = (tiles - 1 - int(number - first_number(item))) * BLOCK_ROWS;
-      task.band.limit(left, right, top_left);
-      task.block_keys = task.band.seen_by_any(task.first_query, BLOCK_ROWS);
+      task.geometry.limit({left, right, top_left});
+      task.block_keys = task.geometry.seen_by_any(task.first_query, BLOCK_ROWS);
       task.scale = scale * LOG2_E;
     }
   }

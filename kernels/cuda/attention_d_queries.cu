@@ -34,58 +34,59 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
                     i64 k_row_stride, i64 k_head_stride, const T *v, i64 v_row_stride,
                     i64 v_head_stride, const T *d_out, i64 d_out_row_stride, i64 d_out_head_stride,
                     const i64 *q_offsets, const i64 *k_offsets, i64 items, int heads, int group,
-                    double scale, int left, int right, int top_left) {
+                    double scale, Limits limits) {
   __shared__ struct { Rows q, k, v, d_out; } item;
-  auto locate = [&](Sweep s) {
-    item = {rows_of(q, q_row_stride, q_head_stride, s.q_start, s.head),
-            rows_of(k, k_row_stride, k_head_stride, s.k_start, s.head / group),
-            rows_of(v, v_row_stride, v_head_stride, s.k_start, s.head / group),
-            rows_of(d_out, d_out_row_stride, d_out_head_stride, s.q_start, s.head)};
+  auto locate = [&](Part s, Order queries, Order keys) {
+    item = {rows_of(queries, q, q_row_stride, q_head_stride, s.q_start, s.head),
+            rows_of(keys, k, k_row_stride, k_head_stride, s.k_start, s.head / group),
+            rows_of(keys, v, v_row_stride, v_head_stride, s.k_start, s.head / group),
+            rows_of(queries, d_out, d_out_row_stride, d_out_head_stride, s.q_start, s.head)};
   };
-  const Sweep &sweep =
-      find_sweep<false>(q_offsets, k_offsets, items, heads, scale, left, right, top_left, locate);
-  if (sweep.is_spare()) return;
-  const Walker<Held<HEAD>::ROW_BYTES + Held<VALUE_HEAD>::ROW_BYTES,
-               TILE * (Keys::ROW_BYTES + Values::ROW_BYTES)> warp{sweep};
-  Held<HEAD> queries{warp.held()};
-  Held<VALUE_HEAD> d_outs{queries.base + WARP_ROWS * queries.ROW_BYTES};
-  auto keys = [](u8 *stage) { return Keys{stage}; };
-  auto values = [](u8 *stage) { return Values{stage + TILE * Keys::ROW_BYTES}; };
-  QueryTerms own[THREAD_ROWS];
-  UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
-  Sums<HEAD> sums;
+  auto work = [&](const Sweep &sweep) {
+    const Walker<Held<HEAD>::ROW_BYTES + Held<VALUE_HEAD>::ROW_BYTES,
+                 TILE * (Keys::ROW_BYTES + Values::ROW_BYTES)> warp{sweep};
+    Held<HEAD> queries{warp.held()};
+    Held<VALUE_HEAD> d_outs{queries.base + WARP_ROWS * queries.ROW_BYTES};
+    auto keys = [](u8 *stage) { return Keys{stage}; };
+    auto values = [](u8 *stage) { return Values{stage + TILE * Keys::ROW_BYTES}; };
+    QueryTerms own[THREAD_ROWS];
+    UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
+    Sums<HEAD> sums;
 
-  auto load_rows = [&] {
-    queries.start_loading(item.q, warp.first_row(), warp.rows_left());
-    d_outs.start_loading(item.d_out, warp.first_row(), warp.rows_left());
-    const T *d_out_rows[THREAD_ROWS], *out_rows[THREAD_ROWS];
-    R lses[THREAD_ROWS], d_lses[THREAD_ROWS], dots[THREAD_ROWS] = {};
-    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      const i64 place = (sweep.q_start + warp.existing_row(m)) * heads + sweep.head;
-      lses[m] = lse[place], d_lses[m] = d_lse ? d_lse[place] : 0;
-      d_out_rows[m] = item.d_out.at(warp.existing_row(m)), out_rows[m] = out + place * VALUE_HEAD;
-    }
-    dot(d_out_rows, out_rows, dots);
-    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      own[m] = {QueryTerms::pivot_of(lses[m]), dots[m] - d_lses[m]};
-      if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) continue;
-      terms[sweep.head * query_total + sweep.q_start + warp.existing_row(m)] = own[m];
-    }
-  };
-  auto load_tile = [&](u8 *stage, int, int first, int count) {
-    keys(stage).start_loading(item.k, first, count);
-    values(stage).start_loading(item.v, first, count);
-  };
-  auto absorb = [&](u8 *stage, auto step) {
-    Pairs<step.COLUMNS> weights, d_scores;
-    weights.add(queries, keys(stage), step.in_tile);
-    d_scores.add(d_outs, values(stage), step.in_tile);
-    warp.weigh(step, weights, d_scores, [&](int m, int) { return own[m]; });
-    sums.add(d_scores, keys(stage), step.in_tile, step.live, warp.scratch());
-  };
-  warp.walk(1, load_rows, [&] { queries.hold(), d_outs.hold(); }, load_tile, absorb);
+    auto load_rows = [&] {
+      queries.start_loading(item.q, warp.first_row(), warp.rows_left());
+      d_outs.start_loading(item.d_out, warp.first_row(), warp.rows_left());
+      const T *d_out_rows[THREAD_ROWS], *out_rows[THREAD_ROWS];
+      R lses[THREAD_ROWS], d_lses[THREAD_ROWS], dots[THREAD_ROWS] = {};
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        const i64 place = (sweep.q_start + warp.place(m)) * heads + sweep.head;
+        lses[m] = lse[place], d_lses[m] = d_lse ? d_lse[place] : 0;
+        d_out_rows[m] = item.d_out.at(warp.existing_row(m));
+        out_rows[m] = out + place * VALUE_HEAD;
+      }
+      dot(d_out_rows, out_rows, dots);
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        own[m] = {QueryTerms::pivot_of(lses[m]), dots[m] - d_lses[m]};
+        if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) continue;
+        terms[sweep.head * query_total + sweep.q_start + warp.place(m)] = own[m];
+      }
+    };
+    auto load_tile = [&](u8 *stage, int, int first, int count) {
+      keys(stage).start_loading(item.k, first, count);
+      values(stage).start_loading(item.v, first, count);
+    };
+    auto absorb = [&](u8 *stage, auto step) {
+      Pairs<step.COLUMNS> weights, d_scores;
+      weights.add(queries, keys(stage), step.in_tile);
+      d_scores.add(d_outs, values(stage), step.in_tile);
+      warp.weigh(step, weights, d_scores, [&](int m, int) { return own[m]; });
+      sums.add(d_scores, keys(stage), step.in_tile, step.live, warp.scratch());
+    };
+    warp.walk(1, load_rows, [&] { queries.hold(), d_outs.hold(); }, load_tile, absorb);
 
-  if (warp.rows_left() <= 0) return;
-  warp.write(sums, d_q, sweep.q_start, heads,
-             [&](R sum, int m, int) { return own[m].saw_a_key() ? sum * R(scale) : 0; });
+    if (warp.rows_left() <= 0) return;
+    warp.write(sums, d_q, sweep.q_start, heads,
+               [&](R sum, int m, int) { return own[m].saw_a_key() ? sum * R(scale) : 0; });
+  };
+  for_each_sweep<false>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
 }

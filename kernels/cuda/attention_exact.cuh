@@ -8,24 +8,25 @@ typedef VectorRows<HEAD, 1, true> KeyRows;  // Queries too.
 typedef VectorRows<VALUE_HEAD, SHARERS, false> ValueRows;
 typedef Pairs<TILE_KEYS> Scores;
 static_assert((BLOCK_ROWS + TILE_KEYS) * KeyRows::ROW_BYTES + TILE_KEYS * ValueRows::ROW_BYTES +
-                  WARPS * Scores::SCRATCH_BYTES == SHARED_BYTES,
+                  Mask<TILE_KEYS>::BYTES + WARPS * Scores::SCRATCH_BYTES == SHARED_BYTES,
               "as the launcher has it");
 
 INLINE void attend(const Task &task) {
   const KeyRows queries{dynamic_shared<u8>()};
   const KeyRows keys{queries.base + BLOCK_ROWS * KeyRows::ROW_BYTES};
   const ValueRows values{keys.base + TILE_KEYS * KeyRows::ROW_BYTES};
+  const Mask<TILE_KEYS> mask{values.base + TILE_KEYS * ValueRows::ROW_BYTES};
   const int warp = threadIdx.x / WARP, first_query = task.first_query + warp * WARP_ROWS;
   const KeyRows warp_queries{queries.base + warp * WARP_ROWS * KeyRows::ROW_BYTES};
-  u8 *scratch = values.base + TILE_KEYS * ValueRows::ROW_BYTES + warp * Scores::SCRATCH_BYTES;
+  u8 *scratch = mask.base + mask.BYTES + warp * Scores::SCRATCH_BYTES;
   const Range block_sees = task.block_keys;
-  const Range warp_sees = task.band.seen_by_any(first_query, WARP_ROWS);
+  const Range warp_sees = task.geometry.seen_by_any(first_query);
 
   Sums<VALUE_HEAD> outputs;
   RunningSoftmax softmax[THREAD_ROWS];
   for (int first_key = block_sees.begin; first_key < block_sees.end; first_key += TILE_KEYS) {
     if (first_key == block_sees.begin) {
-      const int count = min(task.band.rows - task.first_query, BLOCK_ROWS);
+      const int count = min(task.geometry.rows - task.first_query, BLOCK_ROWS);
       const int rows = (count + WARP_ROWS - 1) / WARP_ROWS * WARP_ROWS;
       queries.start_loading<THREADS>(task.q, task.first_query, count, rows, threadIdx.x);
     } else {
@@ -34,6 +35,7 @@ INLINE void attend(const Task &task) {
     const int count = block_sees.end - first_key;
     keys.start_loading<THREADS>(task.k, first_key, count, TILE_KEYS, threadIdx.x);
     values.start_loading<THREADS>(task.v, first_key, count, TILE_KEYS, threadIdx.x);
+    mask.fill(task.geometry, first_key);
     await_copies();
     __syncthreads();
     const int live_keys = min(warp_sees.end - first_key, TILE_KEYS);
@@ -42,11 +44,10 @@ INLINE void attend(const Task &task) {
     Scores scores;
     scores.add(warp_queries, keys, 0);
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      const Range visible = task.band.seen_by(first_query + thread_row(m));
+      const auto seen = mask.seen_by(task.geometry, first_query, thread_row(m));
       R best = -infinity<R>();
       UNROLL for (int n = 0; n < Scores::THREAD_COLUMNS; n++) {
-        const int key = first_key + Scores::thread_column(n);
-        const bool is_seen = key >= visible.begin && key < visible.end;
+        const bool is_seen = seen.has(first_key, Scores::thread_column(n));
         scores.at(m, n) = is_seen ? task.scaled(scores.at(m, n)) : -infinity<R>();
         best = fmax(best, scores.at(m, n));
       }
@@ -64,7 +65,7 @@ INLINE void attend(const Task &task) {
   UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
     const int query = first_query + thread_row(m);
     softmax[m].finish<SHARERS>(task, query);
-    if (query >= task.band.rows) continue;
+    if (query >= task.geometry.rows) continue;
     const R share = reciprocal(softmax[m].sum);
     outputs.write_row(m, task.out_row(query),
                       [&](R sum, int) { return softmax[m].saw_a_key() ? sum * share : R(0); });

@@ -4,8 +4,8 @@
 // A warp is 4 groups of 8 lanes. A group shares THREAD_ROWS rows: its lanes divide the columns
 // between them to make `Pairs`, and then the features to make `Sums`.
 //
-// Defines: those of attention_band.cuh, ALIGNED (rows can be read 16 bytes at a time).
-#include "attention_band.cuh"
+// Defines: those of attention_geometry.cuh, ALIGNED (rows can be read 16 bytes at a time).
+#include "attention_geometry.cuh"
 
 constexpr int SHARERS = 8, GROUPS = WARP / SHARERS, THREAD_ROWS = WARP_ROWS / GROUPS;
 constexpr int VECTOR = 16 / sizeof(R);

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ragged.kernels.cuda.attend import WARP, Variant, is_tuned, uses_tensor_cores
+from ragged.kernels.cuda.attend import MASK_BYTES, WARP, Variant, is_tuned, uses_tensor_cores
 from ragged.kernels.cuda.launch import c_type, ceil_div, defines, next_power_of_two
 
 Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent"]
@@ -13,7 +13,7 @@ Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent"]
 # The shared memory of a block, on sm_80 and sm_90 such that two fit on a multiprocessor.
 _SHARED_KIB = {75: 64, 80: 81, 90: 113}
 _SHARED_KIB_ELSEWHERE = 99
-_STATIC_SHARED = 256
+_STATIC_SHARED, _STATIC_SHARED_WITH_BOXES = 256, 1280
 _MOST_SUM_REGISTERS = 128
 
 
@@ -79,7 +79,9 @@ def _exact_tiles(widths: _Widths, length_class: int, number_bytes: int) -> _Tile
     return _Tiles(warps, rows, tile, tile, 1)
 
 
-def _shared(widths: _Widths, tiles: _Tiles, tensor_cores: bool, number_bytes: int) -> int:
+def _shared(
+    widths: _Widths, tiles: _Tiles, tensor_cores: bool, number_bytes: int, neighborhood: bool
+) -> int:
     """The layout of `Walker`."""
     if tensor_cores:
         held, walked = 32 * _blocks(widths.held), 32 * _blocks(widths.walked)
@@ -87,7 +89,7 @@ def _shared(widths: _Widths, tiles: _Tiles, tensor_cores: bool, number_bytes: in
         held = sum(16 * (ceil_div(size * number_bytes, 16) | 1) for size in widths.held)
         held += (tiles.step + 8) * number_bytes
         walked = sum(128 * ceil_div(size * number_bytes, 128) + 16 for size in widths.walked)
-    walked += 2 * number_bytes * widths.walks_terms
+    walked += 2 * number_bytes * widths.walks_terms + MASK_BYTES * neighborhood
     return tiles.warps * tiles.warp_rows * held + tiles.stages * tiles.tile * walked
 
 
@@ -113,7 +115,7 @@ def key_passes(dtype: np.dtype[Any], head: int, value_head: int, arch: int) -> t
 @functools.cache
 def variant(
     result: Result, dtype: np.dtype[Any], head: int, value_head: int, aligned: bool,
-    length_class: int, arch: int,
+    length_class: int, arch: int, neighborhood: bool,
 ) -> Variant:  # fmt: skip
     widths = _widths(result, head, value_head)
     tensor_cores, number_bytes = uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
@@ -122,14 +124,16 @@ def variant(
         tiles = _tensor_core_tiles(widths, length_class, tuned)
     else:
         tiles = _exact_tiles(widths, length_class, number_bytes)
-    room = 1024 * _SHARED_KIB.get(arch, _SHARED_KIB_ELSEWHERE) - _STATIC_SHARED
-    while (shared := _shared(widths, tiles, tensor_cores, number_bytes)) > room:
+    room = 1024 * _SHARED_KIB.get(arch, _SHARED_KIB_ELSEWHERE)
+    room -= _STATIC_SHARED_WITH_BOXES if neighborhood else _STATIC_SHARED
+    while (shared := _shared(widths, tiles, tensor_cores, number_bytes, neighborhood)) > room:
         tiles = _smaller(tiles, tensor_cores)
     chosen = defines(
         T=c_type(dtype),
         HEAD=head,
         VALUE_HEAD=value_head,
         ALIGNED=aligned,
+        NEIGHBORHOOD=neighborhood,
         TENSOR_CORES=tensor_cores,
         WARPS=tiles.warps,
         WARP_ROWS=tiles.warp_rows,

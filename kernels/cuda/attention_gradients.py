@@ -1,7 +1,9 @@
-"""The launchers for attention's backward and tangent."""
+"""The launchers for the backward and the tangent of attention, in either geometry."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ragged.kernels.cuda.attend import length_class_of
 from ragged.kernels.cuda.attention_gradient_tiling import Result, key_passes, variant
@@ -15,17 +17,18 @@ from ragged.kernels.cuda.launch import (
     i32,
     i64,
     pointer,
+    record,
 )
 from ragged.kernels.interface import Array
 
 
 def _sweep_parameters(*operands: str) -> dict[str, Callable[[Any], Any]]:
-    """The parameters that every kernel here ends with, as `_Sweeps.launch` passes them."""
+    """The parameters that every kernel here ends with, as `Sweeps` passes them."""
     parts = {"": pointer, "_row_stride": i64, "_head_stride": i64}
     return dict(
         {name + part: cast for name in operands for part, cast in parts.items()},
         q_offsets=pointer, k_offsets=pointer, items=i64, heads=i32, group=i32,
-        scale=f64, left=i32, right=i32, top_left=i32,
+        scale=f64, limits=record,
     )  # fmt: skip
 
 
@@ -46,17 +49,34 @@ _tangent = Kernel(
 )  # fmt: skip
 
 
-class _Sweeps:
-    """What the launches for one problem share. `operands` are strided, and start with q, k, v."""
+_BAND = np.dtype([("left", np.int32), ("right", np.int32), ("top_left", np.int32)])
+
+
+class Geometry(NamedTuple):
+    """Which of the two in attention_geometry.cuh, with its `Limits` and its choice of tiles."""
+
+    neighborhood: bool
+    limits: Any
+    length_class: Callable[[int, int], int]  # From the rows and the items.
+
+
+def _band(left: int, right: int, top_left: bool) -> Geometry:
+    return Geometry(False, np.array([(left, right, top_left)], _BAND), length_class_of)
+
+
+class Sweeps:
+    """The launches for one problem. `operands` are strided: q, k, v, and then either `d_out` or
+    the three tangents."""
 
     def __init__(
-        self, operands: tuple[Array, ...], out: Array, q_offsets: Array, k_offsets: Array,
-        options: tuple[float, int, int, bool],
+        self, operands: tuple[Array, ...], out: Array, lse: Array, q_offsets: Array,
+        k_offsets: Array, scale: float, geometry: Geometry,
     ) -> None:  # fmt: skip
         q, k, v = operands[:3]
+        self.out, self.lse, self.scale, self.geometry = out, lse, scale, geometry
         self.dtype, self.sizes = q.dtype, (q.shape[2], v.shape[2])
         self.arch, self.items = architecture(out.data.device_id), q_offsets.size - 1
-        self.group, self.options = q.shape[1] // max(k.shape[1], 1), options
+        self.group = q.shape[1] // max(k.shape[1], 1)
         self.inputs: list[Any] = []
         itemsize = q.itemsize
         in_bytes = [out.data.ptr, *(size * itemsize for size in self.sizes)]
@@ -67,16 +87,29 @@ class _Sweeps:
         self.inputs += q_offsets, k_offsets, self.items
         self.aligned = alignment(*in_bytes) == WIDEST_ACCESS
 
-    def launch(self, kernel: Kernel, result: Result, *arguments: Any) -> None:
+    def backward(self, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array) -> None:
+        queries, heads = self.lse.shape
+        terms = empty((heads, queries, 2), self.lse.dtype, self.lse)
+        self._launch(_d_queries, "d_q", d_q, terms, self.out, self.lse, d_lse, queries)
+        for result in key_passes(self.dtype, *self.sizes, self.arch):
+            self._launch(_d_keys, result, d_k, d_v, terms, queries)
+
+    def tangent(self, t_out: Array, t_lse: Array) -> None:
+        self._launch(_tangent, "tangent", t_out, t_lse, self.out, self.lse)
+
+    def _launch(self, kernel: Kernel, result: Result, *arguments: Any) -> None:
         """The blocks share out the rows and heads of the first argument."""
         rows, heads, _ = arguments[0].shape
         if rows == 0:
             return
-        length_class = length_class_of(rows, self.items)
-        chosen = variant(result, self.dtype, *self.sizes, self.aligned, length_class, self.arch)
+        neighborhood, limits, length_class = self.geometry
+        chosen = variant(
+            result, self.dtype, *self.sizes, self.aligned, length_class(rows, self.items),
+            self.arch, neighborhood,
+        )  # fmt: skip
         kernel(
             chosen.defines, (rows // chosen.block_rows + self.items) * heads, chosen.threads,
-            *arguments, *self.inputs, heads, self.group, *self.options, shared=chosen.shared,
+            *arguments, *self.inputs, heads, self.group, self.scale, limits, shared=chosen.shared,
         )  # fmt: skip
 
 
@@ -85,12 +118,9 @@ def attention_backward(
     d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *, scale: float,
     left: int, right: int, top_left: bool,
 ) -> None:  # fmt: skip
-    sweeps = _Sweeps((q, k, v, d_out), out, q_offsets, k_offsets, (scale, left, right, top_left))
-    queries, heads = lse.shape
-    terms = empty((heads, queries, 2), lse.dtype, lse)
-    sweeps.launch(_d_queries, "d_q", d_q, terms, out, lse, d_lse, queries)
-    for result in key_passes(q.dtype, *sweeps.sizes, sweeps.arch):
-        sweeps.launch(_d_keys, result, d_k, d_v, terms, queries)
+    band = _band(left, right, top_left)
+    sweeps = Sweeps((q, k, v, d_out), out, lse, q_offsets, k_offsets, scale, band)
+    sweeps.backward(d_lse, d_q, d_k, d_v)
 
 
 def attention_tangent(
@@ -98,6 +128,5 @@ def attention_tangent(
     t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *, scale: float, left: int,
     right: int, top_left: bool,
 ) -> None:  # fmt: skip
-    operands = q, k, v, t_q, t_k, t_v
-    sweeps = _Sweeps(operands, out, q_offsets, k_offsets, (scale, left, right, top_left))
-    sweeps.launch(_tangent, "tangent", t_out, t_lse, out, lse)
+    operands, band = (q, k, v, t_q, t_k, t_v), _band(left, right, top_left)
+    Sweeps(operands, out, lse, q_offsets, k_offsets, scale, band).tangent(t_out, t_lse)

@@ -12,18 +12,22 @@ constexpr int QUERY_BLOCKS = ROW_BLOCKS, KEY_BLOCKS = TILE_KEYS / 16;
 // Shared memory: each warp's queries, later its outputs; then two stages of keys and values.
 constexpr int WARP_BYTES =
     WARP_ROWS * (HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES);
-constexpr int STAGE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
+constexpr int TILE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
+constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE_KEYS>::BYTES;
 static_assert(WARPS * WARP_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
 
 struct Stage {
   KeyRows keys;
   ValueRows values;
+  Mask<TILE_KEYS> mask;
 
-  INLINE Stage(u8 *base) : keys{base}, values{base + TILE_KEYS * KeyRows::ROW_BYTES} {}
+  INLINE Stage(u8 *base)
+      : keys{base}, values{base + TILE_KEYS * KeyRows::ROW_BYTES}, mask{base + TILE_BYTES} {}
 
   INLINE void start_loading(const Task &task, int first, int end) const {
     keys.start_loading(task.k, first, end - first);
     values.start_loading(task.v, first, end - first);
+    mask.fill(task.geometry, first);
   }
 };
 
@@ -67,7 +71,7 @@ struct WarpState {
   // about any pivot, so long as the weights fit in a half. That spares the search for the top score
   // and the rescaling of the outputs. On any other tile it changes nothing and returns false.
   INLINE bool absorb_quickly(const Stage &stage, int first_key) {
-    const Range all = task.band.seen_by_all(first_query, WARP_ROWS);
+    const Range all = task.geometry.seen_by_all(first_query);
     const bool is_unmasked = first_key >= all.begin && first_key + TILE_KEYS <= all.end;
     if (!pivots_are_modest || !is_unmasked) return false;
     constexpr float LARGEST_SUM = 1 << 14;
@@ -96,8 +100,8 @@ struct WarpState {
   // Takes in any tile of keys. Blocks of keys that no query sees are skipped, and only those that
   // some query does not see are masked.
   INLINE void absorb(const Stage &stage, int first_key) {
-    const Range any = task.band.seen_by_any(first_query, WARP_ROWS);
-    const Range all = task.band.seen_by_all(first_query, WARP_ROWS);
+    const Range any = task.geometry.seen_by_any(first_query);
+    const Range all = task.geometry.seen_by_all(first_query);
     if (max(first_key, any.begin) >= min(first_key + TILE_KEYS, any.end)) return;
     auto is_live = [&](int n) {
       return first_key + 16 * n < any.end && first_key + 16 * (n + 1) > any.begin;
@@ -113,8 +117,8 @@ struct WarpState {
       if (block < all.begin || block + 16 > all.end) {
         const int my_key = block + 2 * (threadIdx.x % SHARERS);
         for_each_score(scores[n], [&](float &s, int m, int half, int key) {
-          const Range seen = task.band.seen_by(first_query + thread_row(2 * m + half));
-          if (key < seen.begin - my_key || key >= seen.end - my_key) s = -infinity<float>();
+          const int row = thread_row(2 * m + half);
+          stage.mask.seen_by(task.geometry, first_query, row).censor(my_key, key, s);
         });
       }
       for_each_score(scores[n], [&](float &s, int m, int half, int) {
@@ -162,7 +166,7 @@ struct WarpState {
       });
     }
     __syncwarp();
-    outputs.write_staged(task.band.rows - first_query, queries.base,
+    outputs.write_staged(task.geometry.rows - first_query, queries.base,
                          [&](int row) { return task.out_row(first_query + row); });
   }
 };
@@ -174,11 +178,12 @@ INLINE void attend(const Task &task) {
   WarpState state{task, task.first_query + warp * WARP_ROWS, {shared + warp * WARP_BYTES}};
   auto stage = [&](int i) { return Stage(shared + WARPS * WARP_BYTES + i * STAGE_BYTES); };
 
-  auto has_queries = [&] { return state.first_query < task.band.rows; };
+  auto has_queries = [&] { return state.first_query < task.geometry.rows; };
 
   if (int key = task.block_keys.begin; key < task.block_keys.end) {
     if (has_queries()) {
-      state.queries.start_loading(task.q, state.first_query, task.band.rows - state.first_query);
+      state.queries.start_loading(task.q, state.first_query,
+                                  task.geometry.rows - state.first_query);
     }
     stage(0).start_loading(task, key, task.block_keys.end);
     await_copies();

@@ -3,9 +3,9 @@
 //
 // Products go in blocks of 16 rows, 16 columns and 16 features.
 //
-// Defines: those of attention_band.cuh, ALIGNED (rows can be read 16 bytes at a time),
+// Defines: those of attention_geometry.cuh, ALIGNED (rows can be read 16 bytes at a time),
 // HOLD (keep the warp's rows in registers).
-#include "attention_band.cuh"
+#include "attention_geometry.cuh"
 #include "mma.cuh"
 
 constexpr int SHARERS = 4;  // The lanes that share a row.
@@ -14,13 +14,25 @@ constexpr int ROW_BLOCKS = WARP_ROWS / 16, THREAD_ROWS = 2 * ROW_BLOCKS;
 // This thread's row m, within the warp: two in each block, in accumulator entries 0, 1 and 2, 3.
 INLINE int thread_row(int m) { return 16 * (m / 2) + 8 * (m % 2) + threadIdx.x % WARP / SHARERS; }
 
+// Starts loading `count` of the rows from `first` on, as `SharedRows::start_loading` does.
+template <int ROWS, int GRAIN, int TEAM, int SIZE>
+INLINE void start_loading_rows(SharedRows<T, SIZE> to, Rows from, int first, int count,
+                               u32 member) {
+  if constexpr (Rows::IS_EVEN) {
+    to.template start_loading<ROWS, GRAIN, TEAM, ALIGNED>(from.at(first), from.stride, count,
+                                                          member);
+  } else {
+    to.template start_gathering<ROWS, GRAIN, TEAM, ALIGNED>(
+        [&](int row) { return from.at(first + row); }, count, member);
+  }
+}
+
 // The warp's own rows.
 template <int SIZE> struct Held : SharedRows<T, SIZE> {
   Fragment fragments[ROW_BLOCKS][Held::BLOCKS];
 
   INLINE void start_loading(Rows from, int first, int count) const {
-    Held::SharedRows::template start_loading<WARP_ROWS, WARP_ROWS, WARP, ALIGNED>(
-        from.at(first), from.stride, count, threadIdx.x % WARP);
+    start_loading_rows<WARP_ROWS, WARP_ROWS, WARP>(*this, from, first, count, threadIdx.x % WARP);
   }
   // Once they have arrived.
   INLINE void hold() {
@@ -40,8 +52,7 @@ template <int SIZE> struct Held : SharedRows<T, SIZE> {
 // ROWS rows that the block shares: one for each column.
 template <int SIZE, int ROWS> struct Walked : SharedRows<T, SIZE> {
   INLINE void start_loading(Rows from, int first, int count) const {
-    Walked::SharedRows::template start_loading<ROWS, 16, THREADS, ALIGNED>(
-        from.at(first), from.stride, count, threadIdx.x);
+    start_loading_rows<ROWS, 16, THREADS>(*this, from, first, count, threadIdx.x);
   }
   // The swizzle repeats within 16 rows, of which `row` is a multiple.
   INLINE Walked from_row(int row) const { return {this->base + row * Walked::ROW_BYTES}; }

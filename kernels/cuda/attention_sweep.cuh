@@ -3,7 +3,7 @@
 //
 // Defines: those of either attention_*_tiles.cuh, TENSOR_CORES, TILE (columns loaded at a time),
 // STEP (columns computed at a time), STAGES (1, or 2 to load meanwhile), SHARED_BYTES.
-#include "attention_band.cuh"
+#include "attention_geometry.cuh"
 #if TENSOR_CORES
 #include "attention_mma_tiles.cuh"
 #else
@@ -14,50 +14,24 @@
 constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
 
 // What one block has to do.
-struct alignas(16) Sweep {
-  Band band;
-  Range block_sees;
-  int first_row;  // That of a spare block is past the last row.
-  int head;       // Of the rows.
-  i64 q_start, k_start;
+struct alignas(16) Sweep : Part {
+  Geometry geometry;
   R scale;  // Of scores, for powers of two.
-
-  INLINE bool is_spare() const { return first_row >= band.rows; }
 };
 
-// An item's rows of one head, in an array of (rows, heads, features). Strides are in elements.
-INLINE Rows rows_of(const T *array, i64 row_stride, i64 head_stride, i64 start, int head) {
-  return {array + start * row_stride + head * head_stride, row_stride};
-}
-
-// Rows are keys if TRANSPOSED, and `heads` counts the heads of the rows. One thread calls
-// locate(sweep), to note where the block's operands lie. Both belong in shared memory, since the
-// inner loops have no registers to spare.
-template <bool TRANSPOSED, class Locate>
-INLINE const Sweep &find_sweep(const i64 *q_offsets, const i64 *k_offsets, i64 items, int heads,
-                               double scale, int left, int right, int top_left, Locate locate) {
+// Calls work(sweep) for each part of the block. Rows are keys if TRANSPOSED. Before that, one
+// thread calls locate(part, query_order, key_order), to note where the operands lie. Both belong in
+// shared memory, since the inner loops have no registers to spare.
+template <bool TRANSPOSED, class Locate, class Work>
+INLINE void for_each_sweep(Batch batch, double scale, const Limits &limits, Locate locate,
+                           Work work) {
   __shared__ Sweep sweep;
-  if (threadIdx.x < WARP) {
-    const i64 number = blockIdx.x / heads;
-    const BlockNumbers first_number{TRANSPOSED ? k_offsets : q_offsets};
-    const i64 item = first_number.item_of(number, items);
-    if (threadIdx.x == 0) {
-      const i64 q_start = __ldg(q_offsets + item), k_start = __ldg(k_offsets + item);
-      Band band{int(__ldg(q_offsets + item + 1) - q_start),
-                int(__ldg(k_offsets + item + 1) - k_start)};
-      band.limit(left, right, top_left);
-      if (TRANSPOSED) band = band.transposed();
-      // First keys and last queries first: under a causal mask they have the most work.
-      const int last = (band.rows + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
-      const int turn = number - first_number(item);
-      const int first_row = (TRANSPOSED || turn > last ? turn : last - turn) * BLOCK_ROWS;
-      sweep = {band, band.seen_by_any(first_row, BLOCK_ROWS), first_row, int(blockIdx.x % heads),
-               q_start, k_start, R(scale * LOG2_E)};
-      locate(Sweep(sweep));
-    }
-  }
-  __syncthreads();
-  return sweep;
+  auto begin = [&](Part part) {
+    static_cast<Part &>(sweep) = part, sweep.scale = scale * LOG2_E;
+    const Order rows = sweep.geometry.row_order(), columns = sweep.geometry.column_order();
+    locate(part, TRANSPOSED ? columns : rows, TRANSPOSED ? rows : columns);
+  };
+  for_each_part<TRANSPOSED>(batch, limits, sweep.geometry, begin, [&] { work(sweep); });
 }
 
 // What a query brings to each of its pairs.
@@ -76,12 +50,14 @@ template <int COUNT> struct Step {
   static constexpr int COLUMNS = COUNT;
   int first, in_tile;  // Its first column, within the item and within the tile.
   int live;            // No row of the warp sees past this many of them.
-  bool is_masked;      // Some row does not see some column.
+  bool is_masked;      // Some row may not see some column.
+  Mask<TILE> mask;
 };
 
 // A warp's part of a sweep. Shared memory holds each warp's scratch and HELD_ROW_BYTES for each of
-// its rows, which later stage its results; then STAGES tiles of STAGE_BYTES.
-template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
+// its rows, which later stage its results; then STAGES tiles of TILE_BYTES, each with its mask.
+template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
+  static constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE>::BYTES;
   static constexpr int WARP_BYTES = WARP_ROWS * HELD_ROW_BYTES + Pairs<STEP>::SCRATCH_BYTES;
   static_assert(WARPS * WARP_BYTES + STAGES * STAGE_BYTES == SHARED_BYTES,
                 "as the launcher has it");
@@ -90,11 +66,13 @@ template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
   const int number = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
 
   INLINE int first_row() const { return sweep.first_row + number * WARP_ROWS; }
-  INLINE int rows_left() const { return sweep.band.rows - first_row(); }
+  INLINE int rows_left() const { return sweep.geometry.rows - first_row(); }
   // A row past the last stands in for the last.
   INLINE int existing_row(int m) const {
-    return min(first_row() + thread_row(m), sweep.band.rows - 1);
+    return min(first_row() + thread_row(m), sweep.geometry.rows - 1);
   }
+  // Where that row lies in the item.
+  INLINE int place(int m) const { return sweep.geometry.row_order().place(existing_row(m)); }
   INLINE u8 *held() const { return dynamic_shared<u8>() + number * WARP_BYTES; }
   INLINE u8 *scratch() const { return held() + WARP_ROWS * HELD_ROW_BYTES; }
 
@@ -113,10 +91,9 @@ template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
     }
     if (!step.is_masked) return;
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      const Range seen = sweep.band.seen_by(first_row() + thread_row(m));
+      const auto seen = step.mask.seen_by(sweep.geometry, first_row(), thread_row(m));
       UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
-        const int column = step.first + scores.thread_column(n);
-        if (column < seen.begin || column >= seen.end) scores.at(m, n) = slopes.at(m, n) = 0;
+        if (!seen.has(step.first, scores.thread_column(n))) scores.at(m, n) = slopes.at(m, n) = 0;
       }
     }
   }
@@ -142,6 +119,7 @@ template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
     auto stage = [&](int i) { return dynamic_shared<u8>() + WARPS * WARP_BYTES + i * STAGE_BYTES; };
     auto load_stage = [&](int i, Position at) {
       load(stage(i), at.lap, at.first, sweep.block_sees.end - at.first);
+      Mask<TILE>{stage(i) + TILE_BYTES}.fill(sweep.geometry, at.first);
     };
     load_stage(0, now);
     if (rows_left() > 0) load_rows();
@@ -164,24 +142,27 @@ template <int HELD_ROW_BYTES, int STAGE_BYTES> struct Walker {
   // item starts at row `start`.
   template <int SIZE, class Finish>
   INLINE void write(const Sums<SIZE> &sums, T *out, i64 start, int heads, Finish finish) const {
-    T *first = out + ((start + first_row()) * heads + sweep.head) * SIZE;
-    sums.write(rows_left(), held(), [&](int row) { return first + i64(row) * heads * SIZE; },
-               finish);
+    T *item = out + (start * heads + sweep.head) * SIZE;
+    auto row_at = [&, first = first_row(), order = sweep.geometry.row_order()](int row) {
+      return item + i64(order.place(first + row)) * heads * SIZE;
+    };
+    sums.write(rows_left(), held(), row_at, finish);
   }
 
  private:
   template <class Absorb> INLINE void absorb_tile(u8 *stage, int first, Absorb absorb) const {
-    const Range any = sweep.band.seen_by_any(first_row(), WARP_ROWS);
-    const Range all = sweep.band.seen_by_all(first_row(), WARP_ROWS);
+    const Range any = sweep.geometry.seen_by_any(first_row());
+    const Range all = sweep.geometry.seen_by_all(first_row());
+    const Mask<TILE> mask{stage + TILE_BYTES};
     const int end = any.is_empty() ? 0 : min(any.end - first, TILE);
     _Pragma("unroll 1")
     for (int i = max(any.begin - first, 0) / GRAIN * GRAIN; i < end;) {
       if (STEP > GRAIN && i + STEP <= TILE && all.covers(first + i, STEP)) {
-        absorb(stage, Step<STEP>{first + i, i, STEP, false});
+        absorb(stage, Step<STEP>{first + i, i, STEP, false, mask});
         i += STEP;
       } else {
         const bool is_masked = !all.covers(first + i, GRAIN);
-        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked});
+        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, mask});
         i += GRAIN;
       }
     }

@@ -20,76 +20,78 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
                   i64 v_row_stride, i64 v_head_stride, const T *t_q, i64 t_q_row_stride,
                   i64 t_q_head_stride, const T *t_k, i64 t_k_row_stride, i64 t_k_head_stride,
                   const T *t_v, i64 t_v_row_stride, i64 t_v_head_stride, const i64 *q_offsets,
-                  const i64 *k_offsets, i64 items, int heads, int group, double scale, int left,
-                  int right, int top_left) {
+                  const i64 *k_offsets, i64 items, int heads, int group, double scale,
+                  Limits limits) {
   __shared__ struct { Rows q, k, v, t_q, t_k, t_v, out; } item;
-  auto locate = [&](Sweep s) {
-    item = {rows_of(q, q_row_stride, q_head_stride, s.q_start, s.head),
-            rows_of(k, k_row_stride, k_head_stride, s.k_start, s.head / group),
-            rows_of(v, v_row_stride, v_head_stride, s.k_start, s.head / group),
-            rows_of(t_q, t_q_row_stride, t_q_head_stride, s.q_start, s.head),
-            rows_of(t_k, t_k_row_stride, t_k_head_stride, s.k_start, s.head / group),
-            rows_of(t_v, t_v_row_stride, t_v_head_stride, s.k_start, s.head / group),
-            rows_of(out, i64(heads) * VALUE_HEAD, VALUE_HEAD, s.q_start, s.head)};
+  auto locate = [&](Part s, Order queries, Order keys) {
+    item = {rows_of(queries, q, q_row_stride, q_head_stride, s.q_start, s.head),
+            rows_of(keys, k, k_row_stride, k_head_stride, s.k_start, s.head / group),
+            rows_of(keys, v, v_row_stride, v_head_stride, s.k_start, s.head / group),
+            rows_of(queries, t_q, t_q_row_stride, t_q_head_stride, s.q_start, s.head),
+            rows_of(keys, t_k, t_k_row_stride, t_k_head_stride, s.k_start, s.head / group),
+            rows_of(keys, t_v, t_v_row_stride, t_v_head_stride, s.k_start, s.head / group),
+            rows_of(queries, out, i64(heads) * VALUE_HEAD, VALUE_HEAD, s.q_start, s.head)};
   };
-  const Sweep &sweep =
-      find_sweep<false>(q_offsets, k_offsets, items, heads, scale, left, right, top_left, locate);
-  if (sweep.is_spare()) return;
-  const Walker<HELD_ROW_BYTES, 2 * TILE_BYTES> warp{sweep};
-  Held<HEAD> queries{warp.held()}, t_queries{queries.base + WARP_ROWS * queries.ROW_BYTES};
-  // A stage is a tile of keys and values, and then one of their tangents.
-  auto keys = [](u8 *tile) { return Keys{tile}; };
-  auto values = [](u8 *tile) { return Values{tile + TILE * Keys::ROW_BYTES}; };
-  auto place = [&](int m) { return (sweep.q_start + warp.existing_row(m)) * heads + sweep.head; };
-  QueryTerms own[THREAD_ROWS];
-  UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
-  R totals[THREAD_ROWS] = {};
-  Sums<VALUE_HEAD> sums;
+  auto work = [&](const Sweep &sweep) {
+    const Walker<HELD_ROW_BYTES, 2 * TILE_BYTES> warp{sweep};
+    Held<HEAD> queries{warp.held()}, t_queries{queries.base + WARP_ROWS * queries.ROW_BYTES};
+    // A stage is a tile of keys and values, and then one of their tangents.
+    auto keys = [](u8 *tile) { return Keys{tile}; };
+    auto values = [](u8 *tile) { return Values{tile + TILE * Keys::ROW_BYTES}; };
+    auto place = [&](int m) { return (sweep.q_start + warp.place(m)) * heads + sweep.head; };
+    QueryTerms own[THREAD_ROWS];
+    UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
+    R totals[THREAD_ROWS] = {};
+    Sums<VALUE_HEAD> sums;
 
-  auto load_rows = [&] {
-    queries.start_loading(item.q, warp.first_row(), warp.rows_left());
-    t_queries.start_loading(item.t_q, warp.first_row(), warp.rows_left());
-    UNROLL for (int m = 0; m < THREAD_ROWS; m++) own[m].pivot = QueryTerms::pivot_of(lse[place(m)]);
-  };
-  auto load_tile = [&](u8 *tile, int, int first, int count) {
-    u8 *t_tile = tile + TILE_BYTES;
-    keys(tile).start_loading(item.k, first, count);
-    values(tile).start_loading(item.v, first, count);
-    keys(t_tile).start_loading(item.t_k, first, count);
-    values(t_tile).start_loading(item.t_v, first, count);
-  };
-  auto absorb = [&](u8 *tile, auto step) {
-    u8 *t_tile = tile + TILE_BYTES;
-    Pairs<step.COLUMNS> weights, shares;
-    weights.add(queries, keys(tile), step.in_tile);
-    shares.add(t_queries, keys(tile), step.in_tile);
-    shares.add(queries, keys(t_tile), step.in_tile);
-    warp.weigh(step, weights, shares, [&](int m, int) { return own[m]; });
+    auto load_rows = [&] {
+      queries.start_loading(item.q, warp.first_row(), warp.rows_left());
+      t_queries.start_loading(item.t_q, warp.first_row(), warp.rows_left());
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        own[m].pivot = QueryTerms::pivot_of(lse[place(m)]);
+      }
+    };
+    auto load_tile = [&](u8 *tile, int, int first, int count) {
+      u8 *t_tile = tile + TILE_BYTES;
+      keys(tile).start_loading(item.k, first, count);
+      values(tile).start_loading(item.v, first, count);
+      keys(t_tile).start_loading(item.t_k, first, count);
+      values(t_tile).start_loading(item.t_v, first, count);
+    };
+    auto absorb = [&](u8 *tile, auto step) {
+      u8 *t_tile = tile + TILE_BYTES;
+      Pairs<step.COLUMNS> weights, shares;
+      weights.add(queries, keys(tile), step.in_tile);
+      shares.add(t_queries, keys(tile), step.in_tile);
+      shares.add(queries, keys(t_tile), step.in_tile);
+      warp.weigh(step, weights, shares, [&](int m, int) { return own[m]; });
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        UNROLL for (int n = 0; n < shares.THREAD_COLUMNS; n++) {
+          shares.at(m, n) *= R(scale);
+          totals[m] += shares.at(m, n);
+        }
+      }
+      sums.add(shares, values(tile), step.in_tile, step.live, warp.scratch());
+      sums.add(weights, values(t_tile), step.in_tile, step.live, warp.scratch());
+    };
+    warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(); }, load_tile, absorb);
+
+    if (warp.rows_left() <= 0) return;
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      UNROLL for (int n = 0; n < shares.THREAD_COLUMNS; n++) {
-        shares.at(m, n) *= R(scale);
-        totals[m] += shares.at(m, n);
+      totals[m] = row_total<Pairs<STEP>::LANES>(totals[m]);
+      if (threadIdx.x % SHARERS == 0 && thread_row(m) < warp.rows_left()) {
+        t_lse[place(m)] = own[m].saw_a_key() ? totals[m] : 0;
       }
     }
-    sums.add(shares, values(tile), step.in_tile, step.live, warp.scratch());
-    sums.add(weights, values(t_tile), step.in_tile, step.live, warp.scratch());
+    const Held<VALUE_HEAD> outs{warp.held()};
+    __syncwarp();
+    outs.start_loading(item.out, warp.first_row(), warp.rows_left());
+    await_copies();
+    __syncwarp();
+    warp.write(sums, t_out, sweep.q_start, heads, [&](R sum, int m, int feature) {
+      const R result = sum - totals[m] * outs.number(thread_row(m), feature);
+      return own[m].saw_a_key() ? result : 0;
+    });
   };
-  warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(); }, load_tile, absorb);
-
-  if (warp.rows_left() <= 0) return;
-  UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-    totals[m] = row_total<Pairs<STEP>::LANES>(totals[m]);
-    if (threadIdx.x % SHARERS == 0 && thread_row(m) < warp.rows_left()) {
-      t_lse[place(m)] = own[m].saw_a_key() ? totals[m] : 0;
-    }
-  }
-  const Held<VALUE_HEAD> outs{warp.held()};
-  __syncwarp();
-  outs.start_loading(item.out, warp.first_row(), warp.rows_left());
-  await_copies();
-  __syncwarp();
-  warp.write(sums, t_out, sweep.q_start, heads, [&](R sum, int m, int feature) {
-    const R result = sum - totals[m] * outs.number(thread_row(m), feature);
-    return own[m].saw_a_key() ? result : 0;
-  });
+  for_each_sweep<false>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
 }

@@ -1,13 +1,13 @@
 // What one block of attention has to do: which queries of which head, and the keys they see.
 //
-// Defines: those of attention_band.cuh, VALUE_HEAD.
-#include "attention_band.cuh"
+// Defines: those of attention_geometry.cuh, VALUE_HEAD.
+#include "attention_geometry.cuh"
 
 struct alignas(16) Task {
   Rows q, k, v;
   T *out;  // The item's first row, in this head.
   R *lse;
-  Band band;
+  Geometry geometry;
   Range block_keys;  // Those that some query of the block sees.
   int heads, first_query;
   R scale;  // Of scores, for powers of two.
@@ -15,7 +15,8 @@ struct alignas(16) Task {
   // Never fused with the subtraction that follows, so that the top score weighs exactly 1.
   INLINE float scaled(float score) const { return __fmul_rn(score, scale); }
   INLINE double scaled(double score) const { return __dmul_rn(score, scale); }
-  INLINE T *out_row(int query) const { return in_global(out) + i64(query) * heads * VALUE_HEAD; }
+  INLINE i64 place(int query) const { return geometry.row_order().place(query); }
+  INLINE T *out_row(int query) const { return in_global(out) + place(query) * heads * VALUE_HEAD; }
 };
 
 // One query's running softmax over the scaled scores so far. Each thread that shares the query
@@ -47,8 +48,8 @@ struct RunningSoftmax {
   // Completes `sum`, and writes the query's lse.
   template <int SHARERS> INLINE void finish(const Task &task, int query) {
     UNROLL for (int distance = 1; distance < SHARERS; distance *= 2) sum += exchange(sum, distance);
-    if (threadIdx.x % SHARERS == 0 && query < task.band.rows) {
-      in_global(task.lse)[i64(query) * task.heads] = (pivot() + log_base_two(sum)) * R(LN_2);
+    if (threadIdx.x % SHARERS == 0 && query < task.geometry.rows) {
+      in_global(task.lse)[task.place(query) * task.heads] = (pivot() + log_base_two(sum)) * R(LN_2);
     }
   }
 

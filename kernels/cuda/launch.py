@@ -36,6 +36,13 @@ def pointer(a: Array | None) -> Array | None:
     return a
 
 
+def record(value: Any) -> Any:
+    """The parameter type of a struct: a NumPy array of one record, which CuPy passes by value."""
+    if type(value) is not np.ndarray or value.size != 1 or value.dtype.names is None:
+        raise TypeError("a kernel's struct must be a NumPy array of one record")
+    return value
+
+
 def _scalar(dtype: Callable[[Any], Any], native: type | None = None) -> Callable[[Any], Any]:
     """`native` is a Python type that CuPy passes with the same bits, and in less time."""
 

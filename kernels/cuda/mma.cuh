@@ -85,6 +85,30 @@ template <class Half, int WIDTH> struct SharedRows {
     }
   }
 
+  // The same, for rows that lie anywhere: row_at(row) locates each.
+  template <int ROWS, int GRAIN, int TEAM, bool VECTORS, class RowAt>
+  INLINE void start_gathering(RowAt row_at, int count, u32 member) const {
+    constexpr int AT_ONCE = TEAM / CHUNKS;
+    const int chunk = member % CHUNKS, first = member / CHUNKS;
+    if (TEAM % CHUNKS && first >= AT_ONCE) return;
+    const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
+    _Pragma("unroll 1")
+    for (int row = first; row < padded; row += AT_ONCE) {
+      Half *to = reinterpret_cast<Half *>(base + offset(row, chunk));
+      const Half *from = row_at(row) + 8 * chunk;
+      const int present = row < count ? WIDTH - 8 * chunk : 0;
+      if (VECTORS && present > 0) {
+        start_copy<16>(to, from);
+      } else {
+        Pack<Half, 8> elements = {};
+        UNROLL for (int i = 0; i < 8; i++) {
+          if (!VECTORS && i < present) elements.at[i] = from[i];
+        }
+        store_shared(to, elements);
+      }
+    }
+  }
+
   // The 16 x 16 block at (16 * row_block, 16 * column_block), as a left operand.
   INLINE Fragment left(int row_block, int column_block) const {
     const u32 lane = threadIdx.x % WARP;
