@@ -49,6 +49,9 @@ _KINDS: dict[str, Callable[..., Any]] = {
 }
 
 
+_copy = jax.jit(jnp.copy)
+
+
 class _Jax(Bridge):
     name = "JAX"
 
@@ -56,10 +59,26 @@ class _Jax(Bridge):
         return isinstance(a, jax.Array)
 
     def describe(self, a: Any) -> tuple[DType, str]:
+        if jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
+            raise TypeError("a JAX key is no array of numbers; jax.random.bits(key) makes a seed")
         return check_dtype(a.dtype, "the dtype of a JAX array"), _jax_memory.device_of(a)
 
     def is_abstract(self, a: Any) -> bool:
         return isinstance(a, jax.core.Tracer)
+
+    is_followed = is_abstract
+
+    def operand(self, a: Any) -> Any:
+        if isinstance(a, np.generic | np.ndarray) and a.ndim == 0:  # It may join any device.
+            _jax_memory.check_fits(np.asarray(a))
+            return jnp.asarray(a)
+        return super().operand(a)
+
+    def shareable(self, offsets: Any) -> Any:
+        if self.is_abstract(offsets):
+            return offsets
+        with jax.ensure_compile_time_eval():  # Donation would delete what other arrays share.
+            return _copy(offsets)
 
     def view(self, a: Any) -> Array:
         return _jax_memory.view(a)
@@ -97,7 +116,7 @@ class _Jax(Bridge):
 def _flatten(x: RaggedArray) -> tuple[tuple[Any, ...], Any]:
     """With one ragged axis the offsets are a leaf. With several, the Dims are static."""
     if x._shape is None:
-        return x._segments, x._dim
+        return (x._values, *x._segments), x._dim
     if len(axes := ragged_axes(x)) == 1:
         return (x._values, x.offsets), axes[0]
     return (x._values,), ragged_sizes(x)
@@ -105,15 +124,16 @@ def _flatten(x: RaggedArray) -> tuple[tuple[Any, ...], Any]:
 
 def _unflatten(context: Any, leaves: Any) -> RaggedArray:
     if all(isinstance(leaf, jax.Array) for leaf in leaves):
-        if isinstance(context, int) and leaves[0].ndim >= context and leaves[1].ndim == 1:
+        if isinstance(context, int) and leaves[0].ndim >= context and _are_offsets(leaves[1]):
             return outside(*leaves, context)  # type: ignore[call-arg]
         if not isinstance(context, int) and leaves[0].ndim == context.count(None) + 1:
             return with_regular_sizes_of(leaves[0], context)
     elif list(map(type, leaves)) == [np.ndarray] * 2 and _are_offsets(leaves[1]):
         return moveaxis(from_offsets(*leaves), 1, context)  # type: ignore[no-any-return]
-    # JAX fills trees with anything. Such a one can only be flattened again.
+    # JAX fills trees with anything. Such a one has values, but no shape.
     x = object.__new__(RaggedArray)
-    x._values, x._segments, x._dim, x._shape = leaves[0], tuple(leaves), context, None  # type: ignore[assignment]
+    x._values, x._segments, x._dim = leaves[0], tuple(leaves[1:]), context
+    x._shape = x._layout = None  # type: ignore[assignment]
     return x
 
 

@@ -21,15 +21,14 @@ def held_as(dtype: DType) -> DType:
     return held
 
 
+def _default_device() -> Any:
+    default = jax.config.jax_default_device
+    return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+
+
 def device_of(a: Any) -> str:
     """Values to come are taken to be on the default device."""
-    if isinstance(a, jax.core.Tracer):
-        default = jax.config.jax_default_device
-        devices = (
-            [default] if isinstance(default, jax.Device) else jax.local_devices(backend=default)[:1]
-        )
-    else:
-        devices = list(a.devices())
+    devices = [_default_device()] if isinstance(a, jax.core.Tracer) else list(a.devices())
     if len(devices) != 1 or devices[0].platform not in ("cpu", "gpu"):
         raise ValueError(f"a JAX array must be on one CPU or CUDA GPU, not on {devices}")
     return "cpu" if devices[0].platform == "cpu" else f"cuda:{devices[0].local_hardware_id}"
@@ -61,6 +60,11 @@ def _obstacle(a: Array) -> str | None:
     return None if getattr(a.flags, "writeable", True) else "it is read-only"
 
 
+def _host() -> Any:
+    """None leaves an array uncommitted, so that it may join others on any of JAX's CPU devices."""
+    return None if _default_device().platform == "cpu" else jax.local_devices(backend="cpu")[0]
+
+
 def adopt(a: Array, copy: bool | None = None) -> Any:
     if cause := _obstacle(a):
         allow_copy(copy, cause)
@@ -70,5 +74,5 @@ def adopt(a: Array, copy: bool | None = None) -> Any:
             source, a = a, kernels_for(a).empty(a.shape, held_as(a.dtype), a)
             a[...] = source
         if isinstance(a, np.ndarray):  # Unlike DLPack, this takes bfloat16.
-            return jax.device_put(a, jax.local_devices(backend="cpu")[0], may_alias=True)
+            return jax.device_put(a, _host(), may_alias=True)
         return jax.dlpack.from_dlpack(a)

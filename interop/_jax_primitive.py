@@ -1,6 +1,8 @@
 """Any primitive as a JAX primitive, with rules for jit, jvp, transposition and vmap."""
 
 import contextlib
+import functools
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ragged import _dlpack
+from ragged._devices import is_cupy
 from ragged._primitives.base import fill
 from ragged.interop import _jax_memory
 from ragged.interop._plan import Plan
@@ -18,13 +21,28 @@ from ragged.kernels.interface import Array
 
 
 class _Step:
-    """A function from plain arrays to those of the `sketches`. JAX compares it by identity."""
+    """A function from plain arrays to those of the `sketches`.
 
-    def __init__(self, plan: Plan, compute: Callable[..., Sequence[Array]], sketches: Any) -> None:
-        self.plan, self.compute = plan, compute
+    Of one JAX primitive's steps, those with equal plans and `graded` outputs compute the same.
+    """
+
+    def __init__(
+        self, plan: Plan, compute: Callable[..., Sequence[Array]], sketches: Any, graded: Any = None
+    ) -> None:
+        self.plan, self.compute, self._graded = plan, compute, graded
         self.results = [
             jax.ShapeDtypeStruct(a.shape, _jax_memory.held_as(a.dtype)) for a in sketches
         ]
+
+    @functools.cached_property
+    def _key(self) -> bytes:
+        return pickle.dumps((self.plan, self._graded, [a.dtype.name for a in self.results]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Step) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def __repr__(self) -> str:
         return self.plan.operation.name()
@@ -83,7 +101,7 @@ def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
     found = _gradient.bind(
         *(arrays[places.index(place)] for place in kept),
         *given.values(),
-        step=_Step(plan, compute, [plan.arrays[place] for place in plan.sources]),
+        step=_Step(plan, compute, [plan.arrays[place] for place in plan.sources], graded),
     )
     pairs = zip(arrays[len(places) :], found, strict=True)
     return [None] * len(places) + [g if ad.is_undefined_primal(t) else None for t, g in pairs]
@@ -91,9 +109,13 @@ def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
 
 def _eagerly(*arrays: Any, step: _Step) -> list[Any]:
     """Straight on the memory, since a callback would be compiled anew for each call."""
-    return list(
-        map(_jax_memory.adopt, step.compute(*map(_jax_memory.view, map(jax.numpy.asarray, arrays))))
-    )
+    views = [_jax_memory.view(jax.numpy.asarray(a)) for a in arrays]
+    results = step.compute(*views)
+    if is_cupy(results[0]):  # XLA may reuse an input's memory as soon as this returns.
+        import cupy
+
+        cupy.cuda.get_current_stream(results[0].device.id).synchronize()
+    return list(map(_jax_memory.adopt, results))
 
 
 def _in_a_graph(*arrays: Any, step: _Step) -> Any:
@@ -121,24 +143,27 @@ def _declare(name: str) -> Any:
     primitive = Primitive(name)
     primitive.multiple_results = True
 
-    def one_by_one(arrays: Sequence[Any], axes: Sequence[Any], *, step: _Step) -> tuple[Any, Any]:
+    @functools.partial(jax.jit, static_argnums=(1, 2))  # Or each call would compile its loop.
+    def one_by_one(arrays: Sequence[Any], axes: Sequence[Any], step: _Step) -> Any:
         mapped = {
             place: jax.numpy.moveaxis(a, axis, 0)
             for place, (a, axis) in enumerate(zip(arrays, axes, strict=True))
             if axis is not None
         }
-        results = jax.lax.map(
+        return jax.lax.map(
             lambda each: primitive.bind(*(each.get(p, a) for p, a in enumerate(arrays)), step=step),
             mapped,
         )
-        return results, [0] * len(results)
 
     primitive.def_impl(_eagerly)
     primitive.def_abstract_eval(
         lambda *_, step: [jax.core.ShapedArray(a.shape, a.dtype) for a in step.results]
     )
     mlir.register_lowering(primitive, mlir.lower_fun(_in_a_graph, multiple_results=True))
-    batching.primitive_batchers[primitive] = one_by_one
+    batching.primitive_batchers[primitive] = lambda arrays, axes, step: (
+        one_by_one(arrays, tuple(axes), step),
+        [0] * len(step.results),
+    )
     ad.primitive_jvps[primitive] = _no_higher_derivative
     return primitive
 

@@ -10,7 +10,6 @@ from ragged._derivatives import Allocations
 from ragged._devices import entered
 from ragged._dtypes import is_float
 from ragged._operation import Call, or_zeros
-from ragged._primitives import unpad
 from ragged._primitives.base import Primitive
 from ragged.kernels.interface import Array
 
@@ -79,10 +78,8 @@ class Plan(NamedTuple):
             raise ValueError(
                 f"traced offsets must rise from 0 to the {total} rows, unlike {offsets}"
             )
-        if (
-            isinstance(self.operation, type(unpad))
-            and lengths.max(initial=0) > self.arrays[0].shape[1]
-        ):
+        limit = self.operation.longest_allowed(*self.arrays[: self.arity], **self.options)
+        if limit is not None and lengths.max(initial=0) > limit:
             raise ValueError(f"item {lengths.argmax()} is longer than the padded array is wide")
 
     def vjp(self, kept: Sequence[Array], grads: Sequence[Array | None]) -> list[Array]:

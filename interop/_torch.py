@@ -25,7 +25,7 @@ from ragged._primitives.base import Primitive
 from ragged._tracer import Tracer, WriteRefused
 from ragged.interop import _torch_autograd, _torch_dense, _torch_memory
 from ragged.interop._plan import Plan
-from ragged.interop._torch_compile import call_in_graph, is_compiling
+from ragged.interop._torch_compile import call_in_graph, is_compiling, is_recording
 from ragged.kernels.interface import Array
 
 # As torch's own twins do under autocast, these run in its dtype, and the loss in float32.
@@ -53,6 +53,9 @@ class _Torch(Bridge):
 
     def is_contiguous(self, a: Any) -> bool:
         return bool(a.is_contiguous())
+
+    def is_followed(self, a: Any) -> bool:
+        return _torch_autograd.is_followed(a)
 
     def view(self, a: Any) -> Array:
         return _torch_autograd.plain_view(a)
@@ -123,9 +126,11 @@ class _Torch(Bridge):
             return call_in_graph(number, args, options)
         if (result := self.call_quickly(number, args, options)) is not None:
             return result
+        if torch.jit.is_tracing() or (is_recording() and not is_compiling()):
+            raise TypeError("tracing would make ragged's results constants; use torch.compile")
         tensors = list(_tensors((args, options)))
         device = next((a for a in tensors if a.is_cuda), tensors[0]).device
-        if torch.is_autocast_enabled(device.type):
+        if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
             args, options = _autocast(FUNCTIONS[number].__name__, device.type, (args, options))
         if is_compiling():
             return super().call(number, args, options)

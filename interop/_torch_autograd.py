@@ -12,16 +12,22 @@ from typing import Any
 
 import torch
 
+from ragged._devices import is_dense
+from ragged._tape import snapshot
 from ragged.interop._plan import Plan
-from ragged.interop._torch_memory import adopt, running, torch_dtype, view
+from ragged.interop._torch_memory import adopt, borrow, running, torch_dtype, view
 
 
-def _on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
+def _run_on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
     """`step` on plain arrays. Those that are no tensors are plain already, or None."""
     with running(next(a for a in arrays if isinstance(a, torch.Tensor)).device):
         return tuple(
-            map(adopt, step(*(view(a) if isinstance(a, torch.Tensor) else a for a in arrays)))
+            map(adopt, step(*(borrow(a) if isinstance(a, torch.Tensor) else a for a in arrays)))
         )
+
+
+# A backward pass may run inside a compiled function, and Dynamo must not trace NumPy's calls.
+_on_views: Callable[..., tuple[Any, ...]] = torch.compiler.disable(_run_on_views)
 
 
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
@@ -45,7 +51,7 @@ class _Held:
 
     def __init__(self, plan: Plan, inputs: Sequence[Any]) -> None:
         self.plan = plan
-        self.constants = [None if isinstance(a, torch.Tensor) else a for a in inputs]
+        self.constants = [snapshot(a) if is_dense(a) else None for a in inputs]
 
     def filled(self, places: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
         pairs = zip(places, tensors, strict=True)

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.types import FrameAction, FrameExecStrategy
+from torch.autograd import forward_ad
+from torch.utils._pytree import MappingKey, tree_flatten_with_path
 
 import ragged
 from ragged._array import RaggedArray
-from ragged._boundary import bridge_among
+from ragged._boundary import FUNCTIONS, bridge_among
 from ragged._bridge import outside, ragged_axes
 from ragged._dim import Dim
 
@@ -35,7 +37,7 @@ def _call(number: int, args: Any, options: Any) -> Any:
 _call_outside = torch.compiler.disable(
     _call,
     reason="under torch.compile only sizes are known, and this call of ragged needs lengths, has "
-    "several ragged axes, or is wrong; run it outside the compiled function",
+    "several ragged axes, is under torch.func, or is wrong; run it outside the compiled function",
 )
 
 
@@ -43,11 +45,22 @@ _call_outside = torch.compiler.disable(
 def _call_unread(number: int, args: Any, options: Any) -> Any:
     arrays: list[RaggedArray] = []
     try:
+        if is_compiling():
+            _check_compiles(number, (args, options))
         return _packed(_call(number, _unpacked(args, arrays), _unpacked(options, arrays)))
     except (IndexError, NotImplementedError, TypeError, ValueError):
         if not is_compiling():
             raise
         return {"<refused>": 0}  # Dynamo would put a message of its own in the error's place.
+
+
+def _check_compiles(number: int, packed: Any) -> None:
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        raise NotImplementedError("a custom operator has no forward rule, and would give zeros")
+    paths = [path for path, _ in tree_flatten_with_path(packed)[0]]
+    has_dim = any(MappingKey("<dim>") in path for path in paths)
+    if has_dim and FUNCTIONS[number].__name__ not in ("broadcast_to", "reshape"):
+        raise NotImplementedError("this Dim need not be that of the first ragged argument")
 
 
 def _has_one_ragged_axis(a: Any) -> bool:
@@ -63,6 +76,11 @@ def _has_one_ragged_axis(a: Any) -> bool:
 def is_compiling() -> bool:
     """Whether tensors are fake, and so have no values."""
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def is_recording() -> bool:
+    """Whether `make_fx` is recording operators."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def _packed(a: Any) -> Any:

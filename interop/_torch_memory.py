@@ -51,6 +51,16 @@ def view(tensor: Any) -> Array:
     return tensor.numpy()
 
 
+def borrow(tensor: Any) -> Array:
+    """A `view` that ends with the call. That one forbids resizing for good, which FSDP needs."""
+    if tensor.is_cuda:
+        return view(tensor)
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.dtype == torch.bfloat16:
+        return np.from_dlpack(tensor.view(torch.int16)).view(bfloat16())
+    return np.from_dlpack(tensor)
+
+
 def obstacle(a: Array) -> str | None:
     """Why torch cannot share the memory of `a`, if it cannot."""
     if any(step < 0 or step % a.itemsize for step in a.strides):

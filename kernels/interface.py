@@ -21,6 +21,7 @@ Reduction: TypeAlias = Literal[
     "sum", "prod", "mean", "var", "std", "min", "max",
     "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax",
 ]  # fmt: skip
+Seed: TypeAlias = Any  # An int; or, on a GPU only, a uint64 array (1,) that holds it.
 Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
 Norm: TypeAlias = Literal["layer", "rms", "l2"]
 Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"]
@@ -208,7 +209,7 @@ class Kernels(Protocol):
         position loses no accuracy. `x` may have strides as q may in `attention`.
         """
 
-    def dropout(self, x: Array, out: Array, *, threshold: int, scale: float, seed: int) -> None:
+    def dropout(self, x: Array, out: Array, *, threshold: int, scale: float, seed: Seed) -> None:
         """Each of floats (N,) times `scale`, or 0 if its random word is less than `threshold`.
 
         Element n takes word n % 4 of Philox4x32-10, with n // 4 as the counter and `seed` as the

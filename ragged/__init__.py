@@ -114,4 +114,5 @@ _boundary.bridge_functions(
     skipped="arange default_device detach empty from_dlpack get_num_threads grad jvp ones "
     "set_default_device set_num_threads value_and_grad vjp zeros",
     by_first="from_lengths from_offsets from_padded from_segment_ids",
+    iterating="array concatenate stack",
 )

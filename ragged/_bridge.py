@@ -17,14 +17,15 @@ from ragged._array import RaggedArray
 from ragged._boundary import FUNCTIONS, bridged
 from ragged._devices import entered, is_dense, move
 from ragged._dim import Dim
-from ragged._dtypes import INT64, DType, check_dtype
+from ragged._dtypes import INT64, DType, check_dtype, is_float
 from ragged._elementwise import apply_operator
 from ragged._levels import Levels
 from ragged._matmul import matmul
 from ragged._operands import assemble, values_of
-from ragged._operation import Operation
+from ragged._operation import Operation, as_array
 from ragged._primitives.base import Primitive
-from ragged._tracer import Tracer, WriteRefused
+from ragged._shape import check_rows
+from ragged._tracer import Tracer, WriteRefused, refuse_leaving
 from ragged._traces import Trace
 from ragged.kernels.interface import Array
 
@@ -76,6 +77,10 @@ class Bridge(Trace):
     @abstractmethod
     def is_abstract(self, a: Any) -> bool:
         """Whether it stands for values to come, as under a compiler."""
+
+    @abstractmethod
+    def is_followed(self, a: Any) -> bool:
+        """Whether the framework may be taking a derivative through it."""
 
     @abstractmethod
     def view(self, a: Any) -> Array:
@@ -185,13 +190,8 @@ class Bridge(Trace):
     def operand(self, a: Any) -> Any:
         if type(a) is Tracer:
             return a._link
-        return (
-            self.adopt(np.asarray(a))
-            if isinstance(a, np.generic)
-            else self.adopt(a)
-            if is_dense(a)
-            else a
-        )
+        a = as_array(a)
+        return self.adopt(a) if is_dense(a) else a
 
     def _check_is_mine(self, a: Any) -> None:
         if type(a) is Tracer and a._trace is not self:
@@ -208,6 +208,11 @@ class Bridge(Trace):
         return self.traced(self.stop_gradient(a._link), a.dtype)
 
     def released(self, a: Tracer) -> Array:
+        return self.concrete(a)
+
+    def unfollowed(self, a: Tracer) -> Array:
+        if is_float(a.dtype) and self.is_followed(a._link):
+            refuse_leaving()
         return self.concrete(a)
 
     def follow(self, *unused: Any) -> list[Any]:
@@ -276,8 +281,14 @@ class Crossing:
         return made
 
     def _enter_ragged(self, x: RaggedArray) -> Any:
+        if x._shape is None:
+            raise TypeError(
+                "JAX filled this RaggedArray with leaves that are not rows and integer offsets; "
+                "put its .values in another, with with_values"
+            )
         values = self._convert(x._values)
         if x._layout is not None:
+            check_rows(x._layout.levels, values.shape[0])  # A tensor can be resized in place.
             return assemble(values, *x._layout)
         return assemble(values, Levels(x._shape[0]).below(self.enter(x._dim)), ragged_axes(x))
 

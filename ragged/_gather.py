@@ -142,9 +142,14 @@ def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
 
 def row_numbers(table: Any, index: Any, check: bool) -> Array:
     """The indices as a vector of int32 or int64, where they are."""
-    rows, values = len(table), values_of(index)
+    rows, values = table.shape[0], values_of(index)
     with entered(values):
         flat = values.reshape(-1)
+        if check and is_traced(flat) and not is_cupy(flat):
+            message = "index {} is out of range for a table of {} rows"
+            (flat,) = _primitives.in_range(
+                flat, least=-rows, stop=rows, ignored=None, message=message
+            )
         least, most = extremes(flat) if check and not is_traced(flat) and flat.size else (0, -1)
         if least < -rows or most >= rows:
             wide = flat if flat.dtype == np.uint64 else flat.astype(np.int64)

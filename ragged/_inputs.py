@@ -108,6 +108,8 @@ def extremes(index: Array) -> list[int]:
 def as_int(value: Any, name: str, minimum: int | None = None) -> int:
     if type(value) is int:
         number = value
+    elif type(value) is Tracer:
+        number = as_int(value.item(), name)
     elif isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     else:

@@ -9,10 +9,11 @@ from ragged._broadcasting import broadcast_to
 from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT64, INT64, is_float, require_real
-from ragged._inputs import as_int, dense_beside
+from ragged._inputs import dense_beside
 from ragged._matmul import project
 from ragged._operands import as_floats, cast, rewrap, unwrap, values_of
 from ragged._operation import Operation
+from ragged._seeds import draw
 from ragged.kernels.interface import Activation, Array, Norm
 
 
@@ -65,11 +66,12 @@ def gelu(x: Any, approximate: bool | str = False) -> Any:
     return activation_step(gelu_kind(approximate), x).run()
 
 
-def dropout(x: Any, p: float, seed: int) -> Any:
+def dropout(x: Any, p: float, seed: Any) -> Any:
     """Zero each element with probability `p`, and divide the others by `1 - p`.
 
     The mask follows from `seed` and each element's place in `values`, and is the same on every
-    device. So give each layer, and each step, a seed of its own.
+    device. So give each layer, and each step, a seed of its own. It may be an integer array of no
+    axes, so that one compiled function or CUDA graph serves every seed.
     """
     return dropout_step(x, p, seed).run()
 
@@ -146,14 +148,10 @@ def activation_step(kind: Activation, x: Any) -> Step:
     return Step((x,), _primitives.activation, (flat,), {"kind": kind})
 
 
-def dropout_step(x: Any, p: float, seed: int) -> Step:
+def dropout_step(x: Any, p: float, seed: Any) -> Step:
     x, values = unwrap(x)
-    if not 0 <= (p := float(p)) <= 1:
-        raise ValueError(f"p must be from 0 to 1, not {p}")
-    if (seed := as_int(seed, "seed", 0)) >= 2**64:
-        raise ValueError(f"seed must be less than 2**64, not {seed}")
-    options = {"threshold": round(p * 2**32), "scale": 1 / (1 - p) if p < 1 else 0.0, "seed": seed}
-    return Step((x,), _primitives.dropout, (floats_in_shape(values, "dropout", -1),), options)
+    held, options = draw(p, "p", seed, values)
+    return Step((x,), _primitives.dropout, (floats_in_shape(values, "dropout", -1), held), options)
 
 
 def rotary_step(x: Any, positions: Any, base: float, interleaved: bool) -> Step:

@@ -89,6 +89,11 @@ def classification(
         )
     with entered(numbers):
         flat = as_int64(numbers.reshape(-1))
+        if check and is_traced(flat) and not is_cupy(flat):
+            message = "target {} is out of range for {} classes"
+            (flat,) = _primitives.in_range(
+                flat, least=0, stop=classes, ignored=ignore_index, message=message
+            )
         check = check and not is_traced(flat)
         if check and (wrong := ((flat < 0) | (flat >= classes)) & (flat != ignore_index)).any():
             at = int(wrong.argmax())

@@ -144,6 +144,7 @@ def to_padded(
             "fill": fill,
             "left": left,
             "cuts": runs._is_abstract or runs.max > width,
+            "truncate": truncate,
         }
         (values,) = _primitives.pad(
             _rows.as_matrix(values), runs._beside(values).offsets, **options
@@ -178,7 +179,8 @@ def padding_mask(
     require_room("a padding mask", sizes, np.dtype(bool), x.device)
     with entered(x._values):
         real = namespace(x._values).ones(levels.rows, dtype=bool)
-    return to_padded(assemble(real, levels, range(1, len(sizes))), False, sizes, None, side, True)
+    ones = assemble(real, levels, range(1, len(sizes)))
+    return to_padded(ones, False, sizes, None, side, truncate)
 
 
 def _is_left(side: str) -> bool:

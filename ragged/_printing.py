@@ -53,6 +53,8 @@ def _bars(lengths: Any, longest: int) -> str:
 
 
 def describe(x: RaggedArray) -> str:
+    if x._shape is None:
+        return f"RaggedArray(<a JAX tree with no shape, of {x._values!r}>)"
     if (bridge := bridge_of(x._values)) is not None:
         if bridge.is_abstract(x._values):
             return f"RaggedArray(shape={x.shape}, dtype={x.dtype}, traced by {bridge.name})"

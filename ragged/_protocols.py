@@ -23,6 +23,7 @@ from ragged import (
 )
 from ragged._array import RaggedArray
 from ragged._devices import entered, is_cupy, is_dense
+from ragged._dtypes import is_float
 from ragged._elementwise import apply_to_values
 from ragged._operands import concrete, into, is_traced
 from ragged._shape import normalize_axis
@@ -62,11 +63,14 @@ def _on_values(name: str) -> Callable[..., Any]:
     def call(x: Any, out: Any = None, **options: Any) -> Any:
         if is_traced(x) and not options.get("copy", True):
             refuse_write()
-        options = {key: float(a) if is_traced(a) else a for key, a in options.items()}  # Raises.
-        result = apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), concrete(x))
-        if is_traced(x) and name in ("real", "nan_to_num"):
-            result = _comparing.where(np.isfinite(x), x, result)
-        return into(out, result)
+        options = {key: a.item() if is_traced(a) else a for key, a in options.items()}
+        if not (is_traced(x) and is_float(x.dtype) and name in ("real", "nan_to_num")):
+            result = apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), concrete(x))
+            return into(out, result)
+        specials = np.array([np.nan, np.inf, -np.inf], x.dtype)
+        nan, high, low = getattr(np, name)(specials, **options)
+        infinite = _comparing.where(x > 0, high, _comparing.where(x < 0, low, nan))
+        return into(out, _comparing.where(np.isfinite(x), x, infinite))
 
     return call
 

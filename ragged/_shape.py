@@ -77,6 +77,8 @@ def check_axis_count(count: int) -> None:
 
 
 def check_rows(levels: Levels, rows: int) -> None:
+    if levels.rows != rows and levels.count and levels.dims[0]._is_abstract:
+        raise ValueError(f"the lengths add up to {levels.rows} but values has {rows} rows")
     if levels.rows != rows:
         place = (
             f"item {levels.item_of(rows)} runs past their end"

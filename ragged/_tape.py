@@ -46,7 +46,7 @@ class Tape(Trace):
                 return a
             if place in operation.differentiable and id(a) not in needed:
                 return Outline(a)
-            return a if call.wanted[place] else _snapshot(a)
+            return a if call.wanted[place] else snapshot(a)
 
         inputs = [kept(place, a) for place, a in enumerate(call.inputs)]
         outputs = [a if id(a) in needed else Outline(a) for a in call.outputs]
@@ -62,7 +62,7 @@ class Tape(Trace):
         return entries
 
 
-def _snapshot(a: Array) -> Array:
+def snapshot(a: Array) -> Array:
     """An untraced array as it is now: the caller may go on to change a mask or a counter."""
     if is_constant(a):
         return a

@@ -63,6 +63,18 @@ class Tracer(ArrayMethods):
     def tolist(self) -> Any:
         return self._trace.released(self).tolist()
 
+    def item(self) -> Any:
+        return self._trace.unfollowed(self).item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        """So that a list of a framework's scalars reads as a list of numbers."""
+        if self.ndim:
+            refuse_leaving()
+        return np.array(self.item(), self.dtype if dtype is None else dtype)
+
     def __int__(self) -> int:
         return int(self._trace.released(self))
 
@@ -185,8 +197,8 @@ def refuse_abstract(what: str) -> NoReturn:
 
 _DESCRIBING = frozenset({"device", "flags", "itemsize", "nbytes", "nonzero", "size", "strides"})
 _WRITING = frozenset({"fill", "partition", "put", "resize", "sort"})
-_LEAVING = frozenset({"get", "item", "tobytes", "tofile", "view"})
-for _name in ("array", "complex", "dlpack", "dlpack_device", "float", "reduce_ex"):
+_LEAVING = frozenset({"get", "tobytes", "tofile", "view"})
+for _name in ("complex", "dlpack", "dlpack_device", "reduce_ex"):
     setattr(Tracer, f"__{_name}__", refuse_leaving)
 
 

@@ -70,6 +70,10 @@ class Trace(ABC):
         """The values of `a`, which are about to become Python's numbers."""
         refuse_leaving()
 
+    def unfollowed(self, a: Tracer) -> Array:
+        """`released` where the user did not ask for numbers, so no gradient may be at stake."""
+        refuse_leaving()
+
     @abstractmethod
     def follow(self, operation: Operation, call: Call, links: list[Any]) -> list[Any]:
         """The link of each output, from those of the inputs. None leaves an array untraced."""

@@ -137,6 +137,8 @@ def test_dropout(device):
     assert set(np.unique(dropped)) == {0, 1.25}
     assert abs((dropped == 0).mean() - 0.2) < 0.01
     np.testing.assert_array_equal(dropped, nn.dropout(x.to_device("cpu"), 0.2, 2**63 + 1).values)
+    held = put(np.array(2**63 + 1, np.uint64), device)
+    np.testing.assert_array_equal(dropped, host(nn.dropout(x, 0.2, held).values))
     other = host(nn.dropout(x, 0.2, seed=1).values)
     assert abs(((dropped == 0) & (other == 0)).mean() - 0.04) < 0.01
     assert ragged.array_equal(nn.dropout(x, 0, 1), x)

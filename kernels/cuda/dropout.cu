@@ -19,7 +19,8 @@ INLINE Pack<u32, WORDS> philox(u64 counter, u64 key) {
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 dropout(T *__restrict__ out, const T *__restrict__ x, i64 size, u64 threshold, double scale,
-        u64 seed) {
+        u64 seed, const u64 *__restrict__ held_seed) {
+  if (held_seed) seed = *held_seed;
   const Vector own = read_own(x, size);
   const u64 first = first_element();
   Pack<u32, WORDS> draws[(VECTOR + WORDS - 1) / WORDS];

@@ -16,9 +16,10 @@ from ragged.kernels.cuda.launch import (
     f64,
     i64,
     pointer,
+    seed_arguments,
     u64,
 )
-from ragged.kernels.interface import Activation, Array
+from ragged.kernels.interface import Activation, Array, Seed
 
 _THREADS = 128
 _FUNCTORS: dict[Activation, Defines] = {
@@ -33,7 +34,15 @@ _activation_backward = Kernel(
     "activation.cu", "activation_backward", out=pointer, x=pointer, grad=pointer, size=i64
 )
 _dropout = Kernel(
-    "dropout.cu", "dropout", out=pointer, x=pointer, size=i64, threshold=u64, scale=f64, seed=u64
+    "dropout.cu",
+    "dropout",
+    out=pointer,
+    x=pointer,
+    size=i64,
+    threshold=u64,
+    scale=f64,
+    seed=u64,
+    held_seed=pointer,
 )
 
 
@@ -60,6 +69,6 @@ def activation_backward(x: Array, grad: Array, out: Array, *, kind: Activation) 
     _activation_backward(variant + _FUNCTORS[kind], blocks, _THREADS, out, x, grad, x.size)
 
 
-def dropout(x: Array, out: Array, *, threshold: int, scale: float, seed: int) -> None:
+def dropout(x: Array, out: Array, *, threshold: int, scale: float, seed: Seed) -> None:
     variant, blocks = _plan(out, x)
-    _dropout(variant, blocks, _THREADS, out, x, x.size, threshold, scale, seed)
+    _dropout(variant, blocks, _THREADS, out, x, x.size, threshold, scale, *seed_arguments(seed))

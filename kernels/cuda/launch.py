@@ -113,6 +113,11 @@ def defines(**values: int | str) -> Defines:
     return tuple((name, int(v) if isinstance(v, bool) else v) for name, v in values.items())
 
 
+def seed_arguments(seed: int | Array) -> tuple[int, Array | None]:
+    """A kernel takes its seed by value, or from the pointer after that if it is not null."""
+    return (seed, None) if isinstance(seed, int) else (0, seed)
+
+
 def c_type(dtype: np.dtype[Any]) -> str:
     return _C_TYPES[dtype.name]
 

@@ -10,6 +10,7 @@ nothing here knows of RaggedArray.
 from ragged._primitives.arithmetic import segment_arithmetic
 from ragged._primitives.attending import attention
 from ragged._primitives.base import is_packed, packed
+from ragged._primitives.checks import in_range
 from ragged._primitives.copying import compress, copy_runs, pad, repeat, segment_ids, unpad
 from ragged._primitives.layers import activation, cross_entropy, dropout, norm, rotary
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
@@ -26,8 +27,8 @@ from ragged._primitives.sorting import segment_sort, stable_order
 
 __all__ = [
     "activation", "attention", "compress", "copy_runs", "cross_entropy", "dropout",
-    "embedding_bag", "even_offsets", "gather", "grouped_matmul", "inverse", "is_packed", "norm",
-    "packed", "pad", "repeat", "rotary", "scatter_add", "segment_arithmetic", "segment_dense",
-    "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort",
-    "segment_sum", "stable_order", "unpad",
+    "embedding_bag", "even_offsets", "gather", "grouped_matmul", "in_range", "inverse",
+    "is_packed", "norm", "packed", "pad", "repeat", "rotary", "scatter_add", "segment_arithmetic",
+    "segment_dense", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
+    "segment_sort", "segment_sum", "stable_order", "unpad",
 ]  # fmt: skip

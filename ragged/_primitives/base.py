@@ -66,6 +66,10 @@ class Primitive(Operation):
     def forward(self, kernels: Kernels, *inputs_then_outputs: Any, **options: Any) -> None:
         """Fill the outputs."""
 
+    def longest_allowed(self, *inputs: Any, **options: Any) -> int | None:
+        """A limit on the lengths, which a bridge checks if they were traced."""
+        return None
+
     def lay_out(self, a: Array) -> Array:
         """An input as the kernel needs it in memory; a copy only if it is not so already."""
         return packed(a)
@@ -93,6 +97,15 @@ class Backward(Primitive):
     """A kernel that only rules call. It has none itself, as there are no higher derivatives."""
 
     differentiable = ()
+
+
+def seed_of(held: Array | None, seed: int) -> int | Array:
+    """A seed as kernels take it. An array's counts modulo 2**64, as no sign can be checked."""
+    if held is None:
+        return seed
+    with entered(held):
+        held = held.astype(np.uint64, copy=False)
+    return int(held[0]) if isinstance(held, np.ndarray) else held
 
 
 def packed(a: Array) -> Array:

@@ -12,6 +12,7 @@ from ragged._primitives.base import (
     Outputs,
     Primitive,
     ShapedLikeInput,
+    seed_of,
     with_packed_heads,
 )
 from ragged.kernels.interface import Array, Kernels
@@ -92,11 +93,14 @@ class _Rotary(Linear, ShapedLikeInput):
 
 
 class _Dropout(Linear, ShapedLikeInput):
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.dropout(*arrays, **options)
+    """The second input, if there is one, is the seed."""
+
+    def forward(self, kernels: Kernels, *arrays: Array, seed: int, **options: Any) -> None:
+        x, held, out = arrays
+        kernels.dropout(x, out, seed=seed_of(held, seed), **options)
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
-        return self(grad, **call.options)
+        return self(grad, call.inputs[1], **call.options)
 
 
 class _CrossEntropy(Primitive):

@@ -43,7 +43,7 @@ def gelu(grad: Any, x: Any, approximate: bool | str = False) -> Any:
     return _through(_layers.activation_step(_layers.gelu_kind(approximate), floats(x)[0]), grad)[0]
 
 
-def dropout(grad: Any, x: Any, p: float, seed: int) -> Any:
+def dropout(grad: Any, x: Any, p: float, seed: Any) -> Any:
     """The gradient of `x`, under the mask that `seed` makes again."""
     return _through(_layers.dropout_step(floats(x)[0], p, seed), grad)[0]
 

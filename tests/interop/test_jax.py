@@ -5,6 +5,7 @@ import ragged
 from ragged._primitives import activation
 from ragged._primitives.base import Primitive, fill
 from ragged.interop import to_jax
+from tests.cpu import child
 from tests.interop.support import (
     DIFFERENTIATED,
     PRIMITIVES,
@@ -103,6 +104,76 @@ def test_traced_lengths_and_offsets_make_arrays():
     unpad = jax.jit(lambda lengths: ragged.from_padded(jnp.ones((2, 3)), lengths, total=5))
     with pytest.raises(Exception, match="item 1 is longer"):
         unpad(jnp.array([1, 4])).values.block_until_ready()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda ids: ragged.take(jnp.ones(9), ids), "index 9 is out of range for a table of 9"),
+        (lambda ids: ragged.embedding_bag(jnp.ones(9), ids), "index 9 is out of range"),
+        (lambda ids: ragged.nn.cross_entropy(ids[..., None] * jnp.ones(9), ids), "target 9 is out"),
+        (lambda ids: ids.to_padded(shape=(2, 1)), "item 1 is longer"),
+        (lambda ids: ids.padding_mask(shape=(2, 1)), "item 1 is longer"),
+    ],
+)
+def test_checks_run_in_the_graph(call, message):
+    with pytest.raises(Exception, match=message):
+        jax.block_until_ready(jax.jit(call)(to_jax(ragged.array([[0], [1, 9]]))))
+
+
+def test_a_seed_may_be_traced():
+    x = to_jax(plain := model_inputs([3, 5])[0])
+    gradient = jax.jit(jax.grad(lambda v, seed: ragged.nn.dropout(v, 0.5, seed).sum()))
+    for seed in (3, 2**32 - 1):
+        expected = ragged.nn.dropout(np.ones_like(plain.values), 0.5, seed)
+        np.testing.assert_array_equal(gradient(x.values, jnp.uint32(seed)), expected)
+    with pytest.raises(TypeError, match=r"jax\.random\.bits"):
+        ragged.nn.dropout(x, 0.5, jax.random.key(0))
+
+
+def test_nan_to_num_needs_no_values():
+    x = to_jax(ragged.array([[1.0, np.nan], [-np.inf, np.inf]]))
+    cleaned = jax.jit(lambda x: np.nan_to_num(x, nan=2, neginf=3, posinf=4))(x)
+    assert cleaned.tolist() == [[1, 2], [3, 4]]
+
+
+def test_donation_spares_the_arrays_that_share_the_offsets():
+    x = ragged.from_lengths(jnp.ones(3), [2, 1])
+    other = x * 3
+    jax.jit(lambda x: x * 2, donate_argnums=0)(x)
+    assert x.values.is_deleted() and other.lengths.tolist() == [2, 1]
+
+
+def test_arrays_may_be_on_any_cpu_device():
+    code = """
+import jax, numpy as np, ragged
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+x = ragged.from_lengths(jax.device_put(np.ones(3, "f4"), jax.devices()[1]), [2, 1])
+print(jax.jit(lambda x: x.sum(1))(x * np.sqrt(4) - x.mean(1, keepdims=True)))
+"""
+    assert child.run(code) == "[2. 1.]"
+
+
+def test_vmap_with_no_jit_compiles_once(caplog):
+    sums = jax.vmap(lambda values: ragged.from_lengths(values, [2, 5]).sum(1))
+    stack = jnp.ones((3, 7))
+    compiles = []
+    for _ in range(2):
+        caplog.clear()
+        with jax.log_compiles():
+            assert sums(stack).tolist() == [[2, 5]] * 3
+        compiles.append("Compiling" in caplog.text)
+    assert compiles == [True, False]
+
+
+def test_a_tree_with_other_leaves_says_so():
+    x = to_jax(ragged.array([[1.0, 2.0], [3.0]]))
+    halves = jax.tree.map(lambda a: a.astype(jnp.bfloat16), x)
+    assert "no shape" in repr(halves)
+    assert x.with_values(halves.values).tolist() == x.tolist()
+    with pytest.raises(TypeError, match="not rows and integer offsets"):
+        halves.sum(1)
 
 
 def test_several_ragged_axes_are_static():

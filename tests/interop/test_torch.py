@@ -207,6 +207,90 @@ print(pool(torch.arange(5.0), torch.tensor([0, 2, 5])).tolist())
     assert child.run(code) == "[0.5, 3.0]"
 
 
+def test_func_transforms_inside_compile_break_the_graph_and_stay_right():
+    def both(values, x):
+        def pool(values):
+            return x.with_values(values).sum(1)
+
+        tangent = torch.func.jvp(pool, (values,), (values,))[1]
+        return tangent, torch.func.grad(lambda v: pool(v).square().sum())(values)
+
+    torch._dynamo.reset()
+    x = to_torch(ragged.array([[1.0, 2.0], [4.0]]))
+    tangent, grad = torch.compile(both, backend="aot_eager")(x.values, x)
+    assert (tangent.tolist(), grad.tolist()) == ([3, 4], [6, 6, 8])
+
+
+def test_another_arrays_dim_is_its_own_under_compile():
+    torch._dynamo.reset()
+    x, y = (to_torch(ragged.arange(lengths)) for lengths in ([1, 1, 3], [2, 1]))
+    nest = torch.compile(lambda x, y: ragged.from_lengths(x, y.shape[1]), backend="aot_eager")
+    assert nest(x, y).tolist() == [[[0], [0]], [[0, 1, 2]]]
+
+
+def test_one_compiled_graph_serves_all_seeds():
+    torch._dynamo.reset()
+    x = to_torch(plain := model_inputs([3, 5])[0])
+    drop = torch.compile(lambda x, s: nn.dropout(x, 0.5, s), fullgraph=True, backend="aot_eager")
+    for seed in range(3):
+        with torch.compiler.set_stance("fail_on_recompile" if seed else "default"):
+            assert drop(x, torch.tensor(seed)).tolist() == nn.dropout(plain, 0.5, seed).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_tracers_that_would_record_results_as_constants_are_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def pool(values):
+        return ragged.from_lengths(values, [2, 1]).sum(1)
+
+    for record in (torch.jit.trace, lambda f, values: make_fx(f)(values)):
+        with pytest.raises(TypeError, match="results constants"):
+            record(pool, torch.ones(3))
+
+
+@pytest.mark.parametrize("call", [ragged.take, ragged.embedding_bag, nn.cross_entropy])
+def test_indices_may_change_before_the_backward_pass(call):
+    grads = []
+    for changed in (False, True):
+        table, index = torch.eye(2, requires_grad=True), torch.tensor([0, 1])
+        first = ragged.from_lengths(table, [1, 1]) if call is nn.cross_entropy else table
+        loss = call(first, ragged.from_lengths(index, [1, 1])).sum()
+        if changed:
+            index.zero_()
+        grads.append(torch.autograd.grad(loss, table)[0].tolist())
+    assert grads[0] == grads[1]
+
+
+def test_a_tensor_can_still_be_resized_and_then_reaches_no_kernel():
+    x = ragged.from_lengths(torch.ones(5), [2, 3])
+    assert x.sum(1).tolist() == [2, 3] and x.values.untyped_storage().resizable()
+    x.values.resize_(2)
+    with pytest.raises(ValueError, match="add up to 5 but values has 2 rows"):
+        x.sum(1)
+
+
+def test_tensors_of_no_axes_are_numbers_unless_a_gradient_is_at_stake():
+    x = ragged.from_lengths(torch.ones(3), list(torch.tensor([2, 1])))
+    padded = x.to_padded(torch.tensor(7.0), shape=(None, x.lengths.max()))
+    assert padded.tolist() == [[1, 1], [1, 7]]
+    assert ragged.array([list(item) for item in x]).tolist() == x.tolist()
+    with pytest.raises(TypeError, match="gradient would be lost"):
+        x.to_padded(torch.tensor(7.0, requires_grad=True))
+
+
+def test_tensors_are_noticed_in_iterators_long_lists_and_keys():
+    plain = ragged.array([[1.0, 2.0], [3.0]])
+    (x,), _ = leaves_of([plain])
+    for made in (
+        ragged.array(item for item in x),
+        ragged.concatenate([*[plain] * 9, x, *[plain] * 9]),
+    ):
+        assert made.values.requires_grad
+    assert plain[x > 1].tolist() == [[2], [3]]
+    assert type(ragged.from_lengths(lengths=x.lengths, values=plain.values).values) is np.ndarray
+
+
 def test_autocast_follows_torch():
     (x, table, weight, gain), leaves = leaves_of(args := model_inputs([3, 0, 7, 1]))
     heads = x.reshape(4, x.shape[1], 2, 4)
