@@ -66,7 +66,8 @@ class _Jax(Bridge):
     def is_abstract(self, a: Any) -> bool:
         return isinstance(a, jax.core.Tracer)
 
-    is_followed = is_abstract
+    def is_followed(self, link: Any) -> bool:
+        return self.is_abstract(link)
 
     def operand(self, a: Any) -> Any:
         if isinstance(a, np.generic | np.ndarray) and a.ndim == 0:  # It may join any device.

@@ -54,8 +54,8 @@ class _Torch(Bridge):
     def is_contiguous(self, a: Any) -> bool:
         return bool(a.is_contiguous())
 
-    def is_followed(self, a: Any) -> bool:
-        return _torch_autograd.is_followed(a)
+    def is_followed(self, link: Any) -> bool:
+        return _torch_autograd.is_followed(link)
 
     def view(self, a: Any) -> Array:
         return _torch_autograd.plain_view(a)

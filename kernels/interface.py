@@ -67,6 +67,48 @@ class Window(NamedTuple):
     causal: bool
 
 
+class Pairs(NamedTuple):
+    """An entry for each item, head, query and key. `values` is (rows, H), with any strides.
+
+    For item b, which has Lk keys, query i and key j are in this row of `values`:
+
+    | by_query | by_key | row                    |
+    | yes      | yes    | starts[b] + i * Lk + j |
+    | yes      | no     | starts[b] + i          |
+    | no       | yes    | starts[b] + j          |
+
+    `starts` is int64 (B,). None stands for zeros: all items share the entries.
+    """
+
+    values: Array
+    starts: Array | None
+    by_query: bool
+    by_key: bool
+
+
+class Scoring(NamedTuple):
+    """What attention does besides scaling and its band. "Wide" is the dtype of its lse.
+
+    A scaled score s becomes `softcap * tanh(s / softcap)` unless `softcap` is 0. It then gains the
+    wide `bias`, and loses `slopes[b, h] * abs(j - p)`, where `slopes` is wide (B, H) and p is the
+    query's key position. Where bool `mask` is False it is replaced by -inf, whatever it was. A
+    query whose scores are all -inf counts as one that sees no key.
+
+    The lse is that of those scores. Each weight is then multiplied by `kept_scale`, or by 0 if its
+    random word is less than `threshold`, which is 0 (no dropout) to 2**32. For query i and key j of
+    item b and query head h, that is word `i % 2 * 2 + j % 2` of Philox4x32-10 with the counter
+    (i // 2, j // 2, h, b % 2**32) and `seed` as the key, low word first.
+    """
+
+    mask: Pairs | None = None
+    bias: Pairs | None = None
+    slopes: Array | None = None
+    softcap: float = 0.0
+    threshold: int = 0
+    kept_scale: float = 1.0
+    seed: Seed = 0
+
+
 class Kernels(Protocol):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
         """Unwritten, contiguous, writable memory on the device of `like`, 64-byte aligned."""
@@ -273,6 +315,7 @@ class Kernels(Protocol):
         left: int,
         right: int,
         top_left: bool,
+        scoring: Scoring | None = None,
     ) -> None:
         """Attention of q (Nq, H, D) over k (Nk, Hkv, D) and v (Nk, Hkv, Dv), floats of one dtype.
 
@@ -291,7 +334,8 @@ class Kernels(Protocol):
     def attention_backward(
         self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
         lse: Array, d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *,
-        scale: float, left: int, right: int, top_left: bool,
+        scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
+        d_bias: Pairs | None = None,
     ) -> None:  # fmt: skip
         """The gradients of q, k and v, from `attention`'s results and their gradients.
 
@@ -299,17 +343,34 @@ class Kernels(Protocol):
         `d_lse` stands for zeros. Weights are recomputed from `lse`, so scratch memory is at most
         linear in the rows. A query that sees no key, and a key that no query sees, get 0; the
         former's `d_out` and `d_lse` are ignored, whatever they hold.
+
+        `d_bias` gets the gradients of the final scores, which are 0 for hidden pairs. It is wide,
+        contiguous and by key, and its items lie back to back. If it is not by query too, it gets
+        their sums over each item's queries.
         """
 
     def attention_tangent(
         self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
         lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
-        scale: float, left: int, right: int, top_left: bool,
+        scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
+        t_bias: Pairs | None = None,
     ) -> None:  # fmt: skip
         """The tangents of `attention`'s results, from those of q, k and v.
 
         The three may have strides as q may. The rest is as in `attention_backward`, and a query
-        that sees no key gets 0 in both results.
+        that sees no key gets 0 in both results. `t_bias` is laid out as the bias, but for its
+        strides, and is ignored for hidden pairs.
+        """
+
+    def attention_weights(
+        self, q: Array, k: Array, q_offsets: Array, k_offsets: Array, pair_offsets: Array,
+        lse: Array, out: Array, *, scale: float, left: int, right: int, top_left: bool,
+        scoring: Scoring,
+    ) -> None:  # fmt: skip
+        """`attention`'s weights after dropout, from its `lse`; exactly 0 for hidden pairs.
+
+        `out` is (pairs, H), in the dtype of q. Query i and key j of item b are in row
+        `pair_offsets[b] + i * Lk + j`.
         """
 
     def neighborhood(

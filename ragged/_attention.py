@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from ragged import _primitives
+from ragged import _primitives, _scoring
 from ragged._array import RaggedArray
+from ragged._attention_weights import weights_of
 from ragged._creation import from_dense
 from ragged._devices import require_same_device
 from ragged._dim import Dim, describe_difference
 from ragged._dtypes import is_float
 from ragged._inputs import as_int
-from ragged._operands import unwrap
+from ragged._operands import on_one_device, unwrap
+from ragged._operation import Operation
+from ragged._primitives.scoring import Extras
 from ragged.kernels.interface import Array
 
 _MAX_HEAD_SIZE = 256
@@ -28,7 +31,14 @@ def attention(
     causal: bool | Literal["top_left"] = False,
     window: Sequence[int | None] | None = None,
     scale: float | None = None,
+    mask: Any = None,
+    bias: Any = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
+    dropout: float = 0.0,
+    seed: Any = None,
     return_lse: bool = False,
+    return_weights: bool = False,
 ) -> Any:
     """`softmax(scale * q @ k.T) @ v` for each item and head, with no score matrix in memory.
 
@@ -38,22 +48,48 @@ def attention(
     Query i sits at key position `i + Lk - Lq`, so the last query lines up with the last key (at i
     if `causal="top_left"`). `causal` hides the keys after that position. `window=(left, right)`
     shows only so many keys before and after it; None leaves a side open. A query that sees no key
-    gives 0. `return_lse` also returns the (B, Lq*, H) log-sum-exp of the scaled scores.
+    gives 0.
+
+    A scaled score s becomes `softcap * tanh(s / softcap)`, gains `bias`, and loses its head's entry
+    of `alibi_slopes` times the distance from query to key. `mask` is False for keys to hide; it and
+    `bias` broadcast to (B, H, Lq*, Lk*). `dropout` zeroes weights at random, by `seed`.
+
+    `return_lse` also returns the (B, Lq*, H) log-sum-exp of the scores, and `return_weights` then
+    the (B, H, Lq*, Lk*) weights, after dropout.
 
     >>> q = ragged.from_lengths(np.zeros((3, 1, 1)), [3])
     >>> v = q.with_values(np.array([10.0, 20.0, 60.0]).reshape(3, 1, 1))
     >>> ragged.attention(q, q, v, causal=True).values.ravel().round(6)
     array([10., 15., 30.])
     """
-    (q, _, _), inputs, options = checked(q, k, v, causal, window, scale)
-    out, lse = _primitives.attention(*inputs, **options)
-    return (_like(q, out), _like(q, lse)) if return_lse else _like(q, out)
+    problem = checked(
+        q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed,
+        return_weights,
+    )  # fmt: skip
+    out, lse = problem.primitive(*problem.inputs, **problem.options)
+    q = problem.parameters[0]
+    if not (return_lse or return_weights):
+        return _like(q, out)
+    results = [_like(q, out), *([_like(q, lse)] if return_lse else [])]
+    if return_weights:
+        results.append(weights_of(problem, _like(q, lse), lse))
+    return tuple(results)
+
+
+class Problem(NamedTuple):
+    """The checked arguments of `attention`, and the call of a primitive."""
+
+    parameters: tuple[Any, ...]  # q, k, v and the bias.
+    primitive: Operation
+    inputs: tuple[Array, ...]
+    options: dict[str, Any]
+    pairs: Any = None  # The Levels of (B, Lq*, Lk*), if anything has an entry for each pair.
 
 
 def checked(
-    q: Any, k: Any, v: Any, causal: Any, window: Any, scale: float | None
-) -> tuple[tuple[Any, ...], tuple[Array, ...], dict[str, Any]]:
-    """q, k and v as arrays, then the inputs and the options of the primitive."""
+    q: Any, k: Any, v: Any, causal: Any, window: Any, scale: float | None, mask: Any, bias: Any,
+    softcap: Any, slopes: Any, dropout: Any, seed: Any, return_weights: bool,
+) -> Problem:  # fmt: skip
     q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
     queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
     check_heads(queries, keys, values)
@@ -66,11 +102,23 @@ def checked(
     left, right = _window_sides(window)
     cuts = queries._segments.offsets, keys._segments.offsets, keys._segments.lengths
     band = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
-    return (
-        (q, k, v),
-        (queries._values, keys._values, values._values, *cuts),
-        {"scale": checked_scale(scale, queries)} | band,
-    )
+    inputs = queries._values, keys._values, values._values, *cuts
+    options: dict[str, Any] = {"scale": checked_scale(scale, queries)} | band
+    if mask is bias is softcap is slopes is None and not dropout and not return_weights:
+        return Problem((q, k, v, None), _primitives.attention, inputs, options)
+
+    bias = None if bias is None else on_one_device((q, bias), ("q", "bias"))[1]
+    biases, options["bias"] = _scoring.as_pairs(bias, "bias", q, k)
+    masks, options["mask"] = _scoring.as_pairs(mask, "mask", q, k)
+    held, options["dropout"] = _scoring.as_dropout(dropout, seed, q)
+    pairs = offsets = None
+    forms = options["bias"], options["mask"]
+    if return_weights or any(form and form.by_query and form.by_key for form in forms):
+        pairs = queries._layout.levels.below(keys._dim)
+        offsets = pairs.runs(0)._beside(queries._values).offsets
+    options |= {"softcap": _scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
+    extras = Extras(biases, masks, offsets, _scoring.as_slopes(slopes, q), held)
+    return Problem((q, k, v, bias), _primitives.scored_attention, inputs + extras, options, pairs)
 
 
 def _like(q: Any, rows: Array) -> Any:

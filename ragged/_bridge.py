@@ -79,8 +79,8 @@ class Bridge(Trace):
         """Whether it stands for values to come, as under a compiler."""
 
     @abstractmethod
-    def is_followed(self, a: Any) -> bool:
-        """Whether the framework may be taking a derivative through it."""
+    def is_followed(self, link: Any) -> bool:
+        """Whether the framework may be taking a derivative through its array."""
 
     @abstractmethod
     def view(self, a: Any) -> Array:

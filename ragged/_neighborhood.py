@@ -129,7 +129,8 @@ def _windows(
         if is_causal not in (False, True):
             raise ValueError(f"causal must be True or False for each axis, not {causal!r}")
         # No item is longer than this limit, so a number above it means the same.
-        windows.append(Window(*(min(n, MAX_LENGTH) for n in (size, step, gap)), bool(is_causal)))
+        size, step, gap = (min(n, MAX_LENGTH) for n in (size, step, gap))
+        windows.append(Window(size, step, gap, bool(is_causal)))
     return tuple(windows)
 
 

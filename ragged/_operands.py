@@ -70,6 +70,11 @@ def is_traced(x: Any) -> bool:
     return type(values_of(x)) is Tracer
 
 
+def is_followed(x: Any) -> bool:
+    """Whether a derivative may follow `x`. A framework's arrays are traced even if none does."""
+    return is_traced(x) and bool((a := values_of(x))._trace.is_followed(a._link))
+
+
 def primal(x: Any) -> Any:
     """`x` for a use that no gradient can follow: plain, unless a compiler has no values for it."""
     return rewrap(x, (a := values_of(x))._trace.constant(a)) if is_traced(x) else x

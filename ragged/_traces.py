@@ -49,6 +49,9 @@ class Trace(ABC):
             refuse_tracer(a if self.is_open else None)
         return a._link
 
+    def is_followed(self, link: Any) -> bool:
+        return True
+
     def constant(self, a: Tracer) -> Array:
         """The values of `a`, for a use that no gradient can follow."""
         return a._value

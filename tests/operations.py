@@ -151,6 +151,19 @@ OPERATIONS = {
     ),
     "attention": lambda x: ragged.attention(x, x[..., ::-1], x, causal=True),
     "neighborhood_attention": lambda x: ragged.neighborhood_attention(x, x, -x, 3, stride=2),
+    "attention with options": lambda x: ragged.attention(
+        x,
+        x,
+        x,
+        bias=x.sum((2, 3))[:, None, None],
+        softcap=2,
+        dropout=0.25,
+        seed=3,
+        alibi_slopes=ramp(x, x.shape[2]),
+    ),
+    "attention's weights": lambda x: ragged.attention(
+        x, x, x, mask=scores(x) > 0, return_weights=True
+    )[1],
     "lse": lambda x: ragged.attention(x.to_padded(), x, x, return_lse=True)[1],
 }
 # These need a result of the device to know a shape, or to check an index.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tests.reference import quietly, softmax, visible, widen
+from tests.reference import logsumexp, quietly, softmax, visible, widen
+from tests.reference_layers import philox
 
 
 def _by_head(a, heads):
@@ -68,3 +69,57 @@ def tangents(q, k, v, t_q, t_k, t_v, scale, causal=False, window=None, mask=True
     t_lse = (weights * t_scores).sum(-1, keepdims=True)
     t_out = weights * (t_scores - t_lse) @ v + weights @ t_v
     return [t_out.swapaxes(0, 1), t_lse[..., 0].T]
+
+
+def kept(item, heads, queries, keys, dropout, seed):
+    """Dropout's factor for each weight."""
+    h, i, j = np.indices((heads, queries, keys))
+    words = philox((i // 2, j // 2, h, np.full_like(h, item)), (seed % 2**32, seed >> 32))
+    word = np.take_along_axis(words, (i % 2 * 2 + j % 2)[..., None], -1)[..., 0]
+    return np.where(word < round(dropout * 2**32), 0, 1 / (1 - dropout) if dropout < 1 else 0)
+
+
+class Scored:
+    """One item's attention with every option. `mask`, `bias` and `factors` broadcast to scores."""
+
+    @quietly
+    def __init__(
+        self, q, k, v, scale, *, causal=False, window=None, mask=True, bias=0, softcap=None,
+        slopes=0, factors=1,
+    ):  # fmt: skip
+        self.heads, self.kv_heads, self.factors = q.shape[1], k.shape[1], factors
+        self.q, self.k, self.v = (_by_head(a, self.heads) for a in (q, k, v))
+        scores = self.q @ self.k.mT * scale
+        self.slope = scale * (1 - np.tanh(scores / softcap) ** 2 if softcap else 1)
+        scores = softcap * np.tanh(scores / softcap) if softcap else scores
+        place = np.arange(len(q))[:, None] + (0 if causal == "top_left" else len(k) - len(q))
+        scores = scores + bias - np.reshape(slopes, (-1, 1, 1)) * abs(np.arange(len(k)) - place)
+        scores = np.where(visible(len(q), len(k), causal, window) & mask, scores, -np.inf)
+        self.sighted = (scores != -np.inf).any(-1, keepdims=True)
+        self.shares = np.where(self.sighted, softmax(scores, -1), 0)
+        self.weights = self.shares * factors
+        self.out, self.lse = (self.weights @ self.v).swapaxes(0, 1), logsumexp(scores, -1).T
+
+    def gradients(self, d_out, d_lse, d_weights=0):
+        """Those of q, k and v, and of the scores after the cap."""
+        d_out, d_lse = (_by_head(a, self.heads) for a in (d_out, d_lse[..., None]))
+        d_shares = (d_out @ self.v.mT + d_weights) * self.factors
+        d_bias = self.shares * (d_shares - (self.shares * d_shares).sum(-1, keepdims=True) + d_lse)
+        d_scores = d_bias * self.slope
+        d_k, d_v = (
+            a.reshape(self.kv_heads, self.heads // self.kv_heads, *a.shape[1:]).sum(axis=1)
+            for a in (d_scores.mT @ self.q, self.weights.mT @ d_out)
+        )
+        return [*(a.swapaxes(0, 1) for a in (d_scores @ self.k, d_k, d_v)), d_bias]
+
+    def tangents(self, t_q, t_k, t_v, t_bias=0):
+        """Those of the result, the lse and the weights."""
+        t_q, t_k, t_v = (_by_head(a, self.heads) for a in (t_q, t_k, t_v))
+        t_scores = (t_q @ self.k.mT + self.q @ t_k.mT) * self.slope + t_bias
+        t_lse = (self.shares * t_scores).sum(-1, keepdims=True)
+        t_weights = self.weights * (t_scores - t_lse)
+        return [
+            (t_weights @ self.v + self.weights @ t_v).swapaxes(0, 1),
+            t_lse[..., 0].T,
+            t_weights,
+        ]

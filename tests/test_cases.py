@@ -76,7 +76,7 @@ def test_every_operation_on_a_batch_with_no_rows(device, name, items):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_every_operation_on_rows_with_no_features(device, name):
     x = ragged.from_lengths(put(np.ones((3, 2, 0), FLOAT32), device), [2, 0, 1])
-    if name in ("attention", "lse"):
+    if "attention" in name or name == "lse":
         with pytest.raises(ValueError, match="must be 1 to 256"):
             OPERATIONS[name](x)
     elif name == "cross_entropy":

@@ -10,7 +10,7 @@ from ragged._primitives.base import Backward, Outputs, Primitive, with_packed_he
 from ragged.kernels.interface import Array, Kernels
 
 
-class _Attention(Primitive):
+class Attention(Primitive):
     """Takes q, k and v, the offsets of q, and the offsets and lengths of k."""
 
     differentiable = (0, 1, 2)
@@ -30,15 +30,15 @@ class _Attention(Primitive):
         return *call.inputs, *call.outputs
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
-        d_out = _or_zero_rows(d_out, call.outputs[0])
+        d_out = or_zero_rows(d_out, call.outputs[0])
         return _backward(*call.inputs[:5], *call.outputs, d_out, d_lse, **call.options)
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
-        given = map(_or_zero_rows, tangents[:3], call.inputs)
+        given = map(or_zero_rows, tangents[:3], call.inputs)
         return _tangent(*call.inputs[:5], *call.outputs, *given, **call.options)
 
 
-def _or_zero_rows(a: Array | None, like: Array) -> Array:
+def or_zero_rows(a: Array | None, like: Array) -> Array:
     if a is not None:
         return a
     xp = namespace(like)
@@ -68,7 +68,7 @@ class _AttentionTangent(_Derivative):
         kernels.attention_tangent(*arrays, **options)
 
 
-class _Neighborhood(_Attention):
+class _Neighborhood(Attention):
     """Takes q, k and v, their offsets, and each axis's sizes. Only its own rules read the lse."""
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
@@ -78,7 +78,7 @@ class _Neighborhood(_Attention):
         return _neighborhood_backward(*call.inputs, *call.outputs, d_out, **call.options)
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
-        given = map(_or_zero_rows, tangents[:3], call.inputs)
+        given = map(or_zero_rows, tangents[:3], call.inputs)
         return _neighborhood_tangent(*call.inputs, *call.outputs, *given, **call.options)
 
 
@@ -100,7 +100,7 @@ def _with_grouped_sizes(arrays: Sequence[Array], options: dict[str, Any]) -> lis
     return [*arrays[:4], arrays[4:end], *arrays[end:]]
 
 
-attention = _Attention()
+attention = Attention()
 neighborhood = _Neighborhood()
 _neighborhood_backward = _NeighborhoodBackward()
 _neighborhood_tangent = _NeighborhoodTangent()

@@ -6,6 +6,7 @@ for one that was left out or is not of floats. Each is a new array with its para
 dtype. Nothing is recorded, and nothing is kept between calls.
 """
 
+from ragged.backward._attending import attention, neighborhood_attention
 from ragged.backward._elementwise import (
     abs,
     add,
@@ -48,7 +49,7 @@ from ragged.backward._layers import (
     silu,
 )  # fmt: skip
 from ragged.backward._moving import embedding_bag, from_padded, take, to_padded
-from ragged.backward._products import attention, linear, matmul, neighborhood_attention
+from ragged.backward._products import linear, matmul
 
 __all__ = [
     "abs", "add", "attention", "cross_entropy", "divide", "dropout", "embedding_bag", "exp",

@@ -1,18 +1,16 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ragged import _attention, _dense, _matmul, _primitives
-from ragged._axes import make_ragged
-from ragged._derivatives import accept, refuse_traced
+from ragged import _dense, _matmul
+from ragged._derivatives import accept
 from ragged._devices import entered
-from ragged._dtypes import floating, wide_dtype
+from ragged._dtypes import floating
 from ragged._layers import linear_operands
-from ragged._neighborhood import neighborhoods
 from ragged._operands import cast, on_one_device, values_of
 from ragged._operation import Call
 from ragged.backward._common import gradients, has_gradient, pull, unbroadcast
@@ -51,71 +49,4 @@ def _through_projection(grad: Any, x: Any, matrix: Array, bias: Array | None) ->
     options = {"by_columns": not matrix.flags.c_contiguous}
     return pull(
         _dense.product, Call((rows, cast(matrix, working), bias), [], options, wanted), grads
-    )
-
-
-def attention(
-    grad: Any,
-    q: Any,
-    k: Any,
-    v: Any,
-    *,
-    causal: bool | Literal["top_left"] = False,
-    window: Sequence[int | None] | None = None,
-    scale: float | None = None,
-    return_lse: bool = False,
-    result: Any = None,
-    lse: Any = None,
-) -> tuple[Any, Any, Any]:
-    """The gradients of q, k and v, in memory that is linear in the rows.
-
-    Unless both the forward's `result` and its `lse` are given, they are computed again. With
-    `return_lse`, `grad` may be a pair, of which either is None for 0, and so may `result`.
-    """
-    refuse_traced(q, k, v)
-    parameters, inputs, options = _attention.checked(q, k, v, causal, window, scale)
-    grad, d_lse = grad if return_lse and isinstance(grad, tuple) else (grad, None)
-    result, lse = result if return_lse and isinstance(result, tuple) else (result, lse)
-    if grad is None and d_lse is None:
-        raise TypeError("grad must hold the gradient of the result, of the lse, or both")
-    queries, _, values = inputs[:3]
-
-    def rows(a: Any, name: str, *features: int) -> Array | None:
-        if a is None:
-            return None
-        dtype = queries.dtype if features else wide_dtype(queries.dtype)
-        a = values_of(accept(a, name, (*parameters[0].shape[:3], *features), queries, dtype))
-        with entered(a):
-            return a.reshape(*queries.shape[:2], *features)
-
-    grads = rows(grad, "grad", values.shape[2]), rows(d_lse, "the gradient of lse")
-    outputs = [rows(result, "result", values.shape[2]), rows(lse, "lse")]
-    if outputs[0] is None or outputs[1] is None:
-        outputs = _primitives.attention(*inputs, **options)
-    call = Call(inputs, list(map(_primitives.packed, outputs)), options, [True] * 3)
-    return gradients(parameters, pull(_primitives.attention, call, *grads), queries)
-
-
-def neighborhood_attention(
-    grad: Any,
-    q: Any,
-    k: Any,
-    v: Any,
-    kernel_size: int | Sequence[int],
-    *,
-    stride: int | Sequence[int] = 1,
-    dilation: int | Sequence[int] = 1,
-    causal: bool | Sequence[bool] = False,
-    scale: float | None = None,
-) -> tuple[Any, Any, Any]:
-    """The gradients of q, k and v. The forward is computed again."""
-    refuse_traced(q, k, v)
-    problem = neighborhoods(q, k, v, kernel_size, stride, dilation, causal, scale)
-    (q, _, v), inputs, options = problem.parameters, problem.inputs, problem.options
-    grad = accept(grad, "grad", (*q.shape[:-1], v.shape[-1]), inputs[0], q.dtype)
-    rows = make_ragged(grad, range(1, q.ndim - 2))._values
-    call = Call(inputs, _primitives.neighborhood(*inputs, **options), options, [True] * 3)
-    found = enumerate(pull(_primitives.neighborhood, call, rows, None))
-    return gradients(
-        problem.parameters, [values_of(problem.laid_out(*each)) for each in found], grad
     )

@@ -36,6 +36,7 @@ CALLS = {
     "attention": [
         (["x", "k", "v"], {"causal": True, "window": (1, None), "scale": 0.7}),
         (["item", "k", "v"], {"return_lse": True}),
+        (["x", "k", "v"], {"softcap": 2, "dropout": 0.5, "seed": 1, "return_weights": True}),
     ],
     "linear": [(["x", "table", "five"], {}), (["cube", "table"], {})],
     "layer_norm": [(["x", "features", "more"], {"eps": 0.1}), (["table", None, "more"], {})],

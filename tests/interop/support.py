@@ -13,7 +13,8 @@ from tests.gradients.calls import CALLS, argument, ids
 DIFFERENTIATED = """
     __getitem__ add attention broadcast_to concatenate cross_entropy cumprod cumsum dropout
     embedding_bag from_padded gelu layer_norm linear log_softmax logsumexp matmul max mean multiply
-    normalize prod rms_norm rotary softmax sort std sum take take_along_axis to_padded where
+    neighborhood_attention normalize prod rms_norm rotary softmax sort std sum take take_along_axis
+    to_padded where
 """.split()  # noqa: SIM905
 PRIMITIVES = {
     type(p) for p in vars(_primitives).values() if isinstance(p, Primitive) and p.differentiable
@@ -58,6 +59,10 @@ def model(x, table, weight, gain):
     qkv = nn.linear(nn.gelu(h), weight).reshape(x.shape[0], x.shape[1], 3, 2, 4)
     q, k, v = nn.rotary(qkv[:, :, 0]), nn.rotary(qkv[:, :, 1]), qkv[:, :, 2]
     h = nn.dropout(ragged.attention(q, k, v, causal=True).reshape(x.shape), 0.25, 3) + x
+    by_key = h[:, None, None, :, 0]
+    options = {"softcap": 2.0, "dropout": 0.25, "seed": 1, "alibi_slopes": [0.5, 0.25]}
+    h = h + ragged.attention(q, k, v, mask=by_key > -1, bias=by_key, **options).reshape(x.shape)
+    h = h + ragged.neighborhood_attention(q, k, v, 3).reshape(x.shape)
     h = ragged.where(h > 0, h, ragged.tanh(h)) * ragged.softmax(h, axis=1) + ragged.matmul(
         h.cumsum(1), weight[:8]
     )

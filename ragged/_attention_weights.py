@@ -1,0 +1,42 @@
+"""The weights that `attention` returns on request."""
+
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._axes import make_regular
+from ragged._comparing import where
+from ragged._dim import Dim
+from ragged._matmul import matmul
+from ragged._operands import assemble, is_followed, primal
+from ragged._ufuncs import exp, tanh
+
+
+def weights_of(problem: Any, lse: Any, rows_of_lse: Any) -> Any:
+    """(B, H, Lq*, Lk*), with a regular axis for a dense q or k."""
+    q, k, _, bias = problem.parameters
+    inputs = map(primal, (*problem.inputs, rows_of_lse))
+    (rows,) = _primitives.attention_weights(*inputs, **problem.options)
+    weights = assemble(rows, problem.pairs, (2, 3))
+    for axis, size in ((3, k.shape[1]), (2, q.shape[1])):
+        if not isinstance(size, Dim):
+            weights = make_regular(weights, axis, size)
+    if not any(map(is_followed, (q, k, bias))):
+        return weights
+    # A weight is exp(exponent) times what no derivative moves. So it keeps its value, and gains
+    # its derivatives, if it is multiplied by exp(exponent - the same as a constant).
+    with np.errstate(all="ignore"):
+        exponent = _scores(q, k, lse.dtype, problem.options) - lse.swapaxes(1, 2)[..., None]
+        exponent = exponent if bias is None else exponent + bias
+        moved = where(weights != 0, exponent - primal(exponent), 0)
+        return (weights * exp(moved)).astype(q.dtype, copy=False)
+
+
+def _scores(q: Any, k: Any, dtype: Any, options: dict[str, Any]) -> Any:
+    (items, queries, heads, size), key_heads = q.shape, k.shape[2]
+    grouped = q.astype(dtype).reshape(items, queries, key_heads, heads // key_heads, size)
+    keys = k.astype(dtype).transpose(0, 2, 3, 1)[:, :, None]
+    scores = matmul(grouped.transpose(0, 2, 3, 1, 4), keys) * options["scale"]
+    scores, cap = scores.reshape(items, heads, queries, k.shape[1]), options["softcap"]
+    return tanh(scores / cap) * cap if cap else scores
