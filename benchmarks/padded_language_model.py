@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from examples import training
+from examples import adamw
 from examples.language_model import Config
 from ragged import RaggedArray
 
@@ -38,10 +38,10 @@ class Trainer:
     def __init__(self, weights: Any, config: Config) -> None:
         self._weights, self._config = _tensors(weights), config
         self._optimiser = torch.optim.AdamW(
-            training.leaves(self._weights),
-            betas=training.BETAS,
-            eps=training.EPSILON,
-            weight_decay=training.WEIGHT_DECAY,
+            adamw.leaves(self._weights),
+            betas=adamw.BETAS,
+            eps=adamw.EPSILON,
+            weight_decay=adamw.WEIGHT_DECAY,
             fused=True,
         )
 

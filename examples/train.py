@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import sys
 import textwrap
 import time
@@ -14,17 +13,13 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import ragged
-from examples import command_line, language_model, training
+from examples import adamw, command_line, language_model, pictures, training
 from examples.command_line import positive, say, valid_text
 from examples.language_model import Config, Weights
 from ragged import RaggedArray
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _EVALUATIONS = 0.05, 128, 10
 _SAMPLE_BYTES = 200
-
-
-class _PlotError(Exception):
-    """The picture cannot be saved. The message is meant for the user."""
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,16 +37,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _check_can_save(path: Path) -> None:
-    """Before the training, so that none is lost."""
-    formats = Figure().canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats.keys() - {"pgf"}:  # That one needs LaTeX.
-        raise _PlotError(f"cannot save {path}: name a .png, .svg or .pdf file")
-    is_placed = path.parent.is_dir() and not path.is_dir()
-    if not is_placed or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise _PlotError(f"cannot save {path}: it is a folder, or its folder is missing or locked")
-
-
 def _save_curve(path: Path, losses: Sequence[float], held_out: dict[int, float]) -> None:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
@@ -61,10 +46,7 @@ def _save_curve(path: Path, losses: Sequence[float], held_out: dict[int, float])
     axes.set(xlabel="step", ylabel="loss (nats per byte)", ylim=(0, None))
     axes.grid(alpha=0.3)
     axes.legend()
-    try:
-        figure.savefig(path, dpi=120)
-    except OSError as error:
-        raise _PlotError(f"cannot save {path}: {error.strerror}") from error
+    pictures.save(figure, path)
     say(f"Saved the loss curve to {path}.")
 
 
@@ -98,10 +80,10 @@ def _fit(
 
 
 def _train(options: argparse.Namespace) -> None:
-    _check_can_save(options.plot)
+    pictures.check_can_save(options.plot)
     texts, config = command_line.read_paragraphs(options), Config()
     weights = language_model.initial_weights(config, seed=0)
-    count = sum(weight.size for weight in training.leaves(weights))
+    count = sum(weight.size for weight in adamw.leaves(weights))
     say(f"The model has {count:,} weights, {config.layers} layers and a window of {config.window}.")
     _save_curve(options.plot, *_fit(weights, config, training.tokenize(texts), options))
     prompts = options.prompt or (["The ", "A class ", "If "] if options.file is None else [""] * 3)
@@ -114,7 +96,7 @@ def _train(options: argparse.Namespace) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
-    return command_line.run(_train, parser, parser.parse_args(arguments), _PlotError)
+    return command_line.run(_train, parser, parser.parse_args(arguments), pictures.PictureError)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""Batches, and a training step: the gradient, shared among the cores, and AdamW."""
+"""Batches, and a training step whose gradient is shared among the cores."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,11 +8,11 @@ import numpy as np
 
 import ragged
 from examples import batches, language_model
+from examples.adamw import AdamW, leaves
 from examples.language_model import Config, Weights
 from ragged import RaggedArray
 
 BATCH_SIZE = 16
-BETAS, EPSILON, WEIGHT_DECAY = (0.9, 0.99), 1e-8, 0.1
 _PEAK_RATE, _WARM_UP = 5e-3, 30
 _LONGEST = 1024  # Tokens. A longer paragraph becomes several items, which bounds a step's memory.
 
@@ -26,13 +25,6 @@ def tokenize(texts: Sequence[str]) -> RaggedArray:
         for start in range(0, len(tokens) - 1, _LONGEST - 1)
     ]
     return ragged.array(pieces, np.int32)
-
-
-def leaves(tree: Any) -> list[Any]:
-    if isinstance(tree, dict | list):
-        nodes = tree.values() if isinstance(tree, dict) else tree
-        return [leaf for node in nodes for leaf in leaves(node)]
-    return [tree]
 
 
 def learning_rate(step: int, steps: int) -> float:
@@ -62,27 +54,16 @@ class Trainer:
     """It changes `weights` in place."""
 
     def __init__(self, weights: Weights, config: Config) -> None:
-        self._weights, self._steps = weights, 0
+        self._optimizer = AdamW(weights)
         self._of_batch = partial(ragged.value_and_grad(language_model.total_loss), weights, config)
-        self._moments = [[ragged.zeros_like(w) for _ in BETAS] for w in leaves(weights)]
 
     def step(self, texts: RaggedArray, rate: float) -> Any:
         """The mean loss of a token, before the update."""
         shares = list(batches.map_batches(self._of_batch, _one_part_per_core(texts)))
         share_of_token = 1 / predictions(texts)
-        self._steps += 1
         terms = zip(*(leaves(gradients) for _, gradients in shares), strict=True)
-        for weight, moments, parts in zip(leaves(self._weights), self._moments, terms, strict=True):
-            self._update(weight, moments, sum(parts[1:], parts[0]) * share_of_token, rate)
+        self._optimizer.step((sum(each[1:], each[0]) * share_of_token for each in terms), rate)
         return sum(loss for loss, _ in shares) * share_of_token
-
-    def _update(self, weight: Any, moments: list[Any], grad: Any, rate: float) -> None:
-        for moment, beta, term in zip(moments, BETAS, (grad, grad * grad), strict=True):
-            moment *= beta
-            moment += (1 - beta) * term
-        (mean, square), (mean_bias, square_bias) = moments, (1 - b**self._steps for b in BETAS)
-        weight *= 1 - rate * WEIGHT_DECAY
-        weight -= rate / mean_bias * mean / (np.sqrt(square) / math.sqrt(square_bias) + EPSILON)
 
 
 def _one_part_per_core(texts: RaggedArray) -> list[RaggedArray]:

@@ -29,7 +29,7 @@ from ragged.interop._torch_compile import call_in_graph, is_compiling, is_record
 from ragged.kernels.interface import Array
 
 # As torch's own twins do under autocast, these run in its dtype, and the loss in float32.
-_NARROWED = frozenset({"attention", "linear", "matmul"})
+_NARROWED = frozenset({"attention", "linear", "matmul", "neighborhood_attention"})
 _WIDENED = frozenset({"cross_entropy"})
 
 
@@ -131,7 +131,10 @@ class _Torch(Bridge):
         tensors = list(_tensors((args, options)))
         device = next((a for a in tensors if a.is_cuda), tensors[0]).device
         if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
-            args, options = _autocast(FUNCTIONS[number].__name__, device.type, (args, options))
+            wide = {key: options[key] for key in ("bias", "alibi_slopes") if key in options}
+            name = FUNCTIONS[number].__name__
+            args, options = _autocast(name, device.type, (args, options))
+            options |= wide if name == "attention" else {}  # Scores are float32 anyway.
         if is_compiling():
             return super().call(number, args, options)
         with _torch_memory.running(device):

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ragged
-from examples import language_model, paragraphs
+from examples import adamw, language_model, paragraphs
 from examples.language_model import BOUNDARY, Config
 from tests import gpusim
 from tests.support import device_name, host
@@ -58,7 +58,7 @@ def test_steps_on_cuda_match_those_on_the_cpu_and_do_not_wait(training):
         with gpusim.measure() as counts:
             losses = [trainer.step(texts, 0.01) for _ in range(3)]
         assert counts.waits == 0
-        assert {device_name(a) for a in (*losses, *training.leaves(weights))} == {texts.device}
+        assert {device_name(a) for a in (*losses, *adamw.leaves(weights))} == {texts.device}
         found[device] = [host(loss) for loss in losses]
     np.testing.assert_allclose(found["cuda"], found["cpu"], rtol=2e-5)
     assert found["cuda"][2] < found["cuda"][0] - 0.1
