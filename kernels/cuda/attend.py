@@ -76,6 +76,16 @@ def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: boo
     return (_Tiles(1, 16, 16, 20, False), _Tiles(4, 16, 64, 4), _Tiles(4, 32, 64))[length_class]
 
 
+def _tensor_core_boxes(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
+    """A warp takes the fewest rows that it can: each further one widens what they all compute."""
+    widest = max(head, value_head)
+    if length_class == 0:
+        return _Tiles(1, 16, 16, quick=False)
+    if widest > 64:
+        return _Tiles(4, 16, 32)
+    return _Tiles(4, 16, 64, (4 if widest <= 32 else 3) if tuned else 1)
+
+
 def _tensor_core_shared(head: int, value_head: int, tiles: _Tiles) -> int:
     """The layout of attention_mma.cuh."""
     key_row, value_row = (32 * ceil_div(size, 16) for size in (head, value_head))
@@ -106,12 +116,13 @@ def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) 
 @functools.cache
 def forward_variant(
     dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int,
-    neighborhood: bool = False,
+    neighborhood: bool,
 ) -> Variant:  # fmt: skip
     tensor_cores = uses_tensor_cores(dtype, arch)
     if tensor_cores:
-        tuned = is_tuned(head, value_head, aligned, arch) and not neighborhood
-        tiles = _tensor_core_tiles(head, value_head, length_class, tuned)
+        tuned = is_tuned(head, value_head, aligned, arch)
+        choose = _tensor_core_boxes if neighborhood else _tensor_core_tiles
+        tiles = choose(head, value_head, length_class, tuned)
         shared = _tensor_core_shared(head, value_head, tiles)
     else:
         number_bytes = max(dtype.itemsize, 4)
@@ -168,7 +179,7 @@ def attention(
     items, arch = k_starts.size, architecture(out.data.device_id)
     strides, aligned = strides_of(q, k, v)
     length_class = length_class_of(rows, items)
-    variant = forward_variant(q.dtype, head, value_head, aligned, length_class, arch)
+    variant = forward_variant(q.dtype, head, value_head, aligned, length_class, arch, False)
     _attention(
         variant.defines, (rows // variant.block_rows + items) * heads, variant.threads,
         out, lse, q, k, v, q_offsets, k_starts, k_lengths, items, heads, heads // key_heads,

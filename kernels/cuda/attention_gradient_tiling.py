@@ -13,7 +13,7 @@ Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent"]
 # The shared memory of a block, on sm_80 and sm_90 such that two fit on a multiprocessor.
 _SHARED_KIB = {75: 64, 80: 81, 90: 113}
 _SHARED_KIB_ELSEWHERE = 99
-_STATIC_SHARED, _STATIC_SHARED_WITH_BOXES = 256, 1280
+_STATIC_SHARED, _STATIC_SHARED_WITH_BOXES = 256, 1024
 _MOST_SUM_REGISTERS = 128
 
 
@@ -70,6 +70,14 @@ def _tensor_core_tiles(widths: _Widths, length_class: int, tuned: bool) -> _Tile
     return _Tiles(4, 16 * row_blocks, 64 // step * step, step, 2, hold, min_blocks)
 
 
+def _tensor_core_boxes(widths: _Widths, length_class: int, tuned: bool) -> _Tiles:
+    """Nearly every step in a box is masked, and masked steps take 16 columns."""
+    if length_class == 0:
+        return _tensor_core_tiles(widths, length_class, tuned)
+    hold = 8 * _blocks(widths.summed) + 4 * _blocks(widths.held) <= _MOST_SUM_REGISTERS
+    return _Tiles(4, 16, 64, 16, 2, hold, 3 if tuned and max(widths.held) <= 64 else 1)
+
+
 def _exact_tiles(widths: _Widths, length_class: int, number_bytes: int) -> _Tiles:
     sums_for_4_rows = 4 * sum(ceil_div(size * number_bytes, 128) for size in widths.summed)
     most_rows = 4 * _MOST_SUM_REGISTERS // sums_for_4_rows
@@ -94,12 +102,15 @@ def _shared(
 
 
 def _smaller(tiles: _Tiles, tensor_cores: bool) -> _Tiles:
-    """Halves the columns of a block, or its rows once they are over twice as many."""
+    """Halves the columns of a block, or its rows once they are over twice as many. The second stage
+    goes last."""
     least_rows, least_tile = (16, 16) if tensor_cores else (4, 4)
     rows = tiles.warps * tiles.warp_rows
     if tiles.tile > least_tile and 2 * tiles.tile >= rows:
         tile = next_power_of_two(tiles.tile) // 2
         return tiles._replace(tile=tile, step=min(tiles.step, tile))
+    if rows == least_rows:
+        return tiles._replace(stages=1)
     if tiles.warps > 2 or tiles.warp_rows == least_rows:
         return tiles._replace(warps=tiles.warps // 2)
     return tiles._replace(warp_rows=tiles.warp_rows // 2)
@@ -121,7 +132,8 @@ def variant(
     tensor_cores, number_bytes = uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
     if tensor_cores:
         tuned = is_tuned(head, value_head, aligned, arch) and result != "tangent"
-        tiles = _tensor_core_tiles(widths, length_class, tuned)
+        choose = _tensor_core_boxes if neighborhood else _tensor_core_tiles
+        tiles = choose(widths, length_class, tuned)
     else:
         tiles = _exact_tiles(widths, length_class, number_bytes)
     room = 1024 * _SHARED_KIB.get(arch, _SHARED_KIB_ELSEWHERE)

@@ -53,15 +53,15 @@ _BAND = np.dtype([("left", np.int32), ("right", np.int32), ("top_left", np.int32
 
 
 class Geometry(NamedTuple):
-    """Which of the two in attention_geometry.cuh, with its `Limits` and its choice of tiles."""
+    """Which of the two in attention_geometry.cuh, with its `Limits`."""
 
     neighborhood: bool
     limits: Any
-    length_class: Callable[[int, int], int]  # From the rows and the items.
+    pieces: int = 1  # Each item falls into so many, which do not see each other.
 
 
 def _band(left: int, right: int, top_left: bool) -> Geometry:
-    return Geometry(False, np.array([(left, right, top_left)], _BAND), length_class_of)
+    return Geometry(False, np.array([(left, right, top_left)], _BAND))
 
 
 class Sweeps:
@@ -102,11 +102,11 @@ class Sweeps:
         rows, heads, _ = arguments[0].shape
         if rows == 0:
             return
-        neighborhood, limits, length_class = self.geometry
+        neighborhood, limits, pieces = self.geometry
+        length_class = length_class_of(rows, self.items * pieces)
         chosen = variant(
-            result, self.dtype, *self.sizes, self.aligned, length_class(rows, self.items),
-            self.arch, neighborhood,
-        )  # fmt: skip
+            result, self.dtype, *self.sizes, self.aligned, length_class, self.arch, neighborhood
+        )
         kernel(
             chosen.defines, (rows // chosen.block_rows + self.items) * heads, chosen.threads,
             *arguments, *self.inputs, heads, self.group, self.scale, limits, shared=chosen.shared,

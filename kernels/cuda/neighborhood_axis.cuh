@@ -62,9 +62,11 @@ struct Axis {
   INLINE int piece_within(int room) const {
     return room >= longest ? longest : room >= sight.stride ? sight.round_down(room) : room;
   }
-  // The keys that a piece of `extent` queries sees, away from the edges.
+  // The keys that a piece of `extent` queries sees, on average and away from the edges.
   INLINE int reach_of(int extent) const {
-    return min(sight.round_down(extent - 1) + sight.size, longest);
+    const u32 stride = sight.stride;
+    const bool is_in_step = sight.round_down(extent) == extent || stride % extent == 0;
+    return min((is_in_step ? sight.round_down(extent - 1) : extent - 1) + sight.size, longest);
   }
   // Piece i is number i / groups of group i % groups. Only the last ones would be empty.
   INLINE int count_pieces(int extent) const {

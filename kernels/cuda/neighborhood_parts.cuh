@@ -19,6 +19,7 @@ struct Grid {
   Point groups;           // The dilation group of the present box.
   int boxes, blocks, first_box;
 
+  // Finds the item, and chooses its boxes. An empty one has none.
   INLINE void find(Batch batch, const Limits &limits) {
     const i64 number = blockIdx.x / batch.heads;
     const BlockNumbers first_number{batch.q_offsets};
@@ -45,30 +46,6 @@ struct Grid {
     choose_extents();
   }
 
-  // Each lane tries a shape. The cheapest is that whose boxes load the fewest columns in all, with
-  // a charge for each box.
-  INLINE void choose_extents() {
-    // The 28 pairs of powers of two whose product is at most 64, folded into 4 x 8 lanes.
-    const int lane = threadIdx.x, a = lane / 8, b = lane % 8, fold = a + b > 6 ? 7 : 0;
-    Point shape, counts;
-    shape.at[2] = axes[2].piece_within(min(1 << (a ^ fold), BLOCK_ROWS));
-    shape.at[1] = axes[1].piece_within(min(1 << (b ^ fold), BLOCK_ROWS / u32(shape.at[2])));
-    shape.at[0] = axes[0].piece_within(BLOCK_ROWS / u32(shape.at[1] * shape.at[2]));
-    int count = 1, columns = 1;
-    UNROLL for (int axis = 0; axis < AXES; axis++) {
-      count *= counts.at[axis] = axes[axis].count_pieces(shape.at[axis]);
-      columns *= axes[axis].reach_of(shape.at[axis]);
-    }
-    // Positive floats order as their bits do. The lane, in the last of those, breaks ties.
-    const u32 bits = __float_as_uint(float(count) * float(columns + BLOCK_ROWS));
-    const u32 cost = bits / WARP * WARP + lane;
-    u32 least = cost;
-    UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-      least = min(least, exchange(least, distance));
-    }
-    if (cost == least) extents = shape, pieces = counts, boxes = count;
-  }
-
   // Sets all of `geometry` but what `survey` does.
   INLINE void cut(u32 box, bool transposed, Geometry &geometry) {
     if (threadIdx.x < AXES) cut_axis(threadIdx.x, box, transposed, geometry);
@@ -89,6 +66,41 @@ struct Grid {
   }
 
  private:
+  // Each lane tries a shape of box, and the cheapest for the whole item wins.
+  INLINE void choose_extents() {
+    // The 28 pairs of powers of two whose product is at most 64, folded into 4 x 8 lanes.
+    const int lane = threadIdx.x, a = lane / 8, b = lane % 8, fold = a + b > 6 ? 7 : 0;
+    Point shape, counts;
+    shape.at[2] = axes[2].piece_within(min(1 << (a ^ fold), BLOCK_ROWS));
+    shape.at[1] = axes[1].piece_within(min(1 << (b ^ fold), BLOCK_ROWS / u32(shape.at[2])));
+    shape.at[0] = axes[0].piece_within(BLOCK_ROWS / u32(shape.at[1] * shape.at[2]));
+    int count = 1;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+      count *= counts.at[axis] = axes[axis].count_pieces(shape.at[axis]);
+    }
+    // Positive floats order as their bits do. The lane, in the last of those, breaks ties.
+    const u32 bits = __float_as_uint(count * cost_of(shape));
+    const u32 cost = bits / WARP * WARP + lane;
+    u32 least = cost;
+    UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+      least = min(least, exchange(least, distance));
+    }
+    if (cost == least) extents = shape, pieces = counts, boxes = count;
+  }
+
+  // Of one box, in columns: those that the block loads, those that each warp computes, and a charge
+  // for setting it up and writing its results.
+  INLINE float cost_of(Point shape) const {
+    int loaded = 1, computed = 1, rows = 1;
+    UNROLL for (int axis = AXES - 1; axis >= 0; axis--) {
+      const int in_warp = min(shape.at[axis], ceil_div(WARP_ROWS, rows));
+      computed += (axes[axis].reach_of(in_warp) - 1) * loaded;
+      loaded *= axes[axis].reach_of(shape.at[axis]), rows *= shape.at[axis];
+    }
+    return loaded + float(computed) * WARPS + 4 * BLOCK_ROWS;
+  }
+
+  // Places both boxes along one axis.
   INLINE void cut_axis(int axis, u32 box, bool transposed, Geometry &geometry) {
     const Axis &along = axes[axis];
     const u32 faster = (axis < 1 ? pieces.at[1] : 1) * (axis < 2 ? pieces.at[2] : 1);

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ragged.kernels.cuda.launch import Kernel, architecture, f64, i32, i64, poin
 from ragged.kernels.interface import Array, Window
 
 _AXES = 3
+# The `Limits` of neighborhood_parts.cuh.
 _LIMITS = np.dtype([("sizes", np.uint64, _AXES), ("windows", np.int32, (_AXES, 4))])
 _NO_WINDOW = Window(size=1, stride=1, dilation=1, causal=False)
 
@@ -23,25 +23,11 @@ _neighborhood = Kernel(
 )  # fmt: skip
 
 
-def _limits(sizes: Sequence[Array], windows: Sequence[Window]) -> Any:
-    """The `Limits` of neighborhood_parts.cuh."""
+def _boxes(sizes: Sequence[Array], windows: Sequence[Window]) -> Geometry:
     absent = _AXES - len(windows)
     addresses = [size.data.ptr for size in sizes] + [0] * absent
-    return np.array([(addresses, [*windows, *[_NO_WINDOW] * absent])], _LIMITS)
-
-
-def _are_small(rows: int, items: int, windows: Sequence[Window]) -> bool:
-    """A box lies within one dilation group, so those count as items."""
-    return length_class_of(rows, items * math.prod(window.dilation for window in windows)) == 0
-
-
-def _boxes(sizes: Sequence[Array], windows: Sequence[Window]) -> Geometry:
-    """The tiles for long items would be boxes of over 64 rows, which see too much."""
-
-    def length_class(rows: int, items: int) -> int:
-        return 0 if _are_small(rows, items, windows) else 1
-
-    return Geometry(True, _limits(sizes, windows), length_class)
+    limits = np.array([(addresses, [*windows, *[_NO_WINDOW] * absent])], _LIMITS)
+    return Geometry(True, limits, math.prod(window.dilation for window in windows))
 
 
 def neighborhood(
@@ -53,12 +39,13 @@ def neighborhood(
     (rows, heads, head), (_, key_heads, value_head) = q.shape, v.shape
     items, arch = offsets.size - 1, architecture(out.data.device_id)
     strides, aligned = strides_of(q, k, v)
-    length_class = 0 if _are_small(rows, items, windows) else 2
+    boxes = _boxes(sizes, windows)
+    length_class = length_class_of(rows, items * boxes.pieces)
     variant = forward_variant(q.dtype, head, value_head, aligned, length_class, arch, True)
     _neighborhood(
         variant.defines, (rows // variant.block_rows + items) * heads, variant.threads,
         out, lse, q, k, v, offsets, items, heads, heads // key_heads, *strides, scale,
-        _limits(sizes, windows), shared=variant.shared,
+        boxes.limits, shared=variant.shared,
     )  # fmt: skip
 
 
