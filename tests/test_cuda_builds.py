@@ -12,7 +12,15 @@ from cupy_backends.cuda.libs import nvrtc
 
 import ragged
 from ragged.kernels import cuda
-from ragged.kernels.cuda import attend, attention_gradients, elementwise, launch, products
+from ragged.kernels.cuda import (
+    attend,
+    attention_gradients,
+    elementwise,
+    launch,
+    neighborhoods,
+    products,
+)
+from ragged.kernels.interface import Window
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
@@ -25,6 +33,8 @@ PTX_TYPES = {
     launch.u64: ("usb", 8),
     launch.f64: ("f", 8),
 }
+# The bytes of a kernel's struct, by its define of NEIGHBORHOOD.
+RECORD_SIZES = attention_gradients._BAND.itemsize, neighborhoods._LIMITS.itemsize
 KERNELS = [
     value
     for module in pkgutil.iter_modules(cuda.__path__, f"{cuda.__name__}.")
@@ -87,6 +97,17 @@ def attention_derivatives(*problems):
         options = {"scale": 1, "left": -1, "right": -1, "top_left": False}
         cuda.attention_backward(x, x, x, cuts, cuts, x, lse, x, None, x, x, x, **options)
         cuda.attention_tangent(x, x, x, cuts, cuts, x, lse, x, x, x, x, lse, **options)
+
+
+def neighborhood_kernels(*problems):
+    for length, size, dtype in problems:
+        x, cuts = cupy.empty((length, 1, size), dtype), cupy.empty(2, np.int64)
+        lse = cupy.empty((length, 1), FLOAT64 if dtype == FLOAT64 else FLOAT32)
+        forward = x, x, x, cuts, [cuts[:1]], x, lse
+        options = {"scale": 1, "windows": [Window(7, 1, 1, False)]}
+        cuda.neighborhood(*forward, **options)
+        cuda.neighborhood_backward(*forward, x, x, x, x, **options)
+        cuda.neighborhood_tangent(*forward, x, x, x, x, lse, **options)
 
 
 def runs_and_masks():
@@ -164,6 +185,7 @@ FAMILIES = {
         (99, 256, FLOAT16),
         (99, 128, FLOAT32),
     ),
+    "neighborhoods": lambda: neighborhood_kernels((999, 64, FLOAT16)),
     "exact attention": lambda: attention(
         *[(99, size, dtype) for size in (64, 128, 256) for dtype in (FLOAT32, FLOAT64)],
         (9, 33, FLOAT32),
@@ -174,7 +196,7 @@ FAMILIES = {
 def launches_of(work, arch, monkeypatch):
     """Each (kernel, defines, dynamic shared bytes) that `work` would launch on `arch`."""
     found = []
-    for module in (attend, attention_gradients, products):
+    for module in (attend, attention_gradients, neighborhoods, products):
         monkeypatch.setattr(module, "architecture", lambda device: arch)
     monkeypatch.setattr(
         launch.Kernel,
@@ -227,19 +249,24 @@ def test_attention_fits_in_shared_memory_at_every_head_size(arch, monkeypatch):
     launches += launches_of(lambda: attention_derivatives(*sizes), arch, monkeypatch)
     static = 256  # The Task, and the gap that aligns what follows it.
     assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
+    launches = launches_of(lambda: neighborhood_kernels(*sizes), arch, monkeypatch)
+    static = 1024  # The boxes too.
+    assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
+    assert min(dict(defines)["WARPS"] for _, defines, _ in launches) == 1
 
 
 def test_declared_parameters_match_the_ptx(monkeypatch):
     variants = {}
     for work in FAMILIES.values():
         for kernel, defines, _ in launches_of(work, 90, monkeypatch):
-            variants.setdefault(kernel, defines)
-    assert set(variants) == set(KERNELS)
-    for kernel, defines in variants.items():
+            variants.setdefault((kernel, dict(defines).get("NEIGHBORHOOD", 0)), defines)
+    assert {kernel for kernel, _ in variants} == set(KERNELS)
+    for (kernel, geometry), defines in variants.items():
+        types = {**PTX_TYPES, launch.record: ("b", RECORD_SIZES[geometry])}
         ptx, _ = compile_with_nvrtc(kernel.file, defines, "compute_90")
         found = gpusim.kernel_parameters(ptx.decode())[kernel.name]
         for parameter, (name, cast) in zip(found, kernel.parameters.items(), strict=True):
-            kinds, size = PTX_TYPES[cast]
+            kinds, size = types[cast]
             assert (parameter.type[0] in kinds, parameter.size) == (True, size), (kernel.name, name)
         # PTX cannot tell an address from an integer, nor one integer from the next: the source can.
         text = launch.source(kernel.file, defines)
@@ -261,6 +288,9 @@ def test_the_launcher_refuses_what_cupy_would_misread():
     ]:
         with pytest.raises(error):
             elementwise._activation(variant, 1, 128, *arguments)
+    for struct in (np.zeros(1), np.zeros(2, attention_gradients._BAND), (1, 2, 3)):
+        with pytest.raises(TypeError, match="one record"):
+            launch.record(struct)
     with pytest.raises(ValueError, match="too large"):
         elementwise._activation(variant, 2**31, 128, out, x, 4)
     elementwise._activation(variant, 0, 128, out, x, 4)
