@@ -100,8 +100,7 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
 def _attend_patch(
     a: Operands, strip: Strip, query: int, count: int, head: int, work: Workspace, ahead: Lookahead
 ) -> None:
-    rows = strip.tables.rows + query
-    gather_transposed(a.q, head, rows, count, a.scale, work.sums, work.query_panel)
+    gather_transposed(a.q, head, strip.own, query, count, a.scale, work.sums, work.query_panel)
     store(work.peaks, splat(-math.inf, work.peaks, PANEL))
     store(work.totals, splat(0, work.totals, PANEL))
     start, stop = halo_seen(strip, query, count)
@@ -117,8 +116,9 @@ def _attend_patch(
         )  # fmt: skip
     conclude(work.peaks, work.totals, count)
     for place in range(count):
-        a.lse[rows[place] * a.q.heads + head] = work.peaks[place]
-        write_row(work.sums, place, work.totals[place], a.out, rows[place], head)
+        a.lse[strip.own.rows[query + place] * a.q.heads + head] = work.peaks[place]
+        sums = rows_from(work.sums, place)
+        write_row(sums, work.totals[place], a.out, head, strip.own, query + place)
 
 
 @helper
@@ -126,11 +126,11 @@ def _attend_strip(
     a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Lookahead
 ) -> None:
     group, packed = a.q.heads // a.k.heads, 0
-    for query in range(0, strip.size, strip.patch):
-        count = min(strip.patch, strip.size - query)
+    for query in range(0, strip.own.size, strip.patch):
+        count = min(strip.patch, strip.own.size - query)
         _, stop = halo_seen(strip, query, count)
-        gather(a.k, kv_head, strip.tables.halo_rows, packed, stop, work.keys)
-        gather(a.v, kv_head, strip.tables.halo_rows, packed, stop, work.values)
+        gather(a.k, kv_head, strip.halo, packed, stop - packed, rows_from(work.keys, packed))
+        gather(a.v, kv_head, strip.halo, packed, stop - packed, rows_from(work.values, packed))
         packed = stop
         for head in range(kv_head * group, (kv_head + 1) * group):
             _attend_patch(a, strip, query, count, head, work, ahead)

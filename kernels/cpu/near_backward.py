@@ -18,11 +18,12 @@ from .flash_batch import own_items, own_units, strided
 from .flash_block import score
 from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, dot, reweigh, sum_by_query
 from .launch import launch
-from .lookahead import Heads, Lookahead, locate, new_lookahead
+from .lookahead import Heads, Lookahead, new_lookahead
 from .memory import allocate
 from .near_plan import Grids, plan
 from .near_strip import (
     STRIP_ROOM,
+    Box,
     Strip,
     Tables,
     find_strip,
@@ -37,6 +38,7 @@ from .near_strip import (
     rows_from,
     strip_count,
     tables_size,
+    visit,
     write_row,
 )
 from .target import LANES
@@ -126,30 +128,30 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
 
 
 @helper
-def _pack_halo(
-    a: Operands, rows: Indices, start: int, stop: int, head: int, work: Workspace
-) -> None:
+def _pack_halo(a: Operands, halo: Box, start: int, stop: int, head: int, work: Workspace) -> None:
     for side in range(2):
-        gather(a.other[side], head, rows, start, stop, work.sides[side].others)
+        target = rows_from(work.sides[side].others, start)
+        gather(a.other[side], head, halo, start, stop - start, target)
     if a.by_key:
         # It is always q that is scaled, so that scores have the very bits that `lse` came from.
         q = rows_from(work.sides[0].others, start)
         unpack(q, stop - start, a.other[0].depth, a.scale, q.start, q.row_stride, 0)
         for place in range(start, stop):
-            index = rows[place] * a.out.heads + head
+            index = halo.rows[place] * a.out.heads + head
             work.halo_lse[place], work.halo_centers[place] = a.lse[index], a.centers[index]
 
 
 @helper
-def _pack_patch(a: Operands, rows: Indices, count: int, head: int, work: Workspace) -> None:
+def _pack_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Workspace) -> None:
     for side in range(2):
         scale = a.scale if side == 0 and not a.by_key else splat(1, a.lse, SCALAR)
         columns = work.sides[side].columns
-        gather_transposed(a.own[side], head, rows, count, scale, work.staging, columns)
+        gather_transposed(a.own[side], head, box, own, count, scale, work.staging, columns)
     if not a.by_key:
         for place in range(count):
-            row, index = rows[place], rows[place] * a.out.heads + head
-            center = dot(locate(a.out, row, head), locate(a.own[1], row, head), a.out.depth)
+            d_out = rows_from(work.staging, place).start  # The second side was the last there.
+            center = dot(visit(a.out, head, box, own + place), d_out, a.out.depth)
+            index = box.rows[own + place] * a.out.heads + head
             work.lse[place], work.centers[place], a.centers[index] = a.lse[index], center, center
 
 
@@ -190,14 +192,12 @@ def _add_patch(
 
 
 @helper
-def _write_patch(
-    a: Operands, rows: Indices, own: int, count: int, head: int, work: Workspace
-) -> None:
+def _write_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Workspace) -> None:
     scale = splat(1, a.lse, SCALAR) if a.by_key else a.scale
     for side in range(1 + a.by_key):
         sums, target = work.sides[side].sums, a.results[side]
         for place in range(own, own + count):
-            write_row(sums, place, scale, target, rows[place], head)
+            write_row(rows_from(sums, place), scale, target, head, box, place)
 
 
 @helper
@@ -205,20 +205,20 @@ def _differentiate_strip(
     a: Operands, strip: Strip, kv_head: int, group: int, work: Workspace, ahead: Lookahead
 ) -> None:
     """A key's gradient sums over the group's query heads, each of which has a halo of its own."""
-    tables, packed = strip.tables, 0
+    packed = 0
     for member in range(group):
         head = kv_head * group + member
         own_head, other_head = (kv_head, head) if a.by_key else (head, kv_head)
         packed = 0 if a.by_key else packed
-        for own in range(0, strip.size, strip.patch):
-            count = min(strip.patch, strip.size - own)
+        for own in range(0, strip.own.size, strip.patch):
+            count = min(strip.patch, strip.own.size - own)
             stop = max(halo_seen(strip, own, count)[1], packed)
-            _pack_halo(a, tables.halo_rows, packed, stop, other_head, work)
+            _pack_halo(a, strip.halo, packed, stop, other_head, work)
             packed = stop
-            _pack_patch(a, tables.rows + own, count, own_head, work)
+            _pack_patch(a, strip.own, own, count, own_head, work)
             _add_patch(a, strip, own, count, member == 0 or not a.by_key, work, ahead)
             if member == group - 1 or not a.by_key:
-                _write_patch(a, tables.rows, own, count, own_head, work)
+                _write_patch(a, strip.own, own, count, own_head, work)
 
 
 @Kernel

@@ -18,13 +18,14 @@ from .near_plan import AXES, EXTENTS, PATCH, PLAN_SIZE, STRIP, Axis, Grids, axis
 from .staging import staged
 from .target import LANES
 from .tiles import PANEL, TALLEST_TILE, Matrix, pack, pack_transposed, unpack
-from .vectors import load, stack_array, store, viewed_as, where
+from .vectors import load, prefetch_run, stack_array, store, viewed_as, where
 
 Places: TypeAlias = Annotated[Pointer, Memory("int32", "int32")]
 
 STRIP_ROOM = STRIP + PANEL  # A vector or a tile may run past the last row.
 FAR = 1 << 30  # Beyond any block of keys.
-LINE = 16  # float32 values in a cache line.
+LEAD = 64  # How many rows ahead to prefetch.
+LINE = 16  # float32 values in a cache line. No vector has more lanes.
 
 
 class Tables(NamedTuple):
@@ -40,23 +41,29 @@ class Tables(NamedTuple):
     halo_room: int
 
 
-class Strip(NamedTuple):
+class Box(NamedTuple):
+    rows: Indices
     size: int
+
+
+class Strip(NamedTuple):
+    own: Box
+    halo: Box
     patch: int
-    halo_size: int
     halo_section: int
     """The halo's rows at one place of the long axis."""
     tables: Tables
 
 
 def halo_room(halo: int) -> int:
-    """The rows of a buffer for a halo: whole cache lines of them, and some for a tile to overrun."""
+    """The rows of a halo's buffers: some more for a tile to overrun, and whole lines of them."""
     return (halo + TALLEST_TILE + LINE - 1) & -LINE
 
 
 def row_room(*depths: int) -> int:
-    """The stride of packed rows. An odd number of lines spreads them over the cache's sets."""
-    return (-(-max(*depths, LANES) // LINE) | 1) * LINE
+    """The stride of packed rows. A multiple of four lines would leave most cache sets unused."""
+    lines = -(-max(depths) // LINE)
+    return (lines if lines % 4 else lines + 1) * LINE
 
 
 def tables_size(room: int) -> int:
@@ -114,7 +121,7 @@ class Side(NamedTuple):
 
     row: int
     step: int
-    count: int
+    length: int
 
 
 @helper
@@ -161,9 +168,9 @@ def _number(row: int, sides: tuple[Side, ...], rows: Indices, places: Places, ro
     """List the rows of a box and their places, and return how many there are."""
     long, middle, last = sides
     corner, size = row + long.row + middle.row + last.row, 0
-    for i in range(long.count):
-        for j in range(middle.count):
-            for k in range(last.count):
+    for i in range(long.length):
+        for j in range(middle.length):
+            for k in range(last.length):
                 rows[size] = corner + i * long.step + j * middle.step + k * last.step
                 places[size], places[room + size], places[2 * room + size] = i, j, k
                 size += 1
@@ -190,8 +197,10 @@ def find_strip(grids: Grids, item: int, index: int, by_key: bool, tables: Tables
         for own in range(size):  # Each row's own place gives way to the interval that it sees.
             interval = intervals + 2 * (rank * STRIP + firsts[own])
             firsts[own], counts[own] = interval[0], interval[1]
-    patch = grids.plans[item * PLAN_SIZE + PATCH]
-    return Strip(size, patch, halo_size, halo_middle.count * halo_last.count, tables)
+    return Strip(
+        Box(tables.rows, size), Box(tables.halo_rows, halo_size),
+        grids.plans[item * PLAN_SIZE + PATCH], halo_middle.length * halo_last.length, tables,
+    )  # fmt: skip
 
 
 @helper
@@ -244,23 +253,39 @@ def rows_from(matrix: Matrix, row: int) -> Matrix:
 
 
 @helper
-def gather(source: Heads, head: int, rows: Indices, start: int, stop: int, target: Matrix) -> None:
-    """Pack one head of `rows[start:stop]` into the same rows of `target`."""
-    for place in range(start, stop):
+def prefetch_after(array: Heads, head: int, box: Box, place: int) -> None:
+    """Ask for a later row of the box. Near the end, that is an early row of the next head."""
+    later, later_head = place + min(LEAD, box.size), head
+    if later >= box.size:
+        later, later_head = later - box.size, head + 1
+    prefetch_run(locate(array, box.rows[later], later_head), array.depth)
+
+
+@helper
+def visit(array: Heads, head: int, box: Box, place: int) -> Pointer:
+    """Locate a row of a box that is being walked in order."""
+    prefetch_after(array, head, box, place)
+    return locate(array, box.rows[place], head)
+
+
+@helper
+def gather(source: Heads, head: int, box: Box, first: int, count: int, target: Matrix) -> None:
+    """Pack one head of `count` rows of a box."""
+    for place in range(count):
         line = target.start + place * target.row_stride
-        pack(locate(source, rows[place], head), 0, 1, source.depth, False, line, 0, PANEL)
+        pack(visit(source, head, box, first + place), 0, 1, source.depth, False, line, 0, PANEL)
 
 
 @helper
 def gather_transposed(
-    source: Heads, head: int, rows: Indices, count: int, scale: Operand, staging: Matrix,
+    source: Heads, head: int, box: Box, first: int, count: int, scale: Operand, staging: Matrix,
     panel: Pointer,
 ) -> None:  # fmt: skip
-    """Make a patch's rows the columns of `panel`. They stay in `staging` too, unscaled."""
-    gather(source, head, rows, 0, count, staging)
+    """Scale a patch's rows, and make them the columns of `panel`. `staging` keeps a copy."""
+    gather(source, head, box, first, count, staging)
     pack_transposed(staging.start, staging.row_stride, count, source.depth, scale, panel)
 
 
 @helper
-def write_row(sums: Matrix, place: int, scale: Operand, target: Heads, row: int, head: int) -> None:
-    unpack(rows_from(sums, place), 1, target.depth, scale, locate(target, row, head), 0, 0)
+def write_row(sums: Matrix, scale: Operand, target: Heads, head: int, box: Box, place: int) -> None:
+    unpack(sums, 1, target.depth, scale, visit(target, head, box, place), 0, 0)

@@ -24,6 +24,7 @@ from .near_strip import (
     hide_unseen,
     lay_out_tables,
     open_band,
+    prefetch_after,
     row_room,
     rows_from,
     strip_count,
@@ -93,11 +94,10 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
 def _move_patch(
     a: Operands, strip: Strip, query: int, count: int, head: int, work: Workspace, ahead: Lookahead
 ) -> None:
-    rows = strip.tables.rows + query
     for source, columns in ((a.q, work.q_columns), (a.t_q, work.t_q_columns)):
-        gather_transposed(source, head, rows, count, a.scale, work.sums, columns)
+        gather_transposed(source, head, strip.own, query, count, a.scale, work.sums, columns)
     for place in range(count):
-        work.lse[place] = a.lse[rows[place] * a.q.heads + head]
+        work.lse[place] = a.lse[strip.own.rows[query + place] * a.q.heads + head]
     store(work.zeros, splat(0, work.zeros, PANEL))
     store(work.totals, splat(0, work.totals, PANEL))
     clear(work.sums, count, a.v.depth)
@@ -120,17 +120,20 @@ def _move_patch(
             right = rows_from(values, key)
             sum_by_query(left, count, band, right, a.v.depth, work.sums, True, ahead)
     for place in range(count):
-        write_tangents(a, rows[place], head, rows_from(work.sums, place).start, work.totals[place])
+        for array in (a.out, a.t_out):
+            prefetch_after(array, head, strip.own, query + place)
+        sums = rows_from(work.sums, place).start
+        write_tangents(a, strip.own.rows[query + place], head, sums, work.totals[place])
 
 
 @helper
 def _move_strip(a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Lookahead) -> None:
     group, packed = a.q.heads // a.k.heads, 0
-    for query in range(0, strip.size, strip.patch):
-        count = min(strip.patch, strip.size - query)
+    for query in range(0, strip.own.size, strip.patch):
+        count = min(strip.patch, strip.own.size - query)
         _, stop = halo_seen(strip, query, count)
         for source, target in ((a.k, work.k), (a.v, work.v), (a.t_k, work.t_k), (a.t_v, work.t_v)):
-            gather(source, kv_head, strip.tables.halo_rows, packed, stop, target)
+            gather(source, kv_head, strip.halo, packed, stop - packed, rows_from(target, packed))
         packed = stop
         for head in range(kv_head * group, (kv_head + 1) * group):
             _move_patch(a, strip, query, count, head, work, ahead)

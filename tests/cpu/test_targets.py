@@ -34,6 +34,7 @@ LAYER_SWEEPS = {
     "avx2": "activations:float32 norms:float64 rotary:float64 dropout:float32 losses:float32",
     "neon": "activations:bfloat16 norms:float16 rotary:float16 dropout:float64 losses:bfloat16",
 }
+NEIGHBORHOOD_SWEEPS = {"avx512": "float32", "avx2": "float32", "neon": "float16"}
 
 
 def sweep(checks, **variables):
@@ -54,6 +55,11 @@ def test_runs_scans_and_bags_match_the_reference_between_guard_pages(shape):
 @pytest.mark.parametrize("shape", LAYER_SWEEPS)
 def test_layers_match_the_reference_between_guard_pages(shape):
     sweep(LAYER_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
+
+
+@pytest.mark.parametrize("shape", NEIGHBORHOOD_SWEEPS)
+def test_neighborhoods_match_the_reference_between_guard_pages(shape):
+    sweep(f"neighborhood:{NEIGHBORHOOD_SWEEPS[shape]}", _RAGGED_CPU_SHAPE=shape)
 
 
 def test_a_processor_without_fused_multiply_add_or_half_conversions():
