@@ -18,7 +18,15 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import cpu_races, idiom_races, interop_races, scaling, torch_peers, training_races
+from benchmarks import (
+    cpu_races,
+    idiom_races,
+    interop_races,
+    scaling,
+    torch_peers,
+    training_races,
+    window_races,
+)
 from benchmarks.harness import (
     OURS,
     Call,
@@ -33,7 +41,10 @@ from benchmarks.harness import (
 )
 
 _ROOT = Path(__file__).resolve().parent.parent
-_ROWS = {**cpu_races.ROWS, **idiom_races.ROWS, **training_races.ROWS, **interop_races.ROWS}
+_ROWS = {
+    **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
+    **interop_races.ROWS,
+}  # fmt: skip
 _ROW_NAMES = [*_ROWS, "demo", "scaling"]
 _DEMO_TARGET = 3
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
