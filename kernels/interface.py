@@ -45,6 +45,36 @@ class Matrices(NamedTuple):
     starts: Array | None
 
 
+class Pairs(NamedTuple):
+    """The queries and documents of MaxSim, and which of them meet.
+
+    Both are floats (rows, D) of one dtype, and no document has 2**31 rows. `pair_offsets` cuts the
+    pairs among the queries. int64 `candidates` (P,) has each pair's document, as `index` has in
+    `gather`; one that is out of range stands for an empty document. If it is None, every query
+    meets all documents in order.
+    """
+
+    queries: Array
+    documents: Array
+    query_offsets: Array
+    document_offsets: Array
+    pair_offsets: Array
+    candidates: Array | None
+
+
+class Matches(NamedTuple):
+    """What each query row of each pair found in its document: all that MaxSim's rules need.
+
+    `found[offsets[p] + i]` is two int32 for row i of pair p's query: the first of the document's
+    rows with the best product, and how many have it, which is 0 for an empty document. A NaN beats
+    any number and ties with another. int64 `owners` (P,) has each pair's query.
+    """
+
+    found: Array
+    offsets: Array
+    owners: Array
+
+
 class Kernels(Protocol):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
         """Unwritten, contiguous, writable memory on the device of `like`, 64-byte aligned."""
@@ -289,3 +319,37 @@ class Kernels(Protocol):
         The three may have strides as q may. The rest is as in `attention_backward`, and a query
         that sees no key gets 0 in both results.
         """
+
+    def maxsim(self, pairs: Pairs, out: Array) -> None:
+        """For each pair, the sum over its query's rows of the best product with a document row.
+
+        `out` (P,) is *wide*: float32, or float64 for float64. A NaN wins. An empty document gives
+        -inf, and any other gives 0 with an empty query. A pair's bits depend on no other pair.
+        """
+
+    def maxsim_matches(self, pairs: Pairs, matches: Matches) -> None:
+        """Fill `matches.found`."""
+
+    def maxsim_query_gradient(
+        self, pairs: Pairs, matches: Matches, grad: Array, out: Array
+    ) -> None:
+        """The wide gradient of the queries, from that of the scores. Tied rows share evenly.
+
+        Here and below `pairs.candidates` is given, and is not negative. The `grad` of a pair with
+        an empty document is ignored, whatever it holds.
+        """
+
+    def maxsim_document_gradient(
+        self, pairs: Pairs, matches: Matches, grad: Array, uses: Array, use_offsets: Array,
+        out: Array,
+    ) -> None:  # fmt: skip
+        """The gradient of the documents, in their dtype.
+
+        int64 `uses[use_offsets[b] : use_offsets[b + 1]]` lists the pairs that have document b.
+        """
+
+    def maxsim_tangent(
+        self, pairs: Pairs, matches: Matches, t_queries: Array | None, t_documents: Array | None,
+        out: Array,
+    ) -> None:  # fmt: skip
+        """The tangent of the scores. `t_queries` is wide, and None stands for zeros."""

@@ -45,6 +45,7 @@ from ragged._from_items import array
 from ragged._gather import embedding_bag, take
 from ragged._joining import concatenate, split, stack
 from ragged._matmul import matmul
+from ragged._maxsim import maxsim
 from ragged._padding import from_padded
 from ragged._reductions import (
     all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, var,
@@ -84,7 +85,7 @@ __all__ = [  # noqa: RUF022
     # Settings.
     "default_device", "get_num_threads", "set_default_device", "set_num_threads",
     # Layers.
-    "attention", "embedding_bag", "log_softmax", "matmul", "nn", "softmax",
+    "attention", "embedding_bag", "log_softmax", "matmul", "maxsim", "nn", "softmax",
     # Gradients.
     "backward", "detach", "grad", "jvp", "value_and_grad", "vjp",
     # Shapes, joining and gathering.

@@ -140,9 +140,11 @@ def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
     return table, index
 
 
-def row_numbers(table: Any, index: Any, check: bool) -> Array:
-    """The indices as a vector of int32 or int64, where they are."""
-    rows, values = len(table), values_of(index)
+def row_numbers(
+    table: Any, index: Any, check: bool, name: str = "index", extent: str = "a table of {} rows"
+) -> Array:
+    """The indices as a vector of int32 or int64, where they are. The two texts word the error."""
+    rows, values = table.shape[0], values_of(index)
     with entered(values):
         flat = values.reshape(-1)
         least, most = extremes(flat) if check and not is_traced(flat) and flat.size else (0, -1)
@@ -150,8 +152,8 @@ def row_numbers(table: Any, index: Any, check: bool) -> Array:
             wide = flat if flat.dtype == np.uint64 else flat.astype(np.int64)
             at = int(((wide >= rows) | (wide < (0 if wide is flat else -rows))).argmax())
             raise IndexError(
-                f"index {int(flat[at])}{item_holding(index, at)} is out of range for a table of "
-                f"{rows} rows"
+                f"{name} {int(flat[at])}{item_holding(index, at)} is out of range for "
+                + extent.format(rows)
             )
         return flat if flat.dtype == np.int32 else as_int64(flat)
 

@@ -150,6 +150,10 @@ OPERATIONS = {
         x[:, :, 0], x.positions() % 2, reduction="sum", check=False
     ),
     "attention": lambda x: ragged.attention(x, x[..., ::-1], x, causal=True),
+    "maxsim": lambda x: ragged.maxsim(ramp(x, 3, x.shape[3]), x[:, :, 1]),
+    "maxsim of candidates": lambda x: ragged.maxsim(
+        x[:, :, 0], x[:, :, 1], candidates=x.positions(), check=False
+    ),
     "lse": lambda x: ragged.attention(x.to_padded(), x, x, return_lse=True)[1],
 }
 # These need a result of the device to know a shape, or to check an index.

@@ -13,6 +13,7 @@ from cupy_backends.cuda.libs import nvrtc
 import ragged
 from ragged.kernels import cuda
 from ragged.kernels.cuda import attend, attention_gradients, elementwise, launch, products
+from ragged.kernels.interface import Matches, Pairs
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
@@ -138,7 +139,23 @@ def grouped_products(*problems):
         x @ x.mT @ x
 
 
+def maxsims():
+    for features, dtype in [
+        (128, FLOAT16), (256, BFLOAT16), (768, FLOAT16), (21, BFLOAT16), (128, FLOAT32),
+        (99, FLOAT64),
+    ]:  # fmt: skip
+        x, cuts = cupy.empty((9, features), dtype), cupy.empty(2, np.int64)
+        wide = cupy.empty((9, features), FLOAT64 if dtype == FLOAT64 else FLOAT32)
+        pairs, matches = Pairs(x, x, cuts, cuts, cuts, cuts), Matches(cuts, cuts, cuts)
+        cuda.maxsim(pairs, wide)
+        cuda.maxsim_matches(pairs, matches)
+        cuda.maxsim_query_gradient(pairs, matches, wide, wide)
+        cuda.maxsim_document_gradient(pairs, matches, wide, cuts, cuts, x)
+        cuda.maxsim_tangent(pairs, matches, wide, x, wide)
+
+
 FAMILIES = {
+    "maxsim": maxsims,
     "runs and masks": runs_and_masks,
     "arithmetic": arithmetic,
     "scans": scans,

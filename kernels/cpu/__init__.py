@@ -10,6 +10,8 @@ from .flash import attention
 from .flash_backward import attention_backward
 from .flash_tangent import attention_tangent
 from .losses import cross_entropy, cross_entropy_backward
+from .max_similarity import maxsim, maxsim_matches
+from .max_similarity_rules import maxsim_document_gradient, maxsim_query_gradient, maxsim_tangent
 from .memory import empty
 from .norms import norm, norm_backward
 from .products import grouped_matmul
@@ -23,7 +25,8 @@ from .sorting import segment_sort
 __all__ = [
     "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
     "compress", "copy_runs", "cross_entropy", "cross_entropy_backward", "dropout", "embedding_bag",
-    "empty", "gather", "grouped_matmul", "norm", "norm_backward", "pad", "rotary",
+    "empty", "gather", "grouped_matmul", "maxsim", "maxsim_document_gradient", "maxsim_matches",
+    "maxsim_query_gradient", "maxsim_tangent", "norm", "norm_backward", "pad", "rotary",
     "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
     "segment_sort", "unpad",
 ]  # fmt: skip

@@ -9,6 +9,13 @@ from ragged.kernels.cuda.convert import copy_runs, gather, pad, segment_ids, unp
 from ragged.kernels.cuda.elementwise import activation, activation_backward, dropout
 from ragged.kernels.cuda.launch import empty
 from ragged.kernels.cuda.losses import cross_entropy, cross_entropy_backward
+from ragged.kernels.cuda.max_similarity import (
+    maxsim,
+    maxsim_document_gradient,
+    maxsim_matches,
+    maxsim_query_gradient,
+    maxsim_tangent,
+)
 from ragged.kernels.cuda.norms import norm, norm_backward
 from ragged.kernels.cuda.products import grouped_matmul
 from ragged.kernels.cuda.rotation import rotary
@@ -19,7 +26,8 @@ from ragged.kernels.cuda.sorting import segment_sort
 __all__ = [
     "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
     "compress", "copy_runs", "cross_entropy", "cross_entropy_backward", "dropout", "embedding_bag",
-    "empty", "gather", "grouped_matmul", "norm", "norm_backward", "pad", "rotary",
+    "empty", "gather", "grouped_matmul", "maxsim", "maxsim_document_gradient", "maxsim_matches",
+    "maxsim_query_gradient", "maxsim_tangent", "norm", "norm_backward", "pad", "rotary",
     "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
     "segment_sort", "unpad",
 ]  # fmt: skip

@@ -116,7 +116,13 @@ def norm_backward(
         x, weight, grad, measured, rows, features, run_rows, teams.slices, eps,
     )  # fmt: skip
     if totals:
-        _join_columns(
-            _join_variant(x.dtype), len(totals) * ceil_div(features, _JOIN_LANES), _JOIN_THREADS,
-            totals[0], totals[-1], partials, runs, features,
-        )  # fmt: skip
+        join_columns(totals, partials, runs)
+
+
+def join_columns(totals: list[Array], partials: Array, rows: int) -> None:
+    """Fill each of one or two `totals` with the sum of its `rows` rows of `partials`."""
+    columns = totals[0].size
+    _join_columns(
+        _join_variant(totals[0].dtype), len(totals) * ceil_div(columns, _JOIN_LANES),
+        _JOIN_THREADS, totals[0], totals[-1], partials, rows, columns,
+    )  # fmt: skip

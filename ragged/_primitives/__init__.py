@@ -20,14 +20,15 @@ from ragged._primitives.reductions import (
     segment_reduce,
     segment_sum,
 )
+from ragged._primitives.retrieval import maxsim
 from ragged._primitives.scans import segment_scan
 from ragged._primitives.softmaxes import segment_softmax
 from ragged._primitives.sorting import segment_sort, stable_order
 
 __all__ = [
     "activation", "attention", "compress", "copy_runs", "cross_entropy", "dropout",
-    "embedding_bag", "even_offsets", "gather", "grouped_matmul", "inverse", "is_packed", "norm",
-    "packed", "pad", "repeat", "rotary", "scatter_add", "segment_arithmetic", "segment_dense",
-    "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort",
-    "segment_sum", "stable_order", "unpad",
+    "embedding_bag", "even_offsets", "gather", "grouped_matmul", "inverse", "is_packed", "maxsim",
+    "norm", "packed", "pad", "repeat", "rotary", "scatter_add", "segment_arithmetic",
+    "segment_dense", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
+    "segment_sort", "segment_sum", "stable_order", "unpad",
 ]  # fmt: skip

@@ -86,18 +86,28 @@ def scatter_add(
     If they are given, row `sources[i]` is added instead, times `weights[i]`. A stable sort makes a
     bag of each row's terms, so they add up in a fixed order and with no atomics.
     """
-    xp = namespace(values)
     with entered(values):
-        keys = index.astype(np.int64)
-        keys = xp.where(keys < 0, keys + rows, keys)
-        keys = xp.where((keys >= 0) & (keys < rows), keys, rows)  # A last bag takes the strays.
-        keys = keys.astype(np.int32 if rows < 2**31 - 2 else np.int64, copy=False)
-        order = _primitives.stable_order(keys)
-        offsets = xp.searchsorted(_at(keys, order), xp.arange(rows + 2, dtype=keys.dtype))
+        order, offsets = uses_of(from_the_start(index, rows), rows)
         members = order if sources is None else _at(sources, order)
         weights = None if weights is None else _at(weights, order)
         (sums,) = embedding_bag(values, members, weights, offsets, mode="sum")
     return sums[:rows]
+
+
+def from_the_start(index: Array, rows: int) -> Array:
+    """int64 indices with none negative. Strays, which are out of range, become `rows`."""
+    xp = namespace(index)
+    keys = index.astype(np.int64)
+    keys = xp.where(keys < 0, keys + rows, keys)
+    return xp.where((keys >= 0) & (keys < rows), keys, rows)
+
+
+def uses_of(keys: Array, rows: int) -> tuple[Array, Array]:
+    """The places of `keys`, in a bag for each of `rows` and one for strays, and their offsets."""
+    xp = namespace(keys)
+    keys = keys.astype(np.int32 if rows < 2**31 - 2 else np.int64, copy=False)
+    order = _primitives.stable_order(keys)
+    return order, xp.searchsorted(_at(keys, order), xp.arange(rows + 2, dtype=keys.dtype))
 
 
 def inverse(index: Array, rows: int) -> Array:

@@ -49,11 +49,12 @@ from ragged.backward._layers import (
 )  # fmt: skip
 from ragged.backward._moving import embedding_bag, from_padded, take, to_padded
 from ragged.backward._products import attention, linear, matmul
+from ragged.backward._retrieval import maxsim
 
 __all__ = [
     "abs", "add", "attention", "cross_entropy", "divide", "dropout", "embedding_bag", "exp",
     "from_padded", "gelu", "layer_norm", "linear", "log", "log_softmax", "logsumexp", "matmul",
-    "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "normalize", "power",
-    "prod", "relu", "remainder", "rms_norm", "rotary", "silu", "softmax", "sqrt", "square", "std",
-    "subtract", "sum", "take", "tanh", "to_padded", "true_divide", "var",
+    "max", "maximum", "maxsim", "mean", "min", "minimum", "multiply", "negative", "normalize",
+    "power", "prod", "relu", "remainder", "rms_norm", "rotary", "silu", "softmax", "sqrt", "square",
+    "std", "subtract", "sum", "take", "tanh", "to_padded", "true_divide", "var",
 ]  # fmt: skip

@@ -252,6 +252,11 @@ CALLS = {
         lambda x, y: ragged.attention(x, y, x, causal=True, window=(1, None), scale=0.3),
         lambda item, k: ragged.attention(item, k, k, causal="top_left", return_lse=True)[1],
     ],
+    "maxsim": [
+        lambda x, cube: ragged.maxsim(x[:, :, 0], cube),
+        lambda table, x: ragged.maxsim(table, x[:, :, 1], candidates=[3, 0, -1, 2]),
+        lambda x, k: ragged.maxsim(x[:, :, 0], k[:, :, 0], candidates=ids(k, 2) * 3),
+    ],
     # Layers.
     "linear": [lambda x, table, five: nn.linear(x, table, five)],
     "layer_norm": [

@@ -36,6 +36,10 @@ CALLS = {
         (["x", "k", "v"], {"causal": True, "window": (1, None), "scale": 0.7}),
         (["item", "k", "v"], {"return_lse": True}),
     ],
+    "maxsim": [
+        (["logits", "cube"], {}),
+        (["table", "logits"], {"candidates": [3, 0, 9, 3], "check": False}),
+    ],
     "linear": [(["x", "table", "five"], {}), (["cube", "table"], {})],
     "layer_norm": [(["x", "features", "more"], {"eps": 0.1}), (["table", None, "more"], {})],
     "rms_norm": [(["x", "features"], {"eps": 0.1}), (["table"], {})],

@@ -12,8 +12,9 @@ from tests.gradients.calls import CALLS, argument, ids
 # The calls of tests/gradients/calls.py that reach a primitive, or an operation of `_dense`.
 DIFFERENTIATED = """
     __getitem__ add attention broadcast_to concatenate cross_entropy cumprod cumsum dropout
-    embedding_bag from_padded gelu layer_norm linear log_softmax logsumexp matmul max mean multiply
-    normalize prod rms_norm rotary softmax sort std sum take take_along_axis to_padded where
+    embedding_bag from_padded gelu layer_norm linear log_softmax logsumexp matmul max maxsim mean
+    multiply normalize prod rms_norm rotary softmax sort std sum take take_along_axis to_padded
+    where
 """.split()  # noqa: SIM905
 PRIMITIVES = {
     type(p) for p in vars(_primitives).values() if isinstance(p, Primitive) and p.differentiable
