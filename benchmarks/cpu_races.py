@@ -30,6 +30,7 @@ SHORT = Batch("1M items of mean 8 scalars", 10**6, 8, ())
 _WIDE = Batch("4,096 items of mean 128 x 128", 4096, 128, (128,))
 SENTENCES = Batch("64 items of mean 128, 8 heads of 64", 64, 128, (8, 64))
 _PHRASES = Batch("2,048 items of mean 16, 8 heads of 64", 2048, 16, (8, 64))
+_PASSAGES = Batch("5,000 documents of mean 80", 5000, 80, (128,))
 
 
 def ours(function: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], Contender]:
@@ -100,6 +101,19 @@ def _attention(batch: Batch, causal: bool) -> Race:
     return Race(f"{'causal ' * causal}attention, {batch.title}", entries)
 
 
+def _maxsim(batch: Batch) -> Race:
+    documents = batch.random()
+    query = np.random.default_rng(1).standard_normal((32, *batch.features), np.float32)
+    entries: Entries = {
+        OURS: ours(ragged.maxsim, query, documents),
+        "reduceat of rows": partial(numpy_peers.reduceat_maxsim, query, documents, True),
+        "reduceat of columns": partial(numpy_peers.reduceat_maxsim, query, documents, False),
+        "JAX": partial(jax_peers.maxsim, query, documents),
+        "maxsim-cpu": partial(numpy_peers.maxsim_cpu, query, documents),
+    }
+    return Race(f"MaxSim, 32 x 128 against {batch.title}", entries)
+
+
 class Row(NamedTuple):
     race: Callable[[], Race]
     target: float
@@ -116,4 +130,5 @@ ROWS = {
     "attention": Row(partial(_attention, SENTENCES, causal=False), 1.5),
     "attention-causal": Row(partial(_attention, SENTENCES, causal=True), 2.2),
     "attention-short": Row(partial(_attention, _PHRASES, causal=False), 2.5),
+    "maxsim": Row(partial(_maxsim, _PASSAGES), 3),
 }

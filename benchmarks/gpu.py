@@ -103,6 +103,7 @@ def report() -> Iterator[str]:
         gpu_races.padding_races,
         gpu_races.layer_races,
         gpu_races.idiom_races,
+        gpu_races.maxsim_races,
     ):
         for race, traffic in races():
             yield run(race, partial(share_of_copy, traffic))

@@ -188,6 +188,26 @@ def idiom_races() -> Iterator[tuple[Race, int]]:
     yield Race(title, bags), index.size * (8 + table[0].nbytes) + len(index) * table[0].nbytes
 
 
+def maxsim_races() -> Iterator[tuple[Race, int]]:
+    """Each race, with the bytes of documents that it must read."""
+    lengths = lognormal_lengths(20_000, 80)
+    chosen = cupy.asarray(np.random.default_rng(0).permutation(len(lengths))[:5000])
+    for dtype, candidates in [(np.float16, None), (np.float32, None), (np.float16, chosen)]:
+        documents = random_array(lengths, (128,), dtype)
+        query = random_array(np.array([32]), (128,), dtype, 1).values
+        call = partial(ragged.maxsim, query, documents, candidates=candidates, check=False)
+        entries: Entries = {
+            OURS: _ours(call),
+            "padded": partial(peers.padded_maxsim, query, documents, candidates),
+        }
+        if candidates is None:
+            entries["segment_reduce"] = partial(peers.segment_reduce_maxsim, query, documents)
+        rows = lengths if candidates is None else lengths[candidates.get()]
+        some = "" if candidates is None else f"{len(rows):,} of "
+        title = f"MaxSim, 32 x 128 against {some}20,000 documents of mean 80, {np.dtype(dtype)}"
+        yield Race(title, entries, 2e-3), int(rows.sum()) * query[0].nbytes
+
+
 def product_races() -> Iterator[tuple[Race, int]]:
     lengths = lognormal_lengths(256, 128)
     for size, dtype in [(64, np.float16), (256, np.float16), (64, np.float32)]:

@@ -35,3 +35,12 @@ def segment_softmax(x: RaggedArray) -> Contender:
         return weights / sums.at[ids].get(**_PROMISES)
 
     return _jitted(softmax, x)
+
+
+def maxsim(query: Any, documents: RaggedArray) -> Contender:
+    import jax
+
+    def scores(values: Any, ids: Any) -> Any:
+        return jax.ops.segment_max(values @ query.T, ids, len(documents), **_PROMISES).sum(1)
+
+    return _jitted(scores, documents)

@@ -25,6 +25,21 @@ def reduceat_softmax(x: RaggedArray) -> Contender:
     return Contender(call)
 
 
+def reduceat_maxsim(query: Any, documents: RaggedArray, by_rows: bool) -> Contender:
+    """The products of all rows at once, with a row or else a column for each document row."""
+    values, starts = documents.values, documents.offsets[:-1]
+    if by_rows:
+        return Contender(lambda: np.maximum.reduceat(values @ query.T, starts).sum(1))
+    return Contender(lambda: np.maximum.reduceat(query @ values.T, starts, axis=1).sum(0))
+
+
+def maxsim_cpu(query: Any, documents: RaggedArray) -> Contender:
+    from maxsim_cpu import maxsim_scores_variable
+
+    items = list(documents.unbind())
+    return Contender(lambda: maxsim_scores_variable(query, items))
+
+
 def loop_to_padded(x: RaggedArray) -> Contender:
     items, shape = x.unbind(), (len(x), x.max_length, *x.shape[2:])
 

@@ -274,3 +274,32 @@ def sort_twice(x: RaggedArray) -> Contender:
 def subtract_per_item(x: RaggedArray, per_item: Any) -> Contender:
     values, rows, ids = (tensor(a) for a in (x.values, per_item[:, 0], x.segment_ids().values))
     return Contender(lambda: values - rows.index_select(0, ids))
+
+
+def segment_reduce_maxsim(query: Any, documents: RaggedArray) -> Contender:
+    import torch
+
+    rows, values, offsets = map(tensor, (query, documents.values, documents.offsets.copy()))
+
+    def call() -> Any:
+        best = torch.segment_reduce(values @ rows.T, "max", offsets=offsets, unsafe=True)
+        return best.sum(1, dtype=torch.float32)
+
+    return Contender(call)
+
+
+def padded_maxsim(query: Any, documents: RaggedArray, candidates: Any) -> Contender:
+    """Padded to the longest document that is scored. Only the candidates' gather is timed."""
+    import torch
+
+    index = slice(None) if candidates is None else tensor(candidates)
+    shape = (None, int(tensor(documents.lengths.copy())[index].max()))
+    padded = tensor(documents.to_padded(shape=(*shape, None), truncate=True))
+    hidden = ~tensor(documents.padding_mask(shape=shape, truncate=True))[..., None]
+    rows = tensor(query)
+
+    def call() -> Any:
+        products = (padded[index] @ rows.T).masked_fill_(hidden[index], -torch.inf)
+        return products.amax(1).sum(1, dtype=torch.float32)
+
+    return Contender(call)

@@ -53,8 +53,8 @@ def multiply_ahead(
             prefetch(ahead + turn * (pace * UNROLLED))
             for step in range(UNROLLED):
                 add(turn * UNROLLED + step)
-        with repeat(features & (UNROLLED - 1)) as step:
-            add((features & -UNROLLED) + step)
+        with repeat(features & (UNROLLED - 1)) as odd:
+            add((features & -UNROLLED) + odd)
         for (row, column), total in sums.items():
             (out + (row * PANEL + column)).store(total.get())
 

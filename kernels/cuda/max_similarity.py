@@ -117,9 +117,10 @@ def maxsim_document_gradient(
     pairs: Pairs, matches: Matches, grad: Array, uses: Array, use_offsets: Array, out: Array
 ) -> None:
     rows, features = out.shape
+    warps = ceil_div(rows, _WARP_ROWS) * ceil_div(features, _STRIP)
     _launch_rule(
-        _document_gradient, ceil_div(rows, _WARP_ROWS) * ceil_div(features, _STRIP), pairs,
-        matches.owners, matches, uses, use_offsets, grad, out, pairs.document_offsets.size - 1, rows,
+        _document_gradient, warps, pairs, matches.owners, matches,
+        uses, use_offsets, grad, out, pairs.document_offsets.size - 1, rows,
     )  # fmt: skip
 
 

@@ -31,7 +31,12 @@ INLINE Best own_best(const Sweep<T> &sweep, const T *document, int length) {
       if (MATCHING) other.match = exchange(best[m].match, distance);
       best[m].join(other);
     }
-    if (threadIdx.x % 4 == m) own = best[m];
+    // By value: a choice among addresses would put `best` in local memory.
+    const Best row = best[m], before = own;
+    const bool is_own = threadIdx.x % 4 == m;
+    own.product = is_own ? row.product : before.product;
+    own.match.first = is_own ? row.match.first : before.match.first;
+    own.match.ties = is_own ? row.match.ties : before.match.ties;
   }
   return own;
 }
@@ -49,7 +54,7 @@ INLINE Match with_ties_recounted(Match own, const Sweep<T> &sweep, const T *docu
 
 // If all queries have as many pairs (`even`), neighbouring blocks take the same run of each, and
 // so share documents in the L2 cache. Otherwise query q's runs start at pair_offsets[q] / run + q.
-extern "C" __global__ void __launch_bounds__(WARP)
+extern "C" __global__ void __launch_bounds__(WARP, 1)
 maxsim(const T *__restrict__ queries, const T *__restrict__ documents,
        const i64 *__restrict__ query_offsets, const i64 *__restrict__ document_offsets,
        const i64 *__restrict__ pair_offsets, const i64 *__restrict__ candidates,

@@ -31,7 +31,7 @@ struct Strip {
 
 // A warp takes one strip of one query row, and one of `splits` shares of that query's pairs.
 // `partials` is (splits, rows, features).
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 query_gradient(const T *__restrict__ queries, const T *__restrict__ documents,
                const i64 *__restrict__ query_offsets, const i64 *__restrict__ document_offsets,
                const i64 *__restrict__ candidates, const Match *__restrict__ found,
@@ -63,7 +63,7 @@ query_gradient(const T *__restrict__ queries, const T *__restrict__ documents,
 
 // A warp takes one strip of WARP_ROWS document rows. For each it goes through the matches of the
 // pairs that have its document, and adds the query rows that chose it.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 document_gradient(const T *__restrict__ queries, const T *__restrict__ documents,
                   const i64 *__restrict__ query_offsets, const i64 *__restrict__ document_offsets,
                   const i64 *__restrict__ owners, const Match *__restrict__ found,
@@ -102,7 +102,7 @@ document_gradient(const T *__restrict__ queries, const T *__restrict__ documents
 }
 
 // A warp takes one pair.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 score_tangent(const T *__restrict__ queries, const T *__restrict__ documents,
               const i64 *__restrict__ query_offsets, const i64 *__restrict__ document_offsets,
               const i64 *__restrict__ candidates, const Match *__restrict__ found,
