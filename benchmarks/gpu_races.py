@@ -199,9 +199,8 @@ def maxsim_races() -> Iterator[tuple[Race, int]]:
         entries: Entries = {
             OURS: _ours(call),
             "padded": partial(peers.padded_maxsim, query, documents, candidates),
+            "segment_reduce": partial(peers.segment_reduce_maxsim, query, documents, candidates),
         }
-        if candidates is None:
-            entries["segment_reduce"] = partial(peers.segment_reduce_maxsim, query, documents)
         rows = lengths if candidates is None else lengths[candidates.get()]
         some = "" if candidates is None else f"{len(rows):,} of "
         title = f"MaxSim, 32 x 128 against {some}20,000 documents of mean 80, {np.dtype(dtype)}"

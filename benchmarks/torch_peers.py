@@ -276,20 +276,25 @@ def subtract_per_item(x: RaggedArray, per_item: Any) -> Contender:
     return Contender(lambda: values - rows.index_select(0, ids))
 
 
-def segment_reduce_maxsim(query: Any, documents: RaggedArray) -> Contender:
+def segment_reduce_maxsim(query: Any, documents: RaggedArray, candidates: Any) -> Contender:
+    """The candidates' row numbers are found beforehand. Gathering those rows is timed."""
     import torch
 
-    rows, values, offsets = map(tensor, (query, documents.values, documents.offsets.copy()))
+    numbers = documents.positions() + documents.offsets[:-1, None]
+    chosen = numbers if candidates is None else numbers[candidates]
+    rows, values = tensor(query), tensor(documents.values)
+    index, offsets = tensor(chosen.values), tensor(chosen.offsets.copy())
 
     def call() -> Any:
-        best = torch.segment_reduce(values @ rows.T, "max", offsets=offsets, unsafe=True)
+        gathered = values if candidates is None else values.index_select(0, index)
+        best = torch.segment_reduce(gathered @ rows.T, "max", offsets=offsets, unsafe=True)
         return best.sum(1, dtype=torch.float32)
 
     return Contender(call)
 
 
 def padded_maxsim(query: Any, documents: RaggedArray, candidates: Any) -> Contender:
-    """Padded to the longest document that is scored. Only the candidates' gather is timed."""
+    """Padded to the longest document that is scored. Gathering the candidates is timed."""
     import torch
 
     index = slice(None) if candidates is None else tensor(candidates)

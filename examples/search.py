@@ -70,7 +70,7 @@ def _embed_paragraphs(bert: minilm.Bert, ids: RaggedArray, batch_size: int) -> A
     return np.concatenate(vectors)
 
 
-def _show_matches(query: str, scores: Any, texts: Sequence[str], top: int) -> None:
+def show_matches(query: str, scores: Any, texts: Sequence[str], top: int) -> None:
     say()
     say(f"Query: {query}")
     for index in np.argsort(-scores, kind="stable")[:top]:
@@ -90,7 +90,7 @@ def _search(options: argparse.Namespace) -> None:
     queries = options.query or [_DEFAULT_QUERY if options.file is None else "What is this about?"]
     wanted = minilm.embed(bert, _tokenize(tokenizer, queries, "queries"))
     for query, vector in zip(queries, wanted, strict=True):
-        _show_matches(query, vectors @ vector, texts, options.top)
+        show_matches(query, vectors @ vector, texts, options.top)
     if not options.query:
         say()
         say("Ask your own question with --query; --help lists the other options.")

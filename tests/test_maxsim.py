@@ -111,6 +111,16 @@ def test_scores_and_both_rules_match_the_reference(device, dtype):
             check_random_problem(rng, trial, dtype, features, device)
 
 
+@pytest.mark.cuda
+def test_a_block_may_take_many_pairs(monkeypatch):
+    from ragged.kernels.cuda import max_similarity
+
+    monkeypatch.setattr(max_similarity, "_ENOUGH_WARPS", 1)
+    rng = np.random.default_rng(0)
+    for trial in range(8):
+        check_random_problem(rng, trial, FLOAT16, 128, "cuda:1")
+
+
 def test_dense_operands_and_the_shapes_of_results(device):
     rng = np.random.default_rng(0)
     q, d = rng.standard_normal((2, 3, 4), FLOAT32), rng.standard_normal((5, 6, 4), FLOAT32)
@@ -285,6 +295,42 @@ def test_a_document_that_is_too_long_is_refused():
     endless = np.broadcast_to(np.float32(1), (1, 2**31, 1))
     with pytest.raises(ValueError, match="the limit is"):
         ragged.maxsim(endless[0, :1], endless)
+
+
+def rerank(rows, query_offsets, vectors, offsets, index, cuts):
+    queries, documents = (
+        ragged.from_offsets(rows, query_offsets),
+        ragged.from_offsets(vectors, offsets),
+    )
+    chosen = ragged.maxsim(queries, documents, candidates=ragged.from_offsets(index, cuts)).values
+    shared = ragged.maxsim(rows.reshape(2, -1, 4), documents, candidates=index)
+    return (chosen**2).sum() + (shared**2).sum() + ragged.maxsim(rows, documents).sum()
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+@pytest.mark.usefixtures("on_the_cpu")
+def test_compilers_serve_all_lengths_and_candidates(library):
+    framework = pytest.importorskip(library)
+    if library == "jax":
+        compiled = framework.jit(framework.value_and_grad(rerank, (0, 2)))
+    else:
+        framework._dynamo.reset()
+        compiled = framework.compile(rerank, fullgraph=True, backend="aot_eager")
+    rng = np.random.default_rng(0)
+    for cut in (1, 4):
+        rows, vectors = (rng.standard_normal((n, 4), FLOAT32) for n in (6, 9))
+        integers = [0, cut, 6], [0, cut, 7, 9], rng.integers(-3, 3, 5), [0, 5 - cut, 5]
+        query_offsets, offsets, index, cuts = map(np.array, integers)
+        given = rows, query_offsets, vectors, offsets, index, cuts
+        value, grads = ragged.value_and_grad(rerank, (0, 2))(*given)
+        if library == "jax":
+            found, found_grads = compiled(*given)
+        else:
+            tensors = [framework.tensor(a, requires_grad=a.dtype == FLOAT32) for a in given]
+            found = compiled(*tensors)
+            found, found_grads = found.detach(), framework.autograd.grad(found, tensors[:3:2])
+        for got, wanted in zip((found, *found_grads), (value, *grads), strict=True):
+            assert_close(np.asarray(got), wanted, abs(wanted).max())
 
 
 @pytest.mark.cuda

@@ -12,7 +12,7 @@ from llvmlite import binding
 
 from ragged.kernels import cpu
 from ragged.kernels.cpu import compiler
-from ragged.kernels.interface import Matrices
+from ragged.kernels.interface import Matrices, Pairs
 
 
 def call_layer_kernels():
@@ -63,6 +63,7 @@ def call_every_kernel():
     square = Matrices(wide.reshape(1, 1, 2, 4)[..., :2], None)
     product = Matrices(np.empty((1, 1, 2, 2), np.float16), None)
     cpu.grouped_matmul(square, square, product, 2, 2, 2, groups=1, totals=(2, 2, 2))
+    cpu.maxsim(Pairs(wide, wide, one, one, one, None), lse[0])
     options = {"scale": 1.0, "left": -1, "right": -1, "top_left": False}
     cpu.attention(q, q, q, one, one[:1], one[1:], out, lse, **options)
     given = q, q, q, one, one, out, lse

@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 
 from ragged.kernels import cpu
-from tests.cpu import sweep_attention, sweep_layers, sweep_rows
+from tests.cpu import sweep_attention, sweep_layers, sweep_maxsim, sweep_rows
 from tests.cpu.guarded import (
     FEATURES,
     assert_close,
@@ -190,6 +190,7 @@ def check_half_conversions(rng, dtype):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", RuntimeWarning)  # The references meet NaN and infinity.
     checks = vars(sweep_attention) | vars(sweep_layers) | vars(sweep_rows) | globals()
+    checks["check_maxsim"] = sweep_maxsim.check_maxsim
     for argument in sys.argv[1:]:
         check, dtype_name = argument.split(":")
         checks[f"check_{check}"](np.random.default_rng(0), np.dtype(dtype_name))

@@ -56,6 +56,11 @@ def test_layers_match_the_reference_between_guard_pages(shape):
     sweep(LAYER_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [("avx512", "float32"), ("neon", "float16")])
+def test_maxsim_matches_the_reference_between_guard_pages(shape, dtype):
+    sweep(f"maxsim:{dtype}", _RAGGED_CPU_SHAPE=shape)
+
+
 def test_a_processor_without_fused_multiply_add_or_half_conversions():
     checks = "half_conversions:float16 attention:float16 scans:float16 bags:float16"
     checks += " activations:float64 rotary:float16"
