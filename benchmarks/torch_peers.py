@@ -274,3 +274,37 @@ def sort_twice(x: RaggedArray) -> Contender:
 def subtract_per_item(x: RaggedArray, per_item: Any) -> Contender:
     values, rows, ids = (tensor(a) for a in (x.values, per_item[:, 0], x.segment_ids().values))
     return Contender(lambda: values - rows.index_select(0, ids))
+
+
+def segment_reduce_maxsim(query: Any, documents: RaggedArray, candidates: Any) -> Contender:
+    """The candidates' row numbers are found beforehand. Gathering those rows is timed."""
+    import torch
+
+    numbers = documents.positions() + documents.offsets[:-1, None]
+    chosen = numbers if candidates is None else numbers[candidates]
+    rows, values = tensor(query), tensor(documents.values)
+    index, offsets = tensor(chosen.values), tensor(chosen.offsets.copy())
+
+    def call() -> Any:
+        gathered = values if candidates is None else values.index_select(0, index)
+        best = torch.segment_reduce(gathered @ rows.T, "max", offsets=offsets, unsafe=True)
+        return best.sum(1, dtype=torch.float32)
+
+    return Contender(call)
+
+
+def padded_maxsim(query: Any, documents: RaggedArray, candidates: Any) -> Contender:
+    """Padded to the longest document that is scored. Gathering the candidates is timed."""
+    import torch
+
+    index = slice(None) if candidates is None else tensor(candidates)
+    shape = (None, int(tensor(documents.lengths.copy())[index].max()))
+    padded = tensor(documents.to_padded(shape=(*shape, None), truncate=True))
+    hidden = ~tensor(documents.padding_mask(shape=shape, truncate=True))[..., None]
+    rows = tensor(query)
+
+    def call() -> Any:
+        products = (padded[index] @ rows.T).masked_fill_(hidden[index], -torch.inf)
+        return products.amax(1).sum(1, dtype=torch.float32)
+
+    return Contender(call)

@@ -67,7 +67,7 @@ class Window(NamedTuple):
     causal: bool
 
 
-class Pairs(NamedTuple):
+class PerPair(NamedTuple):
     """An entry for each item, head, query and key. `values` is (rows, H), with any strides.
 
     For item b, which has Lk keys, query i and key j are in this row of `values`:
@@ -100,13 +100,43 @@ class Scoring(NamedTuple):
     (i // 2, j // 2, h, b % 2**32) and `seed` as the key, low word first.
     """
 
-    mask: Pairs | None = None
-    bias: Pairs | None = None
+    mask: PerPair | None = None
+    bias: PerPair | None = None
     slopes: Array | None = None
     softcap: float = 0.0
     threshold: int = 0
     kept_scale: float = 1.0
     seed: Seed = 0
+
+
+class Pairs(NamedTuple):
+    """The queries and documents of MaxSim, and which of them meet.
+
+    Both are floats (rows, D) of one dtype, and no document has 2**31 rows. `pair_offsets` cuts the
+    pairs among the queries. int64 `candidates` (P,) has each pair's document, as `index` has in
+    `gather`; one that is out of range stands for an empty document. If it is None, every query
+    meets all documents in order.
+    """
+
+    queries: Array
+    documents: Array
+    query_offsets: Array
+    document_offsets: Array
+    pair_offsets: Array
+    candidates: Array | None
+
+
+class Matches(NamedTuple):
+    """What each query row of each pair found in its document: all that MaxSim's rules need.
+
+    `found[offsets[p] + i]` is two int32 for row i of pair p's query: the first of the document's
+    rows with the best product, and how many have it, which is 0 for an empty document. A NaN beats
+    any number and ties with another. int64 `owners` (P,) has each pair's query.
+    """
+
+    found: Array
+    offsets: Array
+    owners: Array
 
 
 class Kernels(Protocol):
@@ -335,7 +365,7 @@ class Kernels(Protocol):
         self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
         lse: Array, d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *,
         scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
-        d_bias: Pairs | None = None,
+        d_bias: PerPair | None = None,
     ) -> None:  # fmt: skip
         """The gradients of q, k and v, from `attention`'s results and their gradients.
 
@@ -353,7 +383,7 @@ class Kernels(Protocol):
         self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
         lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
         scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
-        t_bias: Pairs | None = None,
+        t_bias: PerPair | None = None,
     ) -> None:  # fmt: skip
         """The tangents of `attention`'s results, from those of q, k and v.
 
@@ -397,3 +427,37 @@ class Kernels(Protocol):
         scale: float, windows: Sequence[Window],
     ) -> None:  # fmt: skip
         """As `attention_tangent`."""
+
+    def maxsim(self, pairs: Pairs, out: Array) -> None:
+        """For each pair, the sum over its query's rows of the best product with a document row.
+
+        `out` (P,) is *wide*: float32, or float64 for float64. A NaN wins. An empty document gives
+        -inf, and any other gives 0 with an empty query. A pair's bits depend on no other pair.
+        """
+
+    def maxsim_matches(self, pairs: Pairs, matches: Matches) -> None:
+        """Fill `matches.found`."""
+
+    def maxsim_query_gradient(
+        self, pairs: Pairs, matches: Matches, grad: Array, out: Array
+    ) -> None:
+        """The wide gradient of the queries, from that of the scores. Tied rows share evenly.
+
+        Here and below `pairs.candidates` is given, and is not negative. The `grad` of a pair with
+        an empty document is ignored, whatever it holds.
+        """
+
+    def maxsim_document_gradient(
+        self, pairs: Pairs, matches: Matches, grad: Array, uses: Array, use_offsets: Array,
+        out: Array,
+    ) -> None:  # fmt: skip
+        """The gradient of the documents, in their dtype.
+
+        int64 `uses[use_offsets[b] : use_offsets[b + 1]]` lists the pairs that have document b.
+        """
+
+    def maxsim_tangent(
+        self, pairs: Pairs, matches: Matches, t_queries: Array | None, t_documents: Array | None,
+        out: Array,
+    ) -> None:  # fmt: skip
+        """The tangent of the scores. `t_queries` is wide, and None stands for zeros."""

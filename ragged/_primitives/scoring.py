@@ -13,7 +13,7 @@ from ragged._devices import namespace
 from ragged._operation import Call
 from ragged._primitives.attending import Attention, or_zero_rows
 from ragged._primitives.base import Backward, Outputs, seed_of, with_packed_heads
-from ragged.kernels.interface import Array, Kernels, Pairs, Scoring
+from ragged.kernels.interface import Array, Kernels, PerPair, Scoring
 
 
 class Form(NamedTuple):
@@ -35,14 +35,14 @@ class Extras(NamedTuple):
 BIAS, _ARITY = 6, 11  # The place of the bias among the inputs, and their number.
 
 
-def _pairs(values: Array | None, form: Form, inputs: Sequence[Any]) -> Pairs | None:
+def _pairs(values: Array | None, form: Form, inputs: Sequence[Any]) -> PerPair | None:
     if values is None:
         return None
     q, _, _, q_offsets, k_offsets, _, _, _, pair_offsets, *_ = inputs
     offsets = (pair_offsets if form.by_key else q_offsets) if form.by_query else k_offsets
     if values.shape[1] != q.shape[1]:
         values = namespace(values).broadcast_to(values, (len(values), q.shape[1]))
-    return Pairs(values, offsets[:-1] if form.by_item else None, form.by_query, form.by_key)
+    return PerPair(values, offsets[:-1] if form.by_item else None, form.by_query, form.by_key)
 
 
 def _keywords(

@@ -270,6 +270,11 @@ CALLS = {
         lambda x, y: ragged.neighborhood_attention(x, y, x, 2, dilation=2, scale=0.3),
         lambda x: ragged.neighborhood_attention(*[x[..., None, :]] * 3, 2, causal=(True, False)),
     ],
+    "maxsim": [
+        lambda x, cube: ragged.maxsim(x[:, :, 0], cube),
+        lambda table, x: ragged.maxsim(table, x[:, :, 1], candidates=[3, 0, -1, 2]),
+        lambda x, k: ragged.maxsim(x[:, :, 0], k[:, :, 0], candidates=ids(k, 2) * 3),
+    ],
     # Layers.
     "linear": [lambda x, table, five: nn.linear(x, table, five)],
     "layer_norm": [
@@ -358,6 +363,6 @@ CONSTANT = """
 """
 # These take no array, stop the gradient, or refuse a traced array: see test_refusals.py.
 NO_OPERATION = """
-    Builder Dim backward default_device detach get_num_threads grad jvp nn set_default_device
-    set_num_threads tolist value_and_grad vjp
+    Builder Dim backward default_device detach get_num_threads grad jvp nn pin_memory
+    set_default_device set_num_threads tolist value_and_grad vjp
 """

@@ -38,6 +38,10 @@ CALLS = {
         (["item", "k", "v"], {"return_lse": True}),
         (["x", "k", "v"], {"softcap": 2, "dropout": 0.5, "seed": 1, "return_weights": True}),
     ],
+    "maxsim": [
+        (["logits", "cube"], {}),
+        (["table", "logits"], {"candidates": [3, 0, 9, 3], "check": False}),
+    ],
     "linear": [(["x", "table", "five"], {}), (["cube", "table"], {})],
     "layer_norm": [(["x", "features", "more"], {"eps": 0.1}), (["table", None, "more"], {})],
     "rms_norm": [(["x", "features"], {"eps": 0.1}), (["table"], {})],
