@@ -48,7 +48,8 @@ def denoise(weights: dict[str, Any], noisy: RaggedArray) -> Any:
     x = nn.gelu(nn.linear(noisy - 0.5, weights["in"], weights["in_bias"]))
     for layer, window in zip(weights["layers"], _WINDOWS, strict=True):
         qkv = nn.linear(x, layer["qkv"]).reshape(*x.shape[:3], 3, _HEADS, -1)
-        mixed = ragged.neighborhood_attention(*(qkv[:, :, :, n] for n in range(3)), window)
+        q, k, v = (qkv[:, :, :, n] for n in range(3))
+        mixed = ragged.neighborhood_attention(q, k, v, window)
         x = x + nn.linear(mixed.reshape(x.shape), layer["mix"])
     return noisy + nn.linear(x, weights["out"])
 

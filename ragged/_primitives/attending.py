@@ -13,7 +13,7 @@ from ragged.kernels.interface import Array, Kernels
 class Attention(Primitive):
     """Takes q, k and v, the offsets of q, and the offsets and lengths of k."""
 
-    differentiable = (0, 1, 2)
+    differentiable: Sequence[int] = (0, 1, 2)
 
     def outputs(self, q: Array, k: Array, v: Array, *_: Array, **options: Any) -> Outputs:
         rows, heads, _size = q.shape

@@ -124,10 +124,10 @@ class _ScoredTangent(_Follower):
         return [(a.shape, a.dtype) for a in inputs[_ARITY : _ARITY + 2]]
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        *others, t_bias, t_out, t_lse = arrays[_ARITY:]
+        *others, t_bias = arrays[_ARITY:-2]
         keywords = _keywords(arrays, **options)
         keywords["t_bias"] = _pairs(t_bias, options["bias"], arrays)
-        kernels.attention_tangent(*arrays[:5], *others, t_out, t_lse, **keywords)
+        kernels.attention_tangent(*arrays[:5], *others, *arrays[-2:], **keywords)
 
 
 class _Weights(_Follower):
