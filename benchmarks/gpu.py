@@ -110,6 +110,7 @@ def report() -> Iterator[str]:
         ("attention", gpu_races.attention_races),
         ("attention, forward and backward", gpu_races.attention_backward_races),
         ("matmul", gpu_races.product_races),
+        ("attention within a window", gpu_races.window_races),
     ):
         yield "\n" + table_head([title, "ours", "TFLOP/s", *ratios])
         for race, operations in races():

@@ -1,5 +1,6 @@
 """The rows of the GPU benchmark: each one's input and peers, and the work that it must do."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 import ragged
+from benchmarks import gpu_window_peers as window_peers
 from benchmarks import torch_peers as peers
 from benchmarks.harness import (
     OURS,
@@ -24,7 +26,7 @@ _HEADS = 8
 
 
 def random_array(lengths: Any, features: tuple[int, ...], dtype: Any, seed: int = 0) -> Any:
-    shape = (int(lengths.sum()), *features)
+    shape = (int(lengths.reshape(len(lengths), -1).prod(axis=1).sum()), *features)
     values = cupy.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
     return ragged.from_lengths(values.astype(dtype), lengths)
 
@@ -145,6 +147,32 @@ def attention_backward_races() -> Iterator[tuple[Race, int]]:
             title = f"{items:,} items of mean {mean:,}, {_HEADS} heads of {size}, float16"
             race = Race(title + ", causal" * causal, entries, 1e-2)
             yield race, 14 * _scores(lengths, causal) * size
+
+
+def window_races() -> Iterator[tuple[Race, int]]:
+    """Each race, with its useful floating-point operations."""
+    rows, window, size = 8192, 128, 64
+    qkv = [random_array(np.array([rows]), (_HEADS, size), np.float16, seed) for seed in range(3)]
+    entries: Entries = {
+        OURS: _ours(partial(ragged.attention, *qkv, window=(window - 1, 0))),
+        "our full attention": _ours(partial(ragged.attention, *qkv)),
+    }
+    title = f"a window of {window} keys on {rows:,} rows, {_HEADS} heads of {size}, float16"
+    pairs = int(np.minimum(np.arange(1, rows + 1), window).sum())
+    # The two are not meant to agree.
+    yield Race(title, entries, math.inf), 4 * pairs * _HEADS * size
+
+    sizes = np.random.default_rng(0).integers(16, 64, (32, 2), endpoint=True)
+    kernel, heads, size = 7, 4, 32
+    q, k, v = (random_array(sizes, (heads, size), np.float16, seed) for seed in range(3))
+    entries = {
+        OURS: _ours(partial(ragged.neighborhood_attention, q, k, v, kernel)),
+        "masked SDPA per image": partial(window_peers.masked_sdpa, (q, k, v), sizes, kernel),
+        "flex": partial(window_peers.flex, (q, k, v), sizes, kernel),
+    }
+    images = f"{len(sizes)} images of 16 to 64 a side"
+    title = f"neighborhood attention, {images}, window {kernel}, {heads} heads of {size}, float16"
+    yield Race(title, entries, 1e-2), 4 * kernel**2 * q.size
 
 
 def _scores(lengths: Any, causal: bool) -> int:
