@@ -22,6 +22,7 @@ from benchmarks import (
     cpu_races,
     idiom_races,
     interop_races,
+    out_of_core,
     scaling,
     torch_peers,
     training_races,
@@ -45,7 +46,7 @@ _ROWS = {
     **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
     **interop_races.ROWS,
 }  # fmt: skip
-_ROW_NAMES = [*_ROWS, "demo", "scaling"]
+_ROW_NAMES = [*_ROWS, "demo", "scaling", "out-of-core"]
 _DEMO_TARGET = 3
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
 _LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
@@ -141,6 +142,8 @@ def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
         yield "\n" + "\n".join(f"- {note}" for note in notes)
     if "scaling" in names and threads == min(options.threads):
         yield from scaling.table()
+    if "out-of-core" in names and threads == max(options.threads) and threads > 1:
+        yield from out_of_core.tables()
 
 
 def _processor() -> str:

@@ -4,10 +4,13 @@ from ragged.interop._arrow import from_arrow, to_arrow
 from ragged.interop._awkward import from_awkward, to_awkward
 from ragged.interop._buckets import pad_to_bucket
 from ragged.interop._collate import collate
+from ragged.interop._collectives import all_gather, all_to_all
 from ragged.interop._libraries import cu_seqlens, to_cupy, to_jax, to_numpy, to_torch
 from ragged.interop._nested import from_nested, to_nested
+from ragged.interop._sampler import BatchSampler
 
 __all__ = [
-    "collate", "cu_seqlens", "from_arrow", "from_awkward", "from_nested", "pad_to_bucket",
-    "to_arrow", "to_awkward", "to_cupy", "to_jax", "to_nested", "to_numpy", "to_torch",
+    "BatchSampler", "all_gather", "all_to_all", "collate", "cu_seqlens", "from_arrow",
+    "from_awkward", "from_nested", "pad_to_bucket", "to_arrow", "to_awkward", "to_cupy", "to_jax",
+    "to_nested", "to_numpy", "to_torch",
 ]  # fmt: skip

@@ -32,6 +32,7 @@ from ragged._along_axis import take_along_axis
 from ragged._array import RaggedArray
 from ragged._attention import attention
 from ragged._axes import expand_dims, squeeze
+from ragged._balancing import balanced_split
 from ragged._broadcasting import broadcast_to
 from ragged._builder import Builder
 from ragged._comparing import allclose, array_equal, clip, where
@@ -54,6 +55,7 @@ from ragged._reductions import (
 from ragged._scans import cumprod, cumsum, diff, flip
 from ragged._softmax import log_softmax, softmax
 from ragged._sorting import argsort, sort, topk
+from ragged._storage import load, save
 from ragged._transforms import detach, grad, jvp, value_and_grad, vjp
 from ragged._ufuncs import (
     abs, absolute, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and,
@@ -85,6 +87,8 @@ __all__ = [  # noqa: RUF022
     "full_like", "ones", "ones_like", "zeros", "zeros_like",
     # Settings.
     "default_device", "get_num_threads", "set_default_device", "set_num_threads",
+    # Files, and sharing work.
+    "balanced_split", "load", "save",
     # Layers.
     "attention", "embedding_bag", "log_softmax", "matmul", "maxsim", "neighborhood_attention", "nn",
     "softmax",
@@ -114,8 +118,8 @@ __all__ = [  # noqa: RUF022
 
 _boundary.bridge_functions(
     globals(),
-    skipped="arange default_device detach empty from_dlpack get_num_threads grad jvp ones "
-    "set_default_device set_num_threads value_and_grad vjp zeros",
+    skipped="arange balanced_split default_device detach empty from_dlpack get_num_threads grad "
+    "jvp load ones save set_default_device set_num_threads value_and_grad vjp zeros",
     by_first="from_lengths from_offsets from_padded from_segment_ids",
     iterating="array concatenate stack",
 )

@@ -363,6 +363,6 @@ CONSTANT = """
 """
 # These take no array, stop the gradient, or refuse a traced array: see test_refusals.py.
 NO_OPERATION = """
-    Builder Dim backward default_device detach get_num_threads grad jvp nn pin_memory
-    set_default_device set_num_threads tolist value_and_grad vjp
+    Builder Dim backward balanced_split default_device detach get_num_threads grad jvp load nn
+    pin_memory save set_default_device set_num_threads tolist value_and_grad vjp
 """

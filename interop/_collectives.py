@@ -1,0 +1,111 @@
+"""All-gather and all-to-all of ragged arrays over `torch.distributed`, with gradients.
+
+Ranks first exchange shapes, or the error that one of them met. So all raise, and none is left
+waiting for the others.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragged._array import RaggedArray
+from ragged._boundary import bridge_of
+from ragged._dim import Dim
+from ragged._inputs import host_integers
+from ragged._joining import concatenate
+from ragged._operands import assemble
+from ragged.interop._arguments import optional_library
+from ragged.interop._libraries import to_cupy, to_numpy, to_torch
+
+
+def all_gather(x: RaggedArray, *, group: Any = None) -> RaggedArray:
+    """Every rank's items, in the order of the ranks. Their batch sizes and lengths may differ.
+
+    The gradient of a rank's items is the sum of those that all ranks find for them.
+    """
+    return _exchange(x, lambda ranks: [x] * ranks, group)[0]
+
+
+def all_to_all(
+    x: RaggedArray, parts: Sequence[Any], *, group: Any = None, return_counts: bool = False
+) -> Any:
+    """The items that all ranks send to this one, in the order of the ranks.
+
+    `parts` says what each rank gets: its items' indices, as `balanced_split` gives them, or the
+    number of its items, which are then consecutive. `return_counts` also returns how many items
+    came from each rank; those, as `parts`, send results back.
+    """
+
+    def cut(ranks: int) -> list[RaggedArray]:
+        if len(parts) != ranks:
+            raise ValueError(f"parts has {len(parts)} entries for {ranks} ranks")
+        if all(hasattr(part, "__len__") and getattr(part, "ndim", 1) for part in parts):
+            return [x[host_integers(part, "each of parts")] for part in parts]
+        ends = Dim(parts).offsets.tolist()
+        if ends[-1] != len(x):
+            raise ValueError(f"parts adds up to {ends[-1]}, but x has {len(x)} items")
+        return [x[ends[rank] : ends[rank + 1]] for rank in range(ranks)]
+
+    received, counts = _exchange(x, cut, group)
+    return (received, counts) if return_counts else received
+
+
+class _Offer(NamedTuple):
+    kind: str  # All that the ranks must agree on.
+    outlines: list[RaggedArray]  # What each rank will get, with no features.
+    needs_gradient: bool
+
+
+def _exchange(x: Any, cut: Callable[[int], list[RaggedArray]], group: Any) -> tuple[Any, list[int]]:
+    torch = optional_library("torch", "torch")
+    from ragged.interop._torch_exchange import exchange_rows
+
+    ranks, rank = torch.distributed.get_world_size(group), torch.distributed.get_rank(group)
+    if rank < 0:
+        raise ValueError("this process is not in the group")
+    offer: _Offer | str
+    try:
+        offer, values = _prepare(torch, x, cut, ranks)
+    except Exception as error:
+        offer = f"{type(error).__name__}: {error}"
+    offers: list[Any] = [None] * ranks
+    torch.distributed.all_gather_object(offers, offer, group)
+    for other, theirs in enumerate(offers):
+        if isinstance(theirs, str):
+            raise ValueError(f"rank {other} cannot send its items. {theirs}")
+    for other, theirs in enumerate(offers):
+        if theirs.kind != offers[0].kind:
+            raise ValueError(f"rank 0 has {offers[0].kind}, but rank {other} has {theirs.kind}")
+
+    incoming = [theirs.outlines[rank] for theirs in offers]
+    sent, received = ([len(a.values) for a in each] for each in (offers[rank].outlines, incoming))
+    # The backward pass is a collective too, so if one rank has it then all must.
+    if any(theirs.needs_gradient for theirs in offers):
+        values.requires_grad_()
+    rows = exchange_rows(values, sent, received, group)
+    outline = concatenate(incoming)
+    sizes = iter(outline.shape[1:-1])
+    shape = [next(sizes) if isinstance(size, Dim) else size for size in x.shape[1:]]
+    result = RaggedArray(rows, (len(outline), *shape))
+    if bridge_of(x.values) is None:
+        result = (to_numpy if x.device == "cpu" else to_cupy)(result)
+    return result, list(map(len, incoming))
+
+
+def _prepare(torch: Any, x: Any, cut: Callable[[int], Any], ranks: int) -> tuple[_Offer, Any]:
+    if not isinstance(x, RaggedArray):
+        raise TypeError(f"x must be a RaggedArray, not {type(x).__name__}")
+    if bridge_of(x.values) is not None and not isinstance(x.values, torch.Tensor):
+        raise TypeError("JAX values cannot be sent; pass them through to_torch")
+    parts = cut(ranks)
+    values = torch.cat([to_torch(part.values) for part in parts])
+    sizes = ", ".join("ragged" if isinstance(size, Dim) else str(size) for size in x.shape[1:])
+    kind = f"items of shape ({sizes}) and {values.dtype}, on {values.device.type}"
+    outlines = {id(part): _outline(part) for part in parts}
+    return _Offer(kind, [outlines[id(part)] for part in parts], values.requires_grad), values
+
+
+def _outline(x: RaggedArray) -> Any:
+    levels = x._full_layout().levels
+    return assemble(np.empty((levels.rows, 0), bool), levels, range(1, levels.count + 1))

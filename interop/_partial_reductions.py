@@ -1,0 +1,61 @@
+"""A reduction over all partitions: a small summary of each, and how the summaries combine."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ragged
+from ragged._array import RaggedArray
+from ragged._dim import Dim
+from ragged._dtypes import FLOAT64, DType, floating, is_float
+from ragged._shape import normalize_axes
+from ragged.interop._libraries import as_plain, to_numpy
+
+
+class Summary(NamedTuple):
+    count: int  # Of the elements behind each entry of the result.
+    value: Any  # Floats are in float64, and `var` and `std` hold the mean.
+    squares: Any  # The sum of squared deviations, for those two.
+    dtype: DType  # That of the result.
+
+
+def summarize(op: str, axis: Any, x: Any) -> Summary:
+    x = as_plain(x)
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axes(axis, x.ndim)
+    kept = [size for place, size in enumerate(x.shape) if place not in axes]
+    if isinstance(x, RaggedArray) and Dim in map(type, kept):
+        raise ValueError(
+            f"a reduction over axis 0 of partitions of {x.shape} needs every ragged axis"
+        )
+    count, dtype = x.size // max(int(np.prod(kept)), 1), x.dtype
+    if op in ("mean", "var", "std", "logsumexp") or (op in ("sum", "prod") and is_float(dtype)):
+        x, dtype = x.astype(FLOAT64, copy=False), floating(dtype)
+        value = _reduced("mean" if op in ("var", "std") else op, x, axes)
+        squares = _reduced("var", x, axes) * count if op in ("var", "std") else None
+        return Summary(count, value, squares, dtype)
+    value = _reduced(op, x, axes)
+    return Summary(count, value, None, value.dtype)
+
+
+def _reduced(op: str, x: Any, axes: tuple[int, ...]) -> Any:
+    return to_numpy(getattr(ragged, op)(x, axes))
+
+
+def combine(op: str, summaries: list[Summary], ddof: float = 0) -> Any:
+    summaries = [each for each in summaries if each.count] or summaries[:1]
+    if len({each.value.shape for each in summaries}) > 1:
+        shapes = sorted({each.value.shape for each in summaries})
+        raise ValueError(f"the partitions' results have different shapes: {shapes}")
+    dtype = np.result_type(*(each.dtype for each in summaries))
+    values = np.stack([each.value for each in summaries])
+    with np.errstate(all="ignore"):
+        if op in ("mean", "var", "std"):
+            counts = np.reshape([each.count for each in summaries], (-1, *[1] * (values.ndim - 1)))
+            result = (values * counts).sum(0) / counts.sum()
+        else:
+            result = getattr(ragged, "sum" if op == "count_nonzero" else op)(values, 0)
+        if op in ("var", "std"):
+            squares = sum(each.squares for each in summaries)
+            squares = squares + (counts * (values - result) ** 2).sum(0)
+            result = (squares / max(counts.sum() - ddof, 0)) ** (0.5 if op == "std" else 1)
+        return np.asarray(result).astype(dtype)[()]

@@ -1,0 +1,105 @@
+"""Batches for a DataLoader that hold a number of rows, rather than of items."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from ragged._balancing import balanced_split, costs_of, rows_of
+from ragged._inputs import as_int
+from ragged.kernels.interface import Array
+
+
+class BatchSampler:
+    """A `batch_sampler` whose batches have at most `max_rows` rows, and are never empty.
+
+    `lengths` is as `x` is in `balanced_split`, which shares each step's items among the ranks by
+    `cost`. Every rank takes the same number of steps, which may differ from epoch to epoch. The
+    order follows from `seed` and the epoch. `rank` and `world_size` default to those of
+    `torch.distributed`, if it is running.
+
+    >>> list(ragged.interop.BatchSampler([3, 4, 1, 5, 2], 8, shuffle=False))
+    [[0, 1, 2], [3, 4]]
+    """
+
+    def __init__(
+        self,
+        lengths: Any,
+        max_rows: int,
+        *,
+        cost: Literal["rows", "attention"] = "rows",
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        self._rows, self._max_rows = rows_of(lengths), as_int(max_rows, "max_rows", 1)
+        costs_of(self._rows[:0], cost)
+        if (too_long := np.flatnonzero(self._rows > self._max_rows)).size:
+            item = too_long[0]
+            raise ValueError(f"item {item} has {self._rows[item]} rows, over max_rows={max_rows}")
+        self._rank, self._ranks = _place(rank, world_size)
+        self._cost, self._shuffle, self._seed = cost, bool(shuffle), as_int(seed, "seed", 0)
+        self._epoch = 0
+        self._batches: list[list[int]] | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call it on every rank before each epoch, or all epochs have one order."""
+        self._epoch, self._batches = as_int(epoch, "epoch", 0), None
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return map(list, self._planned())
+
+    def __len__(self) -> int:
+        return len(self._planned())
+
+    def _planned(self) -> list[list[int]]:
+        if self._batches is None:
+            count = len(self._rows)
+            rng = np.random.default_rng([self._seed, self._epoch])
+            order = rng.permutation(count) if self._shuffle else np.arange(count)
+            steps = list(self._steps(order))
+            _fill_last(steps, order)
+            self._batches = [step[self._rank] for step in steps]
+        return self._batches
+
+    def _steps(self, order: Array) -> Iterator[list[list[int]]]:
+        """Each takes a run of items, shortened until the ranks' shares all fit."""
+        rows = self._rows[order]
+        offsets, start = np.concatenate([[0], rows.cumsum()]), 0
+        while start < len(order):
+            room = min(int(offsets[start]) + self._max_rows * self._ranks, int(offsets[-1]))
+            stop = int(offsets.searchsorted(room, "right")) - 1
+            while True:
+                parts = balanced_split(rows[start:stop], self._ranks, self._cost)
+                excess = max(int(rows[start:stop][part].sum()) for part in parts) - self._max_rows
+                if excess <= 0:
+                    break
+                shorter = int(offsets.searchsorted(offsets[stop] - excess))
+                stop = max(min(shorter, stop - 1), start + self._ranks)
+            yield [order[start:stop][part].tolist() for part in parts]
+            start = stop
+
+
+def _fill_last(steps: list[list[list[int]]], order: Array) -> None:
+    """A rank with nothing left takes an item from an earlier batch, or failing that repeats one."""
+    donors = (batch for step in reversed(steps) for batch in step for _ in batch[1:])
+    for rank, batch in enumerate(steps[-1] if steps else []):
+        if not batch:
+            donor = next(donors, None)
+            batch.append(int(order[rank % len(order)]) if donor is None else donor.pop())
+
+
+def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if (rank is None) != (world_size is None):
+        raise ValueError("give both rank and world_size, or neither")
+    if rank is None:
+        running = sys.modules.get("torch.distributed")
+        if running is None or not running.is_available() or not running.is_initialized():
+            return 0, 1
+        return running.get_rank(), running.get_world_size()
+    rank, world_size = as_int(rank, "rank", 0), as_int(world_size, "world_size", 1)
+    if rank >= world_size:
+        raise ValueError(f"rank must be below world_size={world_size}, not {rank}")
+    return rank, world_size

@@ -1,0 +1,52 @@
+"""The names of a corpus's files."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+_SHARD = re.compile(r"part-(\d+)-of-(\d+)\.safetensors")
+
+
+def new_shards(folder: Any, count: int) -> list[str]:
+    """Each name holds the count, so that a reader can tell if any is missing."""
+    folder = Path(os.fsdecode(folder)).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    if (found := next(folder.glob("*.safetensors"), None)) is not None:
+        raise FileExistsError(f"{folder} holds {found.name} already; name a folder with no shards")
+    return [str(folder / f"part-{n:05}-of-{count:05}.safetensors") for n in range(count)]
+
+
+def find_files(source: Any, suffix: str) -> list[str]:
+    """Those of a list, in its order; or of a folder or a pattern, with numbers in their order."""
+    if isinstance(source, Iterable) and not isinstance(source, str | bytes):
+        paths = [os.fsdecode(path) for path in source]
+    elif os.path.isdir(source := os.fsdecode(source)):
+        names = [name for name in os.listdir(source) if name.lower().endswith(suffix)]
+        names = sorted((name for name in names if name[0] not in "._"), key=_natural)
+        _check_complete(source, names)
+        paths = [os.path.join(source, name) for name in names]
+    else:
+        paths = [source] if os.path.exists(source) else sorted(glob.glob(source), key=_natural)
+    if not paths:
+        raise FileNotFoundError(f"there is no {suffix} file in {source!r}")
+    for path in paths:
+        if not os.path.isfile(path):
+            raise FileNotFoundError(f"there is no file {path!r}")
+    return list(map(os.path.abspath, paths))  # A worker may run in another folder.
+
+
+def _natural(name: str) -> list[Any]:
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _check_complete(folder: str, names: list[str]) -> None:
+    shards = [found for name in names if (found := _SHARD.fullmatch(name))]
+    if len(counts := {int(found[2]) for found in shards}) > 1:
+        raise ValueError(f"{folder} mixes shards of corpora with {sorted(counts)} parts")
+    present = {int(found[1]) for found in shards}
+    for count in counts:
+        if (missing := next((n for n in range(count) if n not in present), None)) is not None:
+            raise FileNotFoundError(f"{folder} lacks shard {missing} of its {count}")

@@ -1,0 +1,232 @@
+"""A corpus as ragged partitions on a Dask cluster. docs/scaling-out.md is the guide.
+
+A partition is a source and the functions to apply to it. All of that runs as one task, so a worker
+holds only the partitions that it is working on, and Dask can redo any that it loses.
+"""
+
+import itertools
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import ragged
+from ragged._array import RaggedArray
+from ragged._balancing import rows_of
+from ragged._devices import device_of, move, parse_device
+from ragged._inputs import as_int
+from ragged._operands import unwrap, values_of
+from ragged._shape import normalize_axes
+from ragged.interop import _partial_reductions, _shards
+from ragged.interop._arguments import optional_library
+from ragged.interop._arrow import from_arrow
+from ragged.interop._dask_cluster import connect, distributed
+from ragged.interop._libraries import as_plain, to_numpy
+
+__all__ = ["Collection", "from_array", "from_parquet", "from_shards"]
+
+
+def from_array(x: Any, partitions: int | None = None, *, client: Any = None) -> "Collection":
+    """Runs of the items of `x` with about as many rows each; by default one for each thread."""
+    x = unwrap(as_plain(x), "x", None if hasattr(x, "shape") else "cpu")[0]
+    count = None if partitions is None else as_int(partitions, "partitions", 1)
+    offsets = np.append(
+        0, rows_of(x).cumsum() if isinstance(x, RaggedArray) else range(1, len(x) + 1)
+    )
+    client = connect(client)
+    count = min(count or max(sum(client.nthreads().values()), 1), max(len(x), 1))
+    cuts = offsets.searchsorted(np.arange(1, count) * (offsets[-1] / count)).tolist()
+    spans = itertools.pairwise([0, *cuts, len(x)])
+    sources = [partial(_same, x[start:stop].copy()) for start, stop in spans]
+    return Collection(client, sources).persist()
+
+
+def from_shards(source: Any, *, key: str | None = None, client: Any = None) -> "Collection":
+    """A partition for each file of `ragged.save`: in a folder, matching a pattern, or in a list.
+
+    `key` names the array, if the files hold dicts. Workers map them, so all must see these paths.
+    """
+    paths = _shards.find_files(source, ".safetensors")
+    _load(paths[0], key)
+    return Collection(connect(client), [partial(_load, path, key) for path in paths])
+
+
+def from_parquet(source: Any, column: str, *, fill: Any = None, client: Any = None) -> "Collection":
+    """A partition for each row group of a list column. `fill` is as in `from_arrow`."""
+    parquet, sources = optional_library("pyarrow.parquet", "arrow"), []
+    for path in _shards.find_files(source, ".parquet"):
+        with parquet.ParquetFile(path) as file:
+            if column not in (names := file.schema_arrow.names):
+                raise KeyError(f"{path} has no column {column!r}, only {names}")
+            groups = [[group] for group in range(file.num_row_groups)] or [[]]
+        sources += [partial(_read_row_groups, path, each, column, fill) for each in groups]
+    return Collection(connect(client), sources)
+
+
+def _reduction(op: str) -> Callable[..., Any]:
+    def method(self: "Collection", axis: Any = None, **options: Any) -> Any:
+        if axis is not None and 0 not in np.atleast_1d(axis):
+            return self.map_partitions(partial(_reduce_items, op), axis, **options)
+        if op in ("argmin", "argmax"):
+            raise ValueError(f"{op} works within items, so it needs an axis other than 0")
+        if unknown := options.keys() - ({"ddof"} if op in ("var", "std") else set()):
+            raise TypeError(f"{op} over all partitions takes no {min(unknown)}")
+        summaries = self._gather(partial(_partial_reductions.summarize, op, axis))
+        return _partial_reductions.combine(op, summaries, **options)
+
+    method.__name__, method.__qualname__ = op, f"Collection.{op}"
+    method.__doc__ = f"`ragged.{op}`: a Collection, or NumPy's result if the batch is reduced too."
+    return method
+
+
+class Collection:
+    """Partitions of one batch, in order. This module's functions make one.
+
+    A method that returns a Collection is lazy. The others run on the cluster, and wait.
+    """
+
+    def __init__(self, _client: Any, _sources: Sequence[Any], _steps: tuple[Any, ...] = ()) -> None:
+        self._client, self._sources, self._steps = _client, _sources, _steps
+
+    @property
+    def client(self) -> Any:
+        """The `distributed.Client` that runs the work."""
+        return self._client
+
+    @property
+    def npartitions(self) -> int:
+        """The number of partitions."""
+        return len(self._sources)
+
+    def map_partitions(
+        self, function: Callable[..., Any], /, *args: Any, **options: Any
+    ) -> "Collection":
+        """`function(partition, *args, **options)`, which gives a ragged or a dense array.
+
+        It may run more than once, and must not write to the partition.
+        """
+        if not callable(function):
+            raise TypeError(f"function must be callable, not {type(function).__name__}")
+        step = partial(_apply, function, args, options)
+        return Collection(self._client, self._sources, (*self._steps, step))
+
+    def to_device(self, device: str) -> "Collection":
+        """Each partition on a device of its worker, such as "cuda"."""
+        return self.map_partitions(_to_device, device)
+
+    def persist(self) -> "Collection":
+        """Start computing the partitions, and keep them on the workers."""
+        return Collection(self._client, self._submit([_same] * self.npartitions))
+
+    def compute(self) -> Any:
+        """All items as one array, in this process and on the CPU."""
+        parts = self._gather(to_numpy)
+        return ragged.concatenate([part for part in parts if len(part)] or parts[:1])
+
+    def save(self, folder: Any) -> list[str]:
+        """Write each partition with `ragged.save`, to a folder with no shards. Gives the paths."""
+        paths = _shards.new_shards(folder, self.npartitions)
+        self._client.gather(self._submit([partial(ragged.save, path) for path in paths]))
+        return paths
+
+    def search(self, queries: Any, k: int) -> tuple[Any, Any]:
+        """`topk(maxsim(queries, documents), k)` over all partitions: scores and items' indices."""
+        k, queries = as_int(k, "k", 0), to_numpy(queries)
+        found = self._gather(partial(_best_in_partition, queries, k))
+        scores, places, counts = zip(*found, strict=True)
+        firsts = itertools.accumulate(counts, initial=0)
+        items = np.concatenate([a + first for a, first in zip(places, firsts, strict=False)], -1)
+        best, chosen = ragged.topk(np.concatenate(scores, -1), k)
+        return best, np.take_along_axis(items, chosen, -1)
+
+    sum, prod, mean, var, std = map(_reduction, ["sum", "prod", "mean", "var", "std"])
+    min, max, argmin, argmax = map(_reduction, ["min", "max", "argmin", "argmax"])
+    any, all, count_nonzero, logsumexp = map(
+        _reduction, ["any", "all", "count_nonzero", "logsumexp"]
+    )
+
+    def _submit(self, endings: Sequence[Callable[[Any], Any]]) -> list[Any]:
+        """A future of each partition, after a last step of its own."""
+        run, tasks = uuid.uuid4().hex, []
+        for source, ending in zip(self._sources, endings, strict=True):
+            is_held = isinstance(source, distributed.Future)
+            steps = (*self._steps, ending) if is_held else (_call, *self._steps, ending)
+            tasks.append(_Task(steps))
+        keys = [("ragged-" + run, number) for number in range(self.npartitions)]
+        return list(self._client.map(_call, tasks, self._sources, key=keys, pure=False))
+
+    def _gather(self, ending: Callable[[Any], Any]) -> list[Any]:
+        return list(self._client.gather(self._submit([ending] * self.npartitions)))
+
+    def __repr__(self) -> str:
+        return f"<ragged Collection of {self.npartitions} partitions>"
+
+
+class _Task:
+    """Dask would search a tuple of steps for tasks and keys of its own."""
+
+    def __init__(self, steps: Sequence[Callable[[Any], Any]]) -> None:
+        self._steps = steps
+
+    def __call__(self, value: Any) -> Any:
+        for step in self._steps:
+            value = step(value)
+        return value
+
+
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _apply(function: Callable[..., Any], args: Any, options: Any, x: Any) -> Any:
+    result = function(x, *args, **options)
+    if not getattr(result, "ndim", 0):
+        raise TypeError(f"a partition must be an array with a batch axis, not {result!r:.80}")
+    return result
+
+
+def _to_device(x: Any, device: str) -> Any:
+    x = as_plain(x)
+    if isinstance(x, RaggedArray):
+        return x.to_device(device)
+    return move(x, parse_device(device))
+
+
+def _reduce_items(op: str, x: Any, axis: Any, **options: Any) -> Any:
+    if 0 in normalize_axes(axis, x.ndim):
+        raise ValueError(f"axis {axis} is the batch; write it as 0")
+    return getattr(ragged, op)(x, axis, **options)
+
+
+def _best_in_partition(queries: Any, k: int, documents: Any) -> tuple[Any, Any, int]:
+    documents = as_plain(documents)
+    queries = _to_device(queries, device_of(values_of(documents)))
+    scores, places = ragged.topk(ragged.maxsim(queries, documents), k)
+    return to_numpy(scores), to_numpy(places), len(documents)
+
+
+def _load(path: str, key: str | None) -> Any:
+    found = ragged.load(path, mmap=True)
+    if not isinstance(found, dict):
+        if key is not None:
+            raise KeyError(f"{path} holds one array, and no {key!r}")
+        return found
+    if key not in found:
+        raise KeyError(f"{path} holds {list(found)}; key= must name one of them, not {key!r}")
+    return found[key]
+
+
+def _read_row_groups(path: str, groups: list[int], column: str, fill: Any) -> RaggedArray:
+    with optional_library("pyarrow.parquet", "arrow").ParquetFile(path) as file:
+        table = file.read_row_groups(groups, [column], use_threads=False)
+    try:
+        return from_arrow(table.column(column), fill=fill)
+    except (TypeError, ValueError) as error:
+        error.add_note(f"In row group {groups} of {path}, from whose start rows are counted.")
+        raise

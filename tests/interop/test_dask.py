@@ -1,0 +1,192 @@
+"""On a real cluster of two worker processes, over loopback."""
+
+import importlib
+import os
+import signal
+
+import numpy as np
+import pytest
+
+import ragged
+from tests import gpusim
+from tests.cpu import child
+from tests.shapes import sample
+from tests.support import ALL_DTYPES, REDUCTIONS, assert_close, assert_same_bits, random_array
+
+distributed = pytest.importorskip("distributed")
+rd = importlib.import_module("ragged.interop.dask")
+pytestmark = pytest.mark.usefixtures("on_the_cpu")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "env": {"RAGGED_NUM_THREADS": "1"},
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def corpus(dtype=np.float32):
+    lengths = [*np.random.default_rng(0).integers(0, 9, 40), 200, 0, 3]
+    return random_array(np.random.default_rng(1), lengths, (4,), dtype, "cpu")[0]
+
+
+def assert_same(found, expected):
+    assert found.shape == expected.shape
+    assert_same_bits(found.values, expected.values)
+
+
+def test_partitions_are_mapped_on_the_workers(client):
+    x = corpus()
+    parts = rd.from_array(x, 6, client=client)
+    assert parts.npartitions == 6 and rd.from_array(x, client=client).npartitions == 2
+    assert_same(parts.map_partitions(ragged.clip, 0, max=1).persist().compute(), x.clip(0, 1))
+    places = parts.map_partitions(lambda part: np.full(len(part), os.getpid())).compute()
+    assert set(places) == set(client.run(os.getpid).values())
+    assert_same(rd.from_array(x[:0], 3, client=client).compute(), x[:0])
+    with pytest.raises(TypeError, match="array with a batch axis"):
+        parts.map_partitions(len).compute()
+
+
+@pytest.mark.parametrize("op", REDUCTIONS)
+def test_reductions_match_those_of_one_array(client, op):
+    x = corpus()
+    parts = rd.from_array(x, 6, client=client)
+    assert_same_bits(getattr(parts, op)(1).compute(), getattr(ragged, op)(x, 1))
+    if op.startswith("arg"):
+        with pytest.raises(ValueError, match="within items"):
+            getattr(parts, op)()
+        return
+    options = {"ddof": 1} if op == "std" else {}
+    for axis in (None, (0, 1)):
+        found = getattr(parts, op)(axis, **options)
+        assert found.dtype == getattr(ragged, op)(x, axis).dtype
+        whole = x.values.astype(np.float64)
+        assert_close(found, getattr(ragged, op)(whole, axis and 0, **options))
+
+
+def test_whole_reductions_of_large_means_integers_and_nothing(client):
+    x = corpus(np.float64) + 1e8
+    parts = rd.from_array(x, 6, client=client)
+    assert parts.var() == pytest.approx(x.values.var(), rel=1e-7)
+    assert parts.map_partitions(lambda a: a.astype(np.int32)).sum() == x.astype(np.int32).sum()
+    nothing = parts.map_partitions(lambda a: a[:, :0])
+    assert np.isnan(nothing.mean()) and nothing.max() == -np.inf
+    with pytest.raises(ValueError, match="needs every ragged axis"):
+        parts.sum(0)
+
+
+def expected_search(queries, x, k):
+    scores = ragged.maxsim(queries, x)
+    order = np.argsort(-scores, axis=-1, kind="stable")[..., :k]
+    return np.take_along_axis(scores, order, -1), order
+
+
+def test_search_matches_one_machine_with_ties_in_order(client):
+    x = ragged.concatenate([corpus()] * 2)
+    parts = rd.from_array(x, 7, client=client)
+    for queries, k in [(x[0], 5), (x[:3], 5), (x[:3], 1000), (x[0], 0)]:
+        for pair in zip(parts.search(queries, k), expected_search(queries, x, k), strict=True):
+            assert_same_bits(*pair)
+
+
+@pytest.mark.parametrize("source", ["array", "shards"])
+def test_a_worker_killed_during_a_search_changes_nothing(client, tmp_path, source):
+    x, mark = corpus(), tmp_path / "killed"
+    parts = rd.from_array(x, 8, client=client)
+    if source == "shards":
+        parts = rd.from_shards(parts.save(tmp_path), client=client)
+
+    def die_once(part):
+        if part.max_length == 200 and not mark.exists():
+            mark.write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part
+
+    found = parts.map_partitions(die_once).search(x[:3], 5)
+    for pair in zip(found, expected_search(x[:3], x, 5), strict=True):
+        assert_same_bits(*pair)
+    client.wait_for_workers(2)
+    assert int(mark.read_text()) not in client.run(os.getpid).values()
+
+
+def test_shards(client, tmp_path):
+    x, folder = corpus(), tmp_path / "my [corpus]"
+    paths = rd.from_array(x, 12, client=client).save(folder)
+    assert_same(rd.from_shards(folder, client=client).compute(), x)
+    with pytest.raises(FileExistsError, match="no shards"):
+        rd.from_array(x, 2, client=client).save(folder)
+    os.remove(paths[4])
+    with pytest.raises(FileNotFoundError, match="lacks shard 4 of its 12"):
+        rd.from_shards(folder, client=client)
+    for number, part in ((9, x[:5]), (10, x[5:])):
+        ragged.save(tmp_path / f"day{number}.safetensors", {"rows": part})
+    assert_same(rd.from_shards(tmp_path / "day*", key="rows", client=client).compute(), x)
+    with pytest.raises(KeyError, match=r"holds \['rows'\]"):
+        rd.from_shards(tmp_path, client=client)
+    with pytest.raises(FileNotFoundError, match=r"no \.safetensors file"):
+        rd.from_shards(tmp_path / "absent*", client=client)
+
+
+def test_a_parquet_column(client, tmp_path):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    x = corpus()
+    for name, part in (("a", x[:30]), ("b", x[:0]), ("c", x[30:])):
+        table = pa.table({"id": np.arange(len(part)), "rows": ragged.interop.to_arrow(part)})
+        parquet.write_table(table, tmp_path / f"{name}.parquet", row_group_size=10)
+    parts = rd.from_parquet(tmp_path, "rows", client=client)
+    assert parts.npartitions == 6
+    assert_same(parts.compute(), x)
+    with pytest.raises(KeyError, match="no column 'row'"):
+        rd.from_parquet(tmp_path, "row", client=client)
+    parquet.write_table(pa.table({"ids": [[1], None, [None]]}), path := tmp_path / "nulls")
+    assert rd.from_parquet(path, "ids", fill=7, client=client).compute().tolist() == [[1], [], [7]]
+    with pytest.raises(ValueError, match="null"):
+        rd.from_parquet(path, "ids", client=client).compute()
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_dask_knows_sizes_and_serializes_with_no_copy(device, dtype):
+    from dask.sizeof import sizeof
+
+    x = sample(np.random.default_rng(dtype.num), device, dtype, shortest=1).x.contiguous()
+    header, frames = distributed.protocol.serialize(x)
+    back = distributed.protocol.deserialize(header, frames)
+    assert header["serializer"] == "dask" and back.device == device
+    assert_same(back, x)
+    assert device != "cpu" or not x.size or np.shares_memory(back.values, x.values)
+    assert sizeof(ragged.arange([1000, 24])) == 8 * 1024 + 32
+
+
+@pytest.mark.cuda
+def test_partitions_may_live_on_a_workers_gpu():
+    """The workers are new processes, so a simulated GPU must be installed in each."""
+    x = corpus()
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
+    with distributed.Client(n_workers=1, threads_per_worker=1, **options) as client:
+        if gpusim.installed():
+            client.run(gpusim.install)
+        parts = rd.from_array(x, 2, client=client).to_device("cuda").persist()
+        assert parts.map_partitions(lambda a: np.array([a.device == "cuda:0"])).all()
+        scores, items = parts.search(x[:3], 4)
+        assert_close(parts.sum((0, 1)), x.values.astype(np.float64).sum(0))
+        assert_same(parts.compute(), x)
+    expected = expected_search(x[:3], x, 4)
+    assert_close(scores, expected[0])
+    assert_same_bits(items, expected[1])
+
+
+def test_a_local_cluster_starts_by_default():
+    code = """
+import ragged, ragged.interop.dask as rd
+parts = rd.from_array(ragged.arange([3, 0, 2]))
+again = rd.from_array(parts.compute())
+print(parts.sum(), type(parts.client.cluster).__name__, again.client is parts.client)
+"""
+    assert child.run(code, RAGGED_DEVICE="cpu") == "4 LocalCluster True"
