@@ -46,7 +46,7 @@ def _search(folder: Path) -> Iterator[str]:
             count: partial(from_shards(folder, client=client).search, queries, 10)
             for count, client in clients.items()
         }
-        np.testing.assert_array_equal(*(call() for call in calls.values()))
+        np.testing.assert_array_equal(calls["1"](), calls["2"]())
         times = interleave(dict(calls), wall_time, 3, 60)
         work = (
             f"top 10 of {_CORPUS_BYTES >> 30} GB for 4 queries: workers of {_MEMORY_LIMIT >> 20} MB"

@@ -24,7 +24,8 @@ def all_gather(x: RaggedArray, *, group: Any = None) -> RaggedArray:
 
     The gradient of a rank's items is the sum of those that all ranks find for them.
     """
-    return _exchange(x, lambda ranks: [x] * ranks, group)[0]
+    gathered: RaggedArray = _exchange(x, lambda ranks: [x] * ranks, group)[0]
+    return gathered
 
 
 def all_to_all(

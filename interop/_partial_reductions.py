@@ -13,7 +13,7 @@ from ragged.interop._libraries import as_plain, to_numpy
 
 
 class Summary(NamedTuple):
-    count: int  # Of the elements behind each entry of the result.
+    size: int  # How many elements are behind each entry of the result.
     value: Any  # Floats are in float64, and `var` and `std` hold the mean.
     squares: Any  # The sum of squared deviations, for those two.
     dtype: DType  # That of the result.
@@ -42,7 +42,7 @@ def _reduced(op: str, x: Any, axes: tuple[int, ...]) -> Any:
 
 
 def combine(op: str, summaries: list[Summary], ddof: float = 0) -> Any:
-    summaries = [each for each in summaries if each.count] or summaries[:1]
+    summaries = [each for each in summaries if each.size] or summaries[:1]
     if len({each.value.shape for each in summaries}) > 1:
         shapes = sorted({each.value.shape for each in summaries})
         raise ValueError(f"the partitions' results have different shapes: {shapes}")
@@ -50,7 +50,7 @@ def combine(op: str, summaries: list[Summary], ddof: float = 0) -> Any:
     values = np.stack([each.value for each in summaries])
     with np.errstate(all="ignore"):
         if op in ("mean", "var", "std"):
-            counts = np.reshape([each.count for each in summaries], (-1, *[1] * (values.ndim - 1)))
+            counts = np.reshape([each.size for each in summaries], (-1, *[1] * (values.ndim - 1)))
             result = (values * counts).sum(0) / counts.sum()
         else:
             result = getattr(ragged, "sum" if op == "count_nonzero" else op)(values, 0)

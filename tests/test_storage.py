@@ -196,7 +196,7 @@ def test_a_mapped_file_may_be_larger_than_memory(path):
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 1000
     assert x.nbytes == 2**40 and x[2][-1].tolist() == [0] * 4
     assert x[:2].sum((1, 2)).tolist() == [28, 38] and x[:, -1:].values.shape == (3, 4)
-    assert ragged.maxsim(np.ones((1, 4)), x, candidates=[1, 0]).tolist() == [38, 22]
+    assert ragged.maxsim(np.ones((1, 4)), x[:2], candidates=[1, 0]).tolist() == [38, 22]
     with pytest.raises(MemoryError, match="mmap=True"):
         ragged.load(path)
 
