@@ -15,12 +15,13 @@ from ragged.kernels import cuda
 from ragged.kernels.cuda import (
     attend,
     attention_gradients,
+    attention_limits,
     elementwise,
     launch,
     neighborhoods,
     products,
 )
-from ragged.kernels.interface import Matches, Pairs, Window
+from ragged.kernels.interface import Matches, Pairs, Scoring, Window
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
@@ -33,8 +34,12 @@ PTX_TYPES = {
     launch.u64: ("usb", 8),
     launch.f64: ("f", 8),
 }
-# The bytes of a kernel's struct, by its define of NEIGHBORHOOD.
-RECORD_SIZES = attention_gradients._BAND.itemsize, neighborhoods._LIMITS.itemsize
+# The bytes of a kernel's struct, by its defines of NEIGHBORHOOD and SCORED.
+RECORD_SIZES = {
+    (0, 0): attention_limits.BAND.itemsize,
+    (0, 1): attention_limits.SCORED_BAND.itemsize,
+    (1, 0): neighborhoods._LIMITS.itemsize,
+}
 KERNELS = [
     value
     for module in pkgutil.iter_modules(cuda.__path__, f"{cuda.__name__}.")
@@ -97,6 +102,23 @@ def attention_derivatives(*problems):
         options = {"scale": 1, "left": -1, "right": -1, "top_left": False}
         cuda.attention_backward(x, x, x, cuts, cuts, x, lse, x, None, x, x, x, **options)
         cuda.attention_tangent(x, x, x, cuts, cuts, x, lse, x, x, x, x, lse, **options)
+
+
+def scored_attention(*problems):
+    for length, size, dtype in problems:
+        x, cuts = cupy.empty((length, 1, size), dtype), cupy.empty(2, np.int64)
+        lse = cupy.empty((length, 1), FLOAT64 if dtype == FLOAT64 else FLOAT32)
+        options = {"scale": 1, "left": -1, "right": -1, "top_left": False, "scoring": Scoring()}
+        cuda.attention(x, x, x, cuts, cuts[:1], cuts[:1], x, lse, **options)
+        cuda.attention_backward(x, x, x, cuts, cuts, x, lse, x, None, x, x, x, **options)
+        cuda.attention_tangent(x, x, x, cuts, cuts, x, lse, x, x, x, x, lse, **options)
+        cuda.attention_weights(x, x, cuts, cuts, cuts, lse, x[:, :, 0], **options)
+
+
+def decoding(*problems):
+    for size, dtype, softcap in problems:
+        q, k = blank(1, (1, size), dtype), blank(999, (1, size), dtype)
+        ragged.attention(q, k, k, softcap=softcap)
 
 
 def neighborhood_kernels(*problems):
@@ -201,6 +223,8 @@ FAMILIES = {
         (99, 256, FLOAT16),
         (99, 128, FLOAT32),
     ),
+    "scored attention": lambda: scored_attention((99, 128, BFLOAT16), (99, 64, FLOAT32)),
+    "decoding": lambda: decoding((128, FLOAT16, None), (256, BFLOAT16, 30), (64, FLOAT32, None)),
     "neighborhoods": lambda: neighborhood_kernels((999, 64, FLOAT16)),
     "exact attention": lambda: attention(
         *[(99, size, dtype) for size in (64, 128, 256) for dtype in (FLOAT32, FLOAT64)],
@@ -265,6 +289,9 @@ def test_attention_fits_in_shared_memory_at_every_head_size(arch, monkeypatch):
     launches += launches_of(lambda: attention_derivatives(*sizes), arch, monkeypatch)
     static = 256  # The Task, and the gap that aligns what follows it.
     assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
+    launches = launches_of(lambda: scored_attention(*sizes), arch, monkeypatch)
+    static = 512  # The Scorer too.
+    assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
     launches = launches_of(lambda: neighborhood_kernels(*sizes), arch, monkeypatch)
     static = 1024  # The boxes too.
     assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
@@ -275,7 +302,8 @@ def test_declared_parameters_match_the_ptx(monkeypatch):
     variants = {}
     for work in FAMILIES.values():
         for kernel, defines, _ in launches_of(work, 90, monkeypatch):
-            variants.setdefault((kernel, dict(defines).get("NEIGHBORHOOD", 0)), defines)
+            geometry = tuple(dict(defines).get(name, 0) for name in ("NEIGHBORHOOD", "SCORED"))
+            variants.setdefault((kernel, geometry), defines)
     assert {kernel for kernel, _ in variants} == set(KERNELS)
     for (kernel, geometry), defines in variants.items():
         types = {**PTX_TYPES, launch.record: ("b", RECORD_SIZES[geometry])}
@@ -304,7 +332,7 @@ def test_the_launcher_refuses_what_cupy_would_misread():
     ]:
         with pytest.raises(error):
             elementwise._activation(variant, 1, 128, *arguments)
-    for struct in (np.zeros(1), np.zeros(2, attention_gradients._BAND), (1, 2, 3)):
+    for struct in (np.zeros(1), np.zeros(2, attention_limits.BAND), (1, 2, 3)):
         with pytest.raises(TypeError, match="one record"):
             launch.record(struct)
     with pytest.raises(ValueError, match="too large"):

@@ -1,10 +1,12 @@
 """The launcher for `attention.cu`, and its choice of tiles, which `neighborhood.cu` shares."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ragged.kernels.cuda.attention_limits import limits_of
 from ragged.kernels.cuda.launch import (
     WIDEST_ACCESS,
     Defines,
@@ -14,25 +16,35 @@ from ragged.kernels.cuda.launch import (
     c_type,
     ceil_div,
     defines,
+    empty,
     f64,
     i32,
     i64,
     pointer,
+    record,
 )
-from ragged.kernels.interface import Array
+from ragged.kernels.interface import Array, Scoring
 
 WARP = 32
 # The bytes of shared memory for each column of a tile, in the `Mask` of neighborhood_boxes.cuh.
 MASK_BYTES = 8
 # A warp keeps its queries in registers if they and its outputs are so few blocks of 16 x 16.
 _MOST_BLOCKS_TO_HOLD_QUERIES = 16
+# Keys are split until there are about so many blocks, which is more than the largest GPUs hold at
+# once, or until a piece has so few keys that its start and its merging would cost more than it.
+_BLOCKS_TO_FILL, _LEAST_PIECE = 4096, 256
+_MERGE_WARPS = 8
 
 _attention = Kernel(
     "attention.cu", "attention",
     out=pointer, lse=pointer, q=pointer, k=pointer, v=pointer,
     q_offsets=pointer, k_starts=pointer, k_lengths=pointer, items=i64, heads=i32, group=i32,
     q_row_stride=i64, q_head_stride=i64, k_row_stride=i64, k_head_stride=i64,
-    v_row_stride=i64, v_head_stride=i64, scale=f64, left=i32, right=i32, top_left=i32,
+    v_row_stride=i64, v_head_stride=i64, scale=f64, limits=record, pieces=i32,
+)  # fmt: skip
+_merge = Kernel(
+    "attention_merge.cu", "attention_merge",
+    out=pointer, lse=pointer, sums=pointer, tallies=pointer, pieces=i32, features=i32, unit=f64,
 )  # fmt: skip
 
 
@@ -116,11 +128,11 @@ def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) 
 @functools.cache
 def forward_variant(
     dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int,
-    neighborhood: bool,
+    neighborhood: bool, scored: bool = False, split: bool = False,
 ) -> Variant:  # fmt: skip
     tensor_cores = uses_tensor_cores(dtype, arch)
     if tensor_cores:
-        tuned = is_tuned(head, value_head, aligned, arch)
+        tuned = is_tuned(head, value_head, aligned, arch) and not (scored or split)
         choose = _tensor_core_boxes if neighborhood else _tensor_core_tiles
         tiles = choose(head, value_head, length_class, tuned)
         shared = _tensor_core_shared(head, value_head, tiles)
@@ -137,12 +149,14 @@ def forward_variant(
         VALUE_HEAD=value_head,
         ALIGNED=aligned,
         NEIGHBORHOOD=neighborhood,
+        SCORED=scored,
+        SPLIT=split,
         TENSOR_CORES=tensor_cores,
         WARPS=tiles.warps,
         WARP_ROWS=tiles.warp_queries,
         TILE_KEYS=tiles.keys,
         HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
-        QUICK=tiles.quick,
+        QUICK=tiles.quick and not scored,
         SHARED_BYTES=shared,
         MIN_BLOCKS=tiles.min_blocks,
     )
@@ -156,6 +170,19 @@ def strides_of(q: Array, k: Array, v: Array) -> tuple[list[int], bool]:
     sizes = (q.shape[2] * itemsize, v.shape[2] * itemsize)
     aligned = alignment(q.data.ptr, k.data.ptr, v.data.ptr, *strides, *sizes) == WIDEST_ACCESS
     return [stride // itemsize for stride in strides], aligned
+
+
+def _pieces(
+    queries: int, keys: int, items: int, heads: int, left: int, right: int, top_left: bool
+) -> int:
+    """Among how many blocks to split the keys of each tile of queries, from the totals."""
+    if keys < 2 * _LEAST_PIECE * items or length_class_of(queries, items) > 0:
+        return 1
+    # Where the queries line up with an end of the keys, the window's other side bounds them.
+    reach = right if top_left else left
+    seen = keys if reach < 0 else min(keys, reach + queries)
+    blocks = (queries // 16 + items) * heads
+    return max(min(_BLOCKS_TO_FILL // blocks, seen // _LEAST_PIECE), 1)
 
 
 def attention(
@@ -172,6 +199,7 @@ def attention(
     left: int,
     right: int,
     top_left: bool,
+    scoring: Scoring | None = None,
 ) -> None:
     if lse.size == 0:
         return
@@ -179,9 +207,23 @@ def attention(
     items, arch = k_starts.size, architecture(out.data.device_id)
     strides, aligned = strides_of(q, k, v)
     length_class = length_class_of(rows, items)
-    variant = forward_variant(q.dtype, head, value_head, aligned, length_class, arch, False)
+    pieces = _pieces(rows, k.shape[0], items, heads, left, right, top_left)
+    scored, split = scoring is not None, pieces > 1
+    variant = forward_variant(
+        q.dtype, head, value_head, aligned, length_class, arch, False, scored, split
+    )
+    results = [out, lse]
+    if split:
+        results = [empty((rows, heads, pieces, size), lse.dtype, lse) for size in (value_head, 2)]
     _attention(
-        variant.defines, (rows // variant.block_rows + items) * heads, variant.threads,
-        out, lse, q, k, v, q_offsets, k_starts, k_lengths, items, heads, heads // key_heads,
-        *strides, scale, left, right, top_left, shared=variant.shared,
+        variant.defines, (rows // variant.block_rows + items) * heads * pieces, variant.threads,
+        *results, q, k, v, q_offsets, k_starts, k_lengths, items, heads, heads // key_heads,
+        *strides, scale, limits_of(left, right, top_left, scoring, heads), pieces,
+        shared=variant.shared,
     )  # fmt: skip
+    if split:
+        _merge(
+            defines(T=c_type(q.dtype), WARPS=_MERGE_WARPS), lse.size * ceil_div(value_head, WARP),
+            _MERGE_WARPS * WARP, out, lse, *results, pieces, value_head,
+            1.0 if scored else math.log(2),
+        )  # fmt: skip

@@ -1,10 +1,13 @@
 // The geometry of plain attention: each row sees a run of columns, and the runs form a band.
 //
-// Defines: those of attention_blocks.cuh.
-#include "attention_blocks.cuh"
+// Defines: those of attention_scoring.cuh.
+#include "attention_scoring.cuh"
 
 struct Limits {  // The options of `attention` in interface.py.
   int left, right, top_left;
+#if SCORED
+  Scoring scoring;
+#endif
 };
 
 struct Order {
@@ -17,11 +20,14 @@ struct Geometry {
   int rows, columns;
   int reach_back, reach_ahead;  // Row i sees columns i - reach_back to i + reach_ahead.
 
-  // The rows must be queries.
-  INLINE void limit(Limits limits) {
+  // The rows must be queries. One thread calls this, for the whole block.
+  INLINE void limit(const Limits &limits, i64 item) {
     const int shift = limits.top_left ? 0 : columns - rows;
     reach_back = limits.left < 0 ? rows : limits.left - shift;
     reach_ahead = limits.right < 0 ? columns : limits.right + shift;
+#if SCORED
+    scorer.begin(limits.scoring, item, rows, columns, limits.top_left);
+#endif
   }
   INLINE Geometry transposed() const { return {columns, rows, reach_ahead, reach_back}; }
   INLINE Order row_order() const { return {}; }
@@ -32,6 +38,11 @@ struct Geometry {
     if (first >= rows) return {0, 0};
     const int last = min(first + count, rows) - 1;
     return {max(first - reach_back, 0), min(last + reach_ahead + 1, columns)};
+  }
+  // The columns that the block whose rows start at `first` walks.
+  INLINE Range walked_from(int first) const {
+    const Range seen = seen_by_any(first, BLOCK_ROWS);
+    return SCORED ? scorer.widened(seen) : seen;
   }
   // The columns that one row sees. A row past the last stands in for the last.
   INLINE Range seen_by(int row) const { return seen_by_any(min(row, rows - 1), 1); }
@@ -75,15 +86,15 @@ INLINE void for_each_part(Batch batch, Limits limits, Geometry &geometry, Begin 
       const i64 q_start = __ldg(batch.q_offsets + item), k_start = __ldg(batch.k_offsets + item);
       Geometry band{int(__ldg(batch.q_offsets + item + 1) - q_start),
                     int(__ldg(batch.k_offsets + item + 1) - k_start)};
-      band.limit(limits);
+      band.limit(limits, item);
       if (TRANSPOSED) band = band.transposed();
       // First keys and last queries first: under a causal mask they have the most work.
       const int last = (band.rows + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
       const int turn = number - first_number(item);
       const int first_row = (TRANSPOSED ? turn : last - turn) * BLOCK_ROWS;
       geometry = band, is_spare = turn > last;
-      begin(Part{band.seen_by_any(first_row, BLOCK_ROWS), first_row, int(blockIdx.x % batch.heads),
-                 q_start, k_start});
+      begin(Part{band.walked_from(first_row), first_row, int(blockIdx.x % batch.heads), q_start,
+                 k_start});
     }
   }
   __syncthreads();

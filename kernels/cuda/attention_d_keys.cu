@@ -4,7 +4,8 @@
 //   d_v = sum of weight * d_out
 //   d_k = scale * sum of d_score * q
 //
-// `terms` and d_score are those of attention_d_queries.cu.
+// `terms` and d_score are those of attention_d_queries.cu. If the scoring has an `extra`, that gets
+// the gradients of each key's final scores, summed over the queries of each head.
 //
 // Defines: those of attention_sweep.cuh, HEAD, VALUE_HEAD, MIN_BLOCKS, and D_K and D_V (which to
 // write: the widest heads have registers for only one).
@@ -21,6 +22,23 @@ INLINE void start_loading_terms(QueryTerms *to, const QueryTerms *from, Order or
   if (i >= TILE) return;
   if (i < count) start_copy<sizeof(QueryTerms)>(to + i, in_global(from) + order.place(first + i));
   else to[i] = QueryTerms::blind();
+}
+
+// Zeroes the rows of the queries that see no key, since a NaN would survive a weight of 0. A band
+// never walks those, but a mask can hide all keys from any query. Every warp finds the same ones.
+INLINE void clear_blind_rows(Queries queries, DOuts d_outs, const QueryTerms *terms, int count) {
+  auto is_blind = [&](int row) { return row < min(count, TILE) && !terms[row].saw_a_key(); };
+  bool found = false;
+  UNROLL for (int row = 0; row < TILE; row += WARP) found |= is_blind(row + threadIdx.x % WARP);
+  if (!__any_sync(ALL_LANES, found)) return;
+  auto clear = [&](u8 *rows, int row_bytes) {
+    _Pragma("unroll 1")
+    for (int i = 16 * threadIdx.x; i < TILE * row_bytes; i += 16 * THREADS) {
+      if (is_blind(i / row_bytes)) store_shared(rows + i, Pack<u8, 16>{});
+    }
+  };
+  clear(queries.base, queries.ROW_BYTES), clear(d_outs.base, d_outs.ROW_BYTES);
+  __syncthreads();
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
@@ -51,6 +69,10 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
     auto tile_terms = [](u8 *stage) { return reinterpret_cast<QueryTerms *>(stage + TILE_BYTES); };
     Sums<HEAD> key_sums;
     Sums<VALUE_HEAD> value_sums;
+    // Only if SCORED: the lap's head, its sums for `extra`, and a bit for each row that was seen.
+    int head = SCORED ? sweep.head * group : 0;
+    R bias_sums[THREAD_ROWS] = {};
+    u32 seen_rows = 0;
 
     auto load_rows = [&] {
       keys.start_loading(item.k, warp.first_row(), warp.rows_left());
@@ -70,24 +92,51 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
       weights.add(keys, queries(stage), step.in_tile);
       if (D_K) d_scores.add(values, d_outs(stage), step.in_tile);
       const QueryTerms *columns = tile_terms(stage) + step.in_tile;
-      warp.weigh(step, weights, d_scores,
-                 [&](int, int n) { return columns[weights.thread_column(n)]; });
+      auto terms_of = [&](int, int n) { return columns[weights.thread_column(n)]; };
+      if constexpr (SCORED) {
+        Patch<step.COLUMNS, true> patch{head, warp.first_row(), step.first};
+        warp.weigh_back(step, patch, weights, d_scores, terms_of, [&] {
+          patch.for_each([&](int m, int n) {
+            if (D_K) bias_sums[m] += d_scores.at(m, n);
+            if (!patch.is_hidden(m, n)) seen_rows |= 1 << m;
+          });
+        });
+      } else {
+        warp.weigh(step, weights, d_scores, terms_of);
+      }
       if (D_V) value_sums.add(weights, d_outs(stage), step.in_tile, step.live, warp.scratch());
       if (D_K) key_sums.add(d_scores, queries(stage), step.in_tile, step.live, warp.scratch());
     };
-    warp.walk(group, load_rows, hold_rows, load_tile, absorb);
+    auto mend = [&](u8 *stage, int count) {
+      clear_blind_rows(queries(stage), d_outs(stage), tile_terms(stage), count);
+    };
+    auto end_lap = [&] {
+      if (D_K && scorer.extra) {
+        UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+          const R total = row_total<Pairs<STEP>::LANES>(bias_sums[m]);
+          bias_sums[m] = 0;
+          if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) continue;
+          *scorer.extra.at<R>(head, 0, warp.place(m)) = total;
+        }
+      }
+      head++;
+    };
+    warp.walk(group, load_rows, hold_rows, load_tile, absorb, mend, end_lap);
 
     if (warp.rows_left() <= 0) return;
     // A key that no query sees gets 0, whatever the queries beside it held.
+    if constexpr (SCORED) {
+      UNROLL for (int i = 1; i < SHARERS; i *= 2) seen_rows |= exchange(seen_rows, i);
+    }
     bool is_seen[THREAD_ROWS];
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      is_seen[m] = !sweep.geometry.is_blind(warp.existing_row(m));
+      is_seen[m] = SCORED ? seen_rows >> m & 1 : !sweep.geometry.is_blind(warp.existing_row(m));
     }
     auto times = [&](R factor) {
       return [&, factor](R sum, int m, int) { return is_seen[m] ? sum * factor : 0; };
     };
     if (D_K) warp.write(key_sums, d_k, sweep.k_start, heads, times(scale));
-    if (D_V) warp.write(value_sums, d_v, sweep.k_start, heads, times(1));
+    if (D_V) warp.write(value_sums, d_v, sweep.k_start, heads, times(times_kept_scale(1)));
   };
   for_each_sweep<true>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
 }

@@ -4,7 +4,8 @@
 //   d_score = weight * (d_out . v - centre)
 //   d_q = scale * sum of d_score * k
 //
-// It leaves `terms`, (heads, queries) QueryTerms, for attention_d_keys.cu.
+// It leaves `terms`, (heads, queries) QueryTerms, for attention_d_keys.cu. If the scoring has an
+// `extra`, that gets the gradient of each pair's final score.
 //
 // Defines: those of attention_sweep.cuh, HEAD, VALUE_HEAD, MIN_BLOCKS.
 #include "attention_sweep.cuh"
@@ -52,6 +53,14 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
     QueryTerms own[THREAD_ROWS];
     UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
     Sums<HEAD> sums;
+    // A query's d_scores must add up to its d_lse. What they miss that by is the error in `centre`,
+    // which comes from the rounding of `out` and grows with dropout. The keys' pass is spared it.
+    constexpr bool RECENTRE = SCORED && is_half<T>;
+    R misses[THREAD_ROWS] = {};
+    auto leave_terms = [&](int m, QueryTerms query) {
+      if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) return;
+      terms[sweep.head * query_total + sweep.q_start + warp.place(m)] = query;
+    };
 
     auto load_rows = [&] {
       queries.start_loading(item.q, warp.first_row(), warp.rows_left());
@@ -67,8 +76,8 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
       dot(d_out_rows, out_rows, dots);
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
         own[m] = {QueryTerms::pivot_of(lses[m]), dots[m] - d_lses[m]};
-        if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) continue;
-        terms[sweep.head * query_total + sweep.q_start + warp.place(m)] = own[m];
+        if (!RECENTRE) leave_terms(m, own[m]);
+        else if (threadIdx.x % SHARERS == 0) misses[m] = -d_lses[m];
       }
     };
     auto load_tile = [&](u8 *stage, int, int first, int count) {
@@ -79,12 +88,26 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
       Pairs<step.COLUMNS> weights, d_scores;
       weights.add(queries, keys(stage), step.in_tile);
       d_scores.add(d_outs, values(stage), step.in_tile);
-      warp.weigh(step, weights, d_scores, [&](int m, int) { return own[m]; });
+      auto terms_of = [&](int m, int) { return own[m]; };
+      if constexpr (SCORED) {
+        Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
+        warp.weigh_back(step, patch, weights, d_scores, terms_of, [&] {
+          if (scorer.extra) patch.template write<R>(scorer.extra, d_scores);
+          if (RECENTRE) patch.for_each([&](int m, int n) { misses[m] += d_scores.at(m, n); });
+        });
+      } else {
+        warp.weigh(step, weights, d_scores, terms_of);
+      }
       sums.add(d_scores, keys(stage), step.in_tile, step.live, warp.scratch());
     };
     warp.walk(1, load_rows, [&] { queries.hold(), d_outs.hold(); }, load_tile, absorb);
 
     if (warp.rows_left() <= 0) return;
+    if constexpr (RECENTRE) {
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        leave_terms(m, {own[m].pivot, own[m].centre + row_total<Pairs<STEP>::LANES>(misses[m])});
+      }
+    }
     warp.write(sums, d_q, sweep.q_start, heads,
                [&](R sum, int m, int) { return own[m].saw_a_key() ? sum * R(scale) : 0; });
   };

@@ -1,7 +1,6 @@
 // Attention in plain float32 or float64 arithmetic, for those dtypes and for halves on sm_75.
 //
 // Defines: those of attention.cu.
-#include "attention_exact_tiles.cuh"
 #include "attention_task.cuh"
 
 typedef VectorRows<HEAD, 1, true> KeyRows;  // Queries too.
@@ -43,21 +42,31 @@ INLINE void attend(const Task &task) {
 
     Scores scores;
     scores.add(warp_queries, keys, 0);
+#if SCORED
+    Patch<TILE_KEYS> patch{task.head, first_query, first_key};
+    patch.for_each([&](int m, int n) { scores.at(m, n) = task.scaled(scores.at(m, n)); });
+    patch.rescore(each_of(scores));
+#endif
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
       const auto seen = mask.seen_by(task.geometry, first_query, thread_row(m));
       R best = -infinity<R>();
       UNROLL for (int n = 0; n < Scores::THREAD_COLUMNS; n++) {
         const bool is_seen = seen.has(first_key, Scores::thread_column(n));
-        scores.at(m, n) = is_seen ? task.scaled(scores.at(m, n)) : -infinity<R>();
-        best = fmax(best, scores.at(m, n));
+        R &score = scores.at(m, n);
+        score = !is_seen ? -infinity<R>() : SCORED ? score : task.scaled(score);
+        best = fmax(best, score);
       }
       const R shrink = softmax[m].raise_top<SHARERS>(best);
       UNROLL for (Vector &output : outputs.vectors[m]) {
         UNROLL for (R &number : output.at) number *= shrink;
       }
       UNROLL for (R &score : scores.numbers[m]) score = softmax[m].weigh(score);
-      scores.share_row(m, scratch);
+      if (!SCORED) scores.share_row(m, scratch);
     }
+#if SCORED
+    patch.draw(), patch.drop(each_of(scores));
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) scores.share_row(m, scratch);
+#endif
     __syncwarp();
     outputs.add_shared<Scores>(scratch, values, 0, live_keys);
   }
@@ -66,7 +75,7 @@ INLINE void attend(const Task &task) {
     const int query = first_query + thread_row(m);
     softmax[m].finish<SHARERS>(task, query);
     if (query >= task.geometry.rows) continue;
-    const R share = reciprocal(softmax[m].sum);
+    const R share = times_kept_scale(SPLIT ? 1 : reciprocal(softmax[m].sum));
     outputs.write_row(m, task.out_row(query),
                       [&](R sum, int) { return softmax[m].saw_a_key() ? sum * share : R(0); });
   }

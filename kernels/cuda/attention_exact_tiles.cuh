@@ -143,12 +143,12 @@ template <int SIZE> struct Sums {
   }
 
   // Writes finish(sum, feature) for each feature of this thread's row m.
-  template <class Finish> INLINE void write_row(int m, T *to, Finish finish) const {
+  template <class X, class Finish> INLINE void write_row(int m, X *to, Finish finish) const {
     UNROLL for (int d = 0; d < THREAD_VECTORS; d++) {
       const int feature = thread_vector(d) * VECTOR;
-      Pack<T, VECTOR> result;
+      Pack<X, VECTOR> result;
       UNROLL for (int e = 0; e < VECTOR; e++) {
-        result.at[e] = narrow<T>(finish(vectors[m][d].at[e], feature + e));
+        result.at[e] = narrow<X>(finish(vectors[m][d].at[e], feature + e));
         if (SIZE % VECTOR && feature + e < SIZE) to[feature + e] = result.at[e];
       }
       if (SIZE % VECTOR == 0 && feature < SIZE) store(to + feature, result);

@@ -7,8 +7,9 @@
 //   Mask           says which columns of one tile a row sees, using BYTES of shared memory
 //   for_each_part  finds the block's rows
 //
-// Defines: those of attention_blocks.cuh, NEIGHBORHOOD.
+// Defines: those of attention_scoring.cuh, NEIGHBORHOOD.
 #include "attention_blocks.cuh"
+#include "attention_scoring.cuh"
 #if NEIGHBORHOOD
 #include "neighborhood_parts.cuh"
 #else

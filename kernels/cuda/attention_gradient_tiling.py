@@ -8,12 +8,12 @@ import numpy as np
 from ragged.kernels.cuda.attend import MASK_BYTES, WARP, Variant, is_tuned, uses_tensor_cores
 from ragged.kernels.cuda.launch import c_type, ceil_div, defines, next_power_of_two
 
-Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent"]
+Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent", "weights"]
 
 # The shared memory of a block, on sm_80 and sm_90 such that two fit on a multiprocessor.
 _SHARED_KIB = {75: 64, 80: 81, 90: 113}
 _SHARED_KIB_ELSEWHERE = 99
-_STATIC_SHARED, _STATIC_SHARED_WITH_BOXES = 256, 1024
+_STATIC_SHARED, _STATIC_SHARED_WITH_SCORING, _STATIC_SHARED_WITH_BOXES = 256, 512, 1024
 _MOST_SUM_REGISTERS = 128
 
 
@@ -38,6 +38,8 @@ class _Widths(NamedTuple):
 
 def _widths(result: Result, head: int, value_head: int) -> _Widths:
     both = (head, value_head)
+    if result == "weights":
+        return _Widths((head,), (head,), (), False)
     if result == "tangent":
         return _Widths((head, max(both)), both * 2, (value_head,), False)
     summed = {"d_v": (value_head,), "d_k and d_v": both}.get(result, (head,))
@@ -78,9 +80,17 @@ def _tensor_core_boxes(widths: _Widths, length_class: int, tuned: bool) -> _Tile
     return _Tiles(4, 16, 64, 16, 2, hold, 3 if tuned and max(widths.held) <= 64 else 1)
 
 
+def _tensor_core_scored(widths: _Widths, length_class: int) -> _Tiles:
+    """Scoring takes many registers for each pair, so a step has the fewest pairs that it can."""
+    if length_class == 0:
+        return _tensor_core_tiles(widths, length_class, False)
+    hold = 8 * _blocks(widths.summed) + 4 * _blocks(widths.held) <= _MOST_SUM_REGISTERS
+    return _Tiles(4, 16, 64, 16, 2, hold)
+
+
 def _exact_tiles(widths: _Widths, length_class: int, number_bytes: int) -> _Tiles:
     sums_for_4_rows = 4 * sum(ceil_div(size * number_bytes, 128) for size in widths.summed)
-    most_rows = 4 * _MOST_SUM_REGISTERS // sums_for_4_rows
+    most_rows = 4 * _MOST_SUM_REGISTERS // max(sums_for_4_rows, 1)
     warps, rows, tile = (2, 8, 16) if length_class == 0 else (4, 16, 32)
     while rows > most_rows:
         rows //= 2
@@ -126,18 +136,23 @@ def key_passes(dtype: np.dtype[Any], head: int, value_head: int, arch: int) -> t
 @functools.cache
 def variant(
     result: Result, dtype: np.dtype[Any], head: int, value_head: int, aligned: bool,
-    length_class: int, arch: int, neighborhood: bool,
+    length_class: int, arch: int, neighborhood: bool, scored: bool = False,
 ) -> Variant:  # fmt: skip
     widths = _widths(result, head, value_head)
     tensor_cores, number_bytes = uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
-    if tensor_cores:
+    if tensor_cores and scored:
+        tiles = _tensor_core_scored(widths, length_class)
+    elif tensor_cores:
         tuned = is_tuned(head, value_head, aligned, arch) and result != "tangent"
         choose = _tensor_core_boxes if neighborhood else _tensor_core_tiles
         tiles = choose(widths, length_class, tuned)
     else:
         tiles = _exact_tiles(widths, length_class, number_bytes)
+        if scored:
+            tiles = tiles._replace(step=16)
     room = 1024 * _SHARED_KIB.get(arch, _SHARED_KIB_ELSEWHERE)
-    room -= _STATIC_SHARED_WITH_BOXES if neighborhood else _STATIC_SHARED
+    static = _STATIC_SHARED_WITH_SCORING if scored else _STATIC_SHARED
+    room -= _STATIC_SHARED_WITH_BOXES if neighborhood else static
     while (shared := _shared(widths, tiles, tensor_cores, number_bytes, neighborhood)) > room:
         tiles = _smaller(tiles, tensor_cores)
     chosen = defines(
@@ -146,6 +161,7 @@ def variant(
         VALUE_HEAD=value_head,
         ALIGNED=aligned,
         NEIGHBORHOOD=neighborhood,
+        SCORED=scored,
         TENSOR_CORES=tensor_cores,
         WARPS=tiles.warps,
         WARP_ROWS=tiles.warp_rows,

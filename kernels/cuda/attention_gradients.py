@@ -1,12 +1,11 @@
-"""The launchers for the backward and the tangent of attention, in either geometry."""
+"""The launchers for attention's backward and tangent, in either geometry, and for its weights."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ragged.kernels.cuda.attend import length_class_of
 from ragged.kernels.cuda.attention_gradient_tiling import Result, key_passes, variant
+from ragged.kernels.cuda.attention_limits import limits_of
 from ragged.kernels.cuda.launch import (
     WIDEST_ACCESS,
     Kernel,
@@ -19,7 +18,7 @@ from ragged.kernels.cuda.launch import (
     pointer,
     record,
 )
-from ragged.kernels.interface import Array
+from ragged.kernels.interface import Array, PerPair, Scoring
 
 
 def _sweep_parameters(*operands: str) -> dict[str, Callable[[Any], Any]]:
@@ -47,9 +46,9 @@ _tangent = Kernel(
     t_out=pointer, t_lse=pointer, out=pointer, lse=pointer,
     **_sweep_parameters("q", "k", "v", "t_q", "t_k", "t_v"),
 )  # fmt: skip
-
-
-_BAND = np.dtype([("left", np.int32), ("right", np.int32), ("top_left", np.int32)])
+_weights = Kernel(
+    "attention_weights.cu", "attention_weights", lse=pointer, **_sweep_parameters("q", "k")
+)
 
 
 class Geometry(NamedTuple):
@@ -58,21 +57,33 @@ class Geometry(NamedTuple):
     neighborhood: bool
     limits: Any
     pieces: int = 1  # Each item falls into so many, which do not see each other.
+    scored: bool = False
 
 
-def _band(left: int, right: int, top_left: bool) -> Geometry:
-    return Geometry(False, np.array([(left, right, top_left)], _BAND))
+def _band(
+    left: int, right: int, top_left: bool, scoring: Scoring | None, lse: Array,
+    extra: PerPair | None = None,
+) -> Geometry:  # fmt: skip
+    limits = limits_of(left, right, top_left, scoring, lse.shape[1], extra)
+    return Geometry(False, limits, scored=scoring is not None)
+
+
+def _clear(a: Array) -> None:
+    """For results by pair or by key, of which the blocks write only what they walk."""
+    if a.size:
+        with a.device:
+            a.fill(0)
 
 
 class Sweeps:
-    """The launches for one problem. `operands` are strided: q, k, v, and then either `d_out` or
-    the three tangents."""
+    """The launches for one problem. `operands` are strided: q and k alone for the weights, or
+    else q, k, v, and then either `d_out` or the three tangents."""
 
     def __init__(
         self, operands: tuple[Array, ...], out: Array, lse: Array, q_offsets: Array,
         k_offsets: Array, scale: float, geometry: Geometry,
     ) -> None:  # fmt: skip
-        q, k, v = operands[:3]
+        q, k, v = operands[0], operands[1], operands[:3][-1]
         self.out, self.lse, self.scale, self.geometry = out, lse, scale, geometry
         self.dtype, self.sizes = q.dtype, (q.shape[2], v.shape[2])
         self.arch, self.items = architecture(out.data.device_id), q_offsets.size - 1
@@ -87,26 +98,35 @@ class Sweeps:
         self.inputs += q_offsets, k_offsets, self.items
         self.aligned = alignment(*in_bytes) == WIDEST_ACCESS
 
-    def backward(self, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array) -> None:
+    def backward(
+        self, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array,
+        of_keys: Geometry | None = None,
+    ) -> None:  # fmt: skip
+        """`of_keys` is the geometry of the keys' passes, if they have one of their own."""
         queries, heads = self.lse.shape
         terms = empty((heads, queries, 2), self.lse.dtype, self.lse)
         self._launch(_d_queries, "d_q", d_q, terms, self.out, self.lse, d_lse, queries)
+        self.geometry = of_keys or self.geometry
         for result in key_passes(self.dtype, *self.sizes, self.arch):
             self._launch(_d_keys, result, d_k, d_v, terms, queries)
 
     def tangent(self, t_out: Array, t_lse: Array) -> None:
         self._launch(_tangent, "tangent", t_out, t_lse, self.out, self.lse)
 
+    def weights(self) -> None:
+        self._launch(_weights, "weights", self.lse)
+
     def _launch(self, kernel: Kernel, result: Result, *arguments: Any) -> None:
         """The blocks share out the rows and heads of the first argument."""
-        rows, heads, _ = arguments[0].shape
+        rows, heads = arguments[0].shape[:2]
         if rows == 0:
             return
-        neighborhood, limits, pieces = self.geometry
+        neighborhood, limits, pieces, scored = self.geometry
         length_class = length_class_of(rows, self.items * pieces)
         chosen = variant(
-            result, self.dtype, *self.sizes, self.aligned, length_class, self.arch, neighborhood
-        )
+            result, self.dtype, *self.sizes, self.aligned, length_class, self.arch, neighborhood,
+            scored,
+        )  # fmt: skip
         kernel(
             chosen.defines, (rows // chosen.block_rows + self.items) * heads, chosen.threads,
             *arguments, *self.inputs, heads, self.group, self.scale, limits, shared=chosen.shared,
@@ -116,17 +136,38 @@ class Sweeps:
 def attention_backward(
     q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array, lse: Array,
     d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *, scale: float,
-    left: int, right: int, top_left: bool,
+    left: int, right: int, top_left: bool, scoring: Scoring | None = None,
+    d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
-    band = _band(left, right, top_left)
-    sweeps = Sweeps((q, k, v, d_out), out, lse, q_offsets, k_offsets, scale, band)
-    sweeps.backward(d_lse, d_q, d_k, d_v)
+    by_pair = by_key = None
+    if d_bias is not None:
+        scoring = scoring or Scoring()
+        by_pair, by_key = (d_bias, None) if d_bias.by_query else (None, d_bias)
+        if by_key or left >= 0 or right >= 0:
+            _clear(d_bias.values)
+    of_queries, of_keys = (_band(left, right, top_left, scoring, lse, a) for a in (by_pair, by_key))
+    sweeps = Sweeps((q, k, v, d_out), out, lse, q_offsets, k_offsets, scale, of_queries)
+    sweeps.backward(d_lse, d_q, d_k, d_v, of_keys)
 
 
 def attention_tangent(
     q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array, lse: Array,
     t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *, scale: float, left: int,
-    right: int, top_left: bool,
+    right: int, top_left: bool, scoring: Scoring | None = None, t_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
-    operands, band = (q, k, v, t_q, t_k, t_v), _band(left, right, top_left)
+    if t_bias is not None:
+        scoring = scoring or Scoring()
+    operands, band = (q, k, v, t_q, t_k, t_v), _band(left, right, top_left, scoring, lse, t_bias)
     Sweeps(operands, out, lse, q_offsets, k_offsets, scale, band).tangent(t_out, t_lse)
+
+
+def attention_weights(
+    q: Array, k: Array, q_offsets: Array, k_offsets: Array, pair_offsets: Array, lse: Array,
+    out: Array, *, scale: float, left: int, right: int, top_left: bool, scoring: Scoring,
+) -> None:  # fmt: skip
+    if out.size == 0:
+        return
+    if left >= 0 or right >= 0:
+        _clear(out)
+    band = _band(left, right, top_left, scoring, lse, PerPair(out, pair_offsets, True, True))
+    Sweeps((q, k), out, lse, q_offsets, k_offsets, scale, band).weights()

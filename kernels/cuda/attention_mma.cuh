@@ -2,7 +2,6 @@
 // outputs in registers. The block loads its next tile of keys and values meanwhile.
 //
 // Defines: those of attention.cu.
-#include "attention_mma_tiles.cuh"
 #include "attention_task.cuh"
 
 typedef Walked<HEAD, TILE_KEYS> KeyRows;
@@ -15,6 +14,7 @@ constexpr int WARP_BYTES =
 constexpr int TILE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
 constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE_KEYS>::BYTES;
 static_assert(WARPS * WARP_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
+static_assert(!(QUICK && SCORED), "`absorb_quickly` only scales");
 
 struct Stage {
   KeyRows keys;
@@ -61,6 +61,11 @@ struct WarpState {
         visit(scores[m][i / 4][i % 4], m, i / 2 % 2, i / 4 * 8 + i % 2);
       }
     }
+  }
+
+  // The same scores, numbered as in `Pairs`.
+  INLINE static auto each_of(Scores &scores) {
+    return [&](int m, int n) -> float & { return scores[m / 2][n / 2][m % 2 * 2 + n % 2]; };
   }
 
   INLINE static void round_to_halves(const Scores &from, Weights &to) {
@@ -114,6 +119,7 @@ struct WarpState {
       score<1>(stage, n, scores);
       for_each_score(scores[n], [&](float &s, int, int, int) { s = task.scaled(s); });
       const int block = first_key + 16 * n;
+      if constexpr (SCORED) Patch<16>{task.head, first_query, block}.rescore(each_of(scores[n]));
       if (block < all.begin || block + 16 > all.end) {
         const int my_key = block + 2 * (threadIdx.x % SHARERS);
         for_each_score(scores[n], [&](float &s, int m, int half, int key) {
@@ -148,18 +154,34 @@ struct WarpState {
       for_each_score(scores[n], [&](float &s, int m, int half, int) {
         s = softmax[m][half].weigh(s);
       });
+      if constexpr (SCORED) {
+        Patch<16> patch{task.head, first_query, first_key + 16 * n};
+        patch.draw(), patch.drop(each_of(scores[n]));
+      }
       Weights weights;
       round_to_halves(scores[n], weights);
       outputs.add_block(weights, stage.values, n);
     }
   }
 
+#if SPLIT
+  INLINE void write() {
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      RunningSoftmax &s = softmax[m / 2][m % 2];
+      const int query = first_query + thread_row(m);
+      s.finish<SHARERS>(task, query);
+      if (query >= task.geometry.rows) continue;
+      outputs.write_row(m, task.out_row(query),
+                        [&](float sum, int) { return s.saw_a_key() ? times_kept_scale(sum) : 0; });
+    }
+  }
+#else
   INLINE void write() {
     __syncwarp();
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
       RunningSoftmax &s = softmax[m / 2][m % 2];
       s.finish<SHARERS>(task, first_query + thread_row(m));
-      const float share = reciprocal(s.sum);
+      const float share = times_kept_scale(reciprocal(s.sum));
       outputs.stage_row(m, queries.base, [&](const float *o, int) {
         const u32 pair = pack_pair<T>(o[0] * share, o[1] * share);
         return s.saw_a_key() ? pair : 0;
@@ -169,6 +191,7 @@ struct WarpState {
     outputs.write_staged(task.geometry.rows - first_query, queries.base,
                          [&](int row) { return task.out_row(first_query + row); });
   }
+#endif
 };
 
 INLINE void attend(const Task &task) {

@@ -105,6 +105,15 @@ template <int SIZE> struct Sums {
     }
   }
 
+  // Writes finish(sum, feature) for each feature of this thread's row m, unrounded.
+  template <class Finish> INLINE void write_row(int m, float *to, Finish finish) const {
+    UNROLL for (int i = 0; i < 2 * Layout::CHUNKS; i++) {
+      const int chunk = i / 2, feature = 8 * chunk + 2 * (threadIdx.x % SHARERS) + i % 2;
+      const float sum = blocks[m / 2][chunk / 2][chunk % 2][m % 2 * 2 + i % 2];
+      if (feature < SIZE) to[feature] = finish(sum, feature);
+    }
+  }
+
   // Results pass through `staging`, the warp's own shared memory, to leave in 16-byte stores.
   // finish(sums, feature) packs two neighbours in this thread's row m.
   template <class Finish> INLINE void stage_row(int m, u8 *staging, Finish finish) const {

@@ -1,14 +1,9 @@
 // The frame of attention's derivatives: a block holds rows, and walks the columns that they see,
 // remaking the weights from `lse`. Each result row belongs to one warp, so none needs an atomic.
 //
-// Defines: those of either attention_*_tiles.cuh, TENSOR_CORES, TILE (columns loaded at a time),
+// Defines: those of attention_tiles.cuh, TILE (columns loaded at a time),
 // STEP (columns computed at a time), STAGES (1, or 2 to load meanwhile), SHARED_BYTES.
-#include "attention_geometry.cuh"
-#if TENSOR_CORES
-#include "attention_mma_tiles.cuh"
-#else
-#include "attention_exact_tiles.cuh"
-#endif
+#include "attention_tiles.cuh"
 
 // At the edges of the band, work is skipped in runs of this many columns.
 constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
@@ -16,7 +11,7 @@ constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
 // What one block has to do.
 struct alignas(16) Sweep : Part {
   Geometry geometry;
-  R scale;  // Of scores, for powers of two.
+  R scale;  // Of scores, with SCORE_FACTOR.
 };
 
 // Calls work(sweep) for each part of the block. Rows are keys if TRANSPOSED. Before that, one
@@ -27,7 +22,7 @@ INLINE void for_each_sweep(Batch batch, double scale, const Limits &limits, Loca
                            Work work) {
   __shared__ Sweep sweep;
   auto begin = [&](Part part) {
-    static_cast<Part &>(sweep) = part, sweep.scale = scale * LOG2_E;
+    static_cast<Part &>(sweep) = part, sweep.scale = scale * SCORE_FACTOR;
     const Order rows = sweep.geometry.row_order(), columns = sweep.geometry.column_order();
     locate(part, TRANSPOSED ? columns : rows, TRANSPOSED ? rows : columns);
   };
@@ -36,11 +31,11 @@ INLINE void for_each_sweep(Batch batch, double scale, const Limits &limits, Loca
 
 // What a query brings to each of its pairs.
 struct alignas(2 * sizeof(R)) QueryTerms {
-  R pivot;   // Its lse, for powers of two.
+  R pivot;   // Its lse, with SCORE_FACTOR.
   R centre;  // Subtracted from the slope of each; see `weigh`.
 
   // A query that sees no key has an lse of -inf, but a pivot of +inf, which leaves no weight.
-  INLINE static R pivot_of(R lse) { return lse == -infinity<R>() ? -lse : lse * R(LOG2_E); }
+  INLINE static R pivot_of(R lse) { return lse == -infinity<R>() ? -lse : lse * R(SCORE_FACTOR); }
   INLINE static QueryTerms blind() { return {infinity<R>(), 0}; }
   INLINE bool saw_a_key() const { return pivot != infinity<R>(); }
 };
@@ -52,6 +47,10 @@ template <int COUNT> struct Step {
   int live;            // No row of the warp sees past this many of them.
   bool is_masked;      // Some row may not see some column.
   Mask<TILE> mask;
+};
+
+struct Nothing {
+  template <class... Arguments> INLINE void operator()(Arguments...) const {}
 };
 
 // A warp's part of a sweep. Shared memory holds each warp's scratch and HELD_ROW_BYTES for each of
@@ -76,7 +75,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   INLINE u8 *held() const { return dynamic_shared<u8>() + number * WARP_BYTES; }
   INLINE u8 *scratch() const { return held() + WARP_ROWS * HELD_ROW_BYTES; }
 
-  // The one place where scores are scaled and masked. Turns the dot products in `scores` into
+  // Unless SCORED, this scales and masks all scores. It turns the dot products in `scores` into
   // weights. `slopes` are the gradients of the weights, or the tangents of the scores: each becomes
   // weight * (slope - centre). terms(m, n) are those of the pair's query. Hidden pairs are replaced
   // by 0 in both, whatever they hold.
@@ -98,15 +97,58 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     }
   }
 
+  // If SCORED: turns the dot products into weights before dropout, and completes `patch`. A pair is
+  // hidden by the band, by a score of -inf, or because its query sees no key.
+  template <int N, bool TRANSPOSED, class Terms>
+  INLINE void reweigh(Step<N> step, Patch<N, TRANSPOSED> &patch, Pairs<N> &scores,
+                      Terms terms) const {
+    patch.for_each([&](int m, int n) { scores.at(m, n) *= sweep.scale; });
+    patch.rescore(each_of(scores));
+    if (step.is_masked) {
+      patch.for_each([&](int m, int n) {
+        const auto seen = step.mask.seen_by(sweep.geometry, first_row(), thread_row(m));
+        if (!seen.has(step.first, scores.thread_column(n))) scores.at(m, n) = -infinity<R>();
+      });
+    }
+    patch.for_each([&](int m, int n) {
+      const QueryTerms query = terms(m, n);
+      R &score = scores.at(m, n);
+      if (score == -infinity<R>() || !query.saw_a_key()) patch.hidden |= patch.bit(m, n);
+      score = patch.is_hidden(m, n) ? 0 : weight_of(score - query.pivot);
+    });
+    patch.draw();
+  }
+
+  // If SCORED, the backward's `weigh`. Dropped weights become 0, and `slopes` the gradients of the
+  // scaled scores. take() is called while they are still those of the final scores.
+  template <int N, bool TRANSPOSED, class Terms, class Take>
+  INLINE void weigh_back(Step<N> step, Patch<N, TRANSPOSED> &patch, Pairs<N> &scores,
+                         Pairs<N> &slopes, Terms terms, Take take) const {
+    reweigh(step, patch, scores, terms);
+    patch.drop(each_of(slopes), scorer.kept_scale);
+    patch.for_each([&](int m, int n) {
+      R &slope = slopes.at(m, n);
+      slope = patch.is_hidden(m, n) ? 0 : scores.at(m, n) * (slope - terms(m, n).centre);
+    });
+    take();
+    patch.for_each([&](int m, int n) {
+      if (!patch.is_hidden(m, n)) slopes.at(m, n) *= patch.cap_slopes.at(m, n);
+    });
+    patch.drop(each_of(scores));
+  }
+
   // Walks the block's columns `laps` times. Columns that no row of the block sees are never loaded.
   //
   //   load_rows()                     starts loading the warp's rows, if it has any
   //   hold_rows()                     follows once they are there
   //   load(stage, lap, first, count)  starts loading a tile, with zeros past `count` columns
   //   absorb(stage, step)             takes in some of a tile's columns
-  template <class LoadRows, class HoldRows, class Load, class Absorb>
-  INLINE void walk(int laps, LoadRows load_rows, HoldRows hold_rows, Load load,
-                   Absorb absorb) const {
+  //   mend(stage, count)              comes before that, once for each tile, in the whole block
+  //   end_lap()                       follows each lap's last tile
+  template <class LoadRows, class HoldRows, class Load, class Absorb, class Mend = Nothing,
+            class EndLap = Nothing>
+  INLINE void walk(int laps, LoadRows load_rows, HoldRows hold_rows, Load load, Absorb absorb,
+                   Mend mend = {}, EndLap end_lap = {}) const {
     if (laps == 0 || sweep.block_sees.is_empty()) return;
     struct Position {
       int lap, first;
@@ -128,7 +170,9 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     if (rows_left() > 0) hold_rows();
     for (int current = 0;; current ^= STAGES - 1) {
       if (STAGES == 2 && next().lap < laps) load_stage(current ^ 1, next());
+      if constexpr (SCORED) mend(stage(current), sweep.block_sees.end - now.first);
       absorb_tile(stage(current), now.first, absorb);
+      if (SCORED && next().lap > now.lap) end_lap();
       now = next();
       if (now.lap == laps) break;
       if (STAGES == 1) __syncthreads(), load_stage(0, now);

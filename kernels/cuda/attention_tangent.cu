@@ -4,6 +4,9 @@
 //   t_lse = sum of share
 //   t_out = sum of (share * v + weight * t_v) - t_lse * out
 //
+// If SCORED, a score's tangent passes through the cap and gains the scoring's `extra`, and dropout
+// applies to both terms of the last sum.
+//
 // Defines: those of attention_sweep.cuh, HEAD, VALUE_HEAD, MIN_BLOCKS.
 #include "attention_sweep.cuh"
 
@@ -64,11 +67,30 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
       weights.add(queries, keys(tile), step.in_tile);
       shares.add(t_queries, keys(tile), step.in_tile);
       shares.add(queries, keys(t_tile), step.in_tile);
-      warp.weigh(step, weights, shares, [&](int m, int) { return own[m]; });
-      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-        UNROLL for (int n = 0; n < shares.THREAD_COLUMNS; n++) {
-          shares.at(m, n) *= R(scale);
+      auto terms_of = [&](int m, int) { return own[m]; };
+      if constexpr (SCORED) {
+        Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
+        warp.reweigh(step, patch, weights, terms_of);
+        patch.for_each([&](int m, int n) {
+          shares.at(m, n) *= R(scale) * patch.cap_slopes.at(m, n);
+        });
+        if (scorer.extra) {
+          patch.for_each([&](int m, int n) {
+            shares.at(m, n) += patch.template read<R>(scorer.extra, m, n);
+          });
+        }
+        patch.for_each([&](int m, int n) {
+          shares.at(m, n) = patch.is_hidden(m, n) ? 0 : weights.at(m, n) * shares.at(m, n);
           totals[m] += shares.at(m, n);
+        });
+        patch.drop(each_of(shares)), patch.drop(each_of(weights));
+      } else {
+        warp.weigh(step, weights, shares, terms_of);
+        UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+          UNROLL for (int n = 0; n < shares.THREAD_COLUMNS; n++) {
+            shares.at(m, n) *= R(scale);
+            totals[m] += shares.at(m, n);
+          }
         }
       }
       sums.add(shares, values(tile), step.in_tile, step.live, warp.scratch());
@@ -89,7 +111,7 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
     await_copies();
     __syncwarp();
     warp.write(sums, t_out, sweep.q_start, heads, [&](R sum, int m, int feature) {
-      const R result = sum - totals[m] * outs.number(thread_row(m), feature);
+      const R result = times_kept_scale(sum) - totals[m] * outs.number(thread_row(m), feature);
       return own[m].saw_a_key() ? result : 0;
     });
   };

@@ -1,26 +1,33 @@
 // What one block of attention has to do: which queries of which head, and the keys they see.
 //
-// Defines: those of attention_geometry.cuh, VALUE_HEAD.
-#include "attention_geometry.cuh"
+// Defines: those of attention_tiles.cuh, VALUE_HEAD, SPLIT (the block has only a piece of the keys).
+#include "attention_tiles.cuh"
+
+// A piece leaves its sums undivided and unrounded, and in place of an lse its `top` and `sum`.
+typedef Choose<SPLIT, R, T> Output;
+constexpr int LSE_NUMBERS = SPLIT ? 2 : 1;
 
 struct alignas(16) Task {
   Rows q, k, v;
-  T *out;  // The item's first row, in this head.
+  Output *out;  // The item's first row, in this head.
   R *lse;
   Geometry geometry;
   Range block_keys;  // Those that some query of the block sees.
   int heads, first_query;
-  R scale;  // Of scores, for powers of two.
+  R scale;   // Of scores, with SCORE_FACTOR.
+  int head;  // Only if SCORED.
 
   // Never fused with the subtraction that follows, so that the top score weighs exactly 1.
   INLINE float scaled(float score) const { return __fmul_rn(score, scale); }
   INLINE double scaled(double score) const { return __dmul_rn(score, scale); }
   INLINE i64 place(int query) const { return geometry.row_order().place(query); }
-  INLINE T *out_row(int query) const { return in_global(out) + place(query) * heads * VALUE_HEAD; }
+  INLINE Output *out_row(int query) const {
+    return in_global(out) + place(query) * heads * VALUE_HEAD;
+  }
 };
 
 // One query's running softmax over the scaled scores so far. Each thread that shares the query
-// has the same `top`, and its own part of `sum`, which is of 2 ** (score - pivot).
+// has the same `top`, and its own part of `sum`, which is of weight_of(score - pivot).
 struct RunningSoftmax {
   R top = -infinity<R>(), sum = 0;
 
@@ -34,13 +41,13 @@ struct RunningSoftmax {
     }
     const R before = top;
     top = fmax(top, best);
-    const R shrink = power_of_two(before - pivot());
+    const R shrink = weight_of(before - pivot());
     sum *= shrink;
     return shrink;
   }
 
   INLINE R weigh(R score) {
-    const R weight = power_of_two(score - pivot());
+    const R weight = weight_of(score - pivot());
     sum += weight;
     return weight;
   }
@@ -49,7 +56,10 @@ struct RunningSoftmax {
   template <int SHARERS> INLINE void finish(const Task &task, int query) {
     UNROLL for (int distance = 1; distance < SHARERS; distance *= 2) sum += exchange(sum, distance);
     if (threadIdx.x % SHARERS == 0 && query < task.geometry.rows) {
-      in_global(task.lse)[task.place(query) * task.heads] = (pivot() + log_base_two(sum)) * R(LN_2);
+      auto lse = [&] { return in_global(task.lse) + task.place(query) * task.heads * LSE_NUMBERS; };
+      if (SPLIT) store(lse(), Pack<R, 2>{top, sum});
+      else if (SCORED) *lse() = pivot() + log_base_two(sum) * R(LN_2);
+      else *lse() = (pivot() + log_base_two(sum)) * R(LN_2);
     }
   }
 
