@@ -9,6 +9,7 @@ from .dropping import dropout
 from .flash import attention
 from .flash_backward import attention_backward
 from .flash_tangent import attention_tangent
+from .flash_weights import attention_weights
 from .losses import cross_entropy, cross_entropy_backward
 from .max_similarity import maxsim, maxsim_matches
 from .max_similarity_rules import maxsim_document_gradient, maxsim_query_gradient, maxsim_tangent
@@ -27,9 +28,10 @@ from .sorting import segment_sort
 
 __all__ = [
     "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
-    "compress", "copy_runs", "cross_entropy", "cross_entropy_backward", "dropout", "embedding_bag",
-    "empty", "gather", "grouped_matmul", "maxsim", "maxsim_document_gradient", "maxsim_matches",
-    "maxsim_query_gradient", "maxsim_tangent", "neighborhood", "neighborhood_backward",
-    "neighborhood_tangent", "norm", "norm_backward", "pad", "rotary", "segment_arithmetic",
-    "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort", "unpad",
+    "attention_weights", "compress", "copy_runs", "cross_entropy", "cross_entropy_backward",
+    "dropout", "embedding_bag", "empty", "gather", "grouped_matmul", "maxsim",
+    "maxsim_document_gradient", "maxsim_matches", "maxsim_query_gradient", "maxsim_tangent",
+    "neighborhood", "neighborhood_backward", "neighborhood_tangent", "norm", "norm_backward", "pad",
+    "rotary", "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan",
+    "segment_softmax", "segment_sort", "unpad",
 ]  # fmt: skip

@@ -9,14 +9,15 @@ import pickle
 import sys
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from types import FunctionType
-from typing import Annotated, Any, TypeAlias
+from types import FunctionType, UnionType
+from typing import Annotated, Any, TypeAlias, get_args
 
 import llvmlite
 import numba
 import numpy as np
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import overload
 
 from .codegen import HALVES, Memory, Pointer
 from .staging import Function, OptionType, PointerType
@@ -72,12 +73,42 @@ def helper(function: Function) -> Function:
     return compiled
 
 
+def optional(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper that is not even compiled, and gives None, where its first argument is None."""
+
+    def nothing(*arguments: Any) -> None:
+        return None
+
+    def choose(*arguments: Any) -> Callable[..., Any]:
+        return nothing if arguments[0] == numba.none else function
+
+    overload(function, jit_options={"forceinline": True, **_FLAGS}, strict=False)(choose)
+    return function
+
+
+def _fixed_type(annotation: Any) -> Any:
+    """The Numba type that an annotation decides by itself, if any."""
+    if not (isinstance(annotation, type) and issubclass(annotation, tuple)):
+        return _FIXED_TYPES.get(annotation)
+    fields = [_fixed_type(field) for field in annotation.__annotations__.values()]
+    return None if None in fields else numba.types.BaseTuple.from_types(fields, annotation)
+
+
+def _chosen_type(annotation: Any, choice: Hashable) -> Any:
+    if isinstance(choice, Memory):
+        return PointerType(choice)
+    if isinstance(annotation, UnionType) and isinstance(choice, bool):
+        return _fixed_type(get_args(annotation)[0]) if choice else numba.none
+    return OptionType(choice)
+
+
 class Kernel:
     """Decorates a function that Python calls, without the GIL, and that returns an int.
 
-    Its annotations give the types of `int`, `float`, `bool`, `Indices` and `Bytes` parameters.
-    `variant` takes the others in order: a `Memory` for each `Pointer`, and for any other parameter
-    the value to compile it for. Pointers are passed as NumPy arrays, which nothing checks.
+    Its annotations give the types of `int`, `float`, `bool`, `Indices` and `Bytes` parameters, and
+    of named tuples of those. `variant` takes the others in order: a `Memory` for each `Pointer`,
+    whether it is given for a named tuple that may be None, and for any other parameter the value to
+    compile it for. Pointers are passed as NumPy arrays, which nothing checks.
     """
 
     def __init__(self, function: Callable[..., int]) -> None:
@@ -95,9 +126,9 @@ class Kernel:
         return self._entry_points[choices]
 
     def _signature(self, choices: tuple[Hashable, ...]) -> Any:
-        chosen = (PointerType(c) if isinstance(c, Memory) else OptionType(c) for c in choices)
-        parameters = inspect.signature(self._function).parameters.values()
-        return numba.int64(*(_FIXED_TYPES.get(p.annotation) or next(chosen) for p in parameters))
+        remaining = iter(choices)
+        notes = [p.annotation for p in inspect.signature(self._function).parameters.values()]
+        return numba.int64(*(_fixed_type(n) or _chosen_type(n, next(remaining)) for n in notes))
 
     def _dispatcher(self, choices: tuple[Hashable, ...]) -> Any:
         """Wrap a copy of the function, under a name that identifies its machine code.

@@ -26,20 +26,24 @@ def dropout(x: Array, out: Array, *, threshold: int, scale: float, seed: int) ->
     launch(kernel, 12 * x.size, x, x.size, threshold, scale, seed & WORD, seed >> 32, out)
 
 
-def _random_words(first: Operand, key: list[Operand]) -> Vector:
-    """The words of STEP elements from `first`, which is a multiple of 4.
+def philox(words: list[Vector], key: list[Operand]) -> Vector:
+    """From the four words of each lane's counter, all lanes' first random words, then the second...
 
     A word is kept in the lower half of a 64-bit lane, with junk above it. That is where x86 takes
     the factors of a widening product from, so the rounds need no shuffles.
     """
-    counters = (lane_numbers(COUNTERS) + (first >> 2)).view("uint64")
-    zeros = coerce(0, "uint64", COUNTERS)
-    words = [counters, counters >> 32, zeros, zeros]
     for _ in range(ROUNDS):
         low, high = (words[0] & WORD) * MULTIPLIERS[0], (words[2] & WORD) * MULTIPLIERS[1]
         words = [(high >> 32) ^ (words[1] ^ key[0]), high, (low >> 32) ^ (words[3] ^ key[1]), low]
         key = [word + step for word, step in zip(key, KEY_STEPS, strict=True)]
-    by_word = join([word.to("uint32") for word in words])
+    return join([word.to("uint32") for word in words])
+
+
+def _random_words(first: Operand, key: list[Operand]) -> Vector:
+    """The words of STEP elements from `first`, which is a multiple of 4."""
+    counters = (lane_numbers(COUNTERS) + (first >> 2)).view("uint64")
+    zeros = coerce(0, "uint64", COUNTERS)
+    by_word = philox([counters, counters >> 32, zeros, zeros], key)
     return by_word.shuffle(n % 4 * COUNTERS + n // 4 for n in range(STEP))
 
 

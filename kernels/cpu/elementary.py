@@ -18,6 +18,7 @@ class _Precision(NamedTuple):
     """Their sum is ln 2. The first of two has so few bits that its multiples are exact."""
     exp_series: Sequence[float]
     """(exp(r) - 1) / r for |r| <= ln(2) / 2, lowest power first."""
+    expm1_terms: int
     atanh_terms: int
     sine_terms: int
     tail_center: float
@@ -35,6 +36,7 @@ _PRECISIONS = {
         ln2_parts=[math.log(2)] if FUSES_MULTIPLY_ADD else (0.693359375, -2.12194440e-4),
         # A minimax fit, to a relative error of 9.2e-8.
         exp_series=(0.999999707, 0.499991492, 0.166676366, 0.041897976, 0.00829030623),
+        expm1_terms=7,
         atanh_terms=5,
         sine_terms=7,
         tail_center=3.0,
@@ -49,6 +51,7 @@ _PRECISIONS = {
         exponent_bias=1023,
         ln2_parts=(6.93147180369123816490e-1, 1.90821492927058770002e-10),
         exp_series=[1 / math.factorial(power) for power in range(1, 14)],
+        expm1_terms=13,
         atanh_terms=11,
         sine_terms=11,
         tail_center=5.0,
@@ -77,12 +80,8 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return fma(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))
 
 
-@staged
-def exp(x: Vector, short_chains: bool = False) -> Vector:
-    """exp(x) for x <= 0 or NaN. Results far into the subnormals are 0.
-
-    `short_chains` takes more instructions and registers, and suits a loop that waits on latency.
-    """
+def _split_exponent(x: Vector) -> tuple[Vector, Vector]:
+    """r and a power of two, such that exp(x) = power * exp(r) and |r| <= ln(2) / 2."""
     precision = _PRECISIONS[x.element]
     x = maximum(-precision.exponent_bias * math.log(2), x)  # Here `power` is all zero bits.
     # exp(x) = 2**n * exp(r). A float as large as `rounder` has no bits for a fraction, so the sum
@@ -93,10 +92,29 @@ def exp(x: Vector, short_chains: bool = False) -> Vector:
     r = x
     for part in precision.ln2_parts:
         r = fma(n, -part, r)
-    power = (shifted.view(precision.integer) << precision.mantissa_bits).view(x.element)
+    return r, (shifted.view(precision.integer) << precision.mantissa_bits).view(x.element)
+
+
+@staged
+def exp(x: Vector, short_chains: bool = False) -> Vector:
+    """exp(x) for x <= 0 or NaN. Results far into the subnormals are 0.
+
+    `short_chains` takes more instructions and registers, and suits a loop that waits on latency.
+    """
+    precision = _PRECISIONS[x.element]
+    r, power = _split_exponent(x)
     if short_chains:
         return fma(_polynomial(r, precision.exp_series), r * power, power)
     return _horner(r, [1, *precision.exp_series]) * power
+
+
+@staged
+def tanh(x: Vector) -> Vector:
+    """By exp(-2 |x|) - 1, taken without cancelling, so that the *relative* error is small."""
+    r, power = _split_exponent(x.intrinsic("fabs") * -2)
+    series = [1 / math.factorial(n + 1) for n in range(_PRECISIONS[x.element].expm1_terms)]
+    less_one = fma(_horner(r, series), r * power, power - 1)
+    return (less_one / (less_one + 2)).intrinsic("copysign", x)
 
 
 @staged

@@ -8,7 +8,7 @@ their strides, and converted, as they are packed. Few queries read keys and valu
 import math
 from typing import NamedTuple
 
-from ..interface import Array
+from ..interface import Array, Scoring
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .flash_batch import Place, estimate, following, item_band, own_items, own_units, reach, strided
@@ -24,6 +24,8 @@ from .flash_block import (
     shifted,
     weigh,
 )
+from .flash_scoring import Item, Rules, adjust_panel, drop_panel, rules_of, scored_item
+from .flash_split import keep, merge, piece_count, piece_of, reserve
 from .launch import launch
 from .lookahead import Heads, Lookahead, expect, locate, new_lookahead
 from .target import LANES
@@ -49,23 +51,31 @@ def attention(
     left: int,
     right: int,
     top_left: bool,
+    scoring: Scoring | None = None,
 ) -> None:
     if lse.size == 0:
         return
     items, heads, depth, value_depth = len(k_starts), q.shape[1], q.shape[2], v.shape[2]
     left, right = reach(left), reach(right)
     costs = estimate(q_offsets, k_lengths, left + right + 1)
+    record_offsets, records = reserve(q_offsets, k_lengths, len(k), out, lse, left, right, top_left)
+    # Only the variant that takes rules cuts keys into pieces.
+    is_plain = scoring is None and records.size == 0
+    rules = None if is_plain else rules_of(scoring or Scoring(), lse)
 
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
     launch(
-        _attend.variant(memory, memory, memory, memory, plain, plain),
+        _attend.variant(memory, memory, memory, memory, plain, not is_plain, plain, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 16,
         *strided(q, k, v),
         *(q_offsets, k_starts, k_lengths, costs, items, len(k), heads, k.shape[1]),
         *(depth, value_depth, scale, left, right, top_left, out, lse),
+        *(rules, record_offsets, records),
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )
+    if records.size:
+        merge(q_offsets, record_offsets, records, out, lse)
 
 
 class Operands(NamedTuple):
@@ -145,9 +155,12 @@ def _pack_keys(
 @helper
 def _attend_block(
     a: Operands, here: Place, queries: int, band: Band, after: Place, work: Workspace,
-    ahead: Lookahead,
+    ahead: Lookahead, item: Item | None, is_whole: bool,
 ) -> None:  # fmt: skip
-    """Each panel of queries is packed for the first keys it sees, and finished after the last."""
+    """Each panel of queries is packed for the first keys it sees, and finished after the last.
+
+    If these are not the whole of their keys, the sums, peaks and totals are left in `work` instead.
+    """
     panel_stride, sum_stride = whole_vectors(a.q.depth), whole_vectors(a.v.depth)
     first_key, key_stop = keys_seen(band, 0, queries)
     last_key = max(key_stop - 1, first_key)  # Queries that see no key take one turn all the same.
@@ -165,7 +178,7 @@ def _attend_block(
             first, last = min(start, last_key), min(max(stop - 1, start), last_key)
             if last < key or first >= key + KEY_BLOCK:
                 continue
-            begins, ends = first >= key, last < key + KEY_BLOCK
+            begins, ends = first >= key, is_whole and last < key + KEY_BLOCK
             row, local = here.row + query, shifted(band, query, key, keys)
             panel, sums = work.query_panels + query * panel_stride, work.sums + query * sum_stride
             peaks, totals = work.peaks + query, work.totals + query
@@ -180,7 +193,10 @@ def _attend_block(
             if is_last and query + count == queries:
                 expect(ahead, a.q, after.row, after.head, PANEL)
             score(key_block, panel, count, a.q.depth, local, work.scores, PANEL, False, ahead)
+            corner = Place(row, here.head, key_row, here.kv_head)
+            adjust_panel(item, corner, count, local, work.scores)
             weigh(work.scores, count, local, peaks, totals, work.factors)
+            drop_panel(item, corner, count, local, work.scores)
             share = next_keys * count // (queries - query)
             expect(ahead, a.k, next_key, next_head, share)
             expect(ahead, a.v, next_key, next_head, share)
@@ -201,7 +217,8 @@ def _attend(
     q_offsets: Indices, k_starts: Indices, k_lengths: Indices, costs: Indices,
     items: int, key_total: int, heads: int, kv_heads: int, depth: int, value_depth: int,
     scale: float, left: int, right: int, top_left: bool,
-    out: Pointer, lse: Pointer, scratch: Pointer, part: int, parts: int,
+    out: Pointer, lse: Pointer, rules: Rules | None, record_offsets: Indices, records: Pointer,
+    scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     a = Operands(
         Heads(q, q_row_stride, q_head_stride, heads, depth),
@@ -217,15 +234,27 @@ def _attend(
         first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
         first_key, keys = k_starts[item], k_lengths[item]
         band = item_band(length, keys, left, right, top_left)
+        scored = scored_item(rules, item, first_row, length, first_key, keys, top_left)
         blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
-        first_unit, unit_stop = own_units(costs, items, item, heads * blocks, part, parts)
+        pieces = 1 if rules is None else piece_count(length, heads, band)
+        first_unit, unit_stop = own_units(costs, items, item, heads * blocks * pieces, part, parts)
         for unit in range(first_unit, unit_stop):
             head, query = unit // blocks, unit % blocks * QUERY_BLOCK
-            start = Place(first_row, head, first_key, head // group)
-            queries = min(QUERY_BLOCK, length - query)
+            piece, key, own_keys = 0, 0, keys
+            if pieces > 1:  # There is one block. Heads come in turn, since they share cache lines.
+                piece, head = unit // heads, unit % heads
+                key, own_keys = piece_of(length, band, piece, pieces)
+            start = Place(first_row, head, first_key + key, head // group)
+            queries, own_band = min(QUERY_BLOCK, length - query), shifted(band, 0, key, own_keys)
             _attend_block(
-                a, Place(first_row + query, head, first_key, start.kv_head), queries,
-                shifted(band, query, 0, keys),
-                following(start, length, band, query + queries, heads, group), work, ahead,
+                a, Place(first_row + query, head, start.key_row, start.kv_head), queries,
+                shifted(own_band, query, 0, own_keys),
+                following(start, length, own_band, query + queries, heads, group), work, ahead,
+                scored, pieces == 1,
             )  # fmt: skip
+            if pieces > 1:
+                keep(
+                    work.sums, work.peaks, work.totals, queries, value_depth, records,
+                    record_offsets[item] + head * pieces + piece, heads * pieces,
+                )  # fmt: skip
     return 0

@@ -12,10 +12,11 @@ item's lengths alone, and so does the order of every sum.
 
 import numpy as np
 
-from ..interface import Array
+from ..interface import Array, PerPair, Scoring
 from .codegen import SCALAR, Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .flash_batch import (
+    UNBOUNDED,
     Place,
     clear_rows,
     following,
@@ -29,6 +30,7 @@ from .flash_batch import (
 from .flash_block import Band, keys_seen, shifted
 from .flash_gradients import Operands, Workspace, differentiate, lay_out, workspace_size
 from .flash_pair import QUERY_BLOCK, queries_seeing
+from .flash_scoring import Item, Rules, rules_of, scored_item
 from .launch import launch, share
 from .lookahead import Heads, Lookahead, new_lookahead
 from .memory import allocate
@@ -43,16 +45,21 @@ MOST_STRANDS = 16
 def attention_backward(
     q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
     lse: Array, d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *,
-    scale: float, left: int, right: int, top_left: bool,
+    scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
+    d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
+    left, right = reach(left), reach(right)
+    if d_bias is not None and (not d_bias.by_query or min(left, right) < UNBOUNDED):
+        d_bias.values.fill(0)  # The kernel adds to sums, and skips what is outside the band.
     if lse.size == 0:
         d_k[...] = d_v[...] = 0
         return
     items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
-    left, right = reach(left), reach(right)
+    is_plain = scoring is None and d_bias is None
+    rules = None if is_plain else rules_of(scoring or Scoring(), lse, d_bias)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    kernel = _backward.variant(*[memory] * 5, *[plain] * 6)
+    kernel = _backward.variant(*[memory] * 5, *[plain] * 5, not is_plain, plain)
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v
     sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]
@@ -64,7 +71,7 @@ def attention_backward(
             kernel, int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
             *strided(q, k, v, d_out), out, lse, lse if d_lse is None else d_lse, d_lse is not None,
             q_offsets, k_offsets, costs, items, heads, k.shape[1], depth, value_depth,
-            scale, left, right, top_left, turn, *sums,
+            scale, left, right, top_left, turn, *sums, rules,
             scratch=workspace_size(depth, value_depth) * lse.itemsize,
         )  # fmt: skip
         turn += 1
@@ -125,7 +132,7 @@ def _clear(
 @helper
 def _meet(
     a: Operands, row: int, rows: int, key_row: int, kv_head: int, band: Band, fresh: bool,
-    work: Workspace, ahead: Lookahead,
+    work: Workspace, ahead: Lookahead, item: Item | None,
 ) -> None:  # fmt: skip
     """Add what some rows of queries and keys give each other. If `fresh`, write it instead."""
     group = a.q.heads // a.k.heads
@@ -143,7 +150,7 @@ def _meet(
             )
             differentiate(
                 a, Place(row + query, head, key_row, kv_head), queries, local, not fresh,
-                added_keys, after, work, ahead,
+                added_keys, after, work, ahead, item,
             )  # fmt: skip
             added_keys = max(added_keys, keys_seen(local, 0, queries)[1])
 
@@ -158,7 +165,8 @@ def _backward(
     q_offsets: Indices, k_offsets: Indices, costs: Indices,
     items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
     scale: float, left: int, right: int, top_left: bool, turn: int,
-    d_q: Pointer, d_k: Pointer, d_v: Pointer, scratch: Pointer, part: int, parts: int,
+    d_q: Pointer, d_k: Pointer, d_v: Pointer, rules: Rules | None,
+    scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     a = Operands(
         Heads(q, q_row_stride, q_head_stride, heads, depth),
@@ -177,6 +185,7 @@ def _backward(
         row, queries = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
         key_row, keys = k_offsets[item], k_offsets[item + 1] - k_offsets[item]
         band, strands = item_band(queries, keys, left, right, top_left), _strands(queries, keys)
+        scored = scored_item(rules, item, row, queries, key_row, keys, top_left)
         span = SPAN if strands > 1 else max(queries, keys, 1)
         first_unit, unit_stop = own_units(costs, items, item, kv_heads * strands, part, parts)
         for unit in range(first_unit, unit_stop):
@@ -190,6 +199,6 @@ def _backward(
                     _meet(
                         a, row + query, min(span, queries - query), key_row + key, kv_head,
                         shifted(band, query, key, min(span, keys - key)),
-                        strands == 1, work, ahead,
+                        strands == 1, work, ahead, scored,
                     )  # fmt: skip
     return 0

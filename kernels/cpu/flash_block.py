@@ -24,7 +24,7 @@ from .tiles import (
     tile_count,
     tile_height,
 )
-from .vectors import first_lanes, fma, join, load, maximum, narrow, splat, store, where
+from .vectors import first_lanes, fma, join, load, maximum, narrow, opaque, splat, store, where
 
 KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
@@ -83,16 +83,11 @@ def score(
         key += rows
 
 
-@staged
-def _opaque(pointer: Pointer) -> Pointer:
-    return pointer.opaque()
-
-
 @helper
 def hide(column: Pointer, stride: int, start: int, stop: int, lane: int, band: Band) -> None:
     """Mask the scores of one vector of queries. Only keys near the band's edges need it."""
     # Or LLVM makes masked stores of these, which are slow on AMD's processors.
-    target = _opaque(column)
+    target = opaque(column)
     for key in range(start, min(lane + LANES - 1 + band.low, stop)):
         sees = first_lanes(key - band.low - lane + 1)
         store(target + key * stride, where(sees, load(column + key * stride), -math.inf))

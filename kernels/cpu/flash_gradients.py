@@ -8,10 +8,11 @@ A block of queries goes through the keys that it sees a block at a time. Each qu
 the first of those blocks, and its gradient is written after the last.
 """
 
+import math
 from typing import NamedTuple
 
 from .codegen import SCALAR, Operand, Pointer
-from .compiler import helper
+from .compiler import helper, optional
 from .flash_batch import Place
 from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted, transposed
 from .flash_pair import (
@@ -27,6 +28,8 @@ from .flash_pair import (
     sum_by_key,
     sum_by_query,
 )
+from .flash_scored_pair import reweigh_gradients
+from .flash_scoring import Item
 from .lookahead import Heads, Lookahead, expect, locate
 from .tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
 from .vectors import splat, whole_vectors
@@ -105,6 +108,15 @@ def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspac
     clear(Matrix(work.query_sums + query * PANEL, PANEL, QUERY_ROOM * PANEL), count, a.q.depth)
 
 
+@optional
+def _forget_blind(item: Item, a: Operands, first: int, stop: int, work: Workspace) -> None:
+    """A query whose keys are all masked has weights of 0, but its rows may hold anything."""
+    for query in range(first, stop):
+        if work.lse[query] == -math.inf:
+            for side, depth in ((work.sides[0], a.q.depth), (work.sides[1], a.v.depth)):
+                clear(Matrix(side.query_rows + query * PANEL, PANEL, QUERY_ROOM * PANEL), 1, depth)
+
+
 @helper
 def _expect_panel(a: Operands, row: int, head: int, count: int, ahead: Lookahead) -> None:
     for source in (a.q, a.d_out, a.out):
@@ -114,7 +126,7 @@ def _expect_panel(a: Operands, row: int, head: int, count: int, ahead: Lookahead
 @helper
 def _weigh_block(
     a: Operands, here: Place, queries: int, packed: int, key: int, band: Band, work: Workspace,
-    ahead: Lookahead,
+    ahead: Lookahead, item: Item | None,
 ) -> int:  # fmt: skip
     """Leave the weights and slopes of a block of keys in `work`.
 
@@ -128,6 +140,7 @@ def _weigh_block(
         count, local = min(PANEL, queries - query), shifted(band, query, 0, band.keys)
         if query == packed:
             _pack_panel(a, here, query, count, work)
+            _forget_blind(item, a, query, query + count, work)
             packed += count
             _expect_panel(a, here.row + packed, here.head, min(PANEL, queries - packed), ahead)
         for side, depth in ((work.sides[0], a.k.depth), (work.sides[1], a.v.depth)):
@@ -136,15 +149,21 @@ def _weigh_block(
                 side.query_columns + query * whole_vectors(depth), count, depth, local,
                 side.scores + query, SCORE_STRIDE, False, ahead,
             )  # fmt: skip
-        weights, slopes = work.sides[0].scores + query, work.sides[1].scores + query
-        reweigh(weights, slopes, count, local, work.lse + query, work.centers + query)
+        if item is None:
+            weights, slopes = work.sides[0].scores + query, work.sides[1].scores + query
+            reweigh(weights, slopes, count, local, work.lse + query, work.centers + query)
+    reweigh_gradients(
+        item, Place(here.row, here.head, here.key_row + key, here.kv_head), first,
+        min(whole_panels(stop), queries), band, work.sides[0].scores, work.sides[1].scores,
+        work.lse, work.centers,
+    )  # fmt: skip
     return packed
 
 
 @helper
 def differentiate(
     a: Operands, here: Place, queries: int, band: Band, add_to_queries: bool, added_keys: int,
-    after: Place, work: Workspace, ahead: Lookahead,
+    after: Place, work: Workspace, ahead: Lookahead, item: Item | None,
 ) -> None:  # fmt: skip
     """Write the gradients of up to QUERY_BLOCK queries that each see a key, and of those keys.
 
@@ -159,7 +178,7 @@ def differentiate(
     for key in range(first_key, key_stop, KEY_BLOCK):
         keys = min(KEY_BLOCK, key_stop - key)
         local, key_row = shifted(band, 0, key, keys), here.key_row + key
-        packed = _weigh_block(a, here, queries, packed, key, local, work, ahead)
+        packed = _weigh_block(a, here, queries, packed, key, local, work, ahead, item)
 
         is_last = key + keys == key_stop
         # So many more queries see no later key.

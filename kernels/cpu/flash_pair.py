@@ -51,7 +51,7 @@ def panels_seeing(band: Band, queries: int) -> tuple[int, int]:
 
 
 @staged
-def _total(x: Vector) -> Operand:
+def sum_lanes(x: Vector) -> Operand:
     return narrow(operator.add, x, SCALAR)
 
 
@@ -61,7 +61,7 @@ def dot(first: Pointer, second: Pointer, depth: int) -> Operand:
     for column in range(0, depth, LANES):
         rest = depth - column
         products = fma(load_upto(first + column, rest), load_upto(second + column, rest), products)
-    return _total(products)
+    return sum_lanes(products)
 
 
 @staged
@@ -77,6 +77,18 @@ def _reweigh_keys(scores: Pointer, slopes: Pointer, lse: Vector, center: Vector)
 
 
 @helper
+def clear_margins(
+    scores: Pointer, slopes: Pointer, lane: int, start: int, stop: int, keys: int
+) -> None:
+    for key in range(max(start - TALLEST_TILE, 0), start):
+        store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
+        store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
+    for key in range(stop, min(stop + TALLEST_TILE, keys)):
+        store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
+        store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
+
+
+@helper
 def reweigh(
     scores: Pointer, slopes: Pointer, queries: int, band: Band, lse: Pointer, centers: Pointer
 ) -> None:
@@ -88,12 +100,7 @@ def reweigh(
         for key in range(start, stop, 4):  # What runs past `stop` is cleared below, or not read.
             place = key * SCORE_STRIDE + lane
             _reweigh_keys(scores + place, slopes + place, shift, center)
-        for key in range(max(start - TALLEST_TILE, 0), start):
-            store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
-            store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
-        for key in range(stop, min(stop + TALLEST_TILE, band.keys)):
-            store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
-            store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
+        clear_margins(scores, slopes, lane, start, stop, band.keys)
 
 
 def _band_product(row_stride: int, step_stride: int) -> Callable[..., None]:

@@ -10,10 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..interface import Array
+from ..interface import Array, PerPair, Scoring
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
-from .flash_batch import clear_rows, estimate, item_band, own_items, own_units, reach, strided
+from .flash_batch import (
+    Place,
+    clear_rows,
+    estimate,
+    item_band,
+    own_items,
+    own_units,
+    reach,
+    strided,
+)
 from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted
 from .flash_pair import (
     KEY_BLOCK,
@@ -27,6 +36,8 @@ from .flash_pair import (
     reweigh,
     sum_by_query,
 )
+from .flash_scored_pair import reweigh_tangents
+from .flash_scoring import Item, Rules, rules_of, scored_item
 from .launch import launch
 from .lookahead import Heads, Lookahead, expect, locate, new_lookahead
 from .target import LANES
@@ -37,21 +48,24 @@ from .vectors import fma, load, load_upto, splat, store, store_upto, whole_vecto
 def attention_tangent(
     q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
     lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
-    scale: float, left: int, right: int, top_left: bool,
+    scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
+    t_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
     if lse.size == 0:
         return
     items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
     left, right = reach(left), reach(right)
     costs = estimate(q_offsets, np.diff(k_offsets), left + right + 1)
+    is_plain = scoring is None and t_bias is None
+    rules = None if is_plain else rules_of(scoring or Scoring(), lse, t_bias)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
     launch(
-        _tangent.variant(*[memory] * 8, *[plain] * 3),
+        _tangent.variant(*[memory] * 8, plain, plain, not is_plain, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
         *strided(q, k, v, t_q, t_k, t_v), out, t_out, lse, t_lse,
         q_offsets, k_offsets, costs, items, heads, k.shape[1], depth, value_depth,
-        scale, left, right, top_left,
+        scale, left, right, top_left, rules,
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )  # fmt: skip
 
@@ -132,10 +146,11 @@ def add_slopes(slopes: Pointer, queries: int, band: Band, totals: Pointer) -> No
 
 @helper
 def _add_keys(
-    a: Operands, key_row: int, kv_head: int, queries: int, band: Band, work: Workspace,
-    ahead: Lookahead,
+    a: Operands, corner: Place, queries: int, band: Band, work: Workspace, ahead: Lookahead,
+    item: Item | None,
 ) -> None:  # fmt: skip
     """Add one block of keys to the queries' `totals` and `sums`."""
+    key_row, kv_head = corner.key_row, corner.kv_head
     first, query_stop = panels_seeing(band, queries)
     for source, columns, scores, accumulate, upcoming in (
         (a.k, work.q_columns, work.weights, 0, a.t_k),
@@ -150,11 +165,16 @@ def _add_keys(
                 source.depth, shifted(band, query, 0, band.keys), scores + query, SCORE_STRIDE,
                 accumulate == 1, ahead,
             )  # fmt: skip
-    reweigh(
-        work.weights + first, work.slopes + first, query_stop - first,
-        shifted(band, first, 0, band.keys), work.lse + first, work.zeros,
-    )  # fmt: skip
-    add_slopes(work.slopes, queries, band, work.totals)
+    if item is None:
+        reweigh(
+            work.weights + first, work.slopes + first, query_stop - first,
+            shifted(band, first, 0, band.keys), work.lse + first, work.zeros,
+        )  # fmt: skip
+        add_slopes(work.slopes, queries, band, work.totals)
+    else:
+        reweigh_tangents(
+            item, corner, first, query_stop, band, work.weights, work.slopes, work.lse, work.totals
+        )
     for source, left in ((a.v, work.slopes), (a.t_v, work.weights)):
         block = _pack_keys(source, key_row, kv_head, band.keys, work)
         sum_by_query(left, queries, band, block, source.depth, work.sums, True, ahead)
@@ -189,7 +209,8 @@ def _tangent(
     out: Pointer, t_out: Pointer, lse: Pointer, t_lse: Pointer,
     q_offsets: Indices, k_offsets: Indices, costs: Indices,
     items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
-    scale: float, left: int, right: int, top_left: bool, scratch: Pointer, part: int, parts: int,
+    scale: float, left: int, right: int, top_left: bool, rules: Rules | None,
+    scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     a = Operands(
         Heads(q, q_row_stride, q_head_stride, heads, depth),
@@ -210,6 +231,7 @@ def _tangent(
         first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
         key_row, keys = k_offsets[item], k_offsets[item + 1] - k_offsets[item]
         whole_band = item_band(length, keys, left, right, top_left)
+        scored = scored_item(rules, item, first_row, length, key_row, keys, top_left)
         blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
         first_unit, unit_stop = own_units(costs, items, item, heads * blocks, part, parts)
         for unit in range(first_unit, unit_stop):
@@ -226,6 +248,7 @@ def _tangent(
             first_key, key_stop = keys_seen(band, 0, queries)
             for key in range(first_key, key_stop, KEY_BLOCK):
                 local = shifted(band, 0, key, min(KEY_BLOCK, key_stop - key))
-                _add_keys(a, key_row + key, head // group, queries, local, work, ahead)
+                corner = Place(row + first, head, key_row + key, head // group)
+                _add_keys(a, corner, queries, local, work, ahead, scored)
             _finish(a, row + first, head, queries, work)
     return 0

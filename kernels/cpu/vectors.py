@@ -43,6 +43,23 @@ def store(target: Pointer, value: Vector) -> None:
 
 
 @staged
+def load_rows(source: Pointer, stride: Operand) -> Vector:
+    """Four vectors as one, so that the long chains of steps on each are interleaved."""
+    return join([load(source + stride * row) for row in range(4)])
+
+
+@staged
+def store_rows(target: Pointer, stride: Operand, value: Vector) -> None:
+    for row in range(4):
+        store(target + stride * row, value.shuffle(range(row * LANES, (row + 1) * LANES)))
+
+
+@staged
+def opaque(pointer: Pointer) -> Pointer:
+    return pointer.opaque()
+
+
+@staged
 def load_upto(source: Pointer, available: Operand, lanes: int = LANES) -> Vector:
     """Load a vector from memory that ends after `available` elements; later lanes are zero.
 
