@@ -13,13 +13,13 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 SWEEPS = {
     "avx512": "copies:int16 softmax:float32 attention:float32"
     " attention:float64 exact_reductions:float32 float_reductions:int32"
-    " attention_derivatives:float32",
+    " attention_derivatives:float32 neighborhood:float32",
     "avx2": "copies:complex128 softmax:float64 attention:float32"
     " exact_reductions:uint8 float_reductions:float32 half_conversions:bfloat16"
-    " attention_derivatives:float32",
+    " attention_derivatives:float32 neighborhood:float32",
     "neon": "copies:uint8 softmax:bfloat16 attention:float32"
     " exact_reductions:int64 float_reductions:float64 half_conversions:float16"
-    " attention_derivatives:float32",
+    " attention_derivatives:float32 neighborhood:float16",
 }
 ROW_SWEEPS = {
     "avx512": "runs:uint8 compress:int16 compress:float64 arithmetic:float64 scans:float32"
@@ -34,7 +34,6 @@ LAYER_SWEEPS = {
     "avx2": "activations:float32 norms:float64 rotary:float64 dropout:float32 losses:float32",
     "neon": "activations:bfloat16 norms:float16 rotary:float16 dropout:float64 losses:bfloat16",
 }
-NEIGHBORHOOD_SWEEPS = {"avx512": "float32", "avx2": "float32", "neon": "float16"}
 
 
 def sweep(checks, **variables):
@@ -55,11 +54,6 @@ def test_runs_scans_and_bags_match_the_reference_between_guard_pages(shape):
 @pytest.mark.parametrize("shape", LAYER_SWEEPS)
 def test_layers_match_the_reference_between_guard_pages(shape):
     sweep(LAYER_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
-
-
-@pytest.mark.parametrize("shape", NEIGHBORHOOD_SWEEPS)
-def test_neighborhoods_match_the_reference_between_guard_pages(shape):
-    sweep(f"neighborhood:{NEIGHBORHOOD_SWEEPS[shape]}", _RAGGED_CPU_SHAPE=shape)
 
 
 def test_a_processor_without_fused_multiply_add_or_half_conversions():
