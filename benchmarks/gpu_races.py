@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 import ragged
-from benchmarks import gpu_window_peers as window_peers
 from benchmarks import torch_peers as peers
+from benchmarks import window_peers
 from benchmarks.harness import (
     OURS,
     Call,

@@ -16,7 +16,7 @@ from benchmarks.torch_peers import tensor
 from ragged import RaggedArray
 
 # 128 pixels, the block that flex_attention's GPU kernels are made for.
-_FLEX_TILE = (16, 8)
+_GPU_TILE = (16, 8)
 
 
 def _pixels(size: Any, kernel: int) -> Any:
@@ -52,7 +52,9 @@ def masked_sdpa(qkv: Sequence[RaggedArray], sizes: Any, kernel: int) -> Contende
     )
 
 
-def flex(qkv: Sequence[RaggedArray], sizes: Any, kernel: int) -> Contender:
+def flex(
+    qkv: Sequence[RaggedArray], sizes: Any, kernel: int, tile: tuple[int, int] = _GPU_TILE
+) -> Contender:
     """One compiled call on all images, laid one below the other. Their pixels go in the order of
     narrow columns, so that a block of rows is a compact tile and few blocks meet."""
     import torch
@@ -61,10 +63,10 @@ def flex(qkv: Sequence[RaggedArray], sizes: Any, kernel: int) -> Contender:
     pixels = np.concatenate([_pixels(size, kernel) for size in sizes], axis=1)
     image = np.repeat(np.arange(len(sizes)), sizes.prod(axis=1))
     pixels[::2] += np.cumsum([0, *sizes[:-1, 0]])[image]
-    order = np.lexsort([pixels[1] // _FLEX_TILE[1], image])
+    order = np.lexsort([pixels[1] // tile[1], image])
     y, x, top, left = pixels[:, order]
 
-    rows, block = np.arange(len(order)), math.prod(_FLEX_TILE)
+    rows, block = np.arange(len(order)), math.prod(tile)
     row_at = np.zeros((y.max() + 1, x.max() + 1), np.int64)
     row_at[y, x] = rows
     meet = np.zeros((rows[-1] // block + 1,) * 2, bool)
