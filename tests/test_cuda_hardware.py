@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ragged
-from tests import gpusim, reference
+from tests import gpusim, reference, reference_attention
 from tests.support import FLOAT16, assert_close, assert_same_bits, host, random_array
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(gpusim.installed(), reason="needs a real GPU")]
@@ -43,6 +43,10 @@ def test_an_item_that_starts_past_2_to_the_31_elements():
     assert_close(ragged.nn.layer_norm(x)[-1], reference.layer_norm(last, None, None, 1e-5))
     assert_close(ragged.nn.gelu(x)[-1], reference.gelu(last, False))
     assert_close(ragged.attention(x, x, x)[-1], reference.attention(last, last, last)[0])
+    near = reference_attention.masked(
+        last, last, last, 1 / 8, reference_attention.neighbors([70], 63)
+    )
+    assert_close(ragged.neighborhood_attention(x, x, x, 63)[-1], near)
 
 
 @pytest.mark.usefixtures("room_for_large_arrays")
