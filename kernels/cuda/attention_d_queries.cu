@@ -13,6 +13,12 @@
 typedef Walked<HEAD, TILE> Keys;
 typedef Walked<VALUE_HEAD, TILE> Values;
 
+// A query's d_scores must add up to its d_lse. What they miss that by is the error in `centre`,
+// from the rounding of `out`. So each lap mends `centre`, and the keys' pass gets it mended.
+// The error is largest where dropout scales up the mean of few values, and there a lap is cheap: a
+// block of one tile *rehearses*, to mend `centre` for d_q as well.
+constexpr bool RECENTRE = SCORED && is_half<T>;
+
 // The dot products of THREAD_ROWS pairs of value rows, by the lanes that share a query. All the
 // rows go together, so that their loads overlap.
 INLINE void dot(const T *(&a)[THREAD_ROWS], const T *(&b)[THREAD_ROWS], R (&dots)[THREAD_ROWS]) {
@@ -53,10 +59,8 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
     QueryTerms own[THREAD_ROWS];
     UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
     Sums<HEAD> sums;
-    // A query's d_scores must add up to its d_lse. What they miss that by is the error in `centre`,
-    // which comes from the rounding of `out` and grows with dropout. The keys' pass is spared it.
-    constexpr bool RECENTRE = SCORED && is_half<T>;
-    R misses[THREAD_ROWS] = {};
+    R d_lses[THREAD_ROWS] = {}, totals[THREAD_ROWS] = {};  // The latter are of d_scores.
+    bool is_rehearsal = RECENTRE && scorer.threshold && sweep.block_sees.size() <= TILE;
     auto leave_terms = [&](int m, QueryTerms query) {
       if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) return;
       terms[sweep.head * query_total + sweep.q_start + warp.place(m)] = query;
@@ -66,7 +70,7 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
       queries.start_loading(item.q, warp.first_row(), warp.rows_left());
       d_outs.start_loading(item.d_out, warp.first_row(), warp.rows_left());
       const T *d_out_rows[THREAD_ROWS], *out_rows[THREAD_ROWS];
-      R lses[THREAD_ROWS], d_lses[THREAD_ROWS], dots[THREAD_ROWS] = {};
+      R lses[THREAD_ROWS], dots[THREAD_ROWS] = {};
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
         const i64 place = (sweep.q_start + warp.place(m)) * heads + sweep.head;
         lses[m] = lse[place], d_lses[m] = d_lse ? d_lse[place] : 0;
@@ -77,7 +81,6 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
         own[m] = {QueryTerms::pivot_of(lses[m]), dots[m] - d_lses[m]};
         if (!RECENTRE) leave_terms(m, own[m]);
-        else if (threadIdx.x % SHARERS == 0) misses[m] = -d_lses[m];
       }
     };
     auto load_tile = [&](u8 *stage, int, int first, int count) {
@@ -92,22 +95,28 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
       if constexpr (SCORED) {
         Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
         warp.weigh_back(step, patch, weights, d_scores, terms_of, [&] {
-          if (scorer.extra) patch.template write<R>(scorer.extra, d_scores);
-          if (RECENTRE) patch.for_each([&](int m, int n) { misses[m] += d_scores.at(m, n); });
+          if (scorer.extra && !is_rehearsal) patch.template write<R>(scorer.extra, d_scores);
+          if (RECENTRE) patch.for_each([&](int m, int n) { totals[m] += d_scores.at(m, n); });
         });
+        if (is_rehearsal) return;
       } else {
         warp.weigh(step, weights, d_scores, terms_of);
       }
       sums.add(d_scores, keys(stage), step.in_tile, step.live, warp.scratch());
     };
-    warp.walk(1, load_rows, [&] { queries.hold(), d_outs.hold(); }, load_tile, absorb);
+    auto end_lap = [&] {
+      if (!RECENTRE) return;
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        own[m].centre += row_total<Pairs<STEP>::LANES>(totals[m]) - d_lses[m];
+        totals[m] = 0;
+        if (!is_rehearsal) leave_terms(m, own[m]);
+      }
+      is_rehearsal = false;
+    };
+    warp.walk(1 + is_rehearsal, load_rows, [&] { queries.hold(), d_outs.hold(); }, load_tile,
+              absorb, Nothing{}, end_lap);
 
     if (warp.rows_left() <= 0) return;
-    if constexpr (RECENTRE) {
-      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-        leave_terms(m, {own[m].pivot, own[m].centre + row_total<Pairs<STEP>::LANES>(misses[m])});
-      }
-    }
     warp.write(sums, d_q, sweep.q_start, heads,
                [&](R sum, int m, int) { return own[m].saw_a_key() ? sum * R(scale) : 0; });
   };

@@ -56,10 +56,11 @@ struct RunningSoftmax {
   template <int SHARERS> INLINE void finish(const Task &task, int query) {
     UNROLL for (int distance = 1; distance < SHARERS; distance *= 2) sum += exchange(sum, distance);
     if (threadIdx.x % SHARERS == 0 && query < task.geometry.rows) {
-      auto lse = [&] { return in_global(task.lse) + task.place(query) * task.heads * LSE_NUMBERS; };
-      if (SPLIT) store(lse(), Pack<R, 2>{top, sum});
-      else if (SCORED) *lse() = pivot() + log_base_two(sum) * R(LN_2);
-      else *lse() = (pivot() + log_base_two(sum)) * R(LN_2);
+      const R lse = SCORED ? pivot() + log_base_two(sum) * R(LN_2)
+                           : (pivot() + log_base_two(sum)) * R(LN_2);
+      R *to = in_global(task.lse) + task.place(query) * task.heads * LSE_NUMBERS;
+      if (SPLIT) store(to, Pack<R, 2>{top, sum});
+      else *to = lse;
     }
   }
 
