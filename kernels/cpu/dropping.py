@@ -27,7 +27,7 @@ def dropout(x: Array, out: Array, *, threshold: int, scale: float, seed: int) ->
 
 
 def philox(words: list[Vector], key: list[Operand]) -> Vector:
-    """From the four words of each lane's counter, all lanes' first random words, then the second...
+    """The random words of each lane's four-word counter: all the first words, then the second.
 
     A word is kept in the lower half of a 64-bit lane, with junk above it. That is where x86 takes
     the factors of a widening product from, so the rounds need no shuffles.

@@ -2,7 +2,8 @@
 
 The unit of work is one head of up to QUERY_BLOCK queries of one item. It goes through the keys it
 sees a block at a time, so the scratch memory does not depend on any length. Inputs are read through
-their strides, and converted, as they are packed. Few queries read keys and values in place.
+their strides, and converted, as they are packed. Few queries read keys and values in place,
+and `flash_split` shares their keys among threads.
 """
 
 import math
@@ -60,13 +61,13 @@ def attention(
     costs = estimate(q_offsets, k_lengths, left + right + 1)
     record_offsets, records = reserve(q_offsets, k_lengths, len(k), out, lse, left, right, top_left)
     # Only the variant that takes rules cuts keys into pieces.
-    is_plain = scoring is None and records.size == 0
-    rules = None if is_plain else rules_of(scoring or Scoring(), lse)
+    has_rules = scoring is not None or records.size > 0
+    rules = rules_of(scoring or Scoring(), lse) if has_rules else None
 
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
     launch(
-        _attend.variant(memory, memory, memory, memory, plain, not is_plain, plain, plain),
+        _attend.variant(memory, memory, memory, memory, plain, has_rules, plain, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 16,
         *strided(q, k, v),
         *(q_offsets, k_starts, k_lengths, costs, items, len(k), heads, k.shape[1]),

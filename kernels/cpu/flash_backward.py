@@ -55,11 +55,11 @@ def attention_backward(
         d_k[...] = d_v[...] = 0
         return
     items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
-    is_plain = scoring is None and d_bias is None
-    rules = None if is_plain else rules_of(scoring or Scoring(), lse, d_bias)
+    has_rules = scoring is not None or d_bias is not None
+    rules = rules_of(scoring or Scoring(), lse, d_bias) if has_rules else None
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    kernel = _backward.variant(*[memory] * 5, *[plain] * 5, not is_plain, plain)
+    kernel = _backward.variant(*[memory] * 5, *[plain] * 5, has_rules, plain)
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v
     sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]

@@ -18,12 +18,11 @@ from .flash_block import Band, hide
 from .flash_pair import SCORE_STRIDE, clear_margins, sum_lanes
 from .flash_scoring import COLUMN_SIZE, Item, adjust, column_of, draw, multiply
 from .flash_tables import Column, as_numbers, deliver, fetch, find
-from .staging import staged
 from .target import LANES
 from .tiles import PANEL
 from .vectors import (
     first_lanes,
-    join,
+    four_times,
     load,
     load_rows,
     local_array,
@@ -32,11 +31,6 @@ from .vectors import (
     store_rows,
     where,
 )
-
-
-@staged
-def four_times(x: Vector) -> Vector:
-    return join([x] * 4)
 
 
 @helper

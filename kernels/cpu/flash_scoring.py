@@ -59,7 +59,7 @@ class Rules(NamedTuple):
 
 def rules_of(scoring: Scoring, lse: Array, derived: PerPair | None = None) -> Rules:
     mask, bias, slopes, softcap, threshold, kept_scale, seed = scoring
-    # A cap and its inverse must both be normal numbers. No finite result tells these from others.
+    # A cap and its inverse must both be normal numbers. These limits are far from any score.
     least = float(np.finfo(lse.dtype).tiny) * 2**24
     return Rules(
         table_of(mask), table_of(bias), table_of(derived),

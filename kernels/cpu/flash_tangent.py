@@ -56,12 +56,12 @@ def attention_tangent(
     items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
     left, right = reach(left), reach(right)
     costs = estimate(q_offsets, np.diff(k_offsets), left + right + 1)
-    is_plain = scoring is None and t_bias is None
-    rules = None if is_plain else rules_of(scoring or Scoring(), lse, t_bias)
+    has_rules = scoring is not None or t_bias is not None
+    rules = rules_of(scoring or Scoring(), lse, t_bias) if has_rules else None
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
     launch(
-        _tangent.variant(*[memory] * 8, plain, plain, not is_plain, plain),
+        _tangent.variant(*[memory] * 8, plain, plain, has_rules, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
         *strided(q, k, v, t_q, t_k, t_v), out, t_out, lse, t_lse,
         q_offsets, k_offsets, costs, items, heads, k.shape[1], depth, value_depth,

@@ -23,7 +23,6 @@ from .flash_batch import (
     strided,
 )
 from .flash_block import KEY_BLOCK, KEY_ROOM, KEY_STRIDE, Band, hide, keys_seen, score, shifted
-from .flash_scored_pair import four_times
 from .flash_scoring import (
     COLUMN_SIZE,
     Item,
@@ -40,7 +39,7 @@ from .launch import launch
 from .lookahead import Heads, locate, new_lookahead
 from .target import LANES
 from .tiles import PANEL, pack, pack_transposed
-from .vectors import load, load_rows, local_array, splat, store_rows, where
+from .vectors import four_times, load, load_rows, local_array, splat, store_rows, where
 
 QUERY_BLOCK = 64  # A whole number of panels on every target.
 

@@ -55,6 +55,12 @@ def store_rows(target: Pointer, stride: Operand, value: Vector) -> None:
 
 
 @staged
+def four_times(x: Vector) -> Vector:
+    """An operand for each of the rows that `load_rows` gives."""
+    return join([x] * 4)
+
+
+@staged
 def opaque(pointer: Pointer) -> Pointer:
     return pointer.opaque()
 

@@ -12,7 +12,7 @@ from llvmlite import binding
 
 from ragged.kernels import cpu
 from ragged.kernels.cpu import compiler
-from ragged.kernels.interface import Matrices, Pairs, Window
+from ragged.kernels.interface import Matrices, Pairs, Scoring, Window
 
 
 def call_layer_kernels():
@@ -69,6 +69,8 @@ def call_every_kernel():
     given = q, q, q, one, one, out, lse
     cpu.attention_backward(*given, q, None, q.copy(), q.copy(), q.copy(), **options)
     cpu.attention_tangent(*given, q, q, q, q.copy(), lse.copy(), **options)
+    # Of the kernels that take a scoring this is the smallest, and it has the steps of every option.
+    cpu.attention_weights(q, q, one, one, one, lse, out[0], scoring=Scoring(), **options)
     given, options = (q, q, q, one, [one[1:]], out, lse), {"windows": [Window(1, 1, 1, False)]}
     cpu.neighborhood(*given, scale=1.0, **options)
     cpu.neighborhood_backward(*given, q, q.copy(), q.copy(), q.copy(), scale=1.0, **options)

@@ -1,11 +1,12 @@
-"""The checks of `sweep` for attention's gradients and tangents."""
+"""The checks of `sweep` for attention's gradients, tangents and scoring."""
 
 from unittest import mock
 
 import numpy as np
 
-from ragged.kernels.cpu import flash_backward, launch
+from ragged.kernels.cpu import flash_backward, flash_split, launch
 from tests.cpu.guarded import guarded
+from tests.cpu.scored import ScoredProblem
 from tests.kernel_contract.test_attention_gradient_kernels import Problem
 
 
@@ -36,3 +37,36 @@ def check_attention_derivatives(rng, dtype):
         for problem in problems():
             problem.check("backward", "cpu", place)
             problem.check("tangent", "cpu", place)
+
+
+def check_scoring(rng, dtype):
+    def place(array):
+        return guarded(rng, array, writable=True)
+
+    def scratch_of_nan(size):
+        return place(np.full(size, 0xFF, np.uint8))
+
+    def records_of_nan(shape, dtype):
+        return place(np.full(shape, np.nan, dtype))
+
+    forms = [None, "q", "hq", "k", "hk", "qk", "hqk"]
+    with (
+        mock.patch.object(launch, "scratch_bytes", scratch_of_nan),
+        mock.patch.object(flash_split, "allocate", records_of_nan),
+    ):
+        for trial in range(28):
+            queries, keys = rng.lognormal(2.5, 1, (2, rng.integers(1, 4))).astype(np.int64)
+            queries[-1], keys[-1] = rng.choice([0, 1, 70, 193, 270]), rng.choice([0, 1, 97, 300])
+            window = tuple(rng.choice([None, None, 0, 1, 5, 40, 150], 2))
+            if trial % 4 == 3:  # These keys are cut into pieces.
+                queries[-1], keys[-1] = rng.choice([1, 5, 67]), 2 * flash_split.SHORTEST_PIECE + 77
+                window = rng.choice([None, keys[-1] - 20]), None
+            kv_heads, group = rng.integers(1, 3, 2)
+            sizes = rng.choice([(1, 3), (8, 1), (24, 47), (47, 64), (256, 256)])
+            mask = rng.choice(forms)
+            ScoredProblem(
+                rng, queries, keys, dtype, (kv_heads * group, kv_heads), sizes, mask=mask,
+                bias=forms[trial % 7], softcap=rng.choice([0, 2.0]), alibi=rng.random() < 0.5,
+                dropout=rng.choice([0, 0.25]), causal=[False, True, "top_left"][trial % 3],
+                window=window, place=place,
+            ).check()  # fmt: skip

@@ -62,6 +62,11 @@ def test_neighborhoods_match_the_reference_between_guard_pages(shape):
     sweep(f"neighborhood:{NEIGHBORHOOD_SWEEPS[shape]}", _RAGGED_CPU_SHAPE=shape)
 
 
+@pytest.mark.parametrize("shape", ["avx512", "neon"])
+def test_scoring_matches_the_reference_between_guard_pages(shape):
+    sweep("scoring:float32", _RAGGED_CPU_SHAPE=shape)
+
+
 @pytest.mark.parametrize(("shape", "dtype"), [("avx512", "float32"), ("neon", "float16")])
 def test_maxsim_matches_the_reference_between_guard_pages(shape, dtype):
     sweep(f"maxsim:{dtype}", _RAGGED_CPU_SHAPE=shape)
