@@ -223,8 +223,9 @@ FAMILIES = {
         (99, 256, FLOAT16),
         (99, 128, FLOAT32),
     ),
-    "scored attention": lambda: scored_attention((99, 128, BFLOAT16), (99, 64, FLOAT32)),
-    "decoding": lambda: decoding((128, FLOAT16, None), (256, BFLOAT16, 30), (64, FLOAT32, None)),
+    # On sm_75 these take the path of float32.
+    "scored attention": lambda: scored_attention((99, 128, BFLOAT16)),
+    "decoding": lambda: decoding((128, FLOAT16, None), (256, BFLOAT16, 30)),
     "neighborhoods": lambda: neighborhood_kernels((999, 64, FLOAT16)),
     "exact attention": lambda: attention(
         *[(99, size, dtype) for size in (64, 128, 256) for dtype in (FLOAT32, FLOAT64)],

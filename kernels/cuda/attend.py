@@ -30,8 +30,8 @@ WARP = 32
 MASK_BYTES = 8
 # A warp keeps its queries in registers if they and its outputs are so few blocks of 16 x 16.
 _MOST_BLOCKS_TO_HOLD_QUERIES = 16
-# Keys are split until there are enough blocks to fill the largest GPUs, but not into pieces so short
-# that starting and merging them would be much of the work.
+# Keys are split until there are enough blocks to fill the largest GPUs, but not into pieces so
+# short that starting and merging them would be much of the work.
 _BLOCKS_TO_FILL, _LEAST_PIECE = 4096, 256
 _MERGE_WARPS = 8
 

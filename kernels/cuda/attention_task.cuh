@@ -1,6 +1,6 @@
 // What one block of attention has to do: which queries of which head, and the keys they see.
 //
-// Defines: those of attention_tiles.cuh, VALUE_HEAD, SPLIT (the block has only a piece of the keys).
+// Defines: those of attention_tiles.cuh, VALUE_HEAD, SPLIT (a block has a piece of the keys).
 #include "attention_tiles.cuh"
 
 // A piece leaves its sums undivided and unrounded, and in place of an lse its `top` and `sum`.
