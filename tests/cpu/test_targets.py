@@ -62,7 +62,7 @@ def test_neighborhoods_match_the_reference_between_guard_pages(shape):
     sweep(f"neighborhood:{NEIGHBORHOOD_SWEEPS[shape]}", _RAGGED_CPU_SHAPE=shape)
 
 
-@pytest.mark.parametrize("shape", ["avx512", "neon"])
+@pytest.mark.parametrize("shape", ["avx2", "neon"])
 def test_scoring_matches_the_reference_between_guard_pages(shape):
     sweep("scoring:float32", _RAGGED_CPU_SHAPE=shape)
 
