@@ -15,6 +15,7 @@ import numpy as np
 from ..interface import Array, PerPair, Scoring
 from .codegen import SCALAR, Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
+from .flash import attention
 from .flash_batch import (
     UNBOUNDED,
     Place,
@@ -55,11 +56,23 @@ def attention_backward(
         d_k[...] = d_v[...] = 0
         return
     items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
-    is_plain = scoring is None and d_bias is None
-    rules = None if is_plain else rules_of(scoring or Scoring(), lse, d_bias)
+    has_rules = scoring is not None or d_bias is not None
+    rules = rules_of(scoring or Scoring(), lse, d_bias) if has_rules else None
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    kernel = _backward.variant(*[memory] * 5, *[plain] * 5, not is_plain, plain)
+    if memory != plain and scoring is not None and scoring.threshold:
+        # Dropout scales up the rounding of `out`, which each query's center would inherit.
+        wide = [a.astype(lse.dtype, order="C") for a in (q, k, v)]
+        exact = np.empty(out.shape, lse.dtype)
+        attention(
+            wide[0], wide[1], wide[2], q_offsets, k_offsets[:-1], np.diff(k_offsets), exact,
+            np.empty_like(lse), scale=scale, left=left, right=right, top_left=top_left,
+            scoring=scoring,
+        )  # fmt: skip
+        with np.errstate(all="ignore"):
+            error = np.einsum("rhf,rhf->rh", d_out.astype(lse.dtype), out.astype(lse.dtype) - exact)
+            d_lse = np.ascontiguousarray(error if d_lse is None else d_lse + error)
+    kernel = _backward.variant(*[memory] * 5, *[plain] * 5, has_rules, plain)
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v
     sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]

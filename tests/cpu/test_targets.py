@@ -56,6 +56,11 @@ def test_layers_match_the_reference_between_guard_pages(shape):
     sweep(LAYER_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
 
 
+@pytest.mark.parametrize("shape", ["avx2", "neon"])
+def test_scoring_matches_the_reference_between_guard_pages(shape):
+    sweep("scoring:float32", _RAGGED_CPU_SHAPE=shape)
+
+
 @pytest.mark.parametrize(("shape", "dtype"), [("avx512", "float32"), ("neon", "float16")])
 def test_maxsim_matches_the_reference_between_guard_pages(shape, dtype):
     sweep(f"maxsim:{dtype}", _RAGGED_CPU_SHAPE=shape)
