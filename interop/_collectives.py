@@ -60,6 +60,11 @@ class _Offer(NamedTuple):
 
 def _exchange(x: Any, cut: Callable[[int], list[RaggedArray]], group: Any) -> tuple[Any, list[int]]:
     torch = optional_library("torch", "torch")
+    found: tuple[Any, list[int]] = torch.compiler.disable(_send)(torch, x, cut, group)
+    return found
+
+
+def _send(torch: Any, x: Any, cut: Callable[[int], Any], group: Any) -> tuple[Any, list[int]]:
     from ragged.interop._torch_exchange import exchange_rows
 
     ranks, rank = torch.distributed.get_world_size(group), torch.distributed.get_rank(group)

@@ -1,5 +1,6 @@
 """A reduction over all partitions: a small summary of each, and how the summaries combine."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,11 @@ import ragged
 from ragged._array import RaggedArray
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT64, DType, floating, is_float
-from ragged._shape import normalize_axes
+from ragged._operands import layout_of, values_of
+from ragged._shape import normalize_axes, values_axis
 from ragged.interop._libraries import as_plain, to_numpy
+
+_BLOCK = 2**21  # Elements.
 
 
 class Summary(NamedTuple):
@@ -19,7 +23,8 @@ class Summary(NamedTuple):
     dtype: DType  # That of the result.
 
 
-def summarize(op: str, axis: Any, x: Any) -> Summary:
+def summarize(op: str, axis: Any, x: Any) -> list[Summary]:
+    """One for each block of rows, so that their copies in float64 stay small."""
     x = as_plain(x)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axes(axis, x.ndim)
     kept = [size for place, size in enumerate(x.shape) if place not in axes]
@@ -27,7 +32,15 @@ def summarize(op: str, axis: Any, x: Any) -> Summary:
         raise ValueError(
             f"a reduction over axis 0 of partitions of {x.shape} needs every ragged axis"
         )
-    count, dtype = x.size // max(int(np.prod(kept)), 1), x.dtype
+    values, ragged_axes = values_of(x), layout_of(x).axes
+    axes = tuple(values_axis(a, ragged_axes) if a else 0 for a in axes if a not in ragged_axes)
+    step = max(_BLOCK * len(values) // max(values.size, 1), 1)
+    starts = range(0, len(values) if values.size else 1, step)
+    return [_summary(op, values[start : start + step], axes) for start in starts]
+
+
+def _summary(op: str, x: Any, axes: tuple[int, ...]) -> Summary:
+    count, dtype = math.prod(x.shape[axis] for axis in axes), x.dtype
     if op in ("mean", "var", "std", "logsumexp") or (op in ("sum", "prod") and is_float(dtype)):
         x, dtype = x.astype(FLOAT64, copy=False), floating(dtype)
         value = _reduced("mean" if op in ("var", "std") else op, x, axes)

@@ -51,7 +51,8 @@ class Plan(NamedTuple):
         for place, is_wanted in enumerate(wanted):
             if is_wanted and place not in self.operation.differentiable:
                 raise NotImplementedError(
-                    f"{self.operation.name()} has no gradient rule for operand {place}"
+                    f"{self.operation.name()} has no gradient rule for "
+                    f"{self.operation.operand_name(place)}"
                 )
         return self._replace(wanted=tuple(wanted))
 

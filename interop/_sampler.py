@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ragged._balancing import balanced_split, costs_of, rows_of
+from ragged._balancing import costs_of, rows_of
 from ragged._inputs import as_int
 from ragged.kernels.interface import Array
 
@@ -14,8 +14,8 @@ from ragged.kernels.interface import Array
 class BatchSampler:
     """A `batch_sampler` whose batches have at most `max_rows` rows, and are never empty.
 
-    `lengths` is as `x` is in `balanced_split`, which shares each step's items among the ranks by
-    `cost`. Every rank takes the same number of steps, which may differ from epoch to epoch. The
+    `lengths` and `cost` are as in `balanced_split`, and each step's items are shared as it shares
+    them. Every rank takes the same number of steps, which may differ from epoch to epoch. The
     order follows from `seed` and the epoch. `rank` and `world_size` default to those of
     `torch.distributed`, if it is running.
 
@@ -35,12 +35,12 @@ class BatchSampler:
         world_size: int | None = None,
     ) -> None:
         self._rows, self._max_rows = rows_of(lengths), as_int(max_rows, "max_rows", 1)
-        costs_of(self._rows[:0], cost)
+        self._costs = costs_of(self._rows, cost) + 1e-3  # So that empty items are spread too.
         if (too_long := np.flatnonzero(self._rows > self._max_rows)).size:
             item = too_long[0]
             raise ValueError(f"item {item} has {self._rows[item]} rows, over max_rows={max_rows}")
         self._rank, self._ranks = _place(rank, world_size)
-        self._cost, self._shuffle, self._seed = cost, bool(shuffle), as_int(seed, "seed", 0)
+        self._shuffle, self._seed = bool(shuffle), as_int(seed, "seed", 0)
         self._epoch = 0
         self._batches: list[list[int]] | None = None
 
@@ -65,21 +65,31 @@ class BatchSampler:
         return self._batches
 
     def _steps(self, order: Array) -> Iterator[list[list[int]]]:
-        """Each takes a run of items, shortened until the ranks' shares all fit."""
-        rows = self._rows[order]
-        offsets, start = np.concatenate([[0], rows.cumsum()]), 0
-        while start < len(order):
-            room = min(int(offsets[start]) + self._max_rows * self._ranks, int(offsets[-1]))
-            stop = int(offsets.searchsorted(room, "right")) - 1
-            while True:
-                parts = balanced_split(rows[start:stop], self._ranks, self._cost)
-                excess = max(int(rows[start:stop][part].sum()) for part in parts) - self._max_rows
-                if excess <= 0:
-                    break
-                shorter = int(offsets.searchsorted(offsets[stop] - excess))
-                stop = max(min(shorter, stop - 1), start + self._ranks)
-            yield [order[start:stop][part].tolist() for part in parts]
-            start = stop
+        """Each takes the next items, up to all ranks' rows. What then fits no rank waits a step."""
+        offsets = np.append(0, self._rows[order].cumsum())
+        start, waiting = 0, order[:0]
+        while start < len(order) or len(waiting):
+            room = self._max_rows * self._ranks - int(self._rows[waiting].sum())
+            end = min(int(offsets[start]) + room, int(offsets[-1]))
+            stop = int(offsets.searchsorted(end, "right")) - 1
+            items, start = np.concatenate([waiting, order[start:stop]]), stop
+            owners = self._owners(items)
+            waiting = items[owners < 0]
+            yield [items[owners == rank].tolist() for rank in range(self._ranks)]
+
+    def _owners(self, items: Array) -> Array:
+        """Each item, dearest first, joins the cheapest rank that has room for it; else -1."""
+        if self._ranks == 1:
+            return np.zeros(len(items), np.int64)
+        rows, costs, owners = self._rows[items], self._costs[items], np.full(len(items), -1)
+        loads, held = np.zeros(self._ranks), np.zeros(self._ranks, np.int64)
+        for item in np.argsort(-costs, kind="stable").tolist():
+            fits = held <= self._max_rows - int(rows[item])
+            if fits[rank := np.where(fits, loads, np.inf).argmin()]:
+                owners[item] = rank
+                loads[rank] += costs[item]
+                held[rank] += rows[item]
+        return owners
 
 
 def _fill_last(steps: list[list[list[int]]], order: Array) -> None:

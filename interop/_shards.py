@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +20,18 @@ def new_shards(folder: Any, count: int) -> list[str]:
 
 
 def find_files(source: Any, suffix: str) -> list[str]:
-    """Those of a list, in its order; or of a folder or a pattern, with numbers in their order."""
+    """Those of a list, in its order; or under a folder or of a pattern, numbers in their order."""
     if isinstance(source, Iterable) and not isinstance(source, str | bytes):
         paths = [os.fsdecode(path) for path in source]
-    elif os.path.isdir(source := os.fsdecode(source)):
-        names = [name for name in os.listdir(source) if name.lower().endswith(suffix)]
-        names = sorted((name for name in names if name[0] not in "._"), key=_natural)
-        _check_complete(source, names)
-        paths = [os.path.join(source, name) for name in names]
+    elif os.path.isfile(source := os.fsdecode(source)):
+        paths = [source]
     else:
-        paths = [source] if os.path.exists(source) else sorted(glob.glob(source), key=_natural)
+        found = (
+            _under(source, suffix) if os.path.isdir(source) else glob.glob(source, recursive=True)
+        )
+        paths = sorted(found, key=_natural)
+        for folder in set(map(os.path.dirname, paths)):
+            _check_complete(folder or os.curdir)
     if not paths:
         raise FileNotFoundError(f"there is no {suffix} file in {source!r}")
     for path in paths:
@@ -38,12 +40,23 @@ def find_files(source: Any, suffix: str) -> list[str]:
     return list(map(os.path.abspath, paths))  # A worker may run in another folder.
 
 
+def _under(folder: str, suffix: str) -> Iterator[str]:
+    """By Parquet's convention, names that start with a dot or an underscore hold no data."""
+    for entry in os.scandir(folder):
+        if entry.name[0] in "._":
+            continue
+        if entry.is_dir():
+            yield from _under(entry.path, suffix)
+        elif entry.name.lower().endswith(suffix):
+            yield entry.path
+
+
 def _natural(name: str) -> list[Any]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))]
 
 
-def _check_complete(folder: str, names: list[str]) -> None:
-    shards = [found for name in names if (found := _SHARD.fullmatch(name))]
+def _check_complete(folder: str) -> None:
+    shards = [found for name in os.listdir(folder) if (found := _SHARD.fullmatch(name))]
     if len(counts := {int(found[2]) for found in shards}) > 1:
         raise ValueError(f"{folder} mixes shards of corpora with {sorted(counts)} parts")
     present = {int(found[1]) for found in shards}

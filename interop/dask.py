@@ -8,6 +8,7 @@ import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,11 @@ def from_array(x: Any, partitions: int | None = None, *, client: Any = None) -> 
     )
     client = connect(client)
     count = min(count or max(sum(client.nthreads().values()), 1), max(len(x), 1))
-    cuts = offsets.searchsorted(np.arange(1, count) * (offsets[-1] / count)).tolist()
-    spans = itertools.pairwise([0, *cuts, len(x)])
+    middles, cuts = (offsets[:-1] + offsets[1:]) / 2, [0]
+    for part in range(1, count):  # At the nearest end of an item, but so that none is empty.
+        nearest = int(middles.searchsorted(offsets[-1] / count * part))
+        cuts.append(min(max(nearest, cuts[-1] + 1), len(x) - count + part))
+    spans = itertools.pairwise([*cuts, len(x)])
     sources = [partial(_same, x[start:stop].copy()) for start, stop in spans]
     return Collection(client, sources).persist()
 
@@ -74,7 +78,7 @@ def _reduction(op: str) -> Callable[..., Any]:
         if unknown := options.keys() - ({"ddof"} if op in ("var", "std") else set()):
             raise TypeError(f"{op} over all partitions takes no {min(unknown)}")
         summaries = self._gather(partial(_partial_reductions.summarize, op, axis))
-        return _partial_reductions.combine(op, summaries, **options)
+        return _partial_reductions.combine(op, [*itertools.chain(*summaries)], **options)
 
     method.__name__, method.__qualname__ = op, f"Collection.{op}"
     method.__doc__ = f"`ragged.{op}`: a Collection, or NumPy's result if the batch is reduced too."
@@ -109,6 +113,8 @@ class Collection:
         """
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
+        if any(isinstance(a, Collection | distributed.Future) for a in (*args, *options.values())):
+            raise TypeError("each partition gets the same arguments, so pass their values")
         step = partial(_apply, function, args, options)
         return Collection(self._client, self._sources, (*self._steps, step))
 
@@ -128,7 +134,15 @@ class Collection:
     def save(self, folder: Any) -> list[str]:
         """Write each partition with `ragged.save`, to a folder with no shards. Gives the paths."""
         paths = _shards.new_shards(folder, self.npartitions)
-        self._client.gather(self._submit([partial(ragged.save, path) for path in paths]))
+        futures = self._submit([partial(ragged.save, path) for path in paths])
+        with self._client.as_current():
+            distributed.wait(futures)  # So that none is still writing if another has failed.
+        try:
+            self._client.gather(futures)
+        except Exception:
+            for path in paths:
+                Path(path).unlink(missing_ok=True)
+            raise
         return paths
 
     def search(self, queries: Any, k: int) -> tuple[Any, Any]:

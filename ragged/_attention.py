@@ -114,6 +114,7 @@ def checked(
     pairs = offsets = None
     forms = options["bias"], options["mask"]
     if return_weights or any(form and form.by_query and form.by_key for form in forms):
+        _scoring.require_lengths(queries.shape[1], keys.shape[1])
         pairs = queries._layout.levels.below(keys._dim)
         offsets = pairs.runs(0)._beside(queries._values).offsets
     options |= {"softcap": _scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}

@@ -168,7 +168,7 @@ def from_dense(a: Any) -> RaggedArray:
         raise ValueError(f"from_dense needs a batch axis and a length axis, not shape {a.shape}")
     items, length, *features = a.shape
     with entered(a):
-        return from_lengths(a.reshape(items * length, *features), np.full(items, length))
+        return from_lengths(a.reshape(items * length, *features), uniform(items, length))
 
 
 def from_dlpack(values: Any, offsets: Any) -> RaggedArray:

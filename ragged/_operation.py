@@ -52,6 +52,9 @@ class Operation(ABC):
     def name(self, **options: Any) -> str:
         return type(self).__name__.lstrip("_")
 
+    def operand_name(self, place: int) -> str:
+        return f"operand {place}"
+
     def gives_scalar(self, first: Any, **options: Any) -> bool:
         """Whether NumPy would give a result of no axes as a scalar, which nothing can write to."""
         return True

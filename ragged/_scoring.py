@@ -31,6 +31,8 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
     by_item, by_head, by_query, by_key = (isinstance(n, Dim) or n != 1 for n in sizes)
     by_key = by_key or not by_query
     sides = [axis for axis, varies in ((2, by_query), (3, by_key)) if varies]
+    if len(sides) == 2:
+        require_lengths(*full[2:])
     by_item = by_item or any(isinstance(full[axis], Dim) for axis in sides)
     kept = zip(full, (by_item, by_head, by_query, by_key), strict=True)
     shape = [size if varies else 1 for size, varies in kept]
@@ -45,6 +47,14 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
         rows = rows.reshape(rows.shape[0], shape[1])
         rows = cast(rows, np.dtype(bool) if name == "mask" else wide_dtype(q.dtype))
     return rows, Form(bool(by_item), bool(by_query), bool(by_key))
+
+
+def require_lengths(*sizes: Any) -> None:
+    if any(isinstance(size, Dim) and size._is_abstract for size in sizes):
+        raise TypeError(
+            "under jax.jit or torch.compile only sizes are known, and so not the number of pairs; "
+            "there ragged attention returns no weights, and a mask or bias is of keys or of queries"
+        )
 
 
 def as_slopes(slopes: Any, q: Any) -> Array | None:

@@ -32,7 +32,8 @@ class Trace(ABC):
         for place, is_wanted in enumerate(wanted):
             if is_wanted and place not in operation.differentiable:
                 raise NotImplementedError(
-                    f"{operation.name(**options)} has no gradient rule for operand {place}; "
+                    f"{operation.name(**options)} has no gradient rule for "
+                    f"{operation.operand_name(place)}; "
                     "ragged.detach stops the gradient, if that is meant"
                 )
         made = self.follow(operation, Call(values, outputs, options, wanted), links)

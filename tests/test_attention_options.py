@@ -234,6 +234,6 @@ def test_bad_options_are_refused(device):
     ]:
         with refused(error, message):
             ragged.attention(q, k, v, **options)
-    with pytest.raises(NotImplementedError, match="no gradient rule"):
+    with pytest.raises(NotImplementedError, match="no gradient rule for alibi_slopes"):
         slopes = put(np.ones(4), device)
         ragged.grad(lambda slopes: ragged.attention(q, k, v, alibi_slopes=slopes).sum())(slopes)

@@ -57,7 +57,8 @@ def test_ranks_take_equal_steps_within_the_budget_and_see_each_item_once(cost):
 def test_batches_are_full_and_follow_the_seed_and_the_epoch():
     lengths = lognormal_lengths(np.random.default_rng(0), 2000, 100)
     first = batches_by_rank(lengths, 4096, 4)
-    assert lengths.sum() > 0.9 * 4096 * 4 * len(first[0])
+    for batches in (first, batches_by_rank(lengths, 4096, 4, cost="attention")):
+        assert lengths.sum() > 0.9 * 4096 * 4 * len(batches[0])
     assert first == batches_by_rank(ragged.Dim(lengths), 4096, 4)
     assert (
         first

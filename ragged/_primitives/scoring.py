@@ -61,6 +61,12 @@ def _keywords(
 class _Scored(Attention):
     differentiable = (0, 1, 2, BIAS)
 
+    def name(self, **options: Any) -> str:
+        return "attention"
+
+    def operand_name(self, place: int) -> str:
+        return "alibi_slopes"  # The only floats that have no rule.
+
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
         q, k, v, q_offsets, k_offsets, k_lengths = arrays[:BIAS]
         keywords = _keywords(arrays, **options)

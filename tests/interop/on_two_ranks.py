@@ -49,6 +49,11 @@ def check_gradients(rank):
     assert x.values.grad is None if rank else x.values.grad.tolist() == [11, 11, 1]
 
 
+def check_under_compile(rank):
+    gather = torch.compile(lambda x: interop.all_gather(x * 2).values + 1, backend="eager")
+    assert gather(items_of(rank)).tolist() == [3, 5, 7, 9, 11, 13]
+
+
 def check_all_ranks_raise(rank):
     x = items_of(rank)
     with pytest.raises(ValueError, match=r"rank 1 cannot send.*adds up to 3, but x has 1"):
@@ -85,6 +90,7 @@ if __name__ == "__main__":
     )
     check_any_shape(rank)
     check_gradients(rank)
+    check_under_compile(rank)
     check_all_ranks_raise(rank)
     check_data_parallel_training()
     torch.distributed.destroy_process_group()

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 import signal
 
 import numpy as np
@@ -50,6 +51,11 @@ def test_partitions_are_mapped_on_the_workers(client):
     places = parts.map_partitions(lambda part: np.full(len(part), os.getpid())).compute()
     assert set(places) == set(client.run(os.getpid).values())
     assert_same(rd.from_array(x[:0], 3, client=client).compute(), x[:0])
+    for lengths in ([10, 11], [1, 1, 1, 100], [0, 0, 0]):
+        alone = rd.from_array(ragged.arange(lengths), len(lengths), client=client)
+        assert alone.map_partitions(lambda a: np.array([len(a)])).min() == 1
+    with pytest.raises(TypeError, match="pass their values"):
+        parts.map_partitions(ragged.add, parts)
     with pytest.raises(TypeError, match="array with a batch axis"):
         parts.map_partitions(len).compute()
 
@@ -76,6 +82,9 @@ def test_whole_reductions_of_large_means_integers_and_nothing(client):
     parts = rd.from_array(x, 6, client=client)
     assert parts.var() == pytest.approx(x.values.var(), rel=1e-7)
     assert parts.map_partitions(lambda a: a.astype(np.int32)).sum() == x.astype(np.int32).sum()
+    long = ragged.from_lengths(np.arange(6e6).reshape(-1, 2, 3), [10**6]).swapaxes(1, 2)
+    found = rd.from_array(long, client=client).var((0, 2, 3))
+    np.testing.assert_allclose(found, long.values.var((0, 2)), rtol=1e-9)
     nothing = parts.map_partitions(lambda a: a[:, :0])
     assert np.isnan(nothing.mean()) and nothing.max() == -np.inf
     with pytest.raises(ValueError, match="needs every ragged axis"):
@@ -123,8 +132,14 @@ def test_shards(client, tmp_path):
     with pytest.raises(FileExistsError, match="no shards"):
         rd.from_array(x, 2, client=client).save(folder)
     os.remove(paths[4])
-    with pytest.raises(FileNotFoundError, match="lacks shard 4 of its 12"):
-        rd.from_shards(folder, client=client)
+    for source in (folder, tmp_path / "**" / "part-*"):
+        with pytest.raises(FileNotFoundError, match="lacks shard 4 of its 12"):
+            rd.from_shards(source, client=client)
+    shutil.rmtree(folder)
+    failing = rd.from_array(x, 6, client=client).map_partitions(lambda a: a[:, 0])
+    with pytest.raises(IndexError):
+        failing.save(folder)
+    assert os.listdir(folder) == []
     for number, part in ((9, x[:5]), (10, x[5:])):
         ragged.save(tmp_path / f"day{number}.safetensors", {"rows": part})
     assert_same(rd.from_shards(tmp_path / "day*", key="rows", client=client).compute(), x)
@@ -137,7 +152,8 @@ def test_shards(client, tmp_path):
 def test_a_parquet_column(client, tmp_path):
     pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     x = corpus()
-    for name, part in (("a", x[:30]), ("b", x[:0]), ("c", x[30:])):
+    for name, part in (("a", x[:30]), ("b", x[:0]), ("c/year=1/a", x[30:]), ("_c", x)):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         table = pa.table({"id": np.arange(len(part)), "rows": ragged.interop.to_arrow(part)})
         parquet.write_table(table, tmp_path / f"{name}.parquet", row_group_size=10)
     parts = rd.from_parquet(tmp_path, "rows", client=client)

@@ -208,6 +208,7 @@ def test_what_cannot_be_done_says_why():
         lambda x: x[x > 1],
         lambda x: x.to_padded(),
         lambda x: x.tolist(),
+        lambda x: ragged.attention(*[x[..., None, None]] * 3, return_weights=True),
     ):
         with pytest.raises(TypeError, match="only sizes are known"):
             jax.jit(call)(x)

@@ -228,6 +228,14 @@ def test_another_arrays_dim_is_its_own_under_compile():
     assert nest(x, y).tolist() == [[[0], [0]], [[0, 1, 2]]]
 
 
+def test_dense_attention_compiles_for_each_length():
+    torch._dynamo.reset()
+    attend = torch.compile(lambda x: ragged.attention(x, x, x), fullgraph=True, backend="aot_eager")
+    for length in (3, 5):
+        x = torch.randn(2, length, 2, 4)
+        assert torch.equal(attend(x), ragged.attention(x, x, x))
+
+
 def test_one_compiled_graph_serves_all_seeds():
     torch._dynamo.reset()
     x = to_torch(plain := model_inputs([3, 5])[0])
