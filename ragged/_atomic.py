@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import secrets
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 def replace_file(path: Path, pieces: Iterable[Any]) -> None:
     target = Path(os.path.realpath(path))  # A link stays a link.
-    temporary = target.with_name(f".ragged-{secrets.token_hex(8)}.tmp")
+    temporary = target.with_name(f".ragged-{os.urandom(8).hex()}.tmp")
     try:
         mode = _mode_to_keep(target)
         with open(temporary, "xb") as file:
