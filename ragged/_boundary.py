@@ -36,13 +36,15 @@ def bridge_of(a: Any) -> Any:
     return None
 
 
-def bridge_among(arguments: Any) -> Any:
+def bridge_among(arguments: Any, depth: int = 4) -> Any:
+    """It looks only so deep into lists, which may contain themselves."""
     for a in arguments:
         if type(a) is ragged.RaggedArray:
             a = a._values
         if type(a) in _ORDINARY:
             continue
-        bridge = bridge_among(_samples(a)) if type(a) in (list, tuple) else bridge_of(a)
+        is_nested = depth > 0 and type(a) in (list, tuple)
+        bridge = bridge_among(_samples(a), depth - 1) if is_nested else bridge_of(a)
         if bridge is not None:
             return bridge
     return None
