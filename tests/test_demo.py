@@ -22,44 +22,11 @@ import pytest
 
 import ragged
 from examples import minilm, paragraphs
+from tests.tiny_bert import TINY, TINY_POSITIONS, WORDS, save_tiny, tiny_weights
 
 ROOT = Path(__file__).resolve().parent.parent
-TINY = {
-    "model_type": "bert",
-    "hidden_size": 24,
-    "intermediate_size": 40,
-    "num_attention_heads": 3,
-    "num_hidden_layers": 2,
-    "layer_norm_eps": 1e-3,
-}
-WORDS = ["[UNK]", "[CLS]", "[SEP]", *"tea is hot snow cold cats purr and the a".split()]  # noqa: SIM905
-TINY_POSITIONS = 40
 PARAGRAPHS = ["Tea is hot at the café.", "Snow is cold, and “cats” purr.", "A naïve cat"]
 TEXT = "\n\n".join(PARAGRAPHS) + "\n"
-
-
-def tiny_weights():
-    rng = np.random.default_rng(0)
-    width, hidden = TINY["hidden_size"], TINY["intermediate_size"]
-    rows = {"word": len(WORDS), "position": TINY_POSITIONS, "token_type": 2}
-    shapes = {f"embeddings.{name}_embeddings.weight": (n, width) for name, n in rows.items()}
-    parts = {"embeddings.LayerNorm": (width,)}
-    for n in range(TINY["num_hidden_layers"]):
-        for name, shape in {
-            **{f"attention.self.{of}": (width, width) for of in ("query", "key", "value")},
-            "attention.output.dense": (width, width),
-            "attention.output.LayerNorm": (width,),
-            "intermediate.dense": (hidden, width),
-            "output.dense": (width, hidden),
-            "output.LayerNorm": (width,),
-        }.items():
-            parts[f"encoder.layer.{n}.{name}"] = shape
-    for name, shape in parts.items():
-        shapes[f"{name}.weight"], shapes[f"{name}.bias"] = shape, shape[:1]
-    return {
-        name: rng.normal(name.endswith("Norm.weight"), 0.3, shape).astype(np.float32)
-        for name, shape in shapes.items()
-    }
 
 
 def reference_tokens(weights, ids):
@@ -236,18 +203,7 @@ def test_an_unreadable_file_names_the_cause(data, encoding, cause):
 @pytest.fixture
 def model(tmp_path):
     """A folder that holds the tiny checkpoint."""
-    import tokenizers
-    from safetensors.numpy import save_file
-
-    folder = tmp_path / "model"
-    folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(TINY))
-    save_file(tiny_weights(), folder / "model.safetensors")
-    vocabulary = {word: number for number, word in enumerate(WORDS)}
-    tokenizer = tokenizers.BertWordPieceTokenizer(vocabulary)
-    tokenizer.enable_padding(length=30)  # As the real one is published.
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return folder
+    return save_tiny(tmp_path / "model")
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 
 import ragged
 from examples import paragraphs
+from tests.tiny_bert import TINY, WORDS, save_tiny
 
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
@@ -86,3 +87,23 @@ def test_the_command_ranks_by_meaning(tmp_path, capsys):
     printed = capsys.readouterr().out.splitlines()
     best = [printed[n + 1][8:] for n, line in enumerate(printed) if line.startswith("Query")]
     assert best == [texts[2], texts[1]]
+
+
+@pytest.mark.cuda
+def test_scores_on_cuda_match_those_on_the_cpu(tmp_path):
+    from examples import colbert, rerank
+
+    words = [*WORDS, "[unused0]", "[unused1]", "[MASK]", *string.punctuation]
+    projection = np.random.default_rng(1).normal(size=(16, TINY["hidden_size"]))
+    folder = save_tiny(tmp_path / "model", words, {"linear.weight": projection})
+    texts, found = ["Tea is hot.", "Snow is cold, and cats purr!", "A cat"], {}
+    for device in ("cpu", "cuda"):
+        ragged.set_default_device(device)
+        model = colbert.ColBert(str(folder))
+        index = rerank.build_index(model, model.tokenize(texts))
+        queries = model.queries(["is tea hot", "cats"])
+        scores = ragged.maxsim(queries, index, candidates=ragged.array([[2, 0], [1]]))
+        assert index.device.startswith(device) and scores.device.startswith(device)
+        found[device] = scores.to_device("cpu").values
+    np.testing.assert_allclose(found["cuda"], found["cpu"], atol=32 * 2**-10)
+    assert np.diff(np.sort(found["cpu"])).min() > 64 * 2**-10  # A wrong pair would show.
