@@ -56,5 +56,10 @@ def device(request, monkeypatch):
 
 
 @pytest.fixture
+def restore_thread_count(monkeypatch):
+    monkeypatch.setattr(ragged.kernels.threads, "_requested", None)
+
+
+@pytest.fixture
 def on_the_cpu(monkeypatch):
     monkeypatch.setattr(ragged._devices, "_default", "cpu")

@@ -15,6 +15,8 @@ INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 REALS = [np.dtype(bool), *INTEGERS, *FLOATS]
 ALL_DTYPES = [*REALS, np.dtype(np.complex64), np.dtype(np.complex128)]
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = FLOATS
+# On a GPU, halves take the tensor cores and float32 does not.
+BOTH_PATHS = pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
 REDUCTIONS = [
     "sum", "prod", "mean", "var", "std", "min", "max",
     "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax",

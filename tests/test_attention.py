@@ -4,7 +4,7 @@ import pytest
 import ragged
 from tests import reference
 from tests.support import (
-    FLOAT16,
+    BOTH_PATHS,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -20,7 +20,6 @@ from tests.support import (
 )
 
 EVERY_FLOAT = pytest.mark.parametrize("dtype", FLOATS, ids=str)
-BOTH_PATHS = pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
 MASKS = [
     {},
     {"causal": True},

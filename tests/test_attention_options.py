@@ -7,7 +7,7 @@ import ragged
 from ragged import Dim, RaggedArray
 from tests.reference_attention import Scored, kept
 from tests.support import (
-    FLOAT16,
+    BOTH_PATHS,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -19,7 +19,6 @@ from tests.support import (
     refused,
 )
 
-BOTH_PATHS = pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
 HEADS = 4
 
 

@@ -5,6 +5,7 @@ import ragged
 from ragged import neighborhood_attention
 from tests import reference_attention as reference
 from tests.support import (
+    BOTH_PATHS,
     FLOAT16,
     FLOAT32,
     FLOATS,
@@ -16,8 +17,6 @@ from tests.support import (
     random_values,
     refused,
 )
-
-BOTH_PATHS = pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
 
 
 def grids(rng, sizes, dtype, device, heads=2, features=32):

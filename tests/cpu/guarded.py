@@ -3,9 +3,12 @@
 import ctypes
 import math
 import mmap
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
+
+from ragged.kernels.cpu import launch
 
 FEATURES = [1, 1, 2, 3, 7, 8, 16, 33, 64, 77, 130]
 libc = ctypes.CDLL(None)
@@ -34,6 +37,15 @@ def guarded(rng, array, *, writable=False):
 def output(rng, shape, dtype):
     junk = np.full(math.prod(shape) * np.dtype(dtype).itemsize, 0x7B, np.uint8)
     return guarded(rng, junk.view(dtype).reshape(shape), writable=True)
+
+
+def scratch_of_nan(rng):
+    """A context in which the kernels' scratch memory is guarded, and starts as NaN."""
+
+    def scratch_bytes(size):
+        return guarded(rng, np.full(size, 0xFF, np.uint8), writable=True)
+
+    return mock.patch.object(launch, "scratch_bytes", scratch_bytes)
 
 
 def is_float(dtype):

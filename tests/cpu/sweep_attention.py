@@ -4,8 +4,8 @@ from unittest import mock
 
 import numpy as np
 
-from ragged.kernels.cpu import flash_backward, flash_split, launch
-from tests.cpu.guarded import guarded
+from ragged.kernels.cpu import flash_backward, flash_split
+from tests.cpu.guarded import guarded, scratch_of_nan
 from tests.cpu.scored import ScoredProblem
 from tests.kernel_contract.test_attention_gradient_kernels import Problem
 
@@ -13,9 +13,6 @@ from tests.kernel_contract.test_attention_gradient_kernels import Problem
 def check_attention_derivatives(rng, dtype):
     def place(array, device):
         return guarded(rng, array, writable=True)
-
-    def scratch_of_nan(size):
-        return guarded(rng, np.full(size, 0xFF, np.uint8), writable=True)
 
     def problems():
         for trial in range(24):
@@ -33,7 +30,7 @@ def check_attention_derivatives(rng, dtype):
         yield Problem(rng, [3, long + 5], [2, 2 * long + 9], dtype, (1, 1), (3, 9))
         yield Problem(rng, [2 * long], [long], dtype, (2, 1), (8, 8), causal=True, window=(50, 0))
 
-    with mock.patch.object(launch, "scratch_bytes", scratch_of_nan):
+    with scratch_of_nan(rng):
         for problem in problems():
             problem.check("backward", "cpu", place)
             problem.check("tangent", "cpu", place)
@@ -43,15 +40,12 @@ def check_scoring(rng, dtype):
     def place(array):
         return guarded(rng, array, writable=True)
 
-    def scratch_of_nan(size):
-        return place(np.full(size, 0xFF, np.uint8))
-
     def records_of_nan(shape, dtype):
         return place(np.full(shape, np.nan, dtype))
 
     forms = [None, "q", "hq", "k", "hk", "qk", "hqk"]
     with (
-        mock.patch.object(launch, "scratch_bytes", scratch_of_nan),
+        scratch_of_nan(rng),
         mock.patch.object(flash_split, "allocate", records_of_nan),
     ):
         for trial in range(28):

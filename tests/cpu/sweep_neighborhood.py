@@ -1,15 +1,13 @@
 """The check of `sweep` for neighborhood attention, its gradients and its tangents."""
 
 import itertools
-from unittest import mock
 
 import numpy as np
 
 from ragged.kernels import cpu
-from ragged.kernels.cpu import launch
 from ragged.kernels.interface import Window
 from tests import reference_attention as reference
-from tests.cpu.guarded import guarded
+from tests.cpu.guarded import guarded, scratch_of_nan
 from tests.support import FLOAT32, FLOAT64, assert_close, offsets_of, random_values
 
 INPUTS = ["q", "k", "v", "d_out", "t_q", "t_k", "t_v"]
@@ -79,10 +77,7 @@ def check_neighborhood(rng, dtype):
     def place(array):
         return guarded(rng, array, writable=True)
 
-    def scratch_of_nan(size):
-        return place(np.full(size, 0xFF, np.uint8))
-
-    with mock.patch.object(launch, "scratch_bytes", scratch_of_nan):
+    with scratch_of_nan(rng):
         for trial in range(15):
             axes, longest, widest = [(1, 400, 200), (2, 22, 15), (3, 8, 6)][trial % 3]
             sizes = rng.integers(1, longest + 1, (3, axes))

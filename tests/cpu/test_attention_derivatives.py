@@ -8,15 +8,12 @@ import pytest
 from ragged.kernels import threads
 from ragged.kernels.cpu import flash_backward, launch
 from tests.cpu.test_threads import assert_same_on_any_threads
-from tests.kernel_contract.test_attention_gradient_kernels import BOTH_KERNELS, BOTH_PATHS, Problem
-from tests.support import FLOAT32
+from tests.kernel_contract.test_attention_gradient_kernels import BOTH_KERNELS, Problem
+from tests.support import BOTH_PATHS, FLOAT32
 
 SPAN = flash_backward.SPAN
 
-
-@pytest.fixture(autouse=True)
-def restore_thread_count(monkeypatch):
-    monkeypatch.setattr(threads, "_requested", None)
+pytestmark = pytest.mark.usefixtures("restore_thread_count")
 
 
 def problem_of(lengths, heads, dtype=FLOAT32, **mask):

@@ -12,10 +12,7 @@ from tests.support import FLOAT32, assert_close
 SPAN, PIECE = flash_backward.SPAN, flash_split.SHORTEST_PIECE
 EVERYTHING = {"mask": "qk", "bias": "hk", "softcap": 2.0, "alibi": True, "dropout": 0.25}
 
-
-@pytest.fixture(autouse=True)
-def restore_thread_count(monkeypatch):
-    monkeypatch.setattr(threads, "_requested", None)
+pytestmark = pytest.mark.usefixtures("restore_thread_count")
 
 
 def problem_of(queries, keys, heads=(2, 1), **options):

@@ -15,10 +15,7 @@ from tests.support import FLOAT32, offsets_of
 
 SEVEN = [Window(7, 1, 1, False)] * 2
 
-
-@pytest.fixture(autouse=True)
-def restore_thread_count(monkeypatch):
-    monkeypatch.setattr(threads, "_requested", None)
+pytestmark = pytest.mark.usefixtures("restore_thread_count")
 
 
 def grids_of(sizes, windows, heads=(2, 1), depths=(8, 8)):

@@ -12,10 +12,7 @@ from ragged.kernels import cpu, threads
 from ragged.kernels.cpu import bags, compaction, launch, scans
 from tests.cpu import child
 
-
-@pytest.fixture(autouse=True)
-def restore_thread_count(monkeypatch):
-    monkeypatch.setattr(threads, "_requested", None)
+pytestmark = pytest.mark.usefixtures("restore_thread_count")
 
 
 def batch(features, *, huge_item):

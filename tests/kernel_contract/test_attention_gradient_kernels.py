@@ -11,7 +11,7 @@ import pytest
 
 from tests import reference, reference_attention
 from tests.support import (
-    FLOAT16,
+    BOTH_PATHS,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -25,7 +25,6 @@ from tests.support import (
 )
 
 EVERY_FLOAT = pytest.mark.parametrize("dtype", FLOATS, ids=str)
-BOTH_PATHS = pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
 BOTH_KERNELS = pytest.mark.parametrize("kernel", ["backward", "tangent"])
 MASKS = [
     {},

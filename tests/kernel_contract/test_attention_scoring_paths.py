@@ -10,6 +10,7 @@ from ragged.kernels.cuda import attend, attention_gradients
 from ragged.kernels.interface import PerPair, Scoring
 from tests.support import (
     BFLOAT16,
+    BOTH_PATHS,
     FLOAT16,
     FLOAT32,
     FLOATS,
@@ -22,8 +23,6 @@ from tests.support import (
 from tests.test_attention_options import EVERYTHING, Case, assert_near, item_of
 
 pytestmark = pytest.mark.cuda
-
-BOTH_PATHS = pytest.mark.parametrize("dtype", [FLOAT16, FLOAT32], ids=str)
 
 
 def case_of(queries, keys, dtype, **options):

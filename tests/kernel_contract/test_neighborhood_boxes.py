@@ -9,8 +9,8 @@ import pytest
 import ragged
 from ragged.kernels.cuda import attention_gradients, neighborhoods
 from tests.reference_attention import neighbors
-from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, assert_same_bits, host
-from tests.test_neighborhood import BOTH_PATHS, check, grids
+from tests.support import BFLOAT16, BOTH_PATHS, FLOAT16, FLOAT32, FLOAT64, assert_same_bits, host
+from tests.test_neighborhood import check, grids
 
 pytestmark = pytest.mark.cuda
 
