@@ -67,12 +67,5 @@ class Trainer:
 
 
 def _one_part_per_core(texts: RaggedArray) -> list[RaggedArray]:
-    """Parts of about as many tokens: each text, longest first, joins the smallest part."""
     count = min(ragged.get_num_threads(), len(texts)) if texts.device == "cpu" else 1
-    if count == 1:
-        return [texts]
-    lengths = texts.shape[1].lengths
-    parts: list[list[int]] = [[] for _ in range(count)]
-    for item in np.argsort(-lengths, kind="stable"):
-        min(parts, key=lambda part: lengths[part].sum()).append(item)
-    return [texts[part] for part in parts]
+    return [texts] if count == 1 else [texts[part] for part in ragged.balanced_split(texts, count)]

@@ -10,7 +10,7 @@ from ragged._array import RaggedArray
 from ragged._boundary import bridge_of
 from ragged._bridge import around
 from ragged._devices import device_of, entered, is_cupy, move, parse_device
-from ragged._operands import is_array, is_traced, unwrap, values_of
+from ragged._operands import as_plain, is_array, is_traced, unwrap, values_of
 from ragged._tracer import refuse_leaving
 from ragged.interop._arguments import allow_copy, as_copy_choice, optional_library
 from ragged.kernels.interface import Array
@@ -38,13 +38,6 @@ def to_torch(x: Any, *, copy: bool | None = None) -> Any:
 def to_jax(x: Any, *, copy: bool | None = None) -> Any:
     """`to_numpy` for JAX, on the same device. Do not write to memory that JAX shares."""
     return _to_framework(x, as_copy_choice(copy), "jax")
-
-
-def as_plain(x: Any) -> Any:
-    """`x` with a NumPy or CuPy view for values, if they are a framework's."""
-    if (bridge := bridge_of(values := values_of(x))) is None:
-        return x
-    return _like(x, bridge.concrete(bridge.traced(values)))
 
 
 def plain_values(x: Any) -> Array:

@@ -9,9 +9,8 @@ from ragged._axes import in_logical_order
 from ragged._devices import device_of, move
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT32
-from ragged._operands import assemble, layout_of, unwrap
+from ragged._operands import as_plain, assemble, layout_of, unwrap
 from ragged.interop._arguments import allow_copy
-from ragged.interop._libraries import as_plain
 from ragged.kernels.interface import Array
 
 

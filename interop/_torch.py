@@ -131,10 +131,7 @@ class _Torch(Bridge):
         tensors = list(_tensors((args, options)))
         device = next((a for a in tensors if a.is_cuda), tensors[0]).device
         if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
-            wide = {key: options[key] for key in ("bias", "alibi_slopes") if key in options}
-            name = FUNCTIONS[number].__name__
-            args, options = _autocast(name, device.type, (args, options))
-            options |= wide if name == "attention" else {}  # Scores are float32 anyway.
+            args, options = _autocast(FUNCTIONS[number].__name__, device.type, args, options)
         if is_compiling():
             return super().call(number, args, options)
         with _torch_memory.running(device):
@@ -166,9 +163,9 @@ def _tensors(a: Any) -> Any:
             yield from _tensors(each)
 
 
-def _autocast(name: str, kind: str, a: Any) -> Any:
+def _autocast(name: str, kind: str, args: Any, options: Any) -> Any:
     if name not in _NARROWED and name not in _WIDENED:
-        return a
+        return args, options
     dtype = torch.get_autocast_dtype(kind) if name in _NARROWED else torch.float32
 
     def cast(leaf: Any) -> Any:
@@ -177,7 +174,14 @@ def _autocast(name: str, kind: str, a: Any) -> Any:
             return leaf
         return leaf._holding(values.to(dtype)) if type(leaf) is RaggedArray else values.to(dtype)
 
-    return pytree.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
+    def cast_all(a: Any) -> Any:
+        return pytree.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
+
+    # Attention's keywords go into its scores, which are float32 anyway.
+    return cast_all(args), {
+        key: a if name == "attention" and key in ("bias", "alibi_slopes") else cast_all(a)
+        for key, a in options.items()
+    }
 
 
 _CAST = (torch.float16, torch.bfloat16, torch.float32)

@@ -15,15 +15,14 @@ import torch
 from ragged._devices import is_dense
 from ragged._tape import snapshot
 from ragged.interop._plan import Plan
-from ragged.interop._torch_memory import adopt, borrow, running, torch_dtype, view
+from ragged.interop._torch_memory import adopt, running, torch_dtype, view
 
 
 def _run_on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
     """`step` on plain arrays. Those that are no tensors are plain already, or None."""
     with running(next(a for a in arrays if isinstance(a, torch.Tensor)).device):
-        return tuple(
-            map(adopt, step(*(borrow(a) if isinstance(a, torch.Tensor) else a for a in arrays)))
-        )
+        views = (view(a, is_brief=True) if isinstance(a, torch.Tensor) else a for a in arrays)
+        return tuple(map(adopt, step(*views)))
 
 
 # A backward pass may run inside a compiled function, and Dynamo must not trace NumPy's calls.

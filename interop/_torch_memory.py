@@ -38,27 +38,21 @@ def running(device: Any) -> contextlib.AbstractContextManager[Any]:
     return as_guest(device.index, torch.cuda.current_stream(device).cuda_stream, allocate)
 
 
-def view(tensor: Any) -> Array:
-    """On a GPU, CuPy's current stream is ordered after torch's."""
+def view(tensor: Any, *, is_brief: bool = False) -> Array:
+    """On a GPU, CuPy's current stream is ordered after torch's.
+
+    On the host the tensor can never be resized again, which FSDP needs, unless the view `is_brief`.
+    """
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_cuda:
         import cupy
 
         with torch.cuda.device(tensor.device), cupy.cuda.Device(tensor.device.index):
             return cupy.from_dlpack(tensor)
+    share = np.from_dlpack if is_brief else torch.Tensor.numpy
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(bfloat16())
-    return tensor.numpy()
-
-
-def borrow(tensor: Any) -> Array:
-    """A `view` that ends with the call. That one forbids resizing for good, which FSDP needs."""
-    if tensor.is_cuda:
-        return view(tensor)
-    tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.dtype == torch.bfloat16:
-        return np.from_dlpack(tensor.view(torch.int16)).view(bfloat16())
-    return np.from_dlpack(tensor)
+        return share(tensor.view(torch.int16)).view(bfloat16())
+    return share(tensor)
 
 
 def obstacle(a: Array) -> str | None:

@@ -5,6 +5,7 @@ holds only the partitions that it is working on, and Dask can redo any that it l
 """
 
 import itertools
+import operator
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,15 +17,15 @@ import numpy as np
 import ragged
 from ragged._array import RaggedArray
 from ragged._balancing import rows_of
-from ragged._devices import device_of, move, parse_device
+from ragged._devices import device_of
 from ragged._inputs import as_int
-from ragged._operands import unwrap, values_of
+from ragged._operands import as_plain, on_device, unwrap, values_of
 from ragged._shape import normalize_axes
 from ragged.interop import _partial_reductions, _shards
 from ragged.interop._arguments import optional_library
 from ragged.interop._arrow import from_arrow
 from ragged.interop._dask_cluster import connect, distributed
-from ragged.interop._libraries import as_plain, to_numpy
+from ragged.interop._libraries import to_numpy
 
 __all__ = ["Collection", "from_array", "from_parquet", "from_shards"]
 
@@ -166,10 +167,10 @@ class Collection:
         run, tasks = uuid.uuid4().hex, []
         for source, ending in zip(self._sources, endings, strict=True):
             is_held = isinstance(source, distributed.Future)
-            steps = (*self._steps, ending) if is_held else (_call, *self._steps, ending)
+            steps = (*self._steps, ending) if is_held else (operator.call, *self._steps, ending)
             tasks.append(_Task(steps))
         keys = [("ragged-" + run, number) for number in range(self.npartitions)]
-        return list(self._client.map(_call, tasks, self._sources, key=keys, pure=False))
+        return list(self._client.map(operator.call, tasks, self._sources, key=keys, pure=False))
 
     def _gather(self, ending: Callable[[Any], Any]) -> list[Any]:
         return list(self._client.gather(self._submit([ending] * self.npartitions)))
@@ -190,10 +191,6 @@ class _Task:
         return value
 
 
-def _call(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)
-
-
 def _same(x: Any) -> Any:
     return x
 
@@ -206,10 +203,7 @@ def _apply(function: Callable[..., Any], args: Any, options: Any, x: Any) -> Any
 
 
 def _to_device(x: Any, device: str) -> Any:
-    x = as_plain(x)
-    if isinstance(x, RaggedArray):
-        return x.to_device(device)
-    return move(x, parse_device(device))
+    return on_device(as_plain(x), device)
 
 
 def _reduce_items(op: str, x: Any, axis: Any, **options: Any) -> Any:
@@ -220,7 +214,7 @@ def _reduce_items(op: str, x: Any, axis: Any, **options: Any) -> Any:
 
 def _best_in_partition(queries: Any, k: int, documents: Any) -> tuple[Any, Any, int]:
     documents = as_plain(documents)
-    queries = _to_device(queries, device_of(values_of(documents)))
+    queries = on_device(queries, device_of(values_of(documents)))
     scores, places = ragged.topk(ragged.maxsim(queries, documents), k)
     return to_numpy(scores), to_numpy(places), len(documents)
 

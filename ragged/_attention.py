@@ -107,7 +107,10 @@ def checked(
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:
         return Problem((q, k, v, None), _primitives.attention, inputs, options)
 
-    bias = None if bias is None else on_one_device((q, bias), ("q", "bias"))[1]
+    bias, mask = (
+        None if a is None else on_one_device((q, a), ("q", name))[1]
+        for a, name in ((bias, "bias"), (mask, "mask"))
+    )
     biases, options["bias"] = _scoring.as_pairs(bias, "bias", q, k)
     masks, options["mask"] = _scoring.as_pairs(mask, "mask", q, k)
     held, options["dropout"] = _scoring.as_dropout(dropout, seed, q)

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._axes import make_regular
+from ragged._axes import regular_as
 from ragged._comparing import where
-from ragged._dim import Dim
 from ragged._matmul import matmul
 from ragged._operands import assemble, is_followed, primal
 from ragged._ufuncs import exp, tanh
@@ -18,10 +17,8 @@ def weights_of(problem: Any, lse: Any, rows_of_lse: Any) -> Any:
     q, k, _, bias = problem.parameters
     inputs = map(primal, (*problem.inputs, rows_of_lse))
     (rows,) = _primitives.attention_weights(*inputs, **problem.options)
-    weights = assemble(rows, problem.pairs, (2, 3))
-    for axis, size in ((3, k.shape[1]), (2, q.shape[1])):
-        if not isinstance(size, Dim):
-            weights = make_regular(weights, axis, size)
+    shape = q.shape[0], q.shape[2], q.shape[1], k.shape[1]
+    weights = regular_as(assemble(rows, problem.pairs, (2, 3)), shape)
     if not any(map(is_followed, (q, k, bias))):
         return weights
     # A weight is exp(exponent) times what no derivative moves. So it keeps its value, and gains

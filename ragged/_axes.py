@@ -106,6 +106,14 @@ def make_regular(x: Any, axis: int, size: int) -> Any:
     return assemble(moveaxis(values, 1, values_axis(axis, ragged)), levels, ragged)
 
 
+def regular_as(x: Any, sizes: Sequence[Any]) -> Any:
+    """`make_regular` for each ragged axis that has an int at its place in `sizes`."""
+    for axis in reversed(layout_of(x).axes):
+        if not isinstance(sizes[axis], Dim):
+            x = make_regular(x, axis, sizes[axis])
+    return x
+
+
 def in_logical_order(x: RaggedArray) -> RaggedArray:
     """`x` with no regular axis before a ragged one, so that its values are in NumPy's order."""
     ordered: RaggedArray = make_ragged(x, range(1, x._layout.axes[-1]))

@@ -221,26 +221,13 @@ def settle(x: RaggedArray, wanted: Any) -> RaggedArray:
                 f"only axes {kept} are ragged, but along axis {axis} {owner.name_of(row)} has "
                 f"length {dim.lengths[row]} and {owner.name_of(0)} has {dim.lengths[0]}"
             )
-        dims.append(_lowered(owner, dim, min(dim.depth, leading) if axis in kept else 0, axis))
+        fault = (
+            f"axis {axis} varies within item {{}}, so all axes before it must be among ragged_axes"
+        )
+        dims.append(levels.lowered(dim, min(dim.depth, leading) if axis in kept else 0, fault))
     lowered = assemble(x._values, Levels(len(x)).extended(dims), axes)
     settled: RaggedArray = make_ragged(lowered, kept)
     for axis in reversed(axes):
         if axis not in kept:
             settled = make_regular(settled, axis, x.shape[axis].max)
     return settled
-
-
-def _lowered(owner: Levels, dim: Dim, depth: int, axis: int) -> Dim:
-    """`dim` with one length for each row of a higher level, under which it must not vary."""
-    if depth == dim.depth:
-        return dim
-    if dim.min == dim.max:
-        return Dim._owning(np.full(owner.upto(depth).rows, dim.max), depth)
-    runs = owner.runs(depth)
-    lengths = dim.lengths.take(runs.offsets[:-1], mode="clip") * (runs.lengths > 0)
-    if (varies := owner.spread(lengths, depth) != dim.lengths).any():
-        raise ValueError(
-            f"axis {axis} varies within item {owner.item_of(int(varies.argmax()))}, so all axes "
-            "before it must be among ragged_axes"
-        )
-    return Dim._owning(lengths, depth)

@@ -7,11 +7,10 @@ import numpy as np
 
 from ragged import _primitives, _rows
 from ragged._array import RaggedArray
-from ragged._axes import make_ragged, make_regular, moveaxis
+from ragged._axes import make_ragged, moveaxis, regular_as
 from ragged._broadcasting import broadcast_to
 from ragged._creation import nest
 from ragged._devices import device_of, entered, is_cupy, move, require_same_device
-from ragged._dim import Dim
 from ragged._inputs import as_dense, as_int64, extremes
 from ragged._levels import Levels
 from ragged._operands import (
@@ -98,12 +97,8 @@ class Bags(NamedTuple):
 
     def laid_out(self, values: Array, level: int) -> Any:
         """Values for the rows of a level, under the axes of `index` up to that one."""
-        axes = range(1, level + 1)
-        result = assemble(values, self.levels.upto(level), axes)
-        for axis in reversed(axes):
-            if not isinstance(self.index.shape[axis], Dim):
-                result = make_regular(result, axis, self.index.shape[axis])
-        return result
+        result = assemble(values, self.levels.upto(level), range(1, level + 1))
+        return regular_as(result, self.index.shape)
 
 
 def bags_of(table: Any, index: Any, mode: str, weights: Any, check: bool) -> Bags:
@@ -130,14 +125,20 @@ def bags_of(table: Any, index: Any, mode: str, weights: Any, check: bool) -> Bag
 
 def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
     table, rows = unwrap(table, "table", device_of(values_of(index)) if is_array(index) else None)
-    index, numbers = unwrap(primal(index), "index", "cpu")
-    if numbers.dtype.kind not in "iu" and numbers.size:
-        raise TypeError(f"index must hold integers, not {numbers.dtype}")
-    if is_cupy(numbers):
-        require_same_device(rows, "table", numbers, "index")
+    index = as_index(index, "index", rows, "table")
     if table.ndim == 0:
         raise ValueError("table must have at least one axis")
     return table, index
+
+
+def as_index(index: Any, name: str, rows: Array, rows_name: str) -> Any:
+    """Checked integers, on the host or beside the `rows` that they choose among."""
+    index, numbers = unwrap(primal(index), name, "cpu")
+    if numbers.dtype.kind not in "iu" and numbers.size:
+        raise TypeError(f"{name} must hold integers, not {numbers.dtype}")
+    if is_cupy(numbers):
+        require_same_device(rows, rows_name, numbers, name)
+    return index
 
 
 def row_numbers(

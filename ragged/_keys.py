@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged._array import RaggedArray
-from ragged._boundary import bridge_of
 from ragged._devices import is_dense, move
 from ragged._inputs import as_int64, imported
+from ragged._operands import as_plain
 from ragged._shape import Shape
 
 ALL = slice(None)
@@ -30,9 +30,7 @@ class Key(NamedTuple):
 
 def parse(key: Any, shape: Shape) -> Key:
     given = list(key) if isinstance(key, tuple) else [key]
-    leading = given.pop(0) if given and isinstance(given[0], RaggedArray) else None
-    if leading is not None and (bridge := bridge_of(leading._values)) is not None:
-        leading = leading.with_values(bridge.concrete(bridge.traced(leading._values)))
+    leading = as_plain(given.pop(0)) if given and isinstance(given[0], RaggedArray) else None
     entries = [ALL] * (0 if leading is None else axes_taken(leading)) + list(map(_entry, given))
 
     ellipses = [place for place, entry in enumerate(entries) if entry is ...]

@@ -78,6 +78,19 @@ class Levels:
             return dim
         return Dim._owning(self.spread(dim.lengths, dim._depth), self.count)
 
+    def lowered(self, dim: Dim, depth: int, fault: str) -> Dim:
+        """Undo `per_row`, up to level `depth`. If the lengths vary there, `fault` gets the item."""
+        if depth == dim.depth:
+            return dim
+        if dim.min == dim.max:
+            return Dim._owning(np.full(self.upto(depth).rows, dim.max), depth)
+        owner = self.upto(dim.depth)
+        runs = owner.runs(depth)
+        lengths = dim.lengths.take(runs.offsets[:-1], mode="clip") * (runs.lengths > 0)
+        if (varies := owner.spread(lengths, depth) != dim.lengths).any():
+            raise ValueError(fault.format(owner.item_of(int(varies.argmax()))))
+        return Dim._owning(lengths, depth)
+
     def item_of(self, row: int) -> int:
         if self.count == 0:
             return row

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from ragged import _primitives
 from ragged._array import RaggedArray
 from ragged._broadcasting import broadcast_to
-from ragged._devices import device_of, entered, is_cupy, move, require_same_device
+from ragged._devices import device_of, entered, move
 from ragged._dtypes import INT64, is_float
-from ragged._gather import row_numbers
-from ragged._operands import as_floats, assemble, cast, on_one_device, primal, unwrap, values_of
+from ragged._gather import as_index, row_numbers
+from ragged._operands import as_floats, assemble, cast, on_one_device, values_of
 from ragged.kernels.interface import Array
 
 _MAX_LENGTH = 2**30  # Places within a document have 32 bits. Row numbers have 64.
@@ -112,12 +112,8 @@ def _rows_and_offsets(x: Any) -> tuple[Array, Array]:
 
 def _checked_candidates(given: Any, batch: tuple[int, ...], documents: Any, check: bool) -> Any:
     """As int64 beside the documents."""
-    candidates, numbers = unwrap(primal(given), "candidates", "cpu")
     rows = values_of(documents)
-    if numbers.dtype.kind not in "iu" and numbers.size:
-        raise TypeError(f"candidates must hold integers, not {numbers.dtype}")
-    if is_cupy(numbers):
-        require_same_device(rows, "documents", numbers, "candidates")
+    candidates = as_index(given, "candidates", rows, "documents")
     if candidates.ndim == 0 or candidates.shape[:-1] not in ((), batch):
         each = f", or one list for each of the {batch[0]} queries" if batch else ""
         raise ValueError(f"candidates must be one list{each}, not shape {candidates.shape}")

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ragged import _primitives
 from ragged._array import RaggedArray
 from ragged._attention import MAX_LENGTH, check_heads, check_rows, checked_scale
-from ragged._axes import make_ragged, make_regular
+from ragged._axes import make_ragged, regular_as
 from ragged._dim import Dim
 from ragged._inputs import as_int, imported
-from ragged._levels import Levels
 from ragged._operands import unwrap
 from ragged.kernels.interface import Array, Window
 
@@ -54,11 +51,7 @@ class Neighborhoods(NamedTuple):
 
     def laid_out(self, place: int, rows: Array) -> Any:
         """Rows of a grid, under the spatial axes that its parameter came with."""
-        result, shape = self.grids[place]._around(rows), self.parameters[place].shape
-        for axis in reversed(range(1, len(shape) - 2)):
-            if not isinstance(shape[axis], Dim):
-                result = make_regular(result, axis, shape[axis])
-        return result
+        return regular_as(self.grids[place]._around(rows), self.parameters[place].shape)
 
 
 def neighborhoods(
@@ -78,7 +71,10 @@ def neighborhoods(
             if difference := levels.upto(axis - 1).difference(size, theirs):
                 raise ValueError(f"q and {name} differ along axis {axis}: {difference}")
     check_rows(rows := levels.runs(0), "q")
-    sizes = [_per_item(levels, level)._beside(q._values).lengths for level in range(levels.count)]
+    sizes = []
+    for axis, dim in enumerate(levels.dims, 1):  # Nested lists will do, if each item is a grid.
+        fault = f"item {{}} is no grid: its lengths along axis {axis} differ"
+        sizes.append(levels.lowered(dim, 0, fault)._beside(q._values).lengths)
     inputs = q._values, k._values, v._values, rows._beside(q._values).offsets, *sizes
     options = {"scale": checked_scale(scale, q), "windows": windows}
     return Neighborhoods(parameters, grids, inputs, options)
@@ -92,23 +88,6 @@ def _check_axes(a: Any, name: str, ndim: int) -> None:
         )
     if a.ndim != ndim:
         raise ValueError(f"q has {ndim - 3} spatial axes but {name} has {a.ndim - 3}")
-
-
-def _per_item(levels: Levels, level: int) -> Dim:
-    """The sizes along one axis. Nested lists will do, if each item is a whole grid."""
-    dim = levels.dims[level]
-    if dim.depth == 0:
-        return dim
-    above = levels.upto(dim.depth)
-    sizes, runs = np.zeros(levels.items, np.int64), above.runs(0)
-    filled = runs.lengths > 0
-    sizes[filled] = dim.lengths[runs.offsets[:-1][filled]]
-    if (uneven := above.spread(sizes, 0) != dim.lengths).any():
-        raise ValueError(
-            f"item {above.item_of(int(uneven.argmax()))} is no grid: its lengths along axis "
-            f"{level + 1} differ"
-        )
-    return Dim._owning(sizes)
 
 
 def _windows(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
+from ragged._boundary import bridge_of
 from ragged._devices import (
     device_of,
     entered,
@@ -13,6 +14,7 @@ from ragged._devices import (
     is_dense,
     move,
     namespace,
+    parse_device,
     require_same_device,
 )
 from ragged._dim import Dim
@@ -83,6 +85,19 @@ def primal(x: Any) -> Any:
 def concrete(x: Any) -> Any:
     """`primal` for a use that must read the values now."""
     return rewrap(x, (a := values_of(x))._trace.concrete(a)) if is_traced(x) else x
+
+
+def as_plain(x: Any) -> Any:
+    """`x` with a NumPy or CuPy view for values, if they are a framework's."""
+    if (bridge := bridge_of(values := values_of(x))) is None:
+        return x
+    values = bridge.concrete(bridge.traced(values))
+    return x.with_values(values) if isinstance(x, RaggedArray) else values
+
+
+def on_device(x: Any, device: str) -> Any:
+    """`to_device` for a ragged or a dense array."""
+    return x.to_device(device) if isinstance(x, RaggedArray) else move(x, parse_device(device))
 
 
 def layout_of(x: Any) -> Layout:

@@ -10,7 +10,7 @@ from ragged._broadcasting import broadcast_to
 from ragged._devices import device_of, entered, is_cupy, move, require_same_device
 from ragged._dim import Dim
 from ragged._dtypes import require_real, wide_dtype
-from ragged._operands import cast, on_one_device, unwrap, values_of
+from ragged._operands import cast, unwrap, values_of
 from ragged._primitives.scoring import Form
 from ragged._seeds import draw
 from ragged.kernels.interface import Array
@@ -20,7 +20,6 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
     """A mask or a bias as rows of heads. It keeps no more axes than it has, but for the keys'."""
     if a is None:
         return None, None
-    _, a = on_one_device((q, a), ("q", name))
     if name == "mask" and a.dtype != bool and a.size:
         raise TypeError(f"mask must be of bools, not {a.dtype}; what is added to scores is a bias")
     if name == "bias" and a.dtype == bool:

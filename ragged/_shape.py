@@ -77,15 +77,15 @@ def check_axis_count(count: int) -> None:
 
 
 def check_rows(levels: Levels, rows: int) -> None:
-    if levels.rows != rows and levels.count and levels.dims[0]._is_abstract:
-        raise ValueError(f"the lengths add up to {levels.rows} but values has {rows} rows")
-    if levels.rows != rows:
-        place = (
-            f"item {levels.item_of(rows)} runs past their end"
-            if levels.rows > rows
-            else "some belong to no item"
-        )
-        raise ValueError(f"the lengths add up to {levels.rows} but values has {rows} rows: {place}")
+    if levels.rows == rows:
+        return
+    if levels.count and levels.dims[0]._is_abstract:
+        place = ""
+    elif levels.rows > rows:
+        place = f": item {levels.item_of(rows)} runs past their end"
+    else:
+        place = ": some belong to no item"
+    raise ValueError(f"the lengths add up to {levels.rows} but values has {rows} rows{place}")
 
 
 def check_independent(shape: Shape, axes: Collection[int], action: str) -> None:

@@ -11,11 +11,10 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._atomic import replace_file
-from ragged._boundary import bridge_of
-from ragged._devices import is_dense, move, parse_device
+from ragged._devices import is_dense, parse_device
 from ragged._dim import Dim
 from ragged._inputs import as_dense
-from ragged._operands import is_traced, values_of
+from ragged._operands import as_plain, is_traced, on_device, values_of
 from ragged._safetensors import (
     METADATA,
     Reader,
@@ -77,14 +76,12 @@ def _check_name(name: Any) -> None:
 
 
 def _plain_values(x: Any, name: str) -> Array:
-    values = values_of(x)
+    values = as_plain(values_of(x))
     if is_traced(values):
         refuse_leaving()
-    if (bridge := bridge_of(values)) is not None:
-        values = bridge.concrete(bridge.traced(values))
-    elif not (is_dense(values) or isinstance(values, np.generic | bool | int | float)):
+    if not (is_dense(values) or isinstance(values, np.generic | bool | int | float)):
         raise TypeError(f"{name} must be a ragged or a dense array, not {type(x).__name__}")
-    elif type(values) is not np.ndarray:
+    if type(values) is not np.ndarray:
         values = as_dense(values, name, "cpu")
     check_storable(values.dtype, name)
     return values
@@ -106,12 +103,8 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str = "cpu
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
     if isinstance(found, dict):
-        return {name: _moved(x, device) for name, x in found.items()}
-    return _moved(found, device)
-
-
-def _moved(x: Any, device: str) -> Any:
-    return x.to_device(device) if isinstance(x, RaggedArray) else move(x, device)
+        return {name: on_device(x, device) for name, x in found.items()}
+    return on_device(found, device)
 
 
 def _contents(reader: Reader, fetch: Callable[[str], Array]) -> Any:

@@ -72,20 +72,12 @@ def _tensor_core_tiles(widths: _Widths, length_class: int, tuned: bool) -> _Tile
     return _Tiles(4, 16 * row_blocks, 64 // step * step, step, 2, hold, min_blocks)
 
 
-def _tensor_core_boxes(widths: _Widths, length_class: int, tuned: bool) -> _Tiles:
-    """Nearly every step in a box is masked, and masked steps take 16 columns."""
+def _tensor_core_short_steps(widths: _Widths, length_class: int, tuned: bool) -> _Tiles:
+    """16 columns: nearly every step in a box is masked, and scoring takes registers per pair."""
     if length_class == 0:
         return _tensor_core_tiles(widths, length_class, tuned)
     hold = 8 * _blocks(widths.summed) + 4 * _blocks(widths.held) <= _MOST_SUM_REGISTERS
     return _Tiles(4, 16, 64, 16, 2, hold, 3 if tuned and max(widths.held) <= 64 else 1)
-
-
-def _tensor_core_scored(widths: _Widths, length_class: int) -> _Tiles:
-    """Scoring takes many registers for each pair, so a step has the fewest pairs that it can."""
-    if length_class == 0:
-        return _tensor_core_tiles(widths, length_class, False)
-    hold = 8 * _blocks(widths.summed) + 4 * _blocks(widths.held) <= _MOST_SUM_REGISTERS
-    return _Tiles(4, 16, 64, 16, 2, hold)
 
 
 def _exact_tiles(widths: _Widths, length_class: int, number_bytes: int) -> _Tiles:
@@ -140,11 +132,9 @@ def variant(
 ) -> Variant:  # fmt: skip
     widths = _widths(result, head, value_head)
     tensor_cores, number_bytes = uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
-    if tensor_cores and scored:
-        tiles = _tensor_core_scored(widths, length_class)
-    elif tensor_cores:
-        tuned = is_tuned(head, value_head, aligned, arch) and result != "tangent"
-        choose = _tensor_core_boxes if neighborhood else _tensor_core_tiles
+    if tensor_cores:
+        tuned = is_tuned(head, value_head, aligned, arch) and result != "tangent" and not scored
+        choose = _tensor_core_short_steps if neighborhood or scored else _tensor_core_tiles
         tiles = choose(widths, length_class, tuned)
     else:
         tiles = _exact_tiles(widths, length_class, number_bytes)

@@ -45,14 +45,14 @@ def or_zero_rows(a: Array | None, like: Array) -> Array:
     return xp.broadcast_to(xp.zeros(like.shape[2], dtype=like.dtype), like.shape)
 
 
-class _Derivative(Backward):
-    """Takes q, k and v, what cuts them into items, the two results, packed, then derivatives."""
+class Derivative(Backward):
+    """Takes inputs of the forward, then its results, packed, then any derivatives."""
 
     def lay_out(self, a: Array) -> Array:
         return with_packed_heads(a)
 
 
-class _AttentionBackward(_Derivative):
+class _AttentionBackward(Derivative):
     def outputs(self, *inputs: Array, **_: Any) -> Outputs:
         return [(a.shape, a.dtype) for a in inputs[:3]]
 
@@ -60,7 +60,7 @@ class _AttentionBackward(_Derivative):
         kernels.attention_backward(*arrays, **options)
 
 
-class _AttentionTangent(_Derivative):
+class _AttentionTangent(Derivative):
     def outputs(self, *inputs: Array, **_: Any) -> Outputs:
         return [(a.shape, a.dtype) for a in inputs[5:7]]
 
@@ -87,7 +87,7 @@ class _NeighborhoodBackward(_AttentionBackward):
         kernels.neighborhood_backward(*_with_grouped_sizes(arrays, options), **options)
 
 
-class _NeighborhoodTangent(_Derivative):
+class _NeighborhoodTangent(Derivative):
     def outputs(self, *inputs: Array, **_: Any) -> Outputs:
         return [(a.shape, a.dtype) for a in inputs[-5:-3]]
 

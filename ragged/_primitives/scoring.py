@@ -1,6 +1,6 @@
 """Attention with more done to its scores than a scale and a band, and the weights themselves.
 
-The inputs are those of `attention`, then those of `Extras`.
+The inputs are those of `attention`, then those of `Extras`. A `Derivative` takes more after them.
 """
 
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ import numpy as np
 from ragged import _primitives
 from ragged._devices import namespace
 from ragged._operation import Call
-from ragged._primitives.attending import Attention, or_zero_rows
-from ragged._primitives.base import Backward, Outputs, seed_of, with_packed_heads
+from ragged._primitives.attending import Attention, Derivative, or_zero_rows
+from ragged._primitives.base import Outputs, seed_of
 from ragged.kernels.interface import Array, Kernels, PerPair, Scoring
 
 
@@ -103,14 +103,7 @@ def _summed_to(d_scores: Array, bias: Array) -> Array | None:
     return stacked[0]
 
 
-class _Follower(Backward):
-    """Takes the inputs of `scored_attention`, and then results of it."""
-
-    def lay_out(self, a: Array) -> Array:
-        return with_packed_heads(a)
-
-
-class _ScoredBackward(_Follower):
+class _ScoredBackward(Derivative):
     def outputs(self, *inputs: Array, of_bias: bool, bias: Form, pairs: int, **_: Any) -> Outputs:
         q, k, lse = inputs[0], inputs[1], inputs[_ARITY + 1]
         found = [(a.shape, a.dtype) for a in inputs[:3]]
@@ -125,7 +118,7 @@ class _ScoredBackward(_Follower):
         kernels.attention_backward(*arrays[:5], *arrays[_ARITY : _ARITY + 7], **keywords)
 
 
-class _ScoredTangent(_Follower):
+class _ScoredTangent(Derivative):
     def outputs(self, *inputs: Array, **_: Any) -> Outputs:
         return [(a.shape, a.dtype) for a in inputs[_ARITY : _ARITY + 2]]
 
@@ -136,7 +129,7 @@ class _ScoredTangent(_Follower):
         kernels.attention_tangent(*arrays[:5], *others, *arrays[-2:], **keywords)
 
 
-class _Weights(_Follower):
+class _Weights(Derivative):
     """Takes the lse last. The public function gives the weights their derivatives."""
 
     def outputs(self, q: Array, *_: Array, pairs: int, **options: Any) -> Outputs:
