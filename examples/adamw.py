@@ -1,12 +1,10 @@
 """AdamW on nested dicts and lists of arrays."""
 
-import math
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-
-import ragged
 
 BETAS, EPSILON, WEIGHT_DECAY = (0.9, 0.99), 1e-8, 0.1
 
@@ -19,22 +17,38 @@ def leaves(tree: Any) -> list[Any]:
 
 
 class AdamW:
-    """It changes `weights` in place."""
+    """It changes `weights` in place. They have one dtype and one device.
+
+    All its state is on that device, so a CUDA graph that holds a step can be replayed. The state of
+    all weights lies end to end, which spares most of the launches.
+    """
 
     def __init__(self, weights: Any) -> None:
-        self._weights, self._steps = leaves(weights), 0
-        self._moments = [[ragged.zeros_like(w) for _ in BETAS] for w in self._weights]
+        self._weights = leaves(weights)
+        first, ends = self._weights[0], [0, *itertools.accumulate(w.size for w in self._weights)]
+        self._flat, *self._sums = np.zeros_like(first, shape=(3, ends[-1]))
+        self._parts = [
+            self._flat[start:end].reshape(weight.shape)
+            for weight, (start, end) in zip(self._weights, itertools.pairwise(ends), strict=True)
+        ]
+        # What the same decaying sums make of ones. Dividing by it gives Adam's unbiased moments.
+        self._counts = list(np.zeros_like(first, shape=(2, 1)))
 
-    def step(self, gradients: Iterable[Any], rate: float) -> None:
-        """There is a gradient for each of the weights' `leaves`."""
-        self._steps += 1
-        for weight, moments, grad in zip(self._weights, self._moments, gradients, strict=True):
-            self._update(weight, moments, grad, rate)
+    def step(self, gradients: Iterable[Any], rate: Any) -> None:
+        """There is a gradient for each of the weights' `leaves`.
 
-    def _update(self, weight: Any, moments: list[Any], grad: Any, rate: float) -> None:
-        for moment, beta, term in zip(moments, BETAS, (grad, grad * grad), strict=True):
-            moment *= beta
-            moment += (1 - beta) * term
-        (mean, square), (mean_bias, square_bias) = moments, (1 - b**self._steps for b in BETAS)
-        weight *= 1 - rate * WEIGHT_DECAY
-        weight -= rate / mean_bias * mean / (np.sqrt(square) / math.sqrt(square_bias) + EPSILON)
+        `rate` is a number or, if it must change between replays of a graph, an array of no axes.
+        """
+        for part, gradient in zip(self._parts, gradients, strict=True):
+            part[...] = gradient
+        flat, terms = self._flat, (self._flat, self._flat**2)
+        for total, count, beta, term in zip(self._sums, self._counts, BETAS, terms, strict=True):
+            total *= beta
+            total += term
+            count[...] = beta * count + 1
+        (total, squares), (count, square_count) = self._sums, self._counts
+        np.divide(total * (rate / count), np.sqrt(squares / square_count) + EPSILON, out=flat)
+        kept = 1 - rate * WEIGHT_DECAY
+        for weight, change in zip(self._weights, self._parts, strict=True):
+            weight *= kept
+            weight -= change

@@ -10,6 +10,7 @@ from ragged import RaggedArray, nn
 
 BOUNDARY = 256  # The token before and after each text. The others are its UTF-8 bytes.
 TOKENS = 257
+_IGNORED = -1
 
 Weights: TypeAlias = dict[str, Any]
 
@@ -63,8 +64,11 @@ def logits(weights: Weights, config: Config, tokens: RaggedArray) -> Any:
 
 def total_loss(weights: Weights, config: Config, texts: RaggedArray) -> Any:
     """The cross-entropy of every token but each text's first, summed."""
-    scores = logits(weights, config, texts[:, :-1])
-    return nn.cross_entropy(scores, texts[:, 1:], reduction="sum", check=False)
+    # Slices would have new lengths to upload, which a CUDA graph cannot hold.
+    predicted = ragged.where(texts.positions() > 0, texts, _IGNORED)
+    targets = texts.with_values(np.roll(predicted.values, -1))
+    scores = logits(weights, config, texts)
+    return nn.cross_entropy(scores, targets, ignore_index=_IGNORED, reduction="sum", check=False)
 
 
 def encode(text: str) -> list[int]:

@@ -54,16 +54,20 @@ class Trainer:
     """It changes `weights` in place."""
 
     def __init__(self, weights: Weights, config: Config) -> None:
-        self._optimizer = AdamW(weights)
-        self._of_batch = partial(ragged.value_and_grad(language_model.total_loss), weights, config)
+        self._weights, self._config, self._optimizer = weights, config, AdamW(weights)
 
-    def step(self, texts: RaggedArray, rate: float) -> Any:
-        """The mean loss of a token, before the update."""
-        shares = list(batches.map_batches(self._of_batch, _one_part_per_core(texts)))
-        share_of_token = 1 / predictions(texts)
-        terms = zip(*(leaves(gradients) for _, gradients in shares), strict=True)
-        self._optimizer.step((sum(each[1:], each[0]) * share_of_token for each in terms), rate)
-        return sum(loss for loss, _ in shares) * share_of_token
+    def step(self, texts: RaggedArray, rate: Any) -> Any:
+        """The mean loss of a token, before the update. `rate` is as in `AdamW.step`."""
+
+        def share_of_loss(weights: Weights, part: RaggedArray) -> Any:
+            return language_model.total_loss(weights, self._config, part) / predictions(texts)
+
+        of_part = partial(ragged.value_and_grad(share_of_loss), self._weights)
+        shares = batches.map_batches(of_part, _one_part_per_core(texts))
+        terms = zip(*([loss, *leaves(gradients)] for loss, gradients in shares), strict=True)
+        loss, *gradients = (sum(each[1:], each[0]) for each in terms)
+        self._optimizer.step(gradients, rate)
+        return loss
 
 
 def _one_part_per_core(texts: RaggedArray) -> list[RaggedArray]:

@@ -12,6 +12,7 @@ from ragged import _primitives
 from ragged._devices import entered, is_dense, move, namespace
 from ragged._dtypes import DType
 from ragged._operation import Call, Linear, Operation, Patch, as_array, or_zeros, total, widened
+from ragged._primitives import dense_product
 from ragged._slopes import moving_result, slopes_of
 from ragged._tracer import Tracer
 from ragged.kernels.interface import Array
@@ -182,7 +183,7 @@ class _Product(Operation):
     differentiable = (0, 1, 2)
 
     def compute(self, a: Array, b: Array, bias: Array | None, **_: Any) -> list[Array]:
-        product = a @ b
+        product = dense_product(a, b)
         if bias is not None:
             product += bias
         return [product]
@@ -193,15 +194,18 @@ class _Product(Operation):
     def vjp(self, call: Call, grad: Array) -> Sequence[Any]:
         (a, b, bias), (wants_a, wants_b, wants_bias) = call.inputs, call.wanted
         grad = _primitives.packed(grad) if 0 in grad.strides else grad  # BLAS needs real strides.
-        d_a = sum_to(grad @ b.mT, a.shape) if wants_a else None
+        d_a = sum_to(dense_product(grad, b.mT), a.shape) if wants_a else None
         d_b = None
-        if wants_b:
-            d_b = sum_to((grad.mT @ a).mT if call.options["by_columns"] else a.mT @ grad, b.shape)
+        if wants_b and call.options["by_columns"]:
+            d_b = sum_to(dense_product(grad.mT, a).mT, b.shape)
+        elif wants_b:
+            d_b = sum_to(dense_product(a.mT, grad), b.shape)
         return d_a, d_b, sum_to(grad, bias.shape) if wants_bias else None
 
     def jvp(self, call: Call, t_a: Array, t_b: Array, t_bias: Array) -> Sequence[Any]:
         a, b, _ = call.inputs
-        terms = [x @ y for x, y in ((t_a, b), (a, t_b)) if x is not None and y is not None]
+        pairs = (t_a, b), (a, t_b)
+        terms = [dense_product(x, y) for x, y in pairs if x is not None and y is not None]
         terms += [] if t_bias is None else [broadcast_to(t_bias, call.outputs[0].shape)]
         return [total(map(widened, terms))]
 

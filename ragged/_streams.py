@@ -35,6 +35,15 @@ def stream_key(device: int) -> int:
     return -threading.get_ident() if handle == PER_THREAD_HANDLE else handle
 
 
+def is_capturing(device: int) -> bool:
+    """Whether a device's current stream is recording a CUDA graph."""
+    stream = _cuda().get_current_stream(device)
+    if stream.ptr in _LEGACY_HANDLES:
+        return False
+    with _entered(device):
+        return bool(stream.is_capturing())
+
+
 def event_now(device: int) -> Any:
     """An event that follows the work so far in a device's current stream."""
     cuda = _cuda()
@@ -109,9 +118,4 @@ class PerStream(Generic[T]):
         return next((entry[0] for entry in list(self._entries.values())), None)
 
     def capturing(self) -> bool:
-        """Whether the current stream is recording a CUDA graph."""
-        stream = self._current_stream(self._device)
-        if stream.ptr in _LEGACY_HANDLES:
-            return False
-        with _entered(self._device):
-            return bool(stream.is_capturing())
+        return is_capturing(self._device)

@@ -1,4 +1,4 @@
-"""What only a real GPU can show: sizes past 2**31, CUDA graphs, and streams that really overlap."""
+"""What only a real GPU can show: items past 2**31 rows, and blocks and streams that really overlap."""
 
 import cupy
 import numpy as np
@@ -7,6 +7,7 @@ import pytest
 import ragged
 from tests import gpusim, reference, reference_attention
 from tests.support import FLOAT16, assert_close, assert_same_bits, host, random_array
+from tests.test_cuda_graphs import pipeline
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(gpusim.installed(), reason="needs a real GPU")]
 
@@ -87,30 +88,10 @@ def test_blocks_that_really_run_at_once_agree_with_the_cpu(operation):
         np.testing.assert_array_equal(*(host(getattr(a, "values", a)) for a in (result, expected)))
 
 
-def pipeline(x):
-    x = ragged.sort(x - x.mean(axis=1, keepdims=True), 1).cumsum(1) / 100
-    mixed = ragged.attention(x, x, x, causal=True)
-    weights = ragged.softmax(ragged.nn.gelu(ragged.nn.layer_norm(mixed)), axis=1)
-    return ragged.from_padded((weights * x).to_padded(), x.shape[1]).sum(axis=1)
-
-
 def two_batches():
     lengths = np.random.default_rng(0).integers(0, 900, 40)
     rngs = map(np.random.default_rng, (1, 2))
     return [random_array(rng, lengths, (4, 64), FLOAT16, "cuda")[0] for rng in rngs]
-
-
-def test_a_cuda_graph_captures_and_replays():
-    x, other = two_batches()
-    expected = host(pipeline(other))
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        pipeline(x)  # Fills this stream's memory pool.
-        stream.begin_capture()
-        result = pipeline(x)
-        graph = stream.end_capture()
-        x.values[...] = other.values
-        graph.launch()
-        assert_same_bits(result, expected)
 
 
 def test_kernels_run_on_the_current_stream():

@@ -14,7 +14,7 @@ from ragged._primitives.checks import in_range
 from ragged._primitives.copying import compress, copy_runs, pad, repeat, segment_ids, unpad
 from ragged._primitives.layers import activation, cross_entropy, dropout, norm, rotary
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
-from ragged._primitives.products import grouped_matmul
+from ragged._primitives.products import dense_product, grouped_matmul
 from ragged._primitives.reductions import (
     even_offsets,
     segment_dense,
@@ -29,9 +29,9 @@ from ragged._primitives.sorting import segment_sort, stable_order
 
 __all__ = [
     "activation", "attention", "attention_weights", "compress", "copy_runs", "cross_entropy",
-    "dropout", "embedding_bag", "even_offsets", "gather", "grouped_matmul", "in_range", "inverse",
-    "is_packed", "maxsim", "neighborhood", "norm", "packed", "pad", "repeat", "rotary",
-    "scatter_add", "scored_attention", "segment_arithmetic", "segment_dense", "segment_ids",
-    "segment_reduce", "segment_scan", "segment_softmax", "segment_sort", "segment_sum",
-    "stable_order", "unpad",
+    "dense_product", "dropout", "embedding_bag", "even_offsets", "gather", "grouped_matmul",
+    "in_range", "inverse", "is_packed", "maxsim", "neighborhood", "norm", "packed", "pad", "repeat",
+    "rotary", "scatter_add", "scored_attention", "segment_arithmetic", "segment_dense",
+    "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort",
+    "segment_sum", "stable_order", "unpad",
 ]  # fmt: skip

@@ -7,8 +7,11 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._devices import namespace
+from ragged._dtypes import is_float
 from ragged._operation import Call, total
 from ragged._primitives.base import Outputs, Primitive, is_aligned
+from ragged._streams import is_capturing
+from ragged._tracer import Tracer
 from ragged.kernels.interface import Array, Kernels, Matrices
 
 
@@ -106,6 +109,19 @@ class _Factor(NamedTuple):
         column, row = xp.divmod(xp.arange(count) - starts, heights)
         (moved,) = _primitives.gather(self.values[:, :, 0, 0], starts + row * widths + column)
         return moved[:, :, None, None]
+
+
+def dense_product(a: Array, b: Array) -> Array:
+    """`a @ b`. CuPy keeps cuBLAS out of CUDA graphs, so there two matrices go to our kernel."""
+    if isinstance(a, (np.ndarray, Tracer)) or not is_capturing(a.data.device_id):
+        return a @ b
+    if not (a.ndim == b.ndim == 2 and a.dtype == b.dtype and is_float(a.dtype)):
+        return a @ b
+    sizes, no_offsets = (*a.shape, b.shape[1]), [None] * 6
+    (product,) = grouped_matmul(
+        a[None, None], b[None, None], *no_offsets, rows=1, sizes=sizes, groups=1, totals=sizes
+    )
+    return product[0, 0]
 
 
 grouped_matmul = _GroupedMatmul()

@@ -4,7 +4,7 @@ Importing this package changes nothing and compiles nothing; `install` does both
 """
 
 from .counts import Counts, KernelCounts, measure
-from .faults import DeviceFault, allow_unwritten_reads
+from .faults import DeviceFault, allow_unwritten_reads, only_the_ends
 from .installation import install, installed, real_gpu_present
 from .ptx import kernel_parameters
 
@@ -17,5 +17,6 @@ __all__ = [
     "installed",
     "kernel_parameters",
     "measure",
+    "only_the_ends",
     "real_gpu_present",
 ]

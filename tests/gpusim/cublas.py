@@ -143,6 +143,8 @@ class Cublas(ModuleType):
         beta: int,
         c: _Matrices,
     ) -> None:
+        if sys.modules["cupy"].cuda.get_current_stream().is_capturing():  # As CuPy's wrapper does.
+            raise NotImplementedError("CuPy does not call cuBLAS while a stream captures a graph")
         stored, summed = _TYPES[c.data_type]
         size = np.dtype(summed).itemsize
         scale, keep = (np.frombuffer(ctypes.string_at(at, size), summed)[0] for at in (alpha, beta))

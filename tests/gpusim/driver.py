@@ -12,6 +12,7 @@ from . import architectures, ptx
 from .assembler import Assembler, Program
 from .engine import Engine
 from .faults import DeviceFault
+from .streams import Stream
 
 _NOT_FOUND = 500
 _MAX_THREADS_ATTRIBUTE = 0
@@ -181,15 +182,19 @@ class Driver:
             )
         if limit := kernel.broken_limit(grid, block, shared):
             raise DeviceFault(f"{name}: launch limit: {limit}")
-        stream = self._engine.streams.find_for_launch(name, handle, device)
-        accesses = self._engine.launch(
-            name,
-            kernel.program,
-            grid,
-            block,
-            kernel.pack_parameters(parameters),
-            dynamic_shared=shared,
-            device=device,
-            check_synchronisation=not name.startswith(_CUPY_PREFIX),
-        )
-        self._engine.streams.run(name, stream, accesses)
+        packed = kernel.pack_parameters(parameters)
+
+        def run(stream: Stream) -> None:
+            accesses = self._engine.launch(
+                name,
+                kernel.program,
+                grid,
+                block,
+                packed,
+                dynamic_shared=shared,
+                device=device,
+                check_synchronisation=not name.startswith(_CUPY_PREFIX),
+            )
+            self._engine.streams.run(name, stream, accesses)
+
+        self._engine.streams.find_for_launch(name, handle, device).issue(run)

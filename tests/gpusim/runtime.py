@@ -15,7 +15,7 @@ from typing import Any
 from . import architectures, counts
 from .engine import Engine
 from .faults import DeviceFault
-from .streams import READ, WRITE, Clock, Stream
+from .streams import READ, WRITE, Clock, Graph, Stream
 
 _INVALID_VALUE = 1
 _OUT_OF_MEMORY = 2
@@ -50,6 +50,7 @@ class Runtime:
         self._streams = engine.streams
         self._handles = itertools.count(1)
         self._events: dict[int, _Event] = {}
+        self._graphs: dict[int, Graph] = {}
         self._pinned: dict[int, mmap.mmap] = {}
         self._sizes: list[dict[int, int]] = [{} for _ in range(architectures.DEVICE_COUNT)]
         self._used = [0] * architectures.DEVICE_COUNT
@@ -184,11 +185,17 @@ class Runtime:
             self._module.check_status(_INVALID_VALUE)
         read, written = (source, source + size, READ), (target, target + size, WRITE)
         self._selection.just_staged = False
+
+        def on_the_device(stream: Stream) -> None:
+            self._engine.copy(target, source, size)
+            counts.record(global_bytes=2 * size)
+            self._streams.run("a copy on the device", stream, (read, written))
+
+        if not all(sides):
+            stream.refuse_in_capture("a copy to or from the host")
         match sides:
             case (True, True):
-                self._engine.copy(target, source, size)
-                counts.record(global_bytes=2 * size)
-                self._streams.run("a copy on the device", stream, (read, written))
+                stream.issue(on_the_device)
             case (True, False):
                 self._engine.download(target, source, size)
                 counts.record_download()
@@ -236,10 +243,13 @@ class Runtime:
         self.memsetAsync(target, value, size, _LEGACY_STREAM)
 
     def memsetAsync(self, target: int, value: int, size: int, stream: int) -> None:
-        if size:
+        def fill(stream: Stream) -> None:
             self._engine.fill(target, value, size)
             counts.record(global_bytes=size)
-            self._streams.run("a memset", self._stream(stream), ((target, target + size, WRITE),))
+            self._streams.run("a memset", stream, ((target, target + size, WRITE),))
+
+        if size:
+            self._stream(stream).issue(fill)
 
     # Streams and events
 
@@ -275,10 +285,6 @@ class Runtime:
 
     def streamGetPriority(self, stream: int) -> int:
         return self._stream(stream).priority
-
-    def streamIsCapturing(self, stream: int) -> int:
-        self._stream(stream)
-        return 0
 
     def streamQuery(self, stream: int) -> int:
         self._streams.synchronise_stream(self._stream(stream))
@@ -316,3 +322,31 @@ class Runtime:
         if first is None or last is None:
             raise DeviceFault("the time between two events is asked before both are recorded")
         return 1000 * (last - first)
+
+    # Graphs
+
+    def streamIsCapturing(self, stream: int) -> int:
+        return self._stream(stream).captured is not None
+
+    def streamBeginCapture(self, stream: int) -> None:
+        self._streams.begin_capture(self._stream(stream))
+
+    def streamEndCapture(self, stream: int) -> int:
+        return self._keep(self._streams.end_capture(self._stream(stream)))
+
+    def _keep(self, graph: Graph) -> int:
+        handle = next(self._handles)
+        self._graphs[handle] = graph
+        return handle
+
+    def graphInstantiate(self, graph: int) -> int:
+        return self._keep(self._graphs[graph])
+
+    def graphLaunch(self, graph: int, stream: int) -> None:
+        for work in self._graphs[graph]:
+            self._stream(stream).issue(work)
+
+    def graphDestroy(self, graph: int) -> None:
+        del self._graphs[graph]
+
+    graphExecDestroy = graphDestroy

@@ -6,7 +6,7 @@ finished: one for each stream, one for each recorded event, and one for the host
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from . import architectures, counts
@@ -32,12 +32,26 @@ class Stream:
     flags: int = 0
     priority: int = 0
     clock: dict["Stream", int] = field(default_factory=dict, repr=False)
+    captured: "Graph | None" = field(default=None, repr=False)  # Only while it captures.
+
+    def issue(self, work: "Work") -> None:
+        """Does what a graph can hold, or keeps it for the graph that is being captured."""
+        if self.captured is None:
+            work(self)
+        else:
+            self.captured.append(work)
+
+    def refuse_in_capture(self, what: str) -> None:
+        if self.captured is not None:
+            raise DeviceFault(f"capture: {what} while {self} captures a graph")
 
     def __str__(self) -> str:
         return f"{self.name} of device {self.device}"
 
 
 Clock = dict[Stream, int]
+Work = Callable[[Stream], None]
+Graph = list[Work]
 
 
 def _merge(clock: Clock, other: Clock) -> None:
@@ -58,6 +72,7 @@ class Streams:
         self._per_thread = _PerThread()
         self._created: dict[int, Stream] = {}
         self._spare_handles: list[int] = []
+        self._capturing: set[Stream] = set()
         self._host: Clock = {}
         # By device: the streams with work since it was last synchronised, and the blocking ones
         # with work since its legacy stream last had any.
@@ -99,10 +114,26 @@ class Streams:
             raise DeviceFault(f"{name}: launched on device {device} but in {stream}")
         return stream
 
+    def begin_capture(self, stream: Stream) -> None:
+        stream.refuse_in_capture("a second capture")
+        stream.captured = []
+        self._capturing.add(stream)
+
+    def end_capture(self, stream: Stream) -> Graph:
+        graph, stream.captured = stream.captured, None
+        if graph is None:
+            raise DeviceFault(f"capture: {stream} has not begun one")
+        self._capturing.remove(stream)
+        return graph
+
     def _enqueue(self, stream: Stream) -> int:
         """Numbers new work. The legacy stream and the blocking ones wait for each other."""
+        stream.refuse_in_capture("a wait or an event")
         legacy, ahead = self._legacy[stream.device], self._ahead_of_legacy[stream.device]
         if stream is legacy:
+            for other in self._capturing:
+                if other.device == stream.device and not other.flags & _NON_BLOCKING:
+                    other.refuse_in_capture("work in the legacy stream")
             while ahead:
                 _merge(legacy.clock, ahead.pop().clock)
         elif not stream.flags & _NON_BLOCKING:
@@ -133,6 +164,9 @@ class Streams:
 
     def synchronise_device(self, device: int) -> None:
         with self._lock:
+            for stream in self._capturing:
+                if stream.device == device:
+                    stream.refuse_in_capture("a wait for the device")
             while self._busy[device]:
                 _merge(self._host, self._busy[device].pop().clock)
 

@@ -1,0 +1,97 @@
+"""CUDA graphs are captured and replayed, on a real GPU or on the simulator's model of them."""
+
+import cupy
+import numpy as np
+import pytest
+
+import ragged
+from examples import adamw, language_model
+from tests import gpusim
+from tests.support import FLOAT32, assert_close, assert_same_bits, host, random_array
+
+pytestmark = pytest.mark.cuda
+
+SMALL = language_model.Config(width=32, layers=2, heads=2, window=5)
+# One graph serves batches of the same lengths.
+BATCHES = [["tea is hot", "é"], ["ice is wet", "no"], ["a cat naps", "ü"]]
+
+
+class Captured:
+    """A graph of `call`, whose result and temporaries live in a pool that nothing else uses."""
+
+    def __init__(self, call):
+        self._pool, stream = cupy.cuda.MemoryPool(), cupy.cuda.Stream(non_blocking=True)
+        cupy.cuda.Device().synchronize()
+        with stream, cupy.cuda.using_allocator(self._pool.malloc):
+            stream.begin_capture()
+            try:
+                self._result = call()
+            finally:
+                self._graph = stream.end_capture()
+
+    def replay(self):
+        self._graph.launch()
+        return self._result
+
+
+@pytest.fixture
+def training(monkeypatch):
+    pytest.importorskip("threadpoolctl")
+    from examples import training
+
+    monkeypatch.setattr(ragged._devices, "_default", "cuda")
+    return training
+
+
+@pytest.mark.simulator
+def test_even_a_first_training_step_makes_no_wait_and_no_upload(training):
+    trainer = training.Trainer(language_model.initial_weights(SMALL, 0), SMALL)
+    launches = []
+    for texts in map(training.tokenize, (BATCHES[0], ["x", "yz"] * 3)):
+        with gpusim.measure() as counts:
+            trainer.step(texts, 0.01)
+        assert (counts.waits, counts.uploads) == (0, 0)
+        launches.append(counts.launches)
+    assert launches[0] == launches[1] <= 175
+
+
+def test_a_replayed_training_step_follows_new_tokens_and_rates(training):
+    weights, expected = (language_model.initial_weights(SMALL, 0) for _ in range(2))
+    trainer, eager = training.Trainer(weights, SMALL), training.Trainer(expected, SMALL)
+    texts, rate = training.tokenize(BATCHES[0]), cupy.zeros((), FLOAT32)
+    step = Captured(lambda: trainer.step(texts, rate))
+    for batch, new_rate in zip(map(training.tokenize, BATCHES), (0.01, 0.03, 0.005), strict=True):
+        texts.values[...], rate[...] = batch.values, new_rate
+        np.testing.assert_allclose(host(step.replay()), host(eager.step(batch, new_rate)), 2e-5)
+    # Adam magnifies the rounding of the few gradients that are near 0, so compare on average.
+    for found, wanted in zip(adamw.leaves(weights), adamw.leaves(expected), strict=True):
+        assert abs(host(found) - host(wanted)).mean() < 1e-6
+
+
+def pipeline(x):
+    x = ragged.sort(x - x.mean(axis=1, keepdims=True), 1).cumsum(1) / 100
+    mixed = ragged.attention(x, x, x, causal=True)
+    weights = ragged.softmax(ragged.nn.gelu(ragged.nn.layer_norm(mixed)), axis=1)
+    return ragged.from_padded((weights * x).to_padded(), x.shape[1]).sum(axis=1)
+
+
+def two_batches():
+    rngs = map(np.random.default_rng, (1, 2))
+    return [random_array(rng, [3, 0, 50, 2, 9], (2, 4), FLOAT32, "cuda")[0] for rng in rngs]
+
+
+def test_a_replay_gives_the_bits_of_the_calls_themselves():
+    x, other = two_batches()
+    graph = Captured(lambda: pipeline(x))
+    x.values[...] = other.values
+    assert_same_bits(graph.replay(), pipeline(other))
+
+
+def test_dense_products_and_their_tangents_do_without_cublas():
+    (x, t), weight = two_batches(), cupy.arange(12, dtype=FLOAT32).reshape(4, 3) / 9
+
+    def call():
+        return ragged.jvp(ragged.matmul, (x, weight), (t, weight))
+
+    for found, expected in zip(Captured(call).replay(), call(), strict=True):
+        assert_close(found.values, host(expected.values))
