@@ -1,4 +1,4 @@
-"""What only a real GPU can show: items past 2**31 rows, and blocks and streams that really overlap."""
+"""What only a real GPU can show: whole grids past 2**31 rows, and work that really overlaps."""
 
 import cupy
 import numpy as np
