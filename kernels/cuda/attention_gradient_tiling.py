@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ragged.kernels.cuda.attend import MASK_BYTES, WARP, Variant, is_tuned, uses_tensor_cores
-from ragged.kernels.cuda.launch import c_type, ceil_div, defines, next_power_of_two
+from ragged.kernels.cuda.attention_tiling import MASK_BYTES, Variant, is_tuned, uses_tensor_cores
+from ragged.kernels.cuda.launch import WARP, c_type, ceil_div, defines, next_power_of_two
 
 Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent", "weights"]
 

@@ -1,14 +1,14 @@
 """The launchers for attention's backward and tangent, in either geometry, and for its weights."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ragged.kernels.cuda.attend import length_class_of
 from ragged.kernels.cuda.attention_gradient_tiling import Result, key_passes, variant
 from ragged.kernels.cuda.attention_limits import limits_of
+from ragged.kernels.cuda.attention_tiling import length_class_of
 from ragged.kernels.cuda.launch import (
     WIDEST_ACCESS,
     Kernel,
+    Parameter,
     alignment,
     architecture,
     empty,
@@ -21,7 +21,7 @@ from ragged.kernels.cuda.launch import (
 from ragged.kernels.interface import Array, PerPair, Scoring
 
 
-def _sweep_parameters(*operands: str) -> dict[str, Callable[[Any], Any]]:
+def _sweep_parameters(*operands: str) -> dict[str, Parameter]:
     """The parameters that every kernel here ends with, as `Sweeps` passes them."""
     parts = {"": pointer, "_row_stride": i64, "_head_stride": i64}
     return dict(

@@ -5,20 +5,23 @@ block, and uses whichever device is current. `Kernel` closes each of those gaps.
 """
 
 import functools
-import operator
+import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import cupy
 import numpy as np
+from cupy.cuda.runtime import getDevice
 
 from ragged.kernels.interface import Array
 
-Defines: TypeAlias = tuple[tuple[str, int | str], ...]
+Defines: TypeAlias = str  # Lines of `#define`. A string is hashed only once.
+_Casts: TypeAlias = list[tuple[int, Callable[[Any], Any]]]
 
-WIDEST_ACCESS = 16
+WARP, WIDEST_ACCESS, SECTOR, CACHE_LINE = 32, 16, 32, 128
+BYTE = np.dtype(np.uint8)
 _MAX_BLOCKS = 2**31 - 1
 # Past 48 KiB of shared memory, its static part included, a kernel must opt in.
 _SHARED_WITHOUT_OPT_IN = 24 * 1024
@@ -29,69 +32,84 @@ _C_TYPES = {
 }  # fmt: skip
 
 
-def pointer(a: Array | None) -> Array | None:
-    """The parameter type of an address. CuPy would pass a small NumPy array by value."""
-    if a is not None and type(a) is not cupy.ndarray and not isinstance(a, cupy.ndarray):
-        raise TypeError(f"a kernel's pointer must be a CuPy array or None, not {type(a).__name__}")
-    return a
+class Parameter(NamedTuple):
+    """A C type. Of the types that it `accepts`, CuPy `passes` some rightly; the rest are `cast`."""
+
+    description: str
+    accepts: tuple[type, ...]
+    passes: tuple[type, ...]
+    cast: Callable[[Any], Any] = lambda value: value
 
 
-def record(value: Any) -> Any:
-    """The parameter type of a struct: a NumPy array of one record, which CuPy passes by value."""
-    if type(value) is not np.ndarray or value.size != 1 or value.dtype.names is None:
-        raise TypeError("a kernel's struct must be a NumPy array of one record")
+def _one_record(value: Any) -> Any:
+    if value.size != 1 or value.dtype.names is None:
+        raise TypeError(f"a kernel's struct must be {record.description}")
     return value
 
 
-def _scalar(dtype: Callable[[Any], Any], native: type | None = None) -> Callable[[Any], Any]:
-    """`native` is a Python type that CuPy passes with the same bits, and in less time."""
-
-    def convert(value: Any) -> Any:
-        # A CuPy scalar would make the host wait. NumPy refuses a Python int that overflows.
-        if not isinstance(value, (int, float)):
-            kind = type(value).__name__
-            raise TypeError(f"a kernel's scalar must be a Python number, not {kind}")
-        return value if type(value) is native and abs(value) < 2**63 else dtype(value)
-
-    return convert
-
-
-i32, u64 = _scalar(np.int32), _scalar(np.uint64)
-i64, f64 = _scalar(np.int64, int), _scalar(np.float64, float)
+# CuPy would pass a small NumPy array by value, and a CuPy scalar as its address.
+_ADDRESSES = (cupy.ndarray, type(None))
+pointer = Parameter("a CuPy array or None", _ADDRESSES, _ADDRESSES)
+record = Parameter("a NumPy array of one record", (np.ndarray,), (), _one_record)
+i32 = Parameter("a Python int", (int,), (), np.int32)
+u64 = Parameter("a Python int", (int,), (), np.uint64)
+i64 = Parameter("a Python int", (int,), (int,), np.int64)
+f64 = Parameter("a Python number", (int, float), (float,), float)
 
 
 class Kernel:
     """An `extern "C"` function in a `.cu` file of this folder, with its parameters' types."""
 
-    def __init__(self, file: str, name: str, /, **parameters: Callable[[Any], Any]) -> None:
+    def __init__(self, file: str, name: str, /, **parameters: Parameter) -> None:
         self.file = file
         self.name = name
         self.parameters = parameters
-        self._types = tuple(parameters.values())
+        self._are_i64 = [parameter is i64 for parameter in parameters.values()]
+        self._casts: dict[tuple[type, ...], _Casts] = {}
         self._loaded: dict[tuple[Defines, int], Any] = {}
 
     def __call__(
         self, defines: Defines, blocks: int, threads: int, *arguments: Any, shared: int = 0
     ) -> None:
         """Launch on the device of the first argument, in that device's current stream."""
-        if len(arguments) != len(self._types):
-            raise TypeError(f"{self.name} takes {len(self._types)} arguments, not {len(arguments)}")
-        typed = tuple(map(operator.call, self._types, arguments))
+        # Types are checked once for each combination, so that no argument costs a Python call.
+        casts = self._casts.get(types := tuple(map(type, arguments)))
+        typed = list(arguments)
+        for place, cast in self._check(types) if casts is None else casts:
+            typed[place] = cast(typed[place])
+        if max(itertools.compress(typed, self._are_i64)) >= 2**63:  # CuPy would let it wrap.
+            raise OverflowError(f"an argument of {self.name} does not fit in 64 bits")
         if blocks == 0:
             return
         if blocks > _MAX_BLOCKS:
             raise ValueError(f"the input is too large: {self.name} would need {blocks} blocks")
         device = arguments[0].data.device_id
-        if device != cupy.cuda.runtime.getDevice():
+        if device != getDevice():
             with cupy.cuda.Device(device):
                 return self(defines, blocks, threads, *arguments, shared=shared)
-        function = self._loaded.get((defines, device))
-        if function is None:
-            function = _module(self.file, defines).get_function(self.name)
-            if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
-                function.max_dynamic_shared_size_bytes = shared
-            self._loaded[defines, device] = function
-        function((blocks,), (threads,), typed, shared_mem=shared)
+        function = self._loaded.get((defines, device)) or self._load(defines, device, shared)
+        function((blocks,), (threads,), typed, shared)
+
+    def _check(self, types: tuple[type, ...]) -> _Casts:
+        if len(types) != len(self.parameters):
+            raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, not {len(types)}")
+        casts = []
+        for place, (name, parameter) in enumerate(self.parameters.items()):
+            if not issubclass(kind := types[place], parameter.accepts):
+                raise TypeError(
+                    f"{name} of {self.name} must be {parameter.description}, not {kind.__name__}"
+                )
+            if kind not in parameter.passes:
+                casts.append((place, parameter.cast))
+        self._casts[types] = casts
+        return casts
+
+    def _load(self, defines: Defines, device: int, shared: int) -> Any:
+        raw = _module(self.file, defines).get_function(self.name)
+        if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
+            raw.max_dynamic_shared_size_bytes = shared
+        self._loaded[defines, device] = raw.kernel  # That of this device.
+        return raw.kernel
 
 
 @functools.cache
@@ -113,11 +131,14 @@ def source(file: str, defines: Defines) -> str:
         text = Path(__file__).with_name(name).read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.M)
 
-    return "".join(f"#define {name} {value}\n" for name, value in defines) + paste(file)
+    return defines + paste(file)
 
 
+@functools.lru_cache(maxsize=1024)
 def defines(**values: int | str) -> Defines:
-    return tuple((name, int(v) if isinstance(v, bool) else v) for name, v in values.items())
+    return "".join(
+        f"#define {k} {v if isinstance(v, str) else int(v)}\n" for k, v in values.items()
+    )
 
 
 def seed_arguments(seed: int | Array) -> tuple[int, Array | None]:
@@ -125,6 +146,7 @@ def seed_arguments(seed: int | Array) -> tuple[int, Array | None]:
     return (seed, None) if isinstance(seed, int) else (0, seed)
 
 
+@functools.cache
 def c_type(dtype: np.dtype[Any]) -> str:
     return _C_TYPES[dtype.name]
 
@@ -153,7 +175,7 @@ def architecture(device: int) -> int:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
     device = like.data.device_id
-    if device == cupy.cuda.runtime.getDevice():
+    if device == getDevice():
         return cupy.ndarray(shape, dtype)
     with cupy.cuda.Device(device):
         return cupy.ndarray(shape, dtype)

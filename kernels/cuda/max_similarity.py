@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ragged.kernels.cuda.columns import join_columns
 from ragged.kernels.cuda.launch import (
+    WARP,
     WIDEST_ACCESS,
     Defines,
     Kernel,
@@ -19,10 +21,9 @@ from ragged.kernels.cuda.launch import (
     next_power_of_two,
     pointer,
 )
-from ragged.kernels.cuda.norms import join_columns
 from ragged.kernels.interface import Array, Matches, Pairs
 
-_WARP, _RULE_WARPS = 32, 4
+_RULE_WARPS = 4
 _STRIP, _WARP_ROWS = 128, 4
 _NARROWEST_SLICE, _WIDEST_SLICE = 32, 512  # Bytes. A wider row is cut into slices of half that.
 _ENOUGH_WARPS = 4096  # To fill the largest GPU.
@@ -74,7 +75,7 @@ def _sweep(pairs: Pairs, count: int, out: Array, found: Array, match_offsets: Ar
     blocks = queries * ceil_div(documents, 1 << run_bits) if even else (count >> run_bits) + queries
     variant = _sweep_variant(dtype, row_bytes, aligned == WIDEST_ACCESS, out is None)
     _maxsim(
-        variant, blocks, _WARP, *pairs, out, found, match_offsets, queries, documents, features,
+        variant, blocks, WARP, *pairs, out, found, match_offsets, queries, documents, features,
         run_bits, even,
     )  # fmt: skip
 
@@ -91,7 +92,7 @@ def _sweep_variant(dtype: np.dtype[Any], row_bytes: int, aligned: bool, matching
 def _launch_rule(
     kernel: Kernel, warps: int, pairs: Pairs, per_pair: Array, matches: Matches, *others: Any
 ) -> None:
-    threads, rows = _RULE_WARPS * _WARP, pairs.documents
+    threads, rows = _RULE_WARPS * WARP, pairs.documents
     variant = defines(T=c_type(rows.dtype), THREADS=threads, STRIP=_STRIP, WARP_ROWS=_WARP_ROWS)
     kernel(
         variant, ceil_div(warps, _RULE_WARPS), threads, *pairs[:4], per_pair, matches.found,
@@ -104,7 +105,7 @@ def maxsim_query_gradient(pairs: Pairs, matches: Matches, grad: Array, out: Arra
         return
     (rows, features), queries = out.shape, pairs.query_offsets.size - 1
     warps = rows * ceil_div(features, _STRIP)
-    splits = max(min(ceil_div(grad.size, queries * _WARP), 4 * _ENOUGH_WARPS // warps), 1)
+    splits = max(min(ceil_div(grad.size, queries * WARP), 4 * _ENOUGH_WARPS // warps), 1)
     partials = empty((splits, out.size), out.dtype, out)
     _launch_rule(
         _query_gradient, warps * splits, pairs, pairs.candidates, matches,

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ragged.kernels.cuda.attend import forward_variant, length_class_of, strides_of
+from ragged.kernels.cuda.attend import strides_of
 from ragged.kernels.cuda.attention_gradients import Geometry, Sweeps
+from ragged.kernels.cuda.attention_tiling import forward_variant, length_class_of
 from ragged.kernels.cuda.launch import Kernel, architecture, f64, i32, i64, pointer, record
 from ragged.kernels.interface import Array, Window
 

@@ -1,16 +1,15 @@
-"""Launchers for `norm.cu`, `norm_backward.cu` and `join_columns.cu`."""
+"""Launchers for `norm.cu` and `norm_backward.cu`."""
 
 import functools
 from typing import Any
 
 import numpy as np
 
+from ragged.kernels.cuda.columns import join_columns
 from ragged.kernels.cuda.launch import (
     WIDEST_ACCESS,
-    Defines,
     Kernel,
     alignment,
-    c_type,
     ceil_div,
     defines,
     empty,
@@ -27,7 +26,6 @@ _MOMENTS = 5
 _MULTIPROCESSORS = 128
 # The rows that one thread sums. More would lose accuracy, and fewer leave more partial sums.
 _LONGEST_SUM = 64
-_JOIN_THREADS, _JOIN_LANES = 256, 8
 
 _norm_rows = Kernel(
     "norm.cu", "norm_rows",
@@ -41,10 +39,6 @@ _norm_backward = Kernel(
     "norm_backward.cu", "norm_backward",
     d_x=pointer, weight_sums=pointer, bias_sums=pointer, x=pointer, weight=pointer, grad=pointer,
     measured=pointer, rows=i64, features=i64, run_rows=i32, slices=i32, eps=f64,
-)  # fmt: skip
-_join_columns = Kernel(
-    "join_columns.cu", "join_columns",
-    first_out=pointer, second_out=pointer, partials=pointer, rows=i64, columns=i64,
 )  # fmt: skip
 
 
@@ -87,11 +81,6 @@ def _run_rows(rows: int, teams: Teams) -> int:
     return ceil_div(rounds, ceil_div(rounds, _LONGEST_SUM)) * teams.per_block
 
 
-@functools.cache
-def _join_variant(dtype: np.dtype[Any]) -> Defines:
-    return defines(T=c_type(dtype), THREADS=_JOIN_THREADS, LANES=_JOIN_LANES)
-
-
 def norm_backward(
     x: Array, weight: Array | None, grad: Array, d_x: Array, d_weight: Array | None,
     d_bias: Array | None, *, kind: Norm, eps: float,
@@ -117,12 +106,3 @@ def norm_backward(
     )  # fmt: skip
     if totals:
         join_columns(totals, partials, runs)
-
-
-def join_columns(totals: list[Array], partials: Array, rows: int) -> None:
-    """Fill each of one or two `totals` with the sum of its `rows` rows of `partials`."""
-    columns = totals[0].size
-    _join_columns(
-        _join_variant(totals[0].dtype), len(totals) * ceil_div(columns, _JOIN_LANES),
-        _JOIN_THREADS, totals[0], totals[-1], partials, rows, columns,
-    )  # fmt: skip

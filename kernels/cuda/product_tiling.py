@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged.kernels.cuda.launch import (
+    WARP,
     WIDEST_ACCESS,
     Defines,
     c_type,
@@ -16,7 +17,6 @@ from ragged.kernels.cuda.launch import (
 from ragged.kernels.matrices import Lines, Product, Side
 
 SHORTEST_PIECE = 512
-_WARP = 32
 _USUAL_TILE, _LARGE_TILE = 64, 128
 _ENOUGH_TILES = 256  # About two for each multiprocessor of a large device.
 _REGISTERS = 65536  # Of a multiprocessor.
@@ -108,8 +108,8 @@ def _exact_tiles(rows: int, columns: int, itemsize: int) -> _Tiles:
         rows, columns = min(rows, _USUAL_TILE), min(columns, _USUAL_TILE)
     elif rows == columns == _LARGE_TILE:
         rows = _USUAL_TILE
-    columns = max(columns, _WARP // rows)
-    warps = max(rows * columns * sum_bytes // (256 * _WARP), max(rows, columns) // _WARP, 1)
+    columns = max(columns, WARP // rows)
+    warps = max(rows * columns * sum_bytes // (256 * WARP), max(rows, columns) // WARP, 1)
     # A thin tile has little to compute, so it asks for whole cache lines.
     return _Tiles(rows, columns, warps, (128 if min(rows, columns) <= 16 else 64) // itemsize)
 
@@ -137,7 +137,7 @@ def _variant(
         rows, columns, warps, depth = _tensor_core_tiles(rows, columns, may_be_largest)
     else:
         rows, columns, warps, depth = _exact_tiles(rows, columns, size)
-    threads, shallowest = warps * _WARP, 32 // size
+    threads, shallowest = warps * WARP, 32 // size
     depth = max(min(depth, usual_depth), shallowest)
     held = (holds_a * rows + holds_b * columns) * max(size // 4, 1)
     while depth > shallowest and held * depth > _MOST_HELD * threads:
@@ -165,7 +165,7 @@ def _variant(
         A_ROWS=are_rows[0], B_ROWS=are_rows[1],
         A_ACCESS=access[0], B_ACCESS=access[1], OUT_ACCESS=access[2],
         TILE_M=rows, TILE_K=depth, TILE_N=columns, WARPS_M=warps_m, WARPS_N=warps_n,
-        LANES_M=_divide(rows // warps_m, columns // warps_n, _WARP)[0],
+        LANES_M=_divide(rows // warps_m, columns // warps_n, WARP)[0],
         AHEAD=ahead, STAGES=stages, RESULT_PITCH=pitch, SHARED_BYTES=shared, MIN_BLOCKS=blocks,
     )  # fmt: skip
     return Variant(chosen, threads, rows, columns, shared)

@@ -1,12 +1,8 @@
 """The launcher for `product.cu` and `product_join.cu`."""
 
-import functools
-from typing import Any
-
 import numpy as np
 
 from ragged.kernels.cuda.launch import (
-    Defines,
     Kernel,
     architecture,
     c_type,
@@ -79,8 +75,9 @@ def _multiply(product: Product, groups: int) -> None:
     )  # fmt: skip
     # For a ragged k, even if none is cut: the launches must not depend on the batch.
     if partials is not None or (product.is_dense and k.is_ragged):
+        joining = defines(T=c_type(dtype), K_RAGGED=k.is_ragged, THREADS=_JOIN_THREADS)
         _join_pieces(
-            _join_variant(dtype, k.is_ragged), ceil_div(k.total, 1 << bits) * tiles, _JOIN_THREADS,
+            joining, ceil_div(k.total, 1 << bits) * tiles, _JOIN_THREADS,
             out.values, partials, out.starts, *out.strides,
             m.size, k.offsets, k.size, n.size, groups, heads, tiles, bits,
         )  # fmt: skip
@@ -95,8 +92,3 @@ def _ragged_numbers(product: Product, groups: int, rows: int, columns: int) -> t
         return area, (area + margins + groups * (rows - 1) * (columns - 1)) // (rows * columns)
     total, tile = (m.total, rows) if m.is_ragged else (n.total, columns)
     return total, total // tile + groups
-
-
-@functools.cache
-def _join_variant(dtype: np.dtype[Any], k_is_ragged: bool) -> Defines:
-    return defines(T=c_type(dtype), K_RAGGED=k_is_ragged, THREADS=_JOIN_THREADS)

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragged.kernels.cuda.launch import Defines, c_type, ceil_div, defines, next_power_of_two
+from ragged.kernels.cuda.launch import WARP, Defines, c_type, ceil_div, defines, next_power_of_two
 
 # With so many threads on a multiprocessor, each may have 128 registers.
 LARGEST_TEAM = 512
-_WARP = 32
 
 
 class Teams(NamedTuple):
@@ -27,11 +26,11 @@ def plan_teams(
     """
     vectors = ceil_div(columns, vector)
     needed = ceil_div(vectors, held)
-    if needed <= _WARP:
+    if needed <= WARP:
         # Never fewer than a sector's worth of neighbouring threads.
         team = max(next_power_of_two(needed), min(next_power_of_two(vectors), 8))
     else:
-        team = min(ceil_div(needed, _WARP) * _WARP, LARGEST_TEAM)
+        team = min(ceil_div(needed, WARP) * WARP, LARGEST_TEAM)
     wide = vectors > team * most_held
     if not wide:
         held = ceil_div(vectors, team)

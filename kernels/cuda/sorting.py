@@ -3,10 +3,17 @@
 import functools
 from typing import NamedTuple
 
-import numpy as np
-
 from ragged.kernels.cuda import launch
-from ragged.kernels.cuda.launch import Defines, Kernel, ceil_div, defines, i64, pointer
+from ragged.kernels.cuda.launch import (
+    BYTE,
+    CACHE_LINE,
+    Defines,
+    Kernel,
+    ceil_div,
+    defines,
+    i64,
+    pointer,
+)
 from ragged.kernels.cuda.tiling import CUT_BYTES, CUT_THREADS
 from ragged.kernels.interface import Array
 from ragged.kernels.ordering import ordering_of
@@ -22,8 +29,6 @@ MERGE_BLOCKS = 1024
 NARROW_PLACE_ROWS = 2**32
 
 _QUEUE_BYTES, _TASK_BYTES = 256, 36
-_CACHE_LINE = 128
-_BYTE = np.dtype(np.uint8)
 
 _QUEUE = {"scratch": pointer, "spans": i64}
 _COMMON = {"out": pointer, "spare": pointer, "rows": i64, **_QUEUE, "infinity": i64, "flip": i64}
@@ -59,7 +64,7 @@ def _variant(key_bytes: int, indices: bool, place_bytes: int) -> _Variant:
     )
     return _Variant(
         defines=chosen,
-        tile_shared=TILE * (2 + key_bytes * (1 if indices else 2)) + _CACHE_LINE,
+        tile_shared=TILE * (2 + key_bytes * (1 if indices else 2)) + CACHE_LINE,
         merge_shared=TILE * (2 + key_bytes + (place_bytes if indices else key_bytes)),
         spare_row_bytes=2 * (key_bytes + place_bytes) if indices else key_bytes,
     )
@@ -75,8 +80,8 @@ def segment_sort(
     spans = ceil_div(rows + items, SPAN)
     tasks = 2 * spans * (spans - 1).bit_length()
     size = _QUEUE_BYTES + (spans + 1) * CUT_BYTES + tasks * _TASK_BYTES
-    scratch = launch.empty((size,), _BYTE, out)
-    spare = launch.empty((rows * variant.spare_row_bytes,), _BYTE, out)
+    scratch = launch.empty((size,), BYTE, out)
+    spare = launch.empty((rows * variant.spare_row_bytes,), BYTE, out)
     common = (out, spare, rows, scratch, spans, *ordering_of(keys.dtype, descending))
 
     cut_blocks = ceil_div((spans + 1) * CUT_THREADS, THREADS)

@@ -1,9 +1,7 @@
 """The first step of every operation on tiles: its scratch memory, its cuts and its grids."""
 
-import numpy as np
-
 from ragged.kernels.cuda import launch
-from ragged.kernels.cuda.launch import Defines, Kernel, ceil_div, i64, pointer
+from ragged.kernels.cuda.launch import BYTE, Defines, Kernel, ceil_div, i64, pointer
 from ragged.kernels.cuda.tiling import CUT_BYTES, CUT_THREADS, JOIN_THREADS, RADIX, Tiling
 from ragged.kernels.interface import Array
 
@@ -12,7 +10,6 @@ CUTS = {"cuts": pointer, "offsets": pointer, "items": i64, "spans": i64}
 SCRATCH = {"scratch": pointer, "features": i64, "spans": i64}
 TILES = {"out": pointer, "values": pointer, "offsets": pointer, **SCRATCH}
 
-_BYTE = np.dtype(np.uint8)
 _Grid = tuple[Defines, int, int]
 
 
@@ -29,7 +26,7 @@ def cut_into_spans(
     vectors = features // tiling.vector
     states, counters = slots * (spans - 1) * features, (spans - 1) // RADIX * vectors
     size = (spans + 1) * CUT_BYTES + states * tiling.state_bytes + 4 * counters
-    scratch = launch.empty((size,), _BYTE, offsets)
+    scratch = launch.empty((size,), BYTE, offsets)
     blocks = ceil_div((spans + 1) * CUT_THREADS, tiling.threads)
     find_cuts(tiling.defines, blocks, tiling.threads, scratch, offsets, items, spans)
     join_blocks = ceil_div(max(spans - 1, 1) * vectors, JOIN_THREADS)

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged.kernels.cuda.launch import (
+    CACHE_LINE,
+    SECTOR,
+    WARP,
     WIDEST_ACCESS,
     Defines,
     alignment,
@@ -18,10 +21,7 @@ from ragged.kernels.cuda.launch import (
 CUT_BYTES, CUT_THREADS = 32, 8
 RADIX, JOIN_THREADS = 8, 128
 
-_SECTOR = 32
-_WARP = 32
-_CACHE_LINE = 128
-_SLACK_BYTES = _CACHE_LINE + 16  # A tile starts anywhere in a line, and its bounds need two more.
+_SLACK_BYTES = CACHE_LINE + 16  # A tile starts anywhere in a line, and its bounds need two more.
 _MAX_VECTOR = 4
 _TILE_BYTES = 32 * 1024
 # A slice that starts inside a sector wastes part of it, so such slices are wide, in a larger tile.
@@ -51,7 +51,7 @@ class Tiling(NamedTuple):
 def _even_slice(row_bytes: int, most: int) -> int:
     """The bytes, in whole sectors, that cut a row evenly into the fewest slices of up to `most`."""
     even_share = ceil_div(row_bytes, ceil_div(row_bytes, most))
-    return ceil_div(even_share, _SECTOR) * _SECTOR
+    return ceil_div(even_share, SECTOR) * SECTOR
 
 
 def _slice_width(
@@ -80,13 +80,13 @@ def choose_tiling(
     itemsize = dtype.itemsize
     row_bytes = features * itemsize
     softmax = log_softmax is not None
-    in_sectors = row_bytes % _SECTOR == 0 and aligned == WIDEST_ACCESS
+    in_sectors = row_bytes % SECTOR == 0 and aligned == WIDEST_ACCESS
     large_state = reducer.state_bytes > 8
     width = min(features, _slice_width(row_bytes, itemsize, in_sectors, large_state, softmax))
     row_aligned = alignment(aligned, row_bytes)
     vector = min(row_aligned // itemsize, WIDEST_ACCESS // out_dtype.itemsize, _MAX_VECTOR)
     # Narrow rows make many pieces, which more threads can share.
-    threads = 256 if row_bytes < _SECTOR else 128
+    threads = 256 if row_bytes < SECTOR else 128
     # This caps the registers, of which vectors and 8-byte numbers need more.
     resident_threads = 512 if out_dtype.itemsize == 8 else 1024 if row_bytes == itemsize else 640
 
@@ -121,13 +121,13 @@ def choose_scan_tiling(
     out_aligned: int,
 ) -> Tiling:
     itemsize, out_size = dtype.itemsize, out_dtype.itemsize
-    in_sectors = features * itemsize % _SECTOR == 0 and aligned == out_aligned == WIDEST_ACCESS
+    in_sectors = features * itemsize % SECTOR == 0 and aligned == out_aligned == WIDEST_ACCESS
     width = _slice_width(features * out_size, out_size, in_sectors, False, True)
-    width = min(features, max(width, _SECTOR // itemsize))
+    width = min(features, max(width, SECTOR // itemsize))
     row_aligned = alignment(aligned, features * itemsize, width * itemsize)
     out_row_aligned = alignment(out_aligned, features * out_size, width * out_size)
     vector = min(row_aligned // itemsize, out_row_aligned // out_size, _MAX_VECTOR)
-    threads = 256 if features * itemsize < _SECTOR or width // vector > _WARP else 128
+    threads = 256 if features * itemsize < SECTOR or width // vector > WARP else 128
     # Results that are wider than the values take cells of their own.
     tiles = 1 if out_size == itemsize else 2
     step_bytes = width * (itemsize + (tiles - 1) * out_size)
@@ -137,7 +137,7 @@ def choose_scan_tiling(
         copy_bytes=aligned if width == features else row_aligned,
         threads=threads, resident_threads=512 if threads == 128 else 1024,
         span_length=span_length, overhang=overhang,
-        shared=(span_length + overhang) * step_bytes + (2 * tiles - 1) * _CACHE_LINE,
+        shared=(span_length + overhang) * step_bytes + (2 * tiles - 1) * CACHE_LINE,
         OUT_COPY_BYTES=out_aligned if width == features else out_row_aligned,
     )  # fmt: skip
 
@@ -153,7 +153,7 @@ def choose_bag_tiling(
 ) -> Tiling:
     """The rows do not pass through shared memory, so a slice is as wide as a warp can load."""
     itemsize, threads = dtype.itemsize, 128
-    width = min(features, _even_slice(features * itemsize, _WARP * WIDEST_ACCESS) // itemsize)
+    width = min(features, _even_slice(features * itemsize, WARP * WIDEST_ACCESS) // itemsize)
     vector = alignment(aligned, features * itemsize) // itemsize
     rows_of_threads = threads // _lanes(width, vector)
     return _tiling(
@@ -165,7 +165,7 @@ def choose_bag_tiling(
 
 
 def _lanes(width: int, vector: int) -> int:
-    return min(next_power_of_two(width // vector), _WARP)
+    return min(next_power_of_two(width // vector), WARP)
 
 
 def _tiling(
