@@ -19,6 +19,7 @@ from benchmarks.harness import (
     Entries,
     Race,
     lognormal_lengths,
+    with_one_huge_item,
 )
 from benchmarks.training_races import attention_both_ways
 
@@ -29,12 +30,6 @@ def random_array(lengths: Any, features: tuple[int, ...], dtype: Any, seed: int 
     shape = (int(lengths.reshape(len(lengths), -1).prod(axis=1).sum()), *features)
     values = cupy.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
     return ragged.from_lengths(values.astype(dtype), lengths)
-
-
-def with_one_huge_item(lengths: Any) -> Any:
-    """Half of the items, and one that holds as many rows as they do."""
-    half = lengths[: len(lengths) // 2]
-    return np.insert(half, len(half) // 2, half.sum())
 
 
 def _ours(call: Call) -> Callable[[], Contender]:

@@ -18,6 +18,12 @@ def lognormal_lengths(items: int, mean: float, seed: int = 0) -> Any:
     return np.maximum(drawn.round(), 1).astype(np.int64)
 
 
+def with_one_huge_item(lengths: Any) -> Any:
+    """Half of the items, and one that holds as many rows as they do."""
+    half = lengths[: len(lengths) // 2]
+    return np.insert(half, len(half) // 2, half.sum())
+
+
 def _unchanged(result: Any) -> Any:
     return result
 

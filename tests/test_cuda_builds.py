@@ -8,21 +8,19 @@ import re
 import cupy
 import numpy as np
 import pytest
-from cupy_backends.cuda.libs import nvrtc
 
 import ragged
+from benchmarks.counting import launches_of
 from ragged.kernels import cuda
 from ragged.kernels.cuda import (
-    attend,
-    attention_gradients,
     attention_limits,
     elementwise,
     launch,
     neighborhoods,
-    products,
 )
 from ragged.kernels.interface import Matches, Pairs, Scoring, Window
 from tests import gpusim
+from tests.gpusim import machine_code
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
 # The shared memory that one block may ask for.
@@ -234,90 +232,50 @@ FAMILIES = {
 }
 
 
-def launches_of(work, arch, monkeypatch):
-    """Each (kernel, defines, dynamic shared bytes) that `work` would launch on `arch`."""
-    found = []
-    for module in (attend, attention_gradients, neighborhoods, products):
-        monkeypatch.setattr(module, "architecture", lambda device: arch)
-    monkeypatch.setattr(
-        launch.Kernel,
-        "__call__",
-        lambda kernel, defines, *arguments, shared=0: found.append((kernel, defines, shared)),
-    )
-    work()
-    return found
-
-
-@functools.cache
-def compile_with_nvrtc(file, defines, target):
-    """The PTX and the log, with the options that CuPy adds."""
-    program = nvrtc.createProgram(launch.source(file, defines), file, [], [])
-    options = (
-        "-std=c++17",
-        "-ftz=true",
-        "--device-as-default-execution-space",
-        "--ptxas-options=-v",
-    )
-    try:
-        nvrtc.compileProgram(program, (*options, f"-arch={target}"))
-        assert target.startswith("compute") or nvrtc.getCUBIN(program)
-        return nvrtc.getPTX(program), nvrtc.getProgramLog(program)
-    except nvrtc.NVRTCError:
-        pytest.fail(nvrtc.getProgramLog(program))
-    finally:
-        nvrtc.destroyProgram(program)
-
-
 @pytest.mark.parametrize("arch", SHARED_KIB)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_cubins_have_no_spills_and_fit_in_shared_memory(family, arch, monkeypatch):
-    launches = launches_of(FAMILIES[family], arch, monkeypatch)
+def test_cubins_have_no_spills_and_fit_in_shared_memory(family, arch):
+    launches = launches_of(FAMILIES[family], arch)
     assert launches
-    for kernel, defines, shared in launches:
-        _, log = compile_with_nvrtc(kernel.file, defines, f"sm_{arch}")
-        report = log.partition(f"Function properties for {kernel.name}\n")[2].partition("Compil")[0]
-        local_bytes = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
-        assert local_bytes == ["0", "0", "0"], f"{kernel.name} {dict(defines)}"
-        static = re.search(r"(\d+) bytes smem", report)
-        assert shared + (int(static[1]) if static else 0) <= SHARED_KIB[arch] * 1024, defines
+    for each in set(launches):
+        used = each.resources()
+        assert used.local_bytes == 0, f"{each.kernel.name}\n{each.defines}"
+        assert each.shared + used.static_shared <= SHARED_KIB[arch] * 1024, each.defines
 
 
 @pytest.mark.parametrize("arch", SHARED_KIB)
-def test_attention_fits_in_shared_memory_at_every_head_size(arch, monkeypatch):
+def test_attention_fits_in_shared_memory_at_every_head_size(arch):
     sizes = [(n, size, dtype) for n in (9, 99, 999) for size in range(8, 257, 8)
              for dtype in (FLOAT16, FLOAT32, FLOAT64)]  # fmt: skip
-    launches = launches_of(lambda: attention(*sizes), arch, monkeypatch)
-    launches += launches_of(lambda: attention_derivatives(*sizes), arch, monkeypatch)
-    static = 256  # The Task, and the gap that aligns what follows it.
-    assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
-    launches = launches_of(lambda: scored_attention(*sizes), arch, monkeypatch)
-    static = 512  # The Scorer too.
-    assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
-    launches = launches_of(lambda: neighborhood_kernels(*sizes), arch, monkeypatch)
-    static = 1024  # The boxes too.
-    assert max(shared for _, _, shared in launches) + static <= SHARED_KIB[arch] * 1024
-    assert min(dict(defines)["WARPS"] for _, defines, _ in launches) == 1
+    # Static memory: the Task and the gap that aligns what follows it, then the Scorer or the boxes.
+    for work, static in [
+        (attention, 256),
+        (attention_derivatives, 256),
+        (scored_attention, 512),
+        (neighborhood_kernels, 1024),
+    ]:
+        launches = launches_of(functools.partial(work, *sizes), arch)
+        assert max(each.shared for each in launches) + static <= SHARED_KIB[arch] * 1024
+    assert min(each.define("WARPS") for each in launches) == 1
 
 
-def test_declared_parameters_match_the_ptx(monkeypatch):
+def test_declared_parameters_match_the_ptx():
     variants = {}
     for work in FAMILIES.values():
-        for kernel, defines, _ in launches_of(work, 90, monkeypatch):
-            geometry = tuple(dict(defines).get(name, 0) for name in ("NEIGHBORHOOD", "SCORED"))
-            variants.setdefault((kernel, geometry), defines)
+        for each in launches_of(work, 90):
+            geometry = each.define("NEIGHBORHOOD"), each.define("SCORED")
+            variants.setdefault((each.kernel, geometry), each.source)
     assert {kernel for kernel, _ in variants} == set(KERNELS)
-    for (kernel, geometry), defines in variants.items():
+    for (kernel, geometry), source in variants.items():
         types = {**PTX_TYPES, launch.record: ("b", RECORD_SIZES[geometry])}
-        ptx, _ = compile_with_nvrtc(kernel.file, defines, "compute_90")
-        found = gpusim.kernel_parameters(ptx.decode())[kernel.name]
-        for parameter, (name, cast) in zip(found, kernel.parameters.items(), strict=True):
-            kinds, size = types[cast]
+        found = gpusim.kernel_parameters(machine_code.ptx(source))[kernel.name]
+        for parameter, (name, kind) in zip(found, kernel.parameters.items(), strict=True):
+            kinds, size = types[kind]
             assert (parameter.type[0] in kinds, parameter.size) == (True, size), (kernel.name, name)
         # PTX cannot tell an address from an integer, nor one integer from the next: the source can.
-        text = launch.source(kernel.file, defines)
-        declared = re.search(rf"^{kernel.name}\(([^)]*)\)", text, re.M)[1].split(",")
+        declared = re.search(rf"^{kernel.name}\(([^)]*)\)", source, re.M)[1].split(",")
         assert [(re.findall(r"\w+", part)[-1], "*" in part) for part in declared] == [
-            (name, cast is launch.pointer) for name, cast in kernel.parameters.items()
+            (name, kind is launch.pointer) for name, kind in kernel.parameters.items()
         ]
 
 
@@ -333,9 +291,10 @@ def test_the_launcher_refuses_what_cupy_would_misread():
     ]:
         with pytest.raises(error):
             elementwise._activation(variant, 1, 128, *arguments)
+    with_struct = launch.Kernel("attention.cu", "probe", size=launch.i64, limits=launch.record)
     for struct in (np.zeros(1), np.zeros(2, attention_limits.BAND), (1, 2, 3)):
         with pytest.raises(TypeError, match="one record"):
-            launch.record(struct)
+            with_struct("", 0, 32, 1, struct)
     with pytest.raises(ValueError, match="too large"):
         elementwise._activation(variant, 2**31, 128, out, x, 4)
     elementwise._activation(variant, 0, 128, out, x, 4)

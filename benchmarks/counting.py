@@ -1,0 +1,114 @@
+"""Ways to count what a CUDA operation costs with no GPU. The tests use them too."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+import ragged
+from ragged.kernels.cuda import attend, attention_gradients, launch, neighborhoods, products
+from tests import gpusim
+from tests.gpusim import machine_code, sass
+
+# The products of a tile, each over `HEAD` or `VALUE_HEAD` features.
+_PRODUCTS = {
+    "attention": ("HEAD", "VALUE_HEAD"),
+    "attention_d_queries": ("HEAD", "VALUE_HEAD", "HEAD"),
+    "attention_d_keys": ("HEAD", "VALUE_HEAD", "HEAD", "VALUE_HEAD"),
+}
+
+
+class Launch(NamedTuple):
+    kernel: launch.Kernel
+    defines: launch.Defines
+    threads: int
+    shared: int
+    arch: int
+
+    @property
+    def source(self) -> str:
+        return launch.source(self.kernel.file, self.defines)
+
+    def define(self, name: str) -> int:
+        """0 if the variant has none of that name."""
+        found = re.search(rf"^#define {name} (\d+)$", self.defines, re.M)
+        return int(found[1]) if found else 0
+
+    def resources(self) -> machine_code.Resources:
+        return machine_code.resources(self.source, self.kernel.name, self.arch)
+
+    def resident_warps(self) -> int:
+        return machine_code.resident_warps(self.resources(), self.threads, self.shared, self.arch)
+
+    def inner_loop(self) -> list[sass.Instruction]:
+        """What a warp of attention on tensor cores issues for one tile that needs no mask."""
+        columns = self.define("TILE") or self.define("TILE_KEYS")
+        features = sum(map(self.define, _PRODUCTS[self.kernel.name]))
+        mma = self.define("WARP_ROWS") * columns * features // (16 * 8 * 16)
+        copies = columns * (self.define("HEAD") + self.define("VALUE_HEAD")) // (8 * self.threads)
+        code = sass.parse(machine_code.disassembly(self.source, self.kernel.name, self.arch))
+        return sass.shortest_lap(code, mma, copies)
+
+    def others_per_mma(self) -> float:
+        opcodes = [instruction.opcode for instruction in self.inner_loop()]
+        return len(opcodes) / opcodes.count("HMMA") - 1
+
+
+def launches_of(work: Callable[[], Any], arch: int) -> list[Launch]:
+    """What `work` would launch on `arch`. None of the library's kernels runs."""
+    found = []
+
+    def note(
+        kernel: launch.Kernel, defines: str, blocks: int, threads: int, *_: Any, shared: int = 0
+    ) -> None:
+        found.append(Launch(kernel, defines, threads, shared, arch))
+
+    with contextlib.ExitStack() as patches:
+        for module in (attend, attention_gradients, neighborhoods, products):
+            patches.enter_context(mock.patch.object(module, "architecture", lambda device: arch))
+        patches.enter_context(mock.patch.object(launch.Kernel, "__call__", note))
+        work()
+    return found
+
+
+def simulated(work: Callable[[], Any]) -> gpusim.Counts:
+    with gpusim.measure() as counts:
+        work()
+    return counts
+
+
+def share_of_wide_accesses(counts: gpusim.Counts) -> float:
+    """Of the bytes that lanes ask of global memory, those in accesses of 16."""
+    asked = sum(size * number for size, number in counts.global_accesses.items())
+    return 16 * counts.global_accesses[16] / asked
+
+
+def imbalance(counts: gpusim.Counts) -> float:
+    """The busiest block over the mean block of the main kernel. Others only join results."""
+    blocks = [kernel.block_instructions for kernel in counts.kernels]
+    return float(max(map(np.max, blocks)) / max(blocks, key=np.sum).mean())
+
+
+def python_calls(work: Callable[[], Any]) -> tuple[int, int]:
+    """The calls of Python functions in a repeat of `work`: in the launchers, and above them."""
+    work()
+    package, calls = str(Path(ragged.__file__).parent), [0, 0]
+    kernels = str(Path(launch.__file__).parents[1])
+
+    def note(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and (file := frame.f_code.co_filename).startswith((package, kernels)):
+            calls[not file.startswith(kernels)] += 1
+
+    before = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        work()
+    finally:
+        sys.setprofile(before)
+    return calls[0], calls[1]

@@ -1,0 +1,26 @@
+"""What the CUDA kernels cost, counted with no GPU: `python -m benchmarks.counts [TABLE ...]`.
+
+The workloads are those of the GPU benchmark, with fewer items. Counts are not timings.
+"""
+
+import argparse
+
+from tests import gpusim
+
+
+def main() -> None:
+    gpusim.install()
+    from benchmarks.count_tables import TABLES
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(TABLES)} (default: all)")
+    names = parser.parse_args().tables or TABLES
+    if unknown := [name for name in names if name not in TABLES]:
+        parser.error(f"there is no table {unknown[0]!r}; choose from {', '.join(TABLES)}")
+    for name in names:
+        for line in (*TABLES[name](), ""):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""What the simulator cannot tell, read from a kernel's cubin. Nothing here needs a GPU."""
+
+import functools
+import hashlib
+import importlib.metadata
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from .architectures import ARCHITECTURES
+from .build import cache_directory
+
+# Those that CuPy gives.
+_OPTIONS = ("-std=c++17", "-ftz=true", "--device-as-default-execution-space")
+# NVRTC spends two thirds of its time making PTX, and makes the same for these architectures.
+_SAME_PTX = (80, 90)
+
+
+class Resources(NamedTuple):
+    registers: int
+    local_bytes: int  # Of the stack frame and of spills.
+    static_shared: int
+
+
+def _tool(package: str, name: str) -> Path | None:
+    """A program from one of NVIDIA's wheels, if that is installed."""
+    try:
+        files = importlib.metadata.files(package) or []
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    return next((Path(file.locate()) for file in files if file.name == name), None)
+
+
+@functools.cache
+def _ptxas() -> Path | None:
+    """Only the release that NVRTC holds makes the same cubins."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    path = _tool("nvidia-cuda-nvcc", "ptxas")
+    release = "{}.{}.".format(*nvrtc.getVersion())
+    return (
+        path
+        if path and importlib.metadata.version("nvidia-cuda-nvcc").startswith(release)
+        else None
+    )
+
+
+def _cached(make: Callable[[], bytes], *key: object) -> bytes:
+    """On disk, so that processes share it."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    name = hashlib.sha256(repr((nvrtc.getVersion(), _OPTIONS, key)).encode()).hexdigest()[:32]
+    path = cache_directory() / "machine-code" / name
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(make())
+        partial.replace(path)
+    return path.read_bytes()
+
+
+def _nvrtc(source: str, target: str) -> bytes:
+    """PTX for a virtual architecture. For a real one, the log, a zero byte and the cubin."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    program = nvrtc.createProgram(source, "kernel.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, (*_OPTIONS, "--ptxas-options=-v", f"-arch={target}"))
+        if target.startswith("compute"):
+            return bytes(nvrtc.getPTX(program))
+        # CuPy drops a cubin's last byte, which is zero.
+        log = nvrtc.getProgramLog(program).replace("\0", "")
+        return b"%s\0%s\0" % (log.encode(), nvrtc.getCUBIN(program))
+    except nvrtc.NVRTCError:
+        raise RuntimeError(nvrtc.getProgramLog(program)) from None
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def ptx(source: str) -> str:
+    """For sm_80 and sm_90."""
+    return _cached(lambda: _nvrtc(source, "compute_80"), source, "ptx").decode()
+
+
+def _assemble(source: str, arch: int) -> bytes:
+    if arch not in _SAME_PTX or (ptxas := _ptxas()) is None:
+        return _nvrtc(source, f"sm_{arch}")
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "k.ptx").write_text(
+            ptx(source).replace(".target sm_80", f".target sm_{arch}")
+        )
+        command = [str(ptxas), "-v", f"-arch=sm_{arch}", "k.ptx", "-o", "k.cubin"]
+        done = subprocess.run(command, cwd=scratch, capture_output=True)
+        if done.returncode:
+            raise RuntimeError(done.stderr.decode())
+        return b"%s\0%s" % (done.stderr, Path(scratch, "k.cubin").read_bytes())
+
+
+def _log_and_cubin(source: str, arch: int) -> list[bytes]:
+    return _cached(lambda: _assemble(source, arch), source, arch).split(b"\0", 1)
+
+
+def resources(source: str, kernel: str, arch: int) -> Resources:
+    log = _log_and_cubin(source, arch)[0].decode()
+    report = log.split(f"Function properties for {kernel}\n")[1].partition("Compil")[0]
+    stack, stores, loads = map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", report))
+    (registers,) = map(int, re.findall(r"Used (\d+) registers", report))
+    static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
+    return Resources(registers, stack + stores + loads, static)
+
+
+def resident_warps(used: Resources, threads: int, dynamic_shared: int, arch: int) -> int:
+    """How many a multiprocessor holds, from sm_80 on, by the rules of `cuda_occupancy.h`."""
+    limits, warps = ARCHITECTURES[str(arch)], -(-threads // 32)
+    # A warp's registers come in 256s from one of four files, and a block reserves 1 KiB.
+    by_registers = 4 * (16384 // (-(-used.registers // 8) * 256)) // warps
+    shared = -(-(used.static_shared + dynamic_shared + 1024) // 128) * 128
+    by_shared = limits.shared_per_multiprocessor // shared
+    by_threads = limits.threads_per_multiprocessor // 32 // warps
+    return warps * min(by_registers, by_shared, by_threads, limits.blocks_per_multiprocessor)
+
+
+def disassembly(source: str, kernel: str, arch: int) -> str:
+    """The kernel's SASS."""
+    if (nvdisasm := _tool("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
+        raise RuntimeError("reading SASS needs nvidia-cuda-nvdisasm; install it")
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(_log_and_cubin(source, arch)[1])
+        file.flush()
+        listing = subprocess.check_output([nvdisasm, "-c", file.name], text=True)
+    return listing.split(f"\n.text.{kernel}:\n")[1].partition("\n//-----")[0]
