@@ -1,4 +1,4 @@
-"""One item's masked attention, and its derivatives, in float64 and with the whole score matrix."""
+"""One item's attention, and its derivatives, in float64 and with the whole score matrix."""
 
 import numpy as np
 
@@ -27,48 +27,6 @@ def neighbors(sizes, kernel_size, stride=1, dilation=1, causal=False):
                 group[start : start + k] = True
         mask = np.kron(mask, along)
     return mask
-
-
-@quietly
-def masked(q, k, v, scale, mask):
-    """The result."""
-    q, k, v = (_by_head(a, q.shape[1]) for a in (q, k, v))
-    return (_weights(q, k, scale, False, None, mask)[0] @ v).swapaxes(0, 1)
-
-
-def _weights(q, k, scale, causal, window, mask):
-    """The (H, Lq, Lk) weights, and an (Lq, 1) mask of the queries that see a key."""
-    mask = visible(q.shape[1], k.shape[1], causal, window) & mask
-    sighted = mask.any(axis=1, keepdims=True)
-    return np.where(sighted, softmax(np.where(mask, q @ k.mT * scale, -np.inf), -1), 0), sighted
-
-
-@quietly
-def gradients(q, k, v, d_out, d_lse, scale, causal=False, window=None, mask=True):
-    """d_q, d_k and d_v."""
-    heads, kv_heads = q.shape[1], k.shape[1]
-    q, k, v, d_out, d_lse = (_by_head(a, heads) for a in (q, k, v, d_out, d_lse[..., None]))
-    weights, sighted = _weights(q, k, scale, causal, window, mask)
-    d_out, d_lse = np.where(sighted, d_out, 0), np.where(sighted, d_lse, 0)
-    d_weights = d_out @ v.mT
-    d_scores = weights * (d_weights - (weights * d_weights).sum(-1, keepdims=True) + d_lse) * scale
-    d_k, d_v = (
-        a.reshape(kv_heads, heads // kv_heads, *a.shape[1:]).sum(axis=1)
-        for a in (d_scores.mT @ q, weights.mT @ d_out)
-    )
-    return [a.swapaxes(0, 1) for a in (d_scores @ k, d_k, d_v)]
-
-
-@quietly
-def tangents(q, k, v, t_q, t_k, t_v, scale, causal=False, window=None, mask=True):
-    """t_out and t_lse."""
-    heads = q.shape[1]
-    q, k, v, t_q, t_k, t_v = (_by_head(a, heads) for a in (q, k, v, t_q, t_k, t_v))
-    weights, sighted = _weights(q, k, scale, causal, window, mask)
-    t_scores = np.where(sighted, t_q @ k.mT + q @ t_k.mT, 0) * scale
-    t_lse = (weights * t_scores).sum(-1, keepdims=True)
-    t_out = weights * (t_scores - t_lse) @ v + weights @ t_v
-    return [t_out.swapaxes(0, 1), t_lse[..., 0].T]
 
 
 def kept(item, heads, queries, keys, dropout, seed):
@@ -100,9 +58,11 @@ class Scored:
         self.weights = self.shares * factors
         self.out, self.lse = (self.weights @ self.v).swapaxes(0, 1), logsumexp(scores, -1).T
 
+    @quietly
     def gradients(self, d_out, d_lse, d_weights=0):
         """Those of q, k and v, and of the scores after the cap."""
         d_out, d_lse = (_by_head(a, self.heads) for a in (d_out, d_lse[..., None]))
+        d_out, d_lse = np.where(self.sighted, d_out, 0), np.where(self.sighted, d_lse, 0)
         d_shares = (d_out @ self.v.mT + d_weights) * self.factors
         d_bias = self.shares * (d_shares - (self.shares * d_shares).sum(-1, keepdims=True) + d_lse)
         d_scores = d_bias * self.slope
@@ -112,10 +72,12 @@ class Scored:
         )
         return [*(a.swapaxes(0, 1) for a in (d_scores @ self.k, d_k, d_v)), d_bias]
 
+    @quietly
     def tangents(self, t_q, t_k, t_v, t_bias=0):
         """Those of the result, the lse and the weights."""
         t_q, t_k, t_v = (_by_head(a, self.heads) for a in (t_q, t_k, t_v))
         t_scores = (t_q @ self.k.mT + self.q @ t_k.mT) * self.slope + t_bias
+        t_scores = np.where(self.sighted, t_scores, 0)
         t_lse = (self.shares * t_scores).sum(-1, keepdims=True)
         t_weights = self.weights * (t_scores - t_lse)
         return [

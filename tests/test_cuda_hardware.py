@@ -44,9 +44,8 @@ def test_an_item_that_starts_past_2_to_the_31_elements():
     assert_close(ragged.nn.layer_norm(x)[-1], reference.layer_norm(last, None, None, 1e-5))
     assert_close(ragged.nn.gelu(x)[-1], reference.gelu(last, False))
     assert_close(ragged.attention(x, x, x)[-1], reference.attention(last, last, last)[0])
-    near = reference_attention.masked(
-        last, last, last, 1 / 8, reference_attention.neighbors([70], 63)
-    )
+    window = reference_attention.neighbors([70], 63)
+    near = reference_attention.Scored(last, last, last, 1 / 8, mask=window).out
     assert_close(ragged.neighborhood_attention(x, x, x, 63)[-1], near)
 
 

@@ -47,12 +47,9 @@ def check(rng, sizes, dtype, device, heads=(2, 1), features=(32, 32), scale=None
         if 0 in size:
             continue
         q, k, v, *moved, d_out = (a[item] for a in given)
-        mask = reference.neighbors(size, **window)
-        assert_close(found[0][item], reference.masked(q, k, v, factor, mask))
-        derivatives = [
-            reference.tangents(q, k, v, *moved, factor, mask=mask)[0],
-            *reference.gradients(q, k, v, d_out, np.zeros(q.shape[:2]), factor, mask=mask),
-        ]
+        exact = reference.Scored(q, k, v, factor, mask=reference.neighbors(size, **window))
+        assert_close(found[0][item], exact.out)
+        derivatives = [exact.tangents(*moved)[0], *exact.gradients(d_out, 0 * exact.lse)[:3]]
         for got, wanted in zip(found[1:], derivatives, strict=True):
             assert_close(got[item], wanted, 2 * abs(wanted).max(initial=1))
 

@@ -58,11 +58,9 @@ class Grids:
                 continue
             q, k, v, d_out, *moves = (self.inputs[name][start:stop] for name in INPUTS)
             mask = reference.neighbors(size, *zip(*self.windows, strict=True))
-            assert_close(results["out"][start:stop], reference.masked(q, k, v, self.scale, mask))
-            derivatives = [
-                *reference.gradients(q, k, v, d_out, np.zeros(q.shape[:2]), self.scale, mask=mask),
-                *reference.tangents(q, k, v, *moves, self.scale, mask=mask),
-            ]
+            exact = reference.Scored(q, k, v, self.scale, mask=mask)
+            assert_close(results["out"][start:stop], exact.out)
+            derivatives = [*exact.gradients(d_out, 0 * exact.lse)[:3], *exact.tangents(*moves)[:2]]
             for name, wanted in zip(RESULTS[2:], derivatives, strict=True):
                 assert_close(results[name][start:stop], wanted, 2 * abs(wanted).max(initial=1))
 

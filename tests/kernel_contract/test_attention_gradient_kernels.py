@@ -9,7 +9,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests import reference, reference_attention
+from tests import reference
+from tests.reference_attention import Scored
 from tests.support import (
     BOTH_PATHS,
     FLOAT32,
@@ -99,9 +100,12 @@ class Problem:
         """Each result is a sum that may cancel, so errors count against the item's largest. Twice
         the usual tolerance allows for `out`, and on a GPU the weights, being rounded to halves."""
         results = self.run(kernel, device, place, **given)
-        derive = getattr(reference_attention, "gradients" if kernel == "backward" else "tangents")
+        derive = Scored.gradients if kernel == "backward" else Scored.tangents
         inputs = [self.items(name, self.arrays[name]) for name in [*"qkv", *READS[kernel]]]
-        expected = [derive(*item, self.scale, **self.mask) for item in zip(*inputs, strict=True)]
+        expected = [
+            derive(Scored(q, k, v, self.scale, **self.mask), *given)
+            for q, k, v, *given in zip(*inputs, strict=True)
+        ]
         for index, (name, result) in enumerate(results.items()):
             for got, wanted in zip(self.items(name, result), expected, strict=True):
                 assert_close(got, wanted[index], magnified * abs(wanted[index]).max(initial=1))
@@ -116,10 +120,11 @@ def test_the_reference_agrees_with_finite_differences():
         reference.attention(*(a[n] + step * a["t_" + n] for n in "qkv"), **options)
         for step in (1e-6, -1e-6)
     )
-    t_out, t_lse = reference_attention.tangents(*qkv, *directions, **options)
+    exact = Scored(*qkv, **options)
+    t_out, t_lse, _ = exact.tangents(*directions)
     np.testing.assert_allclose(t_out, (ahead[0] - behind[0]) / 2e-6, atol=1e-7)
     np.testing.assert_allclose(t_lse, (ahead[1] - behind[1]) / 2e-6, atol=1e-7)
-    gradients = reference_attention.gradients(*qkv, a["d_out"], a["d_lse"], **options)
+    gradients = exact.gradients(a["d_out"], a["d_lse"])[:3]
     pulled_back = sum(map(np.vdot, gradients, directions))
     assert pulled_back == pytest.approx(np.vdot(a["d_out"], t_out) + np.vdot(a["d_lse"], t_lse))
 
