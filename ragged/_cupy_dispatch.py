@@ -8,6 +8,7 @@ import copy
 import functools
 import inspect
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -20,10 +21,16 @@ from ragged._protocols import dispatch
 from ragged._tracer import Tracer, untraced
 
 _OURS = frozenset({RaggedArray, Tracer})
+_installing = threading.Lock()
+
+
+def install() -> None:
+    with _installing:  # A cache alone would let two threads in, and they would wrap twice.
+        _wrap_once()
 
 
 @functools.cache
-def install() -> None:
+def _wrap_once() -> None:
     cupy: Any = sys.modules["cupy"]
     for module, numpy in ((cupy, np), (cupy.linalg, np.linalg), (cupy.fft, np.fft)):
         for name, theirs in list(vars(module).items()):

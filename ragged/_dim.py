@@ -103,14 +103,16 @@ class Dim:
         """Reached only for what `_around` left unset."""
         if name not in ("_by_device", "_exports", "_host", "_max", "_min", "_twin"):
             raise AttributeError(f"a Dim has no attribute {name!r}")
+        source = self._source
         if self._is_unknown():
             refuse_abstract("lengths")
-        offsets = host_integers(bridge_of(self._source).view(self._source), "offsets")
-        if offsets[0] != 0 or offsets[-1] != self._total:
-            raise ValueError(
-                f"the offsets run from {offsets[0]} to {offsets[-1]}, over {self._total} rows"
-            )
-        self._measure(np.diff(offsets), 0)
+        if source is not None:  # Or else another thread has just read it.
+            offsets = host_integers(bridge_of(source).view(source), "offsets")
+            if offsets[0] != 0 or offsets[-1] != self._total:
+                raise ValueError(
+                    f"the offsets run from {offsets[0]} to {offsets[-1]}, over {self._total} rows"
+                )
+            self._measure(np.diff(offsets), 0)
         return getattr(self, name)
 
     def _is_unknown(self) -> bool:
@@ -135,9 +137,9 @@ class Dim:
         self._by_device, self._host = by_device, by_device["cpu"]
         self._depth, self._min, self._max = depth, least, most
         self._count, self._total = self._host.lengths.size, int(self._host.offsets[-1])
-        self._source, self._is_abstract = None, False
         self._exports: dict[str, Any] = {}  # The offsets in each framework, on each device.
         self._twin: Array | None = None
+        self._is_abstract, self._source = False, None  # Last: it tells threads that all is set.
 
     def _at_depth(self, depth: int) -> "Dim":
         if depth == self._depth:
