@@ -1,7 +1,9 @@
 """ColBERT: a unit vector for each token of a text, to be scored by `ragged.maxsim`.
 
-model = ColBert()
-scores = ragged.maxsim(model.queries(["Is tea hot?"]), model.documents(model.tokenize(texts)))
+>>> model = ColBert()
+>>> documents = model.documents(model.tokenize(["Tea is hot.", "Snow is cold."]))
+>>> ragged.maxsim(model.queries(["Is tea hot?"]), documents).shape
+(1, 2)
 """
 
 import string

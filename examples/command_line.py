@@ -36,8 +36,12 @@ def parser_for_a_text(module: str, description: str | None) -> argparse.Argument
     add("file", nargs="?", help="a text file, or - for standard input (default: Python's manual)")
     add("--encoding", help="the file's encoding (default: detected)")
     add("--split", choices=paragraphs.SPLITS, default="auto", help="what ends a paragraph")
-    add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    add_device(parser)
     return parser
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
 
 
 def say(line: str = "", stream: Any = None) -> None:

@@ -94,7 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     add("--steps", type=positive, default=150, help="updates (default: %(default)s)")
     add("--shrink", type=positive, default=4, help="divides each side (default: %(default)s)")
     add("--picture", type=Path, default="denoised.png", help="the result (default: %(default)s)")
-    add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+    command_line.add_device(parser)
     return command_line.run(_run, parser, parser.parse_args(arguments), pictures.PictureError)
 
 

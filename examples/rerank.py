@@ -10,11 +10,10 @@ from tqdm import tqdm
 
 import ragged
 from examples import batches, checkpoint, colbert, command_line
-from examples.command_line import positive, say, valid_text
-from examples.search import show_matches
+from examples.command_line import positive, say
+from examples.queries import DEFAULT_QUERY, parser_for_a_search, show_matches
 from ragged import RaggedArray
 
-_DEFAULT_QUERY = "How do I run cleanup code even if an exception is raised?"
 _BATCH_SIZE = 32
 
 
@@ -35,7 +34,7 @@ def by_shared_words(ids: RaggedArray, query: list[int], count: int) -> Any:
 
 
 def _rerank(options: argparse.Namespace) -> None:
-    texts, queries = command_line.read_paragraphs(options), options.query or [_DEFAULT_QUERY]
+    texts, queries = command_line.read_paragraphs(options), options.query or [DEFAULT_QUERY]
     say(f"Loading {options.model} ...")
     model = colbert.ColBert(options.model)
     ids = model.tokenize(texts)
@@ -51,10 +50,8 @@ def _rerank(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = command_line.parser_for_a_text("examples.rerank", __doc__)
+    parser = parser_for_a_search("examples.rerank", __doc__)
     add = parser.add_argument
-    add("-q", "--query", action="append", type=valid_text, help="what to look for; may be repeated")
-    add("--top", type=positive, default=3, help="matches to show (default: %(default)s)")
     add("--candidates", type=positive, default=200, help="to re-rank (default: %(default)s)")
     add("--model", default=colbert.DEFAULT_MODEL, help="a ColBERT model's hub name, or a folder")
     return command_line.run(_rerank, parser, parser.parse_args(arguments), checkpoint.ModelError)

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import textwrap
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -14,19 +13,16 @@ from tqdm import tqdm
 
 import ragged
 from examples import batches, checkpoint, command_line, minilm
-from examples.command_line import positive, say, valid_text
+from examples.command_line import positive, say
+from examples.queries import DEFAULT_QUERY, parser_for_a_search, show_matches
 from ragged import RaggedArray
 
-_DEFAULT_QUERY = "How do I run cleanup code even if an exception is raised?"
-_SHOWN_CHARACTERS = 260
 _TOKENIZED_AT_ONCE = 1024  # An encoding is far larger than its ids.
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = command_line.parser_for_a_text("examples.search", __doc__)
+    parser = parser_for_a_search("examples.search", __doc__)
     add = parser.add_argument
-    add("-q", "--query", action="append", type=valid_text, help="what to look for; may be repeated")
-    add("--top", type=positive, default=3, help="matches to show (default: %(default)s)")
     add("--model", default=checkpoint.DEFAULT_MODEL, help="a BERT model's hub name, or a folder")
     add("--batch-size", type=positive, default=32, help="paragraphs (default: %(default)s)")
     add(
@@ -70,24 +66,13 @@ def _embed_paragraphs(bert: minilm.Bert, ids: RaggedArray, batch_size: int) -> A
     return np.concatenate(vectors)
 
 
-def show_matches(query: str, scores: Any, texts: Sequence[str], top: int) -> None:
-    say()
-    say(f"Query: {query}")
-    for index in np.argsort(-scores, kind="stable")[:top]:
-        text = texts[index]
-        excerpt = text[:_SHOWN_CHARACTERS] + " ..." * (len(text) > _SHOWN_CHARACTERS)
-        label = f"{scores[index]:6.2f}  "
-        for line in textwrap.wrap(excerpt, 100, initial_indent=label, subsequent_indent=" " * 8):
-            say(line)
-
-
 def _search(options: argparse.Namespace) -> None:
     texts = command_line.read_paragraphs(options)
     say(f"Loading {options.model} ...")
     config, weights, tokenizer = checkpoint.load(options.model, options.max_tokens)
     bert = minilm.Bert(config, weights)
     vectors = _embed_paragraphs(bert, _tokenize(tokenizer, texts, "paragraphs"), options.batch_size)
-    queries = options.query or [_DEFAULT_QUERY if options.file is None else "What is this about?"]
+    queries = options.query or [DEFAULT_QUERY if options.file is None else "What is this about?"]
     wanted = minilm.embed(bert, _tokenize(tokenizer, queries, "queries"))
     for query, vector in zip(queries, wanted, strict=True):
         show_matches(query, vectors @ vector, texts, options.top)

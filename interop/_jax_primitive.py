@@ -15,7 +15,7 @@ from ragged import _dlpack
 from ragged._devices import is_cupy
 from ragged._primitives.base import fill
 from ragged.interop import _jax_memory
-from ragged.interop._plan import Plan
+from ragged.interop._plan import Plan, spread
 from ragged.interop._streams import as_guest
 from ragged.kernels.interface import Array
 
@@ -48,35 +48,26 @@ class _Step:
         return self.plan.operation.name()
 
 
-def _spread(places: Sequence[int], arrays: Sequence[Any], count: int) -> list[Any]:
-    return list(map(dict(zip(places, arrays, strict=True)).get, range(count)))
-
-
-def _present(plan: Plan, count: int) -> list[int]:
-    return [place for place in range(count) if plan.arrays[place] is not None]
-
-
 def run(plan: Plan, arrays: Sequence[Any]) -> Sequence[Any]:
     """`arrays` are the inputs that are not left out."""
 
     def compute(*inputs: Array) -> Sequence[Array]:
-        return plan.forward(*_spread(_present(plan, plan.arity), inputs, plan.arity))
+        return plan.forward(*plan.with_gaps(inputs))
 
     return list(_forward.bind(*arrays, step=_Step(plan, compute, plan.outputs)))
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tuple[Any, Any]:
     outputs, plan = _forward.bind(*primals, step=step), step.plan
-    given = [None if type(t) is ad.Zero else t for t in tangents]
-    given = _spread(_present(plan, plan.arity), given, plan.arity)
+    given = plan.with_gaps([None if type(t) is ad.Zero else t for t in tangents])
     found: dict[int, Any] = {}
     if plan.moving and any(t is not None for t in given):
         plan = plan.wanting([t is not None for t in given])
-        places = _present(plan, len(plan.arrays))
+        places = plan.present(len(plan.arrays))
 
         def compute(*arrays: Array) -> Sequence[Array]:
-            fixed = _spread(places, arrays[: len(places)], len(plan.arrays))
-            return plan.jvp(fixed, _spread(plan.sources, arrays[len(places) :], plan.arity))
+            fixed = spread(places, arrays[: len(places)], len(plan.arrays))
+            return plan.jvp(fixed, spread(plan.sources, arrays[len(places) :], plan.arity))
 
         linear = _Step(plan, compute, [plan.outputs[place] for place in plan.moving])
         made = _tangent.bind(*primals, *outputs, *(given[p] for p in plan.sources), step=linear)
@@ -87,7 +78,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tup
 
 def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
     plan = step.plan
-    places, kept = _present(plan, len(plan.arrays)), plan.kept()
+    places, kept = plan.present(len(plan.arrays)), plan.kept()
     given = {
         p: grad for p, grad in zip(plan.moving, grads, strict=True) if type(grad) is not ad.Zero
     }
@@ -96,7 +87,7 @@ def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
     graded = list(given)
 
     def compute(*plain: Array) -> Sequence[Array]:
-        return plan.vjp(plain[: len(kept)], _spread(graded, plain[len(kept) :], len(plan.outputs)))
+        return plan.vjp(plain[: len(kept)], spread(graded, plain[len(kept) :], len(plan.outputs)))
 
     found = _gradient.bind(
         *(arrays[places.index(place)] for place in kept),

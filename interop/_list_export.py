@@ -28,20 +28,14 @@ class NestedLists(NamedTuple):
     is_copy: bool
 
 
-def host_values(values: Array, copy: bool | None) -> tuple[Array, bool]:
-    """Any array's `values` as a NumPy array, and whether that is a copy. Traced ones raise."""
-    device = device_of(values)
-    if device != "cpu":
-        allow_copy(copy, f"they are on {device}, and are exported from the host")
-    return np.asarray(move(values, "cpu")), device != "cpu"
-
-
 def as_nested_lists(x: Any, copy: bool | None, library: str) -> NestedLists:
     """Copies only what must be copied: `copy=True` is for the caller to complete."""
     x, values = unwrap(as_plain(x), device="cpu")
     if x.ndim == 0:
         raise ValueError("x must have at least one axis")
-    values, is_copy = host_values(values, copy)
+    if is_copy := device_of(values) != "cpu":
+        allow_copy(copy, f"they are on {device_of(values)}, and are exported from the host")
+    values = np.asarray(move(values, "cpu"))  # A traced array raises here.
     if values.dtype.name == "bfloat16":
         allow_copy(copy, f"{library} has no bfloat16, so they become float32")
         values, is_copy = values.astype(FLOAT32), True

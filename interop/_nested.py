@@ -10,6 +10,7 @@ from ragged._array import RaggedArray
 from ragged._bridge import ragged_axes as axes_of
 from ragged._dim import Dim
 from ragged._from_items import as_axes
+from ragged._rows import Runs
 from ragged.interop._libraries import to_torch
 
 
@@ -38,7 +39,7 @@ def to_nested(x: RaggedArray) -> Any:
     shared, key = x.shape[axis]._exports, _key(x)
     if key not in shared:
         with torch.inference_mode(False):
-            shared[key] = x.offsets
+            shared.setdefault(key, x.offsets)
     return torch.nested.nested_tensor_from_jagged(
         x.values.movedim(0, axis - 1),
         shared[key],
@@ -117,5 +118,5 @@ def _without_holes(rows: Any, offsets: Any, dim: Dim) -> RaggedArray:
             f"item {item} starts at row {starts[item]} and has length {dim.lengths[item]}, "
             f"but the nested tensor has {len(rows)} rows"
         )
-    index = np.arange(dim.offsets[-1]) + np.repeat(starts - dim.offsets[:-1], dim.lengths)
+    index = Runs(dim, starts, 1).numbers()
     return ragged.from_lengths(rows[to_torch(index).to(rows.device)], dim)

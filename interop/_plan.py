@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged._bridge import Sketch
-from ragged._derivatives import Allocations
+from ragged._derivatives import Allocations, as_own
 from ragged._devices import entered
 from ragged._dtypes import is_float
 from ragged._operation import Call, or_zeros
@@ -46,6 +46,14 @@ class Plan(NamedTuple):
     @property
     def sources(self) -> list[int]:
         return [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
+
+    def present(self, count: int) -> list[int]:
+        """The places of those of the first `count` arrays that are not left out."""
+        return [place for place in range(count) if self.arrays[place] is not None]
+
+    def with_gaps(self, given: Sequence[Any]) -> list[Any]:
+        """An entry for each input, from one for each that is present."""
+        return spread(self.present(self.arity), given, self.arity)
 
     def wanting(self, wanted: Sequence[bool]) -> "Plan":
         for place, is_wanted in enumerate(wanted):
@@ -108,6 +116,11 @@ class Plan(NamedTuple):
         return Call(arrays[: self.arity], arrays[self.arity :], self.options, self.wanted)
 
 
+def spread(places: Sequence[int], given: Sequence[Any], count: int) -> list[Any]:
+    """A list of `count`, with what is `given` at these places and None at the others."""
+    return list(map(dict(zip(places, given, strict=True)).get, range(count)))
+
+
 def _in_full(a: Any, sketch: Sketch) -> Any:
     """JAX may hold 64-bit values in 32 bits."""
     if a is None or a.dtype == sketch.dtype:
@@ -122,9 +135,7 @@ def _apart(found: Sequence[tuple[Any, Sketch]], given: Sequence[Any], beside: Ar
     for a in given:
         if a is not None:
             taken.add(a)
-    results = []
-    for a, like in found:
-        a = taken.apart(or_zeros(a, like, beside)).reshape(like.shape)
-        is_plain = a.flags.c_contiguous and getattr(a.flags, "writeable", True)
-        results.append(a.astype(like.dtype, order="C", copy=not is_plain))
-    return results
+    return [
+        as_own(taken.apart(or_zeros(a, like, beside)).reshape(like.shape), like.dtype)
+        for a, like in found
+    ]

@@ -14,7 +14,7 @@ import torch
 
 from ragged._devices import is_dense
 from ragged._tape import snapshot
-from ragged.interop._plan import Plan
+from ragged.interop._plan import Plan, spread
 from ragged.interop._torch_memory import adopt, running, torch_dtype, view
 
 
@@ -88,7 +88,7 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
         made = (
             _Opaque.apply(_in_two(plan.jvp, len(arrays)), *arrays, *tangents) if plan.moving else ()
         )
-        return tuple(map(dict(zip(plan.moving, made, strict=True)).get, range(len(plan.outputs))))
+        return tuple(spread(plan.moving, made, len(plan.outputs)))
 
 
 def _in_two(rule: Callable[[Any, Any], Any], count: int) -> Callable[..., Any]:
@@ -151,19 +151,13 @@ def _decoded(text: str, sizes: Sequence[Any]) -> Plan:
     return plan
 
 
-def _spread(plan: Plan, tensors: Sequence[Any]) -> list[Any]:
-    """The inputs, with None for each that is left out."""
-    rest = iter(tensors)
-    return [None if sketch is None else next(rest) for sketch in plan.arrays[: plan.arity]]
-
-
 _SCHEMA = "(str plan, SymInt[] sizes, Tensor[] tensors) -> Tensor[]"
 
 
 @torch.library.custom_op("ragged::forward", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
 def _forward(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
     decoded = _decoded(plan, sizes)
-    return list(_on_views(decoded.forward, *_spread(decoded, tensors)))
+    return list(_on_views(decoded.forward, *decoded.with_gaps(tensors)))
 
 
 @torch.library.custom_op("ragged::vjp", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
@@ -183,7 +177,7 @@ def _fake_vjp(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
 
 def _keep(ctx: Any, inputs: Any, output: Any) -> None:
     plan, ctx.sizes = _decoded(*inputs[:2]), inputs[1]
-    tensors = _spread(plan, inputs[2])
+    tensors = plan.with_gaps(inputs[2])
     ctx.plan = plan.wanting([t is not None and t.requires_grad for t in tensors])
     ctx.save_for_backward(*([*tensors, *output][place] for place in ctx.plan.kept()))
 
@@ -193,8 +187,7 @@ def _pull(ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
     found = dict(
         zip(plan.sources, _vjp(*_encoded(plan), [*ctx.saved_tensors, *grads]), strict=True)
     )
-    present = [place for place in range(plan.arity) if plan.arrays[place] is not None]
-    return None, None if ctx.sizes else [], list(map(found.get, present))
+    return None, None if ctx.sizes else [], list(map(found.get, plan.present(plan.arity)))
 
 
 _forward.register_fake(

@@ -19,7 +19,7 @@ _ON_THE_HOST = contextlib.nullcontext()
 
 @functools.cache
 def numpy_dtype(dtype: Any) -> DType:
-    return check_dtype(str(dtype).removeprefix("torch."), "the dtype of a tensor")
+    return check_dtype(dtype, "the dtype of a tensor")
 
 
 def torch_dtype(dtype: DType) -> Any:

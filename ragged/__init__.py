@@ -24,7 +24,6 @@ from ragged import _printing as _printing
 from ragged import _protocols as _protocols
 from ragged import _reshape as _reshape
 from ragged import _shape as _shape
-from ragged import _views as _views
 
 # isort: off
 from ragged import backward, nn
@@ -35,7 +34,8 @@ from ragged._axes import expand_dims, squeeze
 from ragged._balancing import balanced_split
 from ragged._broadcasting import broadcast_to
 from ragged._builder import Builder
-from ragged._comparing import allclose, array_equal, clip, where
+from ragged._choosing import clip, where
+from ragged._comparing import allclose, array_equal
 from ragged._creation import from_dense, from_dlpack, from_lengths, from_offsets, from_segment_ids
 from ragged._devices import default_device, set_default_device
 from ragged._dim import Dim

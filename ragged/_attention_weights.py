@@ -6,7 +6,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._axes import regular_as
-from ragged._comparing import where
+from ragged._choosing import where
 from ragged._matmul import matmul
 from ragged._operands import assemble, is_followed, primal
 from ragged._ufuncs import exp, tanh

@@ -10,7 +10,13 @@ from ragged._array import RaggedArray
 from ragged._devices import entered
 from ragged._dim import Dim, uniform
 from ragged._operands import assemble, layout_of, unwrap, values_of
-from ragged._shape import check_axis_count, moved_order, normalize_axes, values_axis
+from ragged._shape import (
+    NO_AXIS_BEFORE_THE_BATCH,
+    check_axis_count,
+    moved_order,
+    normalize_axes,
+    values_axis,
+)
 
 
 def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
@@ -54,10 +60,7 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
     if not isinstance(x, RaggedArray):
         return values[tuple(None if place in new else slice(None) for place in range(ndim))]
     if 0 in new:
-        raise ValueError(
-            "the batch must stay the first axis; insert the new axis after it, or make x the one "
-            "item of a batch with ragged.array([x])"
-        )
+        raise ValueError(NO_AXIS_BEFORE_THE_BATCH)
     check_axis_count(ndim)
     old = [place for place in range(ndim) if place not in new]
     ragged = [old[axis] for axis in x._layout.axes]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ragged import _dense, _primitives, _reductions
 from ragged._axes import moveaxis
-from ragged._comparing import where
+from ragged._choosing import where
 from ragged._devices import entered, namespace
 from ragged._einsum import einsum
 from ragged._elementwise import run

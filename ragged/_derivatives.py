@@ -42,9 +42,13 @@ def shaped_like(x: Any, values: Array) -> Any:
     """`values` in the shape and dtype of `x`: contiguous, writable, and a scalar if of no axes."""
     with entered(values):
         values = values.reshape(values_of(x).shape)
-        is_plain = values.flags.c_contiguous and getattr(values.flags, "writeable", True)
-        values = values.astype(x.dtype, order="C", copy=not is_plain or _is_small_part(values))
-    return as_result(x, values)
+        return as_result(x, as_own(values, x.dtype, copy=_is_small_part(values)))
+
+
+def as_own(a: Array, dtype: DType, *, copy: bool = False) -> Array:
+    """`a` in `dtype`, contiguous and writable."""
+    is_plain = a.flags.c_contiguous and getattr(a.flags, "writeable", True)
+    return a.astype(dtype, order="C", copy=copy or not is_plain)
 
 
 def _is_small_part(a: Array) -> bool:

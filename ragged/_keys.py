@@ -9,7 +9,7 @@ from ragged._array import RaggedArray
 from ragged._devices import is_dense, move
 from ragged._inputs import as_int64, imported
 from ragged._operands import as_plain
-from ragged._shape import Shape
+from ragged._shape import NO_AXIS_BEFORE_THE_BATCH, Shape
 
 ALL = slice(None)
 _FAR = 2**62  # Beyond any length, and two such numbers still add up within int64.
@@ -42,10 +42,7 @@ def parse(key: Any, shape: Shape) -> Key:
     place = ellipses[0] if ellipses else len(entries)
     entries[place : place + 1] = [ALL] * (len(shape) - taken)
     if entries[0] is None:
-        raise IndexError(
-            "the batch must stay the first axis; insert the new axis after it, or make x the one "
-            "item of a batch with ragged.array([x])"
-        )
+        raise IndexError(NO_AXIS_BEFORE_THE_BATCH)
     return Key(entries, leading)
 
 

@@ -11,6 +11,7 @@ from ragged import (
     _along_axis,
     _axes,
     _broadcasting,
+    _choosing,
     _comparing,
     _dense_functions,
     _filling,
@@ -54,7 +55,7 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
         raise TypeError(
             "where needs both choices; mask.positions()[mask] gives the places of a mask"
         )
-    return _comparing.where(condition, x, y)
+    return _choosing.where(condition, x, y)
 
 
 def _on_values(name: str) -> Callable[..., Any]:
@@ -69,8 +70,8 @@ def _on_values(name: str) -> Callable[..., Any]:
             return into(out, result)
         specials = np.array([np.nan, np.inf, -np.inf], x.dtype)
         nan, high, low = getattr(np, name)(specials, **options)
-        infinite = _comparing.where(x > 0, high, _comparing.where(x < 0, low, nan))
-        return into(out, _comparing.where(np.isfinite(x), x, infinite))
+        infinite = _choosing.where(x > 0, high, _choosing.where(x < 0, low, nan))
+        return into(out, _choosing.where(np.isfinite(x), x, infinite))
 
     return call
 
@@ -105,7 +106,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "take": (_take, "a indices axis out"),
     "take_along_axis": (_take_along_axis, "arr indices axis"),
     "where": (_where, "condition x y"),
-    "clip": (_comparing.clip, "a a_min a_max out"),
+    "clip": (_choosing.clip, "a a_min a_max out"),
     "isclose": (_comparing.isclose, "a b rtol atol equal_nan"),
     "allclose": (_comparing.allclose, "a b rtol atol equal_nan"),
     "array_equal": (_comparing.array_equal, "a1 a2 equal_nan"),

@@ -14,6 +14,10 @@ from ragged._inputs import as_int
 from ragged._levels import Levels
 
 MAX_AXES = 32
+NO_AXIS_BEFORE_THE_BATCH = (
+    "the batch must stay the first axis; insert the new axis after it, or make x the one item of a "
+    "batch with ragged.array([x])"
+)
 
 Shape: TypeAlias = tuple[Any, ...]
 """The batch size, then an int or a Dim for each axis."""

@@ -15,7 +15,10 @@ def _elementwise(ufunc: np.ufunc) -> Callable[..., Any]:
     vars(function)["_ufunc"] = ufunc  # Lets a bridge take a short cut.
     function.__module__ = "ragged"
     function.__name__ = function.__qualname__ = ufunc.__name__
-    function.__doc__ = f"`numpy.{ufunc.__name__}`, on the device of its operands."
+    function.__doc__ = (
+        f"`numpy.{ufunc.__name__}`, on the device of its operands. "
+        "It takes `out=`, `dtype=` and `casting=`."
+    )
     return function
 
 
