@@ -1,6 +1,9 @@
-"""Programs rely on every line of stored/api.txt. A line may gain optional arguments, and no more.
+"""Programs rely on every line of two files. A line may gain optional arguments, and no more.
 
-python -m tests.test_public_names writes the file anew.
+stored/api.txt has the public names. stored/protocols.txt has what reaches an array under no name of
+ours: operators, other special methods, and NumPy's functions, whose order the methods share.
+
+python -m tests.test_public_names writes both anew.
 """
 
 import importlib
@@ -9,8 +12,11 @@ from pathlib import Path
 
 import pytest
 
-SNAPSHOT = Path(__file__).with_name("stored") / "api.txt"
+from ragged import _dense_functions, _protocols
+
+STORED = Path(__file__).with_name("stored")
 MODULES = ["ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask"]
+INTERNAL = ("__annotate", "__getattr__", "__init__")
 
 
 def described(name, value):
@@ -21,20 +27,48 @@ def described(name, value):
     return f"{name}{inspect.Signature(bare)}"
 
 
-def public_lines():
+def public_names():
     for module in map(importlib.import_module, MODULES):
         for name in sorted(module.__all__):
             value, name = getattr(module, name), f"{module.__name__}.{name}"
-            yield described(name, value)
+            yield name, value
             for member in dir(value) if inspect.isclass(value) else ():
                 if not member.startswith("_"):
-                    yield described(f"{name}.{member}", getattr(value, member))
+                    yield f"{name}.{member}", getattr(value, member)
 
 
-def test_the_public_names_and_signatures_are_those_of_the_snapshot():
-    pytest.importorskip("distributed")
-    assert list(public_lines()) == SNAPSHOT.read_text().splitlines()
+def public_lines():
+    return [described(name, value) for name, value in public_names()]
+
+
+def protocol_lines():
+    lines = []
+    for name, kind in public_names():
+        for member, value in inspect.getmembers(kind) if inspect.isclass(kind) else ():
+            is_ours = inspect.isfunction(value) or inspect.ismethod(value)
+            if member.startswith("__") and is_ours and not member.startswith(INTERNAL):
+                lines.append(f"{name}.{member}")
+    for name, (_, parameters) in sorted(_protocols._FUNCTIONS.items()):
+        lines.append(f"numpy.{name}({', '.join(parameters.split())})")
+    lines += sorted(f"numpy.{u.__name__}.{method}" for u, method in _protocols._UFUNC_METHODS)
+    return lines + [f"numpy.{name}, if traced" for name in sorted(_dense_functions.FUNCTIONS)]
+
+
+SNAPSHOTS = {"api.txt": public_lines, "protocols.txt": protocol_lines}
+
+
+@pytest.mark.parametrize("name", SNAPSHOTS)
+def test_the_interface_is_that_of_the_snapshot(name):
+    assert SNAPSHOTS[name]() == (STORED / name).read_text().splitlines()
+
+
+@pytest.mark.parametrize("module", MODULES[:-1])
+def test_no_name_looks_public_without_being_so(module):
+    found = importlib.import_module(module)
+    visible = {name for name in vars(found) if not name.startswith("_")}
+    assert visible - {"dask", "interop", "kernels"} == set(found.__all__)
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text("\n".join(public_lines()) + "\n")
+    for name, lines in SNAPSHOTS.items():
+        (STORED / name).write_text("\n".join(lines()) + "\n")
