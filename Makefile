@@ -11,8 +11,9 @@ comma := ,
 CUDA_REQUIREMENTS := requirements-$(or $(GPU),simulator).txt
 TEST_VENV := .venv/installed-$(or $(GPU),simulator)
 DEMO_VENV := .venv-demo/installed-$(or $(GPU),cpu)
+PYTEST_ON_ALL_CORES := .venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo train test lint bench gpu-check
+.PHONY: demo train test test-quick test-slow lint docs bench counts gpu-check
 
 demo: $(DEMO_VENV)
 	@.venv-demo/bin/python -m examples.search $(ARGS)
@@ -21,7 +22,17 @@ train: $(DEMO_VENV)
 	@.venv-demo/bin/python -m examples.train $(ARGS)
 
 test: $(TEST_VENV)
-	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(PYTEST_ON_ALL_CORES) $(ARGS)
+
+test-quick: $(TEST_VENV)
+	$(PYTEST_ON_ALL_CORES) --quick $(ARGS)
+
+# One at a time, because each takes gigabytes.
+test-slow: $(TEST_VENV)
+	.venv/bin/python -m pytest -m slow $(ARGS)
+
+docs: $(TEST_VENV)
+	.venv/bin/python -m mkdocs build --strict $(ARGS)
 
 lint: $(TEST_VENV)
 	.venv/bin/python -m ruff check .
@@ -31,6 +42,9 @@ lint: $(TEST_VENV)
 # Some machines set these variables, which hold OpenBLAS to slower code than it would choose.
 bench: $(TEST_VENV)
 	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m benchmarks.cpu $(ARGS)
+
+counts: $(TEST_VENV)
+	@.venv/bin/python -m benchmarks.counts $(ARGS)
 
 # Installs nothing: PYTHON must have the packages already.
 gpu-check:

@@ -1,4 +1,4 @@
-"""Draw windows.svg from what the function computes: python -m docs.windows"""
+"""Draw windows.svg from what the function computes: python -m docs.tools.windows"""
 
 from pathlib import Path
 from typing import Any
@@ -40,4 +40,4 @@ def drawing() -> str:
 
 
 if __name__ == "__main__":
-    Path(__file__).with_suffix(".svg").write_text(drawing())
+    (Path(__file__).parents[1] / "windows.svg").write_text(drawing())

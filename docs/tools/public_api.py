@@ -1,0 +1,69 @@
+"""A Griffe extension that gives the reference the package as a program sees it.
+
+Many public functions are made, or wrapped, as the package is imported, so the source alone shows
+neither their signatures nor their docstrings.
+"""
+
+import importlib
+import inspect
+import re
+from typing import Any
+
+import griffe
+
+MODULES = ("ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask")
+
+
+class PublicApi(griffe.Extension):
+    def on_package(self, *, pkg: griffe.Module, **_: Any) -> None:
+        for path in MODULES:
+            module = importlib.import_module(path)
+            page = pkg.modules_collection[path]
+            for name, member in list(page.members.items()):
+                if member.is_alias or not member.is_module:
+                    page.del_member(name)
+            page.docstring = _docstring(module)
+            for name in module.__all__:
+                if not inspect.ismodule(value := getattr(module, name)):
+                    page.set_member(name, _described(name, value))
+
+
+def _described(name: str, value: Any) -> griffe.Object:
+    docstring = _docstring(value)
+    if inspect.isfunction(value):
+        return griffe.Function(name, parameters=_parameters(value), docstring=docstring)
+    if not inspect.isclass(value):
+        return griffe.Attribute(name, docstring=docstring)
+    described = griffe.Class(name, docstring=docstring)
+    described.set_member("__init__", griffe.Function("__init__", parameters=_parameters(value)))
+    for member in dir(value):
+        if not member.startswith("_"):
+            described.set_member(member, _described(member, getattr(value, member)))
+    return described
+
+
+def _parameters(function: Any) -> griffe.Parameters:
+    return griffe.Parameters(
+        *(
+            griffe.Parameter(
+                p.name,
+                kind=griffe.ParameterKind[p.kind.name.lower()],
+                default=None if p.default is p.empty else repr(p.default),
+            )
+            for p in inspect.signature(function).parameters.values()
+            if not p.name.startswith("_")
+        )
+    )
+
+
+def _docstring(value: Any) -> griffe.Docstring | None:
+    """As Markdown: sessions are fenced, and the star of a ragged axis is no emphasis."""
+    if not (text := inspect.getdoc(value)):
+        return None
+    paragraphs = (
+        f"```pycon\n{paragraph}\n```"
+        if paragraph.startswith(">>>")
+        else re.sub(r"(`[^`]*`)|\*", lambda found: found[1] or r"\*", paragraph)
+        for paragraph in text.split("\n\n")
+    )
+    return griffe.Docstring("\n\n".join(paragraphs))

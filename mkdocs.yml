@@ -1,0 +1,74 @@
+site_name: ragged
+site_description: A NumPy-like ragged array with its own CUDA and CPU kernels
+use_directory_urls: false  # So that the site opens from the disk.
+exclude_docs: tools/
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+  highlightjs: false  # It would be fetched from another site; Pygments colours the code instead.
+  navigation_depth: 2
+extra_css: [style.css]
+
+markdown_extensions:
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/tools/public_api.py]
+            docstring_style: null
+            filters: ["!^_"]
+            members_order: alphabetical
+            show_object_full_path: true
+            group_by_category: false
+            merge_init_into_class: true
+            separate_signature: true
+            line_length: 84
+            show_root_toc_entry: false
+            show_source: false
+
+nav:
+  - index.md
+  - data-model.md
+  - Guide:
+      - arrays.md
+      - indexing.md
+      - operations.md
+      - attention.md
+      - gradients.md
+      - devices.md
+      - storage.md
+      - scaling-out.md
+  - Other libraries:
+      - pytorch.md
+      - jax.md
+      - arrow.md
+      - migrating.md
+  - Examples:
+      - demo.md
+      - training.md
+  - Reference:
+      - Classes: reference/classes.md
+      - Functions: reference/functions.md
+      - ragged.nn: reference/nn.md
+      - ragged.backward: reference/backward.md
+      - ragged.interop: reference/interop.md
+      - ragged.interop.dask: reference/dask.md
+      - limits.md
+      - performance.md
+  - Internals:
+      - architecture.md
+      - cpu-kernels.md
+      - cuda-kernels.md
+      - simulator.md
