@@ -30,7 +30,7 @@ def grad(
 
     That argument is a float, a ragged or dense array of floats, or nested dicts, lists, tuples and
     dataclasses of them. Several `argnums` give a tuple. With `has_aux`, `f` returns
-    `(number, anything)` and the new function `(gradient, anything)`.
+    `(number, anything)` and the new function `(gradient, anything)`, which is no longer traced.
 
     >>> ragged.grad(lambda x: x.max(axis=1).sum())(ragged.array([[5.0, 5.0, 1.0], [2.0]])).tolist()
     [[0.5, 0.5, 0.0], [1.0]]

@@ -30,6 +30,8 @@ def _of_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
 
     backward.__module__, backward.__name__, backward.__qualname__ = "ragged.backward", name, name
     backward.__doc__ = f"The gradient of each operand of `ragged.{name}`, in its own shape."
+    if any(slope.reads_result for slope in slopes_of(ufunc)):
+        backward.__doc__ += " The forward's `result` saves computing it again."
     return backward
 
 

@@ -30,6 +30,8 @@ def _reduction(op: Reduction) -> Callable[..., Any]:
 
     backward.__module__, backward.__name__, backward.__qualname__ = "ragged.backward", op, op
     backward.__doc__ = f"The gradient of `x` in `ragged.{op}`, from that of the result."
+    if op in ("min", "max"):
+        backward.__doc__ += " The forward's `result` saves finding it again."
     backward.__signature__ = signature  # type: ignore[attr-defined]
     return backward
 
