@@ -77,7 +77,8 @@ class Kernel:
         typed = list(arguments)
         for place, cast in self._check(types) if casts is None else casts:
             typed[place] = cast(typed[place])
-        if max(itertools.compress(typed, self._are_i64)) >= 2**63:  # CuPy would let it wrap.
+        # CuPy would let it wrap.
+        if max(itertools.compress(typed, self._are_i64), default=0) >= 2**63:
             raise OverflowError(f"an argument of {self.name} does not fit in 64 bits")
         if blocks == 0:
             return
