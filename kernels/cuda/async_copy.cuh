@@ -12,11 +12,15 @@ template <class X> INLINE X *dynamic_shared() {
 
 INLINE u32 shared_address(const void *p) { return __cvta_generic_to_shared(p); }
 
+// Constants that are added to a 32-bit address, unlike a pointer, fold into the instruction.
+INLINE void start_chunk_copy(u32 to, const void *from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(to), "l"(from) : "memory");
+}
+
 template <int BYTES> INLINE void start_copy(void *to, const void *from) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                 :: "r"(shared_address(to)), "l"(from) : "memory");
+    start_chunk_copy(shared_address(to), from);
   } else if constexpr (BYTES >= 4) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;"
                  :: "r"(shared_address(to)), "l"(from), "n"(BYTES) : "memory");

@@ -3,7 +3,7 @@
 // Picture an item's scores as a matrix. A block holds BLOCK_ROWS of its rows, in one head, and
 // walks the columns that they see. Rows are queries and columns keys, unless it is transposed.
 //
-// Defines: T, WARPS, WARP_ROWS.
+// Defines: T, WARPS, WARP_ROWS, TENSOR_CORES, ALIGNED, NEIGHBORHOOD.
 #include "async_copy.cuh"
 #include "search.cuh"
 
@@ -14,6 +14,19 @@ typedef Real<T> R;
 template <class X> INLINE X *in_global(X *address) {
   __builtin_assume(__isGlobal(address));
   return address;
+}
+
+// Calls load(count), with a constant if a tile of SIZE is full. One test then serves all of its
+// arrays, whose copies share their arithmetic.
+template <int SIZE, class Load> INLINE void load_up_to(int count, Load load) {
+  if constexpr (!TENSOR_CORES || !ALIGNED || NEIGHBORHOOD) {
+    load(count);
+  } else if (count >= SIZE) {
+    load(SIZE);
+  } else {
+    __builtin_assume(count < SIZE);
+    load(count);
+  }
 }
 
 struct Range {

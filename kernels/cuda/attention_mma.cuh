@@ -25,8 +25,9 @@ struct Stage {
       : keys{base}, values{base + TILE_KEYS * KeyRows::ROW_BYTES}, mask{base + TILE_BYTES} {}
 
   INLINE void start_loading(const Task &task, int first, int end) const {
-    keys.start_loading(task.k, first, end - first);
-    values.start_loading(task.v, first, end - first);
+    load_up_to<TILE_KEYS>(end - first, [&](int count) {
+      keys.start_loading(task.k, first, count), values.start_loading(task.v, first, count);
+    });
     mask.fill(task.geometry, first);
   }
 };

@@ -19,7 +19,7 @@ template <int ROWS, int GRAIN, int TEAM, int SIZE>
 INLINE void start_loading_rows(SharedRows<T, SIZE> to, Rows from, int first, int count,
                                u32 member) {
   if constexpr (Rows::IS_EVEN) {
-    to.template start_loading<ROWS, GRAIN, TEAM, ALIGNED>(from.at(first), from.stride, count,
+    to.template start_loading<ROWS, GRAIN, TEAM, ALIGNED>(from.at(0), from.stride, first, count,
                                                           member);
   } else {
     to.template start_gathering<ROWS, GRAIN, TEAM, ALIGNED>(

@@ -160,7 +160,8 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     };
     auto stage = [&](int i) { return dynamic_shared<u8>() + WARPS * WARP_BYTES + i * STAGE_BYTES; };
     auto load_stage = [&](int i, Position at) {
-      load(stage(i), at.lap, at.first, sweep.block_sees.end - at.first);
+      load_up_to<TILE>(sweep.block_sees.end - at.first,
+                       [&](int count) { load(stage(i), at.lap, at.first, count); });
       Mask<TILE>{stage(i) + TILE_BYTES}.fill(sweep.geometry, at.first);
     };
     load_stage(0, now);

@@ -53,19 +53,22 @@ template <class Half, int WIDTH> struct SharedRows {
     return row * ROW_BYTES + 16 * (chunk ^ (row / (8 / PERIOD) % PERIOD));
   }
 
-  // Starts loading `count` rows with a team of TEAM threads, of which this is number `member`.
-  // The rest of the last GRAIN rows become zeros: a stale NaN would survive a weight of 0.
+  // Starts loading `count` rows from `start` on, with a team of TEAM threads, of which this is
+  // number `member`. The rest of the last GRAIN rows become zeros: a stale NaN would survive a
+  // weight of 0.
   template <int ROWS, int GRAIN, int TEAM, bool VECTORS>
-  INLINE void start_loading(const Half *from, i64 stride, int count, u32 member) const {
+  INLINE void start_loading(const Half *from, i64 stride, u32 start, int count, u32 member) const {
     constexpr int AT_ONCE = TEAM / CHUNKS;
     const int chunk = member % CHUNKS, first = member / CHUNKS;
     if (TEAM % CHUNKS && first >= AT_ONCE) return;
-    from += first * stride + 8 * chunk;
+    from += (start + first) * stride + 8 * chunk;
     const bool has_data = WIDTH % 16 == 0 || 8 * chunk < WIDTH;
     if (VECTORS && WIDTH % 16 == 0 && count >= ROWS) {
       UNROLL for (int i = 0; i < ROWS; i += AT_ONCE, from += AT_ONCE * stride) {
         if (ROWS % AT_ONCE && first + i >= ROWS) break;
-        start_copy<16>(base + offset(first + i, chunk), from);
+        // The swizzle repeats every 8 rows.
+        const u32 to = shared_address(base) + offset(first + i % 8, chunk);
+        start_chunk_copy(to + i / 8 * 8 * ROW_BYTES, from);
       }
       return;
     }
@@ -111,31 +114,34 @@ template <class Half, int WIDTH> struct SharedRows {
 
   // The 16 x 16 block at (16 * row_block, 16 * column_block), as a left operand.
   INLINE Fragment left(int row_block, int column_block) const {
-    const u32 lane = threadIdx.x % WARP;
-    return fragment<false>(offset(lane % 16, lane / 16), row_block, column_block);
+    return fragment<false>(down_first(), row_block, column_block);
   }
   // Its transpose as a left operand.
   INLINE Fragment left_transposed(int row_block, int column_block) const {
-    const u32 lane = threadIdx.x % WARP;
-    return fragment<true>(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row_block, column_block);
+    return fragment<true>(across_first(), row_block, column_block);
   }
   // The same block as a right operand.
   INLINE Fragment right(int row_block, int column_block) const {
-    const u32 lane = threadIdx.x % WARP;
-    return fragment<true>(offset(lane % 16, lane / 16), row_block, column_block);
+    return fragment<true>(down_first(), row_block, column_block);
   }
   // Its transpose as a right operand.
   INLINE Fragment right_transposed(int row_block, int column_block) const {
-    const u32 lane = threadIdx.x % WARP;
-    return fragment<false>(offset(lane % 8 + lane / 16 * 8, lane / 8 % 2), row_block, column_block);
+    return fragment<false>(across_first(), row_block, column_block);
   }
 
  private:
-  // Only the low bits of a chunk's number are swizzled, so the rest fold into a constant.
+  // The chunk of a block that this lane names, for either order of its four quarters.
+  INLINE static u32 down_first() { return offset(threadIdx.x % 16, threadIdx.x / 16 % 2); }
+  INLINE static u32 across_first() {
+    return offset(threadIdx.x % 8, threadIdx.x / 8 % 2) + (threadIdx.x & 16) * (ROW_BYTES / 2);
+  }
+
+  // Only the low bits of a chunk's number are swizzled, so the rest fold into a constant. `base` is
+  // aligned to the swizzle's period, so one sum serves all chunks.
   template <bool TRANSPOSE>
   INLINE Fragment fragment(u32 lane_offset, int row_block, int column_block) const {
     const int chunk = 2 * column_block, low = chunk % PERIOD;
-    const u32 address = shared_address(base) + (lane_offset ^ 16 * low) + 16 * (chunk - low) +
+    const u32 address = ((shared_address(base) + lane_offset) ^ 16 * low) + 16 * (chunk - low) +
                         16 * row_block * ROW_BYTES;
     Fragment f;
 #define LDMATRIX(HOW)                                                                    \
