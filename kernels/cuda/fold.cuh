@@ -14,9 +14,9 @@ INLINE auto sweep(const Tile &tile, SomeTeam team, Piece piece, int column, Term
   Pack<typename Pass::State, VECTOR> states;
   UNROLL for (auto &state : states.at) state = Pass::start();
   const i64 to_item_row = (piece.index == 0 ? tile.span.first.before : 0) - piece.begin;
-  tile.for_each_row(team, piece, column, [&](Pack<T, VECTOR> x, int row, T *) {
+  tile.for_each_row(team, piece, column, [&](Packed<VECTOR> x, int row, auto &) {
     UNROLL for (int v = 0; v < VECTOR; v++) {
-      Pass::add(states.at[v], term(widen(x.at[v]), v), row + to_item_row);
+      Pass::add(states.at[v], term(x[v], v), row + to_item_row);
     }
   });
   team.share(states, [](auto a, auto b) { return Pass::combine(a, b); });
@@ -32,7 +32,9 @@ INLINE States fold(const Tile &tile, SomeTeam team, Piece piece, int column) {
   } else {
     const auto scouted = sweep<typename Op::Scout>(tile, team, piece, column, unchanged);
     R pivots[VECTOR];
-    UNROLL for (int v = 0; v < VECTOR; v++) pivots[v] = Op::pivot(scouted.at[v], piece.rows());
+    UNROLL for (int v = 0; v < VECTOR; v++) {
+      pivots[v] = opaque(Op::pivot(scouted.at[v], piece.rows()));
+    }
     auto less_pivot = [&](Wide x, int v) { return R(x) - pivots[v]; };
     const auto sums = sweep<typename Op::AboutPivot>(tile, team, piece, column, less_pivot);
     States states;

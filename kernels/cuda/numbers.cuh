@@ -93,6 +93,15 @@ constexpr double LOG2_E = 1.4426950408889634, LN_2 = 0.6931471805599453;
 INLINE double exponential(double x) { return exp(x); }
 INLINE float exponential(float x) { return power_of_two(x * float(LOG2_E)); }
 
+// The same float, double or address, which the compiler must work out here: neither earlier, nor
+// again at each use.
+template <class X> INLINE X opaque(X x) {
+  if constexpr (is_same<X, float>) asm volatile("" : "+f"(x));
+  else if constexpr (is_same<X, double>) asm volatile("" : "+d"(x));
+  else asm volatile("" : "+l"(x));
+  return x;
+}
+
 // N neighbours that move in one access, or in 16-byte accesses if they are larger.
 template <class X, int N> struct alignas(sizeof(X) * N < 16 ? sizeof(X) * N : 16) Pack {
   X at[N];

@@ -1,4 +1,4 @@
-// Neighbouring floats as they lie in memory, and the numbers that they are computed as.
+// Neighbouring elements as they lie in memory, and the numbers that they are computed as.
 //
 // Defines: T.
 #include "numbers.cuh"
@@ -21,7 +21,7 @@ template <int N> struct Packed {
     UNROLL for (int i = 0; i < N / ACCESS; i++) store(to + i * ACCESS, parts.at[i]);
   }
 
-  INLINE R operator[](int i) const {
+  INLINE decltype(widen(T())) operator[](int i) const {
     if constexpr (is_same<T, bf16> && N > 1) {  // Taking the upper half out first would cost more.
       const u32 pair = bit_cast<Pack<u32, (N + 1) / 2>>(bits).at[i / 2];
       return __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);

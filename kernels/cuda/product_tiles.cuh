@@ -56,12 +56,6 @@ template <int LATEST> INLINE void await_batches_but() {
   if constexpr (HAS_ASYNC_COPIES) asm volatile("cp.async.wait_group %0;" :: "n"(LATEST) : "memory");
 }
 
-// Keeps the compiler from working out, ahead of a loop, a register's worth for every access.
-template <class X> INLINE X *opaque(X *address) {
-  asm volatile("" : "+l"(address));
-  return address;
-}
-
 // How the block's threads share LINES lines of LENGTH elements, in accesses of UNIT elements.
 template <int LINES, int LENGTH, Access ACCESS> struct Sweep {
   static constexpr int UNIT = ACCESS == CHUNKS ? PER_CHUNK : 1;
@@ -88,6 +82,7 @@ template <int LINES, int LENGTH, Access ACCESS> struct Sweep {
     UNROLL for (int turn = 0; turn < TURNS; turn++) {
       visit(turn, address + places_on(turn) * (ACCESS == STRIDED ? step : 1),
             lines_on(turn) < lines && places_on(turn) < length);
+      // Or the compiler would work out, ahead of the loop, a register's worth for every access.
       if ((turn + 1) % PER_LINE == 0) address = opaque(address + DOWN * line_stride);
     }
   }

@@ -65,12 +65,11 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, Cut *scratch, i64 fea
       const R sum = fabs(state.top) < infinity<R>() ? state.sum : not_a_number<R>();
       normaliser[v] = LOG ? log(sum) : reciprocal(sum);
     }
-    tile.for_each_row(team, piece, column, [&](Pack<T, VECTOR> x, int, T *cell) {
-      UNROLL for (int v = 0; v < VECTOR; v++) {
-        const R shifted = widen(x.at[v]) - states.at[v].top;
-        x.at[v] = narrow<T>(LOG ? shifted - normaliser[v] : exponential(shifted) * normaliser[v]);
-      }
-      store_shared(cell, x);
+    tile.for_each_row(team, piece, column, [&](Packed<VECTOR> x, int, Packed<VECTOR> &cell) {
+      cell = Packed<VECTOR>::of([&](int v) {
+        const R shifted = x[v] - states.at[v].top;
+        return LOG ? shifted - normaliser[v] : exponential(shifted) * normaliser[v];
+      });
     });
   });
   __syncthreads();

@@ -7,6 +7,7 @@
 // COPY_BYTES (per global access), VECTOR (neighbouring features per thread), LANES,
 // CUT_BYTES, CUT_THREADS.
 #include "async_copy.cuh"
+#include "packed.cuh"
 #include "span.cuh"
 #include "team.cuh"
 
@@ -172,17 +173,19 @@ struct Tile {
   // Calls visit(vector, row, cell) on this thread's rows of a piece.
   template <class SomeTeam, class Visit>
   INLINE void for_each_row(SomeTeam, Piece piece, int column, Visit visit) const {
-    constexpr int STEP = SomeTeam::ROWS, BATCH = VECTOR == 1 ? 4 : 2;
+    constexpr int STEP = SomeTeam::ROWS, BATCH = VECTOR == 1 ? 4 : 2, APART = STEP * SLICE / VECTOR;
     if (column >= columns) return;
+    const int first = piece.begin + SomeTeam::row();
+    auto *cell = reinterpret_cast<Packed<VECTOR> *>(cells + first * SLICE + column);
     _Pragma("unroll 1")
-    for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BATCH * STEP) {
-      T *cell = cells + row * SLICE + column;
-      Pack<T, VECTOR> batch[BATCH];
+    for (int left = piece.end - first; left > 0; left -= BATCH * STEP, cell += BATCH * APART) {
+      Packed<VECTOR> batch[BATCH];
       UNROLL for (int i = 0; i < BATCH; i++) {
-        if (i * STEP < piece.end - row) batch[i] = load<VECTOR>(cell + i * STEP * SLICE);
+        if (i == 0 || i * STEP < left) batch[i] = cell[i * APART];
       }
       UNROLL for (int i = 0; i < BATCH; i++) {
-        if (i * STEP < piece.end - row) visit(batch[i], row + i * STEP, cell + i * STEP * SLICE);
+        const int row = piece.end - left + i * STEP;
+        if (i == 0 || i * STEP < left) visit(batch[i], row, cell[i * APART]);
       }
     }
   }
