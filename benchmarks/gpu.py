@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,10 @@ import cupy
 import numpy as np
 
 from benchmarks import gpu_races
+from benchmarks.gpu_goals import COPY
 from benchmarks.harness import (
     OURS,
     Call,
-    Race,
     duration,
     interleave,
     listing,
@@ -72,13 +72,18 @@ def report() -> Iterator[str]:
     """The lines of the Markdown tables, as they are measured."""
     clock, notes = DeviceClock(), []
 
-    def run(race: Race, rate: Callable[[float], str]) -> str:
-        calls, skipped = race.prepare(_distance)
+    def run(row: gpu_races.Row, against_copy: bool) -> str:
+        calls, skipped = row.race.prepare(_distance)
         notes.extend(skipped)
         times = interleave(calls, clock, _ROUNDS)
-        order = peers_by_speed(times)
-        cells = [race.title, duration(times[OURS]), rate(times[OURS])]
-        if not order:
+        if against_copy:
+            rivals = {**times, COPY: clock.copy_time(row.work)}
+            rate = f"{rivals[COPY] / times[OURS]:.0%}"
+        else:
+            rivals, rate = times, f"{row.work / times[OURS] / 1e12:.0f}"
+        verdict = row.goal.verdict(rivals) if row.goal else ""
+        cells = [row.race.title, duration(times[OURS]), rate, verdict]
+        if not (order := peers_by_speed(times)):
             return table_row([*cells, "", "", "no peer"])
         slowest_worth_a_loop = 10 * max(times[order[0]], 1e-4)
         near = {name: call for name, call in calls.items() if times[name] < slowest_worth_a_loop}
@@ -89,15 +94,9 @@ def report() -> Iterator[str]:
         ratios = [f"{t[peers_by_speed(t)[0]] / t[OURS]:.2f}x" for t in (times, in_loop)]
         return table_row([*cells, *ratios, listing(times, order)])
 
-    def share_of_copy(traffic: int, seconds: float) -> str:
-        return f"{clock.copy_time(traffic) / seconds:.0%}"
-
-    def teraflops(operations: int, seconds: float) -> str:
-        return f"{operations / seconds / 1e12:.0f}"
-
-    ratios = ["fastest peer / ours", "the same with Python", "peers"]
+    columns = ["the goal on an H100", "fastest peer / ours", "the same with Python", "peers"]
     yield f"A device copy moves {2**31 / clock.copy_time(2**31) / 1e12:.2f} TB/s.\n"
-    yield table_head(["work", "ours", "of copy speed", *ratios])
+    yield table_head(["work", "ours", "of copy speed", *columns])
     for races in (
         gpu_races.segment_races,
         gpu_races.padding_races,
@@ -105,17 +104,17 @@ def report() -> Iterator[str]:
         gpu_races.idiom_races,
         gpu_races.maxsim_races,
     ):
-        for race, traffic in races():
-            yield run(race, partial(share_of_copy, traffic))
+        for row in races():
+            yield run(row, against_copy=True)
     for title, races in (
         ("attention", gpu_races.attention_races),
         ("attention, forward and backward", gpu_races.attention_backward_races),
         ("matmul", gpu_races.product_races),
         ("attention within a window", gpu_races.window_races),
     ):
-        yield "\n" + table_head([title, "ours", "TFLOP/s", *ratios])
-        for race, operations in races():
-            yield run(race, partial(teraflops, operations))
+        yield "\n" + table_head([title, "ours", "TFLOP/s", *columns])
+        for row in races():
+            yield run(row, against_copy=False)
     yield ""
     yield from (f"- {note}" for note in notes)
 

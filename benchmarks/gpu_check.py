@@ -15,8 +15,8 @@ from pathlib import Path
 
 _ROOT = Path(__file__).resolve().parent.parent
 _NEEDED = ("numpy", "ml_dtypes", "array_api_compat", "numba", "cupy", "pytest")
-# Together under eight minutes.
-_TEST_SECONDS, _BENCHMARK_SECONDS = 300, 160
+# Under eight minutes in all. The benchmarks get whatever the tests leave.
+_TEST_SECONDS, _ALL_SECONDS = 300, 460
 
 
 def _describe_machine() -> str:
@@ -80,7 +80,8 @@ def main() -> int:
         pytest += ["--dist", "worksteal", "-n", str(min(os.cpu_count() or 1, 16))]
     tests_passed, printed = _run(pytest, _TEST_SECONDS)
     add(f"## Tests: {'passed' if tests_passed else 'FAILED'}\n\n```\n{printed.strip()}\n```")
-    benchmarks_ran, printed = _run(["-m", "benchmarks.gpu"], _BENCHMARK_SECONDS)
+    left = _ALL_SECONDS - round(time.monotonic() - start)
+    benchmarks_ran, printed = _run(["-m", "benchmarks.gpu"], left)
     add(f"## Benchmarks{'' if benchmarks_ran else ': FAILED'}\n\n{printed.strip()}")
     add(f"The check took {time.monotonic() - start:.0f} s.")
     return 0 if tests_passed and benchmarks_ran else 1

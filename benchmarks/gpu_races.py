@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy
 import ml_dtypes
@@ -12,6 +12,7 @@ import numpy as np
 import ragged
 from benchmarks import torch_peers as peers
 from benchmarks import window_peers
+from benchmarks.gpu_goals import STREAMING, Goal, for_attention
 from benchmarks.harness import (
     OURS,
     Call,
@@ -26,6 +27,12 @@ from benchmarks.training_races import attention_both_ways
 _HEADS = 8
 
 
+class Row(NamedTuple):
+    race: Race
+    work: int  # The bytes that it must move, or its useful floating-point operations.
+    goal: Goal | None = None
+
+
 def random_array(lengths: Any, features: tuple[int, ...], dtype: Any, seed: int = 0) -> Any:
     shape = (int(lengths.reshape(len(lengths), -1).prod(axis=1).sum()), *features)
     values = cupy.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
@@ -36,8 +43,7 @@ def _ours(call: Call) -> Callable[[], Contender]:
     return lambda: Contender(call, lambda result: getattr(result, "values", result))
 
 
-def segment_races() -> Iterator[tuple[Race, int]]:
-    """Each race, with the bytes that it must move."""
+def segment_races() -> Iterator[Row]:
     short, wide = lognormal_lengths(2**23, 8), lognormal_lengths(4096, 128)
     for name, lengths, features, dtype in [
         ("1M items of mean 8", short[: 10**6], (), np.float32),
@@ -48,7 +54,7 @@ def segment_races() -> Iterator[tuple[Race, int]]:
         ("4,096 items of mean 128 x 512, bfloat16", wide, (512,), ml_dtypes.bfloat16),
     ]:
         x = random_array(lengths, features, dtype)
-        offset_bytes = 8 * len(x)
+        read = x.nbytes + 8 * len(x)
         # Loose, since peers add up serially, and some in bfloat16.
         tolerance = 2e-3 if dtype is np.float32 else 0.2
         sums: Entries = {
@@ -63,33 +69,33 @@ def segment_races() -> Iterator[tuple[Race, int]]:
             sums["nested"] = partial(peers.nested_sum, x)
             softmaxes["nested"] = partial(peers.nested_softmax, x)
         result_bytes = len(x) * x.nbytes // len(x.values)
-        yield Race(f"sum, {name}", sums, tolerance), x.nbytes + offset_bytes + result_bytes
-        yield Race(f"softmax, {name}", softmaxes, tolerance), 2 * x.nbytes + offset_bytes
+        yield Row(Race(f"sum, {name}", sums, tolerance), read + result_bytes, STREAMING)
+        yield Row(Race(f"softmax, {name}", softmaxes, tolerance), read + x.nbytes, STREAMING)
 
 
-def padding_races() -> Iterator[tuple[Race, int]]:
+def padding_races() -> Iterator[Row]:
     for name, lengths, features in [
         ("4,096 items of mean 128 x 128", lognormal_lengths(4096, 128), (128,)),
         ("1M items of mean 8", lognormal_lengths(10**6, 8), ()),
     ]:
         x = random_array(lengths, features, np.float32)
-        padded, offset_bytes = x.to_padded(), 8 * len(x)
+        padded, read = x.to_padded(), x.nbytes + 8 * len(x)
         to_padded: Entries = {
             OURS: _ours(x.to_padded),
             "nested": partial(peers.nested_to_padded, x),
         }
         if features:  # A Python loop over a million items would take all the time there is.
             to_padded["pad_sequence"] = partial(peers.pad_sequence, x)
-        yield Race(f"to padded, {name}", to_padded, 0), x.nbytes + offset_bytes + padded.nbytes
+        yield Row(Race(f"to padded, {name}", to_padded, 0), read + padded.nbytes, STREAMING)
         from_padded: Entries = {
             OURS: _ours(partial(ragged.from_padded, padded, x.shape[1])),
             "nested": partial(peers.nested_from_padded, x, padded),
             "mask": partial(peers.mask_from_padded, x, padded),
         }
-        yield Race(f"from padded, {name}", from_padded, 0), 2 * x.nbytes + offset_bytes
+        yield Row(Race(f"from padded, {name}", from_padded, 0), read + x.nbytes, STREAMING)
 
 
-def layer_races() -> Iterator[tuple[Race, int]]:
+def layer_races() -> Iterator[Row]:
     lengths = lognormal_lengths(4096, 128)
     x = random_array(lengths, (384,), np.float16)
     weight, bias = x.values[:2]
@@ -98,13 +104,12 @@ def layer_races() -> Iterator[tuple[Race, int]]:
         OURS: _ours(partial(ragged.nn.layer_norm, x, weight, bias)),
         "torch": partial(peers.layer_norm, x, weight, bias),
     }
-    yield Race(f"layer_norm, {name}", layer_norm, 1e-3), 2 * x.nbytes
+    yield Row(Race(f"layer_norm, {name}", layer_norm, 1e-3), 2 * x.nbytes)
     gelu: Entries = {OURS: _ours(partial(ragged.nn.gelu, x)), "torch": partial(peers.gelu, x)}
-    yield Race(f"gelu, {name}", gelu, 1e-3), 2 * x.nbytes
+    yield Row(Race(f"gelu, {name}", gelu, 1e-3), 2 * x.nbytes)
 
 
-def attention_races() -> Iterator[tuple[Race, int]]:
-    """Each race, with its useful floating-point operations."""
+def attention_races() -> Iterator[Row]:
     for items, mean, size, dtype in [
         (2048, 16, 64, np.float16),
         (64, 128, 64, np.float16),
@@ -126,10 +131,11 @@ def attention_races() -> Iterator[tuple[Race, int]]:
                 entries["varlen_attn"] = partial(peers.varlen_attn, q, k, v, causal)
             title = f"{items:,} items of mean {mean:,}, {_HEADS} heads of {size}, {np.dtype(dtype)}"
             race = Race(title + ", causal" * causal, entries, 1e-2)
-            yield race, 4 * _scores(lengths, causal) * size
+            goal = for_attention(mean) if "varlen_attn" in entries else None
+            yield Row(race, 4 * _scores(lengths, causal) * size, goal)
 
 
-def attention_backward_races() -> Iterator[tuple[Race, int]]:
+def attention_backward_races() -> Iterator[Row]:
     """Forward and backward: seven products of the useful scores."""
     for items, mean, size in [(2048, 16, 64), (1024, 128, 64), (32, 2048, 64), (32, 2048, 128)]:
         lengths = lognormal_lengths(items, mean)
@@ -141,11 +147,10 @@ def attention_backward_races() -> Iterator[tuple[Race, int]]:
             }
             title = f"{items:,} items of mean {mean:,}, {_HEADS} heads of {size}, float16"
             race = Race(title + ", causal" * causal, entries, 1e-2)
-            yield race, 14 * _scores(lengths, causal) * size
+            yield Row(race, 14 * _scores(lengths, causal) * size, for_attention(mean))
 
 
-def window_races() -> Iterator[tuple[Race, int]]:
-    """Each race, with its useful floating-point operations."""
+def window_races() -> Iterator[Row]:
     rows, window, size = 8192, 128, 64
     qkv = [random_array(np.array([rows]), (_HEADS, size), np.float16, seed) for seed in range(3)]
     entries: Entries = {
@@ -155,7 +160,7 @@ def window_races() -> Iterator[tuple[Race, int]]:
     title = f"a window of {window} keys on {rows:,} rows, {_HEADS} heads of {size}, float16"
     pairs = int(np.minimum(np.arange(1, rows + 1), window).sum())
     # The two are not meant to agree.
-    yield Race(title, entries, math.inf), 4 * pairs * _HEADS * size
+    yield Row(Race(title, entries, math.inf), 4 * pairs * _HEADS * size)
 
     sizes = np.random.default_rng(0).integers(16, 64, (32, 2), endpoint=True)
     kernel, heads, size = 7, 4, 32
@@ -167,14 +172,14 @@ def window_races() -> Iterator[tuple[Race, int]]:
     }
     images = f"{len(sizes)} images of 16 to 64 a side"
     title = f"neighborhood attention, {images}, window {kernel}, {heads} heads of {size}, float16"
-    yield Race(title, entries, 1e-2), 4 * kernel**2 * q.size
+    yield Row(Race(title, entries, 1e-2), 4 * kernel**2 * q.size)
 
 
 def _scores(lengths: Any, causal: bool) -> int:
     return _HEADS * int((lengths * (lengths + 1) // 2 if causal else lengths**2).sum())
 
 
-def idiom_races() -> Iterator[tuple[Race, int]]:
+def idiom_races() -> Iterator[Row]:
     short, wide = lognormal_lengths(2**23, 8), lognormal_lengths(4096, 128)
     for name, lengths in [
         ("8M items of mean 8", short),
@@ -186,19 +191,19 @@ def idiom_races() -> Iterator[tuple[Race, int]]:
             OURS: _ours(partial(ragged.sort, x)),
             "two torch sorts": partial(peers.sort_twice, x),
         }
-        yield Race(f"sort, {name}", sorts, 0), 2 * x.nbytes + 8 * len(x)
+        yield Row(Race(f"sort, {name}", sorts, 0), 2 * x.nbytes + 8 * len(x))
     for name, lengths, features in [
         ("8M items of mean 8", short, ()),
         ("4,096 items of mean 128 x 128", wide, (128,)),
     ]:
         x = random_array(lengths, features, np.float32)
         means, traffic = x.mean(axis=1, keepdims=True), 2 * x.nbytes + 8 * len(x)
-        yield Race(f"cumsum, {name}", {OURS: _ours(partial(x.cumsum, 1))}), traffic
+        yield Row(Race(f"cumsum, {name}", {OURS: _ours(partial(x.cumsum, 1))}), traffic)
         centred: Entries = {
             OURS: _ours(partial(ragged.subtract, x, means)),
             "index_select": partial(peers.subtract_per_item, x, means),
         }
-        yield Race(f"x - means, {name}", centred), traffic + means.nbytes
+        yield Row(Race(f"x - means, {name}", centred), traffic + means.nbytes)
 
     rng = cupy.random.default_rng(0)
     table = rng.standard_normal((10**6, 128), dtype=np.float32)
@@ -208,11 +213,11 @@ def idiom_races() -> Iterator[tuple[Race, int]]:
         "torch": partial(peers.embedding_bag, table, index, "sum"),
     }
     title = "embedding_bag, 4,096 bags of mean 128 from 1M x 128"
-    yield Race(title, bags), index.size * (8 + table[0].nbytes) + len(index) * table[0].nbytes
+    yield Row(Race(title, bags), index.size * (8 + table[0].nbytes) + len(index) * table[0].nbytes)
 
 
-def maxsim_races() -> Iterator[tuple[Race, int]]:
-    """Each race, with the bytes of documents that it must read."""
+def maxsim_races() -> Iterator[Row]:
+    """The work is the bytes of documents that must be read."""
     lengths = lognormal_lengths(20_000, 80)
     chosen = cupy.asarray(np.random.default_rng(0).permutation(len(lengths))[:5000])
     for dtype, candidates in [(np.float16, None), (np.float32, None), (np.float16, chosen)]:
@@ -227,10 +232,10 @@ def maxsim_races() -> Iterator[tuple[Race, int]]:
         rows = lengths if candidates is None else lengths[candidates.get()]
         some = "" if candidates is None else f"{len(rows):,} of "
         title = f"MaxSim, 32 x 128 against {some}20,000 documents of mean 80, {np.dtype(dtype)}"
-        yield Race(title, entries, 2e-3), int(rows.sum()) * query[0].nbytes
+        yield Row(Race(title, entries, 2e-3), int(rows.sum()) * query[0].nbytes)
 
 
-def product_races() -> Iterator[tuple[Race, int]]:
+def product_races() -> Iterator[Row]:
     lengths = lognormal_lengths(256, 128)
     for size, dtype in [(64, np.float16), (256, np.float16), (64, np.float32)]:
         x, y = (
@@ -250,4 +255,4 @@ def product_races() -> Iterator[tuple[Race, int]]:
                 "padded": partial(peers.padded_matmul, a, b),
             }
             title = f"{form}, 256 items of mean 128, {_HEADS} heads of {size}, {np.dtype(dtype)}"
-            yield Race(title, entries, 2e-3), 2 * products * _HEADS * size
+            yield Row(Race(title, entries, 2e-3), 2 * products * _HEADS * size)
