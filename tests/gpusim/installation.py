@@ -9,6 +9,7 @@ from typing import Any
 
 from . import build
 from .architectures import chosen_architecture
+from .compiling import precompile_cupys_headers
 from .driver import Driver
 from .engine import Engine
 from .redirect import redirect, refusal
@@ -88,6 +89,7 @@ def install() -> None:
     cupy = importlib.import_module("cupy")
     # Without the pool every array has exact bounds, starts unwritten and is really freed.
     cupy.cuda.set_allocator(None)
+    precompile_cupys_headers()
     for module, names in _PRECOMPILED_FUNCTIONS.items():
         for name in names:
             setattr(sys.modules[module], name, refusal(f"{module}.{name}"))
