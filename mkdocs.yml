@@ -67,6 +67,7 @@ nav:
       - ragged.interop.dask: reference/dask.md
       - limits.md
       - performance.md
+      - gpu-counts.md
   - Internals:
       - architecture.md
       - cpu-kernels.md

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ragged
+from benchmarks import counting
 from tests import gpusim
 from tests.support import (
     BFLOAT16,
@@ -51,11 +52,9 @@ def traffic(work, x, bytes_read):
 
 
 def imbalance(work):
-    """The busiest block over the mean block of the main kernel. Other kernels only join results."""
-    blocks = [kernel.block_instructions for kernel in measure(work)[0].kernels]
-    main = max(blocks, key=np.sum)
-    assert main.size >= 20
-    return max(map(np.max, blocks)) / main.mean()
+    counts = counting.simulated(work)
+    assert max(counts.kernels, key=lambda kernel: kernel.instructions).grid[0] >= 20
+    return counting.imbalance(counts)
 
 
 @EVERY_BATCH
@@ -71,6 +70,16 @@ def test_reductions_read_their_input_once(name, huge_item, op):
 def test_softmax_reads_its_input_at_most_twice(name, huge_item):
     x = batch(*BATCHES[name], huge_item)
     assert 1 <= traffic(lambda: ragged.softmax(x, axis=1), x, x.nbytes) <= 1.6
+
+
+@pytest.mark.parametrize(
+    ("name", "limits"), [("scalars", (380, 950)), ("wide halves", (145, 510)), ("odd", (145, 495))]
+)
+def test_sum_and_softmax_spend_few_instructions_on_each_kib(name, limits):
+    x = batch(*BATCHES[name])
+    for operation, limit in zip((ragged.sum, ragged.softmax), limits, strict=True):
+        counts, _ = measure(lambda operation=operation: operation(x, axis=1))
+        assert 1024 * counts.instructions / x.nbytes <= limit
 
 
 @EITHER_SKEW

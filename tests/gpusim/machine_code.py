@@ -26,8 +26,8 @@ class Resources(NamedTuple):
     static_shared: int
 
 
-def _tool(package: str, name: str) -> Path | None:
-    """A program from one of NVIDIA's wheels, if that is installed."""
+def wheel_file(package: str, name: str) -> Path | None:
+    """A file from one of NVIDIA's wheels, if that is installed."""
     try:
         files = importlib.metadata.files(package) or []
     except importlib.metadata.PackageNotFoundError:
@@ -40,7 +40,7 @@ def _ptxas() -> Path | None:
     """Only the release that NVRTC holds makes the same cubins."""
     from cupy_backends.cuda.libs import nvrtc
 
-    path = _tool("nvidia-cuda-nvcc", "ptxas")
+    path = wheel_file("nvidia-cuda-nvcc", "ptxas")
     release = "{}.{}.".format(*nvrtc.getVersion())
     return (
         path
@@ -126,7 +126,7 @@ def resident_warps(used: Resources, threads: int, dynamic_shared: int, arch: int
 
 def disassembly(source: str, kernel: str, arch: int) -> str:
     """The kernel's SASS."""
-    if (nvdisasm := _tool("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
+    if (nvdisasm := wheel_file("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
         raise RuntimeError("reading SASS needs nvidia-cuda-nvdisasm; install it")
     with tempfile.NamedTemporaryFile() as file:
         file.write(_log_and_cubin(source, arch)[1])

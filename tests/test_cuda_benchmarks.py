@@ -1,0 +1,94 @@
+"""The code that counts the CUDA kernels' costs and judges their times, against known answers."""
+
+from collections import Counter
+
+import cupy
+import numpy as np
+import pytest
+
+import ragged
+from benchmarks import count_tables, counting, gpu_goals
+from benchmarks.harness import OURS
+from ragged.kernels.cuda import launch
+from tests import gpusim
+from tests.gpusim.counts import KernelCounts
+from tests.simulator.support import python
+from tests.support import FLOAT16
+
+
+def test_the_share_of_wide_accesses_is_of_bytes():
+    counts = gpusim.Counts(global_accesses=Counter({16: 3, 4: 2, 1: 8}))
+    assert counting.share_of_wide_accesses(counts) == 0.75
+
+
+def test_imbalance_sets_any_kernels_busiest_block_against_the_main_kernels_mean():
+    kernels = [
+        KernelCounts(name="", grid=(), block=(), block_instructions=np.array(blocks))
+        for blocks in ([1, 1], [10, 20, 30], [50])
+    ]
+    assert counting.imbalance(gpusim.Counts(kernels=kernels[:2])) == 1.5
+    assert counting.imbalance(gpusim.Counts(kernels=kernels)) == 2.5
+
+
+def test_python_calls_are_counted_by_layer():
+    x = ragged.from_lengths(np.ones(3), [3])
+    assert counting.python_calls(lambda: [launch.ceil_div(5, 2), launch.alignment(8)]) == (2, 0)
+    assert counting.python_calls(lambda: len(x)) == (0, 1)
+
+
+@pytest.mark.simulator
+def test_noted_launches_are_those_that_would_run():
+    x = ragged.from_lengths(cupy.ones((70, 1, 64), FLOAT16), [70])
+
+    def work():
+        return x.sum(axis=1), ragged.attention(x, x, x)
+
+    ran = [(kernel.name, kernel.block[0]) for kernel in counting.simulated(work).kernels]
+    with gpusim.measure() as counts:
+        noted = {arch: counting.launches_of(work, arch) for arch in (75, 90)}
+    assert counts.launches == 0
+    assert [(each.kernel.name, each.threads) for each in noted[90]] == ran
+    assert [noted[arch][-1].define("TENSOR_CORES") for arch in (75, 90)] == [0, 1]
+
+
+@pytest.mark.simulator
+@pytest.mark.usefixtures("on_the_cpu")  # The table sets the default device, and this restores it.
+def test_launches_are_few_and_their_python_is_short():
+    _, *lines = count_tables.launches()
+    table = {title: cells for title, *cells in (line[2:-2].split(" | ") for line in lines)}
+    limits = {
+        "sum": (3, 12),
+        "softmax": (4, 13),
+        "to padded": (1, 8),
+        "layer_norm": (1, 8),
+        "x @ w": (1, 28),
+        "attention": (1, 12),
+        "its backward": (2, 36),
+        "a training step": (230, 550),
+    }
+    assert table.keys() == limits.keys()
+    for title, (most_launches, most_calls) in limits.items():
+        launches, waits, uploads, calls, _ = map(int, table[title])
+        assert 0 < launches <= most_launches, title
+        assert 0 < calls <= most_calls, title
+        assert waits == uploads == 0, title
+
+
+@pytest.mark.simulator
+def test_an_unknown_table_is_refused():
+    result = python("-m", "benchmarks.counts", "timings")
+    assert result.returncode == 2
+    assert "there is no table 'timings'; choose from traffic" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("goal", "verdict"),
+    [
+        (gpu_goals.STREAMING, "85% of copy: **missed** at 80%"),
+        (gpu_goals.for_attention(16), "2.00x of varlen_attn: **missed** at 1.50x"),
+        (gpu_goals.for_attention(2048), "1.00x of varlen_attn: met at 1.50x"),
+        (gpu_goals.Goal("absent", 1), "1.00x of absent: not measured"),
+    ],
+)
+def test_a_goal_is_judged_against_its_own_rival(goal, verdict):
+    assert goal.verdict({OURS: 10, "copy": 8, "varlen_attn": 15, "nested": 9}) == verdict
