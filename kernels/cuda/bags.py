@@ -3,13 +3,12 @@
 from typing import Literal
 
 from ragged.kernels.cuda.launch import Kernel, alignment, f64, i64, pointer
-from ragged.kernels.cuda.spans import CUTS, SCRATCH, cut_into_spans
+from ragged.kernels.cuda.spans import SCRATCH, cut_into_spans
 from ragged.kernels.cuda.tiling import choose_bag_tiling
 from ragged.kernels.interface import Array
 
 _REDUCERS = {"sum": "Sum", "mean": "Mean", "max": "Extreme<true>"}
 
-_bag_cuts = Kernel("bags.cu", "find_cuts", **CUTS)
 _bag_tiles = Kernel(
     "bags.cu", "bag_tiles",
     out=pointer, table=pointer, index=pointer, weights=pointer, offsets=pointer, **SCRATCH,
@@ -29,6 +28,6 @@ def embedding_bag(
     tiling = choose_bag_tiling(
         _REDUCERS[mode], table.dtype, features, aligned, index.dtype, weights is not None
     )
-    scratch, tiles, chains = cut_into_spans(_bag_cuts, tiling, (index.size, features), offsets)
+    scratch, tiles, chains = cut_into_spans(tiling, (index.size, features), offsets)
     _bag_tiles(*tiles, out, table, index, weights, offsets, *scratch, table_rows)
     _bag_chains(*chains, out, *scratch, 0.0)

@@ -3,13 +3,12 @@
 from typing import Literal
 
 from ragged.kernels.cuda.launch import Kernel, alignment, pointer
-from ragged.kernels.cuda.spans import CUTS, SCRATCH, TILES, cut_into_spans
+from ragged.kernels.cuda.spans import SCRATCH, TILES, cut_into_spans
 from ragged.kernels.cuda.tiling import choose_scan_tiling
 from ragged.kernels.interface import Array
 
 _REDUCERS = {"sum": "Sum", "prod": "Product"}
 
-_scan_cuts = Kernel("scan.cu", "find_cuts", **CUTS)
 _scan_last_pieces = Kernel("scan.cu", "scan_last_pieces", values=pointer, **SCRATCH)
 _scan_carries = Kernel("scan.cu", "scan_carries", **SCRATCH)
 _scan_tiles = Kernel("scan.cu", "scan_tiles", **TILES)
@@ -20,7 +19,7 @@ def segment_scan(values: Array, offsets: Array, out: Array, *, op: Literal["sum"
         return
     aligned = alignment(values.data.ptr), alignment(out.data.ptr)
     tiling = choose_scan_tiling(_REDUCERS[op], values.dtype, out.dtype, out.shape[1], *aligned)
-    scratch, tiles, carries = cut_into_spans(_scan_cuts, tiling, out.shape, offsets, slots=1)
+    scratch, tiles, carries = cut_into_spans(tiling, out.shape, offsets, slots=1)
     _scan_last_pieces(*tiles, values, *scratch, shared=tiling.shared)
     _scan_carries(*carries, *scratch)
     _scan_tiles(*tiles, out, values, offsets, *scratch, shared=tiling.shared)

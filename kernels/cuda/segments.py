@@ -1,7 +1,7 @@
 """Launchers for `reduce.cu` and `softmax.cu`."""
 
 from ragged.kernels.cuda.launch import Kernel, alignment, f64, pointer, u64
-from ragged.kernels.cuda.spans import CUTS, SCRATCH, TILES, cut_into_spans
+from ragged.kernels.cuda.spans import SCRATCH, TILES, cut_into_spans
 from ragged.kernels.cuda.tiling import Reducer, choose_tiling
 from ragged.kernels.interface import Array, Reduction
 
@@ -21,10 +21,8 @@ _REDUCERS: dict[Reduction, Reducer] = {
     "argmax": Reducer("ArgExtreme<true>", 16),
 }
 
-_reduce_cuts = Kernel("reduce.cu", "find_cuts", **CUTS)
 _reduce_tiles = Kernel("reduce.cu", "reduce_tiles", **TILES, empty_bits=u64, ddof=f64)
 _reduce_chains = Kernel("reduce.cu", "reduce_chains", out=pointer, **SCRATCH, ddof=f64)
-_softmax_cuts = Kernel("softmax.cu", "find_cuts", **CUTS)
 _softmax_split_pieces = Kernel("softmax.cu", "softmax_split_pieces", values=pointer, **SCRATCH)
 _softmax_chains = Kernel("softmax.cu", "softmax_chains", **SCRATCH)
 _softmax_tiles = Kernel("softmax.cu", "softmax_tiles", **TILES)
@@ -37,7 +35,7 @@ def segment_reduce(
         return
     aligned = alignment(values.data.ptr)
     tiling = choose_tiling(_REDUCERS[op], values.dtype, out.dtype, out.shape[1], aligned)
-    partials, tiles, chains = cut_into_spans(_reduce_cuts, tiling, values.shape, offsets)
+    partials, tiles, chains = cut_into_spans(tiling, values.shape, offsets)
     empty_bits = int.from_bytes(empty.tobytes(), "little")
     _reduce_tiles(*tiles, out, values, offsets, *partials, empty_bits, ddof, shared=tiling.shared)
     _reduce_chains(*chains, out, *partials, ddof)
@@ -48,7 +46,7 @@ def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> 
         return
     aligned = alignment(values.data.ptr, out.data.ptr)
     tiling = choose_tiling(_REDUCERS["logsumexp"], out.dtype, out.dtype, out.shape[1], aligned, log)
-    partials, tiles, chains = cut_into_spans(_softmax_cuts, tiling, values.shape, offsets)
+    partials, tiles, chains = cut_into_spans(tiling, values.shape, offsets)
     _softmax_split_pieces(*tiles, values, *partials, shared=tiling.shared)
     _softmax_chains(*chains, *partials)
     _softmax_tiles(*tiles, out, values, offsets, *partials, shared=tiling.shared)

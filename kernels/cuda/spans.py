@@ -6,15 +6,16 @@ from ragged.kernels.cuda.tiling import CUT_BYTES, CUT_THREADS, JOIN_THREADS, RAD
 from ragged.kernels.interface import Array
 
 # Parameters that several kernels have.
-CUTS = {"cuts": pointer, "offsets": pointer, "items": i64, "spans": i64}
 SCRATCH = {"scratch": pointer, "features": i64, "spans": i64}
 TILES = {"out": pointer, "values": pointer, "offsets": pointer, **SCRATCH}
 
 _Grid = tuple[Defines, int, int]
 
+_find_cuts = Kernel("cuts.cu", "find_cuts", cuts=pointer, offsets=pointer, items=i64, spans=i64)
+
 
 def cut_into_spans(
-    find_cuts: Kernel, tiling: Tiling, shape: tuple[int, int], offsets: Array, slots: int = 2
+    tiling: Tiling, shape: tuple[int, int], offsets: Array, slots: int = 2
 ) -> tuple[tuple[Array, int, int], _Grid, _Grid]:
     """The SCRATCH arguments, and the grids for the tiles and for the items that they split.
 
@@ -28,7 +29,7 @@ def cut_into_spans(
     size = (spans + 1) * CUT_BYTES + states * tiling.state_bytes + 4 * counters
     scratch = launch.empty((size,), BYTE, offsets)
     blocks = ceil_div((spans + 1) * CUT_THREADS, tiling.threads)
-    find_cuts(tiling.defines, blocks, tiling.threads, scratch, offsets, items, spans)
+    _find_cuts(tiling.cut_defines, blocks, tiling.threads, scratch, offsets, items, spans)
     join_blocks = ceil_div(max(spans - 1, 1) * vectors, JOIN_THREADS)
     return (
         (scratch, features, spans),

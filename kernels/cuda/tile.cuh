@@ -4,22 +4,11 @@
 // depend on the lengths. Only then are the tile's pieces handed out to teams of threads.
 //
 // Defines: those of span.cuh, T, SLICE (features), WHOLE_ROWS (there is just one slice),
-// COPY_BYTES (per global access), VECTOR (neighbouring features per thread), LANES,
-// CUT_BYTES, CUT_THREADS.
+// COPY_BYTES (per global access), VECTOR (neighbouring features per thread), LANES.
 #include "async_copy.cuh"
 #include "packed.cuh"
 #include "span.cuh"
 #include "team.cuh"
-
-// Run ahead of the tiles, so that no tile waits for a search.
-extern "C" __global__ void __launch_bounds__(THREADS)
-find_cuts(Cut *cuts, const i64 *offsets, i64 items, i64 spans) {
-  static_assert(sizeof(Cut) == CUT_BYTES && Line::SEARCHERS == CUT_THREADS,
-                "as the launcher has it");
-  const i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) / Line::SEARCHERS;
-  const Cut cut = Line{offsets, 1}.cut(min(index, spans), items);
-  if (index <= spans && threadIdx.x % Line::SEARCHERS == 0) cuts[index] = cut;
-}
 
 struct Piece {
   int index, begin, end;  // Rows count from the start of the span.

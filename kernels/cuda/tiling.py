@@ -40,6 +40,7 @@ class Reducer(NamedTuple):
 
 class Tiling(NamedTuple):
     defines: Defines
+    cut_defines: Defines
     threads: int
     span_length: int
     slices: int
@@ -173,28 +174,26 @@ def _tiling(
     vector: int, *, copy_bytes: int, threads: int, resident_threads: int, span_length: int,
     overhang: int, shared: int, **more_defines: int | str,
 ) -> Tiling:  # fmt: skip
+    spans = {"THREADS": threads, "SPAN": span_length, "OVERHANG": overhang}
     chosen = defines(
+        **spans,
         T=c_type(dtype),
         Out=c_type(out_dtype),
         Reducer=reducer.name,
         STATE_BYTES=reducer.state_bytes,
-        THREADS=threads,
         MIN_BLOCKS=resident_threads // threads,
-        SPAN=span_length,
-        OVERHANG=overhang,
         SLICE=width,
         WHOLE_ROWS=width == features,
         COPY_BYTES=copy_bytes,
         VECTOR=vector,
         LANES=_lanes(width, vector),
-        CUT_BYTES=CUT_BYTES,
-        CUT_THREADS=CUT_THREADS,
         RADIX=RADIX,
         JOIN_THREADS=JOIN_THREADS,
         **more_defines,
     )
     return Tiling(
         defines=chosen,
+        cut_defines=defines(**spans, CUT_BYTES=CUT_BYTES, CUT_THREADS=CUT_THREADS),
         threads=threads,
         span_length=span_length,
         slices=ceil_div(features, width),
