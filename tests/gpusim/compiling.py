@@ -1,4 +1,4 @@
-"""Makes CuPy's own kernels compile in half the time, to the same PTX."""
+"""Spares NVRTC work that it has done before. The PTX stays the same."""
 
 import atexit
 import os
@@ -6,23 +6,34 @@ import shutil
 import tempfile
 from typing import Any
 
+from . import machine_code
 
-def precompile_cupys_headers() -> None:
-    """CuPy's switch for this would also write headers to the working folder, and slow our kernels,
-    which include none."""
+_AS_FOR_CUBINS = {*machine_code.OPTIONS, "-arch=compute_90"}
+
+
+def speed_up_nvrtc() -> None:
     from cupy.cuda import compiler
 
-    compile_program = compiler._NVRTCProgram.compile
-    folder, owner = tempfile.mkdtemp(prefix="gpusim-headers-"), os.getpid()
+    compile_anew = compiler._NVRTCProgram.compile
+    headers, owner = tempfile.mkdtemp(prefix="gpusim-headers-"), os.getpid()
 
-    def compile_with_headers(program: Any, options: tuple[str, ...], *rest: Any) -> Any:
+    def compile_program(program: Any, options: tuple[str, ...], *rest: Any) -> Any:
         if program.src.startswith("#include <cupy/"):
-            options += ("--pch", f"--pch-dir={folder}")
-        return compile_program(program, options, *rest)
+            # Parsing these is half the cost of CuPy's own kernels. Its switch for precompiling
+            # them would write to the working folder, and slow our kernels, which include none.
+            options += ("--pch", f"--pch-dir={headers}")
+        elif not program.name_expressions and _is_our_variant(program.src, options):
+            return machine_code.ptx(program.src).encode(), None  # Cubins are made from it too.
+        return compile_anew(program, options, *rest)
 
     def remove_headers() -> None:
         if os.getpid() == owner:  # A forked child shares them.
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(headers, ignore_errors=True)
 
-    compiler._NVRTCProgram.compile = compile_with_headers
+    compiler._NVRTCProgram.compile = compile_program
     atexit.register(remove_headers)
+
+
+def _is_our_variant(source: str, options: tuple[str, ...]) -> bool:
+    but_includes = {option for option in options if not option.startswith("-I")}
+    return source.startswith("#define ") and but_includes == _AS_FOR_CUBINS

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import build
 from .architectures import chosen_architecture
-from .compiling import precompile_cupys_headers
+from .compiling import speed_up_nvrtc
 from .driver import Driver
 from .engine import Engine
 from .redirect import redirect, refusal
@@ -89,7 +89,7 @@ def install() -> None:
     cupy = importlib.import_module("cupy")
     # Without the pool every array has exact bounds, starts unwritten and is really freed.
     cupy.cuda.set_allocator(None)
-    precompile_cupys_headers()
+    speed_up_nvrtc()
     for module, names in _PRECOMPILED_FUNCTIONS.items():
         for name in names:
             setattr(sys.modules[module], name, refusal(f"{module}.{name}"))

@@ -3,10 +3,10 @@
 import functools
 import hashlib
 import importlib.metadata
-import os
 import re
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from .architectures import ARCHITECTURES
 from .build import cache_directory
 
 # Those that CuPy gives.
-_OPTIONS = ("-std=c++17", "-ftz=true", "--device-as-default-execution-space")
+OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 # NVRTC spends two thirds of its time making PTX, and makes the same for these architectures.
 _SAME_PTX = (80, 90)
 
@@ -53,11 +53,11 @@ def _cached(make: Callable[[], bytes], *key: object) -> bytes:
     """On disk, so that processes share it."""
     from cupy_backends.cuda.libs import nvrtc
 
-    name = hashlib.sha256(repr((nvrtc.getVersion(), _OPTIONS, key)).encode()).hexdigest()[:32]
+    name = hashlib.sha256(repr((nvrtc.getVersion(), OPTIONS, key)).encode()).hexdigest()[:32]
     path = cache_directory() / "machine-code" / name
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
+        partial = path.with_suffix(f".{threading.get_native_id()}")
         partial.write_bytes(make())
         partial.replace(path)
     return path.read_bytes()
@@ -69,7 +69,7 @@ def _nvrtc(source: str, target: str) -> bytes:
 
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
-        nvrtc.compileProgram(program, (*_OPTIONS, "--ptxas-options=-v", f"-arch={target}"))
+        nvrtc.compileProgram(program, (*OPTIONS, "--ptxas-options=-v", f"-arch={target}"))
         if target.startswith("compute"):
             return bytes(nvrtc.getPTX(program))
         # CuPy drops a cubin's last byte, which is zero.
@@ -82,8 +82,8 @@ def _nvrtc(source: str, target: str) -> bytes:
 
 
 def ptx(source: str) -> str:
-    """For sm_80 and sm_90."""
-    return _cached(lambda: _nvrtc(source, "compute_80"), source, "ptx").decode()
+    """For sm_90."""
+    return _cached(lambda: _nvrtc(source, "compute_90"), source, "compute_90").decode()
 
 
 def _assemble(source: str, arch: int) -> bytes:
@@ -91,7 +91,7 @@ def _assemble(source: str, arch: int) -> bytes:
         return _nvrtc(source, f"sm_{arch}")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "k.ptx").write_text(
-            ptx(source).replace(".target sm_80", f".target sm_{arch}")
+            ptx(source).replace(".target sm_90", f".target sm_{arch}")
         )
         command = [str(ptxas), "-v", f"-arch=sm_{arch}", "k.ptx", "-o", "k.cubin"]
         done = subprocess.run(command, cwd=scratch, capture_output=True)
