@@ -16,8 +16,8 @@ _requested: int | None = None
 def set_num_threads(n: int) -> None:
     """Set how many threads one operation on the CPU may use, the calling thread included.
 
-    The setting holds for the whole process and never changes a result, only its speed. Matrix
-    products with a shared matrix run in your array library's BLAS, which has a setting of its own.
+    The setting holds for the whole process and never changes a result, only its speed. A product
+    with a shared matrix runs in NumPy's BLAS, and also stays within that library's own setting.
 
     >>> before = ragged.get_num_threads()
     >>> ragged.set_num_threads(1)
@@ -60,9 +60,11 @@ def _default_count() -> int:
 class _Job:
     """The parts of one call. Any thread may claim the next one, so none waits for a busy pool."""
 
-    def __init__(self, run_part: Callable[[int], int], parts: int) -> None:
+    def __init__(self, run_part: Callable[[int], int], parts: int, threads: int) -> None:
         self.run_part: Callable[[int], int] | None = run_part
-        self.unclaimed = list(reversed(range(parts)))
+        # Parts that run at once should lie far apart, as neighbours write to the same cache lines.
+        gap = -(-parts // threads)
+        self.unclaimed = [part for first in range(gap) for part in range(first, parts, gap)][::-1]
         self.outcomes: queue.SimpleQueue[int | Exception] = queue.SimpleQueue()
 
     def work(self) -> None:
@@ -121,9 +123,10 @@ def run_parts(run_part: Callable[[int], int], parts: int) -> list[int]:
 
     Returns the results, in no particular order, once every part has finished.
     """
-    job = _Job(run_part, parts)
+    threads = get_num_threads()
+    job = _Job(run_part, parts, threads)
     try:
-        _pool.invite(job, min(get_num_threads(), parts) - 1)
+        _pool.invite(job, min(threads, parts) - 1)
         job.work()
         outcomes = [job.outcomes.get() for _ in range(parts)]
     finally:

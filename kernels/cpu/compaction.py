@@ -8,17 +8,16 @@ the set bits are visited.
 import functools
 
 import numpy as np
-from llvmlite import ir
 
 from ..interface import Array
 from ..threads import get_num_threads
-from .codegen import SCALAR, Memory, Operand, Pointer, Vector, builder, call, llvm_type
+from .codegen import SCALAR, Memory, Operand, Pointer, Vector, call
 from .compiler import Bytes, Indices, Kernel
 from .launch import launch, share
 from .moves import copy_spilling, units_of
 from .staging import staged
 from .target import LANES
-from .vectors import load_upto, lowest_bit
+from .vectors import bits_of, load_upto, lowest_bit, permute
 
 WORD = 64  # Rows whose bits are taken at once.
 # Threads share out blocks of about this many bytes, whose kept rows are counted first.
@@ -56,22 +55,12 @@ def _shuffles(lanes_per_row: int) -> Array:
 
 @staged
 def _kept_bits(keep: Pointer, available: Operand) -> Operand:
-    flags = load_upto(keep, available, WORD) != 0
-    return Vector("int64", SCALAR, builder().bitcast(flags.ir, llvm_type("int64")))
+    return bits_of(load_upto(keep, available, WORD) != 0)
 
 
 @staged
 def _count_bits(bits: Operand) -> Operand:
     return Vector("int64", SCALAR, call("llvm.ctpop.i64", bits.ir.type, bits.ir))
-
-
-def _permute(x: Vector, picks: Vector) -> Vector:
-    """`shuffle` by lanes that are not constants. LLVM knows this pattern for one instruction."""
-    result = x.ir
-    for lane in map(ir.IntType(32), range(x.lanes)):
-        picked = builder().extract_element(x.ir, builder().extract_element(picks.ir, lane))
-        result = builder().insert_element(result, picked, lane)
-    return Vector(x.element, x.lanes, result)
 
 
 @staged
@@ -82,7 +71,7 @@ def _pack_word(target: Pointer, source: Pointer, bits: Operand, shuffles: Pointe
     for row in range(0, WORD, rows):
         pattern = bits >> row & (1 << rows) - 1
         picks = (shuffles + pattern * SHUFFLE).load(SHUFFLE).to("uint32")
-        packed = _permute(Pointer(lanes, (source + row).ir).load(SHUFFLE), picks)
+        packed = permute(Pointer(lanes, (source + row).ir).load(SHUFFLE), picks)
         Pointer(lanes, target.ir).store(packed)
         target += _count_bits(pattern)
 

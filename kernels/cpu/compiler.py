@@ -2,20 +2,22 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import inspect
 import os
 import pickle
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from types import FunctionType, UnionType
-from typing import Annotated, Any, TypeAlias, get_args
+from typing import Annotated, Any, TypeAlias, get_args, get_origin
 
 import llvmlite
 import numba
 import numpy as np
 from numba.core import caching
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
@@ -59,9 +61,29 @@ def memory_of(dtype: np.dtype[Any], computed: str | None = None) -> Memory:
     return Memory(stored, computed)
 
 
+class _InlinedOnly(Compiler):  # type: ignore[misc]
+    """Leaves a helper as LLVM's IR, since no one calls it until it is part of a kernel.
+
+    Numba would optimise it and make machine code of it, and again within each helper that calls it.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        self.state.library, self.state.flags.no_compile = library, True
+        result = super().compile_extra(function)
+        key = list[None]().copy  # Numba knows a function by a builtin, which is never called.
+        result.target_context.insert_user_function(key, result.fndesc, [library])
+        return result._replace(entry_point=key)
+
+
+_HELPER_FLAGS = {"forceinline": True, "pipeline_class": _InlinedOnly, **_FLAGS}
+
+
 def helper(function: Function) -> Function:
     """A function that kernels call. It is compiled for each set of argument types, and inlined."""
-    dispatcher = numba.njit(no_cpython_wrapper=True, forceinline=True, **_FLAGS)(function)
+    dispatcher = numba.njit(no_cpython_wrapper=True, **_HELPER_FLAGS)(function)
     resolve = dispatcher.get_call_template
 
     def resolve_without_literals(arguments: Any, keywords: Any) -> Any:
@@ -86,29 +108,52 @@ def optional(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _fixed_type(annotation: Any) -> Any:
-    """The Numba type that an annotation decides by itself, if any."""
-    if not (isinstance(annotation, type) and issubclass(annotation, tuple)):
-        return _FIXED_TYPES.get(annotation)
-    fields = [_fixed_type(field) for field in annotation.__annotations__.values()]
-    return None if None in fields else numba.types.BaseTuple.from_types(fields, annotation)
-
-
-def _chosen_type(annotation: Any, choice: Hashable) -> Any:
+def _type_of(annotation: Any, choices: Iterator[Hashable]) -> Any:
+    """The Numba type of a parameter. What its annotation leaves open takes the next choices."""
+    if annotation in _FIXED_TYPES:
+        return _FIXED_TYPES[annotation]
+    if get_origin(annotation) is tuple:
+        return numba.types.BaseTuple.from_types(
+            [_type_of(a, choices) for a in get_args(annotation)]
+        )
+    if _is_record(annotation):
+        fields = [_type_of(a, choices) for a in annotation.__annotations__.values()]
+        return numba.types.BaseTuple.from_types(fields, annotation)
+    choice = next(choices)
     if isinstance(choice, Memory):
         return PointerType(choice)
     if isinstance(annotation, UnionType) and isinstance(choice, bool):
-        return _fixed_type(get_args(annotation)[0]) if choice else numba.none
+        return _type_of(get_args(annotation)[0], choices) if choice else numba.none
     return OptionType(choice)
+
+
+def _is_record(annotation: Any) -> bool:
+    """Whether it is a named tuple of things that are passed at run time."""
+    return hasattr(annotation, "_fields") and all(
+        field in _FIXED_TYPES or field is Pointer or get_origin(field) is tuple or _is_record(field)
+        for field in annotation.__annotations__.values()
+    )
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes millions of objects, and each full collection walks the whole program's."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Kernel:
     """Decorates a function that Python calls, without the GIL, and that returns an int.
 
-    Its annotations give the types of `int`, `float`, `bool`, `Indices` and `Bytes` parameters, and
-    of named tuples of those. `variant` takes the others in order: a `Memory` for each `Pointer`,
-    whether it is given for a named tuple that may be None, and for any other parameter the value to
-    compile it for. Pointers are passed as NumPy arrays, which nothing checks.
+    Its annotations give the types of `int`, `float`, `bool`, `Indices` and `Bytes` parameters.
+    `variant` takes the others in order: a `Memory` for each `Pointer`, in tuples too; whether it is
+    given for a named tuple that may be None; and for any other parameter the value to compile it
+    for. Pointers are passed as NumPy arrays, which nothing checks.
     """
 
     def __init__(self, function: Callable[..., int]) -> None:
@@ -121,14 +166,18 @@ class Kernel:
         with global_compiler_lock:
             if choices not in self._entry_points:
                 dispatcher = self._dispatcher(choices)
-                self._entry_points[choices] = dispatcher.compile(self._signature(choices))
+                with _collector_paused():
+                    self._entry_points[choices] = dispatcher.compile(self._signature(choices))
                 LOADED.append(dispatcher)
         return self._entry_points[choices]
 
     def _signature(self, choices: tuple[Hashable, ...]) -> Any:
         remaining = iter(choices)
         notes = [p.annotation for p in inspect.signature(self._function).parameters.values()]
-        return numba.int64(*(_fixed_type(n) or _chosen_type(n, next(remaining)) for n in notes))
+        parameters = [_type_of(note, remaining) for note in notes]
+        if unused := list(remaining):
+            raise TypeError(f"{self._function.__name__} has no parameter for {unused}")
+        return numba.int64(*parameters)
 
     def _dispatcher(self, choices: tuple[Hashable, ...]) -> Any:
         """Wrap a copy of the function, under a name that identifies its machine code.

@@ -10,9 +10,18 @@ import math
 from typing import NamedTuple
 
 from ..interface import Array, Scoring
-from .codegen import SCALAR, Memory, Operand, Pointer
+from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
-from .flash_batch import Place, estimate, following, item_band, own_items, own_units, reach, strided
+from .flash_batch import (
+    Place,
+    as_heads,
+    estimate,
+    following,
+    item_band,
+    own_items,
+    own_units,
+    reach,
+)
 from .flash_block import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -30,7 +39,15 @@ from .flash_split import keep, merge, piece_count, piece_of, reserve
 from .launch import launch
 from .lookahead import Heads, Lookahead, expect, locate, new_lookahead
 from .target import LANES
-from .tiles import PANEL, SHORT_TILE, TALLEST_TILE, Matrix, pack, pack_transposed, whole_panels
+from .tiles import (
+    PANEL,
+    SHORT_TILE,
+    TALLEST_TILE,
+    Matrix,
+    pack,
+    pack_transposed,
+    whole_panels,
+)
 from .vectors import load, splat, store, store_upto, where, whole_vectors
 
 QUERY_BLOCK = 256 // PANEL * PANEL
@@ -69,9 +86,8 @@ def attention(
     launch(
         _attend.variant(memory, memory, memory, memory, plain, has_rules, plain, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 16,
-        *strided(q, k, v),
-        *(q_offsets, k_starts, k_lengths, costs, items, len(k), heads, k.shape[1]),
-        *(depth, value_depth, scale, left, right, top_left, out, lse),
+        Operands._make([*as_heads(q, k, v, out), lse, len(k), scale]),
+        *(q_offsets, k_starts, k_lengths, costs, items, left, right, top_left),
         *(rules, record_offsets, records),
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )
@@ -86,7 +102,7 @@ class Operands(NamedTuple):
     out: Heads
     lse: Pointer
     key_total: int
-    scale: Operand
+    scale: float
 
 
 class Workspace(NamedTuple):
@@ -212,24 +228,12 @@ def _attend_block(
 
 @Kernel
 def _attend(
-    q: Pointer, q_row_stride: int, q_head_stride: int,
-    k: Pointer, k_row_stride: int, k_head_stride: int,
-    v: Pointer, v_row_stride: int, v_head_stride: int,
-    q_offsets: Indices, k_starts: Indices, k_lengths: Indices, costs: Indices,
-    items: int, key_total: int, heads: int, kv_heads: int, depth: int, value_depth: int,
-    scale: float, left: int, right: int, top_left: bool,
-    out: Pointer, lse: Pointer, rules: Rules | None, record_offsets: Indices, records: Pointer,
-    scratch: Pointer, part: int, parts: int,
+    a: Operands, q_offsets: Indices, k_starts: Indices, k_lengths: Indices, costs: Indices,
+    items: int, left: int, right: int, top_left: bool, rules: Rules | None,
+    record_offsets: Indices, records: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    a = Operands(
-        Heads(q, q_row_stride, q_head_stride, heads, depth),
-        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
-        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
-        Heads(out, heads * value_depth, value_depth, heads, value_depth),
-        lse, key_total, splat(scale, scratch, SCALAR),
-    )  # fmt: skip
-    work, ahead = _lay_out(scratch, depth, value_depth), new_lookahead()
-    group = heads // kv_heads
+    work, ahead = _lay_out(scratch, a.q.depth, a.v.depth), new_lookahead()
+    heads, group = a.q.heads, a.q.heads // a.k.heads
     first_item, item_stop = own_items(costs, items, part, parts)
     for item in range(first_item, item_stop):
         first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
@@ -255,7 +259,7 @@ def _attend(
             )  # fmt: skip
             if pieces > 1:
                 keep(
-                    work.sums, work.peaks, work.totals, queries, value_depth, records,
+                    work.sums, work.peaks, work.totals, queries, a.v.depth, records,
                     record_offsets[item] + head * pieces + piece, heads * pieces,
                 )  # fmt: skip
     return 0

@@ -13,12 +13,13 @@ item's lengths alone, and so does the order of every sum.
 import numpy as np
 
 from ..interface import Array, PerPair, Scoring
-from .codegen import SCALAR, Memory, Pointer
+from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .flash import attention
 from .flash_batch import (
     UNBOUNDED,
     Place,
+    as_heads,
     clear_rows,
     following,
     item_band,
@@ -26,18 +27,17 @@ from .flash_batch import (
     own_items,
     own_units,
     reach,
-    strided,
 )  # fmt: skip
 from .flash_block import Band, keys_seen, shifted
 from .flash_gradients import Operands, Workspace, differentiate, lay_out, workspace_size
 from .flash_pair import QUERY_BLOCK, queries_seeing
 from .flash_scoring import Item, Rules, rules_of, scored_item
 from .launch import launch, share
-from .lookahead import Heads, Lookahead, new_lookahead
+from .lookahead import Lookahead, new_lookahead
 from .memory import allocate
 from .target import LANES
 from .tiles import whole_panels
-from .vectors import load_upto, splat, store_upto
+from .vectors import load_upto, store_upto
 
 SPAN = 3 * QUERY_BLOCK
 MOST_STRANDS = 16
@@ -76,15 +76,15 @@ def attention_backward(
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v
     sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]
+    lse_and_gradient = lse, lse if d_lse is None else d_lse, d_lse is not None
+    operands = Operands._make([*as_heads(q, k, v, out, d_out, *sums), *lse_and_gradient, scale])
     costs = np.empty(items + 1, np.int64)
     turn, turns = 0, 1
     while turn < turns:
         turns = _estimate.variant()(q_offsets, k_offsets, items, left + right + 1, turn, costs)
         launch(
             kernel, int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
-            *strided(q, k, v, d_out), out, lse, lse if d_lse is None else d_lse, d_lse is not None,
-            q_offsets, k_offsets, costs, items, heads, k.shape[1], depth, value_depth,
-            scale, left, right, top_left, turn, *sums, rules,
+            operands, q_offsets, k_offsets, costs, items, left, right, top_left, turn, rules,
             scratch=workspace_size(depth, value_depth) * lse.itemsize,
         )  # fmt: skip
         turn += 1
@@ -170,29 +170,11 @@ def _meet(
 
 @Kernel
 def _backward(
-    q: Pointer, q_row_stride: int, q_head_stride: int,
-    k: Pointer, k_row_stride: int, k_head_stride: int,
-    v: Pointer, v_row_stride: int, v_head_stride: int,
-    d_out: Pointer, d_out_row_stride: int, d_out_head_stride: int,
-    out: Pointer, lse: Pointer, d_lse: Pointer, has_d_lse: bool,
-    q_offsets: Indices, k_offsets: Indices, costs: Indices,
-    items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
-    scale: float, left: int, right: int, top_left: bool, turn: int,
-    d_q: Pointer, d_k: Pointer, d_v: Pointer, rules: Rules | None,
+    a: Operands, q_offsets: Indices, k_offsets: Indices, costs: Indices, items: int,
+    left: int, right: int, top_left: bool, turn: int, rules: Rules | None,
     scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    a = Operands(
-        Heads(q, q_row_stride, q_head_stride, heads, depth),
-        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
-        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
-        Heads(out, heads * value_depth, value_depth, heads, value_depth),
-        Heads(d_out, d_out_row_stride, d_out_head_stride, heads, value_depth),
-        Heads(d_q, heads * depth, depth, heads, depth),
-        Heads(d_k, kv_heads * depth, depth, kv_heads, depth),
-        Heads(d_v, kv_heads * value_depth, value_depth, kv_heads, value_depth),
-        lse, d_lse, has_d_lse, splat(scale, scratch, SCALAR),
-    )  # fmt: skip
-    work, ahead = lay_out(scratch, depth, value_depth), new_lookahead()
+    work, ahead = lay_out(scratch, a.q.depth, a.v.depth), new_lookahead()
     first_item, item_stop = own_items(costs, items, part, parts)
     for item in range(first_item, item_stop):
         row, queries = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
@@ -200,7 +182,7 @@ def _backward(
         band, strands = item_band(queries, keys, left, right, top_left), _strands(queries, keys)
         scored = scored_item(rules, item, row, queries, key_row, keys, top_left)
         span = SPAN if strands > 1 else max(queries, keys, 1)
-        first_unit, unit_stop = own_units(costs, items, item, kv_heads * strands, part, parts)
+        first_unit, unit_stop = own_units(costs, items, item, a.k.heads * strands, part, parts)
         for unit in range(first_unit, unit_stop):
             kv_head, strand = unit // strands, unit % strands
             if turn == 0:

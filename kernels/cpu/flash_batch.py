@@ -1,6 +1,6 @@
 """What the attention kernels share about a batch: arguments, bands, and each part's share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,11 @@ def reach(side: int) -> int:
     return UNBOUNDED if side < 0 else min(side, UNBOUNDED)
 
 
-def strided(*arrays: Array) -> list[Any]:
-    """Each array followed by its row and head strides, in elements."""
-    return [x for a in arrays for x in (a, a.strides[0] // a.itemsize, a.strides[1] // a.itemsize)]
+def as_heads(*arrays: Array) -> list[Heads]:
+    return [
+        Heads(a, a.strides[0] // a.itemsize, a.strides[1] // a.itemsize, *a.shape[1:])
+        for a in arrays
+    ]
 
 
 @helper

@@ -24,7 +24,20 @@ from .tiles import (
     tile_count,
     tile_height,
 )
-from .vectors import first_lanes, fma, join, load, maximum, narrow, opaque, splat, store, where
+from .vectors import (
+    first_lanes,
+    fma,
+    four_times,
+    load,
+    load_rows,
+    maximum,
+    narrow,
+    opaque,
+    splat,
+    store,
+    store_rows,
+    where,
+)
 
 KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
@@ -99,10 +112,8 @@ def hide(column: Pointer, stride: int, start: int, stop: int, lane: int, band: B
 @staged
 def _exponentiate(scores: Pointer, shift: Vector) -> Vector:
     """Weigh four keys, and return their total. As one vector, their long chains are interleaved."""
-    rows = [scores + key * PANEL for key in range(4)]
-    weights = exp(join([load(row) - shift for row in rows]))
-    for key, row in enumerate(rows):
-        store(row, weights.shuffle(range(key * LANES, (key + 1) * LANES)))
+    weights = exp(load_rows(scores, PANEL) - four_times(shift))
+    store_rows(scores, PANEL, weights)
     return narrow(operator.add, weights, LANES)
 
 

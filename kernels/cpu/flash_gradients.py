@@ -11,7 +11,7 @@ the first of those blocks, and its gradient is written after the last.
 import math
 from typing import NamedTuple
 
-from .codegen import SCALAR, Operand, Pointer
+from .codegen import Pointer
 from .compiler import helper, optional
 from .flash_batch import Place
 from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted, transposed
@@ -32,7 +32,7 @@ from .flash_scored_pair import reweigh_gradients
 from .flash_scoring import Item
 from .lookahead import Heads, Lookahead, expect, locate
 from .tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
-from .vectors import splat, whole_vectors
+from .vectors import whole_vectors
 
 
 class Operands(NamedTuple):
@@ -47,7 +47,7 @@ class Operands(NamedTuple):
     lse: Pointer
     d_lse: Pointer
     has_d_lse: bool
-    scale: Operand
+    scale: float
 
 
 class Side(NamedTuple):
@@ -93,8 +93,8 @@ def lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
 
 @helper
 def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspace) -> None:
-    row, one = here.row + query, splat(1, work.lse, SCALAR)
-    for source, scale, side in ((a.q, a.scale, work.sides[0]), (a.d_out, one, work.sides[1])):
+    row = here.row + query
+    for source, scale, side in ((a.q, a.scale, work.sides[0]), (a.d_out, 1.0, work.sides[1])):
         rows, stride, depth = locate(source, row, here.head), source.row_stride, source.depth
         panels = side.query_rows + query * PANEL
         pack(rows, stride, count, depth, False, panels, PANEL, QUERY_ROOM * PANEL)
@@ -172,7 +172,6 @@ def differentiate(
     weights, slopes = work.sides[0].scores, work.sides[1].scores
     query_sums = Matrix(work.query_sums, PANEL, QUERY_ROOM * PANEL)
     key_sums = Matrix(work.key_sums, PANEL, KEY_ROOM * PANEL)
-    one = splat(1, weights, SCALAR)
     packed = finished = 0
     first_key, key_stop = keys_seen(band, 0, queries)
     for key in range(first_key, key_stop, KEY_BLOCK):
@@ -199,7 +198,7 @@ def differentiate(
             next_key, next_head, next_keys = after.key_row, after.kv_head, min(KEY_BLOCK, band.keys)
             _expect_panel(a, after.row, after.head, PANEL, ahead)
         for left, side, scale, target, upcoming in (
-            (weights, work.sides[1], one, a.d_v, a.k),
+            (weights, work.sides[1], 1.0, a.d_v, a.k),
             (slopes, work.sides[0], a.scale, a.d_k, a.v),
         ):
             expect(ahead, target, key_row, here.kv_head, keys)

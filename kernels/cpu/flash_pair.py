@@ -27,7 +27,7 @@ from .tiles import (
     tile_count,
     tile_height,
 )
-from .vectors import fma, join, load, load_upto, narrow, splat, store
+from .vectors import fma, four_times, load, load_rows, load_upto, narrow, splat, store, store_rows
 
 # A whole number of panels, and of tiles, on every target.
 QUERY_BLOCK, KEY_BLOCK = 192, 96
@@ -67,13 +67,10 @@ def dot(first: Pointer, second: Pointer, depth: int) -> Operand:
 @staged
 def _reweigh_keys(scores: Pointer, slopes: Pointer, lse: Vector, center: Vector) -> None:
     """Four keys go as one vector, so that their long chains are interleaved."""
-    places = [key * SCORE_STRIDE for key in range(4)]
-    weights = exp(join([load(scores + place) - lse for place in places]))
-    weighted = weights * join([load(slopes + place) - center for place in places])
-    for key, place in enumerate(places):
-        lanes = range(key * LANES, (key + 1) * LANES)
-        store(scores + place, weights.shuffle(lanes))
-        store(slopes + place, weighted.shuffle(lanes))
+    weights = exp(load_rows(scores, SCORE_STRIDE) - four_times(lse))
+    weighted = weights * (load_rows(slopes, SCORE_STRIDE) - four_times(center))
+    store_rows(scores, SCORE_STRIDE, weights)
+    store_rows(slopes, SCORE_STRIDE, weighted)
 
 
 @helper

@@ -11,17 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..interface import Array, PerPair, Scoring
-from .codegen import SCALAR, Memory, Operand, Pointer
+from .codegen import Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .flash_batch import (
     Place,
+    as_heads,
     clear_rows,
     estimate,
     item_band,
     own_items,
     own_units,
     reach,
-    strided,
 )
 from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted
 from .flash_pair import (
@@ -63,9 +63,8 @@ def attention_tangent(
     launch(
         _tangent.variant(*[memory] * 8, plain, plain, has_rules, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
-        *strided(q, k, v, t_q, t_k, t_v), out, t_out, lse, t_lse,
-        q_offsets, k_offsets, costs, items, heads, k.shape[1], depth, value_depth,
-        scale, left, right, top_left, rules,
+        Operands._make([*as_heads(q, k, v, out, t_q, t_k, t_v, t_out), lse, t_lse, scale]),
+        q_offsets, k_offsets, costs, items, left, right, top_left, rules,
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )  # fmt: skip
 
@@ -81,7 +80,7 @@ class Operands(NamedTuple):
     t_out: Heads
     lse: Pointer
     t_lse: Pointer
-    scale: Operand
+    scale: float
 
 
 class Workspace(NamedTuple):
@@ -200,32 +199,13 @@ def _finish(a: Operands, row: int, head: int, queries: int, work: Workspace) -> 
 
 @Kernel
 def _tangent(
-    q: Pointer, q_row_stride: int, q_head_stride: int,
-    k: Pointer, k_row_stride: int, k_head_stride: int,
-    v: Pointer, v_row_stride: int, v_head_stride: int,
-    t_q: Pointer, t_q_row_stride: int, t_q_head_stride: int,
-    t_k: Pointer, t_k_row_stride: int, t_k_head_stride: int,
-    t_v: Pointer, t_v_row_stride: int, t_v_head_stride: int,
-    out: Pointer, t_out: Pointer, lse: Pointer, t_lse: Pointer,
-    q_offsets: Indices, k_offsets: Indices, costs: Indices,
-    items: int, heads: int, kv_heads: int, depth: int, value_depth: int,
-    scale: float, left: int, right: int, top_left: bool, rules: Rules | None,
+    a: Operands, q_offsets: Indices, k_offsets: Indices, costs: Indices, items: int,
+    left: int, right: int, top_left: bool, rules: Rules | None,
     scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    a = Operands(
-        Heads(q, q_row_stride, q_head_stride, heads, depth),
-        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
-        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
-        Heads(out, heads * value_depth, value_depth, heads, value_depth),
-        Heads(t_q, t_q_row_stride, t_q_head_stride, heads, depth),
-        Heads(t_k, t_k_row_stride, t_k_head_stride, kv_heads, depth),
-        Heads(t_v, t_v_row_stride, t_v_head_stride, kv_heads, value_depth),
-        Heads(t_out, heads * value_depth, value_depth, heads, value_depth),
-        lse, t_lse, splat(scale, scratch, SCALAR),
-    )  # fmt: skip
-    t_lse_heads = Heads(t_lse, heads, 1, heads, 1)
-    work, ahead = _lay_out(scratch, depth, value_depth), new_lookahead()
-    group = heads // kv_heads
+    heads, group = a.q.heads, a.q.heads // a.k.heads
+    t_lse_heads = Heads(a.t_lse, heads, 1, heads, 1)
+    work, ahead = _lay_out(scratch, a.q.depth, a.v.depth), new_lookahead()
     first_item, item_stop = own_items(costs, items, part, parts)
     for item in range(first_item, item_stop):
         first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]

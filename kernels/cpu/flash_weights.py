@@ -9,18 +9,18 @@ import math
 import numpy as np
 
 from ..interface import Array, PerPair, Scoring
-from .codegen import SCALAR, Memory, Pointer
+from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .elementary import exp
 from .flash_batch import (
     UNBOUNDED,
     Place,
+    as_heads,
     estimate,
     item_band,
     own_items,
     own_units,
     reach,
-    strided,
 )
 from .flash_block import KEY_BLOCK, KEY_ROOM, KEY_STRIDE, Band, hide, keys_seen, score, shifted
 from .flash_scoring import (
@@ -39,7 +39,7 @@ from .launch import launch
 from .lookahead import Heads, locate, new_lookahead
 from .target import LANES
 from .tiles import PANEL, pack, pack_transposed
-from .vectors import four_times, load, load_rows, local_array, splat, store_rows, where
+from .vectors import four_times, load, load_rows, local_array, store_rows, where
 
 QUERY_BLOCK = 64  # A whole number of panels on every target.
 
@@ -60,9 +60,8 @@ def attention_weights(
     launch(
         _weights.variant(memory, memory, plain, plain),
         int(costs[-1]) * heads * (depth + 32) * lse.itemsize // 16,
-        *strided(q, k), lse, rules_of(scoring, lse, PerPair(out, pair_offsets, True, True)),
-        q_offsets, k_offsets, costs, len(q_offsets) - 1, heads, k.shape[1], depth,
-        scale, left, right, top_left,
+        *as_heads(q, k), lse, rules_of(scoring, lse, PerPair(out, pair_offsets, True, True)),
+        q_offsets, k_offsets, costs, len(q_offsets) - 1, scale, left, right, top_left,
         scratch=(KEY_ROOM * (PANEL + KEY_STRIDE) + (depth + LANES) * PANEL) * lse.itemsize,
     )  # fmt: skip
 
@@ -92,17 +91,13 @@ def _write_panel(
 
 @Kernel
 def _weights(
-    q: Pointer, q_row_stride: int, q_head_stride: int,
-    k: Pointer, k_row_stride: int, k_head_stride: int,
-    lse: Pointer, rules: Rules, q_offsets: Indices, k_offsets: Indices, costs: Indices,
-    items: int, heads: int, kv_heads: int, depth: int,
-    scale: float, left: int, right: int, top_left: bool, scratch: Pointer, part: int, parts: int,
+    q: Heads, k: Heads, lse: Pointer, rules: Rules, q_offsets: Indices, k_offsets: Indices,
+    costs: Indices, items: int, scale: float, left: int, right: int, top_left: bool,
+    scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    q_heads = Heads(q, q_row_stride, q_head_stride, heads, depth)
-    k_heads = Heads(k, k_row_stride, k_head_stride, kv_heads, depth)
     scores, key_rows = scratch, scratch + KEY_ROOM * PANEL
     panel, ahead = key_rows + KEY_ROOM * KEY_STRIDE, new_lookahead()
-    out, group = as_numbers(rules.derived.values, q), heads // kv_heads
+    out, group = as_numbers(rules.derived.values, q.start), q.heads // k.heads
     first_item, item_stop = own_items(costs, items, part, parts)
     for number in range(first_item, item_stop):
         row, queries = q_offsets[number], q_offsets[number + 1] - q_offsets[number]
@@ -118,17 +113,17 @@ def _weights(
             first_seen, seen_stop = keys_seen(shifted(band, 0, key, width), first, stop)
             if first_seen == seen_stop:
                 continue
-            for kv_head in range(kv_heads):
-                source = locate(k_heads, key_row + key, kv_head)
-                block = pack(source, k_row_stride, width, depth, False, key_rows, KEY_STRIDE, PANEL)
+            for kv_head in range(k.heads):
+                source = locate(k, key_row + key, kv_head)
+                block = pack(
+                    source, k.row_stride, width, k.depth, False, key_rows, KEY_STRIDE, PANEL
+                )
                 for head in range(kv_head * group, (kv_head + 1) * group):
                     for query in range(first, stop, PANEL):
                         count, local = min(PANEL, stop - query), shifted(band, query, key, width)
-                        pack_transposed(
-                            locate(q_heads, row + query, head), q_row_stride, count, depth,
-                            splat(scale, scratch, SCALAR), panel,
-                        )  # fmt: skip
-                        score(block, panel, count, depth, local, scores, PANEL, False, ahead)
+                        source = locate(q, row + query, head)
+                        pack_transposed(source, q.row_stride, count, q.depth, scale, panel)
+                        score(block, panel, count, q.depth, local, scores, PANEL, False, ahead)
                         corner = Place(row + query, head, key_row + key, kv_head)
                         _write_panel(item, corner, count, local, scores, lse, out)
     return 0

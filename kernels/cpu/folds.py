@@ -15,12 +15,15 @@ from .elementary import exp
 from .staging import staged
 from .target import LANES
 from .vectors import (
+    bits_of,
     first_lanes,
     lane_numbers,
     load,
     load_upto,
     local_array,
+    lowest_bit,
     maximum,
+    minimum,
     narrow,
     prefetch,
     reduce_each,
@@ -43,12 +46,14 @@ class Fold(NamedTuple):
     """The type of the terms and totals."""
 
 
-# Scalars that are read at once from an item. Most short items fit, so their length costs no branch.
+# Scalars that are read at once from an item: at first, and then if it has more.
+SHORT_ITEM = 16
 WINDOW = min(4 * LANES, 32)
 # Features that are folded together down an item's rows: enough registers to hide their latency.
 STRIP = 4 * LANES
-# Room for the partial totals of LANES items.
-SQUARE = LANES * LANES
+# Items of one feature that go through each step together: an int64 has a bit for each.
+BATCH = 64
+BATCH_TOTALS = BATCH * LANES
 # Sums are taken block by block, which keeps their error small. A block of scalars has this many.
 RUN_BLOCK = 64 * WINDOW
 # Places in an item that are read at once. The processor prefetches each on its own, so several
@@ -147,20 +152,21 @@ def _reduce_each(fold: Fold, square: Pointer) -> Vector:
 
 @staged
 def _fold_window(
-    fold: Fold, run: Pointer, start: Operand, count: Operand, available: Operand, pivot: Operand
-) -> Vector:
-    """Fold up to WINDOW scalars from `start` to LANES partial totals, with no branch on `count`."""
+    fold: Fold, run: Pointer, start: Operand, count: Operand, available: Operand, pivot: Operand,
+    window: int,
+) -> Vector:  # fmt: skip
+    """Fold up to `window` scalars from `start` to LANES totals, with no branch on `count`."""
     prefetch(run + RUN_AHEAD)
-    x = load_upto(run + start, available - start, WINDOW)
-    terms = _terms(fold, x, pivot, lane_numbers(WINDOW) + start)
-    return _narrow(fold, where(first_lanes(count, WINDOW), terms, identity(fold, WINDOW)), LANES)
+    x = load_upto(run + start, available - start, window)
+    terms = _terms(fold, x, pivot, lane_numbers(window) + start)
+    return _narrow(fold, where(first_lanes(count, window), terms, identity(fold, window)), LANES)
 
 
 @helper
 def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot: Operand) -> Vector:
     """Fold `length` adjacent scalars to LANES partial totals. `available` may be read."""
     whole = length & -WINDOW
-    totals = _fold_window(fold, run, whole, length - whole, available, pivot)
+    totals = _fold_window(fold, run, whole, length - whole, available, pivot, WINDOW)
     done = 0
     while done < whole:
         block = identity(fold, WINDOW)
@@ -178,6 +184,20 @@ def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot:
 def fold_run(fold: Fold, run: Pointer, length: int, available: int, pivot: Operand) -> Operand:
     """Fold `length` adjacent scalars to one. `available` elements may be read."""
     return _narrow(fold, _fold_to_lanes(fold, run, length, available, pivot), SCALAR)
+
+
+@staged
+def _local_lengths() -> Pointer:
+    return stack_array(Memory("int32", "int32"), BATCH)
+
+
+@staged
+def _note_lengths(offsets: Pointer, items: Operand, noted: Pointer) -> Operand:
+    """Note a vector of lengths, cut to SHORT_ITEM, and give a bit for each that is cut."""
+    prefetch(offsets + RUN_AHEAD // 2, LANES)
+    lengths = load_upto(offsets + 1, items) - load_upto(offsets, items)
+    store(noted, minimum(lengths, SHORT_ITEM))
+    return bits_of(lengths > SHORT_ITEM)
 
 
 @helper
@@ -198,24 +218,35 @@ def fold_scalar_items(
     Item `i` is the `offsets[i + 1] - offsets[i]` values from `starts[i]`. One that has more than
     `longest` is skipped, leaving junk in `out`. Returns 1 if there was such an item, or else 0.
     """
-    square = _local_totals(fold, SQUARE)
+    partials, lengths = _local_totals(fold, BATCH_TOTALS), _local_lengths()
     skipped = 0
-    for group in range(0, items, LANES):
-        count = min(LANES, items - group)
-        for lane in range(count):
-            item = group + lane
-            start, length = starts[item], offsets[item + 1] - offsets[item]
+    for first in range(0, items, BATCH):
+        count, longer = min(BATCH, items - first), 0
+        for place in range(0, count, LANES):
+            bits = _note_lengths(offsets + (first + place), count - place, lengths + place)
+            longer |= bits << place
+        # Branches on length would be mispredicted. So every item is taken for a short one, and
+        # those that are not are folded again.
+        for place in range(count):
+            item = first + place
+            run, available = values + starts[item], size - starts[item]
             pivot = _load_pivots(fold, pivots + item, 1, SCALAR)
-            if length <= WINDOW:
-                totals = _fold_window(fold, values + start, 0, length, size - start, pivot)
-            elif length <= longest:
-                totals = _fold_to_lanes(fold, values + start, length, size - start, pivot)
-            else:
+            totals = _fold_window(fold, run, 0, lengths[place], available, pivot, SHORT_ITEM)
+            store(partials + place * LANES, totals)
+        while longer:
+            place, longer = lowest_bit(longer), longer & (longer - 1)
+            item = first + place
+            start, length = starts[item], offsets[item + 1] - offsets[item]
+            if length > longest:
                 skipped = 1
                 continue
-            store(square + lane * LANES, totals)
-        is_empty = load_upto(offsets + group, count) == load_upto(offsets + group + 1, count)
-        store_upto(out + group, where(is_empty, empty, _reduce_each(fold, square)), count)
+            pivot = _load_pivots(fold, pivots + item, 1, SCALAR)
+            totals = _fold_to_lanes(fold, values + start, length, size - start, pivot)
+            store(partials + place * LANES, totals)
+        for place in range(0, count, LANES):
+            totals = _reduce_each(fold, partials + place * LANES)
+            results = where(load(lengths + place) == 0, empty, totals)
+            store_upto(out + (first + place), results, count - place)
     return skipped
 
 

@@ -4,8 +4,10 @@ A kernel's last two parameters are `part` and `parts`. The parts divide units of
 do not depend on one another, so the split cannot change a bit.
 """
 
+import threading
 from typing import Any
 
+from ..interface import Array
 from ..threads import get_num_threads, run_parts
 from .compiler import Compiled, Indices, helper
 from .memory import scratch_bytes
@@ -15,22 +17,28 @@ from .memory import scratch_bytes
 PART_COST = 1 << 20
 # Spare parts let the other threads make up for a slow one, or for a poor estimate.
 PARTS_PER_THREAD = 4
+# All but one thread idle during the last part, so long work is cut finer. Each part takes the GIL
+# for some microseconds, which limits their number.
+FINE_PARTS, FINE_COST = 48, 4 * PART_COST
 
 
 def launch(kernel: Compiled, cost: int, *arguments: Any, scratch: int = 0) -> int:
     """Run all parts of `kernel`, and return the greatest of their results.
 
-    With `scratch`, each part gets that many bytes of its own as one more argument.
+    With `scratch`, each thread gets that many bytes of its own as one more argument.
     """
     if cost < 2 * PART_COST or (threads := get_num_threads()) == 1:
         if scratch:
             return kernel(*arguments, scratch_bytes(scratch), 0, 1)
         return kernel(*arguments, 0, 1)
     parts = min(cost // PART_COST, threads * PARTS_PER_THREAD)
+    parts = max(parts, min(cost // FINE_COST, FINE_PARTS))
+    workspaces: dict[int, list[Array]] = {}
 
     def run_part(part: int) -> int:
-        workspace = [scratch_bytes(scratch)] if scratch else []
-        return kernel(*arguments, *workspace, part, parts)
+        if (thread := threading.get_ident()) not in workspaces:
+            workspaces[thread] = [scratch_bytes(scratch)] if scratch else []
+        return kernel(*arguments, *workspaces[thread], part, parts)
 
     return max(run_parts(run_part, parts))
 

@@ -13,7 +13,7 @@ import numpy as np
 from ..interface import Array, Matches, Pairs
 from .codegen import SCALAR, Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
-from .launch import launch, share
+from .launch import launch, share_items
 from .max_similarity_rules import count_ties
 from .max_similarity_tile import Best, multiply_ahead, raise_best
 from .staging import staged
@@ -34,6 +34,7 @@ QUERY_BLOCK = 64  # Whole panels on every target.
 CHUNK = 24  # Whole tiles on every target. With a block, it stays in the first-level cache.
 PRODUCT_ROOM = (CHUNK + TALLEST_TILE) * PANEL
 RUN_BYTES = 192 << 10  # Of documents, which stay in the second-level cache for the next query.
+LONG_RUN = 16  # Times RUN_BYTES.
 RUN_CANDIDATES = 16
 _PRODUCTS_PER_BYTE = 4  # That take as long as a byte of memory traffic.
 _INT32 = Memory("int32", "int32")
@@ -56,7 +57,9 @@ def _launch(pairs: Pairs, out: Array | None, found: Array, match_offsets: Array)
     reading = memory_of(documents.dtype)
     wide = Memory(reading.computed, reading.computed)
     features, count = documents.shape[1], len(document_offsets) - 1
-    runs = _runs_of_all(pairs) if candidates is None else _runs_of_candidates(pair_offsets)
+    runs, sizes = _runs_of_all(pairs) if candidates is None else _runs_of_candidates(pair_offsets)
+    costs = np.zeros(len(runs) + 1, np.int64)
+    sizes.cumsum(out=costs[1:])
     query_rows = len(queries) // (len(query_offsets) - 1) + LANES
     document_rows = len(documents) // max(count, 1) + TALLEST_TILE
     launch(
@@ -64,29 +67,35 @@ def _launch(pairs: Pairs, out: Array | None, found: Array, match_offsets: Array)
         int(pair_offsets[-1]) * query_rows * document_rows * features // _PRODUCTS_PER_BYTE,
         *(queries, documents, query_offsets, document_offsets, pair_offsets, count, features),
         *(_NO_INDICES if candidates is None else candidates, candidates is not None),
-        *(runs, len(runs), out is None, found if out is None else out, found, match_offsets),
+        *(runs, costs, len(runs), out is None, found if out is None else out, found, match_offsets),
         scratch=(QUERY_BLOCK + CHUNK) * whole_vectors(features + 1) * np.dtype(wide[0]).itemsize,
     )
 
 
-def _runs_of_all(pairs: Pairs) -> Array:
-    """(query, first pair, stop) for each run. All queries meet some documents, then the next."""
+def _runs_of_all(pairs: Pairs) -> tuple[Array, Array]:
+    """(query, first pair, stop) for each run, and its cost.
+
+    All queries meet some documents, then the next. A very long one comes first, so that the other
+    threads have work until it is done.
+    """
     offsets, documents = pairs.document_offsets, pairs.documents
     rows = max(RUN_BYTES // max(documents.shape[1] * documents.itemsize, 64), 1)
     cuts = np.searchsorted(offsets[:-1], np.arange(0, len(documents) + rows + 1, rows))
     cuts = cuts[np.diff(cuts, prepend=-1) > 0]
+    sizes = offsets[cuts[1:]] - offsets[cuts[:-1]]
+    order = np.argsort(sizes < LONG_RUN * rows, kind="stable")[:, None]
     firsts = pairs.pair_offsets[:-1]
-    runs = np.empty((len(cuts) - 1, len(firsts), 3), np.int64)
+    runs = np.empty((len(order), len(firsts), 3), np.int64)
     runs[..., 0] = np.arange(len(firsts))
-    runs[..., 1], runs[..., 2] = cuts[:-1, None] + firsts, cuts[1:, None] + firsts
-    return runs.reshape(-1, 3)
+    runs[..., 1], runs[..., 2] = cuts[order] + firsts, cuts[order + 1] + firsts
+    return runs.reshape(-1, 3), sizes[order].repeat(len(firsts))
 
 
-def _runs_of_candidates(pair_offsets: Array) -> Array:
+def _runs_of_candidates(pair_offsets: Array) -> tuple[Array, Array]:
     borders = np.sort(np.append(pair_offsets, np.arange(0, pair_offsets[-1], RUN_CANDIDATES)))
     cuts = borders[np.diff(borders, prepend=-1) > 0]
     owners = np.searchsorted(pair_offsets, cuts[:-1], "right") - 1
-    return np.stack([owners, cuts[:-1], cuts[1:]], axis=1)
+    return np.stack([owners, cuts[:-1], cuts[1:]], axis=1), cuts[1:] - cuts[:-1]
 
 
 class Block(NamedTuple):
@@ -147,7 +156,7 @@ def _sum_of_first(x: Pointer, count: Operand) -> Operand:
 def _score_runs(
     queries: Pointer, documents: Pointer, query_offsets: Indices, document_offsets: Indices,
     pair_offsets: Indices, count: int, features: int, candidates: Indices, chosen: bool,
-    runs: Indices, run_count: int, matching: bool, out: Pointer, found: Pointer,
+    runs: Indices, costs: Indices, run_count: int, matching: bool, out: Pointer, found: Pointer,
     match_offsets: Indices, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     """Write to `found` if `matching`, and otherwise to `out`."""
@@ -155,7 +164,7 @@ def _score_runs(
     firsts, ties = local_array(found, QUERY_BLOCK), local_array(found, QUERY_BLOCK)
     best = Best(local_array(scratch, QUERY_BLOCK), firsts, ties)
     widened, packed_row = scratch + QUERY_BLOCK * depth, -1
-    first_run, run_stop = share(run_count, part, parts)
+    first_run, run_stop = share_items(costs, run_count, part, parts)
     for run in range(first_run, run_stop):
         query, first, stop = runs[3 * run], runs[3 * run + 1], runs[3 * run + 2]
         base, last = pair_offsets[query], pair_offsets[query + 1] - 1

@@ -96,16 +96,15 @@ class _Lease:
             _spares.keep(self.pages)
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
-    return allocate(shape, dtype)
-
-
-def allocate(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array | None = None) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size >= MAPPED_SIZE and (lease := _lease(size)) is not None:
         return np.ndarray(shape, dtype, np.asarray(lease))
     block = np.empty(size + ALIGNMENT, _BYTE)
     return np.ndarray(shape, dtype, block, -_address(block) % ALIGNMENT)
+
+
+empty = allocate
 
 
 def _address(buffer: Any) -> int:

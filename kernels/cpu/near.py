@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..interface import Array, Window
-from .codegen import SCALAR, Memory, Operand, Pointer
-from .compiler import Indices, Kernel, helper, memory_of
-from .flash_batch import own_items, own_units, strided
+from .codegen import Memory, Pointer
+from .compiler import Kernel, helper, memory_of
+from .flash_batch import as_heads, own_items, own_units
 from .flash_block import KEY_BLOCK, KEY_ROOM, conclude, mix, score, weigh
 from .launch import launch
 from .lookahead import Heads, Lookahead, new_lookahead
@@ -45,15 +45,14 @@ def neighborhood(
     if lse.size == 0:
         return
     heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
-    grids = plan(offsets, sizes, windows)
-    room, width = halo_room(grids.halo), row_room(depth, value_depth)
+    grids, scores, halo = plan(offsets, sizes, windows)
+    room, width = halo_room(halo), row_room(depth, value_depth)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
     launch(
         _attend.variant(*[memory] * 4, plain, plain),
-        grids.scores * heads * (depth + value_depth) * lse.itemsize // 16,
-        *strided(q, k, v), out, lse, *grids.arguments,
-        heads, k.shape[1], depth, value_depth, scale, room, width,
+        scores * heads * (depth + value_depth) * lse.itemsize // 16,
+        Operands._make([*as_heads(q, k, v, out), lse, scale]), grids, room, width,
         scratch=_workspace_size(room, width) * lse.itemsize,
     )  # fmt: skip
 
@@ -64,7 +63,7 @@ class Operands(NamedTuple):
     v: Heads
     out: Heads
     lse: Pointer
-    scale: Operand
+    scale: float
 
 
 class Workspace(NamedTuple):
@@ -138,27 +137,14 @@ def _attend_strip(
 
 @Kernel
 def _attend(
-    q: Pointer, q_row_stride: int, q_head_stride: int,
-    k: Pointer, k_row_stride: int, k_head_stride: int,
-    v: Pointer, v_row_stride: int, v_head_stride: int,
-    out: Pointer, lse: Pointer,
-    offsets: Indices, plans: Indices, windows: Indices, costs: Indices, items: int,
-    heads: int, kv_heads: int, depth: int, value_depth: int, scale: float, room: int, width: int,
-    scratch: Pointer, part: int, parts: int,
-) -> int:  # fmt: skip
-    a = Operands(
-        Heads(q, q_row_stride, q_head_stride, heads, depth),
-        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
-        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
-        Heads(out, heads * value_depth, value_depth, heads, value_depth),
-        lse, splat(scale, scratch, SCALAR),
-    )  # fmt: skip
-    grids = Grids(offsets, plans, windows, costs, items)
+    a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
+) -> int:
+    kv_heads = a.k.heads
     work, ahead = _lay_out(scratch, room, width), new_lookahead()
-    first_item, item_stop = own_items(costs, items, part, parts)
+    first_item, item_stop = own_items(grids.costs, grids.items, part, parts)
     for item in range(first_item, item_stop):
         units = strip_count(grids, item) * kv_heads
-        first, stop = own_units(costs, items, item, units, part, parts)
+        first, stop = own_units(grids.costs, grids.items, item, units, part, parts)
         for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
             strip, unit = find_strip(grids, item, index, False, work.tables), index * kv_heads
             for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..interface import Array, Window
-from .codegen import SCALAR, Memory, Operand, Pointer
-from .compiler import Indices, Kernel, helper, memory_of
-from .flash_batch import own_items, own_units, strided
+from .codegen import Memory, Pointer
+from .compiler import Kernel, helper, memory_of
+from .flash_batch import as_heads, own_items, own_units
 from .flash_block import score
 from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, dot, reweigh, sum_by_query
 from .launch import launch
@@ -55,19 +55,27 @@ def neighborhood_backward(
         d_k[...] = d_v[...] = 0
         return
     heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
-    grids = plan(offsets, sizes, windows)
-    room, width = halo_room(grids.halo), row_room(depth, value_depth)
+    grids, scores, halo = plan(offsets, sizes, windows)
+    room, width = halo_room(halo), row_room(depth, value_depth)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
     centers = allocate(lse.shape, lse.dtype)  # The first launch leaves these for the second.
+    of_queries, of_keys = _sides(q, d_out), _sides(k, v)
     for by_key in (False, True):
+        own, other = (of_keys, of_queries) if by_key else (of_queries, of_keys)
+        results = _sides(d_k if by_key else d_q, d_v)
         launch(
-            _backward.variant(*[memory] * 8, *[plain] * 3),
-            grids.scores * heads * (depth + value_depth) * lse.itemsize // 8,
-            *strided(q, k, v, d_out), out, d_q, d_k, d_v, lse, centers, *grids.arguments,
-            heads, k.shape[1], depth, value_depth, scale, by_key, room, width,
+            _backward.variant(*[memory] * 7, *[plain] * 3),
+            scores * heads * (depth + value_depth) * lse.itemsize // 8,
+            Operands._make([own, other, results, *as_heads(out), lse, centers, scale, by_key]),
+            grids, room, width,
             scratch=_workspace_size(room, width) * lse.itemsize,
         )  # fmt: skip
+
+
+def _sides(first: Array, second: Array) -> tuple[Heads, Heads]:
+    one, two = as_heads(first, second)
+    return one, two
 
 
 class Operands(NamedTuple):
@@ -78,7 +86,7 @@ class Operands(NamedTuple):
     out: Heads
     lse: Pointer
     centers: Pointer
-    scale: Operand
+    scale: float
     by_key: bool
 
 
@@ -144,7 +152,7 @@ def _pack_halo(a: Operands, halo: Box, start: int, stop: int, head: int, work: W
 @helper
 def _pack_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Workspace) -> None:
     for side in range(2):
-        scale = a.scale if side == 0 and not a.by_key else splat(1, a.lse, SCALAR)
+        scale = a.scale if side == 0 and not a.by_key else 1.0
         columns = work.sides[side].columns
         gather_transposed(a.own[side], head, box, own, count, scale, work.staging, columns)
     if not a.by_key:
@@ -193,7 +201,7 @@ def _add_patch(
 
 @helper
 def _write_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Workspace) -> None:
-    scale = splat(1, a.lse, SCALAR) if a.by_key else a.scale
+    scale = 1.0 if a.by_key else a.scale
     for side in range(1 + a.by_key):
         sums, target = work.sides[side].sums, a.results[side]
         for place in range(own, own + count):
@@ -223,40 +231,16 @@ def _differentiate_strip(
 
 @Kernel
 def _backward(
-    q: Pointer, q_row_stride: int, q_head_stride: int,
-    k: Pointer, k_row_stride: int, k_head_stride: int,
-    v: Pointer, v_row_stride: int, v_head_stride: int,
-    d_out: Pointer, d_out_row_stride: int, d_out_head_stride: int,
-    out: Pointer, d_q: Pointer, d_k: Pointer, d_v: Pointer, lse: Pointer, centers: Pointer,
-    offsets: Indices, plans: Indices, windows: Indices, costs: Indices, items: int,
-    heads: int, kv_heads: int, depth: int, value_depth: int, scale: float, by_key: bool,
-    room: int, width: int, scratch: Pointer, part: int, parts: int,
-) -> int:  # fmt: skip
-    of_queries = (
-        Heads(q, q_row_stride, q_head_stride, heads, depth),
-        Heads(d_out, d_out_row_stride, d_out_head_stride, heads, value_depth),
-    )
-    of_keys = (
-        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
-        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
-    )
-    own, other = (of_keys, of_queries) if by_key else (of_queries, of_keys)
-    results = (
-        Heads(d_k if by_key else d_q, own[0].heads * depth, depth, own[0].heads, depth),
-        Heads(d_v, kv_heads * value_depth, value_depth, kv_heads, value_depth),
-    )
-    a = Operands(
-        own, other, results, Heads(out, heads * value_depth, value_depth, heads, value_depth),
-        lse, centers, splat(scale, scratch, SCALAR), by_key,
-    )  # fmt: skip
-    grids = Grids(offsets, plans, windows, costs, items)
+    a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
+) -> int:
+    kv_heads = a.results[1].heads
     work, ahead = _lay_out(scratch, room, width), new_lookahead()
-    first_item, item_stop = own_items(costs, items, part, parts)
+    first_item, item_stop = own_items(grids.costs, grids.items, part, parts)
     for item in range(first_item, item_stop):
         units = strip_count(grids, item) * kv_heads
-        first, stop = own_units(costs, items, item, units, part, parts)
+        first, stop = own_units(grids.costs, grids.items, item, units, part, parts)
         for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
-            strip, unit = find_strip(grids, item, index, by_key, work.tables), index * kv_heads
+            strip, unit = find_strip(grids, item, index, a.by_key, work.tables), index * kv_heads
             for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):
-                _differentiate_strip(a, strip, kv_head, heads // kv_heads, work, ahead)
+                _differentiate_strip(a, strip, kv_head, a.out.heads // kv_heads, work, ahead)
     return 0

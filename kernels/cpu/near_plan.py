@@ -9,7 +9,7 @@ Every grid has three axes here: missing ones have length 1.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,15 +30,6 @@ WINDOW_SIZE = len(Window._fields)
 ROW_COST, PACKING_COST = 0.25, 0.5
 
 
-class Plan(NamedTuple):
-    arguments: tuple[Any, ...]
-    """The fields of `Grids`."""
-    scores: int
-    """About how many scores one head takes."""
-    halo: int
-    """No halo has more places. Nor is this more than the largest item has."""
-
-
 class Grids(NamedTuple):
     offsets: Indices
     plans: Indices
@@ -47,15 +38,23 @@ class Grids(NamedTuple):
     items: int
 
 
+class Plan(NamedTuple):
+    grids: Grids
+    scores: int
+    """About how many scores one head takes."""
+    halo: int
+    """No halo has more places. Nor is this more than the largest item has."""
+
+
 def plan(offsets: Array, sizes: Sequence[Array], windows: Sequence[Window]) -> Plan:
     items, missing = len(offsets) - 1, AXES - len(sizes)
     plans, costs = np.ones((items, PLAN_SIZE), np.int64), np.empty(items + 1, np.int64)
     for axis, lengths in enumerate(sizes, start=missing):
         plans[:, LENGTHS + axis] = lengths
     table = np.array([*[Window(1, 1, 1, False)] * missing, *windows], np.int64)
-    arguments = offsets, plans, table, costs, items
-    halo = _plan.variant()(*arguments)
-    return Plan(arguments, int(costs[-1]), halo)
+    grids = Grids._make([offsets, plans, table, costs, items])
+    halo = _plan.variant()(grids)
+    return Plan(grids, int(costs[-1]), halo)
 
 
 class Axis(NamedTuple):
@@ -130,9 +129,9 @@ def _choose_shape(grids: Grids, item: int) -> None:
 
 
 @Kernel
-def _plan(offsets: Indices, plans: Indices, windows: Indices, costs: Indices, items: int) -> int:
+def _plan(grids: Grids) -> int:
     """Complete the plans, total up the items' costs, and return a bound on the size of a halo."""
-    grids = Grids(offsets, plans, windows, costs, items)
+    offsets, plans, _, costs, items = grids
     costs[0] = largest = 0
     for item in range(items):
         costs[item + 1], rows = costs[item], offsets[item + 1] - offsets[item]

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..interface import Array, Window
-from .codegen import SCALAR, Memory, Pointer
-from .compiler import Indices, Kernel, helper, memory_of
-from .flash_batch import own_items, own_units, strided
+from .codegen import Memory, Pointer
+from .compiler import Kernel, helper, memory_of
+from .flash_batch import as_heads, own_items, own_units
 from .flash_block import score
 from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, reweigh, sum_by_query
 from .flash_tangent import Operands, add_slopes, write_tangents
 from .launch import launch
-from .lookahead import Heads, Lookahead, new_lookahead
+from .lookahead import Lookahead, new_lookahead
 from .near_plan import Grids, plan
 from .near_strip import (
     Strip,
@@ -42,15 +42,15 @@ def neighborhood_tangent(
     if lse.size == 0:
         return
     heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
-    grids = plan(offsets, sizes, windows)
-    room, width = halo_room(grids.halo), row_room(depth, value_depth)
+    grids, scores, halo = plan(offsets, sizes, windows)
+    room, width = halo_room(halo), row_room(depth, value_depth)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
     launch(
         _tangent.variant(*[memory] * 8, *[plain] * 3),
-        grids.scores * heads * (depth + value_depth) * lse.itemsize // 8,
-        *strided(q, k, v, t_q, t_k, t_v), out, t_out, lse, t_lse, *grids.arguments,
-        heads, k.shape[1], depth, value_depth, scale, room, width,
+        scores * heads * (depth + value_depth) * lse.itemsize // 8,
+        Operands._make([*as_heads(q, k, v, out, t_q, t_k, t_v, t_out), lse, t_lse, scale]),
+        grids, room, width,
         scratch=_workspace_size(room, width) * lse.itemsize,
     )  # fmt: skip
 
@@ -141,34 +141,14 @@ def _move_strip(a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead:
 
 @Kernel
 def _tangent(
-    q: Pointer, q_row_stride: int, q_head_stride: int,
-    k: Pointer, k_row_stride: int, k_head_stride: int,
-    v: Pointer, v_row_stride: int, v_head_stride: int,
-    t_q: Pointer, t_q_row_stride: int, t_q_head_stride: int,
-    t_k: Pointer, t_k_row_stride: int, t_k_head_stride: int,
-    t_v: Pointer, t_v_row_stride: int, t_v_head_stride: int,
-    out: Pointer, t_out: Pointer, lse: Pointer, t_lse: Pointer,
-    offsets: Indices, plans: Indices, windows: Indices, costs: Indices, items: int,
-    heads: int, kv_heads: int, depth: int, value_depth: int, scale: float, room: int, width: int,
-    scratch: Pointer, part: int, parts: int,
-) -> int:  # fmt: skip
-    a = Operands(
-        Heads(q, q_row_stride, q_head_stride, heads, depth),
-        Heads(k, k_row_stride, k_head_stride, kv_heads, depth),
-        Heads(v, v_row_stride, v_head_stride, kv_heads, value_depth),
-        Heads(out, heads * value_depth, value_depth, heads, value_depth),
-        Heads(t_q, t_q_row_stride, t_q_head_stride, heads, depth),
-        Heads(t_k, t_k_row_stride, t_k_head_stride, kv_heads, depth),
-        Heads(t_v, t_v_row_stride, t_v_head_stride, kv_heads, value_depth),
-        Heads(t_out, heads * value_depth, value_depth, heads, value_depth),
-        lse, t_lse, splat(scale, scratch, SCALAR),
-    )  # fmt: skip
-    grids = Grids(offsets, plans, windows, costs, items)
+    a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
+) -> int:
+    kv_heads = a.k.heads
     work, ahead = _lay_out(scratch, room, width), new_lookahead()
-    first_item, item_stop = own_items(costs, items, part, parts)
+    first_item, item_stop = own_items(grids.costs, grids.items, part, parts)
     for item in range(first_item, item_stop):
         units = strip_count(grids, item) * kv_heads
-        first, stop = own_units(costs, items, item, units, part, parts)
+        first, stop = own_units(grids.costs, grids.items, item, units, part, parts)
         for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
             strip, unit = find_strip(grids, item, index, False, work.tables), index * kv_heads
             for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):

@@ -5,13 +5,14 @@ length from their own start, the pieces are folded like items, and their totals 
 So threads share a long item, its sum is a tree, and its bits depend on nothing but its values.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..interface import Array
 from .codegen import Memory, Pointer
-from .compiler import Indices, Kernel, memory_of
+from .compiler import Compiled, Indices, Kernel, memory_of
 from .folds import Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
 from .memory import allocate
@@ -108,15 +109,24 @@ def _launch_fold(
     out: Array,
 ) -> int:
     items, features = out.shape
-    writing = memory_of(out.dtype, fold.element)
-    pivot_memory = reading if pivots is None else memory_of(pivots.dtype, reading.computed)
-    kernel = _fold_scalars if features == 1 else _fold_features
+    pivot_dtype = None if pivots is None else pivots.dtype
+    kernel, longest = _folder(fold, reading, features, pivot_dtype, out.dtype)
     return launch(
-        kernel.variant(fold, reading, pivot_memory, writing, writing),
-        values.nbytes + out.nbytes + 32 * items,
-        *(fold, values, values.size, features, starts, offsets, items, piece_rows(features)),
-        *(values if pivots is None else pivots, _ZERO if empty is None else np.asarray(empty), out),
-    )
+        kernel, values.nbytes + out.nbytes + 32 * items,
+        fold, values, values.size, features, starts, offsets, items, longest,
+        values if pivots is None else pivots, _ZERO if empty is None else np.asarray(empty), out,
+    )  # fmt: skip
+
+
+@functools.lru_cache(maxsize=1024)
+def _folder(
+    fold: Fold, reading: Memory, features: int, pivots: np.dtype[Any] | None, out: np.dtype[Any]
+) -> tuple[Compiled, int]:
+    """The kernel, and the longest item that it takes. Choosing outlasts a small fold."""
+    writing = memory_of(out, fold.element)
+    pivot_memory = reading if pivots is None else memory_of(pivots, reading.computed)
+    kernel = _fold_scalars if features == 1 else _fold_features
+    return kernel.variant(fold, reading, pivot_memory, writing, writing), piece_rows(features)
 
 
 @Kernel

@@ -1,6 +1,8 @@
 """The reductions over an item's rows, each as one or two folds and a last step."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -29,26 +31,34 @@ def segment_reduce(
 ) -> None:
     if out.size == 0:
         return
-    natural = memory_of(values.dtype)
+    if single := _single_fold(op, values.dtype):
+        fold, reading = single
+        wraps = op in ("sum", "prod") and out.dtype.kind == "u"
+        fold_items(fold, values, reading, offsets, None, empty, out.view("i8") if wraps else out)
+    elif op in ("argmin", "argmax"):
+        extremes = _extremes(values, offsets, "min" if op == "argmin" else "max")
+        fold = Fold("position", "min", "int64")
+        fold_items(fold, values, memory_of(values.dtype), offsets, extremes, empty, out)
+    else:
+        _reduce_to_floats(values, offsets, out, op, empty, ddof)
+
+
+@functools.cache
+def _single_fold(op: Reduction, dtype: np.dtype[Any]) -> tuple[Fold, Memory] | None:
+    """The fold that is the whole of a reduction, if one is, and how it reads the values."""
+    natural = memory_of(dtype)
     match op:
         case "sum" | "prod" if not is_float(natural.stored):
             # Wrapping sums and products are the same bits, signed or not.
             reading = Memory(natural.stored.replace("uint64", "int64"), "int64")
-            fold = Fold("value", op, "int64")
-            fold_items(fold, values, reading, offsets, None, empty, out.view(np.int64))
+            return Fold("value", op, "int64"), reading
         case "sum" | "prod" if natural.stored in HALVES:
-            _reduce_to_floats(values, offsets, out, op, empty, ddof)
+            return None
         case "sum" | "prod" | "min" | "max":
-            fold = Fold("value", op, natural.computed)
-            fold_items(fold, values, natural, offsets, None, empty, out)
+            return Fold("value", op, natural.computed), natural
         case "any" | "all" | "count_nonzero":
-            fold_items(_NONZERO_FOLDS[op], values, _unsigned(natural), offsets, None, empty, out)
-        case "argmin" | "argmax":
-            extremes = _extremes(values, offsets, "min" if op == "argmin" else "max")
-            fold = Fold("position", "min", "int64")
-            fold_items(fold, values, natural, offsets, extremes, empty, out)
-        case _:
-            _reduce_to_floats(values, offsets, out, op, empty, ddof)
+            return _NONZERO_FOLDS[op], _unsigned(natural)
+    return None
 
 
 def _unsigned(memory: Memory) -> Memory:

@@ -18,18 +18,24 @@ from .staging import staged
 from .target import LANES
 from .vectors import (
     as_plain,
+    join,
     load,
     load_upto,
     local_array,
+    permute,
     prefetch,
+    splat,
     store,
     store_upto,
+    viewed_as,
     whole_vectors,
 )
 
 # Items of one feature are taken in groups that fit the first-level cache; a longer one goes alone.
 GROUP_ITEMS = 128
 GROUP_ROWS = 2048
+GROUP_ROOM = GROUP_ITEMS + LANES
+OWNERS = 32  # Rows whose item is noted at once, in a byte each. No window is longer.
 # The most exponentials of one item that scratch keeps between summing and scaling them.
 KEPT_VALUES = 1 << 18
 
@@ -51,7 +57,7 @@ def _launch_scalars(values: Array, offsets: Array, longest: int, take_log: bool,
         _softmax_scalars.variant(*options, memory, memory, Memory(element, element)),
         16 * out.size,
         *(*options, values, offsets, len(offsets) - 1, longest, out),
-        scratch=2 * (min(len(values), longest) + WINDOW) * max(values.itemsize, 4),
+        scratch=2 * (min(len(values), longest) + OWNERS) * max(values.itemsize, 4),
     )
 
 
@@ -86,19 +92,51 @@ def _normalize(
     return shifted - normalizer if take_log else exponential * normalizer
 
 
+@staged
+def _as_bytes(pointer: Pointer) -> Pointer:
+    return viewed_as(pointer, "uint8")
+
+
+@helper
+def _list_items(offsets: Indices, items: int, bounds: Indices, owners: Pointer) -> int:
+    """Count the items that have rows, and give their offsets and each row's place among them.
+
+    What spills past the end of one item, the next overwrites.
+    """
+    bounds[0], count = offsets[0], 0
+    for item in range(items):
+        start, stop = offsets[item], offsets[item + 1]
+        number = splat(count, owners, OWNERS)
+        store(owners + start, number)
+        while (start := start + OWNERS) < stop:
+            store(owners + start, number)
+        bounds[count + 1] = stop
+        count += stop > offsets[item]
+    store(owners + offsets[items], splat(count, owners, OWNERS))
+    return count
+
+
+@staged
+def _spread(per_item: Pointer, owners: Pointer) -> Vector:
+    """For each of WINDOW rows, its item's entry. A vector of rows spans at most LANES items."""
+    vectors = []
+    for row in range(0, WINDOW, LANES):
+        first = owners[row].to("int32")
+        places = load(owners + row).to("int32") - first
+        vectors.append(permute(load(per_item + first), places))
+    return join(vectors)
+
+
 @Kernel
 def _softmax_scalars(
     peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
     longest: int, out: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    """The exponentials of a whole group are taken at once, so short items still fill vectors.
-
-    The steps before and after go item by item, a window at a time. What spills past the end of one
-    item, the next overwrites.
-    """
+    """Only the folds go item by item. The other steps fill their vectors with a group's rows."""
     size = offsets[items]
-    capacity = min(size, longest) + WINDOW
-    per_item = local_array(scratch, GROUP_ITEMS)
+    capacity = min(size, longest) + OWNERS
+    peaks, totals = local_array(scratch, GROUP_ROOM), local_array(scratch, GROUP_ROOM)
+    bounds = local_array(offsets, GROUP_ROOM)
     first, last = share_items(offsets, items, part, parts)
     limit = offsets[last]
     skipped = 0
@@ -112,31 +150,27 @@ def _softmax_scalars(
         if stop - start > longest:
             skipped = 1
             continue
-        # Both are indexed by row, like `values`. Only the logarithm needs to keep them apart.
-        shifted = scratch - start
-        exponentials = shifted + (capacity if take_log else 0)
+        # Both are indexed by row, like `values`.
+        exponentials, owners = scratch - start, _as_bytes(scratch + capacity) - start
+        count = _list_items(group, count, bounds, owners)
 
-        fold_scalar_items(peak, values, size, group, group, count, longest, values, 0, per_item)
-        for item in range(count):
-            row, item_stop, item_peak = group[item], group[item + 1], per_item[item]
-            while row < item_stop:
-                store(shifted + row, load_upto(values + row, size - row, WINDOW) - item_peak)
-                row += WINDOW
+        fold_scalar_items(peak, values, size, bounds, bounds, count, longest, values, 0, peaks)
         for row in range(start, stop, WINDOW):
             prefetch(out + row, WINDOW)
-            store(exponentials + row, exp(load(shifted + row, WINDOW)))
+            shifted = load_upto(values + row, size - row, WINDOW) - _spread(peaks, owners + row)
+            store(exponentials + row, exp(shifted))
         fold_scalar_items(
-            total, exponentials, start + capacity, group, group, count, longest, scratch, 0,
-            per_item,
+            total, exponentials, start + capacity, bounds, bounds, count, longest, scratch, 0,
+            totals,
         )  # fmt: skip
         for item in range(0, count, LANES):
-            store(per_item + item, _normalizer(take_log, load(per_item + item)))
-        for item in range(count):
-            row, item_stop, normalizer = group[item], group[item + 1], per_item[item]
-            while row < item_stop:
-                x, exponential = load(shifted + row, WINDOW), load(exponentials + row, WINDOW)
-                store_upto(out + row, _normalize(take_log, x, exponential, normalizer), limit - row)
-                row += WINDOW
+            store(totals + item, _normalizer(take_log, load(totals + item)))
+        for row in range(start, stop, WINDOW):
+            results = load(exponentials + row, WINDOW)
+            if take_log:
+                results = load_upto(values + row, size - row, WINDOW) - _spread(peaks, owners + row)
+            results = _normalize(take_log, results, results, _spread(totals, owners + row))
+            store_upto(out + row, results, limit - row)
     return skipped
 
 

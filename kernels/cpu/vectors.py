@@ -210,7 +210,15 @@ def sqrt(x: Vector) -> Vector:
 @staged
 def lowest_bit(bits: Operand) -> Operand:
     """The place of the lowest set bit of an int64, of which there must be one."""
-    return Vector("int64", SCALAR, call("llvm.cttz.i64", bits.ir.type, bits.ir, ir.IntType(1)(1)))
+    word = coerce(bits, "int64").ir
+    return Vector("int64", SCALAR, call("llvm.cttz.i64", word.type, word, ir.IntType(1)(1)))
+
+
+@staged
+def bits_of(mask: Vector) -> Operand:
+    """An int64 with a bit for each lane, from the lowest."""
+    bits = builder().bitcast(mask.ir, ir.IntType(mask.lanes))
+    return Vector("int64", SCALAR, builder().zext(bits, llvm_type("int64")))
 
 
 def join(parts: list[Vector]) -> Vector:
@@ -219,6 +227,15 @@ def join(parts: list[Vector]) -> Vector:
         lanes = range(2 * parts[0].lanes)
         parts = [parts[i].shuffle(lanes, parts[i + 1]) for i in range(0, len(parts), 2)]
     return parts[0]
+
+
+def permute(x: Vector, picks: Vector) -> Vector:
+    """`shuffle` by lanes that are not constants. LLVM knows this pattern for one instruction."""
+    result = x.ir
+    for lane in map(ir.IntType(32), range(x.lanes)):
+        picked = builder().extract_element(x.ir, builder().extract_element(picks.ir, lane))
+        result = builder().insert_element(result, picked, lane)
+    return Vector(x.element, x.lanes, result)
 
 
 def narrow(combine: Callable[[Vector, Vector], Vector], x: Vector, lanes: int) -> Vector:
@@ -231,24 +248,33 @@ def narrow(combine: Callable[[Vector, Vector], Vector], x: Vector, lanes: int) -
     return x
 
 
+# Shuffles within groups of four lanes are the cheap ones on every target, so they come first.
+_GROUP = 4
+
+
 def _exchange(upper: Vector, lower: Vector, size: int) -> tuple[Vector, Vector]:
-    """Transpose each 2 x 2 block of `size`-lane groups that the two vectors form."""
-    lanes = range(upper.lanes)
-    return (
-        upper.shuffle((upper.lanes + i - size if i & size else i for i in lanes), lower),
-        upper.shuffle((upper.lanes + i if i & size else i + size for i in lanes), lower),
-    )
+    """One step of a transpose: interleave two vectors in runs of `size` lanes.
+
+    Below `_GROUP` the results take the first and the second half of each group, and from there on
+    the even and the odd runs.
+    """
+    picks = []
+    for lane in range(upper.lanes):
+        place = lane - (lane % _GROUP + 1) // 2 if size == 1 else lane & ~size
+        picks.append(place + upper.lanes if lane & size else place)
+    second = _GROUP // 2 if size < _GROUP else size
+    return upper.shuffle(picks, lower), upper.shuffle((pick + second for pick in picks), lower)
 
 
 def transpose(square: list[Vector]) -> list[Vector]:
-    rows = list(square)
-    size = len(rows) // 2
-    while size:
+    rows, size = list(square), 1
+    while size < len(rows):
         for row in range(len(rows)):
             if not row & size:
                 rows[row], rows[row + size] = _exchange(rows[row], rows[row + size], size)
-        size //= 2
-    return rows
+        size *= 2
+    # The first two steps leave the middle two of each four swapped.
+    return [rows[row ^ 3 if row % _GROUP in (1, 2) else row] for row in range(len(rows))]
 
 
 def reduce_each(combine: Callable[[Vector, Vector], Vector], square: list[Vector]) -> Vector:
@@ -256,7 +282,8 @@ def reduce_each(combine: Callable[[Vector, Vector], Vector], square: list[Vector
 
     Sharing the shuffles makes this about two per vector, where `narrow` needs one per halving.
     """
-    rows = square
-    while size := len(rows) // 2:
-        rows = [combine(*_exchange(rows[row], rows[row + size], size)) for row in range(size)]
+    rows, size = square, 1
+    while len(rows) > 1:
+        rows = [combine(*_exchange(a, b, size)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+        size *= 2
     return rows[0]

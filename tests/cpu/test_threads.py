@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import ragged
 from ragged.kernels import cpu, threads
-from ragged.kernels.cpu import bags, compaction, launch, scans
+from ragged.kernels.cpu import bags, compaction, launch, max_similarity, scans
+from ragged.kernels.interface import Pairs
 from tests.cpu import child
 
 pytestmark = pytest.mark.usefixtures("restore_thread_count")
@@ -151,9 +153,13 @@ def test_attention_has_the_same_bits_on_any_number_of_threads(monkeypatch, lengt
     assert_same_on_any_threads(monkeypatch, lambda: attend(lengths, heads=heads, right=right))
 
 
+def run_the_first_eighth(run_part, parts):
+    """If an item is shared evenly, that deals with little of it."""
+    return [run_part(part) for part in range(-(-parts // 8))]
+
+
 def test_one_huge_item_is_shared_among_the_parts(monkeypatch):
-    """Run only the first part of each launch, and see how much of the item it has written."""
-    monkeypatch.setattr(launch, "run_parts", lambda run_part, parts: [run_part(0)])
+    monkeypatch.setattr(launch, "run_parts", run_the_first_eighth)
     threads.set_num_threads(2)
     values = np.ones((100_000, 16), np.float32)
     offsets = np.array([0, len(values)])
@@ -163,12 +169,11 @@ def test_one_huge_item_is_shared_among_the_parts(monkeypatch):
 
 
 def test_one_huge_item_is_shared_in_runs_scans_and_bags(monkeypatch):
-    """Run only the first part of each launch, and see how much of the item it has dealt with."""
     threads.set_num_threads(2)
     values = np.ones((200_000, 16), np.float32)
     offsets, index = np.array([0, len(values)]), np.arange(len(values))
     monkeypatch.setattr(bags, "allocate", np.zeros)
-    monkeypatch.setattr(launch, "run_parts", lambda run_part, parts: [run_part(0)])
+    monkeypatch.setattr(launch, "run_parts", run_the_first_eighth)
     results = [
         written(cpu.copy_runs, values, offsets, None, 0, shape=values.shape),
         written(cpu.compress, values, index >= 0, shape=values.shape),
@@ -182,6 +187,19 @@ def test_one_huge_item_is_shared_in_runs_scans_and_bags(monkeypatch):
         assert 0 < (np.frombuffer(result, np.float32) != -7).mean() < 0.25
     bag = written(cpu.embedding_bag, values, index, None, offsets, shape=(1, 16), mode="sum")
     assert 0 < np.frombuffer(bag, np.float32)[0] < 0.25 * len(values)
+
+
+def test_a_huge_document_starts_first_and_takes_no_others_into_its_part(monkeypatch):
+    threads.set_num_threads(2)
+    lengths = np.where(np.arange(1001) == 600, 100_000, 100)
+    documents = ragged.from_lengths(np.ones((lengths.sum(), 16), np.float32), lengths)
+    query, ends = np.ones((4, 16), np.float32), np.array([[0, 4], [0, len(lengths)]])
+    pairs = Pairs(query, documents.values, ends[0], documents.offsets, ends[1], None)
+    assert set(np.frombuffer(written(cpu.maxsim, pairs, shape=1001), np.float32)) == {64}
+    monkeypatch.setattr(launch, "run_parts", run_the_first_eighth)
+    (scored,) = np.nonzero(np.frombuffer(written(cpu.maxsim, pairs, shape=1001), np.float32) != -7)
+    assert scored[-1] == 600
+    assert lengths[scored[:-1]].sum() < max_similarity.RUN_BYTES / documents.values[0].nbytes
 
 
 def test_small_inputs_stay_on_the_calling_thread(monkeypatch):
