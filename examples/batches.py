@@ -21,8 +21,7 @@ def map_batches(
 ) -> Iterator[Result]:
     """`map(model, batches)`, where on the CPU each thread takes whole batches.
 
-    Splitting each operation instead leaves NumPy's additions on one core, and has BLAS's idle
-    threads spinning on the cores that the other kernels need.
+    Splitting each operation instead would leave NumPy's additions on one core.
     """
     threads = ragged.get_num_threads()
     workers = min(threads, len(batches))

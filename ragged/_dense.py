@@ -183,10 +183,7 @@ class _Product(Operation):
     differentiable = (0, 1, 2)
 
     def compute(self, a: Array, b: Array, bias: Array | None, **_: Any) -> list[Array]:
-        product = dense_product(a, b)
-        if bias is not None:
-            product += bias
-        return [product]
+        return [dense_product(a, b, bias)]
 
     def residuals(self, call: Call) -> Iterable[Any]:
         return [call.inputs[1 - place] for place in (0, 1) if call.wanted[place]]

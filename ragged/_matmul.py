@@ -64,8 +64,8 @@ def _dense_product(a: Array, b: Array) -> Array:
     working = working_dtype(a, dtype)
     with entered(a):
         a, b = cast(a, working), cast(b, working)
-        product = _traced_product(a, b) if is_traced(a) or is_traced(b) else a @ b
-        return product.astype(dtype, copy=False)
+        multiply = _traced_product if is_traced(a) or is_traced(b) else _primitives.dense_product
+        return multiply(a, b).astype(dtype, copy=False)
 
 
 def _traced_product(a: Array, b: Array) -> Array:

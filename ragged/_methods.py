@@ -31,7 +31,7 @@ def _method(name: str) -> Callable[..., Any]:
     """A method with ndarray's positional order, rather than that of our own function."""
 
     def method(self: Any, *args: Any, **options: Any) -> Any:
-        return self._like_numpy(name, *args, **options)
+        return self._like_numpy(name, args, options)
 
     method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"
     method.__doc__ = f"`numpy.{name}` of this array. See also `ragged.{name}`, if there is one."
@@ -44,19 +44,19 @@ class ArrayMethods:
     @property
     def real(self) -> Any:
         """The real parts."""
-        return self._like_numpy("real")
+        return self._like_numpy("real", (), {})
 
     @property
     def imag(self) -> Any:
         """The imaginary parts."""
-        return self._like_numpy("imag")
+        return self._like_numpy("imag", (), {})
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         """`ragged.clip` of this array."""
         return ragged.clip(self, min, max, out)
 
-    def _like_numpy(self, name: str, /, *args: Any, **options: Any) -> Any:
-        return ragged._protocols.call_like_numpy(name, self, *args, **options)
+    def _like_numpy(self, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return ragged._protocols.call_like_numpy(name, (self, *args), options)
 
     def _apply(self, name: str) -> Any:
         raise NotImplementedError

@@ -125,6 +125,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "ndim": (lambda x: x.ndim, "a"),
     "size": (lambda x, axis=None: x.size if axis is None else x.shape[axis], "a axis"),
 }  # fmt: skip
+_PARAMETERS = {name: parameters.split() for name, (_, parameters) in _FUNCTIONS.items()}
 _NAMES = {getattr(np, name): name for name in _FUNCTIONS}
 _UFUNC_METHODS: dict[tuple[Any, str], str] = {
     (np.add, "reduce"): "sum", (np.multiply, "reduce"): "prod",
@@ -134,21 +135,21 @@ _UFUNC_METHODS: dict[tuple[Any, str], str] = {
 }  # fmt: skip
 
 
-def call_like_numpy(name: str, /, *args: Any, **options: Any) -> Any:
-    function, parameters = _FUNCTIONS[name]
-    first, *others = parameters.split()
-    named = dict(zip((first, *others), args, strict=False))
-    if len(named) < len(args) or named.keys() & options:
-        raise TypeError(f"{name} takes {', '.join(others) or 'one array'}, each at most once")
-    options |= named
+def call_like_numpy(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    parameters, options = _PARAMETERS[name], options.copy()
+    for place, a in enumerate(args):
+        if place == len(parameters) or parameters[place] in options:
+            others = ", ".join(parameters[1:]) or "one array"
+            raise TypeError(f"{name} takes {others}, each at most once")
+        options[parameters[place]] = a
     if options.get("dtype", ...) is None:
         del options["dtype"]
-    return function(options.pop(first), **options)
+    return _FUNCTIONS[name][0](options.pop(parameters[0]), **options)
 
 
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if function in _NAMES:
-        return call_like_numpy(_NAMES[function], *args, **options)
+        return call_like_numpy(_NAMES[function], args, options)
     given = [*args, *options.values()]
     given += [a for each in given if isinstance(each, list | tuple) for a in each]
     if Tracer in map(type, given) and RaggedArray not in map(type, given):
@@ -168,7 +169,7 @@ def dispatch_ufunc_method(
         )
     if "out" in options:
         (options["out"],) = options["out"]
-    return call_like_numpy(_UFUNC_METHODS[ufunc, method], *operands, **{"axis": 0} | options)
+    return call_like_numpy(_UFUNC_METHODS[ufunc, method], operands, {"axis": 0} | options)
 
 
 def picklable(values: Array, protocol: int) -> Any:

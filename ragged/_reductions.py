@@ -13,6 +13,7 @@ from ragged._dim import Dim
 from ragged._dtypes import DType, accumulator, check_dtype, floating, require_real, scalar_of
 from ragged._operands import assemble, cast, into, rewrap, unwrap, values_of
 from ragged._reshape import ravel
+from ragged._rows import as_matrix
 from ragged._segments import by_position, crosses_items, segment
 from ragged._shape import normalize_axes, regular_sizes
 from ragged.kernels.interface import Array, Reduction
@@ -163,6 +164,14 @@ def _reduce(
     ddof: float = 0,
 ) -> Any:
     x, values = unwrap(x)
+    is_plain = not keepdims and empty is None and dtype is None and ddof == 0
+    if is_plain and type(axis) is int and type(x) is RaggedArray and x._layout.axes == (axis,):
+        # The commonest call, which on small arrays would spend most of its time below.
+        identity = _of_nothing(op, values.dtype)
+        (out,) = _primitives.segment_reduce(
+            as_matrix(values), x._segments.offsets, op=op, empty=identity, ddof=0.0
+        )
+        return out if values.ndim == 2 else out.reshape(out.shape[0], *values.shape[1:])
     axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
     is_index = op in ("argmin", "argmax")
     if is_index and (isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0):
@@ -196,8 +205,6 @@ def _reduce(
 def _run(x: Any, axes: tuple[int, ...], keepdims: bool, options: dict[str, Any]) -> Any:
     segmented = segment(x, axes, "reduce")
     (out,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
-    if not keepdims and isinstance(x, RaggedArray) and axes == x._layout.axes:
-        return out if x._values.ndim == 2 else out.reshape(out.shape[0], *x._values.shape[1:])
     sizes = enumerate(x.shape)
     left = [1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes]
     if segmented.outer is None or not segmented.outer.count:

@@ -18,7 +18,15 @@ PACKAGES = {
 }
 # Beside the standard library. `interop` and `examples` may import any other.
 LIBRARIES = {
-    "kernels": {"cupy", "cupy_backends", "llvmlite", "ml_dtypes", "numba", "numpy"},
+    "kernels": {
+        "cupy",
+        "cupy_backends",
+        "llvmlite",
+        "ml_dtypes",
+        "numba",
+        "numpy",
+        "threadpoolctl",
+    },
     "ragged": {"array_api_compat", "cupy", "ml_dtypes", "numpy"},
 }
 # Each loads a bridge inside a function, on meeting one of its framework's arrays.

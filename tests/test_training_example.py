@@ -23,7 +23,6 @@ TEXTS = ["tea is hot", "é", "snow is cold, and cats purr"]
 
 @pytest.fixture
 def training(monkeypatch):
-    pytest.importorskip("threadpoolctl")
     from examples import training
 
     monkeypatch.setattr(ragged._devices, "_default", "cpu")

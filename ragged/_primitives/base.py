@@ -109,6 +109,8 @@ def seed_of(held: Array | None, seed: int) -> int | Array:
 
 
 def packed(a: Array) -> Array:
+    if type(a) is np.ndarray and (flags := a.flags).c_contiguous and flags.aligned:
+        return a
     return a if is_packed(a) else _packed_copy(a)
 
 

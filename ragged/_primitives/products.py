@@ -7,12 +7,14 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._devices import namespace
-from ragged._dtypes import is_float
+from ragged._dtypes import FLOAT32, FLOAT64, is_float
 from ragged._operation import Call, total
 from ragged._primitives.base import Outputs, Primitive, is_aligned
 from ragged._streams import is_capturing
 from ragged._tracer import Tracer
 from ragged.kernels.interface import Array, Kernels, Matrices
+
+_THREADED_PRODUCT = 1 << 18  # The multiply-adds from which BLAS may wake its threads.
 
 
 class _GroupedMatmul(Primitive):
@@ -111,12 +113,30 @@ class _Factor(NamedTuple):
         return moved[:, :, None, None]
 
 
-def dense_product(a: Array, b: Array) -> Array:
-    """`a @ b`. CuPy keeps cuBLAS out of CUDA graphs, so there two matrices go to our kernel."""
-    if isinstance(a, (np.ndarray, Tracer)) or not is_capturing(a.data.device_id):
-        return a @ b
-    if not (a.ndim == b.ndim == 2 and a.dtype == b.dtype and is_float(a.dtype)):
-        return a @ b
+def dense_product(a: Array, b: Array, bias: Array | None = None) -> Array:
+    """`a @ b + bias` by the library's BLAS, where `bias` has an entry for each column."""
+    are_matrices = a.ndim == b.ndim == 2 and a.dtype == b.dtype
+    if are_matrices and type(a) is np.ndarray and _wakes_blas(a, b):
+        from ragged.kernels.cpu import blas
+
+        return blas.product(a, b, bias)
+    product = _as_one_group(a, b) if are_matrices and _is_barred_from_cublas(a) else a @ b
+    if bias is not None:
+        product += bias
+    return product
+
+
+def _wakes_blas(a: Array, b: Array) -> bool:
+    return a.size * b.shape[1] >= _THREADED_PRODUCT and a.dtype in (FLOAT32, FLOAT64)
+
+
+def _is_barred_from_cublas(a: Array) -> bool:
+    """CuPy keeps cuBLAS out of CUDA graphs."""
+    is_on_a_gpu = not isinstance(a, (np.ndarray, Tracer))
+    return is_on_a_gpu and is_float(a.dtype) and is_capturing(a.data.device_id)
+
+
+def _as_one_group(a: Array, b: Array) -> Array:
     sizes, no_offsets = (*a.shape, b.shape[1]), [None] * 6
     (product,) = grouped_matmul(
         a[None, None], b[None, None], *no_offsets, rows=1, sizes=sizes, groups=1, totals=sizes

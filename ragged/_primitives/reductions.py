@@ -17,11 +17,17 @@ from ragged.kernels.interface import Array, Kernels, Reduction
 
 
 class _SegmentReduce(Primitive):
-    def outputs(self, values: Array, offsets: Array, *, empty: Array, **_: Any) -> Outputs:
+    # Named parameters cost no dict, and small reductions are bound by Python.
+    def outputs(
+        self, values: Array, offsets: Array, *, op: Reduction, empty: Array, ddof: float
+    ) -> Outputs:
         return [((offsets.size - 1, values.shape[1]), empty.dtype)]
 
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.segment_reduce(*arrays, **options)
+    def forward(
+        self, kernels: Kernels, values: Array, offsets: Array, out: Array, *,
+        op: Reduction, empty: Array, ddof: float,
+    ) -> None:  # fmt: skip
+        kernels.segment_reduce(values, offsets, out, op=op, empty=empty, ddof=ddof)
 
     def residuals(self, call: Call) -> Iterable[Any]:
         if call.options["op"] in ("sum", "mean"):
