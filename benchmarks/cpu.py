@@ -7,7 +7,6 @@ import math
 import os
 import platform
 import re
-import statistics
 import subprocess
 import sys
 import time
@@ -19,35 +18,38 @@ from typing import Any
 import numpy as np
 
 from benchmarks import (
+    ceilings,
+    cores,
     cpu_races,
     idiom_races,
     interop_races,
     out_of_core,
     scaling,
+    start_up,
     torch_peers,
     training_races,
     window_races,
 )
 from benchmarks.harness import (
     OURS,
-    Call,
     Race,
     duration,
     interleave,
     listing,
     peers_by_speed,
+    settled_time,
     table_head,
     table_row,
     wall_time,
 )
+from ragged.kernels.cpu.target import MACHINE, SHAPE_NAME
 
 _ROOT = Path(__file__).resolve().parent.parent
 _ROWS = {
     **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
     **interop_races.ROWS,
 }  # fmt: skip
-_ROW_NAMES = [*_ROWS, "demo", "scaling", "out-of-core"]
-_DEMO_TARGET = 3
+_ROW_NAMES = [*_ROWS, "demo", "demo-sorted", "start-up", "scaling", "cores", "out-of-core"]
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
 _LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
 # XLA sizes its pools by the last two, or else by the process's affinity.
@@ -55,9 +57,8 @@ _THREAD_VARIABLES = (
     "RAGGED_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS", "RAYON_NUM_THREADS", "NPROC", "PJRT_NPROC",
 )  # fmt: skip
-_TIME_IMPORT = (
-    "import numpy, time; t = time.perf_counter(); import ragged; print(time.perf_counter() - t)"
-)
+# Both are needed: with a name alone, Numba keeps the host's features.
+_ONLY_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}
 
 
 class _Skipped(Exception):
@@ -78,12 +79,6 @@ def _distance(result: Any, expected: Any) -> float:
     return math.sqrt(error / size)
 
 
-def _settled_time(call: Call) -> float:
-    """The wall time, once the previous contender's idle threads have stopped spinning."""
-    time.sleep(0.03)
-    return wall_time(call)
-
-
 def _product_rates() -> str:
     """Each side's float32 matrix-product rate, at the size of the demo's products."""
     rng = np.random.default_rng(0)
@@ -99,7 +94,7 @@ def _product_rates() -> str:
     return ", ".join(rates)
 
 
-def _demo_row(options: argparse.Namespace, threads: int) -> cpu_races.Row:
+def _demo_row(options: argparse.Namespace, threads: int, by_length: bool) -> cpu_races.Row:
     def race() -> Race:
         try:
             from benchmarks.demo_race import demo_race
@@ -107,20 +102,22 @@ def _demo_row(options: argparse.Namespace, threads: int) -> cpu_races.Row:
         except ImportError as error:
             raise _Skipped(error) from error
         try:
-            return demo_race(options.model or DEFAULT_MODEL, options.demo_batches or 4 * threads)
+            batch_count = options.demo_batches or 4 * threads
+            return demo_race(options.model or DEFAULT_MODEL, batch_count, by_length)
         except ModelError as error:
             raise _Skipped(error) from error
 
-    return cpu_races.Row(race, _DEMO_TARGET)
+    return cpu_races.Row(race, 1.2 if by_length else 4)
 
 
-def _measure(row: cpu_races.Row, threads: int, notes: list[str]) -> str:
+def _measure(row: cpu_races.Row, threads: int, limits: ceilings.Ceilings, notes: list[str]) -> str:
     race = row.race()
     calls, skipped = race.prepare(_distance)
     notes += skipped
-    clock = wall_time if threads == 1 else _settled_time
+    clock = wall_time if threads == 1 else settled_time
     times = interleave(calls, clock, _ROUNDS, _SECONDS_PER_ROW)
-    cells, target = [race.title, duration(times[OURS])], f"{row.target:g}x"
+    cells = [race.title, duration(times[OURS]), limits.share(race.work, times[OURS])]
+    target = f"{row.target:g}x"
     if not (order := peers_by_speed(times)):
         return table_row([*cells, "no peer", "", target, ""])
     ratio = f"{times[order[0]] / times[OURS]:.2f}x"
@@ -128,18 +125,24 @@ def _measure(row: cpu_races.Row, threads: int, notes: list[str]) -> str:
 
 
 def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
-    rows = {**_ROWS, "demo": _demo_row(options, threads)}
+    demo = partial(_demo_row, options, threads)
+    rows, limits = {**_ROWS, "demo": demo(False), "demo-sorted": demo(True)}, ceilings.measure()
     notes: list[str] = []
-    yield f"\n### {threads} thread{'s' * (threads > 1)}\n\nMatrix products: {_product_rates()}.\n"
-    yield table_head(["work", "ours", "fastest peer", "peer / ours", "target", "other peers"])
+    yield f"\n### {threads} thread{'s' * (threads > 1)}, {SHAPE_NAME} for {MACHINE[1]}\n"
+    yield f"Ceilings: {limits}. Matrix products: {_product_rates()}.\n"
+    yield table_head(["work", "ours", "share", "fastest peer", "ratio", "goal", "other peers"])
     names = options.rows or _ROW_NAMES
     for name in filter(rows.__contains__, names):
         try:
-            yield _measure(rows[name], threads, notes)
+            yield _measure(rows[name], threads, limits, notes)
         except (_Skipped, ModuleNotFoundError) as cause:
             notes.append(f"skipped {name} ({cause})")
     if notes:
         yield "\n" + "\n".join(f"- {note}" for note in notes)
+    if "start-up" in names and threads == min(options.threads):
+        yield from start_up.table()
+    if "cores" in names and threads == max(options.threads) and threads > 1:
+        yield from cores.table(threads)
     if "scaling" in names and threads == min(options.threads):
         yield from scaling.table()
     if "out-of-core" in names and threads == max(options.threads) and threads > 1:
@@ -153,18 +156,12 @@ def _processor() -> str:
 
 
 def _describe_machine() -> str:
-    from ragged.kernels.cpu import target
-
     present = filter(importlib.util.find_spec, _LIBRARIES)
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in present)
-    command = [sys.executable, "-c", _TIME_IMPORT]
-    seconds = statistics.median(
-        float(subprocess.check_output(command, cwd=_ROOT)) for _ in range(5)
-    )
     return (
-        f"{_processor()} ({target.MACHINE[1]}), vector target {target.SHAPE_NAME}; {versions}.\n"
-        f"`import ragged` takes {duration(seconds)} beyond NumPy (target: under 300 ms).\n"
-        "Times are medians, in float32. The rows' targets are for one AVX-512 core."
+        f"{_processor()}; {versions}.\n"
+        "Times are medians, in float32. A share is of the tightest ceiling, and a ratio is the\n"
+        "fastest peer's time over ours. The goals are for one AVX-512 core."
     )
 
 
@@ -174,12 +171,13 @@ def _usable_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def _run_confined(threads: int) -> int:
+def _run_confined(threads: int, only_avx2: bool) -> int:
     """Print one table from a new process: libraries fix their thread counts as they load."""
     environment = {
         **os.environ,
         **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
         **{"RAGGED_DEVICE": "cpu", "JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""},
+        **(_ONLY_AVX2 if only_avx2 else {}),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")])),
     }
     confine = None
@@ -198,6 +196,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(_ROW_NAMES)} (default: all)")
     add("--threads", type=int, nargs="+", default=sorted({1, cpus}), help="default: 1 and all")
+    add("--avx2", action="store_true", help="restrict our kernels, and no peer, to AVX2")
     add("--model", help="the demo's model: a name on the hub, or a folder")
     add("--demo-batches", type=int, help="batches in the demo's row (default: 4 per thread)")
     add("--confined", type=int, help=argparse.SUPPRESS)
@@ -218,7 +217,7 @@ def main() -> int:
             print(line, flush=True)
         return 0
     print(_describe_machine(), flush=True)
-    statuses = [_run_confined(threads) for threads in options.threads]
+    statuses = [_run_confined(threads, options.avx2) for threads in options.threads]
     return int(any(statuses))
 
 

@@ -8,7 +8,15 @@ import numpy as np
 
 import ragged
 from benchmarks import jax_peers, numpy_peers, torch_peers
-from benchmarks.harness import OURS, Contender, Entries, Race, lognormal_lengths
+from benchmarks.harness import (
+    OURS,
+    Contender,
+    Entries,
+    Race,
+    Work,
+    lognormal_lengths,
+    with_one_huge_item,
+)
 from ragged import RaggedArray
 
 
@@ -17,9 +25,15 @@ class Batch(NamedTuple):
     items: int
     mean: int
     features: tuple[int, ...]
+    is_lopsided: bool = False
+
+    def lopsided(self) -> "Batch":
+        return self._replace(title=f"{self.title}, half of them joined", is_lopsided=True)
 
     def random(self, seed: int = 0) -> RaggedArray:
         lengths = lognormal_lengths(self.items, self.mean)
+        if self.is_lopsided:
+            lengths = with_one_huge_item(lengths)
         shape = (int(lengths.sum()), *self.features)
         values = np.random.default_rng(seed).standard_normal(shape, np.float32)
         # A copy by the library is aligned to 64 bytes, as torch's and JAX's own arrays are.
@@ -29,13 +43,26 @@ class Batch(NamedTuple):
 SHORT = Batch("1M items of mean 8 scalars", 10**6, 8, ())
 _WIDE = Batch("4,096 items of mean 128 x 128", 4096, 128, (128,))
 SENTENCES = Batch("64 items of mean 128, 8 heads of 64", 64, 128, (8, 64))
-_PHRASES = Batch("2,048 items of mean 16, 8 heads of 64", 2048, 16, (8, 64))
-_PASSAGES = Batch("5,000 documents of mean 80", 5000, 80, (128,))
+PHRASES = Batch("2,048 items of mean 16, 8 heads of 64", 2048, 16, (8, 64))
+PASSAGES = Batch("5,000 documents of mean 80", 5000, 80, (128,))
 
 
 def ours(function: Callable[..., Any], *arguments: Any, **options: Any) -> Callable[[], Contender]:
     call = partial(function, *arguments, **options)
     return lambda: Contender(call, lambda result: getattr(result, "values", result))
+
+
+def stored(x: RaggedArray) -> int:
+    """The bytes of its values and offsets."""
+    return int(x.nbytes + x.offsets.nbytes)
+
+
+def attention_work(q: RaggedArray, causal: bool, backward: bool = False) -> Work:
+    """Two products for each query and key that it sees, and five more for the gradients."""
+    lengths = q.lengths.astype(np.float64)
+    pairs = float((lengths * (lengths + 1) / 2 if causal else lengths**2).sum())
+    read, written, products = (8, 4, 7) if backward else (3, 1, 2)
+    return Work(read * q.nbytes, written * q.nbytes, 2 * products * pairs * q.values[0].size)
 
 
 def _sum(batch: Batch) -> Race:
@@ -50,7 +77,7 @@ def _sum(batch: Batch) -> Race:
     if batch.features:
         entries["embedding_bag"] = partial(torch_peers.embedding_bag_sum, x)
         entries["torch loop"] = partial(torch_peers.loop_sum, x)
-    return Race(f"sum, {batch.title}", entries)
+    return Race(f"sum, {batch.title}", entries, work=Work(stored(x), len(x) * x.values[0].nbytes))
 
 
 def _softmax(batch: Batch) -> Race:
@@ -64,7 +91,7 @@ def _softmax(batch: Batch) -> Race:
     }
     if batch.features:
         entries["torch loop"] = partial(torch_peers.loop_softmax, x)
-    return Race(f"softmax, {batch.title}", entries)
+    return Race(f"softmax, {batch.title}", entries, work=Work(stored(x), x.nbytes))
 
 
 def _to_padded(batch: Batch) -> Race:
@@ -75,7 +102,8 @@ def _to_padded(batch: Batch) -> Race:
         "pad_sequence": partial(torch_peers.pad_sequence, x),
         "nested": partial(torch_peers.nested_to_padded, x),
     }
-    return Race(f"to padded, {batch.title}", entries, 0)
+    padded_bytes = len(x) * x.max_length * x.values[0].nbytes
+    return Race(f"to padded, {batch.title}", entries, 0, Work(stored(x), padded_bytes))
 
 
 def _from_padded(batch: Batch) -> Race:
@@ -87,7 +115,7 @@ def _from_padded(batch: Batch) -> Race:
         "nested": partial(torch_peers.nested_from_padded, x, padded),
         "torch mask": partial(torch_peers.mask_from_padded, x, padded),
     }
-    return Race(f"from padded, {batch.title}", entries, 0)
+    return Race(f"from padded, {batch.title}", entries, 0, Work(stored(x), x.nbytes))
 
 
 def _attention(batch: Batch, causal: bool) -> Race:
@@ -98,7 +126,8 @@ def _attention(batch: Batch, causal: bool) -> Race:
         "SDPA per length": partial(torch_peers.sdpa_by_length, q, k, v, causal),
         "padded SDPA": partial(torch_peers.sdpa_padded, q, k, v, causal),
     }
-    return Race(f"{'causal ' * causal}attention, {batch.title}", entries)
+    title = f"{'causal ' * causal}attention, {batch.title}"
+    return Race(title, entries, work=attention_work(q, causal))
 
 
 def _maxsim(batch: Batch) -> Race:
@@ -111,7 +140,8 @@ def _maxsim(batch: Batch) -> Race:
         "JAX": partial(jax_peers.maxsim, query, documents),
         "maxsim-cpu": partial(numpy_peers.maxsim_cpu, query, documents),
     }
-    return Race(f"MaxSim, 32 x 128 against {batch.title}", entries)
+    work = Work(stored(documents), flops=2 * len(query) * documents.size)
+    return Race(f"MaxSim, 32 x 128 against {batch.title}", entries, work=work)
 
 
 class Row(NamedTuple):
@@ -121,14 +151,14 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "sum-short": Row(partial(_sum, SHORT), 3),
-    "softmax-short": Row(partial(_softmax, SHORT), 3),
-    "sum-wide": Row(partial(_sum, _WIDE), 1),
-    "softmax-wide": Row(partial(_softmax, _WIDE), 2),
+    "sum-short": Row(partial(_sum, SHORT), 4.5),
+    "softmax-short": Row(partial(_softmax, SHORT), 5),
+    "sum-wide": Row(partial(_sum, _WIDE), 1.05),
+    "softmax-wide": Row(partial(_softmax, _WIDE), 3),
     "to-padded": Row(partial(_to_padded, _WIDE), 1),
     "from-padded": Row(partial(_from_padded, _WIDE), 1),
-    "attention": Row(partial(_attention, SENTENCES, causal=False), 1.5),
-    "attention-causal": Row(partial(_attention, SENTENCES, causal=True), 2.2),
-    "attention-short": Row(partial(_attention, _PHRASES, causal=False), 2.5),
-    "maxsim": Row(partial(_maxsim, _PASSAGES), 3),
+    "attention": Row(partial(_attention, SENTENCES, causal=False), 2),
+    "attention-causal": Row(partial(_attention, SENTENCES, causal=True), 3.2),
+    "attention-short": Row(partial(_attention, PHRASES, causal=False), 4),
+    "maxsim": Row(partial(_maxsim, PASSAGES), 3.8),
 }

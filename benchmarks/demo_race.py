@@ -8,19 +8,25 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks.harness import OURS, Contender, Entries, Race
+from benchmarks.harness import OURS, Contender, Entries, Race, Work
 from examples import batches, checkpoint, minilm, paragraphs
 from ragged import RaggedArray
 
 _BATCH_SIZE = 32
 
 
-def demo_race(model: str, batch_count: int) -> Race:
+def demo_race(model: str, batch_count: int, by_length: bool) -> Race:
     config, weights, tokenizer = checkpoint.load(model)
     texts = paragraphs.python_manual().paragraphs
-    chosen = np.random.default_rng(0).permutation(len(texts))[: batch_count * _BATCH_SIZE]
-    ids = ragged.array([text.ids for text in tokenizer.encode_batch([texts[i] for i in chosen])])
-    parts = batches.split(ids, _BATCH_SIZE)
+    rng = np.random.default_rng(0)
+    ids = ragged.array([text.ids for text in tokenizer.encode_batch(list(texts))])
+    order = np.argsort(ids.lengths, kind="stable") if by_length else rng.permutation(len(ids))
+    parts = batches.split(ids[order], _BATCH_SIZE)
+    # The whole corpus is sorted, so that the peer pads as little as it ever would.
+    places = (
+        np.linspace(0, len(parts), 2 * batch_count + 1)[1::2] if by_length else range(len(parts))
+    )
+    parts = [parts[int(place)] for place in places[:batch_count]]
     embed = partial(minilm.embed, minilm.Bert(config, weights))
     folder = str(checkpoint.locate(model, "config.json").parent)
     entries: Entries = {
@@ -30,9 +36,16 @@ def demo_race(model: str, batch_count: int) -> Race:
     # The peer may share out the work as the demo does, too.
     if (workers := min(ragged.get_num_threads(), len(parts))) > 1:
         entries["transformers, a batch per thread"] = partial(_transformers, folder, parts, workers)
-    padding = sum(len(part) * part.max_length for part in parts) / ids.size
-    title = f"the demo, {len(parts)} shuffled batches of {_BATCH_SIZE}"
-    return Race(f"{title} ({ids.size:,} tokens, {padding:.1f}x if padded)", entries)
+    tokens = sum(part.size for part in parts)
+    padding = sum(len(part) * part.max_length for part in parts) / tokens
+    title = (
+        f"the demo, {len(parts)} {'sorted' if by_length else 'shuffled'} batches of {_BATCH_SIZE}"
+    )
+    multiplied = sum(a.size for name, a in weights.items() if "layer." in name and a.ndim == 2)
+    pairs = sum(int((part.lengths**2).sum()) for part in parts)
+    scores = 4 * pairs * config["hidden_size"] * config["num_hidden_layers"]
+    work = Work(0, flops=2 * tokens * multiplied + scores)
+    return Race(f"{title} ({tokens:,} tokens, {padding:.2f}x if padded)", entries, work=work)
 
 
 def _transformers(folder: str, parts: Sequence[RaggedArray], workers: int) -> Contender:

@@ -4,7 +4,7 @@ import dataclasses
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,6 +39,14 @@ class Contender:
 Entries: TypeAlias = dict[str, Callable[[], Contender]]
 
 
+class Work(NamedTuple):
+    """What any way of doing a job must do: bytes of its inputs and results, and operations."""
+
+    read: float
+    written: float = 0
+    flops: float = 0
+
+
 @dataclasses.dataclass
 class Race:
     """One row of a table. Each entry prepares a contender, outside the timed region."""
@@ -46,6 +54,8 @@ class Race:
     title: str
     entries: Entries
     tolerance: float = 1e-4
+    work: Work | None = None
+    """None where the interpreter is the limit, and not the hardware."""
 
     def prepare(self, distance: Callable[[Any, Any], float]) -> tuple[dict[str, Call], list[str]]:
         """The warmed-up calls that agree with ours, and a note on each peer that is left out."""
@@ -76,8 +86,18 @@ def wall_time(call: Call) -> float:
     return time.perf_counter() - start
 
 
+def settled_time(call: Call) -> float:
+    """The wall time, once the previous contender's idle threads have stopped spinning."""
+    time.sleep(0.03)
+    return wall_time(call)
+
+
 def interleave(
-    calls: dict[str, Call], clock: Callable[[Call], float], rounds: int, seconds: float = np.inf
+    calls: dict[str, Call],
+    clock: Callable[[Call], float],
+    rounds: int,
+    seconds: float = np.inf,
+    drops_slow_peers: bool = True,
 ) -> dict[str, float]:
     """Each call's median time. All take turns, so that drift in the machine touches them alike.
 
@@ -89,7 +109,8 @@ def interleave(
         if turn >= 3 and time.monotonic() > deadline:
             break
         for name, call in calls.items():
-            if name == OURS or not _far_behind(times[name], _fastest_peer_so_far(times)):
+            may_drop = drops_slow_peers and name != OURS
+            if not (may_drop and _far_behind(times[name], _fastest_peer_so_far(times))):
                 times[name].append(clock(call))
     return {name: statistics.median(taken) for name, taken in times.items()}
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import ragged
 from benchmarks import numpy_peers, torch_peers
-from benchmarks.cpu_races import SHORT, Batch, Row, ours
-from benchmarks.harness import OURS, Contender, Entries, Race
+from benchmarks.cpu_races import SHORT, Batch, Row, ours, stored
+from benchmarks.harness import OURS, Contender, Entries, Race, Work
 from ragged import RaggedArray
 
 _MATRICES = Batch("64 items of mean 128 x 64", 64, 128, (64,))
@@ -26,7 +26,9 @@ def _against_awkward(title: str, make: Callable[[Any, Any], Callable[[], Any]]) 
         call = make(awkward, numpy_peers.as_awkward(x))
         return Contender(call, lambda result: awkward.to_numpy(awkward.flatten(result)))
 
-    return Race(f"{title}, {SHORT.title}", {OURS: ours(make(ragged, x)), "Awkward": peer}, 0)
+    call = make(ragged, x)
+    work = Work(stored(x), call().nbytes)
+    return Race(f"{title}, {SHORT.title}", {OURS: ours(call), "Awkward": peer}, 0, work)
 
 
 def _product(form: str) -> Race:
@@ -43,7 +45,9 @@ def _product(form: str) -> Race:
         OURS: ours(ragged.matmul, a, b),
         "torch loop": partial(torch_peers.loop_matmul, a, b),
     }
-    return Race(f"grouped {form}, {_MATRICES.title}", entries)
+    flops = sum(2 * left.size * right.shape[1] for left, right in zip(a, b, strict=True))
+    work = Work(a.nbytes + b.nbytes, (a @ b).nbytes, flops)
+    return Race(f"grouped {form}, {_MATRICES.title}", entries, work=work)
 
 
 def _bags(mode: str) -> Race:
@@ -54,7 +58,8 @@ def _bags(mode: str) -> Race:
         OURS: ours(ragged.embedding_bag, table, index, mode),
         "torch": partial(torch_peers.embedding_bag, table, index, mode),
     }
-    return Race(f"embedding_bag {mode}, {_BAGS.title}", entries)
+    work = Work(stored(index) + index.size * table[0].nbytes, len(index) * table[0].nbytes)
+    return Race(f"embedding_bag {mode}, {_BAGS.title}", entries, work=work)
 
 
 def _from_lists(kind: type) -> Race:

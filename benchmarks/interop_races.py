@@ -1,4 +1,4 @@
-"""The CPU benchmark's rows for handing arrays to torch and JAX, and for calls through them."""
+"""The CPU benchmark's rows for tiny calls, hand-offs to torch and JAX, and calls through them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import SENTENCES, Row
+from benchmarks.cpu_races import SENTENCES, Row, attention_work
 from benchmarks.harness import OURS, Call, Contender, Entries, Race
 from benchmarks.training_races import attention_both_ways
 from ragged import RaggedArray, interop
@@ -15,6 +15,12 @@ from ragged import RaggedArray, interop
 _CALLS = 1000  # One call is too brief to time.
 _ROWS_IN = {"1 KB": 2**5, "1 GB": 2**25}
 _HAND_OFFS = {"to_torch": interop.to_torch, "to_jax": interop.to_jax, "to_numpy": interop.to_numpy}
+# Our call, and that on a nested tensor.
+_TINY: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "x + 1": (lambda x: x + 1, lambda x: x + 1),
+    "x + x": (lambda x: x + x, lambda x: x + x),
+    "x.sum(axis=1)": (lambda x: x.sum(axis=1), lambda x: x.sum(dim=1)),
+}
 
 
 def _counting(size: str) -> RaggedArray:
@@ -54,13 +60,18 @@ def _hand_off(name: str, size: str) -> Race:
     return Race(f"{name} of {size}, {_CALLS:,} calls", entries, 0)
 
 
-def _tiny_addition() -> Race:
-    x = interop.to_torch(_counting("1 KB"))
+def _tiny(expression: str, library: str) -> Race:
+    plain, (on_ours, on_nested) = _counting("1 KB"), _TINY[expression]
+    x, nested = interop.to_torch(plain) if library == "torch" else plain, interop.to_nested(plain)
     entries: Entries = {
-        OURS: lambda: _repeated(lambda: x + x, lambda total: _first_kilobyte(total) / 2),
-        "nested tensor": _nested_addition,
+        OURS: lambda: _repeated(
+            partial(on_ours, x), lambda y: y.values if isinstance(y, RaggedArray) else y
+        ),
+        "nested tensor": lambda: _repeated(
+            partial(on_nested, nested), lambda y: y.values() if y.is_nested else y
+        ),
     }
-    return Race(f"x + x on 1 KB of torch values, {_CALLS:,} calls", entries, 0)
+    return Race(f"{expression} on 1 KB of {library} values, {_CALLS:,} calls", entries, 0)
 
 
 def _through_torch(qkv: list[RaggedArray], grad: RaggedArray) -> Contender:
@@ -95,7 +106,8 @@ def _attention(through: Callable[..., Contender], name: str) -> Race:
         OURS: partial(through, qkv, grad),
         "ragged directly": partial(attention_both_ways, qkv, grad, False),
     }
-    return Race(f"attention, forward and backward through {name}, {SENTENCES.title}", entries)
+    title = f"attention, forward and backward through {name}, {SENTENCES.title}"
+    return Race(title, entries, work=attention_work(grad, False, backward=True))
 
 
 ROWS = {
@@ -106,7 +118,10 @@ ROWS = {
         for name in _HAND_OFFS
         for size in _ROWS_IN
     },
-    "torch-add": Row(_tiny_addition, 10),
+    "tiny-add": Row(partial(_tiny, "x + 1", "NumPy"), 20),
+    "tiny-sum": Row(partial(_tiny, "x.sum(axis=1)", "NumPy"), 20),
+    "torch-add": Row(partial(_tiny, "x + x", "torch"), 10),
+    "torch-sum": Row(partial(_tiny, "x.sum(axis=1)", "torch"), 1),
     "attention-torch": Row(partial(_attention, _through_torch, "torch's autograd"), 0.9),
     "attention-jax": Row(partial(_attention, _through_jax, "jax.jit of jax.vjp"), 0.9),
 }

@@ -9,8 +9,8 @@ import numpy as np
 
 import ragged
 from benchmarks import torch_peers
-from benchmarks.cpu_races import SENTENCES, Row
-from benchmarks.harness import OURS, Contender, Entries, Race
+from benchmarks.cpu_races import SENTENCES, Row, attention_work
+from benchmarks.harness import OURS, Contender, Entries, Race, Work
 from ragged import RaggedArray
 
 _STEPS, _RATE = 6, 1e-3
@@ -30,7 +30,8 @@ def _attention(causal: bool) -> Race:
         OURS: partial(attention_both_ways, qkv, grad, causal),
         "SDPA per item": partial(torch_peers.sdpa_loop_both_ways, qkv, grad, causal),
     }
-    return Race(f"{'causal ' * causal}attention, forward and backward, {SENTENCES.title}", entries)
+    title = f"{'causal ' * causal}attention, forward and backward, {SENTENCES.title}"
+    return Race(title, entries, work=attention_work(grad, causal, backward=True))
 
 
 def _training_steps() -> Race:
@@ -58,10 +59,14 @@ def _training_steps() -> Race:
 
     tokens = sum(batch.size for batch in batches)
     padding = sum(len(batch) * batch.max_length for batch in batches) / tokens
+    weights = language_model.initial_weights(config, 0)
+    in_layers = [a for layer in weights["layers"] for a in layer.values() if a.ndim == 2]
+    multiplied = sum(a.size for a in [*in_layers, weights["head"]])
     title = f"the example's training, {_STEPS} shuffled batches of {training.BATCH_SIZE}"
     return Race(
         f"{title} ({tokens:,} tokens, {padding:.1f}x if padded)",
         {OURS: ours, "padded torch": padded},
+        work=Work(0, flops=6 * tokens * multiplied),
     )
 
 
