@@ -12,15 +12,14 @@ from typing import NamedTuple
 from ..interface import Array, Window
 from .codegen import Memory, Pointer
 from .compiler import Kernel, helper, memory_of
-from .flash_batch import as_heads, own_items, own_units
+from .flash_batch import as_heads
 from .flash_block import KEY_BLOCK, KEY_ROOM, conclude, mix, score, weigh
 from .launch import launch
-from .lookahead import Heads, Lookahead, new_lookahead
+from .lookahead import Heads, Lookahead
 from .near_plan import Grids, plan
 from .near_strip import (
     Strip,
     Tables,
-    find_strip,
     gather,
     gather_transposed,
     halo_room,
@@ -30,10 +29,10 @@ from .near_strip import (
     open_band,
     row_room,
     rows_from,
-    strip_count,
     tables_size,
     write_row,
 )
+from .near_walk import for_each_unit
 from .tiles import PANEL, Matrix
 from .vectors import splat, store
 
@@ -135,18 +134,13 @@ def _attend_strip(
             _attend_patch(a, strip, query, count, head, work, ahead)
 
 
+_attend_strips = for_each_unit(_attend_strip)
+
+
 @Kernel
 def _attend(
     a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
 ) -> int:
-    kv_heads = a.k.heads
-    work, ahead = _lay_out(scratch, room, width), new_lookahead()
-    first_item, item_stop = own_items(grids.costs, grids.items, part, parts)
-    for item in range(first_item, item_stop):
-        units = strip_count(grids, item) * kv_heads
-        first, stop = own_units(grids.costs, grids.items, item, units, part, parts)
-        for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
-            strip, unit = find_strip(grids, item, index, False, work.tables), index * kv_heads
-            for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):
-                _attend_strip(a, strip, kv_head, work, ahead)
+    work = _lay_out(scratch, room, width)
+    _attend_strips(a, grids, a.k.heads, False, work, part, parts)
     return 0

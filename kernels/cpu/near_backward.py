@@ -14,11 +14,11 @@ from typing import NamedTuple
 from ..interface import Array, Window
 from .codegen import Memory, Pointer
 from .compiler import Kernel, helper, memory_of
-from .flash_batch import as_heads, own_items, own_units
+from .flash_batch import as_heads
 from .flash_block import score
 from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, dot, reweigh, sum_by_query
 from .launch import launch
-from .lookahead import Heads, Lookahead, new_lookahead
+from .lookahead import Heads, Lookahead
 from .memory import allocate
 from .near_plan import Grids, plan
 from .near_strip import (
@@ -26,7 +26,6 @@ from .near_strip import (
     Box,
     Strip,
     Tables,
-    find_strip,
     gather,
     gather_transposed,
     halo_room,
@@ -36,11 +35,11 @@ from .near_strip import (
     open_band,
     row_room,
     rows_from,
-    strip_count,
     tables_size,
     visit,
     write_row,
 )
+from .near_walk import for_each_unit
 from .target import LANES
 from .tiles import PANEL, Matrix, unpack
 from .vectors import splat, store
@@ -210,10 +209,10 @@ def _write_patch(a: Operands, box: Box, own: int, count: int, head: int, work: W
 
 @helper
 def _differentiate_strip(
-    a: Operands, strip: Strip, kv_head: int, group: int, work: Workspace, ahead: Lookahead
+    a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Lookahead
 ) -> None:
     """A key's gradient sums over the group's query heads, each of which has a halo of its own."""
-    packed = 0
+    group, packed = a.out.heads // a.results[1].heads, 0
     for member in range(group):
         head = kv_head * group + member
         own_head, other_head = (kv_head, head) if a.by_key else (head, kv_head)
@@ -229,18 +228,13 @@ def _differentiate_strip(
                 _write_patch(a, strip.own, own, count, own_head, work)
 
 
+_differentiate_strips = for_each_unit(_differentiate_strip)
+
+
 @Kernel
 def _backward(
     a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
 ) -> int:
-    kv_heads = a.results[1].heads
-    work, ahead = _lay_out(scratch, room, width), new_lookahead()
-    first_item, item_stop = own_items(grids.costs, grids.items, part, parts)
-    for item in range(first_item, item_stop):
-        units = strip_count(grids, item) * kv_heads
-        first, stop = own_units(grids.costs, grids.items, item, units, part, parts)
-        for index in range(first // kv_heads, (stop + kv_heads - 1) // kv_heads):
-            strip, unit = find_strip(grids, item, index, a.by_key, work.tables), index * kv_heads
-            for kv_head in range(max(first - unit, 0), min(stop - unit, kv_heads)):
-                _differentiate_strip(a, strip, kv_head, a.out.heads // kv_heads, work, ahead)
+    work = _lay_out(scratch, room, width)
+    _differentiate_strips(a, grids, a.results[1].heads, a.by_key, work, part, parts)
     return 0
