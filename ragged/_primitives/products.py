@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged import _primitives
-from ragged._devices import namespace
+from ragged._devices import kernels_for, namespace
 from ragged._dtypes import FLOAT32, FLOAT64, is_float
 from ragged._operation import Call, total
 from ragged._primitives.base import Outputs, Primitive, is_aligned
@@ -117,9 +117,11 @@ def dense_product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """`a @ b + bias` by the library's BLAS, where `bias` has an entry for each column."""
     are_matrices = a.ndim == b.ndim == 2 and a.dtype == b.dtype
     if are_matrices and type(a) is np.ndarray and _wakes_blas(a, b):
-        from ragged.kernels.cpu import blas
+        from ragged.kernels import blas
 
-        return blas.product(a, b, bias)
+        out = kernels_for(a).empty((len(a), b.shape[1]), a.dtype, a)
+        blas.product(a, b, bias, out)
+        return out
     product = _as_one_group(a, b) if are_matrices and _is_barred_from_cublas(a) else a @ b
     if bias is not None:
         product += bias

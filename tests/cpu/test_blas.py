@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import ragged
-from ragged.kernels.cpu import blas
+from ragged.kernels import blas
 from tests.cpu import child
 
 LIBRARY = blas._spinning_library()
@@ -94,7 +94,7 @@ def test_every_part_follows_the_callers_errstate():
 def test_a_child_forked_during_a_product_gets_the_setting_back():
     code = """
         import os
-        from ragged.kernels.cpu import blas
+        from ragged.kernels import blas
         library = blas._spinning_library()
         library.set_num_threads(3)
         with blas._hold.one_thread(library):

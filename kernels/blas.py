@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ..interface import Array
-from ..threads import run_parts
-from .memory import allocate
+from .interface import Array
+from .threads import run_parts
 
 # In multiply-adds: the least that repays waking a thread, and so many that no wait would show.
 PART_WORK, LONG_WORK = 1 << 22, 1 << 26
@@ -70,19 +69,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_hold.release_in_child)
 
 
-def product(a: Array, b: Array, bias: Array | None) -> Array:
-    """`a @ b + bias`, for two matrices of one floating dtype."""
+def product(a: Array, b: Array, bias: Array | None, out: Array) -> None:
+    """Write `a @ b + bias`, for two matrices of one floating dtype."""
     (m, k), n = a.shape, b.shape[1]
-    out = allocate((m, n), a.dtype)
     if (library := _spinning_library()) is not None:
         with _hold.one_thread(library) as threads:
             side = k if k > INNER_LEAD * max(m, n) else max(m, n)
             parts = max(min(threads, side // PART_SIDE, m * k * n // PART_WORK), 1)
             if parts == threads or m * k * n < threads * LONG_WORK:
                 _multiply_in_parts(a, b, bias, out, side, parts)
-                return out
+                return
     _multiply(a, b, bias, out)
-    return out
 
 
 def _multiply(a: Array, b: Array, bias: Array | None, out: Array) -> None:
@@ -101,7 +98,7 @@ def _multiply_in_parts(
     elif side == b.shape[1]:
         shares = [(a, b[:, cut], None if bias is None else bias[cut], out[:, cut]) for cut in cuts]
     else:
-        terms = [allocate(out.shape, out.dtype) for _ in cuts[1:]]
+        terms = [np.empty_like(out) for _ in cuts[1:]]
         shares = [(a[:, cuts[0]], b[cuts[0]], bias, out)]
         shares += [(a[:, c], b[c], None, term) for c, term in zip(cuts[1:], terms, strict=True)]
     context = contextvars.copy_context()  # It holds the caller's `np.errstate`.
