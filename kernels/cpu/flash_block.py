@@ -45,6 +45,8 @@ KEY_ROOM = KEY_BLOCK + TALLEST_TILE
 # This fits the largest head, and is an odd number of cache lines, which spreads packed keys over
 # all of the cache's sets.
 KEY_STRIDE = 256 + 16
+# The largest heads are summed in blocks, which halves the error: gradients subtract such sums.
+SUM_BLOCK = 64
 
 
 class Band(NamedTuple):
@@ -83,16 +85,22 @@ def score(
     """Multiply keys by queries, leaving out the vectors of queries that see none of a tile."""
     key, stop = keys_seen(band, 0, queries)
     set_pace(ahead, (stop - key) // PANEL_TILE)
+    run = SUM_BLOCK if depth > 2 * SUM_BLOCK else depth
     while key < stop:
         lane = max(key - band.high + 1, 0) & -LANES
         lane_stop = min(key + TALLEST_TILE - band.low, queries)
         vectors = (lane_stop - lane + LANES - 1) // LANES
         rows = tile_height(vectors, stop - key)
         fetch_next(ahead)
-        multiply_tile(
-            rows, vectors, keys.start + key * keys.row_stride, keys.row_stride, 1,
-            query_panel + lane, PANEL, depth, scores + (key * stride + lane), stride, accumulate,
-        )  # fmt: skip
+        done = 0
+        while True:
+            multiply_tile(
+                rows, vectors, keys.start + (key * keys.row_stride + done), keys.row_stride, 1,
+                query_panel + (done * PANEL + lane), PANEL, min(run, depth - done),
+                scores + (key * stride + lane), stride, accumulate or done > 0,
+            )  # fmt: skip
+            if (done := done + run) >= depth:
+                break
         key += rows
 
 

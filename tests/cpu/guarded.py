@@ -41,6 +41,8 @@ def output(rng, shape, dtype):
 
 def scratch_of_nan(rng):
     """A context in which the kernels' scratch memory is guarded, and starts as NaN."""
+    # How often this is drawn from depends on the threads, and must not change the test's inputs.
+    (rng,) = rng.spawn(1)
 
     def scratch_bytes(size):
         return guarded(rng, np.full(size, 0xFF, np.uint8), writable=True)
