@@ -12,7 +12,7 @@ from ragged.kernels.cpu.compiler import Kernel
 from ragged.kernels.cpu.memory import allocate
 from ragged.kernels.cpu.staging import staged
 from ragged.kernels.cpu.target import LANES
-from ragged.kernels.cpu.vectors import CACHE_LINE, fma, load, splat, store
+from ragged.kernels.cpu.vectors import CACHE_LINE, fma, load, prefetch_soon, splat, store
 from ragged.kernels.threads import run_parts
 
 _FLOATS = Memory("float32", "float32")
@@ -21,6 +21,7 @@ _CHAINS = 12  # Independent sums: they hide the latency, and fit in any target's
 _STEPS = 1 << 22
 _STREAMS = (1, 2, 4, 8)  # Places read at once. Which is quickest depends on the prefetchers.
 _LINE = CACHE_LINE // 4
+_AHEAD = 64 * _LINE  # Of the first stream.
 _TRIES = 7
 
 
@@ -88,6 +89,7 @@ def _read(source: Pointer, out: Pointer, streams: int, stride: int) -> int:
         line = load(source + place, _LINE)
         for stream in range(1, streams):
             line += load(source + (stream * stride + place), _LINE)
+        prefetch_soon(source + (place + _AHEAD), 1)
         total += line
     store(out, total)
     return 0

@@ -125,6 +125,7 @@ def _attention(batch: Batch, causal: bool) -> Race:
         "SDPA per item": partial(torch_peers.sdpa_loop, q, k, v, causal),
         "SDPA per length": partial(torch_peers.sdpa_by_length, q, k, v, causal),
         "padded SDPA": partial(torch_peers.sdpa_padded, q, k, v, causal),
+        "NumPy loop": partial(numpy_peers.loop_attention, q, k, v, causal),
     }
     title = f"{'causal ' * causal}attention, {batch.title}"
     return Race(title, entries, work=attention_work(q, causal))

@@ -25,6 +25,26 @@ def reduceat_softmax(x: RaggedArray) -> Contender:
     return Contender(call)
 
 
+def loop_attention(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
+    """On some processors NumPy's BLAS is twice as quick as torch's."""
+    items = [[a.swapaxes(0, 1) for a in item] for item in zip(q, k, v, strict=True)]
+    scale = q.values.shape[-1] ** -0.5
+    later = {n: np.tril(np.full((n, n), -np.inf, q.dtype), -1) for n in set(q.lengths) if causal}
+
+    def attend(queries: Any, keys: Any, values: Any) -> Any:
+        weights = keys @ (queries * scale).mT  # A row for each key, which NumPy reduces quicker.
+        if causal:
+            weights += later[weights.shape[1]]
+        weights -= weights.max(1, keepdims=True)
+        out = np.exp(weights, out=weights).mT @ values
+        out /= weights.sum(1)[..., None]
+        return out
+
+    return Contender(
+        lambda: [attend(*item) for item in items], lambda out: np.concatenate(out, 1).swapaxes(0, 1)
+    )
+
+
 def reduceat_maxsim(query: Any, documents: RaggedArray, by_rows: bool) -> Contender:
     """The products of all rows at once, with a row or else a column for each document row."""
     values, starts = documents.values, documents.offsets[:-1]

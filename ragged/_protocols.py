@@ -136,6 +136,8 @@ _UFUNC_METHODS: dict[tuple[Any, str], str] = {
 
 
 def call_like_numpy(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if len(args) == 1 and "dtype" not in options:
+        return _FUNCTIONS[name][0](args[0], **options)
     parameters, options = _PARAMETERS[name], options.copy()
     for place, a in enumerate(args):
         if place == len(parameters) or parameters[place] in options:

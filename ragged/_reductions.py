@@ -168,9 +168,8 @@ def _reduce(
     if is_plain and type(axis) is int and type(x) is RaggedArray and x._layout.axes == (axis,):
         # The commonest call, which on small arrays would spend most of its time below.
         identity = _of_nothing(op, values.dtype)
-        (out,) = _primitives.segment_reduce(
-            as_matrix(values), x._segments.offsets, op=op, empty=identity, ddof=0.0
-        )
+        offsets = x._segments.offsets
+        out = _primitives.segment_reduce.directly(as_matrix(values), offsets, op, identity)
         return out if values.ndim == 2 else out.reshape(out.shape[0], *values.shape[1:])
     axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
     is_index = op in ("argmin", "argmax")

@@ -18,7 +18,7 @@ from .memory import allocate
 from .pieces import cut, fold_items
 from .staging import staged
 from .target import LANES
-from .vectors import copy, fma, prefetch, stack_array, store_upto, where, whole_vectors
+from .vectors import copy, fma, prefetch_soon, stack_array, store_upto, where, whole_vectors
 
 STRIP_REGISTERS = 8
 BLOCK_ROWS = 64  # Sums are taken block by block, which keeps their error small.
@@ -114,8 +114,8 @@ def _reduce_block(
     totals = {column: Variable(initial) for column in columns}
     with repeat(count) as at:
         upcoming = strip.start + ahead[at] * strip.row_stride
-        prefetch(upcoming, columns.stop)
-        prefetch(upcoming + (columns.stop - 1))  # Rows need not start where a cache line does.
+        prefetch_soon(upcoming, columns.stop)
+        prefetch_soon(upcoming + (columns.stop - 1), 1)  # A row need not start a cache line.
         source = _locate(strip, index[at])
         weight = None if weights is None else weights[at]
         for column, total in totals.items():

@@ -26,6 +26,7 @@ from .vectors import (
     minimum,
     narrow,
     prefetch,
+    prefetch_soon,
     reduce_each,
     stack_array,
     store,
@@ -54,18 +55,16 @@ STRIP = 4 * LANES
 # Items of one feature that go through each step together: an int64 has a bit for each.
 BATCH = 64
 BATCH_TOTALS = BATCH * LANES
+UNROLLED = 4  # Of those, to each turn of the first step.
 # Sums are taken block by block, which keeps their error small. A block of scalars has this many.
 RUN_BLOCK = 64 * WINDOW
-# Places in an item that are read at once. The processor prefetches each on its own, so several
-# keep more of memory busy than one does.
-STREAMS = 4
-# The rows of each stream that make up one block of an item with several features.
-STREAM_BLOCK = 64
+# A block of an item with several features has this many rows.
+ROW_BLOCK = 256
 # The most values that are folded in one go: about what the second-level cache holds.
 PIECE_VALUES = 1 << 17
 # So an item of more than one block has fewer features than this.
-SPARE_TOTALS = PIECE_VALUES // (STREAMS * STREAM_BLOCK)
-# How far ahead of a run of scalars to prefetch, in elements.
+SPARE_TOTALS = PIECE_VALUES // ROW_BLOCK
+# How far ahead to prefetch, in elements.
 RUN_AHEAD = 1024
 # The "position" of a value that is not the pivot: beyond every row, with room to add to it.
 NOWHERE = 1 << 62
@@ -73,7 +72,7 @@ NOWHERE = 1 << 62
 
 def piece_rows(features: int) -> int:
     """The longest item to fold in one go: at most 64 blocks, whose totals are added in sequence."""
-    block = RUN_BLOCK if features == 1 else STREAMS * STREAM_BLOCK
+    block = RUN_BLOCK if features == 1 else ROW_BLOCK
     return max(32, min(64 * block, PIECE_VALUES // features))
 
 
@@ -125,11 +124,9 @@ def _load_pivots(fold: Fold, pivots: Pointer, available: Operand, lanes: int) ->
 
 
 @staged
-def _keep(fold: Fold, terms: Vector, kept: Pointer, ahead: Pointer) -> None:
-    """This fold works on an item that is in the cache, so memory is free to fetch the next one."""
+def _keep(fold: Fold, terms: Vector, kept: Pointer) -> None:
     if fold.term == "kept_exp":
         kept.store(terms)
-        prefetch(ahead, terms.lanes)
 
 
 @staged
@@ -156,7 +153,7 @@ def _fold_window(
     window: int,
 ) -> Vector:  # fmt: skip
     """Fold up to `window` scalars from `start` to LANES totals, with no branch on `count`."""
-    prefetch(run + RUN_AHEAD)
+    prefetch_soon(run + RUN_AHEAD, 1)
     x = load_upto(run + start, available - start, window)
     terms = _terms(fold, x, pivot, lane_numbers(window) + start)
     return _narrow(fold, where(first_lanes(count, window), terms, identity(fold, window)), LANES)
@@ -180,12 +177,6 @@ def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot:
     return totals
 
 
-@helper
-def fold_run(fold: Fold, run: Pointer, length: int, available: int, pivot: Operand) -> Operand:
-    """Fold `length` adjacent scalars to one. `available` elements may be read."""
-    return _narrow(fold, _fold_to_lanes(fold, run, length, available, pivot), SCALAR)
-
-
 @staged
 def _local_lengths() -> Pointer:
     return stack_array(Memory("int32", "int32"), BATCH)
@@ -198,6 +189,17 @@ def _note_lengths(offsets: Pointer, items: Operand, noted: Pointer) -> Operand:
     lengths = load_upto(offsets + 1, items) - load_upto(offsets, items)
     store(noted, minimum(lengths, SHORT_ITEM))
     return bits_of(lengths > SHORT_ITEM)
+
+
+@staged
+def _fold_heads(
+    fold: Fold, values: Pointer, starts: Pointer, lengths: Pointer, pivots: Pointer, out: Pointer
+) -> None:
+    """Fold the first window of each of UNROLLED items. All those windows must lie in `values`."""
+    for item in range(UNROLLED):
+        run, pivot = values + starts[item], _load_pivots(fold, pivots + item, 1, SCALAR)
+        totals = _fold_window(fold, run, 0, lengths[item], SHORT_ITEM, pivot, SHORT_ITEM)
+        store(out + item * LANES, totals)
 
 
 @helper
@@ -215,8 +217,8 @@ def fold_scalar_items(
 ) -> int:
     """Fold items of one feature, LANES items at a time so that they share their last steps.
 
-    Item `i` is the `offsets[i + 1] - offsets[i]` values from `starts[i]`. One that has more than
-    `longest` is skipped, leaving junk in `out`. Returns 1 if there was such an item, or else 0.
+    Item `i` is the `offsets[i + 1] - offsets[i]` values from `starts[i]`, which ascend. One that
+    has more than `longest` is skipped, leaving junk in `out`. Returns 1 if any was, or else 0.
     """
     partials, lengths = _local_totals(fold, BATCH_TOTALS), _local_lengths()
     skipped = 0
@@ -227,7 +229,11 @@ def fold_scalar_items(
             longer |= bits << place
         # Branches on length would be mispredicted. So every item is taken for a short one, and
         # those that are not are folded again.
-        for place in range(count):
+        unchecked = count & -UNROLLED if size - starts[first + count - 1] >= SHORT_ITEM else 0
+        for place in range(0, unchecked, UNROLLED):
+            item, totals_at = first + place, partials + place * LANES
+            _fold_heads(fold, values, starts + item, lengths + place, pivots + item, totals_at)
+        for place in range(unchecked, count):
             item = first + place
             run, available = values + starts[item], size - starts[item]
             pivot = _load_pivots(fold, pivots + item, 1, SCALAR)
@@ -252,22 +258,23 @@ def fold_scalar_items(
 
 @helper
 def _fold_few_rows(
-    fold: Fold, values: Pointer, first: int, stop: int, gap: int, rows: int, features: int,
-    available: int, pivots: Pointer, kept: Pointer, fresh: bool, totals: Pointer, room: int,
+    fold: Fold, values: Pointer, first: int, stop: int, features: int, available: int,
+    ahead: Pointer, pivots: Pointer, kept: Pointer, fresh: bool, totals: Pointer, room: int,
 ) -> None:  # fmt: skip
-    """Fold the rows from `first` to `stop`, and those a multiple of `gap` later, into `totals`."""
+    """Fold the rows from `first` to `stop` into `totals`, and prefetch as many from `ahead`.
+
+    The prefetches go in memory order, which is quicker than strip by strip.
+    """
     in_strips, padded = features & -STRIP, whole_vectors(features)
-    upcoming = values + rows * features
     for column in range(0, in_strips, STRIP):
         strip_pivots = _load_pivots(fold, pivots + column, STRIP, STRIP)
         strip = identity(fold, STRIP)
         for row in range(first, stop):
-            while row < rows:
-                at = row * features + column
-                strip_terms = _terms(fold, load(values + at, STRIP), strip_pivots, row)
-                _keep(fold, strip_terms, kept + (row * padded + column), upcoming + at)
-                strip = combine(fold, strip, strip_terms)
-                row += gap
+            prefetch_soon(ahead, STRIP)
+            at, ahead = row * features + column, ahead + STRIP
+            strip_terms = _terms(fold, load(values + at, STRIP), strip_pivots, row)
+            _keep(fold, strip_terms, kept + (row * padded + column))
+            strip = combine(fold, strip, strip_terms)
         if not fresh:
             strip = combine(fold, load(totals + column, STRIP), strip)
         store(totals + column, strip)
@@ -276,12 +283,11 @@ def _fold_few_rows(
         lane_pivots = _load_pivots(fold, pivots + column, room - column, LANES)
         total = identity(fold, LANES)
         for row in range(first, stop):
-            while row < rows:
-                at = row * features + column
-                terms = _terms(fold, load_upto(values + at, available - at), lane_pivots, row)
-                _keep(fold, terms, kept + (row * padded + column), upcoming + at)
-                total = combine(fold, total, terms)
-                row += gap
+            prefetch_soon(ahead, 1)
+            at, ahead = row * features + column, ahead + min(LANES, features - column)
+            terms = _terms(fold, load_upto(values + at, available - at), lane_pivots, row)
+            _keep(fold, terms, kept + (row * padded + column))
+            total = combine(fold, total, terms)
         if not fresh:
             total = combine(fold, load_upto(totals + column, room - column), total)
         store_upto(totals + column, total, room - column)
@@ -289,27 +295,27 @@ def _fold_few_rows(
 
 @helper
 def fold_rows(
-    fold: Fold, values: Pointer, rows: int, features: int, available: int, pivots: Pointer,
-    out: Pointer, room: int, kept: Pointer,
+    fold: Fold, values: Pointer, rows: int, features: int, available: int, lead: int,
+    pivots: Pointer, out: Pointer, room: int, kept: Pointer,
 ) -> None:  # fmt: skip
     """Fold one item, of 1 to `piece_rows(features)` rows, into `features` totals.
 
-    `available` values may be read. `pivots` and `out` have `room` elements, and junk may be written
-    to those after the totals. A "kept_exp" fold also writes its terms to `kept`, in rows that are
-    padded to whole vectors.
+    `available` values may be read, and those at least `lead` later are prefetched. `pivots` and
+    `out` have `room` elements, and junk may be written to those after the totals. A "kept_exp" fold
+    also writes its terms to `kept`, in rows that are padded to whole vectors.
     """
-    gap = (rows + STREAMS - 1) // STREAMS
     # Wide rows are read strip by strip. Taking few at a time keeps that close to memory order.
-    step = 2 if features > 64 else 8
+    step = 8 if features > 64 else 32
+    lead = max(lead, step * features)
     spare = local_array(out, SPARE_TOTALS)
-    for block in range(0, gap, STREAM_BLOCK):
-        totals, block_stop = spare if block else out, min(block + STREAM_BLOCK, gap)
+    for block in range(0, rows, ROW_BLOCK):
+        totals, block_stop = spare if block else out, min(block + ROW_BLOCK, rows)
         first = block
         while first < block_stop:
             stop = min(first + step, block_stop)
             _fold_few_rows(
-                fold, values, first, stop, gap, rows, features, available, pivots, kept,
-                first == block, totals, room,
+                fold, values, first, stop, features, available, values + (first * features + lead),
+                pivots, kept, first == block, totals, room,
             )  # fmt: skip
             first = stop
         for column in range(0, features if block else 0, LANES):

@@ -13,7 +13,7 @@ from .target import LANES, TILE_ROWS
 from .tiles import PANEL, SHORT_TILE
 from .vectors import fma, load, maximum, prefetch, store, where
 
-UNROLLED = 4  # Steps between two prefetches.
+UNROLLED = 2  # Steps between two prefetches. With more, the tallest tile would skip cache lines.
 
 
 class Best(NamedTuple):

@@ -22,6 +22,7 @@ HUGE_PAGE = 2 << 20
 # A few blocks of this size are enough for `malloc` to give their pages back when they are freed.
 MAPPED_SIZE = 8 << 20
 DEFAULT_SPARE_MB = 512
+STREAMED_SIZE = 32 << 20  # As much as a last-level cache holds.
 # Arrays that lie a multiple of 256 MB apart evict each other from AMD's first-level cache. So each
 # starts up to this many pages into its mapping: a prime, which no such distance is a multiple of.
 STAGGER = 61
@@ -141,6 +142,11 @@ def zero_lazily(array: Array, *, sparse: bool) -> bool:
     if not isinstance(lease, _Lease) or lease.size != array.nbytes:
         return False
     return (sparse or not lease.recycled) and _advise(lease.pages, "MADV_DONTNEED")
+
+
+def suits_streaming(rows: Array) -> bool:
+    """Whether each row is whole cache lines, and the first would be evicted before its next use."""
+    return rows.nbytes >= STREAMED_SIZE and not (rows.ctypes.data | rows.strides[0]) % ALIGNMENT
 
 
 def scratch_bytes(size: int) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from ..interface import Array
 from .codegen import Memory, Pointer
 from .compiler import Compiled, Indices, Kernel, memory_of
-from .folds import Fold, fold_rows, fold_scalar_items, piece_rows
+from .folds import RUN_AHEAD, Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
 from .memory import allocate
 from .target import LANES
@@ -157,8 +157,9 @@ def _fold_features(
         elif rows > 0:
             room = stop * features - row  # Later items overwrite what spills into their rows.
             fold_rows(
-                fold, values + at, rows, features, size - at, pivots + row, out + row, room, out
-            )
+                fold, values + at, rows, features, size - at, RUN_AHEAD, pivots + row, out + row,
+                room, out,
+            )  # fmt: skip
         else:
             for column in range(0, features, LANES):
                 store_upto(out + (row + column), splat(empty[0], out), features - column)

@@ -12,12 +12,13 @@ from .compiler import Flag, Indices, Kernel, helper, memory_of
 from .elementary import exp, log
 from .folds import STRIP, WINDOW, Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
-from .memory import allocate
+from .memory import allocate, suits_streaming
 from .pieces import cut, fold_pieces
 from .staging import staged
 from .target import LANES
 from .vectors import (
     as_plain,
+    finish_streams,
     join,
     load,
     load_upto,
@@ -27,6 +28,7 @@ from .vectors import (
     splat,
     store,
     store_upto,
+    stream,
     viewed_as,
     whole_vectors,
 )
@@ -38,6 +40,8 @@ GROUP_ROOM = GROUP_ITEMS + LANES
 OWNERS = 32  # Rows whose item is noted at once, in a byte each. No window is longer.
 # The most exponentials of one item that scratch keeps between summing and scaling them.
 KEPT_VALUES = 1 << 18
+# Exponentials are taken of an item that is in the cache, so memory is free to fetch later ones.
+LEAD = 1 << 15
 
 
 def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> None:
@@ -66,15 +70,17 @@ def _launch_rows(values: Array, offsets: Array, longest: int, take_log: bool, ou
     rows, features = values.shape
     memory = memory_of(values.dtype)
     element = memory.computed
-    in_out = memory.stored == element and features % LANES == 0
-    in_scratch = not in_out and longest * features <= KEPT_VALUES
+    fit_scratch = longest * features <= KEPT_VALUES
+    streamed = fit_scratch and suits_streaming(out)
+    in_out = memory.stored == element and features % LANES == 0 and not streamed
+    in_scratch = fit_scratch and not in_out
     total = Fold("kept_exp" if in_out or in_scratch else "exp", "sum", element)
     options = (Fold("value", "peak", element), total, take_log)
     scratch_rows = 2 + (min(rows, longest) if in_scratch else 0)
     return launch(
         _softmax_rows.variant(*options, memory, memory, Memory(element, element)),
         16 * out.size,
-        *(*options, values, offsets, len(offsets) - 1, features, longest, in_out, out),
+        *(*options, values, offsets, len(offsets) - 1, features, longest, in_out, streamed, out),
         scratch=scratch_rows * whole_vectors(features) * max(values.itemsize, 4),
     )
 
@@ -186,7 +192,7 @@ def _results(
 @helper
 def _normalize_rows(
     total: Fold, take_log: bool, values: Pointer, start: int, stop: int, features: int, limit: int,
-    peaks: Pointer, totals: Pointer, kept: Pointer, out: Pointer,
+    peaks: Pointer, totals: Pointer, kept: Pointer, streamed: bool, out: Pointer,
 ) -> None:  # fmt: skip
     """Write the results from element `start` to `stop`, and perhaps junk from there to `limit`.
 
@@ -200,7 +206,10 @@ def _normalize_rows(
         for column in range(0, in_strips, STRIP):
             strip = load(values + (row + column), STRIP)
             strip = _results(total, take_log, strip, peaks + column, totals + column, kept + column)
-            store(out + (row + column), strip)
+            if streamed:
+                stream(out + (row + column), strip)
+            else:
+                store(out + (row + column), strip)
         for column in range(in_strips, features, LANES):
             x = load_upto(values + (row + column), limit - row - column)
             x = _results(total, take_log, x, peaks + column, totals + column, kept + column)
@@ -211,8 +220,8 @@ def _normalize_rows(
 @Kernel
 def _softmax_rows(
     peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
-    features: int, longest: int, keep_in_out: bool, out: Pointer, scratch: Pointer,
-    part: int, parts: int,
+    features: int, longest: int, keep_in_out: bool, streamed: bool, out: Pointer,
+    scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     padded = whole_vectors(features)
     peaks, totals = scratch, scratch + padded
@@ -227,12 +236,14 @@ def _softmax_rows(
             x, available = values + start, limit - start
             # Writing to `out` while taking exponentials also hides the wait for its memory.
             kept = as_plain(out + start) if keep_in_out else scratch + 2 * padded
-            fold_rows(peak, x, rows, features, available, peaks, peaks, padded, kept)
-            fold_rows(total, x, rows, features, available, peaks, totals, padded, kept)
+            fold_rows(peak, x, rows, features, available, 0, peaks, peaks, padded, kept)
+            fold_rows(total, x, rows, features, available, LEAD, peaks, totals, padded, kept)
             stop = start + rows * features
             _normalize_rows(
-                total, take_log, values, start, stop, features, limit, peaks, totals, kept, out
-            )
+                total, take_log, values, start, stop, features, limit, peaks, totals, kept,
+                streamed, out,
+            )  # fmt: skip
+    finish_streams()
     return skipped
 
 
@@ -274,6 +285,7 @@ def _normalize_pieces(
         start = starts[piece] * features
         stop = start + (offsets[piece + 1] - offsets[piece]) * features
         _normalize_rows(
-            total, take_log, values, start, stop, width, stop, row_peaks, row_totals, scratch, out
-        )
+            total, take_log, values, start, stop, width, stop, row_peaks, row_totals, scratch,
+            False, out,
+        )  # fmt: skip
     return 0

@@ -43,6 +43,24 @@ def store(target: Pointer, value: Vector) -> None:
 
 
 @staged
+def stream(target: Pointer, value: Vector) -> None:
+    """Store past the caches, which then need not read what they overwrite.
+
+    `target` must be aligned to the vector or to a cache line. Call `finish_streams` before another
+    thread may read it.
+    """
+    bits = value.to(target.memory.stored).ir
+    address = builder().bitcast(target.ir, bits.type.as_pointer())
+    written = builder().store(bits, address, align=min(value.lanes * target.itemsize, CACHE_LINE))
+    written.set_metadata("nontemporal", builder().module.add_metadata([ir.IntType(32)(1)]))
+
+
+@staged
+def finish_streams() -> None:
+    builder().fence("seq_cst")
+
+
+@staged
 def load_rows(source: Pointer, stride: Operand) -> Vector:
     """Four vectors as one, so that the long chains of steps on each are interleaved."""
     return join([load(source + stride * row) for row in range(4)])
@@ -127,12 +145,18 @@ def copy(target: Pointer, source: Pointer, count: Operand) -> None:
 
 
 @staged
-def prefetch(source: Pointer, count: int = 1) -> None:
-    """Ask for `count` elements in the second-level cache. A hint: any address is allowed."""
+def prefetch(source: Pointer, count: int = 1, level: int = 2) -> None:
+    """Ask for `count` elements in that level of the cache. A hint: any address is allowed."""
     word = ir.IntType(32)
     for line in range(0, count, CACHE_LINE // source.itemsize):
         address = builder().bitcast((source + line).ir, ir.IntType(8).as_pointer())
-        call("llvm.prefetch.p0", ir.VoidType(), address, word(0), word(2), word(1))
+        call("llvm.prefetch.p0", ir.VoidType(), address, word(0), word(4 - level), word(1))
+
+
+@staged
+def prefetch_soon(source: Pointer, count: int) -> None:
+    """`prefetch` of what is only a few kilobytes ahead, and so can wait in the first level."""
+    prefetch(source, count, level=1)
 
 
 @staged

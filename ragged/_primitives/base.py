@@ -51,6 +51,11 @@ def fill(targets: Sequence[Array], compute: Callable[[], Sequence[Array]]) -> Se
     return results
 
 
+def new_output(kernels: Kernels, shape: tuple[int, ...], dtype: DType, like: Array) -> Array:
+    offered = _offers.take(shape, dtype) if _offers.buffers else None
+    return kernels.empty(shape, dtype, like) if offered is None else offered
+
+
 def _start(a: Array) -> int:
     return int(a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr)
 
@@ -82,8 +87,7 @@ class Primitive(Operation):
         for a in inputs:
             arrays.append(None if a is None else self.lay_out(a))
         for shape, dtype in self.outputs(*inputs, **options):
-            offered = _offers.take(shape, dtype) if _offers.buffers else None
-            outputs.append(kernels.empty(shape, dtype, first) if offered is None else offered)
+            outputs.append(new_output(kernels, shape, dtype, first))
         self.forward(kernels, *arrays, *outputs, **options)
         return outputs
 

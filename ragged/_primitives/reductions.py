@@ -7,27 +7,30 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._devices import entered, namespace
+from ragged._devices import entered, kernels_for, namespace
 from ragged._dtypes import DType, wide_dtype
 from ragged._operation import Call, widened
-from ragged._primitives.base import Outputs, Primitive
+from ragged._primitives.base import Outputs, Primitive, new_output, packed
 from ragged._primitives.scans import products_of_others
 from ragged._tracer import Tracer
 from ragged.kernels.interface import Array, Kernels, Reduction
 
 
 class _SegmentReduce(Primitive):
-    # Named parameters cost no dict, and small reductions are bound by Python.
-    def outputs(
-        self, values: Array, offsets: Array, *, op: Reduction, empty: Array, ddof: float
-    ) -> Outputs:
+    def outputs(self, values: Array, offsets: Array, *, empty: Array, **_: Any) -> Outputs:
         return [((offsets.size - 1, values.shape[1]), empty.dtype)]
 
-    def forward(
-        self, kernels: Kernels, values: Array, offsets: Array, out: Array, *,
-        op: Reduction, empty: Array, ddof: float,
-    ) -> None:  # fmt: skip
-        kernels.segment_reduce(values, offsets, out, op=op, empty=empty, ddof=ddof)
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.segment_reduce(*arrays, **options)
+
+    def directly(self, values: Array, offsets: Array, op: Reduction, empty: Array) -> Array:
+        """The result of a call. On small arrays, passing options on takes as long as the work."""
+        if type(values) is Tracer or type(offsets) is Tracer:
+            return self(values, offsets, op=op, empty=empty, ddof=0.0)[0]
+        kernels = kernels_for(values)
+        out = new_output(kernels, (offsets.size - 1, values.shape[1]), empty.dtype, values)
+        kernels.segment_reduce(packed(values), packed(offsets), out, op=op, empty=empty, ddof=0.0)
+        return out
 
     def residuals(self, call: Call) -> Iterable[Any]:
         if call.options["op"] in ("sum", "mean"):

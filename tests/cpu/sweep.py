@@ -8,10 +8,12 @@ its end, and inputs are read-only, so a kernel that leaves its buffers kills the
 import math
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 
 from ragged.kernels import cpu
+from ragged.kernels.cpu import memory
 from tests.cpu import sweep_attention, sweep_layers, sweep_maxsim, sweep_neighborhood, sweep_rows
 from tests.cpu.guarded import (
     FEATURES,
@@ -96,6 +98,19 @@ def check_softmax(rng, dtype):
                 assert_close(
                     out, np.exp(logs), ulps=6, scale=np.nan_to_num(-logs * np.exp(logs)) / 4
                 )
+
+
+def check_streamed_softmax(rng, dtype):
+    """Large results bypass the caches if their rows are whole cache lines, as all but 70 are."""
+    for features in (32, 70, 96, 256):
+        offsets = random_offsets(rng)
+        values = random_values(rng, (offsets[-1], features), dtype, special=True)
+        stored, streamed = (output(rng, values.shape, dtype) for _ in range(2))
+        cpu.segment_softmax(values, offsets, stored, log=False)
+        with mock.patch.object(memory, "STREAMED_SIZE", 0):
+            assert memory.suits_streaming(streamed) == (features != 70)
+            cpu.segment_softmax(values, offsets, streamed, log=False)
+        np.testing.assert_array_equal(streamed.astype(np.float64), stored.astype(np.float64))
 
 
 def attend_one_item(q, k, v, *, scale, left, right, top_left):
