@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _ROOT = Path(__file__).resolve().parent.parent
-_NEEDED = ("numpy", "ml_dtypes", "array_api_compat", "numba", "cupy", "pytest")
+_NEEDED = ("numpy", "ml_dtypes", "array_api_compat", "numba", "threadpoolctl", "cupy", "pytest")
 # Under eight minutes in all. The benchmarks get whatever the tests leave.
 _TEST_SECONDS, _ALL_SECONDS = 300, 460
 

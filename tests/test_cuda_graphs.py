@@ -36,7 +36,6 @@ class Captured:
 
 @pytest.fixture
 def training(monkeypatch):
-    pytest.importorskip("threadpoolctl")
     from examples import training
 
     monkeypatch.setattr(ragged._devices, "_default", "cuda")
