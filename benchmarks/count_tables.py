@@ -186,7 +186,7 @@ def launches() -> Iterator[str]:
         "softmax": partial(ragged.softmax, x, axis=1),
         "to padded": x.to_padded,
         "layer_norm": partial(nn.layer_norm, x),
-        "x @ w": partial(ragged.matmul, heads, matrices),
+        "a matrix for each item": partial(ragged.matmul, heads, matrices),
         "attention": forward,
         "its backward": gradient,
         "a training step": partial(trainer.step, training.tokenize(["tea", "is hot"]), 0.01),

@@ -102,8 +102,8 @@ def _to_padded(batch: Batch) -> Race:
         "pad_sequence": partial(torch_peers.pad_sequence, x),
         "nested": partial(torch_peers.nested_to_padded, x),
     }
-    padded_bytes = len(x) * x.max_length * x.values[0].nbytes
-    return Race(f"to padded, {batch.title}", entries, 0, Work(stored(x), padded_bytes))
+    # No ceiling applies: most of the result is zeros, which the system writes.
+    return Race(f"to padded, {batch.title}", entries, 0)
 
 
 def _from_padded(batch: Batch) -> Race:

@@ -8,14 +8,16 @@ threads: its own setting decides the bits, as it does in NumPy, and ours cannot 
 import contextlib
 import contextvars
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from .host_memory import allocate
 from .interface import Array
 from .threads import run_parts
 
@@ -27,12 +29,25 @@ PART_SIDE = 128
 INNER_LEAD = 4
 
 
+class _Library(NamedTuple):
+    """OpenBLAS's own functions. threadpoolctl's setter obeys only the first thread to call it."""
+
+    get_num_threads: Callable[[], int]
+    set_num_threads: Callable[[int], object]
+
+
 @functools.cache
-def _spinning_library() -> Any:
+def _spinning_library() -> _Library | None:
     """NumPy's BLAS, if it is OpenBLAS with threads of its own. SciPy may have loaded another."""
     libraries = ThreadpoolController().select(internal_api="openblas").lib_controllers
     found = [each for each in libraries if each.threading_layer == "pthreads"]
-    return max(found, key=lambda each: "numpy.libs" in each.filepath, default=None)
+    if (chosen := max(found, key=lambda each: "numpy.libs" in each.filepath, default=None)) is None:
+        return None
+    for prefix, suffix in itertools.product(("", "scipy_"), ("", "64_", "_64")):
+        names = (f"{prefix}openblas_{name}{suffix}" for name in _Library._fields)
+        with contextlib.suppress(AttributeError):
+            return _Library(*(getattr(chosen.dynlib, name) for name in names))
+    return None
 
 
 class _Hold:
@@ -42,7 +57,7 @@ class _Hold:
         self.lock, self.holders, self.threads = threading.Lock(), 0, 1
 
     @contextlib.contextmanager
-    def one_thread(self, library: Any) -> Iterator[int]:
+    def one_thread(self, library: _Library) -> Iterator[int]:
         """Gives the count that the library had."""
         with self.lock:
             if not self.holders:
@@ -59,8 +74,8 @@ class _Hold:
 
     def release_in_child(self) -> None:
         """The threads that held it do not survive a fork."""
-        if self.holders:
-            _spinning_library().set_num_threads(self.threads)
+        if self.holders and (library := _spinning_library()):
+            library.set_num_threads(self.threads)
         self.lock, self.holders = threading.Lock(), 0
 
 
@@ -69,17 +84,19 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_hold.release_in_child)
 
 
-def product(a: Array, b: Array, bias: Array | None, out: Array) -> None:
-    """Write `a @ b + bias`, for two matrices of one floating dtype."""
+def product(a: Array, b: Array, bias: Array | None) -> Array:
+    """`a @ b + bias`, for two matrices of one floating dtype."""
     (m, k), n = a.shape, b.shape[1]
+    out = allocate((m, n), a.dtype)
     if (library := _spinning_library()) is not None:
         with _hold.one_thread(library) as threads:
             side = k if k > INNER_LEAD * max(m, n) else max(m, n)
             parts = max(min(threads, side // PART_SIDE, m * k * n // PART_WORK), 1)
             if parts == threads or m * k * n < threads * LONG_WORK:
                 _multiply_in_parts(a, b, bias, out, side, parts)
-                return
+                return out
     _multiply(a, b, bias, out)
+    return out
 
 
 def _multiply(a: Array, b: Array, bias: Array | None, out: Array) -> None:
@@ -91,6 +108,9 @@ def _multiply(a: Array, b: Array, bias: Array | None, out: Array) -> None:
 def _multiply_in_parts(
     a: Array, b: Array, bias: Array | None, out: Array, side: int, parts: int
 ) -> None:
+    if parts == 1:
+        _multiply(a, b, bias, out)
+        return
     cuts = [slice(side * part // parts, side * (part + 1) // parts) for part in range(parts)]
     terms = []
     if side == len(a):
@@ -98,7 +118,7 @@ def _multiply_in_parts(
     elif side == b.shape[1]:
         shares = [(a, b[:, cut], None if bias is None else bias[cut], out[:, cut]) for cut in cuts]
     else:
-        terms = [np.empty_like(out) for _ in cuts[1:]]
+        terms = [allocate(out.shape, out.dtype) for _ in cuts[1:]]
         shares = [(a[:, cuts[0]], b[cuts[0]], bias, out)]
         shares += [(a[:, c], b[c], None, term) for c, term in zip(cuts[1:], terms, strict=True)]
     context = contextvars.copy_context()  # It holds the caller's `np.errstate`.

@@ -17,7 +17,7 @@ def set_num_threads(n: int) -> None:
     """Set how many threads one operation on the CPU may use, the calling thread included.
 
     The setting holds for the whole process and never changes a result, only its speed. A product
-    with a shared matrix runs in NumPy's BLAS, and also stays within that library's own setting.
+    with a shared matrix runs in NumPy's BLAS, and may use as many threads as that is set to.
 
     >>> before = ragged.get_num_threads()
     >>> ragged.set_num_threads(1)

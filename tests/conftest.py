@@ -11,6 +11,29 @@ SIMULATED = os.environ.get("GPUSIM") == "1" or not gpusim.real_gpu_present()
 if SIMULATED:
     gpusim.install()
 
+# What --quick leaves out, besides "cuda": tests that start processes, load frameworks, or compile
+# kernel variants by the dozen.
+LEFT_OUT_WHEN_QUICK = (
+    "cpu", "interop", "kernel_contract", "simulator", "test_against_torch.py", "test_benchmarks.py",
+    "test_cuda_*.py", "test_demo.py", "test_*example*.py", "test_manual.py", "test_packaging.py",
+)  # fmt: skip
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the public API, on the CPU")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("quick") and any(map(collection_path.match, LEFT_OUT_WHEN_QUICK)):
+        return True
+    return None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("cuda")])
+        items[:] = [item for item in items if not item.get_closest_marker("cuda")]
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs CUDA kernels, on a real or a simulated GPU")

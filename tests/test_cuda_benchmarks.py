@@ -61,7 +61,7 @@ def test_launches_are_few_and_their_python_is_short():
         "softmax": (4, 13),
         "to padded": (1, 8),
         "layer_norm": (1, 8),
-        "x @ w": (1, 28),
+        "a matrix for each item": (1, 28),
         "attention": (1, 12),
         "its backward": (2, 36),
         "a training step": (230, 550),

@@ -86,6 +86,22 @@ def test_a_replay_gives_the_bits_of_the_calls_themselves():
     assert_same_bits(graph.replay(), pipeline(other))
 
 
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((5, 4), (4,)), ((4,), (4, 3)), ((4,), (4,)), ((4,), (2, 4, 3)), ((2, 5, 4), (4,)),
+        ((2, 5, 4), (4, 3)), ((2, 5, 4), (2, 4, 3)), ((3, 1, 5, 4), (2, 4, 3)), ((0, 5, 4), (4, 3)),
+    ],
+)  # fmt: skip
+def test_a_graph_holds_a_dense_product_of_any_shapes(shapes):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape) for shape in shapes)
+    operands = [cupy.asarray(x, FLOAT32) for x in (a, b)]
+    found = Captured(lambda: ragged.matmul(*operands)).replay()
+    assert found.shape == (a @ b).shape
+    assert_close(found, a @ b)
+
+
 def test_dense_products_and_their_tangents_do_without_cublas():
     (x, t), weight = two_batches(), cupy.arange(12, dtype=FLOAT32).reshape(4, 3) / 9
 

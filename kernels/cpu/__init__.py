@@ -1,5 +1,6 @@
 """The CPU kernels, in Numba with explicit vectors. `kernels/interface.py` is their contract."""
 
+from ..host_memory import empty
 from .activations import activation, activation_backward
 from .arithmetic import segment_arithmetic
 from .bags import embedding_bag
@@ -13,7 +14,6 @@ from .flash_weights import attention_weights
 from .losses import cross_entropy, cross_entropy_backward
 from .max_similarity import maxsim, maxsim_matches
 from .max_similarity_rules import maxsim_document_gradient, maxsim_query_gradient, maxsim_tangent
-from .memory import empty
 from .near import neighborhood
 from .near_backward import neighborhood_backward
 from .near_tangent import neighborhood_tangent

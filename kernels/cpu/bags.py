@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numba.core import cgutils
 
+from ..host_memory import allocate
 from ..interface import Array
 from .codegen import Memory, Operand, Pointer, Variable, Vector, builder, coerce, repeat, when
 from .compiler import Flag, Indices, Kernel, memory_of
 from .folds import Fold, combine, identity
 from .launch import launch, share_items
-from .memory import allocate
 from .pieces import cut, fold_items
 from .staging import staged
 from .target import LANES

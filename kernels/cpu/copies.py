@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from ..host_memory import HUGE_PAGE, MAPPED_SIZE, zero_lazily
 from ..interface import Array
 from .codegen import Pointer
 from .compiler import Bytes, Indices, Kernel, helper, memory_of
 from .launch import first_reaching, launch, share
-from .memory import HUGE_PAGE, MAPPED_SIZE, zero_lazily
 from .target import LANES
 from .vectors import copy, lane_numbers, load, local_array, prefetch, splat, store, store_upto
 

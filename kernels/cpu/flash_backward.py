@@ -12,6 +12,7 @@ item's lengths alone, and so does the order of every sum.
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array, PerPair, Scoring
 from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
@@ -34,7 +35,6 @@ from .flash_pair import QUERY_BLOCK, queries_seeing
 from .flash_scoring import Item, Rules, rules_of, scored_item
 from .launch import launch, share
 from .lookahead import Lookahead, new_lookahead
-from .memory import allocate
 from .target import LANES
 from .tiles import whole_panels
 from .vectors import load_upto, store_upto

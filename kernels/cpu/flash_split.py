@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array
 from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
@@ -17,7 +18,6 @@ from .flash_batch import item_band, own_items, own_units
 from .flash_block import Band, keys_seen
 from .flash_tables import NOTHING
 from .launch import launch
-from .memory import allocate
 from .target import LANES
 from .vectors import copy, fma, load, maximum, splat, store, store_upto, where, whole_vectors
 

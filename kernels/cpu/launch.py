@@ -7,10 +7,10 @@ do not depend on one another, so the split cannot change a bit.
 import threading
 from typing import Any
 
+from ..host_memory import scratch_bytes
 from ..interface import Array
 from ..threads import get_num_threads, run_parts
 from .compiler import Compiled, Indices, helper
-from .memory import scratch_bytes
 
 # Costs are in bytes of memory traffic, or work that takes as long. Waking a thread takes some tens
 # of microseconds, so a part should take about a hundred.

@@ -11,6 +11,7 @@ has two *sides*: q or k, whose product is the scores, and d_out or v, whose prod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..host_memory import allocate
 from ..interface import Array, Window
 from .codegen import Memory, Pointer
 from .compiler import Kernel, helper, memory_of
@@ -19,7 +20,6 @@ from .flash_block import score
 from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, dot, reweigh, sum_by_query
 from .launch import launch
 from .lookahead import Heads, Lookahead
-from .memory import allocate
 from .near_plan import Grids, plan
 from .near_strip import (
     STRIP_ROOM,

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array, Norm
 from .codegen import SCALAR, Memory, Operand, Pointer, Variable, Vector, coerce, repeat, when
 from .compiler import Kernel, memory_of
 from .folds import RUN_AHEAD, Fold
 from .launch import launch, share_blocks
-from .memory import allocate
 from .rowwise import GROUP_VALUES, Group, Span, by_row, fold_each, group_height, spans
 from .staging import staged
 from .target import LANES

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array
 from .codegen import Memory, Pointer
 from .compiler import Compiled, Indices, Kernel, memory_of
 from .folds import RUN_AHEAD, Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
-from .memory import allocate
 from .target import LANES
 from .vectors import splat, store_upto
 

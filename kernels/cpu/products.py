@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array, Matrices
 from ..matrices import Lines, Product, Side, describe, partial_slots, piece_bits
 from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .launch import first_reaching, launch, share
-from .memory import allocate
 from .product_block import (
     COLUMN_BLOCK,
     ROW_BLOCK,

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array, Reduction
 from .codegen import HALVES, Memory, Operand, Pointer, Vector, coerce, is_float
 from .compiler import Indices, Kernel, memory_of
 from .elementary import log
 from .folds import Combiner, Fold
 from .launch import launch, share
-from .memory import allocate
 from .pieces import fold_items
 from .staging import staged
 from .target import LANES

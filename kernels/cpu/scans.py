@@ -8,12 +8,12 @@ from typing import Literal
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array
 from .codegen import SCALAR, Memory, Pointer, Vector, coerce, is_float
 from .compiler import Flag, Indices, Kernel, memory_of
 from .folds import RUN_AHEAD, Fold, combine, piece_rows
 from .launch import launch, share_items
-from .memory import allocate
 from .pieces import cut, fold_each_piece
 from .staging import staged
 from .target import LANES

@@ -6,13 +6,13 @@ pieces, and each step runs over all the pieces before the next begins.
 
 import numpy as np
 
+from ..host_memory import allocate, suits_streaming
 from ..interface import Array
 from .codegen import Memory, Operand, Pointer, Vector
 from .compiler import Flag, Indices, Kernel, helper, memory_of
 from .elementary import exp, log
 from .folds import STRIP, WINDOW, Fold, fold_rows, fold_scalar_items, piece_rows
 from .launch import launch, share_items
-from .memory import allocate, suits_streaming
 from .pieces import cut, fold_pieces
 from .staging import staged
 from .target import LANES

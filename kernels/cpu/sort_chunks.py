@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from ..host_memory import allocate
 from ..interface import Array
 from ..ordering import Ordering
 from .codegen import Pointer
 from .compiler import Flag, Indices, Kernel, helper
 from .launch import launch, share
-from .memory import allocate
 from .sort_digits import (
     PASSES,
     PLAN_SIZE,

@@ -1,12 +1,13 @@
 """A matrix product for each group and head. Its derivatives are more such products."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ragged import _primitives
-from ragged._devices import kernels_for, namespace
+from ragged._devices import namespace
 from ragged._dtypes import FLOAT32, FLOAT64, is_float
 from ragged._operation import Call, total
 from ragged._primitives.base import Outputs, Primitive, is_aligned
@@ -115,21 +116,19 @@ class _Factor(NamedTuple):
 
 def dense_product(a: Array, b: Array, bias: Array | None = None) -> Array:
     """`a @ b + bias` by the library's BLAS, where `bias` has an entry for each column."""
-    are_matrices = a.ndim == b.ndim == 2 and a.dtype == b.dtype
-    if are_matrices and type(a) is np.ndarray and _wakes_blas(a, b):
+    if type(a) is np.ndarray and _wakes_blas(a, b):
         from ragged.kernels import blas
 
-        out = kernels_for(a).empty((len(a), b.shape[1]), a.dtype, a)
-        blas.product(a, b, bias, out)
-        return out
-    product = _as_one_group(a, b) if are_matrices and _is_barred_from_cublas(a) else a @ b
+        return blas.product(a, b, bias)
+    product = _as_one_group(a, b) if a.dtype == b.dtype and _is_barred_from_cublas(a) else a @ b
     if bias is not None:
         product += bias
     return product
 
 
 def _wakes_blas(a: Array, b: Array) -> bool:
-    return a.size * b.shape[1] >= _THREADED_PRODUCT and a.dtype in (FLOAT32, FLOAT64)
+    is_large = a.ndim == b.ndim == 2 and a.size * b.shape[1] >= _THREADED_PRODUCT
+    return is_large and a.dtype == b.dtype and a.dtype in (FLOAT32, FLOAT64)
 
 
 def _is_barred_from_cublas(a: Array) -> bool:
@@ -139,11 +138,19 @@ def _is_barred_from_cublas(a: Array) -> bool:
 
 
 def _as_one_group(a: Array, b: Array) -> Array:
-    sizes, no_offsets = (*a.shape, b.shape[1]), [None] * 6
-    (product,) = grouped_matmul(
-        a[None, None], b[None, None], *no_offsets, rows=1, sizes=sizes, groups=1, totals=sizes
+    """`a @ b` on our kernel, with a head for each matrix of a stack."""
+    if b.ndim == 1:
+        return _as_one_group(a, b[:, None])[..., 0]
+    if a.ndim == 1:
+        return _as_one_group(a[None], b)[..., 0, :]
+    xp, stack = namespace(a), np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    sizes, no_offsets = (*a.shape[-2:], b.shape[-1]), [None] * 6
+    a, b = (
+        xp.broadcast_to(x, stack + x.shape[-2:]).reshape(1, math.prod(stack), *x.shape[-2:])
+        for x in (a, b)
     )
-    return product[0, 0]
+    (product,) = grouped_matmul(a, b, *no_offsets, rows=1, sizes=sizes, groups=1, totals=sizes)
+    return product.reshape(*stack, *product.shape[-2:])
 
 
 grouped_matmul = _GroupedMatmul()

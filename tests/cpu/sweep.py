@@ -12,8 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-from ragged.kernels import cpu
-from ragged.kernels.cpu import memory
+from ragged.kernels import cpu, host_memory
 from tests.cpu import sweep_attention, sweep_layers, sweep_maxsim, sweep_neighborhood, sweep_rows
 from tests.cpu.guarded import (
     FEATURES,
@@ -107,8 +106,8 @@ def check_streamed_softmax(rng, dtype):
         values = random_values(rng, (offsets[-1], features), dtype, special=True)
         stored, streamed = (output(rng, values.shape, dtype) for _ in range(2))
         cpu.segment_softmax(values, offsets, stored, log=False)
-        with mock.patch.object(memory, "STREAMED_SIZE", 0):
-            assert memory.suits_streaming(streamed) == (features != 70)
+        with mock.patch.object(host_memory, "STREAMED_SIZE", 0):
+            assert host_memory.suits_streaming(streamed) == (features != 70)
             cpu.segment_softmax(values, offsets, streamed, log=False)
         np.testing.assert_array_equal(streamed.astype(np.float64), stored.astype(np.float64))
 

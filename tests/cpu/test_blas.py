@@ -69,12 +69,34 @@ def test_long_work_that_cannot_be_cut_enough_is_left_to_blas(blas_threads_seen, 
 
 
 @needs_openblas
-def test_overlapping_callers_leave_the_setting_as_it_was():
+def test_overlapping_callers_each_hold_blas_and_leave_the_setting_as_it_was(blas_threads_seen):
     x, weight, bias = operands(*SIZES[0])
+
+    def product(_=None):
+        return ragged.nn.linear(x, weight, bias).values.tobytes()
+
     with threadpool_limits(3, "blas"), ThreadPoolExecutor(4) as pool:
-        results = pool.map(lambda _: ragged.nn.linear(x, weight, bias).values.tobytes(), range(24))
-        assert len(set(results)) == 1
+        assert {product()} == set(pool.map(product, range(24)))
+        assert blas_threads_seen == [1] * 3 * 25
         assert LIBRARY.get_num_threads() == 3
+
+
+@needs_openblas
+def test_a_product_on_another_thread_leaves_threadpool_limits_working():
+    x, weight, _ = operands(*SIZES[0])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(ragged.nn.linear, x, weight).result()
+        with threadpool_limits(5, "blas"):
+            assert LIBRARY.get_num_threads() == 5
+
+
+def test_a_product_loads_no_compiler():
+    code = """
+        import sys, numpy, ragged
+        ragged.matmul(numpy.ones((500, 64)), numpy.ones((64, 64)))
+        print("ragged.kernels.blas" in sys.modules, "numba" in sys.modules)
+    """
+    assert child.run(code) == "True False"
 
 
 def test_every_part_follows_the_callers_errstate():

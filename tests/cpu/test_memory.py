@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cpu
-from ragged.kernels.cpu import memory
-from ragged.kernels.cpu.memory import MAPPED_SIZE
+from ragged.kernels import cpu, host_memory
+from ragged.kernels.host_memory import MAPPED_SIZE
 from tests.cpu import child
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux results are mapped")
@@ -54,8 +53,8 @@ LARGE = 32 << 20  # So large that the room for aligning a mapping hardly counts.
 def spares(monkeypatch):
     """An empty cache, with room for three large mappings."""
     gc.collect()
-    monkeypatch.setattr(memory, "_spares", memory._Spares(7 * LARGE // 2))
-    return memory._spares
+    monkeypatch.setattr(host_memory, "_spares", host_memory._Spares(7 * LARGE // 2))
+    return host_memory._spares
 
 
 def large(times=1.0):
@@ -157,7 +156,7 @@ def test_threads_and_finalizers_inside_the_allocator_never_share_pages(spares):
         doomed = []
 
         def free_one_inside(frame, event, argument):
-            if frame.f_code.co_filename == memory.__file__ and doomed and rng.random() < 0.1:
+            if frame.f_code.co_filename == host_memory.__file__ and doomed and rng.random() < 0.1:
                 doomed.pop()
             return free_one_inside
 
@@ -187,10 +186,10 @@ def test_threads_and_finalizers_inside_the_allocator_never_share_pages(spares):
 PRELUDE = """
 import os
 import numpy as np
-from ragged.kernels.cpu import memory
+from ragged.kernels import host_memory
 
 def large():
-    return memory.allocate((32 << 20,), np.dtype(np.uint8))
+    return host_memory.allocate((32 << 20,), np.dtype(np.uint8))
 """
 
 
@@ -200,9 +199,9 @@ def test_a_fork_drops_the_spares_and_keeps_results_private():
 kept = large()
 kept[:] = 1
 large()
-assert memory._spares.mappings
+assert host_memory._spares.mappings
 if os.fork() == 0:
-    inherited = len(memory._spares.mappings)
+    inherited = len(host_memory._spares.mappings)
     del kept
     large()[:] = 2
     os._exit(inherited)
@@ -214,7 +213,7 @@ print(os.wait()[1], kept.min(), kept.max())
 @on_linux
 @pytest.mark.parametrize(("setting", "count"), [(None, 3), ("", 3), ("0", 0), ("80", 2)])
 def test_the_environment_sets_the_bound(setting, count):
-    code = "large(), large(), large(); print(len(memory._spares.mappings))"
+    code = "large(), large(), large(); print(len(host_memory._spares.mappings))"
     assert child.run(PRELUDE + code, RAGGED_SPARE_MB=setting) == str(count)
 
 
@@ -222,7 +221,7 @@ def test_the_environment_sets_the_bound(setting, count):
 def test_a_bad_bound_is_named(monkeypatch, setting):
     monkeypatch.setenv("RAGGED_SPARE_MB", setting)
     with pytest.raises(ValueError, match=f"RAGGED_SPARE_MB must be .* not '{setting}'"):
-        memory._spare_limit()
+        host_memory._spare_limit()
 
 
 def test_a_result_that_outlives_the_module_exits_quietly():

@@ -34,6 +34,12 @@ _TYPES: dict[int, tuple[Any, Any]] = {
 _TRANSPOSE, _CONJUGATE = 1, 2
 
 
+def _refuse_capture() -> None:
+    """As CuPy's wrapper does."""
+    if sys.modules["cupy"].cuda.get_current_stream().is_capturing():
+        raise NotImplementedError("CuPy does not call cuBLAS while a stream captures a graph")
+
+
 @dataclass
 class _Matrices:
     """One operand of a batch of products."""
@@ -87,6 +93,7 @@ class Cublas(ModuleType):
     def gemmBatchedEx(self, *arguments: int) -> None:
         _, op_a, op_b, m, n, k, alpha = arguments[:7]
         beta, count = arguments[13], arguments[17]
+        _refuse_capture()
 
         def operand(position: int, operation: int = 0) -> _Matrices:
             table, data_type, leading = arguments[position : position + 3]
@@ -143,8 +150,7 @@ class Cublas(ModuleType):
         beta: int,
         c: _Matrices,
     ) -> None:
-        if sys.modules["cupy"].cuda.get_current_stream().is_capturing():  # As CuPy's wrapper does.
-            raise NotImplementedError("CuPy does not call cuBLAS while a stream captures a graph")
+        _refuse_capture()
         stored, summed = _TYPES[c.data_type]
         size = np.dtype(summed).itemsize
         scale, keep = (np.frombuffer(ctypes.string_at(at, size), summed)[0] for at in (alpha, beta))

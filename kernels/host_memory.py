@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interface import Array
+from .interface import Array
 
 ALIGNMENT = 64
 PAGE = 4 << 10
