@@ -14,6 +14,7 @@ constexpr int WARP_BYTES =
 constexpr int TILE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
 constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE_KEYS>::BYTES;
 static_assert(WARPS * WARP_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
+static_assert((WARP_BYTES | STAGE_BYTES) % CACHE_LINE == 0, "as the swizzle needs");
 static_assert(!(QUICK && SCORED), "`absorb_quickly` only scales");
 
 struct Stage {

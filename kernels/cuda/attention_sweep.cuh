@@ -60,6 +60,8 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   static constexpr int WARP_BYTES = WARP_ROWS * HELD_ROW_BYTES + Pairs<STEP>::SCRATCH_BYTES;
   static_assert(WARPS * WARP_BYTES + STAGES * STAGE_BYTES == SHARED_BYTES,
                 "as the launcher has it");
+  static_assert(!TENSOR_CORES || (WARP_BYTES | STAGE_BYTES) % CACHE_LINE == 0,
+                "as the swizzle needs");
   const Sweep &sweep;
   // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
   const int number = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);

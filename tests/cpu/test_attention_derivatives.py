@@ -9,7 +9,7 @@ from ragged.kernels import threads
 from ragged.kernels.cpu import flash_backward, launch
 from tests.cpu.test_threads import assert_same_on_any_threads
 from tests.kernel_contract.test_attention_gradient_kernels import BOTH_KERNELS, Problem
-from tests.support import BOTH_PATHS, FLOAT32
+from tests.support import BOTH_PATHS, FLOAT32, assert_close
 
 SPAN = flash_backward.SPAN
 
@@ -49,6 +49,15 @@ def test_same_bits_on_any_number_of_threads(monkeypatch, kernel, dtype, lengths,
 def test_every_span_of_a_long_item_meets_every_other_once(queries, keys, mask):
     rng = np.random.default_rng(0)
     Problem(rng, [5, queries], [4, keys], FLOAT32, (1, 1), (8, 8), **mask).check("backward", "cpu")
+
+
+def test_gradients_stay_accurate_where_the_long_sums_of_the_largest_heads_cancel():
+    """A query that sees one key has no gradient: it is the difference of two equal sums."""
+    lengths = [1] * 2000
+    problem = Problem(np.random.default_rng(0), lengths, lengths, FLOAT32, (1, 1), (256, 256))
+    problem.arrays["d_lse"][...] = 0
+    d_q = problem.run("backward", "cpu")["d_q"]
+    assert_close(d_q, np.zeros_like(d_q))
 
 
 @BOTH_KERNELS
