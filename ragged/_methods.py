@@ -41,6 +41,10 @@ def _method(name: str) -> Callable[..., Any]:
 class ArrayMethods:
     __slots__ = ("__weakref__",)
 
+    def conj(self: Any) -> Any:
+        """The complex conjugates."""
+        return self._apply("conjugate")
+
     @property
     def real(self) -> Any:
         """The real parts."""
@@ -87,7 +91,6 @@ class ArrayMethods:
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
-    conj = _unary("conjugate")
     __neg__, __pos__ = _unary("negative"), _unary("positive")
     __abs__, __invert__ = _unary("absolute"), _unary("invert")
 

@@ -30,6 +30,7 @@ FAR_PAIRS = [*SHORT[:99], 2**16, *SHORT[:99]]
 @pytest.fixture
 def far(monkeypatch):
     monkeypatch.setattr(architectures, "DEVICE_MEMORY", 2**44)
+    monkeypatch.setattr(ragged._memory, "_capacity", ragged._memory._capacity.__wrapped__)
     with gpusim.only_the_ends(ENDS):
         yield
 
