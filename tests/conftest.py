@@ -1,5 +1,6 @@
 """Every test that takes `device` runs on "cpu" and on "cuda": a real GPU, or else the simulator."""
 
+import gc
 import os
 
 import pytest
@@ -33,6 +34,12 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("cuda")])
         items[:] = [item for item in items if not item.get_closest_marker("cuda")]
+
+
+def pytest_collection_finish():
+    """Or the collector keeps walking the frameworks' modules, and all that Numba has compiled."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 100)
 
 
 def pytest_configure(config):
