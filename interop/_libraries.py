@@ -51,13 +51,15 @@ def _like(x: Any, values: Any) -> Any:
 
 
 def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
-    values = plain_values(x)
+    values = plain_values(plain := as_plain(x))
     if is_cupy(values) != on_gpu:
         allow_copy(copy, f"they are on {device_of(values)}")
         values = move(values, parse_device("cuda" if on_gpu else "cpu"))
     elif copy:
         with entered(values):
             values = values.copy()
+    elif plain is not x and isinstance(plain, RaggedArray):
+        return plain
     return _like(x, values)
 
 

@@ -153,7 +153,8 @@ def row_numbers(
             (flat,) = _primitives.in_range(
                 flat, least=-rows, stop=rows, ignored=None, message=message
             )
-        least, most = extremes(flat) if check and not is_traced(flat) and flat.size else (0, -1)
+        is_in_doubt = check and not is_traced(flat) and flat.size and not _all_below(flat, rows)
+        least, most = extremes(flat) if is_in_doubt else (0, -1)
         if least < -rows or most >= rows:
             wide = flat if flat.dtype == np.uint64 else flat.astype(np.int64)
             at = int(((wide >= rows) | (wide < (0 if wide is flat else -rows))).argmax())
@@ -162,6 +163,11 @@ def row_numbers(
                 + extent.format(rows)
             )
         return flat if flat.dtype == np.int32 else as_int64(flat)
+
+
+def _all_below(index: Array, rows: int) -> bool:
+    """Whether one pass on the host shows them in range, as it does if none is negative."""
+    return type(index) is np.ndarray and int(index.view(f"u{index.itemsize}").max()) < rows
 
 
 def item_holding(x: Any, element: int) -> str:

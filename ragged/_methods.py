@@ -31,6 +31,8 @@ def _method(name: str) -> Callable[..., Any]:
     """A method with ndarray's positional order, rather than that of our own function."""
 
     def method(self: Any, *args: Any, **options: Any) -> Any:
+        if not args and type(self) is ragged.RaggedArray and type(self._values) is np.ndarray:
+            return ragged._protocols.call_like_numpy(name, (self,), options)  # No bridge to find.
         return self._like_numpy(name, args, options)
 
     method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"

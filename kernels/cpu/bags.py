@@ -24,7 +24,7 @@ STRIP_REGISTERS = 8
 BLOCK_ROWS = 64  # Sums are taken block by block, which keeps their error small.
 PIECE_ROWS = 64 * BLOCK_ROWS
 # Between asking for a table's row and reading it.
-BYTES_AHEAD, FEWEST_AHEAD, MOST_AHEAD = 4096, 4, 16
+BYTES_AHEAD, FEWEST_AHEAD, MOST_AHEAD = 8192, 4, 16
 
 
 def embedding_bag(
