@@ -27,6 +27,7 @@ STREAMED_SIZE = 32 << 20  # As much as a last-level cache holds.
 # starts up to this many pages into its mapping: a prime, which no such distance is a multiple of.
 STAGGER = 61
 _BYTE = np.dtype(np.uint8)
+_first_byte = ctypes.c_char.from_buffer
 
 
 def _advise(pages: mmap.mmap, advice: str) -> bool:
@@ -109,7 +110,7 @@ empty = allocate
 
 
 def _address(buffer: Any) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+    return ctypes.addressof(_first_byte(buffer))
 
 
 def _lease(size: int) -> _Lease | None:

@@ -24,12 +24,12 @@ class _SegmentReduce(Primitive):
         kernels.segment_reduce(*arrays, **options)
 
     def directly(self, values: Array, offsets: Array, op: Reduction, empty: Array) -> Array:
-        """The result of a call. On small arrays, passing options on takes as long as the work."""
+        """A call on a Dim's own offsets. On small arrays, passing options on outlasts the work."""
         if type(values) is Tracer or type(offsets) is Tracer:
             return self(values, offsets, op=op, empty=empty, ddof=0.0)[0]
         kernels = kernels_for(values)
         out = new_output(kernels, (offsets.size - 1, values.shape[1]), empty.dtype, values)
-        kernels.segment_reduce(packed(values), packed(offsets), out, op=op, empty=empty, ddof=0.0)
+        kernels.segment_reduce(packed(values), offsets, out, op=op, empty=empty, ddof=0.0)
         return out
 
     def residuals(self, call: Call) -> Iterable[Any]:
