@@ -88,7 +88,11 @@ def wall_time(call: Call) -> float:
 
 def settled_time(call: Call) -> float:
     """The wall time, once the previous contender's idle threads have stopped spinning."""
-    time.sleep(0.03)
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.015)
+        if time.process_time() - used < 0.002:
+            break
     return wall_time(call)
 
 
