@@ -78,6 +78,10 @@ _spares = _Spares(_spare_limit())
 if hasattr(os, "register_at_fork"):
     # After a fork both processes would have to copy each page to write to it.
     os.register_at_fork(before=_spares.mappings.clear)
+if _spares.limit:
+    # glibc keeps freed memory up to twice the largest block that it has unmapped, if that is under
+    # 32 MB. Ours bypass it, so this one teaches it instead. No page of it is touched.
+    np.empty(31 << 20, _BYTE)
 
 
 class _Lease:

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import platform
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -244,3 +245,20 @@ def test_softmax_of_very_wide_rows_needs_little_scratch(features):
     exponentials = np.exp(values.astype(np.float64)).reshape(32, 2, features)
     expected = exponentials / exponentials.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(out.reshape(expected.shape), expected, rtol=2e-6)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="relies on glibc's malloc")
+@pytest.mark.parametrize(("spare_mb", "is_kept"), [(None, True), (0, False)])
+def test_the_pages_of_smaller_results_are_kept_between_steps(spare_mb, is_kept):
+    code = """
+        import resource
+        import numpy as np
+        from ragged.kernels.host_memory import allocate
+        for step in range(4):
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            results = [allocate((1 << 20,), np.dtype(np.uint8)) for _ in range(40)]
+            while results:
+                results.pop().fill(1)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    """
+    assert (int(child.run(code, RAGGED_SPARE_MB=spare_mb)) < 10) == is_kept
