@@ -23,8 +23,8 @@ from .vectors import copy, fma, prefetch_soon, stack_array, store_upto, where, w
 STRIP_REGISTERS = 8
 BLOCK_ROWS = 64  # Sums are taken block by block, which keeps their error small.
 PIECE_ROWS = 64 * BLOCK_ROWS
-# Between asking for a table's row and reading it.
-BYTES_AHEAD, FEWEST_AHEAD, MOST_AHEAD = 8192, 4, 16
+# Between asking for a strip of a table's row and reading it.
+BYTES_AHEAD, MOST_AHEAD = 8192, 32
 
 
 def embedding_bag(
@@ -59,7 +59,8 @@ def _launch_bags(
     bags, features = out.shape
     reading, weighted = memory_of(table.dtype), weights is not None
     memories = (reading, memory_of(index.dtype, "int64"), reading, memory_of(out.dtype))
-    rows_ahead = min(max(BYTES_AHEAD // (features * table.itemsize), FEWEST_AHEAD), MOST_AHEAD)
+    strip_bytes = min(features, STRIP_REGISTERS * _register_lanes(fold)) * table.itemsize
+    rows_ahead = min(BYTES_AHEAD // strip_bytes, MOST_AHEAD)
     return launch(
         _reduce_bags.variant(fold, weighted, *memories, Memory(fold.element, fold.element)),
         int(offsets[-1]) * (features * table.itemsize + 16) + out.nbytes + 32 * bags,
