@@ -50,9 +50,9 @@ from .tiles import (
 )
 from .vectors import load, splat, store, store_upto, where, whole_vectors
 
-QUERY_BLOCK = 256 // PANEL * PANEL
+QUERY_BLOCK = 384 // PANEL * PANEL
 # So few queries read each value too seldom to repay packing it.
-FEW_QUERIES = 16
+FEW_QUERIES = PANEL
 
 
 def attention(

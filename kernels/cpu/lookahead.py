@@ -15,7 +15,7 @@ from llvmlite import ir
 from .codegen import SCALAR, Memory, Operand, Pointer, Vector, builder
 from .compiler import Indices, helper
 from .staging import staged
-from .vectors import CACHE_LINE, prefetch, stack_array
+from .vectors import CACHE_LINE, prefetch_soon, stack_array
 
 # A lookahead holds these numbers, and then a queue of runs of rows.
 PACE, ROWS_LEFT, FIRST_RUN, RUN_STOP, RUNS = range(5)
@@ -55,7 +55,7 @@ def _address(pointer: Pointer) -> Operand:
 @staged
 def _prefetch_at(address: Operand, size: int) -> None:
     byte = builder().inttoptr(address.ir, ir.IntType(8).as_pointer())
-    prefetch(Pointer(Memory("uint8", "uint8"), byte), size)
+    prefetch_soon(Pointer(Memory("uint8", "uint8"), byte), size)
 
 
 @helper
