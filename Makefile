@@ -11,7 +11,10 @@ comma := ,
 CUDA_REQUIREMENTS := requirements-$(or $(GPU),simulator).txt
 TEST_VENV := .venv/installed-$(or $(GPU),simulator)
 DEMO_VENV := .venv-demo/installed-$(or $(GPU),cpu)
-PYTEST_ON_ALL_CORES := .venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+# Every core has a worker, so idle threads must not spin. The compilers spend a tenth in malloc.
+PYTEST_ON_ALL_CORES := OPENBLAS_THREAD_TIMEOUT=16 OMP_WAIT_POLICY=passive \
+	GLIBC_TUNABLES=glibc.malloc.tcache_count=1000 \
+	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo train test test-quick test-slow lint docs bench counts gpu-check
 

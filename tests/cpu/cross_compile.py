@@ -1,7 +1,4 @@
-"""Print the assembly of each kernel for another processor: `cross_compile TRIPLE CPU`.
-
-Numba keeps no IR for a kernel that it loads from disk, so NUMBA_CACHE_DIR must be an empty folder.
-"""
+"""Print the assembly of each kernel for another processor: `cross_compile TRIPLE CPU`."""
 
 import re
 import sys
@@ -65,12 +62,14 @@ def call_every_kernel():
     cpu.grouped_matmul(square, square, product, 2, 2, 2, groups=1, totals=(2, 2, 2))
     cpu.maxsim(Pairs(wide, wide, one, one, one, None), lse[0])
     options = {"scale": 1.0, "left": -1, "right": -1, "top_left": False}
-    cpu.attention(q, q, q, one, one[:1], one[1:], out, lse, **options)
-    given = q, q, q, one, one, out, lse
-    cpu.attention_backward(*given, q, None, q.copy(), q.copy(), q.copy(), **options)
-    cpu.attention_tangent(*given, q, q, q, q.copy(), lse.copy(), **options)
+    # The sweeps compile these variants too. Neighborhoods take halves through the same steps.
+    x, y = np.ones((2, 1, 1, 1), np.float32)
+    cpu.attention(x, x, x, one, one[:1], one[1:], y, lse, **options)
+    given = x, x, x, one, one, y, lse
+    cpu.attention_backward(*given, x, None, x.copy(), x.copy(), x.copy(), **options)
+    cpu.attention_tangent(*given, x, x, x, x.copy(), lse.copy(), **options)
     # Of the kernels that take a scoring this is the smallest, and it has the steps of every option.
-    cpu.attention_weights(q, q, one, one, one, lse, out[0], scoring=Scoring(), **options)
+    cpu.attention_weights(x, x, one, one, one, lse, y[0], scoring=Scoring(), **options)
     given, options = (q, q, q, one, [one[1:]], out, lse), {"windows": [Window(1, 1, 1, False)]}
     cpu.neighborhood(*given, scale=1.0, **options)
     cpu.neighborhood_backward(*given, q, q.copy(), q.copy(), q.copy(), scale=1.0, **options)
@@ -78,11 +77,11 @@ def call_every_kernel():
 
 
 def assembly_of(dispatcher, machine, triple):
-    (text,) = dispatcher.inspect_llvm().values()
-    module = binding.parse_assembly(text)
+    (compiled,) = dispatcher.overloads.values()
+    # Unlike `inspect_llvm`, this has the IR of a kernel that was loaded from disk.
+    module = compiled.library._get_module_for_linking().clone()
     module.triple, module.data_layout = triple, str(machine.target_data)
-    # The module also has the wrapper that Python calls, whose name has "cpython" in it.
-    (name,) = (f.name for f in module.functions if f.name.startswith("_ZN6ragged"))
+    name = compiled.fndesc.mangled_name  # The module also has the wrapper that Python calls.
     assembly = machine.emit_assembly(module)
     return re.search(rf"^{re.escape(name)}:(.*?)^\.Lfunc_end", assembly, re.M | re.S)[1]
 

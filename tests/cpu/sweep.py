@@ -5,6 +5,7 @@ The vector width is fixed when the kernels are imported, so tests run this in a 
 its end, and inputs are read-only, so a kernel that leaves its buffers kills the process.
 """
 
+import gc
 import math
 import sys
 import warnings
@@ -202,6 +203,7 @@ def check_half_conversions(rng, dtype):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(50_000, 10, 100)  # Numba keeps millions of objects.
     warnings.simplefilter("ignore", RuntimeWarning)  # The references meet NaN and infinity.
     checks = vars(sweep_attention) | vars(sweep_layers) | vars(sweep_neighborhood)
     checks |= vars(sweep_maxsim) | vars(sweep_rows) | globals()

@@ -9,17 +9,18 @@ from tests.cpu import child
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")
 
-# Each width meets every kernel. The dtypes take turns, to keep the compiling short.
+# Each width meets every kernel. To keep the compiling short, the dtypes take turns, and kernels
+# that share steps share a process.
 SWEEPS = {
     "avx512": "copies:int16 softmax:float32 streamed_softmax:float32 attention:float32"
     " attention:float64 exact_reductions:float32 float_reductions:int32"
-    " attention_derivatives:float32 neighborhood:float32",
+    " attention_derivatives:float32 neighborhood:float32 maxsim:float32",
     "avx2": "copies:complex128 softmax:float64 streamed_softmax:float64 attention:float32"
     " exact_reductions:uint8 float_reductions:float32 half_conversions:bfloat16"
-    " attention_derivatives:float32 neighborhood:float32",
+    " attention_derivatives:float32 neighborhood:float32 scoring:float32",
     "neon": "copies:uint8 softmax:bfloat16 streamed_softmax:bfloat16 attention:float32"
     " exact_reductions:int64 float_reductions:float64 half_conversions:float16"
-    " attention_derivatives:float32 neighborhood:float16",
+    " attention_derivatives:float32 neighborhood:float16 scoring:float32 maxsim:float16",
 }
 ROW_SWEEPS = {
     "avx512": "runs:uint8 compress:int16 compress:float64 arithmetic:float64 scans:float32"
@@ -56,16 +57,6 @@ def test_layers_match_the_reference_between_guard_pages(shape):
     sweep(LAYER_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
 
 
-@pytest.mark.parametrize("shape", ["avx2", "neon"])
-def test_scoring_matches_the_reference_between_guard_pages(shape):
-    sweep("scoring:float32", _RAGGED_CPU_SHAPE=shape)
-
-
-@pytest.mark.parametrize(("shape", "dtype"), [("avx512", "float32"), ("neon", "float16")])
-def test_maxsim_matches_the_reference_between_guard_pages(shape, dtype):
-    sweep(f"maxsim:{dtype}", _RAGGED_CPU_SHAPE=shape)
-
-
 def test_a_processor_without_fused_multiply_add_or_half_conversions():
     checks = "half_conversions:float16 attention:float16 scans:float16 bags:float16"
     checks += " activations:float64 rotary:float16"
@@ -100,10 +91,9 @@ def test_numbas_own_override_chooses_the_shape():
     assert child.run(code, **variables) == "baseline"
 
 
-def test_the_kernels_compile_to_neon_and_need_no_runtime_library(tmp_path):
-    variables = {"_RAGGED_CPU_SHAPE": "neon", "NUMBA_CACHE_DIR": tmp_path}
+def test_the_kernels_compile_to_neon_and_need_no_runtime_library():
     arguments = ("-m", "tests.cpu.cross_compile", "aarch64-unknown-linux-gnu", "generic")
-    assembly = child.finish(child.start(*arguments, **variables))
+    assembly = child.finish(child.start(*arguments, _RAGGED_CPU_SHAPE="neon"))
     instructions = [line.split() for line in assembly.splitlines() if line.strip()]
     called = {words[1] for words in instructions if words[0] == "bl"}
     assert "memcpy" in called
