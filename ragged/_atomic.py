@@ -4,12 +4,14 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 
-def replace_file(path: Path, pieces: Iterable[Any]) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A new file, which takes the place of `path` if the block ends with no error."""
     target = Path(os.path.realpath(path))  # A link stays a link.
     temporary = target.with_name(f".ragged-{os.urandom(8).hex()}.tmp")
     try:
@@ -17,7 +19,7 @@ def replace_file(path: Path, pieces: Iterable[Any]) -> None:
         with open(temporary, "xb") as file:
             if mode is not None:
                 os.chmod(temporary, mode)
-            file.writelines(pieces)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(temporary, target)

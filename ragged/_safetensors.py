@@ -1,4 +1,4 @@
-"""The safetensors container: named dense arrays, and metadata that is text.
+"""The safetensors container: named dense arrays, metadata that is text, and our checksums.
 
 The format's own package copies every array that it writes or reads for NumPy, and so can neither
 map a file nor save an array that is larger than memory.
@@ -9,6 +9,7 @@ import math
 import mmap
 import os
 import sys
+import zlib
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
@@ -20,8 +21,12 @@ from ragged._memory import require_room
 from ragged.kernels.interface import Array
 
 METADATA = "__metadata__"
+_HEADER_KEY, _ARRAYS_KEY = "ragged.crc32", "ragged.checksums"
+# The header's checksum has a fixed place, after this text, and covers all the header that follows.
+_OPENING = f'{{"{METADATA}":{{"{_HEADER_KEY}":"'.encode()
+_DIGITS = slice(len(_OPENING), len(_OPENING) + 8)
 _LARGEST_HEADER = 100_000_000  # The format's limit.
-_ALIGNMENT, _PIECE = 64, 2**24
+_ALIGNMENT, _PIECE = 64, 2**22
 _CODES = {
     "bool": "BOOL", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64", "uint8": "U8",
     "uint16": "U16", "uint32": "U32", "uint64": "U64", "float16": "F16", "bfloat16": "BF16",
@@ -45,14 +50,27 @@ def check_storable(dtype: DType, name: str) -> None:
         raise TypeError(f"{name} is of {dtype}, which a safetensors file cannot hold")
 
 
-def pieces_of_file(arrays: dict[str, Array], metadata: dict[str, str]) -> Iterator[Any]:
-    """Its bytes, a few MB at a time. What cannot be stored raises before the first."""
+def write(file: IO[bytes], arrays: dict[str, Array], metadata: dict[str, str]) -> None:
+    """In one pass over the arrays, a few MB at a time."""
     # The format allows no gaps, so wide dtypes go first to keep every array aligned.
-    order = sorted(arrays, key=lambda name: -arrays[name].itemsize)
-    header: dict[str, Any] = {METADATA: metadata}
+    arrays = dict(sorted(arrays.items(), key=lambda pair: -pair[1].itemsize))
+    checksums = dict.fromkeys(arrays, 0)
+    file.seek(
+        len(_header(arrays, metadata, checksums))
+    )  # Its size does not depend on their values.
+    for name, a in arrays.items():
+        for piece in _pieces(a):
+            checksums[name] = zlib.crc32(piece, checksums[name])
+            file.write(piece)
+    file.seek(0)
+    file.write(_header(arrays, metadata, checksums))
+
+
+def _header(arrays: dict[str, Array], metadata: dict[str, str], checksums: dict[str, int]) -> bytes:
+    listed = json.dumps({name: _hex(checksum) for name, checksum in checksums.items()})
+    header: dict[str, Any] = {METADATA: {_HEADER_KEY: _hex(0), **metadata, _ARRAYS_KEY: listed}}
     end = 0
-    for name in order:
-        a = arrays[name]
+    for name, a in arrays.items():
         start, end = end, end + a.nbytes
         header[name] = {
             "dtype": _CODES[a.dtype.name],
@@ -63,15 +81,24 @@ def pieces_of_file(arrays: dict[str, Array], metadata: dict[str, str]) -> Iterat
     text += b" " * (-(8 + len(text)) % _ALIGNMENT)
     if len(text) > _LARGEST_HEADER:
         raise ValueError(f"the names and shapes take {len(text)} bytes; the limit is 100 MB")
-    yield len(text).to_bytes(8, "little") + text
-    for name in order:
-        yield from _pieces(arrays[name])
+    return len(text).to_bytes(8, "little") + _sealed(text)
+
+
+def _sealed(text: bytes) -> bytes:
+    """A header with the right checksum in its place."""
+    rest = text[_DIGITS.stop :]
+    return _OPENING + _hex(zlib.crc32(rest)).encode() + rest
+
+
+def _hex(checksum: int) -> str:
+    return f"{checksum:08x}"
 
 
 def _pieces(a: Array) -> Iterator[Array]:
+    """Copies, so that the file agrees with its checksum even if another thread writes to `a`."""
     if a.nbytes <= _PIECE:
         host = move(a, "cpu")
-        yield np.ascontiguousarray(host, host.dtype.newbyteorder("=")).reshape(-1).view(np.uint8)
+        yield host.astype(host.dtype.newbyteorder("="), "C", copy=host is a).ravel().view(np.uint8)
     elif len(a) == 1:
         yield from _pieces(a[0])
     else:
@@ -81,7 +108,10 @@ def _pieces(a: Array) -> Iterator[Array]:
 
 
 class Reader:
-    """An open file whose header agrees with its size. A fault raises ValueError."""
+    """An open file whose header agrees with its size and its checksum. A fault raises ValueError.
+
+    `checksums` is None if the header has none in its place. The caller must know if that is right.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._map = file, None
@@ -94,10 +124,16 @@ class Reader:
             raise ValueError("it is not a safetensors file")
         if 8 + length > size:
             raise ValueError(f"it is truncated: its header needs {8 + length} bytes of its {size}")
-        header = parse_json(b"{" + file.read(length - 1), "its header")
+        text = b"{" + file.read(length - 1)
+        if (is_sealed := text.startswith(_OPENING)) and text != _sealed(text):
+            raise ValueError("its header is damaged: it does not match its checksum")
+        header = parse_json(text, "its header")
         self.metadata = header.pop(METADATA, None) or {}
         if not isinstance(self.metadata, dict):
             raise ValueError("its metadata is no JSON object")
+        self.checksums = None
+        if is_sealed:
+            self.checksums = parse_json(self.metadata.get(_ARRAYS_KEY), "its list of checksums")
         self.entries = {name: _entry(name, found, 8 + length) for name, found in header.items()}
         end = 8 + length
         spans = [(e.start, math.prod(e.shape) * e.dtype.itemsize) for e in self.entries.values()]
@@ -118,10 +154,12 @@ class Reader:
         self._file.seek(start)
         if self._file.readinto(target) != count:  # type: ignore[attr-defined]
             raise ValueError("it was truncated while it was being read")
+        if self.checksums is not None and self.checksums.get(name) != _hex(zlib.crc32(target)):
+            raise ValueError(f"the array {name!r} is damaged: it does not match its checksum")
         return target.view(dtype).reshape(shape)
 
     def map(self, name: str) -> Array:
-        """A read-only view, which stays valid after the file is closed or replaced."""
+        """A read-only view, unverified, which stays valid after the file is closed or replaced."""
         dtype, shape, start = self.entries[name]
         if self._map is None:
             self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)  # type: ignore[assignment]

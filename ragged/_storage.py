@@ -1,6 +1,5 @@
 """`save` and `load`. docs/storage.md specifies the format, which later releases must still open."""
 
-import itertools
 import json
 import os
 from collections.abc import Callable, Mapping
@@ -10,23 +9,16 @@ from typing import Any
 import numpy as np
 
 from ragged._array import RaggedArray
-from ragged._atomic import replace_file
+from ragged._atomic import replacing
 from ragged._devices import is_dense, parse_device
 from ragged._dim import Dim
 from ragged._inputs import as_dense
 from ragged._operands import as_plain, is_traced, on_device, values_of
-from ragged._safetensors import (
-    METADATA,
-    Reader,
-    are_counts,
-    check_storable,
-    parse_json,
-    pieces_of_file,
-)
+from ragged._safetensors import METADATA, Reader, are_counts, check_storable, parse_json, write
 from ragged._tracer import refuse_leaving
 from ragged.kernels.interface import Array
 
-_VERSION = 1
+_VERSION = 2
 _VERSION_KEY, _CONTENTS_KEY = "ragged.version", "ragged.contents"
 
 
@@ -64,8 +56,8 @@ def save(path: str | os.PathLike[str], array_or_dict: Any) -> None:
     ]
     contents = {"single": is_single, "dims": stored_dims, "arrays": arrays}
     metadata = {_VERSION_KEY: str(_VERSION), _CONTENTS_KEY: json.dumps(contents)}
-    pieces = pieces_of_file(tensors, metadata)
-    replace_file(path, itertools.chain([next(pieces)], pieces))
+    with replacing(path) as file:
+        write(file, tensors, metadata)
 
 
 def _check_name(name: Any) -> None:
@@ -91,7 +83,8 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str = "cpu
     """What `save` was given, with NumPy or CuPy values. Any other safetensors file gives a dict.
 
     With `mmap=True` only the lengths are read: the values are read-only views of the file, which
-    may be larger than memory. A damaged file raises ValueError, and no code in a file is ever run.
+    may be larger than memory. All that is read is verified against its checksum, and damage raises
+    ValueError. No code in a file is ever run.
     """
     path, device = os.fsdecode(path), parse_device(device)
     if mmap and device != "cpu":
@@ -108,16 +101,9 @@ def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str = "cpu
 
 
 def _contents(reader: Reader, fetch: Callable[[str], Array]) -> Any:
-    if not {_VERSION_KEY, _CONTENTS_KEY} & reader.metadata.keys():
+    if not any(key.startswith("ragged.") for key in reader.metadata):
         return {name: fetch(name) for name in reader.entries}
-    version = reader.metadata.get(_VERSION_KEY)
-    if version != str(_VERSION):
-        if isinstance(version, str) and version.isdecimal() and int(version) > _VERSION:
-            raise ValueError(
-                f"it has format version {version}, and this release reads up to {_VERSION}; "
-                "upgrade cupy-ragged"
-            )
-        raise ValueError(f"its format version is {version!r:.40}")
+    _check_version(reader)
     unused = set(reader.entries)
 
     def claim(name: str) -> str:
@@ -138,6 +124,9 @@ def _contents(reader: Reader, fetch: Callable[[str], Array]) -> Any:
     plans = [_plan(entry, dims, reader, claim) for entry in entries]
     if unused:
         raise ValueError(f"its list of contents leaves out the array {min(unused)!r}")
+    used = {id(size) for _, _, shape in plans for size in shape or ()}
+    if not used.issuperset(map(id, dims)):
+        raise ValueError("it has lengths that belong to no array")
     if len({name for name, _, _ in plans}) < len(plans):
         raise ValueError("two of its arrays have one name")
     found = {
@@ -145,6 +134,24 @@ def _contents(reader: Reader, fetch: Callable[[str], Array]) -> Any:
         for name, tensor, shape in plans
     }
     return next(iter(found.values())) if is_single else found
+
+
+def _check_version(reader: Reader) -> None:
+    version = reader.metadata.get(_VERSION_KEY)
+    if isinstance(version, str) and version.isdecimal() and int(version) > _VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this release reads up to {_VERSION}; "
+            "upgrade cupy-ragged"
+        )
+    if version not in ("1", "2"):
+        raise ValueError(f"its format version is {version!r:.40}")
+    # Version 1 has no checksums. It has no other keys either, so damage cannot make a file of it.
+    ours = {key for key in reader.metadata if key.startswith("ragged.")}
+    if reader.checksums is None and (version != "1" or ours - {_VERSION_KEY, _CONTENTS_KEY}):
+        raise ValueError(
+            "its header does not start with its checksum, so it is damaged or another program has "
+            "rewritten it; the safetensors package reads its tensors without checking them"
+        )
 
 
 def _dim(entry: Any, reader: Reader, claim: Callable[[str], str]) -> Dim:
@@ -162,7 +169,9 @@ def _plan(
 ) -> tuple[str, str, list[Any] | None]:
     """An array's name, that of its values, and its shape, checked before any values are read."""
     match entry:
-        case {"name": str(name), "values": str(tensor)} if "shape" not in entry:
+        case {"name": str(name), "values": str(tensor)} if tensor.rstrip("_") != name.rstrip("_"):
+            raise ValueError(f"the values of {name!r} are under the name {tensor!r}")
+        case {"name": str(name), "values": str(tensor), **others} if not others:
             return name, claim(tensor), None
         case {"name": str(name), "values": str(tensor), "shape": list(sizes)}:
             dtype, stored, _ = reader.entries[claim(tensor)]

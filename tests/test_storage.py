@@ -1,9 +1,11 @@
+import contextlib
 import errno
 import json
 import os
 import pickle
 import resource
 import signal
+import zlib
 from pathlib import Path
 
 import ml_dtypes
@@ -50,13 +52,25 @@ def released():
     }
 
 
-def test_the_files_of_version_1_open():
-    pickled = pickle.loads((STORED / "version-1.pickle").read_bytes())
-    loaded = [ragged.load(STORED / "version-1.safetensors", mmap=mmap) for mmap in (False, True)]
-    for found in (*loaded, *map(pickle.loads, pickled)):
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_files_of_every_version_open(version):
+    for mmap in (False, True):
+        found = ragged.load(STORED / f"version-{version}.safetensors", mmap=mmap)
         assert_same(found, released())
         assert found["ids"].shape[1] is found["heads first"].shape[2]
-    assert_same(ragged.load(STORED / "version-1-single.safetensors"), released()["nested"])
+    assert_same(ragged.load(STORED / f"version-{version}-single.safetensors"), released()["nested"])
+
+
+def test_the_pickles_of_version_1_open():
+    for found in map(pickle.loads, pickle.loads((STORED / "version-1.pickle").read_bytes())):
+        assert_same(found, released())
+        assert found["ids"].shape[1] is found["heads first"].shape[2]
+
+
+def test_the_format_is_still_that_of_the_latest_stored_files(path):
+    """If this fails, raise the version and store new files beside the old ones."""
+    ragged.save(path, released())
+    assert path.read_bytes() == (STORED / "version-2.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES[:-1], ids=str)
@@ -176,10 +190,14 @@ def parts_of(path):
 
 
 def write(path, header, contents, data):
-    if isinstance(header.get("__metadata__"), dict) and contents is not ...:
-        header["__metadata__"]["ragged.contents"] = json.dumps(contents)
-    text = json.dumps(header).encode()
+    """With the checksums that the manual describes, so that the checks behind them are reached."""
+    if isinstance(metadata := header.get("__metadata__"), dict) and contents is not ...:
+        spans = {name: entry.get("data_offsets") for name, entry in header.items()}
+        sums = {name: f"{zlib.crc32(data[slice(*s)]):08x}" for name, s in spans.items() if s}
+        metadata |= {"ragged.contents": json.dumps(contents), "ragged.checksums": json.dumps(sums)}
+    text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
+    text = text[:33] + b"%08x" % zlib.crc32(text[41:]) + text[41:]
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
@@ -229,8 +247,14 @@ def test_other_faults_are_named(path):
         write(path, header, contents, data[:24] + np.array(lengths).tobytes())
         with pytest.raises(ValueError, match=message):
             ragged.load(path)
+    header["__metadata__"]["ragged.version"] = "3"
+    write(path, header, contents, data)
+    as_version_1 = good.replace(b'version":"2', b'version":"1')
     for content, message in [
-        (good.replace(b'version":"1', b'version":"2'), "format version 2.*upgrade"),
+        (path.read_bytes(), "format version 3.*upgrade"),
+        (as_version_1, "header is damaged"),
+        (as_version_1.replace(b"crc32", b"crc33"), "does not start with its checksum"),
+        (good[:-1] + b"\1", "'lengths.0' is damaged"),
         (good + b"\n", "bytes after its arrays"),
         (pickle.dumps(released()), "not a safetensors file"),
         (b"\xff" * 8 + good[8:], "not a safetensors file"),
@@ -239,6 +263,50 @@ def test_other_faults_are_named(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=message):
             ragged.load(path)
+
+
+def with_each_bit_flipped(path, mmap):
+    """The place of each byte, and what is loaded, wherever one flipped bit raises no ValueError."""
+    with open(path, "r+b", buffering=0) as file:
+        for place, byte in enumerate(file.read()):
+            for bit in range(8):
+                os.pwrite(file.fileno(), bytes([byte ^ 1 << bit]), place)
+                with contextlib.suppress(ValueError):
+                    yield place, ragged.load(path, mmap=mmap)
+            os.pwrite(file.fileno(), bytes([byte]), place)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_every_flipped_bit_is_noticed_but_in_mapped_values(path, mmap):
+    ragged.save(path, {"x": ragged.array([[7, 1], [2]], "f4"), "y": np.ones(2, "u1")})
+    unnoticed = {place - path.stat().st_size for place, _ in with_each_bit_flipped(path, mmap)}
+    assert unnoticed == set(range(-14, 0) if mmap else ())
+
+
+def test_a_flipped_bit_in_a_header_of_version_1_is_noticed_or_harmless(path):
+    path.write_bytes((STORED / "version-1-single.safetensors").read_bytes())
+    header_size = path.stat().st_size - len(parts_of(path)[2])
+    for place, found in with_each_bit_flipped(path, mmap=False):
+        if place < header_size:
+            assert_same(found, released()["nested"])
+    for right, wrong in [(b'\\"shape', b'\\"shapd'), (b'name\\": \\"ids', b'name\\": \\"hds')]:
+        path.write_bytes((STORED / "version-1.safetensors").read_bytes().replace(right, wrong, 1))
+        with pytest.raises(ValueError, match=r"malformed|under the name"):
+            ragged.load(path)
+
+
+def test_an_array_that_changes_as_it_is_saved_still_gives_a_file_that_opens(path, monkeypatch):
+    a, crc32 = np.zeros(4), zlib.crc32
+
+    def then_change(*arguments):
+        checksum = crc32(*arguments)
+        a[...] += 1
+        return checksum
+
+    with monkeypatch.context() as patch:
+        patch.setattr(zlib, "crc32", then_change)
+        ragged.save(path, a)
+    assert 0 < ragged.load(path)[0] < a[0]
 
 
 def places(tree):
