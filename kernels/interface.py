@@ -113,9 +113,9 @@ class Pairs(NamedTuple):
     """The queries and documents of MaxSim, and which of them meet.
 
     Both are floats (rows, D) of one dtype, and no document has 2**31 rows. `pair_offsets` cuts the
-    pairs among the queries. int64 `candidates` (P,) has each pair's document, as `index` has in
-    `gather`; one that is out of range stands for an empty document. If it is None, every query
-    meets all documents in order.
+    pairs among the queries. int64 `candidates` (P,) has each pair's document; one that is negative
+    or too large stands for an empty document. If it is None, every query meets all documents in
+    order.
     """
 
     queries: Array
@@ -239,7 +239,7 @@ class Kernels(Protocol):
     ) -> None:  # fmt: skip
         """Reduce the rows of floats `table` (V, F) that each item of `index` (N,) names to (B, F).
 
-        `index` is as in `gather`: one that is out of range stands for a row of zeros. `weights`
+        `index` is int32 or int64; one outside [0, V) stands for a row of zeros. `weights`
         (N,), of the table's dtype, scales each row first; it is None if `mode` is "max". "mean"
         divides by the item's length. In "max" a NaN wins. An empty item gives 0.
         """

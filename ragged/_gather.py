@@ -11,7 +11,7 @@ from ragged._axes import make_ragged, moveaxis, regular_as
 from ragged._broadcasting import broadcast_to
 from ragged._creation import nest
 from ragged._devices import device_of, entered, is_cupy, move, require_same_device
-from ragged._inputs import as_dense, as_int64, extremes
+from ragged._inputs import as_dense, as_int, as_int64, extremes
 from ragged._levels import Levels
 from ragged._operands import (
     as_floats,
@@ -69,31 +69,37 @@ def embedding_bag(
     mode: Literal["sum", "mean", "max"] = "sum",
     weights: Any = None,
     *,
+    ignore_index: int | None = None,
     check: bool = True,
 ) -> Any:
     """`take(table, index)` reduced along the last axis of `index`, with no gathered copy.
 
-    `weights`, which broadcast to `index`, scale the rows first; "max" takes none. An empty bag
-    gives 0. `check` is as in `take`.
+    `weights`, which broadcast to `index`, scale the rows first; "max" takes none. Ids equal to
+    `ignore_index` are left out, of a mean's count too, and an empty bag gives 0. Any other negative
+    id is out of range. `check` is as in `take`.
 
     >>> table = np.array([[1.0, 10.0], [2.0, 20.0]])
     >>> ragged.embedding_bag(table, ragged.array([[0, 1, 1], []]))
     array([[ 5., 50.],
            [ 0.,  0.]])
+    >>> ragged.embedding_bag(table, [[0, 1], [1, -1]], "mean", ignore_index=-1)
+    array([[ 1.5, 15. ],
+           [ 2. , 20. ]])
     """
-    bags = bags_of(table, index, mode, weights, check)
-    (out,) = _primitives.embedding_bag(*bags.inputs, mode=mode)
+    bags = bags_of(table, index, mode, weights, ignore_index, check)
+    (out,) = _primitives.embedding_bag(*bags.inputs, **bags.options)
     return bags.laid_out(out.reshape(out.shape[0], *bags.table.shape[1:]), bags.index.ndim - 2)
 
 
 class Bags(NamedTuple):
-    """The checked arguments of `embedding_bag`, and the inputs of its primitive."""
+    """The checked arguments of `embedding_bag`, and the call of its primitive."""
 
     table: Array
     index: Any
     weights: Any
     levels: Levels  # Those of `index`, with all its axes made ragged.
     inputs: tuple[Array, ...]
+    options: dict[str, Any]
 
     def laid_out(self, values: Array, level: int) -> Any:
         """Values for the rows of a level, under the axes of `index` up to that one."""
@@ -101,11 +107,14 @@ class Bags(NamedTuple):
         return regular_as(result, self.index.shape)
 
 
-def bags_of(table: Any, index: Any, mode: str, weights: Any, check: bool) -> Bags:
+def bags_of(
+    table: Any, index: Any, mode: str, weights: Any, ignore_index: int | None, check: bool
+) -> Bags:
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
     if mode == "max" and weights is not None:
         raise ValueError("mode='max' takes no weights")
+    ignored = None if ignore_index is None else as_ignore_index(ignore_index)
     table, index = table_and_index(table, index)
     table = as_dense(table, "table")
     matrix = _rows.as_matrix(as_floats(table, "embedding_bag"))
@@ -118,9 +127,19 @@ def bags_of(table: Any, index: Any, mode: str, weights: Any, check: bool) -> Bag
         factors = make_ragged(broadcast_to(weights, index.shape), axes)._values
         factors = cast(as_floats(factors, "embedding_bag"), matrix.dtype)
     bags = make_ragged(index, axes)
-    levels, rows = bags._layout.levels, move(row_numbers(table, bags, check), device_of(table))
+    extent = "a table of {} rows; an id that stands for padding must be given as ignore_index"
+    rows = row_numbers(table, bags, check, extent=extent, least=0, ignored=ignored)
+    levels, rows = bags._layout.levels, move(rows, device_of(table))
     offsets = levels.runs(levels.count - 1)._beside(table).offsets
-    return Bags(table, index, weights, levels, (matrix, rows, factors, offsets))
+    inputs, options = (matrix, rows, factors, offsets), {"mode": mode, "ignored": ignored}
+    return Bags(table, index, weights, levels, inputs, options)
+
+
+def as_ignore_index(value: Any) -> int:
+    number = as_int(value, "ignore_index")
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(f"ignore_index must fit in int64, unlike {number}")
+    return number
 
 
 def table_and_index(table: Any, index: Any) -> tuple[Any, Any]:
@@ -142,22 +161,24 @@ def as_index(index: Any, name: str, rows: Array, rows_name: str) -> Any:
 
 
 def row_numbers(
-    table: Any, index: Any, check: bool, name: str = "index", extent: str = "a table of {} rows"
-) -> Array:
-    """The indices as a vector of int32 or int64, where they are. The two texts word the error."""
+    table: Any, index: Any, check: bool, name: str = "index", extent: str = "a table of {} rows",
+    *, least: int | None = None, ignored: int | None = None,
+) -> Array:  # fmt: skip
+    """The indices as a vector of int32 or int64, where they are. The two texts word the error.
+
+    The check allows `ignored`, and the numbers from `least`, by default minus the table's length.
+    """
     rows, values = table.shape[0], values_of(index)
+    least = -rows if least is None else least
     with entered(values):
         flat = values.reshape(-1)
         if check and is_traced(flat) and not is_cupy(flat):
             message = f"{name} {{}} is out of range for {extent}"
             (flat,) = _primitives.in_range(
-                flat, least=-rows, stop=rows, ignored=None, message=message
+                flat, least=least, stop=rows, ignored=ignored, message=message
             )
         is_in_doubt = check and not is_traced(flat) and flat.size and not _all_below(flat, rows)
-        least, most = extremes(flat) if is_in_doubt else (0, -1)
-        if least < -rows or most >= rows:
-            wide = flat if flat.dtype == np.uint64 else flat.astype(np.int64)
-            at = int(((wide >= rows) | (wide < (0 if wide is flat else -rows))).argmax())
+        if is_in_doubt and (at := _first_stray(flat, least, rows, ignored)) is not None:
             raise IndexError(
                 f"{name} {int(flat[at])}{item_holding(index, at)} is out of range for "
                 + extent.format(rows)
@@ -167,7 +188,23 @@ def row_numbers(
 
 def _all_below(index: Array, rows: int) -> bool:
     """Whether one pass on the host shows them in range, as it does if none is negative."""
-    return type(index) is np.ndarray and int(index.view(f"u{index.itemsize}").max()) < rows
+    if type(index) is not np.ndarray:
+        return False
+    first_negative = 1 << 8 * index.itemsize - (index.dtype.kind == "i")
+    return int(index.view(f"u{index.itemsize}").max()) < min(rows, first_negative)
+
+
+def _first_stray(index: Array, least: int, stop: int, ignored: int | None) -> int | None:
+    """The place of the first index out of range. Finding that there is none costs one wait."""
+    if ignored is None:
+        smallest, largest = extremes(index)
+        if least <= smallest and largest < stop:
+            return None
+    wide = as_int64(index)
+    strays = (wide < least) | (wide >= stop)
+    if ignored is not None:
+        strays &= wide != ignored
+    return int(strays.argmax()) if strays.any() else None
 
 
 def item_holding(x: Any, element: int) -> str:

@@ -22,15 +22,15 @@ def maxsim(queries: Any, documents: Any, *, candidates: Any = None, check: bool 
     lie: (C,) for all queries alike, or (Q, C) or (Q, C*) for each its own.
 
     Queries are rounded to the dtype of the documents. Scores are float32, or float64 for float64
-    documents. An empty document scores -inf. Candidates may repeat, and negative ones count from
-    the end. One out of range raises IndexError, which costs one wait if they are on a GPU; with
-    `check=False` it scores -inf instead.
+    documents. An empty document scores -inf. So does a candidate of -1, with which a search index
+    pads its results. Candidates may repeat. Any other that names no document raises IndexError,
+    which costs one wait if they are on a GPU; with `check=False` it scores -inf instead.
 
     >>> documents = ragged.from_lengths(np.array([[1.0, 0.0], [0.0, 2.0], [3.0, -1.0]]), [2, 0, 1])
     >>> ragged.maxsim(np.eye(2), documents)
     array([  3., -inf,   2.])
-    >>> ragged.maxsim(np.eye(2), documents, candidates=[2, 0])
-    array([2., 3.])
+    >>> ragged.maxsim(np.eye(2), documents, candidates=[2, 0, -1])
+    array([  2.,   3., -inf])
     """
     scoring = checked(queries, documents, candidates, check)
     (scores,) = _primitives.maxsim(*scoring.inputs, **scoring.options)
@@ -70,7 +70,8 @@ def checked(queries: Any, documents: Any, candidates: Any, check: bool) -> Scori
         pair_offsets = _primitives.even_offsets(document_rows, count, width)
     rows = as_floats(query_rows, "maxsim"), document_rows
     inputs = (*rows, query_offsets, document_offsets, pair_offsets, index)
-    return Scoring(queries, documents, candidates, shape, inputs, {"matches": matches})
+    options = {"matches": matches, "even_queries": not isinstance(queries, RaggedArray)}
+    return Scoring(queries, documents, candidates, shape, inputs, options)
 
 
 def _check_operands(queries: Any, documents: Any) -> None:
@@ -117,7 +118,8 @@ def _checked_candidates(given: Any, batch: tuple[int, ...], documents: Any, chec
     if candidates.ndim == 0 or candidates.shape[:-1] not in ((), batch):
         each = f", or one list for each of the {batch[0]} queries" if batch else ""
         raise ValueError(f"candidates must be one list{each}, not shape {candidates.shape}")
-    flat = row_numbers(documents, candidates, check, "candidate", "a batch of {} documents")
+    extent = "a batch of {} documents; only -1 stands for padding"
+    flat = row_numbers(documents, candidates, check, "candidate", extent, least=-1)
     flat = cast(move(flat, device_of(rows)), INT64)
     if isinstance(candidates, RaggedArray):
         return assemble(flat, *candidates._layout)
@@ -125,9 +127,9 @@ def _checked_candidates(given: Any, batch: tuple[int, ...], documents: Any, chec
 
 
 def _count_matches(queries: Any, candidates: RaggedArray) -> int | None:
-    """The query rows of all pairs, unless a compiler hides the lengths."""
-    is_ragged = isinstance(queries, RaggedArray)
-    if candidates._dim._is_abstract or (is_ragged and queries._dim._is_abstract):
+    """The query rows of all pairs, unless the shapes imply that or a compiler hides the lengths."""
+    if not isinstance(queries, RaggedArray):
         return None
-    lengths = queries._dim.lengths if is_ragged else queries.shape[1]
-    return int((candidates._dim.lengths * lengths).sum())
+    if candidates._dim._is_abstract or queries._dim._is_abstract:
+        return None
+    return int(candidates._dim.lengths @ queries._dim.lengths)

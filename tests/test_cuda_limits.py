@@ -100,7 +100,7 @@ BY_ROWS = {
     "take": lambda x: ragged.take(x.values, np.arange(-len(LAST), 0)),
     "bags": lambda x: ragged.embedding_bag(table(x), x.positions(), check=False),
     "bags of far rows": lambda x: ragged.embedding_bag(
-        rows(x).values, ragged.from_lengths(np.arange(-sum(LAST), 0), LAST)
+        rows(x).values, ragged.from_lengths(np.arange(-sum(LAST), 0) + len(x.values), LAST)
     ),
     "norm": lambda x: (nn.layer_norm(rows(x)), backward.normalize(x[:, :, ::-1], x)),
     "activation": lambda x: (nn.gelu(x), backward.gelu(x, x)),

@@ -57,7 +57,7 @@ def draw_candidates(rng, kind, queries, documents, device):
     if kind == 3:
         lengths = rng.integers(0, 3, queries) * rng.integers(1, 12, queries)
     dtype = rng.choice([np.int8, np.int32, np.int64])
-    given, lists = pack(rng.integers(-documents, documents, lengths.sum(), dtype), lengths, device)
+    given, lists = pack(rng.integers(-1, documents, lengths.sum(), dtype), lengths, device)
     if kind == 1:
         return lists[0].tolist(), [lists[0]] * queries
     return given if kind == 3 else given.values.reshape(queries, lengths[0]), lists
@@ -69,7 +69,8 @@ def check_random_problem(rng, trial, dtype, features, device, move=lambda x: x):
         for most in (3, 6)
     )
     queries, documents = move(queries), move(documents)
-    q_items, d_items = wide_items(q_items), wide_items(d_items)
+    nothing = np.zeros((0, features))  # What a candidate of -1 names.
+    q_items, d_items = wide_items(q_items), [*wide_items(d_items), nothing]
     candidates, lists = draw_candidates(rng, trial % 4, len(queries), len(documents), device)
     pairs = [(q, int(d)) for q, chosen in enumerate(lists) for d in chosen]
     sizes = [max(len(q_items[q]), 1) * features**0.5 for q, _ in pairs]
@@ -97,7 +98,7 @@ def check_random_problem(rng, trial, dtype, features, device, move=lambda x: x):
         random_array(rng, x.shape[1].lengths, (features,), dtype, device)
         for x in (queries, documents)
     )
-    tq, td = wide_items(tq), wide_items(td)
+    tq, td = wide_items(tq), [*wide_items(td), nothing]
     _, tangent = ragged.jvp(call, (queries, documents), (move(t_queries), move(t_documents)))
     expected = [reference.tangent(q_items[q], d_items[d], tq[q], td[d]) for q, d in pairs]
     assert_close(flat(tangent).ravel(), expected, np.array(sizes))
@@ -128,7 +129,7 @@ def test_dense_operands_and_the_shapes_of_results(device):
     q, d = put(q, device), put(d, device)
     assert_close(ragged.maxsim(q, d), expected, 6)
     assert_close(ragged.maxsim(q[1], ragged.from_dense(d)), expected[1], 6)
-    assert_close(ragged.maxsim(q[1], d, candidates=[4, -5, 4]), expected[1, [4, 0, 4]], 6)
+    assert_close(ragged.maxsim(q[1], d, candidates=[4, 0, 4]), expected[1, [4, 0, 4]], 6)
     assert_close(ragged.maxsim(q[1].tolist(), d), expected[1], 6)
     each = ragged.array([[1, 2], [0]], device="cpu")
     scores = ragged.maxsim(q, d, candidates=each)
@@ -168,6 +169,22 @@ def test_empty_documents_and_queries(device):
     grad = put(np.array([[np.nan] * 3, [np.nan, 2, np.inf]], FLOAT32), device)
     d_queries, d_documents = ragged.backward.maxsim(grad, queries, documents)
     assert (flat(d_queries) == 2).all() and (flat(d_documents) == 3).all()
+
+
+@pytest.mark.parametrize("form", [np.array, ragged.array])
+def test_a_candidate_of_minus_one_is_padding(device, form):
+    documents = ragged.from_lengths(put(np.array([[1] * 4, [9] * 4], FLOAT32), device), [1, 1])
+    queries = ragged.ones_like(documents)
+
+    def call(queries, documents):
+        return ragged.maxsim(queries, documents, candidates=form([[0, -1], [-1, -1]]))
+
+    scores, pullback = ragged.vjp(call, queries, documents)
+    assert scores.tolist() == [[4, -np.inf], [-np.inf, -np.inf]]
+    grads = pullback(like(scores, np.array([2, np.nan, np.inf, 1], FLOAT32)))
+    assert [flat(grad).tolist() for grad in grads] == [[[2] * 4, [0] * 4]] * 2
+    _, tangent = ragged.jvp(call, (queries, documents), (queries, documents))
+    assert tangent.tolist() == [[8, 0], [0, 0]]
 
 
 @pytest.mark.parametrize("length", [15, 16, 17, 23, 24, 25, 31, 32, 33, 257, 1025])
@@ -223,10 +240,10 @@ def test_many_pairs_and_unchecked_candidates(device):
     rng = np.random.default_rng(0)
     documents, items = draw(rng, [2, 0, 3, 1], 4, FLOAT32, device, True)
     queries, q_items = draw(rng, [2, 1, 1], 4, FLOAT32, device, True)
-    index = rng.choice([-(2**62), -5, -4, -1, 0, 1, 2, 4, 2**40], 4203)
+    index = rng.choice([-(2**62), -5, -4, -1, 0, 1, 2, 3, 4, 2**40], 4203)
     candidates = ragged.from_lengths(put(index, device), [4100, 0, 103])
     options = {"candidates": candidates, "check": False}
-    named = np.where((index >= -4) & (index < 4), index % 4, 1)
+    named = np.where((index >= 0) & (index < 4), index, 1)
     owners = np.repeat([0, 2], [4100, 103])
     table = np.array([[reference.score(q, d) for d in items] for q in q_items])
     scores = ragged.maxsim(queries, documents, **options)
@@ -267,7 +284,7 @@ def test_neither_products_nor_candidates_are_held_in_memory(device):
 
 def test_bad_input(device):
     x = ragged.from_lengths(put(np.ones((3, 4), FLOAT32), device), [1, 2])
-    strays = ragged.array([[0], [1, -3]], device="cpu")
+    strays = ragged.array([[0], [1, -2]], device="cpu")
     for error, message, queries, documents, candidates in [
         (ValueError, r"documents must be \(batch, length, features\)", x, x.values, None),
         (ValueError, "documents must be", x, x.mT, None),
@@ -281,11 +298,11 @@ def test_bad_input(device):
         (ValueError, r"one list.*not shape \(\)", x, x, 1),
         (ValueError, "pass it through ragged.array", x, x, [[0], [0, 1]]),
         (IndexError, "candidate 2 in item 1 is out of range for a batch of 2", x, x, [0, 2]),
-        (IndexError, "candidate -3 in item 1 is", x, x, strays),
+        (IndexError, "candidate -2 in item 1 is .* only -1", x, x, strays),
     ]:
         with refused(error, message):
             ragged.maxsim(queries, documents, candidates=candidates)
-    with pytest.raises(IndexError, match="candidate -3 in item 1"):
+    with pytest.raises(IndexError, match="candidate -2 in item 1"):
         ragged.maxsim(x, x, candidates=strays.to_device(device))
     with pytest.raises(ValueError, match=r"grad must have shape \(2, 2\)"):
         ragged.backward.maxsim(x.values, x, x)
@@ -304,6 +321,9 @@ def rerank(rows, query_offsets, vectors, offsets, index, cuts):
     )
     chosen = ragged.maxsim(queries, documents, candidates=ragged.from_offsets(index, cuts)).values
     shared = ragged.maxsim(rows.reshape(2, -1, 4), documents, candidates=index)
+    padded = ragged.from_offsets(index - 1, cuts)
+    even = ragged.maxsim(rows.reshape(2, -1, 4), documents, candidates=padded).values
+    chosen = chosen + ragged.maximum(even, -9)
     return (chosen**2).sum() + (shared**2).sum() + ragged.maxsim(rows, documents).sum()
 
 
@@ -319,7 +339,7 @@ def test_compilers_serve_all_lengths_and_candidates(library):
     rng = np.random.default_rng(0)
     for cut in (1, 4):
         rows, vectors = (rng.standard_normal((n, 4), FLOAT32) for n in (6, 9))
-        integers = [0, cut, 6], [0, cut, 7, 9], rng.integers(-3, 3, 5), [0, 5 - cut, 5]
+        integers = [0, cut, 6], [0, cut, 7, 9], rng.integers(0, 3, 5), [0, 5 - cut, 5]
         query_offsets, offsets, index, cuts = map(np.array, integers)
         given = rows, query_offsets, vectors, offsets, index, cuts
         value, grads = ragged.value_and_grad(rerank, (0, 2))(*given)

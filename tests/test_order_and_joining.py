@@ -196,7 +196,7 @@ def test_bad_segment_ids(device):
 def test_embedding_bag(rng, device):
     dtype, mode = [FLOAT16, FLOAT32, FLOAT64][rng.integers(3)], rng.choice(["sum", "mean", "max"])
     table = random_values(rng, (6, *[(), (5,), (2, 4)][rng.integers(3)]), dtype)
-    index = sample(rng, device, fill=lambda n: rng.integers(-6, 6, n))
+    index = sample(rng, device, fill=lambda n: rng.integers(0, 6, n))
     weighted = mode != "max" and rng.random() < 0.5
     weights = sample(rng, device, dtype, index.x.shape)
     result = ragged.embedding_bag(

@@ -92,17 +92,14 @@ def _strip_size(fold: Fold) -> Operand:
 
 def _locate(strip: Strip, index: Vector) -> Pointer:
     """Where whole vectors of a row may be read: in the table, or else in a copy or in zeros."""
-    address = cgutils.alloca_once_value(builder(), (strip.start + index * strip.row_stride).ir)
+    source = strip.start + index * strip.row_stride
+    address = cgutils.alloca_once_value(builder(), source.ir)
     with builder().if_then((index.view("uint64") >= strip.safe_rows).ir, likely=False):
-        row = index + where(index < 0, strip.rows, 0)
-        source = strip.start + row * strip.row_stride
-        builder().store(source.ir, address)
-        with when(row.view("uint64") >= strip.safe_rows):
-            spare = stack_array(source.memory, STRIP_REGISTERS * LANES)
-            spare.store(coerce(0, spare.memory.computed, STRIP_REGISTERS * LANES))
-            with when(row.view("uint64") < strip.rows):
-                copy(spare, source, strip.size)
-            builder().store(spare.ir, address)
+        spare = stack_array(source.memory, STRIP_REGISTERS * LANES)
+        spare.store(coerce(0, spare.memory.computed, STRIP_REGISTERS * LANES))
+        with when(index.view("uint64") < strip.rows):
+            copy(spare, source, strip.size)
+        builder().store(spare.ir, address)
     return Pointer(strip.start.memory, builder().load(address))
 
 

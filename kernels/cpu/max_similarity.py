@@ -109,9 +109,8 @@ class Block(NamedTuple):
 @helper
 def _rows_of(offsets: Indices, count: int, document: int) -> tuple[int, int]:
     """A document's first row and length."""
-    place = document + count if document < 0 else document
-    if 0 <= place < count:
-        return offsets[place], offsets[place + 1] - offsets[place]
+    if 0 <= document < count:
+        return offsets[document], offsets[document + 1] - offsets[document]
     return 0, 0
 
 

@@ -25,7 +25,7 @@ struct Entries {
       if (WEIGHTED) scales[i] = weights[tile.span.first.row + at];
     }
     UNROLL for (int i = 0, at = threadIdx.x; i < EACH; i++, at += THREADS) {
-      const i64 row = named[i] + (named[i] < 0 ? table_rows : 0);
+      const i64 row = named[i];
       start[at] = u64(row) < u64(table_rows) ? row * tile.features : ROW_OF_ZEROS;
       if (WEIGHTED) weight[at] = widen(scales[i]);
     }

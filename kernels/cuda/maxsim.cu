@@ -73,8 +73,7 @@ maxsim(const T *__restrict__ queries, const T *__restrict__ documents,
   i64 own_start = 0;
   int own_length = 0;
   if (lane < pairs) {
-    i64 document = candidates ? candidates[first_pair + lane] : (run << run_bits) + lane;
-    if (document < 0) document += document_count;
+    const i64 document = candidates ? candidates[first_pair + lane] : (run << run_bits) + lane;
     if (u64(document) < document_count) {
       own_start = document_offsets[document];
       own_length = document_offsets[document + 1] - own_start;

@@ -7,9 +7,10 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._devices import entered, namespace
+from ragged._dtypes import INT64
 from ragged._operation import Call, Linear, total, widened
 from ragged._primitives.base import Outputs, Primitive
-from ragged._primitives.reductions import lengths_of
+from ragged._primitives.reductions import lengths_of, running_offsets
 from ragged.kernels.interface import Array, Kernels
 
 
@@ -30,14 +31,22 @@ class _Gather(Linear, Primitive):
 
 
 class _EmbeddingBag(Primitive):
+    """The ids that equal `ignored` are moved to one more bag, whose result is dropped."""
+
     differentiable = (0, 2)
 
-    def outputs(self, table: Array, *others: Array, mode: str) -> Outputs:
+    def outputs(self, table: Array, *others: Array, **_: Any) -> Outputs:
         _index, _weights, offsets = others
         return [((offsets.size - 1, table.shape[1]), table.dtype)]
 
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.embedding_bag(*arrays, **options)
+    def forward(
+        self, kernels: Kernels, *arrays: Array, ignored: int | None = None, **options: Any
+    ) -> None:
+        if ignored is None:
+            return kernels.embedding_bag(*arrays, **options)
+        *inputs, out = arrays
+        with entered(out):
+            out[...] = self(*_ignored_last(inputs, ignored)[1], **options)[0][:-1]
 
     def residuals(self, call: Call) -> Iterable[Any]:
         table, _, weights, _ = call.inputs
@@ -46,10 +55,15 @@ class _EmbeddingBag(Primitive):
         return weights, table if call.wanted[2] else None
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Any]:
+        if call.options.get("ignored") is not None:
+            order, call = _with_a_last_bag(call)
+            d_table, _, d_weights = self.vjp(call, _with_a_last_row(grad))
+            return [d_table, None, _at(d_weights, inverse(order, len(order)))]
         table, index, weights, offsets = call.inputs
+        index = or_stray(index, table.shape[0])
         if call.options["mode"] == "max":
-            (d_rows,) = _primitives.segment_reduce.vjp(_as_maximum(call), grad)
-            return [scatter_add(d_rows, index, table.shape[0])]
+            (d_rows,) = _primitives.segment_reduce.vjp(_as_maximum(call, index), grad)
+            return [scatter_add(d_rows, index, table.shape[0]), None, None]
         if call.options["mode"] == "mean":
             grad = widened(grad)
             grad = grad / lengths_of(offsets, grad.dtype)
@@ -66,15 +80,48 @@ class _EmbeddingBag(Primitive):
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Any]:
         (table, index, weights, offsets), (t_table, _, t_weights, _) = call.inputs, tangents
+        if call.options.get("ignored") is not None:
+            order, call = _with_a_last_bag(call)
+            return [self.jvp(call, t_table, None, _at(t_weights, order), None)[0][:-1]]
         if call.options["mode"] == "max":
-            return _primitives.segment_reduce.jvp(_as_maximum(call), gather(t_table, index)[0])
+            index = or_stray(index, table.shape[0])
+            t_rows = gather(t_table, index)[0]
+            return _primitives.segment_reduce.jvp(_as_maximum(call, index), t_rows)
         terms = [(t_table, weights)] if t_table is not None else []
         terms += [(table, t_weights)] if t_weights is not None else []
         return [total(self(a, index, b, offsets, **call.options)[0] for a, b in terms)]
 
 
-def _as_maximum(call: Call) -> Call:
-    table, index, _, offsets = call.inputs
+def _ignored_last(inputs: Sequence[Array], ignored: int) -> tuple[Array, list[Array]]:
+    """An order of the ids that puts the ignored ones last, and the inputs of bags in that order.
+
+    Those ids become strays, in one more bag. So every size is known without a wait.
+    """
+    table, index, weights, offsets = inputs
+    xp, count = namespace(index), len(index)
+    is_kept = index.astype(INT64, copy=False) != ignored
+    twice = xp.concatenate([xp.arange(count, dtype=INT64)] * 2)[:, None]
+    order = _primitives.compress(twice, xp.concatenate([is_kept, ~is_kept]), rows=count)[0][:, 0]
+    kept = _primitives.segment_reduce.directly(
+        is_kept[:, None], offsets, "sum", np.zeros((), INT64)
+    )
+    offsets = xp.concatenate([running_offsets(kept), xp.full(1, count, dtype=INT64)])
+    return order, [table, _at(xp.where(is_kept, index, -1), order), _at(weights, order), offsets]
+
+
+def _with_a_last_bag(call: Call) -> tuple[Array, Call]:
+    """`_ignored_last` for a rule, which finds the maxima again if it needs them."""
+    order, inputs = _ignored_last(call.inputs, call.options["ignored"])
+    return order, Call(inputs, [None], {"mode": call.options["mode"]}, call.wanted)
+
+
+def _with_a_last_row(grad: Array) -> Array:
+    xp = namespace(grad)
+    return xp.concatenate([grad, xp.zeros((1, grad.shape[1]), dtype=grad.dtype)])
+
+
+def _as_maximum(call: Call, index: Array) -> Call:
+    table, _, _, offsets = call.inputs
     return Call((gather(table, index)[0], offsets), call.outputs, {"op": "max"}, (True, False))
 
 
@@ -87,19 +134,18 @@ def scatter_add(
     bag of each row's terms, so they add up in a fixed order and with no atomics.
     """
     with entered(values):
-        order, offsets = uses_of(from_the_start(index, rows), rows)
+        keys = index.astype(INT64, copy=False)
+        keys = namespace(keys).where(keys < 0, keys + rows, keys)
+        order, offsets = uses_of(or_stray(keys, rows), rows)
         members = order if sources is None else _at(sources, order)
-        weights = None if weights is None else _at(weights, order)
-        (sums,) = embedding_bag(values, members, weights, offsets, mode="sum")
+        (sums,) = embedding_bag(values, members, _at(weights, order), offsets, mode="sum")
     return sums[:rows]
 
 
-def from_the_start(index: Array, rows: int) -> Array:
-    """int64 indices with none negative. Strays, which are out of range, become `rows`."""
-    xp = namespace(index)
-    keys = index.astype(np.int64)
-    keys = xp.where(keys < 0, keys + rows, keys)
-    return xp.where((keys >= 0) & (keys < rows), keys, rows)
+def or_stray(index: Array, rows: int) -> Array:
+    """int64 indices. Strays, which are negative or beyond the table, become `rows`."""
+    keys = index.astype(INT64, copy=False)
+    return namespace(keys).where((keys >= 0) & (keys < rows), keys, rows)
 
 
 def uses_of(keys: Array, rows: int) -> tuple[Array, Array]:
@@ -119,8 +165,8 @@ def inverse(index: Array, rows: int) -> Array:
     return places
 
 
-def _at(vector: Array, index: Array) -> Array:
-    return gather(vector[:, None], index)[0][:, 0]
+def _at(vector: Array | None, index: Array) -> Array:
+    return None if vector is None else gather(vector[:, None], index)[0][:, 0]
 
 
 gather = _Gather()

@@ -108,6 +108,14 @@ def lengths_of(offsets: Array, dtype: DType) -> Array:
     return (offsets[1:] - offsets[:-1]).astype(dtype)[:, None]
 
 
+def running_offsets(lengths: Array) -> Array:
+    """The offsets of int64 `lengths` (B, 1), made where those are."""
+    xp = namespace(lengths)
+    lengths = xp.concatenate([xp.zeros((1, 1), dtype=lengths.dtype), lengths])
+    everything = even_offsets(lengths, 1, len(lengths))
+    return _primitives.segment_scan(lengths, everything, op="sum", dtype=lengths.dtype)[0][:, 0]
+
+
 def segment_dense(a: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """Rows and offsets, with an item for each run of elements of a dense array along `axes`."""
     # Leading axes become items and trailing ones features, so adjacent axes need no copy.

@@ -7,18 +7,19 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._devices import entered, namespace
-from ragged._dtypes import INT64, wide_dtype
+from ragged._dtypes import wide_dtype
 from ragged._operation import Call
 from ragged._primitives.base import Backward, Outputs, Primitive
-from ragged._primitives.lookups import from_the_start, uses_of
+from ragged._primitives.lookups import or_stray, uses_of
+from ragged._primitives.reductions import running_offsets
 from ragged.kernels.interface import Array, Kernels, Matches, Pairs
 
 
 class _MaxSim(Primitive):
     """Takes the members of `Pairs`, with queries of any floats, and candidates (P,) or (Q, C).
 
-    `matches` counts the query rows of all pairs. It is None where the shapes imply that, or where
-    a compiler hides it.
+    `matches` counts the query rows of all pairs. It is None where the shapes imply that, as they do
+    with dense candidates or `even_queries`, which have one length; or where a compiler hides it.
     """
 
     differentiable = (0, 1)
@@ -70,17 +71,16 @@ def _matched(call: Call) -> tuple[Pairs, Matches]:
     if pairs.candidates is None:
         (candidates,) = _primitives.segment_ids(pairs.pair_offsets, rows=count, positions=True)
     else:
-        candidates = from_the_start(pairs.candidates, documents)
+        candidates = or_stray(pairs.candidates, documents)
     pairs = pairs._replace(candidates=candidates)
 
     (owners,) = _primitives.segment_ids(pairs.pair_offsets, rows=count, positions=False)
-    lengths = xp.zeros((count + 1, 1), dtype=INT64)
-    lengths[1:] = _primitives.gather(xp.diff(pairs.query_offsets)[:, None], owners)[0]
-    everything = _primitives.even_offsets(lengths, 1, count + 1)
-    offsets = _primitives.segment_scan(lengths, everything, op="sum", dtype=INT64)[0][:, 0]
+    offsets = running_offsets(_primitives.gather(xp.diff(pairs.query_offsets)[:, None], owners)[0])
 
     if given is None or given.ndim == 2:
         total = len(pairs.queries) * (documents if given is None else given.shape[1])
+    elif call.options["even_queries"]:
+        total = count * len(pairs.queries) // max(pairs.query_offsets.size - 1, 1)
     elif (total := call.options["matches"]) is None:
         total = int(offsets[-1])  # On a GPU this waits.
     (found,) = _find_matches(*pairs, offsets, owners, total=total)

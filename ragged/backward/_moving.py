@@ -97,11 +97,12 @@ def embedding_bag(
     mode: Literal["sum", "mean", "max"] = "sum",
     weights: Any = None,
     *,
+    ignore_index: int | None = None,
     check: bool = True,
     result: Any = None,
 ) -> tuple[Any, Any]:
     """The gradients of `table` and of `weights`. In "max", `result` saves finding the maxima."""
-    bags = _gather.bags_of(table, index, mode, weights, check)
+    bags = _gather.bags_of(table, index, mode, weights, ignore_index, check)
     wanted = (has_gradient(bags.table), False, has_gradient(bags.weights), False)
     matrix, _, _, offsets = bags.inputs
     shape = (*bags.index.shape[:-1], *bags.table.shape[1:])
@@ -113,7 +114,7 @@ def embedding_bag(
 
     rows, out = per_bag(grad, "grad"), None if result is None else per_bag(result, "result")
     d_table, *others = pull(
-        _primitives.embedding_bag, Call(bags.inputs, [out], {"mode": mode}, wanted), rows
+        _primitives.embedding_bag, Call(bags.inputs, [out], bags.options, wanted), rows
     )
     d_weights = None
     if wanted[2]:

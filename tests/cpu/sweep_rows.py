@@ -131,10 +131,10 @@ def check_bags(rng, dtype):
     for offsets, features in [*batches(rng), *strips, (NO_ITEMS, 1), (NO_ROWS, 3)]:
         table_rows = rng.choice([0, 1, 5, 200, 200])
         table = random_values(rng, (table_rows, features), dtype, special=rng.random() < 0.5)
-        index = rng.integers(-table_rows - 2, table_rows + 2, offsets[-1]).astype(index_type)
+        index = rng.integers(-2, table_rows + 2, offsets[-1]).astype(index_type)
         index[rng.random(len(index)) < 0.01] = np.iinfo(index_type).min
         index, scales = guarded(rng, index), random_values(rng, len(index), dtype)
-        exists = (-table_rows <= index) & (index < table_rows)
+        exists = (index >= 0) & (index < table_rows)
         rows = np.zeros((len(index), features))
         rows[exists] = table[index[exists]]
         for mode, weights in (("sum", None), ("mean", None), ("max", None), ("mean", scales)):

@@ -235,6 +235,7 @@ CALLS = {
         lambda table, row: ragged.embedding_bag(table, ids(row), "sum", row),
         lambda table, row: ragged.embedding_bag(table, ids(row, 7) - 1, "mean", row, check=False),
         lambda table: ragged.embedding_bag(table, ids_of_rows(table) // 2, "max"),
+        lambda table, row: ragged.embedding_bag(table, ids(row) - 1, "mean", row, ignore_index=-1),
     ],
     "matmul": [
         lambda x, table, features: (x @ table.T, x @ features, table @ x.mT, features @ x.mT),

@@ -97,16 +97,18 @@ def test_lookups(rng, device):
     table = put(rng.standard_normal((5, *rng.integers(1, 4, rng.integers(3)))), device)
     check_all(rng, "take", table, index)
     check_all(rng, "take", table, [[0, -1], [0, 0]], axis=choose(rng, [None, -1]))
-    check_all(rng, "embedding_bag", table, index, "max")
+    ignored = choose(rng, [None, -1, 2])
+    index = ragged.where(index < 0, ignored or 0, index)
+    check_all(rng, "embedding_bag", table, index, "max", ignore_index=ignored)
     weights = operand(rng, device, thinned(rng, index.shape), FLOAT64)[0]
     mode = choose(rng, ["sum", "mean"])
 
     def bags(table, weights):
-        return ragged.embedding_bag(table, index, mode, weights)
+        return ragged.embedding_bag(table, index, mode, weights, ignore_index=ignored)
 
     check_derivatives(rng, bags, table, weights)
-    arguments = table, index, mode, weights
-    assert_backward_matches(rng, backward.embedding_bag, ragged.embedding_bag, arguments, {})
+    arguments, options = (table, index, mode, weights), {"ignore_index": ignored}
+    assert_backward_matches(rng, backward.embedding_bag, ragged.embedding_bag, arguments, options)
 
 
 @seeded(120)
