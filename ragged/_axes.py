@@ -15,6 +15,7 @@ from ragged._shape import (
     check_axis_count,
     moved_order,
     normalize_axes,
+    regular_advice,
     values_axis,
 )
 
@@ -34,7 +35,7 @@ def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
             if order.index(needed) > order.index(axis):
                 raise ValueError(
                     f"axis {needed} of {x.shape} cannot move behind axis {axis}, whose lengths "
-                    "depend on it; use x.to_padded() to move it"
+                    f"depend on it; use x.to_padded() to move it{regular_advice(x.shape)}"
                 )
     regular = [values_axis(axis, ragged) for axis in order[1:] if axis not in ragged]
     ragged_order = [ragged.index(axis) for axis in order if axis in ragged]

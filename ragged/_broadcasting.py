@@ -9,7 +9,7 @@ from ragged._devices import entered
 from ragged._dim import Dim
 from ragged._levels import Levels
 from ragged._operands import assemble, layout_of, unwrap, values_of
-from ragged._shape import Layout, Shape, parse_shape, regular_sizes
+from ragged._shape import Layout, Shape, parse_shape, regular_advice, regular_sizes
 from ragged.kernels.interface import Array
 
 
@@ -82,6 +82,7 @@ def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]
             raise failure(
                 f"ragged axis {axis} matches only an equal Dim or 1, not {ints[0]}. Give one entry "
                 "per item a length axis of 1 (keepdims=True), and one per row x.with_values()"
+                + regular_advice(*shapes)
             )
         if axis == 0 and ragged:
             ints.insert(0, ragged[0][0])

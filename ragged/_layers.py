@@ -14,6 +14,7 @@ from ragged._matmul import project
 from ragged._operands import as_floats, cast, rewrap, unwrap, values_of
 from ragged._operation import Operation
 from ragged._seeds import draw
+from ragged._shape import regular_advice
 from ragged.kernels.interface import Activation, Array, Norm
 
 
@@ -198,7 +199,10 @@ def floats_in_shape(values: Array, function: str, *shape: int) -> Array:
 
 def features_of(x: Any, function: str) -> int:
     if x.ndim == 0 or isinstance(x.shape[-1], Dim):
-        raise ValueError(f"{function} needs a regular last axis of features, unlike {x.shape}")
+        advice = regular_advice(x.shape)
+        raise ValueError(
+            f"{function} needs a regular last axis of features, unlike {x.shape}{advice}"
+        )
     return int(x.shape[-1])
 
 

@@ -13,7 +13,7 @@ from ragged._devices import entered, is_cupy, namespace
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT32, INT64, DType, is_float, is_half, require_real
 from ragged._operands import assemble, cast, into, is_traced, layout_of, on_one_device, values_of
-from ragged._shape import Layout, Shape, regular_sizes
+from ragged._shape import Layout, Shape, regular_advice, regular_sizes
 from ragged._tracer import Tracer
 from ragged.kernels.interface import Array, Matrices
 
@@ -52,7 +52,8 @@ def product_shape(a: Any, b: Any) -> Shape:
 
 
 def _refusal(a: Any, b: Any, cause: Exception) -> ValueError:
-    return ValueError(f"cannot multiply {a.shape} by {b.shape}: {cause}")
+    advice = regular_advice(a.shape, b.shape)
+    return ValueError(f"cannot multiply {a.shape} by {b.shape}: {cause}{advice}")
 
 
 class _Mismatch(Exception):

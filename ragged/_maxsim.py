@@ -9,6 +9,7 @@ from ragged._devices import device_of, entered, move
 from ragged._dtypes import INT64, is_float
 from ragged._gather import as_index, row_numbers
 from ragged._operands import as_floats, assemble, cast, on_one_device, values_of
+from ragged._shape import regular_advice
 from ragged.kernels.interface import Array
 
 _MAX_LENGTH = 2**30  # Places within a document have 32 bits. Row numbers have 64.
@@ -78,12 +79,12 @@ def _check_operands(queries: Any, documents: Any) -> None:
     if not _is_batch(documents):
         raise ValueError(
             f"documents must be (batch, length, features), with no ragged axis but the length, "
-            f"not shape {documents.shape}"
+            f"not shape {documents.shape}{regular_advice(documents.shape)}"
         )
     if not _is_batch(queries) and (isinstance(queries, RaggedArray) or queries.ndim != 2):
         raise ValueError(
             f"queries must be (length, features) or (batch, length, features), with no ragged "
-            f"axis but a batch's length, not shape {queries.shape}"
+            f"axis but a batch's length, not shape {queries.shape}{regular_advice(queries.shape)}"
         )
     if queries.shape[-1] != documents.shape[-1]:
         raise ValueError(

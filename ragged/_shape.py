@@ -101,8 +101,28 @@ def check_independent(shape: Shape, axes: Collection[int], action: str) -> None:
                     raise ValueError(
                         f"cannot {action} axis {axis} of {shape}: the lengths of axis {other} "
                         f"depend on it, so its entries do not line up. Reduce axis {other} first "
-                        "or with it, or use x.to_padded()"
+                        f"or with it, or use x.to_padded(){regular_advice(shape)}"
                     )
+
+
+def regular_advice(*shapes: Shape) -> str:
+    """The end of an error, if one of `shapes` has last axes that are ragged but do not vary.
+
+    Features that were stored as lists of lists arrive so.
+    """
+    for shape in shapes:
+        kept = [axis for axis, size in enumerate(shape) if isinstance(size, Dim)]
+        if any(shape[axis]._is_unknown() for axis in kept):
+            continue
+        if len(kept) > 1 and kept[-1] == len(shape) - 1 and shape[-1].min == shape[-1].max:
+            while len(kept) > 1 and shape[kept[-1]].min == shape[kept[-1]].max:
+                kept.pop()
+            return (
+                f". The last axis is ragged, but all its lengths are {shape[-1].max}: pass "
+                f"ragged_axes={kept[0] if len(kept) == 1 else tuple(kept)} to ragged.array, "
+                "from_arrow or from_awkward to make it regular"
+            )
+    return ""
 
 
 def regular_sizes(shape: Shape) -> tuple[int, ...]:
