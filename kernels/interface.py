@@ -146,6 +146,24 @@ class Kernels(Protocol):
     def segment_ids(self, offsets: Array, out: Array, *, positions: bool) -> None:
         """Give each row of int64 `out` its item's index, or its own index within that item."""
 
+    def check_range(
+        self, numbers: Array, out: Array, *, least: int, stop: int, ignored: int | None,
+        error: type[Exception], message: str,
+    ) -> None:  # fmt: skip
+        """Copy a vector of int32 or int64, of which each must be `ignored` or in [least, stop).
+
+        Otherwise the CPU raises `error`, and puts the number and `stop` in the `{}` of `message`.
+        A GPU fails a device-side assertion with that message.
+        """
+
+    def check_offsets(
+        self, offsets: Array, twin: Array | None, out: Array, *, rows: int, longest: int
+    ) -> None:
+        """Copy int64 `offsets`, which are not trusted, and fail as `check_range` does if need be.
+
+        They must rise from 0 to `rows`, by at most `longest` a step, and equal `twin` if given.
+        """
+
     def gather(self, table: Array, index: Array, out: Array) -> None:
         """Copy rows of `table` (N, F) to `out` (M, F), by int32 or int64 `index` (M,).
 

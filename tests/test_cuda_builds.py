@@ -194,7 +194,14 @@ def maxsims():
         cuda.maxsim_tangent(pairs, matches, wide, x, wide)
 
 
+def checks():
+    numbers, cuts = cupy.empty(9, np.int32), cupy.empty(2, np.int64)
+    cuda.check_range(numbers, numbers, least=0, stop=9, ignored=None, error=IndexError, message="")
+    cuda.check_offsets(cuts, None, cuts, rows=9, longest=9)
+
+
 FAMILIES = {
+    "checks": checks,
     "maxsim": maxsims,
     "runs and masks": runs_and_masks,
     "arithmetic": arithmetic,

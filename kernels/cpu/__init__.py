@@ -4,6 +4,7 @@ from ..host_memory import empty
 from .activations import activation, activation_backward
 from .arithmetic import segment_arithmetic
 from .bags import embedding_bag
+from .checks import check_offsets, check_range
 from .compaction import compress
 from .copies import gather, pad, segment_ids, unpad
 from .dropping import dropout
@@ -28,10 +29,10 @@ from .sorting import segment_sort
 
 __all__ = [
     "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
-    "attention_weights", "compress", "copy_runs", "cross_entropy", "cross_entropy_backward",
-    "dropout", "embedding_bag", "empty", "gather", "grouped_matmul", "maxsim",
-    "maxsim_document_gradient", "maxsim_matches", "maxsim_query_gradient", "maxsim_tangent",
-    "neighborhood", "neighborhood_backward", "neighborhood_tangent", "norm", "norm_backward", "pad",
-    "rotary", "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan",
-    "segment_softmax", "segment_sort", "unpad",
+    "attention_weights", "check_offsets", "check_range", "compress", "copy_runs", "cross_entropy",
+    "cross_entropy_backward", "dropout", "embedding_bag", "empty", "gather", "grouped_matmul",
+    "maxsim", "maxsim_document_gradient", "maxsim_matches", "maxsim_query_gradient",
+    "maxsim_tangent", "neighborhood", "neighborhood_backward", "neighborhood_tangent", "norm",
+    "norm_backward", "pad", "rotary", "segment_arithmetic", "segment_ids", "segment_reduce",
+    "segment_scan", "segment_softmax", "segment_sort", "unpad",
 ]  # fmt: skip

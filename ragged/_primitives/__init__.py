@@ -10,7 +10,7 @@ nothing here knows of RaggedArray.
 from ragged._primitives.arithmetic import segment_arithmetic
 from ragged._primitives.attending import attention, neighborhood
 from ragged._primitives.base import is_packed, packed
-from ragged._primitives.checks import in_range
+from ragged._primitives.checks import in_range, valid_offsets
 from ragged._primitives.copying import compress, copy_runs, pad, repeat, segment_ids, unpad
 from ragged._primitives.layers import activation, cross_entropy, dropout, norm, rotary
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
@@ -33,5 +33,5 @@ __all__ = [
     "in_range", "inverse", "is_packed", "maxsim", "neighborhood", "norm", "packed", "pad", "repeat",
     "rotary", "scatter_add", "scored_attention", "segment_arithmetic", "segment_dense",
     "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort",
-    "segment_sum", "stable_order", "unpad",
+    "segment_sum", "stable_order", "unpad", "valid_offsets",
 ]  # fmt: skip

@@ -1,33 +1,35 @@
-"""A check that a compiler cannot make as it traces, and so leaves in its graph."""
+"""Checks of values that the host cannot see, as in a compiler's graph.
+
+They raise on the CPU. On a GPU they fail a device-side assertion, and so make no wait. Each gives
+its integers back: a compiler would drop a step whose result nothing reads, and what does read that
+result runs after the check.
+"""
+
+from typing import Any
 
 from ragged._primitives.base import ShapedLikeInput
 from ragged.kernels.interface import Array, Kernels
 
 
 class _InRange(ShapedLikeInput):
-    """Gives integers back, as a compiler would drop a step whose result nothing reads.
-
-    It is for the host alone: on a GPU it would be a wait.
-    """
+    """`Kernels.check_range`. To require that flags are all False, ask for them in [0, 1)."""
 
     differentiable = ()
 
     def forward(
-        self,
-        kernels: Kernels,
-        *arrays: Array,
-        least: int,
-        stop: int,
-        ignored: int | None,
-        message: str,
+        self, kernels: Kernels, *arrays: Array, error: type[Exception] = IndexError, **options: Any
     ) -> None:
-        numbers, out = arrays
-        wrong = (numbers < least) | (numbers >= stop)
-        if ignored is not None:
-            wrong &= numbers != ignored
-        if wrong.any():
-            raise IndexError(message.format(numbers[wrong.argmax()], stop))
-        out[...] = numbers
+        kernels.check_range(*arrays, error=error, **options)
+
+
+class _ValidOffsets(ShapedLikeInput):
+    """`Kernels.check_offsets`."""
+
+    differentiable = ()
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.check_offsets(*arrays, **options)
 
 
 in_range = _InRange()
+valid_offsets = _ValidOffsets()

@@ -5,7 +5,7 @@ Importing this package changes nothing and compiles nothing; `install` does both
 
 from .counts import Counts, KernelCounts, measure
 from .faults import DeviceFault, allow_unwritten_reads, only_the_ends
-from .installation import install, installed, real_gpu_present
+from .installation import borrow, install, installed, real_gpu_present
 from .ptx import kernel_parameters
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "DeviceFault",
     "KernelCounts",
     "allow_unwritten_reads",
+    "borrow",
     "install",
     "installed",
     "kernel_parameters",

@@ -31,7 +31,7 @@ _PRECOMPILED_FUNCTIONS = {
 }
 _PRECOMPILED_LIBRARIES = ("curand", "cusolver", "cusparse", "cusparselt", "cutensor", "nccl")
 
-_installed = False
+_engine: Engine | None = None
 
 
 class _AbsentLibrary(ModuleType):
@@ -53,7 +53,23 @@ def real_gpu_present() -> bool:
 
 
 def installed() -> bool:
-    return _installed
+    return _engine is not None
+
+
+def borrow(address: int, size: int, owner: object, device: int = 0) -> Any:
+    """A CuPy pointer to the host's own bytes, which lets a CPU library play one on the GPU.
+
+    It keeps `owner` alive.
+    """
+    engine, cuda = _engine, sys.modules["cupy"].cuda
+    assert engine is not None
+
+    class Borrowed(cuda.UnownedMemory):  # type: ignore[misc, name-defined]
+        def __del__(self) -> None:
+            engine.release(self.ptr)
+
+    start = engine.allocate(size, device, address if size else None)
+    return cuda.MemoryPointer(Borrowed(start, size, owner, device), 0)
 
 
 def _replace_library(module: ModuleType) -> None:
@@ -63,8 +79,8 @@ def _replace_library(module: ModuleType) -> None:
 
 def install() -> None:
     """Makes CuPy run on the simulator for the rest of the process. Call before importing CuPy."""
-    global _installed
-    if _installed:
+    global _engine
+    if installed():
         return
     if "cupy" in sys.modules:
         raise RuntimeError("tests.gpusim.install() must be called before cupy is imported")
@@ -93,4 +109,4 @@ def install() -> None:
     for module, names in _PRECOMPILED_FUNCTIONS.items():
         for name in names:
             setattr(sys.modules[module], name, refusal(f"{module}.{name}"))
-    _installed = True
+    _engine = engine

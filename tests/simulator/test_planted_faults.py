@@ -210,7 +210,7 @@ CASES = [
         "data[t] = 1; __syncthreads(); data[t + 32] = __ldg(data + <<0|64>> + (t ^ 1));",
     ),
     planted("trap", "trapped", "if (data[t] == <<5|500>>) __trap();"),
-    planted("failed assert", "__assertfail", "assert(data[t] != <<5|500>>);"),
+    planted("failed assert", r"assertion: data\[t\] != 5", "assert(data[t] != <<5|500>>);"),
     planted(
         "unknown instruction, even if never reached",
         "unknown instruction",

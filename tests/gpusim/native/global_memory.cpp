@@ -47,7 +47,7 @@ void require_written(GlobalMemory::Place place, uint64_t size, int lane) {
 
 }  // namespace
 
-uint64_t GlobalMemory::allocate(uint64_t size, uint32_t device) {
+uint64_t GlobalMemory::allocate(uint64_t size, uint32_t device, uint8_t* borrowed) {
     // Numbers are reused only when all have been handed out, to catch late uses after free.
     size_t number = allocations_.size();
     for (size_t tried = 0; number == kMostAllocations && tried < kMostAllocations; ++tried) {
@@ -55,21 +55,22 @@ uint64_t GlobalMemory::allocate(uint64_t size, uint32_t device) {
         if (!allocations_[next_reused_].bytes) number = next_reused_;
     }
     if (number == kMostAllocations || size > kFirstByte) return 0;
-    auto* bytes = static_cast<uint8_t*>(obtain_zeros(size));
+    auto* bytes = borrowed ? borrowed : static_cast<uint8_t*>(obtain_zeros(size));
     auto* stamps = static_cast<Stamp*>(obtain_zeros(size * sizeof(Stamp)));
     if (!bytes || !stamps) {
-        give_back(bytes, size);
+        if (!borrowed) give_back(bytes, size);
         give_back(stamps, size * sizeof(Stamp));
         return 0;
     }
     if (number == allocations_.size()) allocations_.emplace_back();
-    allocations_[number] = {bytes, stamps, size, device, kSettled, 0};
+    allocations_[number] = {bytes, stamps, size, device, borrowed ? kUnwritten : kSettled, 0,
+                            borrowed != nullptr};
     return kGlobalWindow + (number << kOffsetBits) + kFirstByte;
 }
 
 void GlobalMemory::release(uint64_t address) {
     Allocation& allocation = *locate(address, 0, 0).allocation;
-    give_back(allocation.bytes, allocation.size);
+    if (!allocation.is_borrowed) give_back(allocation.bytes, allocation.size);
     give_back(allocation.stamps, allocation.size * sizeof(Stamp));
     allocation.bytes = nullptr;
 }
@@ -150,8 +151,8 @@ void GlobalMemory::check_write(Place place, int size, const uint8_t* value, int 
                  place.offset + byte, place.stamps()[byte] - first_stamp_);
 }
 
-GPUSIM_API uint64_t gpusim_allocate(uint64_t size, uint32_t device) {
-    return global_memory.allocate(size, device);
+GPUSIM_API uint64_t gpusim_allocate(uint64_t size, uint32_t device, uint8_t* borrowed) {
+    return global_memory.allocate(size, device, borrowed);
 }
 
 GPUSIM_API const char* gpusim_release(uint64_t address) {

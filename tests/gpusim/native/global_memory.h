@@ -16,6 +16,7 @@ struct Allocation {
     uint32_t device;
     Stamp least_readable;  // kUnwritten once the host has filled all of it, sparing the stamps
     uint32_t footprint;    // its place among the footprints, if the running launch has touched it
+    bool is_borrowed;      // the bytes are the host's, and outlive it
 };
 
 // The bytes of one allocation from the first to the last that a launch touched, by kind of access.
@@ -38,7 +39,8 @@ public:
         Stamp* stamps() const { return allocation->stamps + offset; }
     };
 
-    uint64_t allocate(uint64_t size, uint32_t device);
+    // Over `borrowed`, which counts as written, or over new bytes if that is null.
+    uint64_t allocate(uint64_t size, uint32_t device, uint8_t* borrowed);
     void release(uint64_t address);
 
     Allocation* allocation_of(uint64_t address) {
