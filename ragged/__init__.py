@@ -12,7 +12,6 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
 from ragged import _assignment as _assignment
 from ragged import _axes as _axes
 from ragged import _boundary as _boundary
-from ragged import _cupy_dispatch as _cupy_dispatch
 from ragged import _dense as _dense
 from ragged import _devices as _devices
 from ragged import _dtypes as _dtypes

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-import ragged
 from ragged._boundary import bridge_of
 from ragged._devices import device_of
 from ragged._gpu_segments import GpuSegments
@@ -177,7 +176,6 @@ class Dim:
             return _AbstractSegments(self._source)
         device = device_of(a)
         if device not in self._by_device:
-            ragged._cupy_dispatch.install()
             self._by_device[device] = GpuSegments(self.offsets, self.lengths, device)
         return self._by_device[device]
 

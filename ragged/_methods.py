@@ -105,9 +105,11 @@ class ArrayMethods:
         return ragged._elementwise.apply_ufunc(ufunc, *args, **options)
 
     def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, *unused: Any) -> Any:
-        # Reached by a function that was imported from CuPy before `_cupy_dispatch` wrapped it.
         if kernel.name != "cupy_count_nonzero":
-            raise TypeError(f"{kernel.name} is not supported on ragged arrays")
+            raise TypeError(
+                f"{kernel.name} takes no ragged or traced arrays; "
+                "call NumPy's function or ragged's, which run on the GPU too"
+            )
         return ragged.count_nonzero(self, axis)
 
     def __array_function__(

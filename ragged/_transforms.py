@@ -7,11 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ragged import _cupy_dispatch
 from ragged._array import RaggedArray
 from ragged._boundary import bridge_of
 from ragged._derivatives import Allocations, accept, as_result, refuse_traced, shaped_like
-from ragged._devices import is_cupy
 from ragged._dim import Dim
 from ragged._dtypes import is_float
 from ragged._inputs import as_int
@@ -225,8 +223,6 @@ def _floats(path: str, a: Any) -> Any:
 def _traced(given: Any, x: Any, trace: Trace, link: Any) -> Any:
     tracer = Tracer(values_of(x), trace, link, not is_array(given))
     tracer._is_weak = type(given) is float
-    if is_cupy(tracer):
-        _cupy_dispatch.install()
     return rewrap(x, tracer)
 
 

@@ -109,17 +109,3 @@ def test_two_threads_may_be_the_first_to_read_a_frameworks_lengths(monkeypatch, 
 
     monkeypatch.setattr(ragged.Dim, "_is_unknown", overtaken)
     assert (dim.lengths.tolist(), other) == ([2, 1], [2])
-
-
-@pytest.mark.simulator
-def test_cupy_is_wrapped_once_if_several_threads_are_the_first_to_use_it():
-    code = f"""
-        from tests import gpusim
-        gpusim.install()
-        import cupy, ragged
-        from {__name__} import at_once
-        cumsum, kind = cupy.cumsum, type(cupy.matmul)
-        at_once(lambda _: ragged._cupy_dispatch.install())
-        print(cupy.cumsum.__wrapped__ is cumsum, type(cupy.matmul).__base__ is kind)
-    """
-    assert child.run(code) == "True True"

@@ -44,27 +44,6 @@ def ids_of_rows(table):
     return ids(ragged.zeros(SHAPES["row"]))
 
 
-def of_dense(function):
-    """A call of NumPy's function, or of CuPy's for an array on a GPU."""
-
-    def call(*args, **options):
-        first = args[0][0] if isinstance(args[0], list) else args[isinstance(args[0], str)]
-        library = np if str(first.device) == "cpu" else __import__("cupy")
-        return getattr(library.linalg if function == "norm" else library, function)(
-            *args, **options
-        )
-
-    return call
-
-
-class _Library:
-    def __getattr__(self, name):
-        return of_dense(name)
-
-
-xp = _Library()
-
-
 def reduction(name, **options):
     function = getattr(ragged, name)
     return [
@@ -147,7 +126,7 @@ CALLS = {
     "clip": [lambda x, item: ragged.clip(x, item, 1), lambda table: table.clip(-0.5, 0.5)],
     "where": [
         lambda x, item: ragged.where(x > 0, x, item),
-        lambda table, number: xp.where(table > 0, number, table),
+        lambda table, number: np.where(table > 0, number, table),
     ],
     "round": [lambda x: x.round(1)],
     "around": [lambda table: np.around(table)],
@@ -204,22 +183,22 @@ CALLS = {
     "flatten": [lambda x: x.flatten(), lambda table: table.flatten()],
     "transpose": [lambda x: x.transpose(0, 3, 1, 2), lambda cube: np.transpose(cube, (1, -1, 0))],
     "swapaxes": [lambda x: np.swapaxes(x, 1, 3), lambda cube: cube.swapaxes(0, 2)],
-    "moveaxis": [lambda x: np.moveaxis(x, 1, 3), lambda cube: xp.moveaxis(cube, 0, 2)],
+    "moveaxis": [lambda x: np.moveaxis(x, 1, 3), lambda cube: np.moveaxis(cube, 0, 2)],
     "mT": [lambda x, k: scores(x, k).mT],
     "matrix_transpose": [lambda cube: np.matrix_transpose(cube)],
-    "expand_dims": [lambda x: ragged.expand_dims(x, 1), lambda table: xp.expand_dims(table, 0)],
-    "squeeze": [lambda k: k.squeeze(), lambda item: xp.squeeze(item)],
+    "expand_dims": [lambda x: ragged.expand_dims(x, 1), lambda table: np.expand_dims(table, 0)],
+    "squeeze": [lambda k: k.squeeze(), lambda item: np.squeeze(item)],
     "broadcast_to": [
         lambda item: ragged.broadcast_to(item, SHAPES["x"]),
-        lambda features: xp.broadcast_to(features, (2, 3, 4)),
+        lambda features: np.broadcast_to(features, (2, 3, 4)),
     ],
     "concatenate": [
         lambda x, y: ragged.concatenate([x, y[1:]]),
         lambda x, item: ragged.concatenate([item, x, x], 1),
-        lambda table, cube: xp.concatenate([table, cube[0]], 1),
+        lambda table, cube: np.concatenate([table, cube[0]], 1),
     ],
-    "stack": [lambda x, y: ragged.stack([x, y], 2), lambda number: xp.stack([number, -number])],
-    "split": [lambda x: ragged.split(x, [1, 3], 1), lambda table: xp.split(table, 2, 1)],
+    "stack": [lambda x, y: ragged.stack([x, y], 2), lambda number: np.stack([number, -number])],
+    "split": [lambda x: ragged.split(x, [1, 3], 1), lambda table: np.split(table, 2, 1)],
     # Lookups and products.
     "take": [
         lambda table: ragged.take(table, ids_of_rows(table) - 2),
@@ -302,54 +281,59 @@ CALLS = {
         ]
     ],
     # Functions that only dense arrays have.
-    "append": [lambda table, five: xp.append(table, five)],
-    "array_split": [lambda table: xp.array_split(table, 3)],
-    "atleast_1d": [lambda number: xp.atleast_1d(number)],
-    "atleast_2d": [lambda five: xp.atleast_2d(five)],
-    "average": [lambda table, five: (xp.average(table, 0, positive(five)), xp.average(table))],
-    "column_stack": [lambda table, five: xp.column_stack([table, five])],
-    "delete": [lambda table: xp.delete(table, 1, 0)],
-    "diag": [lambda table, five: (xp.diag(table, 1), xp.diag(five, -1))],
+    "append": [lambda table, five: np.append(table, five)],
+    "array_split": [lambda table: np.array_split(table, 3)],
+    "atleast_1d": [lambda number: np.atleast_1d(number)],
+    "atleast_2d": [lambda five: np.atleast_2d(five)],
+    "average": [lambda table, five: (np.average(table, 0, positive(five)), np.average(table))],
+    "column_stack": [lambda table, five: np.column_stack([table, five])],
+    "delete": [lambda table: np.delete(table, 1, 0)],
+    "diag": [lambda table, five: (np.diag(table, 1), np.diag(five, -1))],
     "diagonal": [lambda cube: cube.diagonal(1, 0, 2)],
     "dot": [
         lambda cube, table, number: (
-            xp.dot(table, cube.mT),
+            np.dot(table, cube.mT),
             table.dot(table[0]),
-            xp.dot(table, number),
+            np.dot(table, number),
         )
     ],
     "einsum": [
-        lambda cube, table: xp.einsum("bij,kj->kb", cube, table),
-        lambda cube, table, five: xp.einsum("...ij,ij,i", cube, table, five),
-        lambda cube: (xp.einsum("iji->j", cube), xp.einsum("bij,bkj->bik", cube, cube[:1])),
+        lambda cube, table: np.einsum("bij,kj->kb", cube, table),
+        lambda cube, table, five: np.einsum("...ij,ij,i", cube, table, five),
+        lambda cube: (np.einsum("iji->j", cube), np.einsum("bij,bkj->bik", cube, cube[:1])),
     ],
-    "fliplr": [lambda table: xp.fliplr(table)],
-    "flipud": [lambda table: xp.flipud(table)],
-    "hstack": [lambda table, five: (xp.hstack([table, table]), xp.hstack([five, table[0]]))],
-    "inner": [lambda cube, table: xp.inner(cube, table)],
-    "norm": [lambda table: [xp.norm(table), *(xp.norm(table, p, 1) for p in (None, 1, 3, np.inf))]],
-    "outer": [lambda five, table: xp.outer(five, table)],
-    "pad": [lambda table: (xp.pad(table, 2, constant_values=3), xp.pad(table, (1, 2), "reflect"))],
+    "fliplr": [lambda table: np.fliplr(table)],
+    "flipud": [lambda table: np.flipud(table)],
+    "hstack": [lambda table, five: (np.hstack([table, table]), np.hstack([five, table[0]]))],
+    "inner": [lambda cube, table: np.inner(cube, table)],
+    "norm": [
+        lambda table: np.linalg.norm(table),
+        lambda table: [np.linalg.norm(table, p, 1) for p in (None, 1, 3, np.inf)],
+    ],
+    "outer": [lambda five, table: np.outer(five, table)],
+    "pad": [lambda table: (np.pad(table, 2, constant_values=3), np.pad(table, (1, 2), "reflect"))],
     "repeat": [lambda table: (table.repeat(2, 0), table.repeat([1, 0, 3, 2], 1), table.repeat(2))],
-    "roll": [lambda table: xp.roll(table, 2, 0)],
-    "rot90": [lambda table: xp.rot90(table)],
+    "roll": [lambda table: np.roll(table, 2, 0)],
+    "rot90": [lambda table: np.rot90(table)],
     "tensordot": [
-        lambda cube, table: (xp.tensordot(cube, table), xp.tensordot(cube, table, (0, 1)))
+        lambda cube, table: (np.tensordot(cube, table), np.tensordot(cube, table, (0, 1)))
     ],
-    "tile": [lambda table: xp.tile(table, (2, 1, 2))],
+    "tile": [lambda table: np.tile(table, (2, 1, 2))],
     "trace": [lambda cube: cube.trace()],
-    "tril": [lambda table: xp.tril(table)],
-    "triu": [lambda table: xp.triu(table, 1)],
+    "tril": [lambda table: np.tril(table)],
+    "triu": [lambda table: np.triu(table, 1)],
     "unstack": [
         lambda table: np.unstack(table, axis=1) if table.device == "cpu" else tuple(table.T)
     ],
     "vector_norm": [
         lambda cube: (
-            np.linalg.vector_norm(cube, ord=3) if cube.device == "cpu" else xp.norm(cube.ravel(), 3)
+            np.linalg.vector_norm(cube, ord=3)
+            if cube.device == "cpu"
+            else np.linalg.norm(cube.ravel(), 3)
         )
     ],
-    "vdot": [lambda table, cube: xp.vdot(table, cube[0])],
-    "vstack": [lambda table, features: xp.vstack([table, features])],
+    "vdot": [lambda table, cube: np.vdot(table, cube[0])],
+    "vstack": [lambda table, features: np.vstack([table, features])],
 }
 
 # Their results are integers or truth values, or do not depend on the elements of any float array.

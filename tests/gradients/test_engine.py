@@ -273,11 +273,10 @@ def test_tracing_changes_no_dtype_and_no_library(device):
     library = np if device == "cpu" else __import__("cupy")
 
     def f(a, s):
-        assert device == "cpu" or library.get_array_module(a) is library
         scaled = a * abs(s) * +s
         return (
-            library.einsum("bd,bl->", scaled, mask),
-            library.average(a, 0, mask[:, 0]),
+            np.einsum("bd,bl->", scaled, mask),
+            np.average(a, 0, mask[:, 0]),
             library.exp(s),
         )
 

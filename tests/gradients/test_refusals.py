@@ -72,8 +72,8 @@ def test_a_plain_arrays_method_cannot_take_a_traced_one(device):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda a: library(a).linalg.inv(a), "inv has no gradient rule"),
-        (lambda a: library(a).fft.fft(a), "fft has no gradient rule"),
+        (lambda a: np.linalg.inv(a), "inv has no gradient rule"),
+        (lambda a: np.fft.fft(a), "fft has no gradient rule"),
         (lambda a: np.median(a), "median has no gradient rule"),
         (lambda a: np.pad(a, 1, "mean"), "pad has no gradient rule"),
         (lambda a: np.linalg.norm(a, 2), "matrix norm"),
