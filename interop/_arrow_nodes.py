@@ -7,16 +7,56 @@ from typing import Any
 
 import numpy as np
 
+from ragged.interop import _arrow_tensors
 from ragged.interop._entries import Bits
-from ragged.interop._list_import import ListReader
+from ragged.interop._list_import import Imported, ListReader, Request, Tensors, joined, rearranged
 from ragged.kernels.interface import Array
 
+_FEW_CHUNKS = 64
 
-def read_chunk(pa: Any, node: Any, reader: ListReader) -> None:
+
+def as_chunked(pa: Any, column: Any) -> Any:
+    """A ChunkedArray from anything with Arrow's protocol. A table gives one of structs."""
+    if isinstance(column, pa.ChunkedArray):
+        return column
+    try:
+        if not isinstance(column, pa.Array) and not hasattr(column, "__arrow_c_stream__"):
+            column = pa.array(column)
+        return pa.chunked_array([column] if isinstance(column, pa.Array) else column)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise TypeError(f"pyarrow cannot read the column ({error}); cast it first") from error
+
+
+def read_arrow(pa: Any, column: Any, request: Request) -> Imported:
+    """`column` is a ChunkedArray."""
+    chunks = [chunk for chunk in column.chunks if len(chunk)] or [pa.nulls(0, column.type)]
+    readers, first_row = [], 0
+    for chunk in chunks if request.copy is False else _merged(pa, chunks):
+        readers.append(ListReader(len(chunk), request, first_row))
+        _read_chunk(pa, chunk, readers[-1])
+        first_row += len(chunk)
+    found = joined(readers)
+    if readers[0].tensors is None:
+        return found
+    reason = "the tensors store a uniform axis before one that varies, or permute those that vary"
+    return rearranged(found, _arrow_tensors.folded(found.array, readers), request.copy, reason)
+
+
+def _merged(pa: Any, chunks: list[Any]) -> list[Any]:
+    """A shuffled dataset has a chunk for each row, and Arrow joins those far faster than we do."""
+    if len(chunks) <= _FEW_CHUNKS:
+        return chunks
+    try:
+        return [pa.concat_arrays(chunks)]
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # As when 32-bit offsets overflow.
+        half = len(chunks) // 2
+        return _merged(pa, chunks[:half]) + _merged(pa, chunks[half:])
+
+
+def _read_chunk(pa: Any, node: Any, reader: ListReader) -> None:
     if not all(buffer is None or buffer.is_cpu for buffer in node.buffers()):
         raise ValueError("the Arrow column is not in the host's memory; copy it there first")
     types = pa.types
-    declared: list[int | None] = []  # The lengths that an extension type gives the next lists.
     while True:
         kind = node.type
         if isinstance(kind, pa.BaseExtensionType):
@@ -24,8 +64,9 @@ def read_chunk(pa: Any, node: Any, reader: ListReader) -> None:
                 return _read_tensors(pa, node, reader)
             if kind.extension_name == "arrow.bool8":
                 return _read_byte_bools(node.storage, reader)
-            if kind.extension_name.startswith("datasets."):  # Array2D to Array5D.
-                declared = list(getattr(kind, "shape", ()))
+            if kind.extension_name == _arrow_tensors.NAME:
+                return _read_varying_tensors(pa, node, reader)
+            # Any other type shows only while its library is imported, so it has no say.
             node = node.storage
             continue
         if types.is_null(kind):
@@ -36,10 +77,10 @@ def read_chunk(pa: Any, node: Any, reader: ListReader) -> None:
             return reader.numbers(_buffer(node, 1, _dtype(pa, kind)))
         if types.is_boolean(kind):
             return reader.numbers(_bits(node, 1))
-        node = _step_down(pa, node, reader, declared)
+        node = _step_down(pa, node, reader)
 
 
-def _step_down(pa: Any, node: Any, reader: ListReader, declared: list[int | None]) -> Any:
+def _step_down(pa: Any, node: Any, reader: ListReader) -> Any:
     """Tell the reader of a node that holds another, and return that one."""
     types, kind, entries = pa.types, node.type, reader.entries
     if types.is_fixed_size_list(kind):
@@ -67,7 +108,7 @@ def _step_down(pa: Any, node: Any, reader: ListReader, declared: list[int | None
         raise TypeError(f"the column holds records, not numbers; choose one field among {names}")
     else:
         raise TypeError(f"the column holds {kind}, not bools, integers or floats; cast it first")
-    reader.lists(starts, stops, len(node.values), declared.pop(0) if declared else None)
+    reader.lists(starts, stops, len(node.values))
     return node.values
 
 
@@ -78,11 +119,27 @@ def _read_tensors(pa: Any, node: Any, reader: ListReader) -> None:
     for size in shape:
         reader.fixed_lists(size)
     axes = len(reader.sizes)
-    read_chunk(pa, _fixed_size_values(storage), reader)
+    _read_chunk(pa, _fixed_size_values(storage), reader)
     if order and order != sorted(order):
         if len(reader.sizes) > axes:
             raise TypeError(f"a permuted tensor must hold numbers, not {node.type.value_type}")
         reader.transpose_last(order)
+
+
+def _read_varying_tensors(pa: Any, node: Any, reader: ListReader) -> None:
+    """The numbers are read as flat lists, which are folded once all chunks are joined."""
+    (uniform, order), storage = _arrow_tensors.parameters_of(node.type), node.storage
+    data, shape = storage.field("data"), storage.field("shape")
+    if not order or data.type.value_type.num_fields:
+        raise TypeError(f"a tensor must have axes and hold numbers, unlike {node.type}")
+    for part in (storage, data, shape):
+        _mark_nulls(part, reader)
+    table = _buffer(_fixed_size_values(shape), 1, np.int32).reshape(len(node), len(order))
+    counts = reader.entries.of(np.diff(_buffer(data, 1, np.int32, extra=1)))
+    if None not in uniform:  # One axis must be ragged.
+        uniform[order[0]] = None
+    reader.tensors = Tensors(reader.shapes(table, counts, uniform), uniform, order)
+    _read_chunk(pa, data, reader)
 
 
 def _read_byte_bools(storage: Any, reader: ListReader) -> None:

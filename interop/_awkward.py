@@ -1,76 +1,34 @@
 """Awkward arrays of nested lists of numbers."""
 
+from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 from ragged._array import RaggedArray
 from ragged.interop._arguments import as_copy_choice, optional_library
-from ragged.interop._entries import Bits
+from ragged.interop._columns import import_lists
 from ragged.interop._list_export import as_nested_lists
-from ragged.interop._list_import import ListReader, joined
 
 
-def from_awkward(array: Any, *, fill: Any = None, copy: bool | None = None) -> RaggedArray:
+def from_awkward(
+    array: Any,
+    *,
+    fill: Any = None,
+    copy: bool | None = None,
+    ragged_axes: int | Iterable[int] | None = None,
+) -> RaggedArray:
     """An Awkward array, or its layout, as an array on the CPU, around the same values if possible.
 
     None raises unless `fill` is given: then missing numbers become `fill`, and missing lists
     empty. `fill=[]` accepts only missing lists. The result is read-only unless `copy=True`;
-    `copy=False` raises if the values must be copied.
+    `copy=False` raises if the values must be copied. `ragged_axes` is as in `from_arrow`.
 
     >>> import awkward as ak
     >>> ragged.interop.from_awkward(ak.Array([[1, 2], [], [3]])).shape
     (3, Dim([2, 0, 1]))
     """
-    ak, copy = optional_library("awkward", "awkward"), as_copy_choice(copy)
-    if not isinstance(array, ak.Array | ak.contents.Content):
-        raise TypeError(
-            f"from_awkward needs an awkward.Array, not {type(array).__name__}; use ragged.array "
-            "for lists and from_arrow for Arrow columns"
-        )
-    if (backend := ak.backend(array)) != "cpu":
-        raise ValueError(
-            f"the Awkward array has the {backend} backend; use ak.to_backend(array, 'cpu') first"
-        )
-    node = ak.to_layout(array)
-    reader = ListReader(len(node), fill, copy)
-    while not (node.is_numpy or node.is_unknown):
-        node = _step_down(ak.contents, node, reader)
-    if node.is_unknown:
-        reader.untyped()
-    else:
-        reader.numbers(np.asarray(node.data))
-    return joined([reader])
-
-
-def _step_down(contents: Any, node: Any, reader: ListReader) -> Any:
-    """Tell the reader of a node that holds another, and return that one."""
-    if node.is_record:
-        raise TypeError(f"the array holds records, not numbers; choose one among {node.fields}")
-    if node.is_union or node.parameter("__array__") in ("string", "bytestring"):
-        raise TypeError(f"the array holds {node.form.type}, not numbers of one type and depth")
-
-    def reached(index: Any) -> Any:
-        return reader.entries.of(np.asarray(index.data)[: len(node)])
-
-    if node.is_regular:
-        reader.fixed_lists(node.size)
-        return node.content[: len(node) * node.size]
-    if node.is_list:
-        reader.lists(reached(node.starts), reached(node.stops), len(node.content))
-        return node.content
-    if node.is_indexed:
-        index = reached(node.index)
-        if node.is_option:
-            reader.nulls(index < 0)
-        reader.indexed(index, len(node.content))
-        return node.content
-    if isinstance(node, contents.ByteMaskedArray):
-        reader.nulls((reached(node.mask) != 0) != node.valid_when)
-    elif isinstance(node, contents.BitMaskedArray):
-        mask = Bits(np.asarray(node.mask.data), 0, len(node), lsb_first=node.lsb_order)
-        reader.nulls(reader.entries.of(mask) != node.valid_when)
-    return node.content[: len(node)]
+    copy = as_copy_choice(copy)
+    optional_library("awkward", "awkward")
+    return import_lists(array, fill, copy, ragged_axes, "from_awkward needs an awkward.Array")
 
 
 def to_awkward(x: Any, *, copy: bool | None = None) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import ragged
 from ragged._boundary import bridge_of
 from ragged._devices import is_cupy
+from ragged._inputs import as_dense, read_column
 from ragged.interop._libraries import plain_values, to_torch
 
 _TEXT, _SCALAR, _SEQUENCE = "text", "a scalar", "a sequence"
@@ -32,6 +33,7 @@ def collate(samples: Iterable[Any], *, ragged_axes: Any = 1) -> Any:
 
 
 def _collate(samples: list[Any], axes: Any, path: str) -> Any:
+    samples = [read_column(a, f"samples[{number}]{path}") for number, a in enumerate(samples)]
     kind = _common_kind(samples, path)
     if kind in (_DICT, _TUPLE):
         return _by_field(samples, axes, path)
@@ -138,7 +140,7 @@ def _stacked(parts: list[Any]) -> Any:
 
 
 def _as_array(part: Any) -> Any:
-    return part if hasattr(part, "__dlpack__") else np.asarray(part)
+    return part if hasattr(part, "__dlpack__") else as_dense(part, "a sample", "cpu")
 
 
 def _of_one_library(parts: list[Any]) -> list[Any]:

@@ -5,22 +5,61 @@ Arrow and Awkward build them from the same few kinds of node. Each walks its own
 lies outside a slice or under a null is never judged.
 """
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._dim import Dim, uniform
-from ragged._dtypes import FLOAT64, INT64, check_dtype, scalar_of
-from ragged._memory import read_only, require_room
+from ragged._dtypes import FLOAT64, INT64, DType, check_dtype, scalar_of
+from ragged._memory import require_room
+from ragged._operands import values_of
 from ragged._rows import Runs
 from ragged.interop._arguments import allow_copy
 from ragged.interop._entries import Bits, Entries
 from ragged.kernels.interface import Array
 
-_OUT_OF_ORDER = "they do not lie back to back in their buffer"
+OUT_OF_ORDER = "they do not lie back to back in their buffer"
+
+
+class Request(NamedTuple):
+    """What the caller chose. `name` is the argument's, in a function that has no `fill`."""
+
+    fill: Any = None
+    copy: bool | None = None
+    name: str | None = None
+
+    def refuse_null(self, place: str) -> NoReturn:
+        if self.fill is not None:
+            raise ValueError(f"{place} is null, and needs a number as its fill")
+        if self.name is not None:
+            raise ValueError(
+                f"{place} is null; fill or drop the nulls of {self.name} first. For a column of "
+                "lists, ragged.interop.from_arrow(column, fill=0) does that"
+            )
+        raise ValueError(
+            f"{place} is null; pass fill=0, or another number, to put that for null numbers and "
+            "make null lists empty"
+        )
+
+    def number(self, dtype: DType) -> Array | None:
+        """What stands for a null number, if anything does."""
+        only_lists = isinstance(self.fill, list | tuple) and not self.fill
+        return None if self.fill is None or only_lists else scalar_of(self.fill, dtype, "fill")
+
+
+class Imported(NamedTuple):
+    array: Any  # Dense, unless the type has lists of varying length.
+    is_copy: bool
+
+
+class Tensors(NamedTuple):
+    """How flat lists fold into tensors of varying shape. Axes are numbered as they are stored."""
+
+    shapes: Array  # A row for each tensor.
+    uniform: list[int | None]  # The size of each regular axis.
+    order: list[int]  # The axes, in the order in which they are seen.
 
 
 class ListReader:
@@ -28,22 +67,20 @@ class ListReader:
 
     values: Array  # Set by the last step, with an axis for each int that ends `sizes`.
 
-    def __init__(self, rows: int, fill: Any, copy: bool | None, first_row: int = 0) -> None:
-        self.rows, self.copy, self.is_copy = rows, copy, False
+    def __init__(self, rows: int, request: Request, first_row: int = 0) -> None:
+        self.rows, self.request, self.is_copy = rows, request, False
         self.sizes: list[int | Dim] = []  # Of the axes so far; each Dim has every list's length.
         self.entries = Entries(slice(0, rows))
-        self._fill, self._first_row = fill, first_row
+        self.tensors: Tensors | None = None  # If the last lists are flattened tensors.
+        self._first_row = first_row
         self._nulls: Array | None = None  # Which of `entries` hold rubbish, if any do.
 
     def nulls(self, found: Array) -> None:
         """Mark some of `entries` as null."""
         if not found.any():
             return
-        if self._fill is None:
-            raise ValueError(
-                f"{self._name(found)} is null; pass fill=0, or another number, to put that for "
-                "null numbers and make null lists empty"
-            )
+        if self.request.fill is None:
+            self.request.refuse_null(self._name(found))
         self._nulls = found if self._nulls is None else found | self._nulls
 
     def indexed(self, index: Array, limit: int) -> None:
@@ -59,20 +96,14 @@ class ListReader:
         if self._nulls is not None:
             self._nulls = self._nulls.repeat(size)
 
-    def lists(self, starts: Array, stops: Array, limit: int, size: int | None = None) -> None:
-        """Each of `entries` is a list within a node of `limit` entries, of `size` if declared."""
+    def lists(self, starts: Array, stops: Array, limit: int) -> None:
+        """Each of `entries` is a list within a node of `limit` entries."""
         starts = self._zero_at_nulls(starts)
         lengths = self._zero_at_nulls(stops) - starts
         outside = (lengths > 0) & ((starts < 0) | (stops > limit))
         self._refuse((lengths < 0) | outside, f"has offsets that fall or leave its {limit} values")
-        if size is not None:
-            self._refuse(lengths != size, f"does not have the length {size} that its type declares")
         dim = Dim._owning(lengths, len(self.sizes))
-        self.sizes.append(dim if size is None else size)
-        if size is not None and self._nulls is not None:
-            self._nulls = self._nulls.repeat(size)
-            self.entries = Entries(self._zero_at_nulls((starts[:, None] + np.arange(size)).ravel()))
-            return
+        self.sizes.append(dim)
         self._nulls = None
         bases = starts - dim.offsets[:-1]  # All equal if the lists lie back to back.
         bases = bases if dim.min else bases[lengths > 0]
@@ -83,25 +114,30 @@ class ListReader:
             require_room("an index of the values", (dim._total,), INT64, "cpu")
             self.entries = Entries(Runs(dim, starts, 1).numbers())
 
+    def shapes(self, table: Array, counts: Array, declared: Sequence[int | None]) -> Array:
+        """The rows of `table` for `entries`, which are tensors of `counts` numbers; 0 if null."""
+        shapes = self.entries.of(table).astype(INT64)
+        unfit = (shapes < 0).any(axis=1) | (shapes.prod(axis=1, dtype=FLOAT64) != counts)
+        self._refuse(unfit, "has a shape that does not fit its values")
+        for axis, size in enumerate(declared):
+            if size is not None:
+                self._refuse(shapes[:, axis] != size, f"breaks its uniform_shape {list(declared)}")
+        if self._nulls is not None:
+            shapes[self._nulls] = [size or 0 for size in declared]
+        return shapes
+
     def numbers(self, data: Array | Bits) -> None:
         """The last step. `data` has a row for each entry of the node, and may have more axes."""
-        dtype = check_dtype(data.dtype, "the values' dtype")
-        if not self.sizes and len(data.shape) == 1:
-            raise TypeError(
-                "the rows are numbers, not lists; group them with ragged.from_lengths or "
-                "ragged.from_segment_ids"
-            )
+        fill = self.request.number(check_dtype(data.dtype, "the values' dtype"))
         has_nulls = self._nulls is not None and self._nulls.any()
-        only_lists = isinstance(self._fill, list | tuple) and not self._fill
-        if has_nulls and only_lists:
-            raise ValueError(f"{self._name(self._nulls)} is null, and needs a number as its fill")
-        fill = None if self._fill is None or only_lists else scalar_of(self._fill, dtype, "fill")
+        if has_nulls and fill is None:
+            self.request.refuse_null(self._name(self._nulls))
         if isinstance(data, Bits):
             self.copies("Arrow packs bools into bits")
         elif has_nulls:
             self.copies("their nulls are filled")
         elif not self.entries.is_slice:
-            self.copies(_OUT_OF_ORDER)
+            self.copies(OUT_OF_ORDER)
         values = self.entries.of(data)
         if has_nulls:
             values = values.copy() if self.entries.is_slice else values
@@ -116,7 +152,7 @@ class ListReader:
     def untyped(self) -> None:
         """The last step, at a node with no type: all its entries, if it has any, are null."""
         zeros = np.broadcast_to(np.int64(0), self.entries.count)
-        if not self.sizes:
+        if self.rows and not self.sizes:
             self.lists(zeros, zeros, 0)
         self.numbers(np.empty(0, FLOAT64))
 
@@ -128,7 +164,7 @@ class ListReader:
 
     def copies(self, reason: str) -> None:
         if self.entries.count:
-            allow_copy(self.copy, reason)
+            allow_copy(self.request.copy, reason)
             self.is_copy = True
 
     def _zero_at_nulls(self, integers: Array) -> Array:
@@ -151,36 +187,39 @@ class ListReader:
             else:
                 entry, place = divmod(entry, size)
             inner.insert(0, place)
-        return f"row {self._first_row + entry}" + (f", at {inner}," if inner else "")
+        return place_name(self._first_row + entry, *inner)
 
 
-def joined(chunks: Sequence[ListReader]) -> RaggedArray:
-    """The array that one or more finished readers of the same type hold."""
+def place_name(row: int, *inner: int) -> str:
+    return f"row {row}" + (f", at {list(inner)}," if inner else "")
+
+
+def joined(chunks: Sequence[ListReader]) -> Imported:
+    """What one or more finished readers of the same type hold."""
     first, items = chunks[0], sum(chunk.rows for chunk in chunks)
     holding = [chunk for chunk in chunks if len(chunk.values)] or [first]
     values, is_copy = holding[0].values, holding[0].is_copy
     if len(holding) > 1:
-        allow_copy(first.copy, f"they lie in {len(holding)} chunks; import each chunk by itself")
+        reason = f"they lie in {len(holding)} chunks; import each chunk by itself"
+        allow_copy(first.request.copy, reason)
         values, is_copy = np.concatenate([chunk.values for chunk in holding]), True
 
     # Lengths may depend on every axis before them, and so those axes are ragged too.
-    last = len(first.sizes) - (values.ndim - 1)
     dims: list[Dim] = []
-    for depth, size in enumerate(first.sizes[: max(last, 1)]):
+    for depth, size in enumerate(first.sizes[: len(first.sizes) - (values.ndim - 1)]):
         if not isinstance(size, Dim):
             size = uniform(dims[-1]._total if dims else items, size)._at_depth(depth)
         elif len(chunks) > 1:
             parts: list[Any] = [chunk.sizes[depth] for chunk in chunks]
             size = Dim._owning(np.concatenate([part.lengths for part in parts]), depth)
         dims.append(size)
-    if last == 0:  # No length varies. As in `from_dense`, axis 1 is ragged all the same.
-        dense, values = values, values.reshape(math.prod(values.shape[:2]), *values.shape[2:])
-        if values.size and not np.may_share_memory(values, dense):
-            allow_copy(first.copy, _OUT_OF_ORDER)
-            is_copy = True
+    found = RaggedArray(values, (items, *dims, *values.shape[1:])) if dims else values
+    return Imported(found, is_copy)
 
-    if not first.copy:  # Even a copy, so that a write never works for some layouts only.
-        values = read_only(values.view())
-    elif not (is_copy and values.flags.writeable):
-        values = values.copy()
-    return RaggedArray(values, (items, *dims, *values.shape[1:]))
+
+def rearranged(old: Imported, new: RaggedArray, copy: bool | None, reason: str) -> Imported:
+    """`new` has the numbers of `old`. `reason` says why, if they had to be copied."""
+    is_copy = bool(new.size) and not np.may_share_memory(new._values, values_of(old.array))
+    if is_copy:
+        allow_copy(copy, reason)
+    return Imported(new, is_copy or old.is_copy)

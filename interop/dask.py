@@ -18,12 +18,12 @@ import ragged
 from ragged._array import RaggedArray
 from ragged._balancing import rows_of
 from ragged._devices import device_of
-from ragged._inputs import as_int
-from ragged._operands import as_plain, on_device, unwrap, values_of
+from ragged._from_items import as_axes
+from ragged._inputs import as_int, read_column
+from ragged._memory import read_only
+from ragged._operands import as_plain, on_device, rewrap, unwrap, values_of
 from ragged._shape import normalize_axes
-from ragged.interop import _partial_reductions, _shards
-from ragged.interop._arguments import optional_library
-from ragged.interop._arrow import from_arrow
+from ragged.interop import _parquet, _partial_reductions, _shards
 from ragged.interop._dask_cluster import connect, distributed
 from ragged.interop._libraries import to_numpy
 
@@ -32,6 +32,9 @@ __all__ = ["Collection", "from_array", "from_parquet", "from_shards"]
 
 def from_array(x: Any, partitions: int | None = None, *, client: Any = None) -> "Collection":
     """Runs of the items of `x` with about as many rows each; by default one for each thread."""
+    x = read_column(x, "x")
+    if isinstance(x, np.ndarray) and x.dtype == object:
+        x = ragged.array(x, device="cpu")
     x = unwrap(as_plain(x), "x", None if hasattr(x, "shape") else "cpu")[0]
     count = None if partitions is None else as_int(partitions, "partitions", 1)
     offsets = np.append(
@@ -58,22 +61,24 @@ def from_shards(source: Any, *, key: str | None = None, client: Any = None) -> "
     return Collection(connect(client), [partial(_load, path, key) for path in paths])
 
 
-def from_parquet(source: Any, column: str, *, fill: Any = None, client: Any = None) -> "Collection":
-    """A partition for each row group of a list column. `fill` is as in `from_arrow`."""
-    parquet, sources = optional_library("pyarrow.parquet", "arrow"), []
-    for path in _shards.find_files(source, ".parquet"):
-        with parquet.ParquetFile(path) as file:
-            if column not in (names := file.schema_arrow.names):
-                raise KeyError(f"{path} has no column {column!r}, only {names}")
-            groups = [[group] for group in range(file.num_row_groups)] or [[]]
-        sources += [partial(_read_row_groups, path, each, column, fill) for each in groups]
-    return Collection(connect(client), sources)
+def from_parquet(
+    source: Any, column: str, *, fill: Any = None, ragged_axes: Any = None, client: Any = None
+) -> "Collection":
+    """A partition for each row group of a list column, or of a struct's field, as in "s.v".
+
+    `fill` and `ragged_axes` are as in `from_arrow`.
+    """
+    paths = _shards.find_files(source, ".parquet")
+    chosen = _parquet.Column(column, fill, as_axes(ragged_axes))
+    places = [(path, groups) for path in paths for groups in _parquet.row_groups(path, chosen)]
+    chosen = _parquet.with_features(paths, chosen)
+    return Collection(connect(client), [partial(_parquet.read, *at, chosen) for at in places])
 
 
 def _reduction(op: str) -> Callable[..., Any]:
     def method(self: "Collection", axis: Any = None, **options: Any) -> Any:
         if axis is not None and 0 not in np.atleast_1d(axis):
-            return self.map_partitions(partial(_reduce_items, op), axis, **options)
+            return self._then(partial(_reduce_items, op, axis=axis, **options))
         if op in ("argmin", "argmax"):
             raise ValueError(f"{op} works within items, so it needs an axis other than 0")
         if unknown := options.keys() - ({"ddof"} if op in ("var", "std") else set()):
@@ -110,18 +115,17 @@ class Collection:
     ) -> "Collection":
         """`function(partition, *args, **options)`, which gives a ragged or a dense array.
 
-        It may run more than once, and must not write to the partition.
+        It may run more than once, so it gets a read-only view, or else a copy, of the partition.
         """
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
         if any(isinstance(a, Collection | distributed.Future) for a in (*args, *options.values())):
             raise TypeError("each partition gets the same arguments, so pass their values")
-        step = partial(_apply, function, args, options)
-        return Collection(self._client, self._sources, (*self._steps, step))
+        return self._then(partial(_apply, function, args, options))
 
     def to_device(self, device: str) -> "Collection":
         """Each partition on a device of its worker, such as "cuda"."""
-        return self.map_partitions(_to_device, device)
+        return self._then(partial(_to_device, device=device))
 
     def persist(self) -> "Collection":
         """Start computing the partitions, and keep them on the workers."""
@@ -162,6 +166,9 @@ class Collection:
         _reduction, ["any", "all", "count_nonzero", "logsumexp"]
     )
 
+    def _then(self, step: Callable[[Any], Any]) -> "Collection":
+        return Collection(self._client, self._sources, (*self._steps, step))
+
     def _submit(self, endings: Sequence[Callable[[Any], Any]]) -> list[Any]:
         """A future of each partition, after a last step of its own."""
         run, tasks = uuid.uuid4().hex, []
@@ -196,10 +203,17 @@ def _same(x: Any) -> Any:
 
 
 def _apply(function: Callable[..., Any], args: Any, options: Any, x: Any) -> Any:
-    result = function(x, *args, **options)
+    result = function(_protected(x), *args, **options)
     if not getattr(result, "ndim", 0):
         raise TypeError(f"a partition must be an array with a batch axis, not {result!r:.80}")
     return result
+
+
+def _protected(x: Any) -> Any:
+    """A write must not reach a partition that a worker keeps. Only NumPy can forbid one."""
+    if isinstance(values := values_of(x), np.ndarray):
+        return rewrap(x, read_only(values.view()))
+    return x.clone() if hasattr(x, "clone") else x.copy()
 
 
 def _to_device(x: Any, device: str) -> Any:
@@ -228,13 +242,3 @@ def _load(path: str, key: str | None) -> Any:
     if key not in found:
         raise KeyError(f"{path} holds {list(found)}; key= must name one of them, not {key!r}")
     return found[key]
-
-
-def _read_row_groups(path: str, groups: list[int], column: str, fill: Any) -> RaggedArray:
-    with optional_library("pyarrow.parquet", "arrow").ParquetFile(path) as file:
-        table = file.read_row_groups(groups, [column], use_threads=False)
-    try:
-        return from_arrow(table.column(column), fill=fill)
-    except (TypeError, ValueError) as error:
-        error.add_note(f"In row group {groups} of {path}, from whose start rows are counted.")
-        raise

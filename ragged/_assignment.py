@@ -11,7 +11,7 @@ from ragged._broadcasting import broadcast_to, check_broadcasts_to
 from ragged._devices import entered, is_cupy, move, namespace, require_same_device
 from ragged._dim import Dim
 from ragged._from_items import array
-from ragged._inputs import UnevenLists, as_dense
+from ragged._inputs import UnevenLists, as_dense, column_library
 from ragged._keys import ALL, Key, chosen_items, parse
 from ragged._memory import require_writable
 from ragged._operands import assemble, cast, is_array, is_traced, rewrap, values_of
@@ -79,7 +79,7 @@ def _from_python(value: Any, shape: Shape, x: RaggedArray) -> Any:
             return array(value, x.dtype, device=x.device, ragged_axes=axes)
     # Python's numbers are checked against the dtype, where NumPy's would wrap.
     plain = value.item() if isinstance(value, np.generic | np.ndarray) else value
-    return move(np.array(plain, x.dtype), x.device)
+    return move(np.array(found if column_library(type(value)) else plain, x.dtype), x.device)
 
 
 def _write(target: Array, values: Array, **options: Any) -> None:

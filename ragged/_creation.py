@@ -89,7 +89,7 @@ def as_layout(lengths: Any, total: int | None = None) -> Layout:
     if isinstance(lengths, tuple | list) and Dim in set(map(type, lengths[:32])):
         first = next(size for size in lengths if isinstance(size, Dim))
         return parse_shape((first._count, *lengths))[1]
-    table = move(imported(lengths), "cpu")
+    table = move(imported(lengths, "lengths"), "cpu")
     columns = table.T if table.ndim == 2 and table.shape[1] else [table]
     return parse_shape((*table.shape[:1], *map(Dim, columns)))[1]
 
@@ -102,7 +102,7 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
     >>> ragged.from_segment_ids(np.array([10, 20, 30]), [2, 0, 2]).tolist()
     [[20], [], [10, 30]]
     """
-    values, ids = _with_rows(values), imported(ids)
+    values, ids = _with_rows(values), imported(ids, "ids")
     buffer = values_of(values)
     if is_cupy(ids):
         require_same_device(buffer, "values", ids, "ids")

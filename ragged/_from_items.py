@@ -20,7 +20,7 @@ from ragged._devices import (
 )
 from ragged._dim import Dim
 from ragged._dtypes import FLOAT64, DType, check_dtype, is_supported
-from ragged._inputs import as_dense, refuse_foreign
+from ragged._inputs import as_dense, read_column, refuse_foreign
 from ragged._joining import concatenate
 from ragged._levels import Levels
 from ragged._nesting import Walk, is_sequence, plain
@@ -36,11 +36,11 @@ def array(
     device: str | None = None,
     ragged_axes: int | Iterable[int] | None = None,
 ) -> RaggedArray:
-    """Copy a sequence of items, each an array or nested lists.
+    """Copy a sequence of items, each an array or nested lists, or an Arrow or Awkward column.
 
     Axis 1 is ragged, and so is any other that varies, unless `ragged_axes` names them all. Arrays
-    stay on their device and Python lists go to the default one, unless `device` is given. Empty
-    items play no part in choosing the dtype.
+    and columns stay on their device and Python lists go to the default one, unless `device` is
+    given. Empty items play no part in choosing the dtype.
 
     >>> ragged.array([[1, 2, 3], [], [4, 5]], device="cpu")
     RaggedArray([[1, 2, 3],
@@ -72,6 +72,9 @@ def collect(
     """
     if not isinstance(items, RaggedArray):
         refuse_foreign(items, "items")
+        if isinstance(items := read_column(items, "items"), RaggedArray):
+            copied: RaggedArray = items.astype(items.dtype if dtype is None else dtype)
+            return copied.to_device(device or home or "cpu")
     if not is_sequence(items):
         raise TypeError(f"items must be a sequence of arrays or lists, not {type(items).__name__}")
     items = plain(items)

@@ -1,5 +1,6 @@
 """Turn what callers pass into checked dense arrays and integers."""
 
+import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -32,15 +33,51 @@ def as_dense(a: Any, name: str, device: str | None = None) -> Array:
             a if is_supported(a.dtype) else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
         )
     refuse_foreign(a, name)
+    host = as_dense(_as_numpy(a, name), name)
+    is_numpy = isinstance(a, np.ndarray | np.generic)
+    return host if is_numpy else move(host, device or default_device())
+
+
+def _as_numpy(a: Any, name: str) -> Array:
+    uneven = f"{name} holds lists of different lengths; pass it through ragged.array"
+    if (found := read_column(a, name)) is not a:
+        if isinstance(found, np.ndarray | np.generic):
+            return np.asarray(found)
+        if any(dim.min != dim.max for dim in found._layout.levels.dims):
+            raise UnevenLists(uneven)
+        return found.to_padded()
     try:
         found = np.asarray(a)
     except ValueError as error:
-        raise UnevenLists(
-            f"{name} holds lists of different lengths; pass it through ragged.array"
-        ) from error
-    host = as_dense(found, name)
-    is_numpy = isinstance(a, np.ndarray | np.generic)
-    return host if is_numpy else move(host, device or default_device())
+        raise UnevenLists(uneven) from error
+    is_nested = type(a) in (list, tuple) and found.ndim > 1
+    if is_nested and found.dtype.kind == "f" and np.isnan(found).any():
+        for row in a:  # NumPy has read any column among them, and made NaN of its nulls.
+            _as_numpy(row, name)
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def column_library(kind: type) -> str | None:
+    """Whose column, or table, or row of a column, this is the type of. Nothing is imported."""
+    bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
+    if bases & {"awkward.Array", "awkward.Content"}:
+        return "awkward"
+    if bases & {"pandas.DataFrame", "pandas.ExtensionArray", "pandas.Index", "pandas.Series"}:
+        return "pandas"
+    if bases & {"pyarrow.ExtensionScalar", "pyarrow.ListScalar"}:
+        return "arrow"
+    is_arrow = hasattr(kind, "__arrow_c_array__") or hasattr(kind, "__arrow_c_stream__")
+    return "arrow" if is_arrow else None
+
+
+def read_column(a: Any, name: str) -> Any:
+    """A column as a dense or a ragged array on the host, and anything else as it is."""
+    if column_library(type(a)) is None:
+        return a
+    import ragged.interop._columns as columns
+
+    return columns.import_argument(a, name)
 
 
 def dense_beside(a: Any, name: str, other: Array, other_name: str) -> Array:
@@ -56,7 +93,7 @@ def refuse_foreign(a: Any, name: str) -> None:
         raise TypeError(f"{name} is a masked array; fill it, or use ragged.from_padded(mask=...)")
     if hasattr(a, "with_values"):
         raise TypeError(f"{name} must be a dense array, not a RaggedArray")
-    if hasattr(a, "__dlpack__") and not isinstance(a, np.generic) and not is_dense(a):
+    if _offers_dlpack(a) and not isinstance(a, np.generic) and not is_dense(a):
         kind = f"{type(a).__module__}.{type(a).__name__}"
         raise TypeError(
             f"{name} is a {kind}, which cannot be used here; import it with the from_dlpack of "
@@ -64,7 +101,7 @@ def refuse_foreign(a: Any, name: str) -> None:
         )
 
 
-def imported(a: Any) -> Array:
+def imported(a: Any, name: str = "the argument") -> Array:
     """Lengths, offsets or a mask from any library, where they are. Python data is on the host."""
     if _is_masked(a):
         raise TypeError("lengths, offsets and masks cannot be masked arrays; fill them first")
@@ -72,14 +109,16 @@ def imported(a: Any) -> Array:
         raise TypeError("a dense array is needed here; x.values has the rows of a ragged one")
     if type(a) is Tracer:
         return a._trace.concrete(a)
-    if not isinstance(a, np.ndarray) and hasattr(a, "__dlpack__"):
+    if isinstance(a, np.ndarray):
+        return np.asarray(a)
+    if _offers_dlpack(a):
         return _dlpack.to_dense(a)
-    return np.asarray(list(a) if isinstance(a, Iterator) else a)
+    return _as_numpy(list(a) if isinstance(a, Iterator) else a, name)
 
 
 def host_integers(a: Any, name: str) -> Array:
     """A fresh int64 copy on the host of a sequence of integers. It waits if they are on a GPU."""
-    found = move(imported(a), "cpu")
+    found = move(imported(a, name), "cpu")
     if found.ndim != 1:
         raise ValueError(f"{name} must have one axis, not shape {found.shape}")
     if found.dtype == object and all(isinstance(n, int | np.integer) for n in found):
@@ -117,6 +156,10 @@ def as_int(value: Any, name: str, minimum: int | None = None) -> int:
     if minimum is not None and number < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {number}")
     return number
+
+
+def _offers_dlpack(a: Any) -> bool:
+    return hasattr(a, "__dlpack__") and column_library(type(a)) is None
 
 
 def _is_masked(a: object) -> bool:

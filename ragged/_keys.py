@@ -7,7 +7,7 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._devices import is_dense, move
-from ragged._inputs import as_int64, imported
+from ragged._inputs import UnevenLists, as_int64, column_library, imported
 from ragged._operands import as_plain
 from ragged._shape import NO_AXIS_BEFORE_THE_BATCH, Shape
 
@@ -62,7 +62,8 @@ def _entry(entry: Any) -> Any:
         raise IndexError("a ragged index covers the batch too, so it must come first: x[index]")
     if isinstance(entry, bool | np.bool_):
         raise IndexError(f"{entry} is not an index, as it would put an axis before the batch")
-    if isinstance(entry, list | tuple | range) or hasattr(entry, "__array__") or is_dense(entry):
+    is_array = hasattr(entry, "__array__") or is_dense(entry) or column_library(type(entry))
+    if is_array or isinstance(entry, list | tuple | range):
         return _array(entry)
     if hasattr(entry, "__index__"):
         return operator.index(entry)
@@ -72,8 +73,8 @@ def _entry(entry: Any) -> Any:
 def _array(entry: Any) -> Any:
     """A mask or int64 indices on the host, where lengths are worked out; an int for a scalar."""
     try:
-        found = move(imported(entry), "cpu")
-    except ValueError:
+        found = move(imported(entry, "the index"), "cpu")
+    except UnevenLists:
         raise IndexError("lists of different lengths are an index only as a ragged.array") from None
     if found.dtype == bool:
         if found.ndim != 1:

@@ -10,7 +10,7 @@ from ragged._array import RaggedArray
 from ragged._devices import is_dense
 from ragged._dim import Dim
 from ragged._dtypes import DType
-from ragged._inputs import refuse_foreign
+from ragged._inputs import column_library, read_column, refuse_foreign
 from ragged._levels import Levels
 from ragged._numbers import convert, is_number, join_numbers
 from ragged._shape import MAX_AXES
@@ -22,14 +22,15 @@ _SUSPICIOUS_LEVEL = 4  # From here on, checking the depth is cheaper than findin
 
 def is_sequence(a: object) -> bool:
     is_scalar = getattr(a, "ndim", 1) == 0
-    return isinstance(a, Iterable) and not (is_scalar or isinstance(a, str | bytes | Mapping | Set))
+    has_entries = isinstance(a, Iterable) or column_library(type(a)) is not None
+    return has_entries and not (is_scalar or isinstance(a, str | bytes | Mapping | Set))
 
 
 def plain(node: Any) -> Any:
     """A sequence of any kind as a list, a tuple, a range, or an array of numbers."""
     if type(node) in _LISTS or isinstance(node, RaggedArray):
         return node
-    if not is_dense(node) and hasattr(node, "__array__"):  # Such as a pandas Series.
+    if not is_dense(node) and hasattr(node, "__array__"):
         node = np.asarray(node)
     if is_dense(node) and node.dtype.kind not in "OUST":
         return node
@@ -56,7 +57,9 @@ class Walk:
         for row, node in enumerate(nodes):
             if type(node) not in _LISTS and not isinstance(node, RaggedArray):
                 if type(node) is not np.ndarray:
-                    refuse_foreign(node, self.name_of(row))
+                    name = self.name_of(row)
+                    refuse_foreign(node, name)
+                    node = read_column(node, name)
                 if not is_sequence(node):
                     self._refuse(row, node, nodes)
             if isinstance(node, Iterator):
@@ -137,17 +140,17 @@ class Walk:
             return heights[id(node)]
 
         for item, node in enumerate(self._items):
-            if _is_container(node):
+            if is_container(node):
                 height(node, [], item)
 
 
-def _is_container(a: Any) -> bool:
+def is_container(a: Any) -> bool:
     return isinstance(a, list | tuple) or (isinstance(a, np.ndarray) and a.dtype == object)
 
 
 def _inner_lists(node: Any) -> Iterator[Any]:
     children = node.ravel() if isinstance(node, np.ndarray) else node
-    return iter(()) if set(map(type, children)) <= {int, float} else filter(_is_container, children)
+    return iter(()) if set(map(type, children)) <= {int, float} else filter(is_container, children)
 
 
 def _path(levels: Levels, row: int) -> str:

@@ -1,5 +1,8 @@
 """Random nested Python lists with None in them, and what an import should make of them."""
 
+import contextlib
+import json
+
 import numpy as np
 import pytest
 
@@ -63,3 +66,41 @@ def assert_imports(convert, source, rows, sizes):
     else:
         with pytest.raises(ValueError, match="copy=False, but the values must be copied: "):
             convert(source, fill=fill, copy=False)
+
+
+ARRAY_2D = "datasets.features.features.Array2DExtensionType"
+
+
+def write_array_2d(path, rows):
+    """A Parquet file as Hugging Face datasets writes `Array2D((None, 2), "float32")`."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    declared = json.dumps([[None, 2], "float32"])
+    metadata = {"ARROW:extension:name": ARRAY_2D, "ARROW:extension:metadata": declared}
+    schema = pa.schema([pa.field("v", pa.list_(pa.list_(pa.float32())), metadata=metadata)])
+    pyarrow.parquet.write_table(pa.table({"v": rows}, schema), path)
+
+
+@contextlib.contextmanager
+def datasets_imported():
+    """What importing datasets does to pyarrow."""
+    import pyarrow as pa
+
+    class Array2D(pa.ExtensionType):
+        def __init__(self, shape, dtype):
+            self.shape, self.value_type = tuple(shape), dtype
+            super().__init__(pa.list_(pa.list_(pa.type_for_alias(dtype))), ARRAY_2D)
+
+        def __arrow_ext_serialize__(self):
+            return json.dumps([self.shape, self.value_type]).encode()
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage_type, serialized):
+            return cls(*json.loads(serialized))
+
+    pa.register_extension_type(Array2D((1, 2), "int64"))
+    try:
+        yield
+    finally:
+        pa.unregister_extension_type(ARRAY_2D)

@@ -11,6 +11,7 @@ import pytest
 import ragged
 from tests import gpusim
 from tests.cpu import child
+from tests.interop.lists import datasets_imported, write_array_2d
 from tests.shapes import sample
 from tests.support import ALL_DTYPES, REDUCTIONS, assert_close, assert_same_bits, random_array
 
@@ -167,6 +168,65 @@ def test_a_parquet_column(client, tmp_path):
         rd.from_parquet(path, "ids", client=client).compute()
 
 
+def test_a_list_in_a_struct_with_regular_features(client, tmp_path):
+    pa, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    rows = [[], [], [[1, 2], [3, 4]], [], [[5, 6]]]
+    records = [None, *({"v": row, "w": {"v": [7]}} for row in rows[1:])]
+    table = pa.table({"s": records, "t.v": [[8]] * 5})
+    parquet.write_table(table, path := tmp_path / "a.parquet", row_group_size=2)
+    parts = rd.from_parquet(path, "s.v", fill=[], ragged_axes=1, client=client)
+    x = parts.compute()
+    assert (x.shape, x.tolist()) == ((5, ragged.Dim([0, 0, 2, 0, 1]), 2), rows)
+    assert parts.sum((0, 1)).tolist() == [9, 12]
+    assert rd.from_parquet(path, "s.w.v", fill=[], client=client).sum() == 28
+    assert rd.from_parquet(path, "t.v", client=client).sum() == 40
+    with pytest.raises(ValueError, match="row 0 is null"):
+        rd.from_parquet(path, "s.v", client=client).compute()
+    with pytest.raises(KeyError, match=r"only \['s', 's.v', 's.w', 's.w.v', 't.v'\]"):
+        rd.from_parquet(path, "v", client=client)
+    parquet.write_table(pa.table({"s": [{"v": [[1, 2, 3]]}]}), tmp_path / "b.parquet")
+    with pytest.raises(ValueError, match=r"b.parquet, the regular sizes .* are not \(2,\)"):
+        rd.from_parquet(tmp_path, "s.v", fill=[], ragged_axes=1, client=client).sum()
+
+
+@pytest.mark.parametrize("axes", [None, 1])
+def test_a_file_has_one_shape_whatever_has_been_imported(client, tmp_path, axes):
+    parquet = pytest.importorskip("pyarrow.parquet")
+    write_array_2d(path := tmp_path / "a.parquet", rows := [[[1, 2], [3, 4]], [[5, 6]]])
+
+    def read():
+        yield ragged.interop.from_arrow(parquet.read_table(path)["v"], ragged_axes=axes)
+        yield rd.from_parquet(path, "v", ragged_axes=axes, client=client).compute()
+
+    found = list(read())
+    with datasets_imported():
+        assert parquet.read_table(path)["v"].type.shape == (None, 2)
+        found += read()
+    last = 2 if axes else ragged.Dim([2, 2, 2], 1)
+    for x in found:
+        assert (x.shape, x.tolist()) == ((2, ragged.Dim([2, 1]), last), rows)
+
+
+def test_a_column_is_partitioned_as_it_is_imported(client):
+    pa, pandas = pytest.importorskip("pyarrow"), pytest.importorskip("pandas")
+    for make in (pa.array, pandas.Series):
+        assert rd.from_array(make([[1, 2], [3]]), client=client).compute().tolist() == [[1, 2], [3]]
+    with pytest.raises(ValueError, match="row 1 is null"):
+        rd.from_array(pa.chunked_array([[2**53 + 1, None]]), client=client)
+
+
+def add_one_in_place(part):
+    part.values[...] += 1
+    return part
+
+
+def test_a_function_cannot_change_a_kept_partition(client):
+    parts = rd.from_array(corpus(), 2, client=client).map_partitions(ragged.negative).persist()
+    with pytest.raises(ValueError, match="read-only"):
+        parts.map_partitions(add_one_in_place).compute()
+    assert_same(parts.compute(), -corpus())
+
+
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 def test_dask_knows_sizes_and_serializes_with_no_copy(device, dtype):
     from dask.sizeof import sizeof
@@ -192,6 +252,7 @@ def test_partitions_may_live_on_a_workers_gpu():
         assert parts.map_partitions(lambda a: np.array([a.device == "cuda:0"])).all()
         scores, items = parts.search(x[:3], 4)
         assert_close(parts.sum((0, 1)), x.values.astype(np.float64).sum(0))
+        assert_same(parts.map_partitions(add_one_in_place).compute(), x + 1)
         assert_same(parts.compute(), x)
     expected = expected_search(x[:3], x, 4)
     assert_close(scores, expected[0])

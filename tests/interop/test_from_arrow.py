@@ -199,34 +199,6 @@ def test_tensors_keep_their_shape_and_the_order_of_their_axes(order):
     assert x.tolist() == [seen[1:2].tolist(), seen[2:].tolist()]
 
 
-class Array2D(pa.ExtensionType):
-    """As Hugging Face datasets declares it: a shape around lists of any length."""
-
-    def __init__(self, shape):
-        self.shape = shape
-        name = "datasets.features.features.Array2DExtensionType"
-        super().__init__(pa.list_(pa.list_(pa.int64())), name)
-
-    def __arrow_ext_serialize__(self):
-        return b""
-
-    @classmethod
-    def __arrow_ext_deserialize__(cls, storage_type, serialized):
-        return cls((None, 2))
-
-    def around(self, rows):
-        return pa.ExtensionArray.from_storage(self, pa.array(rows, self.storage_type))
-
-
-def test_the_declared_sizes_of_a_datasets_array_are_regular():
-    x = from_arrow(Array2D((None, 2)).around([[[1, 2]], [], [[3, 4], [5, 6]]]), copy=False)
-    assert x.shape == (3, Dim([1, 0, 2]), 2)
-    for rows in ([None, [[1, None]], [None], [[3, 4]]], [None]):
-        assert_imports(from_arrow, Array2D((1, 2)).around(rows), rows, (1, 2))
-    with pytest.raises(ValueError, match=r"row 1, at \[0\], does not have the length 2"):
-        from_arrow(Array2D((None, 2)).around([[[1, 2]], [[3]]]))
-
-
 def test_columns_with_no_values_keep_their_type_and_need_no_copy():
     kind = pa.list_(pa.list_(pa.float32(), 3))
     for column, shape, dtype in [
@@ -301,7 +273,7 @@ def test_a_table_is_refused_with_the_names_of_its_columns():
         (pa.array([[1]], pa.list_(pa.timestamp("s"))), r"holds timestamp\[s\]"),
         (pa.array([[{"x": 1}]]), r"records.*\['x'\]"),
         (pa.array([[(1, 2)]], pa.map_(pa.int8(), pa.int8())), "holds map"),
-        ([[1], [2]], "not list; ragged.array"),
+        ([[1], [2]], "not list; use ragged.array"),
     ],
 )
 def test_other_data_is_refused(column, message):

@@ -1,0 +1,55 @@
+"""Columns whose rows are Python objects, as pandas holds lists and arrays.
+
+Arrow would call a NaN among them null, and cannot take an array of several axes.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ragged._from_items import collect
+from ragged._nesting import is_container
+from ragged.interop._arguments import allow_copy
+from ragged.interop._list_import import Imported, Request, place_name
+from ragged.kernels.interface import Array
+
+_NUMBERS = frozenset({bool, int, float})
+
+
+def read_objects(rows: Array, request: Request) -> Imported:
+    """The items that `ragged.array` finds in an object array, with its nulls filled."""
+    allow_copy(request.copy, "they are Python objects")
+    nulls: list[tuple[int, ...]] = []
+
+    def drop(place: tuple[int, ...]) -> list[Any]:
+        if request.fill is None:
+            request.refuse_null(place_name(*place))
+        nulls.append(place)
+        return []
+
+    # Only the depth and the dtype of the rest tell what a null stands for.
+    x = collect(_replaced(rows, (), drop), None, "cpu", None, None)
+    number = request.number(x.dtype)
+
+    def fill(place: tuple[int, ...]) -> list[Any]:
+        if len(place) < x.ndim:
+            return [[]]
+        return request.refuse_null(place_name(*place)) if number is None else [number[()]]
+
+    if nulls:
+        x = collect(_replaced(rows, (), fill), x.dtype, "cpu", None, None)
+    return Imported(x, True)
+
+
+def _replaced(node: Any, place: tuple[int, ...], change: Callable[..., list[Any]]) -> Any:
+    """Nested lists, in which each null has become the entries that `change` gives for its place."""
+    if not is_container(node) or (place and set(map(type, node)) <= _NUMBERS):
+        return node
+    missing, entries = getattr(sys.modules.get("pandas"), "NA", None), []
+    for index, entry in enumerate(node):
+        is_absent_row = not place and isinstance(entry, float) and entry != entry
+        if entry is None or entry is missing or is_absent_row:
+            entries += change((*place, index))
+        else:
+            entries.append(_replaced(entry, (*place, index), change))
+    return entries
