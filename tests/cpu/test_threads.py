@@ -280,13 +280,42 @@ def test_a_forked_child_starts_its_own_pool_and_can_compile(tmp_path):
     assert printed.splitlines() == ["True True 3", "0 True"]
 
 
-def test_the_default_is_the_variable_or_else_the_usable_cpus(monkeypatch):
+def test_the_default_is_the_variable_or_else_the_usable_cpus(monkeypatch, tmp_path):
     monkeypatch.setenv("RAGGED_NUM_THREADS", "7")
     assert threads.get_num_threads() == 7
     monkeypatch.setattr(threads, "_requested", None)
     monkeypatch.delenv("RAGGED_NUM_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {4, 6, 9}, raising=False)
+    monkeypatch.setattr(threads, "_MEMBERSHIPS", tmp_path / "missing")
     assert threads.get_num_threads() == 3
+
+
+def version_1(folder, quota):
+    return {f"cpu/{folder}/cpu.cfs_quota_us": quota, f"cpu/{folder}/cpu.cfs_period_us": 100_000}
+
+
+@pytest.mark.parametrize(
+    ("memberships", "files", "count"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/", {"cpu.max": "10000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/", {"cpu.max": "9900000 100000"}, 64),
+        ("0::/pod/a:b", {"pod/cpu.max": "125000 50000", "pod/a:b/cpu.max": "800000 100000"}, 3),
+        ("3:cpuset:/\n2:cpu,cpuacct:/docker/unseen\n0::/", version_1(".", 200_000), 2),
+        ("2:cpu:/job", version_1(".", -1) | version_1("job", 400_000), 4),
+        ("3:cpuset:/job\n2:cpu:/", version_1(".", -1) | version_1("job", 400_000), 64),
+    ],
+)
+def test_a_containers_quota_bounds_the_default(monkeypatch, tmp_path, memberships, files, count):
+    for name, text in (files | {"memberships": memberships}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(threads, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)), raising=False)
+    monkeypatch.delenv("RAGGED_NUM_THREADS", raising=False)
+    assert threads.get_num_threads() == count
 
 
 @pytest.mark.parametrize("text", ["0", "-2", "1.5", "many"])
