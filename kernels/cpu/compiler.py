@@ -2,11 +2,10 @@
 
 import contextlib
 import functools
-import gc
 import hashlib
 import inspect
+import io
 import os
-import pickle
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -135,18 +134,6 @@ def _is_record(annotation: Any) -> bool:
     )
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes millions of objects, and each full collection walks the whole program's."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Kernel:
     """Decorates a function that Python calls, without the GIL, and that returns an int.
 
@@ -166,8 +153,7 @@ class Kernel:
         with global_compiler_lock:
             if choices not in self._entry_points:
                 dispatcher = self._dispatcher(choices)
-                with _collector_paused():
-                    self._entry_points[choices] = dispatcher.compile(self._signature(choices))
+                self._entry_points[choices] = dispatcher.compile(self._signature(choices))
                 LOADED.append(dispatcher)
         return self._entry_points[choices]
 
@@ -195,16 +181,41 @@ class Kernel:
         return dispatcher
 
 
+class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Each file ends in a hash of its name and bytes. One that does not match counts as missing."""
+
+    @contextlib.contextmanager
+    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
+        yield (content := io.BytesIO())
+        with super()._open_for_write(path) as file:
+            file.write(content.getvalue() + _checksum(path, content.getvalue()))
+
+    def _load_index(self) -> Any:
+        return super()._load_index() if _is_intact(self._index_path) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_intact(self._data_path(name)) else None
+
+
+def _checksum(path: str, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(Path(path).name) + content).digest()
+
+
+def _is_intact(path: str) -> bool:
+    try:
+        stored = Path(path).read_bytes()
+    except OSError:
+        return False
+    return stored[-32:] == _checksum(path, stored[:-32])
+
+
 class _VariantCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba's cache, for which a full disk or a damaged file costs only a compilation."""
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with contextlib.suppress(OSError):
-                self.flush()
-            return None
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):

@@ -75,10 +75,26 @@ def test_an_install_that_cannot_be_written_uses_the_home_folder_or_no_cache(inst
     assert install.gelu() == COMPILED
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_file_is_replaced(install, suffix):
+def test_a_damaged_file_is_replaced(install):
     assert install.gelu() == COMPILED
-    (file,) = (install.kernels / "__pycache__").glob(f"*.{suffix}")
-    file.write_bytes(file.read_bytes()[:40])
-    assert install.gelu() == COMPILED
+    for suffix, landmark, damage in ("nbc", b"\x7fELF", bytes(512)), ("nbi", b"numba", b"\xff"):
+        (file,) = (install.kernels / "__pycache__").glob(f"*.{suffix}")
+        stored = file.read_bytes()
+        at = stored.index(landmark) + (64 if suffix == "nbc" else 1)
+        file.write_bytes(stored[:at] + damage + stored[at + len(damage) :])
+        assert install.gelu() == COMPILED
     assert install.gelu() == LOADED
+
+
+def test_any_damage_makes_an_entry_missing(tmp_path):
+    files, other = (cpu.compiler._CheckedFiles(tmp_path, name, 0) for name in ("this", "other"))
+    files.save("key", "code")
+    other.save("key", "other code")
+    for file in sorted(tmp_path.glob("this.*")):
+        stored, swapped = file.read_bytes(), file.with_name(file.name.replace("this", "other"))
+        flipped = [stored[:i] + bytes([b ^ 1]) + stored[i + 1 :] for i, b in enumerate(stored)]
+        for damaged in (*flipped, b"", stored[:-1], stored + b"0", swapped.read_bytes()):
+            file.write_bytes(damaged)
+            assert files.load("key") is None
+        files.save("key", "code")
+        assert files.load("key") == "code"
