@@ -27,6 +27,7 @@ STREAMED_SIZE = 32 << 20  # As much as a last-level cache holds.
 # starts up to this many pages into its mapping: a prime, which no such distance is a multiple of.
 STAGGER = 61
 _BYTE = np.dtype(np.uint8)
+_pointer_at = ctypes.c_void_p.from_address
 _first_byte = ctypes.c_char.from_buffer
 
 
@@ -111,6 +112,11 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array | None = 
 
 
 empty = allocate
+
+
+def address_of(array: Array) -> int:
+    """`array.ctypes.data`, in a fifth of the time. It is the first field after the object's head."""
+    return _pointer_at(id(array) + object.__basicsize__).value or 0
 
 
 def _address(buffer: Any) -> int:
