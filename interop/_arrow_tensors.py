@@ -1,7 +1,7 @@
 """Arrow's `variable_shape_tensor`: each row is a flat list of numbers, and a shape.
 
-pyarrow has no class for it. So its parameters are read and written as the JSON that Arrow's C
-interface carries in a schema's metadata.
+pyarrow has no class for it. So its parameters are read and written as the JSON in a schema's
+metadata.
 """
 
 import ctypes
@@ -47,7 +47,7 @@ def tensor_type(pa: Any, values: Any, uniform: list[int | None], order: list[int
     field = pa.field(
         "", storage, metadata={_NAME_KEY: NAME, _PARAMETERS_KEY: json.dumps(parameters)}
     )
-    kind = pa.DataType._import_from_c_capsule(field.__arrow_c_schema__())
+    kind = pa.ipc.read_schema(pa.schema([field]).serialize()).field(0).type
     if not isinstance(kind, pa.BaseExtensionType):
         raise TypeError(f"pyarrow {pa.__version__} has no {NAME}; upgrade it, or export lists")
     return kind
