@@ -1,5 +1,6 @@
 """Load a BERT checkpoint from a folder or the Hugging Face Hub, or say why that cannot be done."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ MAX_TOKENS = 256  # Where sentence-transformers cuts texts for the default model
 # What `examples.minilm` computes. An absent setting has this value.
 _SUPPORTED = {"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
 _SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers")
+_POOLING = "1_Pooling/config.json"  # Of sentence-transformers. Other models have none.
 _USE_A_FOLDER = "or pass a folder that holds the model to --model"
 
 
@@ -35,6 +37,7 @@ def load(model: str = DEFAULT_MODEL, max_tokens: int = MAX_TOKENS) -> Checkpoint
     """The settings, the float32 weights, and a tokenizer that truncates and does not pad."""
     config = _read(model, "config.json", lambda path: dict(json.loads(path.read_bytes())))
     _check_architecture(model, config)  # Before the large download.
+    config["pooling"] = _pooling(model)
     tokenizer = _read(model, "tokenizer.json", lambda path: Tokenizer.from_file(str(path)))
     stored = _read(model, "model.safetensors", safetensors.numpy.load_file)
     weights = _encoder_weights(model, config, stored)
@@ -114,6 +117,28 @@ def _check_architecture(model: str, config: dict[str, Any]) -> None:
             raise ModelError(f"{model}: config.json gives no valid {size}")
     if config["hidden_size"] % config["num_attention_heads"]:
         raise ModelError(f"{model}: num_attention_heads does not divide hidden_size")
+
+
+def _pooling(model: str) -> str:
+    """How the model was trained to make one vector of a text: "mean" or "cls"."""
+    if not _is_at_hand(model, "model.safetensors"):  # A cached model is used without the hub.
+        with contextlib.suppress(ModelError):
+            locate(model, _POOLING)
+    if not _is_at_hand(model, _POOLING):
+        return "mean"
+    settings = _read(model, _POOLING, lambda path: dict(json.loads(path.read_bytes())))
+    flags = [key for key, is_on in settings.items() if key.startswith("pooling_mode_") and is_on]
+    mode = str(settings.get("pooling_mode") or " and ".join(flags) or "mean")
+    mode = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}.get(mode, mode)
+    if mode not in ("mean", "cls"):
+        raise ModelError(f"{model} pools by {mode}, but this example has only the mean and CLS")
+    return mode
+
+
+def _is_at_hand(model: str, filename: str) -> bool:
+    if (folder := Path(model).expanduser()).is_dir():
+        return (folder / filename).is_file()
+    return isinstance(hub.try_to_load_from_cache(model, filename), str)
 
 
 def _encoder_weights(

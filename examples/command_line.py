@@ -2,6 +2,8 @@
 
 import argparse
 import io
+import os
+import re
 import sys
 import unicodedata
 from collections.abc import Callable
@@ -10,6 +12,8 @@ from typing import Any
 
 import ragged
 from examples import paragraphs
+
+_UNSAFE = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
 
 
 def positive(text: str) -> int:
@@ -29,8 +33,10 @@ def valid_text(text: str) -> str:
 
 def parser_for_a_text(module: str, description: str | None) -> argparse.ArgumentParser:
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # The console may lack the text's characters.
-            stream.reconfigure(errors="replace")
+        if isinstance(stream, io.TextIOWrapper):
+            # A file or a pipe gets UTF-8, whatever the locale. A console may lack some characters.
+            is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
+            stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
     parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     add = parser.add_argument
     add("file", nargs="?", help="a text file, or - for standard input (default: Python's manual)")
@@ -46,8 +52,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 
 def say(line: str = "", stream: Any = None) -> None:
     """Print a line, without the characters that would move the cursor or reorder the text."""
-    shown = (c if c.isprintable() or c in "\u200c\u200d" else " " for c in line)
-    print("".join(shown), file=stream, flush=True)
+    print(_UNSAFE.sub(" ", line), file=stream, flush=True)
 
 
 def read_paragraphs(options: argparse.Namespace) -> list[str]:

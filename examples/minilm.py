@@ -21,6 +21,7 @@ class Bert:
         self.layers = [f"encoder.layer.{n}" for n in range(config["num_hidden_layers"])]
         self.heads = config["num_attention_heads"]
         self.eps = config.get("layer_norm_eps", 1e-12)
+        self.pooling = config.get("pooling", "mean")
         weights = dict(weights)
         for layer in self.layers:  # One product gives the queries, keys and values.
             for kind in ("weight", "bias"):
@@ -67,7 +68,8 @@ class Bert:
 
 def embed(bert: Bert, ids: RaggedArray) -> Any:
     """One unit vector per text, as a (B, D) NumPy array."""
-    pooled = bert(ids).mean(axis=1)
+    tokens = bert(ids)
+    pooled = tokens[:, 0] if bert.pooling == "cls" else tokens.mean(axis=1)
     if ids.device != "cpu":
         pooled = pooled.get()
     return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)

@@ -171,14 +171,31 @@ def test_long_lines_are_paragraphs_even_under_a_title():
     assert paragraphs.parse(b"a\nb\n\nc", split="lines") == (["a", "b", "c"], [])
 
 
+POLISH = "Najemca płaci czynsz do dziesiątego dnia miesiąca."
+
+
 @pytest.mark.parametrize(
-    ("text", "encoding"), [("Снег идёт весь день.", "cp1251"), ("猫は雪が好きです。", "shift_jis")]
+    ("text", "encoding"),
+    [
+        (POLISH, "cp1250"),
+        (POLISH, "iso8859-2"),
+        ("Kto płaci?", "cp1250"),
+        ("Снег идёт весь день.", "cp1251"),
+        ("猫は雪が好きです。", "shift_jis"),
+        ("It costs £5.", "cp1252"),
+    ],
+    ids=ascii,
 )
-def test_other_legacy_encodings_must_be_named(text, encoding):
-    data = f"1\n\n{text}".encode(encoding)
-    with pytest.raises(paragraphs.TextError, match=r"line 3 is not valid utf-8.*--encoding"):
-        paragraphs.parse(data)
-    assert paragraphs.parse(data, encoding).paragraphs == ["1", text]
+def test_a_legacy_encoding_gives_the_text(text, encoding):
+    data = f"1\r\n\r\n{text}".encode(encoding)
+    found, (note,) = paragraphs.parse(data)
+    assert found == ["1", text] and "--encoding" in note
+    assert paragraphs.parse(data, encoding) == (["1", text], [])
+
+
+def test_the_whole_file_decides_its_encoding():
+    data = ("Tea is hot.\n\n" * 20_000 + POLISH).encode()
+    assert paragraphs.parse(data) == (["Tea is hot.", POLISH], [])
 
 
 @pytest.mark.parametrize(
@@ -188,9 +205,10 @@ def test_other_legacy_encodings_must_be_named(text, encoding):
         (codecs.BOM_UTF8 + b" \r\n\r\n", None, "no text"),
         (np.random.default_rng(0).bytes(4000), None, "binary"),
         (bytes(4000), None, "binary"),
-        (b"%PDF-1.4\n1 0 obj", None, "a PDF"),
-        (TEXT.encode() + b"\xff", None, "line 6 is not valid utf-8"),
-        (TEXT.encode("utf-16")[:-1], None, "line 5 is not valid utf-16"),
+        (b"%PDF-1.4\n1 0 obj", None, "application/pdf"),
+        (rb"{\rtf1 tea}", None, "it is RTF"),
+        (TEXT.encode() + b"\xff", "utf-8", "line 6 is not valid utf-8"),
+        (TEXT.encode("utf-16")[:-1], None, "line 5 is not valid UTF-16"),
         (b"tea", "klingon", "'klingon' is not a text encoding"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -263,8 +281,23 @@ def test_printing_survives_an_ascii_console_and_control_characters(model):
         PYTHONIOENCODING="ascii",
     )
     assert status == 0
-    assert "tea ??" in out
+    assert r"tea \u4f60\u597d" in out
     assert all(line.isprintable() for line in out.split("\n"))
+
+
+def test_a_pipe_gets_the_text_whatever_the_locale():
+    code = """
+from examples import command_line
+options = command_line.parser_for_a_text("", "").parse_args(["-"])
+command_line.say(command_line.read_paragraphs(options)[0])
+"""
+    text = "猫は雪が好きです。\u200f\U0001fae9"  # Python may not know this recent emoji.
+    locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONIOENCODING"}
+    out = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=ROOT, env=variables | locale, input=text.encode("utf-16")
+    )
+    assert out.decode().splitlines()[-1] == text
 
 
 def test_the_demo_imports_no_torch():
@@ -324,6 +357,22 @@ def test_a_model_that_cannot_run_names_the_cause(search, model, text_file, file,
     status, _, err = search(text_file, "--model", model)
     assert status == 1
     assert cause in err
+
+
+@pytest.mark.parametrize("mode", [{"pooling_mode_cls_token": True}, {"pooling_mode": "cls"}])
+def test_a_model_is_pooled_as_it_was_trained(on_the_cpu, model, mode):
+    from examples import checkpoint
+
+    (model / "1_Pooling").mkdir()
+    (model / "1_Pooling/config.json").write_text(json.dumps(mode))
+    (config, weights, _), texts = checkpoint.load(str(model)), random_ids([5, 2])
+    found = minilm.embed(minilm.Bert(config, weights), ragged.array(texts))
+    for text, vector in zip(texts, found, strict=True):
+        first = reference_tokens(weights, text)[0]
+        np.testing.assert_allclose(vector, first / np.linalg.norm(first), atol=2e-6)
+    (model / "1_Pooling/config.json").write_text('{"pooling_mode_max_tokens": true}')
+    with pytest.raises(checkpoint.ModelError, match="pools by pooling_mode_max_tokens"):
+        checkpoint.load(str(model))
 
 
 def test_a_missing_folder_is_not_taken_for_a_name(search, text_file, tmp_path):
