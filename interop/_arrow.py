@@ -9,7 +9,7 @@ import numpy as np
 from ragged._array import RaggedArray
 from ragged._memory import read_only
 from ragged.interop._arguments import allow_copy, as_copy_choice, optional_library
-from ragged.interop._arrow_tensors import as_tensors, tensor_type
+from ragged.interop._arrow_tensors import as_parameters, as_tensors, tensor_type
 from ragged.interop._columns import import_lists
 from ragged.interop._list_export import Lists, as_nested_lists
 
@@ -59,7 +59,7 @@ def to_arrow(x: Any, *, copy: bool | None = None, tensors: bool = False) -> Any:
     while pa.types.is_fixed_size_list(data.type):
         data = data.values
     sizes = pa.FixedSizeListArray.from_arrays(pa.array(shapes.ravel(), pa.int32()), len(order))
-    kind = tensor_type(pa, data.type, uniform, order)
+    kind = tensor_type(pa, data.type, len(order), as_parameters(uniform, order))
     fields = [pa.ListArray.from_arrays(offsets, data), sizes]
     return pa.ExtensionArray.from_storage(
         kind, pa.StructArray.from_arrays(fields, ["data", "shape"])

@@ -3,6 +3,7 @@
 Buffers are read directly. An array's `offset` applies to its own buffers, and not to its `values`.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ragged.interop import _arrow_tensors
 from ragged.interop._entries import Bits
 from ragged.interop._list_import import Imported, ListReader, Request, Tensors, joined, rearranged
+from ragged.interop._polars import from_polars
 from ragged.kernels.interface import Array
 
 _FEW_CHUNKS = 64
@@ -20,6 +22,8 @@ def as_chunked(pa: Any, column: Any) -> Any:
     if isinstance(column, pa.ChunkedArray):
         return column
     try:
+        if (pl := sys.modules.get("polars")) is not None and isinstance(column, pl.Series):
+            return from_polars(pa, pl, column)
         if not isinstance(column, pa.Array) and not hasattr(column, "__arrow_c_stream__"):
             column = pa.array(column)
         return pa.chunked_array([column] if isinstance(column, pa.Array) else column)

@@ -29,7 +29,7 @@ def parameters_of(kind: Any) -> tuple[list[int | None], list[int]]:
     capsule = kind.__arrow_c_schema__()
     # An ArrowSchema starts with pointers to its format, its name and its metadata. That is a
     # count of pairs, and then each key and each value after its length.
-    place = (ctypes.c_void_p * 3).from_address(_capsule_pointer(capsule, b"arrow_schema"))[2]
+    place = (ctypes.c_size_t * 3).from_address(_capsule_pointer(capsule, b"arrow_schema"))[2]
     count, place, texts = ctypes.c_int32.from_address(place).value, place + 4, []
     for _ in range(2 * count):
         texts.append(ctypes.string_at(place + 4, ctypes.c_int32.from_address(place).value))
@@ -39,17 +39,18 @@ def parameters_of(kind: Any) -> tuple[list[int | None], list[int]]:
     return found.get("uniform_shape") or [None] * ndim, found.get("permutation") or [*range(ndim)]
 
 
-def tensor_type(pa: Any, values: Any, uniform: list[int | None], order: list[int]) -> Any:
-    parameters: dict[str, Any] = {"uniform_shape": uniform}
-    if order != sorted(order):
-        parameters["permutation"] = order
-    storage = pa.struct({"data": pa.list_(values), "shape": pa.list_(pa.int32(), len(order))})
-    field = pa.field(
-        "", storage, metadata={_NAME_KEY: NAME, _PARAMETERS_KEY: json.dumps(parameters)}
-    )
+def as_parameters(uniform: list[int | None], order: list[int]) -> str:
+    """Undo `parameters_of`."""
+    permutation = {} if order == sorted(order) else {"permutation": order}
+    return json.dumps({"uniform_shape": uniform} | permutation)
+
+
+def tensor_type(pa: Any, values: Any, ndim: int, parameters: str) -> Any:
+    storage = pa.struct({"data": pa.list_(values), "shape": pa.list_(pa.int32(), ndim)})
+    field = pa.field("", storage, metadata={_NAME_KEY: NAME, _PARAMETERS_KEY: parameters})
     kind = pa.ipc.read_schema(pa.schema([field]).serialize()).field(0).type
     if not isinstance(kind, pa.BaseExtensionType):
-        raise TypeError(f"pyarrow {pa.__version__} has no {NAME}; upgrade it, or export lists")
+        raise TypeError(f"pyarrow {pa.__version__} has no {NAME}; upgrade it")
     return kind
 
 

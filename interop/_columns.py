@@ -27,7 +27,7 @@ def import_lists(
 ) -> RaggedArray:
     """A column of lists, with the options of `from_arrow`. `needs` starts an error."""
     request = Request(fill, copy)
-    library = column_library(type(column))
+    library = column_library(column)
     # First, because a stream can be read only once.
     if library != "awkward" and (names := _column_names(column)) is not None:
         raise TypeError(f"{needs}, not a whole table; choose among {names}")
@@ -48,10 +48,13 @@ def import_lists(
         x = settle(found.array, as_axes(ragged_axes))
         found = rearranged(found, x, request.copy, "ragged_axes changes their order")
 
-    x, values = found.array, found.array._values
-    if not request.copy:  # Even a copy, so that a write never works for some layouts only.
-        return x._around(read_only(values.view()))
-    return x if found.is_copy and values.flags.writeable else x.copy()
+    return _handed_over(found.array, found.is_copy, copy)
+
+
+def _handed_over(x: RaggedArray, is_copy: bool, copy: bool | None) -> RaggedArray:
+    if not copy:  # Even a copy, so that a write never works for some layouts only.
+        return x._around(read_only(x._values.view()))
+    return x if is_copy and x._values.flags.writeable else x.copy()
 
 
 def import_argument(column: Any, name: str) -> Any:
@@ -60,7 +63,7 @@ def import_argument(column: Any, name: str) -> Any:
     It is ragged if the type has lists, and an object array if the rows are Python objects. A table
     of numbers is a matrix.
     """
-    library = column_library(type(column))
+    library = column_library(column)
     if library == "arrow" and not _holds_objects(column):
         pa = optional_library("pyarrow", "arrow")
         if isinstance(column, pa.Scalar):  # A row of a column.
@@ -76,7 +79,7 @@ def import_argument(column: Any, name: str) -> Any:
 
 
 def _read(column: Any, request: Request) -> Imported:
-    library = column_library(type(column))
+    library = column_library(column)
     if library == "awkward":
         return read_awkward(sys.modules["awkward"], column, request)
     if library == "pandas" and not hasattr(column.dtype, "pyarrow_dtype"):

@@ -3,10 +3,12 @@
 Arrow would call a NaN among them null, and cannot take an array of several axes.
 """
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
 
+from ragged._array import RaggedArray
 from ragged._from_items import collect
 from ragged._nesting import is_container
 from ragged.interop._arguments import allow_copy
@@ -19,12 +21,16 @@ _NUMBERS = frozenset({bool, int, float})
 def read_objects(rows: Array, request: Request) -> Imported:
     """The items that `ragged.array` finds in an object array, with its nulls filled."""
     allow_copy(request.copy, "they are Python objects")
-    nulls: list[tuple[int, ...]] = []
+    with contextlib.suppress(TypeError):  # As for a null. Any other cause is met again.
+        return Imported(collect(rows, None, "cpu", None, None), True)
+    return Imported(_with_nulls_filled(rows, request), True)
+
+
+def _with_nulls_filled(rows: Array, request: Request) -> RaggedArray:
 
     def drop(place: tuple[int, ...]) -> list[Any]:
         if request.fill is None:
             request.refuse_null(place_name(*place))
-        nulls.append(place)
         return []
 
     # Only the depth and the dtype of the rest tell what a null stands for.
@@ -36,9 +42,7 @@ def read_objects(rows: Array, request: Request) -> Imported:
             return [[]]
         return request.refuse_null(place_name(*place)) if number is None else [number[()]]
 
-    if nulls:
-        x = collect(_replaced(rows, (), fill), x.dtype, "cpu", None, None)
-    return Imported(x, True)
+    return collect(_replaced(rows, (), fill), x.dtype, "cpu", None, None)
 
 
 def _replaced(node: Any, place: tuple[int, ...], change: Callable[..., list[Any]]) -> Any:

@@ -79,7 +79,7 @@ def _from_python(value: Any, shape: Shape, x: RaggedArray) -> Any:
             return array(value, x.dtype, device=x.device, ragged_axes=axes)
     # Python's numbers are checked against the dtype, where NumPy's would wrap.
     plain = value.item() if isinstance(value, np.generic | np.ndarray) else value
-    return move(np.array(found if column_library(type(value)) else plain, x.dtype), x.device)
+    return move(np.array(found if column_library(value) else plain, x.dtype), x.device)
 
 
 def _write(target: Array, values: Array, **options: Any) -> None:

@@ -57,9 +57,14 @@ def _as_numpy(a: Any, name: str) -> Array:
     return found
 
 
+def column_library(a: Any) -> str | None:
+    """Whose column, or table, or row of a column, `a` is. Nothing is imported."""
+    kind: Any = type(a)
+    return _library_of(kind)
+
+
 @functools.lru_cache(maxsize=256)
-def column_library(kind: type) -> str | None:
-    """Whose column, or table, or row of a column, this is the type of. Nothing is imported."""
+def _library_of(kind: type) -> str | None:
     bases = {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__}
     if bases & {"awkward.Array", "awkward.Content"}:
         return "awkward"
@@ -73,7 +78,7 @@ def column_library(kind: type) -> str | None:
 
 def read_column(a: Any, name: str) -> Any:
     """A column as a dense or a ragged array on the host, and anything else as it is."""
-    if column_library(type(a)) is None:
+    if column_library(a) is None:
         return a
     import ragged.interop._columns as columns
 
@@ -159,7 +164,7 @@ def as_int(value: Any, name: str, minimum: int | None = None) -> int:
 
 
 def _offers_dlpack(a: Any) -> bool:
-    return hasattr(a, "__dlpack__") and column_library(type(a)) is None
+    return hasattr(a, "__dlpack__") and column_library(a) is None
 
 
 def _is_masked(a: object) -> bool:

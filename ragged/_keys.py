@@ -62,7 +62,7 @@ def _entry(entry: Any) -> Any:
         raise IndexError("a ragged index covers the batch too, so it must come first: x[index]")
     if isinstance(entry, bool | np.bool_):
         raise IndexError(f"{entry} is not an index, as it would put an axis before the batch")
-    is_array = hasattr(entry, "__array__") or is_dense(entry) or column_library(type(entry))
+    is_array = hasattr(entry, "__array__") or is_dense(entry) or column_library(entry)
     if is_array or isinstance(entry, list | tuple | range):
         return _array(entry)
     if hasattr(entry, "__index__"):

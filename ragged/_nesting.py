@@ -22,7 +22,7 @@ _SUSPICIOUS_LEVEL = 4  # From here on, checking the depth is cheaper than findin
 
 def is_sequence(a: object) -> bool:
     is_scalar = getattr(a, "ndim", 1) == 0
-    has_entries = isinstance(a, Iterable) or column_library(type(a)) is not None
+    has_entries = isinstance(a, Iterable) or column_library(a) is not None
     return has_entries and not (is_scalar or isinstance(a, str | bytes | Mapping | Set))
 
 

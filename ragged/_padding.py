@@ -73,7 +73,7 @@ def _ragged_first(axes: tuple[int, ...], ndim: int) -> list[int]:
 
 def real_entries(mask: Any, padded: Array) -> Array:
     """The checked mask as booleans on the host, where the lengths are counted."""
-    mask = imported(mask)
+    mask = imported(mask, "mask")
     if is_cupy(mask):
         require_same_device(padded, "padded", mask, "the mask")
     if mask.shape != (needed := padded.shape[: max(mask.ndim, 2)]):

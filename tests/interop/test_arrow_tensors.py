@@ -76,11 +76,14 @@ def test_every_shape_of_tensors_comes_back(rng, device):
     assert (from_arrow(column).shape, from_arrow(column).tolist()) == (x.shape, x.tolist())
 
 
-def test_tensors_pass_through_parquet(tmp_path):
-    x = ragged.from_lengths(np.arange(14.0).reshape(7, 2), [(2, 3), (0, 4), (1, 1)])
+@pytest.mark.parametrize("library", ["pyarrow.parquet", "polars"])
+def test_tensors_pass_through_parquet(tmp_path, library):
+    reader = pytest.importorskip(library)
+    x = ragged.from_lengths(np.arange(14.0).reshape(7, 2), [(2, 3), (0, 4), (1, 1)]).swapaxes(1, 3)
     table = pa.table({"x": to_arrow(x, tensors=True)})
     parquet.write_table(table, tmp_path / "x", row_group_size=2)
-    back = from_arrow(parquet.read_table(tmp_path / "x")["x"])
+    read = reader.read_parquet if library == "polars" else reader.read_table
+    back = from_arrow(read(tmp_path / "x")["x"])
     assert (back.shape, back.tolist()) == (x.shape, x.tolist())
 
 

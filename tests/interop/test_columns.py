@@ -7,7 +7,7 @@ import ragged
 from ragged import Dim
 from ragged.interop import collate, from_arrow, from_awkward
 from tests.cpu import child
-from tests.interop.lists import assert_imports, random_rows
+from tests.interop.lists import assert_imports, datasets_imported, random_rows, write_array_2d
 from tests.support import put
 
 pa, pl, pd, ak = map(pytest.importorskip, ["pyarrow", "polars", "pandas", "awkward"])
@@ -179,6 +179,16 @@ def test_embeddings_stored_as_lists_of_lists(receive, make):
             use(nested)
     with pytest.raises(ValueError, match=r"along axis 2 item 1, at \[0\], has length 1"):
         receive(make([[[1, 2]], [[3]]]), ragged_axes=1)
+
+
+def test_polars_keeps_wider_offsets_than_an_extension_type_declares(tmp_path):
+    write_array_2d(tmp_path / "a", rows := [[[1, 2], [3, 4]], [[5, 6]]])
+    column = pl.read_parquet(tmp_path / "a")["v"]
+    assert from_arrow(column).tolist() == rows
+    with datasets_imported():
+        assert from_arrow(column).tolist() == ragged.array(column).tolist() == rows
+        for nested in (column.implode(), column.implode().list.to_array(2)):
+            assert from_arrow(nested).tolist() == [rows]
 
 
 def test_ragged_axes_copies_only_to_reorder():
