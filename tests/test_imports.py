@@ -34,7 +34,7 @@ LOADS_A_BRIDGE = {"ragged._array", "ragged._boundary", "ragged._inputs"}
 # The classes, and what they are built on. Every operation imports these, so they reach operations
 # as attributes of the package, once they are called.
 CALLS_UPWARDS = {
-    f"ragged.{name}" for name in ("_array", "_boundary", "_devices", "_dim", "_methods", "_tracer")
+    f"ragged.{name}" for name in ("_array", "_boundary", "_devices", "_methods", "_tracer")
 }
 
 
