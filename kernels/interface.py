@@ -27,6 +27,12 @@ Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
 Norm: TypeAlias = Literal["layer", "rms", "l2"]
 Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"]
 
+FINGERPRINT_BYTES = 32 * 1024  # Each word of a fingerprint stands for this much memory.
+OVERWRITTEN = (
+    "an array that the gradient depends on was written to between its use and the backward pass; "
+    "pass a copy of it, or write to it afterwards"
+)
+
 
 class Matrices(NamedTuple):
     """One matrix for each group and head. `values` is (rows, heads, R, C), with any strides.
@@ -479,3 +485,17 @@ class Kernels(Protocol):
         out: Array,
     ) -> None:  # fmt: skip
         """The tangent of the scores. `t_queries` is wide, and None stands for zeros."""
+
+    def fingerprint(self, data: Array, out: Array) -> None:
+        """Give int64 `out` a hash of each FINGERPRINT_BYTES of `data`, and of any rest.
+
+        `data` has any shape, dtype and alignment. A change of one byte always shows, and any
+        other change, such as a swap, unless two 64-bit hashes collide. Hashes may depend on the
+        device, and on the address modulo 16.
+        """
+
+    def check_fingerprint(self, data: Array, expected: Array) -> None:
+        """Fail with OVERWRITTEN unless `fingerprint` would give `expected`.
+
+        The CPU raises RuntimeError, and a GPU fails a device-side assertion.
+        """

@@ -198,6 +198,8 @@ def checks():
     numbers, cuts = cupy.empty(9, np.int32), cupy.empty(2, np.int64)
     cuda.check_range(numbers, numbers, least=0, stop=9, ignored=None, error=IndexError, message="")
     cuda.check_offsets(cuts, None, cuts, rows=9, longest=9)
+    cuda.fingerprint(numbers, cuts[:1])
+    cuda.check_fingerprint(numbers, cuts[:1])
 
 
 FAMILIES = {

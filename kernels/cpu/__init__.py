@@ -8,6 +8,7 @@ from .checks import check_offsets, check_range
 from .compaction import compress
 from .copies import gather, pad, segment_ids, unpad
 from .dropping import dropout
+from .fingerprints import check_fingerprint, fingerprint
 from .flash import attention
 from .flash_backward import attention_backward
 from .flash_tangent import attention_tangent
@@ -29,10 +30,11 @@ from .sorting import segment_sort
 
 __all__ = [
     "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
-    "attention_weights", "check_offsets", "check_range", "compress", "copy_runs", "cross_entropy",
-    "cross_entropy_backward", "dropout", "embedding_bag", "empty", "gather", "grouped_matmul",
-    "maxsim", "maxsim_document_gradient", "maxsim_matches", "maxsim_query_gradient",
-    "maxsim_tangent", "neighborhood", "neighborhood_backward", "neighborhood_tangent", "norm",
-    "norm_backward", "pad", "rotary", "segment_arithmetic", "segment_ids", "segment_reduce",
-    "segment_scan", "segment_softmax", "segment_sort", "unpad",
+    "attention_weights", "check_fingerprint", "check_offsets", "check_range", "compress",
+    "copy_runs", "cross_entropy", "cross_entropy_backward", "dropout", "embedding_bag", "empty",
+    "fingerprint", "gather", "grouped_matmul", "maxsim", "maxsim_document_gradient",
+    "maxsim_matches", "maxsim_query_gradient", "maxsim_tangent", "neighborhood",
+    "neighborhood_backward", "neighborhood_tangent", "norm", "norm_backward", "pad", "rotary",
+    "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
+    "segment_sort", "unpad",
 ]  # fmt: skip

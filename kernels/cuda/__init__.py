@@ -12,6 +12,7 @@ from ragged.kernels.cuda.checks import check_offsets, check_range
 from ragged.kernels.cuda.compaction import compress
 from ragged.kernels.cuda.convert import copy_runs, gather, pad, segment_ids, unpad
 from ragged.kernels.cuda.elementwise import activation, activation_backward, dropout
+from ragged.kernels.cuda.fingerprints import check_fingerprint, fingerprint
 from ragged.kernels.cuda.launch import empty
 from ragged.kernels.cuda.losses import cross_entropy, cross_entropy_backward
 from ragged.kernels.cuda.max_similarity import (
@@ -35,10 +36,11 @@ from ragged.kernels.cuda.sorting import segment_sort
 
 __all__ = [
     "activation", "activation_backward", "attention", "attention_backward", "attention_tangent",
-    "attention_weights", "check_offsets", "check_range", "compress", "copy_runs", "cross_entropy",
-    "cross_entropy_backward", "dropout", "embedding_bag", "empty", "gather", "grouped_matmul",
-    "maxsim", "maxsim_document_gradient", "maxsim_matches", "maxsim_query_gradient",
-    "maxsim_tangent", "neighborhood", "neighborhood_backward", "neighborhood_tangent", "norm",
-    "norm_backward", "pad", "rotary", "segment_arithmetic", "segment_ids", "segment_reduce",
-    "segment_scan", "segment_softmax", "segment_sort", "unpad",
+    "attention_weights", "check_fingerprint", "check_offsets", "check_range", "compress",
+    "copy_runs", "cross_entropy", "cross_entropy_backward", "dropout", "embedding_bag", "empty",
+    "fingerprint", "gather", "grouped_matmul", "maxsim", "maxsim_document_gradient",
+    "maxsim_matches", "maxsim_query_gradient", "maxsim_tangent", "neighborhood",
+    "neighborhood_backward", "neighborhood_tangent", "norm", "norm_backward", "pad", "rotary",
+    "segment_arithmetic", "segment_ids", "segment_reduce", "segment_scan", "segment_softmax",
+    "segment_sort", "unpad",
 ]  # fmt: skip
