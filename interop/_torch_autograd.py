@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ragged._devices import is_dense
-from ragged._tape import snapshot
+from ragged._snapshots import Snapshot
 from ragged.interop._plan import Plan, spread
 from ragged.interop._torch_memory import adopt, running, torch_dtype, view
 
@@ -50,7 +50,7 @@ class _Held:
 
     def __init__(self, plan: Plan, inputs: Sequence[Any]) -> None:
         self.plan = plan
-        self.constants = [snapshot(a) if is_dense(a) else None for a in inputs]
+        self.constants = [a if is_dense(a) else None for a in inputs]
 
     def filled(self, places: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
         pairs = zip(places, tensors, strict=True)
@@ -69,15 +69,25 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
         ctx.set_materialize_grads(False)
         arrays = [*tensors, *output]
         if any(ctx.plan.wanted):
-            ctx.save_for_backward(*(arrays[place] for place in ctx.plan.kept()))
+            kept = ctx.plan.kept()
+            ctx.save_for_backward(*(arrays[place] for place in kept))
+            # torch notices writes to its tensors, but not to NumPy's or CuPy's arrays.
+            constants = enumerate(ctx.held.constants)
+            ctx.snapshots = {p: Snapshot(a) for p, a in constants if a is not None and p in kept}
         ctx.save_for_forward(*arrays)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         plan, found = ctx.plan, {}
         if any(grad is not None for grad in grads):
-            kept = ctx.held.filled(plan.kept(), ctx.saved_tensors)
-            step = _in_two(plan.vjp, len(kept))
+            pairs = zip(plan.kept(), ctx.saved_tensors, strict=True)
+            kept = [ctx.snapshots[p].values if p in ctx.snapshots else t for p, t in pairs]
+
+            def step(*arrays: Any) -> Any:
+                for snapshot in ctx.snapshots.values():
+                    snapshot.check()  # Here, as a step runs in torch's stream.
+                return plan.vjp(arrays[: len(kept)], arrays[len(kept) :])
+
             found = dict(zip(plan.sources, _Opaque.apply(step, *kept, *grads), strict=True))
         return None, *map(found.get, range(plan.arity))
 

@@ -72,6 +72,9 @@ class Allocations:
     def __init__(self) -> None:
         self._owners: dict[int, Any] = {}
 
+    def __contains__(self, a: Array) -> bool:
+        return id(owner_of(a)) in self._owners
+
     def add(self, a: Array) -> bool:
         """Whether the memory of `a` was new."""
         owner = owner_of(a)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ragged._devices import move
-from ragged._memory import read_only
+from ragged._memory import mark_private
 from ragged._streams import PerStream, lasting_memory
 from ragged.kernels.interface import Array
 
@@ -29,9 +29,11 @@ class GpuSegments:
         with lasting_memory():
             both = move(np.concatenate(self._host), self._device)
         border = self._host[0].size
-        return read_only(both[:border]), both[border:]
+        return both[:border], both[border:]
 
     def _keep(self, offsets: Array, lengths: Array) -> tuple[Array, Array, Array]:
+        mark_private(offsets)
+        mark_private(lengths)
         return self._copies.keep((offsets, offsets[:-1], lengths))
 
     def _here(self) -> tuple[Array, Array, Array]:

@@ -16,6 +16,8 @@ from ragged.kernels.interface import Array
 
 # CuPy has no read-only arrays. These, by their ids, own memory that we refuse to write to.
 _frozen: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+# And these own memory that nobody can write to, as it is never handed out.
+_private: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 def read_only(view: Array) -> Array:
@@ -36,9 +38,18 @@ def owner_of(a: Array) -> Any:
     return a
 
 
-def is_constant(a: Array) -> bool:
-    """Whether `a` cannot be written to, nor the array that it is a view of."""
+def looks_constant(a: Array) -> bool:
+    """Whether `a` is read-only, and so is the array that it views. An alias may still write."""
     return not owner_of(a).flags.writeable if isinstance(a, np.ndarray) else id(a.base) in _frozen
+
+
+def mark_private(view: Array) -> None:
+    """Promise that no user gets the GPU array that this is a view of, and that we only append."""
+    _private[id(view.base)] = view.base
+
+
+def is_private(a: Array) -> bool:
+    return id(a.base) in _private
 
 
 def is_read_only(a: Array) -> bool:

@@ -1,19 +1,21 @@
 """Reverse mode: the record of a function's calls, and the backward pass over it."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ragged._derivatives import Allocations
 from ragged._devices import entered, is_dense, namespace
-from ragged._dtypes import DType, is_float, wide_dtype
-from ragged._memory import is_constant
+from ragged._dtypes import DType, wide_dtype
 from ragged._operation import Call, Operation, Patch, as_array
+from ragged._snapshots import Snapshot
 from ragged._traces import Trace
 from ragged.kernels.interface import Array
 
-# Larger constants of floats are most likely frozen weights, which must not take memory twice.
-_LARGEST_COPIED = 4 * 2**20
+# The bytes that one tape may spend on copies of its arguments, which are kept at each use.
+_ROOM_FOR_ARGUMENTS = 16 * 2**20
 
 
 class Outline:
@@ -30,48 +32,64 @@ class Entry(NamedTuple):
     call: Call
     sources: list[Any]
     results: list[Any]
+    snapshots: list[Snapshot]  # Of the inputs that the caller can reach.
 
 
 class Tape(Trace):
-    """A link is a mere token, under which the backward pass gathers that array's gradient."""
+    """A link is a mere token, under which the backward pass gathers that array's gradient.
+
+    The caller can write to constants, and to `arguments` and their views, so the tape keeps
+    snapshots of those. Any other traced array is out of reach.
+    """
 
     def __init__(self) -> None:
+        self.arguments, self._room = Allocations(), _ROOM_FOR_ARGUMENTS
         self._entries: list[Entry] = []
 
     def follow(self, operation: Operation, call: Call, links: list[Any]) -> list[Any]:
         needed = set(map(id, operation.residuals(call)))
+        snapshots: dict[int, Snapshot] = {}
 
         def kept(place: int, a: Any) -> Any:
             if not is_dense(a):
                 return a
             if place in operation.differentiable and id(a) not in needed:
                 return Outline(a)
-            return a if call.wanted[place] else snapshot(a)
+            if call.wanted[place] and a not in self.arguments:
+                return a
+            if id(a) not in snapshots:
+                snapshots[id(a)] = self._of_argument(a) if call.wanted[place] else Snapshot(a)
+            return snapshots[id(a)].values
 
         inputs = [kept(place, a) for place, a in enumerate(call.inputs)]
         outputs = [a if id(a) in needed else Outline(a) for a in call.outputs]
+        options = {name: _as_it_is_now(option) for name, option in call.options.items()}
         results = [object() for _ in outputs]
-        self._entries.append(
-            Entry(operation, Call(inputs, outputs, call.options, call.wanted), links, results)
-        )
+        record = Call(inputs, outputs, options, call.wanted)
+        self._entries.append(Entry(operation, record, links, results, [*snapshots.values()]))
         return results
+
+    def _of_argument(self, a: Array) -> Snapshot:
+        snapshot = Snapshot(a, self._room)
+        self._room -= snapshot.copied_bytes
+        return snapshot
 
     def close(self) -> list[Entry]:
         """Hand the entries over, so that a traced array that is left behind holds no residual."""
         entries, self._entries, self.is_open = self._entries, [], False
+        self.arguments = Allocations()
         return entries
 
 
-def snapshot(a: Array) -> Array:
-    """An untraced array as it is now: the caller may go on to change a mask or a counter."""
-    if is_constant(a):
-        return a
-    stored = a[(*(slice(None if step else 1) for step in a.strides), ...)]
-    if is_float(a.dtype) and stored.nbytes > _LARGEST_COPIED:
-        return a
-    with entered(a):
-        copy = stored.copy(order="K")
-    return copy if copy.shape == a.shape else namespace(a).broadcast_to(copy, a.shape)
+def _as_it_is_now(option: Any) -> Any:
+    """An axis or the bound of a slice may be an array of no axes, such as a counter."""
+    kind = type(option)
+    if kind is tuple:
+        return tuple(map(_as_it_is_now, option))
+    if kind is slice:
+        bounds = option.start, option.stop, option.step
+        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+    return option.copy() if kind is np.ndarray else option
 
 
 def residuals_of(entries: Sequence[Entry]) -> Iterator[Array]:
@@ -119,14 +137,15 @@ class Gradients:
         """Empty `entries`, last first. Each residual and gradient is let go once it is used."""
         with np.errstate(all="ignore"):
             while entries:
-                self._pull(*entries.pop())
+                self._pull(entries.pop())
 
-    def _pull(
-        self, operation: Operation, call: Call, sources: list[Any], results: list[Any]
-    ) -> None:
+    def _pull(self, entry: Entry) -> None:
+        operation, call, sources, results, snapshots = entry
         grads = list(map(self.pop, results))
         if all(grad is None for grad in grads):
             return
+        for snapshot in snapshots:
+            snapshot.check()
         with entered(next(grad for grad in grads if grad is not None)):
             if not operation.takes_wide_gradients:
                 grads = [

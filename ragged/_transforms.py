@@ -15,6 +15,7 @@ from ragged._dtypes import is_float
 from ragged._inputs import as_int
 from ragged._operands import is_array, is_traced, primal, rewrap, unwrap, values_of
 from ragged._operation import or_zeros
+from ragged._snapshots import compact_copy
 from ragged._tape import Entry, Gradients, Tape, residuals_of
 from ragged._tracer import Tracer
 from ragged._traces import Forward, Trace
@@ -76,7 +77,7 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[..., tuple[Any
 
     Arguments and results may nest. What is not of floats has the gradient None, and a None that is
     given counts as 0. The pullback frees the residuals as it goes, so it works once, unless it is
-    called with `keep=True`. Do not write to an argument before then.
+    called with `keep=True`. It fails if a large array that it needs has been written to.
 
     >>> means, pullback = ragged.vjp(lambda x: x.mean(axis=1), ragged.array([[1.0, 3.0], [4.0]]))
     >>> pullback(np.array([1.0, 7.0]))[0].tolist()
@@ -103,9 +104,9 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
             raise TypeError(f"{path} must be None, as its primal is not of floats")
         if tangent is None:
             return a
-        tangent = values_of(accept(tangent, path, x.shape, values_of(x)))
-        for values in (tangent, values_of(x)):
-            given.add(values)
+        # A copy, as `f` may write to the caller's.
+        tangent = compact_copy(values_of(accept(tangent, path, x.shape, values_of(x))))
+        given.add(values_of(x))
         return _traced(a, x, trace, tangent)
 
     def finish(path: str, out: Any) -> Any:
@@ -149,7 +150,10 @@ def _reverse(f: Callable[[Any], Any], primals: Any) -> tuple[Any, Callable[..., 
     tape, residuals = Tape(), Allocations()
 
     def start(path: str, a: Any) -> _End | None:
-        return None if (x := _floats(path, a)) is None else _End(x, object())
+        if (x := _floats(path, a)) is None:
+            return None
+        tape.arguments.add(values_of(x))
+        return _End(x, object())
 
     def enter(_: str, a: Any, end: _End | None) -> Any:
         return a if end is None else _traced(a, end.x, tape, end.link)

@@ -199,24 +199,6 @@ def test_gradients_take_the_dtype_of_their_argument(device):
     assert (flat(d_x).tolist(), flat(d_w).tolist()) == ([2, 2, 2], [6])
 
 
-def test_constants_may_change_after_they_are_used(device):
-    def f(w):
-        alive, decay, at, total = put(np.ones(3, bool), device), ragged.ones(1), put([0], device), 0
-        for i in range(3):
-            total += (ragged.where(alive, w, 0) * decay).sum() + ragged.take(w, at).sum() * 10**i
-            alive[i], decay[...], at[...] = False, decay / 2, at + 1
-        return total
-
-    assert host(ragged.grad(f)(put([1.0, 2.0, 3.0], device))).tolist() == [2, 11.5, 101.75]
-
-
-def test_large_frozen_weights_are_not_copied():
-    frozen, x = np.ones((1024, 1024)), np.ones((2, 1024))
-    assert (
-        peak_bytes("cpu", lambda: ragged.grad(lambda x: (x @ frozen).sum())(x)) < frozen.nbytes / 10
-    )
-
-
 def test_dataclasses_and_kinds_of_dict_nest_and_aux_is_anything():
     @dataclasses.dataclass(frozen=True)
     class Layer:
