@@ -150,7 +150,7 @@ class Reader:
         require_room(f"{name!r}, which mmap=True would not read,", shape, dtype, "cpu")
         count = math.prod(shape) * dtype.itemsize
         spare = np.empty(count + _ALIGNMENT, np.uint8)  # JAX takes aligned memory with no copy.
-        target = spare[-spare.ctypes.data % _ALIGNMENT :][:count]
+        target: Array = spare[-spare.ctypes.data % _ALIGNMENT :][:count]
         self._file.seek(start)
         if self._file.readinto(target) != count:  # type: ignore[attr-defined]
             raise ValueError("it was truncated while it was being read")
