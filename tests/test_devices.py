@@ -139,3 +139,30 @@ def test_mixed_devices_are_named(here, there):
     for call in calls:
         with refused(ValueError, f"on {here} but .* on {there}|on {there} but .* on {here}"):
             call()
+
+
+OLD_GPU = """
+import dataclasses
+from tests import gpusim
+from tests.gpusim.architectures import ARCHITECTURES
+
+ARCHITECTURES["70"] = dataclasses.replace(ARCHITECTURES["75"], number=70)
+gpusim.install()
+import cupy
+import ragged
+
+x = ragged.from_lengths(cupy.empty((3, 1, 8), "float16"), [1, 2])
+for call in (lambda: x.sum(1), lambda: ragged.attention(x, x, x), x.to_padded):
+    try:
+        call()
+    except RuntimeError as error:
+        print(error)
+assert not ragged.kernels.cuda.launch._module.cache_info().currsize
+"""
+
+
+@pytest.mark.simulator
+def test_a_gpu_older_than_sm_75_is_refused_before_anything_is_compiled():
+    environment = os.environ | {"GPUSIM_ARCH": "70"}
+    printed = subprocess.check_output([sys.executable, "-c", OLD_GPU], env=environment, text=True)
+    assert printed.count("cuda:0 is an sm_70 GPU, but ragged needs sm_75") == 3

@@ -22,6 +22,7 @@ _Casts: TypeAlias = list[tuple[int, Callable[[Any], Any]]]
 
 WARP, WIDEST_ACCESS, SECTOR, CACHE_LINE = 32, 16, 32, 128
 BYTE = np.dtype(np.uint8)
+OLDEST_ARCHITECTURE = 75
 _MAX_BLOCKS = 2**31 - 1
 # Past 48 KiB of shared memory, its static part included, a kernel must opt in.
 _SHARED_WITHOUT_OPT_IN = 24 * 1024
@@ -106,6 +107,7 @@ class Kernel:
         return casts
 
     def _load(self, defines: Defines, device: int, shared: int) -> Any:
+        architecture(device)  # Refuses an old GPU, on which only some kernels would fail.
         raw = _module(self.file, defines).get_function(self.name)
         if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
             raw.max_dynamic_shared_size_bytes = shared
@@ -170,8 +172,15 @@ def next_power_of_two(n: int) -> int:
 
 @functools.cache
 def architecture(device: int) -> int:
-    """The compute capability as one number, such as 90."""
-    return int(cupy.cuda.Device(device).compute_capability)
+    """The compute capability as one number, such as 90. Raises if the kernels need a later one."""
+    found = int(cupy.cuda.Device(device).compute_capability)
+    if found < OLDEST_ARCHITECTURE:
+        raise RuntimeError(
+            f"cuda:{device} is an sm_{found} GPU, but ragged needs sm_{OLDEST_ARCHITECTURE} "
+            "(Turing) or later; use a newer GPU, or the CPU with to_device('cpu') or "
+            "RAGGED_DEVICE=cpu"
+        )
+    return found
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
