@@ -389,6 +389,23 @@ def test_each_document_byte_is_read_once_for_each_query_block(dtype, features):
 
 
 @pytest.mark.simulator
+@pytest.mark.parametrize(("even", "spare", "waits"), [(True, 0, 0), (False, 99, 0), (False, 0, 1)])
+def test_rules_wait_for_hidden_lengths_only_if_spare_room_is_short(monkeypatch, even, spare, waits):
+    x, _ = random_array(np.random.default_rng(0), [4, 2], (8,), FLOAT32, "cuda")
+    given = x.values.reshape(2, 3, 8) if even else x, x
+    candidates = ragged.array([[1, 0, 1], [0]], device="cpu")
+    scores = ragged.maxsim(*given, candidates=candidates)
+    expected = ragged.backward.maxsim(scores, *given, candidates=candidates)
+    monkeypatch.setattr(ragged._maxsim, "_count_matches", lambda *_: None)  # As under a compiler.
+    monkeypatch.setattr(ragged._primitives.retrieval, "_MOST_SPARE_MATCHES", spare)
+    with gpusim.measure() as counts:
+        found = ragged.backward.maxsim(scores, *given, candidates=candidates)
+    assert counts.waits == waits
+    for got, wanted in zip(found, expected, strict=True):
+        assert_same_bits(flat(got), flat(wanted))
+
+
+@pytest.mark.simulator
 def test_candidates_are_read_in_place_and_only_their_check_waits():
     lengths, on_gpu = np.array([80, 500, 40]), put([2, 0, 2], "cuda")
     for options, waits in [

@@ -32,14 +32,14 @@ def _launch(
     queries, documents, query_offsets, document_offsets, _, candidates = pairs
     launch(
         kernel.variant(_exactly(queries), _exactly(documents), _FOUND, *memories),
-        len(matches.found) * (documents.shape[1] * 8 + 64) + scratch,
+        int(matches.offsets[-1]) * (documents.shape[1] * 8 + 64) + scratch,
         *(queries, documents, query_offsets, document_offsets, documents.shape[1], candidates),
         *matches, *others, scratch=scratch,
     )  # fmt: skip
 
 
 def count_ties(pairs: Pairs, matches: Matches) -> None:
-    if matches.found[:, 1].max() > 1:
+    if matches.found[: matches.offsets[-1], 1].max(initial=0) > 1:
         _launch(_count_ties, [], pairs, matches, len(matches.owners))
 
 

@@ -14,6 +14,8 @@ from ragged._primitives.lookups import or_stray, uses_of
 from ragged._primitives.reductions import running_offsets
 from ragged.kernels.interface import Array, Kernels, Matches, Pairs
 
+_MOST_SPARE_MATCHES = 2**25  # 256 MiB
+
 
 class _MaxSim(Primitive):
     """Takes the members of `Pairs`, with queries of any floats, and candidates (P,) or (Q, C).
@@ -82,7 +84,8 @@ def _matched(call: Call) -> tuple[Pairs, Matches]:
     elif call.options["even_queries"]:
         total = count * len(pairs.queries) // max(pairs.query_offsets.size - 1, 1)
     elif (total := call.options["matches"]) is None:
-        total = int(offsets[-1])  # On a GPU this waits.
+        total = len(pairs.queries) * count  # Room for any lengths, since asking a GPU is a wait.
+        total = total if total <= _MOST_SPARE_MATCHES else int(offsets[-1])
     (found,) = _find_matches(*pairs, offsets, owners, total=total)
     return pairs, Matches(found, offsets, owners)
 
