@@ -137,7 +137,8 @@ class Matches(NamedTuple):
 
     `found[offsets[p] + i]` is two int32 for row i of pair p's query: the first of the document's
     rows with the best product, and how many have it, which is 0 for an empty document. A NaN beats
-    any number and ties with another. int64 `owners` (P,) has each pair's query.
+    any number and ties with another. int64 `owners` (P,) has each pair's query. `found` may
+    have spare rows at its end, which are neither written nor read.
     """
 
     found: Array
@@ -219,6 +220,7 @@ class Kernels(Protocol):
 
         var and std divide by max(rows - ddof, 0), and stay accurate under a large mean.
         Long float sums are blocked, so that their error does not grow with the length.
+        A product of floats overflows or underflows only if its exact value does.
         logsumexp is NaN with any NaN, else +inf with any +inf, and -inf if all are -inf.
         """
 
@@ -244,7 +246,8 @@ class Kernels(Protocol):
         """Inclusive running sums or products down each item's rows of `values` (N, F).
 
         `out` is (N, F), of the dtype that `segment_reduce` gives for `op`. Halves keep their
-        running total in at least float32.
+        running total in at least float32. A product of floats overflows or underflows only where
+        one that is taken in order does.
         """
 
     def segment_sort(
@@ -293,6 +296,8 @@ class Kernels(Protocol):
         | layer | (x - mean(x)) / sqrt(var(x) + eps) |
         | rms   | x / sqrt(mean(x * x) + eps)        |
         | l2    | x / max(sqrt(sum(x * x)), eps)     |
+
+        A row whose squares would overflow or underflow is scaled first.
         """
 
     def norm_backward(

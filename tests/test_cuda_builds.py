@@ -61,7 +61,7 @@ def reductions():
     for i, op in enumerate(REDUCTIONS):
         features, dtype = [((), FLOAT32), ((128,), BFLOAT16), ((67,), FLOAT64)][i % 3]
         getattr(ragged, op)(blank(9_000, features, dtype), axis=1)
-    for op, dtype in [("var", np.int8), ("argmax", FLOAT64), ("sum", FLOAT32)]:
+    for op, dtype in [("var", np.int8), ("argmax", FLOAT64), ("sum", FLOAT32), ("prod", FLOAT32)]:
         getattr(ragged, op)(blank(9_000, (128,), dtype), axis=1)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .codegen import SCALAR, Memory, Operand, Pointer, Vector, coerce, is_float
 from .compiler import Indices, helper
-from .elementary import exp
+from .elementary import exp, mantissa_and_exponent
 from .staging import staged
 from .target import LANES
 from .vectors import (
@@ -35,7 +35,10 @@ from .vectors import (
     whole_vectors,
 )
 
-Term = Literal["value", "nonzero", "deviation", "squared_deviation", "exp", "kept_exp", "position"]
+Term = Literal[
+    "value", "nonzero", "mantissa", "exponent",
+    "deviation", "squared_deviation", "exp", "kept_exp", "position",
+]  # fmt: skip
 # "peak" is a quicker "max" that may or may not pass a NaN on.
 Combiner = Literal["sum", "prod", "min", "max", "peak"]
 
@@ -104,6 +107,10 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
             result = x
         case "nonzero":
             result = x != 0
+        case "mantissa":
+            result, _ = mantissa_and_exponent(x)
+        case "exponent":
+            _, result = mantissa_and_exponent(x)
         case "deviation":
             result = x - pivot
         case "squared_deviation":
@@ -118,7 +125,7 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
 @staged
 def _load_pivots(fold: Fold, pivots: Pointer, available: Operand, lanes: int) -> Vector:
     """A fold that has no pivots may be given any pointer for them."""
-    if fold.term in ("value", "nonzero"):
+    if fold.term in ("value", "nonzero", "mantissa", "exponent"):
         return coerce(0, pivots.memory.computed, lanes)
     return load_upto(pivots, available, lanes) if lanes else pivots.load(SCALAR)
 

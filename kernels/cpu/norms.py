@@ -3,6 +3,7 @@
 Each group of rows is read once for its sums, and once more to write its results.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
@@ -40,6 +41,10 @@ BLOCK_ROWS = 64
 # An input this large comes from main memory, which is kept busiest if `norm` reads and writes in
 # short turns: groups of so many values.
 STREAMED_BYTES, STREAMED_GROUP = 8 << 20, 512
+# One to find a unit, and two to find the center of a row whose elements are all equal.
+_ATTEMPTS = 4
+# A unit for the smallest rows, whose inverse suits the largest, and the least safe sum of squares.
+_RANGES = {"float32": (2.0**90, 2.0**-100), "float64": (2.0**600, 2.0**-900)}
 
 
 def norm(
@@ -100,8 +105,10 @@ def _pad(row: Pointer, given: Operand, default: Operand, features: Operand, out:
 
 
 class _Statistics(NamedTuple):
-    """Each has a lane per row. A row is normalised to `(x - center - shift) * scale`."""
+    """Each has a lane per row. A row is normalised to `(x * unit - center - shift) * scale`."""
 
+    unit: Vector
+    """1, or a power of two that brings the row's squares within range."""
     center: Vector
     shift: Vector
     """A layer norm's mean is `center + shift`: one float cannot hold enough of a large one."""
@@ -111,8 +118,15 @@ class _Statistics(NamedTuple):
 
     def normalizer(self, x: Pointer) -> Callable[[Span], Vector]:
         offset = self.shift * self.scale * -1
-        centers, scales, offsets = map(by_row, (self.center, self.scale, offset))
-        return lambda at: fma(at.load(x) - centers[at.row], scales[at.row], offsets[at.row])
+        units, origins, scales, offsets = map(
+            by_row, (self.unit, self.center * -1, self.scale, offset)
+        )
+
+        def normalized(span: Span) -> Vector:
+            deviation = fma(span.load(x), units[span.row], origins[span.row])
+            return fma(deviation, scales[span.row], offsets[span.row])
+
+        return normalized
 
 
 def _measure(
@@ -121,34 +135,49 @@ def _measure(
 ) -> tuple[_Statistics, list[Vector]]:  # fmt: skip
     """Also sum `count` more `terms` along each row, which are given its deviations from center.
 
-    Centers start at 0. If a layer norm's mean proves so far from that, next to the spread, that
-    the variance would cancel, it becomes its row's center and the group is summed again.
+    The group is summed again if a row needs it. A row whose squares overflow, or underflow where
+    `eps` does not hide that, gets a unit. A layer norm's center starts at 0, and moves to the mean
+    if that proves so far off, next to the spread, that the variance would cancel.
     """
 
     def all_terms(span: Span) -> list[Vector]:
-        deviation = span.load(x) - centers[span.row]
+        deviation = fma(span.load(x), units[span.row], origins[span.row])
         return [deviation, deviation * deviation, *terms(span, deviation)]
 
+    def lanes_of(condition: Vector) -> Vector:
+        return coerce(condition, "bool", LANES)
+
     zeros, per_feature = splat(0, x), 1 / splat(group.features, x)
-    centers, totals = by_row(zeros), [Variable(zeros) for _ in range(2 + count)]
-    again = Variable(coerce(True, "bool"))
-    with repeat(2) as attempt, when(again.get()):
+    units, origins = by_row(zeros + 1), by_row(zeros * -1)  # Adding -0.0 changes nothing.
+    totals, again = [Variable(zeros) for _ in range(2 + count)], Variable(coerce(True, "bool"))
+    large_unit, few_squares = _RANGES[zeros.element]
+    is_bare = where(kind == L2, eps * eps, eps) < few_squares
+    with repeat(_ATTEMPTS) as attempt, when(again.get()):
         sums = fold_each(Fold("value", "sum", zeros.element), group, len(totals), all_terms)
         for total, lanes in zip(totals, sums, strict=True):
             total.set(lanes)
         mean = sums[0] * per_feature
-        far = first_lanes(group.rows) & (4 * mean * sums[0] >= sums[1])
-        again.set((kind == LAYER) & (attempt == 0) & narrow(operator.or_, far, SCALAR))
+        is_first = lanes_of(attempt == 0)
+        too_large = is_first & ((sums[1] == math.inf) | (sums[1] != sums[1]))
+        too_small = is_first & lanes_of(is_bare) & (sums[1] < few_squares)
+        far = lanes_of(kind == LAYER) & (4 * mean * sums[0] > sums[1])
+        wanted = first_lanes(group.rows) & (too_large | too_small | far)
+        again.set((attempt < _ATTEMPTS - 1) & narrow(operator.or_, wanted, SCALAR))
         with when(again.get()):
-            centers.store(where(far, mean, 0))
+            unit = where(too_large, 1 / large_unit, where(too_small, large_unit, load(units)))
+            moved = where(far, load(origins) - mean, load(origins))
+            origins.store(where(too_large | too_small, load(origins), moved))
+            units.store(unit)
 
     deviations, squares, *others = (total.get() for total in totals)
     shift = where(kind == LAYER, deviations * per_feature, 0)
     variance = maximum(0, squares * per_feature - shift * shift)
-    root = sqrt(where(kind == L2, squares, variance + eps))
-    scale = 1 / where(kind == L2, maximum(eps, root), root)
-    pull = where(kind == L2, where(root < eps, zeros, 1), per_feature)
-    return _Statistics(load(centers), shift, scale, pull), others
+    unit = load(units)
+    root = sqrt(where(kind == L2, squares, variance + unit * eps * unit))
+    least = unit * where(kind == L2, eps, sqrt(eps))  # Its square may have underflowed.
+    scale = 1 / maximum(least, root)
+    pull = where(kind == L2, where(root < least, zeros, 1), per_feature)
+    return _Statistics(unit, load(origins) * -1, shift, scale, pull), others
 
 
 @staged
@@ -201,7 +230,7 @@ def _differentiate(
 
     group = Group(rows, features, available)
     found, (d_sums, products) = _measure(x, group, kind, eps, 2, terms)
-    normalized, scales = found.normalizer(x), by_row(found.scale)
+    normalized, scales = found.normalizer(x), by_row(found.scale * found.unit)
     # A row's result does not change along a constant, nor along itself: those parts are taken out.
     means = by_row(where(kind == LAYER, d_sums / features, 0))
     alongs = by_row((d_sums * found.shift - products) * found.scale * found.pull)

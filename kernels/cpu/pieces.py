@@ -65,7 +65,7 @@ def fold_items(
 
     An item with no rows gets `empty`, or junk if that is None.
     """
-    if _launch_fold(fold, values, reading, offsets, offsets, pivots, empty, out):
+    if launch_fold(fold, values, reading, offsets, offsets, pivots, empty, out):
         rows = piece_rows(values.shape[1])
         pieces = cut(offsets, rows, rows)
         own_pivots = None if pivots is None else pivots[pieces.items]
@@ -92,13 +92,13 @@ def fold_each_piece(
 ) -> None:
     """Fold pieces of at most `piece_rows`. `out` has a row for each, and `pivots` for each item."""
     piece_pivots = None if pivots is None else pivots[pieces.owners]
-    _launch_fold(fold, values, reading, pieces.starts, pieces.offsets, piece_pivots, None, out)
+    launch_fold(fold, values, reading, pieces.starts, pieces.offsets, piece_pivots, None, out)
 
 
 _ZERO = np.zeros((), np.int64)
 
 
-def _launch_fold(
+def launch_fold(
     fold: Fold,
     values: Array,
     reading: Memory,
@@ -107,13 +107,15 @@ def _launch_fold(
     pivots: Array | None,
     empty: Array | None,
     out: Array,
+    longest: int | None = None,
 ) -> int:
+    """Returns 1 if it skipped an item of more rows than `longest`, by default `piece_rows`."""
     items, features = out.shape
     pivot_dtype = None if pivots is None else pivots.dtype
-    kernel, longest = _folder(fold, reading, features, pivot_dtype, out.dtype)
+    kernel, most = _folder(fold, reading, features, pivot_dtype, out.dtype)
     return launch(
         kernel, values.nbytes + out.nbytes + 32 * items,
-        fold, values, values.size, features, starts, offsets, items, longest,
+        fold, values, values.size, features, starts, offsets, items, longest or most,
         values if pivots is None else pivots, _ZERO if empty is None else np.asarray(empty), out,
     )  # fmt: skip
 

@@ -14,6 +14,7 @@ from .elementary import log
 from .folds import Combiner, Fold
 from .launch import launch, share
 from .pieces import fold_items
+from .scaled_products import multiply_items
 from .staging import staged
 from .target import LANES
 from .vectors import load_upto, maximum, splat, sqrt, store_upto, where
@@ -35,6 +36,8 @@ def segment_reduce(
         fold, reading = single
         wraps = op in ("sum", "prod") and out.dtype.kind == "u"
         fold_items(fold, values, reading, offsets, None, empty, out.view("i8") if wraps else out)
+    elif op == "prod":
+        multiply_items(values, offsets, offsets, empty, out)
     elif op in ("argmin", "argmax"):
         extremes = _extremes(values, offsets, "min" if op == "argmin" else "max")
         fold = Fold("position", "min", "int64")
@@ -52,9 +55,9 @@ def _single_fold(op: Reduction, dtype: np.dtype[Any]) -> tuple[Fold, Memory] | N
             # Wrapping sums and products are the same bits, signed or not.
             reading = Memory(natural.stored.replace("uint64", "int64"), "int64")
             return Fold("value", op, "int64"), reading
-        case "sum" | "prod" if natural.stored in HALVES:
+        case "sum" if natural.stored in HALVES:
             return None
-        case "sum" | "prod" | "min" | "max":
+        case "sum" | "min" | "max":
             return Fold("value", op, natural.computed), natural
         case "any" | "all" | "count_nonzero":
             return _NONZERO_FOLDS[op], _unsigned(natural)
@@ -85,7 +88,7 @@ def _reduce_to_floats(
     reading = memory_of(values.dtype, element)
     in_place = memory_of(out.dtype).stored == element
     totals = out if in_place else allocate(out.shape, np.dtype(element))
-    fold = Fold("value", "prod" if op == "prod" else "sum", element)
+    fold = Fold("value", "sum", element)
     pivots = None
     if op in ("var", "std"):
         pivots = allocate(out.shape, _FLOAT64)
@@ -97,7 +100,7 @@ def _reduce_to_floats(
         fold = fold._replace(term="exp")
     fold_items(fold, values, reading, offsets, pivots, None, totals)
     peaks = pivots if op == "logsumexp" else totals
-    _finish("sum" if op == "prod" else op, totals, peaks, offsets, empty, ddof, out)
+    _finish(op, totals, peaks, offsets, empty, ddof, out)
 
 
 def _finish(

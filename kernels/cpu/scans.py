@@ -15,6 +15,7 @@ from .compiler import Flag, Indices, Kernel, memory_of
 from .folds import RUN_AHEAD, Fold, combine, piece_rows
 from .launch import launch, share_items
 from .pieces import cut, fold_each_piece
+from .scaled_products import multiply_items
 from .staging import staged
 from .target import LANES
 from .vectors import join, load, load_upto, narrow, prefetch, store, store_upto, whole_vectors
@@ -56,7 +57,10 @@ def _scan_long_items(fold: Fold, values: Array, offsets: Array, longest: int, ou
     features = values.shape[1]
     pieces = cut(offsets, longest, piece_rows(features))
     totals = allocate((len(pieces.starts), features), np.dtype(fold.element))
-    fold_each_piece(fold, values, _memory(fold, values), pieces, None, totals)
+    if _is_ordered(fold):
+        multiply_items(values, pieces.starts, pieces.offsets, np.ones(()), totals)
+    else:
+        fold_each_piece(fold, values, _memory(fold, values), pieces, None, totals)
     running = allocate(totals.shape, totals.dtype)
     _launch_scan(fold, totals, pieces.item_offsets, pieces.item_offsets, _NEVER_CUT, None, running)
     carries = np.roll(running, 1, axis=0)

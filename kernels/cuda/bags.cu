@@ -50,7 +50,8 @@ struct Entries {
         const R scale = WEIGHTED ? weight[row + i * STEP] : 1;
         UNROLL for (int v = 0; v < VECTOR; v++) {
           const R x = widen(bit_cast<Pack<T, VECTOR>>(batch[i]).at[v]);
-          Reducer::add(states.at[v], WEIGHTED ? scale * x : x, 0);
+          if constexpr (WEIGHTED) states.at[v] = multiply_add(scale, x, states.at[v]);
+          else Reducer::add(states.at[v], x, 0);
         }
       }
     }

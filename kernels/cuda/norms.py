@@ -21,7 +21,7 @@ from ragged.kernels.cuda.launch import (
 from ragged.kernels.cuda.rowwise import LARGEST_TEAM, Teams, plan_teams
 from ragged.kernels.interface import Array, Norm
 
-_MOMENTS = 5
+_MOMENTS = 6
 # About as many as a large GPU has. Each runs LARGEST_TEAM threads of the backward kernel at once.
 _MULTIPROCESSORS = 128
 # The rows that one thread sums. More would lose accuracy, and fewer leave more partial sums.

@@ -79,6 +79,30 @@ INLINE bool greater(float a, float b) {
 template <class X> INLINE bool is_nonzero(X x) { return x != 0; }
 INLINE bool is_nonzero(float x) { return __float_as_uint(x) << 1 != 0; }
 
+// Nor do these, and they cost no more than the operators.
+template <class X> INLINE X plus(X a, X b) { return a + b; }
+INLINE float plus(float a, float b) {
+  asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INLINE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+INLINE float multiply_add(float a, float b, float c) {
+  asm("fma.rn.f32 %0, %1, %2, %0;" : "+f"(c) : "f"(a), "f"(b));
+  return c;
+}
+INLINE double quotient(double a, double b) { return a / b; }
+INLINE float quotient(float a, float b) {
+  asm("div.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+template <class To, class From> INLINE To convert(From x) {
+  To to;
+  if constexpr (is_same<To, From>) to = x;
+  else if constexpr (is_same<To, double>) asm("cvt.f64.f32 %0, %1;" : "=d"(to) : "f"(x));
+  else asm("cvt.rn.f32.f64 %0, %1;" : "=f"(to) : "d"(x));
+  return to;
+}
+
 // One instruction each for floats, good to about two units in the last place.
 INLINE double power_of_two(double x) { return exp2(x); }
 INLINE float power_of_two(float x) {

@@ -1,7 +1,8 @@
 // The reductions, as small functors over values of type T.
 //
 // A State sums up some rows. `start` is the state of none, `add` takes in one more value,
-// `combine` joins two states, and `finish` gives the result.
+// `combine` joins two states, and `finish` gives the result. Those that scan also have `of`, the
+// state of one value.
 //
 // A reducer of two PASSES has no `start` or `add`. Its `Scout` reduces the rows, which gives a
 // `pivot`; its `AboutPivot` reduces the rows less that pivot; and `state` joins the two results.
@@ -20,23 +21,52 @@ struct OnePass {
 struct Sum : OnePass {
   typedef Choose<is_float<T>, R, u64> State;
   INLINE static State start() { return 0; }
-  INLINE static State combine(State a, State b) { return a + b; }
-  INLINE static void add(State &s, Wide x, i64) { s += State(x); }
+  INLINE static State of(Wide x) { return State(x); }
+  INLINE static State combine(State a, State b) { return plus(a, b); }
+  INLINE static void add(State &s, Wide x, i64) { s = plus(s, of(x)); }
   INLINE static State finish(State s, i64, double) { return s; }
 };
 
-struct Product : Sum {
+struct WrappingProduct : Sum {
   INLINE static State start() { return 1; }
   INLINE static State combine(State a, State b) { return a * b; }
   INLINE static void add(State &s, Wide x, i64) { s *= State(x); }
 };
 
+// Of floats. With its exponent kept apart, no partial product overflows or underflows, however the
+// factors are grouped. The mantissa is from 1 to 2 in size, or else 0, infinite or NaN.
+struct ScaledProduct : OnePass {
+  struct State { double mantissa; i64 exponent; };
+  // `x` is not subnormal.
+  INLINE static State split(double x, i64 exponent) {
+    const int high = __double2hiint(x), field = high >> 20 & 0x7ff;
+    const int shift = field == 0 || field == 0x7ff ? 0 : field - 1023;
+    return {__hiloint2double(high - shift * (1 << 20), __double2loint(x)), exponent + shift};
+  }
+  INLINE static State start() { return {1, 0}; }
+  INLINE static State of(Wide x) {
+    const double wide = convert<double>(R(x));
+    const bool is_tiny = is_same<T, double> && fabs(wide) < 0x1p-1022;
+    return split(is_tiny ? wide * 0x1p64 : wide, is_tiny ? -64 : 0);
+  }
+  INLINE static State combine(State a, State b) {
+    return split(a.mantissa * b.mantissa, a.exponent + b.exponent);
+  }
+  INLINE static void add(State &s, Wide x, i64) { s = combine(s, of(x)); }
+  // Two powers of two reach beyond both ends of the range, and only the second product rounds.
+  INLINE static R finish(State s, i64, double) {
+    const int exponent = max(min(s.exponent, i64(2000)), i64(-2000)), half = exponent / 2;
+    auto power = [](int n) { return __hiloint2double(n + 1023 << 20, 0); };
+    return convert<R>(s.mantissa * power(half) * power(exponent - half));
+  }
+};
+
 struct Mean : OnePass {
   typedef R State;
   INLINE static State start() { return 0; }
-  INLINE static State combine(State a, State b) { return a + b; }
-  INLINE static void add(State &s, Wide x, i64) { s += R(x); }
-  INLINE static R finish(State s, i64 rows, double) { return s / R(rows); }
+  INLINE static State combine(State a, State b) { return plus(a, b); }
+  INLINE static void add(State &s, Wide x, i64) { s = plus(s, R(x)); }
+  INLINE static R finish(State s, i64 rows, double) { return quotient(s, R(rows)); }
 };
 
 // Sums are taken about a pivot near the mean, so that a large mean cancels before it is squared.

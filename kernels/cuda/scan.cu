@@ -96,7 +96,7 @@ struct Stretch {
       }
       UNROLL for (int i = 0; i < N; i++) {
         UNROLL for (int v = 0; v < VECTOR; v++) {
-          const State x = State(widen(batch[i].at[v]));
+          const State x = Reducer::of(widen(batch[i].at[v]));
           running.at[v] = bits >> i & 1 ? x : Reducer::combine(running.at[v], x);
         }
         visit((row + i) * SLICE + column);
@@ -154,7 +154,9 @@ scan_tiles(Out *out, const T *values, const i64 *offsets, Cut *scratch, i64 feat
   if (!IN_PLACE) results += VALUE_LINES * CACHE_LINE / sizeof(Out);
   stretch.scan(tile.cells, starts, running, [&](int cell) {
     Pack<Out, VECTOR> rounded;
-    UNROLL for (int v = 0; v < VECTOR; v++) rounded.at[v] = narrow<Out>(running.at[v]);
+    UNROLL for (int v = 0; v < VECTOR; v++) {
+      rounded.at[v] = narrow<Out>(Reducer::finish(running.at[v], 0, 0));
+    }
     store_shared(results + cell, rounded);
   });
   __syncthreads();

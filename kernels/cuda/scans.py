@@ -4,10 +4,10 @@ from typing import Literal
 
 from ragged.kernels.cuda.launch import Kernel, alignment, pointer
 from ragged.kernels.cuda.spans import SCRATCH, TILES, cut_into_spans
-from ragged.kernels.cuda.tiling import choose_scan_tiling
+from ragged.kernels.cuda.tiling import SCALED_PRODUCT, Reducer, choose_scan_tiling
 from ragged.kernels.interface import Array
 
-_REDUCERS = {"sum": "Sum", "prod": "Product"}
+_REDUCERS = {"sum": "Sum", "prod": "WrappingProduct"}
 
 _scan_last_pieces = Kernel("scan.cu", "scan_last_pieces", values=pointer, **SCRATCH)
 _scan_carries = Kernel("scan.cu", "scan_carries", **SCRATCH)
@@ -18,7 +18,10 @@ def segment_scan(values: Array, offsets: Array, out: Array, *, op: Literal["sum"
     if out.size == 0:
         return
     aligned = alignment(values.data.ptr), alignment(out.data.ptr)
-    tiling = choose_scan_tiling(_REDUCERS[op], values.dtype, out.dtype, out.shape[1], *aligned)
+    reducer = Reducer(_REDUCERS[op], max(out.itemsize, 4))
+    if op == "prod" and out.dtype.kind not in "iu":
+        reducer = SCALED_PRODUCT
+    tiling = choose_scan_tiling(reducer, values.dtype, out.dtype, out.shape[1], *aligned)
     scratch, tiles, carries = cut_into_spans(tiling, out.shape, offsets, slots=1)
     _scan_last_pieces(*tiles, values, *scratch, shared=tiling.shared)
     _scan_carries(*carries, *scratch)

@@ -2,12 +2,12 @@
 
 from ragged.kernels.cuda.launch import Kernel, alignment, f64, pointer, u64
 from ragged.kernels.cuda.spans import SCRATCH, TILES, cut_into_spans
-from ragged.kernels.cuda.tiling import Reducer, choose_tiling
+from ragged.kernels.cuda.tiling import SCALED_PRODUCT, Reducer, choose_tiling
 from ragged.kernels.interface import Array, Reduction
 
 _REDUCERS: dict[Reduction, Reducer] = {
     "sum": Reducer("Sum", 8),
-    "prod": Reducer("Product", 8),
+    "prod": Reducer("WrappingProduct", 8),
     "mean": Reducer("Mean", 8),
     "var": Reducer("Variance<false>", 32),
     "std": Reducer("Variance<true>", 32),
@@ -34,7 +34,8 @@ def segment_reduce(
     if out.size == 0:
         return
     aligned = alignment(values.data.ptr)
-    tiling = choose_tiling(_REDUCERS[op], values.dtype, out.dtype, out.shape[1], aligned)
+    reducer = SCALED_PRODUCT if op == "prod" and out.dtype.kind not in "iu" else _REDUCERS[op]
+    tiling = choose_tiling(reducer, values.dtype, out.dtype, out.shape[1], aligned)
     partials, tiles, chains = cut_into_spans(tiling, values.shape, offsets)
     empty_bits = int.from_bytes(empty.tobytes(), "little")
     _reduce_tiles(*tiles, out, values, offsets, *partials, empty_bits, ddof, shared=tiling.shared)

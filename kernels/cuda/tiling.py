@@ -38,6 +38,9 @@ class Reducer(NamedTuple):
     state_bytes: int  # At most, whatever the dtype.
 
 
+SCALED_PRODUCT = Reducer("ScaledProduct", 16)
+
+
 class Tiling(NamedTuple):
     defines: Defines
     cut_defines: Defines
@@ -114,7 +117,7 @@ def choose_tiling(
 
 @functools.lru_cache(maxsize=1024)
 def choose_scan_tiling(
-    reducer_name: str,
+    reducer: Reducer,
     dtype: np.dtype[Any],
     out_dtype: np.dtype[Any],
     features: int,
@@ -128,15 +131,17 @@ def choose_scan_tiling(
     row_aligned = alignment(aligned, features * itemsize, width * itemsize)
     out_row_aligned = alignment(out_aligned, features * out_size, width * out_size)
     vector = min(row_aligned // itemsize, out_row_aligned // out_size, _MAX_VECTOR)
+    large_state = reducer.state_bytes > 8  # Several are held for each feature, in registers.
+    vector = min(vector, 2) if large_state else vector
     threads = 256 if features * itemsize < SECTOR or width // vector > WARP else 128
     # Results that are wider than the values take cells of their own.
     tiles = 1 if out_size == itemsize else 2
     step_bytes = width * (itemsize + (tiles - 1) * out_size)
     span_length, overhang = _SCAN_SPAN_BYTES // step_bytes, _SCAN_OVERHANG_BYTES // step_bytes
     return _tiling(
-        Reducer(reducer_name, max(out_size, 4)), dtype, out_dtype, features, width, vector,
+        reducer, dtype, out_dtype, features, width, vector,
         copy_bytes=aligned if width == features else row_aligned,
-        threads=threads, resident_threads=512 if threads == 128 else 1024,
+        threads=threads, resident_threads=512 if threads == 128 or large_state else 1024,
         span_length=span_length, overhang=overhang,
         shared=(span_length + overhang) * step_bytes + (2 * tiles - 1) * CACHE_LINE,
         OUT_COPY_BYTES=out_aligned if width == features else out_row_aligned,

@@ -11,6 +11,7 @@ from ragged._devices import entered, kernels_for, namespace
 from ragged._dtypes import DType, wide_dtype
 from ragged._operation import Call, widened
 from ragged._primitives.base import Outputs, Primitive, new_output, packed
+from ragged._primitives.scaled import Scaled
 from ragged._primitives.scans import products_of_others
 from ragged._tracer import Tracer
 from ragged.kernels.interface import Array, Kernels, Reduction
@@ -48,18 +49,20 @@ class _SegmentReduce(Primitive):
             grad = (wide / lengths_of(offsets, wide.dtype)).astype(grad.dtype, copy=False)
         if op in ("sum", "mean"):
             return [_primitives.repeat(grad, offsets, rows)]
-        slopes = _slopes(call)
-        return [_scaled(slopes, _primitives.repeat(widened(grad), offsets, rows))]
+        return [_times_slopes(call, _primitives.repeat(widened(grad), offsets, rows))]
 
     def jvp(self, call: Call, tangent: Array, *_: Any) -> Sequence[Array]:
         offsets, op = call.inputs[1], call.options["op"]
         if op in ("sum", "mean"):
             return [_reduced(op, tangent, offsets)]
-        return [segment_sum(_scaled(_slopes(call), tangent), offsets)]
+        return [segment_sum(_times_slopes(call, tangent), offsets)]
 
 
-def _scaled(slopes: Array, factors: Array) -> Array:
+def _times_slopes(call: Call, factors: Array) -> Array:
     """An element that has no part in the result gets exactly 0, even of an infinite factor."""
+    if call.options["op"] == "prod":
+        return products_of_others(*call.inputs).times(Scaled.of(factors)).rounded()
+    slopes = _slopes(call)
     return namespace(slopes).where(slopes == 0, slopes, slopes * factors)
 
 
@@ -77,8 +80,6 @@ def _slopes(call: Call) -> Array:
         ties = _reduced("count_nonzero", wins, offsets, np.dtype(np.int64))
         return xp.where(wins, per_row(1 / ties.astype(wide_dtype(values.dtype))), 0)
     values = widened(values)
-    if op == "prod":
-        return products_of_others(values, offsets)
     if op == "logsumexp":  # An item that is masked throughout must not make NaN.
         (shares,) = _primitives.segment_softmax(values, offsets, log=False)
         return xp.where(values == -np.inf, 0, shares)
@@ -99,7 +100,7 @@ def _reduced(
 
 
 def segment_sum(values: Array, offsets: Array) -> Array:
-    """Of floats."""
+    """Of floats or int64."""
     return _reduced("sum", values, offsets)
 
 
