@@ -49,9 +49,9 @@ bench: $(TEST_VENV)
 counts: $(TEST_VENV)
 	@.venv/bin/python -m benchmarks.counts $(ARGS)
 
-# Installs nothing: PYTHON must have the packages already.
+# Installs nothing: PYTHON must have the packages already. make gpu-check ARGS=--help
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+	@exec $(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 define create_venv
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or \

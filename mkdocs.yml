@@ -73,3 +73,4 @@ nav:
       - cpu-kernels.md
       - cuda-kernels.md
       - simulator.md
+      - gpu-check.md

@@ -3,6 +3,7 @@
 import dataclasses
 import statistics
 import time
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -59,25 +60,38 @@ class Race:
 
     def prepare(self, distance: Callable[[Any, Any], float]) -> tuple[dict[str, Call], list[str]]:
         """The warmed-up calls that agree with ours, and a note on each peer that is left out."""
-        ours = self.entries[OURS]()
-        expected = ours.comparable(ours.call())
-        calls, notes = {OURS: ours.call}, []
-        for name, entry in self.entries.items():
-            if name == OURS:
-                continue
-            try:
-                peer = entry()
-                result = peer.comparable(peer.call())
-            except (ImportError, RuntimeError, MemoryError) as error:
-                cause = str(error).partition("\n")[0][:120]
-                notes.append(f"{self.title}: skipped {name} ({type(error).__name__}: {cause})")
-                continue
-            error_size = distance(result, expected)
-            del result  # It may be gigabytes, as the next one will be.
-            if not error_size <= self.tolerance:
-                raise AssertionError(f"{self.title}: {name} differs from ours by {error_size:.2g}")
-            calls[name] = peer.call
+        calls, errors = checked_calls(self.entries, distance, self.tolerance)
+        notes = []
+        for name, error in errors.items():
+            if not isinstance(error, ImportError | RuntimeError | MemoryError):
+                error.add_note(f"In the row: {self.title}")
+                raise error
+            cause = str(error).partition("\n")[0][:120]
+            notes.append(f"{self.title}: skipped {name} ({type(error).__name__}: {cause})")
         return calls, notes
+
+
+def checked_calls(
+    entries: Entries, distance: Callable[[Any, Any], float], tolerance: float
+) -> tuple[dict[str, Call], dict[str, Exception]]:
+    """The warmed-up calls that agree with ours, and what went wrong with each other peer."""
+    ours = entries[OURS]()
+    expected = ours.comparable(ours.call())
+
+    def checked(name: str) -> Call:
+        peer = entries[name]()
+        if not (size := distance(peer.comparable(peer.call()), expected)) <= tolerance:
+            raise AssertionError(f"{name} differs from ours by {size:.2g}")
+        return peer.call
+
+    calls, errors = {OURS: ours.call}, {}
+    for name in (name for name in entries if name != OURS):
+        try:
+            calls[name] = checked(name)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # They may hold gigabytes.
+            errors[name] = error
+    return calls, errors
 
 
 def wall_time(call: Call) -> float:

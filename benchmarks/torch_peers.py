@@ -113,18 +113,18 @@ def mask_from_padded(x: RaggedArray, padded: Any) -> Contender:
     return Contender(lambda: dense[mask])
 
 
-def layer_norm(x: RaggedArray, weight: Any, bias: Any) -> Contender:
+def applied(function: Callable[..., Any], arrays: Sequence[Any], grad: Any = None) -> Contender:
+    """A function of the arrays' values. With `grad`, its gradients by all of them, end to end."""
     import torch
 
-    values, *affine = map(tensor, (x.values, weight, bias))
-    return Contender(lambda: torch.nn.functional.layer_norm(values, values.shape[-1:], *affine))
-
-
-def gelu(x: RaggedArray) -> Contender:
-    import torch
-
-    values = tensor(x.values)
-    return Contender(lambda: torch.nn.functional.gelu(values))
+    inputs = [tensor(getattr(a, "values", a)) for a in arrays]
+    if grad is None:
+        return Contender(partial(function, *inputs))
+    leaves, upstream = [a.requires_grad_() for a in inputs], tensor(getattr(grad, "values", grad))
+    return Contender(
+        lambda: torch.autograd.grad(function(*leaves), leaves, upstream),
+        lambda found: torch.cat([a.flatten() for a in found]),
+    )
 
 
 def sdpa_loop(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
@@ -200,26 +200,15 @@ def sdpa_nested(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) ->
     )
 
 
-def varlen_attn(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) -> Contender:
-    return Contender(partial(_varlen(q, causal), *(tensor(x.values) for x in (q, k, v))))
-
-
-def varlen_attn_both_ways(qkv: Sequence[RaggedArray], grad: RaggedArray, causal: bool) -> Contender:
-    import torch
-
-    three, g = [tensor(x.values).requires_grad_() for x in qkv], tensor(grad.values)
-    attend = _varlen(grad, causal)
-    return Contender(
-        lambda: torch.autograd.grad(attend(*three), three, g), lambda found: torch.stack(found, 1)
-    )
-
-
-def _varlen(x: RaggedArray, causal: bool) -> Callable[..., Any]:
+def varlen_attn(
+    qkv: Sequence[RaggedArray], grad: RaggedArray | None, window: tuple[int, int]
+) -> Contender:
+    """-1 leaves a side of the window open."""
     from torch.nn.attention.varlen import varlen_attn as varlen
 
-    offsets, longest = tensor(x.offsets.astype(np.int32)), x.max_length
-    window = (-1, 0 if causal else -1)
-    return lambda *qkv: varlen(*qkv, offsets, offsets, longest, longest, window_size=window)
+    q, k, _ = qkv
+    cuts = *(tensor(x.offsets.astype(np.int32)) for x in (q, k)), q.max_length, k.max_length
+    return applied(lambda *three: varlen(*three, *cuts, window_size=window), qkv, grad)
 
 
 def embedding_bag(table: Any, index: RaggedArray, mode: str) -> Contender:
@@ -276,21 +265,23 @@ def subtract_per_item(x: RaggedArray, per_item: Any) -> Contender:
     return Contender(lambda: values - rows.index_select(0, ids))
 
 
-def segment_reduce_maxsim(query: Any, documents: RaggedArray, candidates: Any) -> Contender:
+def segment_reduce_maxsim(
+    queries: Any, documents: RaggedArray, candidates: Any, grad: Any = None
+) -> Contender:
     """The candidates' row numbers are found beforehand. Gathering those rows is timed."""
     import torch
 
     numbers = documents.positions() + documents.offsets[:-1, None]
     chosen = numbers if candidates is None else numbers[candidates]
-    rows, values = tensor(query), tensor(documents.values)
     index, offsets = tensor(chosen.values), tensor(chosen.offsets.copy())
 
-    def call() -> Any:
+    def scores(rows: Any, values: Any) -> Any:
         gathered = values if candidates is None else values.index_select(0, index)
-        best = torch.segment_reduce(gathered @ rows.T, "max", offsets=offsets, unsafe=True)
-        return best.sum(1, dtype=torch.float32)
+        products = gathered @ rows.flatten(0, -2).T
+        best = torch.segment_reduce(products, "max", offsets=offsets, unsafe=True)
+        return best.unflatten(1, rows.shape[:-1]).sum(-1, dtype=torch.float32).movedim(0, -1)
 
-    return Contender(call)
+    return applied(scores, (queries, documents), grad)
 
 
 def padded_maxsim(query: Any, documents: RaggedArray, candidates: Any) -> Contender:

@@ -53,12 +53,16 @@ def masked_sdpa(qkv: Sequence[RaggedArray], sizes: Any, kernel: int) -> Contende
 
 
 def flex(
-    qkv: Sequence[RaggedArray], sizes: Any, kernel: int, tile: tuple[int, int] = _GPU_TILE
+    qkv: Sequence[RaggedArray],
+    sizes: Any,
+    kernel: int,
+    tile: tuple[int, int] = _GPU_TILE,
+    grad: RaggedArray | None = None,
 ) -> Contender:
     """One compiled call on all images, laid one below the other. Their pixels go in the order of
     narrow columns, so that a block of rows is a compact tile and few blocks meet."""
     import torch
-    from torch.nn.attention.flex_attention import BlockMask, flex_attention
+    from torch.nn.attention.flex_attention import BlockMask
 
     pixels = np.concatenate([_pixels(size, kernel) for size in sizes], axis=1)
     image = np.repeat(np.arange(len(sizes)), sizes.prod(axis=1))
@@ -73,17 +77,41 @@ def flex(
     for down, across in itertools.product(range(kernel), repeat=2):
         meet[rows // block, row_at[top + down, left + across] // block] = True
 
-    q, k, v = (_heads_first(tensor(a.values)[order]) for a in qkv)
-    put = partial(torch.as_tensor, dtype=torch.int32, device=q.device)
+    put = partial(torch.as_tensor, dtype=torch.int32, device=tensor(qkv[0].values).device)
     placed = [put(a) for a in (y, x, top, left)]
     mask = BlockMask.from_kv_blocks(
-        put(meet.sum(axis=1))[None, None],
-        put(np.argsort(~meet, axis=1, kind="stable"))[None, None],
+        *map(put, listed_blocks(meet)),
         BLOCK_SIZE=block,
         mask_mod=lambda batch, head, query, key: _sees(placed, kernel, query, key),
         seq_lengths=(len(rows), len(rows)),
     )
+    return compiled_flex(qkv, grad, order, block_mask=mask)
+
+
+def listed_blocks(meet: Any) -> tuple[Any, Any]:
+    """For each block of queries, how many blocks of keys it meets, and which."""
+    return meet.sum(axis=1)[None, None], np.argsort(~meet, axis=1, kind="stable")[None, None]
+
+
+def compiled_flex(
+    qkv: Sequence[RaggedArray], grad: RaggedArray | None, order: Any, **options: Any
+) -> Contender:
+    """On all rows as one sequence, in that order. With `grad`, the gradients, end to end."""
+    import torch
+    from torch.nn.attention.flex_attention import flex_attention
+
+    def laid_out(a: RaggedArray) -> Any:
+        return _heads_first(tensor(a.values)[order])
+
+    def as_ours(a: Any) -> Any:
+        return a[0].transpose(0, 1)[np.argsort(order)].flatten()
+
+    three = [laid_out(a).requires_grad_(grad is not None) for a in qkv]
+    attend = partial(torch.compile(flex_attention, dynamic=False), *three, **options)
+    if grad is None:
+        return Contender(attend, as_ours)
+    upstream = laid_out(grad)
     return Contender(
-        partial(torch.compile(flex_attention, dynamic=False), q, k, v, block_mask=mask),
-        lambda out: out[0].transpose(0, 1)[np.argsort(order)],
+        lambda: torch.autograd.grad(attend(), three, upstream),
+        lambda found: torch.cat([as_ours(a) for a in found]),
     )

@@ -11,6 +11,8 @@ from tests import gpusim
 SIMULATED = os.environ.get("GPUSIM") == "1" or not gpusim.real_gpu_present()
 if SIMULATED:
     gpusim.install()
+# Else the first worker that uses JAX takes 75% of the GPU's memory.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # What --quick leaves out, besides "cuda": tests that start processes, load frameworks, or compile
 # kernel variants by the dozen.

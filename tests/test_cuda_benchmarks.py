@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks import count_tables, counting, gpu_goals
+from benchmarks import count_tables, counting
+from benchmarks.gpu import flex_peers, goals, timing
+from benchmarks.gpu.rows import Setup
 from benchmarks.harness import OURS
 from ragged.kernels.cuda import launch
 from tests import gpusim
@@ -84,11 +86,35 @@ def test_an_unknown_table_is_refused():
 @pytest.mark.parametrize(
     ("goal", "verdict"),
     [
-        (gpu_goals.STREAMING, "85% of copy: **missed** at 80%"),
-        (gpu_goals.for_attention(16), "2.00x of varlen_attn: **missed** at 1.50x"),
-        (gpu_goals.for_attention(2048), "1.00x of varlen_attn: met at 1.50x"),
-        (gpu_goals.Goal("absent", 1), "1.00x of absent: not measured"),
+        (goals.STREAMING, "85% of copy: **missed** at 80%"),
+        (goals.for_attention(16), "2.00x of varlen_attn: **missed** at 1.50x"),
+        (goals.for_attention(2048), "1.00x of varlen_attn: met at 1.50x"),
+        (goals.Goal("absent", 1), "1.00x of absent: not measured"),
     ],
 )
 def test_a_goal_is_judged_against_its_own_rival(goal, verdict):
     assert goal.verdict({OURS: 10, "copy": 8, "varlen_attn": 15, "nested": 9}) == verdict
+
+
+def test_a_row_sets_ours_against_the_fastest_peer_and_a_copy_is_no_peer():
+    setup = Setup({}, 0, traffic=3 * 10**8, goal=goals.STREAMING)
+    times = {OURS: 125e-6, "slow": 2e-3, "fast": 250e-6, "copy": 100e-6}
+    assert list(timing.kernel_cells(setup, times, {OURS: 200e-6, "fast": 300e-6}).values()) == [
+        "125 µs", "80% of a copy at 3.00 TB/s", "85% of copy: **missed** at 80%", "2.00x", "1.50x",
+        "fast 250 µs, slow 2.0 ms",
+    ]  # fmt: skip
+    alone = timing.kernel_cells(Setup({}, 0, flops=10**11), {OURS: 1e-3}, {OURS: 1e-3})
+    assert list(alone.values()) == ["1.0 ms", "100 TFLOP/s", "", "", "", ""]
+
+
+@pytest.mark.parametrize("lengths", [[400, 3, 130, 300], [256, 384]])
+def test_flex_gets_the_blocks_that_torch_would_choose(lengths):
+    torch = pytest.importorskip("torch")
+    ours, rows = flex_peers.causal_block_mask(lengths, "cpu"), sum(lengths)
+    items = torch.repeat_interleave(torch.tensor(lengths))
+    theirs = torch.nn.attention.flex_attention.create_block_mask(
+        lambda b, h, q, k: (items[q] == items[k]) & (k <= q), 1, 1, rows, rows, "cpu"
+    )
+    assert theirs.full_kv_num_blocks.any()
+    for name in ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices"):
+        assert getattr(ours, name).tolist() == getattr(theirs, name).tolist()

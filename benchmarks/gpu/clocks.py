@@ -1,0 +1,50 @@
+"""Two ways to time a call on a GPU: the device's work alone, and with the host's."""
+
+import time
+from functools import partial
+
+import cupy
+import numpy as np
+
+from benchmarks.gpu.rows import size
+from benchmarks.harness import OURS, Call, interleave
+
+ROUNDS, _CALLS_IN_A_LOOP = size(15, 1), size(10, 1)
+
+
+class DeviceClock:
+    """Times a call's work on the device, with a cold L2 cache.
+
+    Reading a large buffer first empties the cache, and keeps the device busy while Python issues
+    the call. CuPy and PyTorch both use the default stream.
+    """
+
+    def __init__(self) -> None:
+        self._large = cupy.ones(size(2**28, 4), np.float32)
+        self._events = cupy.cuda.Event(), cupy.cuda.Event()
+
+    def __call__(self, call: Call) -> float:
+        start, end = self._events
+        for _ in range(8):  # About 2 ms: a host that has just woken can take most of 1.
+            self._large.max()
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3
+
+    def copy_time(self, traffic: int) -> float:
+        """The time of a device copy that reads and writes this many bytes in all."""
+        source, target = (cupy.ones(traffic // 2, np.uint8) for _ in range(2))
+        copy = partial(target.data.copy_from_device_async, source.data, source.nbytes)
+        return interleave({OURS: copy}, self, ROUNDS)[OURS]
+
+
+def loop_clock(call: Call, calls: int = _CALLS_IN_A_LOOP) -> float:
+    """The wall time of one call in a loop, Python included."""
+    cupy.cuda.runtime.deviceSynchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    cupy.cuda.runtime.deviceSynchronize()
+    return (time.perf_counter() - start) / calls

@@ -1,0 +1,165 @@
+"""The GPU check's worker for benchmarks: it measures whichever row the check names next."""
+
+import contextlib
+import gc
+import math
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cupy
+import numpy as np
+
+from benchmarks.gpu import array_rows, attention_rows, bridge_rows, layer_rows, protocol, steps
+from benchmarks.gpu.clocks import ROUNDS, DeviceClock, loop_clock
+from benchmarks.gpu.goals import COPY
+from benchmarks.gpu.protocol import Job, Order, Outcome, Ready
+from benchmarks.gpu.rows import FLEX, Setup, size
+from benchmarks.harness import (
+    OURS,
+    Call,
+    checked_calls,
+    duration,
+    interleave,
+    listing,
+    peers_by_speed,
+    table_head,
+    table_row,
+)
+from tests import gpusim
+
+_ROWS_OF_STEPS = {
+    steps.BRIDGES: bridge_rows.bridges,
+    steps.BACKWARD: attention_rows.backward,
+    steps.OPTIONS: attention_rows.options,
+    steps.LAYERS: layer_rows.layers,
+    steps.NEIGHBORHOODS: attention_rows.neighborhoods,
+    steps.MAXSIM: layer_rows.maxsim,
+    steps.ATTENTION: attention_rows.forward,
+    steps.REDUCTIONS: array_rows.reductions,
+    steps.PADDING: array_rows.padding,
+    steps.IDIOMS: array_rows.idioms,
+    steps.MATMUL: array_rows.matmul,
+}
+ROWS: dict[Job, Callable[[], Setup]] = {
+    Job(step.title, title): setup
+    for step, rows in _ROWS_OF_STEPS.items()
+    for title, setup in rows()
+}
+_SECONDS_PER_ROW = 2
+
+
+def _distance(result: Any, expected: Any) -> float:
+    result, expected = (cupy.from_dlpack(a).astype(np.float32).ravel() for a in (result, expected))
+    return math.sqrt(((result - expected) ** 2).sum() / (expected**2).sum())
+
+
+def kernel_cells(setup: Setup, times: dict[str, float], looped: dict[str, float]) -> dict[str, str]:
+    """`times` are the device's, with a COPY of the traffic if any. `looped` count Python too."""
+    if setup.traffic:
+        rate = f"{times[COPY] / times[OURS]:.0%} of a copy at "
+        rate += f"{setup.traffic / times[COPY] / 1e12:.2f} TB/s"
+    else:
+        rate = f"{setup.flops / times[OURS] / 1e12:.0f} TFLOP/s"
+
+    def ratio(among: dict[str, float]) -> str:
+        peers = [name for name in peers_by_speed(among) if name != COPY]
+        return f"{among[peers[0]] / among[OURS]:.2f}x" if peers else ""
+
+    return {
+        "ours": duration(times[OURS]),
+        "rate": rate,
+        "the goal on an H100": setup.goal.verdict(times) if setup.goal else "",
+        "fastest peer / ours": ratio(times),
+        "the same with Python": ratio(looped),
+        "peers": listing(times, (name for name in peers_by_speed(times) if name != COPY)),
+    }
+
+
+def _time_kernels(setup: Setup, calls: dict[str, Call]) -> dict[str, str]:
+    clock = DeviceClock()
+    times = looped = interleave(calls, clock, ROUNDS, _SECONDS_PER_ROW)
+    fastest = min((times[name] for name in peers_by_speed(times)), default=math.inf)
+    if fastest < 0.02 or gpusim.installed():  # Python plays no part in longer calls.
+        near = {n: calls[n] for n in calls if n == OURS or times[n] < 10 * max(fastest, 1e-4)}
+        looped = interleave(near, loop_clock, size(5, 1), _SECONDS_PER_ROW)
+    copy = {COPY: clock.copy_time(setup.traffic)} if setup.traffic else {}
+    return kernel_cells(setup, times | copy, looped)
+
+
+def _time_bridge(calls: dict[str, Call]) -> dict[str, str]:
+    totals = interleave(calls, partial(loop_clock, calls=1), size(7, 1), _SECONDS_PER_ROW)
+    bridged, plain = (
+        totals.get(n, math.nan) / bridge_rows.CALLS for n in (OURS, bridge_rows.ON_CUPY)
+    )
+    return {
+        "one call": duration(bridged),
+        f"on {bridge_rows.ON_CUPY}": duration(plain),
+        "the bridge adds": f"{(bridged - plain) * 1e6:+.0f} µs",
+    }
+
+
+def _measure(job: Job) -> Outcome:
+    setup = ROWS[job]()
+    calls, errors = checked_calls(setup.entries, _distance, setup.tolerance)
+    skipped = {name: e for name, e in errors.items() if protocol.is_missing_package(e)}
+    failed = {name: error for name, error in errors.items() if name not in skipped}
+    try:
+        cells = (
+            _time_bridge(calls) if job.step == steps.BRIDGES.title else _time_kernels(setup, calls)
+        )
+    except Exception as error:  # A peer that failed may be the cause, so both are told.
+        cells, failed["the timing"] = {}, error
+    if gpusim.installed():
+        cells = {"SIMULATED, not timed: the peers that agree": ", ".join([*calls][1:])}
+    title = job.name + "".join(f" (**{name} FAILED**)" for name in failed)
+    row = table_head(["work", *cells]), table_row([title, *cells.values()])
+    if failed:
+        tracebacks = (f"{n}:\n{''.join(traceback.format_exception(e))}" for n, e in failed.items())
+        return Outcome(job, "failed", "\n".join(tracebacks), row)
+    return Outcome(job, "passed", "; ".join(f"{n}: {e}" for n, e in skipped.items()), row)
+
+
+def _compile(job: Job) -> Outcome:
+    """Into the caches on disk. The other peers compile nothing, and some take gigabytes."""
+    entries = ROWS[job]().entries
+    for name in (OURS, FLEX):
+        if name in entries:
+            entries[name]().call()
+    return Outcome(job, "passed")
+
+
+def _release() -> None:
+    """Neither CuPy's pool nor torch's can use what the other keeps. Dynamo stops compiling a
+    function at its ninth variant."""
+    with contextlib.suppress(RuntimeError):  # `protocol.serve` tells of a GPU that is unusable.
+        if "torch._dynamo" in sys.modules:
+            sys.modules["torch"].compiler.reset()
+        gc.collect()
+        gc.freeze()  # Or each row would walk the frameworks' modules again.
+        cupy.get_default_memory_pool().free_all_blocks()
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()
+
+
+def _run(order: Order) -> Outcome:
+    try:
+        outcome = (_compile if order.only_compiles else _measure)(order.job)
+    except Exception as error:
+        if protocol.is_missing_package(error):
+            outcome = Outcome(order.job, "skipped", str(error))
+        else:
+            outcome = Outcome(order.job, "failed", traceback.format_exc())
+    _release()
+    return outcome
+
+
+def serve(connection: Connection) -> None:
+    protocol.serve(connection, Ready(list(ROWS), []), _run)
+
+
+if __name__ == "__main__":
+    serve(protocol.connect())

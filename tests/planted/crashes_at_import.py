@@ -1,0 +1,5 @@
+"""A test module whose import ends the process."""
+
+import os
+
+os.abort()
