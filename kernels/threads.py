@@ -4,16 +4,15 @@ The workers are plain Python threads, and kernels release the GIL. Unlike OpenMP
 pool can be dropped in a forked child and started again on demand.
 """
 
-import contextlib
 import operator
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
+
+from .cgroups import cpu_quotas
 
 _requested: int | None = None
-_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def set_num_threads(n: int) -> None:
@@ -56,30 +55,8 @@ def _default_count() -> int:
             raise ValueError(f"RAGGED_NUM_THREADS must be an integer of at least 1, not {text!r}")
         return int(text)
     if hasattr(os, "sched_getaffinity"):
-        return min([len(os.sched_getaffinity(0)), *_quotas()])
+        return min([len(os.sched_getaffinity(0)), *cpu_quotas()])
     return os.cpu_count() or 1
-
-
-def _quotas() -> Iterator[int]:
-    """The CPUs, rounded up, that this process's cgroup and each above it may keep busy."""
-    try:
-        memberships = os.fsdecode(_MEMBERSHIPS.read_bytes()).splitlines()
-    except OSError:
-        return
-    for _, controllers, group in (line.split(":", 2) for line in memberships):
-        if not controllers:  # Version 2.
-            root, names = _CGROUPS, ["cpu.max"]
-        elif "cpu" in controllers.split(","):
-            root, names = _CGROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
-        else:
-            continue
-        path = Path(group.lstrip("/"))
-        for folder in (path, *path.parents):  # A container may see its own group as the root.
-            with contextlib.suppress(OSError, ValueError):  # No limit is "max", or -1.
-                text = " ".join((root / folder / name).read_text() for name in names)
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    yield -(-quota // period)
 
 
 class _Job:

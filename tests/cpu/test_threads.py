@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cpu, threads
+from ragged.kernels import cgroups, cpu, threads
 from ragged.kernels.cpu import bags, compaction, launch, max_similarity, scans
 from ragged.kernels.interface import Pairs
 from tests.cpu import child
@@ -286,7 +286,7 @@ def test_the_default_is_the_variable_or_else_the_usable_cpus(monkeypatch, tmp_pa
     monkeypatch.setattr(threads, "_requested", None)
     monkeypatch.delenv("RAGGED_NUM_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {4, 6, 9}, raising=False)
-    monkeypatch.setattr(threads, "_MEMBERSHIPS", tmp_path / "missing")
+    monkeypatch.setattr(cgroups, "_MEMBERSHIPS", tmp_path / "missing")
     assert threads.get_num_threads() == 3
 
 
@@ -311,8 +311,8 @@ def test_a_containers_quota_bounds_the_default(monkeypatch, tmp_path, membership
     for name, text in (files | {"memberships": memberships}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(threads, "_MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(cgroups, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(64)), raising=False)
     monkeypatch.delenv("RAGGED_NUM_THREADS", raising=False)
     assert threads.get_num_threads() == count
