@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _rows
+from ragged import _allocation, _rows
 from ragged._array import RaggedArray
 from ragged._devices import entered
 from ragged._dim import Dim, uniform
@@ -92,7 +92,7 @@ def make_ragged(x: Any, axes: Iterable[int]) -> Any:
         values, size = values_of(x), x.shape[axis]
         with entered(values):
             moved = moveaxis(values, values_axis(axis, ragged), 1)
-            values = moved.reshape(levels.rows * size, *moved.shape[2:])
+            values = _allocation.reshape(moved, levels.rows * size, *moved.shape[2:])
         order = list(range(levels.count))
         order.insert(sum(other < axis for other in ragged), levels.count)
         values, levels = _rows.permute(values, levels.below(uniform(len(x), size)), order)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _dense
+from ragged import _allocation, _dense
 from ragged._devices import is_dense
 from ragged._elementwise import apply_to_values, run
 from ragged._operands import into, is_traced, unwrap
@@ -51,4 +51,6 @@ def clip(
             held = run(limit, (result, bound))
             # On a bound, all of the gradient goes to `x`, where `maximum` would halve it.
             result = where(held == result, result, held) if is_traced(held) else held
-    return into(out, apply_to_values(lambda _, a: a.copy(), x) if result is x else result)
+    return into(
+        out, apply_to_values(lambda _, a: _allocation.copy(a), x) if result is x else result
+    )

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged._allocation import aligned
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import entered
@@ -19,7 +20,7 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
     def close(xp: Any, *operands: Any) -> Array:
         arrays = map(xp.asarray, operands)
         first, second = (a.astype(np.float32) if is_half(a.dtype) else a for a in arrays)
-        return xp.isclose(first, second, float(rtol), float(atol), equal_nan)
+        return aligned(xp.isclose(first, second, float(rtol), float(atol), equal_nan))
 
     return apply_to_values(close, concrete(a), concrete(b))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _dense, _dlpack, _primitives, _rows
+from ragged import _allocation, _dense, _dlpack, _primitives, _rows
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged
 from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
@@ -168,7 +168,9 @@ def from_dense(a: Any) -> RaggedArray:
         raise ValueError(f"from_dense needs a batch axis and a length axis, not shape {a.shape}")
     items, length, *features = a.shape
     with entered(a):
-        return from_lengths(a.reshape(items * length, *features), uniform(items, length))
+        return from_lengths(
+            _allocation.reshape(a, items * length, *features), uniform(items, length)
+        )
 
 
 def from_dlpack(values: Any, offsets: Any) -> RaggedArray:

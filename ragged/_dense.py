@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _primitives
+from ragged import _allocation, _primitives
 from ragged._devices import entered, is_dense, move, namespace
 from ragged._dtypes import DType
 from ragged._operation import Call, Linear, Operation, Patch, as_array, or_zeros, total, widened
@@ -38,7 +38,7 @@ class _KeepsKind(Linear):
 
 class _Reshape(_KeepsKind):
     def compute(self, a: Array, *, shape: tuple[int, ...]) -> list[Array]:
-        return [a.reshape(shape)]
+        return [_allocation.reshape(a, *shape)]
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
         return [grad.reshape(call.inputs[0].shape)]
@@ -57,7 +57,7 @@ class _Convert(_KeepsKind):
     takes_wide_gradients = True
 
     def compute(self, a: Array, *, dtype: DType, order: str) -> list[Array]:
-        return [a.astype(dtype, order=order)]
+        return [_allocation.astype(a, dtype, order)]
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
         return [grad]
@@ -96,9 +96,13 @@ class _View(Linear):
 
 
 class _Concatenate(Operation):
+    """Of parts of one dtype."""
+
     differentiable = _ALL_INPUTS
 
     def compute(self, *parts: Array, axis: int) -> list[Array]:
+        if type(parts[0]) is np.ndarray:
+            return [_allocation.concatenate(parts, axis, parts[0].dtype)]
         return [namespace(parts[0]).concatenate(parts, axis)]
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
@@ -115,7 +119,8 @@ class _Where(Operation):
     differentiable = (1, 2)
 
     def compute(self, condition: Array, a: Any, b: Any) -> list[Array]:
-        return [namespace(condition).where(condition, a, b)]
+        where = _allocation.where if type(condition) is np.ndarray else namespace(condition).where
+        return [where(condition, a, b)]
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Any]:
         (condition, *choices), zero = call.inputs, grad.dtype.type(0)
@@ -140,7 +145,7 @@ class _Ufunc(Operation):
         return str(options["ufunc"].__name__)
 
     def compute(self, *operands: Any, function: Any, ufunc: Any, **options: Any) -> list[Array]:
-        results = function(*operands, **options)
+        results = _allocation.call_ufunc(function, *operands, **options)
         return list(results) if isinstance(results, tuple) else [results]
 
     def residuals(self, call: Call) -> Iterable[Any]:

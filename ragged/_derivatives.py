@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged import _allocation
 from ragged._array import RaggedArray
 from ragged._boundary import bridge_of
 from ragged._devices import device_of, entered, require_same_device
@@ -48,7 +49,7 @@ def shaped_like(x: Any, values: Array) -> Any:
 def as_own(a: Array, dtype: DType, *, copy: bool = False) -> Array:
     """`a` in `dtype`, contiguous and writable."""
     is_plain = a.flags.c_contiguous and getattr(a.flags, "writeable", True)
-    return a.astype(dtype, order="C", copy=copy or not is_plain)
+    return _allocation.aligned(_allocation.astype(a, dtype, "C", copy=copy or not is_plain))
 
 
 def _is_small_part(a: Array) -> bool:
@@ -84,4 +85,4 @@ class Allocations:
 
     def apart(self, a: Array) -> Array:
         with entered(a):
-            return a if self.add(a) else a.copy()
+            return a if self.add(a) else _allocation.copy(a)

@@ -23,6 +23,7 @@ from ragged._dtypes import FLOAT64, INT64, check_dtype, scalar_of
 from ragged._memory import require_room
 from ragged._operands import assemble, cast, is_array, is_traced, rewrap, unwrap, values_of
 from ragged._shape import parse_shape, regular_sizes
+from ragged.kernels.host_memory import allocate
 
 ShapeLike: TypeAlias = int | Sequence[int | Dim]
 
@@ -35,6 +36,8 @@ def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
     if axes:
         sizes = (levels.rows, *regular_sizes(sizes))
     require_room("an array", sizes, dtype, device)
+    if device == "cpu":
+        return assemble(allocate(sizes, dtype), levels, axes)
     beside = move(np.empty(0), device)
     with entered(beside):
         return assemble(namespace(beside).empty(sizes, dtype=dtype), levels, axes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _dense, _primitives
+from ragged import _allocation, _dense, _primitives
 from ragged._array import RaggedArray
 from ragged._axes import make_ragged, make_regular
 from ragged._creation import nest
@@ -81,7 +81,7 @@ def collect(
     if is_dense(items) and items.ndim > 1:
         block = as_dense(items, "items")
         with entered(block):
-            copy = block.astype(block.dtype if dtype is None else dtype, order="C")
+            copy = _allocation.astype(block, block.dtype if dtype is None else dtype, "C")
         x: RaggedArray = make_ragged(copy, _chosen(wanted, block.ndim) or [1])
         return x if device is None else x.to_device(device)
 

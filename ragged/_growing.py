@@ -13,6 +13,7 @@ from ragged._memory import read_only
 from ragged._operands import assemble
 from ragged._streams import PerStream, event_now, lasting_memory, stream_key
 from ragged._tracer import untraced
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
 
@@ -31,7 +32,7 @@ class _Buffer:
     def _allocate(self, like: Array, rows: int) -> Array:
         shape = (rows, *like.shape[1:])
         if self._gpu is None:
-            return np.empty(shape, like.dtype)
+            return allocate(shape, like.dtype)
         with lasting_memory():
             return namespace(like).empty(shape, dtype=like.dtype)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _ragged_keys
+from ragged import _allocation, _ragged_keys
 from ragged._array import RaggedArray
 from ragged._axes import expand_dims, make_ragged, make_regular
 from ragged._creation import nest
@@ -172,4 +172,6 @@ def _take_regular(x: Any, axis: int, index: Any) -> Any:
     values, (levels, ragged) = values_of(x), layout_of(x)
     with entered(values):
         taken = values.take(move(index, device_of(values)), axis=values_axis(axis, ragged))
-    return assemble(taken, levels, [a + (index.ndim - 1) * (a > axis) for a in ragged])
+    return assemble(
+        _allocation.aligned(taken), levels, [a + (index.ndim - 1) * (a > axis) for a in ragged]
+    )

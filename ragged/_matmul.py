@@ -208,4 +208,4 @@ def project(a: Array, weight: Array, bias: Array | None = None) -> Array:
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).astype(working, copy=False)
         matrix = (weight if weight.ndim == 2 else weight[:, None]).astype(working, copy=False)
         (product,) = _dense.product(rows, matrix, bias, by_columns=not matrix.flags.c_contiguous)
-        return product.astype(dtype, copy=False).reshape(a.shape[:-1] + weight.shape[1:])
+        return cast(product, dtype).reshape(a.shape[:-1] + weight.shape[1:])

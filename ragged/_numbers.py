@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged._allocation import concatenate
 from ragged._dtypes import FLOAT64, INT64, DType, is_float, is_supported
 from ragged.kernels.interface import Array
 
@@ -49,7 +50,7 @@ def join_numbers(lists: Sequence[Any], offsets: Array, dtype: DType | None) -> A
     if not chunks:
         return np.empty(0, dtype)
     common = np.result_type(*{chunk.dtype for chunk in chunks})
-    return np.concatenate(chunks, dtype=common, casting="unsafe")
+    return concatenate(chunks, 0, common)
 
 
 def convert(flat: list[Any], dtype: DType | None) -> Array | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged._allocation import astype
 from ragged._array import RaggedArray
 from ragged._boundary import bridge_of
 from ragged._devices import (
@@ -157,7 +158,7 @@ def cast(a: Array, dtype: DType) -> Array:
     if a.dtype == dtype:
         return a
     with entered(a):
-        return a.astype(dtype)
+        return astype(a, dtype)
 
 
 def as_floats(a: Array, function: str) -> Array:

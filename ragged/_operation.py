@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ragged._allocation import astype
 from ragged._devices import entered, namespace
 from ragged._dtypes import FLOAT32, is_half
 from ragged._tracer import Tracer
@@ -89,7 +90,7 @@ def as_array(a: Any) -> Array:
 
 def widened(a: Array) -> Array:
     """Halves as float32, so that a rule of several steps rounds once."""
-    return a.astype(FLOAT32) if is_half(a.dtype) else a
+    return astype(a, FLOAT32) if is_half(a.dtype) else a
 
 
 def or_zeros(a: Array | None, like: Any, beside: Array) -> Array:

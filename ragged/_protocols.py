@@ -3,6 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -22,6 +23,7 @@ from ragged import (
     _scans,
     _sorting,
 )
+from ragged._allocation import aligned
 from ragged._array import RaggedArray
 from ragged._devices import entered, is_cupy, is_dense
 from ragged._dtypes import is_float
@@ -58,6 +60,11 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
     return _choosing.where(condition, x, y)
 
 
+def _of_library(name: str, options: dict[str, Any], xp: Any, a: Array) -> Array:
+    result = getattr(xp, name)(a, **options)
+    return result if result is a or result.base is not None else aligned(result)
+
+
 def _on_values(name: str) -> Callable[..., Any]:
     """`round` and `imag` have the slope 0; `real` and `nan_to_num` let finite floats through."""
 
@@ -66,8 +73,7 @@ def _on_values(name: str) -> Callable[..., Any]:
             refuse_write()
         options = {key: a.item() if is_traced(a) else a for key, a in options.items()}
         if not (is_traced(x) and is_float(x.dtype) and name in ("real", "nan_to_num")):
-            result = apply_to_values(lambda xp, a: getattr(xp, name)(a, **options), concrete(x))
-            return into(out, result)
+            return into(out, apply_to_values(partial(_of_library, name, options), concrete(x)))
         specials = np.array([np.nan, np.inf, -np.inf], x.dtype)
         nan, high, low = getattr(np, name)(specials, **options)
         infinite = _choosing.where(x > 0, high, _choosing.where(x < 0, low, nan))

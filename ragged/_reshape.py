@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged import _allocation
 from ragged._array import RaggedArray
 from ragged._axes import in_logical_order, make_ragged, make_regular
 from ragged._devices import entered
@@ -20,7 +21,7 @@ def ravel(x: Any) -> Array:
     """All elements of a ragged or dense array, as one dense vector."""
     values = values_of(in_logical_order(x) if isinstance(x, RaggedArray) else x)
     with entered(values):
-        return values.reshape(-1)
+        return _allocation.reshape(values, -1)
 
 
 def reshape(x: RaggedArray, shape: tuple[Any, ...]) -> Any:
@@ -65,7 +66,9 @@ def _regroup_regular_axes(x: RaggedArray, wanted: Shape, axes: list[int]) -> Rag
             return None
         sizes += fitted
     with entered(x._values):
-        regrouped: RaggedArray = assemble(x._values.reshape(levels.rows, *sizes), levels, axes)
+        regrouped: RaggedArray = assemble(
+            _allocation.reshape(x._values, levels.rows, *sizes), levels, axes
+        )
     return regrouped
 
 
@@ -134,7 +137,7 @@ def _redivide(x: RaggedArray, wanted: Shape, axes: list[int]) -> Any:
         if leading:  # They stay regular, so they must not take part in the new division.
             values = _behind_rows(values, len(leading), levels.rows, trailing)
         else:
-            values = values.reshape(levels.rows, *trailing)
+            values = _allocation.reshape(values, levels.rows, *trailing)
     result = assemble(values, levels, [*old_axes[: shared.count], *range(kept, axes[-1] + 1)])
     for axis in reversed(range(kept, axes[-1])):
         if axis not in axes:
@@ -145,5 +148,5 @@ def _redivide(x: RaggedArray, wanted: Shape, axes: list[int]) -> Any:
 def _behind_rows(values: Array, count: int, rows: int, trailing: Shape) -> Array:
     """Reshape the rows and trailing axes of `values`, apart from the `count` axes between them."""
     first = values.transpose(*range(1, count + 1), 0, *range(count + 1, values.ndim))
-    divided = first.reshape(*first.shape[:count], rows, *trailing)
+    divided = _allocation.reshape(first, *first.shape[:count], rows, *trailing)
     return divided.transpose(count, *range(count), *range(count + 1, divided.ndim))

@@ -7,6 +7,9 @@ the elements tell: either they are copied, or their fingerprint is taken and lat
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
+from ragged._allocation import empty_like
 from ragged._devices import entered, kernels_for, namespace
 from ragged._dtypes import INT64, is_float
 from ragged._memory import is_private, looks_constant
@@ -56,7 +59,7 @@ def compact_copy(a: Array) -> Array:
     """A copy whose axes lie in the same order, and which stores no more of a broadcast than `a`."""
     xp, stored = namespace(a), _without_repeats(a)
     with entered(a):
-        copy = xp.empty_like(stored)
+        copy = empty_like(stored) if type(a) is np.ndarray else xp.empty_like(stored)
         xp.copyto(copy, stored)  # A plain memcpy where it can be; CuPy's `copy` compiles a kernel.
     return copy if copy.shape == a.shape else xp.broadcast_to(copy, a.shape)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ragged._allocation import astype, call_ufunc, zeros
 from ragged._derivatives import Allocations
 from ragged._devices import entered, is_dense, namespace
 from ragged._dtypes import DType, wide_dtype
@@ -117,15 +118,20 @@ class Gradients:
             elif before is None:
                 self._sums[link] = values
             else:
-                self._sums[link] = as_array(before.astype(wide, copy=False) + values)
+                self._sums[link] = as_array(
+                    call_ufunc(np.add, astype(before, wide, copy=False), values)
+                )
                 self._own.add(link)
 
     def _start_sum(
         self, link: Any, before: Array | None, shape: tuple[int, ...], dtype: DType, beside: Array
     ) -> Array:
-        start = (
-            namespace(beside).zeros(shape, dtype=dtype) if before is None else before.astype(dtype)
-        )
+        if before is not None:
+            start = astype(before, dtype)
+        elif type(beside) is np.ndarray:
+            start = zeros(shape, dtype)
+        else:
+            start = namespace(beside).zeros(shape, dtype=dtype)
         self._sums[link] = start
         self._own.add(link)
         return start

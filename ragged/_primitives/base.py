@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ragged import _allocation
 from ragged._devices import entered, kernels_for, namespace
 from ragged._dtypes import DType
 from ragged._operation import Operation
@@ -139,4 +140,4 @@ def _packed_copy(a: Array) -> Array:
     if not is_aligned(a) and not isinstance(untraced(a), np.ndarray):  # CuPy's copy would fault.
         raise ValueError(f"a {a.dtype} GPU array must start at a multiple of {a.itemsize} bytes")
     with entered(a):
-        return a.copy(order="C")
+        return _allocation.copy(a)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged import _primitives
+from ragged._allocation import matmul
 from ragged._devices import namespace
 from ragged._dtypes import FLOAT32, FLOAT64, is_float
 from ragged._operation import Call, total
@@ -120,7 +121,8 @@ def dense_product(a: Array, b: Array, bias: Array | None = None) -> Array:
         from ragged.kernels import blas
 
         return blas.product(a, b, bias)
-    product = _as_one_group(a, b) if a.dtype == b.dtype and _is_barred_from_cublas(a) else a @ b
+    is_ours = a.dtype == b.dtype and _is_barred_from_cublas(a)
+    product = _as_one_group(a, b) if is_ours else matmul(a, b)
     if bias is not None:
         product += bias
     return product

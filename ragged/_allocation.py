@@ -1,0 +1,141 @@
+"""NumPy's ways to make a new array, with the result in memory of `host_memory.allocate`.
+
+That is aligned as JAX needs it, and recycled. Any array but NumPy's goes to its own library.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged.kernels.host_memory import ALIGNMENT, address_of, allocate, zero_lazily
+from ragged.kernels.interface import Array
+
+_PYTHON_NUMBERS = (int, float, bool, complex)
+_PIECE = 1 << 16  # The elements of a temporary that stays in the second-level cache.
+
+
+def astype(a: Array, dtype: np.dtype[Any], order: str = "K", *, copy: bool = True) -> Array:
+    if type(a) is not np.ndarray or order not in ("C", "K"):
+        return a.astype(dtype, order=order, copy=copy)
+    if not copy and a.dtype == dtype and (order == "K" or a.flags.c_contiguous):
+        return a
+    out = _laid_out_as([a] if order == "K" else [], a.shape, dtype)
+    out[...] = a
+    return out
+
+
+def copy(a: Array) -> Array:
+    """A contiguous copy."""
+    return astype(a, a.dtype, "C") if type(a) is np.ndarray else a.copy(order="C")
+
+
+def empty_like(a: Array) -> Array:
+    return _laid_out_as([a], a.shape, a.dtype)
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if not zero_lazily(out := allocate(shape, dtype), sparse=False):
+        out.reshape(-1).view(np.uint8).fill(0)
+    return out
+
+
+def aligned(new: Array) -> Array:
+    """A new array that NumPy had to allocate, or else a copy of it."""
+    is_off = type(new) is np.ndarray and new.ndim and address_of(new) % ALIGNMENT
+    return astype(new, new.dtype) if is_off else new
+
+
+def reshape(a: Array, *shape: int) -> Array:
+    if type(a) is not np.ndarray or a.flags.c_contiguous:
+        return a.reshape(shape)
+    try:
+        return a.reshape(shape, copy=False)
+    except ValueError:
+        return copy(a).reshape(shape)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    if type(a) is not np.ndarray or type(b) is not np.ndarray or min(a.ndim, b.ndim) < 2:
+        return aligned(a @ b)
+    stack = a.shape[:-2] if b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (dtype,) = result_dtypes(np.matmul, a.dtype, b.dtype)
+    return np.matmul(a, b, out=allocate((*stack, a.shape[-2], b.shape[-1]), dtype))
+
+
+def concatenate(parts: Sequence[Array], axis: int, dtype: np.dtype[Any]) -> Array:
+    """Of NumPy's arrays."""
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts) if axis else sum(map(len, parts))
+    return np.concatenate(parts, axis, allocate(tuple(shape), dtype), casting="unsafe")
+
+
+def where(condition: Array, a: Any, b: Any) -> Array:
+    """Of NumPy's arrays. `np.where` takes no `out`, so its result is copied while in the cache."""
+    operands, grid = (condition, a, b), np.broadcast(condition, a, b)
+    if grid.size <= _PIECE:
+        return aligned(np.where(*operands))
+    has_rows = [np.ndim(x) == grid.ndim and len(x) > 1 for x in operands]
+    out, count = None, grid.shape[0]
+    step = max(_PIECE * count // grid.size, 1)
+    for rows in (slice(start, start + step) for start in range(0, count, step)):
+        piece = np.where(*(x[rows] if c else x for x, c in zip(operands, has_rows, strict=True)))
+        if out is None:
+            out = _laid_out_as((a, b), grid.shape, piece.dtype)
+        out[rows] = piece
+    return out
+
+
+def call_ufunc(ufunc: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    arrays = [a for a in operands if type(a) is np.ndarray and a.ndim]
+    if not arrays or "out" in options:
+        return ufunc(*operands, **options)
+    kinds = tuple([type(a) if type(a) in _PYTHON_NUMBERS else _dtype_of(a) for a in operands])
+    dtypes = result_dtypes(ufunc, *kinds, **options)
+    if any(dtype.hasobject for dtype in dtypes):
+        return ufunc(*operands, **options)
+    shape = arrays[0].shape
+    for a in arrays[1:]:
+        if a.shape != shape:
+            shape = np.broadcast(*arrays).shape
+    outs = tuple([_laid_out_as(arrays, shape, dtype) for dtype in dtypes])
+    return ufunc(*operands, out=outs, **options)
+
+
+def _dtype_of(a: Any) -> np.dtype[Any]:
+    return a.dtype if type(a) is np.ndarray else np.result_type(a)
+
+
+def call_operator(ufunc: np.ufunc, a: Any, b: Any) -> Array:
+    """`call_ufunc` in half the time, for two arrays of one shape, or one and a Python number."""
+    model = a if type(a) is np.ndarray else b
+    if not model.flags.c_contiguous:
+        return call_ufunc(ufunc, a, b)
+    (dtype,) = result_dtypes(
+        ufunc, a.dtype if a is model else type(a), b.dtype if type(b) is np.ndarray else type(b)
+    )
+    return ufunc(a, b, out=allocate(model.shape, dtype))
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def result_dtypes(ufunc: Callable[..., Any], *kinds: Any, **options: Any) -> list[np.dtype[Any]]:
+    """For operands of these dtypes, or types of Python numbers. NumPy says, on no elements."""
+    results = ufunc(*(k(1) if type(k) is type else np.empty(0, k) for k in kinds), **options)
+    return [a.dtype for a in results] if type(results) is tuple else [results.dtype]
+
+
+def _laid_out_as(models: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Axes lie in the order that they have in the models of full size, as with `order="K"`."""
+    strides = None
+    for a in models:
+        if type(a) is np.ndarray and a.shape == shape:
+            if a.flags.c_contiguous:
+                return allocate(shape, dtype)
+            if strides is None and all(s or n == 1 for s, n in zip(a.strides, shape, strict=True)):
+                strides = a.strides
+    if strides is None:
+        return allocate(shape, dtype)
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
+    out = allocate(tuple(shape[axis] for axis in order), dtype)
+    return out.transpose([order.index(axis) for axis in range(len(shape))])
