@@ -9,6 +9,7 @@ from typing import Any, NoReturn, SupportsIndex
 import numpy as np
 
 import ragged
+from ragged import _allocation
 from ragged._boundary import bridge_among, bridge_of, bridged
 from ragged._devices import device_of, entered, move, parse_device
 from ragged._dim import Dim
@@ -200,12 +201,12 @@ class RaggedArray(ArrayMethods):
     def astype(self, dtype: Any, *, copy: bool = True) -> RaggedArray:
         """The elements cast to `dtype`. With `copy=False`, a view if they have it already."""
         with entered(self._values):
-            return self._around(self._values.astype(check_dtype(dtype), copy=copy))
+            return self._around(_allocation.astype(self._values, check_dtype(dtype), copy=copy))
 
     def copy(self) -> RaggedArray:
         """A contiguous copy."""
         with entered(self._values):
-            return self._around(self._values.copy(order="C"))
+            return self._around(_allocation.copy(self._values))
 
     def contiguous(self) -> RaggedArray:
         """This array if its values are contiguous, else a copy."""

@@ -13,6 +13,7 @@ import numpy as np
 import ragged
 from ragged._streams import copy_to_gpu
 from ragged._tracer import Tracer, untraced
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array, Kernels
 
 _default: str | None = None  # A plain "cuda" follows CuPy's current device.
@@ -116,7 +117,7 @@ def move(a: Array, device: str) -> Array:
         return ragged._dense.transfer(a, source=device_of(a), device=device)[0]
     if device == "cpu":
         with entered(a):
-            return a.get()
+            return a.get(out=allocate(a.shape, a.dtype))
     cupy, index = sys.modules["cupy"], int(device.removeprefix("cuda:"))
     with cupy.cuda.Device(index):
         return cupy.asarray(a) if isinstance(a, np.ndarray) else copy_to_gpu(a, index)

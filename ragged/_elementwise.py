@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _dense, _per_item
+from ragged._allocation import call_operator, call_ufunc
 from ragged._array import RaggedArray
 from ragged._broadcasting import common_shape, on_rows, plainly_fits
 from ragged._devices import (
@@ -37,7 +38,7 @@ def apply_operator(ufunc: np.ufunc, a: Any, b: Any, outs: Sequence[Any] = ()) ->
     if not outs and ufunc.nout == 1 and ufunc is not np.matmul:
         model, other = (a, b) if type(a) is RaggedArray else (b, a)
         if type(model) is RaggedArray and _need_no_lining_up(model, other):
-            return _wrapped(ufunc(values_of(a), values_of(b)), model, None)
+            return model._holding(call_operator(ufunc, values_of(a), values_of(b)))
     for operand in (a, b):
         if not isinstance(operand, _OPERANDS) and not hasattr(operand, "__dlpack__"):
             return NotImplemented
@@ -100,7 +101,7 @@ def run(ufunc: Any, operands: Sequence[Any], outs: Sequence[Any] = (), **options
             if outs:
                 options["out"] = _one_or_tuple(targets)
             arrays = _on_rows(operands, layout, model.ndim)
-            results = (_traced(function) if is_traced else function)(*arrays, **options)
+            results = (_traced if is_traced else _plain)(function)(*arrays, **options)
     if outs:
         return _one_or_tuple(outs)
     if isinstance(results, tuple):
@@ -199,7 +200,7 @@ def _run_dense(
         require_same_device(first, "an operand", out, "out")
     function = _on_gpu(ufunc) if is_cupy(first) else ufunc
     with entered(first):
-        return (_traced(function) if is_traced else function)(*placed, **options)
+        return (_traced if is_traced else _plain)(function)(*placed, **options)
 
 
 @functools.lru_cache(maxsize=256)
@@ -212,6 +213,10 @@ def _traced(function: Any) -> Callable[..., Any]:
         "ufunc": twin if is_cupys and _on_gpu(twin) is function else function,
     }
     return lambda *operands, **more: _one_or_tuple(_dense.elementwise(*operands, **options, **more))
+
+
+def _plain(function: Any) -> Callable[..., Any]:
+    return functools.partial(call_ufunc, function)
 
 
 def _one_or_tuple(arrays: Sequence[Any]) -> Any:

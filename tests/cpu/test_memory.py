@@ -4,15 +4,18 @@ import copy
 import gc
 import platform
 import sys
+import time
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cpu, host_memory
-from ragged.kernels.host_memory import MAPPED_SIZE
+from ragged.kernels import cgroups, cpu, host_memory, spare_pages
+from ragged.kernels.host_memory import MAPPED_SIZE, POOLED_SIZE
+from ragged.kernels.spare_pages import Spares
 from tests.cpu import child
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux results are mapped")
@@ -20,7 +23,9 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux result
 FLOAT32 = np.dtype(np.float32)
 
 
-@pytest.mark.parametrize("shape", [(), (0, 3), (1,), (5, 7), (2, MAPPED_SIZE // 8 + 1)])
+@pytest.mark.parametrize(
+    "shape", [(), (0, 3), (1,), (5, 7), (POOLED_SIZE,), (2, MAPPED_SIZE // 8 + 1)]
+)
 def test_empty_is_aligned_and_writable(shape):
     for _ in range(8):
         array = cpu.empty(shape, FLOAT32, None)
@@ -54,7 +59,8 @@ LARGE = 32 << 20  # So large that the room for aligning a mapping hardly counts.
 def spares(monkeypatch):
     """An empty cache, with room for three large mappings."""
     gc.collect()
-    monkeypatch.setattr(host_memory, "_spares", host_memory._Spares(7 * LARGE // 2))
+    monkeypatch.setattr(host_memory, "_spares", Spares())
+    host_memory._spares.limit = 7 * LARGE // 2
     return host_memory._spares
 
 
@@ -154,10 +160,10 @@ def test_recycled_pages_leave_nothing_in_padding(spares, items, left):
 @on_linux
 def test_threads_and_finalizers_inside_the_allocator_never_share_pages(spares):
     def churn(mark):
-        doomed = []
+        doomed, files = [], (host_memory.__file__, spare_pages.__file__)
 
         def free_one_inside(frame, event, argument):
-            if frame.f_code.co_filename == host_memory.__file__ and doomed and rng.random() < 0.1:
+            if frame.f_code.co_filename in files and doomed and rng.random() < 0.1:
                 doomed.pop()
             return free_one_inside
 
@@ -222,7 +228,7 @@ def test_the_environment_sets_the_bound(setting, count):
 def test_a_bad_bound_is_named(monkeypatch, setting):
     monkeypatch.setenv("RAGGED_SPARE_MB", setting)
     with pytest.raises(ValueError, match=f"RAGGED_SPARE_MB must be .* not '{setting}'"):
-        host_memory._spare_limit()
+        Spares().take(1)
 
 
 def test_a_result_that_outlives_the_module_exits_quietly():
@@ -247,18 +253,88 @@ def test_softmax_of_very_wide_rows_needs_little_scratch(features):
     np.testing.assert_allclose(out.reshape(expected.shape), expected, rtol=2e-6)
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="relies on glibc's malloc")
+@on_linux
 @pytest.mark.parametrize(("spare_mb", "is_kept"), [(None, True), (0, False)])
 def test_the_pages_of_smaller_results_are_kept_between_steps(spare_mb, is_kept):
     code = """
         import resource
         import numpy as np
-        from ragged.kernels.host_memory import allocate
-        for step in range(4):
+        import ragged
+        for rows in (2**18, 2**18, 2**18 - 9000, 2**18 - 5000):
+            x = ragged.ones((1, ragged.Dim([rows])), np.float32, device="cpu")
             before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-            results = [allocate((1 << 20,), np.dtype(np.uint8)) for _ in range(40)]
-            while results:
-                results.pop().fill(1)
+            results = [(x + 1, x.copy(), ragged.exp(x), x.astype("i4")) for _ in range(10)]
+            del results
         print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     """
     assert (int(child.run(code, RAGGED_SPARE_MB=spare_mb)) < 10) == is_kept
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="relies on glibc's malloc")
+def test_malloc_still_gives_back_what_the_program_frees():
+    code = """
+        import numpy as np, ragged
+        from ragged.kernels import host_memory
+        ragged.ones((1, ragged.Dim([3_000_000])), device="cpu") + 1
+        resident = lambda: int(open("/proc/self/statm").read().split()[1]) * 4096
+        before = resident()
+        large, small = zip(*[(np.ones(16 << 20, "u1"), np.ones(200_000, "u1")) for _ in range(4)])
+        del large
+        print((resident() - before) >> 20)
+    """
+    assert int(child.run(code)) < 8
+
+
+@on_linux
+@pytest.mark.parametrize(("limit", "field"), [("RLIMIT_AS", 0), ("RLIMIT_DATA", 5)])
+def test_under_a_limit_freed_results_leave_room_for_anybody(limit, field):
+    code = f"""
+import resource
+results = [large() for _ in range(8)]
+large()
+size = int(open("/proc/self/statm").read().split()[{field}]) * 4096
+resource.setrlimit(resource.{limit}, (size, -1))
+del results
+np.empty(9 * 32 << 20, np.uint8)
+for _ in range(2):
+    [large() for _ in range(9)]
+    np.empty(9 * 32 << 20, np.uint8)
+"""
+    child.run(PRELUDE + code, RAGGED_SPARE_MB=None)
+
+
+@on_linux
+def test_idle_spares_are_given_back(spares, monkeypatch):
+    monkeypatch.setattr(spare_pages, "IDLE_SECONDS", 0.01)
+    for _ in range(2):
+        pages = weakref.ref(large().base.base.pages)
+        for _ in range(3000):
+            time.sleep(0.01 * (pages() is not None))
+        assert pages() is None
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("group", "file"), [("0::/", "memory.max"), ("4:memory:/", "memory/memory.limit_in_bytes")]
+)
+def test_in_a_small_container_the_system_may_take_spare_pages(
+    spares, monkeypatch, tmp_path, group, file
+):
+    (tmp_path / "memory").mkdir()
+    (tmp_path / file).write_text(f"{256 << 20}\n")
+    (tmp_path / "groups").write_text(group)
+    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
+    monkeypatch.setattr(cgroups, "_MEMBERSHIPS", tmp_path / "groups")
+    advice = []
+    monkeypatch.setattr(spare_pages.Mapping, "advise", lambda _, kind: advice.append(kind) or True)
+    [cpu.empty((1 << 18,), FLOAT32, None) for _ in range(100)]
+    assert (len(spares.mappings), advice) == (100, ["MADV_FREE"] * 92)
+
+
+@on_linux
+def test_a_small_spare_grows_with_the_batch_and_leaves_nothing_in_zeros(spares):
+    for size in range(300_000, 3_000_000, 200_001):
+        array = ragged._allocation.zeros((size,), np.dtype(np.uint8))
+        assert not spares.mappings and not array.any()
+        array.fill(1)
+        del array
