@@ -26,7 +26,7 @@ class AdamW:
     def __init__(self, weights: Any) -> None:
         self._weights = leaves(weights)
         first, ends = self._weights[0], [0, *itertools.accumulate(w.size for w in self._weights)]
-        self._flat, *self._sums = np.zeros_like(first, shape=(3, ends[-1]))
+        self._flat, self._scratch, *self._sums = np.zeros_like(first, shape=(4, ends[-1]))
         self._parts = [
             self._flat[start:end].reshape(weight.shape)
             for weight, (start, end) in zip(self._weights, itertools.pairwise(ends), strict=True)
@@ -41,13 +41,17 @@ class AdamW:
         """
         for part, gradient in zip(self._parts, gradients, strict=True):
             part[...] = gradient
-        flat, terms = self._flat, (self._flat, self._flat**2)
+        # Temporaries of this size would cost more in page faults than in arithmetic.
+        flat, scratch = self._flat, self._scratch
+        terms = flat, np.square(flat, out=scratch)
         for total, count, beta, term in zip(self._sums, self._counts, BETAS, terms, strict=True):
             total *= beta
             total += term
             count[...] = beta * count + 1
         (total, squares), (count, square_count) = self._sums, self._counts
-        np.divide(total * (rate / count), np.sqrt(squares / square_count) + EPSILON, out=flat)
+        np.sqrt(np.divide(squares, square_count, out=scratch), out=scratch)
+        scratch += EPSILON
+        np.divide(np.multiply(total, rate / count, out=flat), scratch, out=flat)
         kept = 1 - rate * WEIGHT_DECAY
         for weight, change in zip(self._weights, self._parts, strict=True):
             weight *= kept

@@ -1,7 +1,8 @@
 """Batches, and a training step whose gradient is shared among the cores."""
 
+import operator
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ class Trainer:
         of_part = partial(ragged.value_and_grad(share_of_loss), self._weights)
         shares = batches.map_batches(of_part, _one_part_per_core(texts))
         terms = zip(*([loss, *leaves(gradients)] for loss, gradients in shares), strict=True)
-        loss, *gradients = (sum(each[1:], each[0]) for each in terms)
+        loss, *gradients = (reduce(operator.iadd, each) for each in terms)
         self._optimizer.step(gradients, rate)
         return loss
 
