@@ -97,8 +97,8 @@ class Scoring(NamedTuple):
 
     A scaled score s becomes `softcap * tanh(s / softcap)` unless `softcap` is 0. It then gains the
     wide `bias`, and loses `slopes[b, h] * abs(j - p)`, where `slopes` is wide (B, H) and p is the
-    query's key position. Where bool `mask` is False it is replaced by -inf, whatever it was. A
-    query whose scores are all -inf counts as one that sees no key.
+    query's key position. Where bool `mask` is False or the bias is -inf, it is replaced by -inf,
+    whatever it was. Such a pair is hidden, as are those outside the band.
 
     The lse is that of those scores. Each weight is then multiplied by `kept_scale`, or by 0 if its
     random word is less than `threshold`, which is 0 (no dropout) to 2**32. For query i and key j of
@@ -383,8 +383,8 @@ class Kernels(Protocol):
         Item b's keys are the `k_lengths[b]` rows from `k_starts[b]`; both are int64 (B,).
 
         Query i sits at key position p = i + Lk - Lq (p = i if `top_left`) and sees the keys from
-        p - left to p + right; -1 leaves a side unbounded. `scale` is any finite number. A masked
-        score is replaced, so a NaN in a key that a query does not see cannot reach that query.
+        p - left to p + right; -1 leaves a side unbounded. `scale` is any finite number. The two of
+        a hidden pair have no effect on each other, here or in derivatives, whatever they hold.
 
         `out` is (Nq, H, Dv). `lse` is (Nq, H): natural logs, in float32 (float64 for float64).
         A query that sees no key gets 0, and an lse of -inf.
@@ -399,9 +399,9 @@ class Kernels(Protocol):
         """The gradients of q, k and v, from `attention`'s results and their gradients.
 
         The keys lie back to back, cut by `k_offsets`. `d_out` may have strides as q may. None for
-        `d_lse` stands for zeros. Weights are recomputed from `lse`, so scratch memory is at most
-        linear in the rows. A query that sees no key, and a key that no query sees, get 0; the
-        former's `d_out` and `d_lse` are ignored, whatever they hold.
+        `d_lse` stands for zeros. Weights are recomputed, so scratch memory is at most linear in the
+        rows. They sum to 1 even where `lse` is too large to hold the log of their sum. A query that
+        sees no key, and a key that no query sees, get 0.
 
         `d_bias` gets the gradients of the final scores, which are 0 for hidden pairs. It is wide,
         contiguous and by key, and its items lie back to back. If it is not by query too, it gets

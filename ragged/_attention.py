@@ -12,7 +12,7 @@ from ragged._devices import require_same_device
 from ragged._dim import Dim, describe_difference
 from ragged._dtypes import is_float
 from ragged._inputs import as_int
-from ragged._operands import on_one_device, unwrap
+from ragged._operands import unwrap
 from ragged._operation import Operation
 from ragged._primitives.scoring import Extras
 from ragged.kernels.interface import Array
@@ -107,10 +107,7 @@ def checked(
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:
         return Problem((q, k, v, None), _primitives.attention, inputs, options)
 
-    bias, mask = (
-        None if a is None else on_one_device((q, a), ("q", name))[1]
-        for a, name in ((bias, "bias"), (mask, "mask"))
-    )
+    bias, mask = _scoring.as_table(bias, "bias", q), _scoring.as_table(mask, "mask", q)
     biases, options["bias"] = _scoring.as_pairs(bias, "bias", q, k)
     masks, options["mask"] = _scoring.as_pairs(mask, "mask", q, k)
     held, options["dropout"] = _scoring.as_dropout(dropout, seed, q)

@@ -8,8 +8,9 @@ from ragged import _primitives
 from ragged._axes import regular_as
 from ragged._choosing import where
 from ragged._matmul import matmul
-from ragged._operands import assemble, is_followed, primal
-from ragged._ufuncs import exp, tanh
+from ragged._operands import assemble, is_followed, primal, rewrap, values_of
+from ragged._scoring import beside, held_in
+from ragged._ufuncs import exp, isfinite, tanh
 
 
 def weights_of(problem: Any, lse: Any, rows_of_lse: Any) -> Any:
@@ -25,12 +26,16 @@ def weights_of(problem: Any, lse: Any, rows_of_lse: Any) -> Any:
     # its derivatives, if it is multiplied by exp(exponent - the same as a constant).
     with np.errstate(all="ignore"):
         exponent = _scores(q, k, lse.dtype, problem.options) - lse.swapaxes(1, 2)[..., None]
-        exponent = exponent if bias is None else exponent + bias
+        if bias is not None:
+            bias = beside(q, bias)
+            exponent = exponent + rewrap(bias, held_in(values_of(bias), lse.dtype))
         moved = where(weights != 0, exponent - primal(exponent), 0)
         return (weights * exp(moved)).astype(q.dtype, copy=False)
 
 
 def _scores(q: Any, k: Any, dtype: Any, options: dict[str, Any]) -> Any:
+    # A NaN that counts has made the weights NaN already. One that is hidden must not meet a 0.
+    q, k = (where(isfinite(a), a, 0) for a in (q, k))
     (items, queries, heads, size), key_heads = q.shape, k.shape[2]
     grouped = q.astype(dtype).reshape(items, queries, key_heads, heads // key_heads, size)
     keys = k.astype(dtype).transpose(0, 2, 3, 1)[:, :, None]

@@ -7,13 +7,29 @@ import numpy as np
 
 from ragged._axes import make_ragged
 from ragged._broadcasting import broadcast_to
+from ragged._choosing import clip, where
 from ragged._devices import device_of, entered, is_cupy, move, require_same_device
 from ragged._dim import Dim
-from ragged._dtypes import require_real, wide_dtype
-from ragged._operands import cast, unwrap, values_of
+from ragged._dtypes import DType, is_float, require_real, wide_dtype
+from ragged._operands import cast, rewrap, unwrap, values_of
 from ragged._primitives.scoring import Form
 from ragged._seeds import draw
+from ragged._ufuncs import isinf
 from ragged.kernels.interface import Array
+
+
+def as_table(a: Any, name: str, q: Any) -> Any:
+    """A mask or a bias, on the device of q or on the host. Its gradient goes where it is."""
+    if a is None:
+        return None
+    a, values = unwrap(a, name, device_of(values_of(q)))
+    if device_of(values) != "cpu":
+        require_same_device(values_of(q), "q", values, name)
+    return a
+
+
+def beside(q: Any, a: Any) -> Any:
+    return rewrap(a, move(values_of(a), device_of(values_of(q))))
 
 
 def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | None]:
@@ -36,7 +52,7 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
     kept = zip(full, (by_item, by_head, by_query, by_key), strict=True)
     shape = [size if varies else 1 for size, varies in kept]
     try:
-        a = broadcast_to(a, shape)
+        a = broadcast_to(beside(q, a), shape)
     except ValueError as error:
         raise ValueError(
             f"{name} must broadcast to (batch, heads, queries, keys), which is {full}: {error}"
@@ -44,8 +60,17 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
     rows = make_ragged(a, sides)._values
     with entered(rows):
         rows = rows.reshape(rows.shape[0], shape[1])
-        rows = cast(rows, np.dtype(bool) if name == "mask" else wide_dtype(q.dtype))
+        rows = cast(rows, np.dtype(bool)) if name == "mask" else held_in(rows, wide_dtype(q.dtype))
     return rows, Form(bool(by_item), bool(by_query), bool(by_key))
+
+
+def held_in(bias: Array, dtype: DType) -> Array:
+    """A finite bias stays finite in `dtype`, since -inf would hide its key."""
+    if not is_float(bias.dtype) or bias.dtype.itemsize <= dtype.itemsize:
+        return cast(bias, dtype)
+    with np.errstate(over="ignore"):
+        narrow, largest = cast(bias, dtype), float(np.finfo(dtype).max)
+    return where(isinf(bias), narrow, clip(narrow, -largest, largest))
 
 
 def require_lengths(*sizes: Any) -> None:

@@ -76,3 +76,16 @@ def test_nan_and_infinity_stay_in_their_item(device, log):
 
 def test_log_softmax_where_softmax_underflows(device):
     check(*pack(np.array([0, -200, -1000], np.float32), [3], device), 1, True)
+
+
+@pytest.mark.parametrize("logit", [-1e9, 1e9, np.finfo(FLOAT32).min])
+def test_no_gradient_is_remade_from_a_rounded_logsumexp(device, logit):
+    x, first = (pack(a, [8], device)[0] for a in (np.full(8, logit, FLOAT32), np.arange(8) == 0))
+    shares, one_hot = np.full(8, 1 / 8), np.eye(8)[0]
+    for loss, expected in [
+        (lambda x: ragged.logsumexp(x, 1), shares),
+        (lambda x: ragged.softmax(x, 1) * first, (one_hot - shares) / 8),
+        (lambda x: ragged.log_softmax(x, 1) * first, one_hot - shares),
+        (lambda x: ragged.nn.cross_entropy(x.to_padded(), [0]), shares - one_hot),
+    ]:
+        assert_close(ragged.grad(lambda x, loss=loss: loss(x).sum())(x).values, expected)

@@ -7,7 +7,9 @@ and `flash_split` shares their keys among threads.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..interface import Array, Scoring
 from .codegen import Memory, Pointer
@@ -34,6 +36,7 @@ from .flash_block import (
     shifted,
     weigh,
 )
+from .flash_remainders import remainders_of
 from .flash_scoring import Item, Rules, adjust_panel, drop_panel, rules_of, scored_item
 from .flash_split import keep, merge, piece_count, piece_of, reserve
 from .launch import launch
@@ -70,7 +73,9 @@ def attention(
     right: int,
     top_left: bool,
     scoring: Scoring | None = None,
+    refine: bool = False,
 ) -> None:
+    """If `refine`, `lse` holds an earlier result, and gets the exact one less that."""
     if lse.size == 0:
         return
     items, heads, depth, value_depth = len(k_starts), q.shape[1], q.shape[2], v.shape[2]
@@ -86,13 +91,26 @@ def attention(
     launch(
         _attend.variant(memory, memory, memory, memory, plain, has_rules, plain, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 16,
-        Operands._make([*as_heads(q, k, v, out), lse, len(k), scale]),
+        Operands._make([*as_heads(q, k, v, out), lse, len(k), scale, refine]),
         *(q_offsets, k_starts, k_lengths, costs, items, left, right, top_left),
         *(rules, record_offsets, records),
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )
     if records.size:
-        merge(q_offsets, record_offsets, records, out, lse)
+        merge(q_offsets, record_offsets, records, out, lse, refine)
+
+
+def band_remainders(
+    q: Array, k: Array, q_offsets: Array, k_offsets: Array, lse: Array, **options: Any
+) -> Array:
+    """Those of `flash_remainders`. One feature of the keys stands in for the values."""
+
+    def attend_again(lse: Array) -> None:
+        cuts = q_offsets, k_offsets[:-1], np.diff(k_offsets)
+        out = np.empty_like(q[..., :1], order="C")
+        attention(q, k, k[..., :1], *cuts, out, lse, refine=True, **options)
+
+    return remainders_of(lse, attend_again)
 
 
 class Operands(NamedTuple):
@@ -103,6 +121,7 @@ class Operands(NamedTuple):
     lse: Pointer
     key_total: int
     scale: float
+    refine: bool
 
 
 class Workspace(NamedTuple):
@@ -138,8 +157,10 @@ def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
 def _finish(
     totals: Pointer, peaks: Pointer, sums: Pointer, row: int, head: int, queries: int, a: Operands
 ) -> None:
-    conclude(peaks, totals, queries)
     out = a.out
+    for query in range(queries if a.refine else 0):
+        peaks[query] -= a.lse[(row + query) * out.heads + head]
+    conclude(peaks, totals, queries)
     for query in range(queries):
         a.lse[(row + query) * out.heads + head] = peaks[query]
         reciprocal = splat(totals[query], totals)

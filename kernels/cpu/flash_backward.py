@@ -16,7 +16,7 @@ from ..host_memory import allocate
 from ..interface import Array, PerPair, Scoring
 from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
-from .flash import attention
+from .flash import attention, band_remainders
 from .flash_batch import (
     UNBOUNDED,
     Place,
@@ -72,12 +72,16 @@ def attention_backward(
         with np.errstate(all="ignore"):
             error = np.einsum("rhf,rhf->rh", d_out.astype(lse.dtype), out.astype(lse.dtype) - exact)
             d_lse = np.ascontiguousarray(error if d_lse is None else d_lse + error)
-    kernel = _backward.variant(*[memory] * 5, *[plain] * 5, has_rules, plain)
+    remainders = band_remainders(
+        q, k, q_offsets, k_offsets, lse, scale=scale, left=left, right=right, top_left=top_left,
+        scoring=scoring,
+    )  # fmt: skip
+    kernel = _backward.variant(*[memory] * 5, *[plain] * 6, has_rules, plain)
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v
     sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]
-    lse_and_gradient = lse, lse if d_lse is None else d_lse, d_lse is not None
-    operands = Operands._make([*as_heads(q, k, v, out, d_out, *sums), *lse_and_gradient, scale])
+    by_query = lse, remainders, lse if d_lse is None else d_lse, d_lse is not None
+    operands = Operands._make([*as_heads(q, k, v, out, d_out, *sums), *by_query, scale])
     costs = np.empty(items + 1, np.int64)
     turn, turns = 0, 1
     while turn < turns:

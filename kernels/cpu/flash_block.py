@@ -20,6 +20,7 @@ from .tiles import (
     PANEL_VECTORS,
     TALLEST_TILE,
     Matrix,
+    mix_tile,
     multiply_tile,
     tile_count,
     tile_height,
@@ -181,7 +182,7 @@ def mix(
             rows = tile_height(vectors, queries - query)
             start, stop = keys_seen(band, query, min(query + rows, queries))
             fetch_next(ahead)
-            multiply_tile(
+            mix_tile(
                 rows, vectors, weights + (start * PANEL + query), 1, PANEL,
                 panel + start * values.row_stride, values.row_stride, stop - start,
                 sums + (query * sum_stride + column), sum_stride, accumulate, factors + query,

@@ -8,11 +8,10 @@ A block of queries goes through the keys that it sees a block at a time. Each qu
 the first of those blocks, and its gradient is written after the last.
 """
 
-import math
 from typing import NamedTuple
 
 from .codegen import Pointer
-from .compiler import helper, optional
+from .compiler import helper
 from .flash_batch import Place
 from .flash_block import KEY_STRIDE, Band, keys_seen, score, shifted, transposed
 from .flash_pair import (
@@ -22,11 +21,15 @@ from .flash_pair import (
     QUERY_ROOM,
     SCORE_SIZE,
     SCORE_STRIDE,
+    Terms,
     dot,
     panels_seeing,
     reweigh,
+    set_terms,
     sum_by_key,
     sum_by_query,
+    terms_at,
+    terms_from,
 )
 from .flash_scored_pair import reweigh_gradients
 from .flash_scoring import Item
@@ -45,6 +48,7 @@ class Operands(NamedTuple):
     d_k: Heads
     d_v: Heads
     lse: Pointer
+    remainders: Pointer
     d_lse: Pointer
     has_d_lse: bool
     scale: float
@@ -62,15 +66,14 @@ class Side(NamedTuple):
 
 class Workspace(NamedTuple):
     sides: tuple[Side, Side]
-    lse: Pointer
-    centers: Pointer
+    terms: Terms
     key_sums: Pointer
     query_sums: Pointer
 
 
 def workspace_size(depth: int, value_depth: int) -> int:
     """The elements that `lay_out` needs, or a few more."""
-    fixed = 2 * (SCORE_SIZE + KEY_ROOM * KEY_STRIDE + QUERY_BLOCK)
+    fixed = 2 * (SCORE_SIZE + KEY_ROOM * KEY_STRIDE) + 3 * QUERY_BLOCK
     widest = max(depth, value_depth) + PANEL
     return fixed + (5 * QUERY_ROOM + KEY_ROOM) * widest
 
@@ -80,14 +83,14 @@ def lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
     width = whole_panels(max(depth, value_depth))
     block = QUERY_ROOM * width
     keys = scratch + 2 * SCORE_SIZE
-    lse = keys + 2 * KEY_ROOM * KEY_STRIDE
-    queries = lse + 2 * QUERY_BLOCK
+    terms = keys + 2 * KEY_ROOM * KEY_STRIDE
+    queries = terms + 3 * QUERY_BLOCK
     first = Side(scratch, keys, queries, queries + block)
     second = Side(
         scratch + SCORE_SIZE, keys + KEY_ROOM * KEY_STRIDE, queries + 2 * block, queries + 3 * block
     )
     return Workspace(
-        (first, second), lse, lse + QUERY_BLOCK, queries + 5 * block, queries + 4 * block
+        (first, second), terms_at(terms, QUERY_BLOCK), queries + 5 * block, queries + 4 * block
     )
 
 
@@ -104,17 +107,8 @@ def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspac
         out, d_out = locate(a.out, row + place, here.head), locate(a.d_out, row + place, here.head)
         index, product = (row + place) * a.q.heads + here.head, dot(out, d_out, a.out.depth)
         center = product - a.d_lse[index] if a.has_d_lse else product
-        work.lse[query + place], work.centers[query + place] = a.lse[index], center
+        set_terms(work.terms, query + place, a.lse[index], a.remainders[index], center)
     clear(Matrix(work.query_sums + query * PANEL, PANEL, QUERY_ROOM * PANEL), count, a.q.depth)
-
-
-@optional
-def _forget_blind(item: Item, a: Operands, first: int, stop: int, work: Workspace) -> None:
-    """A query whose keys are all masked has weights of 0, but its rows may hold anything."""
-    for query in range(first, stop):
-        if work.lse[query] == -math.inf:
-            for side, depth in ((work.sides[0], a.q.depth), (work.sides[1], a.v.depth)):
-                clear(Matrix(side.query_rows + query * PANEL, PANEL, QUERY_ROOM * PANEL), 1, depth)
 
 
 @helper
@@ -140,7 +134,6 @@ def _weigh_block(
         count, local = min(PANEL, queries - query), shifted(band, query, 0, band.keys)
         if query == packed:
             _pack_panel(a, here, query, count, work)
-            _forget_blind(item, a, query, query + count, work)
             packed += count
             _expect_panel(a, here.row + packed, here.head, min(PANEL, queries - packed), ahead)
         for side, depth in ((work.sides[0], a.k.depth), (work.sides[1], a.v.depth)):
@@ -151,11 +144,11 @@ def _weigh_block(
             )  # fmt: skip
         if item is None:
             weights, slopes = work.sides[0].scores + query, work.sides[1].scores + query
-            reweigh(weights, slopes, count, local, work.lse + query, work.centers + query)
+            reweigh(weights, slopes, count, local, terms_from(work.terms, query))
     reweigh_gradients(
         item, Place(here.row, here.head, here.key_row + key, here.kv_head), first,
         min(whole_panels(stop), queries), band, work.sides[0].scores, work.sides[1].scores,
-        work.lse, work.centers,
+        work.terms,
     )  # fmt: skip
     return packed
 

@@ -1,14 +1,17 @@
 """The steps that attention's derivatives share: a block of queries meets a block of keys.
 
-As in `flash_block`, scores have a row for each key and a lane for each query. Since `lse` is known,
-the weights need no running peak. Beside each weight lies a *slope*, which `reweigh` takes through
-the softmax: from the weight's gradient to the score's, or from the score's tangent to the weight's.
+As in `flash_block`, scores have a row for each key and a lane for each query. Since `lse` is known
+with its remainder (see `flash_remainders`), the weights need no running peak. Beside each weight
+lies a *slope*, which `reweigh` takes through the softmax: from the weight's gradient to the
+score's, or from the score's tangent to the weight's.
 
 Nothing outside the band is computed, but for a margin of zeros that tiles may reach into.
 """
 
+import math
 import operator
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .codegen import SCALAR, Operand, Pointer, Vector
 from .compiler import helper
@@ -23,11 +26,22 @@ from .tiles import (
     SHORT_TILE,
     TALLEST_TILE,
     Matrix,
-    multiply_tile,
+    mix_tile,
     tile_count,
     tile_height,
 )
-from .vectors import fma, four_times, load, load_rows, load_upto, narrow, splat, store, store_rows
+from .vectors import (
+    fma,
+    four_times,
+    load,
+    load_rows,
+    load_upto,
+    narrow,
+    splat,
+    store,
+    store_rows,
+    where,
+)
 
 # A whole number of panels, and of tiles, on every target.
 QUERY_BLOCK, KEY_BLOCK = 192, 96
@@ -64,13 +78,48 @@ def dot(first: Pointer, second: Pointer, depth: int) -> Operand:
     return sum_lanes(products)
 
 
-@staged
-def _reweigh_keys(scores: Pointer, slopes: Pointer, lse: Vector, center: Vector) -> None:
-    """Four keys go as one vector, so that their long chains are interleaved."""
-    weights = exp(load_rows(scores, SCORE_STRIDE) - four_times(lse))
-    weighted = weights * (load_rows(slopes, SCORE_STRIDE) - four_times(center))
-    store_rows(scores, SCORE_STRIDE, weights)
-    store_rows(slopes, SCORE_STRIDE, weighted)
+class Terms(NamedTuple):
+    """What each query brings to all of its pairs."""
+
+    lse: Pointer
+    remainders: Pointer
+    centers: Pointer
+
+
+@helper
+def terms_at(buffer: Pointer, queries: int) -> Terms:
+    """In a buffer of three numbers for each of so many queries."""
+    return Terms(buffer, buffer + queries, buffer + 2 * queries)
+
+
+@helper
+def terms_from(terms: Terms, query: int) -> Terms:
+    return Terms(terms.lse + query, terms.remainders + query, terms.centers + query)
+
+
+@helper
+def set_terms(terms: Terms, query: int, lse: Operand, remainder: Operand, center: Operand) -> None:
+    terms.lse[query], terms.remainders[query], terms.centers[query] = lse, remainder, center
+
+
+@helper
+def reweigh_vector(
+    scores: Pointer, slopes: Pointer, lane: int, start: int, stop: int, terms: Terms
+) -> None:
+    """A pair whose score is -inf gets 0 in both, whatever its slope and its query's terms hold.
+
+    Four keys go as one vector, so that their long chains are interleaved. So up to three rows past
+    `stop` are changed too.
+    """
+    lse, remainders = four_times(load(terms.lse + lane)), four_times(load(terms.remainders + lane))
+    centers = four_times(load(terms.centers + lane))
+    for key in range(start, stop, 4):
+        place = key * SCORE_STRIDE + lane
+        final = load_rows(scores + place, SCORE_STRIDE)
+        hidden, weights = final == -math.inf, exp((final - lse) - remainders)
+        weighted = weights * (load_rows(slopes + place, SCORE_STRIDE) - centers)
+        store_rows(scores + place, SCORE_STRIDE, where(hidden, 0, weights))
+        store_rows(slopes + place, SCORE_STRIDE, where(hidden, 0, weighted))
 
 
 @helper
@@ -86,17 +135,12 @@ def clear_margins(
 
 
 @helper
-def reweigh(
-    scores: Pointer, slopes: Pointer, queries: int, band: Band, lse: Pointer, centers: Pointer
-) -> None:
+def reweigh(scores: Pointer, slopes: Pointer, queries: int, band: Band, terms: Terms) -> None:
     """Turn scores into weights, and each slope into `weight * (slope - its query's center)`."""
     for lane in range(0, queries, LANES):
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
         hide(scores + lane, SCORE_STRIDE, start, stop, lane, band)
-        shift, center = load(lse + lane), load(centers + lane)
-        for key in range(start, stop, 4):  # What runs past `stop` is cleared below, or not read.
-            place = key * SCORE_STRIDE + lane
-            _reweigh_keys(scores + place, slopes + place, shift, center)
+        reweigh_vector(scores, slopes, lane, start, stop, terms)
         clear_margins(scores, slopes, lane, start, stop, band.keys)
 
 
@@ -120,7 +164,7 @@ def _band_product(row_stride: int, step_stride: int) -> Callable[..., None]:
                 height = tile_height(vectors, row_stop - row)
                 start, stop = keys_seen(band, row, min(row + height, row_stop))
                 fetch_next(ahead)
-                multiply_tile(
+                mix_tile(
                     height, vectors, left + (row * row_stride + start * step_stride),
                     row_stride, step_stride, panel + start * right.row_stride, right.row_stride,
                     stop - start, out + row * sums.row_stride, sums.row_stride, accumulate,

@@ -8,48 +8,22 @@ With `factors` from dropout and `bends` the slopes of the cap:
 Weights meet the values, and so do a tangent's slopes, only after the factors.
 """
 
-import math
-
-from .codegen import Pointer, Vector
-from .compiler import helper, optional
-from .elementary import exp
+from .codegen import Pointer
+from .compiler import optional
 from .flash_batch import Place
 from .flash_block import Band, hide
-from .flash_pair import SCORE_STRIDE, clear_margins, sum_lanes
+from .flash_pair import SCORE_STRIDE, Terms, clear_margins, reweigh_vector, sum_lanes
 from .flash_scoring import COLUMN_SIZE, Item, adjust, column_of, draw, multiply
-from .flash_tables import Column, as_numbers, deliver, fetch, find
+from .flash_tables import as_numbers, deliver, fetch, find
 from .target import LANES
 from .tiles import PANEL
-from .vectors import (
-    first_lanes,
-    four_times,
-    load,
-    load_rows,
-    local_array,
-    splat,
-    store,
-    store_rows,
-    where,
-)
-
-
-@helper
-def _reweigh(column: Column, scores: Pointer, slopes: Pointer, lse: Vector, center: Vector) -> None:
-    """A hidden pair gets 0 in both, whatever its slope and its query's lse and center hold."""
-    shifts, centers = four_times(lse), four_times(center)
-    for key in range(column.start, column.stop, 4):
-        place = key * SCORE_STRIDE
-        final = load_rows(scores + place, SCORE_STRIDE)
-        hidden, weights = final == -math.inf, exp(final - shifts)
-        weighted = weights * (load_rows(slopes + place, SCORE_STRIDE) - centers)
-        store_rows(scores + place, SCORE_STRIDE, where(hidden, 0, weights))
-        store_rows(slopes + place, SCORE_STRIDE, where(hidden, 0, weighted))
+from .vectors import first_lanes, load, local_array, splat, store, where
 
 
 @optional
 def reweigh_gradients(
     item: Item, corner: Place, first: int, queries: int, band: Band,
-    scores: Pointer, slopes: Pointer, lse: Pointer, centers: Pointer,
+    scores: Pointer, slopes: Pointer, terms: Terms,
 ) -> None:  # fmt: skip
     """Take the lanes from `first` to `queries` of a block, and give the bias its gradient."""
     rules, d_bias = item.rules, item.rules.derived
@@ -68,7 +42,7 @@ def reweigh_gradients(
         if rules.threshold:
             factors = draw(rules, column, buffer)
             multiply(column, own_slopes, SCORE_STRIDE, factors)
-        _reweigh(column, weights, own_slopes, load(lse + lane), load(centers + lane))
+        reweigh_vector(scores, slopes, lane, column.start, column.stop, terms)
         if is_summed:
             real = first_lanes(column.queries)
             for key in range(column.start, column.stop):
@@ -91,7 +65,7 @@ def reweigh_gradients(
 @optional
 def reweigh_tangents(
     item: Item, corner: Place, first: int, queries: int, band: Band,
-    scores: Pointer, slopes: Pointer, lse: Pointer, totals: Pointer,
+    scores: Pointer, slopes: Pointer, terms: Terms, totals: Pointer,
 ) -> None:  # fmt: skip
     """Take the lanes from `first` to `queries` of a block, and add their slopes to `totals`."""
     rules, t_bias = item.rules, item.rules.derived
@@ -108,7 +82,7 @@ def reweigh_tangents(
             for key in range(column.start, column.stop):
                 row = own_slopes + key * SCORE_STRIDE
                 store(row, load(row) + load(buffer + key * PANEL))
-        _reweigh(column, weights, own_slopes, load(lse + lane), splat(0, scores))
+        reweigh_vector(scores, slopes, lane, column.start, column.stop, terms)
         total = splat(0, totals)
         for key in range(column.start, column.stop):
             total += load(own_slopes + key * SCORE_STRIDE)

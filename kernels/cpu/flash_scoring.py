@@ -119,8 +119,8 @@ def adjust(item: Item, column: Column, scores: Pointer, stride: int, bends: Poin
     if rules.bias.given:
         fetch(rules.bias, as_numbers(rules.bias.values, scores), column, entries)
         for key in range(start, stop):
-            row = scores + key * stride
-            store(row, load(row) + load(entries + key * PANEL))
+            row, bias = scores + key * stride, load(entries + key * PANEL)
+            store(row, where(bias == -math.inf, bias, load(row) + bias))  # It hides a NaN too.
     if rules.has_slopes:
         slope = as_numbers(rules.slopes, scores)[column.item * rules.heads + column.head]
         first = item.position + column.query - column.key

@@ -89,17 +89,21 @@ def keep(
         store(record + (width + LANES), splat(totals[query], records))
 
 
-def merge(q_offsets: Array, offsets: Array, records: Array, out: Array, lse: Array) -> None:
+def merge(
+    q_offsets: Array, offsets: Array, records: Array, out: Array, lse: Array, refine: bool
+) -> None:
     memory = memory_of(out.dtype)
     plain = Memory(memory.computed, memory.computed)
     launch(
         _merge.variant(plain, memory, plain), records.nbytes,
-        q_offsets, offsets, len(offsets) - 1, *out.shape[1:], records, out, lse,
+        q_offsets, offsets, len(offsets) - 1, *out.shape[1:], refine, records, out, lse,
     )  # fmt: skip
 
 
 @helper
-def _merge_query(records: Pointer, pieces: int, depth: int, out: Pointer, lse: Pointer) -> None:
+def _merge_query(
+    records: Pointer, pieces: int, depth: int, refine: bool, out: Pointer, lse: Pointer
+) -> None:
     """The first record's sums gather those of all."""
     width = whole_vectors(depth)
     size = width + 2 * LANES
@@ -115,7 +119,7 @@ def _merge_query(records: Pointer, pieces: int, depth: int, out: Pointer, lse: P
             # The sums of a query that saw no key may be NaN.
             term = where(own_total == 0, 0, load(record + column) * factor)
             store(records + column, term + load(records + column) if piece else term)
-    store_upto(lse, peak + log(total), 1)
+    store_upto(lse, (peak - lse[0] if refine else peak) + log(total), 1)
     for column in range(0, depth, LANES):
         result = where(total == 0, 0, load(records + column) / total)
         store_upto(out + column, result, depth - column)
@@ -123,7 +127,7 @@ def _merge_query(records: Pointer, pieces: int, depth: int, out: Pointer, lse: P
 
 @Kernel
 def _merge(
-    q_offsets: Indices, offsets: Indices, items: int, heads: int, depth: int,
+    q_offsets: Indices, offsets: Indices, items: int, heads: int, depth: int, refine: bool,
     records: Pointer, out: Pointer, lse: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     size = whole_vectors(depth) + 2 * LANES
@@ -134,5 +138,7 @@ def _merge(
         for unit in range(first_unit, unit_stop):
             pieces = (offsets[item + 1] - offsets[item]) // units
             own, place = offsets[item] + unit * pieces, q_offsets[item] * heads + unit
-            _merge_query(records + own * size, pieces, depth, out + place * depth, lse + place)
+            _merge_query(
+                records + own * size, pieces, depth, refine, out + place * depth, lse + place
+            )
     return 0

@@ -13,6 +13,7 @@ import numpy as np
 from ..interface import Array, PerPair, Scoring
 from .codegen import Memory, Operand, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
+from .flash import band_remainders
 from .flash_batch import (
     Place,
     as_heads,
@@ -31,10 +32,14 @@ from .flash_pair import (
     QUERY_ROOM,
     SCORE_SIZE,
     SCORE_STRIDE,
+    Terms,
     panels_seeing,
     queries_seeing,
     reweigh,
+    set_terms,
     sum_by_query,
+    terms_at,
+    terms_from,
 )
 from .flash_scored_pair import reweigh_tangents
 from .flash_scoring import Item, Rules, rules_of, scored_item
@@ -60,10 +65,15 @@ def attention_tangent(
     rules = rules_of(scoring or Scoring(), lse, t_bias) if has_rules else None
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
+    remainders = band_remainders(
+        q, k, q_offsets, k_offsets, lse, scale=scale, left=left, right=right, top_left=top_left,
+        scoring=scoring,
+    )  # fmt: skip
+    heads_of = as_heads(q, k, v, out, t_q, t_k, t_v, t_out)
     launch(
-        _tangent.variant(*[memory] * 8, plain, plain, has_rules, plain),
+        _tangent.variant(*[memory] * 8, *[plain] * 3, has_rules, plain),
         int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
-        Operands._make([*as_heads(q, k, v, out, t_q, t_k, t_v, t_out), lse, t_lse, scale]),
+        Operands._make([*heads_of, lse, remainders, t_lse, scale]),
         q_offsets, k_offsets, costs, items, left, right, top_left, rules,
         scratch=_workspace_size(depth, value_depth) * lse.itemsize,
     )  # fmt: skip
@@ -79,6 +89,7 @@ class Operands(NamedTuple):
     t_v: Heads
     t_out: Heads
     lse: Pointer
+    remainders: Pointer
     t_lse: Pointer
     scale: float
 
@@ -87,8 +98,7 @@ class Workspace(NamedTuple):
     weights: Pointer
     slopes: Pointer
     key_rows: Pointer
-    lse: Pointer
-    zeros: Pointer
+    terms: Terms
     totals: Pointer
     q_columns: Pointer
     t_q_columns: Pointer
@@ -97,19 +107,19 @@ class Workspace(NamedTuple):
 
 def _workspace_size(depth: int, value_depth: int) -> int:
     """The elements that `_lay_out` needs, or a few more."""
-    fixed = 2 * SCORE_SIZE + KEY_ROOM * KEY_STRIDE + 3 * QUERY_BLOCK
+    fixed = 2 * SCORE_SIZE + KEY_ROOM * KEY_STRIDE + 4 * QUERY_BLOCK
     return fixed + 2 * QUERY_BLOCK * (depth + LANES) + QUERY_ROOM * (value_depth + PANEL)
 
 
 @helper
 def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
     key_rows = scratch + 2 * SCORE_SIZE
-    lse = key_rows + KEY_ROOM * KEY_STRIDE
-    columns, block = lse + 3 * QUERY_BLOCK, QUERY_BLOCK * whole_vectors(depth)
+    totals = key_rows + KEY_ROOM * KEY_STRIDE
+    columns, block = totals + 4 * QUERY_BLOCK, QUERY_BLOCK * whole_vectors(depth)
     sums = Matrix(columns + 2 * block, whole_panels(value_depth), PANEL)
     return Workspace(
-        scratch, scratch + SCORE_SIZE, key_rows, lse, lse + QUERY_BLOCK, lse + 2 * QUERY_BLOCK,
-        columns, columns + block, sums,
+        scratch, scratch + SCORE_SIZE, key_rows, terms_at(totals + QUERY_BLOCK, QUERY_BLOCK),
+        totals, columns, columns + block, sums,
     )  # fmt: skip
 
 
@@ -122,8 +132,9 @@ def _begin(a: Operands, row: int, head: int, queries: int, work: Workspace) -> N
                 source.depth, a.scale, columns + query * whole_vectors(source.depth),
             )  # fmt: skip
     for query in range(queries):
-        work.lse[query] = a.lse[(row + query) * a.q.heads + head]
-        work.zeros[query] = work.totals[query] = 0
+        index = (row + query) * a.q.heads + head
+        set_terms(work.terms, query, a.lse[index], a.remainders[index], 0)
+        work.totals[query] = 0
     clear(work.sums, queries, a.v.depth)
 
 
@@ -167,13 +178,14 @@ def _add_keys(
     if item is None:
         reweigh(
             work.weights + first, work.slopes + first, query_stop - first,
-            shifted(band, first, 0, band.keys), work.lse + first, work.zeros,
+            shifted(band, first, 0, band.keys), terms_from(work.terms, first),
         )  # fmt: skip
         add_slopes(work.slopes, queries, band, work.totals)
     else:
         reweigh_tangents(
-            item, corner, first, query_stop, band, work.weights, work.slopes, work.lse, work.totals
-        )
+            item, corner, first, query_stop, band, work.weights, work.slopes, work.terms,
+            work.totals,
+        )  # fmt: skip
     for source, left in ((a.v, work.slopes), (a.t_v, work.weights)):
         block = _pack_keys(source, key_row, kv_head, band.keys, work)
         sum_by_query(left, queries, band, block, source.depth, work.sums, True, ahead)

@@ -12,6 +12,7 @@ from ..interface import Array, PerPair, Scoring
 from .codegen import Memory, Pointer
 from .compiler import Indices, Kernel, helper, memory_of
 from .elementary import exp
+from .flash import band_remainders
 from .flash_batch import (
     UNBOUNDED,
     Place,
@@ -57,10 +58,15 @@ def attention_weights(
     costs = estimate(q_offsets, np.diff(k_offsets), left + right + 1)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
+    remainders = band_remainders(
+        q, k, q_offsets, k_offsets, lse, scale=scale, left=left, right=right, top_left=top_left,
+        scoring=scoring,
+    )  # fmt: skip
     launch(
-        _weights.variant(memory, memory, plain, plain),
+        _weights.variant(memory, memory, *[plain] * 3),
         int(costs[-1]) * heads * (depth + 32) * lse.itemsize // 16,
-        *as_heads(q, k), lse, rules_of(scoring, lse, PerPair(out, pair_offsets, True, True)),
+        *as_heads(q, k), (lse, remainders),
+        rules_of(scoring, lse, PerPair(out, pair_offsets, True, True)),
         q_offsets, k_offsets, costs, len(q_offsets) - 1, scale, left, right, top_left,
         scratch=(KEY_ROOM * (PANEL + KEY_STRIDE) + (depth + LANES) * PANEL) * lse.itemsize,
     )  # fmt: skip
@@ -68,21 +74,23 @@ def attention_weights(
 
 @helper
 def _write_panel(
-    item: Item, corner: Place, queries: int, band: Band, scores: Pointer, lse: Pointer, out: Pointer
-) -> None:
-    rules = item.rules
-    buffer, shifts = local_array(scores, COLUMN_SIZE), local_array(scores, LANES)
+    item: Item, corner: Place, queries: int, band: Band, scores: Pointer,
+    lse: tuple[Pointer, Pointer], out: Pointer,
+) -> None:  # fmt: skip
+    """`lse` comes with its remainders."""
+    rules, buffer = item.rules, local_array(scores, COLUMN_SIZE)
+    shifts, remainders = local_array(scores, LANES), local_array(scores, LANES)
     for lane in range(0, queries, LANES):
         column, weights = column_of(item, corner, lane, queries, band), scores + lane
         adjust(item, column, weights, PANEL, buffer)
         hide(weights, PANEL, column.start, column.stop, lane, band)
         for query in range(LANES):
-            row = corner.row + min(lane + query, queries - 1)
-            shifts[query] = lse[row * rules.heads + corner.head]
-        shift = four_times(load(shifts))
+            index = (corner.row + min(lane + query, queries - 1)) * rules.heads + corner.head
+            shifts[query], remainders[query] = lse[0][index], lse[1][index]
+        shift, remainder = four_times(load(shifts)), four_times(load(remainders))
         for key in range(column.start, column.stop, 4):
             final = load_rows(weights + key * PANEL, PANEL)
-            shares = where(final == -math.inf, 0, exp(final - shift))
+            shares = where(final == -math.inf, 0, exp((final - shift) - remainder))
             store_rows(weights + key * PANEL, PANEL, shares)
         if rules.threshold:
             multiply(column, weights, PANEL, draw(rules, column, buffer))
@@ -91,9 +99,9 @@ def _write_panel(
 
 @Kernel
 def _weights(
-    q: Heads, k: Heads, lse: Pointer, rules: Rules, q_offsets: Indices, k_offsets: Indices,
-    costs: Indices, items: int, scale: float, left: int, right: int, top_left: bool,
-    scratch: Pointer, part: int, parts: int,
+    q: Heads, k: Heads, lse: tuple[Pointer, Pointer], rules: Rules, q_offsets: Indices,
+    k_offsets: Indices, costs: Indices, items: int, scale: float, left: int, right: int,
+    top_left: bool, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     scores, key_rows = scratch, scratch + KEY_ROOM * PANEL
     panel, ahead = key_rows + KEY_ROOM * KEY_STRIDE, new_lookahead()

@@ -7,13 +7,16 @@ online softmax of `flash_block`.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..interface import Array, Window
 from .codegen import Memory, Pointer
 from .compiler import Kernel, helper, memory_of
 from .flash_batch import as_heads
 from .flash_block import KEY_BLOCK, KEY_ROOM, conclude, mix, score, weigh
+from .flash_remainders import remainders_of
 from .launch import launch
 from .lookahead import Heads, Lookahead
 from .near_plan import Grids, plan
@@ -39,8 +42,9 @@ from .vectors import splat, store
 
 def neighborhood(
     q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
-    lse: Array, *, scale: float, windows: Sequence[Window],
+    lse: Array, *, scale: float, windows: Sequence[Window], refine: bool = False,
 ) -> None:  # fmt: skip
+    """`refine` is as in `flash.attention`."""
     if lse.size == 0:
         return
     heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
@@ -51,9 +55,21 @@ def neighborhood(
     launch(
         _attend.variant(*[memory] * 4, plain, plain),
         scores * heads * (depth + value_depth) * lse.itemsize // 16,
-        Operands._make([*as_heads(q, k, v, out), lse, scale]), grids, room, width,
+        Operands._make([*as_heads(q, k, v, out), lse, scale, refine]), grids, room, width,
         scratch=_workspace_size(room, width) * lse.itemsize,
     )  # fmt: skip
+
+
+def grid_remainders(
+    q: Array, k: Array, offsets: Array, sizes: Sequence[Array], lse: Array, **options: Any
+) -> Array:
+    """Those of `flash_remainders`. One feature of the keys stands in for the values."""
+
+    def attend_again(lse: Array) -> None:
+        out = np.empty_like(q[..., :1], order="C")
+        neighborhood(q, k, k[..., :1], offsets, sizes, out, lse, refine=True, **options)
+
+    return remainders_of(lse, attend_again)
 
 
 class Operands(NamedTuple):
@@ -63,6 +79,7 @@ class Operands(NamedTuple):
     out: Heads
     lse: Pointer
     scale: float
+    refine: bool
 
 
 class Workspace(NamedTuple):
@@ -112,6 +129,8 @@ def _attend_patch(
             work.scores, count, band, values, a.v.depth, work.factors, key > start,
             work.sums.start, work.sums.row_stride, ahead,
         )  # fmt: skip
+    for place in range(count if a.refine else 0):
+        work.peaks[place] -= a.lse[strip.own.rows[query + place] * a.q.heads + head]
     conclude(work.peaks, work.totals, count)
     for place in range(count):
         a.lse[strip.own.rows[query + place] * a.q.heads + head] = work.peaks[place]

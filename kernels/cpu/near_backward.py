@@ -17,9 +17,21 @@ from .codegen import Memory, Pointer
 from .compiler import Kernel, helper, memory_of
 from .flash_batch import as_heads
 from .flash_block import score
-from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, dot, reweigh, sum_by_query
+from .flash_pair import (
+    KEY_BLOCK,
+    SCORE_SIZE,
+    SCORE_STRIDE,
+    Terms,
+    dot,
+    reweigh,
+    set_terms,
+    sum_by_query,
+    terms_at,
+    terms_from,
+)
 from .launch import launch
 from .lookahead import Heads, Lookahead
+from .near import grid_remainders
 from .near_plan import Grids, plan
 from .near_strip import (
     STRIP_ROOM,
@@ -42,7 +54,7 @@ from .near_strip import (
 from .near_walk import for_each_unit
 from .target import LANES
 from .tiles import PANEL, Matrix, unpack
-from .vectors import splat, store
+from .vectors import load, splat, store
 
 
 def neighborhood_backward(
@@ -58,15 +70,17 @@ def neighborhood_backward(
     room, width = halo_room(halo), row_room(depth, value_depth)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    centers = allocate(lse.shape, lse.dtype)  # The first launch leaves these for the second.
+    remainders = grid_remainders(q, k, offsets, sizes, lse, scale=scale, windows=windows)
+    # The first launch leaves the centers for the second.
+    terms = Terms(lse, remainders, allocate(lse.shape, lse.dtype))
     of_queries, of_keys = _sides(q, d_out), _sides(k, v)
     for by_key in (False, True):
         own, other = (of_keys, of_queries) if by_key else (of_queries, of_keys)
         results = _sides(d_k if by_key else d_q, d_v)
         launch(
-            _backward.variant(*[memory] * 7, *[plain] * 3),
+            _backward.variant(*[memory] * 7, *[plain] * 4),
             scores * heads * (depth + value_depth) * lse.itemsize // 8,
-            Operands._make([own, other, results, *as_heads(out), lse, centers, scale, by_key]),
+            Operands._make([own, other, results, *as_heads(out), terms, scale, by_key]),
             grids, room, width,
             scratch=_workspace_size(room, width) * lse.itemsize,
         )  # fmt: skip
@@ -83,8 +97,7 @@ class Operands(NamedTuple):
     results: tuple[Heads, Heads]
     """The gradients of `own`. That of d_out does not exist."""
     out: Heads
-    lse: Pointer
-    centers: Pointer
+    terms: Terms
     scale: float
     by_key: bool
 
@@ -100,18 +113,16 @@ class Side(NamedTuple):
 
 class Workspace(NamedTuple):
     sides: tuple[Side, Side]
-    lse: Pointer
-    centers: Pointer
-    """These two are of the lanes if those are queries, and otherwise zeros."""
-    halo_lse: Pointer
-    halo_centers: Pointer
+    terms: Terms
+    """Of the lanes if those are queries, and otherwise zeros."""
+    halo_terms: Terms
     staging: Matrix
     tables: Tables
 
 
 def _workspace_size(room: int, width: int) -> int:
     sides = 2 * (SCORE_SIZE + (PANEL + room + STRIP_ROOM) * width)
-    return sides + 2 * (PANEL + room) + PANEL * width + tables_size(room)
+    return sides + 3 * (PANEL + room) + PANEL * width + tables_size(room)
 
 
 @helper
@@ -120,17 +131,17 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
     others = Matrix(columns + 2 * PANEL * width, width, PANEL)
     sums = rows_from(others, 2 * room)
     staging = rows_from(sums, 2 * STRIP_ROOM)
-    lse = rows_from(staging, PANEL).start
+    terms = rows_from(staging, PANEL).start
     second = Side(
         scratch + SCORE_SIZE, columns + PANEL * width, rows_from(others, room),
         rows_from(sums, STRIP_ROOM),
     )  # fmt: skip
-    halo_lse = lse + 2 * PANEL
-    store(lse, splat(0, lse, PANEL))
-    store(lse + PANEL, splat(0, lse, PANEL))
+    halo_terms = terms + 3 * PANEL
+    for place in range(0, 3 * PANEL, PANEL):
+        store(terms + place, splat(0, terms, PANEL))
     return Workspace(
-        (Side(scratch, columns, others, sums), second), lse, lse + PANEL, halo_lse,
-        halo_lse + room, staging, lay_out_tables(halo_lse + 2 * room, room),
+        (Side(scratch, columns, others, sums), second), terms_at(terms, PANEL),
+        terms_at(halo_terms, room), staging, lay_out_tables(halo_terms + 3 * room, room),
     )  # fmt: skip
 
 
@@ -144,8 +155,8 @@ def _pack_halo(a: Operands, halo: Box, start: int, stop: int, head: int, work: W
         q = rows_from(work.sides[0].others, start)
         unpack(q, stop - start, a.other[0].depth, a.scale, q.start, q.row_stride, 0)
         for place in range(start, stop):
-            index = halo.rows[place] * a.out.heads + head
-            work.halo_lse[place], work.halo_centers[place] = a.lse[index], a.centers[index]
+            given = terms_from(a.terms, halo.rows[place] * a.out.heads + head)
+            set_terms(work.halo_terms, place, given.lse[0], given.remainders[0], given.centers[0])
 
 
 @helper
@@ -158,16 +169,19 @@ def _pack_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Wo
         for place in range(count):
             d_out = rows_from(work.staging, place).start  # The second side was the last there.
             center = dot(visit(a.out, head, box, own + place), d_out, a.out.depth)
-            index = box.rows[own + place] * a.out.heads + head
-            work.lse[place], work.centers[place], a.centers[index] = a.lse[index], center, center
+            given = terms_from(a.terms, box.rows[own + place] * a.out.heads + head)
+            given.centers[0] = center
+            set_terms(work.terms, place, given.lse[0], given.remainders[0], center)
 
 
 @helper
-def _start_below(scores: Pointer, lanes: int, amounts: Pointer, rows: int) -> None:
-    """Start each row of scores at minus its amount. `reweigh` can only subtract one for a lane."""
+def _subtract_terms(scores: Pointer, slopes: Pointer, lanes: int, terms: Terms, rows: int) -> None:
+    """Those of each row, since `reweigh` can only subtract those of a lane."""
     for lane in range(0, lanes, LANES):
         for row in range(rows):
-            store(scores + (row * SCORE_STRIDE + lane), splat(-amounts[row], scores))
+            place = row * SCORE_STRIDE + lane
+            store(scores + place, (load(scores + place) - terms.lse[row]) - terms.remainders[row])
+            store(slopes + place, load(slopes + place) - terms.centers[row])
 
 
 @helper
@@ -179,17 +193,16 @@ def _add_patch(
     start, stop = halo_seen(strip, own, count)
     for other in range(start, stop, KEY_BLOCK):
         band = open_band(min(KEY_BLOCK, stop - other))
-        if a.by_key:
-            _start_below(weights, count, work.halo_lse + other, band.keys)
-            _start_below(slopes, count, work.halo_centers + other, band.keys)
         for side in range(2):
             buffers = work.sides[side]
             score(
                 rows_from(buffers.others, other), buffers.columns, count, a.own[side].depth, band,
-                buffers.scores, SCORE_STRIDE, a.by_key, ahead,
+                buffers.scores, SCORE_STRIDE, False, ahead,
             )  # fmt: skip
+        if a.by_key:
+            _subtract_terms(weights, slopes, count, terms_from(work.halo_terms, other), band.keys)
         hide_unseen(weights, SCORE_STRIDE, strip, own, count, other, band.keys)
-        reweigh(weights, slopes, count, band, work.lse, work.centers)
+        reweigh(weights, slopes, count, band, work.terms)
         for side in range(1 + a.by_key):
             buffers = work.sides[side]
             sum_by_query(

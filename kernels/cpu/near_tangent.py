@@ -8,10 +8,20 @@ from .codegen import Memory, Pointer
 from .compiler import Kernel, helper, memory_of
 from .flash_batch import as_heads
 from .flash_block import score
-from .flash_pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, reweigh, sum_by_query
+from .flash_pair import (
+    KEY_BLOCK,
+    SCORE_SIZE,
+    SCORE_STRIDE,
+    Terms,
+    reweigh,
+    set_terms,
+    sum_by_query,
+    terms_at,
+)
 from .flash_tangent import Operands, add_slopes, write_tangents
 from .launch import launch
 from .lookahead import Lookahead
+from .near import grid_remainders
 from .near_plan import Grids, plan
 from .near_strip import (
     Strip,
@@ -45,10 +55,12 @@ def neighborhood_tangent(
     room, width = halo_room(halo), row_room(depth, value_depth)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
+    remainders = grid_remainders(q, k, offsets, sizes, lse, scale=scale, windows=windows)
+    heads_of = as_heads(q, k, v, out, t_q, t_k, t_v, t_out)
     launch(
-        _tangent.variant(*[memory] * 8, *[plain] * 3),
+        _tangent.variant(*[memory] * 8, *[plain] * 4),
         scores * heads * (depth + value_depth) * lse.itemsize // 8,
-        Operands._make([*as_heads(q, k, v, out, t_q, t_k, t_v, t_out), lse, t_lse, scale]),
+        Operands._make([*heads_of, lse, remainders, t_lse, scale]),
         grids, room, width,
         scratch=_workspace_size(room, width) * lse.itemsize,
     )  # fmt: skip
@@ -57,8 +69,7 @@ def neighborhood_tangent(
 class Workspace(NamedTuple):
     weights: Pointer
     slopes: Pointer
-    lse: Pointer
-    zeros: Pointer
+    terms: Terms
     totals: Pointer
     q_columns: Pointer
     t_q_columns: Pointer
@@ -77,12 +88,12 @@ def _workspace_size(room: int, width: int) -> int:
 
 @helper
 def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
-    lse = scratch + 2 * SCORE_SIZE
-    columns = lse + 4 * PANEL
+    terms = scratch + 2 * SCORE_SIZE
+    columns = terms + 4 * PANEL
     sums = Matrix(columns + 2 * PANEL * width, width, PANEL)
     k = rows_from(sums, 2 * PANEL)
     return Workspace(
-        scratch, scratch + SCORE_SIZE, lse, lse + PANEL, lse + 2 * PANEL,
+        scratch, scratch + SCORE_SIZE, terms_at(terms, PANEL), terms + 3 * PANEL,
         columns, columns + PANEL * width, sums,
         k, rows_from(k, room), rows_from(k, 2 * room), rows_from(k, 3 * room),
         lay_out_tables(rows_from(k, 4 * room).start, room),
@@ -96,8 +107,8 @@ def _move_patch(
     for source, columns in ((a.q, work.q_columns), (a.t_q, work.t_q_columns)):
         gather_transposed(source, head, strip.own, query, count, a.scale, work.sums, columns)
     for place in range(count):
-        work.lse[place] = a.lse[strip.own.rows[query + place] * a.q.heads + head]
-    store(work.zeros, splat(0, work.zeros, PANEL))
+        index = strip.own.rows[query + place] * a.q.heads + head
+        set_terms(work.terms, place, a.lse[index], a.remainders[index], 0)
     store(work.totals, splat(0, work.totals, PANEL))
     clear(work.sums, count, a.v.depth)
     start, stop = halo_seen(strip, query, count)
@@ -113,7 +124,7 @@ def _move_patch(
                 accumulate == 1, ahead,
             )  # fmt: skip
         hide_unseen(work.weights, SCORE_STRIDE, strip, query, count, key, band.keys)
-        reweigh(work.weights, work.slopes, count, band, work.lse, work.zeros)
+        reweigh(work.weights, work.slopes, count, band, work.terms)
         add_slopes(work.slopes, count, band, work.totals)
         for left, values in ((work.slopes, work.v), (work.weights, work.t_v)):
             right = rows_from(values, key)

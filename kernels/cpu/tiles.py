@@ -4,6 +4,7 @@ A product's right operand is a *panel*: up to PANEL columns of a matrix, whose r
 vectors. Its left operand may have any strides, since it is read one element at a time.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from .codegen import Operand, Pointer, Variable, bit_width, coerce, repeat, when
@@ -12,6 +13,7 @@ from .staging import staged
 from .target import LANES, TILE_ROWS
 from .vectors import (
     as_plain,
+    bits_of,
     fma,
     is_plain,
     load,
@@ -75,15 +77,27 @@ def multiply_tile(
     out_stride: Operand,
     accumulate: Operand,
     factors: Pointer | None = None,
+    zeros_hide: bool = False,
 ) -> None:
     """Multiply `rows` x `steps` of `left` by `steps` x `vectors` of `panel`, into `out`.
 
     `rows` comes from `tile_height`. If `accumulate` holds, the product is added to what `out` has,
     after each row of that is multiplied by its entry in `factors`, if there are any.
+    If `zeros_hide`, a 0 in `left` adds nothing even where `panel` has a NaN or an infinity.
     """
+    # A register holds half as many float64, so those take two passes of the same shape.
+    register = LANES * 32 // bit_width(panel.memory.computed)
+    zero, finished = coerce(0, panel.memory.computed, register), Variable(coerce(0, "int64"))
+
+    def write(sums: Collection[tuple[tuple[Operand, Operand], Variable]]) -> None:
+        with when(accumulate):
+            for (row, column), total in sums:
+                earlier = (out + out_stride * row + column).load(register)
+                total.set(fma(earlier, 1 if factors is None else factors[row], total.get()))
+        for (row, column), total in sums:
+            (out + out_stride * row + column).store(total.get())
 
     def emit(height: int, columns: range) -> None:
-        zero = coerce(0, panel.memory.computed, columns.step)
         sums = {(row, column): Variable(zero) for row in range(height) for column in columns}
         starts = [left + row_stride * row for row in range(height)]
         if not isinstance(row_stride, int):  # Or LLVM adds up the rows' addresses at every step.
@@ -94,20 +108,41 @@ def multiply_tile(
                 factor = start[step * step_stride]
                 for column in columns:
                     sums[row, column].set(fma(right[column], factor, sums[row, column].get()))
-        with when(accumulate):
-            for (row, column), total in sums.items():
-                earlier = (out + out_stride * row + column).load(columns.step)
-                total.set(fma(earlier, 1 if factors is None else factors[row], total.get()))
-        for (row, column), total in sums.items():
-            (out + out_stride * row + column).store(total.get())
+        if not zeros_hide:
+            return write(sums.items())
+        # What is not finite in the panel shows in every row of sums, so the first one tells.
+        probe = zero
+        for column in columns:
+            probe = fma(sums[0, column].get(), 0, probe)
+        with when((bits_of(probe != probe) == 0) & (finished.get() == columns.start)):
+            write(sums.items())
+            finished.set(coerce(columns.stop, "int64"))
 
-    # A register holds half as many float64, so those take two passes of the same shape.
-    register = LANES * 32 // bit_width(panel.memory.computed)
+    def emit_the_rest() -> None:
+        """Slowly, but with the same bits as a tile would give if the hidden numbers were 0."""
+        registers = (vectors * LANES - finished.get()) >> (register.bit_length() - 1)
+        with repeat(registers) as place, repeat(rows) as row:
+            column, total = finished.get() + place * register, Variable(zero)
+            with repeat(steps) as step:
+                factor = left[row * row_stride + step * step_stride]
+                with when(factor != 0):
+                    right = (panel + step * panel_stride + column).load(register)
+                    total.set(fma(right, factor, total.get()))
+            write([((row, column), total)])
+
     for width, tall in enumerate(TILE_ROWS, start=1):
         for height in sorted({SHORT_TILE, tall}):
             with when((vectors == width) & (rows == height)):
                 for first in range(0, width * LANES, width * register):
                     emit(height, range(first, first + width * register, register))
+    if zeros_hide:
+        emit_the_rest()
+
+
+@staged
+def mix_tile(*operands: Operand) -> None:
+    """`multiply_tile` for weights, which are 0 for the rows of the panel that are hidden."""
+    multiply_tile(*operands, zeros_hide=True)  # type: ignore[misc]
 
 
 @helper

@@ -46,6 +46,7 @@ struct Geometry {
   }
   // The columns that one row sees. A row past the last stands in for the last.
   INLINE Range seen_by(int row) const { return seen_by_any(min(row, rows - 1), 1); }
+  INLINE bool sees(int row, int column) const { return seen_by(row).covers(column, 1); }
   INLINE bool is_blind(int row) const { return seen_by(row).is_empty(); }
   // The columns that all of a warp's rows see.
   INLINE Range seen_by_all(int first) const {

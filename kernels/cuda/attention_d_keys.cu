@@ -4,27 +4,29 @@
 //   d_v = sum of weight * d_out
 //   d_k = scale * sum of d_score * q
 //
-// `terms` and d_score are those of attention_d_queries.cu. If the scoring has an `extra`, that gets
-// the gradients of each key's final scores, summed over the queries of each head.
+// `terms`, `fine` and d_score are those of attention_d_queries.cu. If the scoring has an `extra`,
+// that gets the gradients of each key's final scores, summed over the queries of each head.
 //
-// Defines: those of attention_sweep.cuh, HEAD, VALUE_HEAD, MIN_BLOCKS, and D_K and D_V (which to
-// write: the widest heads have registers for only one).
+// Defines: those of attention_sweep.cuh, MIN_BLOCKS, and D_K and D_V (which to write: the widest
+// heads have registers for only one).
 #include "attention_sweep.cuh"
 
 typedef Walked<HEAD, TILE> Queries;
 typedef Walked<VALUE_HEAD, TILE> DOuts;
 constexpr int TILE_BYTES = TILE * (Queries::ROW_BYTES + DOuts::ROW_BYTES);
+constexpr int TERM_BYTES = TILE * (sizeof(QueryTerms) + (SCORED ? sizeof(FineLse) : 0));
 
-INLINE void start_loading_terms(QueryTerms *to, const QueryTerms *from, Order order, int first,
-                                int count) {
+// Either kind. Those past `count` are of blind queries.
+template <class Terms>
+INLINE void start_loading_terms(Terms *to, const Terms *from, Order order, int first, int count) {
   static_assert(TILE <= THREADS);
   const int i = threadIdx.x;
   if (i >= TILE) return;
-  if (i < count) start_copy<sizeof(QueryTerms)>(to + i, in_global(from) + order.place(first + i));
-  else to[i] = QueryTerms::blind();
+  if (i < count) start_copy<sizeof(Terms)>(to + i, in_global(from) + order.place(first + i));
+  else to[i] = {infinity<R>(), 0};
 }
 
-// Zeroes the rows of the queries that see no key, since a NaN would survive a weight of 0. A band
+// Zeroes the rows of the queries that see no key, so that a NaN in them calls for no repair. A band
 // never walks those, but a mask can hide all keys from any query. Every warp finds the same ones.
 INLINE void clear_blind_rows(Queries queries, DOuts d_outs, const QueryTerms *terms, int count) {
   auto is_blind = [&](int row) { return row < min(count, TILE) && !terms[row].saw_a_key(); };
@@ -42,8 +44,8 @@ INLINE void clear_blind_rows(Queries queries, DOuts d_outs, const QueryTerms *te
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const T *q,
-                 i64 q_row_stride, i64 q_head_stride, const T *k, i64 k_row_stride,
+attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i64 query_total,
+                 const T *q, i64 q_row_stride, i64 q_head_stride, const T *k, i64 k_row_stride,
                  i64 k_head_stride, const T *v, i64 v_row_stride, i64 v_head_stride, const T *d_out,
                  i64 d_out_row_stride, i64 d_out_head_stride, const i64 *q_offsets,
                  const i64 *k_offsets, i64 items, int heads, int group, double scale,
@@ -60,13 +62,18 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
             terms + s.head * group * query_total + s.q_start};
   };
   auto work = [&](const Sweep &sweep) {
-    const Walker<Held<HEAD>::ROW_BYTES + Held<VALUE_HEAD>::ROW_BYTES,
-                 TILE_BYTES + TILE * sizeof(QueryTerms)> warp{sweep};
+    const Walker<Held<HEAD>::ROW_BYTES + Held<VALUE_HEAD>::ROW_BYTES, TILE_BYTES + TERM_BYTES> warp{
+        sweep};
     Held<HEAD> keys{warp.held()};
     Held<VALUE_HEAD> values{keys.base + WARP_ROWS * keys.ROW_BYTES};
     auto queries = [](u8 *stage) { return Queries{stage}; };
     auto d_outs = [](u8 *stage) { return DOuts{stage + TILE * Queries::ROW_BYTES}; };
     auto tile_terms = [](u8 *stage) { return reinterpret_cast<QueryTerms *>(stage + TILE_BYTES); };
+    auto tile_fine = [&](u8 *stage) {
+      return reinterpret_cast<FineLse *>(tile_terms(stage) + TILE);
+    };
+    auto terms_in = [&](int lap) { return item.terms + lap * query_total; };
+    auto fine_in = [&](int lap) { return fine + (terms_in(lap) - terms); };
     Sums<HEAD> key_sums;
     Sums<VALUE_HEAD> value_sums;
     // Only if SCORED: the lap's head, its sums for `extra`, and a bit for each row that was seen.
@@ -85,14 +92,19 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
     auto load_tile = [&](u8 *stage, int lap, int first, int count) {
       queries(stage).start_loading(item.q.moved(lap * q_head_stride), first, count);
       d_outs(stage).start_loading(item.d_out.moved(lap * d_out_head_stride), first, count);
-      start_loading_terms(tile_terms(stage), item.terms + lap * query_total, item.q, first, count);
+      start_loading_terms(tile_terms(stage), terms_in(lap), item.q, first, count);
+      if (SCORED) start_loading_terms(tile_fine(stage), fine_in(lap), item.q, first, count);
     };
     auto absorb = [&](u8 *stage, auto step) {
       Pairs<step.COLUMNS> weights, d_scores;
       weights.add(keys, queries(stage), step.in_tile);
       if (D_K) d_scores.add(values, d_outs(stage), step.in_tile);
       const QueryTerms *columns = tile_terms(stage) + step.in_tile;
-      auto terms_of = [&](int, int n) { return columns[weights.thread_column(n)]; };
+      auto terms_of = [&](int, int n) {
+        const int column = weights.thread_column(n);
+        const R remainder = SCORED ? tile_fine(stage)[step.in_tile + column].remainder : 0;
+        return FineTerms{columns[column], remainder};
+      };
       if constexpr (SCORED) {
         Patch<step.COLUMNS, true> patch{head, warp.first_row(), step.first};
         warp.weigh_back(step, patch, weights, d_scores, terms_of, [&] {
@@ -124,6 +136,8 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
     warp.walk(group, load_rows, hold_rows, load_tile, absorb, mend, end_lap);
 
     if (warp.rows_left() <= 0) return;
+    const bool needs_repair = (D_K && key_sums.needs_repair(warp.rows_left())) ||
+                              (D_V && value_sums.needs_repair(warp.rows_left()));
     // A key that no query sees gets 0, whatever the queries beside it held.
     if constexpr (SCORED) {
       UNROLL for (int i = 1; i < SHARERS; i *= 2) seen_rows |= exchange(seen_rows, i);
@@ -137,6 +151,40 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, i64 query_total, const
     };
     if (D_K) warp.write(key_sums, d_k, sweep.k_start, heads, times(scale));
     if (D_V) warp.write(value_sums, d_v, sweep.k_start, heads, times(times_kept_scale(1)));
+
+    if (!needs_repair) return;
+    repair_rows(sweep.geometry, warp.first_row(), [&](int key) {
+      RowSum<HEAD> key_sum;
+      RowSum<VALUE_HEAD> value_sum;
+      const Range seen = warp.columns();
+      _Pragma("unroll 1")
+      for (int lap = 0; lap < group; lap++) {
+        const Rows q = item.q.moved(lap * q_head_stride);
+        const Rows d_out = item.d_out.moved(lap * d_out_head_stride);
+        _Pragma("unroll 1")
+        for (int first = seen.begin; first < seen.end; first += WARP) {
+          const int query = first + lane_number();
+          Pair pair;
+          if (query < seen.end && sweep.geometry.sees(key, query)) {
+            pair.rate(sweep.head * group + lap, query, key, q, item.k, sweep.scale);
+          }
+          R weight = 0, d_score = 0;
+          if (!pair.is_hidden()) {
+            const QueryTerms own = in_global(terms_in(lap))[q.place(query)];
+            const bool has_fine = SCORED || own.awaits_repair();
+            const FineLse lse = has_fine ? fine_in(lap)[q.place(query)] : FineLse{own.pivot, 0};
+            weight = weight_of((pair.score - lse.pivot) - lse.remainder);
+            if (D_K) d_score = pair.d_score(weight, d_out.at(query), item.v.at(key), own.centre);
+          }
+          if (D_K) key_sum.add(d_score, q, first);
+          if (D_V) value_sum.add(weight * pair.kept, d_out, first);
+          if ((!D_K || key_sum.is_all_nan()) && (!D_V || value_sum.is_all_nan())) return;
+        }
+      }
+      const i64 place = (sweep.k_start + item.k.place(key)) * heads + sweep.head;
+      if (D_K) key_sum.write(d_k + place * HEAD, [&](R sum, int) { return sum * R(scale); });
+      if (D_V) value_sum.write(d_v + place * VALUE_HEAD, [](R sum, int) { return sum; });
+    });
   };
   for_each_sweep<true>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
 }

@@ -4,10 +4,11 @@
 //   d_score = weight * (d_out . v - centre)
 //   d_q = scale * sum of d_score * k
 //
-// It leaves `terms`, (heads, queries) QueryTerms, for attention_d_keys.cu. If the scoring has an
-// `extra`, that gets the gradient of each pair's final score.
+// It leaves `terms`, (heads, queries) QueryTerms, for attention_d_keys.cu. Beside them, `fine` gets
+// every lse if SCORED, and otherwise the coarse ones. If the scoring has an `extra`, that gets the
+// gradient of each pair's final score.
 //
-// Defines: those of attention_sweep.cuh, HEAD, VALUE_HEAD, MIN_BLOCKS.
+// Defines: those of attention_sweep.cuh, MIN_BLOCKS.
 #include "attention_sweep.cuh"
 
 typedef Walked<HEAD, TILE> Keys;
@@ -36,12 +37,12 @@ INLINE void dot(const T *(&a)[THREAD_ROWS], const T *(&b)[THREAD_ROWS], R (&dots
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const R *d_lse,
-                    i64 query_total, const T *q, i64 q_row_stride, i64 q_head_stride, const T *k,
-                    i64 k_row_stride, i64 k_head_stride, const T *v, i64 v_row_stride,
-                    i64 v_head_stride, const T *d_out, i64 d_out_row_stride, i64 d_out_head_stride,
-                    const i64 *q_offsets, const i64 *k_offsets, i64 items, int heads, int group,
-                    double scale, Limits limits) {
+attention_d_queries(T *d_q, QueryTerms *terms, FineLse *fine, const T *out, const R *lse,
+                    const R *d_lse, i64 query_total, const T *q, i64 q_row_stride,
+                    i64 q_head_stride, const T *k, i64 k_row_stride, i64 k_head_stride, const T *v,
+                    i64 v_row_stride, i64 v_head_stride, const T *d_out, i64 d_out_row_stride,
+                    i64 d_out_head_stride, const i64 *q_offsets, const i64 *k_offsets, i64 items,
+                    int heads, int group, double scale, Limits limits) {
   __shared__ struct { Rows q, k, v, d_out; } item;
   auto locate = [&](Part s, Order queries, Order keys) {
     item = {rows_of(queries, q, q_row_stride, q_head_stride, s.q_start, s.head),
@@ -56,14 +57,17 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
     Held<VALUE_HEAD> d_outs{queries.base + WARP_ROWS * queries.ROW_BYTES};
     auto keys = [](u8 *stage) { return Keys{stage}; };
     auto values = [](u8 *stage) { return Values{stage + TILE * Keys::ROW_BYTES}; };
-    QueryTerms own[THREAD_ROWS];
+    FineTerms own[THREAD_ROWS];
     UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
+    Gauge gauge{sweep, own};
     Sums<HEAD> sums;
     R d_lses[THREAD_ROWS] = {}, totals[THREAD_ROWS] = {};  // The latter are of d_scores.
     bool is_rehearsal = RECENTRE && scorer.threshold && sweep.block_sees.size() <= TILE;
-    auto leave_terms = [&](int m, QueryTerms query) {
+    auto slot_of = [&](int place) { return sweep.head * query_total + sweep.q_start + place; };
+    auto leave_terms = [&](int m) {
       if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) return;
-      terms[sweep.head * query_total + sweep.q_start + warp.place(m)] = query;
+      terms[slot_of(warp.place(m))] = own[m];
+      if (SCORED) fine[slot_of(warp.place(m))] = {own[m].pivot, own[m].remainder};
     };
 
     auto load_rows = [&] {
@@ -79,8 +83,8 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
       }
       dot(d_out_rows, out_rows, dots);
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-        own[m] = {QueryTerms::pivot_of(lses[m]), dots[m] - d_lses[m]};
-        if (!RECENTRE) leave_terms(m, own[m]);
+        gauge.read_lse(m, lses[m]), own[m].centre = dots[m] - d_lses[m];
+        if (!SCORED) leave_terms(m);
       }
     };
     auto load_tile = [&](u8 *stage, int, int first, int count) {
@@ -95,30 +99,51 @@ attention_d_queries(T *d_q, QueryTerms *terms, const T *out, const R *lse, const
       if constexpr (SCORED) {
         Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
         warp.weigh_back(step, patch, weights, d_scores, terms_of, [&] {
+          if (gauge.take(weights)) return;
           if (scorer.extra && !is_rehearsal) patch.template write<R>(scorer.extra, d_scores);
           if (RECENTRE) patch.for_each([&](int m, int n) { totals[m] += d_scores.at(m, n); });
         });
-        if (is_rehearsal) return;
+        if (gauge.is_on || is_rehearsal) return;
       } else {
         warp.weigh(step, weights, d_scores, terms_of);
       }
       sums.add(d_scores, keys(stage), step.in_tile, step.live, warp.scratch());
     };
     auto end_lap = [&] {
-      if (!RECENTRE) return;
+      if (gauge.end_lap()) return;
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-        own[m].centre += row_total<Pairs<STEP>::LANES>(totals[m]) - d_lses[m];
+        if (RECENTRE) own[m].centre += row_total<Pairs<STEP>::LANES>(totals[m]) - d_lses[m];
         totals[m] = 0;
-        if (!is_rehearsal) leave_terms(m, own[m]);
+        if (!is_rehearsal) leave_terms(m);
       }
       is_rehearsal = false;
     };
-    warp.walk(1 + is_rehearsal, load_rows, [&] { queries.hold(), d_outs.hold(); }, load_tile,
-              absorb, Nothing{}, end_lap);
+    auto hold_rows = [&] { queries.hold(), d_outs.hold(), gauge.start(); };
+    warp.walk(1 + is_rehearsal, load_rows, hold_rows, load_tile, absorb, Nothing{}, end_lap);
 
     if (warp.rows_left() <= 0) return;
+    const bool needs_repair = sums.needs_repair(warp.rows_left());
     warp.write(sums, d_q, sweep.q_start, heads,
                [&](R sum, int m, int) { return own[m].saw_a_key() ? sum * R(scale) : 0; });
+
+    if (!needs_repair) return;
+    repair_rows(sweep.geometry, warp.first_row(), [&](int query) {
+      const int place = item.q.place(query);
+      const QueryTerms left = terms[slot_of(place)];
+      QuerySums<HEAD> sums;
+      auto add = [&](Pair pair, R weight, int first) {
+        const T *value = item.v.at(first + lane_number());
+        sums.row.add(pair.d_score(weight, item.d_out.at(query), value, left.centre), item.k, first);
+      };
+      if (!sums.walk(sweep.geometry, sweep.head, query, warp.columns(), item.q, item.k, sweep.scale,
+                     !left.awaits_repair(), add)) return;
+      if (left.awaits_repair() && lane_number() == 0) {
+        fine[slot_of(place)] = {sums.softmax.top, log_base_two(sums.softmax.sum)};
+      }
+      const R factor = R(scale) * reciprocal(sums.softmax.sum);
+      sums.row.write(d_q + ((sweep.q_start + place) * heads + sweep.head) * HEAD,
+                     [&](R sum, int) { return sum * factor; });
+    });
   };
   for_each_sweep<false>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
 }

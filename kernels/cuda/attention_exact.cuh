@@ -71,12 +71,14 @@ INLINE void attend(const Task &task) {
     outputs.add_shared<Scores>(scratch, values, 0, live_keys);
   }
 
+  const bool needs_repair = outputs.needs_repair(task.geometry.rows - first_query);
   UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
     const int query = first_query + thread_row(m);
-    softmax[m].finish<SHARERS>(task, query);
+    task.finish<SHARERS>(softmax[m], query);
     if (query >= task.geometry.rows) continue;
     const R share = times_kept_scale(SPLIT ? 1 : reciprocal(softmax[m].sum));
     outputs.write_row(m, task.out_row(query),
                       [&](R sum, int) { return softmax[m].saw_a_key() ? sum * share : R(0); });
   }
+  if (needs_repair) task.repair(first_query);
 }

@@ -142,6 +142,19 @@ template <int SIZE> struct Sums {
     }
   }
 
+  // As in attention_mma_tiles.cuh.
+  INLINE bool needs_repair(int count) const {
+    R probe = 0;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      R own = probe;
+      UNROLL for (int i = 0; i < (m == 0 ? THREAD_VECTORS * VECTOR : 1); i++) {
+        own = fma(vectors[m][i / VECTOR].at[i % VECTOR], R(0), own);
+      }
+      if (thread_row(m) < count) probe = own;
+    }
+    return __any_sync(ALL_LANES, probe != probe);
+  }
+
   // Writes finish(sum, feature) for each feature of this thread's row m.
   template <class X, class Finish> INLINE void write_row(int m, X *to, Finish finish) const {
     UNROLL for (int d = 0; d < THREAD_VECTORS; d++) {

@@ -33,17 +33,17 @@ class _Widths(NamedTuple):
     held: tuple[int, ...]
     walked: tuple[int, ...]
     summed: tuple[int, ...]
-    walks_terms: bool
+    terms: int  # The numbers that come with each walked row.
 
 
-def _widths(result: Result, head: int, value_head: int) -> _Widths:
+def _widths(result: Result, head: int, value_head: int, scored: bool) -> _Widths:
     both = (head, value_head)
     if result == "weights":
-        return _Widths((head,), (head,), (), False)
+        return _Widths((head,), (head,), (), 0)
     if result == "tangent":
-        return _Widths((head, max(both)), both * 2, (value_head,), False)
+        return _Widths((head, max(both)), both * 2, (value_head,), 0)
     summed = {"d_v": (value_head,), "d_k and d_v": both}.get(result, (head,))
-    return _Widths(both, both, summed, result != "d_q")
+    return _Widths(both, both, summed, 0 if result == "d_q" else 4 if scored else 2)
 
 
 def _blocks(sizes: tuple[int, ...]) -> int:
@@ -99,7 +99,7 @@ def _shared(
         held = sum(16 * (ceil_div(size * number_bytes, 16) | 1) for size in widths.held)
         held += (tiles.step + 8) * number_bytes
         walked = sum(128 * ceil_div(size * number_bytes, 128) + 16 for size in widths.walked)
-    walked += 2 * number_bytes * widths.walks_terms + MASK_BYTES * neighborhood
+    walked += number_bytes * widths.terms + MASK_BYTES * neighborhood
     return tiles.warps * tiles.warp_rows * held + tiles.stages * tiles.tile * walked
 
 
@@ -130,7 +130,7 @@ def variant(
     result: Result, dtype: np.dtype[Any], head: int, value_head: int, aligned: bool,
     length_class: int, arch: int, neighborhood: bool, scored: bool = False,
 ) -> Variant:  # fmt: skip
-    widths = _widths(result, head, value_head)
+    widths = _widths(result, head, value_head, scored)
     tensor_cores, number_bytes = uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
     if tensor_cores:
         tuned = is_tuned(head, value_head, aligned, arch) and result != "tangent" and not scored

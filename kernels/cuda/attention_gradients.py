@@ -33,12 +33,12 @@ def _sweep_parameters(*operands: str) -> dict[str, Parameter]:
 
 _d_queries = Kernel(
     "attention_d_queries.cu", "attention_d_queries",
-    d_q=pointer, terms=pointer, out=pointer, lse=pointer, d_lse=pointer, query_total=i64,
-    **_sweep_parameters("q", "k", "v", "d_out"),
+    d_q=pointer, terms=pointer, fine=pointer, out=pointer, lse=pointer, d_lse=pointer,
+    query_total=i64, **_sweep_parameters("q", "k", "v", "d_out"),
 )  # fmt: skip
 _d_keys = Kernel(
     "attention_d_keys.cu", "attention_d_keys",
-    d_k=pointer, d_v=pointer, terms=pointer, query_total=i64,
+    d_k=pointer, d_v=pointer, terms=pointer, fine=pointer, query_total=i64,
     **_sweep_parameters("q", "k", "v", "d_out"),
 )  # fmt: skip
 _tangent = Kernel(
@@ -105,10 +105,11 @@ class Sweeps:
         """`of_keys` is the geometry of the keys' passes, if they have one of their own."""
         queries, heads = self.lse.shape
         terms = empty((heads, queries, 2), self.lse.dtype, self.lse)
-        self._launch(_d_queries, "d_q", d_q, terms, self.out, self.lse, d_lse, queries)
+        fine = empty(terms.shape, terms.dtype, terms)
+        self._launch(_d_queries, "d_q", d_q, terms, fine, self.out, self.lse, d_lse, queries)
         self.geometry = of_keys or self.geometry
         for result in key_passes(self.dtype, *self.sizes, self.arch):
-            self._launch(_d_keys, result, d_k, d_v, terms, queries)
+            self._launch(_d_keys, result, d_k, d_v, terms, fine, queries)
 
     def tangent(self, t_out: Array, t_lse: Array) -> None:
         self._launch(_tangent, "tangent", t_out, t_lse, self.out, self.lse)

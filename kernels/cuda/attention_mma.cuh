@@ -171,7 +171,7 @@ struct WarpState {
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
       RunningSoftmax &s = softmax[m / 2][m % 2];
       const int query = first_query + thread_row(m);
-      s.finish<SHARERS>(task, query);
+      task.finish<SHARERS>(s, query);
       if (query >= task.geometry.rows) continue;
       outputs.write_row(m, task.out_row(query),
                         [&](float sum, int) { return s.saw_a_key() ? times_kept_scale(sum) : 0; });
@@ -182,7 +182,7 @@ struct WarpState {
     __syncwarp();
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
       RunningSoftmax &s = softmax[m / 2][m % 2];
-      s.finish<SHARERS>(task, first_query + thread_row(m));
+      task.finish<SHARERS>(s, first_query + thread_row(m));
       const float share = times_kept_scale(reciprocal(s.sum));
       outputs.stage_row(m, queries.base, [&](const float *o, int) {
         const u32 pair = pack_pair<T>(o[0] * share, o[1] * share);
@@ -226,5 +226,8 @@ INLINE void attend(const Task &task) {
       __syncthreads();
     }
   }
-  if (has_queries()) state.write();
+  if (!has_queries()) return;
+  const bool needs_repair = state.outputs.needs_repair(task.geometry.rows - state.first_query);
+  state.write();
+  if (needs_repair) task.repair(state.first_query);
 }

@@ -105,6 +105,20 @@ template <int SIZE> struct Sums {
     }
   }
 
+  // Whether any sum of the warp's first `count` rows is not finite. A bad number of a tile shows in
+  // every row, and a bad weight in every feature, so one row and one feature tell.
+  INLINE bool needs_repair(int count) const {
+    float probe = 0;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      float own = probe;
+      UNROLL for (int i = 0; i < (m == 0 ? 4 * Layout::BLOCKS : 1); i++) {
+        own = fmaf(blocks[m / 2][i / 4][i / 2 % 2][m % 2 * 2 + i % 2], 0, own);
+      }
+      if (thread_row(m) < count) probe = own;
+    }
+    return __any_sync(ALL_LANES, probe != probe);
+  }
+
   // Writes finish(sum, feature) for each feature of this thread's row m, unrounded.
   template <class Finish> INLINE void write_row(int m, float *to, Finish finish) const {
     UNROLL for (int i = 0; i < 2 * Layout::CHUNKS; i++) {

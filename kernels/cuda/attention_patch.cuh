@@ -5,6 +5,47 @@
 #include "attention_scoring.cuh"
 #include "philox.cuh"
 
+// Past the item's edge, this reads the entry at the edge.
+template <class X> INLINE X entry_of(const PairTable &table, int head, int query, int key) {
+  return __ldg(table.at<X>(head, min(query, scorer.queries - 1), min(key, scorer.keys - 1)));
+}
+
+// Takes some scores from scaled to final, but for the band. for_each(visit) must call
+// visit(score, cap_slope, query, key) on each. A mask or a bias of -inf hides a NaN too.
+template <class ForEach> INLINE void rescore_each(int head, ForEach for_each) {
+  if (scorer.cap != 0) {
+    for_each([&](R &score, R &cap_slope, int, int) {
+      const R bent = tanh(score * scorer.inverse_cap);
+      score = rounded_product(scorer.cap, bent), cap_slope = fma(-bent, bent, R(1));
+    });
+  }
+  if (scorer.bias) {
+    for_each([&](R &score, R &, int query, int key) {
+      const R bias = entry_of<R>(scorer.bias, head, query, key);
+      score = bias == -infinity<R>() ? bias : score + bias;
+    });
+  }
+  if (scorer.slopes) {
+    const R slope = __ldg(scorer.slopes + head);
+    for_each([&](R &score, R &, int query, int key) {
+      score = fma(-slope, R(abs(key - query - scorer.shift)), score);
+    });
+  }
+  if (scorer.mask) {
+    for_each([&](R &score, R &, int query, int key) {
+      if (!entry_of<u8>(scorer.mask, head, query, key)) score = -infinity<R>();
+    });
+  }
+}
+
+// For one pair alone; `Patch::draw` shares the work among a warp's.
+INLINE bool is_dropped(int head, int query, int key) {
+  if (scorer.threshold == 0) return false;
+  const auto words = philox(query / 2, key / 2, head, scorer.item, scorer.seed);
+  auto of_key = [&](int i) { return key % 2 ? words.at[i + 1] : words.at[i]; };
+  return (query % 2 ? of_key(2) : of_key(0)) < scorer.threshold;
+}
+
 // Rows are keys if TRANSPOSED. (m, n) names one of this thread's pairs, as in `Pairs`.
 template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
   typedef Pairs<COLUMNS> Numbers;
@@ -24,10 +65,8 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
     }
   }
 
-  // Past the item's edge, this reads the entry at the edge.
   template <class X> INLINE X read(const PairTable &table, int m, int n) const {
-    return __ldg(table.at<X>(head, min(query(m, n), scorer.queries - 1),
-                             min(key(m, n), scorer.keys - 1)));
+    return entry_of<X>(table, head, query(m, n), key(m, n));
   }
   template <class X> INLINE void write(const PairTable &table, Numbers &numbers) const {
     for_each([&](int m, int n) {
@@ -39,24 +78,11 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
   // Takes each score(m, n) from scaled to final, but for the band.
   template <class Score> INLINE void rescore(Score score) {
     for_each([&](int m, int n) { cap_slopes.at(m, n) = 1; });
-    if (scorer.cap != 0) {
+    rescore_each(head, [&](auto visit) {
       for_each([&](int m, int n) {
-        const R bent = tanh(score(m, n) * scorer.inverse_cap);
-        score(m, n) = scorer.cap * bent, cap_slopes.at(m, n) = fma(-bent, bent, R(1));
+        visit(score(m, n), cap_slopes.at(m, n), query(m, n), key(m, n));
       });
-    }
-    if (scorer.bias) for_each([&](int m, int n) { score(m, n) += read<R>(scorer.bias, m, n); });
-    if (scorer.slopes) {
-      const R slope = __ldg(scorer.slopes + head);
-      for_each([&](int m, int n) {
-        score(m, n) = fma(-slope, R(abs(key(m, n) - query(m, n) - scorer.shift)), score(m, n));
-      });
-    }
-    if (scorer.mask) {
-      for_each([&](int m, int n) {
-        if (!read<u8>(scorer.mask, m, n)) score(m, n) = -infinity<R>();
-      });
-    }
+    });
   }
 
   // Sets `dropped`; the whole warp must call it. One draw serves a square of 2 x 2 pairs, which

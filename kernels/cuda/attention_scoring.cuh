@@ -8,6 +8,11 @@
 constexpr double SCORE_FACTOR = SCORED ? 1 : LOG2_E;
 INLINE R weight_of(R score) { return SCORED ? exponential(score) : power_of_two(score); }
 
+// Never fused with the sum that follows. So the top score weighs exactly 1, and every pass rounds
+// a score alike when it gains a huge bias.
+INLINE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+INLINE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 struct PerPair {  // Absent if `values` is null. Strides are in bytes.
   u8 *values;
   const i64 *starts;

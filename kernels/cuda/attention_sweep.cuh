@@ -1,9 +1,9 @@
 // The frame of attention's derivatives: a block holds rows, and walks the columns that they see,
 // remaking the weights from `lse`. Each result row belongs to one warp, so none needs an atomic.
 //
-// Defines: those of attention_tiles.cuh, TILE (columns loaded at a time),
+// Defines: those of attention_repair.cuh, TILE (columns loaded at a time),
 // STEP (columns computed at a time), STAGES (1, or 2 to load meanwhile), SHARED_BYTES.
-#include "attention_tiles.cuh"
+#include "attention_repair.cuh"
 
 // At the edges of the band, work is skipped in runs of this many columns.
 constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
@@ -11,7 +11,8 @@ constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
 // What one block has to do.
 struct alignas(16) Sweep : Part {
   Geometry geometry;
-  R scale;  // Of scores, with SCORE_FACTOR.
+  R scale;                     // Of scores, with SCORE_FACTOR.
+  mutable int has_coarse_lse;  // Only if SCORED; see `Gauge`.
 };
 
 // Calls work(sweep) for each part of the block. Rows are keys if TRANSPOSED. Before that, one
@@ -23,11 +24,24 @@ INLINE void for_each_sweep(Batch batch, double scale, const Limits &limits, Loca
   __shared__ Sweep sweep;
   auto begin = [&](Part part) {
     static_cast<Part &>(sweep) = part, sweep.scale = scale * SCORE_FACTOR;
+    if (SCORED) sweep.has_coarse_lse = false;
     const Order rows = sweep.geometry.row_order(), columns = sweep.geometry.column_order();
     locate(part, TRANSPOSED ? columns : rows, TRANSPOSED ? rows : columns);
   };
   for_each_part<TRANSPOSED>(batch, limits, sweep.geometry, begin, [&] { work(sweep); });
 }
+
+// An lse is *coarse* if it is so large that its rounding would show in the weights: -1e9 + log(8)
+// is -1e9. Scored kernels measure what it has lost. Plain ones have no instruction to spare for
+// that, and leave the query to attention_repair.cuh. As that is slow, their limit is as high as the
+// precision of T allows.
+constexpr R LARGEST_FINE_LSE = SCORED ? 256 : is_same<T, bf16> ? 1 << 15 : is_half<T> ? 4096 : 1024;
+INLINE bool is_coarse(R lse) { return fabs(lse) > LARGEST_FINE_LSE && fabs(lse) < infinity<R>(); }
+
+// An lse in two parts. A score's weight is weight_of((score - pivot) - remainder).
+struct alignas(2 * sizeof(R)) FineLse {
+  R pivot, remainder;
+};
 
 // What a query brings to each of its pairs.
 struct alignas(2 * sizeof(R)) QueryTerms {
@@ -35,9 +49,52 @@ struct alignas(2 * sizeof(R)) QueryTerms {
   R centre;  // Subtracted from the slope of each; see `weigh`.
 
   // A query that sees no key has an lse of -inf, but a pivot of +inf, which leaves no weight.
-  INLINE static R pivot_of(R lse) { return lse == -infinity<R>() ? -lse : lse * R(SCORE_FACTOR); }
+  // A pivot of -inf makes the weights infinite, and so calls for a repair.
+  INLINE static R pivot_of(R lse) {
+    if (lse == -infinity<R>()) return infinity<R>();
+    return !SCORED && is_coarse(lse) ? -infinity<R>() : lse * R(SCORE_FACTOR);
+  }
+  INLINE bool awaits_repair() const { return !SCORED && pivot == -infinity<R>(); }
   INLINE static QueryTerms blind() { return {infinity<R>(), 0}; }
   INLINE bool saw_a_key() const { return pivot != infinity<R>(); }
+};
+
+struct FineTerms : QueryTerms {
+  R remainder = 0;  // As in FineLse. Only scored kernels use it.
+};
+
+// If SCORED, a block that holds queries, one of which has a coarse lse, walks one more lap first.
+// In that it only adds up the weights, and the log of a query's sum is its remainder.
+struct Gauge {
+  const Sweep &sweep;
+  FineTerms (&queries)[THREAD_ROWS];
+  R sums[THREAD_ROWS] = {};
+  bool is_on = false;
+
+  // These two belong in `load_rows` and `hold_rows` of `Walker::walk`.
+  INLINE void read_lse(int m, R lse) {
+    queries[m].pivot = QueryTerms::pivot_of(lse);
+    if (SCORED && is_coarse(lse)) sweep.has_coarse_lse = true;
+  }
+  INLINE void start() { is_on = SCORED && sweep.has_coarse_lse; }
+
+  // Both return whether this is that lap.
+  template <int N> INLINE bool take(Pairs<N> &weights) {
+    if (!is_on) return false;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      UNROLL for (int n = 0; n < weights.THREAD_COLUMNS; n++) sums[m] += weights.at(m, n);
+    }
+    return true;
+  }
+  INLINE bool end_lap() {
+    if (!is_on) return false;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      const R sum = row_total<Pairs<STEP>::LANES>(sums[m]);
+      if (is_coarse(queries[m].pivot)) queries[m].remainder = log_base_two(sum) * R(LN_2);
+    }
+    is_on = false;
+    return true;
+  }
 };
 
 // Columns that a warp takes at once.
@@ -68,6 +125,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
 
   INLINE int first_row() const { return sweep.first_row + number * WARP_ROWS; }
   INLINE int rows_left() const { return sweep.geometry.rows - first_row(); }
+  INLINE Range columns() const { return sweep.geometry.seen_by_any(first_row()); }
   // A row past the last stands in for the last.
   INLINE int existing_row(int m) const {
     return min(first_row() + thread_row(m), sweep.geometry.rows - 1);
@@ -104,7 +162,9 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   template <int N, bool TRANSPOSED, class Terms>
   INLINE void reweigh(Step<N> step, Patch<N, TRANSPOSED> &patch, Pairs<N> &scores,
                       Terms terms) const {
-    patch.for_each([&](int m, int n) { scores.at(m, n) *= sweep.scale; });
+    patch.for_each([&](int m, int n) {
+      scores.at(m, n) = rounded_product(scores.at(m, n), sweep.scale);
+    });
     patch.rescore(each_of(scores));
     if (step.is_masked) {
       patch.for_each([&](int m, int n) {
@@ -113,10 +173,10 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
       });
     }
     patch.for_each([&](int m, int n) {
-      const QueryTerms query = terms(m, n);
+      const FineTerms query = terms(m, n);
       R &score = scores.at(m, n);
       if (score == -infinity<R>() || !query.saw_a_key()) patch.hidden |= patch.bit(m, n);
-      score = patch.is_hidden(m, n) ? 0 : weight_of(score - query.pivot);
+      score = patch.is_hidden(m, n) ? 0 : weight_of((score - query.pivot) - query.remainder);
     });
     patch.draw();
   }
@@ -139,7 +199,8 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     patch.drop(each_of(scores));
   }
 
-  // Walks the block's columns `laps` times. Columns that no row of the block sees are never loaded.
+  // Walks the block's columns `laps` times, after the lap that a `Gauge` may need. Columns that no
+  // row of the block sees are never loaded.
   //
   //   load_rows()                     starts loading the warp's rows, if it has any
   //   hold_rows()                     follows once they are there
@@ -171,6 +232,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     await_copies();
     __syncthreads();
     if (rows_left() > 0) hold_rows();
+    if (SCORED) laps += sweep.has_coarse_lse;
     for (int current = 0;; current ^= STAGES - 1) {
       if (STAGES == 2 && next().lap < laps) load_stage(current ^ 1, next());
       if constexpr (SCORED) mend(stage(current), sweep.block_sees.end - now.first);
@@ -215,9 +277,3 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     }
   }
 };
-
-// The sum over the LANES threads that share a row, for each of them.
-template <int LANES> INLINE R row_total(R part) {
-  UNROLL for (int distance = 1; distance < LANES; distance *= 2) part += exchange(part, distance);
-  return part;
-}

@@ -7,7 +7,7 @@
 // If SCORED, a score's tangent passes through the cap and gains the scoring's `extra`, and dropout
 // applies to both terms of the last sum.
 //
-// Defines: those of attention_sweep.cuh, HEAD, VALUE_HEAD, MIN_BLOCKS.
+// Defines: those of attention_sweep.cuh, MIN_BLOCKS.
 #include "attention_sweep.cuh"
 
 typedef Walked<HEAD, TILE> Keys;
@@ -42,17 +42,16 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
     auto keys = [](u8 *tile) { return Keys{tile}; };
     auto values = [](u8 *tile) { return Values{tile + TILE * Keys::ROW_BYTES}; };
     auto place = [&](int m) { return (sweep.q_start + warp.place(m)) * heads + sweep.head; };
-    QueryTerms own[THREAD_ROWS];
+    FineTerms own[THREAD_ROWS];
     UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
+    Gauge gauge{sweep, own};
     R totals[THREAD_ROWS] = {};
     Sums<VALUE_HEAD> sums;
 
     auto load_rows = [&] {
       queries.start_loading(item.q, warp.first_row(), warp.rows_left());
       t_queries.start_loading(item.t_q, warp.first_row(), warp.rows_left());
-      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-        own[m].pivot = QueryTerms::pivot_of(lse[place(m)]);
-      }
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) gauge.read_lse(m, lse[place(m)]);
     };
     auto load_tile = [&](u8 *tile, int, int first, int count) {
       u8 *t_tile = tile + TILE_BYTES;
@@ -71,6 +70,7 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
       if constexpr (SCORED) {
         Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
         warp.reweigh(step, patch, weights, terms_of);
+        if (gauge.take(weights)) return;
         patch.for_each([&](int m, int n) {
           shares.at(m, n) *= R(scale) * patch.cap_slopes.at(m, n);
         });
@@ -96,9 +96,11 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
       sums.add(shares, values(tile), step.in_tile, step.live, warp.scratch());
       sums.add(weights, values(t_tile), step.in_tile, step.live, warp.scratch());
     };
-    warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(); }, load_tile, absorb);
+    warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(), gauge.start(); }, load_tile,
+              absorb, Nothing{}, [&] { gauge.end_lap(); });
 
     if (warp.rows_left() <= 0) return;
+    const bool needs_repair = sums.needs_repair(warp.rows_left());
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
       totals[m] = row_total<Pairs<STEP>::LANES>(totals[m]);
       if (threadIdx.x % SHARERS == 0 && thread_row(m) < warp.rows_left()) {
@@ -113,6 +115,32 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
     warp.write(sums, t_out, sweep.q_start, heads, [&](R sum, int m, int feature) {
       const R result = times_kept_scale(sum) - totals[m] * outs.number(thread_row(m), feature);
       return own[m].saw_a_key() ? result : 0;
+    });
+
+    if (!needs_repair) return;
+    repair_rows(sweep.geometry, warp.first_row(), [&](int query) {
+      const i64 place = (sweep.q_start + item.q.place(query)) * heads + sweep.head;
+      QuerySums<VALUE_HEAD> sums;
+      auto add = [&](Pair pair, R weight, int first) {
+        R share = 0;
+        if (const int key = first + lane_number(); !pair.is_hidden()) {
+          share = dot_product<HEAD>(item.t_q.at(query), item.k.at(key)) +
+                  dot_product<HEAD>(item.q.at(query), item.t_k.at(key));
+          share *= R(scale) * pair.cap_slope;
+          if (SCORED && scorer.extra) share += entry_of<R>(scorer.extra, sweep.head, query, key);
+          share *= weight;
+        }
+        sums.total += share;
+        sums.row.add(share * pair.kept, item.v, first);
+        sums.row.add(weight * pair.kept, item.t_v, first);
+      };
+      if (!sums.walk(sweep.geometry, sweep.head, query, warp.columns(), item.q, item.k, sweep.scale,
+                     !is_coarse(lse[place]), add)) return;
+      const R inverse = reciprocal(sums.softmax.sum), total = sums.total * inverse;
+      if (lane_number() == 0) t_lse[place] = total;
+      sums.row.write(t_out + place * VALUE_HEAD, [&](R sum, int feature) {
+        return sum * inverse - total * widen(item.out.at(query)[feature]);
+      });
     });
   };
   for_each_sweep<false>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);

@@ -1,7 +1,7 @@
 // What one block of attention has to do: which queries of which head, and the keys they see.
 //
-// Defines: those of attention_tiles.cuh, VALUE_HEAD, SPLIT (a block has a piece of the keys).
-#include "attention_tiles.cuh"
+// Defines: those of attention_repair.cuh, SPLIT (a block has a piece of the keys).
+#include "attention_repair.cuh"
 
 // A piece leaves its sums undivided and unrounded, and in place of an lse its `top` and `sum`.
 typedef Choose<SPLIT, R, T> Output;
@@ -17,53 +17,35 @@ struct alignas(16) Task {
   R scale;   // Of scores, with SCORE_FACTOR.
   int head;  // Only if SCORED.
 
-  // Never fused with the subtraction that follows, so that the top score weighs exactly 1.
-  INLINE float scaled(float score) const { return __fmul_rn(score, scale); }
-  INLINE double scaled(double score) const { return __dmul_rn(score, scale); }
+  INLINE R scaled(R score) const { return rounded_product(score, scale); }
   INLINE i64 place(int query) const { return geometry.row_order().place(query); }
   INLINE Output *out_row(int query) const {
     return in_global(out) + place(query) * heads * VALUE_HEAD;
   }
-};
 
-// One query's running softmax over the scaled scores so far. Each thread that shares the query
-// has the same `top`, and its own part of `sum`, which is of weight_of(score - pivot).
-struct RunningSoftmax {
-  R top = -infinity<R>(), sum = 0;
-
-  // With no visible key yet, any finite pivot gives weights of 0.
-  INLINE R pivot() const { return top == -infinity<R>() ? 0 : top; }
-
-  // Takes in this thread's best new score. Returns the factor by which earlier weights shrink.
-  template <int SHARERS> INLINE R raise_top(R best) {
-    UNROLL for (int distance = 1; distance < SHARERS; distance *= 2) {
-      best = fmax(best, exchange(best, distance));
-    }
-    const R before = top;
-    top = fmax(top, best);
-    const R shrink = weight_of(before - pivot());
-    sum *= shrink;
-    return shrink;
+  // Completes the softmax's sum, and writes the query's lse.
+  template <int SHARERS> INLINE void finish(RunningSoftmax &softmax, int query) const {
+    softmax.sum = row_total<SHARERS>(softmax.sum);
+    if (threadIdx.x % SHARERS == 0 && query < geometry.rows) write_lse(softmax, query);
+  }
+  INLINE void write_lse(const RunningSoftmax &softmax, int query) const {
+    const R pivot = softmax.pivot(), bits = log_base_two(softmax.sum);
+    R *to = in_global(lse) + place(query) * heads * LSE_NUMBERS;
+    if (SPLIT) store(to, Pack<R, 2>{softmax.top, softmax.sum});
+    else *to = SCORED ? pivot + bits * R(LN_2) : (pivot + bits) * R(LN_2);
   }
 
-  INLINE R weigh(R score) {
-    const R weight = weight_of(score - pivot());
-    sum += weight;
-    return weight;
+  // Writes again the results of the warp whose queries start at `first`. An lse needs no repair.
+  INLINE void repair(int first) const {
+    const Range seen = geometry.seen_by_any(first);
+    const Range keys{max(seen.begin, block_keys.begin), min(seen.end, block_keys.end)};
+    repair_rows(geometry, first, [&](int query) {
+      QuerySums<VALUE_HEAD> sums;
+      auto add = [&](Pair pair, R weight, int key) { sums.row.add(weight * pair.kept, v, key); };
+      if (!sums.walk(geometry, SCORED ? head : 0, query, keys, q, k, scale, true, add)) return;
+      if (SPLIT && lane_number() == 0) write_lse(sums.softmax, query);
+      const R share = SPLIT ? 1 : reciprocal(sums.softmax.sum);
+      sums.row.write(out_row(query), [&](R sum, int) { return sum * share; });
+    });
   }
-
-  // Completes `sum`, and writes the query's lse.
-  template <int SHARERS> INLINE void finish(const Task &task, int query) {
-    UNROLL for (int distance = 1; distance < SHARERS; distance *= 2) sum += exchange(sum, distance);
-    if (threadIdx.x % SHARERS == 0 && query < task.geometry.rows) {
-      const R lse = SCORED ? pivot() + log_base_two(sum) * R(LN_2)
-                           : (pivot() + log_base_two(sum)) * R(LN_2);
-      R *to = in_global(task.lse) + task.place(query) * task.heads * LSE_NUMBERS;
-      if (SPLIT) store(to, Pack<R, 2>{top, sum});
-      else *to = lse;
-    }
-  }
-
-  // After `finish`. A query that saw none gives 0, whatever the values beside it held.
-  INLINE bool saw_a_key() const { return sum != 0; }
 };

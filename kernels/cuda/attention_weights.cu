@@ -1,7 +1,7 @@
 // Attention's weights, remade from `lse`: a block holds queries and walks keys. They go to the
 // scoring's `extra`, where the launcher has zeroed the pairs that no block walks.
 //
-// Defines: those of attention_sweep.cuh, HEAD, MIN_BLOCKS. SCORED is 1.
+// Defines: those of attention_sweep.cuh, MIN_BLOCKS. SCORED is 1.
 #include "attention_sweep.cuh"
 
 typedef Walked<HEAD, TILE> Keys;
@@ -18,14 +18,15 @@ attention_weights(const R *lse, const T *q, i64 q_row_stride, i64 q_head_stride,
   auto work = [&](const Sweep &sweep) {
     const Walker<Held<HEAD>::ROW_BYTES, TILE * Keys::ROW_BYTES> warp{sweep};
     Held<HEAD> queries{warp.held()};
-    QueryTerms own[THREAD_ROWS];
+    FineTerms own[THREAD_ROWS];
     UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
+    Gauge gauge{sweep, own};
 
     auto load_rows = [&] {
       queries.start_loading(item.q, warp.first_row(), warp.rows_left());
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
         const i64 place = (sweep.q_start + warp.place(m)) * heads + sweep.head;
-        own[m].pivot = QueryTerms::pivot_of(lse[place]);
+        gauge.read_lse(m, lse[place]);
       }
     };
     auto load_tile = [&](u8 *stage, int, int first, int count) {
@@ -36,10 +37,12 @@ attention_weights(const R *lse, const T *q, i64 q_row_stride, i64 q_head_stride,
       weights.add(queries, Keys{stage}, step.in_tile);
       Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
       warp.reweigh(step, patch, weights, [&](int m, int) { return own[m]; });
+      if (gauge.take(weights)) return;
       patch.drop(each_of(weights), scorer.kept_scale);
       patch.template write<T>(scorer.extra, weights);
     };
-    warp.walk(1, load_rows, [&] { queries.hold(); }, load_tile, absorb);
+    warp.walk(1, load_rows, [&] { queries.hold(), gauge.start(); }, load_tile, absorb, Nothing{},
+              [&] { gauge.end_lap(); });
   };
   for_each_sweep<false>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
 }

@@ -95,6 +95,7 @@ struct Geometry {
     }
     return bits;
   }
+  INLINE bool sees(int row, int column) const { return rows_that_see(column) >> row & 1; }
 };
 
 // For each column of a tile, the rows that see it: a pair then costs one test of a bit. Tiles start
