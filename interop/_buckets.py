@@ -8,7 +8,7 @@ import numpy as np
 import ragged
 from ragged._array import RaggedArray
 from ragged._boundary import bridged
-from ragged._bridge import ragged_axes
+from ragged._crossing import ragged_axes
 from ragged._dim import Dim
 from ragged._inputs import as_int
 

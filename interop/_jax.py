@@ -1,17 +1,24 @@
 """The bridge to JAX. Importing it registers RaggedArray as a pytree."""
 
+import contextvars
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from ragged._array import RaggedArray
 from ragged._axes import moveaxis
-from ragged._bridge import Bridge, outside, ragged_axes, ragged_sizes, with_regular_sizes_of
+from ragged._bridge import Bridge
 from ragged._creation import from_offsets
+from ragged._crossing import outside, ragged_axes, ragged_sizes, with_regular_sizes_of
+from ragged._devices import is_dense
 from ragged._dtypes import DType, check_dtype
+from ragged._memory import is_private
+from ragged._operation import as_array
 from ragged._primitives.base import Primitive
 from ragged._tracer import Tracer
 from ragged.interop import _jax_memory, _jax_primitive
@@ -30,11 +37,6 @@ def _elementwise(
     return getattr(jnp, name)(*operands)
 
 
-def _transfer(a: Any, *, source: str, device: str) -> Any:
-    kind, _, number = device.partition(":")
-    return jax.device_put(a, jax.local_devices(backend=kind)[int(number or 0)])
-
-
 _KINDS: dict[str, Callable[..., Any]] = {
     "broadcast": jnp.broadcast_to,
     "concatenate": lambda *parts, axis: jnp.concatenate(parts, axis),
@@ -42,14 +44,31 @@ _KINDS: dict[str, Callable[..., Any]] = {
     "elementwise": _elementwise,
     "product": lambda a, b, bias, by_columns: a @ b if bias is None else a @ b + bias,
     "reshape": jnp.reshape,
-    "transfer": _transfer,
+    "transfer": lambda a, device, **_: jax.device_put(a, _jax_memory.jax_device(device)),
     "transpose": lambda a, order: a.transpose(order),
     "view": lambda a, key: a[key],
     "where": jnp.where,
 }
 
 
-_copy = jax.jit(jnp.copy)
+_notes: dict[int, dict[Any, Any]] = {}  # By the id of an array, as JAX's take no attributes.
+# The results of the checks that the current call has made.
+_checks: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("checks")
+
+
+def _after(checks: Sequence[Any], results: Any) -> Any:
+    """The same results, made to depend on checks of offsets, which start with 0.
+
+    An effect would keep the checks alive too, but would slow each call and fail when sharded.
+    """
+    passed = sum(offsets[0] for offsets in checks) == 0
+
+    def depending(a: Any) -> Any:
+        if type(a) is RaggedArray:
+            return a._holding(depending(a._values))
+        return jnp.where(passed, a, jnp.zeros_like(a)) if isinstance(a, jax.Array) else a
+
+    return jax.tree.map(depending, results, is_leaf=lambda a: type(a) is RaggedArray)
 
 
 class _Jax(Bridge):
@@ -70,16 +89,18 @@ class _Jax(Bridge):
         return self.is_abstract(link)
 
     def operand(self, a: Any) -> Any:
-        if isinstance(a, np.generic | np.ndarray) and a.ndim == 0:  # It may join any device.
-            _jax_memory.check_fits(np.asarray(a))
-            return jnp.asarray(a)
-        return super().operand(a)
+        if type(a) is Tracer or not is_dense(a := as_array(a)):
+            return super().operand(a)
+        # JAX reads it later, and takes it never to change; but its owner may write to it.
+        may_change, a = not is_private(a), _jax_memory.narrowed(a)
+        is_scalar = isinstance(a, np.ndarray) and a.ndim == 0  # It may join any device.
+        return jnp.array(a) if is_scalar else self.adopt(a, copy=may_change or None)
 
     def shareable(self, offsets: Any) -> Any:
         if self.is_abstract(offsets):
             return offsets
         with jax.ensure_compile_time_eval():  # Donation would delete what other arrays share.
-            return _copy(offsets)
+            return _jax_memory.copied(offsets)
 
     def view(self, a: Any) -> Array:
         return _jax_memory.view(a)
@@ -87,6 +108,30 @@ class _Jax(Bridge):
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
         with jax.ensure_compile_time_eval():
             return _jax_memory.adopt(a, copy)
+
+    def result(self, a: Any, arguments: Sequence[Any]) -> Any:
+        if type(a) is Tracer or not is_dense(a := as_array(a)):
+            return self.operand(a)
+        with jax.ensure_compile_time_eval():
+            return _jax_memory.as_result(a, arguments)
+
+    def place_of(self, a: Any) -> str:
+        return f"{super().place_of(a)} {_jax_memory.home_of([a])}"
+
+    def notes_on(self, a: Any) -> dict[Any, Any]:
+        if id(a) not in _notes:
+            weakref.finalize(a, _notes.pop, id(a), None)
+        return _notes.setdefault(id(a), {})
+
+    def scope_of(self, a: Any) -> Any:
+        return get_opaque_trace_state()
+
+    def reference_to(self, a: Any) -> Callable[[], Any]:
+        """A tracer must not outlive its trace."""
+        return weakref.ref(a) if self.is_abstract(a) else super().reference_to(a)
+
+    def keep(self, check: Tracer) -> None:
+        _checks.get().append(check._link)
 
     def stop_gradient(self, a: Any) -> Any:
         return jax.lax.stop_gradient(a)
@@ -100,8 +145,15 @@ class _Jax(Bridge):
         return getattr(jnp, name)(*operands)
 
     def call(self, number: int, args: Any, options: Any) -> Any:
-        result = self.call_quickly(number, args, options)
-        return super().call(number, args, options) if result is None else result
+        if (results := self.call_quickly(number, args, options)) is not None:
+            return results
+        checks: list[Any] = []
+        token = _checks.set(checks)
+        try:
+            results = super().call(number, args, options)
+        finally:
+            _checks.reset(token)
+        return _after(checks, results) if checks else results
 
     def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
         return _KINDS[kind](*operands, **options)

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, xla
+from jax.sharding import NamedSharding, PartitionSpec
 
 from ragged import _dlpack
-from ragged._devices import is_cupy
 from ragged._primitives.base import fill
 from ragged.interop import _jax_memory
 from ragged.interop._plan import Plan, spread
@@ -54,7 +54,29 @@ def run(plan: Plan, arrays: Sequence[Any]) -> Sequence[Any]:
     def compute(*inputs: Array) -> Sequence[Array]:
         return plan.forward(*plan.with_gaps(inputs))
 
-    return list(_forward.bind(*arrays, step=_Step(plan, compute, plan.outputs)))
+    return list(_forward.bind(*_varying_alike(arrays), step=_Step(plan, compute, plan.outputs)))
+
+
+def _varying_alike(arrays: Sequence[Any]) -> Sequence[Any]:
+    """Under `shard_map`, each as varying over every mesh axis that any of them varies over.
+
+    The transpose of that cast sums a replicated operand's gradient over the devices.
+    """
+    varying = [jax.typeof(a).manual_axis_type.varying for a in arrays]
+    if not (axes := frozenset().union(*varying)):
+        return arrays
+    pairs = zip(arrays, varying, strict=True)
+    return [jax.lax.pcast(a, tuple(sorted(axes - own)), to="varying") for a, own in pairs]
+
+
+def _result_types(*types: Any, step: _Step) -> list[Any]:
+    """Results vary over the mesh as the operands do."""
+    whole = NamedSharding(jax.sharding.get_abstract_mesh(), PartitionSpec())
+    varying = types[0].manual_axis_type
+    return [
+        jax.core.ShapedArray(a.shape, a.dtype, sharding=whole, manual_axis_type=varying)
+        for a in step.results
+    ]
 
 
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tuple[Any, Any]:
@@ -98,15 +120,16 @@ def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
     return [None] * len(places) + [g if ad.is_undefined_primal(t) else None for t, g in pairs]
 
 
-def _eagerly(*arrays: Any, step: _Step) -> list[Any]:
-    """Straight on the memory, since a callback would be compiled anew for each call."""
-    views = [_jax_memory.view(jax.numpy.asarray(a)) for a in arrays]
-    results = step.compute(*views)
-    if is_cupy(results[0]):  # XLA may reuse an input's memory as soon as this returns.
-        import cupy
+def _eagerly(primitive: Any, *arrays: Any, step: _Step) -> Any:
+    """As a graph of one step, like JAX's own: on XLA's stream, and into XLA's memory.
 
-        cupy.cuda.get_current_stream(results[0].device.id).synchronize()
-    return list(map(_jax_memory.adopt, results))
+    The host has no stream to keep in order, so there it is spared a compilation for each shape.
+    """
+    arrays = tuple(map(jax.numpy.asarray, arrays))
+    if any(_jax_memory.device_of(a) != "cpu" for a in arrays):
+        _jax_memory.release_finished()
+        return xla.apply_primitive(primitive, *arrays, step=step)
+    return [_jax_memory.as_result(a, arrays) for a in step.compute(*map(_jax_memory.view, arrays))]
 
 
 def _in_a_graph(*arrays: Any, step: _Step) -> Any:
@@ -116,8 +139,8 @@ def _in_a_graph(*arrays: Any, step: _Step) -> Any:
         with as_guest(device, context.stream) if on_gpu else contextlib.nullcontext():
             plain = _dlpack.to_dense if on_gpu else _on_the_host
             found = fill(list(map(plain, results)), lambda: step.compute(*map(plain, buffers)))
-            for a in () if on_gpu else found:  # On a GPU, this check would be a wait.
-                _jax_memory.check_fits(a)
+            for a, result in zip(found, step.results, strict=True):
+                _jax_memory.require_fit(a, result.dtype)
 
     return buffer_callback(callback, step.results)(*arrays)
 
@@ -146,10 +169,8 @@ def _declare(name: str) -> Any:
             mapped,
         )
 
-    primitive.def_impl(_eagerly)
-    primitive.def_abstract_eval(
-        lambda *_, step: [jax.core.ShapedArray(a.shape, a.dtype) for a in step.results]
-    )
+    primitive.def_impl(functools.partial(_eagerly, primitive))
+    primitive.def_abstract_eval(_result_types)
     mlir.register_lowering(primitive, mlir.lower_fun(_in_a_graph, multiple_results=True))
     batching.primitive_batchers[primitive] = lambda arrays, axes, step: (
         one_by_one(arrays, tuple(axes), step),

@@ -8,7 +8,7 @@ import numpy as np
 
 from ragged._array import RaggedArray
 from ragged._boundary import bridge_of
-from ragged._bridge import around
+from ragged._crossing import around
 from ragged._devices import device_of, entered, is_cupy, move, parse_device
 from ragged._operands import as_plain, is_array, is_traced, unwrap, values_of
 from ragged._tracer import refuse_leaving

@@ -7,7 +7,7 @@ import numpy as np
 
 import ragged
 from ragged._array import RaggedArray
-from ragged._bridge import ragged_axes as axes_of
+from ragged._crossing import ragged_axes as axes_of
 from ragged._dim import Dim
 from ragged._from_items import as_axes
 from ragged._rows import Runs

@@ -25,12 +25,7 @@ class Plan(NamedTuple):
 
     @staticmethod
     def of(operation: Primitive, inputs: Sequence[Any], options: dict[str, Any]) -> "Plan":
-        given = [
-            None
-            if a is None
-            else Sketch(a.shape, a.dtype, getattr(getattr(a, "_outline", a), "total", None))
-            for a in inputs
-        ]
+        given = [None if a is None else Sketch(a.shape, a.dtype) for a in inputs]
         made = [Sketch(*output) for output in operation.outputs(*given, **options)]
         return Plan(operation, options, (*given, *made), len(given))
 
@@ -75,21 +70,7 @@ class Plan(NamedTuple):
         ]
 
     def forward(self, *inputs: Array | None) -> list[Array]:
-        for a, sketch in zip(inputs, self.arrays, strict=False):
-            if isinstance(a, np.ndarray) and sketch.total is not None:
-                self._check_offsets(a, sketch.total)
         return self.operation.compute(*map(_in_full, inputs, self.arrays), **self.options)
-
-    def _check_offsets(self, offsets: Array, total: int) -> None:
-        """Kernels trust them. On a GPU this would be a wait, so there the caller must be right."""
-        lengths = np.diff(offsets)
-        if offsets[0] != 0 or offsets[-1] != total or lengths.min(initial=0) < 0:
-            raise ValueError(
-                f"traced offsets must rise from 0 to the {total} rows, unlike {offsets}"
-            )
-        limit = self.operation.longest_allowed(*self.arrays[: self.arity], **self.options)
-        if limit is not None and lengths.max(initial=0) > limit:
-            raise ValueError(f"item {lengths.argmax()} is longer than the padded array is wide")
 
     def vjp(self, kept: Sequence[Array], grads: Sequence[Array | None]) -> list[Array]:
         """From the arrays of `kept` and a gradient for each output, one for each of `sources`."""

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ragged._devices import load_cupy
+
 
 class _Stream:
     def __init__(self, handle: int) -> None:
@@ -18,7 +20,7 @@ def as_guest(
     device: int, stream: int, allocate: Callable[[int], Any] | None = None
 ) -> Iterator[None]:
     """`allocate(size)` gives the address of new memory, and an object that keeps it alive."""
-    import cupy
+    cupy = load_cupy()
 
     def allocator(size: int) -> Any:
         assert allocate is not None

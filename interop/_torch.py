@@ -1,6 +1,7 @@
 """The bridge to PyTorch. Importing it registers RaggedArray with torch's pytrees."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,28 +10,29 @@ import torch.utils._pytree as pytree
 from torch._subclasses.fake_tensor import is_fake
 
 import ragged
+from ragged import _dense
 from ragged._array import RaggedArray
 from ragged._boundary import FUNCTIONS, bridged
-from ragged._bridge import (
-    Bridge,
-    Crossing,
-    ragged_sizes,
-    with_regular_sizes_of,
-)
-from ragged._devices import move
+from ragged._bridge import Bridge
+from ragged._crossing import Crossing, ragged_sizes, with_regular_sizes_of
+from ragged._devices import device_of, is_dense, move
 from ragged._dim import Dim
 from ragged._dtypes import DType
-from ragged._operands import on_one_device
+from ragged._operands import is_followed, on_one_device, values_of
+from ragged._operation import Operation
 from ragged._primitives.base import Primitive
+from ragged._snapshots import compact_copy
 from ragged._tracer import Tracer, WriteRefused
-from ragged.interop import _torch_autograd, _torch_dense, _torch_memory
+from ragged.interop import _torch_autograd, _torch_dense, _torch_guard, _torch_memory
 from ragged.interop._plan import Plan
-from ragged.interop._torch_compile import call_in_graph, is_compiling, is_recording
+from ragged.interop._torch_compile import call_in_graph, is_compiling, recorder
 from ragged.kernels.interface import Array
 
 # As torch's own twins do under autocast, these run in its dtype, and the loss in float32.
 _NARROWED = frozenset({"attention", "linear", "matmul", "neighborhood_attention"})
 _WIDENED = frozenset({"cross_entropy"})
+# Autograd saves the operands of these, and would not notice NumPy's or CuPy's writes to them.
+_SAVING = frozenset({"elementwise", "product", "where"})
 
 
 class _Torch(Bridge):
@@ -46,7 +48,7 @@ class _Torch(Bridge):
             )
         if a.device.type not in ("cpu", "cuda"):
             raise ValueError(f"a tensor must be on the CPU or a CUDA GPU, not on {a.device}")
-        return _torch_memory.numpy_dtype(a.dtype), str(a.device)
+        return _torch_memory.numpy_dtype(a.dtype), _torch_memory.device_of(a)
 
     def is_abstract(self, a: Any) -> bool:
         return type(a) is not torch.Tensor and bool(is_fake(a))
@@ -61,16 +63,35 @@ class _Torch(Bridge):
         return _torch_autograd.plain_view(a)
 
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
-        if is_compiling():  # It becomes a constant of the graph.
-            device = "cpu" if isinstance(a, np.ndarray) else f"cuda:{a.device.id}"
+        if is_compiling():  # It becomes a constant of the graph, which no step need upload.
             dtype = _torch_memory.torch_dtype(a.dtype)
-            return torch.tensor(move(a, "cpu").tolist(), dtype=dtype).reshape(a.shape).to(device)
+            device = _torch_memory.torch_device(device_of(a))
+            numbers = move(a, "cpu").tolist()
+            return torch.tensor(numbers, dtype=dtype, device=device).reshape(a.shape)
         return _torch_memory.adopt(a, copy)
 
-    def adopt_offsets(self, dim: Dim, beside: Array) -> Any:
+    def adopt_offsets(self, dim: Dim, inner: Array, values: Any) -> Any:
+        if is_compiling():
+            return super().adopt_offsets(dim, inner, values)
         # They outlive the mode that they were first needed in.
-        with torch.inference_mode(False), torch._C._DisableFuncTorch():
-            return super().adopt_offsets(dim, beside)
+        with (
+            torch.inference_mode(False),
+            torch._C._DisableFuncTorch(),
+            _torch_memory.running(device_of(inner)),
+        ):
+            return super().adopt_offsets(dim, inner, values)
+
+    def notes_on(self, a: Any) -> dict[Any, Any]:
+        notes: dict[Any, Any] = vars(a).setdefault("_ragged_notes", {})
+        return notes
+
+    def scope_of(self, a: Any) -> Any:
+        graph = recorder()
+        return None if graph is None else weakref.ref(graph), a.is_inference() or a._version
+
+    def keep(self, check: Tracer) -> None:
+        # It always holds. With a message, it counts as an effect, which no pass may remove.
+        torch._assert_async(check._link[0] == 0, "offsets start at 0")
 
     def stop_gradient(self, a: Any) -> Any:
         return a.detach()
@@ -85,20 +106,47 @@ class _Torch(Bridge):
         else:
             given = [a._link if type(a) is Tracer else a for a in inputs]
             results = list(_torch_autograd.run_eagerly(plan, given))
+        if any(a.dtype == torch.uint64 for a in results) and inputs[0].dtype != np.uint64:
+            results = [a.view(torch.int64) for a in results]  # Torch's sums of any integers.
         return map(self.traced, results)
+
+    def apply(self, operation: Operation, inputs: Sequence[Any], options: Any) -> list[Any]:
+        if _dense.KINDS.get(operation) in _SAVING and any(map(is_followed, inputs)):
+            inputs = [
+                a if type(a) is Tracer or not is_dense(a) else compact_copy(a) for a in inputs
+            ]
+        return super().apply(operation, inputs, options)
 
     def operate(self, name: str, *operands: Any) -> Any:
         return _torch_dense.OPERATORS[name](*operands)
 
+    def values_of(self, x: RaggedArray) -> Any:
+        if _torch_guard.is_needed():
+            _torch_guard.check_used(x)
+        return x._values
+
+    def unary(self, name: str, x: RaggedArray) -> Any:
+        if _torch_guard.is_needed():
+            return _guarded(super().unary, name, x)
+        return super().unary(name, x)
+
     def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
+        if _torch_guard.is_needed():
+            return _guarded(self._operator, name, a, b, in_place)
+        return self._operator(name, a, b, in_place)
+
+    def _operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
         if not in_place:
             return super().operator(name, a, b, False)
         if not isinstance(a._values, torch.Tensor):
             raise TypeError("a tensor cannot be written into NumPy or CuPy values; use to_torch")
         if name == "matmul":
             a._values.copy_(ragged.broadcast_to(a.copy() @ b, a.shape)._values)
+        elif type(b) in (int, float, bool):
+            _torch_dense.IN_PLACE[name](a._values, b)
         else:
-            other = b if type(b) in (int, float, bool) else _spread(b, a)._values
+            if _torch_memory.may_overlap(a._values, other := _spread(b, a)._values):
+                other = other.clone()  # Torch would read what it has already written.
             _torch_dense.IN_PLACE[name](a._values, other)
         return a
 
@@ -116,7 +164,7 @@ class _Torch(Bridge):
             torch._dynamo.maybe_mark_dynamic(values, 0)
 
     def device_of(self, a: Any) -> str:
-        return str(a.device)
+        return _torch_memory.device_of(a)
 
     def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
         return _torch_dense.KINDS[kind](*operands, **options)
@@ -124,25 +172,29 @@ class _Torch(Bridge):
     def call(self, number: int, args: Any, options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return call_in_graph(number, args, options)
+        if _torch_guard.is_needed() and FUNCTIONS[number].__name__ != "detach":
+            return _guarded(self._call, number, args, options)
+        return self._call(number, args, options)
+
+    def _call(self, number: int, args: Any, options: Any) -> Any:
         if (result := self.call_quickly(number, args, options)) is not None:
             return result
-        if torch.jit.is_tracing() or (is_recording() and not is_compiling()):
+        if torch.jit.is_tracing() or (recorder() is not None and not is_compiling()):
             raise TypeError("tracing would make ragged's results constants; use torch.compile")
-        tensors = list(_tensors((args, options)))
-        device = next((a for a in tensors if a.is_cuda), tensors[0]).device
-        if device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type):
-            args, options = _autocast(FUNCTIONS[number].__name__, device.type, args, options)
+        tensors = _tensors(args, options)
+        first = next((a for a in tensors if a.is_cuda), tensors[0])
+        if (kind := first.device.type) in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
+            args, options = _autocast(FUNCTIONS[number].__name__, kind, args, options)
         if is_compiling():
             return super().call(number, args, options)
-        with _torch_memory.running(device):
+        with _torch_memory.running(_torch_memory.device_of(first)):
             return super().call(number, args, options)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
-        tensors = list(_tensors((args, options)))
+        tensors = _tensors(args, options)
         if is_compiling() or any(map(_torch_autograd.is_followed, tensors)):
             raise refusal
-        crossing = Crossing(self, self.view)
-        result = crossing.leave(function(*crossing.enter(args), **crossing.enter(options)))
+        result = Crossing(self, self.view).run(function, args, options)
         for target in refusal.targets:  # So that autograd notices, if it has saved one.
             if type(target) is Tracer and not target._link.is_inference():
                 torch.autograd.graph.increment_version(target._link)
@@ -154,13 +206,14 @@ def _spread(a: Any, like: Any) -> Any:
     return ragged.broadcast_to(on_one_device((like, a), ("one operand", "another"))[1], like.shape)
 
 
-def _tensors(a: Any) -> Any:
-    a = a._values if type(a) is RaggedArray else a
-    if isinstance(a, torch.Tensor):
-        yield a
-    elif type(a) in (tuple, list, dict):
-        for each in a.values() if type(a) is dict else a:
-            yield from _tensors(each)
+def _tensors(*arguments: Any) -> list[Any]:
+    return list(map(values_of, _torch_guard.arrays_in(arguments)))
+
+
+def _guarded(call: Callable[..., Any], *arguments: Any) -> Any:
+    _torch_guard.check_used(arguments)
+    _torch_guard.note_made(result := call(*arguments), arguments)
+    return result
 
 
 def _autocast(name: str, kind: str, args: Any, options: Any) -> Any:

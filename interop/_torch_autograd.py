@@ -14,13 +14,14 @@ import torch
 
 from ragged._devices import is_dense
 from ragged._snapshots import Snapshot
+from ragged.interop import _torch_memory
 from ragged.interop._plan import Plan, spread
 from ragged.interop._torch_memory import adopt, running, torch_dtype, view
 
 
 def _run_on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
     """`step` on plain arrays. Those that are no tensors are plain already, or None."""
-    with running(next(a for a in arrays if isinstance(a, torch.Tensor)).device):
+    with running(_torch_memory.device_of(next(filter(torch.is_tensor, arrays)))):
         views = (view(a, is_brief=True) if isinstance(a, torch.Tensor) else a for a in arrays)
         return tuple(map(adopt, step(*views)))
 
@@ -142,6 +143,10 @@ def _encoded(plan: Plan) -> tuple[str, list[Any]]:
                 return None
             sizes.append(a)
             return len(sizes) - 1
+
+        def reducer_override(self, a: Any) -> Any:
+            """A float that follows from a size, such as attention's scale, becomes a constant."""
+            return (float, (float(a),)) if isinstance(a, torch.SymFloat) else NotImplemented
 
     Writer(buffer := io.BytesIO()).dump(plan)
     return base64.b64encode(buffer.getvalue()).decode(), sizes

@@ -10,12 +10,11 @@ import torch
 from torch._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.autograd import forward_ad
-from torch.utils._pytree import MappingKey, tree_flatten_with_path
 
 import ragged
 from ragged._array import RaggedArray
-from ragged._boundary import FUNCTIONS, bridge_among
-from ragged._bridge import outside, ragged_axes
+from ragged._boundary import FUNCTIONS, bridge_among, bridge_of
+from ragged._crossing import outside, ragged_axes
 from ragged._dim import Dim
 
 # A call that breaks the graph runs as it would uncompiled. All bridged functions share this code.
@@ -23,10 +22,12 @@ set_code_exec_strategy(ragged.sum.__code__, FrameExecStrategy(FrameAction.SKIP, 
 
 
 def call_in_graph(number: int, args: Any, options: Any) -> Any:
-    if _has_one_ragged_axis(args) and _has_one_ragged_axis(options):
-        result = _call_unread(number, _packed(args), _packed(options))
+    packer = _Packer(is_inside=False)
+    packed = packer.pack((args, options))
+    if packer.is_whole:
+        result = _call_unread(number, packed)
         if not (isinstance(result, dict) and "<refused>" in result):
-            return _unpacked(result, [])
+            return packer.unpack(result)
     return _call_outside(number, args, options)
 
 
@@ -42,35 +43,23 @@ _call_outside = torch.compiler.disable(
 
 
 @torch._dynamo.nonstrict_trace  # type: ignore[untyped-decorator]
-def _call_unread(number: int, args: Any, options: Any) -> Any:
-    arrays: list[RaggedArray] = []
+def _call_unread(number: int, packed: Any) -> Any:
+    packer = _Packer(is_inside=True)
     try:
-        if is_compiling():
-            _check_compiles(number, (args, options))
-        return _packed(_call(number, _unpacked(args, arrays), _unpacked(options, arrays)))
+        has_tangents = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+        if has_tangents and is_compiling():
+            raise NotImplementedError("a custom operator has no forward rule, and would give zeros")
+        args, options = packer.unpack(packed)
+        if packer.has_dim and FUNCTIONS[number].__name__ not in ("broadcast_to", "reshape"):
+            raise NotImplementedError("this Dim need not have the total of the first array")
+        results = packer.pack(_call(number, args, options))
+        if not packer.is_whole:
+            raise NotImplementedError("a result has several ragged axes")
+        return results
     except (IndexError, NotImplementedError, TypeError, ValueError):
         if not is_compiling():
             raise
         return {"<refused>": 0}  # Dynamo would put a message of its own in the error's place.
-
-
-def _check_compiles(number: int, packed: Any) -> None:
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        raise NotImplementedError("a custom operator has no forward rule, and would give zeros")
-    paths = [path for path, _ in tree_flatten_with_path(packed)[0]]
-    has_dim = any(MappingKey("<dim>") in path for path in paths)
-    if has_dim and FUNCTIONS[number].__name__ not in ("broadcast_to", "reshape"):
-        raise NotImplementedError("this Dim need not be that of the first ragged argument")
-
-
-def _has_one_ragged_axis(a: Any) -> bool:
-    if isinstance(a, RaggedArray):
-        return len(ragged_axes(a)) == 1 and isinstance(a._values, torch.Tensor)
-    if isinstance(a, (tuple, list, dict)):
-        return all(
-            _has_one_ragged_axis(each) for each in (a.values() if isinstance(a, dict) else a)
-        )
-    return True
 
 
 def is_compiling() -> bool:
@@ -78,45 +67,79 @@ def is_compiling() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
-def is_recording() -> bool:
-    """Whether `make_fx` is recording operators."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+def recorder() -> Any:
+    """The mode with which `make_fx` is recording operators, or None."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
 
 
-def _packed(a: Any) -> Any:
-    if isinstance(a, RaggedArray):
-        axes = ragged_axes(a)
-        if len(axes) > 1:
-            raise NotImplementedError("a result has several ragged axes")
-        return {"<ragged>": (a._values, a._segments, axes[0])}
-    if isinstance(a, Dim):
-        return {"<dim>": 0}
-    if isinstance(a, slice):
-        return {"<slice>": _packed((a.start, a.stop, a.step))}
-    if a is None or a is ...:
-        return {"<none>" if a is None else "<ellipsis>": 0}
-    if isinstance(a, (tuple, list)):
-        return type(a)([_packed(each) for each in a])
-    if isinstance(a, dict):
-        return {key: _packed(each) for key, each in a.items()}
-    return a
+class _Packer:
+    """There is one on each side of `_call_unread`, and both number the arguments' Dims alike.
 
+    So a result can name the Dim that it shares. Outside the graph it then has that very Dim, with
+    the lengths that the host knows.
+    """
 
-def _unpacked(a: Any, arrays: list[RaggedArray]) -> Any:
-    """A Dim stands for that of the first ragged argument: only sizes can be checked here."""
-    if isinstance(a, (tuple, list)):
-        return (tuple if isinstance(a, tuple) else list)([_unpacked(each, arrays) for each in a])
-    if not isinstance(a, dict):
+    def __init__(self, *, is_inside: bool) -> None:
+        self.is_whole = True  # Whether a graph can hold all that was packed.
+        self.has_dim = False
+        self._is_inside = is_inside
+        self._dims: dict[int, tuple[Dim, Any]] = {}  # Each with its offsets.
+
+    def pack(self, a: Any) -> Any:
+        if isinstance(a, RaggedArray):
+            axes = ragged_axes(a)
+            if len(axes) > 1 or not isinstance(a._values, torch.Tensor):
+                self.is_whole = False
+                return None
+            return {"<ragged>": (a._values, axes[0], *self._numbered(a._dim, a._segments))}
+        if isinstance(a, Dim):
+            offsets = a._source
+            if offsets is None and self._dims:
+                first = self._dims[0][1]
+                offsets = a._exports.get(bridge_of(first).place_of(first))
+            self.is_whole &= offsets is not None and a._depth == 0
+            return {"<dim>": self._numbered(a, offsets)}
+        if isinstance(a, slice):
+            return {"<slice>": self.pack((a.start, a.stop, a.step))}
+        if a is None or a is ...:
+            return {"<none>" if a is None else "<ellipsis>": 0}
+        if isinstance(a, (tuple, list)):
+            return type(a)([self.pack(each) for each in a])
+        if isinstance(a, dict):
+            return {key: self.pack(each) for key, each in a.items()}
         return a
-    if "<ragged>" in a:
-        arrays.append(outside(*a["<ragged>"]))
-        return arrays[-1]
-    if "<dim>" in a and not arrays:
-        raise NotImplementedError("under torch.compile, use x.with_values or x.offsets, not a Dim")
-    if "<dim>" in a:
-        return arrays[0]._dim
-    if "<slice>" in a:
-        return slice(*_unpacked(a["<slice>"], arrays))
-    if "<none>" in a or "<ellipsis>" in a:
-        return None if "<none>" in a else ...
-    return {key: _unpacked(each, arrays) for key, each in a.items()}
+
+    def _numbered(self, dim: Dim, offsets: Any) -> tuple[int, Any]:
+        if self._is_inside:  # Dynamo would not guard on which Dims are one object.
+            for number, (known, _) in self._dims.items():
+                if known is dim:
+                    return number, 0
+        self._dims[len(self._dims)] = dim, offsets
+        return len(self._dims) - 1, offsets
+
+    def unpack(self, a: Any) -> Any:
+        if isinstance(a, (tuple, list)):
+            return (tuple if isinstance(a, tuple) else list)([self.unpack(each) for each in a])
+        if not isinstance(a, dict):
+            return a
+        if "<ragged>" in a:
+            values, axis, number, offsets = a["<ragged>"]
+            dim, offsets = self._dim(number, offsets, values.shape[0])
+            return outside(values, offsets, axis, dim)
+        if "<dim>" in a:
+            # A graph has no symbol for its total. Where it is allowed, that is the first array's.
+            if not self._dims:
+                raise NotImplementedError("under torch.compile, use x.with_values or x.offsets")
+            self.has_dim = True
+            number, offsets = a["<dim>"]
+            return self._dim(number, offsets, self._dims[0][0]._total)[0]
+        if "<slice>" in a:
+            return slice(*self.unpack(a["<slice>"]))
+        if "<none>" in a or "<ellipsis>" in a:
+            return None if "<none>" in a else ...
+        return {key: self.unpack(each) for key, each in a.items()}
+
+    def _dim(self, number: int, offsets: Any, total: Any) -> tuple[Dim, Any]:
+        if number not in self._dims:
+            self._dims[number] = Dim._around(offsets, total), offsets
+        return self._dims[number]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ragged._dtypes import DType, check_dtype
+from ragged.interop import _torch_memory
 from ragged.interop._torch_memory import torch_dtype
 
 # Unlike torch's functions, these take a number on either side.
@@ -81,6 +82,10 @@ def convert(a: Any, *, dtype: DType, order: str) -> Any:
     return a.to(torch_dtype(dtype), copy=True, memory_format=layout)
 
 
+def transfer(a: Any, *, source: str, device: str, non_blocking: bool) -> Any:
+    return a.to(_torch_memory.torch_device(device), non_blocking=non_blocking)
+
+
 def where(condition: Any, a: Any, b: Any) -> Any:
     return torch.where(condition.bool(), a, b)
 
@@ -96,7 +101,7 @@ KINDS: dict[str, Callable[..., Any]] = {
     "elementwise": elementwise,
     "product": product,
     "reshape": lambda a, shape: a.reshape(shape),
-    "transfer": lambda a, source, device: a.to(device),
+    "transfer": transfer,
     "transpose": lambda a, order: a.permute(order),
     "view": view,
     "where": where,

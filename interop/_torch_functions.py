@@ -1,11 +1,13 @@
 """What torch's own functions and operators do when they are given a ragged array."""
 
+import sys
 from typing import Any
 
 import torch
 
 from ragged._array import RaggedArray
 from ragged._dim import Dim
+from ragged.interop._torch_dense import IN_PLACE
 
 _ON_VALUES = frozenset({
     "abs", "dropout", "elu", "embedding", "erf", "exp", "gelu", "hardswish", "hardtanh",
@@ -17,7 +19,8 @@ _OPERATORS = {
     "floordiv": "floor_divide", "remainder": "remainder", "mod": "remainder", "pow": "power",
     "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "lshift": "left_shift",
     "rshift": "right_shift", "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal",
-    "gt": "greater", "ge": "greater_equal", "matmul": "matmul",
+    "gt": "greater", "ge": "greater_equal", "matmul": "matmul", "bitwise_and": "bitwise_and",
+    "bitwise_or": "bitwise_or", "bitwise_xor": "bitwise_xor",
 }  # fmt: skip
 _BINARY = {
     spelling.format(name): (ufunc, spelling == "__r{}__")
@@ -41,7 +44,24 @@ def dispatch(function: Any, args: Any, options: Any) -> Any:
         # Dynamo gives `x @ tensor` and `tensor @ x` the same form.
         raise TypeError("under torch.compile, write ragged.matmul for @ beside a dense tensor")
     a, b = (args[1], args[0]) if is_reflected else args
+    if torch.compiler.is_dynamo_compiling() and _is_augmented_assignment():
+        return args[1]._operate(name, args[1], args[0], (args[1],))
     return (a if isinstance(a, RaggedArray) else b)._operate(name, a, b)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_augmented_assignment() -> bool:
+    """Dynamo turns both `x + t` and `x += t` into one call on `t` and `x`.
+
+    It runs this function as it traces, and so below its own frame for the operator.
+    """
+    frame: Any = sys._getframe()
+    while frame is not None:
+        function = getattr(frame.f_locals.get("self"), "__dict__", {}).get("fn")
+        if getattr(function, "__module__", None) == "_operator":
+            return function in IN_PLACE.values()
+        frame = frame.f_back
+    return False
 
 
 def _check_regular_features(name: str, x: RaggedArray, args: Any, options: Any) -> None:

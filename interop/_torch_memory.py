@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ragged import _dlpack
 from ragged._devices import entered
 from ragged._dtypes import DType, bfloat16, check_dtype
 from ragged._memory import is_read_only
@@ -26,16 +27,27 @@ def torch_dtype(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
 
-def running(device: Any) -> contextlib.AbstractContextManager[Any]:
+def device_of(tensor: Any) -> str:
+    return str(tensor.device)
+
+
+def torch_device(device: str) -> Any:
+    return torch.device(device)
+
+
+def running(device: str) -> contextlib.AbstractContextManager[Any]:
     """On a GPU, work goes to torch's current stream, and torch's allocator owns all memory."""
-    if device.type != "cuda":
+    if not device.startswith("cuda"):
         return _ON_THE_HOST
+    index = int(device.removeprefix("cuda:"))
+    stream = torch.cuda.current_stream(index).cuda_stream
+    return as_guest(index, stream, functools.partial(new_storage, device))
 
-    def allocate(size: int) -> tuple[int, Any]:
-        storage = torch.UntypedStorage(size, device=device)
-        return storage.data_ptr(), storage
 
-    return as_guest(device.index, torch.cuda.current_stream(device).cuda_stream, allocate)
+def new_storage(device: str, size: int) -> tuple[int, Any]:
+    """Its address, and itself."""
+    storage = torch.UntypedStorage(size, device=torch_device(device))
+    return storage.data_ptr(), storage
 
 
 def view(tensor: Any, *, is_brief: bool = False) -> Array:
@@ -44,11 +56,9 @@ def view(tensor: Any, *, is_brief: bool = False) -> Array:
     On the host the tensor can never be resized again, which FSDP needs, unless the view `is_brief`.
     """
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    if tensor.is_cuda:
-        import cupy
-
-        with torch.cuda.device(tensor.device), cupy.cuda.Device(tensor.device.index):
-            return cupy.from_dlpack(tensor)
+    if (device := device_of(tensor)) != "cpu":
+        with torch.cuda.device(int(device.removeprefix("cuda:"))):  # Or torch will not export it.
+            return _dlpack.to_dense(tensor)
     share = np.from_dlpack if is_brief else torch.Tensor.numpy
     if tensor.dtype == torch.bfloat16:
         return share(tensor.view(torch.int16)).view(bfloat16())
@@ -70,7 +80,40 @@ def adopt(a: Array, copy: bool | None = None) -> Any:
     with entered(a):
         a = a.copy(order="C") if cause or copy else a
         if not isinstance(a, np.ndarray):
-            return torch.from_dlpack(a)
+            return _from_cupy(a)
     if a.dtype.kind == "V":
         return torch.from_numpy(a.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(a)
+
+
+def _from_cupy(a: Array) -> Any:
+    """What torch allocated goes back as its own storage.
+
+    Through DLPack it would count as foreign: `record_stream` would skip it in silence, and CUDA
+    graph trees would refuse it.
+    """
+    memory, dtype = a.data.mem, torch_dtype(a.dtype)
+    storage = getattr(memory, "_owner", None)
+    with torch._C._DisableFuncTorch():
+        if not a.size:
+            return torch.empty(a.shape, dtype=dtype, device=torch_device(f"cuda:{a.device.id}"))
+        if not isinstance(storage, torch.UntypedStorage):
+            return torch.from_dlpack(a)
+        start, *steps = (count // a.itemsize for count in (a.data.ptr - memory.ptr, *a.strides))
+        tensor = torch.empty(0, dtype=dtype, device=storage.device)
+        return tensor.set_(storage, start, a.shape, steps)
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    """Whether two tensors may share memory, other than element for element."""
+    is_plain = {type(a), type(b)} <= {torch.Tensor, torch.nn.Parameter}
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or not is_plain:
+        return True  # They may have no addresses.
+    if (a.data_ptr(), a.stride(), a.dtype) == (b.data_ptr(), b.stride(), b.dtype):
+        return False
+    return bool(a.data_ptr() < _end(b) and b.data_ptr() < _end(a))
+
+
+def _end(tensor: Any) -> Any:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr() + (last + 1) * tensor.element_size()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ragged import _rows
+from ragged import _dense, _primitives, _rows
 from ragged._array import RaggedArray
 from ragged._broadcasting import broadcast_to
 from ragged._devices import device_of, entered, move, namespace
@@ -11,7 +11,7 @@ from ragged._elementwise import apply_to_values
 from ragged._gather import item_holding, table_and_index
 from ragged._inputs import as_int64
 from ragged._levels import Levels
-from ragged._operands import assemble, rewrap, values_of
+from ragged._operands import assemble, is_traced, primal, rewrap, values_of
 from ragged._reshape import ravel
 from ragged._segments import segment
 from ragged._shape import normalize_axis, regular_sizes
@@ -54,12 +54,12 @@ def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = 
 
     with entered(table):
         starts, lengths = per_item(offsets[:-1]), per_item(offsets[1:] - offsets[:-1])
-        rows = _rows_at(index, starts, lengths, len(table), axis if check else None)
+        rows = _rows_at(index, starts, lengths, table.shape[0], axis if check else None)
         if all(other > axis and index.shape[other] == 1 for other in columns):
             numbers = values_of(rows)
             sizes = (*numbers.shape[: numbers.ndim - len(columns)], *(x.shape[a] for a in columns))
             return rewrap(rows, _rows.gather(table, numbers.reshape(-1)).reshape(sizes))
-        column = namespace(table).arange(table.shape[1])
+        column = namespace(table).arange(int(table.shape[1]))  # A compiler's may be a symbol.
         column = column.reshape([size if a in columns else 1 for a, size in enumerate(x.shape)])
         elements = rows * table.shape[1] + column
         numbers = values_of(elements)
@@ -82,14 +82,22 @@ def rows_within(index: RaggedArray, source: Levels) -> Array:
 def _rows_at(index: Any, starts: Any, lengths: Any, total: int, checked_axis: int | None) -> Any:
     """`starts + index`, with negatives counted from `lengths`. One out of range gives `total`."""
 
-    def locate(xp: Any, index: Array, starts: Array, lengths: Array) -> Array:
+    def locate(_: Any, index: Array, starts: Array, lengths: Array) -> Array:
         places = as_int64(index)
-        places = xp.where(places < 0, places + lengths, places)
-        return xp.where((places >= 0) & (places < lengths), starts + places, total)
+        (places,) = _dense.where(places < 0, places + lengths, places)
+        return _dense.where((places >= 0) & (places < lengths), starts + places, total)[0]
 
-    rows = apply_to_values(locate, index, starts, lengths)
-    with entered(values_of(rows)):
-        if checked_axis is None or not (outside := values_of(rows) == total).any():
+    rows = primal(apply_to_values(locate, index, starts, lengths))
+    if checked_axis is None:
+        return rows
+    with entered(numbers := values_of(rows)):
+        if is_traced(numbers):
+            message = f"an index is out of range for axis {checked_axis} of its item"
+            (flat,) = _primitives.in_range(
+                numbers.reshape(-1), least=0, stop=total, ignored=None, message=message
+            )
+            return rewrap(rows, flat.reshape(numbers.shape))
+        if not (outside := numbers == total).any():
             return rows
         at = int(outside.argmax())
         found, size = (

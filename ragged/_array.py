@@ -89,7 +89,7 @@ class RaggedArray(ArrayMethods):
 
     def _apply(self, name: str) -> Any:
         if (bridge := bridge_of(self._values)) is not None:
-            return self._holding(bridge.operate(name, self._values))
+            return bridge.unary(name, self)
         return ragged._elementwise.run(getattr(np, name), (self,))
 
     def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
@@ -100,6 +100,8 @@ class RaggedArray(ArrayMethods):
     @property
     def values(self) -> Array:
         """The dense buffer: all rows, then the regular axes."""
+        if type(self._values) is not np.ndarray and (bridge := bridge_of(self._values)) is not None:
+            return bridge.values_of(self)
         return self._values
 
     @property
@@ -194,9 +196,13 @@ class RaggedArray(ArrayMethods):
             raise TypeError("only torch values can be pinned; see ragged.interop.to_torch")
         return self._holding(self._values.pin_memory())
 
-    def to_device(self, device: str) -> RaggedArray:
-        """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already."""
-        return self.with_values(move(self._values, parse_device(device)))
+    def to_device(self, device: str, *, non_blocking: bool = False) -> RaggedArray:
+        """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already.
+
+        With `non_blocking`, pinned torch values go to a GPU with no wait. Other uploads never wait,
+        and a download always does.
+        """
+        return self.with_values(move(self._values, parse_device(device), non_blocking))
 
     def astype(self, dtype: Any, *, copy: bool = True) -> RaggedArray:
         """The elements cast to `dtype`. With `copy=False`, a view if they have it already."""

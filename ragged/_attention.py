@@ -93,7 +93,7 @@ def checked(
     q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
     queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
     check_heads(queries, keys, values)
-    if keys._dim is not values._dim and keys._dim != values._dim:
+    if keys._dim is not values._dim and not keys._dim._matches(values._dim):
         raise ValueError(
             f"k and v must have equal lengths, but {describe_difference(keys._dim, values._dim)}"
         )

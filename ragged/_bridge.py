@@ -12,19 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragged import _dense
+from ragged import _dense, _primitives
 from ragged._array import RaggedArray
 from ragged._boundary import FUNCTIONS, bridged
+from ragged._crossing import Crossing
 from ragged._devices import entered, is_dense, move
-from ragged._dim import Dim
+from ragged._dim import ANY_LENGTH, Dim
 from ragged._dtypes import INT64, DType, check_dtype, is_float
 from ragged._elementwise import apply_operator
-from ragged._levels import Levels
 from ragged._matmul import matmul
-from ragged._operands import assemble, values_of
+from ragged._operands import cast, values_of
 from ragged._operation import Operation, as_array
 from ragged._primitives.base import Primitive
-from ragged._shape import check_rows
 from ragged._tracer import Tracer, WriteRefused, refuse_leaving
 from ragged._traces import Trace
 from ragged.kernels.interface import Array
@@ -37,12 +36,11 @@ class _Flags(NamedTuple):
 class Sketch:
     """What shape logic may know of a framework's array. Kernels see to its real strides."""
 
-    __slots__ = ("dtype", "shape", "total")
+    __slots__ = ("dtype", "shape")
     flags = _Flags()
 
-    def __init__(self, shape: Sequence[Any], dtype: DType, total: Any = None) -> None:
-        """`total` marks offsets that nobody has checked, and says where they must end."""
-        self.shape, self.dtype, self.total = tuple(shape), dtype, total
+    def __init__(self, shape: Sequence[Any], dtype: DType) -> None:
+        self.shape, self.dtype = tuple(shape), dtype
 
     @property
     def ndim(self) -> int:
@@ -59,6 +57,14 @@ class Sketch:
     @property
     def strides(self) -> tuple[Any, ...]:
         return tuple(self.itemsize * math.prod(self.shape[n + 1 :]) for n in range(self.ndim))
+
+
+class _Checked(NamedTuple):
+    """What came of checking an array of offsets or lengths."""
+
+    scope: Any
+    total: Any
+    offsets: Callable[[], Any] | None  # None if the array is itself the result of a check.
 
 
 class Bridge(Trace):
@@ -105,6 +111,50 @@ class Bridge(Trace):
     def operate(self, name: str, *operands: Any) -> Any:
         """The operator of a ufunc's name, on the framework's own arrays and on numbers."""
 
+    @abstractmethod
+    def notes_on(self, a: Any) -> dict[Any, Any]:
+        """A dict that lives as long as the framework's array."""
+
+    @abstractmethod
+    def scope_of(self, a: Any) -> Any:
+        """What is computed from `a` may be used again for as long as this stays equal."""
+
+    @abstractmethod
+    def keep(self, check: Tracer) -> None:
+        """Have the compiler run a check of offsets, though nothing reads its result."""
+
+    def reference_to(self, a: Any) -> Callable[[], Any]:
+        """For `notes_on`. It may come to give None."""
+        return lambda: a
+
+    def checked_dim(
+        self, given: Tracer, total: Any, to_offsets: Callable[[Tracer], Tracer] | None = None
+    ) -> Dim:
+        """An abstract Dim, from offsets or from what `to_offsets` turns into them.
+
+        A graph checks each array once. The Dims that come of it share that check's result, and so
+        are known to be equal.
+        """
+        notes, scope = self.notes_on(given._link), self.scope_of(given._link)
+        offsets = None
+        if (known := notes.get(to_offsets)) and known.scope == scope and known.total == total:
+            offsets = given._link if known.offsets is None else known.offsets()
+        if offsets is None:
+            unchecked = cast(given, INT64) if to_offsets is None else to_offsets(given)
+            (checked,) = _primitives.valid_offsets(unchecked, None, rows=total, longest=ANY_LENGTH)
+            offsets = checked._link
+            notes[to_offsets] = _Checked(scope, total, self.reference_to(offsets))
+            self.notes_on(offsets)[None] = _Checked(self.scope_of(offsets), total, None)
+        return Dim._abstract(self.traced(offsets, INT64), total)
+
+    def values_of(self, x: RaggedArray) -> Any:
+        """For the caller of `x.values`."""
+        return x._values
+
+    def unary(self, name: str, x: RaggedArray) -> Any:
+        """An operator of RaggedArray that has one operand."""
+        return x._holding(self.operate(name, x._values))
+
     def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
         """An operator of RaggedArray. By default `+=` and its like make a new array."""
         if name in ("matmul", "divmod"):
@@ -149,10 +199,18 @@ class Bridge(Trace):
     def is_contiguous(self, a: Any) -> bool:
         return True
 
-    def adopt_offsets(self, dim: Dim, beside: Array) -> Any:
-        """A copy that may be cached."""
-        with entered(beside):
-            return self.adopt(dim._beside(beside).offsets.copy())
+    def place_of(self, a: Any) -> str:
+        """Arrays of one place may share a Dim's offsets."""
+        return f"{self.name} {self.device_of(a)}"
+
+    def adopt_offsets(self, dim: Dim, inner: Array, values: Any) -> Any:
+        """A copy that may be cached, for the framework's `values`, which `inner` stands for."""
+        with entered(inner):
+            return self.result(dim._beside(inner).offsets.copy(), [values])
+
+    def result(self, a: Any, arguments: Sequence[Any]) -> Any:
+        """`operand`, for what a call gives back. It belongs with the framework's `arguments`."""
+        return self.operand(a)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
         """A call that writes in place."""
@@ -162,9 +220,14 @@ class Bridge(Trace):
         """A public function, on arguments of which some are the framework's."""
         crossing, function = Crossing(self, self.traced), FUNCTIONS[number]
         try:
-            return crossing.leave(function(*crossing.enter(args), **crossing.enter(options)))
-        except WriteRefused as refusal:
-            return self.write(refusal, function, args, options)
+            return crossing.run(function, args, options)
+        except (IndexError, TypeError, ValueError) as error:
+            # Nothing has been written. With the lengths, the call may work or fail more clearly.
+            if not crossing.read_lengths():
+                if not isinstance(error, WriteRefused):
+                    raise
+                return self.write(error, function, args, options)
+        return Bridge.call(self, number, args, options)
 
     def traced(self, a: Any, dtype: DType | None = None) -> Tracer:
         """`dtype` is the one that kernels are to see, if the framework can only hold a narrower."""
@@ -230,93 +293,3 @@ _product = bridged(matmul)
 @functools.cache
 def _nothing(dtype: DType, device: str) -> Array:
     return move(np.empty(0, check_dtype(dtype)), device)
-
-
-def outside(values: Any, offsets: Any, axis: int) -> RaggedArray:
-    """An array with one ragged axis, around a framework's arrays. Nothing is read or checked."""
-    x = object.__new__(RaggedArray)
-    dim = Dim._around(offsets, values.shape[0])
-    sizes = tuple(values.shape[1:])
-    x._values, x._segments, x._dim, x._layout = values, offsets, dim, None  # type: ignore[assignment]
-    x._shape = (offsets.shape[0] - 1, *sizes[: axis - 1], dim, *sizes[axis - 1 :])
-    return x
-
-
-def ragged_axes(x: RaggedArray) -> list[int]:
-    return [axis for axis, size in enumerate(x._shape) if isinstance(size, Dim)]
-
-
-def ragged_sizes(x: RaggedArray) -> tuple[Any, ...]:
-    """The shape, with None for each regular axis."""
-    return len(x), *(size if isinstance(size, Dim) else None for size in x._shape[1:])
-
-
-def with_regular_sizes_of(values: Any, shape: tuple[Any, ...]) -> RaggedArray:
-    """Undo `ragged_sizes`."""
-    sizes = iter(values.shape[1:])
-    return RaggedArray(values, [next(sizes) if size is None else size for size in shape])
-
-
-class Crossing:
-    """Takes the arguments of one call in through the boundary, and its results out."""
-
-    def __init__(self, bridge: Bridge, convert: Callable[[Any], Any]) -> None:
-        self._bridge, self._convert = bridge, convert
-        self._given: dict[int, tuple[Any, Any]] = {}  # By the id of what each argument became.
-
-    def enter(self, a: Any) -> Any:
-        if type(a) is RaggedArray:
-            return self._remember(a, self._enter_ragged(a)) if self._bridge.owns(a._values) else a
-        if type(a) in (tuple, list):
-            is_numbers = len(a) > 8 and type(a[0]) in (int, float)
-            return a if is_numbers else type(a)(map(self.enter, a))
-        if type(a) is Dim and not a._is_abstract and a._is_unknown():
-            return Dim._abstract(self._bridge.traced(a._source, INT64), a._total)
-        if type(a) is dict:
-            return {key: self.enter(value) for key, value in a.items()}
-        return self._remember(a, self._convert(a)) if self._bridge.owns(a) else a
-
-    def _remember(self, given: Any, made: Any) -> Any:
-        self._given[id(made)] = given, made
-        return made
-
-    def _enter_ragged(self, x: RaggedArray) -> Any:
-        if x._shape is None:
-            raise TypeError(
-                "JAX filled this RaggedArray with leaves that are not rows and integer offsets; "
-                "put its .values in another, with with_values"
-            )
-        values = self._convert(x._values)
-        if x._layout is not None:
-            check_rows(x._layout.levels, values.shape[0])  # A tensor can be resized in place.
-            return assemble(values, *x._layout)
-        return assemble(values, Levels(x._shape[0]).below(self.enter(x._dim)), ragged_axes(x))
-
-    def leave(self, a: Any) -> Any:
-        if id(a) in self._given:
-            return self._given[id(a)][0]
-        if type(a) is RaggedArray:
-            return a if self._bridge.owns(a._values) else self._leave_ragged(a)
-        if type(a) in (tuple, list):
-            return type(a)(map(self.leave, a))
-        return self._bridge.operand(a)
-
-    def _leave_ragged(self, inner: RaggedArray) -> RaggedArray:
-        return around(self._bridge, inner, self._bridge.operand(inner._values))
-
-
-def around(bridge: Bridge, inner: RaggedArray, values: Any) -> RaggedArray:
-    """The shape of `inner` around the framework's `values`, which are on its device."""
-    dim = inner._dim
-    if type(source := inner._segments.offsets) is Tracer:
-        return outside(values, source._link, inner._layout.axes[0])
-    key = f"{bridge.name} {inner.device}"
-    if (offsets := dim._exports.get(key)) is None:
-        offsets = bridge.adopt_offsets(dim, inner._values)
-        if not bridge.is_abstract(offsets):
-            dim._exports[key] = offsets
-            bridge.mark_rows(values)
-    x = object.__new__(RaggedArray)
-    x._values, x._segments = values, offsets
-    x._dim, x._layout, x._shape = dim, inner._layout, inner._shape
-    return x

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from ragged import _allocation, _dense
-from ragged._devices import is_dense
+from ragged._devices import device_of, is_dense
 from ragged._elementwise import apply_to_values, run
-from ragged._operands import into, is_traced, unwrap
+from ragged._operands import into, is_array, is_host_scalar, is_traced, on_device, unwrap, values_of
 
 
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where `condition` holds and `y` elsewhere. All three broadcast.
+
+    The condition may be on the host, wherever the choices are.
 
     >>> x = ragged.array([[1, -2], [-3]])
     >>> ragged.where(x > 0, x, 0).tolist()
@@ -19,6 +21,9 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     """
     if is_traced(condition) and condition.dtype != bool:
         condition = condition != 0
+    choices = [values_of(a) for a in (x, y) if is_array(a) and not is_host_scalar(a)]
+    if choices and is_array(condition) and device_of(values_of(condition)) == "cpu":
+        condition = on_device(condition, device_of(choices[0]))
     return apply_to_values(
         lambda xp, c, a, b: _dense.where(c if is_dense(c) else xp.asarray(c), a, b)[0],
         condition,

@@ -16,6 +16,7 @@ from ragged._levels import Levels
 from ragged._memory import require_room
 from ragged._operands import assemble, cast, is_traced, layout_of, primal, unwrap, values_of
 from ragged._shape import Layout, check_rows, checked_levels, parse_shape
+from ragged.kernels.interface import Array
 
 
 def from_lengths(values: Any, lengths: Any) -> RaggedArray:
@@ -73,11 +74,7 @@ def as_layout(lengths: Any, total: int | None = None) -> Layout:
     `total` is what they add up to, for lengths whose values a compiler does not have.
     """
     if total is not None and _is_abstract_vector(lengths):
-        zero = move(np.zeros(1, INT64), device_of(lengths))
-        (column,) = _dense.concatenate(zero, cast(lengths, INT64), axis=0)
-        whole = _primitives.even_offsets(column, 1, column.shape[0])
-        (sums,) = _primitives.segment_scan(column[:, None], whole, op="sum", dtype=INT64)
-        lengths = Dim._abstract(sums[:, 0], total)
+        lengths = lengths._trace.checked_dim(lengths, total, _running_totals)
     if isinstance(lengths, RaggedArray):
         lengths = make_ragged(lengths, range(1, lengths.ndim))
         levels = lengths._layout.levels
@@ -92,6 +89,15 @@ def as_layout(lengths: Any, total: int | None = None) -> Layout:
     table = move(imported(lengths, "lengths"), "cpu")
     columns = table.T if table.ndim == 2 and table.shape[1] else [table]
     return parse_shape((*table.shape[:1], *map(Dim, columns)))[1]
+
+
+def _running_totals(lengths: Array) -> Array:
+    """The offsets of traced lengths."""
+    zero = move(np.zeros(1, INT64), device_of(lengths))
+    (column,) = _dense.concatenate(zero, cast(lengths, INT64), axis=0)
+    whole = _primitives.even_offsets(column, 1, column.shape[0])
+    (sums,) = _primitives.segment_scan(column[:, None], whole, op="sum", dtype=INT64)
+    return sums[:, 0]
 
 
 def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedArray:
@@ -140,7 +146,7 @@ def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     """
     values = _with_rows(values)
     if _is_abstract_vector(offsets):
-        return from_lengths(values, Dim._abstract(offsets.astype(INT64), values.shape[0]))
+        return from_lengths(values, offsets._trace.checked_dim(offsets, values.shape[0]))
     offsets = host_integers(offsets, "offsets")
     if offsets.size == 0:
         raise ValueError("offsets needs one entry more than there are items, so at least one")

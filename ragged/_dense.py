@@ -14,7 +14,7 @@ from ragged._dtypes import DType
 from ragged._operation import Call, Linear, Operation, Patch, as_array, or_zeros, total, widened
 from ragged._primitives import dense_product
 from ragged._slopes import moving_result, slopes_of
-from ragged._tracer import Tracer
+from ragged._tracer import Tracer, is_symbolic_size
 from ragged.kernels.interface import Array
 
 _ALL_INPUTS = range(sys.maxsize)
@@ -66,7 +66,7 @@ class _Convert(_KeepsKind):
 class _Transfer(_KeepsKind):
     takes_wide_gradients = True
 
-    def compute(self, a: Array, *, source: str, device: str) -> list[Array]:
+    def compute(self, a: Array, *, device: str, **_: Any) -> list[Array]:
         return [move(a, device)]
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
@@ -237,6 +237,7 @@ def _gives_view(entry: Any) -> bool:
         or entry is ...
         or type(entry) in (int, slice)
         or isinstance(entry, np.integer)
+        or is_symbolic_size(entry)
     )
 
 

@@ -21,10 +21,10 @@ _ALREADY_ENTERED = contextlib.nullcontext()
 
 
 def default_device() -> str:
-    """The device that Python lists go to: `RAGGED_DEVICE`, else the GPU if CuPy finds one."""
+    """The device that Python lists go to: `RAGGED_DEVICE`, else the GPU if there is a fit one."""
     global _default
     if _default is None:
-        named = os.environ.get("RAGGED_DEVICE") or ("cpu" if _why_no_gpu() else "cuda")
+        named = os.environ.get("RAGGED_DEVICE") or ("cuda" if _has_usable_gpu() else "cpu")
         _default = _existing_device(named, "RAGGED_DEVICE")
     return _in_full(_default)
 
@@ -72,6 +72,27 @@ def _why_no_gpu() -> str | None:
         return f"CuPy finds no GPU ({error})"
 
 
+def _has_usable_gpu() -> bool:
+    try:
+        _check_architecture(load_cupy().cuda.runtime.getDevice())
+    except RuntimeError:
+        return False
+    return not _why_no_gpu()
+
+
+@functools.cache
+def _check_architecture(index: int) -> None:
+    """At a GPU's first upload, since on an old one CuPy's own kernels may fail before ours."""
+    importlib.import_module("ragged.kernels.cuda.launch").architecture(index)
+
+
+def load_cupy() -> Any:
+    """For the first array on a GPU, which may be a framework's in a process without CuPy."""
+    if sys.modules.get("cupy") is None and (reason := _why_no_gpu()):
+        raise RuntimeError(f"an array is on a GPU, but {reason}")
+    return sys.modules["cupy"]
+
+
 def is_cupy(a: object) -> bool:
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(untraced(a), cupy.ndarray)
@@ -109,16 +130,18 @@ def entered(a: Array) -> contextlib.AbstractContextManager[object]:
     return device
 
 
-def move(a: Array, device: str) -> Array:
+def move(a: Array, device: str, non_blocking: bool = False) -> Array:
     """`a` on a device given by its full name; `a` itself if it is there already."""
     if device_of(a) == device:
         return a
     if type(a) is Tracer:
-        return ragged._dense.transfer(a, source=device_of(a), device=device)[0]
+        options = {"device": device, "non_blocking": non_blocking and device != "cpu"}
+        return ragged._dense.transfer(a, source=device_of(a), **options)[0]
     if device == "cpu":
         with entered(a):
             return a.get(out=allocate(a.shape, a.dtype))
-    cupy, index = sys.modules["cupy"], int(device.removeprefix("cuda:"))
+    cupy, index = load_cupy(), int(device.removeprefix("cuda:"))
+    _check_architecture(index)
     with cupy.cuda.Device(index):
         return cupy.asarray(a) if isinstance(a, np.ndarray) else copy_to_gpu(a, index)
 

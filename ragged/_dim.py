@@ -4,12 +4,15 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
+from ragged import _primitives
 from ragged._boundary import bridge_of
-from ragged._devices import device_of
+from ragged._devices import device_of, move
 from ragged._gpu_segments import GpuSegments
 from ragged._inputs import as_int, host_integers
 from ragged._tracer import Tracer, refuse_abstract
 from ragged.kernels.interface import Array
+
+ANY_LENGTH = 2**62
 
 
 class Segments(NamedTuple):
@@ -93,26 +96,32 @@ class Dim:
 
     @staticmethod
     def _abstract(offsets: Tracer, total: Any) -> "Dim":
-        """One whose offsets have no values yet. It has its count and its total, and no lengths."""
+        """One with checked offsets that the host cannot see. It has only a count and a total."""
         dim = Dim._around(offsets, total)
-        offsets._outline.total, dim._is_abstract = total, True
+        dim._is_abstract = True
         return dim
 
     def __getattr__(self, name: str) -> Any:
         """Reached only for what `_around` left unset."""
         if name not in ("_by_device", "_exports", "_host", "_max", "_min", "_twin"):
             raise AttributeError(f"a Dim has no attribute {name!r}")
+        self._read()
+        return getattr(self, name)
+
+    def _read(self) -> None:
+        """Bring a framework's offsets to the host, which waits if they are on a GPU."""
         source = self._source
         if self._is_unknown():
             refuse_abstract("lengths")
         if source is not None:  # Or else another thread has just read it.
-            offsets = host_integers(bridge_of(source).view(source), "offsets")
+            bridge = bridge_of(source)
+            offsets = host_integers(bridge.view(source), "offsets")
             if offsets[0] != 0 or offsets[-1] != self._total:
                 raise ValueError(
                     f"the offsets run from {offsets[0]} to {offsets[-1]}, over {self._total} rows"
                 )
             self._measure(np.diff(offsets), 0)
-        return getattr(self, name)
+            self._exports[bridge.place_of(source)] = source
 
     def _is_unknown(self) -> bool:
         source = self._source
@@ -173,19 +182,57 @@ class Dim:
     def _beside(self, a: Array) -> AnySegments:
         """The arrays on the device of `a`. The first call uploads them, without waiting."""
         if self._is_abstract:
-            return _AbstractSegments(self._source)
+            return _AbstractSegments(move(self._source, device_of(a)))
         device = device_of(a)
         if device not in self._by_device:
             self._by_device[device] = GpuSegments(self.offsets, self.lengths, device)
         return self._by_device[device]
+
+    def _longest_over(self, limit: int) -> int:
+        """The greatest length if it may exceed `limit`, else 0. Most often the total tells."""
+        return self._max if self._total > limit else 0
+
+    def _offsets_within(self, longest: int, beside: Array) -> Array:
+        """Those beside an array. If abstract, they are checked for an item over `longest`."""
+        offsets = self._beside(beside).offsets
+        return self._checked(offsets, None, longest) if self._is_abstract else offsets
+
+    def _matches(self, other: "Dim") -> bool:
+        """`==`, for Dims that must be equal. Abstract ones are compared as their graph runs."""
+        if self == other:
+            return True
+        traced, twin = (self, other) if self._is_abstract else (other, self)
+        if not traced._is_abstract or not self._has_sizes_of(other):
+            return False
+        offsets = traced._source
+        offsets._trace.keep(traced._checked(offsets, twin._beside(offsets).offsets, ANY_LENGTH))
+        return True
+
+    def _checked(self, offsets: Array, twin: Array | None, longest: int) -> Array:
+        if not offsets._trace.is_abstract(offsets._link):
+            refuse_abstract("lengths")  # Outside a graph, an error is worth a wait: see `Crossing`.
+        return _primitives.valid_offsets(offsets, twin, rows=self._total, longest=longest)[0]
+
+    def _has_sizes_of(self, other: "Dim") -> bool:
+        return bool(
+            self._depth == other._depth
+            and self._count == other._count
+            and self._total == other._total
+        )
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Dim):
             return NotImplemented
         if self._depth != other._depth:
             return False
-        if self._is_unknown() or other._is_unknown():  # Only sizes can be checked.
-            return bool(self._count == other._count and self._total == other._total)
+        if self._is_abstract or other._is_abstract:  # False means only "not known to be equal".
+            both = self._is_abstract and other._is_abstract
+            return both and self._source._link is other._source._link
+        if self._source is not None or other._source is not None:
+            if self._source is other._source:
+                return True
+            if not self._has_sizes_of(other):
+                return False
         if self._host is other._host or self._twin is other.lengths:
             return True
         if not np.array_equal(self.lengths, other.lengths):
@@ -219,7 +266,9 @@ def uniform(items: int, length: int) -> Dim:
 
 def describe_difference(a: Dim, b: Dim) -> str:
     """Why two unequal Dims of depth 0 differ, for an error message."""
-    if a.lengths.size != b.lengths.size:
-        return f"one has {a.lengths.size} items and the other {b.lengths.size}"
+    if a._count != b._count:
+        return f"one has {a._count} items and the other {b._count}"
+    if a._is_abstract or b._is_abstract:
+        return f"the lengths add up to {a._total} in one and {b._total} in the other"
     item = int(np.argmax(a.lengths != b.lengths))
     return f"item {item} has length {a.lengths[item]} in one and {b.lengths[item]} in the other"

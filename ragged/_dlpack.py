@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ragged._devices import is_dense
+from ragged._boundary import bridge_of
+from ragged._devices import is_dense, load_cupy
 from ragged._dtypes import bfloat16
 from ragged._streams import PER_THREAD_HANDLE
+from ragged._tracer import refuse_abstract
 from ragged.kernels.interface import Array
 
 # DLDeviceType and DLDataTypeCode in dlpack.h.
@@ -29,6 +31,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 def to_dense(producer: Any) -> Array:
     if is_dense(producer):
         return producer
+    if (bridge := bridge_of(producer)) is not None and bridge.is_abstract(producer):
+        refuse_abstract("values")
     if not hasattr(producer, "__dlpack_device__"):
         raise TypeError(f"a {type(producer).__name__} does not offer the DLPack protocol")
     kind, index = producer.__dlpack_device__()
@@ -37,8 +41,7 @@ def to_dense(producer: Any) -> Array:
         a = np.from_dlpack(disguised)
         return a.view(bfloat16()) if disguised.was_bfloat16 else a
     if kind in CUDA_DEVICES:
-        import cupy
-
+        cupy = load_cupy()
         with cupy.cuda.Device(index):
             if cupy.cuda.get_current_stream().ptr != PER_THREAD_HANDLE:
                 return cupy.from_dlpack(producer)

@@ -21,12 +21,12 @@ from ragged._devices import (
     require_same_device,
 )
 from ragged._dtypes import check_dtype, is_float, is_supported
-from ragged._inputs import as_dense, dense_beside
+from ragged._inputs import as_dense, column_library, dense_beside
 from ragged._matmul import matmul
 from ragged._memory import require_writable
 from ragged._operands import assemble, cast, is_array, is_host_scalar, values_of
 from ragged._shape import Layout, regular_sizes
-from ragged._tracer import Tracer, is_weak, refuse_write, untraced
+from ragged._tracer import Tracer, is_symbolic_size, is_weak, refuse_write, untraced
 from ragged.kernels.interface import Array
 
 _SCALARS = (int, float, complex, np.generic)
@@ -40,7 +40,8 @@ def apply_operator(ufunc: np.ufunc, a: Any, b: Any, outs: Sequence[Any] = ()) ->
         if type(model) is RaggedArray and _need_no_lining_up(model, other):
             return model._holding(call_operator(ufunc, values_of(a), values_of(b)))
     for operand in (a, b):
-        if not isinstance(operand, _OPERANDS) and not hasattr(operand, "__dlpack__"):
+        is_known = isinstance(operand, _OPERANDS) or hasattr(operand, "__dlpack__")
+        if not is_known and not is_symbolic_size(operand) and column_library(operand) is None:
             return NotImplemented
     return matmul(a, b, *outs) if ufunc is np.matmul else run(ufunc, (a, b), outs)
 
@@ -164,7 +165,7 @@ def _first_dense(operands: Sequence[Any]) -> Array:
 
 def _placed(operand: Any, other: Array, operands: Sequence[Any]) -> Any:
     """A checked scalar, or a dense array on the device of `other`."""
-    if isinstance(operand, (int, float, complex)):
+    if isinstance(operand, (int, float, complex)) or is_symbolic_size(operand):
         return operand
     if type(operand) is Tracer and is_host_scalar(operand):
         dtypes = [a.dtype for a in operands if hasattr(a, "dtype") and not is_weak(a)]

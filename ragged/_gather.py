@@ -172,7 +172,7 @@ def row_numbers(
     least = -rows if least is None else least
     with entered(values):
         flat = values.reshape(-1)
-        if check and is_traced(flat) and not is_cupy(flat):
+        if check and is_traced(flat):
             message = f"{name} {{}} is out of range for {extent}"
             (flat,) = _primitives.in_range(
                 flat, least=least, stop=rows, ignored=ignored, message=message

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ragged._dim import Dim
+from ragged._dim import Dim, describe_difference
 from ragged.kernels.interface import Array
 
 
@@ -124,8 +124,10 @@ class Levels:
 
     def difference(self, a: Dim, b: Dim) -> str | None:
         """Why two Dims that fit below these levels give different lengths, if they do."""
-        if a is b or a == b:
+        if a is b or a._matches(b):
             return None
+        if a._depth == b._depth == 0 and (a._is_abstract or b._is_abstract):
+            return describe_difference(a, b)
         common = self.upto(max(a._depth, b._depth))
         first, second = common.per_row(a).lengths, common.per_row(b).lengths
         if not (unequal := first != second).any():

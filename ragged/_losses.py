@@ -3,14 +3,14 @@
 import math
 from typing import Any, Literal, NamedTuple
 
-from ragged import _primitives, _reductions
+from ragged import _dense, _primitives, _reductions
 from ragged._array import RaggedArray
-from ragged._devices import device_of, entered, is_cupy, move, namespace, require_same_device
+from ragged._devices import device_of, entered, is_cupy, move, require_same_device
 from ragged._dim import Dim
 from ragged._dtypes import DType
 from ragged._from_items import array
-from ragged._gather import item_holding
-from ragged._inputs import as_int, as_int64
+from ragged._gather import as_ignore_index, item_holding
+from ragged._inputs import as_int64
 from ragged._layers import features_of, floats_in_shape
 from ragged._operands import cast, has_shape, is_traced, primal, rewrap, unwrap, values_of
 from ragged.kernels.interface import Array
@@ -56,7 +56,7 @@ class Classification(NamedTuple):
         """The weight of one target in the mean, (1,). With no targets it is NaN."""
         counted = self.inputs[1] != self.options["ignore_index"]
         count = _reductions.count_nonzero(counted, keepdims=True).astype(dtype)
-        return 1 / namespace(count).where(count == 0, math.nan, count)
+        return 1 / _dense.where(count == 0, math.nan, count)[0]
 
 
 def classification(
@@ -64,9 +64,7 @@ def classification(
 ) -> Classification:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    ignore_index = as_int(ignore_index, "ignore_index")
-    if not -(2**63) <= ignore_index < 2**63:
-        raise ValueError(f"ignore_index must fit in int64, unlike {ignore_index}")
+    ignore_index = as_ignore_index(ignore_index)
     logits, values = unwrap(logits, "logits")
     if logits.ndim and isinstance(logits.shape[-1], Dim):
         raise ValueError(
@@ -89,7 +87,7 @@ def classification(
         )
     with entered(numbers):
         flat = as_int64(numbers.reshape(-1))
-        if check and is_traced(flat) and not is_cupy(flat):
+        if check and is_traced(flat):
             message = "target {} is out of range for {} classes"
             (flat,) = _primitives.in_range(
                 flat, least=0, stop=classes, ignored=ignore_index, message=message

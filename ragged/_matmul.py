@@ -181,7 +181,7 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType, in_order: bool)
         starts = xp.arange(outer.rows, dtype=np.int64) if starts is None else starts
         column = starts.reshape(outer.rows, *(1,) * (ndim - 1 - outer.count))
         starts = on_rows(assemble(column, outer, outer_axes), layout, ndim)
-        starts = xp.broadcast_to(starts.reshape(len(starts)), (layout.levels.rows,))
+        starts = _dense.broadcast_to(starts.reshape(starts.shape[0]), (layout.levels.rows,))
 
     sides = [1 if isinstance(size, Dim) else size for size in shape[-2:]]
     own_heads = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]

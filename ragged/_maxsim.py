@@ -93,7 +93,7 @@ def _check_operands(queries: Any, documents: Any) -> None:
     if not is_float(documents.dtype):
         raise TypeError(f"documents must be floats, not {documents.dtype}")
     if isinstance(documents, RaggedArray):
-        longest = 0 if documents._dim._is_abstract else documents._dim._max
+        longest = documents._dim._longest_over(_MAX_LENGTH)
     else:
         longest = documents.shape[1]
     if longest > _MAX_LENGTH:

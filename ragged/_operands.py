@@ -24,7 +24,7 @@ from ragged._inputs import as_dense
 from ragged._levels import Levels
 from ragged._memory import require_writable
 from ragged._shape import MAX_AXES, Layout, Shape, check_legal
-from ragged._tracer import Tracer, refuse_write, untraced
+from ragged._tracer import Tracer, is_symbolic_size, refuse_write, untraced
 from ragged.kernels.interface import Array
 
 
@@ -61,7 +61,7 @@ def is_array(a: Any) -> bool:
 
 
 def is_host_scalar(a: Any) -> bool:
-    is_number = isinstance(a, (int, float, complex, np.generic))
+    is_number = isinstance(a, (int, float, complex, np.generic)) or is_symbolic_size(a)
     return is_number or (type(untraced(a)) is np.ndarray and a.ndim == 0)
 
 
@@ -98,6 +98,8 @@ def as_plain(x: Any) -> Any:
 
 def on_device(x: Any, device: str) -> Any:
     """`to_device` for a ragged or a dense array."""
+    if device_of(values_of(x)) == device:
+        return x
     return x.to_device(device) if isinstance(x, RaggedArray) else move(x, parse_device(device))
 
 

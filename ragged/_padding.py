@@ -59,9 +59,8 @@ def from_padded(
         runs, (above, width, *inner) = levels.upto(level + 1).runs(level), values.shape
         with entered(values):
             slabs = values.reshape(above, width, math.prod(inner))
-        (values,) = _primitives.unpad(
-            slabs, runs._beside(slabs).offsets, rows=runs._total, left=left
-        )
+        offsets = runs._offsets_within(width, slabs)
+        (values,) = _primitives.unpad(slabs, offsets, rows=runs._total, left=left)
         values = values.reshape(runs._total, *inner)
     x: RaggedArray = assemble(values, levels, axes)
     return x
@@ -139,15 +138,10 @@ def to_padded(
         values = _with_features(values, features, fill)
     for level in reversed(range(levels.count)):
         runs, width = levels.upto(level + 1).runs(level), sizes[axes[level]]
-        options = {
-            "width": width,
-            "fill": fill,
-            "left": left,
-            "cuts": runs._is_abstract or runs.max > width,
-            "truncate": truncate,
-        }
+        offsets = runs._beside(values).offsets if truncate else runs._offsets_within(width, values)
+        cuts = truncate and (runs._is_abstract or runs.max > width)
         (values,) = _primitives.pad(
-            _rows.as_matrix(values), runs._beside(values).offsets, **options
+            _rows.as_matrix(values), offsets, width=width, fill=fill, left=left, cuts=cuts
         )
     padded = values.reshape([sizes[axis] for axis in order])
     return padded if axes[-1] == len(axes) else padded.transpose([*map(order.index, range(x.ndim))])

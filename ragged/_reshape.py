@@ -58,13 +58,14 @@ def _regroup_regular_axes(x: RaggedArray, wanted: Shape, axes: list[int]) -> Rag
     levels, ragged = x._layout
     if len(axes) != levels.count:
         return None
-    if any(wanted[a] not in (dim, -1) for a, dim in zip(axes, levels.dims, strict=True)):
-        return None
     sizes: list[int] = []
     for old, new in zip(_between(x.shape, ragged), _between(wanted, axes), strict=True):
         if (fitted := _fit(new, math.prod(old))) is None:
             return None
         sizes += fitted
+    for axis, dim in zip(axes, levels.dims, strict=True):
+        if wanted[axis] != -1 and not dim._matches(wanted[axis]):
+            return None
     with entered(x._values):
         regrouped: RaggedArray = assemble(
             _allocation.reshape(x._values, levels.rows, *sizes), levels, axes

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ragged import _primitives, _rows
+from ragged import _dense, _primitives, _rows
 from ragged._array import RaggedArray
-from ragged._devices import entered, namespace
+from ragged._devices import entered
 from ragged._dim import Dim
 from ragged._levels import Levels
 from ragged._operands import assemble, rewrap, values_of
@@ -92,10 +92,11 @@ def by_columns(kernel: ItemKernel) -> ItemKernel:
     """`kernel` on one long column, in which the items of each feature follow the last one's."""
 
     def on_columns(values: Array, offsets: Array) -> Array:
-        (rows, features), xp = values.shape, namespace(values)
+        rows, features = values.shape
         if features != 1:
             shifts = _primitives.even_offsets(values, features, rows)
-            offsets = xp.concatenate([(shifts[:-1, None] + offsets[:-1]).ravel(), shifts[-1:]])
+            starts = (shifts[:-1, None] + offsets[:-1]).reshape(-1)
+            (offsets,) = _dense.concatenate(starts, shifts[-1:], axis=0)
         return kernel(values.T.reshape(rows * features, 1), offsets).reshape(features, rows).T
 
     return on_columns

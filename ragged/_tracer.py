@@ -209,3 +209,8 @@ def untraced(a: Any) -> Any:
 
 def is_weak(a: Any) -> bool:
     return type(a) in (bool, int, float) or (type(a) is Tracer and a._is_weak)
+
+
+def is_symbolic_size(a: Any) -> bool:
+    """Under `torch.compile`, a size may be a symbol that stands for an int."""
+    return type(a).__name__ == "SymInt"

@@ -151,8 +151,13 @@ gpusim.install()
 import cupy
 import ragged
 
-x = ragged.from_lengths(cupy.empty((3, 1, 8), "float16"), [1, 2])
-for call in (lambda: x.sum(1), lambda: ragged.attention(x, x, x), x.to_padded):
+assert ragged.default_device() == "cpu"
+x = cupy.empty((3, 1, 8), "float16")
+for call in (
+    lambda: ragged.from_lengths(x, [1, 2]),
+    lambda: ragged.array([[1.0]], device="cuda"),
+    lambda: ragged.nn.gelu(x),
+):
     try:
         call()
     except RuntimeError as error:

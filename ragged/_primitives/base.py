@@ -72,10 +72,6 @@ class Primitive(Operation):
     def forward(self, kernels: Kernels, *inputs_then_outputs: Any, **options: Any) -> None:
         """Fill the outputs."""
 
-    def longest_allowed(self, *inputs: Any, **options: Any) -> int | None:
-        """A limit on the lengths, which a bridge checks if they were traced."""
-        return None
-
     def lay_out(self, a: Array) -> Array:
         """An input as the kernel needs it in memory; a copy only if it is not so already."""
         return packed(a)

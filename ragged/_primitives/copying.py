@@ -62,10 +62,7 @@ def _copied_back(copy: Primitive, call: Call, grad: Array, distinct: bool) -> Ar
 
 
 class _Pad(Primitive):
-    """`cuts` says whether any item may be longer than `width`, and `truncate` if it is meant."""
-
-    def longest_allowed(self, *_: Any, width: int, truncate: bool = False, **options: Any) -> Any:
-        return None if truncate else width
+    """`cuts` says whether any item may be longer than `width`."""
 
     def outputs(self, values: Array, offsets: Array, *, width: int, **_: Any) -> Outputs:
         return [((offsets.size - 1, width, values.shape[1]), values.dtype)]
@@ -88,9 +85,6 @@ class _Pad(Primitive):
 
 
 class _Unpad(Linear, Primitive):
-    def longest_allowed(self, padded: Array, *_: Any, **options: Any) -> Any:
-        return padded.shape[1]
-
     def outputs(self, padded: Array, offsets: Array, *, rows: int, **_: Any) -> Outputs:
         return [((rows, padded.shape[2]), padded.dtype)]
 

@@ -61,8 +61,8 @@ def borrow(address: int, size: int, owner: object, device: int = 0) -> Any:
 
     It keeps `owner` alive.
     """
+    assert _engine is not None
     engine, cuda = _engine, sys.modules["cupy"].cuda
-    assert engine is not None
 
     class Borrowed(cuda.UnownedMemory):  # type: ignore[misc, name-defined]
         def __del__(self) -> None:

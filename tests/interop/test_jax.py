@@ -5,7 +5,6 @@ import ragged
 from ragged._primitives import activation
 from ragged._primitives.base import Primitive, fill
 from ragged.interop import to_jax
-from tests.cpu import child
 from tests.interop.support import (
     DIFFERENTIATED,
     PRIMITIVES,
@@ -142,17 +141,6 @@ def test_donation_spares_the_arrays_that_share_the_offsets():
     other = x * 3
     jax.jit(lambda x: x * 2, donate_argnums=0)(x)
     assert x.values.is_deleted() and other.lengths.tolist() == [2, 1]
-
-
-def test_arrays_may_be_on_any_cpu_device():
-    code = """
-import jax, numpy as np, ragged
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 2)
-x = ragged.from_lengths(jax.device_put(np.ones(3, "f4"), jax.devices()[1]), [2, 1])
-print(jax.jit(lambda x: x.sum(1))(x * np.sqrt(4) - x.mean(1, keepdims=True)))
-"""
-    assert child.run(code) == "[2. 1.]"
 
 
 def test_vmap_with_no_jit_compiles_once(caplog):

@@ -1,45 +1,130 @@
-"""Every operation, and every call with a gradient, on the values of each library."""
+"""Every operation on the values of each framework and device: eagerly, and traced."""
+
+import contextlib
 
 import numpy as np
 import pytest
 
 import ragged
 from ragged import interop
-from tests.operations import OPERATIONS, assert_same_result
-from tests.support import FLOAT32, random_array
+from ragged._crossing import outside
+from tests.interop.frameworks import leaves
+from tests.interop.support import values_of
+from tests.operations import OPERATIONS, WAITING, assert_same_result
+from tests.support import FLOAT32, assert_close, random_array
 
-LIBRARIES = ["numpy", pytest.param("cupy", marks=pytest.mark.cuda), "torch", "jax"]
 # These give NumPy or CuPy values by their nature.
 PLAIN = {"from_dlpack", "arange"}
 REFUSED = {
     "torch": {"builder"},
     "jax": {"builder", "assign to a slice", "assign under a mask", "assign by index"},
 }
+# These need the lengths or the values, or write.
+UNTRACEABLE = {
+    "array of items", "array of a block", "from_dlpack", "from_dense", "from_padded", "from a mask",
+    "to_padded", "to a larger shape", "padding_mask", "deepcopy", "slice", "scores",
+    "scores by values", "scores transposed", "scores reduced", "scores padded", "outer sum",
+    "sum by position", "cumsum by position", "diff", "flip", "topk", "slice of rows",
+    "items by index", "mask", "ragged index", "assign to a slice", "assign under a mask",
+    "assign by index", "merge axes", "concatenate", "concatenate rows", "arange",
+    "from_segment_ids", "builder", "attention's weights", "lse",
+}  # fmt: skip
+# What those above do without the lengths, and the checks that `OPERATIONS` leaves out.
+TRACED = {
+    **OPERATIONS,
+    "to_padded, in a shape": lambda x: x.to_padded(5, shape=(None, 6, None, 9), side="left"),
+    "padding_mask, in a shape": lambda x: x.padding_mask(shape=(None, 4), truncate=True),
+    "from_padded, with a total": lambda x: ragged.from_padded(
+        x.to_padded(shape=(None, 6, None, None)), x.lengths, total=x.values.shape[0]
+    ),
+    "cross_entropy, checked": lambda x: ragged.nn.cross_entropy(x[:, :, 0], x.positions() % 2),
+    "take_along_axis, checked": lambda x: ragged.take_along_axis(x, x.argsort(1), 1),
+    "take_along_axis of features": lambda x: ragged.take_along_axis(x, x.argsort(3), 3),
+    "mean of bags": lambda x: ragged.embedding_bag(x.values, x.positions(), "mean"),
+    "nan_to_num": np.nan_to_num,
+}
+UFUNCS = [name for name in ragged.__all__ if hasattr(getattr(ragged, name), "_ufunc")]
 
 
-pytestmark = pytest.mark.usefixtures("on_the_cpu")
+def example(lengths=(3, 0, 5, 2)):
+    return random_array(np.random.default_rng(0), list(lengths), (2, 4), FLOAT32, "cpu")[0]
 
 
 def library_of(a):
-    return (
-        type(a.values if isinstance(a, ragged.RaggedArray) else a)
-        .__module__.partition(".")[0]
-        .removesuffix("lib")
-    )
+    return type(values_of(a)).__module__.partition(".")[0].removesuffix("lib")
+
+
+def as_held(framework, a):
+    is_narrowed = framework.name == "jax" and a.dtype.itemsize == 8
+    return a.astype(f"{a.dtype.kind}4") if is_narrowed else a
+
+
+def assert_right(framework, name, found):
+    expected = interop.to_numpy(OPERATIONS[name](example()))
+    if name not in PLAIN:
+        assert library_of(found) == framework.name
+        expected = as_held(framework, expected)
+    assert_same_result(interop.to_numpy(found), expected, "cpu")
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-@pytest.mark.parametrize("library", LIBRARIES)
-def test_operations(library, name):
-    pytest.importorskip(library)
-    x, _ = random_array(np.random.default_rng(0), [3, 0, 5, 2], (2, 4), FLOAT32, "cpu")
-    theirs = getattr(interop, f"to_{library}")(x)
-    if name in REFUSED.get(library, ()):
+def test_eagerly(framework, name):
+    x = framework.put(example())
+    if name in REFUSED[framework.name]:
         with pytest.raises(TypeError):
-            OPERATIONS[name](theirs)
+            OPERATIONS[name](x)
         return
-    expected, found = OPERATIONS[name](x), OPERATIONS[name](theirs)
-    assert library_of(found) == library or name in PLAIN
-    if library == "jax" and name not in PLAIN and expected.dtype.itemsize == 8:
-        expected = expected.astype(f"{expected.dtype.kind}4")
-    assert_same_result(interop.to_numpy(found), interop.to_numpy(expected), "cpu")
+    with contextlib.nullcontext() if name in WAITING else framework.making_no_wait():
+        found = framework.finish(OPERATIONS[name](x))
+    assert_right(framework, name, found)
+    if framework.name == "torch" and name not in PLAIN:
+        assert not hasattr(values_of(found).untyped_storage(), "is_foreign") or shares(found, x)
+
+
+def shares(a, b):
+    return len({values_of(each).untyped_storage().data_ptr() for each in (a, b)}) == 1
+
+
+@pytest.mark.usefixtures("on_the_cpu")
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_on_offsets_that_the_host_has_not_read(name):
+    """As those of a result of `jit`."""
+    pytest.importorskip("torch")
+    x = interop.to_torch(example(), copy=True)
+    if name not in REFUSED["torch"]:
+        found = OPERATIONS[name](outside(x.values, x.offsets, 1))
+        expected = OPERATIONS[name](example())
+        assert_same_result(interop.to_numpy(found), interop.to_numpy(expected), "cpu")
+
+
+@pytest.mark.parametrize("name", TRACED)
+def test_traced(framework, name):
+    x = framework.put(example())
+    # Indexing numbers the rows on the host, and torch's total of them is a symbol.
+    if name in UNTRACEABLE or (name, framework.name) == ("features by index", "torch"):
+        messages = {"deepcopy": None, "features by index": "must be of integer|dtype object"}
+        with pytest.raises(Exception, match=messages.get(name, "only sizes are known|writ")):
+            framework.trace(TRACED[name], x)
+        return
+    graph, other = framework.trace(TRACED[name], x), example([4, 5, 0, 1])
+    theirs = framework.put(other)
+    with framework.making_no_wait() as counts:
+        found = framework.finish(graph(theirs))
+    assert counts.uploads == 0
+    assert not framework.is_pretended or counts.streams <= {(0, framework.stream.ptr)}
+    for got, wanted in zip(found, leaves(TRACED[name](other)), strict=True):
+        assert_close(interop.to_numpy(got), as_held(framework, interop.to_numpy(wanted)))
+
+
+def test_every_ufunc_traces(framework):
+    def calls(x):
+        y = x[:, :, :1].astype(np.int32)
+        for name in UFUNCS:
+            function = getattr(ragged, name)
+            takes_floats = any(set(t.partition("->")[0]) == {"f"} for t in function._ufunc.types)
+            operands = [x, x[:, :, :1]] if takes_floats else [x, y] if name == "ldexp" else [y, y]
+            function(*operands[: function._ufunc.nin])
+        return x
+
+    assert len(UFUNCS) > 80
+    framework.trace(calls, framework.put(example()))
