@@ -55,9 +55,9 @@ def check_dtype(dtype: Any, name: str = "dtype") -> DType:
 
 def require_real(dtype: DType, function: str) -> None:
     if dtype.kind == "c":
-        raise TypeError(
-            f"{function} does not take {dtype}; apply it to the real and imaginary parts"
-        )
+        is_linear = function in ("sum", "mean", "cumsum")
+        advice = "apply it to x.real and to x.imag" if is_linear else "it needs real numbers"
+        raise TypeError(f"{function} does not take {dtype}; {advice}")
 
 
 def floating(dtype: DType) -> DType:

@@ -95,7 +95,10 @@ def dense_beside(a: Any, name: str, other: Array, other_name: str) -> Array:
 def refuse_foreign(a: Any, name: str) -> None:
     """Converting these in silence would drop a mask, a gradient or a device."""
     if _is_masked(a):
-        raise TypeError(f"{name} is a masked array; fill it, or use ragged.from_padded(mask=...)")
+        raise TypeError(
+            f"{name} is a masked array; fill it, or leave out what is masked with "
+            "ragged.from_padded(a.data, mask=~np.ma.getmaskarray(a))"
+        )
     if hasattr(a, "with_values"):
         raise TypeError(f"{name} must be a dense array, not a RaggedArray")
     if _offers_dlpack(a) and not isinstance(a, np.generic) and not is_dense(a):

@@ -106,7 +106,8 @@ def _grouped(a: Any, b: Any) -> Any:
     for x in (a, b):
         if isinstance(x.shape[-1], Dim) and x.shape[-1].depth == x.ndim - 2:
             raise _Mismatch(
-                f"the rows of {x.shape} differ in length, so they form no matrix; use to_padded()"
+                f"the rows of {x.shape} differ in length, so they form no matrix; "
+                "x.to_padded(0) takes the missing entries as zeros"
             )
     stack, layout = _common_stack(a, b)
     levels, heads = layout.levels, regular_sizes(stack)

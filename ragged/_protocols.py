@@ -55,7 +55,7 @@ def _reshaped(x: RaggedArray, shape: Any, order: str = "C") -> Any:
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None or y is None:
         raise TypeError(
-            "where needs both choices; mask.positions()[mask] gives the places of a mask"
+            "where needs both choices; mask.positions()[mask] gives the places along axis 1"
         )
     return _choosing.where(condition, x, y)
 
@@ -163,8 +163,9 @@ def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     if Tracer in map(type, given) and RaggedArray not in map(type, given):
         return _dense_functions.dispatch(function, args, options)
     raise TypeError(
-        f"{function.__name__} is not supported on ragged arrays; apply "
-        "it to x.values, to each item, or to x.to_padded()"
+        f"{function.__name__} is not supported on ragged arrays; call it on each item, as in "
+        "[f(item) for item in x], where axis 1 becomes axis 0. For all elements together, call "
+        "it on x.ravel()"
     )
 
 

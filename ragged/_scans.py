@@ -62,7 +62,10 @@ def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     x, values = unwrap(x)
     n, axis = as_int(n, "n", 0), normalize_axis(axis, x.ndim)
     if isinstance(x, RaggedArray) and axis == 0:
-        raise ValueError("the items differ in length, so they have no differences; use to_padded()")
+        raise ValueError(
+            "the items differ in length, so they have no differences; "
+            "np.diff(x.to_padded(np.nan), axis=0) gives NaN where one is too short"
+        )
     check_independent(x.shape, (axis,), "take differences along")
     if n and (prepend is not None or append is not None):
         parts = [

@@ -15,7 +15,7 @@ from ragged._devices import entered
 from ragged._dim import Dim
 from ragged._levels import Levels
 from ragged._operands import assemble, rewrap, values_of
-from ragged._shape import check_independent, values_axis
+from ragged._shape import PADDING_ADVICE, check_independent, values_axis
 from ragged.kernels.interface import Array
 
 ItemKernel: TypeAlias = Callable[[Array, Array], Array]
@@ -140,7 +140,7 @@ def by_position(x: RaggedArray, action: str) -> ByPosition:
     if len(axes) > 1:
         raise ValueError(
             f"cannot {action} axis 0 of {x.shape}: with several ragged axes the items do not line "
-            f"up. Reduce all but one of the axes {axes} first, or use x.to_padded()"
+            f"up. {PADDING_ADVICE}"
         )
     rows = _primitives.stable_order(x.positions(axes[0])._values)
     too_short = np.cumsum(np.bincount(x._dim.lengths))[: x.max_length]

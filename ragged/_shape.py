@@ -14,6 +14,8 @@ from ragged._inputs import as_int
 from ragged._levels import Levels
 
 MAX_AXES = 32
+# Any other fill would be counted, summed or compared.
+PADDING_ADVICE = "A function that skips NaN, such as np.nanmean, can take x.to_padded(np.nan)"
 NO_AXIS_BEFORE_THE_BATCH = (
     "the batch must stay the first axis; insert the new axis after it, or make x the one item of a "
     "batch with ragged.array([x])"
@@ -100,8 +102,8 @@ def check_independent(shape: Shape, axes: Collection[int], action: str) -> None:
                 if 1 <= axis <= size.depth:
                     raise ValueError(
                         f"cannot {action} axis {axis} of {shape}: the lengths of axis {other} "
-                        f"depend on it, so its entries do not line up. Reduce axis {other} first "
-                        f"or with it, or use x.to_padded(){regular_advice(shape)}"
+                        f"depend on it, so its entries do not line up. A reduction can take axis "
+                        f"{other} with it. {PADDING_ADVICE}{regular_advice(shape)}"
                     )
 
 

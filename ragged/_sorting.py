@@ -46,7 +46,10 @@ def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
     x, _ = unwrap(x)
     k, axis = as_int(k, "k", 0), normalize_axis(axis, x.ndim)
     if axis == 0 and isinstance(x, RaggedArray):
-        raise ValueError("topk works within items, not along axis 0; use x.to_padded()")
+        raise ValueError(
+            "topk works within items, not along axis 0; "
+            "topk(x.to_padded(-np.inf), k, axis=0) gives -inf where too few items are long enough"
+        )
     places = _sort(x, axis, indices=True, descending=True)[(*(slice(None),) * axis, slice(k))]
     places = rewrap(places, _primitives.packed(values_of(places)))
     return take_along_axis(x, places, axis, check=False), places

@@ -308,7 +308,7 @@ def test_what_the_legality_rule_forbids_suggests_a_way_round(device):
     x = ragged.array([[[1.0, 2.0], [3.0]], [[4.0]]])
     images = ragged.from_lengths(x.values, [(1, 2), (2, 1)])
     for message, call in [
-        ("Reduce axis 2 first or with it", lambda: x.sum(1)),
+        ("can take axis 2 with it", lambda: x.sum(1)),
         ("lengths of axis 2 depend on it", lambda: x.sum(1, keepdims=True)),
         ("softmax along axis 1.*to_padded", lambda: ragged.softmax(x, 1)),
         ("sort along axis 1.*to_padded", lambda: ragged.sort(x, 1)),
@@ -319,9 +319,9 @@ def test_what_the_legality_rule_forbids_suggests_a_way_round(device):
         ("Put it after that axis", lambda: ragged.stack([x, x], 1)),
         ("Put it after that axis", lambda: ragged.zeros((2, 3, *x.shape[1:]))),
         ("Put it after that axis", lambda: x.reshape(2, 1, *x.shape[1:])),
-        ("Reduce all but one.*to_padded", lambda: images.sum(0)),
-        ("Reduce all but one", lambda: images.sum((0, 1))),
-        ("form no matrix; use to_padded", lambda: x @ x[..., None].reshape(2, -1, 1)),
+        ("do not line up.*to_padded", lambda: images.sum(0)),
+        ("do not line up", lambda: images.sum((0, 1))),
+        ("form no matrix; x.to_padded", lambda: x @ x[..., None].reshape(2, -1, 1)),
         ("all axes before it", lambda: ragged.array([[[1], [1, 2]]], ragged_axes=2)),
         (
             "axis 1 has 3 rows but there are 2",

@@ -198,7 +198,7 @@ def test_ragged_axes_copies_only_to_reorder():
     assert (x.shape, x.tolist()) == ((2, 2, Dim([2, 1])), column.to_pylist())
     with pytest.raises(ValueError, match="ragged_axes changes their order"):
         from_arrow(column, ragged_axes=2, copy=False)
-    with pytest.raises(ValueError, match=r"use x\.to_padded\(\)$"):  # Here the lengths vary.
+    with pytest.raises(ValueError, match=r"x\.to_padded\(np\.nan\)$"):  # Here the lengths vary.
         from_arrow(column).mean(axis=1)
 
 
