@@ -73,11 +73,14 @@ def address_of(array: Array) -> int:
 
 def _lease(size: int) -> _Lease | None:
     """None leaves it to NumPy, which `tracemalloc` sees and whose errors are clearer."""
-    if not _spares.is_usable() or tracemalloc.is_tracing():
+    if tracemalloc.is_tracing():
         return None
     spare = _spares.take(size, may_grow=size < MAPPED_SIZE)  # Moving huge pages could split them.
     if spare is not None and spare.capacity >= size:
         return _Lease(spare, size, recycled=True)
+    if not _spares.is_usable():
+        return None
+    _spares.start_reaper()
     try:
         pages = _map(size, spare)
     except (OSError, OverflowError):

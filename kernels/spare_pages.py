@@ -74,13 +74,16 @@ class Spares:
         self.mappings.clear()
         return False
 
-    def take(self, size: int, *, may_grow: bool = False) -> Mapping | None:
-        """The smallest mapping for `size` to twice that, or else one that can grow to `size`."""
+    def start_reaper(self) -> None:
+        """Not in `keep`, since a finalizer that starts a thread could deadlock."""
         if self.limit and self._reaper.acquire(blocking=False):
             try:
                 threading.Thread(target=self._reap, name="ragged spares", daemon=True).start()
             except RuntimeError:  # At the system's thread limit, or the interpreter's exit.
                 self._reaper.release()
+
+    def take(self, size: int, *, may_grow: bool = False) -> Mapping | None:
+        """The smallest mapping for `size` to twice that, or else one that can grow to `size`."""
         place = bisect.bisect_left(self.mappings, size, key=_capacity)
         for pages in self.mappings[place : place + 2]:
             if size <= pages.capacity <= 2 * size and self._remove(pages):

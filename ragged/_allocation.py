@@ -21,14 +21,19 @@ def astype(a: Array, dtype: np.dtype[Any], order: str = "K", *, copy: bool = Tru
         return a.astype(dtype, order=order, copy=copy)
     if not copy and a.dtype == dtype and (order == "K" or a.flags.c_contiguous):
         return a
-    out = _laid_out_as([a] if order == "K" else [], a.shape, dtype)
+    is_packed = order == "C" or a.flags.c_contiguous
+    out = allocate(a.shape, dtype) if is_packed else _laid_out_as([a], a.shape, dtype)
     out[...] = a
     return out
 
 
 def copy(a: Array) -> Array:
     """A contiguous copy."""
-    return astype(a, a.dtype, "C") if type(a) is np.ndarray else a.copy(order="C")
+    if type(a) is not np.ndarray:
+        return a.copy(order="C")
+    out = allocate(a.shape, a.dtype)
+    out[...] = a
+    return out
 
 
 def empty_like(a: Array) -> Array:
@@ -88,41 +93,36 @@ def where(condition: Array, a: Any, b: Any) -> Array:
 
 
 def call_ufunc(ufunc: Callable[..., Any], *operands: Any, **options: Any) -> Any:
-    arrays = [a for a in operands if type(a) is np.ndarray and a.ndim]
-    if not arrays or "out" in options:
+    shape, is_packed = (), True
+    kinds: list[Any] = []
+    for a in operands:  # One plain loop, as small inputs are bound by it.
+        if (kind := type(a)) is np.ndarray:
+            kinds.append(a.dtype)
+            is_packed = is_packed and a.flags.c_contiguous
+            if not shape:
+                shape = a.shape
+            elif a.ndim and a.shape != shape[-a.ndim :]:
+                shape = np.broadcast(*operands).shape
+        elif kind in _PYTHON_NUMBERS:
+            kinds.append(kind)
+        elif isinstance(a, np.generic):
+            kinds.append(a.dtype)
+        else:
+            return ufunc(*operands, **options)
+    if not shape or "out" in options or not (dtypes := result_dtypes(ufunc, *kinds, **options)):
         return ufunc(*operands, **options)
-    kinds = tuple([type(a) if type(a) in _PYTHON_NUMBERS else _dtype_of(a) for a in operands])
-    dtypes = result_dtypes(ufunc, *kinds, **options)
-    if any(dtype.hasobject for dtype in dtypes):
-        return ufunc(*operands, **options)
-    shape = arrays[0].shape
-    for a in arrays[1:]:
-        if a.shape != shape:
-            shape = np.broadcast(*arrays).shape
-    outs = tuple([_laid_out_as(arrays, shape, dtype) for dtype in dtypes])
+    if is_packed and len(dtypes) == 1:
+        return ufunc(*operands, out=allocate(shape, dtypes[0]), **options)
+    outs = tuple(_laid_out_as(operands, shape, dtype) for dtype in dtypes)
     return ufunc(*operands, out=outs, **options)
-
-
-def _dtype_of(a: Any) -> np.dtype[Any]:
-    return a.dtype if type(a) is np.ndarray else np.result_type(a)
-
-
-def call_operator(ufunc: np.ufunc, a: Any, b: Any) -> Array:
-    """`call_ufunc` in half the time, for two arrays of one shape, or one and a Python number."""
-    model = a if type(a) is np.ndarray else b
-    if not model.flags.c_contiguous:
-        return call_ufunc(ufunc, a, b)
-    (dtype,) = result_dtypes(
-        ufunc, a.dtype if a is model else type(a), b.dtype if type(b) is np.ndarray else type(b)
-    )
-    return ufunc(a, b, out=allocate(model.shape, dtype))
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def result_dtypes(ufunc: Callable[..., Any], *kinds: Any, **options: Any) -> list[np.dtype[Any]]:
     """For operands of these dtypes, or types of Python numbers. NumPy says, on no elements."""
     results = ufunc(*(k(1) if type(k) is type else np.empty(0, k) for k in kinds), **options)
-    return [a.dtype for a in results] if type(results) is tuple else [results.dtype]
+    dtypes = [a.dtype for a in results] if type(results) is tuple else [results.dtype]
+    return [] if any(dtype.hasobject for dtype in dtypes) else dtypes  # Those are NumPy's to own.
 
 
 def _laid_out_as(models: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

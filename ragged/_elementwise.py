@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _dense, _per_item
-from ragged._allocation import call_operator, call_ufunc
+from ragged._allocation import call_ufunc
 from ragged._array import RaggedArray
 from ragged._broadcasting import common_shape, on_rows, plainly_fits
 from ragged._devices import (
@@ -35,24 +35,11 @@ _OPTIONS = {"dtype", "casting"}
 
 
 def apply_operator(ufunc: np.ufunc, a: Any, b: Any, outs: Sequence[Any] = ()) -> Any:
-    if not outs and ufunc.nout == 1 and ufunc is not np.matmul:
-        model, other = (a, b) if type(a) is RaggedArray else (b, a)
-        if type(model) is RaggedArray and _need_no_lining_up(model, other):
-            return model._holding(call_operator(ufunc, values_of(a), values_of(b)))
     for operand in (a, b):
         is_known = isinstance(operand, _OPERANDS) or hasattr(operand, "__dlpack__")
         if not is_known and not is_symbolic_size(operand) and column_library(operand) is None:
             return NotImplemented
     return matmul(a, b, *outs) if ufunc is np.matmul else run(ufunc, (a, b), outs)
-
-
-def _need_no_lining_up(x: RaggedArray, other: Any) -> bool:
-    """The commonest operands on the CPU, where the general way takes longer than small work."""
-    if type(x._values) is not np.ndarray:
-        return False
-    if type(other) is RaggedArray:
-        return other._shape is x._shape and type(other._values) is np.ndarray
-    return type(other) in (int, float)
 
 
 def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:

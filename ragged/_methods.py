@@ -6,23 +6,48 @@ from typing import Any
 import numpy as np
 
 import ragged
+from ragged._allocation import call_ufunc, result_dtypes
+from ragged.kernels.host_memory import allocate
 
-# Ufuncs go by name, which `torch.compile` can follow.
+# Ufuncs go by name, which `torch.compile` can follow. On the CPU the commonest operands need no
+# bridge and no lining up, and take a short cut: the general way takes longer than small work.
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
-    return lambda self: self._apply(name)
+    def method(self: Any) -> Any:
+        if type(self) is ragged.RaggedArray and type(a := self._values) is np.ndarray:
+            return self._holding(call_ufunc(getattr(np, name), a))
+        return self._apply(name)
+
+    return method
 
 
-def _binary(name: str) -> Callable[[Any, Any], Any]:
-    return lambda self, other: self._operate(name, self, other)
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    has_short_cut = name not in ("divmod", "matmul")
+
+    def method(self: Any, other: Any) -> Any:
+        ours, kind = type(self), type(other)
+        if has_short_cut and ours is ragged.RaggedArray and type(a := self._values) is np.ndarray:
+            b = other if kind is int or kind is float else None
+            if kind is ours and other._shape is self._shape and type(other._values) is np.ndarray:
+                b, kind = other._values, other._values.dtype
+            if b is not None and a.flags.c_contiguous:
+                ufunc = getattr(np, name)
+                if reflected:
+                    out = ufunc(b, a, allocate(a.shape, result_dtypes(ufunc, kind, a.dtype)[0]))
+                else:
+                    out = ufunc(a, b, allocate(a.shape, result_dtypes(ufunc, a.dtype, kind)[0]))
+                return self._holding(out)
+        return self._operate(name, other, self) if reflected else self._operate(name, self, other)
+
+    return method
 
 
 def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     """An operator's plain, reflected and in-place methods."""
     return (
         _binary(name),
-        lambda self, other: self._operate(name, other, self),
+        _binary(name, reflected=True),
         lambda self, other: self._operate(name, self, other, (self,)),
     )
 

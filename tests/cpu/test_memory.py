@@ -228,7 +228,7 @@ def test_the_environment_sets_the_bound(setting, count):
 def test_a_bad_bound_is_named(monkeypatch, setting):
     monkeypatch.setenv("RAGGED_SPARE_MB", setting)
     with pytest.raises(ValueError, match=f"RAGGED_SPARE_MB must be .* not '{setting}'"):
-        Spares().take(1)
+        Spares().start_reaper()
 
 
 def test_a_result_that_outlives_the_module_exits_quietly():
