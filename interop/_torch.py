@@ -170,13 +170,13 @@ class _Torch(Bridge):
         return _torch_dense.KINDS[kind](*operands, **options)
 
     def call(self, number: int, args: Any, options: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return call_in_graph(number, args, options)
         if _torch_guard.is_needed() and FUNCTIONS[number].__name__ != "detach":
             return _guarded(self._call, number, args, options)
         return self._call(number, args, options)
 
     def _call(self, number: int, args: Any, options: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return call_in_graph(number, args, options)
         if (result := self.call_quickly(number, args, options)) is not None:
             return result
         if torch.jit.is_tracing() or (recorder() is not None and not is_compiling()):
@@ -212,7 +212,7 @@ def _tensors(*arguments: Any) -> list[Any]:
 
 def _guarded(call: Callable[..., Any], *arguments: Any) -> Any:
     _torch_guard.check_used(arguments)
-    _torch_guard.note_made(result := call(*arguments), arguments)
+    _torch_guard.mark_made(result := call(*arguments), arguments)
     return result
 
 

@@ -33,8 +33,9 @@ class RaggedArray(ArrayMethods):
     """
 
     __module__ = "ragged"
-    __slots__ = ("_dim", "_layout", "_segments", "_shape", "_values")
+    __slots__ = ("_dim", "_is_cut_off", "_layout", "_segments", "_shape", "_values")
     _dim: Dim  # That of the first ragged axis.
+    _is_cut_off: bool  # Set only by torch's bridge, on what an autograd.Function has made.
     # Around a framework's values, `_segments` is its own offsets, and `_layout` may be None.
     _layout: Layout
     _segments: Any  # Those of `_dim` on the device of the values.

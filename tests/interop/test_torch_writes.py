@@ -9,10 +9,17 @@ from ragged import interop
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
-AUGMENTED = ["+=", "-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>="]
+
+@pytest.fixture(autouse=True)
+def no_array_is_marked(monkeypatch):
+    monkeypatch.setattr("ragged.interop._torch_guard._has_marked", False)
 
 
-@pytest.mark.parametrize("operator", AUGMENTED)
+AUGMENTED = ["-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>="]
+
+
+# It rests on Dynamo's internals, so `make gpu-check` tries one with its own release of torch.
+@pytest.mark.parametrize("operator", [*AUGMENTED, pytest.param("+=", marks=pytest.mark.cuda)])
 def test_a_compiled_function_writes_to_its_callers_array(operator):
     scope = {}
     exec(f"def f(x, t):\n    y = x {operator[:-1]} t\n    x {operator} t\n    return y", scope)
@@ -96,3 +103,58 @@ def test_tensors_may_cross_a_function_that_uses_ragged_arrays_inside():
             out = apply(lambda values, x: (x.with_values(values) * 2).values, x.values, shaped(x))
             x.with_values(out).sum().backward()
             assert x.values.grad.unique().tolist() == [2]
+
+
+def test_compiling_does_not_hide_such_a_function():
+    def double(scale, x):
+        return (x * 2).values * scale
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, scale, x):
+            return double(scale, x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad.sum(), None
+
+    for call in (
+        torch.compile(lambda *args: Scale.apply(*args).sum(), backend="aot_eager"),
+        lambda *args: Double.apply(torch.compile(double, backend="aot_eager"), *args),
+    ):
+        torch._dynamo.reset()
+        with pytest.raises(TypeError, match="whose gradient it would drop"):
+            call(torch.ones((), requires_grad=True), followed())
+
+
+def test_a_compiled_function_may_use_ragged_arrays_inside_but_not_return_one():
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, values, is_bare):
+            x = ragged.from_lengths(values, [2, 1]) * 2
+            return x.values if is_bare else x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 2, None
+
+    def loss(values, is_bare):
+        return Twice.apply(values, is_bare).sum() + values.sum()
+
+    values = torch.ones(3, requires_grad=True)
+    torch._dynamo.reset()
+    torch.compile(loss, fullgraph=True, backend="aot_eager")(values, True).backward()
+    assert values.grad.tolist() == [3, 3, 3]
+    torch._dynamo.reset()
+    with pytest.raises(TypeError, match="came out of"):
+        torch.compile(loss, backend="aot_eager")(values, False)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
+def test_other_code_still_compiles_whole(mode):
+    x = followed()
+    Double.apply(lambda values, x: (x * 2).values, x.values, x)
+    torch._dynamo.reset()
+    compiled = torch.compile(lambda x: (-x * 2 + x).sum(1), fullgraph=True, backend="aot_eager")
+    with mode():
+        assert compiled(x)[:, 0].tolist() == [-2, -1]
