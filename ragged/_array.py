@@ -96,7 +96,7 @@ class RaggedArray(ArrayMethods):
     def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
         if (bridge := bridge_among((a, b))) is None:
             return ragged._elementwise.apply_operator(getattr(np, name), a, b, outs)
-        return bridge.operator(name, a, b, bool(outs))
+        return bridge.operator(name, a, b, len(outs) > 0)
 
     @property
     def values(self) -> Array:

@@ -147,7 +147,7 @@ def _operand(a: Any, name: str) -> RaggedArray:
 
 
 def check_rows(rows: Dim, name: str) -> None:
-    if not rows._is_abstract and rows._max > MAX_LENGTH:
+    if rows._longest_over(MAX_LENGTH) > MAX_LENGTH:
         item = rows.lengths.argmax()
         raise ValueError(f"item {item} of {name} has {rows.max} rows; the limit is {MAX_LENGTH}")
 
