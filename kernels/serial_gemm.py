@@ -98,4 +98,4 @@ def matmul(call: Callable[[], object]) -> None:
 
 
 # A ufunc reports the floating-point flags that its loop raised, as `np.errstate` asks.
-_under_errstate = np.frompyfunc(matmul, 1, 1)
+_under_errstate: Any = np.frompyfunc(matmul, 1, 1)

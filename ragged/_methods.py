@@ -26,7 +26,8 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     has_short_cut = name not in ("divmod", "matmul")
 
     def method(self: Any, other: Any) -> Any:
-        ours, kind = type(self), type(other)
+        ours = type(self)
+        kind: Any = type(other)
         if has_short_cut and ours is ragged.RaggedArray and type(a := self._values) is np.ndarray:
             b = other if kind is int or kind is float else None
             if kind is ours and other._shape is self._shape and type(other._values) is np.ndarray:
