@@ -245,9 +245,10 @@ def _flatten(x: RaggedArray) -> tuple[list[Any], Any]:
     return [x._values], ragged_sizes(x)
 
 
-def _unflatten(leaves: Any, shape: Any) -> RaggedArray:
+def _unflatten(leaves: Any, shape: Any) -> Any:
+    """A map may put anything there, as the checkpointing of torch 2.11 puts None."""
     (values,) = leaves
-    return with_regular_sizes_of(values, shape)
+    return with_regular_sizes_of(values, shape) if hasattr(values, "shape") else values
 
 
 BRIDGE = _Torch()

@@ -92,6 +92,11 @@ def test_saved_tensors_go_through_torchs_hooks_and_version_checks():
         grad.sum().backward()
 
 
+def test_a_tree_map_need_not_give_tensors():
+    x = to_torch(ragged.array([[1.0, 2.0], [3.0]]))
+    assert torch.utils._pytree.tree_map(lambda a: a.dtype, {"x": x}) == {"x": torch.float64}
+
+
 def test_func_grad_and_jvp():
     args = model_inputs([3, 0, 7, 1])
     (x, *others), (_, *expected) = map(to_torch, args), expected_of_model(*args)
