@@ -16,7 +16,7 @@ from ragged._bridge import Bridge
 from ragged._creation import from_offsets
 from ragged._crossing import outside, ragged_axes, ragged_sizes, with_regular_sizes_of
 from ragged._devices import is_dense
-from ragged._dtypes import DType, check_dtype
+from ragged._dtypes import INT64, DType, check_dtype
 from ragged._memory import is_private
 from ragged._operation import as_array
 from ragged._primitives.base import Primitive
@@ -132,6 +132,9 @@ class _Jax(Bridge):
 
     def keep(self, check: Tracer) -> None:
         _checks.get().append(check._link)
+
+    def check_count(self, count: int) -> None:
+        _jax_memory.require_fit(np.array(count), _jax_memory.held_as(INT64))
 
     def stop_gradient(self, a: Any) -> Any:
         return jax.lax.stop_gradient(a)

@@ -111,14 +111,14 @@ def adopt(a: Array, copy: bool | None = None, home: Any = None) -> Any:
                 narrowed(np.array(extremes(a), a.dtype))  # A hand-off may wait for its error.
             source, a = a, kernels_for(a).empty(a.shape, held_as(a.dtype), a)
             a[...] = source
-        return _from_numpy(a, home) if isinstance(a, np.ndarray) else _lend(a)
+        if isinstance(a, np.ndarray):
+            return _from_numpy(a, home)
+        return copied(_lend(a)) if cause or copy else _lend(a)  # Only XLA's own can be donated.
 
 
 def as_result(a: Array, arguments: Sequence[Any]) -> Any:
     """A new array as JAX would make it: on the arguments' device, and on a GPU in XLA's memory."""
-    if isinstance(a, np.ndarray):
-        return adopt(a, home=home_of(arguments))
-    return copied(adopt(narrowed(a)))
+    return adopt(narrowed(a), None if isinstance(a, np.ndarray) else True, home_of(arguments))
 
 
 def _from_numpy(a: Array, home: Any) -> Any:

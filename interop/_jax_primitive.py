@@ -54,6 +54,8 @@ def run(plan: Plan, arrays: Sequence[Any]) -> Sequence[Any]:
     def compute(*inputs: Array) -> Sequence[Array]:
         return plan.forward(*plan.with_gaps(inputs))
 
+    if jax.sharding.get_abstract_mesh().explicit_axes:  # A kernel sees its operands whole.
+        arrays = [jax.sharding.reshard(a, PartitionSpec()) for a in arrays]
     return list(_forward.bind(*_varying_alike(arrays), step=_Step(plan, compute, plan.outputs)))
 
 

@@ -1,7 +1,7 @@
 """The bridge to PyTorch. Importing it registers RaggedArray with torch's pytrees."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ _NARROWED = frozenset({"attention", "linear", "matmul", "neighborhood_attention"
 _WIDENED = frozenset({"cross_entropy"})
 # Autograd saves the operands of these, and would not notice NumPy's or CuPy's writes to them.
 _SAVING = frozenset({"elementwise", "product", "where"})
+_DETACH = FUNCTIONS.index(vars(RaggedArray.detach)["__wrapped__"])
 
 
 class _Torch(Bridge):
@@ -79,7 +80,13 @@ class _Torch(Bridge):
             torch._C._DisableFuncTorch(),
             _torch_memory.running(device_of(inner)),
         ):
-            return super().adopt_offsets(dim, inner, values)
+            offsets = super().adopt_offsets(dim, inner, values)
+        _torch_memory.share_among_streams(offsets, self.notes_on(offsets))
+        return offsets
+
+    def await_offsets(self, offsets: Any) -> None:
+        if not is_compiling():
+            _torch_memory.await_written(self.notes_on(offsets))
 
     def notes_on(self, a: Any) -> dict[Any, Any]:
         notes: dict[Any, Any] = vars(a).setdefault("_ragged_notes", {})
@@ -121,19 +128,14 @@ class _Torch(Bridge):
         return _torch_dense.OPERATORS[name](*operands)
 
     def values_of(self, x: RaggedArray) -> Any:
-        if _torch_guard.is_needed():
-            _torch_guard.check_used(x)
+        _torch_guard.check(x)
         return x._values
 
     def unary(self, name: str, x: RaggedArray) -> Any:
-        if _torch_guard.is_needed():
-            return _guarded(super().unary, name, x)
-        return super().unary(name, x)
+        return _marked(super().unary(name, x), x)
 
     def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
-        if _torch_guard.is_needed():
-            return _guarded(self._operator, name, a, b, in_place)
-        return self._operator(name, a, b, in_place)
+        return _marked(self._operator(name, a, b, in_place), (a, b))
 
     def _operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
         if not in_place:
@@ -143,11 +145,11 @@ class _Torch(Bridge):
         if name == "matmul":
             a._values.copy_(ragged.broadcast_to(a.copy() @ b, a.shape)._values)
         elif type(b) in (int, float, bool):
-            _torch_dense.IN_PLACE[name](a._values, b)
+            _torch_dense.IN_PLACE[name](self.values_of(a), b)
         else:
             if _torch_memory.may_overlap(a._values, other := _spread(b, a)._values):
                 other = other.clone()  # Torch would read what it has already written.
-            _torch_dense.IN_PLACE[name](a._values, other)
+            _torch_dense.IN_PLACE[name](self.values_of(a), other)
         return a
 
     def line_up(self, a: Any, b: Any) -> bool:
@@ -170,9 +172,9 @@ class _Torch(Bridge):
         return _torch_dense.KINDS[kind](*operands, **options)
 
     def call(self, number: int, args: Any, options: Any) -> Any:
-        if _torch_guard.is_needed() and FUNCTIONS[number].__name__ != "detach":
-            return _guarded(self._call, number, args, options)
-        return self._call(number, args, options)
+        if number == _DETACH:  # It is the way past the guard.
+            args = (args[0]._holding(args[0]._values),)
+        return _marked(self._call(number, args, options), (args, options))
 
     def _call(self, number: int, args: Any, options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
@@ -210,10 +212,10 @@ def _tensors(*arguments: Any) -> list[Any]:
     return list(map(values_of, _torch_guard.arrays_in(arguments)))
 
 
-def _guarded(call: Callable[..., Any], *arguments: Any) -> Any:
-    _torch_guard.check_used(arguments)
-    _torch_guard.mark_made(result := call(*arguments), arguments)
-    return result
+def _marked(results: Any, arguments: Any) -> Any:
+    if _torch_guard.may_be_inside():
+        _torch_guard.mark(results, arguments)
+    return results
 
 
 def _autocast(name: str, kind: str, args: Any, options: Any) -> Any:

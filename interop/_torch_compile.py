@@ -16,6 +16,7 @@ from ragged._array import RaggedArray
 from ragged._boundary import FUNCTIONS, bridge_among, bridge_of
 from ragged._crossing import outside, ragged_axes
 from ragged._dim import Dim
+from ragged.interop import _torch_guard
 
 # A call that breaks the graph runs as it would uncompiled. All bridged functions share this code.
 set_code_exec_strategy(ragged.sum.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
@@ -91,6 +92,8 @@ class _Packer:
             if len(axes) > 1 or not isinstance(a._values, torch.Tensor):
                 self.is_whole = False
                 return None
+            if not self._is_inside:
+                _torch_guard.check(a)
             return {"<ragged>": (a._values, axes[0], *self._numbered(a._dim, a._segments))}
         if isinstance(a, Dim):
             offsets = a._source

@@ -1,11 +1,11 @@
 """Refuses a ragged array that would cross a `torch.autograd.Function`, and so lose its gradient.
 
 `Function.apply` follows only bare tensors among its arguments and results, and has no hook. So a
-crossing is noticed when the array is used. Reentrant checkpointing is such a Function.
+crossing is noticed when the array's values are used. Reentrant checkpointing is such a Function.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -18,7 +18,6 @@ _ADVICE = (
     "Only tensors may cross a Function: pass or return x.values, and put it back with "
     "x.detach().with_values. To checkpoint, pass use_reentrant=False"
 )
-_has_marked = False  # Until some array is marked `_is_cut_off`, calls need not look for one.
 
 
 def arrays_in(a: Any) -> Iterator[Any]:
@@ -30,78 +29,97 @@ def arrays_in(a: Any) -> Iterator[Any]:
             yield from arrays_in(each)
 
 
-def is_needed() -> bool:
+def may_be_inside() -> bool:
+    """Whether a Function's `forward` may be running: unlike `no_grad`, it stops forward mode."""
     if torch.compiler.is_dynamo_compiling():
-        return bool(_is_needed_in_this_trace())
-    # Unlike `no_grad`, a Function's `forward` turns off forward mode too.
-    return _has_marked or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+        return not torch.is_grad_enabled() and _is_inside()
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
-def check_used(arguments: Any) -> None:
-    for x in arrays_in(arguments):
-        if type(x) is not RaggedArray:
-            continue
-        if x._values.requires_grad:
-            if _has_ragged_argument():
-                _check_not_given(x)
-        elif getattr(x, "_is_cut_off", False) and torch.is_grad_enabled():
-            raise TypeError(
-                "this ragged array came out of a torch.autograd.Function, which dropped its "
-                f"gradient; x.detach() takes it as a constant. {_ADVICE}"
-            )
+def check(x: RaggedArray) -> None:
+    """Called for each use of the values of `x`."""
+    if x._values.requires_grad:
+        if may_be_inside() and _has_ragged_argument():
+            _check_not_given(x)
+    elif getattr(x, "_is_cut_off", False) and torch.is_grad_enabled():
+        _check_not_returned()
 
 
-def mark_made(results: Any, arguments: Any) -> None:
-    """Mark new float arrays that are made in the `forward` of a Function with a gradient."""
-    if _starts_marking():
-        old = list(arrays_in(arguments))
+def mark(results: Any, arguments: Any) -> None:
+    """Mark the new float arrays whose gradient a Function would drop, if it returned them."""
+    if not _has_argument_with_gradient():
+        return
+    operands = list(arrays_in(arguments))
+    if any(_may_have_gradient(a) for a in operands):
         for x in arrays_in(results):
-            is_new = type(x) is RaggedArray and not any(x is a for a in old)
+            is_new = type(x) is RaggedArray and not any(x is a for a in operands)
             if is_new and x._values.is_floating_point():
                 x._is_cut_off = True
 
 
+def _may_have_gradient(a: Any) -> Any:
+    """Inside `forward`, what torch computes from an argument looks like a constant."""
+    if type(a) is RaggedArray:
+        return a._values.requires_grad or getattr(a, "_is_cut_off", False)
+    return a.is_floating_point()
+
+
 @torch.compiler.disable(reason=_ADVICE)  # type: ignore[untyped-decorator]
 def _check_not_given(x: RaggedArray) -> None:
-    given = _arguments_of_function()
-    is_given = any(a is x for a in arrays_in(given))
-    if is_given and not any(a is x._values for a in given):
+    given = _arguments_of_function() or ()
+    if any(a is x for a in _held_by(given)) and not any(a is x._values for a in given):
         raise TypeError(
             "a torch.autograd.Function was given a ragged array, whose gradient it would drop. "
             + _ADVICE
         )
 
 
+@torch.compiler.disable(reason=_ADVICE)  # type: ignore[untyped-decorator]
+def _check_not_returned() -> None:
+    """A Function's own `forward` and `backward` may turn gradients on, and use what it made."""
+    if torch._C._is_fwd_grad_enabled() and torch._C._current_graph_task_id() < 0:
+        raise TypeError(
+            "this ragged array came out of a torch.autograd.Function, which dropped its "
+            f"gradient; x.detach() takes it as a constant. {_ADVICE}"
+        )
+
+
+def _held_by(a: Any, depth: int = 4) -> Iterator[RaggedArray]:
+    """The ragged arrays in a batch of any form, such as a dataclass. Modules are left alone."""
+    if type(a) is RaggedArray:
+        yield a
+    elif depth and not callable(a):
+        members = a if isinstance(a, (tuple, list, Mapping)) else getattr(a, "__dict__", ())
+        for each in members.values() if isinstance(members, Mapping) else members:
+            yield from _held_by(each, depth - 1)
+
+
 # Dynamo runs these three as it traces, and so they see the stack.
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_needed_in_this_trace() -> bool:
-    return _has_marked or bool(_arguments_of_function())
+def _is_inside() -> bool:
+    return _arguments_of_function() is not None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_ragged_argument() -> bool:
-    return any(type(a) is RaggedArray for a in arrays_in(_arguments_of_function()))
+    return any(True for _ in _held_by(_arguments_of_function()))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _starts_marking() -> bool:
-    global _has_marked
-    marks = any(getattr(a, "requires_grad", False) is True for a in _arguments_of_function())
-    _has_marked |= marks
-    return marks
+def _has_argument_with_gradient() -> bool:
+    return any(getattr(a, "requires_grad", False) is True for a in _arguments_of_function() or ())
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _arguments_of_function() -> tuple[Any, ...]:
+def _arguments_of_function() -> tuple[Any, ...] | None:
     """Those of the innermost Function whose `forward` is running or being traced, if any."""
-    may_be_traced = torch.compiler.is_compiling() and not torch.is_grad_enabled()
-    frame: Any = sys._getframe() if may_be_traced or not torch._C._is_fwd_grad_enabled() else None
+    frame: Any = sys._getframe()
     while frame is not None:
-        if frame.f_code is _APPLY:
+        if frame.f_code is _APPLY and not torch._C._is_fwd_grad_enabled():
             return *frame.f_locals["args"], frame.f_locals["kwargs"]
         if frame.f_code.co_qualname == _TRACE:  # Its arguments are Dynamo's variables.
             return tuple(getattr(a, "value", a) for a in frame.f_locals["args"])
         frame = frame.f_back
-    return ()
+    return None

@@ -117,3 +117,23 @@ def may_overlap(a: Any, b: Any) -> bool:
 def _end(tensor: Any) -> Any:
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+def share_among_streams(offsets: Any, notes: dict[Any, Any]) -> None:
+    """Offsets are cached, and hidden from the caller, who can neither order nor protect them."""
+    if (device := device_of(offsets)) != "cpu":
+        index = int(device.removeprefix("cuda:"))
+        if not torch.cuda.is_current_stream_capturing():
+            stream = torch.cuda.current_stream(index)
+            notes["written"] = index, stream.record_event(), {stream.cuda_stream}
+            offsets.record_stream(torch.cuda.default_stream(index))  # As after a prefetch.
+
+
+def await_written(notes: dict[Any, Any]) -> None:
+    """Order the current stream, once, after the write that `share_among_streams` noted."""
+    if "written" in notes:
+        index, event, ordered = notes["written"]
+        stream = torch.cuda.current_stream(index)
+        if stream.cuda_stream not in ordered and not torch.cuda.is_current_stream_capturing():
+            stream.wait_event(event)
+            ordered.add(stream.cuda_stream)

@@ -11,7 +11,7 @@ from ragged._elementwise import apply_to_values
 from ragged._gather import item_holding, table_and_index
 from ragged._inputs import as_int64
 from ragged._levels import Levels
-from ragged._operands import assemble, is_traced, primal, rewrap, values_of
+from ragged._operands import assemble, is_traced, primal, require_countable, rewrap, values_of
 from ragged._reshape import ravel
 from ragged._segments import segment
 from ragged._shape import normalize_axis, regular_sizes
@@ -61,6 +61,7 @@ def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = 
             return rewrap(rows, _rows.gather(table, numbers.reshape(-1)).reshape(sizes))
         column = namespace(table).arange(int(table.shape[1]))  # A compiler's may be a symbol.
         column = column.reshape([size if a in columns else 1 for a, size in enumerate(x.shape)])
+        require_countable(rows, table.size + table.shape[1])
         elements = rows * table.shape[1] + column
         numbers = values_of(elements)
         taken = _rows.gather(table.reshape(-1), numbers.reshape(-1))

@@ -47,6 +47,7 @@ class RaggedArray(ArrayMethods):
             made = _made(values, shape)
             self._values, self._shape, self._dim = made._values, made._shape, made._dim
             self._layout, self._segments = made._layout, made._segments
+            self._is_cut_off = getattr(made, "_is_cut_off", False)
             return
         values = as_dense(values, "values")
         shape, layout = parse_shape(shape)

@@ -21,7 +21,7 @@ from ragged._dim import ANY_LENGTH, Dim
 from ragged._dtypes import INT64, DType, check_dtype, is_float
 from ragged._elementwise import apply_operator
 from ragged._matmul import matmul
-from ragged._operands import cast, values_of
+from ragged._operands import cast
 from ragged._operation import Operation, as_array
 from ragged._primitives.base import Primitive
 from ragged._tracer import Tracer, WriteRefused, refuse_leaving
@@ -148,23 +148,23 @@ class Bridge(Trace):
         return Dim._abstract(self.traced(offsets, INT64), total)
 
     def values_of(self, x: RaggedArray) -> Any:
-        """For the caller of `x.values`."""
+        """The values of `x`, for a use that a gradient should follow."""
         return x._values
 
     def unary(self, name: str, x: RaggedArray) -> Any:
         """An operator of RaggedArray that has one operand."""
-        return x._holding(self.operate(name, x._values))
+        return x._holding(self.operate(name, self.values_of(x)))
 
     def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
         """An operator of RaggedArray. By default `+=` and its like make a new array."""
         if name in ("matmul", "divmod"):
             return _product(a, b) if name == "matmul" else _by_name(name, a, b)
         if type(b) in (int, float):
-            return a._holding(self.operate(name, a._values, b))
+            return a._holding(self.operate(name, self.values_of(a), b))
         if type(a) in (int, float):
-            return b._holding(self.operate(name, a, b._values))
+            return b._holding(self.operate(name, a, self.values_of(b)))
         if self.line_up(a, b):
-            return a._holding(self.operate(name, a._values, b._values))
+            return a._holding(self.operate(name, self.values_of(a), self.values_of(b)))
         return _by_name(name, a, b)
 
     def call_quickly(self, number: int, args: Any, options: Any) -> RaggedArray | None:
@@ -176,7 +176,7 @@ class Bridge(Trace):
             return None
         if not all(type(a) in (int, float) or self.line_up(x, a) for a in args[1:]):
             return None
-        operands = list(map(values_of, args))
+        operands = [self.values_of(a) if type(a) is RaggedArray else a for a in args]
         return x._holding(self.run_dense("elementwise", operands, ufunc=ufunc, function=ufunc))
 
     def line_up(self, a: Any, b: Any) -> bool:
@@ -207,6 +207,9 @@ class Bridge(Trace):
         """A copy that may be cached, for the framework's `values`, which `inner` stands for."""
         with entered(inner):
             return self.result(dim._beside(inner).offsets.copy(), [values])
+
+    def await_offsets(self, offsets: Any) -> None:
+        """Make cached offsets ready for the current stream."""
 
     def result(self, a: Any, arguments: Sequence[Any]) -> Any:
         """`operand`, for what a call gives back. It belongs with the framework's `arguments`."""

@@ -90,7 +90,7 @@ class Crossing:
                 "JAX filled this RaggedArray with leaves that are not rows and integer offsets; "
                 "put its .values in another, with with_values"
             )
-        values = self._enter_dense(x._values)
+        values = self._enter_dense(self._bridge.values_of(x))
         levels, axes = x._layout or (Levels(x._shape[0]).below(self._enter(x._dim)), ragged_axes(x))
         check_rows(levels, values.shape[0])  # A tensor can be resized in place.
         return assemble(values, levels, axes)
@@ -102,7 +102,16 @@ class Crossing:
             return a if self._bridge.owns(a._values) else self._leave_ragged(a)
         if type(a) in (tuple, list):
             return type(a)(map(self._leave, a))
+        if type(a) is Dim and a._is_abstract:
+            return self._leave_dim(a._source, a._total)[0]
         return self._bridge.result(a, self._arrays)
+
+    def _leave_dim(self, checked: Tracer, total: Any) -> tuple[Dim, Any]:
+        """The Dim and the offsets that came in, if these are the result of checking them."""
+        for dim, offsets, inner in self._unread:
+            if checked is inner._source:
+                return dim, offsets
+        return Dim._around(checked._link, total), checked._link
 
     def _leave_ragged(self, x: RaggedArray) -> RaggedArray:
         values = self._bridge.result(x._values, self._arrays)
@@ -110,12 +119,8 @@ class Crossing:
             return around(self._bridge, x, values)
         if x._layout.levels.count > 1:
             x._dim._read()  # It raises: an array with traced offsets has one ragged axis.
-        axis, checked = x._layout.axes[0], x._segments.offsets
-        for dim, offsets, inner in self._unread:
-            if checked is inner._source:
-                return outside(values, offsets, axis, dim)
-        assert type(checked) is Tracer
-        return outside(values, checked._link, axis)
+        dim, offsets = self._leave_dim(x._segments.offsets, x._dim._total)
+        return outside(values, offsets, x._layout.axes[0], dim)
 
 
 def around(bridge: Any, inner: RaggedArray, values: Any) -> RaggedArray:
@@ -126,6 +131,8 @@ def around(bridge: Any, inner: RaggedArray, values: Any) -> RaggedArray:
         if not bridge.is_abstract(offsets):
             dim._exports[key] = offsets
             bridge.mark_rows(values)
+    else:
+        bridge.await_offsets(offsets)
     x = object.__new__(RaggedArray)
     x._values, x._segments = values, offsets
     x._dim, x._layout, x._shape = dim, inner._layout, inner._shape

@@ -78,6 +78,12 @@ def is_followed(x: Any) -> bool:
     return is_traced(x) and bool((a := values_of(x))._trace.is_followed(a._link))
 
 
+def require_countable(numbers: Any, count: int) -> None:
+    """Before arithmetic on int64 `numbers` that reaches `count`: JAX may hold them in 32 bits."""
+    if is_traced(numbers):
+        values_of(numbers)._trace.check_count(count)
+
+
 def primal(x: Any) -> Any:
     """`x` for a use that no gradient can follow: plain, unless a compiler has no values for it."""
     return rewrap(x, (a := values_of(x))._trace.constant(a)) if is_traced(x) else x

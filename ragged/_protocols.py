@@ -41,11 +41,6 @@ def _take(x: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any
     return into(out, _gather.take(x, indices, axis=axis))
 
 
-def _take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Any:
-    as_in_cupy = type(x) is Tracer and is_cupy(x)  # Tracing must add no wait.
-    return _along_axis.take_along_axis(x, indices, axis, check=not as_in_cupy)
-
-
 def _reshaped(x: RaggedArray, shape: Any, order: str = "C") -> Any:
     if order != "C":
         raise ValueError(f"ragged and traced arrays reshape only in order 'C', not {order!r}")
@@ -110,7 +105,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "ravel": (_reshape.ravel, "a"),
     "broadcast_to": (_broadcasting.broadcast_to, "array shape"),
     "take": (_take, "a indices axis out"),
-    "take_along_axis": (_take_along_axis, "arr indices axis"),
+    "take_along_axis": (_along_axis.take_along_axis, "arr indices axis"),
     "where": (_where, "condition x y"),
     "clip": (_choosing.clip, "a a_min a_max out"),
     "isclose": (_comparing.isclose, "a b rtol atol equal_nan"),

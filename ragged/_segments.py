@@ -14,7 +14,7 @@ from ragged._array import RaggedArray
 from ragged._devices import entered
 from ragged._dim import Dim
 from ragged._levels import Levels
-from ragged._operands import assemble, rewrap, values_of
+from ragged._operands import assemble, require_countable, rewrap, values_of
 from ragged._shape import PADDING_ADVICE, check_independent, values_axis
 from ragged.kernels.interface import Array
 
@@ -52,7 +52,9 @@ def segment(x: Any, axes: tuple[int, ...], action: str) -> Segmented:
     features = math.prod(values.shape[axis] for axis in others)
     with entered(values):
         values = values.transpose(0, *regular, *others).reshape(values.shape[0] * per_row, features)
-        offsets = offsets if per_row == 1 else offsets * per_row
+        if per_row != 1:
+            require_countable(offsets, values.shape[0])
+            offsets = offsets * per_row
     return Segmented(values, offsets, inner.upto(len(staying)), inner)
 
 

@@ -70,6 +70,9 @@ class Trace(ABC):
         """Whether NumPy cannot make arrays to fit `a`. Such a trace offers `even_offsets`."""
         return False
 
+    def check_count(self, count: int) -> None:  # noqa: B027
+        """Raise if traced integers cannot number this many things."""
+
     def released(self, a: Tracer) -> Array:
         """The values of `a`, which are about to become Python's numbers."""
         refuse_leaving()

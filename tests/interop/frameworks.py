@@ -32,7 +32,12 @@ class Framework(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def making_no_wait(self):
-        with gpusim.measure() as counts:
+        """The simulator counts all waits. On hardware, the framework refuses its own."""
+        is_real = self.device != "cpu" and not self.is_pretended
+        with (
+            gpusim.measure() as counts,
+            self.refusing_waits() if is_real else contextlib.nullcontext(),
+        ):
             yield counts
         assert counts.waits == 0
 
@@ -71,6 +76,16 @@ class Torch(Framework):
     def finish(self, results):
         return results
 
+    @contextlib.contextmanager
+    def refusing_waits(self):
+        import torch
+
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
 
 class Jax(Framework):
     name = "jax"
@@ -101,6 +116,11 @@ class Jax(Framework):
         import jax
 
         return jax.block_until_ready(results)
+
+    def refusing_waits(self):
+        import jax
+
+        return jax.transfer_guard_device_to_host("disallow_explicit")
 
 
 def leaves(result):

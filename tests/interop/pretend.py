@@ -26,13 +26,28 @@ def _unseen_download(a):
         return a.get()
 
 
+class Stream:
+    """One of CuPy's, under torch's names. A test may put another in its place."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    ptr = cuda_stream = property(lambda self: self.inner.ptr)
+
+    def record_event(self):
+        return self.inner.record()
+
+    def wait_event(self, event):
+        self.inner.wait_event(event)
+
+
 def torch_on_a_gpu(monkeypatch):
-    """Returns the stream that torch says is current."""
+    """Returns the `Stream` that torch says is current."""
     import torch
 
     from ragged.interop import _torch_memory
 
-    stream, new_storage = cupy.cuda.Stream(), _torch_memory.new_storage
+    stream, new_storage = Stream(cupy.cuda.Stream()), _torch_memory.new_storage
 
     def pointer(storage):
         if not hasattr(storage, "on_the_gpu"):
@@ -61,9 +76,12 @@ def torch_on_a_gpu(monkeypatch):
     monkeypatch.setattr(_torch_memory, "new_storage", allocate)
     monkeypatch.setattr(torch.Tensor, "__dlpack__", export)
     monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda tensor: CUDA)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
     monkeypatch.setattr(torch, "from_dlpack", foreign)
     cuda = types.SimpleNamespace(
-        current_stream=lambda index: types.SimpleNamespace(cuda_stream=stream.ptr),
+        current_stream=lambda index: stream,
+        default_stream=lambda index: None,
+        is_current_stream_capturing=lambda: False,
         device=lambda index: contextlib.nullcontext(),
     )
     monkeypatch.setattr(_torch_memory, "torch", _With(torch, cuda=cuda))

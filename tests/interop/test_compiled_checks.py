@@ -64,6 +64,16 @@ def test_a_graph_for_shared_offsets_is_not_used_for_others(framework):
             framework.finish(compiled(x, other))
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_inductor_keeps_the_comparison(with_torch):
+    import torch
+
+    torch._dynamo.reset()
+    x, y = (with_torch.put(rows(lengths)) for lengths in ([2, 1], [1, 2]))
+    with with_torch.fails("different lengths"):
+        torch.compile(OF_TWO["add"], fullgraph=True)(x, y)
+
+
 def test_queries_and_keys_may_differ(framework):
     q, k = rows([2, 1], 2, 4) / 9, rows([1, 2], 2, 4) / 9
     found = framework.compile(lambda q, k: ragged.attention(q, k, k))(*map(framework.put, (q, k)))
@@ -132,6 +142,7 @@ def test_an_eager_call_on_a_compiled_result_makes_no_wait(framework):
     assert interop.to_numpy(sums).tolist() == [[18, 34], [12, 14]]
     if framework.name == "torch":
         assert y.shape[1] is x.shape[1]
+    assert np.shape(compiled(x)) == x.shape
     assert (y - x)[:, 1:].lengths.tolist() == [2, 0]
     with pytest.raises(ValueError, match="item 0 has length 3 in one and 1 in the other"):
         compiled(x) + framework.put(rows([1, 3], 2))
@@ -161,3 +172,17 @@ def test_traced_lengths_are_compared_with_known_ones(with_jax):
     assert step(known.values, known).tolist() == [1, 1, 1]
     with with_jax.fails("different lengths"):
         with_jax.finish(step(known.values, with_jax.put(rows([1, 2]))))
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x, i: ragged.take_along_axis(x, i, 1), lambda x, i: x.sum((1, 2))]
+)
+def test_elements_that_jax_cannot_number_are_refused(call):
+    jax = pytest.importorskip("jax")
+
+    def function(values, index, lengths):
+        return call(*(ragged.from_lengths(a, lengths) for a in (values, index)))
+
+    shapes = [jax.ShapeDtypeStruct((30_000, 150_000), dtype) for dtype in ("f2", "i1")]
+    with pytest.raises(OverflowError, match="jax_enable_x64"):
+        jax.eval_shape(function, *shapes, np.array([30_000]))

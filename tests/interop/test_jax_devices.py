@@ -81,3 +81,13 @@ def test_no_tracer_outlives_its_trace():
 
     with jax.checking_leaks(), jax.default_device(jax.devices("cpu")[0]):
         assert jax.jit(function)(ragged.from_lengths(jnp.ones(3), [2, 1])).tolist() == [6, 3]
+
+
+def test_gradients_on_an_explicit_mesh():
+    def loss(values):
+        return (ragged.from_lengths(values, [1, 3]).sum(1) * jnp.array([2.0, 5.0])).sum()
+
+    explicit = (jax.sharding.AxisType.Explicit,)
+    with jax.set_mesh(jax.make_mesh((2,), ("d",), explicit, devices=jax.devices("cpu")[:2])):
+        values = jax.sharding.reshard(jnp.ones(4), P("d"))
+        assert jax.jit(jax.grad(loss))(values).tolist() == [2, 5, 5, 5]

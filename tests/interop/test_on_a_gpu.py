@@ -114,6 +114,19 @@ def test_eager_jax_runs_in_xlas_stream_and_lends_it_no_result(with_jax, monkeypa
 
 
 @on_the_gpu
+@pytest.mark.simulator
+def test_offsets_that_one_stream_wrote_are_ready_in_another(with_torch):
+    import torch
+
+    dim = ragged.Dim([2, 1])
+    first = ragged.from_lengths(torch.ones(3), dim)
+    with_torch.stream.inner = cupy.cuda.Stream(non_blocking=True)
+    second = ragged.from_lengths(torch.ones(3), dim)
+    assert second._segments is first._segments
+    assert with_torch.compile(lambda x: x.sum(1))(second).tolist() == [2, 1]
+
+
+@on_the_gpu
 def test_only_an_upload_may_be_non_blocking(with_torch, monkeypatch):
     import torch
 
@@ -198,14 +211,12 @@ def test_reduce_overhead_replays_a_training_step(torch):
 
 
 @on_hardware
-def test_pinned_values_go_to_the_gpu_with_no_wait(torch):
+@on_the_gpu
+def test_pinned_values_go_to_the_gpu_with_no_wait(torch, with_torch):
     x = ragged.from_lengths(torch.ones(3), [2, 1]).pin_memory()
     x.to_device("cuda").sum(1)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with with_torch.making_no_wait():
         sums = x.to_device("cuda", non_blocking=True).sum(1)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
     assert sums.tolist() == [2, 1]
 
 

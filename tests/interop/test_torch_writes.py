@@ -1,5 +1,7 @@
 """Writes to tensors, and the ways in which torch could lose a gradient."""
 
+import types
+
 import numpy as np
 import pytest
 
@@ -8,12 +10,6 @@ from ragged import interop
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
-
-
-@pytest.fixture(autouse=True)
-def no_array_is_marked(monkeypatch):
-    monkeypatch.setattr("ragged.interop._torch_guard._has_marked", False)
-
 
 AUGMENTED = ["-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>="]
 
@@ -81,17 +77,44 @@ def test_a_function_may_not_be_given_a_ragged_array_with_a_gradient(use):
             apply(lambda s, x: use(x), scale, followed())
         with pytest.raises(TypeError, match="whose gradient it would drop"):
             apply(lambda s, batch: use(batch["x"]), scale, {"x": followed()})
+        with pytest.raises(TypeError, match="whose gradient it would drop"):
+            apply(lambda s, batch: use(batch.x), scale, types.SimpleNamespace(x=followed()))
     with torch.no_grad():
         use(followed())
 
 
-def test_a_function_may_not_return_a_ragged_array():
+@pytest.mark.parametrize(
+    "make", [lambda v, x: x.with_values(v) * 2, lambda v, x: ragged.RaggedArray(v * 2, x.shape)]
+)
+def test_a_function_may_not_return_a_ragged_array(make):
     x = followed()
-    y = Double.apply(lambda values, x: x.with_values(values) * 2, x.values, x)
-    for use in (lambda: y.values, lambda: x + y, lambda: y.sum(1)):
+    torch._dynamo.reset()
+    compiled = torch.compile(lambda y: y.sum(1), backend="aot_eager")
+    compiled(x.detach())
+    y = Double.apply(make, x.values, x)
+    for use in (lambda: y.values, lambda: x + y, lambda: y.sum(1), lambda: compiled(y)):
         with pytest.raises(TypeError, match=r"came out of a torch\.autograd\.Function"):
             use()
     assert y.detach().sum().item() == 24
+
+
+def test_a_function_may_keep_and_use_what_it_makes():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, values, kept):
+            ctx.x = ragged.from_lengths(values * 1, [2, 1])
+            kept.append(ctx.x.positions() * 0.5)
+            with torch.enable_grad():
+                return (ctx.x * ctx.x).values
+
+        @staticmethod
+        def backward(ctx, grad):
+            with torch.enable_grad():
+                return (ctx.x * 2).values * grad, None
+
+    values, kept = torch.full((3,), 3.0, requires_grad=True), []
+    Square.apply(values, kept).sum().backward()
+    assert values.grad.tolist() == [6, 6, 6] and kept[0].sum().item() == 0.5
 
 
 def test_tensors_may_cross_a_function_that_uses_ragged_arrays_inside():
