@@ -59,8 +59,9 @@ def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
 
         # On a short text, the code pages of DOS and of mainframes are only false matches.
         eras = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+        plain = re.sub(_TERMINAL_COLOUR.pattern.encode(), b"", data)  # Or a log looks binary.
         found = chardet.detect(
-            data, encoding_era=eras, max_bytes=len(data) + 1, prefer_superset=True
+            plain, encoding_era=eras, max_bytes=len(data) + 1, prefer_superset=True
         )
         if (encoding := found["encoding"]) is None:
             raise TextError(

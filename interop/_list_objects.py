@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ragged._array import RaggedArray
 from ragged._from_items import collect
 from ragged._nesting import is_container
@@ -22,8 +24,26 @@ def read_objects(rows: Array, request: Request) -> Imported:
     """The items that `ragged.array` finds in an object array, with its nulls filled."""
     allow_copy(request.copy, "they are Python objects")
     with contextlib.suppress(TypeError):  # As for a null. Any other cause is met again.
-        return Imported(collect(rows, None, "cpu", None, None), True)
-    return Imported(_with_nulls_filled(rows, request), True)
+        return _exact(collect(rows, None, "cpu", None, None), rows)
+    return _exact(_with_nulls_filled(rows, request), rows)
+
+
+def _exact(x: RaggedArray, rows: Array) -> Imported:
+    """Integers beside floats, or uint64 beside int64, have become floats. No id may be rounded."""
+    if x.dtype.kind == "f" and (abs(x.values) >= np.float64(2**53)).any():
+        _refuse_rounded(rows, ())
+    return Imported(x, True)
+
+
+def _refuse_rounded(node: Any, place: tuple[int, ...]) -> None:
+    if isinstance(node, int | np.integer) and int(float(node)) != int(node):
+        raise ValueError(
+            f"{place_name(*place)} is {node}, which the column's float64 would round; give all "
+            "rows one integer dtype"
+        )
+    if is_container(node) or (isinstance(node, np.ndarray) and node.dtype.kind in "iu"):
+        for index, entry in enumerate(node):
+            _refuse_rounded(entry, (*place, index))
 
 
 def _with_nulls_filled(rows: Array, request: Request) -> RaggedArray:

@@ -335,8 +335,8 @@ class RaggedArray(ArrayMethods):
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError(
-            "a RaggedArray is not dense; use x.to_padded(), x.values or x.tolist(), "
-            "or index by it with ragged.take(table, x)"
+            "a RaggedArray is not dense; call ragged.f(x) or [f(item) for item in x], and index by "
+            "it with ragged.take(table, x). x.to_padded() is dense, but f would count its padding"
         )
 
     def __dlpack__(self, *args: Any, **options: Any) -> NoReturn:

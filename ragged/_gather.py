@@ -175,7 +175,11 @@ def row_numbers(
         if check and is_traced(flat):
             message = f"{name} {{}} is out of range for {extent}"
             (flat,) = _primitives.in_range(
-                flat, least=least, stop=rows, ignored=ignored, message=message
+                flat if flat.dtype == np.int32 else as_int64(flat),
+                least=least,
+                stop=rows,
+                ignored=ignored,
+                message=message,
             )
         is_in_doubt = check and not is_traced(flat) and flat.size and not _all_below(flat, rows)
         if is_in_doubt and (at := _first_stray(flat, least, rows, ignored)) is not None:

@@ -69,7 +69,7 @@ def classification(
     if logits.ndim and isinstance(logits.shape[-1], Dim):
         raise ValueError(
             f"cross_entropy needs a regular last axis of classes, unlike {logits.shape}; for "
-            "ragged classes, use take_along_axis on log_softmax"
+            "ragged classes, use take_along_axis on -log_softmax(logits)"
         )
     if (classes := features_of(logits, "cross_entropy")) == 0:
         raise ValueError(f"logits of shape {logits.shape} have no classes")

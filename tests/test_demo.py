@@ -193,6 +193,11 @@ def test_a_legacy_encoding_gives_the_text(text, encoding):
     assert paragraphs.parse(data, encoding) == (["1", text], [])
 
 
+def test_a_log_that_is_full_of_colours_is_text():
+    data = b"".join(b"\x1b[32mINFO\x1b[0m port %d\n\n" % port for port in range(50))
+    assert paragraphs.parse(data) == ([f"INFO port {port}" for port in range(50)], [])
+
+
 def test_the_whole_file_decides_its_encoding():
     data = ("Tea is hot.\n\n" * 20_000 + POLISH).encode()
     assert paragraphs.parse(data) == (["Tea is hot.", POLISH], [])

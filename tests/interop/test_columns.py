@@ -241,3 +241,10 @@ except ImportError as error:
     print(str(error).rpartition(", ")[2])
 """
     assert child.run(code, RAGGED_DEVICE="cpu") == "[[1, 2]]\nor the arrow extra of cupy-ragged"
+
+
+def test_an_id_in_a_column_of_objects_is_never_rounded():
+    for rows in ([[2**53 + 1, 0.5]], [np.array([2**53 + 1], "u8"), np.array([3], "i8")]):
+        with pytest.raises(ValueError, match="would round"):
+            from_arrow(pd.Series(rows))
+    assert from_arrow(pd.Series([[1e30, 2]])).tolist() == [[1e30, 2]]

@@ -123,6 +123,17 @@ def test_indices_and_widths_are_checked(framework, call, message):
         framework.finish(framework.compile(call)(ids, framework.put(np.ones(9, "f4"))))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "u8"])
+def test_indices_of_any_dtype_are_checked(with_jax, dtype):
+    import jax
+
+    with jax.enable_x64():
+        take, table = with_jax.compile(ragged.take), with_jax.put(np.arange(3.0))
+        assert take(table, with_jax.put(np.array([0, 2], dtype))).tolist() == [0, 2]
+        with with_jax.fails("out of range"):
+            with_jax.finish(take(table, with_jax.put(np.array([np.iinfo(dtype).max], dtype))))
+
+
 def test_checks_can_be_dropped(framework):
     def unchecked(ids, table):
         return ragged.take(table, ids, check=False).to_padded(-1, shape=(2, 2), truncate=True)

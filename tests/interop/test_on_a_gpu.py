@@ -118,7 +118,7 @@ def test_eager_jax_runs_in_xlas_stream_and_lends_it_no_result(with_jax, monkeypa
 def test_offsets_that_one_stream_wrote_are_ready_in_another(with_torch):
     import torch
 
-    dim = ragged.Dim([2, 1])
+    dim, with_torch.stream.inner = ragged.Dim([2, 1]), cupy.cuda.Stream(non_blocking=True)
     first = ragged.from_lengths(torch.ones(3), dim)
     with_torch.stream.inner = cupy.cuda.Stream(non_blocking=True)
     second = ragged.from_lengths(torch.ones(3), dim)
