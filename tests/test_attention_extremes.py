@@ -186,6 +186,34 @@ def test_a_row_reaches_only_those_that_it_is_paired_with(device, dtype, poison, 
 
 
 @pytest.mark.parametrize(
+    ("how", "dtype", "size"),
+    [(how, dtype, SIZE) for how in ("mask", "split", "causal") for dtype in (FLOAT16, FLOAT32)]
+    + [("neighborhood", FLOAT16, SIZE), ("mask", BFLOAT16, 21)],
+    ids=str,
+)
+def test_a_hidden_nan_changes_no_weight_of_huge_inexact_scores(device, how, dtype, size):
+    """Scores are near 1e8, so two ways to round one differ by a large factor in its weight."""
+    queries, keys = (3, 2100) if how == "split" else (70, 70)
+    item, rng = Item(queries, keys, dtype, size), np.random.default_rng(0)
+    item.q, item.k = (rng.normal(0, 1e4, a.shape).astype(dtype) for a in (item.q, item.k))
+    item.t_q[:] = item.t_k[:] = 0  # Or the huge features magnify every rounding.
+    seen = np.arange(keys) % 37 != 5
+    masked = partial(ragged.attention, causal=True, mask=of_keys(seen, device))
+    attend = partial(GEOMETRIES.get(how, masked), scale=SCALE)
+    sees = reference.visible(queries, keys, True) & (seen | (how == "causal"))
+    if how == "neighborhood":
+        sees = neighbors([70], 7, dilation=2)
+    out, t_out, _, _, d_v = item.expected(mask=sees)
+    if how not in GEOMETRIES:
+        item.spoil("v t_v", ~seen, np.nan)
+    if how != "split":
+        item.d_out[0, 0, 0] = d_v[sees[0], 0, 0] = np.nan
+    found = item.run(attend, device)
+    for got, wanted in zip([*found[:2], found[4]], [out, t_out, d_v], strict=True):
+        assert_near(got[np.isfinite(wanted)], wanted[np.isfinite(wanted)], 2)
+
+
+@pytest.mark.parametrize(
     ("size", "dtype", "length"),
     [(64, FLOAT16, 400), (256, BFLOAT16, 50), (7, FLOAT64, 50)],
     ids=str,

@@ -164,9 +164,11 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i
         _Pragma("unroll 1")
         for (int first = seen.begin; first < seen.end; first += WARP) {
           const int query = first + lane_number();
+          const R dot = dot_as_in_tiles([&](int i) { return q.at(min(first + i, seen.end - 1)); },
+                                        [&](int) { return item.k.at(key); });
           Pair pair;
           if (query < seen.end && sweep.geometry.sees(key, query)) {
-            pair.rate(sweep.head * group + lap, query, key, q, item.k, sweep.scale);
+            pair.rate(sweep.head * group + lap, query, key, dot, sweep.scale);
           }
           R weight = 0, d_score = 0;
           if (!pair.is_hidden()) {

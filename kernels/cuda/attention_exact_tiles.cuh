@@ -91,7 +91,8 @@ template <int COLUMNS> struct Pairs {
     }
   }
 
-  // Adds the dot products of `rows` with the rows of `tile` from `first` on.
+  // Adds the dot products of `rows` with the rows of `tile` from `first` on. The repair's
+  // `dot_product` must round alike.
   template <class Own, class Tile> INLINE void add(const Own &rows, const Tile &tile, int first) {
     _Pragma("unroll 2")
     for (int d = 0; d < Tile::FILLED; d++) {
@@ -100,7 +101,7 @@ template <int COLUMNS> struct Pairs {
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
         const Vector a = rows.at(thread_row(m), d);
         UNROLL for (int n = 0; n < THREAD_COLUMNS; n++) {
-          UNROLL for (int e = 0; e < VECTOR; e++) numbers[m][n] += a.at[e] * b[n].at[e];
+          UNROLL for (int e = 0; e < VECTOR; e++) at(m, n) = fma(a.at[e], b[n].at[e], at(m, n));
         }
       }
     }

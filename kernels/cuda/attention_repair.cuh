@@ -4,6 +4,9 @@
 // NaN is NaN. Here such a pair is skipped. Each lane takes a column to make its weight, and then
 // some features to add up the columns.
 //
+// Scores must have the bits that the tiles give them. An lse made by either way is subtracted from
+// scores made by the other, and one last bit of a score of 1e8 is a factor of 3,000 in its weight.
+//
 // Defines: those of attention_tiles.cuh, HEAD, VALUE_HEAD.
 #include "attention_softmax.cuh"
 #include "attention_tiles.cuh"
@@ -21,6 +24,37 @@ template <int SIZE> INLINE R dot_product(const T *a, const T *b) {
   return sum;
 }
 
+// Gives lane i the dot product of the rows query_at(i) and key_at(i), rounded as by `Pairs::add`.
+// The whole warp must call it.
+template <class QueryAt, class KeyAt> INLINE R dot_as_in_tiles(QueryAt query_at, KeyAt key_at) {
+#if TENSOR_CORES
+  auto two = [](const T *row, int feature) -> u32 {
+    if (ALIGNED) return feature < HEAD ? *reinterpret_cast<const u32 *>(row + feature) : 0;
+    auto one = [&](int i) -> u32 { return i < HEAD ? row[i].bits : 0; };
+    return one(feature) | one(feature + 1) << 16;
+  };
+  // Eight pairs at a time lie on the diagonal of a product, in the top left quarter.
+  const int row = lane_number() / SHARERS, own = lane_number() % 8;
+  R dot = 0;
+  _Pragma("unroll 1")
+  for (int first = 0; first < WARP; first += 8) {
+    const T *q = query_at(first + row), *k = key_at(first + row);
+    Accumulator sums[2] = {};
+    _Pragma("unroll 1")
+    for (int d = 0; d < HEAD; d += 16) {
+      const int i = d + 2 * (lane_number() % SHARERS);
+      mma<T>(sums, {{two(q, i), 0, two(q, i + 8), 0}}, {{two(k, i), two(k, i + 8), 0, 0}});
+    }
+    const R found =
+        __shfl_sync(ALL_LANES, row % 2 ? sums[0][1] : sums[0][0], SHARERS * own + own / 2);
+    if (lane_number() == first + own) dot = found;
+  }
+  return dot;
+#else
+  return dot_product<HEAD>(query_at(lane_number()), key_at(lane_number()));
+#endif
+}
+
 // One query and one key. A pair is hidden until it is scored.
 struct Pair {
   R score = -infinity<R>(), cap_slope = 1;
@@ -28,8 +62,8 @@ struct Pair {
 
   INLINE bool is_hidden() const { return score == -infinity<R>(); }
 
-  INLINE void rate(int head, int query, int key, const Rows &q, const Rows &k, R scale) {
-    score = rounded_product(dot_product<HEAD>(q.at(query), k.at(key)), scale);
+  INLINE void rate(int head, int query, int key, R dot, R scale) {
+    score = rounded_product(dot, scale);
     if constexpr (SCORED) {
       rescore_each(head, [&](auto visit) { visit(score, cap_slope, query, key); });
       kept = is_dropped(head, query, key) ? 0 : scorer.kept_scale;
@@ -93,8 +127,10 @@ template <int SIZE> struct QuerySums {
     _Pragma("unroll 1")
     for (int first = keys.begin; first < keys.end; first += WARP) {
       const int key = first + lane_number();
+      const R dot = dot_as_in_tiles([&](int) { return q.at(query); },
+                                    [&](int i) { return k.at(min(first + i, keys.end - 1)); });
       Pair pair;
-      if (key < keys.end && geometry.sees(query, key)) pair.rate(head, query, key, q, k, scale);
+      if (key < keys.end && geometry.sees(query, key)) pair.rate(head, query, key, dot, scale);
       const R shrink = softmax.raise_top<WARP>(pair.score);
       UNROLL for (R &sum : row.at) sum *= shrink;
       total *= shrink;
