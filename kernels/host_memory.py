@@ -34,7 +34,7 @@ _DATA_FIELD = object.__basicsize__  # In NumPy's ABI, an array's address follows
 _spares = Spares()
 if hasattr(os, "register_at_fork"):
     # After a fork both processes would have to copy each page to write to it.
-    os.register_at_fork(before=_spares.mappings.clear, after_in_child=_spares.reset)
+    os.register_at_fork(before=_spares.release_all, after_in_child=_spares.reset)
 
 
 class _Lease:
@@ -80,7 +80,6 @@ def _lease(size: int) -> _Lease | None:
         return _Lease(spare, size, recycled=True)
     if not _spares.is_usable():
         return None
-    _spares.start_reaper()
     try:
         pages = _map(size, spare)
     except (OSError, OverflowError):

@@ -1,5 +1,6 @@
 """The mappings of freed results, kept for a short while to hold later ones."""
 
+import _thread
 import bisect
 import contextlib
 import functools
@@ -8,7 +9,6 @@ import operator
 import os
 import queue
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -48,12 +48,20 @@ class Spares:
     """
 
     def __init__(self) -> None:
-        self.mappings: list[Mapping] = []
         self.reset()
 
     def reset(self) -> None:
+        self.mappings: list[Mapping] = []
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._reaper = threading.Lock()  # Held by the thread that releases idle mappings.
+        self._reaper = _thread.allocate_lock()  # Held by the thread that releases idle mappings.
+
+    def release_all(self) -> None:
+        """And see the reaper out, since Python warns of a fork beside any thread."""
+        self.mappings.clear()
+        if self._reaper.locked():
+            self._wake_ups.put(None)
+            if self._reaper.acquire(timeout=0.1):  # Another thread's spare may keep it going.
+                self._reaper.release()
 
     @functools.cached_property
     def limit(self) -> int:
@@ -74,16 +82,10 @@ class Spares:
         self.mappings.clear()
         return False
 
-    def start_reaper(self) -> None:
-        """Not in `keep`, since a finalizer that starts a thread could deadlock."""
-        if self.limit and self._reaper.acquire(blocking=False):
-            try:
-                threading.Thread(target=self._reap, name="ragged spares", daemon=True).start()
-            except RuntimeError:  # At the system's thread limit, or the interpreter's exit.
-                self._reaper.release()
-
     def take(self, size: int, *, may_grow: bool = False) -> Mapping | None:
         """The smallest mapping for `size` to twice that, or else one that can grow to `size`."""
+        if not self.limit:
+            return None
         place = bisect.bisect_left(self.mappings, size, key=_capacity)
         for pages in self.mappings[place : place + 2]:
             if size <= pages.capacity <= 2 * size and self._remove(pages):
@@ -104,8 +106,8 @@ class Spares:
         while held > self.limit or len(self.mappings) > MOST_MAPPINGS:
             self._remove(min(self.mappings, key=_freed_at, default=pages))
             held = sum(map(len, self.mappings))
-        if self._wake_ups.empty():
-            self._wake_ups.put(None)
+        if not self._reaper.locked():
+            self._start_reaper()
 
     def _remove(self, pages: Mapping) -> bool:
         try:
@@ -114,12 +116,25 @@ class Spares:
             return False
         return True
 
+    def _start_reaper(self) -> None:
+        if self._reaper.acquire(blocking=False):
+            try:  # `threading` would wait for locks, which a finalizer's caller may hold.
+                _thread.start_new_thread(self._reap, ())
+            except RuntimeError:  # At the system's thread limit, or the interpreter's exit.
+                self._reaper.release()
+
     def _reap(self) -> None:
+        """It ends with the last spare. It waits before it looks, since a loop of calls has no
+        spare while each call runs, and would otherwise start a thread for each."""
         while True:
-            self._wake_ups.get()
-            while self.mappings:
-                time.sleep(IDLE_SECONDS / 5)
-                self._release_idle()
+            with contextlib.suppress(queue.Empty):
+                self._wake_ups.get(timeout=IDLE_SECONDS / 5)
+            self._release_idle()
+            if not self.mappings:
+                break
+        self._reaper.release()
+        if self.mappings:  # One came just before the release.
+            self._start_reaper()
 
     def _release_idle(self) -> None:
         for pages in self.mappings[:]:

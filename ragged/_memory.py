@@ -39,8 +39,10 @@ def owner_of(a: Array) -> Any:
 
 
 def looks_constant(a: Array) -> bool:
-    """Whether `a` is read-only, and so is the array that it views. An alias may still write."""
-    return not owner_of(a).flags.writeable if isinstance(a, np.ndarray) else id(a.base) in _frozen
+    """Whether `a` is read-only, or the array that it views. An alias may still write."""
+    if isinstance(a, np.ndarray):
+        return not (a.flags.writeable and owner_of(a).flags.writeable)
+    return id(a.base) in _frozen
 
 
 def mark_private(view: Array) -> None:

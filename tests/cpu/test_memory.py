@@ -218,6 +218,26 @@ print(os.wait()[1], kept.min(), kept.max())
 
 
 @on_linux
+def test_a_forked_child_gives_back_its_spares_and_no_thread_outlives_them():
+    code = """
+import time
+from ragged.kernels import spare_pages
+spare_pages.IDLE_SECONDS = 0.05
+threads = lambda: len(os.listdir("/proc/self/task"))
+inherited = large()
+if os.fork() == 0:
+    before = threads()
+    del inherited
+    assert host_memory._spares.mappings
+    for _ in range(3000):
+        time.sleep(0.01 * (threads() > before))
+    os._exit(len(host_memory._spares.mappings) + threads() - before)
+print(os.wait()[1])
+"""
+    assert child.run(PRELUDE + code, RAGGED_SPARE_MB=None) == "0"
+
+
+@on_linux
 @pytest.mark.parametrize(("setting", "count"), [(None, 3), ("", 3), ("0", 0), ("80", 2)])
 def test_the_environment_sets_the_bound(setting, count):
     code = "large(), large(), large(); print(len(host_memory._spares.mappings))"
@@ -228,7 +248,7 @@ def test_the_environment_sets_the_bound(setting, count):
 def test_a_bad_bound_is_named(monkeypatch, setting):
     monkeypatch.setenv("RAGGED_SPARE_MB", setting)
     with pytest.raises(ValueError, match=f"RAGGED_SPARE_MB must be .* not '{setting}'"):
-        Spares().start_reaper()
+        Spares().take(POOLED_SIZE)
 
 
 def test_a_result_that_outlives_the_module_exits_quietly():

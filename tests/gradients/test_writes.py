@@ -217,6 +217,13 @@ def test_frozen_weights_are_not_copied(form):
     assert peak < frozen.nbytes / 10
 
 
+def test_a_read_only_view_of_writable_weights_is_not_copied():
+    weight = np.ones((256, 1024)).view()
+    weight.flags.writeable = False
+    peak = peak_bytes("cpu", lambda: ragged.grad(lambda x: (x @ weight).sum())(np.ones((2, 256))))
+    assert peak < weight.nbytes / 10
+
+
 def test_an_argument_that_is_used_again_and_again_takes_bounded_memory(monkeypatch):
     weight = np.eye(256)
     monkeypatch.setattr(_tape, "_ROOM_FOR_ARGUMENTS", 2 * weight.nbytes)
