@@ -7,11 +7,11 @@ import numpy as np
 
 import ragged
 from benchmarks.harness import Call, Work, wall_time
-from ragged.kernels.cpu.codegen import Memory, Operand, Pointer, Variable, repeat
-from ragged.kernels.cpu.compiler import Kernel
-from ragged.kernels.cpu.staging import staged
-from ragged.kernels.cpu.target import LANES
-from ragged.kernels.cpu.vectors import CACHE_LINE, fma, load, prefetch_soon, splat, store
+from ragged.kernels.cpu.common.codegen import Memory, Operand, Pointer, Variable, repeat
+from ragged.kernels.cpu.common.compiler import Kernel
+from ragged.kernels.cpu.common.staging import staged
+from ragged.kernels.cpu.common.target import LANES
+from ragged.kernels.cpu.common.vectors import CACHE_LINE, fma, load, prefetch_soon, splat, store
 from ragged.kernels.host_memory import allocate
 from ragged.kernels.threads import run_parts
 

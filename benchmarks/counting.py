@@ -12,7 +12,11 @@ from unittest import mock
 import numpy as np
 
 import ragged
-from ragged.kernels.cuda import attend, attention_gradients, launch, neighborhoods, products
+from ragged.kernels.cuda.attention import backward
+from ragged.kernels.cuda.attention import forward as attend
+from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
+from ragged.kernels.cuda.common import launch
+from ragged.kernels.cuda.matmul import matmul
 from tests import gpusim
 from tests.gpusim import machine_code, sass
 
@@ -70,7 +74,7 @@ def launches_of(work: Callable[[], Any], arch: int) -> list[Launch]:
         found.append(Launch(kernel, defines, threads, shared, arch))
 
     with contextlib.ExitStack() as patches:
-        for module in (attend, attention_gradients, neighborhoods, products):
+        for module in (attend, backward, neighborhoods, matmul):
             patches.enter_context(mock.patch.object(module, "architecture", lambda device: arch))
         patches.enter_context(mock.patch.object(launch.Kernel, "__call__", note))
         work()
@@ -99,7 +103,7 @@ def python_calls(work: Callable[[], Any]) -> tuple[int, int]:
     """The calls of Python functions in a repeat of `work`: in the launchers, and above them."""
     work()
     package, calls = str(Path(ragged.__file__).parent), [0, 0]
-    kernels = str(Path(launch.__file__).parents[1])
+    kernels = str(Path(launch.__file__).parents[2])
 
     def note(frame: FrameType, event: str, _: Any) -> None:
         if event == "call" and (file := frame.f_code.co_filename).startswith((package, kernels)):

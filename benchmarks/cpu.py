@@ -42,7 +42,7 @@ from benchmarks.harness import (
     table_row,
     wall_time,
 )
-from ragged.kernels.cpu.target import MACHINE, SHAPE_NAME
+from ragged.kernels.cpu.common.target import MACHINE, SHAPE_NAME
 
 _ROOT = Path(__file__).resolve().parent.parent
 _ROWS = {

@@ -83,7 +83,7 @@ def _has_usable_gpu() -> bool:
 @functools.cache
 def _check_architecture(index: int) -> None:
     """At a GPU's first upload, since on an old one CuPy's own kernels may fail before ours."""
-    importlib.import_module("ragged.kernels.cuda.launch").architecture(index)
+    importlib.import_module("ragged.kernels.cuda.common.launch").architecture(index)
 
 
 def load_cupy() -> Any:
@@ -166,4 +166,4 @@ def kernels_for(a: Array) -> Kernels:
 @functools.cache
 def _kernels(folder: str) -> Kernels:
     # Imported on first use, because Numba and CuPy are slow to load.
-    return cast(Kernels, importlib.import_module(f"ragged.kernels.{folder}"))
+    return cast(Kernels, importlib.import_module(f"ragged.kernels.{folder}.api"))

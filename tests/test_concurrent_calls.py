@@ -64,7 +64,7 @@ def test_threads_that_share_an_array_get_the_bits_of_one_caller(device, name):
 
 def first_use_then_fork():
     """For a new process. Each thread loads other kernels, and one is still at work at the fork."""
-    from ragged.kernels.cpu import launch
+    from ragged.kernels.cpu.common import launch
 
     launch.PART_COST = 64  # So that these small arrays go through the pool.
     x, names, is_done = fresh("cpu"), list(OPERATIONS), threading.Event()

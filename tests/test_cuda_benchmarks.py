@@ -11,7 +11,7 @@ from benchmarks import count_tables, counting
 from benchmarks.gpu import flex_peers, goals, timing
 from benchmarks.gpu.rows import Setup
 from benchmarks.harness import OURS
-from ragged.kernels.cuda import launch
+from ragged.kernels.cuda.common import launch
 from tests import gpusim
 from tests.gpusim.counts import KernelCounts
 from tests.simulator.support import python

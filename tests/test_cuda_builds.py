@@ -12,12 +12,10 @@ import pytest
 import ragged
 from benchmarks.counting import launches_of
 from ragged.kernels import cuda
-from ragged.kernels.cuda import (
-    attention_limits,
-    elementwise,
-    launch,
-    neighborhoods,
-)
+from ragged.kernels.cuda.attention import limits
+from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
+from ragged.kernels.cuda.common import launch
+from ragged.kernels.cuda.layers import elementwise
 from ragged.kernels.interface import Matches, Pairs, Scoring, Window
 from tests import gpusim
 from tests.gpusim import machine_code
@@ -34,13 +32,13 @@ PTX_TYPES = {
 }
 # The bytes of a kernel's struct, by its defines of NEIGHBORHOOD and SCORED.
 RECORD_SIZES = {
-    (0, 0): attention_limits.BAND.itemsize,
-    (0, 1): attention_limits.SCORED_BAND.itemsize,
+    (0, 0): limits.BAND.itemsize,
+    (0, 1): limits.SCORED_BAND.itemsize,
     (1, 0): neighborhoods._LIMITS.itemsize,
 }
 KERNELS = [
     value
-    for module in pkgutil.iter_modules(cuda.__path__, f"{cuda.__name__}.")
+    for module in pkgutil.walk_packages(cuda.__path__, f"{cuda.__name__}.")
     for value in vars(importlib.import_module(module.name)).values()
     if isinstance(value, launch.Kernel)
 ]
@@ -300,8 +298,10 @@ def test_the_launcher_refuses_what_cupy_would_misread():
     ]:
         with pytest.raises(error):
             elementwise._activation(variant, 1, 128, *arguments)
-    with_struct = launch.Kernel("attention.cu", "probe", size=launch.i64, limits=launch.record)
-    for struct in (np.zeros(1), np.zeros(2, attention_limits.BAND), (1, 2, 3)):
+    with_struct = launch.Kernel(
+        "attention/forward.cu", "probe", size=launch.i64, limits=launch.record
+    )
+    for struct in (np.zeros(1), np.zeros(2, limits.BAND), (1, 2, 3)):
         with pytest.raises(TypeError, match="one record"):
             with_struct("", 0, 32, 1, struct)
     with pytest.raises(ValueError, match="too large"):

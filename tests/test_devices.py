@@ -162,7 +162,7 @@ for call in (
         call()
     except RuntimeError as error:
         print(error)
-assert not ragged.kernels.cuda.launch._module.cache_info().currsize
+assert not ragged.kernels.cuda.common.launch._module.cache_info().currsize
 """
 
 

@@ -114,7 +114,7 @@ def test_scores_and_both_rules_match_the_reference(device, dtype):
 
 @pytest.mark.cuda
 def test_a_block_may_take_many_pairs(monkeypatch):
-    from ragged.kernels.cuda import max_similarity
+    from ragged.kernels.cuda.maxsim import forward as max_similarity
 
     monkeypatch.setattr(max_similarity, "_ENOUGH_WARPS", 1)
     rng = np.random.default_rng(0)

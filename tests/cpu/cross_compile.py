@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 from llvmlite import binding
 
-from ragged.kernels import cpu
-from ragged.kernels.cpu import compiler
+from ragged.kernels.cpu import api as cpu
+from ragged.kernels.cpu.common import compiler
 from ragged.kernels.interface import Matrices, Pairs, Scoring, Window
 
 

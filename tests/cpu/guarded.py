@@ -8,7 +8,7 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 
-from ragged.kernels.cpu import launch
+from ragged.kernels.cpu.common import launch
 
 FEATURES = [1, 1, 2, 3, 7, 8, 16, 33, 64, 77, 130]
 libc = ctypes.CDLL(None)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
 from ragged.kernels.interface import PerPair, Scoring
 from tests.reference_attention import Scored, kept
 from tests.support import FLOAT32, assert_close, offsets_of, random_values

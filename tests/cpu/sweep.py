@@ -13,7 +13,8 @@ from unittest import mock
 
 import numpy as np
 
-from ragged.kernels import cpu, host_memory
+from ragged.kernels import host_memory
+from ragged.kernels.cpu import api as cpu
 from tests.cpu import sweep_attention, sweep_layers, sweep_maxsim, sweep_neighborhood, sweep_rows
 from tests.cpu.guarded import (
     FEATURES,

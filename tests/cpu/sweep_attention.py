@@ -4,7 +4,7 @@ from unittest import mock
 
 import numpy as np
 
-from ragged.kernels.cpu import flash_backward, flash_split
+from ragged.kernels.cpu.attention import backward, split_kv
 from tests.cpu.guarded import guarded, scratch_of_nan
 from tests.cpu.scored import ScoredProblem
 from tests.kernel_contract.test_attention_gradient_kernels import Problem
@@ -26,7 +26,7 @@ def check_attention_derivatives(rng, dtype):
                 causal=[False, True, "top_left"][trial % 3],
                 window=tuple(rng.choice([None, None, 0, 1, 5, 40, 150], 2)),
             )  # fmt: skip
-        long = 2 * flash_backward.SPAN  # From here on an item has several strands.
+        long = 2 * backward.SPAN  # From here on an item has several strands.
         yield Problem(rng, [3, long + 5], [2, 2 * long + 9], dtype, (1, 1), (3, 9))
         yield Problem(rng, [2 * long], [long], dtype, (2, 1), (8, 8), causal=True, window=(50, 0))
 
@@ -46,14 +46,14 @@ def check_scoring(rng, dtype):
     forms = [None, "q", "hq", "k", "hk", "qk", "hqk"]
     with (
         scratch_of_nan(rng),
-        mock.patch.object(flash_split, "allocate", records_of_nan),
+        mock.patch.object(split_kv, "allocate", records_of_nan),
     ):
         for trial in range(28):
             queries, keys = rng.lognormal(2.5, 1, (2, rng.integers(1, 4))).astype(np.int64)
             queries[-1], keys[-1] = rng.choice([0, 1, 70, 193, 270]), rng.choice([0, 1, 97, 300])
             window = tuple(rng.choice([None, None, 0, 1, 5, 40, 150], 2))
             if trial % 4 == 3:  # These keys are cut into pieces.
-                queries[-1], keys[-1] = rng.choice([1, 5, 67]), 2 * flash_split.SHORTEST_PIECE + 77
+                queries[-1], keys[-1] = rng.choice([1, 5, 67]), 2 * split_kv.SHORTEST_PIECE + 77
                 window = rng.choice([None, keys[-1] - 20]), None
             kv_heads, group = rng.integers(1, 3, 2)
             sizes = rng.choice([(1, 3), (8, 1), (24, 47), (47, 64), (256, 256)])

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
 from tests import reference_layers as reference
 from tests.cpu.guarded import FEATURES, assert_close, guarded, output, random_values
 

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
 from tests.cpu.guarded import FEATURES, guarded, output, scratch_of_nan
 from tests.test_maxsim import check_random_problem
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
 from ragged.kernels.interface import Window
 from tests import reference_attention as reference
 from tests.cpu.guarded import guarded, scratch_of_nan

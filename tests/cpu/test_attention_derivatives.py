@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from ragged.kernels import threads
-from ragged.kernels.cpu import flash_backward, launch
+from ragged.kernels.cpu.attention import backward
+from ragged.kernels.cpu.common import launch
 from tests.cpu.test_threads import assert_same_on_any_threads
 from tests.kernel_contract.test_attention_gradient_kernels import BOTH_KERNELS, Problem
 from tests.support import BOTH_PATHS, FLOAT32, assert_close
 
-SPAN = flash_backward.SPAN
+SPAN = backward.SPAN
 
 pytestmark = pytest.mark.usefixtures("restore_thread_count")
 

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 from ragged.kernels import threads
-from ragged.kernels.cpu import flash, flash_backward, flash_split, launch
+from ragged.kernels.cpu.attention import backward, split_kv
+from ragged.kernels.cpu.attention import forward as flash
+from ragged.kernels.cpu.common import launch
 from tests.cpu.scored import ScoredProblem
 from tests.cpu.test_threads import assert_same_on_any_threads
 from tests.support import FLOAT32, assert_close
 
-SPAN, PIECE = flash_backward.SPAN, flash_split.SHORTEST_PIECE
+SPAN, PIECE = backward.SPAN, split_kv.SHORTEST_PIECE
 EVERYTHING = {"mask": "qk", "bias": "hk", "softcap": 2.0, "alibi": True, "dropout": 0.25}
 
 pytestmark = pytest.mark.usefixtures("restore_thread_count")
@@ -54,7 +56,7 @@ def test_the_keys_of_one_query_are_shared_among_the_parts(monkeypatch, heads, is
             counts.append(np.isfinite(records[0][:, -1]).sum())
         return [0]
 
-    monkeypatch.setattr(flash_split, "allocate", allocate)
+    monkeypatch.setattr(split_kv, "allocate", allocate)
     monkeypatch.setattr(launch, "run_parts", run_parts)
     threads.set_num_threads(4)
     problem = problem_of([1], [100_000], heads, sizes=(32, 32), bias="k" if is_scored else None)
@@ -65,7 +67,7 @@ def test_the_keys_of_one_query_are_shared_among_the_parts(monkeypatch, heads, is
 
 
 def test_an_item_that_is_cut_has_one_block_of_queries():
-    assert flash_split.MOST_QUERIES <= flash.QUERY_BLOCK
+    assert split_kv.MOST_QUERIES <= flash.QUERY_BLOCK
 
 
 def test_pieces_that_are_masked_whole_count_for_nothing():

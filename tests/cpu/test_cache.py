@@ -5,18 +5,20 @@ from pathlib import Path
 
 import pytest
 
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
+from ragged.kernels.cpu.common import compiler, target
 from tests.cpu import child
 
 # Prints gelu(1), and the number of kernels that were compiled rather than loaded.
 GELU = """
 import sys
 import numpy as np
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
+from ragged.kernels.cpu.common import compiler
 
 out = np.empty(1, sys.argv[1])
 cpu.activation(np.ones_like(out), out, kind="gelu")
-print(f"{out[0]:.2f}", sum(len(kernel.stats.cache_misses) for kernel in cpu.compiler.LOADED))
+print(f"{out[0]:.2f}", sum(len(kernel.stats.cache_misses) for kernel in compiler.LOADED))
 """
 COMPILED, LOADED = "0.84 1", "0.84 0"
 
@@ -47,13 +49,13 @@ def install(tmp_path):
 def test_a_later_process_loads_the_kernel_until_something_changes(install):
     assert install.gelu() == COMPILED
     assert install.gelu() == LOADED
-    other_shape = "neon" if cpu.target.SHAPE_NAME != "neon" else "avx2"
+    other_shape = "neon" if target.SHAPE_NAME != "neon" else "avx2"
     assert install.gelu(_RAGGED_CPU_SHAPE=other_shape) == COMPILED
     assert install.gelu(NUMBA_CPU_NAME="generic") == COMPILED
     assert install.gelu() == LOADED
 
-    # The kernel is in another file, which is the only one that Numba would look at.
-    dependency = install.kernels / "elementary.py"
+    # The kernel is in another folder's file, which is the only one that Numba would look at.
+    dependency = install.kernels / "common" / "elementary.py"
     dependency.write_text(dependency.read_text() + "\n\ndef normal_tail(a):\n    return a * 0.5\n")
     assert install.gelu() == "0.50 1"
 
@@ -67,7 +69,7 @@ def test_processes_that_fill_the_cache_together_do_not_mix_up_variants(install):
 
 def test_an_install_that_cannot_be_written_uses_the_home_folder_or_no_cache(install):
     # A file in the way stops even root, which permissions do not.
-    (install.kernels / "__pycache__").touch()
+    (install.kernels / "layers" / "__pycache__").touch()
     assert install.gelu() == COMPILED
     assert install.gelu() == LOADED
     shutil.rmtree(install.home)
@@ -78,7 +80,7 @@ def test_an_install_that_cannot_be_written_uses_the_home_folder_or_no_cache(inst
 def test_a_damaged_file_is_replaced(install):
     assert install.gelu() == COMPILED
     for suffix, landmark, damage in ("nbc", b"\x7fELF", bytes(512)), ("nbi", b"numba", b"\xff"):
-        (file,) = (install.kernels / "__pycache__").glob(f"*.{suffix}")
+        (file,) = (install.kernels / "layers" / "__pycache__").glob(f"*.{suffix}")
         stored = file.read_bytes()
         at = stored.index(landmark) + (64 if suffix == "nbc" else 1)
         file.write_bytes(stored[:at] + damage + stored[at + len(damage) :])
@@ -87,7 +89,7 @@ def test_a_damaged_file_is_replaced(install):
 
 
 def test_any_damage_makes_an_entry_missing(tmp_path):
-    files, other = (cpu.compiler._CheckedFiles(tmp_path, name, 0) for name in ("this", "other"))
+    files, other = (compiler._CheckedFiles(tmp_path, name, 0) for name in ("this", "other"))
     files.save("key", "code")
     other.save("key", "other code")
     for file in sorted(tmp_path.glob("this.*")):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
 
 
 def scan(values, op):

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cgroups, cpu, host_memory, spare_pages
+from ragged.kernels import cgroups, host_memory, spare_pages
+from ragged.kernels.cpu import api as cpu
 from ragged.kernels.host_memory import MAPPED_SIZE, POOLED_SIZE
 from ragged.kernels.spare_pages import Spares
 from tests.cpu import child

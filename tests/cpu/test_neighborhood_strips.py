@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from ragged.kernels import threads
-from ragged.kernels.cpu import launch, near_plan
+from ragged.kernels.cpu.attention.neighborhood import plan
+from ragged.kernels.cpu.common import launch
 from ragged.kernels.interface import Window
 from tests import reference_attention as reference
 from tests.cpu.sweep_neighborhood import Grids
@@ -36,7 +37,7 @@ def test_every_small_window_on_every_short_axis(causal):
 )
 def test_windows_cross_from_one_strip_to_the_next(window):
     """With a dilation of 2, the second group ends just where a strip would begin."""
-    grids_of([[2 * near_plan.STRIP + 1]], [window]).check()
+    grids_of([[2 * plan.STRIP + 1]], [window]).check()
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_gradients_find_the_same_weights_from_huge_scores():
 def test_a_halo_does_not_grow_with_the_grid(axes):
     def halo(side):
         sizes, windows = [np.array([side])] * axes, SEVEN[:1] * axes
-        return near_plan.plan(offsets_of([side**axes]), sizes, windows).halo
+        return plan.plan(offsets_of([side**axes]), sizes, windows).halo
 
     assert halo(384) == halo(768)
 

@@ -4,7 +4,7 @@ import platform
 
 import pytest
 
-from ragged.kernels.cpu import target
+from ragged.kernels.cpu.common import target
 from tests.cpu import child
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")

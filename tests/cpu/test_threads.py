@@ -9,8 +9,12 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cgroups, cpu, threads
-from ragged.kernels.cpu import bags, compaction, launch, max_similarity, scans
+from ragged.kernels import cgroups, threads
+from ragged.kernels.cpu import api as cpu
+from ragged.kernels.cpu.common import launch
+from ragged.kernels.cpu.copy import compress
+from ragged.kernels.cpu.maxsim import forward as max_similarity
+from ragged.kernels.cpu.segment import embedding_bag, scan
 from ragged.kernels.interface import Pairs
 from tests.cpu import child
 
@@ -132,8 +136,8 @@ def test_same_bits_on_any_number_of_threads(monkeypatch, features, huge_item):
 @pytest.mark.parametrize("huge_item", [False, True])
 @pytest.mark.parametrize("features", [1, 3, 70])
 def test_runs_scans_and_bags_are_the_same_on_any_threads(monkeypatch, features, huge_item):
-    monkeypatch.setattr(compaction, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(scans, "LONGEST_VALUES", 1000)
+    monkeypatch.setattr(compress, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(scan, "LONGEST_VALUES", 1000)
     values, offsets = batch(features, huge_item=huge_item)
     assert_same_on_any_threads(monkeypatch, lambda: row_results(values, offsets))
 
@@ -172,7 +176,7 @@ def test_one_huge_item_is_shared_in_runs_scans_and_bags(monkeypatch):
     threads.set_num_threads(2)
     values = np.ones((200_000, 16), np.float32)
     offsets, index = np.array([0, len(values)]), np.arange(len(values))
-    monkeypatch.setattr(bags, "allocate", np.zeros)
+    monkeypatch.setattr(embedding_bag, "allocate", np.zeros)
     monkeypatch.setattr(launch, "run_parts", run_the_first_eighth)
     results = [
         written(cpu.copy_runs, values, offsets, None, 0, shape=values.shape),
@@ -256,7 +260,7 @@ def test_a_forked_child_starts_its_own_pool_and_can_compile(tmp_path):
     code = """
         import os, signal, threading
         import numpy as np
-        from ragged.kernels import cpu
+        from ragged.kernels.cpu import api as cpu
 
         x = np.linspace(-3, 3, 1 << 21, dtype=np.float32)
 

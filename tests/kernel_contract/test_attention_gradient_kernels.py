@@ -74,7 +74,7 @@ class Problem:
 
     def run(self, kernel, device, place=put, **given):
         """The kernel's results. `given` has operands that are on the device already."""
-        kernels = importlib.import_module("ragged.kernels." + device.partition(":")[0])
+        kernels = importlib.import_module(f"ragged.kernels.{device.partition(':')[0]}.api")
         left, right = (-1 if side is None else side for side in self.mask.get("window", [None] * 2))
         causal = self.mask.get("causal", False)
         options = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}

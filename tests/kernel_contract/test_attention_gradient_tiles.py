@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ragged.kernels.cuda import attention_gradients
+from ragged.kernels.cuda.attention import backward
 from tests.kernel_contract.test_attention_gradient_kernels import BOTH_KERNELS, Problem
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, assert_same_bits
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.cuda
 )
 @pytest.mark.parametrize("mask", [{}, {"causal": True, "window": (100, None)}], ids=str)
 def test_the_tiles_for_long_items(kernel, size, dtype, length_class, mask, monkeypatch):
-    monkeypatch.setattr(attention_gradients, "length_class_of", lambda *_: length_class)
+    monkeypatch.setattr(backward, "length_class_of", lambda *_: length_class)
     rng = np.random.default_rng(size)
     Problem(rng, [150, 0, 37], [171, 3, 20], dtype, (2, 1), (size, size), **mask).check(
         kernel, "cuda"
@@ -29,7 +29,7 @@ def test_the_tiles_for_long_items(kernel, size, dtype, length_class, mask, monke
 @pytest.mark.parametrize(("size", "dtype"), [(40, BFLOAT16), (256, FLOAT64)], ids=str)
 def test_the_tiles_for_sm_75(kernel, size, dtype, monkeypatch):
     """It has no tensor cores for halves, and room for only four of the widest rows."""
-    monkeypatch.setattr(attention_gradients, "architecture", lambda device: 75)
+    monkeypatch.setattr(backward, "architecture", lambda device: 75)
     rng = np.random.default_rng(size)
     problem = Problem(rng, [21, 0, 6], [19, 3, 9], dtype, (2, 1), (size, size), causal=True)
     problem.check(kernel, "cuda")

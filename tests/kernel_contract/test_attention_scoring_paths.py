@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cuda
-from ragged.kernels.cuda import attend, attention_gradients
+from ragged.kernels.cuda import api as cuda
+from ragged.kernels.cuda.attention import backward
+from ragged.kernels.cuda.attention import forward as attend
 from ragged.kernels.interface import PerPair, Scoring
 from tests.support import (
     BFLOAT16,
@@ -48,7 +49,7 @@ def test_the_widest_heads_take_the_gradient_of_a_bias_of_keys_in_one_of_two_pass
 
 
 def test_halves_on_sm_75(monkeypatch):
-    for module in (attend, attention_gradients):
+    for module in (attend, backward):
         monkeypatch.setattr(module, "architecture", lambda device: 75)
     case_of([20, 3, 0], [18, 5, 2], FLOAT16, **EVERYTHING | {"bias": "bhk"}).check(weights=True)
 

@@ -7,8 +7,8 @@ import cupy
 import numpy as np
 import pytest
 
-from ragged.kernels import cuda
-from ragged.kernels.cuda import norms
+from ragged.kernels.cuda import api as cuda
+from ragged.kernels.cuda.layers import norm as norms
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT32
 

@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 import pytest
 
-from ragged.kernels import cuda
+from ragged.kernels.cuda import api as cuda
 from ragged.kernels.interface import Window
 from tests import gpusim
 from tests.reference_attention import neighbors

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cpu
+from ragged.kernels.cpu import api as cpu
 from ragged.kernels.interface import Matrices
 from tests import gpusim
 from tests.cpu import child, sweep
@@ -104,7 +104,7 @@ class Problem:
         """A call of the kernel, and the buffer that it fills."""
         kernels, place = cpu, place or functools.partial(put, device=device)
         if device != "cpu":
-            from ragged.kernels import cuda as kernels
+            from ragged.kernels.cuda import api as kernels
         result = place(self.out.buffer.copy()) if result is None else result
         a, b = (stack.matrices(place(stack.buffer), place) for stack in (self.a, self.b))
         sides = [place(np.cumsum([0, *s])) if np.ndim(s) else s for s in self.sizes]
@@ -226,7 +226,7 @@ def test_the_error_of_a_very_long_sum_stays_small(device):
 @pytest.mark.parametrize("form", MAIN_FORMS)
 def test_the_largest_tiles_and_blocks(device, form, dtype, monkeypatch):
     if device != "cpu":  # Or only a large batch would get them.
-        monkeypatch.setattr("ragged.kernels.cuda.product_tiling._ENOUGH_TILES", 0)
+        monkeypatch.setattr("ragged.kernels.cuda.matmul.tiling._ENOUGH_TILES", 0)
     problem(form, [530, 129, 257], (248, 200, 376), dtype).check(device)
 
 

@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 import pytest
 
-from ragged.kernels import cuda
+from ragged.kernels.cuda import api as cuda
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT32, lognormal_lengths, offsets_of
 

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels import cpu, cuda
-from ragged.kernels.cpu import sort_digits, sort_ranks
-from ragged.kernels.cpu import sorting as cpu_sorting
-from ragged.kernels.cuda import sorting as cuda_sorting
-from ragged.kernels.cuda.sorting import OVERHANG, SPAN, TILE
+from ragged.kernels.cpu import api as cpu
+from ragged.kernels.cpu.sort import digits, ranks
+from ragged.kernels.cpu.sort import sort as cpu_sorting
+from ragged.kernels.cuda import api as cuda
+from ragged.kernels.cuda.sort import sort as cuda_sorting
+from ragged.kernels.cuda.sort.sort import OVERHANG, SPAN, TILE
 from tests import gpusim
 from tests.cpu import child
 from tests.support import (
@@ -89,7 +90,7 @@ def test_few_rows_or_none(device, lengths, indices):
 @EITHER_RESULT
 def test_every_short_length_and_those_around_each_method(device, indices):
     rng = np.random.default_rng(3)
-    borders = [sort_ranks.SHORT_ROWS, sort_ranks.BATCH_ROWS, sort_digits.WIDE_DIGIT_ROWS]
+    borders = [ranks.SHORT_ROWS, ranks.BATCH_ROWS, digits.WIDE_DIGIT_ROWS]
     borders.append(32 * cuda_sorting.GRAIN)  # The rows of a warp.
     lengths = rng.permutation([*range(140), *(n + step for n in borders for step in (-1, 0, 1))])
     check(device, hard_keys(rng, lengths.sum(), FLOAT32), lengths, indices)
@@ -142,7 +143,7 @@ def test_long_items_on_any_number_of_threads(dtype, threads, indices, monkeypatc
 def sweep_between_guard_pages():
     from tests.cpu.sweep import guarded, output
 
-    rng, short = np.random.default_rng(7), sort_ranks.SHORT_ROWS
+    rng, short = np.random.default_rng(7), ranks.SHORT_ROWS
     for dtype, indices in [(FLOAT32, False), (np.dtype(np.uint64), True)]:
         for last in [*range(40), short, short + 1, 4_099, cpu_sorting.MEDIUM_ROWS + 3]:
             offsets = guarded(rng, offsets_of([*rng.integers(0, 30, rng.integers(3)), last]))

@@ -1,0 +1,29 @@
+"""The functions of `kernels/interface.py`, for NumPy arrays."""
+
+from ..host_memory import empty
+from .attention.backward import attention_backward
+from .attention.forward import attention
+from .attention.neighborhood.backward import neighborhood_backward
+from .attention.neighborhood.forward import neighborhood
+from .attention.neighborhood.tangent import neighborhood_tangent
+from .attention.tangent import attention_tangent
+from .attention.weights import attention_weights
+from .checks.bounds import check_offsets, check_range
+from .checks.fingerprint import check_fingerprint, fingerprint
+from .copy.compress import compress
+from .copy.rows import gather, pad, segment_ids, unpad
+from .copy.runs import copy_runs
+from .layers.activation import activation, activation_backward
+from .layers.cross_entropy import cross_entropy, cross_entropy_backward
+from .layers.dropout import dropout
+from .layers.norm import norm, norm_backward
+from .layers.rotary import rotary
+from .matmul.matmul import grouped_matmul
+from .maxsim.forward import maxsim, maxsim_matches
+from .maxsim.rules import maxsim_document_gradient, maxsim_query_gradient, maxsim_tangent
+from .segment.arithmetic import segment_arithmetic
+from .segment.embedding_bag import embedding_bag
+from .segment.reduce import segment_reduce
+from .segment.scan import segment_scan
+from .segment.softmax import segment_softmax
+from .sort.sort import segment_sort

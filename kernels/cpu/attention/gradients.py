@@ -1,0 +1,203 @@
+"""The gradients that one head's queries and keys give each other, in five matrix products.
+
+    weights = exp(scale * q k^T - lse)            d_v = weights^T d_out
+    slopes = weights * (d_out v^T - centers)      d_k = scale * slopes^T q
+    centers = sum(d_out * out) - d_lse            d_q = scale * slopes k
+
+A block of queries goes through the keys that it sees a block at a time. Each query is packed for
+the first of those blocks, and its gradient is written after the last.
+"""
+
+from typing import NamedTuple
+
+from ..common.codegen import Pointer
+from ..common.compiler import helper
+from ..common.tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
+from ..common.vectors import whole_vectors
+from .batch import Place
+from .block import KEY_STRIDE, Band, keys_seen, score, shifted, transposed
+from .pair import (
+    KEY_BLOCK,
+    KEY_ROOM,
+    QUERY_BLOCK,
+    QUERY_ROOM,
+    SCORE_SIZE,
+    SCORE_STRIDE,
+    Terms,
+    dot,
+    panels_seeing,
+    reweigh,
+    set_terms,
+    sum_by_key,
+    sum_by_query,
+    terms_at,
+    terms_from,
+)
+from .prefetch import Heads, Lookahead, expect, locate
+from .scored_pair import reweigh_gradients
+from .scoring import Item
+
+
+class Operands(NamedTuple):
+    q: Heads
+    k: Heads
+    v: Heads
+    out: Heads
+    d_out: Heads
+    d_q: Heads
+    d_k: Heads
+    d_v: Heads
+    lse: Pointer
+    remainders: Pointer
+    d_lse: Pointer
+    has_d_lse: bool
+    scale: float
+
+
+class Side(NamedTuple):
+    """The buffers of q and k, or those of d_out and v, which go through the same steps."""
+
+    scores: Pointer
+    """These become the weights, or on the second side the slopes."""
+    key_rows: Pointer
+    query_columns: Pointer
+    query_rows: Pointer
+
+
+class Workspace(NamedTuple):
+    sides: tuple[Side, Side]
+    terms: Terms
+    key_sums: Pointer
+    query_sums: Pointer
+
+
+def workspace_size(depth: int, value_depth: int) -> int:
+    """The elements that `lay_out` needs, or a few more."""
+    fixed = 2 * (SCORE_SIZE + KEY_ROOM * KEY_STRIDE) + 3 * QUERY_BLOCK
+    widest = max(depth, value_depth) + PANEL
+    return fixed + (5 * QUERY_ROOM + KEY_ROOM) * widest
+
+
+@helper
+def lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
+    width = whole_panels(max(depth, value_depth))
+    block = QUERY_ROOM * width
+    keys = scratch + 2 * SCORE_SIZE
+    terms = keys + 2 * KEY_ROOM * KEY_STRIDE
+    queries = terms + 3 * QUERY_BLOCK
+    first = Side(scratch, keys, queries, queries + block)
+    second = Side(
+        scratch + SCORE_SIZE, keys + KEY_ROOM * KEY_STRIDE, queries + 2 * block, queries + 3 * block
+    )
+    return Workspace(
+        (first, second), terms_at(terms, QUERY_BLOCK), queries + 5 * block, queries + 4 * block
+    )
+
+
+@helper
+def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspace) -> None:
+    row = here.row + query
+    for source, scale, side in ((a.q, a.scale, work.sides[0]), (a.d_out, 1.0, work.sides[1])):
+        rows, stride, depth = locate(source, row, here.head), source.row_stride, source.depth
+        panels = side.query_rows + query * PANEL
+        pack(rows, stride, count, depth, False, panels, PANEL, QUERY_ROOM * PANEL)
+        columns = side.query_columns + query * whole_vectors(depth)
+        pack_transposed(rows, stride, count, depth, scale, columns)
+    for place in range(count):
+        out, d_out = locate(a.out, row + place, here.head), locate(a.d_out, row + place, here.head)
+        index, product = (row + place) * a.q.heads + here.head, dot(out, d_out, a.out.depth)
+        center = product - a.d_lse[index] if a.has_d_lse else product
+        set_terms(work.terms, query + place, a.lse[index], a.remainders[index], center)
+    clear(Matrix(work.query_sums + query * PANEL, PANEL, QUERY_ROOM * PANEL), count, a.q.depth)
+
+
+@helper
+def _expect_panel(a: Operands, row: int, head: int, count: int, ahead: Lookahead) -> None:
+    for source in (a.q, a.d_out, a.out):
+        expect(ahead, source, row, head, count)
+
+
+@helper
+def _weigh_block(
+    a: Operands, here: Place, queries: int, packed: int, key: int, band: Band, work: Workspace,
+    ahead: Lookahead, item: Item | None,
+) -> int:  # fmt: skip
+    """Leave the weights and slopes of a block of keys in `work`.
+
+    The queries from `packed` on are packed as they come up. Return the new count.
+    """
+    for source, side in ((a.k, work.sides[0]), (a.v, work.sides[1])):
+        rows, stride = locate(source, here.key_row + key, here.kv_head), source.row_stride
+        pack(rows, stride, band.keys, source.depth, False, side.key_rows, KEY_STRIDE, PANEL)
+    first, stop = panels_seeing(band, queries)
+    for query in range(first, stop, PANEL):
+        count, local = min(PANEL, queries - query), shifted(band, query, 0, band.keys)
+        if query == packed:
+            _pack_panel(a, here, query, count, work)
+            packed += count
+            _expect_panel(a, here.row + packed, here.head, min(PANEL, queries - packed), ahead)
+        for side, depth in ((work.sides[0], a.k.depth), (work.sides[1], a.v.depth)):
+            score(
+                Matrix(side.key_rows, KEY_STRIDE, PANEL),
+                side.query_columns + query * whole_vectors(depth), count, depth, local,
+                side.scores + query, SCORE_STRIDE, False, ahead,
+            )  # fmt: skip
+        if item is None:
+            weights, slopes = work.sides[0].scores + query, work.sides[1].scores + query
+            reweigh(weights, slopes, count, local, terms_from(work.terms, query))
+    reweigh_gradients(
+        item, Place(here.row, here.head, here.key_row + key, here.kv_head), first,
+        min(whole_panels(stop), queries), band, work.sides[0].scores, work.sides[1].scores,
+        work.terms,
+    )  # fmt: skip
+    return packed
+
+
+@helper
+def differentiate(
+    a: Operands, here: Place, queries: int, band: Band, add_to_queries: bool, added_keys: int,
+    after: Place, work: Workspace, ahead: Lookahead, item: Item | None,
+) -> None:  # fmt: skip
+    """Write the gradients of up to QUERY_BLOCK queries that each see a key, and of those keys.
+
+    Gradients are added to what is there if `add_to_queries`, and for the band's first `added_keys`.
+    """
+    weights, slopes = work.sides[0].scores, work.sides[1].scores
+    query_sums = Matrix(work.query_sums, PANEL, QUERY_ROOM * PANEL)
+    key_sums = Matrix(work.key_sums, PANEL, KEY_ROOM * PANEL)
+    packed = finished = 0
+    first_key, key_stop = keys_seen(band, 0, queries)
+    for key in range(first_key, key_stop, KEY_BLOCK):
+        keys = min(KEY_BLOCK, key_stop - key)
+        local, key_row = shifted(band, 0, key, keys), here.key_row + key
+        packed = _weigh_block(a, here, queries, packed, key, local, work, ahead, item)
+
+        is_last = key + keys == key_stop
+        # So many more queries see no later key.
+        count = (queries if is_last else min(max(keys - local.high + 1, 0), queries)) - finished
+        expect(ahead, a.d_q, here.row + finished, here.head, count)
+        key_rows = Matrix(work.sides[0].key_rows, KEY_STRIDE, PANEL)
+        sum_by_query(slopes, queries, local, key_rows, a.q.depth, query_sums, True, ahead)
+        unpack(
+            Matrix(query_sums.start + finished * PANEL, PANEL, query_sums.panel_stride), count,
+            a.q.depth, a.scale, locate(a.d_q, here.row + finished, here.head), a.d_q.row_stride,
+            count if add_to_queries else 0,
+        )  # fmt: skip
+        finished += count
+
+        next_key, next_head = key_row + keys, here.kv_head
+        next_keys = min(KEY_BLOCK, key_stop - key - keys)
+        if is_last:
+            next_key, next_head, next_keys = after.key_row, after.kv_head, min(KEY_BLOCK, band.keys)
+            _expect_panel(a, after.row, after.head, PANEL, ahead)
+        for left, side, scale, target, upcoming in (
+            (weights, work.sides[1], 1.0, a.d_v, a.k),
+            (slopes, work.sides[0], a.scale, a.d_k, a.v),
+        ):
+            expect(ahead, target, key_row, here.kv_head, keys)
+            expect(ahead, upcoming, next_key, next_head, next_keys)
+            right = Matrix(side.query_rows, PANEL, QUERY_ROOM * PANEL)
+            by_key = transposed(local, queries)
+            sum_by_key(left, keys, by_key, right, target.depth, key_sums, False, ahead)
+            results, stride = locate(target, key_row, here.kv_head), target.row_stride
+            unpack(key_sums, keys, target.depth, scale, results, stride, added_keys - key)

@@ -1,0 +1,152 @@
+// Cutting an item's grid into boxes, and sharing those among its blocks.
+//
+// Only the device knows an item's sizes, so it chooses the shape of the boxes too. Boxes at the
+// edges are not full, so an item may have more of them than blocks: each block takes every n-th.
+//
+// Defines: those of attention/blocks.cuh.
+#include "attention/neighborhood/boxes.cuh"
+
+struct Limits {  // The arguments of `neighborhood` in interface.py. Absent axes have no sizes.
+  const i64 *sizes[AXES];
+  Window windows[AXES];
+};
+
+// The block's item, in shared memory. The first warp works on it, mostly with a lane for each axis.
+struct Grid {
+  i64 start;
+  Axis axes[AXES];
+  Point extents, pieces;  // Of a whole box, and how many boxes lie along each axis.
+  Point groups;           // The dilation group of the present box.
+  int boxes, blocks, first_box;
+
+  // Finds the item, and chooses its boxes. An empty one has none.
+  INLINE void find(Batch batch, const Limits &limits) {
+    const i64 number = blockIdx.x / batch.heads;
+    const BlockNumbers first_number{batch.q_offsets};
+    const i64 item = first_number.item_of(number, batch.items);
+    const int lane = threadIdx.x;
+    Window window = {1, 1, 1, 0};
+    int length = 1, pitch = 1;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+      const int size = limits.sizes[axis] ? __ldg(limits.sizes[axis] + item) : 1;
+      if (lane == axis) window = limits.windows[axis], length = size;
+      if (lane < axis) pitch *= size;
+    }
+    const i64 first_row = __ldg(batch.q_offsets + item), first = first_number(item);
+    if (lane == 0) {
+      start = first_row, first_box = number - first, blocks = first_number(item + 1) - first;
+      boxes = 0;
+    }
+    if (__ldg(batch.q_offsets + item + 1) == first_row) return;
+    if (lane < AXES) {
+      const int count = min(window.dilation, length);
+      axes[lane] = {Sight::of(window), length, count, ceil_div(length, count), pitch};
+    }
+    __syncwarp();
+    choose_extents();
+  }
+
+  // Sets all of `geometry` but what `survey` does.
+  INLINE void cut(u32 box, bool transposed, Geometry &geometry) {
+    if (threadIdx.x < AXES) cut_axis(threadIdx.x, box, transposed, geometry);
+    __syncwarp();
+    if (threadIdx.x < 2) {
+      Box &own = threadIdx.x ? geometry.walked : geometry.held;
+      (threadIdx.x ? geometry.columns : geometry.rows) = number(own);
+      if (threadIdx.x == 0) geometry.is_transposed = transposed;
+    }
+    if (const int axis = threadIdx.x; axis < AXES) {
+      const Point &held = geometry.held.extents;
+      const int step = (axis < 1 ? held.at[1] : 1) * (axis < 2 ? held.at[2] : 1);
+      u64 comb = 1;
+      for (int teeth = step; teeth < BLOCK_ROWS; teeth *= 2) comb |= comb << teeth;
+      geometry.steps.at[axis] = step, geometry.combs[axis] = comb;
+    }
+    __syncwarp();
+  }
+
+ private:
+  // Each lane tries a shape of box, and the cheapest for the whole item wins.
+  INLINE void choose_extents() {
+    // The 28 pairs of powers of two whose product is at most 64, folded into 4 x 8 lanes.
+    const int lane = threadIdx.x, a = lane / 8, b = lane % 8, fold = a + b > 6 ? 7 : 0;
+    Point shape, counts;
+    shape.at[2] = axes[2].piece_within(min(1 << (a ^ fold), BLOCK_ROWS));
+    shape.at[1] = axes[1].piece_within(min(1 << (b ^ fold), BLOCK_ROWS / u32(shape.at[2])));
+    shape.at[0] = axes[0].piece_within(BLOCK_ROWS / u32(shape.at[1] * shape.at[2]));
+    int count = 1;
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+      count *= counts.at[axis] = axes[axis].count_pieces(shape.at[axis]);
+    }
+    // Positive floats order as their bits do. The lane, in the last of those, breaks ties.
+    const u32 bits = __float_as_uint(count * cost_of(shape));
+    const u32 cost = bits / WARP * WARP + lane;
+    u32 least = cost;
+    UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
+      least = min(least, exchange(least, distance));
+    }
+    if (cost == least) extents = shape, pieces = counts, boxes = count;
+  }
+
+  // Of one box, in columns: those that the block loads, those that each warp computes, and a charge
+  // for setting it up and writing its results.
+  INLINE float cost_of(Point shape) const {
+    int loaded = 1, computed = 1, rows = 1;
+    UNROLL for (int axis = AXES - 1; axis >= 0; axis--) {
+      const int in_warp = min(shape.at[axis], ceil_div(WARP_ROWS, rows));
+      computed += (axes[axis].reach_of(in_warp) - 1) * loaded;
+      loaded *= axes[axis].reach_of(shape.at[axis]), rows *= shape.at[axis];
+    }
+    return loaded + float(computed) * WARPS + 4 * BLOCK_ROWS;
+  }
+
+  // Places both boxes along one axis.
+  INLINE void cut_axis(int axis, u32 box, bool transposed, Geometry &geometry) {
+    const Axis &along = axes[axis];
+    const u32 faster = (axis < 1 ? pieces.at[1] : 1) * (axis < 2 ? pieces.at[2] : 1);
+    const u32 piece = box / faster % pieces.at[axis], group = piece % along.groups;
+    const int members = along.members_of(group);
+    const int first = piece / along.groups * extents.at[axis];
+    const int count = min(extents.at[axis], members - first);
+    groups.at[axis] = group;
+    geometry.sights[axis] = along.sight, geometry.members.at[axis] = members;
+    const int begin = geometry.partners(axis, first, transposed).begin;
+    const int end = geometry.partners(axis, first + count - 1, transposed).end;
+    geometry.held.corner.at[axis] = first, geometry.held.extents.at[axis] = count;
+    geometry.walked.corner.at[axis] = begin, geometry.walked.extents.at[axis] = end - begin;
+  }
+
+  // Sets the order of a box, and returns its volume.
+  INLINE int number(Box &box) const {
+    const Point size = box.extents;
+    u32 origin = 0, steps[AXES];
+    UNROLL for (int axis = 0; axis < AXES; axis++) {
+      steps[axis] = axes[axis].groups * axes[axis].pitch;
+      origin += groups.at[axis] * axes[axis].pitch + box.corner.at[axis] * steps[axis];
+    }
+    box.order = {Divisor::of(size.at[1] * size.at[2]), Divisor::of(size.at[2]), origin,
+                 steps[0] - size.at[1] * steps[1], steps[1] - size.at[2] * steps[2], steps[2]};
+    return size.at[0] * size.at[1] * size.at[2];
+  }
+};
+
+// A part is a box. Rows are keys if TRANSPOSED. For each part, the block sets `geometry`, which is
+// in shared memory, and one thread calls begin(part); then all call work().
+template <bool TRANSPOSED, class Begin, class Work>
+INLINE void for_each_part(Batch batch, const Limits &limits, Geometry &geometry, Begin begin,
+                          Work work) {
+  __shared__ Grid grid;
+  if (threadIdx.x < WARP) grid.find(batch, limits);
+  __syncthreads();
+  for (int box = grid.first_box; box < grid.boxes;) {
+    if (threadIdx.x < WARP) grid.cut(box, TRANSPOSED, geometry);
+    if (threadIdx.x == 0) {
+      begin(Part{{0, geometry.columns}, 0, int(blockIdx.x % batch.heads), grid.start, grid.start});
+    }
+    __syncthreads();
+    geometry.survey();
+    work();
+    box += grid.blocks;
+    if (box < grid.boxes) __syncthreads();
+  }
+}

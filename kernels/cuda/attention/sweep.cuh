@@ -1,0 +1,279 @@
+// The frame of attention's derivatives: a block holds rows, and walks the columns that they see,
+// remaking the weights from `lse`. Each result row belongs to one warp, so none needs an atomic.
+//
+// Defines: those of repair.cuh, TILE (columns loaded at a time),
+// STEP (columns computed at a time), STAGES (1, or 2 to load meanwhile), SHARED_BYTES.
+#include "attention/repair.cuh"
+
+// At the edges of the band, work is skipped in runs of this many columns.
+constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
+
+// What one block has to do.
+struct alignas(16) Sweep : Part {
+  Geometry geometry;
+  R scale;                     // Of scores, with SCORE_FACTOR.
+  mutable int has_coarse_lse;  // Only if SCORED; see `Gauge`.
+};
+
+// Calls work(sweep) for each part of the block. Rows are keys if TRANSPOSED. Before that, one
+// thread calls locate(part, query_order, key_order), to note where the operands lie. Both belong in
+// shared memory, since the inner loops have no registers to spare.
+template <bool TRANSPOSED, class Locate, class Work>
+INLINE void for_each_sweep(Batch batch, double scale, const Limits &limits, Locate locate,
+                           Work work) {
+  __shared__ Sweep sweep;
+  auto begin = [&](Part part) {
+    static_cast<Part &>(sweep) = part, sweep.scale = scale * SCORE_FACTOR;
+    if (SCORED) sweep.has_coarse_lse = false;
+    const Order rows = sweep.geometry.row_order(), columns = sweep.geometry.column_order();
+    locate(part, TRANSPOSED ? columns : rows, TRANSPOSED ? rows : columns);
+  };
+  for_each_part<TRANSPOSED>(batch, limits, sweep.geometry, begin, [&] { work(sweep); });
+}
+
+// An lse is *coarse* if it is so large that its rounding would show in the weights: -1e9 + log(8)
+// is -1e9. Scored kernels measure what it has lost. Plain ones have no instruction to spare for
+// that, and leave the query to repair.cuh. As that is slow, their limit is as high as the
+// precision of T allows.
+constexpr R LARGEST_FINE_LSE = SCORED ? 256 : is_same<T, bf16> ? 1 << 15 : is_half<T> ? 4096 : 1024;
+INLINE bool is_coarse(R lse) { return fabs(lse) > LARGEST_FINE_LSE && fabs(lse) < infinity<R>(); }
+
+// An lse in two parts. A score's weight is weight_of((score - pivot) - remainder).
+struct alignas(2 * sizeof(R)) FineLse {
+  R pivot, remainder;
+};
+
+// What a query brings to each of its pairs.
+struct alignas(2 * sizeof(R)) QueryTerms {
+  R pivot;   // Its lse, with SCORE_FACTOR.
+  R centre;  // Subtracted from the slope of each; see `weigh`.
+
+  // A query that sees no key has an lse of -inf, but a pivot of +inf, which leaves no weight.
+  // A pivot of -inf makes the weights infinite, and so calls for a repair.
+  INLINE static R pivot_of(R lse) {
+    if (lse == -infinity<R>()) return infinity<R>();
+    return !SCORED && is_coarse(lse) ? -infinity<R>() : lse * R(SCORE_FACTOR);
+  }
+  INLINE bool awaits_repair() const { return !SCORED && pivot == -infinity<R>(); }
+  INLINE static QueryTerms blind() { return {infinity<R>(), 0}; }
+  INLINE bool saw_a_key() const { return pivot != infinity<R>(); }
+};
+
+struct FineTerms : QueryTerms {
+  R remainder = 0;  // As in FineLse. Only scored kernels use it.
+};
+
+// If SCORED, a block that holds queries, one of which has a coarse lse, walks one more lap first.
+// In that it only adds up the weights, and the log of a query's sum is its remainder.
+struct Gauge {
+  const Sweep &sweep;
+  FineTerms (&queries)[THREAD_ROWS];
+  R sums[THREAD_ROWS] = {};
+  bool is_on = false;
+
+  // These two belong in `load_rows` and `hold_rows` of `Walker::walk`.
+  INLINE void read_lse(int m, R lse) {
+    queries[m].pivot = QueryTerms::pivot_of(lse);
+    if (SCORED && is_coarse(lse)) sweep.has_coarse_lse = true;
+  }
+  INLINE void start() { is_on = SCORED && sweep.has_coarse_lse; }
+
+  // Both return whether this is that lap.
+  template <int N> INLINE bool take(Pairs<N> &weights) {
+    if (!is_on) return false;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      UNROLL for (int n = 0; n < weights.THREAD_COLUMNS; n++) sums[m] += weights.at(m, n);
+    }
+    return true;
+  }
+  INLINE bool end_lap() {
+    if (!is_on) return false;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      const R sum = row_total<Pairs<STEP>::LANES>(sums[m]);
+      if (is_coarse(queries[m].pivot)) queries[m].remainder = log_base_two(sum) * R(LN_2);
+    }
+    is_on = false;
+    return true;
+  }
+};
+
+// Columns that a warp takes at once.
+template <int COUNT> struct Step {
+  static constexpr int COLUMNS = COUNT;
+  int first, in_tile;  // Its first column, within the item and within the tile.
+  int live;            // No row of the warp sees past this many of them.
+  bool is_masked;      // Some row may not see some column.
+  Mask<TILE> mask;
+};
+
+struct Nothing {
+  template <class... Arguments> INLINE void operator()(Arguments...) const {}
+};
+
+// A warp's part of a sweep. Shared memory holds each warp's scratch and HELD_ROW_BYTES for each of
+// its rows, which later stage its results; then STAGES tiles of TILE_BYTES, each with its mask.
+template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
+  static constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE>::BYTES;
+  static constexpr int WARP_BYTES = WARP_ROWS * HELD_ROW_BYTES + Pairs<STEP>::SCRATCH_BYTES;
+  static_assert(WARPS * WARP_BYTES + STAGES * STAGE_BYTES == SHARED_BYTES,
+                "as the launcher has it");
+  static_assert(!TENSOR_CORES || (WARP_BYTES | STAGE_BYTES) % CACHE_LINE == 0,
+                "as the swizzle needs");
+  const Sweep &sweep;
+  // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
+  const int number = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+
+  INLINE int first_row() const { return sweep.first_row + number * WARP_ROWS; }
+  INLINE int rows_left() const { return sweep.geometry.rows - first_row(); }
+  INLINE Range columns() const { return sweep.geometry.seen_by_any(first_row()); }
+  // A row past the last stands in for the last.
+  INLINE int existing_row(int m) const {
+    return min(first_row() + thread_row(m), sweep.geometry.rows - 1);
+  }
+  // Where that row lies in the item.
+  INLINE int place(int m) const { return sweep.geometry.row_order().place(existing_row(m)); }
+  INLINE u8 *held() const { return dynamic_shared<u8>() + number * WARP_BYTES; }
+  INLINE u8 *scratch() const { return held() + WARP_ROWS * HELD_ROW_BYTES; }
+
+  // Unless SCORED, this scales and masks all scores. It turns the dot products in `scores` into
+  // weights. `slopes` are the gradients of the weights, or the tangents of the scores: each becomes
+  // weight * (slope - centre). terms(m, n) are those of the pair's query. Hidden pairs are replaced
+  // by 0 in both, whatever they hold.
+  template <int N, class Terms>
+  INLINE void weigh(Step<N> step, Pairs<N> &scores, Pairs<N> &slopes, Terms terms) const {
+    UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+        const QueryTerms query = terms(m, n);
+        scores.at(m, n) = power_of_two(fma(scores.at(m, n), sweep.scale, -query.pivot));
+        slopes.at(m, n) = scores.at(m, n) * (slopes.at(m, n) - query.centre);
+      }
+    }
+    if (!step.is_masked) return;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      const auto seen = step.mask.seen_by(sweep.geometry, first_row(), thread_row(m));
+      UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
+        if (!seen.has(step.first, scores.thread_column(n))) scores.at(m, n) = slopes.at(m, n) = 0;
+      }
+    }
+  }
+
+  // If SCORED: turns the dot products into weights before dropout, and completes `patch`. A pair is
+  // hidden by the band, by a score of -inf, or because its query sees no key.
+  template <int N, bool TRANSPOSED, class Terms>
+  INLINE void reweigh(Step<N> step, Patch<N, TRANSPOSED> &patch, Pairs<N> &scores,
+                      Terms terms) const {
+    patch.for_each([&](int m, int n) {
+      scores.at(m, n) = rounded_product(scores.at(m, n), sweep.scale);
+    });
+    patch.rescore(each_of(scores));
+    if (step.is_masked) {
+      patch.for_each([&](int m, int n) {
+        const auto seen = step.mask.seen_by(sweep.geometry, first_row(), thread_row(m));
+        if (!seen.has(step.first, scores.thread_column(n))) scores.at(m, n) = -infinity<R>();
+      });
+    }
+    patch.for_each([&](int m, int n) {
+      const FineTerms query = terms(m, n);
+      R &score = scores.at(m, n);
+      if (score == -infinity<R>() || !query.saw_a_key()) patch.hidden |= patch.bit(m, n);
+      score = patch.is_hidden(m, n) ? 0 : weight_of((score - query.pivot) - query.remainder);
+    });
+    patch.draw();
+  }
+
+  // If SCORED, the backward's `weigh`. Dropped weights become 0, and `slopes` the gradients of the
+  // scaled scores. take() is called while they are still those of the final scores.
+  template <int N, bool TRANSPOSED, class Terms, class Take>
+  INLINE void weigh_back(Step<N> step, Patch<N, TRANSPOSED> &patch, Pairs<N> &scores,
+                         Pairs<N> &slopes, Terms terms, Take take) const {
+    reweigh(step, patch, scores, terms);
+    patch.drop(each_of(slopes), scorer.kept_scale);
+    patch.for_each([&](int m, int n) {
+      R &slope = slopes.at(m, n);
+      slope = patch.is_hidden(m, n) ? 0 : scores.at(m, n) * (slope - terms(m, n).centre);
+    });
+    take();
+    patch.for_each([&](int m, int n) {
+      if (!patch.is_hidden(m, n)) slopes.at(m, n) *= patch.cap_slopes.at(m, n);
+    });
+    patch.drop(each_of(scores));
+  }
+
+  // Walks the block's columns `laps` times, after the lap that a `Gauge` may need. Columns that no
+  // row of the block sees are never loaded.
+  //
+  //   load_rows()                     starts loading the warp's rows, if it has any
+  //   hold_rows()                     follows once they are there
+  //   load(stage, lap, first, count)  starts loading a tile, with zeros past `count` columns
+  //   absorb(stage, step)             takes in some of a tile's columns
+  //   mend(stage, count)              comes before that, once for each tile, in the whole block
+  //   end_lap()                       follows each lap's last tile
+  template <class LoadRows, class HoldRows, class Load, class Absorb, class Mend = Nothing,
+            class EndLap = Nothing>
+  INLINE void walk(int laps, LoadRows load_rows, HoldRows hold_rows, Load load, Absorb absorb,
+                   Mend mend = {}, EndLap end_lap = {}) const {
+    if (laps == 0 || sweep.block_sees.is_empty()) return;
+    struct Position {
+      int lap, first;
+    } now{0, sweep.block_sees.begin};
+    auto next = [&] {
+      const bool lap_goes_on = now.first + TILE < sweep.block_sees.end;
+      return lap_goes_on ? Position{now.lap, now.first + TILE}
+                         : Position{now.lap + 1, sweep.block_sees.begin};
+    };
+    auto stage = [&](int i) { return dynamic_shared<u8>() + WARPS * WARP_BYTES + i * STAGE_BYTES; };
+    auto load_stage = [&](int i, Position at) {
+      load_up_to<TILE>(sweep.block_sees.end - at.first,
+                       [&](int count) { load(stage(i), at.lap, at.first, count); });
+      Mask<TILE>{stage(i) + TILE_BYTES}.fill(sweep.geometry, at.first);
+    };
+    load_stage(0, now);
+    if (rows_left() > 0) load_rows();
+    await_copies();
+    __syncthreads();
+    if (rows_left() > 0) hold_rows();
+    if (SCORED) laps += sweep.has_coarse_lse;
+    for (int current = 0;; current ^= STAGES - 1) {
+      if (STAGES == 2 && next().lap < laps) load_stage(current ^ 1, next());
+      if constexpr (SCORED) mend(stage(current), sweep.block_sees.end - now.first);
+      absorb_tile(stage(current), now.first, absorb);
+      if (SCORED && next().lap > now.lap) end_lap();
+      now = next();
+      if (now.lap == laps) break;
+      if (STAGES == 1) __syncthreads(), load_stage(0, now);
+      // With two stages one barrier serves twice: the next is full, and this one is free.
+      await_copies();
+      __syncthreads();
+    }
+  }
+
+  // Writes finish(sum, m, feature) to the warp's rows of `out`, a contiguous array in which the
+  // item starts at row `start`.
+  template <int SIZE, class Finish>
+  INLINE void write(const Sums<SIZE> &sums, T *out, i64 start, int heads, Finish finish) const {
+    T *item = out + (start * heads + sweep.head) * SIZE;
+    auto row_at = [&, first = first_row(), order = sweep.geometry.row_order()](int row) {
+      return item + i64(order.place(first + row)) * heads * SIZE;
+    };
+    sums.write(rows_left(), held(), row_at, finish);
+  }
+
+ private:
+  template <class Absorb> INLINE void absorb_tile(u8 *stage, int first, Absorb absorb) const {
+    const Range any = sweep.geometry.seen_by_any(first_row());
+    const Range all = sweep.geometry.seen_by_all(first_row());
+    const Mask<TILE> mask{stage + TILE_BYTES};
+    const int end = any.is_empty() ? 0 : min(any.end - first, TILE);
+    _Pragma("unroll 1")
+    for (int i = max(any.begin - first, 0) / GRAIN * GRAIN; i < end;) {
+      if (STEP > GRAIN && i + STEP <= TILE && all.covers(first + i, STEP)) {
+        absorb(stage, Step<STEP>{first + i, i, STEP, false, mask});
+        i += STEP;
+      } else {
+        const bool is_masked = !all.covers(first + i, GRAIN);
+        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, mask});
+        i += GRAIN;
+      }
+    }
+  }
+};

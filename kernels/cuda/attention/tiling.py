@@ -1,0 +1,134 @@
+"""The tiles of `forward.cu` and `attention/neighborhood/forward.cu`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragged.kernels.cuda.common.launch import (
+    WARP,
+    Defines,
+    c_type,
+    ceil_div,
+    defines,
+)
+
+# The bytes of shared memory for each column of a tile, in the `Mask` of attention/neighborhood/boxes.cuh.
+MASK_BYTES = 8
+# A warp keeps its queries in registers if they and its outputs are so few blocks of 16 x 16.
+_MOST_BLOCKS_TO_HOLD_QUERIES = 16
+
+
+class _Tiles(NamedTuple):
+    warps: int
+    warp_queries: int
+    keys: int
+    min_blocks: int = 1
+    quick: bool = True
+
+
+class Variant(NamedTuple):
+    defines: Defines
+    threads: int
+    block_rows: int
+    shared: int
+
+
+def length_class_of(rows: int, items: int) -> int:
+    """0, 1 or 2 for short, middling or long items: large tiles pay only where items fill them."""
+    return (rows >= 40 * items) + (rows >= 384 * items)
+
+
+def uses_tensor_cores(dtype: np.dtype[Any], arch: int) -> bool:
+    return dtype.itemsize == 2 and arch >= 80
+
+
+def is_tuned(head: int, value_head: int, aligned: bool, arch: int) -> bool:
+    """Tuned tiles use every register there is, and would spill in any other variant."""
+    return arch in (80, 90) and aligned and head % 16 == value_head % 16 == 0
+
+
+def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
+    widest = max(head, value_head)
+    if widest > 128:
+        return _Tiles(1, 16, 16, quick=False) if length_class == 0 else _Tiles(4, 16, 32)
+    if not tuned:
+        return (_Tiles(1, 16, 16, quick=False), _Tiles(4, 16, 32), _Tiles(4, 16, 64))[length_class]
+    if widest > 64:
+        return (_Tiles(1, 16, 16, 12, False), _Tiles(2, 32, 32), _Tiles(4, 32, 32))[length_class]
+    return (_Tiles(1, 16, 16, 20, False), _Tiles(4, 16, 64, 4), _Tiles(4, 32, 64))[length_class]
+
+
+def _tensor_core_boxes(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
+    """A warp takes the fewest rows that it can: each further one widens what they all compute."""
+    widest = max(head, value_head)
+    if length_class == 0:
+        return _Tiles(1, 16, 16, quick=False)
+    if widest > 64:
+        return _Tiles(4, 16, 32)
+    return _Tiles(4, 16, 64, (4 if widest <= 32 else 3) if tuned else 1)
+
+
+def _tensor_core_shared(head: int, value_head: int, tiles: _Tiles) -> int:
+    """The layout of mma.cuh."""
+    key_row, value_row = (32 * ceil_div(size, 16) for size in (head, value_head))
+    queries = tiles.warps * tiles.warp_queries
+    return queries * max(key_row, value_row) + 2 * tiles.keys * (key_row + value_row)
+
+
+def _exact_tiles(head: int, value_head: int, length_class: int, number_bytes: int) -> _Tiles:
+    row_bytes = max(head, value_head) * number_bytes
+    if row_bytes > 1024:
+        return _Tiles(2, 4, 8)
+    if row_bytes > 512:
+        return _Tiles(2, 8, 16)
+    if length_class == 0:
+        return _Tiles(2, 8, 16)
+    return _Tiles(4, 16, 32) if row_bytes <= 256 else _Tiles(2, 16, 32)
+
+
+def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) -> int:
+    """The layout of exact.cuh."""
+    key_row = 16 * (ceil_div(head * number_bytes, 16) | 1)
+    value_row = 128 * ceil_div(value_head * number_bytes, 128)
+    weight_row = (tiles.keys + 8) * number_bytes
+    queries = tiles.warps * tiles.warp_queries
+    return queries * (key_row + weight_row) + tiles.keys * (key_row + value_row)
+
+
+@functools.cache
+def forward_variant(
+    dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int,
+    neighborhood: bool, scored: bool = False, split: bool = False,
+) -> Variant:  # fmt: skip
+    tensor_cores = uses_tensor_cores(dtype, arch)
+    if tensor_cores:
+        tuned = is_tuned(head, value_head, aligned, arch) and not (scored or split)
+        choose = _tensor_core_boxes if neighborhood else _tensor_core_tiles
+        tiles = choose(head, value_head, length_class, tuned)
+        shared = _tensor_core_shared(head, value_head, tiles)
+    else:
+        number_bytes = max(dtype.itemsize, 4)
+        tiles = _exact_tiles(head, value_head, length_class, number_bytes)
+        shared = _exact_shared(head, value_head, tiles, number_bytes)
+    if neighborhood:
+        shared += (2 if tensor_cores else 1) * tiles.keys * MASK_BYTES
+    feature_blocks = ceil_div(head, 16) + ceil_div(value_head, 16)
+    chosen = defines(
+        T=c_type(dtype),
+        HEAD=head,
+        VALUE_HEAD=value_head,
+        ALIGNED=aligned,
+        NEIGHBORHOOD=neighborhood,
+        SCORED=scored,
+        SPLIT=split,
+        TENSOR_CORES=tensor_cores,
+        WARPS=tiles.warps,
+        WARP_ROWS=tiles.warp_queries,
+        TILE_KEYS=tiles.keys,
+        HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
+        QUICK=tiles.quick and not scored,
+        SHARED_BYTES=shared,
+        MIN_BLOCKS=tiles.min_blocks,
+    )
+    return Variant(chosen, tiles.warps * WARP, tiles.warps * tiles.warp_queries, shared)

@@ -1,0 +1,21 @@
+"""The launcher for `column_sums.cu`."""
+
+from ragged.kernels.cuda.common.launch import Kernel, c_type, ceil_div, defines, i64, pointer
+from ragged.kernels.interface import Array
+
+_THREADS, _LANES = 256, 8
+
+_join_columns = Kernel(
+    "common/column_sums.cu", "join_columns",
+    first_out=pointer, second_out=pointer, partials=pointer, rows=i64, columns=i64,
+)  # fmt: skip
+
+
+def join_columns(totals: list[Array], partials: Array, rows: int) -> None:
+    """Fill each of one or two `totals` with the sum of its `rows` rows of `partials`."""
+    columns = totals[0].size
+    variant = defines(T=c_type(totals[0].dtype), THREADS=_THREADS, LANES=_LANES)
+    _join_columns(
+        variant, len(totals) * ceil_div(columns, _LANES),
+        _THREADS, totals[0], totals[-1], partials, rows, columns,
+    )  # fmt: skip

@@ -1,0 +1,192 @@
+"""The one way in which kernels are compiled and launched.
+
+CuPy checks neither the number nor the types of a kernel's arguments, launches an empty grid as one
+block, and uses whichever device is current. `Kernel` closes each of those gaps.
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import cupy
+import numpy as np
+from cupy.cuda.runtime import getDevice
+
+from ragged.kernels.interface import Array
+
+Defines: TypeAlias = str  # Lines of `#define`. A string is hashed only once.
+_Casts: TypeAlias = list[tuple[int, Callable[[Any], Any]]]
+
+WARP, WIDEST_ACCESS, SECTOR, CACHE_LINE = 32, 16, 32, 128
+BYTE = np.dtype(np.uint8)
+OLDEST_ARCHITECTURE = 75
+_MAX_BLOCKS = 2**31 - 1
+# Past 48 KiB of shared memory, its static part included, a kernel must opt in.
+_SHARED_WITHOUT_OPT_IN = 24 * 1024
+_C_TYPES = {
+    "bool": "bool", "float16": "f16", "bfloat16": "bf16", "float32": "float", "float64": "double",
+    "int8": "i8", "int16": "i16", "int32": "int", "int64": "i64",
+    "uint8": "u8", "uint16": "u16", "uint32": "u32", "uint64": "u64",
+}  # fmt: skip
+
+
+class Parameter(NamedTuple):
+    """A C type. Of the types that it `accepts`, CuPy `passes` some rightly; the rest are `cast`."""
+
+    description: str
+    accepts: tuple[type, ...]
+    passes: tuple[type, ...]
+    cast: Callable[[Any], Any] = lambda value: value
+
+
+def _one_record(value: Any) -> Any:
+    if value.size != 1 or value.dtype.names is None:
+        raise TypeError(f"a kernel's struct must be {record.description}")
+    return value
+
+
+# CuPy would pass a small NumPy array by value, and a CuPy scalar as its address.
+_ADDRESSES = (cupy.ndarray, type(None))
+pointer = Parameter("a CuPy array or None", _ADDRESSES, _ADDRESSES)
+record = Parameter("a NumPy array of one record", (np.ndarray,), (), _one_record)
+i32 = Parameter("a Python int", (int,), (), np.int32)
+u64 = Parameter("a Python int", (int,), (), np.uint64)
+i64 = Parameter("a Python int", (int,), (int,), np.int64)
+f64 = Parameter("a Python number", (int, float), (float,), float)
+
+
+class Kernel:
+    """An `extern "C"` function in a `.cu` file, with its parameters' types."""
+
+    def __init__(self, file: str, name: str, /, **parameters: Parameter) -> None:
+        self.file = file
+        self.name = name
+        self.parameters = parameters
+        self._are_i64 = [parameter is i64 for parameter in parameters.values()]
+        self._casts: dict[tuple[type, ...], _Casts] = {}
+        self._loaded: dict[tuple[Defines, int], Any] = {}
+
+    def __call__(
+        self, defines: Defines, blocks: int, threads: int, *arguments: Any, shared: int = 0
+    ) -> None:
+        """Launch on the device of the first argument, in that device's current stream."""
+        # Types are checked once for each combination, so that no argument costs a Python call.
+        casts = self._casts.get(types := tuple(map(type, arguments)))
+        typed = list(arguments)
+        for place, cast in self._check(types) if casts is None else casts:
+            typed[place] = cast(typed[place])
+        # CuPy would let it wrap.
+        if max(itertools.compress(typed, self._are_i64), default=0) >= 2**63:
+            raise OverflowError(f"an argument of {self.name} does not fit in 64 bits")
+        if blocks == 0:
+            return
+        if blocks > _MAX_BLOCKS:
+            raise ValueError(f"the input is too large: {self.name} would need {blocks} blocks")
+        device = arguments[0].data.device_id
+        if device != getDevice():
+            with cupy.cuda.Device(device):
+                return self(defines, blocks, threads, *arguments, shared=shared)
+        function = self._loaded.get((defines, device)) or self._load(defines, device, shared)
+        function((blocks,), (threads,), typed, shared)
+
+    def _check(self, types: tuple[type, ...]) -> _Casts:
+        if len(types) != len(self.parameters):
+            raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, not {len(types)}")
+        casts = []
+        for place, (name, parameter) in enumerate(self.parameters.items()):
+            if not issubclass(kind := types[place], parameter.accepts):
+                raise TypeError(
+                    f"{name} of {self.name} must be {parameter.description}, not {kind.__name__}"
+                )
+            if kind not in parameter.passes:
+                casts.append((place, parameter.cast))
+        self._casts[types] = casts
+        return casts
+
+    def _load(self, defines: Defines, device: int, shared: int) -> Any:
+        architecture(device)  # Refuses an old GPU, on which only some kernels would fail.
+        raw = _module(self.file, defines).get_function(self.name)
+        if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
+            raw.max_dynamic_shared_size_bytes = shared
+        self._loaded[defines, device] = raw.kernel  # That of this device.
+        return raw.kernel
+
+
+@functools.cache
+def _module(file: str, defines: Defines) -> Any:
+    return cupy.RawModule(code=source(file, defines))
+
+
+def source(file: str, defines: Defines) -> str:
+    """A file with its headers pasted in, since CuPy's disk cache does not look inside includes.
+
+    Paths start at `kernels/cuda`. A header is pasted where it is first named, even inside an
+    `#if` that turns out false.
+    """
+    seen: set[str] = set()
+
+    def paste(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = (Path(__file__).parents[1] / name).read_text(encoding="utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.M)
+
+    return defines + paste(file)
+
+
+@functools.lru_cache(maxsize=1024)
+def defines(**values: int | str) -> Defines:
+    return "".join(
+        f"#define {k} {v if isinstance(v, str) else int(v)}\n" for k, v in values.items()
+    )
+
+
+def seed_arguments(seed: int | Array) -> tuple[int, Array | None]:
+    """A kernel takes its seed by value, or from the pointer after that if it is not null."""
+    return (seed, None) if isinstance(seed, int) else (0, seed)
+
+
+@functools.cache
+def c_type(dtype: np.dtype[Any]) -> str:
+    return _C_TYPES[dtype.name]
+
+
+def alignment(*bytes_or_addresses: int) -> int:
+    """The widest access, in bytes, that divides all of these."""
+    bits = WIDEST_ACCESS
+    for number in bytes_or_addresses:
+        bits |= number
+    return bits & -bits
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def next_power_of_two(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+@functools.cache
+def architecture(device: int) -> int:
+    """The compute capability as one number, such as 90. Raises if the kernels need a later one."""
+    found = int(cupy.cuda.Device(device).compute_capability)
+    if found < OLDEST_ARCHITECTURE:
+        raise RuntimeError(
+            f"cuda:{device} is an sm_{found} GPU, but ragged needs sm_{OLDEST_ARCHITECTURE} "
+            "(Turing) or later; use a newer GPU, or the CPU with to_device('cpu') or "
+            "RAGGED_DEVICE=cpu"
+        )
+    return found
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
+    device = like.data.device_id
+    if device == getDevice():
+        return cupy.ndarray(shape, dtype)
+    with cupy.cuda.Device(device):
+        return cupy.ndarray(shape, dtype)

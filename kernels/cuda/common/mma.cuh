@@ -1,0 +1,155 @@
+// Tensor-core products of halves (sm_80+), and the shared-memory layout that feeds them.
+//
+// In an accumulator of 16 x 8, lane 4g + t holds columns 2t and 2t + 1 of rows g and g + 8.
+#include "common/async_copy.cuh"
+
+struct Fragment {  // 16 x 16 halves.
+  u32 reg[4];
+};
+typedef float Accumulator[4];
+
+// sum += a times b, all 16 x 16; or just the product, if `fresh`.
+template <class Half>
+INLINE void mma(Accumulator (&sum)[2], const Fragment &a, const Fragment &b, bool fresh = false) {
+  UNROLL for (int side = 0; side < 2; side++) {
+    Accumulator &s = sum[side];
+    if (fresh) s[0] = s[1] = s[2] = s[3] = 0;
+#define MMA(TYPE)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 "    \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])                  \
+      : "r"(a.reg[0]), "r"(a.reg[1]), "r"(a.reg[2]), "r"(a.reg[3]),     \
+        "r"(b.reg[2 * side]), "r"(b.reg[2 * side + 1]))
+    if constexpr (is_same<Half, f16>) MMA("f16"); else MMA("bf16");
+#undef MMA
+  }
+}
+
+template <class Half> INLINE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if constexpr (is_same<Half, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// Two accumulators side by side are already laid out as the left operand of the next product.
+template <class Half> INLINE Fragment as_left_operand(const Accumulator (&sum)[2]) {
+  const Accumulator &a = sum[0], &b = sum[1];
+  return {{pack_pair<Half>(a[0], a[1]), pack_pair<Half>(a[2], a[3]),
+           pack_pair<Half>(b[0], b[1]), pack_pair<Half>(b[2], b[3])}};
+}
+
+// Rows of WIDTH halves in shared memory, padded with zeros to a multiple of 16. Each row is made of
+// 16-byte *chunks*, swizzled so that the same chunk of 8 successive rows covers all the banks.
+template <class Half, int WIDTH> struct SharedRows {
+  static constexpr int BLOCKS = (WIDTH + 15) / 16, CHUNKS = 2 * BLOCKS, ROW_BYTES = 16 * CHUNKS;
+  static constexpr int PERIOD = CHUNKS % 8 == 0 ? 8 : CHUNKS % 4 == 0 ? 4 : 2;
+  u8 *base;
+
+  INLINE static u32 offset(u32 row, u32 chunk) {
+    return row * ROW_BYTES + 16 * (chunk ^ (row / (8 / PERIOD) % PERIOD));
+  }
+
+  // Starts loading `count` rows from `start` on, with a team of TEAM threads, of which this is
+  // number `member`. The rest of the last GRAIN rows become zeros: a stale NaN would survive a
+  // weight of 0.
+  template <int ROWS, int GRAIN, int TEAM, bool VECTORS>
+  INLINE void start_loading(const Half *from, i64 stride, u32 start, int count, u32 member) const {
+    constexpr int AT_ONCE = TEAM / CHUNKS;
+    const int chunk = member % CHUNKS, first = member / CHUNKS;
+    if (TEAM % CHUNKS && first >= AT_ONCE) return;
+    from += (start + first) * stride + 8 * chunk;
+    const bool has_data = WIDTH % 16 == 0 || 8 * chunk < WIDTH;
+    if (VECTORS && WIDTH % 16 == 0 && count >= ROWS) {
+      UNROLL for (int i = 0; i < ROWS; i += AT_ONCE, from += AT_ONCE * stride) {
+        if (ROWS % AT_ONCE && first + i >= ROWS) break;
+        // The swizzle repeats every 8 rows.
+        const u32 to = shared_address(base) + offset(first + i % 8, chunk);
+        start_chunk_copy(to + i / 8 * 8 * ROW_BYTES, from);
+      }
+      return;
+    }
+    const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
+    _Pragma("unroll 1")
+    for (int row = first; row < padded; row += AT_ONCE, from += AT_ONCE * stride) {
+      Half *to = reinterpret_cast<Half *>(base + offset(row, chunk));
+      if (VECTORS && has_data && row < count) {
+        start_copy<16>(to, from);
+      } else {
+        Pack<Half, 8> elements = {};
+        UNROLL for (int i = 0; i < 8; i++) {
+          if (!VECTORS && row < count && 8 * chunk + i < WIDTH) elements.at[i] = from[i];
+        }
+        store_shared(to, elements);
+      }
+    }
+  }
+
+  // The same, for rows that lie anywhere: row_at(row) locates each.
+  template <int ROWS, int GRAIN, int TEAM, bool VECTORS, class RowAt>
+  INLINE void start_gathering(RowAt row_at, int count, u32 member) const {
+    constexpr int AT_ONCE = TEAM / CHUNKS;
+    const int chunk = member % CHUNKS, first = member / CHUNKS;
+    if (TEAM % CHUNKS && first >= AT_ONCE) return;
+    const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
+    _Pragma("unroll 1")
+    for (int row = first; row < padded; row += AT_ONCE) {
+      Half *to = reinterpret_cast<Half *>(base + offset(row, chunk));
+      const Half *from = row_at(row) + 8 * chunk;
+      const int present = row < count ? WIDTH - 8 * chunk : 0;
+      if (VECTORS && present > 0) {
+        start_copy<16>(to, from);
+      } else {
+        Pack<Half, 8> elements = {};
+        UNROLL for (int i = 0; i < 8; i++) {
+          if (!VECTORS && i < present) elements.at[i] = from[i];
+        }
+        store_shared(to, elements);
+      }
+    }
+  }
+
+  // The 16 x 16 block at (16 * row_block, 16 * column_block), as a left operand.
+  INLINE Fragment left(int row_block, int column_block) const {
+    return fragment<false>(down_first(), row_block, column_block);
+  }
+  // Its transpose as a left operand.
+  INLINE Fragment left_transposed(int row_block, int column_block) const {
+    return fragment<true>(across_first(), row_block, column_block);
+  }
+  // The same block as a right operand.
+  INLINE Fragment right(int row_block, int column_block) const {
+    return fragment<true>(down_first(), row_block, column_block);
+  }
+  // Its transpose as a right operand.
+  INLINE Fragment right_transposed(int row_block, int column_block) const {
+    return fragment<false>(across_first(), row_block, column_block);
+  }
+
+ private:
+  // The chunk of a block that this lane names, for either order of its four quarters.
+  INLINE static u32 down_first() { return offset(threadIdx.x % 16, threadIdx.x / 16 % 2); }
+  INLINE static u32 across_first() {
+    return offset(threadIdx.x % 8, threadIdx.x / 8 % 2) + (threadIdx.x & 16) * (ROW_BYTES / 2);
+  }
+
+  // Only the low bits of a chunk's number are swizzled, so the rest fold into a constant. `base` is
+  // aligned to the swizzle's period, so one sum serves all chunks.
+  template <bool TRANSPOSE>
+  INLINE Fragment fragment(u32 lane_offset, int row_block, int column_block) const {
+    const int chunk = 2 * column_block, low = chunk % PERIOD;
+    const u32 address = ((shared_address(base) + lane_offset) ^ 16 * low) + 16 * (chunk - low) +
+                        16 * row_block * ROW_BYTES;
+    Fragment f;
+#define LDMATRIX(HOW)                                                                    \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" HOW ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(f.reg[0]), "=r"(f.reg[1]), "=r"(f.reg[2]), "=r"(f.reg[3])          \
+               : "r"(address) : "memory")
+    if constexpr (TRANSPOSE) LDMATRIX(".trans"); else LDMATRIX("");
+#undef LDMATRIX
+    return f;
+  }
+};

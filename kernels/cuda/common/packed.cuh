@@ -1,0 +1,56 @@
+// Neighbouring elements as they lie in memory, and the numbers that they are computed as.
+//
+// Defines: T.
+#include "common/numbers.cuh"
+
+typedef Real<T> R;
+
+// N elements, up to 16 bytes, kept as whole words. Halves then take half the registers, and a
+// thread goes on past a load until it widens them.
+template <int N> struct Packed {
+  Bytes<N * sizeof(T)> bits;
+
+  // The address is aligned to ACCESS elements.
+  template <int ACCESS = N> INLINE static Packed read(const T *from) {
+    Pack<Pack<T, ACCESS>, N / ACCESS> parts;
+    UNROLL for (int i = 0; i < N / ACCESS; i++) parts.at[i] = load<ACCESS>(from + i * ACCESS);
+    return bit_cast<Packed>(parts);
+  }
+  template <int ACCESS = N> INLINE void write(T *to) const {
+    const auto parts = bit_cast<Pack<Pack<T, ACCESS>, N / ACCESS>>(bits);
+    UNROLL for (int i = 0; i < N / ACCESS; i++) store(to + i * ACCESS, parts.at[i]);
+  }
+
+  INLINE decltype(widen(T())) operator[](int i) const {
+    if constexpr (is_same<T, bf16> && N > 1) {  // Taking the upper half out first would cost more.
+      const u32 pair = bit_cast<Pack<u32, (N + 1) / 2>>(bits).at[i / 2];
+      return __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
+    } else {
+      return widen(bit_cast<Pack<T, N>>(bits).at[i]);
+    }
+  }
+
+  // Element i is `value(i)`, rounded.
+  template <class Value> INLINE static Packed of(Value value) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (is_half<T> && N > 1) {  // One instruction rounds two.
+      Pack<u32, (N + 1) / 2> pairs;
+      UNROLL for (int i = 0; i < N; i += 2) {
+        const float low = value(i), high = value(i + 1);
+        if constexpr (is_same<T, f16>) {
+          asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pairs.at[i / 2]) : "f"(high), "f"(low));
+        } else {
+          asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs.at[i / 2]) : "f"(high), "f"(low));
+        }
+      }
+      return bit_cast<Packed>(pairs);
+    } else
+#endif
+    {
+      Pack<T, N> rounded;
+      UNROLL for (int i = 0; i < N; i++) rounded.at[i] = narrow<T>(R(value(i)));
+      return bit_cast<Packed>(rounded);
+    }
+  }
+  INLINE static Packed all(R value) { return of([&](int) { return value; }); }
+};

@@ -1,0 +1,116 @@
+// Kernels that only move data, in opaque units of UNIT_BYTES: the widest that alignment allows.
+// Each thread loads BATCH units before it stores any, to keep the memory system busy.
+//
+// Defines: those of pieces.cuh, UNIT_BYTES, MIN_BLOCKS, BATCH, Index (of gather).
+#include "copy/pieces.cuh"
+#include "copy/row_lookup.cuh"
+
+typedef Bytes<UNIT_BYTES> Unit;
+constexpr int BLOCK_UNITS = THREADS * BATCH;
+
+// This block's units of a dense (rows, width) output.
+INLINE Window<BLOCK_UNITS> block_window(i64 width) {
+  return {i64(blockIdx.x) * BLOCK_UNITS, width};
+}
+
+// Fills this block's window of `out` with unit_at(unit).
+template <class UnitAt> INLINE void fill_dense(Unit *out, i64 units, UnitAt unit_at) {
+  const i64 start = i64(blockIdx.x) * BLOCK_UNITS;
+  const int count = min(units - start, i64(BLOCK_UNITS)), first = threadIdx.x;
+  Unit batch[BATCH];
+  UNROLL for (int i = 0; i < BATCH; i++) {
+    if (first + i * THREADS < count) batch[i] = unit_at(first + i * THREADS);
+  }
+  out += start + first;
+  UNROLL for (int i = 0; i < BATCH; i++) {
+    if (first + i * THREADS < count) out[i * THREADS] = batch[i];
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+gather(Unit *out, const Unit *table, const Index *index, i64 units, i64 row_units, i64 table_rows) {
+  const auto window = block_window(row_units);
+  fill_dense(out, units, [&](int unit) {
+    const int at = window.row_of(unit);
+    i64 row = __ldg(index + window.first_row + at);
+    if (row < 0) row += table_rows;
+    if (u64(row) >= u64(table_rows)) return Unit{};
+    return __ldg(table + row * row_units + (unit - window.start_of(at)));
+  });
+}
+
+// The window's units from `begin` up to `end` are real, and unit u is at values[source + u].
+struct alignas(16) Run {
+  i64 source;
+  int begin, end;
+};
+
+// A *slab* is one item's padded rows. The shared memory holds a Run for each slab in the window.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
+    u64 fill_low, u64 fill_high, int left) {
+  extern __shared__ Run runs[];
+  const auto window = block_window(slab_units);
+  const int slabs = min(i64(window.row_of(BLOCK_UNITS - 1) + 1), items - window.first_row);
+  offsets += window.first_row;
+  for (int base = threadIdx.x / WARP * WARP; base < slabs; base += THREADS) {
+    // Each lane's end is the next lane's start, so that the offsets are read once.
+    const int lane = threadIdx.x % WARP, slab = base + lane;
+    const i64 start = slab <= slabs ? __ldg(offsets + slab) : 0;
+    i64 stop = __shfl_down_sync(ALL_LANES, start, 1);
+    if (slab >= slabs) continue;
+    if (lane == WARP - 1) stop = __ldg(offsets + slab + 1);
+    const i64 kept = min((stop - start) * row_units, slab_units);
+    const i64 begin = window.start_of(slab) + (left ? slab_units - kept : 0);
+    auto clamp = [](i64 unit) { return int(min(max(unit, i64(0)), i64(BLOCK_UNITS))); };
+    runs[slab] = {start * row_units - begin, clamp(begin), clamp(begin + kept)};
+  }
+  __syncthreads();
+  const Unit fill = bit_cast<Unit>(Pack<u64, 2>{fill_low, fill_high});
+  fill_dense(out, items * slab_units, [&](int unit) {
+    const Run run = load<1>(runs + window.row_of(unit)).at[0];
+    return unit >= run.begin && unit < run.end ? __ldg(values + run.source + unit) : fill;
+  });
+}
+
+// Where a row lies: in which item, and how far from that item's start and its end.
+struct Place {
+  i64 item, from_start, to_end;
+};
+
+// Fills this block's span of a ragged `out` with value_at(place).
+template <class T, class ValueAt>
+INLINE void fill_ragged(T *out, Line line, i64 items, ValueAt value_at) {
+  const Pieces pieces(line, items);
+  const Cut &first = pieces.span.first;
+  const int rows = pieces.rows;
+  for (int base = int(threadIdx.x) - pieces.lead; base < rows; base += BLOCK_UNITS) {
+    T batch[BATCH];
+    UNROLL for (int i = 0; i < BATCH; i++) {
+      const int row = base + i * THREADS;
+      if (u32(row) >= u32(rows)) continue;
+      const int p = pieces.of(row);
+      batch[i] = value_at(
+          Place{first.item + p, pieces.from_item_start(p, row), pieces.to_item_end(p, row)});
+    }
+    UNROLL for (int i = 0; i < BATCH; i++) {
+      const int row = base + i * THREADS;
+      if (u32(row) < u32(rows)) out[first.row + row] = batch[i];
+    }
+  }
+}
+
+// Units stand in for rows, so that spans are equal however wide a row is.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+unpad(Unit *out, const Unit *padded, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
+      int left) {
+  fill_ragged(out, Line{offsets, row_units}, items, [&](Place at) {
+    return __ldg(padded + at.item * slab_units + (left ? slab_units - at.to_end : at.from_start));
+  });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+segment_ids(i64 *out, const i64 *offsets, i64 items, int positions) {
+  fill_ragged(out, Line{offsets, 1}, items,
+              [&](Place at) { return positions ? at.from_start : at.item; });
+}

@@ -1,0 +1,148 @@
+"""Launchers for `rows.cu` and `runs.cu`: padding, gathering, row indices and runs of rows."""
+
+import functools
+import struct
+
+from ragged.kernels.cuda.common.launch import (
+    WIDEST_ACCESS,
+    Defines,
+    Kernel,
+    alignment,
+    ceil_div,
+    defines,
+    i32,
+    i64,
+    pointer,
+    u64,
+)
+from ragged.kernels.interface import Array
+
+_THREADS = 64
+_BATCH, _NARROW_BATCH = 4, 16  # Units in flight in each thread: of 16 bytes, and of fewer.
+# Enough that a span's search for its items is a small part of its traffic.
+_SPAN_BYTES = 32 * 1024
+_LONGEST_SPAN = 8192
+_RUN_BYTES = 16  # As in rows.cu.
+_RUNS_THREADS, _RUNS_BATCH = 128, 8
+
+_gather = Kernel(
+    "copy/rows.cu", "gather",
+    out=pointer, table=pointer, index=pointer, units=i64, row_units=i64, table_rows=i64,
+)  # fmt: skip
+_pad = Kernel(
+    "copy/rows.cu", "pad",
+    out=pointer, values=pointer, offsets=pointer, items=i64, slab_units=i64, row_units=i64,
+    fill_low=u64, fill_high=u64, left=i32,
+)  # fmt: skip
+_unpad = Kernel(
+    "copy/rows.cu", "unpad",
+    out=pointer, padded=pointer, offsets=pointer, items=i64, slab_units=i64, row_units=i64,
+    left=i32,
+)  # fmt: skip
+_segment_ids = Kernel(
+    "copy/rows.cu", "segment_ids", out=pointer, offsets=pointer, items=i64, positions=i32
+)
+_copy_runs = Kernel(
+    "copy/runs.cu", "copy_runs",
+    out=pointer, values=pointer, offsets=pointer, starts=pointer, steps=pointer, items=i64,
+    row_units=i64, step=i64,
+)  # fmt: skip
+
+
+def span_units(unit: int) -> int:
+    """How many units of so many bytes a block takes."""
+    return min(_SPAN_BYTES // unit, _LONGEST_SPAN)
+
+
+def _batch(unit: int) -> int:
+    return _BATCH if unit == WIDEST_ACCESS else _NARROW_BATCH
+
+
+@functools.cache
+def _variant(unit: int, index_bytes: int = 8) -> Defines:
+    index = "i64" if index_bytes == 8 else "int"
+    return defines(
+        UNIT_BYTES=unit,
+        THREADS=_THREADS,
+        MIN_BLOCKS=8,
+        BATCH=_batch(unit),
+        SPAN=span_units(unit),
+        OVERHANG=0,
+        Index=index,
+    )
+
+
+@functools.cache
+def _runs_variant(unit: int, own_steps: bool, one_wide: bool) -> Defines:
+    # A unit in flight also holds its item's start and step, so there are more threads with fewer.
+    return defines(
+        UNIT_BYTES=unit,
+        THREADS=_RUNS_THREADS,
+        MIN_BLOCKS=4,
+        BATCH=min(_batch(unit), _RUNS_BATCH),
+        SPAN=span_units(unit),
+        OVERHANG=0,
+        OWN_STEPS=own_steps,
+        ONE_WIDE=one_wide,
+    )
+
+
+def split_rows(source: Array, out: Array) -> tuple[int, int]:
+    """The bytes in a unit, and the units in a row."""
+    row_bytes = out.shape[-1] * out.itemsize
+    unit = alignment(row_bytes, source.data.ptr, out.data.ptr)
+    return unit, row_bytes // unit
+
+
+def gather(table: Array, index: Array, out: Array) -> None:
+    unit, row_units = split_rows(table, out)
+    units = index.size * row_units
+    blocks = ceil_div(units, _THREADS * _batch(unit))
+    variant = _variant(unit, index.itemsize)
+    _gather(variant, blocks, _THREADS, out, table, index, units, row_units, len(table))
+
+
+def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -> None:
+    if out.size == 0:
+        return
+    unit, row_units = split_rows(values, out)
+    items, slab_units = len(out), out.shape[1] * row_units
+    block_units = _THREADS * _batch(unit)
+    pattern = struct.unpack("QQ", fill.tobytes() * (WIDEST_ACCESS // fill.itemsize))
+    _pad(
+        _variant(unit), ceil_div(items * slab_units, block_units), _THREADS,
+        out, values, offsets, items, slab_units, row_units, *pattern, left,
+        shared=_RUN_BYTES * (block_units // slab_units + 2),
+    )  # fmt: skip
+
+
+def unpad(padded: Array, offsets: Array, out: Array, *, left: bool) -> None:
+    if out.size == 0:
+        return
+    unit, row_units = split_rows(padded, out)
+    items, slab_units = len(padded), padded.shape[1] * row_units
+    blocks = ceil_div(len(out) * row_units + items, span_units(unit))
+    _unpad(
+        _variant(unit), blocks, _THREADS, out, padded, offsets, items, slab_units, row_units, left
+    )
+
+
+def segment_ids(offsets: Array, out: Array, *, positions: bool) -> None:
+    items = offsets.size - 1
+    blocks = ceil_div(out.size + items, span_units(out.itemsize)) if out.size else 0
+    _segment_ids(_variant(out.itemsize), blocks, _THREADS, out, offsets, items, positions)
+
+
+def copy_runs(
+    values: Array, offsets: Array, starts: Array | None, steps: Array | int, out: Array
+) -> None:
+    if out.size == 0:
+        return
+    unit, row_units = split_rows(values, out)
+    items = offsets.size - 1
+    own_steps, step = (None, steps) if isinstance(steps, int) else (steps, 0)
+    blocks = ceil_div(len(out) * row_units + items, span_units(unit))
+    _copy_runs(
+        _runs_variant(unit, own_steps is not None, row_units == 1), blocks, _RUNS_THREADS,
+        out, values, offsets, starts, own_steps, items, row_units, step,
+    )  # fmt: skip

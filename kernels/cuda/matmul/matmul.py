@@ -1,0 +1,94 @@
+"""The launcher for `matmul.cu` and `join.cu`."""
+
+import numpy as np
+
+from ragged.kernels.cuda.common.launch import (
+    Kernel,
+    architecture,
+    c_type,
+    ceil_div,
+    defines,
+    empty,
+    i64,
+    pointer,
+)
+from ragged.kernels.cuda.matmul.tiling import SHORTEST_PIECE, choose
+from ragged.kernels.interface import Array, Matrices
+from ragged.kernels.matrices import Product, describe, partial_slots, piece_bits
+
+# Enough blocks that the last ones to start, or the longest, leave the device idle only briefly.
+_MOST_PIECES = 2048
+_JOIN_THREADS = 256
+
+_product = Kernel(
+    "matmul/matmul.cu", "product",
+    out=pointer, partials=pointer, a=pointer, b=pointer,
+    out_starts=pointer, a_starts=pointer, b_starts=pointer,
+    out_start_stride=i64, out_head_stride=i64, out_line_stride=i64, out_step=i64,
+    a_start_stride=i64, a_head_stride=i64, a_line_stride=i64, a_step=i64,
+    b_start_stride=i64, b_head_stride=i64, b_line_stride=i64, b_step=i64,
+    m_offsets=pointer, m=i64, k_offsets=pointer, k=i64, n_offsets=pointer, n=i64,
+    groups=i64, heads=i64, piece_bits=i64, mostly_empty=i64,
+)  # fmt: skip
+_join_pieces = Kernel(
+    "matmul/join.cu", "join_pieces",
+    out=pointer, partials=pointer, out_starts=pointer,
+    out_start_stride=i64, out_head_stride=i64, out_line_stride=i64, out_step=i64,
+    m=i64, k_offsets=pointer, k=i64, n=i64, groups=i64, heads=i64, tiles=i64, piece_bits=i64,
+)  # fmt: skip
+
+
+def grouped_matmul(
+    a: Matrices, b: Matrices, out: Matrices, m: Array | int, k: Array | int, n: Array | int, *,
+    groups: int, totals: tuple[int, int, int],
+) -> None:  # fmt: skip
+    if groups and out.values.size:
+        _multiply(describe(a, b, out, (m, k, n), totals), groups)
+
+
+def _multiply(product: Product, groups: int) -> None:
+    a, b, out, m, k, n = product
+    heads, dtype = out.values.shape[1], out.values.dtype
+    variant = choose(product, groups, architecture(out.values.data.device_id))
+    tiles = heads
+    for side, tile in ((m, variant.rows), (n, variant.columns)):
+        tiles *= 1 if side.is_ragged else ceil_div(side.size, tile)
+
+    bits, partials, mostly_empty = 0, None, False
+    if product.is_dense:
+        bits = piece_bits(k, tiles, shortest=SHORTEST_PIECE, units=_MOST_PIECES)
+        pieces = max(ceil_div(k.size, 1 << bits), 1)
+        numbers = (k.total >> bits) + groups if k.is_ragged else groups * pieces
+        if slots := partial_slots(k, bits):
+            sums = np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+            partials = empty((slots, heads, m.size, n.size), sums, out.values)
+    else:
+        elements, numbers = _ragged_numbers(product, groups, variant.rows, variant.columns)
+        numbers, mostly_empty = min(elements, numbers), elements < numbers
+
+    _product(
+        variant.defines, numbers * tiles, variant.threads,
+        out.values, partials, a.values, b.values, out.starts, a.starts, b.starts,
+        *out.strides, *a.strides, *b.strides,
+        m.offsets, m.size, k.offsets, k.size, n.offsets, n.size,
+        groups, heads, bits, int(mostly_empty), shared=variant.shared,
+    )  # fmt: skip
+    # For a ragged k, even if none is cut: the launches must not depend on the batch.
+    if partials is not None or (product.is_dense and k.is_ragged):
+        joining = defines(T=c_type(dtype), K_RAGGED=k.is_ragged, THREADS=_JOIN_THREADS)
+        _join_pieces(
+            joining, ceil_div(k.total, 1 << bits) * tiles, _JOIN_THREADS,
+            out.values, partials, out.starts, *out.strides,
+            m.size, k.offsets, k.size, n.size, groups, heads, tiles, bits,
+        )  # fmt: skip
+
+
+def _ragged_numbers(product: Product, groups: int, rows: int, columns: int) -> tuple[int, int]:
+    """How many numbers task.cuh gives out: by element, and by tile."""
+    m, n = product.m, product.n
+    if m.is_ragged and n.is_ragged:
+        area = len(product.out.values)
+        margins = m.total * (columns - 1) + n.total * (rows - 1)
+        return area, (area + margins + groups * (rows - 1) * (columns - 1)) // (rows * columns)
+    total, tile = (m.total, rows) if m.is_ragged else (n.total, columns)
+    return total, total // tile + groups

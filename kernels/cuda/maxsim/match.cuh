@@ -1,0 +1,59 @@
+// What a query row found in a document: see `Matches` in interface.py.
+//
+// A match names only the first of its best rows. The others are those whose `dot` with the query
+// row is the same. They are counted that way too, so their shares always add up to 1.
+//
+// Defines: T.
+#include "common/numbers.cuh"
+
+typedef Real<T> R;
+
+struct alignas(8) Match {
+  int first, ties;
+};
+
+// A NaN beats any number, and ties with another.
+INLINE bool beats(R a, R b) { return a > b || (a != a && b == b); }
+INLINE bool level(R a, R b) { return a == b || (a != a && b != b); }
+
+// Every lane gets the same bits. Here and below, the whole warp must call.
+INLINE R warp_sum(R x) {
+  UNROLL for (int distance = 1; distance < WARP; distance *= 2) x += exchange(x, distance);
+  return x;
+}
+
+// This lane's part of a dot product.
+template <class A, class B> INLINE R lane_dot(const A *a, const B *b, i64 features) {
+  R sum = 0;
+  _Pragma("unroll 4")
+  for (i64 i = threadIdx.x % WARP; i < features; i += WARP) {
+    sum = fma(R(widen(a[i])), R(widen(b[i])), sum);
+  }
+  return sum;
+}
+INLINE R dot(const T *a, const T *b, i64 features) { return warp_sum(lane_dot(a, b, features)); }
+
+// Calls visit(row) on the rows of `document` that tie with `match.first`, up to `match.ties`.
+template <class Visit>
+INLINE void each_tie(Match match, const T *query, const T *document, int length, i64 features,
+                     Visit visit) {
+  if (match.ties == 0) return;
+  visit(document + match.first * features);
+  if (match.ties == 1) return;
+  const R best = dot(query, document + match.first * features, features);
+  _Pragma("unroll 1")
+  for (int row = match.first + 1; row < length && match.ties > 1; row++) {
+    if (!level(dot(query, document + row * features, features), best)) continue;
+    visit(document + row * features);
+    match.ties--;
+  }
+}
+
+// The lanes of a ballot, lowest first.
+template <class Visit> INLINE void each_lane(bool votes, Visit visit) {
+  _Pragma("unroll 1")
+  for (u32 lanes = __ballot_sync(ALL_LANES, votes); lanes; lanes &= lanes - 1) {
+    visit(__ffs(lanes) - 1);
+  }
+}
+template <class X> INLINE X of_lane(X x, int lane) { return __shfl_sync(ALL_LANES, x, lane); }

@@ -1,0 +1,77 @@
+// Arithmetic between each row and its item's own row.
+//
+// A step on the line is a *unit* of VECTOR features. Where that is under 16 bytes, a thread moves a
+// *group* of GROUP units at once, which may lie in several rows and items.
+//
+// Defines: those of copy/pieces.cuh, T, VECTOR, GROUP, BATCH (groups in flight in each thread),
+// MIN_BLOCKS, OPERATOR, REFLECTED, ONE_WIDE (a row is one unit).
+#include "copy/pieces.cuh"
+#include "copy/row_lookup.cuh"
+
+typedef Pack<T, VECTOR> Unit;
+
+template <int N> INLINE Pack<T, N * VECTOR> apply(Pack<T, N * VECTOR> x, const Unit (&y)[N]) {
+  UNROLL for (int i = 0; i < N * VECTOR; i++) {
+    const Real<T> own = widen(x.at[i]), items = widen(y[i / VECTOR].at[i % VECTOR]);
+    x.at[i] = narrow<T>(REFLECTED ? items OPERATOR own : own OPERATOR items);
+  }
+  return x;
+}
+
+struct Operands {
+  const Pieces &pieces;
+  Window<SPAN, ONE_WIDE> window;
+  const T *per_piece;
+
+  // Those of N neighbouring units of the span.
+  template <int N> INLINE void fetch(int unit, Unit (&found)[N]) const {
+    int piece = pieces.of(unit);
+    i64 column = window.column_of(unit);
+    UNROLL for (int i = 0; i < N; i++) {
+      if (i > 0) {
+        if (++column == window.width) column = 0;
+        // Only empty items call for another search.
+        if (pieces.bounds[piece + 1] <= unit + i && pieces.bounds[++piece + 1] <= unit + i) {
+          piece = pieces.of(unit + i);
+        }
+      }
+      found[i] = load<VECTOR>(per_piece + (piece * window.width + column) * VECTOR);
+    }
+  }
+};
+
+// `out` may be `values`: each element is written by the thread that read it.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+segment_arithmetic(T *out, const T *values, const T *per_item, const i64 *offsets, i64 items,
+                   i64 row_units) {
+  const Pieces pieces(Line{offsets, row_units}, items);
+  const Cut &first = pieces.span.first;
+  const Operands operands{pieces, {first.row, row_units},
+                          per_item + first.item * row_units * VECTOR};
+  out += first.row * VECTOR, values += first.row * VECTOR;
+
+  // Whole groups reach from `body` up to `rest`.
+  const int body = min(-pieces.lead & (GROUP - 1), pieces.rows);
+  const int rest = body + ((pieces.rows - body) & -GROUP);
+  constexpr int STEP = THREADS * GROUP;
+  _Pragma("unroll 1")
+  for (int base = threadIdx.x * GROUP - pieces.lead; base < rest; base += BATCH * STEP) {
+    auto for_each_group = [&](auto work) {
+      UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += STEP) {
+        if (unit >= body && unit < rest) work(i, unit);
+      }
+    };
+    Pack<T, GROUP * VECTOR> x[BATCH];
+    Unit y[BATCH][GROUP];
+    for_each_group([&](int i, int unit) { x[i] = load<GROUP * VECTOR>(values + unit * VECTOR); });
+    for_each_group([&](int i, int unit) { operands.fetch(unit, y[i]); });
+    for_each_group([&](int i, int unit) { store(out + unit * VECTOR, apply(x[i], y[i])); });
+  }
+
+  const int edge = threadIdx.x + (threadIdx.x < body ? 0 : rest - body);
+  if (GROUP > 1 && edge < pieces.rows) {
+    Unit y[1];
+    operands.fetch(edge, y);
+    store(out + edge * VECTOR, apply(load<VECTOR>(values + edge * VECTOR), y));
+  }
+}

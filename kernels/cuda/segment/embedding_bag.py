@@ -1,0 +1,33 @@
+"""The launcher for `embedding_bag.cu`."""
+
+from typing import Literal
+
+from ragged.kernels.cuda.common.launch import Kernel, alignment, f64, i64, pointer
+from ragged.kernels.cuda.segment.spans import SCRATCH, cut_into_spans
+from ragged.kernels.cuda.segment.tiling import choose_bag_tiling
+from ragged.kernels.interface import Array
+
+_REDUCERS = {"sum": "Sum", "mean": "Mean", "max": "Extreme<true>"}
+
+_bag_tiles = Kernel(
+    "segment/embedding_bag.cu", "bag_tiles",
+    out=pointer, table=pointer, index=pointer, weights=pointer, offsets=pointer, **SCRATCH,
+    table_rows=i64,
+)  # fmt: skip
+_bag_chains = Kernel("segment/embedding_bag.cu", "reduce_chains", out=pointer, **SCRATCH, ddof=f64)
+
+
+def embedding_bag(
+    table: Array, index: Array, weights: Array | None, offsets: Array, out: Array, *,
+    mode: Literal["sum", "mean", "max"],
+) -> None:  # fmt: skip
+    if out.size == 0:
+        return
+    table_rows, features = table.shape
+    aligned = alignment(table.data.ptr, out.data.ptr)
+    tiling = choose_bag_tiling(
+        _REDUCERS[mode], table.dtype, features, aligned, index.dtype, weights is not None
+    )
+    scratch, tiles, chains = cut_into_spans(tiling, (index.size, features), offsets)
+    _bag_tiles(*tiles, out, table, index, weights, offsets, *scratch, table_rows)
+    _bag_chains(*chains, out, *scratch, 0.0)

@@ -1,0 +1,181 @@
+// A block's *tile*: the rows of its span, in one slice of the features, held in shared memory.
+//
+// Memory is read and written in long, aligned runs that ignore item borders, so its speed does not
+// depend on the lengths. Only then are the tile's pieces handed out to teams of threads.
+//
+// Defines: those of common/span.cuh, T, SLICE (features), WHOLE_ROWS (there is just one slice),
+// COPY_BYTES (per global access), VECTOR (neighbouring features per thread), LANES.
+#include "common/async_copy.cuh"
+#include "common/packed.cuh"
+#include "common/span.cuh"
+#include "common/team.cuh"
+
+struct Piece {
+  int index, begin, end;  // Rows count from the start of the span.
+  INLINE int rows() const { return end - begin; }
+};
+
+struct Tile {
+  i64 index;  // Of the span.
+  Span span;
+  i64 features, first_feature;
+  int columns;  // The features in this slice: SLICE, but for the last.
+  T *cells;     // Row r of the span starts at cells + r * SLICE.
+  u16 *bounds;
+
+  INLINE Tile(const Cut *cuts, i64 all_features, u32 block = blockIdx.x)
+      : features(WHOLE_ROWS ? SLICE : all_features) {
+    __shared__ Span shared_span;
+    // Neighbouring blocks take the slices of the same rows.
+    const u32 slices = (features + SLICE - 1) / SLICE;
+    index = block / slices;
+    first_feature = i64(block % slices) * SLICE;
+    columns = min(i64(SLICE), features - first_feature);
+    if (threadIdx.x < sizeof(Span) / sizeof(uint4)) {
+      reinterpret_cast<uint4 *>(&shared_span)[threadIdx.x] =
+          __ldg(reinterpret_cast<const uint4 *>(cuts + index) + threadIdx.x);
+    }
+    __syncthreads();
+    span = shared_span;
+    const int lead = lead_of<T>();
+    cells = dynamic_shared<T>() + lead;
+    bounds = dynamic_shared<u16>() + ((lead + span.rows() * SLICE) * sizeof(T) + 1) / 2;
+  }
+
+  // Whole rows are one run of memory, which keeps its alignment if so many cells are skipped.
+  template <class Cell> INLINE int lead_of() const {
+    return WHOLE_ROWS ? u32(span.first.row) * SLICE % int(CACHE_LINE / sizeof(Cell)) : 0;
+  }
+
+  // Calls move(cell, element, unit) so as to cover rows [begin, end) of the tile within `array`,
+  // in units of BYTES where they fit.
+  template <int BYTES, class Cell, class Element, class Move>
+  INLINE void cover(Cell *cells, Element *array, int begin, int end, Move move) const {
+    constexpr int COPY = BYTES / sizeof(Cell), LINE = CACHE_LINE / sizeof(Cell);
+    const i64 origin = span.first.row * features + first_feature;
+    array += origin;
+    if constexpr (WHOLE_ROWS) {
+      const int lead = origin & (LINE - 1), first = begin * SLICE, last = end * SLICE;
+      const int body = min(first + (-(lead + first) & (COPY - 1)), last);
+      const int rest = body + ((last - body) & -COPY);
+      // Stepping back to a line's start makes each warp touch whole lines.
+      int i = body - ((lead + body) & (LINE - 1) & -COPY) + threadIdx.x * COPY;
+      if (i >= body && i < rest) move(cells + i, array + i, Bytes<BYTES>());
+      _Pragma("unroll 4")
+      for (i += THREADS * COPY; i < rest; i += THREADS * COPY) {
+        move(cells + i, array + i, Bytes<BYTES>());
+      }
+      // The few elements at both ends that fill no whole unit.
+      const int edge = first + threadIdx.x + (first + threadIdx.x < body ? 0 : rest - body);
+      if (edge < last) move(cells + edge, array + edge, Bytes<sizeof(Cell)>());
+    } else {
+      constexpr int UNITS = (SLICE + COPY - 1) / COPY;
+      constexpr int ACROSS = UNITS < THREADS ? UNITS : THREADS, DOWN = THREADS / ACROSS;
+      const int first_row = begin + threadIdx.x / ACROSS;
+      if (threadIdx.x >= ACROSS * DOWN) return;
+      UNROLL for (int pass = 0; pass < SLICE; pass += ACROSS * COPY) {
+        const int column = pass + threadIdx.x % ACROSS * COPY;
+        if (column >= columns) return;
+        Element *element = array + first_row * features + column;
+        _Pragma("unroll 4")
+        for (int row = first_row; row < end; row += DOWN, element += DOWN * features) {
+          move(cells + row * SLICE + column, element, Bytes<BYTES>());
+        }
+      }
+    }
+  }
+
+  // `await_copies` and a barrier must follow.
+  INLINE void start_loading(const T *values, int begin, int end) const {
+    cover<COPY_BYTES>(cells, values, begin, end, [](T *cell, const T *element, auto unit) {
+      start_copy<sizeof unit>(cell, element);
+    });
+  }
+
+  // `from` is laid out as `cells` is, after a lead of its own.
+  template <int BYTES, class Cell> INLINE void store(Cell *from, Cell *out) const {
+    cover<BYTES>(from, out, 0, span.rows(), [](Cell *cell, Cell *element, auto unit) {
+      *reinterpret_cast<decltype(unit) *>(element) = *reinterpret_cast<decltype(unit) *>(cell);
+    });
+  }
+
+  INLINE Piece piece_at(int i) const { return {i, bounds[i], bounds[i + 1]}; }
+  INLINE bool is_head(Piece piece) const { return piece.index == (span.has_head() ? 0 : -1); }
+  INLINE bool is_tail(Piece piece) const {
+    return piece.index == (span.has_tail() ? span.pieces() - 1 : -1);
+  }
+
+  // Loads the tile, and calls work(team, piece, column) on all of it.
+  template <class Work>
+  INLINE void for_each_piece(const T *values, const i64 *offsets, Work work) const {
+    start_loading(values, 0, span.rows());
+    Line{offsets, 1}.load_bounds(span, bounds);
+    share_out(work);
+  }
+
+  // Waits for what the block is loading, the bounds included. Then short pieces go to single rows
+  // of threads, middling ones to warps, and long ones to the whole block.
+  template <class Work> INLINE void share_out(Work work) const {
+    constexpr int WARPS = THREADS / WARP;
+    constexpr int LONGEST_FOR_ROW = LANES == 1 ? 32 : 16;
+    constexpr int LONGEST_FOR_WARP = SPAN / 4 > LONGEST_FOR_ROW ? SPAN / 4 : LONGEST_FOR_ROW;
+    __shared__ int long_count, long_pieces[(SPAN + OVERHANG) / LONGEST_FOR_WARP + 1];
+    if (threadIdx.x == 0) long_count = 0;
+    await_copies();
+    __syncthreads();
+
+    const int pieces = span.pieces(), slot = WarpTeam::row();
+    const int batch = min((pieces + WARPS - 1) / WARPS, WarpTeam::ROWS);
+    for (int first = threadIdx.x / WARP * batch; first < pieces; first += WARPS * batch) {
+      int rows = 0;
+      if (slot < batch && first + slot < pieces) {
+        const Piece mine = piece_at(first + slot);
+        rows = mine.rows();
+        if (rows <= LONGEST_FOR_ROW) for_each_column(RowTeam(), mine, work);
+      }
+      u32 waiting = __ballot_sync(ALL_LANES, rows > LONGEST_FOR_ROW && threadIdx.x % LANES == 0);
+      for (; waiting; waiting &= waiting - 1) {
+        const Piece piece = piece_at(first + (__ffs(waiting) - 1) / LANES);
+        if (piece.rows() <= LONGEST_FOR_WARP) {
+          for_each_column(WarpTeam(), piece, work);
+        } else if (threadIdx.x % WARP == 0) {
+          long_pieces[atomicAdd(&long_count, 1)] = piece.index;  // No result depends on the order.
+        }
+      }
+    }
+    __syncthreads();
+    for (int i = 0; i < long_count; i++) {
+      for_each_column(BlockTeam(), piece_at(long_pieces[i]), work);
+    }
+  }
+
+  // Calls work(team, piece, column) for the VECTOR features from each column on. A team stays
+  // together, so `column` may lie past the slice.
+  template <class SomeTeam, class Work>
+  INLINE void for_each_column(SomeTeam team, Piece piece, Work work) const {
+    _Pragma("unroll 1")
+    for (int base = 0; base < SLICE; base += LANES * VECTOR) {
+      work(team, piece, base + int(threadIdx.x % LANES) * VECTOR);
+    }
+  }
+
+  // Calls visit(vector, row, cell) on this thread's rows of a piece.
+  template <class SomeTeam, class Visit>
+  INLINE void for_each_row(SomeTeam, Piece piece, int column, Visit visit) const {
+    constexpr int STEP = SomeTeam::ROWS, BATCH = VECTOR == 1 ? 4 : 2, APART = STEP * SLICE / VECTOR;
+    if (column >= columns) return;
+    const int first = piece.begin + SomeTeam::row();
+    auto *cell = reinterpret_cast<Packed<VECTOR> *>(cells + first * SLICE + column);
+    _Pragma("unroll 1")
+    for (int left = piece.end - first; left > 0; left -= BATCH * STEP, cell += BATCH * APART) {
+      Packed<VECTOR> batch[BATCH];
+      UNROLL for (int i = 0; i < BATCH; i++) {
+        if (i == 0 || i * STEP < left) batch[i] = cell[i * APART];
+      }
+      UNROLL for (int i = 0; i < BATCH; i++) {
+        const int row = piece.end - left + i * STEP;
+        if (i == 0 || i * STEP < left) visit(batch[i], row, cell[i * APART]);
+      }
+    }
+  }
+};
