@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._memory import read_only
+from ragged._buffers.memory import read_only
+from ragged._core.array import RaggedArray
 from ragged.interop._arguments import allow_copy, as_copy_choice, optional_library
 from ragged.interop._arrow_tensors import as_parameters, as_tensors, tensor_type
 from ragged.interop._columns import import_lists

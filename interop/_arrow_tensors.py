@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._axes import regular_as, transpose
-from ragged._dim import Dim
-from ragged._dlpack import _capsule_pointer
-from ragged._operands import as_plain, layout_of, unwrap
+from ragged._buffers.dlpack import _capsule_pointer
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import as_plain, layout_of, unwrap
+from ragged._numpy.manipulation.axes import regular_as, transpose
 from ragged.interop._list_import import ListReader, Tensors
 from ragged.kernels.interface import Array
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ragged._array import RaggedArray
+from ragged._core.array import RaggedArray
 from ragged.interop._arguments import as_copy_choice, optional_library
 from ragged.interop._columns import import_lists
 from ragged.interop._list_export import as_nested_lists

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import ragged
-from ragged._array import RaggedArray
-from ragged._boundary import bridged
-from ragged._crossing import ragged_axes
-from ragged._dim import Dim
-from ragged._inputs import as_int
+from ragged._buffers.boundary import bridged
+from ragged._buffers.inputs import as_int
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged.interop._bridge.crossing import ragged_axes
 
 
 def pad_to_bucket(

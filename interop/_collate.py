@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import ragged
-from ragged._boundary import bridge_of
-from ragged._devices import is_cupy
-from ragged._inputs import as_dense, read_column
+from ragged._buffers.boundary import bridge_of
+from ragged._buffers.devices import is_cupy
+from ragged._buffers.inputs import as_dense, read_column
 from ragged.interop._libraries import plain_values, to_torch
 
 _TEXT, _SCALAR, _SEQUENCE = "text", "a scalar", "a sequence"

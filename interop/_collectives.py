@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._boundary import bridge_of
-from ragged._dim import Dim
-from ragged._inputs import host_integers
-from ragged._joining import concatenate
-from ragged._operands import assemble
+from ragged._buffers.boundary import bridge_of
+from ragged._buffers.inputs import host_integers
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import assemble
+from ragged._numpy.manipulation.joining import concatenate
 from ragged.interop._arguments import optional_library
 from ragged.interop._libraries import to_cupy, to_numpy, to_torch
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._creation import from_dense
-from ragged._from_items import as_axes, settle
-from ragged._inputs import column_library
-from ragged._memory import read_only
+from ragged._buffers.inputs import column_library
+from ragged._buffers.memory import read_only
+from ragged._core.array import RaggedArray
+from ragged._numpy.creation.from_buffers import from_dense
+from ragged._numpy.creation.from_items import as_axes, settle
 from ragged.interop._arguments import optional_library
 from ragged.interop._arrow_nodes import as_chunked, read_arrow
 from ragged.interop._awkward_nodes import read_awkward

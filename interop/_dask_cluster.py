@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._boundary import bridge_of
-from ragged._devices import move
-from ragged._dim import Dim
-from ragged._dtypes import check_dtype
+from ragged._buffers.boundary import bridge_of
+from ragged._buffers.devices import move
+from ragged._buffers.dtypes import check_dtype
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
 from ragged.interop._arguments import optional_library
 
 distributed = optional_library("distributed", "dask")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ragged._memory import require_room
+from ragged._buffers.memory import require_room
 from ragged.kernels.interface import Array
 
 

@@ -10,18 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from ragged._array import RaggedArray
-from ragged._axes import moveaxis
-from ragged._bridge import Bridge
-from ragged._creation import from_offsets
-from ragged._crossing import outside, ragged_axes, ragged_sizes, with_regular_sizes_of
-from ragged._devices import is_dense
-from ragged._dtypes import INT64, DType, check_dtype
-from ragged._memory import is_private
-from ragged._operation import as_array
+from ragged._buffers.devices import is_dense
+from ragged._buffers.dtypes import INT64, DType, check_dtype
+from ragged._buffers.memory import is_private
+from ragged._buffers.tracer import Tracer
+from ragged._core.array import RaggedArray
+from ragged._numpy.creation.from_buffers import from_offsets
+from ragged._numpy.manipulation.axes import moveaxis
 from ragged._primitives.base import Primitive
-from ragged._tracer import Tracer
+from ragged._primitives.operation import as_array
 from ragged.interop import _jax_memory, _jax_primitive
+from ragged.interop._bridge.bridge import Bridge
+from ragged.interop._bridge.crossing import (
+    outside,
+    ragged_axes,
+    ragged_sizes,
+    with_regular_sizes_of,
+)
 from ragged.interop._plan import Plan
 from ragged.kernels.interface import Array
 

@@ -10,11 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ragged import _dlpack, _primitives
-from ragged._devices import entered, kernels_for
-from ragged._dtypes import DType
-from ragged._inputs import as_int64, extremes
-from ragged._operands import cast
+from ragged import _primitives
+from ragged._buffers import dlpack
+from ragged._buffers.devices import entered, kernels_for
+from ragged._buffers.dtypes import DType
+from ragged._buffers.inputs import as_int64, extremes
+from ragged._core.operands import cast
 from ragged.interop._arguments import allow_copy
 from ragged.kernels.interface import Array
 
@@ -71,7 +72,7 @@ def home_of(arrays: Sequence[Any]) -> Any:
 
 def view(a: Any) -> Array:
     """JAX's arrays must not change, so on the CPU this is read-only."""
-    return np.asarray(a) if device_of(a) == "cpu" else _dlpack.to_dense(a)
+    return np.asarray(a) if device_of(a) == "cpu" else dlpack.to_dense(a)
 
 
 def require_fit(a: Array, held: DType) -> None:

@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
 from jax.sharding import NamedSharding, PartitionSpec
 
-from ragged import _dlpack
+from ragged._buffers import dlpack
 from ragged._primitives.base import fill
 from ragged.interop import _jax_memory
 from ragged.interop._plan import Plan, spread
@@ -137,9 +137,9 @@ def _eagerly(primitive: Any, *arrays: Any, step: _Step) -> Any:
 def _in_a_graph(*arrays: Any, step: _Step) -> Any:
     def callback(context: Any, results: Any, *buffers: Any) -> None:
         kind, device = results[0].__dlpack_device__()
-        on_gpu = kind in _dlpack.CUDA_DEVICES
+        on_gpu = kind in dlpack.CUDA_DEVICES
         with as_guest(device, context.stream) if on_gpu else contextlib.nullcontext():
-            plain = _dlpack.to_dense if on_gpu else _on_the_host
+            plain = dlpack.to_dense if on_gpu else _on_the_host
             found = fill(list(map(plain, results)), lambda: step.compute(*map(plain, buffers)))
             for a, result in zip(found, step.results, strict=True):
                 _jax_memory.require_fit(a, result.dtype)

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._boundary import bridge_of
-from ragged._crossing import around
-from ragged._devices import device_of, entered, is_cupy, move, parse_device
-from ragged._operands import as_plain, is_array, is_traced, unwrap, values_of
-from ragged._tracer import refuse_leaving
+from ragged._buffers.boundary import bridge_of
+from ragged._buffers.devices import device_of, entered, is_cupy, move, parse_device
+from ragged._buffers.tracer import refuse_leaving
+from ragged._core.array import RaggedArray
+from ragged._core.operands import as_plain, is_array, is_traced, unwrap, values_of
 from ragged.interop._arguments import allow_copy, as_copy_choice, optional_library
+from ragged.interop._bridge.crossing import around
 from ragged.kernels.interface import Array
 
 

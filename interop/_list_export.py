@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._axes import in_logical_order
-from ragged._devices import device_of, move
-from ragged._dim import Dim
-from ragged._dtypes import FLOAT32
-from ragged._operands import as_plain, assemble, layout_of, unwrap
+from ragged._buffers.devices import device_of, move
+from ragged._buffers.dtypes import FLOAT32
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import as_plain, assemble, layout_of, unwrap
+from ragged._numpy.manipulation.axes import in_logical_order
 from ragged.interop._arguments import allow_copy
 from ragged.kernels.interface import Array
 

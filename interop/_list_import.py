@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._dim import Dim, uniform
-from ragged._dtypes import FLOAT64, INT64, DType, check_dtype, scalar_of
-from ragged._memory import require_room
-from ragged._operands import values_of
-from ragged._rows import Runs
+from ragged._buffers.dtypes import FLOAT64, INT64, DType, check_dtype, scalar_of
+from ragged._buffers.memory import require_room
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim, uniform
+from ragged._core.operands import values_of
+from ragged._core.rows import Runs
 from ragged.interop._arguments import allow_copy
 from ragged.interop._entries import Bits, Entries
 from ragged.kernels.interface import Array

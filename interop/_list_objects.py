@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._from_items import collect
-from ragged._nesting import is_container
+from ragged._core.array import RaggedArray
+from ragged._numpy.creation.from_items import collect
+from ragged._numpy.creation.nesting import is_container
 from ragged.interop._arguments import allow_copy
 from ragged.interop._list_import import Imported, Request, place_name
 from ragged.kernels.interface import Array

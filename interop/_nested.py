@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 import ragged
-from ragged._array import RaggedArray
-from ragged._crossing import ragged_axes as axes_of
-from ragged._dim import Dim
-from ragged._from_items import as_axes
-from ragged._rows import Runs
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.rows import Runs
+from ragged._numpy.creation.from_items import as_axes
+from ragged.interop._bridge.crossing import ragged_axes as axes_of
 from ragged.interop._libraries import to_torch
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ragged._array import RaggedArray
-from ragged._shape import regular_sizes
+from ragged._core.array import RaggedArray
+from ragged._core.shape import regular_sizes
 from ragged.interop._arguments import optional_library
 from ragged.interop._arrow import from_arrow
 

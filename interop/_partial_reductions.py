@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ragged
-from ragged._array import RaggedArray
-from ragged._dim import Dim
-from ragged._dtypes import FLOAT64, DType, floating, is_float
-from ragged._operands import as_plain, layout_of, values_of
-from ragged._shape import normalize_axes, values_axis
+from ragged._buffers.dtypes import FLOAT64, DType, floating, is_float
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import as_plain, layout_of, values_of
+from ragged._core.shape import normalize_axes, values_axis
 from ragged.interop._libraries import to_numpy
 
 _BLOCK = 2**21  # Elements.

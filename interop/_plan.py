@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragged._bridge import Sketch
-from ragged._derivatives import Allocations, as_own
-from ragged._devices import entered
-from ragged._dtypes import is_float
-from ragged._operation import Call, or_zeros
+from ragged._autodiff.checks import Allocations, as_own
+from ragged._buffers.devices import entered
+from ragged._buffers.dtypes import is_float
 from ragged._primitives.base import Primitive
+from ragged._primitives.operation import Call, or_zeros
+from ragged.interop._bridge.bridge import Sketch
 from ragged.kernels.interface import Array
 
 

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ragged._balancing import costs_of, rows_of
-from ragged._inputs import as_int
+from ragged._buffers.inputs import as_int
+from ragged._numpy.manipulation.balancing import costs_of, rows_of
 from ragged.kernels.interface import Array
 
 

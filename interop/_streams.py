@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ragged._devices import load_cupy
+from ragged._buffers.devices import load_cupy
 
 
 class _Stream:

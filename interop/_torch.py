@@ -10,20 +10,20 @@ import torch.utils._pytree as pytree
 from torch._subclasses.fake_tensor import is_fake
 
 import ragged
-from ragged import _dense
-from ragged._array import RaggedArray
-from ragged._boundary import FUNCTIONS, bridged
-from ragged._bridge import Bridge
-from ragged._crossing import Crossing, ragged_sizes, with_regular_sizes_of
-from ragged._devices import device_of, is_dense, move
-from ragged._dim import Dim
-from ragged._dtypes import DType
-from ragged._operands import is_followed, on_one_device, values_of
-from ragged._operation import Operation
+from ragged._autodiff.snapshots import compact_copy
+from ragged._buffers.boundary import FUNCTIONS, bridged
+from ragged._buffers.devices import device_of, is_dense, move
+from ragged._buffers.dtypes import DType
+from ragged._buffers.tracer import Tracer, WriteRefused
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import is_followed, on_one_device, values_of
+from ragged._primitives import dense as _dense
 from ragged._primitives.base import Primitive
-from ragged._snapshots import compact_copy
-from ragged._tracer import Tracer, WriteRefused
+from ragged._primitives.operation import Operation
 from ragged.interop import _torch_autograd, _torch_dense, _torch_guard, _torch_memory
+from ragged.interop._bridge.bridge import Bridge
+from ragged.interop._bridge.crossing import Crossing, ragged_sizes, with_regular_sizes_of
 from ragged.interop._plan import Plan
 from ragged.interop._torch_compile import call_in_graph, is_compiling, recorder
 from ragged.kernels.interface import Array

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
-from ragged._devices import is_dense
-from ragged._snapshots import Snapshot
+from ragged._autodiff.snapshots import Snapshot
+from ragged._buffers.devices import is_dense
 from ragged.interop import _torch_memory
 from ragged.interop._plan import Plan, spread
 from ragged.interop._torch_memory import adopt, running, torch_dtype, view

@@ -12,11 +12,11 @@ from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.autograd import forward_ad
 
 import ragged
-from ragged._array import RaggedArray
-from ragged._boundary import FUNCTIONS, bridge_among, bridge_of
-from ragged._crossing import outside, ragged_axes
-from ragged._dim import Dim
+from ragged._buffers.boundary import FUNCTIONS, bridge_among, bridge_of
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
 from ragged.interop import _torch_guard
+from ragged.interop._bridge.crossing import outside, ragged_axes
 
 # A call that breaks the graph runs as it would uncompiled. All bridged functions share this code.
 set_code_exec_strategy(ragged.sum.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))

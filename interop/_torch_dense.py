@@ -1,4 +1,4 @@
-"""The operations of `ragged._dense`, by torch's own."""
+"""The operations of `ragged._primitives.dense`, by torch's own."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ragged._dtypes import DType, check_dtype
+from ragged._buffers.dtypes import DType, check_dtype
 from ragged.interop import _torch_memory
 from ragged.interop._torch_memory import torch_dtype
 

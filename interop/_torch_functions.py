@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from ragged._array import RaggedArray
-from ragged._dim import Dim
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
 from ragged.interop._torch_dense import IN_PLACE
 
 _ON_VALUES = frozenset({

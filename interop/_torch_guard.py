@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ragged._array import RaggedArray
+from ragged._core.array import RaggedArray
 
 _APPLY = torch.autograd.Function.apply.__func__.__code__
 _TRACE = "AutogradFunctionApplyVariable.call_function"

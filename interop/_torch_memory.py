@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ragged import _dlpack
-from ragged._devices import entered
-from ragged._dtypes import DType, bfloat16, check_dtype
-from ragged._memory import is_read_only
+from ragged._buffers import dlpack
+from ragged._buffers.devices import entered
+from ragged._buffers.dtypes import DType, bfloat16, check_dtype
+from ragged._buffers.memory import is_read_only
 from ragged.interop._arguments import allow_copy
 from ragged.interop._streams import as_guest
 from ragged.kernels.interface import Array
@@ -58,7 +58,7 @@ def view(tensor: Any, *, is_brief: bool = False) -> Array:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if (device := device_of(tensor)) != "cpu":
         with torch.cuda.device(int(device.removeprefix("cuda:"))):  # Or torch will not export it.
-            return _dlpack.to_dense(tensor)
+            return dlpack.to_dense(tensor)
     share = np.from_dlpack if is_brief else torch.Tensor.numpy
     if tensor.dtype == torch.bfloat16:
         return share(tensor.view(torch.int16)).view(bfloat16())

@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 import ragged
-from ragged._array import RaggedArray
-from ragged._balancing import rows_of
-from ragged._devices import device_of
-from ragged._from_items import as_axes
-from ragged._inputs import as_int, read_column
-from ragged._memory import read_only
-from ragged._operands import as_plain, on_device, rewrap, unwrap, values_of
-from ragged._shape import normalize_axes
+from ragged._buffers.devices import device_of
+from ragged._buffers.inputs import as_int, read_column
+from ragged._buffers.memory import read_only
+from ragged._core.array import RaggedArray
+from ragged._core.operands import as_plain, on_device, rewrap, unwrap, values_of
+from ragged._core.shape import normalize_axes
+from ragged._numpy.creation.from_items import as_axes
+from ragged._numpy.manipulation.balancing import rows_of
 from ragged.interop import _parquet, _partial_reductions, _shards
 from ragged.interop._dask_cluster import connect, distributed
 from ragged.interop._libraries import to_numpy

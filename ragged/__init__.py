@@ -9,54 +9,60 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 # Methods of the array classes reach these through the package, as they import those classes.
-from ragged import _assignment as _assignment
-from ragged import _axes as _axes
-from ragged import _boundary as _boundary
-from ragged import _dense as _dense
-from ragged import _devices as _devices
-from ragged import _dtypes as _dtypes
-from ragged import _elementwise as _elementwise
-from ragged import _indexing as _indexing
-from ragged import _numbering as _numbering
-from ragged import _padding as _padding
-from ragged import _printing as _printing
-from ragged import _protocols as _protocols
-from ragged import _reshape as _reshape
-from ragged import _shape as _shape
+from ragged._buffers import boundary as _boundary
+from ragged._buffers import devices as _devices
+from ragged._buffers import dtypes as _dtypes
+from ragged._core import numbering as _numbering
+from ragged._core import shape as _shape
+from ragged._numpy import dispatch as _protocols
+from ragged._numpy import printing as _printing
+from ragged._numpy.creation import padding as _padding
+from ragged._numpy.indexing import getitem as _indexing
+from ragged._numpy.indexing import setitem as _assignment
+from ragged._numpy.manipulation import axes as _axes
+from ragged._numpy.manipulation import reshape as _reshape
+from ragged._numpy.math import elementwise as _elementwise
+from ragged._primitives import dense as _dense
 
 # isort: off
 from ragged import backward, nn
-from ragged._along_axis import take_along_axis
-from ragged._array import RaggedArray
-from ragged._attention import attention
-from ragged._axes import expand_dims, squeeze
-from ragged._balancing import balanced_split
-from ragged._broadcasting import broadcast_to
-from ragged._builder import Builder
-from ragged._choosing import clip, where
-from ragged._comparing import allclose, array_equal
-from ragged._creation import from_dense, from_dlpack, from_lengths, from_offsets, from_segment_ids
-from ragged._devices import default_device, set_default_device
-from ragged._dim import Dim
-from ragged._filling import (
+from ragged._numpy.indexing.take_along_axis import take_along_axis
+from ragged._core.array import RaggedArray
+from ragged._nn.attention.forward import attention
+from ragged._numpy.manipulation.axes import expand_dims, squeeze
+from ragged._numpy.manipulation.balancing import balanced_split
+from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.creation.builder import Builder
+from ragged._numpy.math.choosing import clip, where
+from ragged._numpy.math.comparing import allclose, array_equal
+from ragged._numpy.creation.from_buffers import (
+    from_dense,
+    from_dlpack,
+    from_lengths,
+    from_offsets,
+    from_segment_ids,
+)
+from ragged._buffers.devices import default_device, set_default_device
+from ragged._core.dim import Dim
+from ragged._numpy.creation.filling import (
     arange, empty, empty_like, full, full_like, ones, ones_like, zeros, zeros_like,
 )  # fmt: skip
-from ragged._from_items import array
-from ragged._gather import embedding_bag, take
-from ragged._joining import concatenate, split, stack
-from ragged._matmul import matmul
-from ragged._maxsim import maxsim
-from ragged._neighborhood import neighborhood_attention
-from ragged._padding import from_padded
-from ragged._reductions import (
+from ragged._numpy.creation.from_items import array
+from ragged._numpy.indexing.take import embedding_bag, take
+from ragged._numpy.manipulation.joining import concatenate, split, stack
+from ragged._numpy.math.matmul import matmul
+from ragged._nn.maxsim import maxsim
+from ragged._nn.attention.neighborhood import neighborhood_attention
+from ragged._numpy.creation.padding import from_padded
+from ragged._numpy.math.reductions import (
     all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, var,
 )  # fmt: skip
-from ragged._scans import cumprod, cumsum, diff, flip
-from ragged._softmax import log_softmax, softmax
-from ragged._sorting import argsort, sort, topk
-from ragged._storage import load, save
-from ragged._transforms import detach, grad, jvp, value_and_grad, vjp
-from ragged._ufuncs import (
+from ragged._numpy.math.scans import cumprod, cumsum, diff, flip
+from ragged._numpy.math.softmax import log_softmax, softmax
+from ragged._numpy.sorting.sort import argsort, sort, topk
+from ragged._io.storage import load, save
+from ragged._autodiff.transforms import detach, grad, jvp, value_and_grad, vjp
+from ragged._numpy.math.ufuncs import (
     abs, absolute, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and,
     bitwise_or, bitwise_xor, cbrt, ceil, conj, conjugate, copysign, cos, cosh, deg2rad, degrees,
     divide, divmod, equal, exp, exp2, expm1, fabs, float_power, floor, floor_divide, fmax, fmin,

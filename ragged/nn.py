@@ -1,7 +1,7 @@
 """Neural-network layers as plain functions. Each takes ragged or dense input, features last."""
 
-from ragged import _boundary
-from ragged._layers import (
+from ragged._buffers import boundary
+from ragged._nn.layers import (
     dropout,
     gelu,
     layer_norm,
@@ -12,11 +12,11 @@ from ragged._layers import (
     rotary,
     silu,
 )  # fmt: skip
-from ragged._losses import cross_entropy
+from ragged._nn.losses import cross_entropy
 
 __all__ = [
     "cross_entropy", "dropout", "gelu", "layer_norm", "linear", "normalize", "relu", "rms_norm",
     "rotary", "silu",
 ]  # fmt: skip
 
-_boundary.bridge_functions(globals())
+boundary.bridge_functions(globals())

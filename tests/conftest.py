@@ -82,7 +82,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request, monkeypatch):
     """The full name of a device, which is also the default one during the test."""
-    monkeypatch.setattr(ragged._devices, "_default", None)
+    monkeypatch.setattr(ragged._buffers.devices, "_default", None)
     ragged.set_default_device(request.param)
     return ragged.default_device()
 
@@ -94,4 +94,4 @@ def restore_thread_count(monkeypatch):
 
 @pytest.fixture
 def on_the_cpu(monkeypatch):
-    monkeypatch.setattr(ragged._devices, "_default", "cpu")
+    monkeypatch.setattr(ragged._buffers.devices, "_default", "cpu")

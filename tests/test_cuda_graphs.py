@@ -38,7 +38,7 @@ class Captured:
 def training(monkeypatch):
     from examples import training
 
-    monkeypatch.setattr(ragged._devices, "_default", "cuda")
+    monkeypatch.setattr(ragged._buffers.devices, "_default", "cuda")
     return training
 
 

@@ -30,9 +30,11 @@ FAR_PAIRS = [*SHORT[:99], 2**16, *SHORT[:99]]
 @pytest.fixture
 def far(monkeypatch):
     monkeypatch.setattr(architectures, "DEVICE_MEMORY", 2**44)
-    monkeypatch.setattr(ragged._memory, "_capacity", ragged._memory._capacity.__wrapped__)
+    monkeypatch.setattr(
+        ragged._buffers.memory, "_capacity", ragged._buffers.memory._capacity.__wrapped__
+    )
     # jvp's copy of its tangents would touch every page, which only kernels are spared here.
-    monkeypatch.setattr(ragged._transforms, "compact_copy", lambda a: a)
+    monkeypatch.setattr(ragged._autodiff.transforms, "compact_copy", lambda a: a)
     with gpusim.only_the_ends(ENDS):
         yield
 

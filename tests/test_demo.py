@@ -240,7 +240,7 @@ def search(capsys, monkeypatch):
     """Runs the command in this process, and returns its status, output and error output."""
     from examples.search import main
 
-    monkeypatch.setattr(ragged._devices, "_default", "cpu")
+    monkeypatch.setattr(ragged._buffers.devices, "_default", "cpu")
     return lambda *arguments: (main(list(map(str, arguments))), *capsys.readouterr())
 
 

@@ -15,7 +15,7 @@ TWO_GPUS = [pytest.mark.cuda, pytest.mark.simulator]
 
 @pytest.fixture
 def unset_default(monkeypatch):
-    monkeypatch.setattr(ragged._devices, "_default", None)
+    monkeypatch.setattr(ragged._buffers.devices, "_default", None)
     monkeypatch.delenv("RAGGED_DEVICE", raising=False)
 
 

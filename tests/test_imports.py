@@ -30,7 +30,7 @@ LIBRARIES = {
     "ragged": {"array_api_compat", "cupy", "ml_dtypes", "numpy"},
 }
 # Each loads a bridge, or the importer of columns, inside a function, on meeting such an array.
-LOADS_A_BRIDGE = {"ragged._array", "ragged._boundary", "ragged._inputs"}
+LOADS_A_BRIDGE = {"ragged._core.array", "ragged._buffers.boundary", "ragged._buffers.inputs"}
 # The classes, and what they are built on. Every operation imports these, so they reach operations
 # as attributes of the package, once they are called.
 CALLS_UPWARDS = {

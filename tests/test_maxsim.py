@@ -396,8 +396,10 @@ def test_rules_wait_for_hidden_lengths_only_if_spare_room_is_short(monkeypatch, 
     candidates = ragged.array([[1, 0, 1], [0]], device="cpu")
     scores = ragged.maxsim(*given, candidates=candidates)
     expected = ragged.backward.maxsim(scores, *given, candidates=candidates)
-    monkeypatch.setattr(ragged._maxsim, "_count_matches", lambda *_: None)  # As under a compiler.
-    monkeypatch.setattr(ragged._primitives.retrieval, "_MOST_SPARE_MATCHES", spare)
+    monkeypatch.setattr(
+        ragged._nn.maxsim, "_count_matches", lambda *_: None
+    )  # As under a compiler.
+    monkeypatch.setattr(ragged._primitives.maxsim, "_MOST_SPARE_MATCHES", spare)
     with gpusim.measure() as counts:
         found = ragged.backward.maxsim(scores, *given, candidates=candidates)
     assert counts.waits == waits

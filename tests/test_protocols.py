@@ -165,5 +165,5 @@ def test_the_notebook_repr_draws_lengths_and_escapes_text(device, monkeypatch):
     widths = [[float(bar.get("width")) for bar in chart] for chart in page.iter("svg")]
     assert widths == [[160, 320], [320, 240]]
     assert len(ragged.arange(np.full(10**5, 0))._repr_html_()) < 5000
-    monkeypatch.setattr(ragged._printing, "describe", lambda x: "<script>&")
+    monkeypatch.setattr(ragged._numpy.printing, "describe", lambda x: "<script>&")
     assert ElementTree.fromstring(x._repr_html_()).find("pre").text == "<script>&"

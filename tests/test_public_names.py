@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from ragged import _dense_functions, _protocols
+from ragged._numpy import dispatch, traced
 
 STORED = Path(__file__).with_name("stored")
 MODULES = ["ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask"]
@@ -48,10 +48,10 @@ def protocol_lines():
             is_ours = inspect.isfunction(value) or inspect.ismethod(value)
             if member.startswith("__") and is_ours and not member.startswith(INTERNAL):
                 lines.append(f"{name}.{member}")
-    for name, (_, parameters) in sorted(_protocols._FUNCTIONS.items()):
+    for name, (_, parameters) in sorted(dispatch._FUNCTIONS.items()):
         lines.append(f"numpy.{name}({', '.join(parameters.split())})")
-    lines += sorted(f"numpy.{u.__name__}.{method}" for u, method in _protocols._UFUNC_METHODS)
-    return lines + [f"numpy.{name}, if traced" for name in sorted(_dense_functions.FUNCTIONS)]
+    lines += sorted(f"numpy.{u.__name__}.{method}" for u, method in dispatch._UFUNC_METHODS)
+    return lines + [f"numpy.{name}, if traced" for name in sorted(traced.FUNCTIONS)]
 
 
 SNAPSHOTS = {"api.txt": public_lines, "protocols.txt": protocol_lines}

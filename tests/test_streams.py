@@ -141,7 +141,7 @@ def derivatives(call):
 
 @pytest.mark.parametrize("name", calls.CALLS)
 def test_every_derivative_stays_in_the_current_stream(name, monkeypatch):
-    monkeypatch.setattr(ragged._devices, "_default", "cuda")
+    monkeypatch.setattr(ragged._buffers.devices, "_default", "cuda")
     for call in calls.CALLS[name]:
         expected = derivatives(call)
         with only_in_a_side_stream():

@@ -25,7 +25,7 @@ TEXTS = ["tea is hot", "é", "snow is cold, and cats purr"]
 def training(monkeypatch):
     from examples import training
 
-    monkeypatch.setattr(ragged._devices, "_default", "cpu")
+    monkeypatch.setattr(ragged._buffers.devices, "_default", "cpu")
     return training
 
 
@@ -83,7 +83,7 @@ def train(capsys, monkeypatch, tmp_path):
     """Runs the command on a text, and returns its status, output and error output."""
     from examples.train import main
 
-    monkeypatch.setattr(ragged._devices, "_default", "cpu")
+    monkeypatch.setattr(ragged._buffers.devices, "_default", "cpu")
     monkeypatch.chdir(tmp_path)
 
     def run(data, *arguments):

@@ -8,29 +8,29 @@ nothing here knows of RaggedArray.
 """
 
 from ragged._primitives.arithmetic import segment_arithmetic
-from ragged._primitives.attending import attention, neighborhood
+from ragged._primitives.attention import flash_attention, neighborhood
 from ragged._primitives.base import is_packed, packed
 from ragged._primitives.checks import in_range, valid_offsets
-from ragged._primitives.copying import compress, copy_runs, pad, repeat, segment_ids, unpad
+from ragged._primitives.copy import compress, copy_runs, pad, repeat, segment_ids, unpad
 from ragged._primitives.layers import activation, cross_entropy, dropout, norm, rotary
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
-from ragged._primitives.products import dense_product, grouped_matmul
-from ragged._primitives.reductions import (
+from ragged._primitives.matmul import dense_product, grouped_matmul
+from ragged._primitives.maxsim import maxsim_scores
+from ragged._primitives.reduce import (
     even_offsets,
     segment_dense,
     segment_reduce,
     segment_sum,
 )
-from ragged._primitives.retrieval import maxsim
-from ragged._primitives.scans import segment_scan
+from ragged._primitives.scan import segment_scan
 from ragged._primitives.scoring import attention_weights, scored_attention
-from ragged._primitives.softmaxes import segment_softmax
-from ragged._primitives.sorting import segment_sort, stable_order
+from ragged._primitives.softmax import segment_softmax
+from ragged._primitives.sort import segment_sort, stable_order
 
 __all__ = [
-    "activation", "attention", "attention_weights", "compress", "copy_runs", "cross_entropy",
+    "activation", "flash_attention", "attention_weights", "compress", "copy_runs", "cross_entropy",
     "dense_product", "dropout", "embedding_bag", "even_offsets", "gather", "grouped_matmul",
-    "in_range", "inverse", "is_packed", "maxsim", "neighborhood", "norm", "packed", "pad", "repeat",
+    "in_range", "inverse", "is_packed", "maxsim_scores", "neighborhood", "norm", "packed", "pad", "repeat",
     "rotary", "scatter_add", "scored_attention", "segment_arithmetic", "segment_dense",
     "segment_ids", "segment_reduce", "segment_scan", "segment_softmax", "segment_sort",
     "segment_sum", "stable_order", "unpad", "valid_offsets",

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._operation import Call, total
 from ragged._primitives.base import ShapedLikeInput
-from ragged._slopes import Slope, slopes_of
+from ragged._primitives.operation import Call, total
+from ragged._primitives.ufunc_rules import Slope, slopes_of
 from ragged.kernels.interface import Array, Kernels
 
 

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ragged import _allocation
-from ragged._devices import entered, kernels_for, namespace
-from ragged._dtypes import DType
-from ragged._operation import Operation
-from ragged._tracer import untraced
+from ragged._buffers import allocation
+from ragged._buffers.devices import entered, kernels_for, namespace
+from ragged._buffers.dtypes import DType
+from ragged._buffers.tracer import untraced
+from ragged._primitives.operation import Operation
 from ragged.kernels.interface import Array, Kernels
 
 Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
@@ -136,4 +136,4 @@ def _packed_copy(a: Array) -> Array:
     if not is_aligned(a) and not isinstance(untraced(a), np.ndarray):  # CuPy's copy would fault.
         raise ValueError(f"a {a.dtype} GPU array must start at a multiple of {a.itemsize} bytes")
     with entered(a):
-        return _allocation.copy(a)
+        return allocation.copy(a)

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ragged import _primitives
-from ragged._devices import namespace
-from ragged._dtypes import wide_dtype
-from ragged._operation import Call, Linear, total, widened
+from ragged._buffers.devices import namespace
+from ragged._buffers.dtypes import wide_dtype
 from ragged._primitives.base import (
     Backward,
     Outputs,
@@ -15,6 +14,7 @@ from ragged._primitives.base import (
     seed_of,
     with_packed_heads,
 )
+from ragged._primitives.operation import Call, Linear, total, widened
 from ragged.kernels.interface import Array, Kernels
 
 

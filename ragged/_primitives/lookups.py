@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._devices import entered, namespace
-from ragged._dtypes import INT64
-from ragged._operation import Call, Linear, total, widened
+from ragged._buffers.devices import entered, namespace
+from ragged._buffers.dtypes import INT64
 from ragged._primitives.base import Outputs, Primitive
-from ragged._primitives.reductions import lengths_of, running_offsets
+from ragged._primitives.operation import Call, Linear, total, widened
+from ragged._primitives.reduce import lengths_of, running_offsets
 from ragged.kernels.interface import Array, Kernels
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ragged._devices import namespace
-from ragged._operation import widened
+from ragged._buffers.devices import namespace
+from ragged._primitives.operation import widened
 from ragged.kernels.interface import Array
 
 _BEYOND_RANGE = 4096  # Of exponents, whatever the mantissa.

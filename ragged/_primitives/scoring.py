@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged import _primitives
-from ragged._devices import namespace
-from ragged._operation import Call
-from ragged._primitives.attending import Attention, Derivative, or_zero_rows
+from ragged._buffers.devices import namespace
+from ragged._primitives.attention import Attention, Derivative, or_zero_rows
 from ragged._primitives.base import Outputs, seed_of
+from ragged._primitives.operation import Call
 from ragged.kernels.interface import Array, Kernels, PerPair, Scoring
 
 

@@ -6,7 +6,8 @@ for one that was left out or is not of floats. Each is a new array with its para
 dtype. Nothing is recorded, and nothing is kept between calls.
 """
 
-from ragged.backward._attending import attention, neighborhood_attention
+from ragged.backward._attention import attention, neighborhood_attention
+from ragged.backward._copy import embedding_bag, from_padded, take, to_padded
 from ragged.backward._elementwise import (
     abs,
     add,
@@ -25,18 +26,6 @@ from ragged.backward._elementwise import (
     tanh,
     true_divide,
 )  # fmt: skip
-from ragged.backward._itemwise import (
-    log_softmax,
-    logsumexp,
-    max,
-    mean,
-    min,
-    prod,
-    softmax,
-    std,
-    sum,
-    var,
-)  # fmt: skip
 from ragged.backward._layers import (
     cross_entropy,
     dropout,
@@ -48,9 +37,20 @@ from ragged.backward._layers import (
     rotary,
     silu,
 )  # fmt: skip
-from ragged.backward._moving import embedding_bag, from_padded, take, to_padded
-from ragged.backward._products import linear, matmul
-from ragged.backward._retrieval import maxsim
+from ragged.backward._matmul import linear, matmul
+from ragged.backward._maxsim import maxsim
+from ragged.backward._segment import (
+    log_softmax,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    softmax,
+    std,
+    sum,
+    var,
+)  # fmt: skip
 
 __all__ = [
     "abs", "add", "attention", "cross_entropy", "divide", "dropout", "embedding_bag", "exp",

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ragged import _reductions
-from ragged._derivatives import Allocations, refuse_traced, shaped_like
-from ragged._devices import device_of, entered, move
-from ragged._dim import Dim
-from ragged._dtypes import is_float, wide_dtype
-from ragged._operands import unwrap, values_of
-from ragged._operation import Call, Operation, as_array
+from ragged._autodiff.checks import Allocations, refuse_traced, shaped_like
+from ragged._buffers.devices import device_of, entered, move
+from ragged._buffers.dtypes import is_float, wide_dtype
+from ragged._core.dim import Dim
+from ragged._core.operands import unwrap, values_of
+from ragged._numpy.math import reductions
+from ragged._primitives.operation import Call, Operation, as_array
 from ragged.kernels.interface import Array
 
 
@@ -46,7 +46,7 @@ def unbroadcast(grad: Any, operand: Any) -> Array:
         if not isinstance(size, Dim) and size != full
     ]
     wide = None if operand.ndim else wide_dtype(grad.dtype)  # A Python float's must not overflow.
-    summed = _reductions.sum(grad, repeated, dtype=wide, keepdims=True) if repeated else grad
+    summed = reductions.sum(grad, repeated, dtype=wide, keepdims=True) if repeated else grad
     return move(as_array(values_of(summed)), device_of(values_of(operand)))
 
 

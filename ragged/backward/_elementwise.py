@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ragged._array import RaggedArray
-from ragged._broadcasting import common_shape
-from ragged._derivatives import accept, refuse_traced
-from ragged._devices import entered
-from ragged._dtypes import check_dtype, floating
-from ragged._elementwise import apply_to_values, run
-from ragged._operands import is_host_scalar, on_one_device, unwrap, values_of
-from ragged._slopes import Slope, slopes_of
-from ragged._tracer import is_weak
+from ragged._autodiff.checks import accept, refuse_traced
+from ragged._buffers.devices import entered
+from ragged._buffers.dtypes import check_dtype, floating
+from ragged._buffers.tracer import is_weak
+from ragged._core.array import RaggedArray
+from ragged._core.operands import is_host_scalar, on_one_device, unwrap, values_of
+from ragged._numpy.manipulation.broadcasting import common_shape
+from ragged._numpy.math.elementwise import apply_to_values, run
+from ragged._primitives.ufunc_rules import Slope, slopes_of
 from ragged.backward._common import floats, gradients, has_gradient, unbroadcast
 from ragged.kernels.interface import Array
 

@@ -2,12 +2,13 @@
 
 from typing import Any, Literal
 
-from ragged import _layers, _losses, _primitives
-from ragged._derivatives import accept, shaped_like
-from ragged._devices import entered, namespace
-from ragged._dtypes import wide_dtype
-from ragged._operands import values_of
-from ragged._operation import Call
+from ragged import _primitives
+from ragged._autodiff.checks import accept, shaped_like
+from ragged._buffers.devices import entered, namespace
+from ragged._buffers.dtypes import wide_dtype
+from ragged._core.operands import values_of
+from ragged._nn import layers, losses
+from ragged._primitives.operation import Call
 from ragged.backward._common import floats, gradients, has_gradient, pull
 
 
@@ -15,47 +16,47 @@ def layer_norm(
     grad: Any, x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> tuple[Any, ...]:
     """The gradients of `x`, `weight` and `bias`."""
-    return _through(_layers.norm_step("layer_norm", x, weight, bias, eps), grad)
+    return _through(layers.norm_step("layer_norm", x, weight, bias, eps), grad)
 
 
 def rms_norm(grad: Any, x: Any, weight: Any = None, eps: float = 1e-6) -> tuple[Any, ...]:
     """The gradients of `x` and `weight`."""
-    return _through(_layers.norm_step("rms_norm", x, weight, None, eps), grad)[:2]
+    return _through(layers.norm_step("rms_norm", x, weight, None, eps), grad)[:2]
 
 
 def normalize(grad: Any, x: Any, *, eps: float = 1e-12) -> Any:
     """The gradient of `x`."""
-    return _through(_layers.norm_step("normalize", floats(x)[0], None, None, eps), grad)[0]
+    return _through(layers.norm_step("normalize", floats(x)[0], None, None, eps), grad)[0]
 
 
 def relu(grad: Any, x: Any) -> Any:
     """The gradient of `x`."""
-    return _through(_layers.activation_step("relu", floats(x)[0]), grad)[0]
+    return _through(layers.activation_step("relu", floats(x)[0]), grad)[0]
 
 
 def silu(grad: Any, x: Any) -> Any:
     """The gradient of `x`."""
-    return _through(_layers.activation_step("silu", floats(x)[0]), grad)[0]
+    return _through(layers.activation_step("silu", floats(x)[0]), grad)[0]
 
 
 def gelu(grad: Any, x: Any, approximate: bool | str = False) -> Any:
     """The gradient of `x`."""
-    return _through(_layers.activation_step(_layers.gelu_kind(approximate), floats(x)[0]), grad)[0]
+    return _through(layers.activation_step(layers.gelu_kind(approximate), floats(x)[0]), grad)[0]
 
 
 def dropout(grad: Any, x: Any, p: float, seed: Any) -> Any:
     """The gradient of `x`, under the mask that `seed` makes again."""
-    return _through(_layers.dropout_step(floats(x)[0], p, seed), grad)[0]
+    return _through(layers.dropout_step(floats(x)[0], p, seed), grad)[0]
 
 
 def rotary(
     grad: Any, x: Any, positions: Any = None, *, base: float = 10000.0, interleaved: bool = False
 ) -> Any:
     """The gradient of `x`."""
-    return _through(_layers.rotary_step(floats(x)[0], positions, base, interleaved), grad)[0]
+    return _through(layers.rotary_step(floats(x)[0], positions, base, interleaved), grad)[0]
 
 
-def _through(step: _layers.Step, grad: Any) -> tuple[Any, ...]:
+def _through(step: layers.Step, grad: Any) -> tuple[Any, ...]:
     wanted, rows = list(map(has_gradient, step.parameters)), step.inputs[0]
     grad = values_of(accept(grad, "grad", step.parameters[0].shape, rows))
     with entered(grad):
@@ -75,7 +76,7 @@ def cross_entropy(
 ) -> Any:
     """The gradient of `logits`. To start a backward pass at the loss, `grad` is 1."""
     logits, values = floats(logits, "logits")
-    problem = _losses.classification(logits, targets, ignore_index, reduction, check)
+    problem = losses.classification(logits, targets, ignore_index, reduction, check)
     shape, dtype = logits.shape[:-1] if reduction == "none" else (), wide_dtype(values.dtype)
     grad = values_of(accept(grad, "grad", shape, values, dtype))
     outputs = _primitives.cross_entropy(*problem.inputs, **problem.options)

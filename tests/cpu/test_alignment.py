@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged import _allocation
-from ragged._memory import owner_of
+from ragged._buffers import allocation
+from ragged._buffers.memory import owner_of
 from tests.operations import OPERATIONS
 from tests.support import BFLOAT16
 
@@ -78,9 +78,9 @@ def test_results_have_numpys_dtypes_and_strides():
     others = [*arrays, 3, 2.5, True, np.float64(2), np.array(2, np.int16), np.ones((4, 1), "f4")]
     for a, b in itertools.product([*arrays, arrays[2].copy()], others):
         for ufunc in (np.add, np.divide, np.less):
-            assert_as_numpy(_allocation.call_ufunc(ufunc, a, b), ufunc(a, b))
+            assert_as_numpy(allocation.call_ufunc(ufunc, a, b), ufunc(a, b))
     for a in arrays:
-        assert_as_numpy(_allocation.astype(a[::-1], np.dtype("f8")), a[::-1].astype("f8"))
+        assert_as_numpy(allocation.astype(a[::-1], np.dtype("f8")), a[::-1].astype("f8"))
 
 
 @pytest.mark.parametrize("shape", [(70_001,), (1, 70_001), (3, 70_001), (701, 101)])

@@ -355,7 +355,7 @@ def test_in_a_small_container_the_system_may_take_spare_pages(
 @on_linux
 def test_a_small_spare_grows_with_the_batch_and_leaves_nothing_in_zeros(spares):
     for size in range(300_000, 3_000_000, 200_001):
-        array = ragged._allocation.zeros((size,), np.dtype(np.uint8))
+        array = ragged._buffers.allocation.zeros((size,), np.dtype(np.uint8))
         assert not spares.mappings and not array.any()
         array.fill(1)
         del array

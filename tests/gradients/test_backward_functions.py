@@ -93,7 +93,7 @@ def test_they_match_the_tape(device, name):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_they_use_no_tape_and_leave_their_inputs_alone(name, monkeypatch):
-    monkeypatch.delattr(ragged._traces.Trace, "apply")
+    monkeypatch.delattr(ragged._autodiff.traces.Trace, "apply")
     rng, (names, options) = np.random.default_rng(0), CALLS[name][0]
     args = arguments(rng, names, "cpu")
     grad = random_like(rng, forward(name)(*args, **options))
@@ -108,7 +108,7 @@ def test_they_use_no_tape_and_leave_their_inputs_alone(name, monkeypatch):
             given.append(values)
 
 
-@pytest.mark.parametrize("name", sorted(set(CALLS) - set(ragged._ufuncs.__dict__)))
+@pytest.mark.parametrize("name", sorted(set(CALLS) - set(ragged._numpy.math.ufuncs.__dict__)))
 def test_they_take_the_arguments_of_their_forward(name):
     theirs = [p for p in inspect.signature(forward(name)).parameters.values() if p.name != "out"]
     ours = inspect.signature(getattr(backward, name)).parameters

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged import _dense_functions, _protocols
-from ragged._operation import Operation
+from ragged._numpy import dispatch, traced
+from ragged._primitives.operation import Operation
 from tests.gradients.calls import CALLS, CONSTANT, NO_OPERATION, argument
 from tests.gradients.checker import check_derivatives
 
@@ -26,7 +26,7 @@ def test_both_rules_match_finite_differences(device, name):
 def test_no_public_function_is_left_out():
     members = [name for name in dir(ragged.RaggedArray) if not name.startswith("_")]
     public = {*ragged.__all__, *ragged.nn.__all__, *members, "__getitem__"}
-    public |= {*_protocols._FUNCTIONS, *_dense_functions.FUNCTIONS}
+    public |= {*dispatch._FUNCTIONS, *traced.FUNCTIONS}
     assert sorted(public) == sorted([*CALLS, *CONSTANT.split(), *NO_OPERATION.split()])
 
 
@@ -55,6 +55,6 @@ def test_the_checker_catches_a_wrong_rule(monkeypatch, rule, wrong):
     rng = np.random.default_rng(0)
     x = argument(rng, "x", "cpu")
     check_derivatives(rng, ragged.RaggedArray.copy, x)
-    monkeypatch.setattr(type(ragged._dense.convert), rule, wrong)
+    monkeypatch.setattr(type(ragged._primitives.dense.convert), rule, wrong)
     with pytest.raises(AssertionError):
         check_derivatives(rng, ragged.RaggedArray.copy, x)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged import _snapshots, _tape, nn
-from ragged._operands import values_of
+from ragged import nn
+from ragged._autodiff import snapshots, tape
+from ragged._core.operands import values_of
 from tests import gpusim
 from tests.gradients.calls import CALLS, argument
 from tests.gradients.checker import joined, leaves, random_like
@@ -27,8 +28,8 @@ failing = pytest.mark.parametrize(
 
 @pytest.fixture
 def all_is_large(monkeypatch):
-    monkeypatch.setattr(_snapshots, "_LARGEST_COPIED", 0)
-    monkeypatch.setattr(_snapshots, "_LEAST_PIECE", 64)
+    monkeypatch.setattr(snapshots, "_LARGEST_COPIED", 0)
+    monkeypatch.setattr(snapshots, "_LEAST_PIECE", 64)
 
 
 def refilling(buffer):
@@ -105,7 +106,7 @@ def test_every_operation_survives_or_notices_writes_to_arguments_and_results(nam
         expected = gradients(call, writes=False)
         np.testing.assert_array_equal(gradients(call, writes=True), expected)
         with monkeypatch.context() as patch:
-            patch.setattr(_tape, "_ROOM_FOR_ARGUMENTS", 0)
+            patch.setattr(tape, "_ROOM_FOR_ARGUMENTS", 0)
             try:
                 np.testing.assert_array_equal(gradients(call, writes=True), expected)
             except RuntimeError as error:
@@ -226,7 +227,7 @@ def test_a_read_only_view_of_writable_weights_is_not_copied():
 
 def test_an_argument_that_is_used_again_and_again_takes_bounded_memory(monkeypatch):
     weight = np.eye(256)
-    monkeypatch.setattr(_tape, "_ROOM_FOR_ARGUMENTS", 2 * weight.nbytes)
+    monkeypatch.setattr(tape, "_ROOM_FOR_ARGUMENTS", 2 * weight.nbytes)
 
     def f(weight):
         state = np.ones((1, 256))

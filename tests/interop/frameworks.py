@@ -6,8 +6,8 @@ import pytest
 
 import ragged
 from ragged import interop
-from ragged._crossing import outside
-from ragged._operands import on_device
+from ragged._core.operands import on_device
+from ragged.interop._bridge.crossing import outside
 from tests import gpusim
 from tests.interop.support import values_of
 

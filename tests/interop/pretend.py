@@ -12,7 +12,7 @@ from unittest import mock
 import cupy
 import numpy as np
 
-from ragged import _dlpack
+from ragged._buffers import dlpack
 from tests import gpusim
 from tests.gpusim import counts
 
@@ -128,7 +128,7 @@ def jax_on_a_gpu(monkeypatch):
     monkeypatch.setattr(_jax_memory, "device_of", lambda a: GPU)
     monkeypatch.setattr(_jax_memory, "jax_device", lambda device: jax.devices("cpu")[0])
     to_dense = lambda a: _on_the_gpu(np.asarray(a))  # noqa: E731
-    monkeypatch.setattr(_jax_memory, "_dlpack", _With(_dlpack, to_dense=to_dense))
+    monkeypatch.setattr(_jax_memory, "_dlpack", _With(dlpack, to_dense=to_dense))
     monkeypatch.setattr(jax.dlpack, "from_dlpack", foreign)
     monkeypatch.setattr(_jax_primitive, "buffer_callback", callback_on_a_gpu)
     return stream

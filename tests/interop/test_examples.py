@@ -11,7 +11,7 @@ from tests.test_demo import TINY, random_ids, real_model, tiny_weights
 
 @pytest.fixture(autouse=True)
 def on_the_cpu(monkeypatch):
-    monkeypatch.setattr(ragged._devices, "_default", "cpu")
+    monkeypatch.setattr(ragged._buffers.devices, "_default", "cpu")
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ def expected_of(call, args, arrays, seed):
     """Weights for the results, which are 0 where one is not finite, and the gradients they give."""
     function = on_values(call, args, lambda a: a.dtype.kind == "f")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ragged._devices, "_default", "cpu")
+        patch.setattr(ragged._buffers.devices, "_default", "cpu")
         results, pullback = ragged.vjp(function, *arrays)
     rng = np.random.default_rng(seed)
     weights = tuple(

@@ -9,7 +9,7 @@ import pytest
 
 import ragged
 from ragged import _primitives, interop
-from ragged._dlpack import to_dense
+from ragged._buffers.dlpack import to_dense
 from ragged.interop._plan import Plan
 from ragged.interop._streams import as_guest
 from tests import gpusim

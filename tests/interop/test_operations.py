@@ -7,7 +7,7 @@ import pytest
 
 import ragged
 from ragged import interop
-from ragged._crossing import outside
+from ragged.interop._bridge.crossing import outside
 from tests.interop.frameworks import leaves
 from tests.interop.support import values_of
 from tests.operations import OPERATIONS, WAITING, assert_same_result

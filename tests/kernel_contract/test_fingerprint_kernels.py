@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged._snapshots import _fingerprint
+from ragged._autodiff.snapshots import _fingerprint
 from ragged.kernels.interface import FINGERPRINT_BYTES
 from tests import gpusim
 from tests.support import host, put

@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ragged._devices import kernels_for
+from ragged._buffers.devices import kernels_for
 from tests import reference_layers as reference
 from tests.kernel_contract.test_row_kernels import place
 from tests.support import (

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from ragged._devices import kernels_for
+from ragged._buffers.devices import kernels_for
 from tests.support import (
     BFLOAT16,
     FLOAT16,

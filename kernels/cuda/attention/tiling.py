@@ -13,7 +13,7 @@ from ragged.kernels.cuda.common.launch import (
     defines,
 )
 
-# The bytes of shared memory for each column of a tile, in the `Mask` of attention/neighborhood/boxes.cuh.
+# Bytes of shared memory for each column of a tile, in the `Mask` of neighborhood/boxes.cuh.
 MASK_BYTES = 8
 # A warp keeps its queries in registers if they and its outputs are so few blocks of 16 x 16.
 _MOST_BLOCKS_TO_HOLD_QUERIES = 16

@@ -12,7 +12,8 @@ _check_range = Kernel(
     ignored=i64,
 )  # fmt: skip
 _check_offsets = Kernel(
-    "checks/bounds.cu", "check_offsets", out=pointer, offsets=pointer, twin=pointer, items=i64, rows=i64,
+    "checks/bounds.cu", "check_offsets", out=pointer, offsets=pointer, twin=pointer,
+    items=i64, rows=i64,
     longest=i64,
 )  # fmt: skip
 

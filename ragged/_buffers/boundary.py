@@ -1,0 +1,98 @@
+"""Notice a framework's arrays among the arguments of a public call, and hand it to their bridge.
+
+`torch.compile` reads this code, so it stays plain.
+"""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+import ragged
+from ragged._buffers.tracer import Tracer
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FUNCTIONS: list[Callable[..., Any]] = []  # A compiled graph can hold only a function's number.
+_ORDINARY = frozenset({np.ndarray, int, float, bool, str, slice, type(None), Tracer})
+
+
+def bridge_of(a: Any) -> Any:
+    """The bridge for a torch tensor or a JAX array; else None."""
+    if type(a) in _ORDINARY:
+        return None
+    # Dynamo must not get to `sys.modules`: it reads the whole dict, and imports as it does.
+    if hasattr(type(a), "untyped_storage"):
+        import ragged.interop._torch as for_torch
+
+        return for_torch.BRIDGE
+    if hasattr(a, "aval") and "jax" in sys.modules and isinstance(a, sys.modules["jax"].Array):
+        import ragged.interop._jax as for_jax
+
+        return for_jax.BRIDGE
+    return None
+
+
+def bridge_among(arguments: Any, depth: int = 4) -> Any:
+    """It looks only so deep into lists, which may contain themselves."""
+    for a in arguments:
+        if type(a) is ragged.RaggedArray:
+            a = a._values
+        if type(a) in _ORDINARY:
+            continue
+        is_nested = depth > 0 and type(a) in (list, tuple)
+        bridge = bridge_among(_samples(a), depth - 1) if is_nested else bridge_of(a)
+        if bridge is not None:
+            return bridge
+    return None
+
+
+def _samples(items: Any) -> Any:
+    """Numbers and lists of them come in millions, and are not read to the end. Arrays are."""
+    if len(items) > 8 and type(items[0]) in (int, float, list, tuple):
+        return [*items[:4], *items[-4:]]
+    return items
+
+
+def bridged(function: Function, *, by_first: bool = False) -> Function:
+    """If `by_first`, that argument alone decides: lengths and keys may be of any library."""
+    number = len(FUNCTIONS)
+    FUNCTIONS.append(function)
+    first = function.__code__.co_varnames[0] if by_first else ""
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        bridge = bridge_among(args[:1] if by_first else args)
+        if bridge is None and options and not (by_first and args):
+            bridge = bridge_among([options.get(first)] if by_first else options.values())
+        if bridge is None:
+            return function(*args, **options)
+        return bridge.call(number, args, options)
+
+    return call  # type: ignore[return-value]
+
+
+def _listing(function: Callable[..., Any]) -> Any:
+    """An iterator of arrays shows whose they are only once it is read."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if args and isinstance(args[0], Iterator):
+            args = (list(args[0]), *args[1:])
+        return function(*args, **options)
+
+    return call
+
+
+def bridge_functions(
+    module: dict[str, Any], skipped: str = "", by_first: str = "", iterating: str = ""
+) -> None:
+    """Replace a module's public functions, but for those `skipped`, with bridged ones."""
+    for name in module["__all__"]:
+        if inspect.isfunction(module[name]) and name not in skipped.split():
+            call = bridged(module[name], by_first=name in by_first.split())
+            call = module[name] = _listing(call) if name in iterating.split() else call
+            call.__module__, call.__qualname__ = module["__name__"], name

@@ -1,0 +1,169 @@
+"""Where arrays live: device names, the default device, and the library behind each array."""
+
+import contextlib
+import functools
+import importlib
+import os
+import re
+import sys
+from typing import Any, cast
+
+import numpy as np
+
+import ragged
+from ragged._buffers.streams import copy_to_gpu
+from ragged._buffers.tracer import Tracer, untraced
+from ragged.kernels.host_memory import allocate
+from ragged.kernels.interface import Array, Kernels
+
+_default: str | None = None  # A plain "cuda" follows CuPy's current device.
+_ALREADY_ENTERED = contextlib.nullcontext()
+
+
+def default_device() -> str:
+    """The device that Python lists go to: `RAGGED_DEVICE`, else the GPU if there is a fit one."""
+    global _default
+    if _default is None:
+        named = os.environ.get("RAGGED_DEVICE") or ("cuda" if _has_usable_gpu() else "cpu")
+        _default = _existing_device(named, "RAGGED_DEVICE")
+    return _in_full(_default)
+
+
+def set_default_device(device: str) -> None:
+    """Send Python lists to "cpu", to "cuda" (CuPy's current device) or to, say, "cuda:1"."""
+    global _default
+    _default = _existing_device(device, "device")
+
+
+def parse_device(device: object) -> str:
+    """The full name of a device that exists: "cpu" or "cuda:N"."""
+    return _in_full(_existing_device(device, "device"))
+
+
+def _in_full(device: str) -> str:
+    return f"cuda:{sys.modules['cupy'].cuda.runtime.getDevice()}" if device == "cuda" else device
+
+
+def _existing_device(device: Any, name: str) -> str:
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and isinstance(device, cupy.cuda.Device):
+        device = f"cuda:{device.id}"
+    match = re.fullmatch(r"cpu|cuda(?::([0-9]+))?", str(device).strip().lower())
+    if match is None:
+        raise ValueError(f"{name} must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    if match[0] != "cpu" and (reason := _why_no_gpu()):
+        raise RuntimeError(f"{name} is {device!r}, but {reason}")
+    if match[1] is None:
+        return match[0]
+    count = sys.modules["cupy"].cuda.runtime.getDeviceCount()
+    if int(match[1]) >= count:
+        raise ValueError(f"{name} is {device!r}, but CuPy finds {count} GPU(s)")
+    return f"cuda:{int(match[1])}"
+
+
+def _why_no_gpu() -> str | None:
+    try:
+        import cupy
+
+        return None if cupy.cuda.runtime.getDeviceCount() else "CuPy finds no GPU"
+    except ImportError as error:
+        return f"CuPy cannot be imported ({error}); install the cuda12 or cuda13 extra"
+    except RuntimeError as error:
+        return f"CuPy finds no GPU ({error})"
+
+
+def _has_usable_gpu() -> bool:
+    try:
+        _check_architecture(load_cupy().cuda.runtime.getDevice())
+    except RuntimeError:
+        return False
+    return not _why_no_gpu()
+
+
+@functools.cache
+def _check_architecture(index: int) -> None:
+    """At a GPU's first upload, since on an old one CuPy's own kernels may fail before ours."""
+    importlib.import_module("ragged.kernels.cuda.common.launch").architecture(index)
+
+
+def load_cupy() -> Any:
+    """For the first array on a GPU, which may be a framework's in a process without CuPy."""
+    if sys.modules.get("cupy") is None and (reason := _why_no_gpu()):
+        raise RuntimeError(f"an array is on a GPU, but {reason}")
+    return sys.modules["cupy"]
+
+
+def is_cupy(a: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(untraced(a), cupy.ndarray)
+
+
+def is_dense(a: object) -> bool:
+    return isinstance(a, (np.ndarray, Tracer)) or is_cupy(a)
+
+
+def device_of(a: Array) -> str:
+    if type(a) is Tracer:
+        a = a._value
+    return "cpu" if isinstance(a, np.ndarray) else f"cuda:{a.data.device_id}"
+
+
+def require_same_device(a: Array, a_name: str, b: Array, b_name: str) -> None:
+    if device_of(a) != device_of(b):
+        raise ValueError(
+            f"{a_name} is on {device_of(a)} but {b_name} is on {device_of(b)}; "
+            "move one of them first"
+        )
+
+
+def entered(a: Array) -> contextlib.AbstractContextManager[object]:
+    """Make the device of `a` current: CuPy allocates and launches there, wherever operands are."""
+    if type(a) is Tracer:
+        a = a._value
+    if isinstance(a, np.ndarray):
+        return _ALREADY_ENTERED
+    cuda = sys.modules["cupy"].cuda
+    if a.data.device_id == cuda.runtime.getDevice():
+        return _ALREADY_ENTERED
+    # A CuPy Device remembers what it replaced, so threads must not share one.
+    device: contextlib.AbstractContextManager[object] = cuda.Device(a.data.device_id)
+    return device
+
+
+def move(a: Array, device: str, non_blocking: bool = False) -> Array:
+    """`a` on a device given by its full name; `a` itself if it is there already."""
+    if device_of(a) == device:
+        return a
+    if type(a) is Tracer:
+        options = {"device": device, "non_blocking": non_blocking and device != "cpu"}
+        return ragged._primitives.dense.transfer(a, source=device_of(a), **options)[0]
+    if device == "cpu":
+        with entered(a):
+            return a.get(out=allocate(a.shape, a.dtype))
+    cupy, index = load_cupy(), int(device.removeprefix("cuda:"))
+    _check_architecture(index)
+    with cupy.cuda.Device(index):
+        return cupy.asarray(a) if isinstance(a, np.ndarray) else copy_to_gpu(a, index)
+
+
+_namespaces: dict[type, Any] = {}
+
+
+def namespace(a: Array) -> Any:
+    """The array library of `a`. What may be traced goes to `_dense` instead of its functions."""
+    a = untraced(a)
+    if type(a) not in _namespaces:
+        import array_api_compat
+
+        _namespaces[type(a)] = array_api_compat.array_namespace(a)
+    return _namespaces[type(a)]
+
+
+def kernels_for(a: Array) -> Kernels:
+    return _kernels("cpu" if isinstance(a, np.ndarray) else "cuda")
+
+
+@functools.cache
+def _kernels(folder: str) -> Kernels:
+    # Imported on first use, because Numba and CuPy are slow to load.
+    return cast(Kernels, importlib.import_module(f"ragged.kernels.{folder}.api"))

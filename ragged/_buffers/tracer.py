@@ -1,0 +1,216 @@
+"""What a function is given in place of a dense array while it is being differentiated.
+
+A traced RaggedArray is an ordinary one whose `values` is a Tracer, so no shape logic needs a rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+import ragged
+from ragged._numpy.methods import ArrayMethods, spread
+from ragged.kernels.interface import Array
+
+
+class Tracer(ArrayMethods):
+    """A float array, the `Trace` that follows it, and that trace's record of it."""
+
+    __slots__ = ("_is_scalar", "_is_weak", "_link", "_outline", "_trace", "_value")
+
+    def __init__(self, value: Array, trace: Any, link: Any, is_scalar: bool) -> None:
+        self._value, self._trace, self._link = value, trace, link
+        self._outline = value  # What has its shape and strides; a bridge puts a Sketch here.
+        self._is_scalar = is_scalar  # Whether NumPy would have a scalar here, and no array.
+        self._is_weak = False  # Whether it stands for a Python float, which promotes nothing.
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _DESCRIBING:
+            return getattr(self._outline, name)
+        if name in _WRITING:
+            return refuse_write
+        if name in _LEAVING:
+            return refuse_leaving
+        raise AttributeError(f"a traced array has no attribute {name!r} with a gradient rule")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape: tuple[int, ...] = self._outline.shape
+        return shape
+
+    @property
+    def dtype(self) -> Any:
+        return self._value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._outline.shape)
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
+
+    def detach(self) -> Array:
+        """A plain copy, through which no gradient flows. A view would let residuals be changed."""
+        return self._trace.detached(self)
+
+    def tolist(self) -> Any:
+        return self._trace.released(self).tolist()
+
+    def item(self) -> Any:
+        return self._trace.unfollowed(self).item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        """So that a list of a framework's scalars reads as a list of numbers."""
+        if self.ndim:
+            refuse_leaving()
+        return np.array(self.item(), self.dtype if dtype is None else dtype)
+
+    def __int__(self) -> int:
+        return int(self._trace.released(self))
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        if order != "C":
+            raise NotImplementedError(f"reshape has no gradient rule in order {order!r}")
+        return ragged._primitives.dense.reshape(self, shape=spread(shape))[0]
+
+    def transpose(self, *axes: Any) -> Any:
+        order = range(self.ndim)[::-1] if axes in ((), (None,)) else spread(axes)
+        return ragged._primitives.dense.transpose(self, order=tuple(order))[0]
+
+    def swapaxes(self, a: int, b: int) -> Any:
+        return self.transpose(ragged._core.shape.swapped_order(self.ndim, a, b))
+
+    def squeeze(self, axis: Any = None) -> Any:
+        return self.reshape(np.broadcast_to(False, self.shape).squeeze(axis).shape)
+
+    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
+        dtype = ragged._buffers.dtypes.check_dtype(dtype)
+        if not copy and dtype == self.dtype and order == "K":
+            return self
+        return ragged._primitives.dense.convert(self, dtype=dtype, order=order)[0]
+
+    def copy(self, order: str = "C") -> Any:
+        return self.astype(self.dtype, order)
+
+    def flatten(self) -> Any:
+        return self.reshape(-1)
+
+    def conjugate(self) -> Any:
+        return self.conj()
+
+    def dot(self, other: Any) -> Any:
+        return np.dot(self, other)
+
+    def repeat(self, repeats: Any, axis: int | None = None) -> Any:
+        return np.repeat(self, repeats, axis)
+
+    def diagonal(self, *args: Any, **options: Any) -> Any:
+        return np.diagonal(self, *args, **options)
+
+    def trace(self, *args: Any, **options: Any) -> Any:
+        return np.trace(self, *args, **options)
+
+    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
+        # NumPy's scalars cannot be written to, so `total += x` only gives the name a new value.
+        result = ragged._numpy.math.elementwise.apply_operator(
+            getattr(np, name), a, b, () if self._is_scalar else outs
+        )
+        if type(result) is Tracer:
+            result._is_weak = is_weak(a) and is_weak(b)
+        return result
+
+    def _apply(self, name: str) -> Any:
+        result = ragged._numpy.math.elementwise.run(getattr(np, name), (self,))
+        if type(result) is Tracer:
+            result._is_weak = self._is_weak
+        return result
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("an array of no axes has no len()")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return ragged._primitives.dense.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        refuse_write(self)
+
+    def __bool__(self) -> bool:
+        return bool(self._trace.concrete(self))
+
+    def __repr__(self) -> str:
+        return f"Traced({self._trace.concrete(self)!r})"
+
+    def __format__(self, spec: str) -> str:
+        return format(self._value, spec)
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+
+class WriteRefused(TypeError):
+    """A bridge may go on to write to `targets` after all, if no gradient is at stake."""
+
+    targets: tuple[Any, ...] = ()
+
+
+def refuse_write(*targets: Any, **unused: Any) -> NoReturn:
+    refusal = WriteRefused(
+        "an in-place write that involves a traced array would lose its gradient; make a new array "
+        "instead, as with x = x + y, where or concatenate"
+    )
+    refusal.targets = targets
+    raise refusal
+
+
+def refuse_leaving(*args: Any, **options: Any) -> NoReturn:
+    raise TypeError(
+        "a traced array cannot become a plain array or a number, or be written into one, as its "
+        "gradient would be lost; join traced arrays with stack or concatenate, or stop the "
+        "gradient with ragged.detach"
+    )
+
+
+def refuse_abstract(what: str) -> NoReturn:
+    raise TypeError(
+        f"this needs the {what} of an array, but under jax.jit or torch.compile only sizes are "
+        "known; do it outside the compiled function, or give its result's size as shape= or total="
+    )
+
+
+_DESCRIBING = frozenset({"device", "flags", "itemsize", "nbytes", "nonzero", "size", "strides"})
+_WRITING = frozenset({"fill", "partition", "put", "resize", "sort"})
+_LEAVING = frozenset({"get", "tobytes", "tofile", "view"})
+for _name in ("complex", "dlpack", "dlpack_device", "reduce_ex"):
+    setattr(Tracer, f"__{_name}__", refuse_leaving)
+
+
+def untraced(a: Any) -> Any:
+    """A plain array of the dtype and device of a Tracer. Anything else stays as it is."""
+    return a._value if type(a) is Tracer else a
+
+
+def is_weak(a: Any) -> bool:
+    return type(a) in (bool, int, float) or (type(a) is Tracer and a._is_weak)
+
+
+def is_symbolic_size(a: Any) -> bool:
+    """Under `torch.compile`, a size may be a symbol that stands for an int."""
+    return type(a).__name__ == "SymInt"

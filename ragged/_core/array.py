@@ -1,0 +1,370 @@
+"""The array class. It holds `(values, shape)`; each operation lives in a module of its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NoReturn, SupportsIndex
+
+import numpy as np
+
+import ragged
+from ragged._buffers import allocation
+from ragged._buffers.boundary import bridge_among, bridge_of, bridged
+from ragged._buffers.devices import device_of, entered, move, parse_device
+from ragged._buffers.dtypes import DType, check_dtype
+from ragged._buffers.inputs import as_dense
+from ragged._buffers.tracer import Tracer
+from ragged._core.dim import Dim
+from ragged._core.shape import Layout, Shape, check_rows, parse_shape, regular_sizes, swapped_order
+from ragged._numpy.methods import ArrayMethods, spread
+from ragged.kernels.interface import Array
+
+
+class RaggedArray(ArrayMethods):
+    """A batch of arrays of different lengths, stored back to back with no padding.
+
+    `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy,
+    CuPy, torch or JAX array, and is not copied: the rows of all items, then the regular axes.
+
+    >>> x = ragged.RaggedArray(np.arange(5), (3, ragged.Dim([3, 0, 2])))
+    >>> x.tolist()
+    [[0, 1, 2], [], [3, 4]]
+    """
+
+    __module__ = "ragged"
+    __slots__ = ("_dim", "_is_cut_off", "_layout", "_segments", "_shape", "_values")
+    _dim: Dim  # That of the first ragged axis.
+    _is_cut_off: bool  # Set only by torch's bridge, on what an autograd.Function has made.
+    # Around a framework's values, `_segments` is its own offsets, and `_layout` may be None.
+    _layout: Layout
+    _segments: Any  # Those of `_dim` on the device of the values.
+    _shape: Shape
+    _values: Array
+
+    def __init__(self, values: Any, shape: Sequence[int | Dim]) -> None:
+        if bridge_of(values) is not None:
+            made = _made(values, shape)
+            self._values, self._shape, self._dim = made._values, made._shape, made._dim
+            self._layout, self._segments = made._layout, made._segments
+            self._is_cut_off = getattr(made, "_is_cut_off", False)
+            return
+        values = as_dense(values, "values")
+        shape, layout = parse_shape(shape)
+        if not layout.axes:
+            raise ValueError(f"the shape of a ragged array must hold a Dim, unlike {shape}")
+        if values.ndim == 0:
+            raise ValueError("values must have at least one axis")
+        check_rows(layout.levels, values.shape[0])
+        if (needed := (values.shape[0], *regular_sizes(shape))) != values.shape:
+            raise ValueError(
+                f"the shape {shape} needs values of shape {needed}, not {values.shape}"
+            )
+        self._hold(values, layout)
+
+    def _hold(self, values: Array, layout: Layout) -> None:
+        levels, axes = self._layout = layout
+        sizes = [levels.items, *values.shape[1:]]
+        for axis, dim in zip(axes, levels.dims, strict=True):
+            sizes.insert(axis, dim)
+        self._values, self._shape, self._dim = values, tuple(sizes), levels.dims[0]
+        # Upload now, so that later calls can be captured in a CUDA graph.
+        self._segments = self._dim._beside(values)
+
+    def _around(self, values: Array) -> RaggedArray:
+        """Trusted values on this device with the same rows and the same ragged axes."""
+        if values.shape == self._values.shape:
+            return self._holding(values)
+        x = object.__new__(RaggedArray)
+        x._hold(values, self._layout)
+        return x
+
+    def _holding(self, values: Array) -> RaggedArray:
+        """Trusted values of the same shape and library, on this device."""
+        x = object.__new__(RaggedArray)
+        x._values, x._layout, x._shape = values, self._layout, self._shape
+        x._dim, x._segments = self._dim, self._segments
+        return x
+
+    def _full_layout(self) -> Layout:
+        return parse_shape(self._shape)[1] if self._layout is None else self._layout
+
+    def _apply(self, name: str) -> Any:
+        if (bridge := bridge_of(self._values)) is not None:
+            return bridge.unary(name, self)
+        return ragged._numpy.math.elementwise.run(getattr(np, name), (self,))
+
+    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
+        if (bridge := bridge_among((a, b))) is None:
+            return ragged._numpy.math.elementwise.apply_operator(getattr(np, name), a, b, outs)
+        return bridge.operator(name, a, b, len(outs) > 0)
+
+    @property
+    def values(self) -> Array:
+        """The dense buffer: all rows, then the regular axes."""
+        if type(self._values) is not np.ndarray and (bridge := bridge_of(self._values)) is not None:
+            return bridge.values_of(self)
+        return self._values
+
+    @property
+    def shape(self) -> Shape:
+        """The batch size, then an int for each regular axis and a `Dim` for each ragged one."""
+        return self._shape
+
+    @property
+    def offsets(self) -> Array:
+        """0, then the running total of `lengths`: int64, in the library of `values`."""
+        if (bridge := bridge_of(self._values)) is not None:
+            return bridge.shareable(self._segments)
+        return _safe_to_share(self._segments.offsets)
+
+    @property
+    def lengths(self) -> Array:
+        """Each item's length along the first ragged axis: int64, in the library of `values`."""
+        if bridge_of(self._values) is not None:
+            return self._segments[1:] - self._segments[:-1]
+        return _safe_to_share(self._segments.lengths)
+
+    @property
+    def min_length(self) -> int:
+        """The length of the shortest item, or 0 in a batch of none."""
+        return self._dim.min
+
+    @property
+    def max_length(self) -> int:
+        """The length of the longest item, or 0 in a batch of none."""
+        return self._dim.max
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes, the batch included."""
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._values.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take; the shared lengths are not counted."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype of `values`."""
+        dtype: DType = self._values.dtype
+        return dtype
+
+    @property
+    def device(self) -> str:
+        """Where the values are: "cpu" or, say, "cuda:0"."""
+        if (bridge := bridge_of(self._values)) is not None:
+            return str(bridge.device_of(self._values))
+        return device_of(self._values)
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether `values` is C-contiguous."""
+        if (bridge := bridge_of(self._values)) is not None:
+            return bool(bridge.is_contiguous(self._values))
+        return bool(self._values.flags.c_contiguous)
+
+    @property
+    def mT(self) -> RaggedArray:
+        """The last two axes swapped: a view, unless both are ragged."""
+        return self.swapaxes(-1, -2)
+
+    def with_values(self, values: Any) -> RaggedArray:
+        """The same items around other values, of any library, dtype, device and regular axes."""
+        if bridge_of(values) is not None:
+            made: RaggedArray = _with_values(values, self)
+            return made
+        values = as_dense(values, "values", self.device)
+        levels, axes = layout = self._full_layout()
+        if values.ndim < (least := axes[-1] - levels.count + 1):
+            raise ValueError(
+                f"with axis {axes[-1]} ragged, values needs at least {least} axes, "
+                f"not shape {values.shape}"
+            )
+        check_rows(levels, values.shape[0])
+        x = object.__new__(RaggedArray)
+        x._hold(values, layout)
+        return x
+
+    def pin_memory(self) -> RaggedArray:
+        """Torch values in page-locked memory. A DataLoader calls this."""
+        if not hasattr(self._values, "pin_memory"):
+            raise TypeError("only torch values can be pinned; see ragged.interop.to_torch")
+        return self._holding(self._values.pin_memory())
+
+    def to_device(self, device: str, *, non_blocking: bool = False) -> RaggedArray:
+        """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already.
+
+        With `non_blocking`, pinned torch values go to a GPU with no wait. Other uploads never wait,
+        and a download always does.
+        """
+        return self.with_values(move(self._values, parse_device(device), non_blocking))
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> RaggedArray:
+        """The elements cast to `dtype`. With `copy=False`, a view if they have it already."""
+        with entered(self._values):
+            return self._around(allocation.astype(self._values, check_dtype(dtype), copy=copy))
+
+    def copy(self) -> RaggedArray:
+        """A contiguous copy."""
+        with entered(self._values):
+            return self._around(allocation.copy(self._values))
+
+    def contiguous(self) -> RaggedArray:
+        """This array if its values are contiguous, else a copy."""
+        return self if self.is_contiguous else self.copy()
+
+    def detach(self) -> RaggedArray:
+        """An array through which no gradient flows: a copy if this one is traced, else a view."""
+        values = self._values
+        return self._around(values.detach() if type(values) is Tracer else values)
+
+    def unbind(self) -> tuple[Any, ...]:
+        """The items, as views."""
+        return tuple(self)
+
+    def tolist(self) -> list[Any]:
+        """The items, as nested Python lists."""
+        return ragged._numpy.printing.to_lists(self)
+
+    def to_padded(
+        self,
+        fill: Any = 0,
+        *,
+        shape: Sequence[int | None] | None = None,
+        multiple_of: int | Sequence[int] | None = None,
+        side: str = "right",
+        truncate: bool = False,
+    ) -> Array:
+        """A dense copy, with `fill` after each item's rows (before them if `side="left"`).
+
+        `shape` includes the batch; None leaves a size as it is, or as the longest item needs.
+        `multiple_of` rounds those lengths up: one number, or one for each ragged axis. Data that
+        does not fit is an error unless `truncate`, which keeps the head.
+
+        >>> ragged.array([[1, 2, 3], [4]], device="cpu").to_padded(-1, multiple_of=4)
+        array([[ 1,  2,  3, -1],
+               [ 4, -1, -1, -1]])
+        """
+        return ragged._numpy.creation.padding.to_padded(
+            self, fill, shape, multiple_of, side, truncate
+        )
+
+    def padding_mask(
+        self,
+        *,
+        shape: Sequence[int | None] | None = None,
+        multiple_of: int | Sequence[int] | None = None,
+        side: str = "right",
+        truncate: bool = False,
+    ) -> Array:
+        """A mask over the batch and the ragged axes, True where `to_padded` puts real rows."""
+        return ragged._numpy.creation.padding.padding_mask(self, shape, multiple_of, side, truncate)
+
+    def positions(self, axis: int = 1) -> RaggedArray:
+        """Each row's index along a ragged axis: int64, over the batch and the ragged axes."""
+        return ragged._core.numbering.positions(self, axis)
+
+    def segment_ids(self) -> RaggedArray:
+        """The index of each row's item: int64, over the batch and the ragged axes."""
+        return ragged._core.numbering.segment_ids(self)
+
+    def reshape(self, *shape: Any) -> Any:
+        """Reshape each item. Give a ragged axis as its Dim; -1 may stand for ragged axes."""
+        return ragged._numpy.manipulation.reshape.reshape(self, spread(shape))
+
+    def transpose(self, *axes: Any) -> RaggedArray:
+        """The axes in the order given, batch first: a view, unless ragged axes change places."""
+        return ragged._numpy.manipulation.axes.transpose(
+            self, None if axes in ((), (None,)) else spread(axes)
+        )
+
+    def swapaxes(self, a: int, b: int) -> RaggedArray:
+        """`transpose` with two axes exchanged, neither of them the batch."""
+        return ragged._numpy.manipulation.axes.transpose(self, swapped_order(self.ndim, a, b))
+
+    def flatten(self) -> Array:
+        """All elements, item by item, copied to one dense vector."""
+        return ragged._numpy.manipulation.reshape.ravel(self.copy())
+
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy."""
+        self[...] = ragged.sort(self, axis)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), options: Any = None
+    ) -> Any:
+        from ragged.interop._torch_functions import dispatch
+
+        return dispatch(function, args, options or {})
+
+    def __len__(self) -> int:
+        return self._shape[0]  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Any:
+        return ragged._numpy.indexing.getitem.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        ragged._numpy.indexing.setitem.setitem(self, key, value)
+
+    def __contains__(self, value: Any) -> bool:
+        equal = self == value
+        with entered(self._values):
+            return isinstance(equal, RaggedArray) and bool(equal.any())
+
+    def __repr__(self) -> str:
+        return ragged._numpy.printing.describe(self)
+
+    def _repr_html_(self) -> str:
+        return ragged._numpy.printing.describe_in_html(self)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return RaggedArray, (
+            ragged._numpy.dispatch.picklable(self._values, int(protocol)),
+            self._shape,
+        )
+
+    def __copy__(self) -> RaggedArray:
+        return self.copy()
+
+    def __bool__(self) -> NoReturn:
+        raise ValueError("a RaggedArray has no truth value; use x.any(), x.all() or len(x)")
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise TypeError(
+            "a RaggedArray is not dense; call ragged.f(x) or [f(item) for item in x], and index by "
+            "it with ragged.take(table, x). x.to_padded() is dense, but f would count its padding"
+        )
+
+    def __dlpack__(self, *args: Any, **options: Any) -> NoReturn:
+        raise BufferError("a RaggedArray is two buffers; export x.values and x.offsets")
+
+    __dlpack_device__ = __dlpack__
+
+
+_made: Any = bridged(lambda values, shape: RaggedArray(values, shape))
+_with_values: Any = bridged(lambda values, x: x.with_values(values), by_first=True)
+_METHODS = """
+    __contains__ __getitem__ __setitem__ _like_numpy astype copy detach flatten padding_mask
+    positions reshape segment_ids sort swapaxes to_device to_padded tolist transpose
+"""
+for _name in _METHODS.split():
+    setattr(RaggedArray, _name, bridged(getattr(RaggedArray, _name), by_first=True))
+for _name in ("__array_function__", "__array_ufunc__", "__cupy_override_elementwise_kernel__"):
+    setattr(RaggedArray, _name, bridged(getattr(RaggedArray, _name)))
+
+
+def _safe_to_share(a: Array) -> Array:
+    """CuPy has no read-only arrays, and a write to the cached offsets would misdirect kernels."""
+    with entered(a):
+        return a if isinstance(a, np.ndarray) else a.copy()

@@ -1,0 +1,274 @@
+"""A ragged axis: its lengths, checked once and shared by every array derived from it."""
+
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.boundary import bridge_of
+from ragged._buffers.devices import device_of, move
+from ragged._buffers.inputs import as_int, host_integers
+from ragged._buffers.tracer import Tracer, refuse_abstract
+from ragged._core.gpu_segments import GpuSegments
+from ragged.kernels.interface import Array
+
+ANY_LENGTH = 2**62
+
+
+class Segments(NamedTuple):
+    """A Dim's int64 arrays on one device. Kernels trust them, so users never get to write them."""
+
+    offsets: Array
+    starts: Array
+    lengths: Array
+
+
+class _AbstractSegments(NamedTuple):
+    """Segments of a Tracer. What is not asked for adds nothing to the compiler's graph."""
+
+    offsets: Array
+
+    @property
+    def starts(self) -> Array:
+        return self.offsets[:-1]
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+
+AnySegments: TypeAlias = Segments | GpuSegments | _AbstractSegments
+
+
+class Dim:
+    """The lengths along a ragged axis. Dims are immutable and compare by value.
+
+    At depth 0 there is one length per item; at depth k, one per row of the k-th ragged axis.
+
+    >>> dim = ragged.Dim([3, 0, 2])
+    >>> dim.offsets, dim.min, dim.max
+    (array([0, 3, 3, 5]), 0, 3)
+    >>> dim == ragged.Dim(np.array([3, 0, 2], "uint8"))
+    True
+    """
+
+    __module__ = "ragged"
+    __slots__ = (
+        "_by_device",
+        "_count",
+        "_depth",
+        "_exports",
+        "_host",
+        "_is_abstract",
+        "_max",
+        "_min",
+        "_source",
+        "_total",
+        "_twin",
+    )
+
+    _source: Any
+
+    def __init__(self, lengths: Any, depth: int = 0) -> None:
+        self._measure(host_integers(lengths, "lengths"), as_int(depth, "depth", 0))
+
+    @staticmethod
+    def _owning(lengths: Array, depth: int = 0) -> "Dim":
+        """A Dim around int64 lengths that nobody will write to again, without a copy."""
+        dim = object.__new__(Dim)
+        dim._measure(lengths, depth)
+        return dim
+
+    @staticmethod
+    def _known(by_device: dict[str, AnySegments], depth: int, least: int, most: int) -> "Dim":
+        """A Dim around arrays that are checked already, in constant time."""
+        dim = object.__new__(Dim)
+        dim._keep(by_device, depth, least, most)
+        return dim
+
+    @staticmethod
+    def _around(offsets: Any, total: Any) -> "Dim":
+        """A Dim around a framework's offsets, which are read and checked when first needed."""
+        dim = object.__new__(Dim)
+        dim._source, dim._count, dim._total, dim._depth = offsets, offsets.shape[0] - 1, total, 0
+        dim._is_abstract = False
+        return dim
+
+    @staticmethod
+    def _abstract(offsets: Tracer, total: Any) -> "Dim":
+        """One with checked offsets that the host cannot see. It has only a count and a total."""
+        dim = Dim._around(offsets, total)
+        dim._is_abstract = True
+        return dim
+
+    def __getattr__(self, name: str) -> Any:
+        """Reached only for what `_around` left unset."""
+        if name not in ("_by_device", "_exports", "_host", "_max", "_min", "_twin"):
+            raise AttributeError(f"a Dim has no attribute {name!r}")
+        self._read()
+        return getattr(self, name)
+
+    def _read(self) -> None:
+        """Bring a framework's offsets to the host, which waits if they are on a GPU."""
+        source = self._source
+        if self._is_unknown():
+            refuse_abstract("lengths")
+        if source is not None:  # Or else another thread has just read it.
+            bridge = bridge_of(source)
+            offsets = host_integers(bridge.view(source), "offsets")
+            if offsets[0] != 0 or offsets[-1] != self._total:
+                raise ValueError(
+                    f"the offsets run from {offsets[0]} to {offsets[-1]}, over {self._total} rows"
+                )
+            self._measure(np.diff(offsets), 0)
+            self._exports[bridge.place_of(source)] = source
+
+    def _is_unknown(self) -> bool:
+        source = self._source
+        return source is not None and (self._is_abstract or bridge_of(source).is_abstract(source))
+
+    def _measure(self, lengths: Array, depth: int) -> None:
+        least, most = (int(lengths.min()), int(lengths.max())) if lengths.size else (0, 0)
+        if least < 0:
+            item = int(np.argmax(lengths < 0))
+            raise ValueError(f"lengths cannot be negative, but item {item} has {lengths[item]}")
+        offsets = np.empty(lengths.size + 1, np.int64)
+        offsets[0] = 0
+        np.cumsum(lengths, out=offsets[1:])
+        if most * lengths.size >= 2**63 and offsets.min() < 0:
+            raise ValueError(f"the lengths overflow int64 at item {np.argmax(offsets < 0) - 1}")
+        lengths.flags.writeable = offsets.flags.writeable = False
+        # Views of read-only arrays cannot be made writable again.
+        self._keep({"cpu": Segments(offsets[:], offsets[:-1], lengths[:])}, depth, least, most)
+
+    def _keep(self, by_device: dict[str, AnySegments], depth: int, least: int, most: int) -> None:
+        self._by_device, self._host = by_device, by_device["cpu"]
+        self._depth, self._min, self._max = depth, least, most
+        self._count, self._total = self._host.lengths.size, int(self._host.offsets[-1])
+        self._exports: dict[str, Any] = {}  # The offsets in each framework, on each device.
+        self._twin: Array | None = None
+        self._is_abstract, self._source = False, None  # Last: it tells threads that all is set.
+
+    def _at_depth(self, depth: int) -> "Dim":
+        if depth == self._depth:
+            return self
+        return Dim._known(self._by_device, depth, self._min, self._max)
+
+    @property
+    def lengths(self) -> Array:
+        """The lengths, as a read-only int64 NumPy array."""
+        return self._host.lengths
+
+    @property
+    def offsets(self) -> Array:
+        """0, then the running total of the lengths, as a read-only int64 NumPy array."""
+        return self._host.offsets
+
+    @property
+    def depth(self) -> int:
+        """0 for one length per item, k for one length per row of the k-th ragged axis."""
+        return self._depth
+
+    @property
+    def min(self) -> int:
+        """The least length, or 0 if there is none."""
+        return self._min
+
+    @property
+    def max(self) -> int:
+        """The greatest length, or 0 if there is none."""
+        return self._max
+
+    def _beside(self, a: Array) -> AnySegments:
+        """The arrays on the device of `a`. The first call uploads them, without waiting."""
+        if self._is_abstract:
+            return _AbstractSegments(move(self._source, device_of(a)))
+        device = device_of(a)
+        if device not in self._by_device:
+            self._by_device[device] = GpuSegments(self.offsets, self.lengths, device)
+        return self._by_device[device]
+
+    def _longest_over(self, limit: int) -> int:
+        """The greatest length if it may exceed `limit`, else 0. Most often the total tells."""
+        return self._max if self._total > limit else 0
+
+    def _offsets_within(self, longest: int, beside: Array) -> Array:
+        """Those beside an array. If abstract, they are checked for an item over `longest`."""
+        offsets = self._beside(beside).offsets
+        return self._checked(offsets, None, longest) if self._is_abstract else offsets
+
+    def _matches(self, other: "Dim") -> bool:
+        """`==`, for Dims that must be equal. Abstract ones are compared as their graph runs."""
+        if self == other:
+            return True
+        traced, twin = (self, other) if self._is_abstract else (other, self)
+        if not traced._is_abstract or not self._has_sizes_of(other):
+            return False
+        offsets = traced._source
+        offsets._trace.keep(traced._checked(offsets, twin._beside(offsets).offsets, ANY_LENGTH))
+        return True
+
+    def _checked(self, offsets: Array, twin: Array | None, longest: int) -> Array:
+        if not offsets._trace.is_abstract(offsets._link):
+            refuse_abstract("lengths")  # Outside a graph, an error is worth a wait: see `Crossing`.
+        return _primitives.valid_offsets(offsets, twin, rows=self._total, longest=longest)[0]
+
+    def _has_sizes_of(self, other: "Dim") -> bool:
+        return bool(
+            self._depth == other._depth
+            and self._count == other._count
+            and self._total == other._total
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Dim):
+            return NotImplemented
+        if self._depth != other._depth:
+            return False
+        if self._is_abstract or other._is_abstract:  # False means only "not known to be equal".
+            both = self._is_abstract and other._is_abstract
+            return both and self._source._link is other._source._link
+        if self._source is not None or other._source is not None:
+            if self._source is other._source:
+                return True
+            if not self._has_sizes_of(other):
+                return False
+        if self._host is other._host or self._twin is other.lengths:
+            return True
+        if not np.array_equal(self.lengths, other.lengths):
+            return False
+        self._twin = other.lengths  # A loop compares the same pair again and again.
+        return True
+
+    def __hash__(self) -> int:
+        return hash((self._depth, self.lengths.size, self._total, self._min, self._max))
+
+    def __int__(self) -> NoReturn:
+        raise TypeError("a ragged axis has no single size; use its .lengths, .min or .max")
+
+    __index__ = __int__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dim, (self.lengths, self._depth)
+
+    def __repr__(self) -> str:
+        if self._is_unknown():
+            return f"Dim(<{self._count} traced lengths, {self._total} in all>)"
+        lengths = self.lengths
+        shown = lengths if lengths.size <= 6 else [*lengths[:3], "...", *lengths[-2:]]
+        depth = f", depth={self._depth}" if self._depth else ""
+        return f"Dim([{', '.join(map(str, shown))}]{depth})"
+
+
+def uniform(items: int, length: int) -> Dim:
+    return Dim._owning(np.full(items, length, np.int64))
+
+
+def describe_difference(a: Dim, b: Dim) -> str:
+    """Why two unequal Dims of depth 0 differ, for an error message."""
+    if a._count != b._count:
+        return f"one has {a._count} items and the other {b._count}"
+    if a._is_abstract or b._is_abstract:
+        return f"the lengths add up to {a._total} in one and {b._total} in the other"
+    item = int(np.argmax(a.lengths != b.lengths))
+    return f"item {item} has length {a.lengths[item]} in one and {b.lengths[item]} in the other"

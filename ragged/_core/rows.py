@@ -1,0 +1,109 @@
+"""Move whole rows of a buffer. The host says where each run starts, and a kernel copies it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.devices import device_of, entered, move
+from ragged._core.dim import Dim
+from ragged._core.levels import Levels
+from ragged.kernels.interface import Array
+
+
+class Runs(NamedTuple):
+    """Run i is `dim.lengths[i]` rows, from row `starts[i]` on and `steps[i]` apart."""
+
+    dim: Dim
+    starts: Array
+    steps: Array | int
+
+    def numbers(self) -> Array:
+        """Every row's number, on the host."""
+        lengths = self.dim.lengths
+        steps = self.steps if isinstance(self.steps, int) else np.repeat(self.steps, lengths)
+        positions = np.arange(self.dim._total) - np.repeat(self.dim.offsets[:-1], lengths)
+        return np.repeat(self.starts, lengths) + positions * steps
+
+
+def number_rows(runs: Dim, beside: Array, *, positions: bool) -> Array:
+    """Each row's run, or with `positions` its place within that, on the device of `beside`."""
+    offsets = runs._beside(beside).offsets
+    return _primitives.segment_ids(offsets, rows=runs._total, positions=positions)[0]
+
+
+def numbers_beside(runs: Runs, values: Array) -> Array:
+    """`Runs.numbers` on the device of `values`, for runs of step 1."""
+    offsets, rows = runs.dim._beside(values).offsets, runs.dim._total
+    numbers = number_rows(runs.dim, values, positions=True)
+    with entered(numbers):
+        numbers += repeat(move(runs.starts, device_of(values)), offsets, rows)
+    return numbers
+
+
+def as_matrix(values: Array) -> Array:
+    """(rows, features), as kernels take it."""
+    if values.ndim == 2:
+        return values
+    with entered(values):
+        return values.reshape(values.shape[0], math.prod(values.shape[1:]))
+
+
+def gather(values: Array, index: Array) -> Array:
+    """The rows at int32 or int64 `index` (M,), which may be on the host."""
+    (out,) = _primitives.gather(as_matrix(values), move(index, device_of(values)))
+    return out.reshape(out.shape[0], *values.shape[1:])
+
+
+def copy_runs(values: Array, runs: Runs, *, distinct: bool = False) -> Array:
+    """`distinct` promises that no row is taken twice, which makes the gradient cheaper."""
+    device = device_of(values)
+    step, steps = (
+        (runs.steps, None) if isinstance(runs.steps, int) else (0, move(runs.steps, device))
+    )
+    offsets, starts = runs.dim._beside(values).offsets, move(runs.starts, device)
+    rows = runs.dim._total
+    (out,) = _primitives.copy_runs(
+        as_matrix(values), offsets, starts, steps, rows=rows, step=step, distinct=distinct
+    )
+    return out.reshape(rows, *values.shape[1:])
+
+
+def repeat(values: Array, offsets: Array, rows: int) -> Array:
+    """Row i of `values` in every row of item i."""
+    return _primitives.repeat(as_matrix(values), offsets, rows).reshape(rows, *values.shape[1:])
+
+
+def spread(values: Array, levels: Levels, level: int) -> Array:
+    """`Levels.spread` on the device of `values`."""
+    if level == levels.count:
+        return values
+    return repeat(values, levels.runs(level)._beside(values).offsets, levels.rows)
+
+
+def permute(values: Array, levels: Levels, order: Sequence[int]) -> tuple[Array, Levels]:
+    """Reorder ragged axes, numbered from 0. None may come to stand before one it depends on."""
+    same = next((new for new, old in enumerate(order) if new != old), len(order))
+    if same == len(order):
+        return values, levels
+    # Where each old axis is in a list of `places`, which starts with the item.
+    source = [0, *(1 + order.index(old) for old in range(len(order)))]
+    moved = levels.upto(same)
+    for old in order[same:]:
+        dim = levels.dims[old]
+        if dim.depth > same:
+            needed = source[: dim.depth + 1]
+            places = moved.upto(max(needed)).places()
+            rows = levels.upto(dim.depth).rows_at([places[new] for new in needed])
+            dim = Dim._owning(dim.lengths[rows], max(needed))
+        moved = moved.below(dim)
+
+    longer = [old for old in order if not levels.dims[old].min == levels.dims[old].max == 1]
+    if longer == sorted(longer):  # Only axes of length 1 move, so no row does.
+        return values, moved
+    outer = moved.upto(moved.count - 1).places()
+    first, second = (levels.rows_at([[*outer, last][new] for new in source]) for last in (0, 1))
+    runs = Runs(moved.runs(moved.count - 1), first, second - first)
+    return copy_runs(values, runs, distinct=True), moved

@@ -1,0 +1,198 @@
+"""Scaled dot-product attention within each item."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from ragged import _primitives
+from ragged._buffers.devices import require_same_device
+from ragged._buffers.dtypes import is_float
+from ragged._buffers.inputs import as_int
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim, describe_difference
+from ragged._core.operands import unwrap
+from ragged._nn.attention import scoring
+from ragged._nn.attention.weights import weights_of
+from ragged._numpy.creation.from_buffers import from_dense
+from ragged._primitives.operation import Operation
+from ragged._primitives.scoring import Extras
+from ragged.kernels.interface import Array
+
+_MAX_HEAD_SIZE = 256
+# Positions within an item, and sums of two of them, fit in 32 bits. Row numbers have 64.
+MAX_LENGTH = 2**29
+_UNBOUNDED = -1
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool | Literal["top_left"] = False,
+    window: Sequence[int | None] | None = None,
+    scale: float | None = None,
+    mask: Any = None,
+    bias: Any = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+    return_lse: bool = False,
+    return_weights: bool = False,
+) -> Any:
+    """`softmax(scale * q @ k.T) @ v` for each item and head, with no score matrix in memory.
+
+    q is (B, Lq*, H, D), k is (B, Lk*, Hkv, D) and v is (B, Lk*, Hkv, Dv); any of them may be
+    dense. Head h reads key head `h // (H // Hkv)`. `scale` defaults to `D ** -0.5`.
+
+    Query i sits at key position `i + Lk - Lq`, so the last query lines up with the last key (at i
+    if `causal="top_left"`). `causal` hides the keys after that position. `window=(left, right)`
+    shows only so many keys before and after it; None leaves a side open. A query that sees no key
+    gives 0.
+
+    A scaled score s becomes `softcap * tanh(s / softcap)`, gains `bias`, and loses its head's entry
+    of `alibi_slopes` times the distance from query to key. `mask` is False for keys to hide; it and
+    `bias` broadcast to (B, H, Lq*, Lk*). `dropout` zeroes weights at random, by `seed`.
+
+    `return_lse` also returns the (B, Lq*, H) log-sum-exp of the scores, and `return_weights` then
+    the (B, H, Lq*, Lk*) weights, after dropout.
+
+    >>> q = ragged.from_lengths(np.zeros((3, 1, 1)), [3])
+    >>> v = q.with_values(np.array([10.0, 20.0, 60.0]).reshape(3, 1, 1))
+    >>> ragged.attention(q, q, v, causal=True).values.ravel().round(6)
+    array([10., 15., 30.])
+    """
+    problem = checked(
+        q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed,
+        return_weights,
+    )  # fmt: skip
+    out, lse = problem.primitive(*problem.inputs, **problem.options)
+    q = problem.parameters[0]
+    if not (return_lse or return_weights):
+        return _like(q, out)
+    results = [_like(q, out), *([_like(q, lse)] if return_lse else [])]
+    if return_weights:
+        results.append(weights_of(problem, _like(q, lse), lse))
+    return tuple(results)
+
+
+class Problem(NamedTuple):
+    """The checked arguments of `attention`, and the call of a primitive."""
+
+    parameters: tuple[Any, ...]  # q, k, v and the bias.
+    primitive: Operation
+    inputs: tuple[Array, ...]
+    options: dict[str, Any]
+    pairs: Any = None  # The Levels of (B, Lq*, Lk*), if anything has an entry for each pair.
+
+
+def checked(
+    q: Any, k: Any, v: Any, causal: Any, window: Any, scale: float | None, mask: Any, bias: Any,
+    softcap: Any, slopes: Any, dropout: Any, seed: Any, return_weights: bool,
+) -> Problem:  # fmt: skip
+    q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
+    queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
+    check_heads(queries, keys, values)
+    if keys._dim is not values._dim and not keys._dim._matches(values._dim):
+        raise ValueError(
+            f"k and v must have equal lengths, but {describe_difference(keys._dim, values._dim)}"
+        )
+    if causal not in (False, True, "top_left"):
+        raise ValueError(f"causal must be True, False or 'top_left', not {causal!r}")
+    left, right = _window_sides(window)
+    cuts = queries._segments.offsets, keys._segments.offsets, keys._segments.lengths
+    band = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
+    inputs = queries._values, keys._values, values._values, *cuts
+    options: dict[str, Any] = {"scale": checked_scale(scale, queries)} | band
+    if mask is bias is softcap is slopes is None and not dropout and not return_weights:
+        return Problem((q, k, v, None), _primitives.flash_attention, inputs, options)
+
+    bias, mask = scoring.as_table(bias, "bias", q), scoring.as_table(mask, "mask", q)
+    biases, options["bias"] = scoring.as_pairs(bias, "bias", q, k)
+    masks, options["mask"] = scoring.as_pairs(mask, "mask", q, k)
+    held, options["dropout"] = scoring.as_dropout(dropout, seed, q)
+    pairs = offsets = None
+    forms = options["bias"], options["mask"]
+    if return_weights or any(form and form.by_query and form.by_key for form in forms):
+        scoring.require_lengths(queries.shape[1], keys.shape[1])
+        pairs = queries._layout.levels.below(keys._dim)
+        offsets = pairs.runs(0)._beside(queries._values).offsets
+    options |= {"softcap": scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
+    extras = Extras(biases, masks, offsets, scoring.as_slopes(slopes, q), held)
+    return Problem((q, k, v, bias), _primitives.scored_attention, inputs + extras, options, pairs)
+
+
+def _like(q: Any, rows: Array) -> Any:
+    if isinstance(q, RaggedArray):
+        return q._around(rows)
+    return rows.reshape(*q.shape[:2], *rows.shape[1:])
+
+
+def _operand(a: Any, name: str) -> RaggedArray:
+    shape = a.shape
+    if len(shape) != 4:
+        raise ValueError(f"{name} must be (batch, length, heads, features), not shape {shape}")
+    x = a if isinstance(a, RaggedArray) else from_dense(a)
+    if (axes := x._layout.axes) != (1,):
+        advice = (
+            f"{name}.swapaxes(1, {axes[0]}) makes it so without a copy"
+            if len(axes) == 1
+            else "only the length can be ragged, and reshape merges ragged axes"
+        )
+        raise ValueError(
+            f"{name} must be (batch, length, heads, features), not shape {shape}; {advice}"
+        )
+    check_rows(x._dim, name)
+    return x
+
+
+def check_rows(rows: Dim, name: str) -> None:
+    if rows._longest_over(MAX_LENGTH) > MAX_LENGTH:
+        item = rows.lengths.argmax()
+        raise ValueError(f"item {item} of {name} has {rows.max} rows; the limit is {MAX_LENGTH}")
+
+
+def check_heads(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
+    """All that the three must agree on, but for their lengths."""
+    if not q._segments is k._segments is v._segments:
+        require_same_device(q._values, "q", k._values, "k")
+        require_same_device(q._values, "q", v._values, "v")
+    dtype = q._values.dtype
+    if not is_float(dtype) or not dtype == k._values.dtype == v._values.dtype:
+        raise TypeError(
+            f"q, k and v must share one floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
+        )
+    for a, name in ((q, "q"), (k, "k"), (v, "v")):
+        if not 1 <= (size := a._shape[-1]) <= _MAX_HEAD_SIZE:
+            raise ValueError(f"{name} has heads of {size}; the size must be 1 to {_MAX_HEAD_SIZE}")
+        if a._shape[0] != q._shape[0]:
+            raise ValueError(f"q has {q._shape[0]} items but {name} has {a._shape[0]}")
+    (heads, size), (key_heads, key_size) = q._shape[-2:], k._shape[-2:]
+    if size != key_size:
+        raise ValueError(f"q has heads of {size} but k has heads of {key_size}")
+    if key_heads != v._shape[-2]:
+        raise ValueError(f"k has {key_heads} heads but v has {v.shape[-2]}")
+    if key_heads == 0 or heads % key_heads:
+        raise ValueError(f"the {heads} heads of q cannot be shared among the {key_heads} of k")
+
+
+def checked_scale(scale: float | None, q: RaggedArray) -> float:
+    scale = q._shape[-1] ** -0.5 if scale is None else float(scale)
+    if not math.isfinite(scale):
+        raise ValueError(f"scale must be finite, not {scale}")
+    return scale
+
+
+def _window_sides(window: Sequence[int | None] | None) -> tuple[int, int]:
+    if window is None:
+        return _UNBOUNDED, _UNBOUNDED
+    if not hasattr(window, "__len__") or len(window) != 2:
+        raise ValueError(f"window must be (left, right), each a count or None, not {window!r}")
+    left, right = (
+        _UNBOUNDED
+        if side is None
+        else min(as_int(side, "a window side, if not None,", 0), MAX_LENGTH)
+        for side in window
+    )
+    return left, right

@@ -1,0 +1,222 @@
+"""The functions of `ragged.nn` that keep the rows. Each `*_step` checks a call, for both passes."""
+
+import math
+from typing import Any, NamedTuple
+
+from ragged import _primitives
+from ragged._buffers.devices import (
+    device_of,
+    entered,
+    is_cupy,
+    move,
+    namespace,
+    require_same_device,
+)
+from ragged._buffers.dtypes import FLOAT64, INT64, is_float, require_real
+from ragged._buffers.inputs import dense_beside
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import as_floats, cast, rewrap, unwrap, values_of
+from ragged._core.shape import regular_advice
+from ragged._nn.seeds import draw
+from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.math.matmul import project
+from ragged._primitives.operation import Operation
+from ragged.kernels.interface import Activation, Array, Norm
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+    """`x @ weight.T + bias`, where `weight` is (out, in) and `bias` is (out,).
+
+    >>> x = ragged.from_lengths(np.array([[1, 2], [3, 4], [5, 6]]), [2, 1])
+    >>> ragged.nn.linear(x, np.array([[10, 1]]), np.array([100])).tolist()
+    [[[112], [134]], [[156]]]
+    """
+    x, weight, bias = linear_operands(x, weight, bias)
+    return rewrap(x, project(values_of(x), weight.T, bias))
+
+
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    """Give each row mean 0 and variance 1 over its last axis, then scale and shift it.
+
+    `weight` and `bias` are rounded to the dtype of the result: that of `x`, or else float64.
+    """
+    return norm_step("layer_norm", x, weight, bias, eps).run()
+
+
+def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Any:
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis. Dtypes are as in `layer_norm`."""
+    return norm_step("rms_norm", x, weight, None, eps).run()
+
+
+def normalize(x: Any, *, eps: float = 1e-12) -> Any:
+    """Each row over its Euclidean length along the last axis, or over `eps` if that is more.
+
+    >>> ragged.nn.normalize(np.array([[3.0, 4.0], [0.0, 0.0]])).round(6)
+    array([[0.6, 0.8],
+           [0. , 0. ]])
+    """
+    return norm_step("normalize", x, None, None, eps).run()
+
+
+def relu(x: Any) -> Any:
+    """`maximum(x, 0)` as floats. Its slope at 0 is 0."""
+    return activation_step("relu", x).run()
+
+
+def silu(x: Any) -> Any:
+    """`x / (1 + exp(-x))`"""
+    return activation_step("silu", x).run()
+
+
+def gelu(x: Any, approximate: bool | str = False) -> Any:
+    """`x` times the normal distribution's CDF; by tanh if `approximate` is True or "tanh"."""
+    return activation_step(gelu_kind(approximate), x).run()
+
+
+def dropout(x: Any, p: float, seed: Any) -> Any:
+    """Zero each element with probability `p`, and divide the others by `1 - p`.
+
+    The mask follows from `seed` and each element's place in `values`, and is the same on every
+    device. So give each layer, and each step, a seed of its own. It may be an integer array of no
+    axes, so that one compiled function or CUDA graph serves every seed.
+    """
+    return dropout_step(x, p, seed).run()
+
+
+def rotary(
+    x: Any, positions: Any = None, *, base: float = 10000.0, interleaved: bool = False
+) -> Any:
+    """Rotary position embedding: turn pair i of D features by `position * base ** (-2 * i / D)`.
+
+    Pair i is features i and i + D / 2 of the last axis, or 2i and 2i + 1 if `interleaved`.
+    Positions count from 0 along the ragged axis (axis 1 of a dense array). Given ones, integers or
+    floats, broadcast to the batch and that axis.
+
+    >>> x = ragged.from_lengths(np.array([[1.0, 0.0]] * 3), [2, 1])
+    >>> ragged.nn.rotary(x).values.round(2)
+    array([[1.  , 0.  ],
+           [0.54, 0.84],
+           [1.  , 0.  ]])
+    """
+    return rotary_step(x, positions, base, interleaved).run()
+
+
+class Step(NamedTuple):
+    """A checked call of a primitive whose result has the shape of `parameters[0]`."""
+
+    parameters: tuple[Any, ...]  # The differentiable arguments, behind the first inputs.
+    primitive: Operation
+    inputs: tuple[Array, ...]
+    options: dict[str, Any]
+
+    def run(self) -> Any:
+        (out,), x = self.primitive(*self.inputs, **self.options), self.parameters[0]
+        return rewrap(x, out.reshape(values_of(x).shape))
+
+
+def linear_operands(x: Any, weight: Any, bias: Any) -> tuple[Any, Array, Array | None]:
+    x, values = unwrap(x)
+    features = features_of(x, "linear")
+    weight = dense_beside(weight, "weight", values, "x")
+    if weight.ndim != 2 or weight.shape[1] != features:
+        raise ValueError(f"weight must have shape (out, {features}), not {weight.shape}")
+    return x, weight, _per_feature(bias, "bias", len(weight), values)
+
+
+_NORMS: dict[str, Norm] = {"layer_norm": "layer", "rms_norm": "rms", "normalize": "l2"}
+
+
+def norm_step(function: str, x: Any, weight: Any, bias: Any, eps: float) -> Step:
+    x, values = unwrap(x)
+    features = features_of(x, function)
+    if not 0 <= eps < math.inf:
+        raise ValueError(f"eps must be finite and not negative, unlike {eps}")
+    weight = _per_feature(weight, "weight", features, values)
+    bias = _per_feature(bias, "bias", features, values)
+    rows = floats_in_shape(values, function, math.prod(values.shape[:-1]), features)
+    affine = []
+    for a in (weight, bias):
+        if a is not None:
+            require_real(a.dtype, function)
+        affine.append(None if a is None else cast(a, rows.dtype))
+    options = {"kind": _NORMS[function], "eps": float(eps)}
+    return Step((x, weight, bias), _primitives.norm, (rows, *affine), options)
+
+
+def gelu_kind(approximate: bool | str) -> Activation:
+    if approximate not in (False, True, "none", "tanh"):
+        raise ValueError(f"approximate must be True, False, 'tanh' or 'none', not {approximate!r}")
+    return "gelu_tanh" if approximate in (True, "tanh") else "gelu"
+
+
+def activation_step(kind: Activation, x: Any) -> Step:
+    x, values = unwrap(x)
+    flat = floats_in_shape(values, kind.removesuffix("_tanh"), -1)
+    return Step((x,), _primitives.activation, (flat,), {"kind": kind})
+
+
+def dropout_step(x: Any, p: float, seed: Any) -> Step:
+    x, values = unwrap(x)
+    held, options = draw(p, "p", seed, values)
+    return Step((x,), _primitives.dropout, (floats_in_shape(values, "dropout", -1), held), options)
+
+
+def rotary_step(x: Any, positions: Any, base: float, interleaved: bool) -> Step:
+    x, values = unwrap(x)
+    if x.ndim < 3 or (size := features_of(x, "rotary")) % 2:
+        raise ValueError(
+            f"rotary needs a batch, a length and an even number of features, unlike {x.shape}"
+        )
+    if not 0 < (base := float(base)) < math.inf:
+        raise ValueError(f"base must be finite and above 0, not {base}")
+    flat = _positions(x, positions)
+    heads = math.prod(values.shape[1 if isinstance(x, RaggedArray) else 2 : -1])
+    rows = floats_in_shape(values, "rotary", flat.shape[0], heads, size)
+    options = {"base": base, "interleaved": bool(interleaved), "inverse": False}
+    return Step((x,), _primitives.rotary, (rows, flat), options)
+
+
+def _positions(x: Any, positions: Any) -> Array:
+    """One for each row, in int64 or float64."""
+    values = values_of(x)
+    dims = x._layout.levels.dims if isinstance(x, RaggedArray) else x.shape[1:2]
+    if positions is None and len(dims) > 1:
+        raise ValueError(f"with several ragged axes, as in {x.shape}, rotary needs positions")
+    if positions is None and isinstance(x, RaggedArray):
+        return x.positions(x._layout.axes[0])._values
+    with entered(values):
+        positions = namespace(values).arange(dims[0]) if positions is None else positions
+        positions, numbers = unwrap(positions, "positions", "cpu")
+        require_real(numbers.dtype, "rotary")
+        if is_cupy(numbers):
+            require_same_device(values, "x", numbers, "positions")
+        numbers = cast(numbers, FLOAT64 if is_float(numbers.dtype) else INT64)
+        numbers = move(numbers, device_of(values))
+        positions = (
+            positions.with_values(numbers) if isinstance(positions, RaggedArray) else numbers
+        )
+        return values_of(broadcast_to(positions, (len(x), *dims))).reshape(-1)
+
+
+def floats_in_shape(values: Array, function: str, *shape: int) -> Array:
+    with entered(values):
+        return as_floats(values, function).reshape(shape)
+
+
+def features_of(x: Any, function: str) -> int:
+    if x.ndim == 0 or isinstance(x.shape[-1], Dim):
+        advice = regular_advice(x.shape)
+        raise ValueError(
+            f"{function} needs a regular last axis of features, unlike {x.shape}{advice}"
+        )
+    return int(x.shape[-1])
+
+
+def _per_feature(a: Any, name: str, features: int, values: Array) -> Array | None:
+    if a is None:
+        return None
+    a = dense_beside(a, name, values, "x")
+    if a.shape != (features,):
+        raise ValueError(f"{name} must have shape ({features},), not {a.shape}")
+    return a

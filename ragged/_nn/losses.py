@@ -1,0 +1,107 @@
+"""The loss of `ragged.nn`."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+from ragged import _primitives
+from ragged._buffers.devices import device_of, entered, is_cupy, move, require_same_device
+from ragged._buffers.dtypes import DType
+from ragged._buffers.inputs import as_int64
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import cast, has_shape, is_traced, primal, rewrap, unwrap, values_of
+from ragged._nn.layers import features_of, floats_in_shape
+from ragged._numpy.creation.from_items import array
+from ragged._numpy.indexing.take import as_ignore_index, item_holding
+from ragged._numpy.math import reductions
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
+
+
+def cross_entropy(
+    logits: Any,
+    targets: Any,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    check: bool = True,
+) -> Any:
+    """`-log_softmax(logits)` at each target. The classes are the last axis, which `targets` lacks.
+
+    The mean is over all targets of all items, but for those equal to `ignore_index`, which have a
+    loss of 0. A target out of range raises IndexError, which costs one wait if the targets are on
+    a GPU; with `check=False` it gives NaN instead.
+
+    >>> logits = ragged.from_lengths(np.zeros((3, 4)), [2, 1])
+    >>> round(float(ragged.nn.cross_entropy(logits, ragged.array([[0, -100], [3]]))), 4)
+    1.3863
+    """
+    problem = classification(logits, targets, ignore_index, reduction, check)
+    losses, _ = _primitives.cross_entropy(*problem.inputs, **problem.options)
+    dtype = problem.inputs[0].dtype
+    with entered(losses):
+        if reduction == "none":
+            losses = cast(losses, dtype).reshape(values_of(problem.logits).shape[:-1])
+            return rewrap(problem.logits, losses) if losses.ndim else losses[()]
+        total = reductions.sum(losses, keepdims=True)
+        if reduction == "mean":
+            total = total * problem.share(total.dtype)
+        return cast(total, dtype)[0]
+
+
+class Classification(NamedTuple):
+    logits: Any
+    inputs: tuple[Array, Array]  # The logits as (rows, classes), and int64 targets beside them.
+    options: dict[str, Any]
+
+    def share(self, dtype: DType) -> Array:
+        """The weight of one target in the mean, (1,). With no targets it is NaN."""
+        counted = self.inputs[1] != self.options["ignore_index"]
+        count = reductions.count_nonzero(counted, keepdims=True).astype(dtype)
+        return 1 / _dense.where(count == 0, math.nan, count)[0]
+
+
+def classification(
+    logits: Any, targets: Any, ignore_index: int, reduction: str, check: bool
+) -> Classification:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    ignore_index = as_ignore_index(ignore_index)
+    logits, values = unwrap(logits, "logits")
+    if logits.ndim and isinstance(logits.shape[-1], Dim):
+        raise ValueError(
+            f"cross_entropy needs a regular last axis of classes, unlike {logits.shape}; for "
+            "ragged classes, use take_along_axis on -log_softmax(logits)"
+        )
+    if (classes := features_of(logits, "cross_entropy")) == 0:
+        raise ValueError(f"logits of shape {logits.shape} have no classes")
+    if isinstance(logits, RaggedArray) and isinstance(targets, list | tuple):
+        targets = array(targets, device="cpu", ragged_axes=logits._layout.axes)
+    targets, numbers = unwrap(primal(targets), "targets", "cpu")
+    if numbers.dtype.kind not in "iu" and numbers.size:
+        raise TypeError(f"targets must be the integer numbers of classes, not {numbers.dtype}")
+    if is_cupy(numbers):
+        require_same_device(values, "logits", numbers, "targets")
+    if not has_shape(targets, logits.shape[:-1]):
+        raise ValueError(
+            f"targets must have shape {logits.shape[:-1]}, that of the logits without their "
+            f"classes, not {targets.shape}"
+        )
+    with entered(numbers):
+        flat = as_int64(numbers.reshape(-1))
+        if check and is_traced(flat):
+            message = "target {} is out of range for {} classes"
+            (flat,) = _primitives.in_range(
+                flat, least=0, stop=classes, ignored=ignore_index, message=message
+            )
+        check = check and not is_traced(flat)
+        if check and (wrong := ((flat < 0) | (flat >= classes)) & (flat != ignore_index)).any():
+            at = int(wrong.argmax())
+            raise IndexError(
+                f"target {int(numbers.reshape(-1)[at])}{item_holding(targets, at)} is out of range "
+                f"for {classes} classes"
+            )
+    rows = floats_in_shape(values, "cross_entropy", flat.shape[0], classes)
+    return Classification(
+        logits, (rows, move(flat, device_of(values))), {"ignore_index": ignore_index}
+    )

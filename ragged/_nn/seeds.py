@@ -1,0 +1,24 @@
+"""Dropout's probability and seed, as kernels take them."""
+
+from typing import Any
+
+from ragged._buffers.devices import entered, is_cupy, require_same_device
+from ragged._buffers.inputs import as_int
+from ragged._core.operands import is_traced, primal
+from ragged.kernels.interface import Array
+
+
+def draw(p: float, name: str, seed: Any, beside: Array) -> tuple[Array | None, dict[str, Any]]:
+    """An input and options. A seed that the host cannot read, without a wait, is that input."""
+    if not 0 <= (p := float(p)) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, not {p}")
+    options = {"threshold": round(p * 2**32), "scale": 1 / (1 - p) if p < 1 else 0.0, "seed": 0}
+    if is_traced(seed := primal(seed)) or is_cupy(seed):
+        if seed.dtype.kind not in "iu" or seed.ndim:
+            raise TypeError(f"seed must be an integer, not {seed.dtype} of shape {seed.shape}")
+        require_same_device(beside, "the values", seed, "seed")
+        with entered(seed):
+            return seed.reshape(1), options
+    if (seed := as_int(seed, "seed", 0)) >= 2**64:
+        raise ValueError(f"seed must be less than 2**64, not {seed}")
+    return None, options | {"seed": seed}

@@ -1,0 +1,122 @@
+"""New arrays of a given shape. A shape with no Dim gives a dense array."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragged._buffers.devices import (
+    default_device,
+    device_of,
+    entered,
+    move,
+    namespace,
+    parse_device,
+    require_same_device,
+)
+from ragged._buffers.dtypes import FLOAT64, INT64, check_dtype, scalar_of
+from ragged._buffers.memory import require_room
+from ragged._core import rows as _rows
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import assemble, cast, is_array, is_traced, rewrap, unwrap, values_of
+from ragged._core.shape import parse_shape, regular_sizes
+from ragged._numpy.creation.from_buffers import as_layout
+from ragged._numpy.manipulation.broadcasting import broadcast_to, check_broadcasts_to
+from ragged.kernels.host_memory import allocate
+
+ShapeLike: TypeAlias = int | Sequence[int | Dim]
+
+
+def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
+    """An array with unwritten values; float64 and on the default device unless told otherwise."""
+    sizes, (levels, axes) = parse_shape(shape)
+    dtype = FLOAT64 if dtype is None else check_dtype(dtype)
+    device = default_device() if device is None else parse_device(device)
+    if axes:
+        sizes = (levels.rows, *regular_sizes(sizes))
+    require_room("an array", sizes, dtype, device)
+    if device == "cpu":
+        return assemble(allocate(sizes, dtype), levels, axes)
+    beside = move(np.empty(0), device)
+    with entered(beside):
+        return assemble(namespace(beside).empty(sizes, dtype=dtype), levels, axes)
+
+
+def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+    """An array filled with a number, or with an array that broadcasts to `shape`.
+
+    >>> ragged.full((2, ragged.Dim([3, 1])), 7).tolist()
+    [[7, 7, 7], [7]]
+    """
+    if np.isscalar(fill_value) or isinstance(fill_value, np.generic) or fill_value is None:
+        dtype = check_dtype(np.asarray(fill_value).dtype if dtype is None else dtype)
+        fill = scalar_of(fill_value, dtype, "fill_value")
+        x = empty(shape, dtype, device=device)
+        with entered(values_of(x)):
+            values_of(x).fill(fill[()])
+        return x
+    fill, values = unwrap(
+        fill_value, "fill_value", None if device is None else parse_device(device)
+    )
+    check_broadcasts_to(fill.shape, *parse_shape(shape))
+    x = empty(shape, values.dtype if dtype is None else dtype, device=device or device_of(values))
+    require_same_device(values_of(x), "the new array", values, "fill_value")
+    with entered(values):
+        if is_traced(fill):
+            return rewrap(x, values_of(broadcast_to(fill, x.shape)).astype(x.dtype, order="C"))
+        values_of(x)[...] = values_of(broadcast_to(fill, x.shape))
+    return x
+
+
+def zeros(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
+    """An array of zeros; float64 and on the default device unless told otherwise."""
+    return full(shape, 0.0, dtype, device=device)
+
+
+def ones(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
+    """An array of ones; float64 and on the default device unless told otherwise."""
+    return full(shape, 1.0, dtype, device=device)
+
+
+def empty_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+    """`empty` with the shape of `x`, and by default its dtype and device."""
+    x, values = unwrap(x)
+    return empty(x.shape, x.dtype if dtype is None else dtype, device=device or device_of(values))
+
+
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+    """`full` with the shape of `x`, and by default its dtype and device."""
+    x, values = unwrap(x)
+    dtype = x.dtype if dtype is None else dtype
+    return full(x.shape, fill_value, dtype, device=device or device_of(values))
+
+
+def zeros_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+    """Zeros with the shape of `x`, and by default its dtype and device."""
+    return full_like(x, 0, dtype, device=device)
+
+
+def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+    """Ones with the shape of `x`, and by default its dtype and device."""
+    return full_like(x, 1, dtype, device=device)
+
+
+def arange(lengths: Any, *, dtype: Any = None, device: str | None = None) -> RaggedArray:
+    """Items that count from 0 up to these lengths; on the device of `lengths` if it has one.
+
+    >>> ragged.arange([3, 0, 2]).tolist()
+    [[0, 1, 2], [], [0, 1]]
+    """
+    dtype = INT64 if dtype is None else check_dtype(dtype)
+    if device is None:
+        device = device_of(values_of(lengths)) if is_array(lengths) else default_device()
+    device = parse_device(device)
+    levels, _ = as_layout(lengths)
+    runs = levels.runs(levels.count - 1)
+    if runs.max:
+        scalar_of(runs.max - 1, dtype, "the greatest entry")
+    require_room("an array", (levels.rows,), INT64, device)
+    values = _rows.number_rows(runs, move(np.empty(0), device), positions=True)
+    x: RaggedArray = assemble(cast(values, dtype), levels, range(1, levels.count + 1))
+    return x

@@ -1,0 +1,197 @@
+"""Ragged arrays around buffers that exist already."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers import allocation, dlpack
+from ragged._buffers.devices import (
+    device_of,
+    entered,
+    is_cupy,
+    move,
+    namespace,
+    require_same_device,
+)
+from ragged._buffers.dtypes import INT64
+from ragged._buffers.inputs import as_dense, as_int, extremes, host_integers, imported
+from ragged._buffers.memory import require_room
+from ragged._core import rows as _rows
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim, uniform
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble, cast, is_traced, layout_of, primal, unwrap, values_of
+from ragged._core.shape import Layout, check_rows, checked_levels, parse_shape
+from ragged._numpy.manipulation.axes import make_ragged
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
+
+
+def from_lengths(values: Any, lengths: Any) -> RaggedArray:
+    """Cut the rows of `values` into items of these lengths, without a copy.
+
+    `lengths` is (B,), or (B, k) for k ragged axes, as for images. Ragged `values` or ragged
+    `lengths` nest, as for lists of lists. Another array's `Dim`, or a tuple of them, saves
+    checking and uploading the lengths again.
+
+    >>> ragged.from_lengths(np.arange(5), [3, 0, 2]).tolist()
+    [[0, 1, 2], [], [3, 4]]
+    >>> ragged.from_lengths(np.arange(5), [(2, 2), (1, 1)]).tolist()
+    [[[0, 1], [2, 3]], [[4]]]
+    """
+    values = _with_rows(values)
+    levels, axes = as_layout(lengths, values.shape[0])
+    if axes[-1] != levels.count:
+        raise ValueError("lengths holds an int before a Dim; use RaggedArray(values, shape)")
+    check_rows(levels, values.shape[0])
+    return nest(levels, values)
+
+
+def nest(outer: Levels | Sequence[int], x: Any) -> RaggedArray:
+    """Divide the first axis of `x` among the rows of `outer`, or among axes of these sizes."""
+    if not isinstance(outer, Levels):
+        items, *sizes = outer
+        outer = Levels(items).extended([uniform(items, size) for size in sizes])
+    inner, axes = layout_of(x)
+    levels = outer.extended([dim._at_depth(dim.depth + outer.count) for dim in inner.dims])
+    ragged = [*range(1, outer.count + 1), *(axis + outer.count for axis in axes)]
+    nested: RaggedArray = assemble(values_of(x), levels, ragged)
+    return nested
+
+
+def _with_rows(values: Any) -> Any:
+    values, _ = unwrap(values, "values")
+    if values.ndim == 0:
+        raise ValueError("values must have at least one axis")
+    return values
+
+
+def _is_abstract_vector(a: Any) -> bool:
+    if isinstance(a, RaggedArray) or not is_traced(primal(a)):
+        return False
+    if a.ndim != 1 or a.dtype.kind not in "iu":
+        raise TypeError(
+            f"traced lengths and offsets must be integer vectors, not {a.dtype} {a.shape}"
+        )
+    return True
+
+
+def as_layout(lengths: Any, total: int | None = None) -> Layout:
+    """The ragged axes that `lengths`, in any of its forms, describes.
+
+    `total` is what they add up to, for lengths whose values a compiler does not have.
+    """
+    if total is not None and _is_abstract_vector(lengths):
+        lengths = lengths._trace.checked_dim(lengths, total, _running_totals)
+    if isinstance(lengths, RaggedArray):
+        lengths = make_ragged(lengths, range(1, lengths.ndim))
+        levels = lengths._layout.levels
+        return Layout(
+            levels.below(Dim(lengths._values, levels.count)), (*range(1, levels.count + 2),)
+        )
+    if isinstance(lengths, Dim):
+        return Layout(checked_levels(Levels(lengths._count), [lengths]), (1,))
+    if isinstance(lengths, tuple | list) and Dim in set(map(type, lengths[:32])):
+        first = next(size for size in lengths if isinstance(size, Dim))
+        return parse_shape((first._count, *lengths))[1]
+    table = move(imported(lengths, "lengths"), "cpu")
+    columns = table.T if table.ndim == 2 and table.shape[1] else [table]
+    return parse_shape((*table.shape[:1], *map(Dim, columns)))[1]
+
+
+def _running_totals(lengths: Array) -> Array:
+    """The offsets of traced lengths."""
+    zero = move(np.zeros(1, INT64), device_of(lengths))
+    (column,) = _dense.concatenate(zero, cast(lengths, INT64), axis=0)
+    whole = _primitives.even_offsets(column, 1, column.shape[0])
+    (sums,) = _primitives.segment_scan(column[:, None], whole, op="sum", dtype=INT64)
+    return sums[:, 0]
+
+
+def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedArray:
+    """Copy each row of `values` into the item that its id names, keeping the rows' order.
+
+    There are `count` items, by default one more than the greatest id.
+
+    >>> ragged.from_segment_ids(np.array([10, 20, 30]), [2, 0, 2]).tolist()
+    [[20], [], [10, 30]]
+    """
+    values, ids = _with_rows(values), imported(ids, "ids")
+    buffer = values_of(values)
+    if is_cupy(ids):
+        require_same_device(buffer, "values", ids, "ids")
+    if ids.dtype.kind not in "iu" and ids.size:
+        raise TypeError(f"ids must be integers, not {ids.dtype}")
+    if ids.shape != (values.shape[0],):
+        raise ValueError(
+            f"ids must have shape ({values.shape[0]},), one for each row, not {ids.shape}"
+        )
+    count = None if count is None else as_int(count, "count", 0)
+    ids = move(as_dense(ids, "ids"), device_of(buffer))
+    xp = namespace(ids)
+    with entered(ids):
+        least, most = extremes(ids) if ids.size else (0, -1)
+        if least < 0 or (count is not None and most >= count):
+            row = int(ids.argmin() if least < 0 else ids.argmax())
+            limit = "ids cannot be negative" if least < 0 else f"there are {count} items"
+            raise IndexError(f"row {row} has id {int(ids[row])}, but {limit}")
+        count = most + 1 if count is None else count
+        require_room("the lengths", (count,), INT64, "cpu")
+        keys = cast(ids, np.dtype(np.int32) if count < 2**31 else INT64)
+        order = _primitives.stable_order(keys)
+        offsets = xp.searchsorted(_rows.gather(keys, order), xp.arange(count + 1, dtype=keys.dtype))
+    grouped = values[order] if isinstance(values, RaggedArray) else _rows.gather(values, order)
+    return nest(Levels(count).below(Dim(np.diff(move(offsets, "cpu")))), grouped)
+
+
+def from_offsets(values: Any, offsets: Any) -> RaggedArray:
+    """Make item i of rows `offsets[i]` to `offsets[i + 1]`, without a copy.
+
+    Rows before the first offset and after the last are left out.
+
+    >>> ragged.from_offsets(np.arange(6), [2, 3, 5]).tolist()
+    [[2], [3, 4]]
+    """
+    values = _with_rows(values)
+    if _is_abstract_vector(offsets):
+        return from_lengths(values, offsets._trace.checked_dim(offsets, values.shape[0]))
+    offsets = host_integers(offsets, "offsets")
+    if offsets.size == 0:
+        raise ValueError("offsets needs one entry more than there are items, so at least one")
+    falls = np.concatenate([[False], offsets[1:] < offsets[:-1]])
+    wrong = falls | (offsets < 0) | (offsets > values.shape[0])
+    if wrong.any():
+        at = int(wrong.argmax())
+        cause = (
+            f"below the {offsets[at - 1]} before it, so item {at - 1} would have a negative length"
+            if falls[at]
+            else f"outside the {values.shape[0]} rows of values"
+        )
+        raise ValueError(f"the offset at position {at} is {offsets[at]}, {cause}")
+    return from_lengths(values[int(offsets[0]) : int(offsets[-1])], np.diff(offsets))
+
+
+def from_dense(a: Any) -> RaggedArray:
+    """A (B, L, ...) array as B items of length L; not a copy unless its strides force one.
+
+    >>> ragged.from_dense(np.zeros((2, 3, 4))).shape
+    (2, Dim([3, 3]), 4)
+    """
+    a = as_dense(a, "the array")
+    if a.ndim < 2:
+        raise ValueError(f"from_dense needs a batch axis and a length axis, not shape {a.shape}")
+    items, length, *features = a.shape
+    with entered(a):
+        return from_lengths(
+            allocation.reshape(a, items * length, *features), uniform(items, length)
+        )
+
+
+def from_dlpack(values: Any, offsets: Any) -> RaggedArray:
+    """`from_offsets` on the memory of any DLPack producers, such as torch or JAX arrays.
+
+    The result's values are a NumPy or CuPy view of that memory, which they keep alive.
+    """
+    return from_offsets(dlpack.to_dense(values), offsets)

@@ -1,0 +1,150 @@
+"""Buffers that double when full. They are written only past their end, so views never change."""
+
+from typing import Any
+
+import numpy as np
+
+from ragged._buffers.devices import device_of, entered, is_cupy, move, namespace
+from ragged._buffers.memory import read_only
+from ragged._buffers.streams import PerStream, event_now, lasting_memory, stream_key
+from ragged._buffers.tracer import untraced
+from ragged._core.array import RaggedArray
+from ragged._core.dim import AnySegments, Dim, Segments
+from ragged._core.gpu_segments import GpuSegments
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble
+from ragged.kernels.host_memory import allocate
+from ragged.kernels.interface import Array
+
+
+class _Buffer:
+    def __init__(self, like: Array) -> None:
+        self._gpu: int | None = untraced(like).data.device_id if is_cupy(like) else None
+        # Earlier rooms, each with the event after which its memory may be reused.
+        self._retired: list[tuple[Array, Any]] = []
+        with entered(like):
+            self.room, self.size = self._allocate(like, 0), 0
+        self._home = self._stream()  # The one that allocated the room.
+
+    def _stream(self) -> int | None:
+        return None if self._gpu is None else stream_key(self._gpu)
+
+    def _allocate(self, like: Array, rows: int) -> Array:
+        shape = (rows, *like.shape[1:])
+        if self._gpu is None:
+            return allocate(shape, like.dtype)
+        with lasting_memory():
+            return namespace(like).empty(shape, dtype=like.dtype)
+
+    def extend(self, rows: Array) -> None:
+        stop = self.size + len(rows)
+        if self._retired:
+            self._retired = [(room, read) for room, read in self._retired if not read.done]
+        with entered(self.room):
+            if stop > len(self.room):
+                larger = self._allocate(self.room, max(stop, 2 * len(self.room)))
+                larger[: self.size] = self.room[: self.size]
+                self.retire(self)
+                self.room, self._home = larger, self._stream()
+            self.room[self.size : stop] = rows
+        self.size = stop
+
+    def retire(self, old: "_Buffer") -> None:
+        """Hold a room that has just been copied, if its own stream could reuse it too soon."""
+        if old is not self:
+            self._retired += old._retired
+        if old._gpu is not None and old._home != old._stream():
+            self._retired.append((old.room, event_now(old._gpu)))
+
+    def view(self) -> Array:
+        return read_only(self.room[: self.size])
+
+
+class _GrowingDim:
+    def __init__(self, depth: int, device: str) -> None:
+        self._depth, self._device, self._total = depth, device, 0
+        self._least, self._most = 2**63, 0
+        # The offsets and the lengths. Each stream's copy catches up when it takes a snapshot.
+        self._host = self._empty_buffers("cpu")
+        self._host[0].extend([0])
+        self._copies: PerStream[list[_Buffer]] | None = None
+        if device != "cpu":
+            self._copies = PerStream(int(device.removeprefix("cuda:")))
+
+    @staticmethod
+    def _empty_buffers(device: str) -> list[_Buffer]:
+        return [_Buffer(move(np.empty(0, np.int64), device)) for _ in range(2)]
+
+    def append(self, length: int) -> None:
+        self._push([length], [self._total + length], length, length)
+
+    def extend(self, dim: Dim) -> None:
+        if dim.lengths.size:
+            self._push(dim.lengths, dim.offsets[1:] + self._total, dim.min, dim.max)
+
+    def _push(self, lengths: Any, offsets: Any, least: int, most: int) -> None:
+        for buffer, entries in zip(self._host, (offsets, lengths), strict=True):
+            buffer.extend(entries)
+        self._total = int(offsets[-1])
+        self._least, self._most = min(self._least, least), max(self._most, most)
+
+    def snapshot(self) -> Dim:
+        offsets, lengths = (buffer.view() for buffer in self._host)
+        by_device: dict[str, AnySegments] = {"cpu": Segments(offsets, offsets[:-1], lengths)}
+        if self._copies is not None:
+            buffers = self._copies.find() or self._empty_buffers(self._device)
+            for buffer, host in zip(buffers, (offsets, lengths), strict=True):
+                if buffer.size < host.size:
+                    buffer.extend(move(host[buffer.size :], self._device))
+            uploaded = [buffer.view() for buffer in self._copies.keep(buffers)]
+            by_device[self._device] = GpuSegments(offsets, lengths, self._device, uploaded)
+        return Dim._known(by_device, self._depth, min(self._least, self._most), self._most)
+
+
+class GrowingArray:
+    """Ragged arrays of one dtype and the same kinds of axes, joined along the batch."""
+
+    def __init__(self, first: RaggedArray) -> None:
+        levels, self._axes = first._layout
+        self.device = first.device
+        self._values = _Buffer(first._values)
+        self._dims = [_GrowingDim(dim.depth, self.device) for dim in levels.dims]
+        self._rows = [0] * (levels.count + 1)  # Of each level.
+        self.push(first)
+
+    def __len__(self) -> int:
+        return self._rows[0]
+
+    def push(self, x: RaggedArray) -> None:
+        levels = x._layout.levels
+        self._values.extend(x._values)
+        for growing, dim in zip(self._dims, levels.dims, strict=True):
+            growing.extend(dim)
+        self._rows = [rows + levels.upto(level).rows for level, rows in enumerate(self._rows)]
+
+    def replace(self, old: "GrowingArray") -> None:
+        """Take over from an array whose values have been copied here."""
+        self._values.retire(old._values)
+
+    def push_if_plain(self, item: Any) -> bool:
+        """The quick way, for an array whose rows are just like those held."""
+        room = self._values.room
+        if self._axes != (1,) or type(item) is not type(room) or item.ndim != room.ndim:
+            return False
+        if (item.shape[1:], item.dtype, device_of(item)) != (
+            room.shape[1:],
+            room.dtype,
+            self.device,
+        ):
+            return False
+        self._values.extend(item)
+        self._dims[0].append(len(item))
+        self._rows = [self._rows[0] + 1, self._rows[1] + len(item)]
+        return True
+
+    def snapshot(self) -> RaggedArray:
+        levels = Levels(len(self))
+        for dim, rows in zip(self._dims, self._rows[1:], strict=True):
+            levels = levels.below(dim.snapshot(), rows)
+        x: RaggedArray = assemble(self._values.view(), levels, self._axes)
+        return x

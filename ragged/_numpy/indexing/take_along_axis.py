@@ -1,0 +1,112 @@
+"""Looking up entries within each item."""
+
+from typing import Any
+
+from ragged import _primitives
+from ragged._buffers.devices import device_of, entered, move, namespace
+from ragged._buffers.inputs import as_int64
+from ragged._core import rows as _rows
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble, is_traced, primal, require_countable, rewrap, values_of
+from ragged._core.segments import segment
+from ragged._core.shape import normalize_axis, regular_sizes
+from ragged._numpy.indexing.take import item_holding, table_and_index
+from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.elementwise import apply_to_values
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
+
+
+def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = True) -> Any:
+    """The entries of `x` at `index` along one axis; their other axes broadcast.
+
+    `index` has as many axes as `x`, and along `axis` any lengths. `check` is as in `take`.
+
+    >>> x = ragged.array([[3, 9, 4], [5]])
+    >>> ragged.take_along_axis(x, x.argmax(axis=1, keepdims=True), axis=1)
+    array([[9],
+           [5]])
+    """
+    x, index = table_and_index(x, index)
+    x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    if index.ndim != x.ndim:
+        raise ValueError(f"index must have {x.ndim} axes, as x has, not shape {index.shape}")
+    if axis == 0 and isinstance(x, RaggedArray):
+        raise ValueError("take_along_axis works within items; x[index] chooses items")
+    device = device_of(values_of(x))
+    index = index.to_device(device) if isinstance(index, RaggedArray) else move(index, device)
+    table, offsets, outer, _ = segment(x, (axis,), "index along")
+
+    # These axes make up the columns of the table, and the others its items.
+    columns = [
+        other
+        for other in range(1, x.ndim)
+        if not isinstance(x.shape[other], Dim) and (other > axis or isinstance(x.shape[axis], Dim))
+    ]
+    thin = tuple(1 if a == axis or a in columns else size for a, size in enumerate(x.shape))
+    ragged = [other for other, size in enumerate(thin) if isinstance(size, Dim)]
+
+    def per_item(a: Array) -> Any:
+        if outer is None:
+            return a.reshape(thin)
+        return assemble(a.reshape(outer.rows, *regular_sizes(thin)), outer, ragged)
+
+    with entered(table):
+        starts, lengths = per_item(offsets[:-1]), per_item(offsets[1:] - offsets[:-1])
+        rows = _rows_at(index, starts, lengths, table.shape[0], axis if check else None)
+        if all(other > axis and index.shape[other] == 1 for other in columns):
+            numbers = values_of(rows)
+            sizes = (*numbers.shape[: numbers.ndim - len(columns)], *(x.shape[a] for a in columns))
+            return rewrap(rows, _rows.gather(table, numbers.reshape(-1)).reshape(sizes))
+        column = namespace(table).arange(int(table.shape[1]))  # A compiler's may be a symbol.
+        column = column.reshape([size if a in columns else 1 for a, size in enumerate(x.shape)])
+        require_countable(rows, table.size + table.shape[1])
+        elements = rows * table.shape[1] + column
+        numbers = values_of(elements)
+        taken = _rows.gather(table.reshape(-1), numbers.reshape(-1))
+    return rewrap(elements, taken.reshape(numbers.shape))
+
+
+def rows_within(index: RaggedArray, source: Levels) -> Array:
+    """The rows of `source` at `index`, which counts along its last level. They are checked."""
+    outer = source.upto(source.count - 1)
+    runs = source.runs(outer.count)._beside(index._values)
+    sizes = (outer.rows, *(1,) * (index.ndim - source.count))
+    starts, lengths = (
+        assemble(a.reshape(sizes), outer, range(1, source.count))
+        for a in (runs.starts, runs.lengths)
+    )
+    return values_of(_rows_at(index, starts, lengths, source.rows, source.count))
+
+
+def _rows_at(index: Any, starts: Any, lengths: Any, total: int, checked_axis: int | None) -> Any:
+    """`starts + index`, with negatives counted from `lengths`. One out of range gives `total`."""
+
+    def locate(_: Any, index: Array, starts: Array, lengths: Array) -> Array:
+        places = as_int64(index)
+        (places,) = _dense.where(places < 0, places + lengths, places)
+        return _dense.where((places >= 0) & (places < lengths), starts + places, total)[0]
+
+    rows = primal(apply_to_values(locate, index, starts, lengths))
+    if checked_axis is None:
+        return rows
+    with entered(numbers := values_of(rows)):
+        if is_traced(numbers):
+            message = f"an index is out of range for axis {checked_axis} of its item"
+            (flat,) = _primitives.in_range(
+                numbers.reshape(-1), least=0, stop=total, ignored=None, message=message
+            )
+            return rewrap(rows, flat.reshape(numbers.shape))
+        if not (outside := numbers == total).any():
+            return rows
+        at = int(outside.argmax())
+        found, size = (
+            int(values_of(broadcast_to(a, rows.shape)).reshape(-1)[at]) for a in (index, lengths)
+        )
+    raise IndexError(
+        f"index {found}{item_holding(rows, at)} is out of range for axis {checked_axis}, "
+        f"of size {size}"
+    )

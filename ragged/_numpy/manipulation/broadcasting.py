@@ -1,0 +1,139 @@
+"""NumPy's broadcasting rule on logical shapes, carried over to `values`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ragged._buffers.devices import entered
+from ragged._core import rows as _rows
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble, layout_of, unwrap, values_of
+from ragged._core.shape import Layout, Shape, parse_shape, regular_advice, regular_sizes
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
+
+
+def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
+    """`x` repeated to a shape, which may hold Dims. Rows are copied only to repeat them.
+
+    >>> ragged.broadcast_to(np.array([[7], [8]]), (2, ragged.Dim([3, 1]))).tolist()
+    [[7, 7, 7], [8]]
+    """
+    x, values = unwrap(x)
+    shape, layout = parse_shape(shape)
+    check_broadcasts_to(x.shape, shape, layout)
+    if not layout.axes:
+        return _dense.broadcast_to(values, shape)
+    sizes = (layout.levels.rows, *regular_sizes(shape))
+    return assemble(_dense.broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
+
+
+def plainly_fits(given: Shape, shape: Shape) -> bool:
+    """A quick test that `given` broadcasts to `shape`, which passes for the usual operands."""
+    if len(given) != len(shape):
+        return (
+            len(given) < len(shape)
+            and given == shape[len(shape) - len(given) :]
+            and Dim not in map(type, given)
+        )
+    if given[0] != shape[0] and Dim in map(type, given):
+        return False
+    for size, other in zip(given, shape, strict=True):
+        if size is not other and not (type(size) is int and size in (1, other)):
+            return False
+    return True
+
+
+def check_broadcasts_to(given: Shape, shape: Shape, layout: Layout) -> None:
+    if not given or plainly_fits(given, shape):
+        return
+    if len(given) <= len(shape):
+        common, found = common_shape([shape, given], layout)
+        same_ints = (common[0], *regular_sizes(common)) == (shape[0], *regular_sizes(shape))
+        if found.axes == layout.axes and same_ints:
+            return
+    raise ValueError(f"cannot broadcast {given} to {shape}")
+
+
+def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]:
+    """What `shapes` broadcast to. `known` is the layout of one of them, to share its caches."""
+    ndim = max(map(len, shapes))
+
+    def failure(cause: str) -> ValueError:
+        return ValueError(f"cannot broadcast {' with '.join(map(str, shapes))}: {cause}")
+
+    ragged = [shape for shape in shapes if any(isinstance(size, Dim) for size in shape)]
+    if any(len(shape) < ndim for shape in ragged):
+        raise failure(
+            "a ragged array cannot gain leading axes; add trailing ones with x[..., None]"
+        )
+    if any(shape[0] != ragged[0][0] for shape in ragged):
+        counts = sorted({shape[0] for shape in ragged})
+        raise failure(f"one has {counts[0]} items and the other {counts[1]}")
+
+    common: list[Any] = []
+    levels, axes = known.levels.upto(0), []
+    for axis in range(ndim):
+        sizes = [shape[axis - ndim] for shape in shapes if len(shape) >= ndim - axis]
+        # Of Dims with equal lengths the shallowest leaves the most operations legal.
+        dims = sorted((size for size in sizes if isinstance(size, Dim)), key=lambda dim: dim.depth)
+        ints = [size for size in sizes if not isinstance(size, Dim) and size != 1]
+        if dims and ints:
+            raise failure(
+                f"ragged axis {axis} matches only an equal Dim or 1, not {ints[0]}. Give one entry "
+                "per item a length axis of 1 (keepdims=True), and one per row x.with_values()"
+                + regular_advice(*shapes)
+            )
+        if axis == 0 and ragged:
+            ints.insert(0, ragged[0][0])
+        if unequal := [size for size in ints if size != ints[0]]:
+            raise failure(f"axis {axis} has sizes {ints[0]} and {unequal[0]}")
+        common.append((dims or ints or [1])[0])
+        if axis == 0 and common[0] != levels.items:
+            levels = Levels(common[0])
+        if dims:
+            for dim in dims[1:]:
+                if cause := levels.difference(dims[0], dim):
+                    raise failure(cause)
+            axes.append(axis)
+            cached = known.levels.upto(len(axes))
+            same = cached.upto(len(axes) - 1) is levels and cached.dims[len(axes) - 1 :] == (
+                dims[0],
+            )
+            levels = cached if same else levels.below(dims[0])
+    return tuple(common), Layout(levels, tuple(axes))
+
+
+def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
+    """The operand's own rows, then one axis for each regular axis of the common shape."""
+    values = values_of(operand)
+    if isinstance(operand, RaggedArray) and operand._layout.axes == layout.axes:
+        return values
+    shape = (1,) * (ndim - operand.ndim) + operand.shape
+    sizes = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
+    with entered(values):
+        return values.reshape(values.shape[0] if operand.ndim == ndim else 1, *sizes)
+
+
+def level_of(operand: Any, layout: Layout, ndim: int) -> int | None:
+    """The level of `layout` with a row for each of the operand's, if there is one.
+
+    An operand of one row, which NumPy repeats by itself, counts as having them all.
+    """
+    if not isinstance(operand, RaggedArray):
+        return 0 if operand.ndim == ndim and operand.shape[0] != 1 else layout.levels.count
+    axes = operand._layout.axes
+    return len(axes) if axes == layout.axes[: len(axes)] else None
+
+
+def on_rows(operand: Any, layout: Layout, ndim: int) -> Array:
+    """A dense array that broadcasts against the values of the common shape as `operand` does."""
+    values, levels = own_rows(operand, layout, ndim), layout.levels
+    if (level := level_of(operand, layout, ndim)) is not None:
+        return _rows.spread(values, levels, level)
+    own = layout_of(operand)
+    places = [*levels.upto(levels.count - 1).places(), 0]
+    starts = own.levels.rows_at([places[0], *(places[1 + layout.axes.index(a)] for a in own.axes)])
+    step = int(layout.axes[-1] in own.axes)
+    return _rows.copy_runs(values, _rows.Runs(levels.runs(levels.count - 1), starts, step))

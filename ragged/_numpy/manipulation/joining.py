@@ -1,0 +1,177 @@
+"""Joining arrays along any axis, and splitting one."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged._buffers.devices import entered
+from ragged._buffers.dtypes import DType, check_dtype
+from ragged._buffers.inputs import as_int, host_integers
+from ragged._core import rows as _rows
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble, cast, into, on_one_device, unwrap, values_of
+from ragged._core.shape import normalize_axis, values_axis
+from ragged._numpy.manipulation.axes import expand_dims, make_ragged
+from ragged._numpy.manipulation.reshape import ravel
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
+
+
+def concatenate(
+    arrays: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
+) -> Any:
+    """Join ragged and dense arrays along the batch, or item by item along another axis.
+
+    As in NumPy, `concatenate(x)` joins the items of one array, and None flattens each part first.
+
+    >>> x = ragged.array([[1, 2], [3]])
+    >>> ragged.concatenate([[[0], [0]], x], axis=1).tolist()
+    [[0, 1, 2], [0, 3]]
+    """
+    dtype = None if dtype is None else check_dtype(dtype)
+    if isinstance(arrays, RaggedArray) and axis == 0 and arrays._layout.axes[0] == 1:
+        joined = _items_joined(arrays)
+        return into(out, joined.copy() if dtype is None else joined.astype(dtype))
+    parts = _parts(arrays)
+    parts, axis = ([*map(ravel, parts)], 0) if axis is None else (parts, axis)
+    return into(out, _concatenate(parts, normalize_axis(axis, parts[0].ndim), dtype))
+
+
+def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    """Join arrays of one shape along a new regular axis, which for ragged ones cannot be axis 0.
+
+    >>> x = ragged.array([[1, 2], [3]])
+    >>> ragged.stack([x, -x], axis=-1).tolist()
+    [[[1, -1], [2, -2]], [[3, -3]]]
+    """
+    parts = _parts(arrays)
+    axis = normalize_axis(axis, parts[0].ndim + 1)
+    if axis == 0 and any(isinstance(part, RaggedArray) for part in parts):
+        raise ValueError(
+            "stack cannot put an axis before the batch; give another axis, or use "
+            "ragged.array(arrays) to nest them or concatenate to join the batches"
+        )
+    return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype)
+
+
+def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Any]:
+    """Cut `x` along `axis` at these indices, or into so many equal parts.
+
+    >>> [part.tolist() for part in ragged.split(ragged.array([[1, 2, 3], [4]]), [2], axis=1)]
+    [[[1, 2], [4]], [[3], []]]
+    """
+    x, _ = unwrap(x)
+    axis = normalize_axis(axis, x.ndim)
+    size = x.shape[axis]
+    bounds: list[Any]
+    if np.ndim(indices_or_sections):
+        bounds = [None, *host_integers(indices_or_sections, "the indices").tolist(), None]
+    elif isinstance(size, Dim) and size.depth:
+        raise ValueError(f"the lengths of axis {axis} vary within items; split it at indices")
+    else:
+        count = as_int(indices_or_sections, "the number of sections", 1)
+        each, left_over = divmod(size.lengths if isinstance(size, Dim) else size, count)
+        if np.any(left_over):
+            place = f" of item {np.argmax(left_over > 0)}" if isinstance(size, Dim) else ""
+            raise ValueError(f"axis {axis}{place} does not divide into {count} equal parts")
+        bounds = [each * i for i in range(count + 1)]
+    return [x[(*(slice(None),) * axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
+
+
+def _parts(arrays: Iterable[Any]) -> list[Any]:
+    parts = on_one_device(list(arrays), (f"part {number}" for number in itertools.count()))
+    if not parts:
+        raise ValueError("there must be at least one array to join")
+    return parts
+
+
+def _items_joined(x: RaggedArray) -> Any:
+    """A view whose batch is the first ragged axis."""
+    levels, axes = x._layout
+    first = levels.upto(1)
+    dims = [dim if dim.depth else first.per_row(dim) for dim in levels.dims[1:]]
+    joined = Levels(first.rows).extended([dim._at_depth(dim.depth - 1) for dim in dims])
+    return assemble(x._values, joined, [axis - 1 for axis in axes[1:]])
+
+
+def _concatenate(parts: list[Any], axis: int, dtype: DType | None) -> Any:
+    ragged = sorted({a for p in parts if isinstance(p, RaggedArray) for a in p._layout.axes})
+    _check_regular_sizes(parts, axis, ragged)
+    if not ragged:
+        return _joined(parts, axis, dtype)
+    parts = [make_ragged(part, ragged) for part in parts]
+    trees: list[Levels] = [part._layout.levels for part in parts]
+    if axis and axis not in ragged:
+        levels = _shared(trees, trees[0].upto(0), len(ragged))
+        return assemble(_joined(parts, values_axis(axis, tuple(ragged)), dtype), levels, ragged)
+
+    # The parts take turns under each row of `above`, or just once along the batch.
+    level = ragged.index(axis) + 1 if axis else 0
+    if level:
+        above = _shared(trees, trees[0].upto(0), level - 1)
+        dims = _at_one_depth(trees, level)
+        levels = above.below(Dim._owning(sum(dim.lengths for dim in dims), dims[0].depth))
+    else:
+        levels = Levels(sum(tree.items for tree in trees))
+    for inner in range(level + 1, len(ragged) + 1):
+        dims = _at_one_depth(trees, inner)
+        depth = dims[0].depth
+        if depth < level:
+            levels = _shared(trees, levels, inner)
+            continue
+        lengths = np.concatenate([dim.lengths for dim in dims])
+        if level:
+            lengths = lengths[_turns([tree.upto(depth) for tree in trees], level - 1).numbers()]
+        levels = levels.below(Dim._owning(lengths, depth))
+    values = _joined(parts, 0, dtype)
+    if level:
+        values = _rows.copy_runs(values, _turns(trees, level - 1), distinct=True)
+    return assemble(values, levels, ragged)
+
+
+def _check_regular_sizes(parts: list[Any], axis: int, ragged: list[int]) -> None:
+    model = parts[0].shape
+    for number, part in enumerate(parts):
+        fixed = (other for other in range(len(model)) if other != axis and other not in ragged)
+        if part.ndim != len(model) or any(part.shape[other] != model[other] for other in fixed):
+            raise ValueError(
+                f"cannot join along axis {axis}: part 0 has shape {model} and part {number} has "
+                f"{part.shape}; ragged.broadcast_to repeats a part"
+            )
+
+
+def _joined(parts: list[Any], axis: int, dtype: DType | None) -> Array:
+    buffers = list(map(values_of, parts))
+    dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
+    with entered(buffers[0]):
+        return _dense.concatenate(*[cast(a, dtype) for a in buffers], axis=axis)[0]
+
+
+def _shared(trees: list[Levels], levels: Levels, count: int) -> Levels:
+    """`levels` extended to `count` ragged axes, on whose lengths all trees must agree."""
+    while levels.count < count:
+        dim = trees[0].dims[levels.count]
+        for number, tree in enumerate(trees):
+            if cause := levels.difference(dim, tree.dims[levels.count]):
+                raise ValueError(f"cannot join part 0 and part {number}: {cause}")
+        first = trees[0].upto(levels.count + 1)
+        levels = first if first.upto(levels.count) is levels else levels.below(dim)
+    return levels
+
+
+def _at_one_depth(trees: list[Levels], level: int) -> list[Dim]:
+    depth = max(tree.dims[level - 1].depth for tree in trees)
+    return [tree.upto(depth).per_row(tree.dims[level - 1]) for tree in trees]
+
+
+def _turns(trees: list[Levels], level: int) -> _rows.Runs:
+    """The trees' rows, laid end to end, regrouped under each row of a level that they share."""
+    runs = [tree.runs(level) for tree in trees]
+    firsts = itertools.accumulate((tree.rows for tree in trees), initial=0)
+    starts = [dim.offsets[:-1] + first for dim, first in zip(runs, firsts, strict=False)]
+    lengths = np.stack([dim.lengths for dim in runs], axis=1).ravel()
+    return _rows.Runs(Dim._owning(lengths), np.stack(starts, axis=1).ravel(), 1)

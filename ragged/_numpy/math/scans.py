@@ -1,0 +1,92 @@
+"""Running sums and products, differences, and reversal."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.devices import device_of
+from ragged._buffers.dtypes import accumulator, check_dtype, require_real
+from ragged._buffers.inputs import as_int
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.operands import cast, into, rewrap, unwrap, values_of
+from ragged._core.segments import along
+from ragged._core.shape import check_independent, normalize_axes, normalize_axis
+from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.manipulation.joining import concatenate
+from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.elementwise import run
+from ragged.kernels.interface import Array
+
+
+def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    """The running sum along `axis`, which starts anew in each item. None flattens `x` first.
+
+    >>> ragged.cumsum(ragged.array([[1, 2, 3], [], [4, 5]]), axis=1).tolist()
+    [[1, 3, 6], [], [4, 9]]
+    """
+    return into(out, _scan("sum", x, axis, dtype))
+
+
+def cumprod(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    """The running product along `axis`. None flattens `x` first."""
+    return into(out, _scan("prod", x, axis, dtype))
+
+
+def _scan(op: Literal["sum", "prod"], x: Any, axis: int | None, dtype: Any) -> Any:
+    x, values = unwrap(x)
+    require_real(values.dtype, f"cum{op}")
+    if dtype is not None:
+        dtype = check_dtype(dtype)
+        require_real(dtype, f"cum{op}")
+        x = rewrap(x, cast(values, dtype))
+    x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+
+    def kernel(rows: Array, offsets: Array) -> Array:
+        return _primitives.segment_scan(rows, offsets, op=op, dtype=accumulator(rows.dtype))[0]
+
+    result = along(x, axis, kernel, "accumulate along")
+    return result if dtype is None else rewrap(result, cast(values_of(result), dtype))
+
+
+def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    """Each entry less the one before it, `n` times over. An item too short for that ends up empty.
+
+    `prepend` and `append`, scalars or arrays, are first joined to each item along `axis`.
+
+    >>> ragged.diff(ragged.array([[1, 4, 9], [], [5]]), prepend=0).tolist()
+    [[1, 3, 5], [], [5]]
+    """
+    x, values = unwrap(x)
+    n, axis = as_int(n, "n", 0), normalize_axis(axis, x.ndim)
+    if isinstance(x, RaggedArray) and axis == 0:
+        raise ValueError(
+            "the items differ in length, so they have no differences; "
+            "np.diff(x.to_padded(np.nan), axis=0) gives NaN where one is too short"
+        )
+    check_independent(x.shape, (axis,), "take differences along")
+    if n and (prepend is not None or append is not None):
+        parts = [
+            unwrap(a, "an end", device_of(values))[0] for a in (prepend, x, append) if a is not None
+        ]
+        thin = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        x = concatenate([a if a.ndim else broadcast_to(a, thin) for a in parts], axis)
+    before = (slice(None),) * axis
+    size = x.shape[axis]
+    for _ in range(min(n, 1 + (size.max if isinstance(size, Dim) else size))):
+        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        x = run(np.not_equal if x.dtype == bool else np.subtract, (later, earlier))
+    return x
+
+
+def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:
+    """Reverse the entries along one axis, several, or all.
+
+    >>> ragged.flip(ragged.array([[1, 2, 3], [4, 5]]), axis=1).tolist()
+    [[3, 2, 1], [5, 4]]
+    """
+    x, _ = unwrap(x)
+    axes = range(x.ndim) if axis is None else normalize_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if place in axes else None) for place in range(x.ndim))]

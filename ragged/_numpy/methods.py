@@ -1,0 +1,153 @@
+"""The operators, methods and dispatch hooks that RaggedArray and Tracer have in common."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import ragged
+from ragged._buffers.allocation import call_ufunc, result_dtypes
+from ragged.kernels.host_memory import allocate
+
+# Ufuncs go by name, which `torch.compile` can follow. On the CPU the commonest operands need no
+# bridge and no lining up, and take a short cut: the general way takes longer than small work.
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    def method(self: Any) -> Any:
+        if type(self) is ragged.RaggedArray and type(a := self._values) is np.ndarray:
+            return self._holding(call_ufunc(getattr(np, name), a))
+        return self._apply(name)
+
+    return method
+
+
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    has_short_cut = name not in ("divmod", "matmul")
+
+    def method(self: Any, other: Any) -> Any:
+        ours = type(self)
+        kind: Any = type(other)
+        if has_short_cut and ours is ragged.RaggedArray and type(a := self._values) is np.ndarray:
+            b = other if kind is int or kind is float else None
+            if kind is ours and other._shape is self._shape and type(other._values) is np.ndarray:
+                b, kind = other._values, other._values.dtype
+            if b is not None and a.flags.c_contiguous:
+                ufunc = getattr(np, name)
+                if reflected:
+                    out = ufunc(b, a, allocate(a.shape, result_dtypes(ufunc, kind, a.dtype)[0]))
+                else:
+                    out = ufunc(a, b, allocate(a.shape, result_dtypes(ufunc, a.dtype, kind)[0]))
+                return self._holding(out)
+        return self._operate(name, other, self) if reflected else self._operate(name, self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    """An operator's plain, reflected and in-place methods."""
+    return (
+        _binary(name),
+        _binary(name, reflected=True),
+        lambda self, other: self._operate(name, self, other, (self,)),
+    )
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """A method with ndarray's positional order, rather than that of our own function."""
+
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        if not args and type(self) is ragged.RaggedArray and type(self._values) is np.ndarray:
+            return ragged._numpy.dispatch.call_like_numpy(
+                name, (self,), options
+            )  # No bridge to find.
+        return self._like_numpy(name, args, options)
+
+    method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"
+    method.__doc__ = f"`numpy.{name}` of this array. See also `ragged.{name}`, if there is one."
+    return method
+
+
+class ArrayMethods:
+    __slots__ = ("__weakref__",)
+
+    def conj(self: Any) -> Any:
+        """The complex conjugates."""
+        return self._apply("conjugate")
+
+    @property
+    def real(self) -> Any:
+        """The real parts."""
+        return self._like_numpy("real", (), {})
+
+    @property
+    def imag(self) -> Any:
+        """The imaginary parts."""
+        return self._like_numpy("imag", (), {})
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        """`ragged.clip` of this array."""
+        return ragged.clip(self, min, max, out)
+
+    def _like_numpy(self, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return ragged._numpy.dispatch.call_like_numpy(name, (self, *args), options)
+
+    def _apply(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
+        raise NotImplementedError
+
+    sum, prod, mean, var, std = map(_method, ["sum", "prod", "mean", "var", "std"])
+    min, max, argmin, argmax = map(_method, ["min", "max", "argmin", "argmax"])
+    any, all, cumsum, cumprod = map(_method, ["any", "all", "cumsum", "cumprod"])
+    argsort, ravel, round = map(_method, ["argsort", "ravel", "round"])
+    squeeze, take = map(_method, ["squeeze", "take"])
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __divmod__, __rdivmod__ = _operators("divmod")[:2]
+    __pow__, __rpow__, __ipow__ = _operators("power")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("absolute"), _unary("invert")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__":
+            return ragged._numpy.dispatch.dispatch_ufunc_method(ufunc, method, operands, options)
+        return ragged._numpy.math.elementwise.apply_ufunc(ufunc, *operands, **options)
+
+    def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **options: Any) -> Any:
+        return ragged._numpy.math.elementwise.apply_ufunc(ufunc, *args, **options)
+
+    def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, *unused: Any) -> Any:
+        if kernel.name != "cupy_count_nonzero":
+            raise TypeError(
+                f"{kernel.name} takes no ragged or traced arrays; "
+                "call NumPy's function or ragged's, which run on the GPU too"
+            )
+        return ragged.count_nonzero(self, axis)
+
+    def __array_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> Any:
+        return ragged._numpy.dispatch.dispatch(function, args, options)
+
+
+def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The numbers in `f(a, b)` or in `f((a, b))`."""
+    if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range | np.ndarray):
+        return tuple(arguments[0])
+    return arguments

@@ -1,0 +1,71 @@
+"""Stable sorts, and the greatest entries of each item."""
+
+from typing import Any
+
+from ragged import _primitives
+from ragged._buffers.dtypes import require_real
+from ragged._buffers.inputs import as_int
+from ragged._core.array import RaggedArray
+from ragged._core.operands import rewrap, unwrap, values_of
+from ragged._core.segments import along, by_columns
+from ragged._core.shape import normalize_axis
+from ragged._numpy.indexing.take_along_axis import take_along_axis
+from ragged._numpy.manipulation.reshape import ravel
+from ragged.kernels.interface import Array
+
+
+def sort(
+    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Any:
+    """A copy that is sorted along `axis`, with NaN last. None flattens `x` first.
+
+    The sort is always stable, and so right for any `kind`.
+
+    >>> ragged.sort(ragged.array([[3, 1, 2], [], [5, 4]])).tolist()
+    [[1, 2, 3], [], [4, 5]]
+    """
+    return _sort(x, axis, indices=False)
+
+
+def argsort(
+    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+) -> Any:
+    """The int64 places along `axis`, within each item, that put its entries in order."""
+    return _sort(x, axis, indices=True)
+
+
+def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
+    """The `k` greatest entries along `axis`, or as many as there are, and their places.
+
+    They come in descending order, with NaN greatest and the first of ties first.
+
+    >>> values, places = ragged.topk(ragged.array([[3, 9, 4], [], [5]]), 2)
+    >>> values.tolist(), places.tolist()
+    ([[9, 4], [], [5]], [[1, 2], [], [0]])
+    """
+    x, _ = unwrap(x)
+    k, axis = as_int(k, "k", 0), normalize_axis(axis, x.ndim)
+    if axis == 0 and isinstance(x, RaggedArray):
+        raise ValueError(
+            "topk works within items, not along axis 0; "
+            "topk(x.to_padded(-np.inf), k, axis=0) gives -inf where too few items are long enough"
+        )
+    places = _sort(x, axis, indices=True, descending=True)[(*(slice(None),) * axis, slice(k))]
+    places = rewrap(places, _primitives.packed(values_of(places)))
+    return take_along_axis(x, places, axis, check=False), places
+
+
+def _sort(x: Any, axis: int | None, indices: bool, descending: bool = False) -> Any:
+    x, values = unwrap(x)
+    require_real(values.dtype, "sorting")
+    x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+
+    @by_columns
+    def columns(keys: Array, offsets: Array) -> Array:
+        options = {"indices": indices, "descending": descending}
+        return _primitives.segment_sort(keys[:, 0], offsets, **options)[0]
+
+    def kernel(keys: Array, offsets: Array) -> Array:
+        return _primitives.packed(columns(keys, offsets))
+
+    return along(x, axis, kernel, "sort along", indices=indices)

@@ -1,0 +1,208 @@
+"""NumPy's functions that only dense arrays have, for traced ones: built from what has rules."""
+
+import inspect
+import math
+import string
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.devices import entered, namespace
+from ragged._buffers.tracer import Tracer, refuse_write, untraced
+from ragged._core.operands import cast, on_one_device
+from ragged._core.shape import normalize_axes
+from ragged._numpy.manipulation.axes import moveaxis
+from ragged._numpy.manipulation.joining import concatenate
+from ragged._numpy.math import reductions
+from ragged._numpy.math.choosing import where
+from ragged._numpy.math.einsum import einsum
+from ragged._numpy.math.elementwise import run
+from ragged._numpy.math.matmul import matmul
+from ragged._primitives import dense as _dense
+from ragged._primitives.operation import widened
+from ragged.kernels.interface import Array
+
+
+def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    name = function.__name__
+    home = np.linalg if name in ("norm", "vector_norm") else np
+    if function is np.copyto or options.pop("out", None) is not None:
+        refuse_write()
+    if name not in FUNCTIONS or function is not getattr(home, name):
+        raise NotImplementedError(
+            f"{name} has no gradient rule; compose it of functions that have one, or make its "
+            "arguments constants with ragged.detach"
+        )
+    if not args:  # NumPy has many names for a first parameter.
+        args = (options.pop(next(iter(inspect.signature(function).parameters))),)
+    return FUNCTIONS[name](*args, **options)
+
+
+def _rearranged(name: str, distinct: bool, a: Tracer, *args: Any, **options: Any) -> Array:
+    """For a function that only moves, repeats and zeroes elements: their numbers show how."""
+    xp = namespace(a)
+    with entered(a):
+        numbers = xp.arange(1, a.size + 1, dtype=np.int64).reshape(a.shape)
+        picked = xp.asarray(getattr(xp, name)(numbers, *args, **options))
+        index = xp.where(picked == 0, a.size, picked - 1).reshape(-1)
+    (rows,) = _primitives.gather(a.reshape(a.size, 1), index, distinct=distinct)
+    return rows.reshape(picked.shape)
+
+
+def _repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
+    if type(repeats) is not int or axis is None:
+        return _rearranged("repeat", False, a, repeats, axis=axis)
+    (along,) = normalize_axes(axis, a.ndim)
+    before, size, after = a.shape[:along], a.shape[along], a.shape[along + 1 :]
+    copies = _dense.broadcast_to(
+        a.reshape(*before, size, 1, *after), (*before, size, repeats, *after)
+    )
+    return copies.reshape(*before, size * repeats, *after)
+
+
+def _triangle(name: str, a: Tracer, k: int = 0) -> Array:
+    xp = namespace(a)
+    with entered(a):
+        kept = getattr(xp, name)(xp.ones(a.shape[-2:], dtype=bool), k=k)
+    return where(kept, a, a.dtype.type(0))
+
+
+def _pad(a: Tracer, pad_width: Any, mode: str = "constant", **options: Any) -> Array:
+    copying = mode in ("constant", "edge", "reflect", "symmetric", "wrap")
+    if not copying or "reflect_type" in options:
+        raise NotImplementedError(f"pad has no gradient rule for this mode, {mode!r}")
+    padded = _rearranged("pad", mode == "constant", a, pad_width, mode)
+    if not options:
+        return padded
+    with entered(a):
+        xp = namespace(a)
+        return padded + xp.pad(xp.zeros(a.shape, dtype=a.dtype), pad_width, mode, **options)
+
+
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = on_one_device((a, b), ("a", "b"))
+    pairs = (range(a.ndim - axes, a.ndim), range(axes)) if np.ndim(axes) == 0 else axes
+    left, right = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
+    for i, j in zip(
+        normalize_axes(pairs[0], a.ndim), normalize_axes(pairs[1], b.ndim), strict=True
+    ):
+        if a.shape[i] != b.shape[j]:
+            raise ValueError(f"cannot pair axis {i} of {a.shape} with axis {j} of {b.shape}")
+        right[j] = left[i]
+    kept = [label for label in (*left, *right) if not (label in left and label in right)]
+    return einsum(f"{left},{''.join(right)}->{''.join(kept)}", a, b)
+
+
+def _contraction(axis_of_b: int) -> Callable[[Any, Any], Array]:
+    def call(a: Any, b: Any) -> Array:
+        if np.ndim(a) == 0 or np.ndim(b) == 0:
+            return run(np.multiply, (a, b))
+        return _tensordot(a, b, (-1, max(axis_of_b, -np.ndim(b))))
+
+    return call
+
+
+def _outer(a: Any, b: Any) -> Array:
+    a, b = on_one_device((a, b), ("a", "b"))
+    return run(np.multiply, (a.reshape(-1, 1), b.reshape(1, -1)))
+
+
+def _vdot(a: Any, b: Any) -> Array:
+    a, b = on_one_device((a, b), ("a", "b"))
+    return matmul(a.reshape(-1), b.reshape(-1))
+
+
+def _norm(x: Tracer, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    is_matrix = len(range(x.ndim) if axis is None else normalize_axes(axis, x.ndim)) != 1
+    if is_matrix and ord not in (None, "fro"):
+        raise NotImplementedError(f"the matrix norm of order {ord!r} has no gradient rule")
+    return _vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord in (None, "fro") else ord)
+
+
+def _vector_norm(x: Tracer, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Array:
+    if ord in (math.inf, -math.inf):
+        return (reductions.max if ord > 0 else reductions.min)(abs(x), axis, keepdims=keepdims)
+    if ord == 0:
+        return reductions.sum(x != 0, axis, dtype=x.dtype, keepdims=keepdims)
+    total = reductions.sum(abs(widened(x)) ** ord, axis, keepdims=keepdims)
+    is_zero = total == 0  # The slope there is taken as 0, as that of `abs` is.
+    return cast(where(is_zero, 0, where(is_zero, 1, total) ** (1 / ord)), x.dtype)
+
+
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Array:
+    if weights is None:
+        return reductions.mean(a, axis, keepdims=keepdims)
+    a, weights = on_one_device((a, weights), ("a", "weights"))
+    weights = cast(weights, np.result_type(a.dtype, weights.dtype))
+    if weights.shape != a.shape:
+        (along,) = normalize_axes(axis, a.ndim)
+        weights = weights.reshape([size if i == along else 1 for i, size in enumerate(a.shape)])
+    sums = [reductions.sum(terms, axis, keepdims=keepdims) for terms in (a * weights, weights)]
+    return sums[0] / sums[1]
+
+
+def _at_least(ndim: int, a: Any) -> Any:
+    return a.reshape((1,) * (ndim - a.ndim) + a.shape)
+
+
+def _lined_up(arrays: Sequence[Any], ndim: int) -> list[Any]:
+    return [_at_least(ndim, a) for a in on_one_device(arrays, ["a part"] * len(arrays))]
+
+
+def _hstack(tup: Sequence[Any]) -> Array:
+    parts = _lined_up(tup, 1)
+    return concatenate(parts, int(parts[0].ndim > 1))
+
+
+def _array_split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    (along,) = normalize_axes(axis, ary.ndim)
+    parts = np.array_split(np.arange(ary.shape[along]), indices_or_sections)
+    keys = [slice(part[0], part[-1] + 1) if part.size else slice(0) for part in parts]
+    return [ary[(*[slice(None)] * along, key)] for key in keys]
+
+
+def _trace(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return reductions.sum(FUNCTIONS["diagonal"](a, offset, axis1, axis2), -1)
+
+
+def _constant(name: str) -> Callable[..., Any]:
+    """A function whose result is whole numbers, truth values or a dtype."""
+    return lambda *args, **options: getattr(np, name)(*map(untraced, args), **options)
+
+
+def _column_stack(tup: Sequence[Any]) -> Array:
+    return concatenate([a if a.ndim > 1 else a[:, None] for a in _lined_up(tup, 1)], 1)
+
+
+_NO_REPEATS = "delete diag diagonal fliplr flipud roll rot90"
+_CONSTANT = "argpartition argwhere iscomplexobj isneginf isposinf nonzero result_type searchsorted"
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: partial(_rearranged, name, True) for name in _NO_REPEATS.split()},
+    **{name: partial(_triangle, name) for name in ("tril", "triu")},
+    **{name: _constant(name) for name in _CONSTANT.split()},
+    "append": lambda arr, values, axis=None: concatenate([arr, values], axis),
+    "array_split": _array_split,
+    "atleast_1d": lambda a: _at_least(1, a),
+    "atleast_2d": lambda a: _at_least(2, a),
+    "average": _average,
+    "column_stack": _column_stack,
+    "dot": _contraction(-2),
+    "einsum": einsum,
+    "hstack": _hstack,
+    "inner": _contraction(-1),
+    "norm": _norm,
+    "outer": _outer,
+    "pad": _pad,
+    "repeat": _repeat,
+    "tensordot": _tensordot,
+    "tile": partial(_rearranged, "tile", False),
+    "trace": _trace,
+    "unstack": lambda x, axis=0: tuple(moveaxis(x, axis, 0)),
+    "vdot": _vdot,
+    "vector_norm": _vector_norm,
+    "vstack": lambda tup: concatenate(_lined_up(tup, 2), 0),
+}

@@ -1,0 +1,41 @@
+"""The sort of each item. Derivatives travel with their keys."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ragged import _primitives
+from ragged._primitives.base import Outputs, Primitive
+from ragged._primitives.operation import Call
+from ragged.kernels.interface import Array, Kernels
+
+
+class _SegmentSort(Primitive):
+    def outputs(self, keys: Array, offsets: Array, *, indices: bool, **_: Any) -> Outputs:
+        return [(keys.shape, offsets.dtype if indices else keys.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        kernels.segment_sort(*arrays, **options)
+
+    def residuals(self, call: Call) -> Iterable[Any]:
+        return call.inputs
+
+    def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
+        places = _primitives.inverse(self._sources(call), len(grad))
+        return [_primitives.gather(grad[:, None], places)[0][:, 0]]
+
+    def jvp(self, call: Call, tangent: Array, _: None) -> Sequence[Array]:
+        return [_primitives.gather(tangent[:, None], self._sources(call))[0][:, 0]]
+
+    def _sources(self, call: Call) -> Array:
+        keys, offsets = call.inputs
+        (places,) = self(keys, offsets, **call.options | {"indices": True})
+        return places + _primitives.repeat(offsets[:-1, None], offsets, len(keys))[:, 0]
+
+
+def stable_order(keys: Array) -> Array:
+    """The `argsort` of a whole vector."""
+    everything = _primitives.even_offsets(keys, 1, len(keys))
+    return segment_sort(keys, everything, indices=True, descending=False)[0]
+
+
+segment_sort = _SegmentSort()

@@ -1,0 +1,122 @@
+"""Attention, over a band or a neighborhood."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ragged import _primitives
+from ragged._autodiff.checks import accept, refuse_traced
+from ragged._autodiff.transforms import vjp
+from ragged._buffers.devices import entered
+from ragged._buffers.dtypes import wide_dtype
+from ragged._core.operands import values_of
+from ragged._nn.attention import forward as _attention
+from ragged._nn.attention import scoring
+from ragged._nn.attention.neighborhood import neighborhoods
+from ragged._numpy.manipulation.axes import make_ragged
+from ragged._primitives.operation import Call, or_zeros
+from ragged._primitives.scoring import BIAS
+from ragged.backward._common import gradients, has_gradient, pull
+from ragged.kernels.interface import Array
+
+
+def attention(
+    grad: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool | Literal["top_left"] = False,
+    window: Sequence[int | None] | None = None,
+    scale: float | None = None,
+    mask: Any = None,
+    bias: Any = None,
+    softcap: float | None = None,
+    alibi_slopes: Any = None,
+    dropout: float = 0.0,
+    seed: Any = None,
+    return_lse: bool = False,
+    return_weights: bool = False,
+    result: Any = None,
+    lse: Any = None,
+) -> tuple[Any, ...]:
+    """The gradients of q, k and v, and then that of `bias` if there is one.
+
+    Unless both the forward's `result` and its `lse` are given, they are computed again. If the
+    forward returns a tuple, `grad` may be one too, with None for 0, and so may `result`.
+    """
+    refuse_traced(q, k, v, mask, bias, alibi_slopes)
+    parameters, primitive, inputs, options, _ = _attention.checked(
+        q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed, False
+    )
+    grad, d_lse, d_weights = _spread(grad, "grad", return_lse, return_weights)
+    result, given_lse, _ = _spread(result, "result", return_lse, return_weights)
+    if grad is None and d_lse is None and d_weights is None:
+        raise TypeError("grad must hold the gradient of the result, of the lse, or of the weights")
+    lse, (queries, _, values) = lse if given_lse is None else given_lse, inputs[:3]
+    (q, k, v, bias), count = parameters, 3 if bias is None else 4
+    moving = parameters[: 3 + has_gradient(bias)]
+    if d_weights is not None:  # Their derivatives are a composition, and no rule of their own.
+
+        def forward(q: Any, k: Any, v: Any, bias: Any = bias) -> Any:
+            return _attention.attention(
+                q, k, v, causal=causal, window=window, scale=scale, mask=mask, bias=bias,
+                softcap=softcap, alibi_slopes=alibi_slopes, dropout=dropout, seed=seed,
+                return_lse=True, return_weights=True,
+            )  # fmt: skip
+
+        return (*vjp(forward, *moving)[1]((grad, d_lse, d_weights)), None)[:count]
+
+    def rows(a: Any, name: str, *features: int) -> Array | None:
+        if a is None:
+            return None
+        dtype = queries.dtype if features else wide_dtype(queries.dtype)
+        a = values_of(accept(a, name, (*parameters[0].shape[:3], *features), queries, dtype))
+        with entered(a):
+            return a.reshape(*queries.shape[:2], *features)
+
+    grads = rows(grad, "grad", values.shape[2]), rows(d_lse, "the gradient of lse")
+    outputs = [rows(result, "result", values.shape[2]), rows(lse, "lse")]
+    if outputs[0] is None or outputs[1] is None:
+        outputs = primitive(*inputs, **options)
+    wanted = [True] * BIAS + [has_gradient(bias)]
+    call = Call(inputs, list(map(_primitives.packed, outputs)), options, wanted)
+    found = pull(primitive, call, *grads)
+    d_bias = None
+    if has_gradient(bias):  # Back through the broadcasts and casts that laid it out.
+        laid_out, back = vjp(lambda bias: scoring.as_pairs(bias, "bias", q, k)[0], bias)
+        d_bias = values_of(back(or_zeros(found[BIAS], laid_out, queries))[0])
+    return gradients(parameters, [*found[:3], d_bias], queries)[:count]
+
+
+def _spread(given: Any, name: str, has_lse: bool, has_weights: bool) -> tuple[Any, Any, Any]:
+    """What stands for the result, the lse and the weights."""
+    if not (isinstance(given, tuple) and (has_lse or has_weights)):
+        return given, None, None
+    if len(given) != (count := 1 + bool(has_lse) + bool(has_weights)):
+        raise ValueError(f"{name} has {len(given)} entries for {count} results")
+    return given[0], given[1] if has_lse else None, given[-1] if has_weights else None
+
+
+def neighborhood_attention(
+    grad: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    kernel_size: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] = 1,
+    dilation: int | Sequence[int] = 1,
+    causal: bool | Sequence[bool] = False,
+    scale: float | None = None,
+) -> tuple[Any, Any, Any]:
+    """The gradients of q, k and v. The forward is computed again."""
+    refuse_traced(q, k, v)
+    problem = neighborhoods(q, k, v, kernel_size, stride, dilation, causal, scale)
+    (q, _, v), inputs, options = problem.parameters, problem.inputs, problem.options
+    grad = accept(grad, "grad", (*q.shape[:-1], v.shape[-1]), inputs[0], q.dtype)
+    rows = make_ragged(grad, range(1, q.ndim - 2))._values
+    call = Call(inputs, _primitives.neighborhood(*inputs, **options), options, [True] * 3)
+    found = enumerate(pull(_primitives.neighborhood, call, rows, None))
+    return gradients(
+        problem.parameters, [values_of(problem.laid_out(*each)) for each in found], grad
+    )

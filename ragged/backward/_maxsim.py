@@ -1,0 +1,27 @@
+"""MaxSim."""
+
+from typing import Any
+
+from ragged import _primitives
+from ragged._autodiff.checks import accept, refuse_traced
+from ragged._buffers.devices import entered
+from ragged._buffers.dtypes import wide_dtype
+from ragged._core.operands import values_of
+from ragged._nn import maxsim as _maxsim
+from ragged._primitives.operation import Call
+from ragged.backward._common import gradients, has_gradient, pull
+
+
+def maxsim(
+    grad: Any, queries: Any, documents: Any, *, candidates: Any = None, check: bool = True
+) -> tuple[Any, Any]:
+    """The gradients of `queries` and `documents`. Rows that tie for a maximum share it evenly."""
+    refuse_traced(queries, documents, candidates)
+    scoring = _maxsim.checked(queries, documents, candidates, check)
+    parameters, rows = (scoring.queries, scoring.documents), values_of(scoring.documents)
+    grad = accept(grad, "grad", scoring.shape, rows, wide_dtype(rows.dtype))
+    with entered(rows):
+        flat = values_of(grad).reshape(-1)
+    # The rule reads only the shape of the scores, which their gradient shares.
+    call = Call(scoring.inputs, [flat], scoring.options, list(map(has_gradient, parameters)))
+    return gradients(parameters, pull(_primitives.maxsim_scores, call, flat), grad)
