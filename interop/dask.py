@@ -23,9 +23,10 @@ from ragged._core.operands import as_plain, on_device, rewrap, unwrap, values_of
 from ragged._core.shape import normalize_axes
 from ragged._numpy.creation.from_items import as_axes
 from ragged._numpy.manipulation.balancing import rows_of
-from ragged.interop import _parquet, _partial_reductions, _shards
-from ragged.interop._dask_cluster import connect, distributed
-from ragged.interop._libraries import to_numpy
+from ragged.interop._bridge.hand_off import to_numpy
+from ragged.interop._dask import partial_reductions, shards
+from ragged.interop._dask.cluster import connect, distributed
+from ragged.interop._lists import parquet
 
 __all__ = ["Collection", "from_array", "from_parquet", "from_shards"]
 
@@ -56,7 +57,7 @@ def from_shards(source: Any, *, key: str | None = None, client: Any = None) -> "
 
     `key` names the array, if the files hold dicts. Workers map them, so all must see these paths.
     """
-    paths = _shards.find_files(source, ".safetensors")
+    paths = shards.find_files(source, ".safetensors")
     _load(paths[0], key)
     return Collection(connect(client), [partial(_load, path, key) for path in paths])
 
@@ -68,11 +69,11 @@ def from_parquet(
 
     `fill` and `ragged_axes` are as in `from_arrow`.
     """
-    paths = _shards.find_files(source, ".parquet")
-    chosen = _parquet.Column(column, fill, as_axes(ragged_axes))
-    places = [(path, groups) for path in paths for groups in _parquet.row_groups(path, chosen)]
-    chosen = _parquet.with_features(paths, chosen)
-    return Collection(connect(client), [partial(_parquet.read, *at, chosen) for at in places])
+    paths = shards.find_files(source, ".parquet")
+    chosen = parquet.Column(column, fill, as_axes(ragged_axes))
+    places = [(path, groups) for path in paths for groups in parquet.row_groups(path, chosen)]
+    chosen = parquet.with_features(paths, chosen)
+    return Collection(connect(client), [partial(parquet.read, *at, chosen) for at in places])
 
 
 def _reduction(op: str) -> Callable[..., Any]:
@@ -83,8 +84,8 @@ def _reduction(op: str) -> Callable[..., Any]:
             raise ValueError(f"{op} works within items, so it needs an axis other than 0")
         if unknown := options.keys() - ({"ddof"} if op in ("var", "std") else set()):
             raise TypeError(f"{op} over all partitions takes no {min(unknown)}")
-        summaries = self._gather(partial(_partial_reductions.summarize, op, axis))
-        return _partial_reductions.combine(op, [*itertools.chain(*summaries)], **options)
+        summaries = self._gather(partial(partial_reductions.summarize, op, axis))
+        return partial_reductions.combine(op, [*itertools.chain(*summaries)], **options)
 
     method.__name__, method.__qualname__ = op, f"Collection.{op}"
     method.__doc__ = f"`ragged.{op}`: a Collection, or NumPy's result if the batch is reduced too."
@@ -138,7 +139,7 @@ class Collection:
 
     def save(self, folder: Any) -> list[str]:
         """Write each partition with `ragged.save`, to a folder with no shards. Gives the paths."""
-        paths = _shards.new_shards(folder, self.npartitions)
+        paths = shards.new_shards(folder, self.npartitions)
         futures = self._submit([partial(ragged.save, path) for path in paths])
         with self._client.as_current():
             distributed.wait(futures)  # So that none is still writing if another has failed.

@@ -26,11 +26,11 @@ def bridge_of(a: Any) -> Any:
         return None
     # Dynamo must not get to `sys.modules`: it reads the whole dict, and imports as it does.
     if hasattr(type(a), "untyped_storage"):
-        import ragged.interop._torch as for_torch
+        import ragged.interop._torch.bridge as for_torch
 
         return for_torch.BRIDGE
     if hasattr(a, "aval") and "jax" in sys.modules and isinstance(a, sys.modules["jax"].Array):
-        import ragged.interop._jax as for_jax
+        import ragged.interop._jax.bridge as for_jax
 
         return for_jax.BRIDGE
     return None

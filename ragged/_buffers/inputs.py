@@ -80,7 +80,7 @@ def read_column(a: Any, name: str) -> Any:
     """A column as a dense or a ragged array on the host, and anything else as it is."""
     if column_library(a) is None:
         return a
-    import ragged.interop._columns as columns
+    import ragged.interop._lists.columns as columns
 
     return columns.import_argument(a, name)
 

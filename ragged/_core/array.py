@@ -301,7 +301,7 @@ class RaggedArray(ArrayMethods):
     def __torch_function__(
         cls, function: Any, types: Any, args: Any = (), options: Any = None
     ) -> Any:
-        from ragged.interop._torch_functions import dispatch
+        from ragged.interop._torch.functions import dispatch
 
         return dispatch(function, args, options or {})
 

@@ -10,8 +10,8 @@ import pytest
 import ragged
 from ragged import _primitives, interop
 from ragged._buffers.dlpack import to_dense
-from ragged.interop._plan import Plan
-from ragged.interop._streams import as_guest
+from ragged.interop._bridge.plan import Plan
+from ragged.interop._bridge.streams import as_guest
 from tests import gpusim
 from tests.cpu import child
 from tests.interop.support import assert_all_near, expected_of_model, model, model_inputs, values_of
@@ -87,19 +87,19 @@ def test_a_mask_may_be_on_the_host(framework):
 @on_the_gpu
 @pytest.mark.simulator
 def test_memory_that_jax_shares_is_held_until_xla_has_caught_up(with_jax, monkeypatch):
-    from ragged.interop import _jax_memory
+    from ragged.interop._jax import memory
 
     is_ready = [False]
     marker = type("Marker", (), {"is_ready": lambda _: is_ready[0]})
-    monkeypatch.setattr(_jax_memory, "copied", lambda _: marker())
+    monkeypatch.setattr(memory, "copied", lambda _: marker())
     a = cupy.ones(4, "f4")
     alive, shared = weakref.ref(a), interop.to_jax(a, copy=False)
     del a, shared
     gc.collect()
-    _jax_memory.release_finished()
+    memory.release_finished()
     assert alive() is not None
     is_ready[0] = True
-    _jax_memory.release_finished()
+    memory.release_finished()
     assert alive() is None
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ragged.interop._entries import Bits
-from ragged.interop._list_import import Imported, ListReader, Request, joined
+from ragged.interop._lists.entries import Bits
+from ragged.interop._lists.list_import import Imported, ListReader, Request, joined
 
 
 def read_awkward(ak: Any, array: Any, request: Request) -> Imported:

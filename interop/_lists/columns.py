@@ -14,11 +14,17 @@ from ragged._buffers.memory import read_only
 from ragged._core.array import RaggedArray
 from ragged._numpy.creation.from_buffers import from_dense
 from ragged._numpy.creation.from_items import as_axes, settle
-from ragged.interop._arguments import optional_library
-from ragged.interop._arrow_nodes import as_chunked, read_arrow
-from ragged.interop._awkward_nodes import read_awkward
-from ragged.interop._list_import import OUT_OF_ORDER, Imported, Request, place_name, rearranged
-from ragged.interop._list_objects import read_objects
+from ragged.interop._bridge.arguments import optional_library
+from ragged.interop._lists.arrow_nodes import as_chunked, read_arrow
+from ragged.interop._lists.awkward_nodes import read_awkward
+from ragged.interop._lists.list_import import (
+    OUT_OF_ORDER,
+    Imported,
+    Request,
+    place_name,
+    rearranged,
+)
+from ragged.interop._lists.list_objects import read_objects
 from ragged.kernels.interface import Array
 
 

@@ -11,8 +11,8 @@ from ragged._buffers import dlpack
 from ragged._buffers.devices import entered
 from ragged._buffers.dtypes import DType, bfloat16, check_dtype
 from ragged._buffers.memory import is_read_only
-from ragged.interop._arguments import allow_copy
-from ragged.interop._streams import as_guest
+from ragged.interop._bridge.arguments import allow_copy
+from ragged.interop._bridge.streams import as_guest
 from ragged.kernels.interface import Array
 
 _ON_THE_HOST = contextlib.nullcontext()

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ragged._buffers.dtypes import DType, check_dtype
-from ragged.interop import _torch_memory
-from ragged.interop._torch_memory import torch_dtype
+from ragged.interop._torch import memory
+from ragged.interop._torch.memory import torch_dtype
 
 # Unlike torch's functions, these take a number on either side.
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -83,7 +83,7 @@ def convert(a: Any, *, dtype: DType, order: str) -> Any:
 
 
 def transfer(a: Any, *, source: str, device: str, non_blocking: bool) -> Any:
-    return a.to(_torch_memory.torch_device(device), non_blocking=non_blocking)
+    return a.to(memory.torch_device(device), non_blocking=non_blocking)
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:

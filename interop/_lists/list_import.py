@@ -16,8 +16,8 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.operands import values_of
 from ragged._core.rows import Runs
-from ragged.interop._arguments import allow_copy
-from ragged.interop._entries import Bits, Entries
+from ragged.interop._bridge.arguments import allow_copy
+from ragged.interop._lists.entries import Bits, Entries
 from ragged.kernels.interface import Array
 
 OUT_OF_ORDER = "they do not lie back to back in their buffer"

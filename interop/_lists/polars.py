@@ -7,18 +7,18 @@ imported. So such a column crosses as its storage.
 
 from typing import Any
 
-from ragged.interop import _arrow_tensors
+from ragged.interop._lists import arrow_tensors
 
 
 def from_polars(pa: Any, pl: Any, column: Any) -> Any:
     dtype = column.dtype
-    if _extension_name(dtype) != _arrow_tensors.NAME:
+    if _extension_name(dtype) != arrow_tensors.NAME:
         if (storage := _as_storage(pl, pl.first(), dtype)) is not None:
             column = column.to_frame().select(storage).to_series()
         return pa.chunked_array(column)
     stored = pa.chunked_array(column.ext.storage())
     values, ndim = stored.type["data"].type.value_type, stored.type["shape"].type.list_size
-    kind = _arrow_tensors.tensor_type(pa, values, ndim, dtype.ext_metadata() or "{}")
+    kind = arrow_tensors.tensor_type(pa, values, ndim, dtype.ext_metadata() or "{}")
     return kind.wrap_array(stored.cast(kind.storage_type))
 
 

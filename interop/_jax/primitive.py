@@ -14,9 +14,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from ragged._buffers import dlpack
 from ragged._primitives.base import fill
-from ragged.interop import _jax_memory
-from ragged.interop._plan import Plan, spread
-from ragged.interop._streams import as_guest
+from ragged.interop._bridge.plan import Plan, spread
+from ragged.interop._bridge.streams import as_guest
+from ragged.interop._jax import memory
 from ragged.kernels.interface import Array
 
 
@@ -30,9 +30,7 @@ class _Step:
         self, plan: Plan, compute: Callable[..., Sequence[Array]], sketches: Any, graded: Any = None
     ) -> None:
         self.plan, self.compute, self._graded = plan, compute, graded
-        self.results = [
-            jax.ShapeDtypeStruct(a.shape, _jax_memory.held_as(a.dtype)) for a in sketches
-        ]
+        self.results = [jax.ShapeDtypeStruct(a.shape, memory.held_as(a.dtype)) for a in sketches]
 
     @functools.cached_property
     def _key(self) -> bytes:
@@ -128,10 +126,10 @@ def _eagerly(primitive: Any, *arrays: Any, step: _Step) -> Any:
     The host has no stream to keep in order, so there it is spared a compilation for each shape.
     """
     arrays = tuple(map(jax.numpy.asarray, arrays))
-    if any(_jax_memory.device_of(a) != "cpu" for a in arrays):
-        _jax_memory.release_finished()
+    if any(memory.device_of(a) != "cpu" for a in arrays):
+        memory.release_finished()
         return xla.apply_primitive(primitive, *arrays, step=step)
-    return [_jax_memory.as_result(a, arrays) for a in step.compute(*map(_jax_memory.view, arrays))]
+    return [memory.as_result(a, arrays) for a in step.compute(*map(memory.view, arrays))]
 
 
 def _in_a_graph(*arrays: Any, step: _Step) -> Any:
@@ -142,7 +140,7 @@ def _in_a_graph(*arrays: Any, step: _Step) -> Any:
             plain = dlpack.to_dense if on_gpu else _on_the_host
             found = fill(list(map(plain, results)), lambda: step.compute(*map(plain, buffers)))
             for a, result in zip(found, step.results, strict=True):
-                _jax_memory.require_fit(a, result.dtype)
+                memory.require_fit(a, result.dtype)
 
     return buffer_callback(callback, step.results)(*arrays)
 

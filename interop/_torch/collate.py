@@ -10,7 +10,7 @@ import ragged
 from ragged._buffers.boundary import bridge_of
 from ragged._buffers.devices import is_cupy
 from ragged._buffers.inputs import as_dense, read_column
-from ragged.interop._libraries import plain_values, to_torch
+from ragged.interop._bridge.hand_off import plain_values, to_torch
 
 _TEXT, _SCALAR, _SEQUENCE = "text", "a scalar", "a sequence"
 _DICT, _TUPLE = "a dict", "a tuple"

@@ -16,7 +16,7 @@ from ragged._buffers.devices import entered, kernels_for
 from ragged._buffers.dtypes import DType
 from ragged._buffers.inputs import as_int64, extremes
 from ragged._core.operands import cast
-from ragged.interop._arguments import allow_copy
+from ragged.interop._bridge.arguments import allow_copy
 from ragged.kernels.interface import Array
 
 _ALIGNMENT = 64

@@ -8,10 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ragged.interop import _arrow_tensors
-from ragged.interop._entries import Bits
-from ragged.interop._list_import import Imported, ListReader, Request, Tensors, joined, rearranged
-from ragged.interop._polars import from_polars
+from ragged.interop._lists import arrow_tensors
+from ragged.interop._lists.entries import Bits
+from ragged.interop._lists.list_import import (
+    Imported,
+    ListReader,
+    Request,
+    Tensors,
+    joined,
+    rearranged,
+)
+from ragged.interop._lists.polars import from_polars
 from ragged.kernels.interface import Array
 
 _FEW_CHUNKS = 64
@@ -43,7 +50,7 @@ def read_arrow(pa: Any, column: Any, request: Request) -> Imported:
     if readers[0].tensors is None:
         return found
     reason = "the tensors store a uniform axis before one that varies, or permute those that vary"
-    return rearranged(found, _arrow_tensors.folded(found.array, readers), request.copy, reason)
+    return rearranged(found, arrow_tensors.folded(found.array, readers), request.copy, reason)
 
 
 def _merged(pa: Any, chunks: list[Any]) -> list[Any]:
@@ -68,7 +75,7 @@ def _read_chunk(pa: Any, node: Any, reader: ListReader) -> None:
                 return _read_tensors(pa, node, reader)
             if kind.extension_name == "arrow.bool8":
                 return _read_byte_bools(node.storage, reader)
-            if kind.extension_name == _arrow_tensors.NAME:
+            if kind.extension_name == arrow_tensors.NAME:
                 return _read_varying_tensors(pa, node, reader)
             # Any other type shows only while its library is imported, so it has no say.
             node = node.storage
@@ -132,7 +139,7 @@ def _read_tensors(pa: Any, node: Any, reader: ListReader) -> None:
 
 def _read_varying_tensors(pa: Any, node: Any, reader: ListReader) -> None:
     """The numbers are read as flat lists, which are folded once all chunks are joined."""
-    (uniform, order), storage = _arrow_tensors.parameters_of(node.type), node.storage
+    (uniform, order), storage = arrow_tensors.parameters_of(node.type), node.storage
     data, shape = storage.field("data"), storage.field("shape")
     if not order or data.type.value_type.num_fields:
         raise TypeError(f"a tensor must have axes and hold numbers, unlike {node.type}")

@@ -11,7 +11,7 @@ from ragged._core.dim import Dim
 from ragged._core.rows import Runs
 from ragged._numpy.creation.from_items import as_axes
 from ragged.interop._bridge.crossing import ragged_axes as axes_of
-from ragged.interop._libraries import to_torch
+from ragged.interop._bridge.hand_off import to_torch
 
 
 def to_nested(x: RaggedArray) -> Any:

@@ -15,8 +15,8 @@ import ragged
 from ragged._buffers.boundary import FUNCTIONS, bridge_among, bridge_of
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged.interop import _torch_guard
 from ragged.interop._bridge.crossing import outside, ragged_axes
+from ragged.interop._torch import guard
 
 # A call that breaks the graph runs as it would uncompiled. All bridged functions share this code.
 set_code_exec_strategy(ragged.sum.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
@@ -93,7 +93,7 @@ class _Packer:
                 self.is_whole = False
                 return None
             if not self._is_inside:
-                _torch_guard.check(a)
+                guard.check(a)
             return {"<ragged>": (a._values, axes[0], *self._numbered(a._dim, a._segments))}
         if isinstance(a, Dim):
             offsets = a._source

@@ -19,7 +19,6 @@ from ragged._numpy.creation.from_buffers import from_offsets
 from ragged._numpy.manipulation.axes import moveaxis
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import as_array
-from ragged.interop import _jax_memory, _jax_primitive
 from ragged.interop._bridge.bridge import Bridge
 from ragged.interop._bridge.crossing import (
     outside,
@@ -27,7 +26,8 @@ from ragged.interop._bridge.crossing import (
     ragged_sizes,
     with_regular_sizes_of,
 )
-from ragged.interop._plan import Plan
+from ragged.interop._bridge.plan import Plan
+from ragged.interop._jax import memory, primitive
 from ragged.kernels.interface import Array
 
 
@@ -38,18 +38,18 @@ def _elementwise(
     if getattr(np, name, None) is not ufunc or not hasattr(jnp, name):
         raise TypeError(f"JAX has no twin of {name}")
     if dtype is not None:
-        operands = tuple(jnp.asarray(a, _jax_memory.held_as(check_dtype(dtype))) for a in operands)
+        operands = tuple(jnp.asarray(a, memory.held_as(check_dtype(dtype))) for a in operands)
     return getattr(jnp, name)(*operands)
 
 
 _KINDS: dict[str, Callable[..., Any]] = {
     "broadcast": jnp.broadcast_to,
     "concatenate": lambda *parts, axis: jnp.concatenate(parts, axis),
-    "convert": lambda a, dtype, order: a.astype(_jax_memory.held_as(dtype)),
+    "convert": lambda a, dtype, order: a.astype(memory.held_as(dtype)),
     "elementwise": _elementwise,
     "product": lambda a, b, bias, by_columns: a @ b if bias is None else a @ b + bias,
     "reshape": jnp.reshape,
-    "transfer": lambda a, device, **_: jax.device_put(a, _jax_memory.jax_device(device)),
+    "transfer": lambda a, device, **_: jax.device_put(a, memory.jax_device(device)),
     "transpose": lambda a, order: a.transpose(order),
     "view": lambda a, key: a[key],
     "where": jnp.where,
@@ -85,7 +85,7 @@ class _Jax(Bridge):
     def describe(self, a: Any) -> tuple[DType, str]:
         if jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
             raise TypeError("a JAX key is no array of numbers; jax.random.bits(key) makes a seed")
-        return check_dtype(a.dtype, "the dtype of a JAX array"), _jax_memory.device_of(a)
+        return check_dtype(a.dtype, "the dtype of a JAX array"), memory.device_of(a)
 
     def is_abstract(self, a: Any) -> bool:
         return isinstance(a, jax.core.Tracer)
@@ -97,7 +97,7 @@ class _Jax(Bridge):
         if type(a) is Tracer or not is_dense(a := as_array(a)):
             return super().operand(a)
         # JAX reads it later, and takes it never to change; but its owner may write to it.
-        may_change, a = not is_private(a), _jax_memory.narrowed(a)
+        may_change, a = not is_private(a), memory.narrowed(a)
         is_scalar = isinstance(a, np.ndarray) and a.ndim == 0  # It may join any device.
         return jnp.array(a) if is_scalar else self.adopt(a, copy=may_change or None)
 
@@ -105,23 +105,23 @@ class _Jax(Bridge):
         if self.is_abstract(offsets):
             return offsets
         with jax.ensure_compile_time_eval():  # Donation would delete what other arrays share.
-            return _jax_memory.copied(offsets)
+            return memory.copied(offsets)
 
     def view(self, a: Any) -> Array:
-        return _jax_memory.view(a)
+        return memory.view(a)
 
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
         with jax.ensure_compile_time_eval():
-            return _jax_memory.adopt(a, copy)
+            return memory.adopt(a, copy)
 
     def result(self, a: Any, arguments: Sequence[Any]) -> Any:
         if type(a) is Tracer or not is_dense(a := as_array(a)):
             return self.operand(a)
         with jax.ensure_compile_time_eval():
-            return _jax_memory.as_result(a, arguments)
+            return memory.as_result(a, arguments)
 
     def place_of(self, a: Any) -> str:
-        return f"{super().place_of(a)} {_jax_memory.home_of([a])}"
+        return f"{super().place_of(a)} {memory.home_of([a])}"
 
     def notes_on(self, a: Any) -> dict[Any, Any]:
         if id(a) not in _notes:
@@ -139,14 +139,14 @@ class _Jax(Bridge):
         _checks.get().append(check._link)
 
     def check_count(self, count: int) -> None:
-        _jax_memory.require_fit(np.array(count), _jax_memory.held_as(INT64))
+        memory.require_fit(np.array(count), memory.held_as(INT64))
 
     def stop_gradient(self, a: Any) -> Any:
         return jax.lax.stop_gradient(a)
 
     def run_primitive(self, operation: Primitive, inputs: Sequence[Any], options: Any) -> Any:
         plan = Plan.of(operation, inputs, options)
-        results = _jax_primitive.run(plan, [self.operand(a) for a in inputs if a is not None])
+        results = primitive.run(plan, [self.operand(a) for a in inputs if a is not None])
         return [self.traced(a, out.dtype) for a, out in zip(results, plan.outputs, strict=True)]
 
     def operate(self, name: str, *operands: Any) -> Any:
@@ -170,7 +170,7 @@ class _Jax(Bridge):
         """Without x64, what comes of 64-bit operands counts as 64 bits too, as offsets must."""
         given = [a.dtype for a in inputs if type(a) is Tracer or hasattr(a, "dtype")]
         meant = [check_dtype(options["dtype"])] if options.get("dtype") is not None else given
-        fitting = [dtype for dtype in meant if _jax_memory.held_as(dtype) == result.dtype]
+        fitting = [dtype for dtype in meant if memory.held_as(dtype) == result.dtype]
         return max(fitting, key=lambda dtype: dtype.itemsize, default=None)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ragged._buffers.memory import read_only
 from ragged._core.array import RaggedArray
-from ragged.interop._arguments import allow_copy, as_copy_choice, optional_library
-from ragged.interop._arrow_tensors import as_parameters, as_tensors, tensor_type
-from ragged.interop._columns import import_lists
-from ragged.interop._list_export import Lists, as_nested_lists
+from ragged.interop._bridge.arguments import allow_copy, as_copy_choice, optional_library
+from ragged.interop._lists.arrow_tensors import as_parameters, as_tensors, tensor_type
+from ragged.interop._lists.columns import import_lists
+from ragged.interop._lists.list_export import Lists, as_nested_lists
 
 
 def from_arrow(

@@ -10,7 +10,7 @@ from ragged._buffers.devices import move
 from ragged._buffers.dtypes import check_dtype
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged.interop._arguments import optional_library
+from ragged.interop._bridge.arguments import optional_library
 
 distributed = optional_library("distributed", "dask")
 _protocol, _sizeof = distributed.protocol, optional_library("dask.sizeof", "dask").sizeof

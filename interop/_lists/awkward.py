@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from ragged._core.array import RaggedArray
-from ragged.interop._arguments import as_copy_choice, optional_library
-from ragged.interop._columns import import_lists
-from ragged.interop._list_export import as_nested_lists
+from ragged.interop._bridge.arguments import as_copy_choice, optional_library
+from ragged.interop._lists.columns import import_lists
+from ragged.interop._lists.list_export import as_nested_lists
 
 
 def from_awkward(

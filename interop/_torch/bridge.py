@@ -21,11 +21,12 @@ from ragged._core.operands import is_followed, on_one_device, values_of
 from ragged._primitives import dense as _dense
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import Operation
-from ragged.interop import _torch_autograd, _torch_dense, _torch_guard, _torch_memory
 from ragged.interop._bridge.bridge import Bridge
 from ragged.interop._bridge.crossing import Crossing, ragged_sizes, with_regular_sizes_of
-from ragged.interop._plan import Plan
-from ragged.interop._torch_compile import call_in_graph, is_compiling, recorder
+from ragged.interop._bridge.plan import Plan
+from ragged.interop._torch import autograd, guard, memory
+from ragged.interop._torch import dense as _torch_dense
+from ragged.interop._torch.compile import call_in_graph, is_compiling, recorder
 from ragged.kernels.interface import Array
 
 # As torch's own twins do under autocast, these run in its dtype, and the loss in float32.
@@ -49,7 +50,7 @@ class _Torch(Bridge):
             )
         if a.device.type not in ("cpu", "cuda"):
             raise ValueError(f"a tensor must be on the CPU or a CUDA GPU, not on {a.device}")
-        return _torch_memory.numpy_dtype(a.dtype), _torch_memory.device_of(a)
+        return memory.numpy_dtype(a.dtype), memory.device_of(a)
 
     def is_abstract(self, a: Any) -> bool:
         return type(a) is not torch.Tensor and bool(is_fake(a))
@@ -58,18 +59,18 @@ class _Torch(Bridge):
         return bool(a.is_contiguous())
 
     def is_followed(self, link: Any) -> bool:
-        return _torch_autograd.is_followed(link)
+        return autograd.is_followed(link)
 
     def view(self, a: Any) -> Array:
-        return _torch_autograd.plain_view(a)
+        return autograd.plain_view(a)
 
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
         if is_compiling():  # It becomes a constant of the graph, which no step need upload.
-            dtype = _torch_memory.torch_dtype(a.dtype)
-            device = _torch_memory.torch_device(device_of(a))
+            dtype = memory.torch_dtype(a.dtype)
+            device = memory.torch_device(device_of(a))
             numbers = move(a, "cpu").tolist()
             return torch.tensor(numbers, dtype=dtype, device=device).reshape(a.shape)
-        return _torch_memory.adopt(a, copy)
+        return memory.adopt(a, copy)
 
     def adopt_offsets(self, dim: Dim, inner: Array, values: Any) -> Any:
         if is_compiling():
@@ -78,15 +79,15 @@ class _Torch(Bridge):
         with (
             torch.inference_mode(False),
             torch._C._DisableFuncTorch(),
-            _torch_memory.running(device_of(inner)),
+            memory.running(device_of(inner)),
         ):
             offsets = super().adopt_offsets(dim, inner, values)
-        _torch_memory.share_among_streams(offsets, self.notes_on(offsets))
+        memory.share_among_streams(offsets, self.notes_on(offsets))
         return offsets
 
     def await_offsets(self, offsets: Any) -> None:
         if not is_compiling():
-            _torch_memory.await_written(self.notes_on(offsets))
+            memory.await_written(self.notes_on(offsets))
 
     def notes_on(self, a: Any) -> dict[Any, Any]:
         notes: dict[Any, Any] = vars(a).setdefault("_ragged_notes", {})
@@ -109,10 +110,10 @@ class _Torch(Bridge):
     def run_primitive(self, operation: Primitive, inputs: Sequence[Any], options: Any) -> Any:
         plan = Plan.of(operation, inputs, options)
         if any(type(a) is Tracer and self.is_abstract(a._link) for a in inputs):
-            results = _torch_autograd.run_compiled(plan, list(map(self.operand, inputs)))
+            results = autograd.run_compiled(plan, list(map(self.operand, inputs)))
         else:
             given = [a._link if type(a) is Tracer else a for a in inputs]
-            results = list(_torch_autograd.run_eagerly(plan, given))
+            results = list(autograd.run_eagerly(plan, given))
         if any(a.dtype == torch.uint64 for a in results) and inputs[0].dtype != np.uint64:
             results = [a.view(torch.int64) for a in results]  # Torch's sums of any integers.
         return map(self.traced, results)
@@ -128,7 +129,7 @@ class _Torch(Bridge):
         return _torch_dense.OPERATORS[name](*operands)
 
     def values_of(self, x: RaggedArray) -> Any:
-        _torch_guard.check(x)
+        guard.check(x)
         return x._values
 
     def unary(self, name: str, x: RaggedArray) -> Any:
@@ -147,7 +148,7 @@ class _Torch(Bridge):
         elif type(b) in (int, float, bool):
             _torch_dense.IN_PLACE[name](self.values_of(a), b)
         else:
-            if _torch_memory.may_overlap(a._values, other := _spread(b, a)._values):
+            if memory.may_overlap(a._values, other := _spread(b, a)._values):
                 other = other.clone()  # Torch would read what it has already written.
             _torch_dense.IN_PLACE[name](self.values_of(a), other)
         return a
@@ -166,7 +167,7 @@ class _Torch(Bridge):
             torch._dynamo.maybe_mark_dynamic(values, 0)
 
     def device_of(self, a: Any) -> str:
-        return _torch_memory.device_of(a)
+        return memory.device_of(a)
 
     def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
         return _torch_dense.KINDS[kind](*operands, **options)
@@ -189,12 +190,12 @@ class _Torch(Bridge):
             args, options = _autocast(FUNCTIONS[number].__name__, kind, args, options)
         if is_compiling():
             return super().call(number, args, options)
-        with _torch_memory.running(_torch_memory.device_of(first)):
+        with memory.running(memory.device_of(first)):
             return super().call(number, args, options)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
         tensors = _tensors(args, options)
-        if is_compiling() or any(map(_torch_autograd.is_followed, tensors)):
+        if is_compiling() or any(map(autograd.is_followed, tensors)):
             raise refusal
         result = Crossing(self, self.view).run(function, args, options)
         for target in refusal.targets:  # So that autograd notices, if it has saved one.
@@ -209,12 +210,12 @@ def _spread(a: Any, like: Any) -> Any:
 
 
 def _tensors(*arguments: Any) -> list[Any]:
-    return list(map(values_of, _torch_guard.arrays_in(arguments)))
+    return list(map(values_of, guard.arrays_in(arguments)))
 
 
 def _marked(results: Any, arguments: Any) -> Any:
-    if _torch_guard.may_be_inside():
-        _torch_guard.mark(results, arguments)
+    if guard.may_be_inside():
+        guard.mark(results, arguments)
     return results
 
 

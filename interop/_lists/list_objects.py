@@ -13,8 +13,8 @@ import numpy as np
 from ragged._core.array import RaggedArray
 from ragged._numpy.creation.from_items import collect
 from ragged._numpy.creation.nesting import is_container
-from ragged.interop._arguments import allow_copy
-from ragged.interop._list_import import Imported, Request, place_name
+from ragged.interop._bridge.arguments import allow_copy
+from ragged.interop._lists.list_import import Imported, Request, place_name
 from ragged.kernels.interface import Array
 
 _NUMBERS = frozenset({bool, int, float})

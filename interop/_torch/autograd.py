@@ -14,14 +14,14 @@ import torch
 
 from ragged._autodiff.snapshots import Snapshot
 from ragged._buffers.devices import is_dense
-from ragged.interop import _torch_memory
-from ragged.interop._plan import Plan, spread
-from ragged.interop._torch_memory import adopt, running, torch_dtype, view
+from ragged.interop._bridge.plan import Plan, spread
+from ragged.interop._torch import memory
+from ragged.interop._torch.memory import adopt, running, torch_dtype, view
 
 
 def _run_on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
     """`step` on plain arrays. Those that are no tensors are plain already, or None."""
-    with running(_torch_memory.device_of(next(filter(torch.is_tensor, arrays)))):
+    with running(memory.device_of(next(filter(torch.is_tensor, arrays)))):
         views = (view(a, is_brief=True) if isinstance(a, torch.Tensor) else a for a in arrays)
         return tuple(map(adopt, step(*views)))
 

@@ -10,7 +10,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import as_plain, assemble, layout_of, unwrap
 from ragged._numpy.manipulation.axes import in_logical_order
-from ragged.interop._arguments import allow_copy
+from ragged.interop._bridge.arguments import allow_copy
 from ragged.kernels.interface import Array
 
 

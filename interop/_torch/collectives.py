@@ -15,8 +15,8 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import assemble
 from ragged._numpy.manipulation.joining import concatenate
-from ragged.interop._arguments import optional_library
-from ragged.interop._libraries import to_cupy, to_numpy, to_torch
+from ragged.interop._bridge.arguments import optional_library
+from ragged.interop._bridge.hand_off import to_cupy, to_numpy, to_torch
 
 
 def all_gather(x: RaggedArray, *, group: Any = None) -> RaggedArray:
@@ -65,7 +65,7 @@ def _exchange(x: Any, cut: Callable[[int], list[RaggedArray]], group: Any) -> tu
 
 
 def _send(torch: Any, x: Any, cut: Callable[[int], Any], group: Any) -> tuple[Any, list[int]]:
-    from ragged.interop._torch_exchange import exchange_rows
+    from ragged.interop._torch.exchange import exchange_rows
 
     ranks, rank = torch.distributed.get_world_size(group), torch.distributed.get_rank(group)
     if rank < 0:

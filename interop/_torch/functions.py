@@ -7,7 +7,7 @@ import torch
 
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged.interop._torch_dense import IN_PLACE
+from ragged.interop._torch.dense import IN_PLACE
 
 _ON_VALUES = frozenset({
     "abs", "dropout", "elu", "embedding", "erf", "exp", "gelu", "hardswish", "hardtanh",

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from ragged._core.array import RaggedArray
 from ragged._core.shape import regular_sizes
-from ragged.interop._arguments import optional_library
-from ragged.interop._arrow import from_arrow
+from ragged.interop._bridge.arguments import optional_library
+from ragged.interop._lists.arrow import from_arrow
 
 
 class Column(NamedTuple):

@@ -11,7 +11,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import as_plain, layout_of, values_of
 from ragged._core.shape import normalize_axes, values_axis
-from ragged.interop._libraries import to_numpy
+from ragged.interop._bridge.hand_off import to_numpy
 
 _BLOCK = 2**21  # Elements.
 

@@ -11,7 +11,7 @@ from ragged._buffers.devices import device_of, entered, is_cupy, move, parse_dev
 from ragged._buffers.tracer import refuse_leaving
 from ragged._core.array import RaggedArray
 from ragged._core.operands import as_plain, is_array, is_traced, unwrap, values_of
-from ragged.interop._arguments import allow_copy, as_copy_choice, optional_library
+from ragged.interop._bridge.arguments import allow_copy, as_copy_choice, optional_library
 from ragged.interop._bridge.crossing import around
 from ragged.kernels.interface import Array
 
@@ -66,7 +66,7 @@ def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
 @functools.cache
 def _bridge_named(name: str) -> Any:
     optional_library(name, name)
-    return importlib.import_module(f"ragged.interop._{name}").BRIDGE
+    return importlib.import_module(f"ragged.interop._{name}.bridge").BRIDGE
 
 
 def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
