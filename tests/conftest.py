@@ -17,8 +17,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # What --quick leaves out, besides "cuda": tests that start processes, load frameworks, or compile
 # kernel variants by the dozen.
 LEFT_OUT_WHEN_QUICK = (
-    "cpu", "interop", "kernel_contract", "simulator", "test_against_torch.py", "test_benchmarks.py",
-    "test_cuda_*.py", "test_demo.py", "test_*example*.py", "test_manual.py", "test_packaging.py",
+    "kernels", "interop", "simulator", "test_against_torch.py", "test_*benchmarks.py",
+    "test_gpu_check*.py", "test_demo.py", "test_*example*.py", "test_manual.py", "test_packaging.py",
 )  # fmt: skip
 
 

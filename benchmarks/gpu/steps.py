@@ -41,7 +41,7 @@ STEPS = (
 PARTS = ("tests", "timings", *dict.fromkeys(step.part for step in STEPS if step.part))
 
 BRIDGE_FOLDER = "tests/interop"
-_FIRST = re.compile("attention|neighborhood|maxsim|layer|test_nn|gradients/|test_cuda_hardware")
+_FIRST = re.compile("attention|neighborhood|maxsim|layer|autodiff/|test_hardware")
 
 
 def step_of_test(name: str) -> str:

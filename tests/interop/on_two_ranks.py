@@ -11,8 +11,8 @@ import torch
 import ragged
 from examples import data_parallel
 from ragged import Dim, interop
-from tests.shapes import sample
 from tests.support import ALL_DTYPES
+from tests.support.shapes import sample
 
 
 def items_of(rank):

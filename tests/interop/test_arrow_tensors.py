@@ -9,7 +9,7 @@ import pytest
 import ragged
 from ragged import Dim
 from ragged.interop import from_arrow, to_arrow
-from tests import shapes
+from tests.support import shapes
 
 pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")

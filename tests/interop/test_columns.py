@@ -6,8 +6,8 @@ import pytest
 import ragged
 from ragged import Dim
 from ragged.interop import collate, from_arrow, from_awkward
-from tests.cpu import child
 from tests.interop.lists import assert_imports, datasets_imported, random_rows, write_array_2d
+from tests.kernels.cpu import child
 from tests.support import put
 
 pa, pl, pd, ak = map(pytest.importorskip, ["pyarrow", "polars", "pandas", "awkward"])

@@ -10,10 +10,10 @@ import pytest
 
 import ragged
 from tests import gpusim
-from tests.cpu import child
 from tests.interop.lists import datasets_imported, write_array_2d
-from tests.shapes import sample
+from tests.kernels.cpu import child
 from tests.support import ALL_DTYPES, REDUCTIONS, assert_close, assert_same_bits, random_array
+from tests.support.shapes import sample
 
 distributed = pytest.importorskip("distributed")
 rd = importlib.import_module("ragged.interop.dask")

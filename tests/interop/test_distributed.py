@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.cpu import child
+from tests.kernels.cpu import child
 
 
 def test_collectives_and_data_parallel_training_on_two_processes(tmp_path):

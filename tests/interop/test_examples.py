@@ -6,7 +6,7 @@ import pytest
 import ragged
 from examples import topics
 from ragged import interop
-from tests.test_demo import TINY, random_ids, real_model, tiny_weights
+from tests.project.test_demo import TINY, random_ids, real_model, tiny_weights
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cpu import child
+from tests.kernels.cpu import child
 
 # Only the device's name is faked. CuPy is loaded, over the simulator, when it is first imported.
 PRELUDE = """

@@ -11,9 +11,16 @@ import pytest
 import ragged
 from ragged import Dim
 from ragged.interop import from_arrow, from_awkward, to_arrow, to_awkward
-from tests import shapes
-from tests.support import ALL_DTYPES, BFLOAT16, FLOAT32, assert_same_bits, random_array, refused
-from tests.test_examples_in_docs import check_session
+from tests.project.test_examples_in_docs import check_session
+from tests.support import (
+    ALL_DTYPES,
+    BFLOAT16,
+    FLOAT32,
+    assert_same_bits,
+    random_array,
+    refused,
+    shapes,
+)
 
 pa = pytest.importorskip("pyarrow")
 ak = pytest.importorskip("awkward")

@@ -13,9 +13,9 @@ from ragged._buffers.dlpack import to_dense
 from ragged.interop._bridge.plan import Plan
 from ragged.interop._bridge.streams import as_guest
 from tests import gpusim
-from tests.cpu import child
 from tests.interop.support import assert_all_near, expected_of_model, model, model_inputs, values_of
-from tests.producer import Producer
+from tests.kernels.cpu import child
+from tests.support.producer import Producer
 
 pytestmark = pytest.mark.cuda
 on_hardware = pytest.mark.skipif(gpusim.installed(), reason="needs a real GPU")

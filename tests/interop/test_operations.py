@@ -10,8 +10,8 @@ from ragged import interop
 from ragged.interop._bridge.crossing import outside
 from tests.interop.frameworks import leaves
 from tests.interop.support import values_of
-from tests.operations import OPERATIONS, WAITING, assert_same_result
 from tests.support import FLOAT32, assert_close, random_array
+from tests.support.operations import OPERATIONS, WAITING, assert_same_result
 
 # These give NumPy or CuPy values by their nature.
 PLAIN = {"from_dlpack", "arange"}

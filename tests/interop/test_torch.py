@@ -8,7 +8,6 @@ import ragged
 from ragged import nn
 from ragged._primitives.base import Primitive
 from ragged.interop import to_numpy, to_torch
-from tests.cpu import child
 from tests.interop.support import (
     DIFFERENTIATED,
     PRIMITIVES,
@@ -20,6 +19,7 @@ from tests.interop.support import (
     on_values,
     values_of,
 )
+from tests.kernels.cpu import child
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("on_the_cpu")

@@ -1,4 +1,4 @@
-"""Tests that go wrong in every way, for test_cuda_check.py. pytest does not find them by itself."""
+"""Tests that go wrong in every way, for test_gpu_check.py. pytest does not find them by itself."""
 
 import os
 import subprocess

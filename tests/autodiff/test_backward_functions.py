@@ -1,0 +1,187 @@
+"""`ragged.backward`. test_any_shape.py holds those that take any shape to the tape."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import ragged
+from ragged import backward, nn
+from tests import gpusim
+from tests.autodiff.calls import argument, ids, positive
+from tests.autodiff.checker import assert_backward_matches, flat, leaves, random_like
+from tests.support import FLOAT32, host, put, shares_memory
+
+ITEMWISE = "sum prod mean var std min max logsumexp softmax log_softmax"
+BINARY = "add subtract multiply divide true_divide remainder maximum minimum"
+# For each function, its arguments by name or as they are, and its keywords.
+CALLS = {
+    **{name: [(["x", 1], {}), (["cube"], {"axis": -1})] for name in ITEMWISE.split()},
+    **{
+        name: [(["x"], {}), (["number"], {})]
+        for name in ("abs", "exp", "negative", "square", "tanh")
+    },
+    **{name: [(["positive"], {})] for name in ("log", "sqrt")},
+    **{
+        name: [(["positive", "item"], {}), (["positive", 2], {}), (["features", "table"], {})]
+        for name in BINARY.split()
+    },
+    "power": [(["positive", "item"], {}), (["x", 2], {})],
+    "to_padded": [(["x"], {"side": "left"})],
+    "from_padded": [(["cube", [1, 5, 0, 2]], {})],
+    "take": [(["table", "ids"], {}), (["table", [7, 1, 1]], {"check": False})],
+    "embedding_bag": [(["table", "ids", "mean", "row"], {}), (["table", "ids", "max"], {})],
+    "matmul": [(["x", "features"], {}), (["table", "cube transposed"], {})],
+    "neighborhood_attention": [(["x", "y", "x", 3], {"stride": 2, "causal": True})],
+    "attention": [
+        (["x", "k", "v"], {"causal": True, "window": (1, None), "scale": 0.7}),
+        (["item", "k", "v"], {"return_lse": True}),
+        (["x", "k", "v"], {"softcap": 2, "dropout": 0.5, "seed": 1, "return_weights": True}),
+    ],
+    "maxsim": [
+        (["logits", "cube"], {}),
+        (["table", "logits"], {"candidates": [3, 0, 9, 3], "check": False}),
+    ],
+    "linear": [(["x", "table", "five"], {}), (["cube", "table"], {})],
+    "layer_norm": [(["x", "features", "more"], {"eps": 0.1}), (["table", None, "more"], {})],
+    "rms_norm": [(["x", "features"], {"eps": 0.1}), (["table"], {})],
+    "normalize": [(["x"], {"eps": 1.5})],
+    "relu": [(["x"], {})],
+    "silu": [(["x"], {})],
+    "gelu": [(["x"], {}), (["table", "tanh"], {})],
+    "dropout": [(["x"], {"p": 0.5, "seed": 3})],
+    "rotary": [(["x", "ids"], {"base": 7, "interleaved": True}), (["cube"], {})],
+    "cross_entropy": [
+        (["logits", "ids"], {"ignore_index": 4, "reduction": reduction})
+        for reduction in ("mean", "sum", "none")
+    ],
+}
+
+
+def arguments(rng, names, device):
+    made = {
+        "positive": lambda: positive(argument(rng, "x", device)),
+        "ids": lambda: ids(argument(rng, "row", device)),
+        "logits": lambda: argument(rng, "x", device)[:, :, 0],
+        "cube transposed": lambda: argument(rng, "cube", device).mT,
+    }
+
+    def make(name):
+        if not isinstance(name, str) or name in ("mean", "max", "tanh"):
+            return name
+        return made[name]() if name in made else argument(rng, name, device)
+
+    return list(map(make, names))
+
+
+def forward(name):
+    return next(getattr(o, name) for o in (ragged, nn, ragged.RaggedArray) if hasattr(o, name))
+
+
+def test_all_are_tested_and_every_layer_has_one():
+    assert sorted(CALLS) == sorted(backward.__all__)
+    assert set(nn.__all__) <= set(backward.__all__)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_they_match_the_tape(device, name):
+    rng = np.random.default_rng(0)
+    for names, options in CALLS[name]:
+        args = arguments(rng, names, device)
+        assert_backward_matches(rng, getattr(backward, name), forward(name), args, options)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_they_use_no_tape_and_leave_their_inputs_alone(name, monkeypatch):
+    monkeypatch.delattr(ragged._autodiff.traces.Trace, "apply")
+    rng, (names, options) = np.random.default_rng(0), CALLS[name][0]
+    args = arguments(rng, names, "cpu")
+    grad = random_like(rng, forward(name)(*args, **options))
+    given = [getattr(a, "values", a) for a in (grad, *args) if getattr(a, "ndim", 0)]
+    for a in given:
+        a.flags.writeable = False
+    for found in leaves(getattr(backward, name)(grad, *args, **options)):
+        if found is not None:
+            values = getattr(found, "values", found)
+            assert values.flags.writeable and values.flags.c_contiguous
+            assert not any(shares_memory(values, a) for a in given)
+            given.append(values)
+
+
+@pytest.mark.parametrize("name", sorted(set(CALLS) - set(ragged._numpy.math.ufuncs.__dict__)))
+def test_they_take_the_arguments_of_their_forward(name):
+    theirs = [p for p in inspect.signature(forward(name)).parameters.values() if p.name != "out"]
+    ours = inspect.signature(getattr(backward, name)).parameters
+    assert next(iter(ours)) == "grad"
+    for parameter in theirs[1:]:
+        mine = ours[parameter.name]
+        assert (mine.kind, mine.default) == (parameter.kind, parameter.default)
+    positional = [p.name for p in theirs[1:] if p.kind is p.POSITIONAL_OR_KEYWORD]
+    assert list(ours)[2:][: len(positional)] == positional
+
+
+def test_what_has_no_gradient_gives_none(device):
+    x = ragged.array([[[1.0, 2.0]], []])
+    weight = put(np.ones((2, 2), int), device)
+    assert [g is None for g in backward.linear(x, x, weight)] == [False, True, True]
+    assert [g is None for g in backward.layer_norm(x, x)] == [False, True, True]
+    assert [g is None for g in backward.multiply(x, 2, x)] == [True, False]
+    assert backward.embedding_bag(weight * 1.0, weight * 1.0, [[0], [1]])[1] is None
+
+
+def test_a_python_float_gets_a_gradient_and_promotes_nothing(device):
+    x = ragged.array([[1, 2], [3]], FLOAT32)
+    d_x, d_scale = backward.multiply(ragged.ones_like(x), x, 2.0)
+    assert (d_x.dtype, d_x.tolist(), d_scale) == (FLOAT32, [[2, 2], [2]], 6)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("name", ["softmax", "max", "exp", "embedding_bag", "attention"])
+def test_the_forwards_result_saves_work(name):
+    rng, (names, options) = np.random.default_rng(0), CALLS[name][name == "embedding_bag"]
+    args = arguments(rng, names, "cuda")
+    saved = {"result": forward(name)(*args, **options)}
+    if name == "attention":
+        saved["lse"] = ragged.attention(*args, **options, return_lse=True)[1]
+    found, launches = [], []
+    for extra in ({}, saved):
+        with gpusim.measure() as counts:
+            found.append(
+                leaves(getattr(backward, name)(saved["result"], *args, **options, **extra))
+            )
+        launches.append(counts.launches)
+    assert launches[1] < launches[0]
+    np.testing.assert_array_equal(flat(found[0][0]), flat(found[1][0]))
+
+
+def test_bad_requests(device):
+    x, ones = ragged.array([[[1.0, 2.0]], []]), put(np.ones((2, 2)), device)
+    for error, message, call in [
+        (ValueError, r"grad must have shape \(2, 2\)", lambda: backward.sum(x, x, 1)),
+        (
+            ValueError,
+            r"grad must have shape \(2, 1, 2\)",
+            lambda: backward.sum(ones, x, 1, keepdims=True),
+        ),
+        (ValueError, "grad must have shape", lambda: backward.gelu(x[::-1], x)),
+        (ValueError, "grad must have shape", lambda: backward.add(ones, x, 1)),
+        (ValueError, "grad must have shape", lambda: backward.matmul(ones, x, ones)),
+        (ValueError, "grad must have shape", lambda: backward.take(ones, ones, [0])),
+        (ValueError, "grad must have shape", lambda: backward.to_padded(ones, x)),
+        (ValueError, "grad must have shape", lambda: backward.from_padded(x, ones, [1, 0])),
+        (ValueError, "result must have shape", lambda: backward.softmax(x, x, result=ones)),
+        (ValueError, "2 is not 1", lambda: backward.matmul(x, x, ones[:1])),
+        (IndexError, "index 2 in item 0", lambda: backward.take(ones, ones, [2, 0])),
+        (TypeError, "only floats have gradients", lambda: backward.mean(1.0, x.astype(int))),
+        (TypeError, "2 operand", lambda: backward.add(x, x)),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+    assert host(backward.sum(2, ones)).tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.cuda
+def test_a_gradient_on_another_device_is_refused():
+    x = ragged.array([[1.0]], device="cuda")
+    with pytest.raises(ValueError, match="on cuda:0 but grad is on cpu"):
+        backward.relu(x.to_device("cpu"), x)

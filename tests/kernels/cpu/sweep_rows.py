@@ -1,0 +1,146 @@
+"""The checks of `sweep` for runs, compression, per-item arithmetic, scans and bags."""
+
+import itertools
+
+import numpy as np
+
+from ragged.kernels.cpu import api as cpu
+from tests.kernels.cpu.guarded import (
+    FEATURES,
+    assert_close,
+    batches,
+    column_sums,
+    guarded,
+    is_float,
+    output,
+    random_offsets,
+    random_values,
+)
+
+NO_ITEMS, NO_ROWS = np.zeros(1, np.int64), np.zeros(4, np.int64)
+
+
+def random_bits(rng, shape, dtype):
+    bits = rng.integers(0, 256, (shape[0], shape[1] * dtype.itemsize), np.uint8)
+    return guarded(rng, bits.view(dtype))
+
+
+def check_runs(rng, dtype):
+    def check(values, offsets, starts, steps):
+        lengths = np.diff(offsets)
+        out = output(rng, (offsets[-1], values.shape[1]), dtype)
+        cpu.copy_runs(values, offsets, starts, steps, out)
+        starts = np.arange(len(lengths)) if starts is None else starts
+        runs = zip(starts, np.broadcast_to(steps, len(lengths)), lengths, strict=True)
+        rows = [start + step * np.arange(length) for start, step, length in runs]
+        assert out.tobytes() == values[np.concatenate(rows)].tobytes()
+
+    for features, step in itertools.product([1, 4, *FEATURES, 1100], [1, 0, -1, 3, -2, None]):
+        offsets = random_offsets(rng, scale=rng.choice([3, 30]), long_item=1100 // features)
+        lengths = np.diff(offsets)
+        steps = rng.integers(-3, 4, len(lengths)) if step is None else np.full(len(lengths), step)
+        spans = np.maximum(lengths - 1, 0) * steps
+        values = random_bits(rng, (abs(spans).max() + len(lengths), features), dtype)
+        lowest, highest = np.maximum(-spans, 0), len(values) - 1 - np.maximum(spans, 0)
+        # A third of the runs touch each end of the values.
+        choices = [lowest, highest, rng.integers(lowest, highest + 1)]
+        starts = np.choose(rng.integers(3, size=len(lengths)), choices)
+        starts[lengths == 0], steps[lengths == 0] = -(1 << 61), 1 << 61
+        check(values, offsets, guarded(rng, starts), guarded(rng, steps) if step is None else step)
+        if step is not None and step >= 0:
+            check(values, offsets, None, step)
+
+    # Transposes of matrices that lie back to back: each column is a run.
+    for features in (1, 1, 1, 3):
+        heights, widths = rng.choice([0, 1, 7, 8, 16, 17, 40, 150], (2, 8))
+        sizes = heights * widths
+        corners = np.repeat(np.cumsum(sizes) - sizes, widths)
+        starts = corners + np.concatenate([np.arange(width) for width in widths])
+        offsets = np.concatenate([[0], np.cumsum(np.repeat(heights, widths))])
+        layout = (guarded(rng, x) for x in (offsets, starts, np.repeat(widths, widths)))
+        check(random_bits(rng, (sizes.sum(), features), dtype), *layout)
+    check(random_bits(rng, (19 * 24, 1), dtype), guarded(rng, 19 * np.arange(25)), None, 24)
+    # Seven times this step wraps round to 5.
+    check(random_bits(rng, (20, 1), dtype), np.arange(21), None, (1 << 64) // 7 + 1)
+
+
+def check_compress(rng, dtype):
+    shapes = [(rng.integers(300), features) for features in (4, *FEATURES, 1100)]
+    for shape in [*shapes, (0, 1), (9, 0), (64, 1), (600_001, 1), (9_000, 77)]:
+        values = random_bits(rng, shape, dtype)
+        for share in (0, 0.03, 0.5, 1):
+            flags = (rng.random(len(values)) < share) * rng.integers(1, 256, len(values), np.uint8)
+            keep, expected = guarded(rng, flags.view(bool)), values[flags != 0]
+            # Even a wrong count must leave the buffers alone, and the rows that fit are right.
+            for rows in (len(expected), len(expected) // 2, len(expected) + 70):
+                out = output(rng, (rows, shape[1]), dtype)
+                cpu.compress(values, keep, out)
+                assert out[: len(expected)].tobytes() == expected[:rows].tobytes()
+
+
+def check_arithmetic(rng, dtype):
+    operations = [("add", True), ("multiply", False), ("subtract", True), ("divide", False)]
+    for offsets, features in [*batches(rng), (NO_ITEMS, 1), (NO_ROWS, 20), (NO_ROWS, 0)]:
+        values = random_values(rng, (offsets[-1], features), dtype, special=True)
+        per_item = random_values(rng, (len(offsets) - 1, features), dtype, special=True)
+        operands = (values, np.repeat(per_item, np.diff(offsets), axis=0))
+        for op, reflected in operations:
+            expected = getattr(np, op)(*operands[:: -1 if reflected else 1])
+            both = guarded(rng, values, writable=True)
+            for source, out in ((values, output(rng, values.shape, dtype)), (both, both)):
+                cpu.segment_arithmetic(source, per_item, offsets, out, op=op, reflected=reflected)
+                known = ~np.isnan(expected)
+                assert np.isnan(out[~known]).all()
+                assert out[known].tobytes() == expected[known].tobytes()
+
+
+def check_scans(rng, dtype):
+    result_type = dtype if is_float(dtype) else np.ones(1, dtype).cumsum().dtype
+    cut = [(np.array([0, 3, 1_100_000, 1_100_005]), 1), (np.array([0, 15_001, 15_003, 31_000]), 70)]
+    for offsets, features in [*batches(rng), *cut, (NO_ITEMS, 1), (NO_ROWS, 3)]:
+        for op, scan in (("sum", np.cumsum), ("prod", np.cumprod)):
+            values = random_values(rng, (offsets[-1], features), dtype, special=rng.random() < 0.5)
+            if op == "prod":  # Factors that keep a long product from vanishing.
+                factors = np.exp(values.astype(np.float64) / 1000) if is_float(dtype) else None
+                values = guarded(rng, (values | True if factors is None else factors).astype(dtype))
+            out = output(rng, values.shape, result_type)
+            cpu.segment_scan(values, offsets, out, op=op)
+            for start, stop in itertools.pairwise(offsets):
+                if not is_float(dtype):
+                    np.testing.assert_array_equal(out[start:stop], scan(values[start:stop], axis=0))
+                    continue
+                item = values[start:stop].astype(np.float64)
+                expected = scan(item, axis=0)
+                # Totals are float64, so only in that dtype does their own error show.
+                size = np.abs(item).cumsum(axis=0) if op == "sum" else len(item) * np.abs(expected)
+                scale = size * (1 if dtype.itemsize == 8 else 2.0**-29)
+                assert_close(out[start:stop], expected, ulps=2, scale=scale)
+
+
+def reduce_bag(rows, mode):
+    """The result for the rows of one bag, and the size that its error is relative to."""
+    if not len(rows) or mode == "max":
+        return rows.max(axis=0) if len(rows) else rows.sum(axis=0), 0
+    divisor = len(rows) if mode == "mean" else 1
+    return column_sums(rows) / divisor, np.abs(rows).sum(axis=0) / divisor
+
+
+def check_bags(rng, dtype):
+    index_type = np.int32 if dtype.itemsize == 4 else np.int64
+    strips = [(random_offsets(rng), features) for features in (12, 21, 28, 45, 53, 100, 300)]
+    for offsets, features in [*batches(rng), *strips, (NO_ITEMS, 1), (NO_ROWS, 3)]:
+        table_rows = rng.choice([0, 1, 5, 200, 200])
+        table = random_values(rng, (table_rows, features), dtype, special=rng.random() < 0.5)
+        index = rng.integers(-2, table_rows + 2, offsets[-1]).astype(index_type)
+        index[rng.random(len(index)) < 0.01] = np.iinfo(index_type).min
+        index, scales = guarded(rng, index), random_values(rng, len(index), dtype)
+        exists = (index >= 0) & (index < table_rows)
+        rows = np.zeros((len(index), features))
+        rows[exists] = table[index[exists]]
+        for mode, weights in (("sum", None), ("mean", None), ("max", None), ("mean", scales)):
+            out = output(rng, (len(offsets) - 1, features), dtype)
+            cpu.embedding_bag(table, index, weights, offsets, out, mode=mode)
+            terms = rows if weights is None else rows * weights.astype(np.float64)[:, None]
+            for result, (start, stop) in zip(out, itertools.pairwise(offsets), strict=True):
+                expected, scale = reduce_bag(terms[start:stop], mode)
+                assert_close(result, expected, ulps=8, scale=scale)

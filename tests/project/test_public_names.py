@@ -1,0 +1,74 @@
+"""Programs rely on every line of two files. A line may gain optional arguments, and no more.
+
+stored/api.txt has the public names. stored/protocols.txt has what reaches an array under no name of
+ours: operators, other special methods, and NumPy's functions, whose order the methods share.
+
+python -m tests.project.test_public_names writes both anew.
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+import pytest
+
+from ragged._numpy import dispatch, traced
+
+STORED = Path(__file__).parents[1] / "stored"
+MODULES = ["ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask"]
+INTERNAL = ("__annotate", "__getattr__", "__init__")
+
+
+def described(name, value):
+    if not (inspect.isfunction(value) or inspect.isclass(value)):
+        return name
+    parameters = inspect.signature(value).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if not p.name.startswith("_")]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def public_names():
+    for module in map(importlib.import_module, MODULES):
+        for name in sorted(module.__all__):
+            value, name = getattr(module, name), f"{module.__name__}.{name}"
+            yield name, value
+            for member in dir(value) if inspect.isclass(value) else ():
+                if not member.startswith("_"):
+                    yield f"{name}.{member}", getattr(value, member)
+
+
+def public_lines():
+    return [described(name, value) for name, value in public_names()]
+
+
+def protocol_lines():
+    lines = []
+    for name, kind in public_names():
+        for member, value in inspect.getmembers(kind) if inspect.isclass(kind) else ():
+            is_ours = inspect.isfunction(value) or inspect.ismethod(value)
+            if member.startswith("__") and is_ours and not member.startswith(INTERNAL):
+                lines.append(f"{name}.{member}")
+    for name, (_, parameters) in sorted(dispatch._FUNCTIONS.items()):
+        lines.append(f"numpy.{name}({', '.join(parameters.split())})")
+    lines += sorted(f"numpy.{u.__name__}.{method}" for u, method in dispatch._UFUNC_METHODS)
+    return lines + [f"numpy.{name}, if traced" for name in sorted(traced.FUNCTIONS)]
+
+
+SNAPSHOTS = {"api.txt": public_lines, "protocols.txt": protocol_lines}
+
+
+@pytest.mark.parametrize("name", SNAPSHOTS)
+def test_the_interface_is_that_of_the_snapshot(name):
+    assert SNAPSHOTS[name]() == (STORED / name).read_text().splitlines()
+
+
+@pytest.mark.parametrize("module", MODULES[:-1])
+def test_no_name_looks_public_without_being_so(module):
+    found = importlib.import_module(module)
+    visible = {name for name in vars(found) if not name.startswith("_")}
+    assert visible - {"dask", "interop", "kernels"} == set(found.__all__)
+
+
+if __name__ == "__main__":
+    for name, lines in SNAPSHOTS.items():
+        (STORED / name).write_text("\n".join(lines()) + "\n")
