@@ -40,24 +40,24 @@ plugins:
 
 nav:
   - index.md
-  - data-model.md
+  - guide/data-model.md
   - Guide:
-      - arrays.md
-      - indexing.md
-      - operations.md
-      - attention.md
-      - gradients.md
-      - devices.md
-      - storage.md
-      - scaling-out.md
+      - guide/arrays.md
+      - guide/indexing.md
+      - guide/operations.md
+      - guide/attention.md
+      - guide/gradients.md
+      - guide/devices.md
+      - guide/storage.md
+      - guide/scaling-out.md
   - Other libraries:
-      - pytorch.md
-      - jax.md
-      - arrow.md
-      - migrating.md
+      - guide/pytorch.md
+      - guide/jax.md
+      - guide/arrow.md
+      - guide/migrating.md
   - Examples:
-      - demo.md
-      - training.md
+      - guide/demo.md
+      - guide/training.md
   - Reference:
       - Classes: reference/classes.md
       - Functions: reference/functions.md
@@ -65,12 +65,12 @@ nav:
       - ragged.backward: reference/backward.md
       - ragged.interop: reference/interop.md
       - ragged.interop.dask: reference/dask.md
-      - limits.md
-      - performance.md
-      - gpu-counts.md
+      - reference/limits.md
+      - reference/performance.md
   - Internals:
-      - architecture.md
-      - cpu-kernels.md
-      - cuda-kernels.md
-      - simulator.md
-      - gpu-check.md
+      - internals/architecture.md
+      - internals/cpu-kernels.md
+      - internals/cuda-kernels.md
+      - internals/simulator.md
+      - internals/gpu-counts.md
+      - internals/gpu-check.md

@@ -1,6 +1,6 @@
 """Run the CUDA tests and the GPU benchmarks in a given time, with no install and no network.
 
-docs/gpu-check.md describes the parts and the report.
+docs/internals/gpu-check.md describes the parts and the report.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""A corpus as ragged partitions on a Dask cluster. docs/scaling-out.md is the guide.
+"""A corpus as ragged partitions on a Dask cluster. docs/guide/scaling-out.md is the guide.
 
 A partition is a source and the functions to apply to it. All of that runs as one task, so a worker
 holds only the partitions that it is working on, and Dask can redo any that it loses.

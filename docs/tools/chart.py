@@ -3,7 +3,7 @@
 import html
 from pathlib import Path
 
-_DOCS = Path(__file__).parents[1]
+_REFERENCE = Path(__file__).parents[1] / "reference"
 _WIDTH, _LEFT, _TOP, _ROW = 860, 390, 34, 22
 _UNIT, _LONGEST = 52, 8  # Pixels for a ratio of 1, and the ratio at which bars are cut.
 _MET, _MISSED, _GRID = "#5b9bd5", "#e8710a", "#d0d4da"
@@ -11,7 +11,7 @@ _MET, _MISSED, _GRID = "#5b9bd5", "#e8710a", "#d0d4da"
 
 def ratios() -> list[tuple[str, float, float]]:
     """Each row's work, ratio and goal."""
-    page = (_DOCS / "performance.md").read_text(encoding="utf-8")
+    page = (_REFERENCE / "performance.md").read_text(encoding="utf-8")
     table = next(block for block in page.split("\n\n") if block.startswith("|"))
     titles, _, *rows = (
         [cell.strip(" *") for cell in line.split("|")[1:-1]] for line in table.splitlines()
@@ -53,4 +53,4 @@ def drawing() -> str:
 
 
 if __name__ == "__main__":
-    (_DOCS / "speed.svg").write_text(drawing(), encoding="utf-8")
+    (_REFERENCE / "speed.svg").write_text(drawing(), encoding="utf-8")

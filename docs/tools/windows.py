@@ -40,4 +40,4 @@ def drawing() -> str:
 
 
 if __name__ == "__main__":
-    (Path(__file__).parents[1] / "windows.svg").write_text(drawing())
+    (Path(__file__).parents[1] / "guide" / "windows.svg").write_text(drawing())

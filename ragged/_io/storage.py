@@ -1,4 +1,4 @@
-"""`save` and `load`. docs/storage.md specifies the format, which later releases must still open."""
+"""`save` and `load`. docs/guide/storage.md specifies the format, which later releases must open."""
 
 import json
 import os

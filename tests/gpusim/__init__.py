@@ -1,4 +1,4 @@
-"""A simulated GPU under unmodified CuPy. docs/simulator.md is its manual.
+"""A simulated GPU under unmodified CuPy. docs/internals/simulator.md is its manual.
 
 Importing this package changes nothing and compiles nothing; `install` does both.
 """

@@ -33,6 +33,8 @@ def test_the_reference_has_every_public_name_with_its_docstring(reference):
     assert missing == ["ragged.backward", "ragged.nn"]  # Each of these is a page.
 
 
-@pytest.mark.parametrize(("tool", "name"), [(chart, "speed.svg"), (windows, "windows.svg")])
+@pytest.mark.parametrize(
+    ("tool", "name"), [(chart, "reference/speed.svg"), (windows, "guide/windows.svg")]
+)
 def test_a_picture_is_what_its_tool_draws(tool, name):
     assert tool.drawing() == (Path(__file__).parents[2] / "docs" / name).read_text(encoding="utf-8")
