@@ -5,50 +5,13 @@ from typing import Any, NamedTuple
 from ragged.kernels.cuda.attention.gradient_tiling import Result, key_passes, variant
 from ragged.kernels.cuda.attention.limits import limits_of
 from ragged.kernels.cuda.attention.tiling import length_class_of
-from ragged.kernels.cuda.common.launch import (
-    WIDEST_ACCESS,
-    Kernel,
-    Parameter,
-    alignment,
-    architecture,
-    empty,
-    f64,
-    i32,
-    i64,
-    pointer,
-    record,
-)
+from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, Kernel, alignment, architecture, empty
 from ragged.kernels.interface import Array, PerPair, Scoring
 
-
-def _sweep_parameters(*operands: str) -> dict[str, Parameter]:
-    """The parameters that every kernel here ends with, as `Sweeps` passes them."""
-    parts = {"": pointer, "_row_stride": i64, "_head_stride": i64}
-    return dict(
-        {name + part: cast for name in operands for part, cast in parts.items()},
-        q_offsets=pointer, k_offsets=pointer, items=i64, heads=i32, group=i32,
-        scale=f64, limits=record,
-    )  # fmt: skip
-
-
-_d_queries = Kernel(
-    "attention/d_queries.cu", "attention_d_queries",
-    d_q=pointer, terms=pointer, fine=pointer, out=pointer, lse=pointer, d_lse=pointer,
-    query_total=i64, **_sweep_parameters("q", "k", "v", "d_out"),
-)  # fmt: skip
-_d_keys = Kernel(
-    "attention/d_keys.cu", "attention_d_keys",
-    d_k=pointer, d_v=pointer, terms=pointer, fine=pointer, query_total=i64,
-    **_sweep_parameters("q", "k", "v", "d_out"),
-)  # fmt: skip
-_tangent = Kernel(
-    "attention/tangent.cu", "attention_tangent",
-    t_out=pointer, t_lse=pointer, out=pointer, lse=pointer,
-    **_sweep_parameters("q", "k", "v", "t_q", "t_k", "t_v"),
-)  # fmt: skip
-_weights = Kernel(
-    "attention/weights.cu", "attention_weights", lse=pointer, **_sweep_parameters("q", "k")
-)
+_d_queries = Kernel("attention/d_queries.cu", "attention_d_queries")
+_d_keys = Kernel("attention/d_keys.cu", "attention_d_keys")
+_tangent = Kernel("attention/tangent.cu", "attention_tangent")
+_weights = Kernel("attention/weights.cu", "attention_weights")
 
 
 class Geometry(NamedTuple):

@@ -14,11 +14,6 @@ from ragged.kernels.cuda.common.launch import (
     ceil_div,
     defines,
     empty,
-    f64,
-    i32,
-    i64,
-    pointer,
-    record,
 )
 from ragged.kernels.interface import Array, Scoring
 
@@ -27,17 +22,8 @@ from ragged.kernels.interface import Array, Scoring
 _BLOCKS_TO_FILL, _LEAST_PIECE = 4096, 256
 _MERGE_WARPS = 8
 
-_attention = Kernel(
-    "attention/forward.cu", "attention",
-    out=pointer, lse=pointer, q=pointer, k=pointer, v=pointer,
-    q_offsets=pointer, k_starts=pointer, k_lengths=pointer, items=i64, heads=i32, group=i32,
-    q_row_stride=i64, q_head_stride=i64, k_row_stride=i64, k_head_stride=i64,
-    v_row_stride=i64, v_head_stride=i64, scale=f64, limits=record, pieces=i32,
-)  # fmt: skip
-_merge = Kernel(
-    "attention/combine.cu", "attention_merge",
-    out=pointer, lse=pointer, sums=pointer, tallies=pointer, pieces=i32, features=i32, unit=f64,
-)  # fmt: skip
+_attention = Kernel("attention/forward.cu", "attention")
+_merge = Kernel("attention/combine.cu", "attention_merge")
 
 
 def strides_of(q: Array, k: Array, v: Array) -> tuple[list[int], bool]:

@@ -2,20 +2,13 @@
 
 import json
 
-from ragged.kernels.cuda.common.launch import Kernel, c_type, ceil_div, defines, i64, pointer
+from ragged.kernels.cuda.common.launch import Kernel, c_type, ceil_div, defines
 from ragged.kernels.interface import Array
 
 _THREADS = 128
 
-_check_range = Kernel(
-    "checks/bounds.cu", "check_range", out=pointer, numbers=pointer, size=i64, least=i64, stop=i64,
-    ignored=i64,
-)  # fmt: skip
-_check_offsets = Kernel(
-    "checks/bounds.cu", "check_offsets", out=pointer, offsets=pointer, twin=pointer,
-    items=i64, rows=i64,
-    longest=i64,
-)  # fmt: skip
+_check_range = Kernel("checks/bounds.cu", "check_range")
+_check_offsets = Kernel("checks/bounds.cu", "check_offsets")
 
 
 def check_range(

@@ -2,7 +2,7 @@
 
 import json
 
-from ragged.kernels.cuda.common.launch import Kernel, defines, i64, pointer
+from ragged.kernels.cuda.common.launch import Kernel, defines
 from ragged.kernels.interface import FINGERPRINT_BYTES, OVERWRITTEN, Array
 
 _THREADS = 256
@@ -10,10 +10,8 @@ _VARIANT = defines(
     THREADS=_THREADS, CHUNK=FINGERPRINT_BYTES, BATCH=4, MESSAGE=json.dumps(OVERWRITTEN)
 )
 
-_fingerprint = Kernel("checks/fingerprint.cu", "fingerprint", out=pointer, data=pointer, size=i64)
-_check = Kernel(
-    "checks/fingerprint.cu", "check_fingerprint", expected=pointer, data=pointer, size=i64
-)
+_fingerprint = Kernel("checks/fingerprint.cu", "fingerprint")
+_check = Kernel("checks/fingerprint.cu", "check_fingerprint")
 
 
 def fingerprint(data: Array, out: Array) -> None:

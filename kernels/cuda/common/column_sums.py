@@ -1,14 +1,11 @@
 """The launcher for `column_sums.cu`."""
 
-from ragged.kernels.cuda.common.launch import Kernel, c_type, ceil_div, defines, i64, pointer
+from ragged.kernels.cuda.common.launch import Kernel, c_type, ceil_div, defines
 from ragged.kernels.interface import Array
 
 _THREADS, _LANES = 256, 8
 
-_join_columns = Kernel(
-    "common/column_sums.cu", "join_columns",
-    first_out=pointer, second_out=pointer, partials=pointer, rows=i64, columns=i64,
-)  # fmt: skip
+_join_columns = Kernel("common/column_sums.cu", "join_columns")
 
 
 def join_columns(totals: list[Array], partials: Array, rows: int) -> None:

@@ -56,18 +56,28 @@ i32 = Parameter("a Python int", (int,), (), np.int32)
 u64 = Parameter("a Python int", (int,), (), np.uint64)
 i64 = Parameter("a Python int", (int,), (int,), np.int64)
 f64 = Parameter("a Python number", (int, float), (float,), float)
+_SCALARS = {"int": i32, "u64": u64, "i64": i64, "double": f64}
 
 
 class Kernel:
-    """An `extern "C"` function in a `.cu` file, with its parameters' types."""
+    """An `extern "C"` function in a `.cu` file, whose name starts a line there."""
 
-    def __init__(self, file: str, name: str, /, **parameters: Parameter) -> None:
+    def __init__(self, file: str, name: str) -> None:
         self.file = file
         self.name = name
-        self.parameters = parameters
-        self._are_i64 = [parameter is i64 for parameter in parameters.values()]
+        self._are_i64: list[bool] = []
         self._casts: dict[tuple[type, ...], _Casts] = {}
         self._loaded: dict[tuple[Defines, int], Any] = {}
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """Read from the function's signature. What is no pointer or known scalar is a struct."""
+        (signature,) = re.findall(rf"^{self.name}\(([^)]*)\)", source(self.file, ""), re.M)
+        parameters = {}
+        for declaration in signature.split(","):
+            *_, kind, name = re.findall(r"\w+", declaration)
+            parameters[name] = pointer if "*" in declaration else _SCALARS.get(kind, record)
+        return parameters
 
     def __call__(
         self, defines: Defines, blocks: int, threads: int, *arguments: Any, shared: int = 0
@@ -103,6 +113,7 @@ class Kernel:
                 )
             if kind not in parameter.passes:
                 casts.append((place, parameter.cast))
+        self._are_i64 = [parameter is i64 for parameter in self.parameters.values()]
         self._casts[types] = casts
         return casts
 

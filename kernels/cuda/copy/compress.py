@@ -5,16 +5,7 @@ import functools
 import numpy as np
 
 from ragged.kernels.cuda.common import launch
-from ragged.kernels.cuda.common.launch import (
-    WIDEST_ACCESS,
-    Defines,
-    Kernel,
-    ceil_div,
-    defines,
-    i32,
-    i64,
-    pointer,
-)
+from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, Defines, Kernel, ceil_div, defines
 from ragged.kernels.cuda.copy.rows import span_units, split_rows
 from ragged.kernels.interface import Array
 
@@ -23,13 +14,9 @@ _TILE = _THREADS * WIDEST_ACCESS  # In rows.
 _GROUP, _GROUP_THREADS = 32, 1024  # In tiles, and a warp for each.
 _INT64 = np.dtype(np.int64)
 
-_count_kept = Kernel("copy/compress.cu", "count_kept", scratch=pointer, keep=pointer, rows=i64)
-_sum_groups = Kernel("copy/compress.cu", "sum_groups", scratch=pointer, groups=i64)
-_copy_kept = Kernel(
-    "copy/compress.cu", "copy_kept",
-    out=pointer, values=pointer, keep=pointer, scratch=pointer, rows=i64, out_rows=i64,
-    row_units=i64, groups=i64, parts=i32,
-)  # fmt: skip
+_count_kept = Kernel("copy/compress.cu", "count_kept")
+_sum_groups = Kernel("copy/compress.cu", "sum_groups")
+_copy_kept = Kernel("copy/compress.cu", "copy_kept")
 
 
 @functools.cache

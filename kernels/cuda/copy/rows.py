@@ -10,10 +10,6 @@ from ragged.kernels.cuda.common.launch import (
     alignment,
     ceil_div,
     defines,
-    i32,
-    i64,
-    pointer,
-    u64,
 )
 from ragged.kernels.interface import Array
 
@@ -25,28 +21,11 @@ _LONGEST_SPAN = 8192
 _RUN_BYTES = 16  # As in rows.cu.
 _RUNS_THREADS, _RUNS_BATCH = 128, 8
 
-_gather = Kernel(
-    "copy/rows.cu", "gather",
-    out=pointer, table=pointer, index=pointer, units=i64, row_units=i64, table_rows=i64,
-)  # fmt: skip
-_pad = Kernel(
-    "copy/rows.cu", "pad",
-    out=pointer, values=pointer, offsets=pointer, items=i64, slab_units=i64, row_units=i64,
-    fill_low=u64, fill_high=u64, left=i32,
-)  # fmt: skip
-_unpad = Kernel(
-    "copy/rows.cu", "unpad",
-    out=pointer, padded=pointer, offsets=pointer, items=i64, slab_units=i64, row_units=i64,
-    left=i32,
-)  # fmt: skip
-_segment_ids = Kernel(
-    "copy/rows.cu", "segment_ids", out=pointer, offsets=pointer, items=i64, positions=i32
-)
-_copy_runs = Kernel(
-    "copy/runs.cu", "copy_runs",
-    out=pointer, values=pointer, offsets=pointer, starts=pointer, steps=pointer, items=i64,
-    row_units=i64, step=i64,
-)  # fmt: skip
+_gather = Kernel("copy/rows.cu", "gather")
+_pad = Kernel("copy/rows.cu", "pad")
+_unpad = Kernel("copy/rows.cu", "unpad")
+_segment_ids = Kernel("copy/rows.cu", "segment_ids")
+_copy_runs = Kernel("copy/runs.cu", "copy_runs")
 
 
 def span_units(unit: int) -> int:

@@ -5,32 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ragged.kernels.cuda.common.launch import (
-    WIDEST_ACCESS,
-    Kernel,
-    alignment,
-    ceil_div,
-    defines,
-    i32,
-    i64,
-    pointer,
-)
+from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, Kernel, alignment, ceil_div, defines
 from ragged.kernels.cuda.layers.rowwise import Teams, plan_teams
 from ragged.kernels.interface import Array
 
 # In a row of fewer bytes, unaligned edges would cost more than wide accesses save.
 _WORTH_EDGES = 256
 
-_cross_entropy = Kernel(
-    "layers/cross_entropy.cu", "cross_entropy",
-    loss=pointer, moments=pointer, logits=pointer, targets=pointer, rows=i64, classes=i64,
-    ignore_index=i64,
-)  # fmt: skip
-_cross_entropy_backward = Kernel(
-    "layers/cross_entropy.cu", "cross_entropy_backward",
-    out=pointer, logits=pointer, targets=pointer, moments=pointer, grad=pointer, rows=i64,
-    classes=i64, slices=i32, ignore_index=i64,
-)  # fmt: skip
+_cross_entropy = Kernel("layers/cross_entropy.cu", "cross_entropy")
+_cross_entropy_backward = Kernel("layers/cross_entropy.cu", "cross_entropy_backward")
 
 
 @functools.lru_cache(maxsize=1024)

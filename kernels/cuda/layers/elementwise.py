@@ -13,11 +13,7 @@ from ragged.kernels.cuda.common.launch import (
     c_type,
     ceil_div,
     defines,
-    f64,
-    i64,
-    pointer,
     seed_arguments,
-    u64,
 )
 from ragged.kernels.interface import Activation, Array, Seed
 
@@ -29,21 +25,9 @@ _FUNCTORS: dict[Activation, Defines] = {
     "gelu_tanh": defines(Activation="GeluTanh"),
 }
 
-_activation = Kernel("layers/activation.cu", "activation", out=pointer, x=pointer, size=i64)
-_activation_backward = Kernel(
-    "layers/activation.cu", "activation_backward", out=pointer, x=pointer, grad=pointer, size=i64
-)
-_dropout = Kernel(
-    "layers/dropout.cu",
-    "dropout",
-    out=pointer,
-    x=pointer,
-    size=i64,
-    threshold=u64,
-    scale=f64,
-    seed=u64,
-    held_seed=pointer,
-)
+_activation = Kernel("layers/activation.cu", "activation")
+_activation_backward = Kernel("layers/activation.cu", "activation_backward")
+_dropout = Kernel("layers/dropout.cu", "dropout")
 
 
 @functools.cache

@@ -13,10 +13,6 @@ from ragged.kernels.cuda.common.launch import (
     ceil_div,
     defines,
     empty,
-    f64,
-    i32,
-    i64,
-    pointer,
 )
 from ragged.kernels.cuda.layers.rowwise import LARGEST_TEAM, Teams, plan_teams
 from ragged.kernels.interface import Array, Norm
@@ -27,19 +23,9 @@ _MULTIPROCESSORS = 128
 # The rows that one thread sums. More would lose accuracy, and fewer leave more partial sums.
 _LONGEST_SUM = 64
 
-_norm_rows = Kernel(
-    "layers/norm.cu", "norm_rows",
-    out=pointer, x=pointer, weight=pointer, bias=pointer, rows=i64, features=i64, eps=f64,
-)  # fmt: skip
-_measure_rows = Kernel(
-    "layers/norm_backward.cu", "measure_rows",
-    measured=pointer, x=pointer, weight=pointer, grad=pointer, features=i64, eps=f64,
-)  # fmt: skip
-_norm_backward = Kernel(
-    "layers/norm_backward.cu", "norm_backward",
-    d_x=pointer, weight_sums=pointer, bias_sums=pointer, x=pointer, weight=pointer, grad=pointer,
-    measured=pointer, rows=i64, features=i64, run_rows=i32, slices=i32, eps=f64,
-)  # fmt: skip
+_norm_rows = Kernel("layers/norm.cu", "norm_rows")
+_measure_rows = Kernel("layers/norm_backward.cu", "measure_rows")
+_norm_backward = Kernel("layers/norm_backward.cu", "norm_backward")
 
 
 def _vector(x: Array, *others: Array | None) -> int:

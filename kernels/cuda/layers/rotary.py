@@ -6,29 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ragged.kernels.cuda.common.launch import (
-    Defines,
-    Kernel,
-    alignment,
-    c_type,
-    ceil_div,
-    defines,
-    f64,
-    i32,
-    i64,
-    pointer,
-)
+from ragged.kernels.cuda.common.launch import Defines, Kernel, alignment, c_type, ceil_div, defines
 from ragged.kernels.interface import Array
 
 _THREADS = 128
 # What a thread has in flight: so many bytes, but no more units than this.
 _HELD_BYTES, _MOST_HELD = 64, 4
 
-_rotary = Kernel(
-    "layers/rotary.cu", "rotary",
-    out=pointer, x=pointer, positions=pointer, lines=i64, heads=i32, row_stride=i64,
-    head_stride=i64, first_rate=f64, log_ratio=f64,
-)  # fmt: skip
+_rotary = Kernel("layers/rotary.cu", "rotary")
 
 
 @functools.lru_cache(maxsize=1024)

@@ -2,16 +2,7 @@
 
 import numpy as np
 
-from ragged.kernels.cuda.common.launch import (
-    Kernel,
-    architecture,
-    c_type,
-    ceil_div,
-    defines,
-    empty,
-    i64,
-    pointer,
-)
+from ragged.kernels.cuda.common.launch import Kernel, architecture, c_type, ceil_div, defines, empty
 from ragged.kernels.cuda.matmul.tiling import SHORTEST_PIECE, choose
 from ragged.kernels.interface import Array, Matrices
 from ragged.kernels.matrices import Product, describe, partial_slots, piece_bits
@@ -20,22 +11,8 @@ from ragged.kernels.matrices import Product, describe, partial_slots, piece_bits
 _MOST_PIECES = 2048
 _JOIN_THREADS = 256
 
-_product = Kernel(
-    "matmul/matmul.cu", "product",
-    out=pointer, partials=pointer, a=pointer, b=pointer,
-    out_starts=pointer, a_starts=pointer, b_starts=pointer,
-    out_start_stride=i64, out_head_stride=i64, out_line_stride=i64, out_step=i64,
-    a_start_stride=i64, a_head_stride=i64, a_line_stride=i64, a_step=i64,
-    b_start_stride=i64, b_head_stride=i64, b_line_stride=i64, b_step=i64,
-    m_offsets=pointer, m=i64, k_offsets=pointer, k=i64, n_offsets=pointer, n=i64,
-    groups=i64, heads=i64, piece_bits=i64, mostly_empty=i64,
-)  # fmt: skip
-_join_pieces = Kernel(
-    "matmul/join.cu", "join_pieces",
-    out=pointer, partials=pointer, out_starts=pointer,
-    out_start_stride=i64, out_head_stride=i64, out_line_stride=i64, out_step=i64,
-    m=i64, k_offsets=pointer, k=i64, n=i64, groups=i64, heads=i64, tiles=i64, piece_bits=i64,
-)  # fmt: skip
+_product = Kernel("matmul/matmul.cu", "product")
+_join_pieces = Kernel("matmul/join.cu", "join_pieces")
 
 
 def grouped_matmul(

@@ -16,10 +16,7 @@ from ragged.kernels.cuda.common.launch import (
     ceil_div,
     defines,
     empty,
-    i32,
-    i64,
     next_power_of_two,
-    pointer,
 )
 from ragged.kernels.interface import Array, Matches, Pairs
 
@@ -29,29 +26,10 @@ _NARROWEST_SLICE, _WIDEST_SLICE = 32, 512  # Bytes. A wider row is cut into slic
 _ENOUGH_WARPS = 4096  # To fill the largest GPU.
 _LONGEST_RUN_BITS = 4
 
-_ROWS = {"queries": pointer, "documents": pointer, "query_offsets": pointer}
-_ROWS |= {"document_offsets": pointer}
-_FOUND = {"found": pointer, "match_offsets": pointer}
-_maxsim = Kernel(
-    "maxsim/forward.cu", "maxsim",
-    **_ROWS, pair_offsets=pointer, candidates=pointer, out=pointer, **_FOUND,
-    query_count=i64, document_count=i64, features=i64, run_bits=i32, even=i32,
-)  # fmt: skip
-_query_gradient = Kernel(
-    "maxsim/rules.cu", "query_gradient",
-    **_ROWS, candidates=pointer, **_FOUND, features=i64,
-    pair_offsets=pointer, grad=pointer, partials=pointer, query_count=i64, rows=i64, splits=i64,
-)  # fmt: skip
-_document_gradient = Kernel(
-    "maxsim/rules.cu", "document_gradient",
-    **_ROWS, owners=pointer, **_FOUND, features=i64,
-    uses=pointer, use_offsets=pointer, grad=pointer, out=pointer, document_count=i64, rows=i64,
-)  # fmt: skip
-_score_tangent = Kernel(
-    "maxsim/rules.cu", "score_tangent",
-    **_ROWS, candidates=pointer, **_FOUND, features=i64,
-    owners=pointer, t_queries=pointer, t_documents=pointer, out=pointer, pairs=i64,
-)  # fmt: skip
+_maxsim = Kernel("maxsim/forward.cu", "maxsim")
+_query_gradient = Kernel("maxsim/rules.cu", "query_gradient")
+_document_gradient = Kernel("maxsim/rules.cu", "document_gradient")
+_score_tangent = Kernel("maxsim/rules.cu", "score_tangent")
 
 
 def maxsim(pairs: Pairs, out: Array) -> None:

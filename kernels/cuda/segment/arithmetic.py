@@ -5,26 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ragged.kernels.cuda.common.launch import (
-    Defines,
-    Kernel,
-    alignment,
-    c_type,
-    ceil_div,
-    defines,
-    i64,
-    pointer,
-)
+from ragged.kernels.cuda.common.launch import Defines, Kernel, alignment, c_type, ceil_div, defines
 from ragged.kernels.cuda.copy.rows import span_units
 from ragged.kernels.interface import Arithmetic, Array
 
 _THREADS = 128
 _OPERATORS: dict[Arithmetic, str] = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
-_segment_arithmetic = Kernel(
-    "segment/arithmetic.cu", "segment_arithmetic",
-    out=pointer, values=pointer, per_item=pointer, offsets=pointer, items=i64, row_units=i64,
-)  # fmt: skip
+_segment_arithmetic = Kernel("segment/arithmetic.cu", "segment_arithmetic")
 
 
 @functools.cache

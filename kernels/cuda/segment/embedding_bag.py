@@ -2,19 +2,15 @@
 
 from typing import Literal
 
-from ragged.kernels.cuda.common.launch import Kernel, alignment, f64, i64, pointer
-from ragged.kernels.cuda.segment.spans import SCRATCH, cut_into_spans
+from ragged.kernels.cuda.common.launch import Kernel, alignment
+from ragged.kernels.cuda.segment.spans import cut_into_spans
 from ragged.kernels.cuda.segment.tiling import choose_bag_tiling
 from ragged.kernels.interface import Array
 
 _REDUCERS = {"sum": "Sum", "mean": "Mean", "max": "Extreme<true>"}
 
-_bag_tiles = Kernel(
-    "segment/embedding_bag.cu", "bag_tiles",
-    out=pointer, table=pointer, index=pointer, weights=pointer, offsets=pointer, **SCRATCH,
-    table_rows=i64,
-)  # fmt: skip
-_bag_chains = Kernel("segment/embedding_bag.cu", "reduce_chains", out=pointer, **SCRATCH, ddof=f64)
+_bag_tiles = Kernel("segment/embedding_bag.cu", "bag_tiles")
+_bag_chains = Kernel("segment/embedding_bag.cu", "reduce_chains")
 
 
 def embedding_bag(

@@ -1,7 +1,7 @@
 """Launchers for `reduce.cu` and `softmax.cu`."""
 
-from ragged.kernels.cuda.common.launch import Kernel, alignment, f64, pointer, u64
-from ragged.kernels.cuda.segment.spans import SCRATCH, TILES, cut_into_spans
+from ragged.kernels.cuda.common.launch import Kernel, alignment
+from ragged.kernels.cuda.segment.spans import cut_into_spans
 from ragged.kernels.cuda.segment.tiling import SCALED_PRODUCT, Reducer, choose_tiling
 from ragged.kernels.interface import Array, Reduction
 
@@ -21,13 +21,11 @@ _REDUCERS: dict[Reduction, Reducer] = {
     "argmax": Reducer("ArgExtreme<true>", 16),
 }
 
-_reduce_tiles = Kernel("segment/reduce.cu", "reduce_tiles", **TILES, empty_bits=u64, ddof=f64)
-_reduce_chains = Kernel("segment/reduce.cu", "reduce_chains", out=pointer, **SCRATCH, ddof=f64)
-_softmax_split_pieces = Kernel(
-    "segment/softmax.cu", "softmax_split_pieces", values=pointer, **SCRATCH
-)
-_softmax_chains = Kernel("segment/softmax.cu", "softmax_chains", **SCRATCH)
-_softmax_tiles = Kernel("segment/softmax.cu", "softmax_tiles", **TILES)
+_reduce_tiles = Kernel("segment/reduce.cu", "reduce_tiles")
+_reduce_chains = Kernel("segment/reduce.cu", "reduce_chains")
+_softmax_split_pieces = Kernel("segment/softmax.cu", "softmax_split_pieces")
+_softmax_chains = Kernel("segment/softmax.cu", "softmax_chains")
+_softmax_tiles = Kernel("segment/softmax.cu", "softmax_tiles")
 
 
 def segment_reduce(

@@ -2,16 +2,16 @@
 
 from typing import Literal
 
-from ragged.kernels.cuda.common.launch import Kernel, alignment, pointer
-from ragged.kernels.cuda.segment.spans import SCRATCH, TILES, cut_into_spans
+from ragged.kernels.cuda.common.launch import Kernel, alignment
+from ragged.kernels.cuda.segment.spans import cut_into_spans
 from ragged.kernels.cuda.segment.tiling import SCALED_PRODUCT, Reducer, choose_scan_tiling
 from ragged.kernels.interface import Array
 
 _REDUCERS = {"sum": "Sum", "prod": "WrappingProduct"}
 
-_scan_last_pieces = Kernel("segment/scan.cu", "scan_last_pieces", values=pointer, **SCRATCH)
-_scan_carries = Kernel("segment/scan.cu", "scan_carries", **SCRATCH)
-_scan_tiles = Kernel("segment/scan.cu", "scan_tiles", **TILES)
+_scan_last_pieces = Kernel("segment/scan.cu", "scan_last_pieces")
+_scan_carries = Kernel("segment/scan.cu", "scan_carries")
+_scan_tiles = Kernel("segment/scan.cu", "scan_tiles")
 
 
 def segment_scan(values: Array, offsets: Array, out: Array, *, op: Literal["sum", "prod"]) -> None:

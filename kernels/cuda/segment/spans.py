@@ -1,19 +1,13 @@
 """The first step of every operation on tiles: its scratch memory, its cuts and its grids."""
 
 from ragged.kernels.cuda.common import launch
-from ragged.kernels.cuda.common.launch import BYTE, Defines, Kernel, ceil_div, i64, pointer
+from ragged.kernels.cuda.common.launch import BYTE, Defines, Kernel, ceil_div
 from ragged.kernels.cuda.segment.tiling import CUT_BYTES, CUT_THREADS, JOIN_THREADS, RADIX, Tiling
 from ragged.kernels.interface import Array
 
-# Parameters that several kernels have.
-SCRATCH = {"scratch": pointer, "features": i64, "spans": i64}
-TILES = {"out": pointer, "values": pointer, "offsets": pointer, **SCRATCH}
-
 _Grid = tuple[Defines, int, int]
 
-_find_cuts = Kernel(
-    "segment/cuts.cu", "find_cuts", cuts=pointer, offsets=pointer, items=i64, spans=i64
-)
+_find_cuts = Kernel("segment/cuts.cu", "find_cuts")
 
 
 def cut_into_spans(

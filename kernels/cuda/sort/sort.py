@@ -4,16 +4,7 @@ import functools
 from typing import NamedTuple
 
 from ragged.kernels.cuda.common import launch
-from ragged.kernels.cuda.common.launch import (
-    BYTE,
-    CACHE_LINE,
-    Defines,
-    Kernel,
-    ceil_div,
-    defines,
-    i64,
-    pointer,
-)
+from ragged.kernels.cuda.common.launch import BYTE, CACHE_LINE, Defines, Kernel, ceil_div, defines
 from ragged.kernels.cuda.segment.tiling import CUT_BYTES, CUT_THREADS
 from ragged.kernels.interface import Array
 from ragged.kernels.ordering import ordering_of
@@ -30,12 +21,10 @@ NARROW_PLACE_ROWS = 2**32
 
 _QUEUE_BYTES, _TASK_BYTES = 256, 36
 
-_QUEUE = {"scratch": pointer, "spans": i64}
-_COMMON = {"out": pointer, "spare": pointer, "rows": i64, **_QUEUE, "infinity": i64, "flip": i64}
 
-_sort_cuts = Kernel("sort/sort.cu", "sort_cuts", **_QUEUE, offsets=pointer, items=i64)
-_sort_tiles = Kernel("sort/sort.cu", "sort_tiles", **_COMMON, keys=pointer, offsets=pointer)
-_sort_merges = Kernel("sort/sort.cu", "sort_merges", **_COMMON)
+_sort_cuts = Kernel("sort/sort.cu", "sort_cuts")
+_sort_tiles = Kernel("sort/sort.cu", "sort_tiles")
+_sort_merges = Kernel("sort/sort.cu", "sort_merges")
 
 
 class _Variant(NamedTuple):

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import pkgutil
-import re
 
 import cupy
 import numpy as np
@@ -11,7 +10,8 @@ import pytest
 
 import ragged
 from benchmarks.counting import launches_of
-from ragged.kernels import cuda
+from ragged.kernels import cuda as package
+from ragged.kernels.cuda import api as cuda
 from ragged.kernels.cuda.attention import limits
 from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
 from ragged.kernels.cuda.common import launch
@@ -38,7 +38,7 @@ RECORD_SIZES = {
 }
 KERNELS = [
     value
-    for module in pkgutil.walk_packages(cuda.__path__, f"{cuda.__name__}.")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")
     for value in vars(importlib.import_module(module.name)).values()
     if isinstance(value, launch.Kernel)
 ]
@@ -279,11 +279,15 @@ def test_declared_parameters_match_the_ptx():
         for parameter, (name, kind) in zip(found, kernel.parameters.items(), strict=True):
             kinds, size = types[kind]
             assert (parameter.type[0] in kinds, parameter.size) == (True, size), (kernel.name, name)
-        # PTX cannot tell an address from an integer, nor one integer from the next: the source can.
-        declared = re.search(rf"^{kernel.name}\(([^)]*)\)", source, re.M)[1].split(",")
-        assert [(re.findall(r"\w+", part)[-1], "*" in part) for part in declared] == [
-            (name, kind is launch.pointer) for name, kind in kernel.parameters.items()
-        ]
+
+
+def test_parameters_are_read_from_the_signature():
+    """PTX cannot tell an address from an integer, nor one integer from the next."""
+    assert list(launch.Kernel("layers/dropout.cu", "dropout").parameters.items()) == [
+        ("out", launch.pointer), ("x", launch.pointer), ("size", launch.i64),
+        ("threshold", launch.u64), ("scale", launch.f64), ("seed", launch.u64),
+        ("held_seed", launch.pointer),
+    ]  # fmt: skip
 
 
 @pytest.mark.cuda
@@ -298,9 +302,8 @@ def test_the_launcher_refuses_what_cupy_would_misread():
     ]:
         with pytest.raises(error):
             elementwise._activation(variant, 1, 128, *arguments)
-    with_struct = launch.Kernel(
-        "attention/forward.cu", "probe", size=launch.i64, limits=launch.record
-    )
+    with_struct = launch.Kernel("attention/forward.cu", "probe")
+    with_struct.parameters = {"size": launch.i64, "limits": launch.record}
     for struct in (np.zeros(1), np.zeros(2, limits.BAND), (1, 2, 3)):
         with pytest.raises(TypeError, match="one record"):
             with_struct("", 0, 32, 1, struct)

@@ -8,7 +8,7 @@ import numpy as np
 from ragged.kernels.cuda.attention.backward import Geometry, Sweeps
 from ragged.kernels.cuda.attention.forward import strides_of
 from ragged.kernels.cuda.attention.tiling import forward_variant, length_class_of
-from ragged.kernels.cuda.common.launch import Kernel, architecture, f64, i32, i64, pointer, record
+from ragged.kernels.cuda.common.launch import Kernel, architecture
 from ragged.kernels.interface import Array, Window
 
 _AXES = 3
@@ -16,12 +16,7 @@ _AXES = 3
 _LIMITS = np.dtype([("sizes", np.uint64, _AXES), ("windows", np.int32, (_AXES, 4))])
 _NO_WINDOW = Window(size=1, stride=1, dilation=1, causal=False)
 
-_neighborhood = Kernel(
-    "attention/neighborhood/forward.cu", "neighborhood",
-    out=pointer, lse=pointer, q=pointer, k=pointer, v=pointer, offsets=pointer, items=i64,
-    heads=i32, group=i32, q_row_stride=i64, q_head_stride=i64, k_row_stride=i64, k_head_stride=i64,
-    v_row_stride=i64, v_head_stride=i64, scale=f64, limits=record,
-)  # fmt: skip
+_neighborhood = Kernel("attention/neighborhood/forward.cu", "neighborhood")
 
 
 def _boxes(sizes: Sequence[Array], windows: Sequence[Window]) -> Geometry:
