@@ -25,7 +25,7 @@ attention_merge(T *out, R *lse, const R *__restrict__ sums, const Tally *__restr
   R top = -infinity<R>();
   for (int i = lane; i < pieces; i += WARP) top = fmax(top, tallies[i].top);
   UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-    top = fmax(top, exchange(top, distance));
+    top = fmax(top, shuffle_xor(top, distance));
   }
   const R pivot = top == -infinity<R>() ? 0 : top;
 

@@ -140,7 +140,7 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i
                               (D_V && value_sums.needs_repair(warp.rows_left()));
     // A key that no query sees gets 0, whatever the queries beside it held.
     if constexpr (SCORED) {
-      UNROLL for (int i = 1; i < SHARERS; i *= 2) seen_rows |= exchange(seen_rows, i);
+      UNROLL for (int i = 1; i < SHARERS; i *= 2) seen_rows |= shuffle_xor(seen_rows, i);
     }
     bool is_seen[THREAD_ROWS];
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {

@@ -5,7 +5,9 @@
 
 // The sum over the LANES threads that share a row, for each of them.
 template <int LANES> INLINE R row_total(R part) {
-  UNROLL for (int distance = 1; distance < LANES; distance *= 2) part += exchange(part, distance);
+  UNROLL for (int distance = 1; distance < LANES; distance *= 2) {
+    part += shuffle_xor(part, distance);
+  }
   return part;
 }
 
@@ -20,7 +22,7 @@ struct RunningSoftmax {
   // Takes in this thread's best new score. Returns the factor by which earlier weights shrink.
   template <int SHARERS> INLINE R raise_top(R best) {
     UNROLL for (int distance = 1; distance < SHARERS; distance *= 2) {
-      best = fmax(best, exchange(best, distance));
+      best = fmax(best, shuffle_xor(best, distance));
     }
     const R before = top;
     top = fmax(top, best);

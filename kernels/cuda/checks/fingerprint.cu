@@ -41,7 +41,7 @@ INLINE u64 chunk_fingerprint(const u8 *data, i64 size) {
     }
   }
 
-  UNROLL for (int distance = 1; distance < WARP; distance *= 2) sum += exchange(sum, distance);
+  UNROLL for (int distance = 1; distance < WARP; distance *= 2) sum += shuffle_xor(sum, distance);
   __shared__ u64 of_warp[THREADS / WARP];
   if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = sum;
   __syncthreads();

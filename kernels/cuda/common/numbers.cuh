@@ -167,7 +167,7 @@ template <int N, class X> INLINE void store(X *to, Pack<X, N> pack) {
 }
 
 // The value held by lane `this lane ^ distance`, of any type. Every lane must call it.
-template <class X> INLINE X exchange(X value, int distance) {
+template <class X> INLINE X shuffle_xor(X value, int distance) {
   u32 words[(sizeof(X) + 3) / 4] = {};
   memcpy(words, &value, sizeof(X));
   UNROLL for (u32 &word : words) word = __shfl_xor_sync(ALL_LANES, word, distance);

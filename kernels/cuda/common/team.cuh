@@ -11,7 +11,7 @@ template <int TEAM_ROWS> struct Team {
   template <class Value, int N, class Join>
   INLINE static void share(Pack<Value, N> &values, Join join) {
     UNROLL for (int distance = LANES; distance < LANES * ROWS && distance < WARP; distance *= 2) {
-      UNROLL for (Value &value : values.at) value = join(value, exchange(value, distance));
+      UNROLL for (Value &value : values.at) value = join(value, shuffle_xor(value, distance));
     }
     if constexpr (LANES * ROWS > WARP) {
       __shared__ Pack<Value, N> of_warp[THREADS / WARP][LANES];

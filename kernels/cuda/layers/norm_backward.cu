@@ -47,7 +47,7 @@ struct ColumnSums {
     constexpr int APART = TEAM < WARP ? WARP : TEAM;  // The teams of a warp are joined first.
     UNROLL for (auto &sums : at) {
       UNROLL for (int distance = TEAM; distance < WARP; distance *= 2) {
-        UNROLL for (R &sum : sums.at) sum += exchange(sum, distance);
+        UNROLL for (R &sum : sums.at) sum += shuffle_xor(sum, distance);
       }
       if constexpr (APART < THREADS) {
         __shared__ R of_thread[VECTOR][THREADS];

@@ -27,8 +27,8 @@ INLINE Best own_best(const Sweep<T> &sweep, const T *document, int length) {
   sweep.run(document, length, [&](int m, int row, R x) { best[m].join({x, {row, 1}}); });
   UNROLL for (int m = 0; m < 4; m++) {
     UNROLL for (int distance = 1; distance < 4; distance *= 2) {
-      Best other = {exchange(best[m].product, distance)};
-      if (MATCHING) other.match = exchange(best[m].match, distance);
+      Best other = {shuffle_xor(best[m].product, distance)};
+      if (MATCHING) other.match = shuffle_xor(best[m].match, distance);
       best[m].join(other);
     }
     // By value: a choice among addresses would put `best` in local memory.

@@ -18,7 +18,7 @@ INLINE bool level(R a, R b) { return a == b || (a != a && b != b); }
 
 // Every lane gets the same bits. Here and below, the whole warp must call.
 INLINE R warp_sum(R x) {
-  UNROLL for (int distance = 1; distance < WARP; distance *= 2) x += exchange(x, distance);
+  UNROLL for (int distance = 1; distance < WARP; distance *= 2) x += shuffle_xor(x, distance);
   return x;
 }
 

@@ -72,7 +72,7 @@ struct Geometry {
     }
     Range hull{begin, last + 1}, shared = hull.size() == count ? hull : Range{0, 0};
     UNROLL for (int distance = 1; distance < WARP_ROWS; distance *= 2) {
-      const Range a = exchange(hull, distance), b = exchange(shared, distance);
+      const Range a = shuffle_xor(hull, distance), b = shuffle_xor(shared, distance);
       hull = {min(hull.begin, a.begin), max(hull.end, a.end)};
       shared = {max(shared.begin, b.begin), min(shared.end, b.end)};
     }

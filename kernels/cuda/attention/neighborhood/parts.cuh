@@ -83,7 +83,7 @@ struct Grid {
     const u32 cost = bits / WARP * WARP + lane;
     u32 least = cost;
     UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-      least = min(least, exchange(least, distance));
+      least = min(least, shuffle_xor(least, distance));
     }
     if (cost == least) extents = shape, pieces = counts, boxes = count;
   }
