@@ -15,7 +15,7 @@ import numpy as np
 from ragged import _primitives
 from ragged._autodiff.traces import Trace
 from ragged._buffers.boundary import FUNCTIONS, bridged
-from ragged._buffers.devices import entered, is_dense, move
+from ragged._buffers.devices import device_guard, is_dense, move
 from ragged._buffers.dtypes import INT64, DType, check_dtype, is_float
 from ragged._buffers.tracer import Tracer, WriteRefused, refuse_leaving
 from ragged._core.array import RaggedArray
@@ -206,7 +206,7 @@ class Bridge(Trace):
 
     def adopt_offsets(self, dim: Dim, inner: Array, values: Any) -> Any:
         """A copy that may be cached, for the framework's `values`, which `inner` stands for."""
-        with entered(inner):
+        with device_guard(inner):
             return self.result(dim._beside(inner).offsets.copy(), [values])
 
     def await_offsets(self, offsets: Any) -> None:
@@ -268,7 +268,7 @@ class Bridge(Trace):
         """A plain view; or, if there are no values yet, a Tracer that no gradient follows."""
         if self.is_abstract(a._link):
             return self.detached(a)
-        with entered(a):
+        with device_guard(a):
             return self.view(a._link).astype(a.dtype, copy=False)
 
     def detached(self, a: Tracer) -> Any:

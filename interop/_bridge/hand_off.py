@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers.boundary import bridge_of
-from ragged._buffers.devices import device_of, entered, is_cupy, move, parse_device
+from ragged._buffers.devices import device_guard, device_of, is_cupy, move, parse_device
 from ragged._buffers.tracer import refuse_leaving
 from ragged._core.array import RaggedArray
 from ragged._core.operands import as_plain, is_array, is_traced, unwrap, values_of
@@ -56,7 +56,7 @@ def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
         allow_copy(copy, f"they are on {device_of(values)}")
         values = move(values, parse_device("cuda" if on_gpu else "cpu"))
     elif copy:
-        with entered(values):
+        with device_guard(values):
             values = values.copy()
     elif plain is not x and isinstance(plain, RaggedArray):
         return plain
@@ -90,6 +90,6 @@ def cu_seqlens(x: RaggedArray) -> tuple[Any, int]:
         raise OverflowError(f"the offsets of {rows} rows do not fit in int32")
     offsets = x.offsets
     if (bridge := bridge_of(offsets)) is None:
-        with entered(offsets):
+        with device_guard(offsets):
             return offsets.astype(np.int32), x.max_length
     return bridge.operand(bridge.traced(offsets).astype(np.int32)), x.max_length

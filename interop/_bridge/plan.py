@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged._autodiff.checks import Allocations, as_own
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_float
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import Call, or_zeros
@@ -79,7 +79,7 @@ class Plan(NamedTuple):
             arrays[place] = a
         grads = list(map(_in_full, grads, self.outputs))
         beside = next(grad for grad in grads if grad is not None)
-        with entered(beside), np.errstate(all="ignore"):
+        with device_guard(beside), np.errstate(all="ignore"):
             found = self.operation.vjp(self._call(arrays), *grads)
             return _apart(
                 [(found[p], self.arrays[p]) for p in self.sources], [*kept, *grads], beside
@@ -87,7 +87,7 @@ class Plan(NamedTuple):
 
     def jvp(self, arrays: Sequence[Any], tangents: Sequence[Array | None]) -> list[Array]:
         """From all arrays and a tangent for each input, one for each of `moving`."""
-        with entered(arrays[-1]), np.errstate(all="ignore"):
+        with device_guard(arrays[-1]), np.errstate(all="ignore"):
             found = self.operation.jvp(self._call(arrays), *map(_in_full, tangents, self.arrays))
             pairs = [(found[place], self.outputs[place]) for place in self.moving]
             return _apart(pairs, [*arrays, *tangents], arrays[-1])
@@ -106,7 +106,7 @@ def _in_full(a: Any, sketch: Sketch) -> Any:
     """JAX may hold 64-bit values in 32 bits."""
     if a is None or a.dtype == sketch.dtype:
         return a
-    with entered(a):
+    with device_guard(a):
         return a.astype(sketch.dtype)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers import dlpack
-from ragged._buffers.devices import entered, kernels_for
+from ragged._buffers.devices import device_guard, kernels_for
 from ragged._buffers.dtypes import DType
 from ragged._buffers.inputs import as_int64, extremes
 from ragged._core.operands import cast
@@ -79,7 +79,7 @@ def require_fit(a: Array, held: DType) -> None:
     """Integers must fit in the dtype that JAX holds them in. A GPU checks that with no wait."""
     if held != a.dtype and held.kind in "iu":
         limits, message = np.iinfo(held), _NO_ROOM.format(held=held, meant=a.dtype)
-        with entered(a):
+        with device_guard(a):
             _primitives.in_range(
                 as_int64(a.reshape(-1)), least=limits.min, stop=limits.max + 1, ignored=None,
                 error=OverflowError, message=message,
@@ -106,7 +106,7 @@ def adopt(a: Array, copy: bool | None = None, home: Any = None) -> Any:
     """With no `home`, a host array stays uncommitted, and may join others on any device."""
     if cause := _obstacle(a):
         allow_copy(copy, cause)
-    with entered(a):
+    with device_guard(a):
         if cause or copy:
             if held_as(a.dtype) != a.dtype and a.dtype.kind in "iu" and a.size:
                 narrowed(np.array(extremes(a), a.dtype))  # A hand-off may wait for its error.

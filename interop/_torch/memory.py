@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ragged._buffers import dlpack
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import DType, bfloat16, check_dtype
 from ragged._buffers.memory import is_read_only
 from ragged.interop._bridge.arguments import allow_copy
@@ -77,7 +77,7 @@ def obstacle(a: Array) -> str | None:
 def adopt(a: Array, copy: bool | None = None) -> Any:
     if cause := obstacle(a):
         allow_copy(copy, cause)
-    with entered(a):
+    with device_guard(a):
         a = a.copy(order="C") if cause or copy else a
         if not isinstance(a, np.ndarray):
             return _from_cupy(a)

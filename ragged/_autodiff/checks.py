@@ -7,7 +7,7 @@ import numpy as np
 from ragged._autodiff.traces import refuse_tracer
 from ragged._buffers import allocation
 from ragged._buffers.boundary import bridge_of
-from ragged._buffers.devices import device_of, entered, require_same_device
+from ragged._buffers.devices import device_guard, device_of, require_same_device
 from ragged._buffers.dtypes import DType, require_real
 from ragged._buffers.memory import owner_of
 from ragged._core.array import RaggedArray
@@ -41,7 +41,7 @@ def refuse_traced(*arrays: Any) -> None:
 
 def shaped_like(x: Any, values: Array) -> Any:
     """`values` in the shape and dtype of `x`: contiguous, writable, and a scalar if of no axes."""
-    with entered(values):
+    with device_guard(values):
         values = values.reshape(values_of(x).shape)
         return as_result(x, as_own(values, x.dtype, copy=_is_small_part(values)))
 
@@ -84,5 +84,5 @@ class Allocations:
         return is_new
 
     def apart(self, a: Array) -> Array:
-        with entered(a):
+        with device_guard(a):
             return a if self.add(a) else allocation.copy(a)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ragged._buffers.allocation import empty_like
-from ragged._buffers.devices import entered, kernels_for, namespace
+from ragged._buffers.devices import device_guard, kernels_for, namespace
 from ragged._buffers.dtypes import INT64, is_float
 from ragged._buffers.memory import is_private, looks_constant
 from ragged.kernels.interface import FINGERPRINT_BYTES, Array
@@ -37,7 +37,7 @@ class Snapshot:
         if (size := _without_repeats(a).nbytes) <= min(room, _largest_copied(a)):
             self.values, self.copied_bytes = compact_copy(a), size
         else:
-            with entered(a):
+            with device_guard(a):
                 self._fingerprints = list(map(_fingerprint, _packed_pieces(a)))
 
     def check(self) -> None:
@@ -46,7 +46,7 @@ class Snapshot:
             return
         a, expected = self.values, iter(self._fingerprints)
         try:
-            with entered(a):
+            with device_guard(a):
                 for piece in _packed_pieces(a):
                     kernels_for(a).check_fingerprint(piece, next(expected))
                     del piece  # Before the next one is made.
@@ -58,7 +58,7 @@ class Snapshot:
 def compact_copy(a: Array) -> Array:
     """A copy whose axes lie in the same order, and which stores no more of a broadcast than `a`."""
     xp, stored = namespace(a), _without_repeats(a)
-    with entered(a):
+    with device_guard(a):
         copy = empty_like(stored) if type(a) is np.ndarray else xp.empty_like(stored)
         xp.copyto(copy, stored)  # A plain memcpy where it can be; CuPy's `copy` compiles a kernel.
     return copy if copy.shape == a.shape else xp.broadcast_to(copy, a.shape)

@@ -10,7 +10,7 @@ from ragged._autodiff.checks import Allocations
 from ragged._autodiff.snapshots import Snapshot
 from ragged._autodiff.traces import Trace
 from ragged._buffers.allocation import astype, call_ufunc, zeros
-from ragged._buffers.devices import entered, is_dense, namespace
+from ragged._buffers.devices import device_guard, is_dense, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._primitives.operation import Call, Operation, Patch, as_array
 from ragged.kernels.interface import Array
@@ -108,7 +108,7 @@ class Gradients:
     def add(self, link: Any, grad: Array | Patch, like: Any) -> None:
         values = as_array(grad.values if isinstance(grad, Patch) else grad)
         wide, before = wide_dtype(like.dtype), self._sums.get(link)
-        with entered(values):
+        with device_guard(values):
             if values.dtype != wide:
                 values = values.astype(like.dtype, copy=False)
             if link in self._own:
@@ -152,7 +152,7 @@ class Gradients:
             return
         for snapshot in snapshots:
             snapshot.check()
-        with entered(next(grad for grad in grads if grad is not None)):
+        with device_guard(next(grad for grad in grads if grad is not None)):
             if not operation.takes_wide_gradients:
                 grads = [
                     None if grad is None else grad.astype(out.dtype, copy=False)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_float
 from ragged._buffers.tracer import Tracer, refuse_abstract, refuse_leaving, untraced
 from ragged._primitives.operation import Call, Operation, as_array
@@ -21,7 +21,7 @@ class Trace(ABC):
     def apply(self, operation: Operation, inputs: Sequence[Any], options: Any) -> list[Any]:
         links = list(map(self.link_of, inputs))
         values = list(map(untraced, inputs))
-        with entered(next(a for a in inputs if type(a) is Tracer)):
+        with device_guard(next(a for a in inputs if type(a) is Tracer)):
             outputs = list(map(as_array, operation.compute(*values, **options)))
         moving = [is_float(out.dtype) for out in outputs]
         if any(out.dtype.kind == "c" for out in outputs):
@@ -63,7 +63,7 @@ class Trace(ABC):
         return values
 
     def detached(self, a: Tracer) -> Array:
-        with entered(a):
+        with device_guard(a):
             return a._value.copy()
 
     def has_symbolic_sizes(self, a: Tracer) -> bool:
@@ -104,7 +104,7 @@ class Forward(Trace):
     """A link is the tangent."""
 
     def follow(self, operation: Operation, call: Call, links: list[Any]) -> list[Any]:
-        with entered(call.outputs[0]), np.errstate(all="ignore"):
+        with device_guard(call.outputs[0]), np.errstate(all="ignore"):
             pairs = zip(operation.jvp(call, *links), call.outputs, strict=True)
             return [
                 None if t is None else as_array(t).astype(out.dtype, copy=False) for t, out in pairs

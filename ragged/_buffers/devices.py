@@ -17,7 +17,7 @@ from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array, Kernels
 
 _default: str | None = None  # A plain "cuda" follows CuPy's current device.
-_ALREADY_ENTERED = contextlib.nullcontext()
+_ALREADY_CURRENT = contextlib.nullcontext()
 
 
 def default_device() -> str:
@@ -116,15 +116,15 @@ def require_same_device(a: Array, a_name: str, b: Array, b_name: str) -> None:
         )
 
 
-def entered(a: Array) -> contextlib.AbstractContextManager[object]:
+def device_guard(a: Array) -> contextlib.AbstractContextManager[object]:
     """Make the device of `a` current: CuPy allocates and launches there, wherever operands are."""
     if type(a) is Tracer:
         a = a._value
     if isinstance(a, np.ndarray):
-        return _ALREADY_ENTERED
+        return _ALREADY_CURRENT
     cuda = sys.modules["cupy"].cuda
     if a.data.device_id == cuda.runtime.getDevice():
-        return _ALREADY_ENTERED
+        return _ALREADY_CURRENT
     # A CuPy Device remembers what it replaced, so threads must not share one.
     device: contextlib.AbstractContextManager[object] = cuda.Device(a.data.device_id)
     return device
@@ -138,7 +138,7 @@ def move(a: Array, device: str, non_blocking: bool = False) -> Array:
         options = {"device": device, "non_blocking": non_blocking and device != "cpu"}
         return ragged._primitives.dense.transfer(a, source=device_of(a), **options)[0]
     if device == "cpu":
-        with entered(a):
+        with device_guard(a):
             return a.get(out=allocate(a.shape, a.dtype))
     cupy, index = load_cupy(), int(device.removeprefix("cuda:"))
     _check_architecture(index)

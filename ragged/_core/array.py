@@ -11,7 +11,7 @@ import numpy as np
 import ragged
 from ragged._buffers import allocation
 from ragged._buffers.boundary import bridge_among, bridge_of, bridged
-from ragged._buffers.devices import device_of, entered, move, parse_device
+from ragged._buffers.devices import device_guard, device_of, move, parse_device
 from ragged._buffers.dtypes import DType, check_dtype
 from ragged._buffers.inputs import as_dense
 from ragged._buffers.tracer import Tracer
@@ -208,12 +208,12 @@ class RaggedArray(ArrayMethods):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> RaggedArray:
         """The elements cast to `dtype`. With `copy=False`, a view if they have it already."""
-        with entered(self._values):
+        with device_guard(self._values):
             return self._around(allocation.astype(self._values, check_dtype(dtype), copy=copy))
 
     def copy(self) -> RaggedArray:
         """A contiguous copy."""
-        with entered(self._values):
+        with device_guard(self._values):
             return self._around(allocation.copy(self._values))
 
     def contiguous(self) -> RaggedArray:
@@ -319,7 +319,7 @@ class RaggedArray(ArrayMethods):
 
     def __contains__(self, value: Any) -> bool:
         equal = self == value
-        with entered(self._values):
+        with device_guard(self._values):
             return isinstance(equal, RaggedArray) and bool(equal.any())
 
     def __repr__(self) -> str:
@@ -366,5 +366,5 @@ for _name in ("__array_function__", "__array_ufunc__", "__cupy_override_elementw
 
 def _safe_to_share(a: Array) -> Array:
     """CuPy has no read-only arrays, and a write to the cached offsets would misdirect kernels."""
-    with entered(a):
+    with device_guard(a):
         return a if isinstance(a, np.ndarray) else a.copy()

@@ -8,8 +8,8 @@ import numpy as np
 from ragged._buffers.allocation import astype
 from ragged._buffers.boundary import bridge_of
 from ragged._buffers.devices import (
+    device_guard,
     device_of,
-    entered,
     is_cupy,
     is_dense,
     move,
@@ -156,7 +156,7 @@ def into(out: Any, result: Any) -> Any:
     values = values if is_cupy(values) else np.asarray(values)
     require_same_device(values, "the result", target, "out")
     require_writable(target)
-    with entered(target):
+    with device_guard(target):
         namespace(target).copyto(target, values)
     return out
 
@@ -165,7 +165,7 @@ def cast(a: Array, dtype: DType) -> Array:
     """A dense array in `dtype`; not a copy if it has it already."""
     if a.dtype == dtype:
         return a
-    with entered(a):
+    with device_guard(a):
         return astype(a, dtype)
 
 

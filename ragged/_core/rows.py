@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_of, entered, move
+from ragged._buffers.devices import device_guard, device_of, move
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged.kernels.interface import Array
@@ -38,7 +38,7 @@ def numbers_beside(runs: Runs, values: Array) -> Array:
     """`Runs.numbers` on the device of `values`, for runs of step 1."""
     offsets, rows = runs.dim._beside(values).offsets, runs.dim._total
     numbers = number_rows(runs.dim, values, positions=True)
-    with entered(numbers):
+    with device_guard(numbers):
         numbers += repeat(move(runs.starts, device_of(values)), offsets, rows)
     return numbers
 
@@ -47,7 +47,7 @@ def as_matrix(values: Array) -> Array:
     """(rows, features), as kernels take it."""
     if values.ndim == 2:
         return values
-    with entered(values):
+    with device_guard(values):
         return values.reshape(values.shape[0], math.prod(values.shape[1:]))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
@@ -52,7 +52,7 @@ def segment(x: Any, axes: tuple[int, ...], action: str) -> Segmented:
     others = [axis for axis in range(1, values.ndim) if axis not in regular]
     per_row = math.prod(values.shape[axis] for axis in regular)
     features = math.prod(values.shape[axis] for axis in others)
-    with entered(values):
+    with device_guard(values):
         values = values.transpose(0, *regular, *others).reshape(values.shape[0] * per_row, features)
         if per_row != 1:
             require_countable(offsets, values.shape[0])
@@ -63,7 +63,7 @@ def segment(x: Any, axes: tuple[int, ...], action: str) -> Segmented:
 def unsegment(rows: Array, x: Any, axes: tuple[int, ...], segmented: Segmented) -> Any:
     """Undo `segment`, for other rows in the shape of `segmented.values`."""
     shape, ragged = values_of(x).shape, x._layout.axes if isinstance(x, RaggedArray) else ()
-    with entered(rows):
+    with device_guard(rows):
         if len(axes) < 2:
             rows = rows.reshape(shape)
         else:
@@ -88,7 +88,7 @@ def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool =
         result = along(swapped.array, x._layout.axes[0], kernel, action)
         return swapped.restore(swapped.items_at(result) if indices else result)
     segmented = segment(x, (axis,), action)
-    with entered(segmented.values):
+    with device_guard(segmented.values):
         return unsegment(kernel(segmented.values, segmented.offsets), x, (axis,), segmented)
 
 
@@ -125,7 +125,7 @@ class ByPosition(NamedTuple):
     def items_at(self, places: Any) -> Any:
         """The items of `source` at these places along the ragged axis of `array`."""
         owners = _rows.gather(self.source.segment_ids()._values, self.rows)
-        with entered(owners):
+        with device_guard(owners):
             rows = places + self.array._segments.starts.reshape(-1, *(1,) * (places.ndim - 1))
             found = _rows.gather(owners, values_of(rows).reshape(-1))
         return rewrap(rows, found.reshape(values_of(rows).shape))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from ragged import _primitives
 from ragged._buffers.devices import (
+    device_guard,
     device_of,
-    entered,
     is_cupy,
     move,
     namespace,
@@ -185,7 +185,7 @@ def _positions(x: Any, positions: Any) -> Array:
         raise ValueError(f"with several ragged axes, as in {x.shape}, rotary needs positions")
     if positions is None and isinstance(x, RaggedArray):
         return x.positions(x._layout.axes[0])._values
-    with entered(values):
+    with device_guard(values):
         positions = namespace(values).arange(dims[0]) if positions is None else positions
         positions, numbers = unwrap(positions, "positions", "cpu")
         require_real(numbers.dtype, "rotary")
@@ -200,7 +200,7 @@ def _positions(x: Any, positions: Any) -> Array:
 
 
 def floats_in_shape(values: Array, function: str, *shape: int) -> Array:
-    with entered(values):
+    with device_guard(values):
         return as_floats(values, function).reshape(shape)
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal, NamedTuple
 
 from ragged import _primitives
-from ragged._buffers.devices import device_of, entered, is_cupy, move, require_same_device
+from ragged._buffers.devices import device_guard, device_of, is_cupy, move, require_same_device
 from ragged._buffers.dtypes import DType
 from ragged._buffers.inputs import as_int64
 from ragged._core.array import RaggedArray
@@ -39,7 +39,7 @@ def cross_entropy(
     problem = classification(logits, targets, ignore_index, reduction, check)
     losses, _ = _primitives.cross_entropy(*problem.inputs, **problem.options)
     dtype = problem.inputs[0].dtype
-    with entered(losses):
+    with device_guard(losses):
         if reduction == "none":
             losses = cast(losses, dtype).reshape(values_of(problem.logits).shape[:-1])
             return rewrap(problem.logits, losses) if losses.ndim else losses[()]
@@ -87,7 +87,7 @@ def classification(
             f"targets must have shape {logits.shape[:-1]}, that of the logits without their "
             f"classes, not {targets.shape}"
         )
-    with entered(numbers):
+    with device_guard(numbers):
         flat = as_int64(numbers.reshape(-1))
         if check and is_traced(flat):
             message = "target {} is out of range for {} classes"

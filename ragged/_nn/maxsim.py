@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ragged import _primitives
-from ragged._buffers.devices import device_of, entered, move
+from ragged._buffers.devices import device_guard, device_of, move
 from ragged._buffers.dtypes import INT64, is_float
 from ragged._core.array import RaggedArray
 from ragged._core.operands import as_floats, assemble, cast, on_one_device, values_of
@@ -108,7 +108,7 @@ def _rows_and_offsets(x: Any) -> tuple[Array, Array]:
     if isinstance(x, RaggedArray):
         return x._values, x._segments.offsets
     items, length, features = x.shape if x.ndim == 3 else (1, *x.shape)
-    with entered(x):
+    with device_guard(x):
         return x.reshape(items * length, features), _primitives.even_offsets(x, items, length)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ragged._buffers.devices import entered, is_cupy, require_same_device
+from ragged._buffers.devices import device_guard, is_cupy, require_same_device
 from ragged._buffers.inputs import as_int
 from ragged._core.operands import is_traced, primal
 from ragged.kernels.interface import Array
@@ -17,7 +17,7 @@ def draw(p: float, name: str, seed: Any, beside: Array) -> tuple[Array | None, d
         if seed.dtype.kind not in "iu" or seed.ndim:
             raise TypeError(f"seed must be an integer, not {seed.dtype} of shape {seed.shape}")
         require_same_device(beside, "the values", seed, "seed")
-        with entered(seed):
+        with device_guard(seed):
             return seed.reshape(1), options
     if (seed := as_int(seed, "seed", 0)) >= 2**64:
         raise ValueError(f"seed must be less than 2**64, not {seed}")

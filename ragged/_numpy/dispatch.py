@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from ragged._buffers.allocation import aligned
-from ragged._buffers.devices import entered, is_cupy, is_dense
+from ragged._buffers.devices import device_guard, is_cupy, is_dense
 from ragged._buffers.dtypes import is_float
 from ragged._buffers.tracer import Tracer, refuse_write
 from ragged._core.array import RaggedArray
@@ -172,7 +172,7 @@ def picklable(values: Array, protocol: int) -> Any:
     """Values in a form that NumPy will hand to pickle as a buffer, which can go out of band."""
     if protocol < 5 or not is_dense(values):
         return _on_its_device(values)
-    with entered(values):
+    with device_guard(values):
         packed = values if values.flags.c_contiguous else values.copy(order="C")
     return _on_its_device(packed) if values.dtype.name != "bfloat16" else _Reinterpreted(packed)
 
@@ -188,7 +188,7 @@ class _Downloaded:
         self._values = values
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        with entered(self._values):
+        with device_guard(self._values):
             return self._values.__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Array:

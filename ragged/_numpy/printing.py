@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers.boundary import bridge_of
-from ragged._buffers.devices import entered, move, namespace
+from ragged._buffers.devices import device_guard, move, namespace
 from ragged._core.array import RaggedArray
 from ragged._core.operands import concrete, is_traced
 from ragged._numpy.manipulation.axes import in_logical_order
@@ -90,7 +90,7 @@ def _dense_in_line(item: Any) -> str:
     if item.size == 0:
         return "[]"
     edge = 3 if item.ndim == 1 or item.size <= 12 else 1
-    with entered(item):
+    with device_guard(item):
         for axis, size in enumerate(item.shape):
             if size > 2 * edge + 1:  # Keep one entry too many, which NumPy then prints as "...".
                 before = (slice(None),) * axis

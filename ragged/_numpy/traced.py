@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered, namespace
+from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.tracer import Tracer, refuse_write, untraced
 from ragged._core.operands import cast, on_one_device
 from ragged._core.shape import normalize_axes
@@ -44,7 +44,7 @@ def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
 def _rearranged(name: str, distinct: bool, a: Tracer, *args: Any, **options: Any) -> Array:
     """For a function that only moves, repeats and zeroes elements: their numbers show how."""
     xp = namespace(a)
-    with entered(a):
+    with device_guard(a):
         numbers = xp.arange(1, a.size + 1, dtype=np.int64).reshape(a.shape)
         picked = xp.asarray(getattr(xp, name)(numbers, *args, **options))
         index = xp.where(picked == 0, a.size, picked - 1).reshape(-1)
@@ -65,7 +65,7 @@ def _repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
 
 def _triangle(name: str, a: Tracer, k: int = 0) -> Array:
     xp = namespace(a)
-    with entered(a):
+    with device_guard(a):
         kept = getattr(xp, name)(xp.ones(a.shape[-2:], dtype=bool), k=k)
     return where(kept, a, a.dtype.type(0))
 
@@ -77,7 +77,7 @@ def _pad(a: Tracer, pad_width: Any, mode: str = "constant", **options: Any) -> A
     padded = _rearranged("pad", mode == "constant", a, pad_width, mode)
     if not options:
         return padded
-    with entered(a):
+    with device_guard(a):
         xp = namespace(a)
         return padded + xp.pad(xp.zeros(a.shape, dtype=a.dtype), pad_width, mode, **options)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ragged._buffers import allocation
-from ragged._buffers.devices import entered, kernels_for, namespace
+from ragged._buffers.devices import device_guard, kernels_for, namespace
 from ragged._buffers.dtypes import DType
 from ragged._buffers.tracer import untraced
 from ragged._primitives.operation import Operation
@@ -104,7 +104,7 @@ def seed_of(held: Array | None, seed: int) -> int | Array:
     """A seed as kernels take it. An array's counts modulo 2**64, as no sign can be checked."""
     if held is None:
         return seed
-    with entered(held):
+    with device_guard(held):
         held = held.astype(np.uint64, copy=False)
     return int(held[0]) if isinstance(held, np.ndarray) else held
 
@@ -135,5 +135,5 @@ def is_aligned(a: Array) -> bool:
 def _packed_copy(a: Array) -> Array:
     if not is_aligned(a) and not isinstance(untraced(a), np.ndarray):  # CuPy's copy would fault.
         raise ValueError(f"a {a.dtype} GPU array must start at a multiple of {a.itemsize} bytes")
-    with entered(a):
+    with device_guard(a):
         return allocation.copy(a)

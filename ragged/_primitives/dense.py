@@ -10,7 +10,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers import allocation
-from ragged._buffers.devices import entered, is_dense, move, namespace
+from ragged._buffers.devices import device_guard, is_dense, move, namespace
 from ragged._buffers.dtypes import DType
 from ragged._buffers.tracer import Tracer, is_symbolic_size
 from ragged._primitives import dense_product
@@ -234,7 +234,7 @@ def getitem(a: Tracer, key: Any) -> Array:
     entries = tuple(e if _gives_view(e) else _as_index(e) for e in entries)
     taken = sum(a.ndim if e is ... else 0 if e is None else _axes_taken(e) for e in entries)
     sizes, features = a.shape[:taken], a.shape[taken:]
-    with entered(a):
+    with device_guard(a):
         numbers = as_array(namespace(a).arange(math.prod(sizes)).reshape(sizes)[entries])
         rows = a.reshape(math.prod(sizes), math.prod(features))
         picked = _primitives.gather(rows, numbers.reshape(-1))[0].reshape(numbers.shape + features)

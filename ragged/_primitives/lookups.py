@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered, namespace
+from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import INT64
 from ragged._primitives.base import Outputs, Primitive
 from ragged._primitives.operation import Call, Linear, total, widened
@@ -45,7 +45,7 @@ class _EmbeddingBag(Primitive):
         if ignored is None:
             return kernels.embedding_bag(*arrays, **options)
         *inputs, out = arrays
-        with entered(out):
+        with device_guard(out):
             out[...] = self(*_ignored_last(inputs, ignored)[1], **options)[0][:-1]
 
     def residuals(self, call: Call) -> Iterable[Any]:
@@ -133,7 +133,7 @@ def scatter_add(
     If they are given, row `sources[i]` is added instead, times `weights[i]`. A stable sort makes a
     bag of each row's terms, so they add up in a fixed order and with no atomics.
     """
-    with entered(values):
+    with device_guard(values):
         keys = index.astype(INT64, copy=False)
         keys = namespace(keys).where(keys < 0, keys + rows, keys)
         order, offsets = uses_of(or_stray(keys, rows), rows)
@@ -159,7 +159,7 @@ def uses_of(keys: Array, rows: int) -> tuple[Array, Array]:
 def inverse(index: Array, rows: int) -> Array:
     """For each of `rows`, where `index` names it; if nowhere, a place at which `gather` finds 0."""
     xp = namespace(index)
-    with entered(index):
+    with device_guard(index):
         places = xp.full(rows, len(index), dtype=np.int64)
         places[index] = xp.arange(len(index), dtype=np.int64)
     return places

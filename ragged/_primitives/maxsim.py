@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered, namespace
+from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import wide_dtype
 from ragged._primitives.base import Backward, Outputs, Primitive
 from ragged._primitives.lookups import or_stray, uses_of
@@ -60,7 +60,7 @@ class _MaxSim(Primitive):
 def _pairs(queries: Array, documents: Array, *others: Array) -> Pairs:
     """Queries are rounded here, out of autodiff's sight, so that their gradient is not."""
     query_offsets, document_offsets, pair_offsets, candidates = others
-    with entered(queries), np.errstate(all="ignore"):
+    with device_guard(queries), np.errstate(all="ignore"):
         queries = queries.astype(documents.dtype, copy=False)
         flat = None if candidates is None else candidates.reshape(-1)
     return Pairs(queries, documents, query_offsets, document_offsets, pair_offsets, flat)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged._buffers.allocation import astype
-from ragged._buffers.devices import entered, namespace
+from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import FLOAT32, is_half
 from ragged._buffers.tracer import Tracer
 from ragged.kernels.interface import Array
@@ -97,7 +97,7 @@ def or_zeros(a: Array | None, like: Any, beside: Array) -> Array:
     """A tangent or a gradient in full, where None stood for 0."""
     if a is not None:
         return a
-    with entered(beside):
+    with device_guard(beside):
         return namespace(beside).zeros(like.shape, dtype=like.dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered, kernels_for, namespace
+from ragged._buffers.devices import device_guard, kernels_for, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import Outputs, Primitive, new_output, packed
@@ -126,7 +126,7 @@ def segment_dense(a: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
         trailing = (axis for axis in range(first, a.ndim) if axis not in axes)
         a = a.transpose(*range(first), *axes, *trailing)
     items, length = math.prod(a.shape[:first]), math.prod(a.shape[first:stop])
-    with entered(a):
+    with device_guard(a):
         return a.reshape(items * length, math.prod(a.shape[stop:])), even_offsets(a, items, length)
 
 
@@ -134,7 +134,7 @@ def even_offsets(beside: Array, items: int, length: int) -> Array:
     if type(beside) is Tracer and beside._trace.has_symbolic_sizes(beside):
         return beside._trace.even_offsets(beside, items, length)
     xp = namespace(beside)
-    with entered(beside):
+    with device_guard(beside):
         if length:
             return xp.arange(0, items * length + 1, length, dtype=np.int64)
         return xp.zeros(items + 1, dtype=np.int64)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ragged import _primitives
 from ragged._autodiff.checks import accept, refuse_traced
 from ragged._autodiff.transforms import vjp
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
 from ragged._nn.attention import forward as _attention
@@ -71,7 +71,7 @@ def attention(
             return None
         dtype = queries.dtype if features else wide_dtype(queries.dtype)
         a = values_of(accept(a, name, (*parameters[0].shape[:3], *features), queries, dtype))
-        with entered(a):
+        with device_guard(a):
             return a.reshape(*queries.shape[:2], *features)
 
     grads = rows(grad, "grad", values.shape[2]), rows(d_lse, "the gradient of lse")

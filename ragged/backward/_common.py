@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._autodiff.checks import Allocations, refuse_traced, shaped_like
-from ragged._buffers.devices import device_of, entered, move
+from ragged._buffers.devices import device_guard, device_of, move
 from ragged._buffers.dtypes import is_float, wide_dtype
 from ragged._core.dim import Dim
 from ragged._core.operands import unwrap, values_of
@@ -33,7 +33,7 @@ def has_gradient(a: Any) -> bool:
 
 def pull(operation: Operation, call: Call, *grads: Any) -> Sequence[Any]:
     """Run a reverse rule as the tape does."""
-    with entered(next(grad for grad in grads if grad is not None)), np.errstate(all="ignore"):
+    with device_guard(next(grad for grad in grads if grad is not None)), np.errstate(all="ignore"):
         return operation.vjp(call, *grads)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._autodiff.checks import accept, shaped_like
-from ragged._buffers.devices import device_of, entered, move, namespace
+from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.inputs import as_dense
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
@@ -79,14 +79,14 @@ def take(grad: Any, table: Any, index: Any, *, axis: int | None = 0, check: bool
         sources, shape = _take.row_numbers(table, index, check), (*index.shape, *table.shape[1:])
         count, features = len(table), math.prod(table.shape[1:])
     else:  # Taking from the numbers of the elements shows where each came from; 0 is for none.
-        with entered(values):
+        with device_guard(values):
             numbers = namespace(values).arange(1, values.size + 1).reshape(values.shape)
             picked = _take.take(rewrap(table, numbers), index, axis=axis, check=check)
             sources = as_array(values_of(picked)).reshape(-1)
             sources = namespace(values).where(sources == 0, values.size, sources - 1)
         shape, count, features = picked.shape, values.size, 1
     grad = values_of(accept(grad, "grad", shape, values))
-    with entered(values):
+    with device_guard(values):
         rows = grad.reshape(len(sources), features)
     return shaped_like(
         table, _primitives.scatter_add(rows, move(sources, device_of(values)), count)
@@ -112,7 +112,7 @@ def embedding_bag(
 
     def per_bag(a: Any, name: str) -> Array:
         a = make_ragged(accept(a, name, shape, matrix), range(1, bags.index.ndim - 1))
-        with entered(matrix):
+        with device_guard(matrix):
             return values_of(a).reshape(len(offsets) - 1, matrix.shape[1])
 
     rows, out = per_bag(grad, "grad"), None if result is None else per_bag(result, "result")

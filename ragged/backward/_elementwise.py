@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._autodiff.checks import accept, refuse_traced
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import check_dtype, floating
 from ragged._buffers.tracer import is_weak
 from ragged._core.array import RaggedArray
@@ -58,7 +58,7 @@ def _through(
         result = accept(result, "result", shape, beside, dtype)
     elif any(slope and slope.reads_result for slope in slopes):
         result = run(ufunc, operands, dtype=dtype)
-    with entered(beside), np.errstate(all="ignore"):
+    with device_guard(beside), np.errstate(all="ignore"):
         found = [
             unbroadcast(_times(slope, grad, operands, result), a) if slope else None
             for slope, a in zip(slopes, parameters, strict=True)

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from ragged import _primitives
 from ragged._autodiff.checks import accept, shaped_like
-from ragged._buffers.devices import entered, namespace
+from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
 from ragged._nn import layers, losses
@@ -59,7 +59,7 @@ def rotary(
 def _through(step: layers.Step, grad: Any) -> tuple[Any, ...]:
     wanted, rows = list(map(has_gradient, step.parameters)), step.inputs[0]
     grad = values_of(accept(grad, "grad", step.parameters[0].shape, rows))
-    with entered(grad):
+    with device_guard(grad):
         grad = grad.reshape(rows.shape)
     found = pull(step.primitive, Call(step.inputs, [], step.options, wanted), grad)
     return gradients(step.parameters, found, grad)
@@ -80,7 +80,7 @@ def cross_entropy(
     shape, dtype = logits.shape[:-1] if reduction == "none" else (), wide_dtype(values.dtype)
     grad = values_of(accept(grad, "grad", shape, values, dtype))
     outputs = _primitives.cross_entropy(*problem.inputs, **problem.options)
-    with entered(values):
+    with device_guard(values):
         grad = grad.reshape(-1) * problem.share(dtype) if reduction == "mean" else grad.reshape(-1)
         grad = namespace(values).broadcast_to(grad, outputs[0].shape)
     call = Call(problem.inputs, outputs, problem.options, (True, False))

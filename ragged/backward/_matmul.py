@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged._autodiff.checks import accept
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import floating
 from ragged._core.operands import cast, on_one_device, values_of
 from ragged._nn.layers import linear_operands
@@ -44,7 +44,7 @@ def linear(grad: Any, x: Any, weight: Any, bias: Any = None) -> tuple[Any, Any, 
 def _through_projection(grad: Any, x: Any, matrix: Array, bias: Array | None) -> Sequence[Any]:
     wanted, values = list(map(has_gradient, (x, matrix, bias))), values_of(x)
     working, count = _matmul.working_dtype(values, grad.dtype), math.prod(values.shape[:-1])
-    with entered(values):
+    with device_guard(values):
         rows = cast(values, working).reshape(count, len(matrix))
         grads = cast(values_of(grad), working).reshape(count, matrix.shape[1])
     options = {"by_columns": not matrix.flags.c_contiguous}

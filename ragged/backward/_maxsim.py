@@ -4,7 +4,7 @@ from typing import Any
 
 from ragged import _primitives
 from ragged._autodiff.checks import accept, refuse_traced
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
 from ragged._nn import maxsim as _maxsim
@@ -20,7 +20,7 @@ def maxsim(
     scoring = _maxsim.checked(queries, documents, candidates, check)
     parameters, rows = (scoring.queries, scoring.documents), values_of(scoring.documents)
     grad = accept(grad, "grad", scoring.shape, rows, wide_dtype(rows.dtype))
-    with entered(rows):
+    with device_guard(rows):
         flat = values_of(grad).reshape(-1)
     # The rule reads only the shape of the scores, which their gradient shares.
     call = Call(scoring.inputs, [flat], scoring.options, list(map(has_gradient, parameters)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ragged import _primitives
 from ragged._autodiff.checks import accept, shaped_like
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import check_dtype, is_float
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
@@ -67,7 +67,7 @@ def _through_reduction(
 
     def per_item(a: Any, name: str) -> Array:
         a = values_of(accept(a, name, shape, values))
-        with entered(a):
+        with device_guard(a):
             a = a.reshape(thin).swapaxes(0, x._layout.axes[0]) if swapped else a
             return a.reshape(len(segmented.offsets) - 1, segmented.values.shape[1])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_of, entered, is_cupy, move, require_same_device
+from ragged._buffers.devices import device_guard, device_of, is_cupy, move, require_same_device
 from ragged._buffers.dtypes import DType, is_float, require_real, wide_dtype
 from ragged._core.dim import Dim
 from ragged._core.operands import cast, rewrap, unwrap, values_of
@@ -58,7 +58,7 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
             f"{name} must broadcast to (batch, heads, queries, keys), which is {full}: {error}"
         ) from None
     rows = make_ragged(a, sides)._values
-    with entered(rows):
+    with device_guard(rows):
         rows = rows.reshape(rows.shape[0], shape[1])
         rows = cast(rows, np.dtype(bool)) if name == "mask" else held_in(rows, wide_dtype(q.dtype))
     return rows, Form(bool(by_item), bool(by_query), bool(by_key))

@@ -7,8 +7,8 @@ import numpy as np
 
 from ragged._buffers.devices import (
     default_device,
+    device_guard,
     device_of,
-    entered,
     move,
     namespace,
     parse_device,
@@ -39,7 +39,7 @@ def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
     if device == "cpu":
         return assemble(allocate(sizes, dtype), levels, axes)
     beside = move(np.empty(0), device)
-    with entered(beside):
+    with device_guard(beside):
         return assemble(namespace(beside).empty(sizes, dtype=dtype), levels, axes)
 
 
@@ -53,7 +53,7 @@ def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | 
         dtype = check_dtype(np.asarray(fill_value).dtype if dtype is None else dtype)
         fill = scalar_of(fill_value, dtype, "fill_value")
         x = empty(shape, dtype, device=device)
-        with entered(values_of(x)):
+        with device_guard(values_of(x)):
             values_of(x).fill(fill[()])
         return x
     fill, values = unwrap(
@@ -62,7 +62,7 @@ def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | 
     check_broadcasts_to(fill.shape, *parse_shape(shape))
     x = empty(shape, values.dtype if dtype is None else dtype, device=device or device_of(values))
     require_same_device(values_of(x), "the new array", values, "fill_value")
-    with entered(values):
+    with device_guard(values):
         if is_traced(fill):
             return rewrap(x, values_of(broadcast_to(fill, x.shape)).astype(x.dtype, order="C"))
         values_of(x)[...] = values_of(broadcast_to(fill, x.shape))

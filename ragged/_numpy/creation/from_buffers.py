@@ -8,8 +8,8 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers import allocation, dlpack
 from ragged._buffers.devices import (
+    device_guard,
     device_of,
-    entered,
     is_cupy,
     move,
     namespace,
@@ -131,7 +131,7 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
     count = None if count is None else as_int(count, "count", 0)
     ids = move(as_dense(ids, "ids"), device_of(buffer))
     xp = namespace(ids)
-    with entered(ids):
+    with device_guard(ids):
         least, most = extremes(ids) if ids.size else (0, -1)
         if least < 0 or (count is not None and most >= count):
             row = int(ids.argmin() if least < 0 else ids.argmax())
@@ -183,7 +183,7 @@ def from_dense(a: Any) -> RaggedArray:
     if a.ndim < 2:
         raise ValueError(f"from_dense needs a batch axis and a length axis, not shape {a.shape}")
     items, length, *features = a.shape
-    with entered(a):
+    with device_guard(a):
         return from_lengths(
             allocation.reshape(a, items * length, *features), uniform(items, length)
         )

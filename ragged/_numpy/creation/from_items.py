@@ -9,8 +9,8 @@ from ragged import _primitives
 from ragged._buffers import allocation
 from ragged._buffers.devices import (
     default_device,
+    device_guard,
     device_of,
-    entered,
     is_dense,
     move,
     parse_device,
@@ -82,7 +82,7 @@ def collect(
     items = plain(items)
     if is_dense(items) and items.ndim > 1:
         block = as_dense(items, "items")
-        with entered(block):
+        with device_guard(block):
             copy = allocation.astype(block, block.dtype if dtype is None else dtype, "C")
         x: RaggedArray = make_ragged(copy, _chosen(wanted, block.ndim) or [1])
         return x if device is None else x.to_device(device)
@@ -194,7 +194,7 @@ def _join(
     filled = [move(part, home) for part in parts if part.size]
     values = move(np.empty((inner.rows, *features), dtype), home) if not filled else filled[0]
     if filled:
-        with entered(values):
+        with device_guard(values):
             if ragged != [0]:
                 filled = [
                     part.transpose(*ragged, *regular).reshape(-1, *features) for part in filled

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_of, entered, is_cupy, move, namespace
+from ragged._buffers.devices import device_guard, device_of, is_cupy, move, namespace
 from ragged._buffers.memory import read_only
 from ragged._buffers.streams import PerStream, event_now, lasting_memory, stream_key
 from ragged._buffers.tracer import untraced
@@ -22,7 +22,7 @@ class _Buffer:
         self._gpu: int | None = untraced(like).data.device_id if is_cupy(like) else None
         # Earlier rooms, each with the event after which its memory may be reused.
         self._retired: list[tuple[Array, Any]] = []
-        with entered(like):
+        with device_guard(like):
             self.room, self.size = self._allocate(like, 0), 0
         self._home = self._stream()  # The one that allocated the room.
 
@@ -40,7 +40,7 @@ class _Buffer:
         stop = self.size + len(rows)
         if self._retired:
             self._retired = [(room, read) for room, read in self._retired if not read.done]
-        with entered(self.room):
+        with device_guard(self.room):
             if stop > len(self.room):
                 larger = self._allocate(self.room, max(stop, 2 * len(self.room)))
                 larger[: self.size] = self.room[: self.size]

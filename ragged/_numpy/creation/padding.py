@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered, is_cupy, move, namespace, require_same_device
+from ragged._buffers.devices import device_guard, is_cupy, move, namespace, require_same_device
 from ragged._buffers.dtypes import scalar_of
 from ragged._buffers.inputs import as_dense, as_int, imported
 from ragged._buffers.memory import require_room
@@ -59,7 +59,7 @@ def from_padded(
     values = padded.transpose(_ragged_first(axes, padded.ndim))
     for level in range(levels.count):
         runs, (above, width, *inner) = levels.upto(level + 1).runs(level), values.shape
-        with entered(values):
+        with device_guard(values):
             slabs = values.reshape(above, width, math.prod(inner))
         offsets = runs._offsets_within(width, slabs)
         (values,) = _primitives.unpad(slabs, offsets, rows=runs._total, left=left)
@@ -90,7 +90,7 @@ def real_entries(mask: Any, padded: Array) -> Array:
 
 
 def _under_mask(padded: Array, real: Array, left: bool) -> RaggedArray:
-    with entered(padded):
+    with device_guard(padded):
         rows = padded.reshape(real.size, *padded.shape[real.ndim :])
     values = _rows.gather(rows, np.flatnonzero(real))
     if real.ndim == 2:
@@ -152,7 +152,7 @@ def to_padded(
 def _with_features(values: Array, features: tuple[int, ...], fill: Array) -> Array:
     """`values` with its regular axes cut or filled up to these sizes."""
     values = values[(slice(None), *map(slice, features))]
-    with entered(values):
+    with device_guard(values):
         for axis, size in enumerate(features, 1):
             if missing := size - values.shape[axis]:
                 shape = (*values.shape[:axis], missing, *values.shape[axis + 1 :])
@@ -173,7 +173,7 @@ def padding_mask(
     padded = padded_sizes(x, shape, multiple_of, truncate)
     sizes = [padded[axis] for axis in (0, *axes)]
     require_room("a padding mask", sizes, np.dtype(bool), x.device)
-    with entered(x._values):
+    with device_guard(x._values):
         real = namespace(x._values).ones(levels.rows, dtype=bool)
     ones = assemble(real, levels, range(1, len(sizes)))
     return to_padded(ones, False, sizes, None, side, truncate)

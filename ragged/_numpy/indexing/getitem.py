@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers import allocation
-from ragged._buffers.devices import device_of, entered, move
+from ragged._buffers.devices import device_guard, device_of, move
 from ragged._core.array import RaggedArray
 from ragged._core.operands import assemble, layout_of, values_of
 from ragged._core.shape import values_axis
@@ -31,7 +31,7 @@ def getitem(x: RaggedArray, key: Any) -> Any:
     parsed = parse(key, x.shape)
     if isinstance(parsed.entries[0], int):
         chosen, rest = item_and_key(x, parsed)
-        with entered(x._values):
+        with device_guard(x._values):
             return chosen[rest]
     return select(*view(x, parsed))
 
@@ -179,7 +179,7 @@ def _pair_up(items: Any, entries: list[Any], paired: list[int]) -> tuple[Any, li
 
 def _take_regular(x: Any, axis: int, index: Any) -> Any:
     values, (levels, ragged) = values_of(x), layout_of(x)
-    with entered(values):
+    with device_guard(values):
         taken = values.take(move(index, device_of(values)), axis=values_axis(axis, ragged))
     return assemble(
         allocation.aligned(taken), levels, [a + (index.ndim - 1) * (a > axis) for a in ragged]

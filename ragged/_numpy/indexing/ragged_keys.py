@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered, is_cupy, move, require_same_device
+from ragged._buffers.devices import device_guard, is_cupy, move, require_same_device
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
@@ -76,7 +76,7 @@ def _by_integers(x: RaggedArray, index: RaggedArray) -> RaggedArray:
         index = make_ragged(index, range(1, index.ndim))
     own, own_axes = index._layout
     rows = rows_within(index, levels.upto(axis))
-    with entered(rows):
+    with device_guard(rows):
         flat = rows.reshape(-1)
     if later:
         values, own = _with_later_axes(x, axis, own, move(flat, "cpu"))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import entered, is_cupy, move, namespace, require_same_device
+from ragged._buffers.devices import device_guard, is_cupy, move, namespace, require_same_device
 from ragged._buffers.inputs import UnevenLists, as_dense, column_library
 from ragged._buffers.memory import require_writable
 from ragged._buffers.tracer import refuse_write
@@ -27,7 +27,7 @@ def setitem(x: RaggedArray, key: Any, value: Any) -> None:
     if is_traced(value):
         refuse_write()
     parsed = parse(key, x.shape)
-    with entered(x._values):
+    with device_guard(x._values):
         if isinstance(parsed.entries[0], int):
             _set_in_item(x, parsed, value)
             return

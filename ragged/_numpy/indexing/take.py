@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_of, entered, is_cupy, move, require_same_device
+from ragged._buffers.devices import device_guard, device_of, is_cupy, move, require_same_device
 from ragged._buffers.inputs import as_dense, as_int, as_int64, extremes
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
@@ -48,7 +48,7 @@ def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) ->
         raise ValueError("take has a ragged index only along axis 0; see take_along_axis")
     if isinstance(table, RaggedArray) and not isinstance(index, RaggedArray):
         chosen = table[(*(slice(None),) * axis, index)]
-        with entered(table._values):
+        with device_guard(table._values):
             return chosen if index.ndim else chosen.copy()
     if axis:
         new = range(index.ndim)
@@ -171,7 +171,7 @@ def row_numbers(
     """
     rows, values = table.shape[0], values_of(index)
     least = -rows if least is None else least
-    with entered(values):
+    with device_guard(values):
         flat = values.reshape(-1)
         if check and is_traced(flat):
             message = f"{name} {{}} is out of range for {extent}"

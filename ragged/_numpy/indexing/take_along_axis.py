@@ -3,7 +3,7 @@
 from typing import Any
 
 from ragged import _primitives
-from ragged._buffers.devices import device_of, entered, move, namespace
+from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.inputs import as_int64
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
@@ -54,7 +54,7 @@ def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = 
             return a.reshape(thin)
         return assemble(a.reshape(outer.rows, *regular_sizes(thin)), outer, ragged)
 
-    with entered(table):
+    with device_guard(table):
         starts, lengths = per_item(offsets[:-1]), per_item(offsets[1:] - offsets[:-1])
         rows = _rows_at(index, starts, lengths, table.shape[0], axis if check else None)
         if all(other > axis and index.shape[other] == 1 for other in columns):
@@ -93,7 +93,7 @@ def _rows_at(index: Any, starts: Any, lengths: Any, total: int, checked_axis: in
     rows = primal(apply_to_values(locate, index, starts, lengths))
     if checked_axis is None:
         return rows
-    with entered(numbers := values_of(rows)):
+    with device_guard(numbers := values_of(rows)):
         if is_traced(numbers):
             message = f"an index is out of range for axis {checked_axis} of its item"
             (flat,) = _primitives.in_range(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers import allocation
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
@@ -91,7 +91,7 @@ def make_ragged(x: Any, axes: Iterable[int]) -> Any:
         if axis in ragged:
             continue
         values, size = values_of(x), x.shape[axis]
-        with entered(values):
+        with device_guard(values):
             moved = moveaxis(values, values_axis(axis, ragged), 1)
             values = allocation.reshape(moved, levels.rows * size, *moved.shape[2:])
         order = list(range(levels.count))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
@@ -112,7 +112,7 @@ def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
         return values
     shape = (1,) * (ndim - operand.ndim) + operand.shape
     sizes = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
-    with entered(values):
+    with device_guard(values):
         return values.reshape(values.shape[0] if operand.ndim == ndim else 1, *sizes)
 
 

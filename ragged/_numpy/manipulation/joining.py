@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import DType, check_dtype
 from ragged._buffers.inputs import as_int, host_integers
 from ragged._core import rows as _rows
@@ -147,7 +147,7 @@ def _check_regular_sizes(parts: list[Any], axis: int, ragged: list[int]) -> None
 def _joined(parts: list[Any], axis: int, dtype: DType | None) -> Array:
     buffers = list(map(values_of, parts))
     dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
-    with entered(buffers[0]):
+    with device_guard(buffers[0]):
         return _dense.concatenate(*[cast(a, dtype) for a in buffers], axis=axis)[0]
 
 

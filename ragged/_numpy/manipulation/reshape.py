@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers import allocation
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
@@ -20,7 +20,7 @@ from ragged.kernels.interface import Array
 def ravel(x: Any) -> Array:
     """All elements of a ragged or dense array, as one dense vector."""
     values = values_of(in_logical_order(x) if isinstance(x, RaggedArray) else x)
-    with entered(values):
+    with device_guard(values):
         return allocation.reshape(values, -1)
 
 
@@ -66,7 +66,7 @@ def _regroup_regular_axes(x: RaggedArray, wanted: Shape, axes: list[int]) -> Rag
     for axis, dim in zip(axes, levels.dims, strict=True):
         if wanted[axis] != -1 and not dim._matches(wanted[axis]):
             return None
-    with entered(x._values):
+    with device_guard(x._values):
         regrouped: RaggedArray = assemble(
             allocation.reshape(x._values, levels.rows, *sizes), levels, axes
         )
@@ -134,7 +134,7 @@ def _redivide(x: RaggedArray, wanted: Shape, axes: list[int]) -> Any:
 
     levels = shared.extended(dims)
     check_legal(wanted, levels, tuple(axes))
-    with entered(values):
+    with device_guard(values):
         if leading:  # They stay regular, so they must not take part in the new division.
             values = _behind_rows(values, len(leading), levels.rows, trailing)
         else:

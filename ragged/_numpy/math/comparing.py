@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers.allocation import aligned
-from ragged._buffers.devices import entered
+from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_half
 from ragged._core.array import RaggedArray
 from ragged._core.operands import concrete, has_shape, on_one_device, values_of
@@ -66,5 +66,5 @@ def _like(lists: Any, axes: tuple[int, ...], device: str) -> Any:
 
 def _all(flags: Any) -> bool:
     values = values_of(flags)
-    with entered(np.asarray(values) if np.isscalar(values) else values):
+    with device_guard(np.asarray(values) if np.isscalar(values) else values):
         return bool(values.all())

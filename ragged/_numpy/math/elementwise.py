@@ -9,8 +9,8 @@ import numpy as np
 
 from ragged._buffers.allocation import call_ufunc
 from ragged._buffers.devices import (
+    device_guard,
     device_of,
-    entered,
     is_cupy,
     is_dense,
     move,
@@ -76,7 +76,7 @@ def run(ufunc: Any, operands: Sequence[Any], outs: Sequence[Any] = (), **options
         raise TypeError("the result is ragged, so it can only be written to a RaggedArray")
     values = model._values
     function = ufunc if isinstance(untraced(values), np.ndarray) else _on_gpu(ufunc)
-    with entered(values):
+    with device_guard(values):
         operands, layout = line_up(operands, model, outs)
         targets = [out._values for out in outs]
         for target in targets:
@@ -103,9 +103,9 @@ def apply_to_values(function: Callable[..., Array], *operands: Any) -> Any:
     model = next((a for a in operands if isinstance(a, RaggedArray)), None)
     if model is None:
         first = _first_dense(operands)
-        with entered(first):
+        with device_guard(first):
             return function(namespace(first), *(_placed(a, first, operands) for a in operands))
-    with entered(model._values):
+    with device_guard(model._values):
         placed, layout = line_up(operands, model)
         result = function(namespace(model._values), *_on_rows(placed, layout, model.ndim))
     return _wrapped(result, model, layout)
@@ -188,7 +188,7 @@ def _run_dense(
     for out in filter(is_dense, outs):
         require_same_device(first, "an operand", out, "out")
     function = _on_gpu(ufunc) if is_cupy(first) else ufunc
-    with entered(first):
+    with device_guard(first):
         return (_traced if is_traced else _plain)(function)(*placed, **options)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import entered, is_cupy, namespace
+from ragged._buffers.devices import device_guard, is_cupy, namespace
 from ragged._buffers.dtypes import FLOAT32, INT64, DType, is_float, is_half, require_real
 from ragged._buffers.tracer import Tracer
 from ragged._core.array import RaggedArray
@@ -77,7 +77,7 @@ class _Mismatch(Exception):
 def _dense_product(a: Array, b: Array) -> Array:
     dtype = np.result_type(a.dtype, b.dtype)
     working = working_dtype(a, dtype)
-    with entered(a):
+    with device_guard(a):
         a, b = cast(a, working), cast(b, working)
         multiply = _traced_product if is_traced(a) or is_traced(b) else _primitives.dense_product
         return multiply(a, b).astype(dtype, copy=False)
@@ -134,7 +134,7 @@ def _grouped(a: Any, b: Any) -> Any:
     inner = levels.extended([side for _, side in free])
     sides = [levels.per_row(s) if isinstance(s, Dim) else s for s in (m, k, n)]
     in_order = is_traced(a) or is_traced(b)
-    with entered(values_of(a)):
+    with device_guard(values_of(a)):
         left, right = (_operand(x, stack, layout, working, in_order) for x in (a, b))
         (product,) = _primitives.grouped_matmul(
             left.values,
@@ -219,7 +219,7 @@ def project(a: Array, weight: Array, bias: Array | None = None) -> Array:
     """`a @ weight + bias` on checked dense arrays, through one 2-D product."""
     dtype = np.result_type(a.dtype, weight.dtype, *([] if bias is None else [bias.dtype]))
     working = working_dtype(a, dtype)
-    with entered(a):
+    with device_guard(a):
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).astype(working, copy=False)
         matrix = (weight if weight.ndim == 2 else weight[:, None]).astype(working, copy=False)
         (product,) = _dense.product(rows, matrix, bias, by_columns=not matrix.flags.c_contiguous)
