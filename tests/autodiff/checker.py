@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 
 import ragged
+from ragged import backward
 from tests.support import device_name, host, put
 
 STEP = 1e-6
@@ -101,3 +102,14 @@ def assert_backward_matches(rng, rule, function, args, options):
         for got, wanted in zip(found, expected, strict=True):
             assert_alike(got, wanted)
             np.testing.assert_allclose(flat(got), flat(wanted), rtol=1e-11, atol=1e-12)
+
+
+def choose(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def check_all(rng, name, *args, function=None, count=1, **options):
+    """`count` arguments are differentiable."""
+    function = function or getattr(ragged, name)
+    check_derivatives(rng, lambda *given: function(*given, *args[count:], **options), *args[:count])
+    assert_backward_matches(rng, getattr(backward, name), function, args, options)

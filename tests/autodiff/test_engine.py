@@ -14,7 +14,7 @@ from ragged import nn
 from tests import gpusim
 from tests.autodiff.checker import flat, leaves
 from tests.support import FLOAT32, device_name, host, peak_bytes, put, random_array, shares_memory
-from tests.support.operations import OPERATIONS, PER_ITEM, WAITING
+from tests.support.operations import OPERATIONS, PER_ITEM, WAITING, WRITING
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -266,10 +266,6 @@ def test_tracing_changes_no_dtype_and_no_library(device):
         assert (found.dtype, flat(found).tolist()) == (expected.dtype, flat(expected).tolist())
 
 
-WRITING = {
-    "in place", "matmul in place", "assign to a slice", "assign under a mask", "assign by index",
-    "builder",
-}  # fmt: skip
 TRACEABLE = sorted(OPERATIONS.keys() - WRITING)
 
 

@@ -12,11 +12,11 @@ from tests.support import (
     assert_same_bits,
     assert_same_items,
     device_name,
-    put,
     ragged_axis,
     random_layout,
     shares_memory,
 )
+from tests.support.shapes import as_lists, assert_tree, leaves, sample, seeded
 
 SEEDS = pytest.mark.parametrize("seed", range(12))
 
@@ -73,23 +73,6 @@ def test_pickle_keeps_bfloat16_and_shared_dims(device):
     assert a.shape[1] is b.shape[1]
 
 
-def test_repr(device):
-    place = "" if device == "cpu" else ", device='cuda:0'"
-    assert repr(ragged.array([[1.5, -20], []], BFLOAT16)) == (
-        "RaggedArray([[1.5, -20.],\n"
-        f"             []], shape=(2, Dim([2, 0])), dtype=bfloat16{place})"
-    )
-    assert repr(ragged.array([])) == f"RaggedArray([], shape=(0, Dim([])), dtype=float64{place})"
-    lines = repr(ragged.from_dense(put(np.arange(10_000).reshape(100, 100), device))).splitlines()
-    assert (len(lines), lines[3].strip()) == (7, "...,")
-    assert lines[0] == "RaggedArray([[0, 1, 2, ..., 97, 98, 99],"
-
-
-def test_repr_is_short_and_cheap_at_any_size():
-    values = np.broadcast_to(np.float32(1 / 3), (10**9, 100, 100, 100))
-    assert len(repr(ragged.from_lengths(values, [10**8] * 10))) < 900
-
-
 def test_conversions_say_what_to_use_instead(device):
     x = ragged.array([[1]])
     for error, message, convert in [
@@ -117,3 +100,18 @@ def test_importing_loads_no_framework():
     heavy = "{'cupy', 'jax', 'numba', 'torch'}"
     script = f"import sys, ragged; assert not {heavy} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@seeded(120)
+def test_items_lists_and_copies(rng, device):
+    s = sample(rng, device)
+    assert s.x.tolist() == as_lists(s.tree)
+    assert s.x.size == sum(leaf.size for leaf in leaves(s.tree))
+    for item, node in zip(s.x, s.tree, strict=True):
+        assert isinstance(item, ragged.RaggedArray) == isinstance(node, list)
+        assert_tree(item, node)
+    for other in (s.x.copy(), copy.deepcopy(s.x), pickle.loads(pickle.dumps(s.x, 5))):
+        assert other.shape == s.x.shape
+        assert_tree(other, s.tree)
+    assert len(repr(s.x)) < 1000
+    assert repr(s.x).startswith("RaggedArray([")

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 import ragged
-from tests.autodiff.test_engine import WRITING
 from tests.kernels.cpu import child
 from tests.support import FLOAT32, host, random_array
-from tests.support.operations import OPERATIONS
+from tests.support.operations import OPERATIONS, WRITING
 
 THREADS = 3
 

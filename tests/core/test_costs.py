@@ -1,5 +1,6 @@
 """What operations cost, in what can be counted: launches, waits and bytes allocated."""
 
+import cupy
 import numpy as np
 import pytest
 
@@ -60,3 +61,15 @@ def test_memory_grows_in_proportion_to_the_data(name, monkeypatch):
 
     assert peak(1000) <= 12 * peak(100)
     assert peak(4000) <= 12 * peak(400)
+
+
+@pytest.mark.cuda
+@pytest.mark.simulator
+def test_offsets_on_the_device_are_waited_for_once():
+    values, offsets = cupy.ones((5, 1, 32), FLOAT32), cupy.asarray([0, 2, 5], np.int32)
+    with gpusim.measure() as counts:
+        x = ragged.from_offsets(values, offsets)
+        for _ in range(100):
+            ragged.attention(x, x, x)
+            assert x.max_length == 3
+    assert counts.waits == 1

@@ -23,6 +23,7 @@ REDUCTIONS = [
 ]  # fmt: skip
 # Halves: one unit in the last place. The others: a few dozen, for sums and exponentials.
 TOLERANCE = {FLOAT16: 2.0**-10, BFLOAT16: 2.0**-7, FLOAT32: 4e-6, FLOAT64: 1e-13}
+SEEDS = pytest.mark.parametrize("seed", range(25))
 
 
 def put(a, device):
@@ -175,3 +176,9 @@ def assert_same_bits(actual, expected):
 def assert_same_items(actual, expected):
     for got, wanted in zip(host(actual), expected, strict=True):
         assert_same_bits(got, wanted)
+
+
+def assert_view(view, x, items):
+    assert view.size == 0 or shares_memory(view.values, x.values)
+    assert_same_items(view, items)
+    assert ragged.RaggedArray(view.values, view.shape).ndim == view.ndim

@@ -187,3 +187,9 @@ def assert_same_result(actual, expected, device):
         assert device_name(actual.offsets) == device
         actual, expected = actual.values, expected.values
     assert_close(actual, host(expected))
+
+
+WRITING = {
+    "in place", "matmul in place", "assign to a slice", "assign under a mask", "assign by index",
+    "builder",
+}  # fmt: skip

@@ -12,7 +12,9 @@ import numpy as np
 
 import ragged
 from ragged import Dim
-from tests.support import FLOAT32, assert_close, host, put, random_values
+from tests.support import BFLOAT16, FLOAT32, FLOAT64, REALS, assert_close, host, put, random_values
+
+SOME_DTYPES = [np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64), BFLOAT16, FLOAT32, FLOAT64]
 
 
 @dataclasses.dataclass
@@ -190,3 +192,12 @@ def seeded(count):
         return run
 
     return decorate
+
+
+def flat(tree):
+    return np.concatenate([np.empty(0), *(leaf.ravel() for leaf in leaves(tree))])
+
+
+def any_dtype(rng, device):
+    choices = REALS if device == "cpu" else SOME_DTYPES
+    return choices[rng.integers(len(choices))]
