@@ -8,33 +8,28 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     # A checkout without symlinks: `kernels` and `interop` lie beside this package.
     __path__.append(_os.path.dirname(__path__[0]))
 
-# Methods of the array classes reach these through the package, as they import those classes.
-from ragged._buffers import boundary as _boundary
-from ragged._buffers import devices as _devices
-from ragged._buffers import dtypes as _dtypes
-from ragged._core import numbering as _numbering
-from ragged._core import shape as _shape
-from ragged._numpy import dispatch as _protocols
-from ragged._numpy import printing as _printing
-from ragged._numpy.creation import padding as _padding
-from ragged._numpy.indexing import getitem as _indexing
-from ragged._numpy.indexing import setitem as _assignment
-from ragged._numpy.manipulation import axes as _axes
-from ragged._numpy.manipulation import reshape as _reshape
-from ragged._numpy.math import elementwise as _elementwise
-from ragged._primitives import dense as _dense
-
-# isort: off
 from ragged import backward, nn
-from ragged._numpy.indexing.take_along_axis import take_along_axis
+from ragged._autodiff.transforms import detach, grad, jvp, value_and_grad, vjp
+from ragged._buffers.devices import default_device, set_default_device
 from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._io.storage import load, save
 from ragged._nn.attention.forward import attention
-from ragged._numpy.manipulation.axes import expand_dims, squeeze
-from ragged._numpy.manipulation.balancing import balanced_split
-from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._nn.attention.neighborhood import neighborhood_attention
+from ragged._nn.maxsim import maxsim
+from ragged._numpy import methods as _methods  # noqa: F401
 from ragged._numpy.creation.builder import Builder
-from ragged._numpy.math.choosing import clip, where
-from ragged._numpy.math.comparing import allclose, array_equal
+from ragged._numpy.creation.filling import (
+    arange,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)  # fmt: skip
 from ragged._numpy.creation.from_buffers import (
     from_dense,
     from_dlpack,
@@ -42,37 +37,124 @@ from ragged._numpy.creation.from_buffers import (
     from_offsets,
     from_segment_ids,
 )
-from ragged._buffers.devices import default_device, set_default_device
-from ragged._core.dim import Dim
-from ragged._numpy.creation.filling import (
-    arange, empty, empty_like, full, full_like, ones, ones_like, zeros, zeros_like,
-)  # fmt: skip
 from ragged._numpy.creation.from_items import array
-from ragged._numpy.indexing.take import embedding_bag, take
-from ragged._numpy.manipulation.joining import concatenate, split, stack
-from ragged._numpy.math.matmul import matmul
-from ragged._nn.maxsim import maxsim
-from ragged._nn.attention.neighborhood import neighborhood_attention
 from ragged._numpy.creation.padding import from_padded
+from ragged._numpy.indexing.take import embedding_bag, take
+from ragged._numpy.indexing.take_along_axis import take_along_axis
+from ragged._numpy.manipulation.axes import expand_dims, squeeze
+from ragged._numpy.manipulation.balancing import balanced_split
+from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.manipulation.joining import concatenate, split, stack
+from ragged._numpy.math.choosing import clip, where
+from ragged._numpy.math.comparing import allclose, array_equal
+from ragged._numpy.math.matmul import matmul
 from ragged._numpy.math.reductions import (
-    all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, prod, std, sum, var,
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    logsumexp,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
 )  # fmt: skip
 from ragged._numpy.math.scans import cumprod, cumsum, diff, flip
 from ragged._numpy.math.softmax import log_softmax, softmax
-from ragged._numpy.sorting.sort import argsort, sort, topk
-from ragged._io.storage import load, save
-from ragged._autodiff.transforms import detach, grad, jvp, value_and_grad, vjp
 from ragged._numpy.math.ufuncs import (
-    abs, absolute, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, bitwise_and,
-    bitwise_or, bitwise_xor, cbrt, ceil, conj, conjugate, copysign, cos, cosh, deg2rad, degrees,
-    divide, divmod, equal, exp, exp2, expm1, fabs, float_power, floor, floor_divide, fmax, fmin,
-    fmod, frexp, gcd, greater, greater_equal, heaviside, hypot, invert, isfinite, isinf, isnan, lcm,
-    ldexp, left_shift, less, less_equal, log, log10, log1p, log2, logaddexp, logaddexp2,
-    logical_and, logical_not, logical_or, logical_xor, maximum, minimum, mod, modf, multiply,
-    negative, nextafter, not_equal, positive, power, rad2deg, radians, reciprocal, remainder,
-    right_shift, rint, sign, signbit, sin, sinh, sqrt, square, subtract, tan, tanh, true_divide,
+    abs,
+    absolute,
+    add,
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    cbrt,
+    ceil,
+    conj,
+    conjugate,
+    copysign,
+    cos,
+    cosh,
+    deg2rad,
+    degrees,
+    divide,
+    divmod,
+    equal,
+    exp,
+    exp2,
+    expm1,
+    fabs,
+    float_power,
+    floor,
+    floor_divide,
+    fmax,
+    fmin,
+    fmod,
+    frexp,
+    gcd,
+    greater,
+    greater_equal,
+    heaviside,
+    hypot,
+    invert,
+    isfinite,
+    isinf,
+    isnan,
+    lcm,
+    ldexp,
+    left_shift,
+    less,
+    less_equal,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    logaddexp2,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    mod,
+    modf,
+    multiply,
+    negative,
+    nextafter,
+    not_equal,
+    positive,
+    power,
+    rad2deg,
+    radians,
+    reciprocal,
+    remainder,
+    right_shift,
+    rint,
+    sign,
+    signbit,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    subtract,
+    tan,
+    tanh,
+    true_divide,
     trunc,
 )  # fmt: skip
+from ragged._numpy.sorting.sort import argsort, sort, topk
 from ragged.kernels.threads import get_num_threads, set_num_threads
 
 
@@ -120,11 +202,3 @@ __all__ = [  # noqa: RUF022
     "radians", "reciprocal", "remainder", "right_shift", "rint", "sign", "signbit", "sin", "sinh",
     "sqrt", "square", "subtract", "tan", "tanh", "true_divide", "trunc",
 ]  # fmt: skip
-
-_boundary.bridge_functions(
-    globals(),
-    skipped="arange balanced_split default_device detach empty from_dlpack get_num_threads grad "
-    "jvp load ones save set_default_device set_num_threads value_and_grad vjp zeros",
-    by_first="from_lengths from_offsets from_padded from_segment_ids",
-    iterating="array concatenate stack",
-)

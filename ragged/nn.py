@@ -1,6 +1,5 @@
 """Neural-network layers as plain functions. Each takes ragged or dense input, features last."""
 
-from ragged._buffers import boundary
 from ragged._nn.layers import (
     dropout,
     gelu,
@@ -18,5 +17,3 @@ __all__ = [
     "cross_entropy", "dropout", "gelu", "layer_norm", "linear", "normalize", "relu", "rms_norm",
     "rotary", "silu",
 ]  # fmt: skip
-
-boundary.bridge_functions(globals())

@@ -14,7 +14,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._autodiff.traces import Trace
-from ragged._buffers.boundary import FUNCTIONS, bridged
+from ragged._buffers.boundary import DECLARATIONS, bridged
 from ragged._buffers.devices import device_guard, is_dense, move
 from ragged._buffers.dtypes import INT64, DType, check_dtype, is_float
 from ragged._buffers.tracer import Tracer, WriteRefused, refuse_leaving
@@ -106,7 +106,7 @@ class Bridge(Trace):
 
     @abstractmethod
     def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
-        """One of the operations of `_dense.py`, by the framework's own."""
+        """One of the operations of `_primitives/dense.py`, by the framework's own."""
 
     @abstractmethod
     def operate(self, name: str, *operands: Any) -> Any:
@@ -159,7 +159,7 @@ class Bridge(Trace):
     def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
         """An operator of RaggedArray. By default `+=` and its like make a new array."""
         if name in ("matmul", "divmod"):
-            return _product(a, b) if name == "matmul" else _by_name(name, a, b)
+            return matmul(a, b) if name == "matmul" else _by_name(name, a, b)
         if type(b) in (int, float):
             return a._holding(self.operate(name, self.values_of(a), b))
         if type(a) in (int, float):
@@ -170,7 +170,7 @@ class Bridge(Trace):
 
     def call_quickly(self, number: int, args: Any, options: Any) -> RaggedArray | None:
         """A plain ufunc of arrays that line up, which needs no crossing; else None."""
-        ufunc, x = vars(FUNCTIONS[number]).get("_ufunc"), args[0] if args else None
+        ufunc, x = DECLARATIONS[number].ufunc, args[0] if args else None
         if ufunc is None or options or ufunc.nout != 1 or len(args) != ufunc.nin:
             return None
         if type(x) is not RaggedArray or not self.owns(x._values):
@@ -222,7 +222,7 @@ class Bridge(Trace):
 
     def call(self, number: int, args: Any, options: Any) -> Any:
         """A public function, on arguments of which some are the framework's."""
-        crossing, function = Crossing(self, self.traced), FUNCTIONS[number]
+        crossing, function = Crossing(self, self.traced), DECLARATIONS[number].function
         try:
             return crossing.run(function, args, options)
         except (IndexError, TypeError, ValueError) as error:
@@ -289,9 +289,6 @@ class Bridge(Trace):
 @bridged
 def _by_name(name: str, a: Any, b: Any) -> Any:
     return apply_operator(getattr(np, name), a, b)
-
-
-_product = bridged(matmul)
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import is_fake
 
 import ragged
 from ragged._autodiff.snapshots import compact_copy
-from ragged._buffers.boundary import FUNCTIONS, bridged
+from ragged._buffers.boundary import DECLARATIONS, Declaration, bridged
 from ragged._buffers.devices import device_of, is_dense, move
 from ragged._buffers.dtypes import DType
 from ragged._buffers.tracer import Tracer, WriteRefused
@@ -29,12 +29,9 @@ from ragged.interop._torch import dense as _torch_dense
 from ragged.interop._torch.compile import call_in_graph, is_compiling, recorder
 from ragged.kernels.interface import Array
 
-# As torch's own twins do under autocast, these run in its dtype, and the loss in float32.
-_NARROWED = frozenset({"attention", "linear", "matmul", "neighborhood_attention"})
-_WIDENED = frozenset({"cross_entropy"})
 # Autograd saves the operands of these, and would not notice NumPy's or CuPy's writes to them.
-_SAVING = frozenset({"elementwise", "product", "where"})
-_DETACH = FUNCTIONS.index(vars(RaggedArray.detach)["__wrapped__"])
+_SAVING = (_dense.elementwise, _dense.product, _dense.where)
+_DETACH = vars(RaggedArray.detach)["_number"]
 
 
 class _Torch(Bridge):
@@ -119,7 +116,7 @@ class _Torch(Bridge):
         return map(self.traced, results)
 
     def apply(self, operation: Operation, inputs: Sequence[Any], options: Any) -> list[Any]:
-        if _dense.KINDS.get(operation) in _SAVING and any(map(is_followed, inputs)):
+        if operation in _SAVING and any(map(is_followed, inputs)):
             inputs = [
                 a if type(a) is Tracer or not is_dense(a) else compact_copy(a) for a in inputs
             ]
@@ -187,7 +184,7 @@ class _Torch(Bridge):
         tensors = _tensors(args, options)
         first = next((a for a in tensors if a.is_cuda), tensors[0])
         if (kind := first.device.type) in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
-            args, options = _autocast(FUNCTIONS[number].__name__, kind, args, options)
+            args, options = _autocast(DECLARATIONS[number], kind, args, options)
         if is_compiling():
             return super().call(number, args, options)
         with memory.running(memory.device_of(first)):
@@ -219,10 +216,10 @@ def _marked(results: Any, arguments: Any) -> Any:
     return results
 
 
-def _autocast(name: str, kind: str, args: Any, options: Any) -> Any:
-    if name not in _NARROWED and name not in _WIDENED:
+def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
+    if declared.autocast is None:
         return args, options
-    dtype = torch.get_autocast_dtype(kind) if name in _NARROWED else torch.float32
+    dtype = torch.get_autocast_dtype(kind) if declared.autocast == "half" else torch.float32
 
     def cast(leaf: Any) -> Any:
         values = leaf._values if type(leaf) is RaggedArray else leaf
@@ -233,10 +230,8 @@ def _autocast(name: str, kind: str, args: Any, options: Any) -> Any:
     def cast_all(a: Any) -> Any:
         return pytree.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
 
-    # Attention's keywords go into its scores, which are float32 anyway.
     return cast_all(args), {
-        key: a if name == "attention" and key in ("bias", "alibi_slopes") else cast_all(a)
-        for key, a in options.items()
+        key: a if key in declared.uncast else cast_all(a) for key, a in options.items()
     }
 
 

@@ -12,7 +12,7 @@ from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.autograd import forward_ad
 
 import ragged
-from ragged._buffers.boundary import FUNCTIONS, bridge_among, bridge_of
+from ragged._buffers.boundary import DECLARATIONS, bridge_among, bridge_of
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged.interop._bridge.crossing import outside, ragged_axes
@@ -51,7 +51,7 @@ def _call_unread(number: int, packed: Any) -> Any:
         if has_tangents and is_compiling():
             raise NotImplementedError("a custom operator has no forward rule, and would give zeros")
         args, options = packer.unpack(packed)
-        if packer.has_dim and FUNCTIONS[number].__name__ not in ("broadcast_to", "reshape"):
+        if packer.has_dim and not DECLARATIONS[number].takes_dim:
             raise NotImplementedError("this Dim need not have the total of the first array")
         results = packer.pack(_call(number, args, options))
         if not packer.is_whole:

@@ -4,19 +4,35 @@
 """
 
 import functools
-import inspect
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-import ragged
 from ragged._buffers.tracer import Tracer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-FUNCTIONS: list[Callable[..., Any]] = []  # A compiled graph can hold only a function's number.
+
+class RaggedBase:
+    """Lets the layers below RaggedArray recognise one."""
+
+    __slots__ = ("__weakref__",)
+    _values: Any
+
+
+class Declaration(NamedTuple):
+    """What a bridge knows of a function. `_core/public.py` explains the fields."""
+
+    function: Callable[..., Any]
+    autocast: Literal["half", "float32"] | None = None
+    uncast: tuple[str, ...] = ()
+    takes_dim: bool = False
+    ufunc: np.ufunc | None = None
+
+
+DECLARATIONS: list[Declaration] = []  # A compiled graph can hold only a function's number.
 _ORDINARY = frozenset({np.ndarray, int, float, bool, str, slice, type(None), Tracer})
 
 
@@ -39,9 +55,9 @@ def bridge_of(a: Any) -> Any:
 def bridge_among(arguments: Any, depth: int = 4) -> Any:
     """It looks only so deep into lists, which may contain themselves."""
     for a in arguments:
-        if type(a) is ragged.RaggedArray:
-            a = a._values
         if type(a) in _ORDINARY:
+            continue
+        if isinstance(a, RaggedBase) and type(a := a._values) in _ORDINARY:
             continue
         is_nested = depth > 0 and type(a) in (list, tuple)
         bridge = bridge_among(_samples(a), depth - 1) if is_nested else bridge_of(a)
@@ -57,10 +73,10 @@ def _samples(items: Any) -> Any:
     return items
 
 
-def bridged(function: Function, *, by_first: bool = False) -> Function:
+def bridged(function: Function, *, by_first: bool = False, **declared: Any) -> Function:
     """If `by_first`, that argument alone decides: lengths and keys may be of any library."""
-    number = len(FUNCTIONS)
-    FUNCTIONS.append(function)
+    number = len(DECLARATIONS)
+    DECLARATIONS.append(Declaration(function, **declared))
     first = function.__code__.co_varnames[0] if by_first else ""
 
     @functools.wraps(function)
@@ -72,27 +88,10 @@ def bridged(function: Function, *, by_first: bool = False) -> Function:
             return function(*args, **options)
         return bridge.call(number, args, options)
 
+    vars(call)["_number"] = number
     return call  # type: ignore[return-value]
 
 
-def _listing(function: Callable[..., Any]) -> Any:
-    """An iterator of arrays shows whose they are only once it is read."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **options: Any) -> Any:
-        if args and isinstance(args[0], Iterator):
-            args = (list(args[0]), *args[1:])
-        return function(*args, **options)
-
-    return call
-
-
-def bridge_functions(
-    module: dict[str, Any], skipped: str = "", by_first: str = "", iterating: str = ""
-) -> None:
-    """Replace a module's public functions, but for those `skipped`, with bridged ones."""
-    for name in module["__all__"]:
-        if inspect.isfunction(module[name]) and name not in skipped.split():
-            call = bridged(module[name], by_first=name in by_first.split())
-            call = module[name] = _listing(call) if name in iterating.split() else call
-            call.__module__, call.__qualname__ = module["__name__"], name
+def bridged_method(method: Function) -> Function:
+    """The array itself decides whose call it is."""
+    return bridged(method, by_first=True)

@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import numpy as np
 
-import ragged
 from ragged._buffers.streams import copy_to_gpu
 from ragged._buffers.tracer import Tracer, untraced
 from ragged.kernels.host_memory import allocate
@@ -135,8 +134,7 @@ def move(a: Array, device: str, non_blocking: bool = False) -> Array:
     if device_of(a) == device:
         return a
     if type(a) is Tracer:
-        options = {"device": device, "non_blocking": non_blocking and device != "cpu"}
-        return ragged._primitives.dense.transfer(a, source=device_of(a), **options)[0]
+        return a._move(device, non_blocking)
     if device == "cpu":
         with device_guard(a):
             return a.get(out=allocate(a.shape, a.dtype))

@@ -5,20 +5,22 @@ A traced RaggedArray is an ordinary one whose `values` is a Tracer, so no shape 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-import ragged
-from ragged._numpy.methods import ArrayMethods, spread
 from ragged.kernels.interface import Array
 
+if TYPE_CHECKING:  # At run time the methods are bound from above.
+    from ragged._numpy.methods.tracer import TracerMethods as _Methods
+else:
+    _Methods = object
 
-class Tracer(ArrayMethods):
+
+class Tracer(_Methods):
     """A float array, the `Trace` that follows it, and that trace's record of it."""
 
-    __slots__ = ("_is_scalar", "_is_weak", "_link", "_outline", "_trace", "_value")
+    __slots__ = ("__weakref__", "_is_scalar", "_is_weak", "_link", "_outline", "_trace", "_value")
 
     def __init__(self, value: Array, trace: Any, link: Any, is_scalar: bool) -> None:
         self._value, self._trace, self._link = value, trace, link
@@ -48,14 +50,6 @@ class Tracer(ArrayMethods):
     def ndim(self) -> int:
         return len(self._outline.shape)
 
-    @property
-    def T(self) -> Any:
-        return self.transpose()
-
-    @property
-    def mT(self) -> Any:
-        return self.swapaxes(-1, -2)
-
     def detach(self) -> Array:
         """A plain copy, through which no gradient flows. A view would let residuals be changed."""
         return self._trace.detached(self)
@@ -78,73 +72,10 @@ class Tracer(ArrayMethods):
     def __int__(self) -> int:
         return int(self._trace.released(self))
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
-        if order != "C":
-            raise NotImplementedError(f"reshape has no gradient rule in order {order!r}")
-        return ragged._primitives.dense.reshape(self, shape=spread(shape))[0]
-
-    def transpose(self, *axes: Any) -> Any:
-        order = range(self.ndim)[::-1] if axes in ((), (None,)) else spread(axes)
-        return ragged._primitives.dense.transpose(self, order=tuple(order))[0]
-
-    def swapaxes(self, a: int, b: int) -> Any:
-        return self.transpose(ragged._core.shape.swapped_order(self.ndim, a, b))
-
-    def squeeze(self, axis: Any = None) -> Any:
-        return self.reshape(np.broadcast_to(False, self.shape).squeeze(axis).shape)
-
-    def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
-        dtype = ragged._buffers.dtypes.check_dtype(dtype)
-        if not copy and dtype == self.dtype and order == "K":
-            return self
-        return ragged._primitives.dense.convert(self, dtype=dtype, order=order)[0]
-
-    def copy(self, order: str = "C") -> Any:
-        return self.astype(self.dtype, order)
-
-    def flatten(self) -> Any:
-        return self.reshape(-1)
-
-    def conjugate(self) -> Any:
-        return self.conj()
-
-    def dot(self, other: Any) -> Any:
-        return np.dot(self, other)
-
-    def repeat(self, repeats: Any, axis: int | None = None) -> Any:
-        return np.repeat(self, repeats, axis)
-
-    def diagonal(self, *args: Any, **options: Any) -> Any:
-        return np.diagonal(self, *args, **options)
-
-    def trace(self, *args: Any, **options: Any) -> Any:
-        return np.trace(self, *args, **options)
-
-    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
-        # NumPy's scalars cannot be written to, so `total += x` only gives the name a new value.
-        result = ragged._numpy.math.elementwise.apply_operator(
-            getattr(np, name), a, b, () if self._is_scalar else outs
-        )
-        if type(result) is Tracer:
-            result._is_weak = is_weak(a) and is_weak(b)
-        return result
-
-    def _apply(self, name: str) -> Any:
-        result = ragged._numpy.math.elementwise.run(getattr(np, name), (self,))
-        if type(result) is Tracer:
-            result._is_weak = self._is_weak
-        return result
-
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("an array of no axes has no len()")
         return self.shape[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
-
-    def __getitem__(self, key: Any) -> Any:
-        return ragged._primitives.dense.getitem(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         refuse_write(self)

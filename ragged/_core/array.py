@@ -1,27 +1,31 @@
-"""The array class. It holds `(values, shape)`; each operation lives in a module of its own."""
+"""The array class. It holds `(values, shape)`. Its operations are in `_numpy/methods/`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn, SupportsIndex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 import numpy as np
 
-import ragged
 from ragged._buffers import allocation
-from ragged._buffers.boundary import bridge_among, bridge_of, bridged
+from ragged._buffers.boundary import RaggedBase, bridge_of, bridged, bridged_method
 from ragged._buffers.devices import device_guard, device_of, move, parse_device
 from ragged._buffers.dtypes import DType, check_dtype
 from ragged._buffers.inputs import as_dense
+from ragged._buffers.pickling import picklable
 from ragged._buffers.tracer import Tracer
 from ragged._core.dim import Dim
-from ragged._core.shape import Layout, Shape, check_rows, parse_shape, regular_sizes, swapped_order
-from ragged._numpy.methods import ArrayMethods, spread
+from ragged._core.shape import Layout, Shape, check_rows, parse_shape, regular_sizes
 from ragged.kernels.interface import Array
 
+if TYPE_CHECKING:  # At run time the methods are bound from above.
+    from ragged._numpy.methods.ragged_array import RaggedMethods as _Methods
+else:
+    _Methods = RaggedBase
 
-class RaggedArray(ArrayMethods):
+
+class RaggedArray(_Methods):
     """A batch of arrays of different lengths, stored back to back with no padding.
 
     `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy,
@@ -88,16 +92,6 @@ class RaggedArray(ArrayMethods):
 
     def _full_layout(self) -> Layout:
         return parse_shape(self._shape)[1] if self._layout is None else self._layout
-
-    def _apply(self, name: str) -> Any:
-        if (bridge := bridge_of(self._values)) is not None:
-            return bridge.unary(name, self)
-        return ragged._numpy.math.elementwise.run(getattr(np, name), (self,))
-
-    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
-        if (bridge := bridge_among((a, b))) is None:
-            return ragged._numpy.math.elementwise.apply_operator(getattr(np, name), a, b, outs)
-        return bridge.operator(name, a, b, len(outs) > 0)
 
     @property
     def values(self) -> Array:
@@ -170,11 +164,6 @@ class RaggedArray(ArrayMethods):
             return bool(bridge.is_contiguous(self._values))
         return bool(self._values.flags.c_contiguous)
 
-    @property
-    def mT(self) -> RaggedArray:
-        """The last two axes swapped: a view, unless both are ragged."""
-        return self.swapaxes(-1, -2)
-
     def with_values(self, values: Any) -> RaggedArray:
         """The same items around other values, of any library, dtype, device and regular axes."""
         if bridge_of(values) is not None:
@@ -198,6 +187,7 @@ class RaggedArray(ArrayMethods):
             raise TypeError("only torch values can be pinned; see ragged.interop.to_torch")
         return self._holding(self._values.pin_memory())
 
+    @bridged_method
     def to_device(self, device: str, *, non_blocking: bool = False) -> RaggedArray:
         """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already.
 
@@ -206,11 +196,13 @@ class RaggedArray(ArrayMethods):
         """
         return self.with_values(move(self._values, parse_device(device), non_blocking))
 
+    @bridged_method
     def astype(self, dtype: Any, *, copy: bool = True) -> RaggedArray:
         """The elements cast to `dtype`. With `copy=False`, a view if they have it already."""
         with device_guard(self._values):
             return self._around(allocation.astype(self._values, check_dtype(dtype), copy=copy))
 
+    @bridged_method
     def copy(self) -> RaggedArray:
         """A contiguous copy."""
         with device_guard(self._values):
@@ -220,82 +212,11 @@ class RaggedArray(ArrayMethods):
         """This array if its values are contiguous, else a copy."""
         return self if self.is_contiguous else self.copy()
 
+    @bridged_method
     def detach(self) -> RaggedArray:
         """An array through which no gradient flows: a copy if this one is traced, else a view."""
         values = self._values
         return self._around(values.detach() if type(values) is Tracer else values)
-
-    def unbind(self) -> tuple[Any, ...]:
-        """The items, as views."""
-        return tuple(self)
-
-    def tolist(self) -> list[Any]:
-        """The items, as nested Python lists."""
-        return ragged._numpy.printing.to_lists(self)
-
-    def to_padded(
-        self,
-        fill: Any = 0,
-        *,
-        shape: Sequence[int | None] | None = None,
-        multiple_of: int | Sequence[int] | None = None,
-        side: str = "right",
-        truncate: bool = False,
-    ) -> Array:
-        """A dense copy, with `fill` after each item's rows (before them if `side="left"`).
-
-        `shape` includes the batch; None leaves a size as it is, or as the longest item needs.
-        `multiple_of` rounds those lengths up: one number, or one for each ragged axis. Data that
-        does not fit is an error unless `truncate`, which keeps the head.
-
-        >>> ragged.array([[1, 2, 3], [4]], device="cpu").to_padded(-1, multiple_of=4)
-        array([[ 1,  2,  3, -1],
-               [ 4, -1, -1, -1]])
-        """
-        return ragged._numpy.creation.padding.to_padded(
-            self, fill, shape, multiple_of, side, truncate
-        )
-
-    def padding_mask(
-        self,
-        *,
-        shape: Sequence[int | None] | None = None,
-        multiple_of: int | Sequence[int] | None = None,
-        side: str = "right",
-        truncate: bool = False,
-    ) -> Array:
-        """A mask over the batch and the ragged axes, True where `to_padded` puts real rows."""
-        return ragged._numpy.creation.padding.padding_mask(self, shape, multiple_of, side, truncate)
-
-    def positions(self, axis: int = 1) -> RaggedArray:
-        """Each row's index along a ragged axis: int64, over the batch and the ragged axes."""
-        return ragged._core.numbering.positions(self, axis)
-
-    def segment_ids(self) -> RaggedArray:
-        """The index of each row's item: int64, over the batch and the ragged axes."""
-        return ragged._core.numbering.segment_ids(self)
-
-    def reshape(self, *shape: Any) -> Any:
-        """Reshape each item. Give a ragged axis as its Dim; -1 may stand for ragged axes."""
-        return ragged._numpy.manipulation.reshape.reshape(self, spread(shape))
-
-    def transpose(self, *axes: Any) -> RaggedArray:
-        """The axes in the order given, batch first: a view, unless ragged axes change places."""
-        return ragged._numpy.manipulation.axes.transpose(
-            self, None if axes in ((), (None,)) else spread(axes)
-        )
-
-    def swapaxes(self, a: int, b: int) -> RaggedArray:
-        """`transpose` with two axes exchanged, neither of them the batch."""
-        return ragged._numpy.manipulation.axes.transpose(self, swapped_order(self.ndim, a, b))
-
-    def flatten(self) -> Array:
-        """All elements, item by item, copied to one dense vector."""
-        return ragged._numpy.manipulation.reshape.ravel(self.copy())
-
-    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
-        """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy."""
-        self[...] = ragged.sort(self, axis)
 
     @classmethod
     def __torch_function__(
@@ -308,29 +229,9 @@ class RaggedArray(ArrayMethods):
     def __len__(self) -> int:
         return self._shape[0]  # type: ignore[no-any-return]
 
-    def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
-
-    def __getitem__(self, key: Any) -> Any:
-        return ragged._numpy.indexing.getitem.getitem(self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        ragged._numpy.indexing.setitem.setitem(self, key, value)
-
-    def __contains__(self, value: Any) -> bool:
-        equal = self == value
-        with device_guard(self._values):
-            return isinstance(equal, RaggedArray) and bool(equal.any())
-
-    def __repr__(self) -> str:
-        return ragged._numpy.printing.describe(self)
-
-    def _repr_html_(self) -> str:
-        return ragged._numpy.printing.describe_in_html(self)
-
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         return RaggedArray, (
-            ragged._numpy.dispatch.picklable(self._values, int(protocol)),
+            picklable(self._values, int(protocol)),
             self._shape,
         )
 
@@ -354,14 +255,6 @@ class RaggedArray(ArrayMethods):
 
 _made: Any = bridged(lambda values, shape: RaggedArray(values, shape))
 _with_values: Any = bridged(lambda values, x: x.with_values(values), by_first=True)
-_METHODS = """
-    __contains__ __getitem__ __setitem__ _like_numpy astype copy detach flatten padding_mask
-    positions reshape segment_ids sort swapaxes to_device to_padded tolist transpose
-"""
-for _name in _METHODS.split():
-    setattr(RaggedArray, _name, bridged(getattr(RaggedArray, _name), by_first=True))
-for _name in ("__array_function__", "__array_ufunc__", "__cupy_override_elementwise_kernel__"):
-    setattr(RaggedArray, _name, bridged(getattr(RaggedArray, _name)))
 
 
 def _safe_to_share(a: Array) -> Array:

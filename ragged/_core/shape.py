@@ -169,3 +169,10 @@ def moved_order(ndim: int, source: Any, destination: Any) -> list[int]:
     for place, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(place, axis)
     return order
+
+
+def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The numbers in `f(a, b)` or in `f((a, b))`."""
+    if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range | np.ndarray):
+        return tuple(arguments[0])
+    return arguments

@@ -17,6 +17,7 @@ from ragged._buffers.inputs import dense_beside
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import as_floats, cast, rewrap, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.shape import regular_advice
 from ragged._nn.seeds import draw
 from ragged._numpy.manipulation.broadcasting import broadcast_to
@@ -25,6 +26,7 @@ from ragged._primitives.operation import Operation
 from ragged.kernels.interface import Activation, Array, Norm
 
 
+@public(module="ragged.nn", autocast="half")
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     """`x @ weight.T + bias`, where `weight` is (out, in) and `bias` is (out,).
 
@@ -36,6 +38,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     return rewrap(x, project(values_of(x), weight.T, bias))
 
 
+@public(module="ragged.nn")
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Give each row mean 0 and variance 1 over its last axis, then scale and shift it.
 
@@ -44,11 +47,13 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) 
     return norm_step("layer_norm", x, weight, bias, eps).run()
 
 
+@public(module="ragged.nn")
 def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Any:
     """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis. Dtypes are as in `layer_norm`."""
     return norm_step("rms_norm", x, weight, None, eps).run()
 
 
+@public(module="ragged.nn")
 def normalize(x: Any, *, eps: float = 1e-12) -> Any:
     """Each row over its Euclidean length along the last axis, or over `eps` if that is more.
 
@@ -59,21 +64,25 @@ def normalize(x: Any, *, eps: float = 1e-12) -> Any:
     return norm_step("normalize", x, None, None, eps).run()
 
 
+@public(module="ragged.nn")
 def relu(x: Any) -> Any:
     """`maximum(x, 0)` as floats. Its slope at 0 is 0."""
     return activation_step("relu", x).run()
 
 
+@public(module="ragged.nn")
 def silu(x: Any) -> Any:
     """`x / (1 + exp(-x))`"""
     return activation_step("silu", x).run()
 
 
+@public(module="ragged.nn")
 def gelu(x: Any, approximate: bool | str = False) -> Any:
     """`x` times the normal distribution's CDF; by tanh if `approximate` is True or "tanh"."""
     return activation_step(gelu_kind(approximate), x).run()
 
 
+@public(module="ragged.nn")
 def dropout(x: Any, p: float, seed: Any) -> Any:
     """Zero each element with probability `p`, and divide the others by `1 - p`.
 
@@ -84,6 +93,7 @@ def dropout(x: Any, p: float, seed: Any) -> Any:
     return dropout_step(x, p, seed).run()
 
 
+@public(module="ragged.nn")
 def rotary(
     x: Any, positions: Any = None, *, base: float = 10000.0, interleaved: bool = False
 ) -> Any:

@@ -10,6 +10,7 @@ from ragged._buffers.inputs import as_int64
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import cast, has_shape, is_traced, primal, rewrap, unwrap, values_of
+from ragged._core.public import public
 from ragged._nn.layers import features_of, floats_in_shape
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.indexing.take import as_ignore_index, item_holding
@@ -18,6 +19,7 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@public(module="ragged.nn", autocast="float32")
 def cross_entropy(
     logits: Any,
     targets: Any,

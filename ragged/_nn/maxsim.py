@@ -7,6 +7,7 @@ from ragged._buffers.devices import device_guard, device_of, move
 from ragged._buffers.dtypes import INT64, is_float
 from ragged._core.array import RaggedArray
 from ragged._core.operands import as_floats, assemble, cast, on_one_device, values_of
+from ragged._core.public import public
 from ragged._core.shape import regular_advice
 from ragged._numpy.indexing.take import as_index, row_numbers
 from ragged._numpy.manipulation.broadcasting import broadcast_to
@@ -15,6 +16,7 @@ from ragged.kernels.interface import Array
 _MAX_LENGTH = 2**30  # Places within a document have 32 bits. Row numbers have 64.
 
 
+@public()
 def maxsim(queries: Any, documents: Any, *, candidates: Any = None, check: bool = True) -> Any:
     """For each query and document, `(query @ document.T).max(axis=1).sum()`, in one fused call.
 

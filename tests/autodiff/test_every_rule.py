@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged._numpy import dispatch, traced
+from ragged._core.public import NUMPY_FUNCTIONS
+from ragged._numpy import traced
 from ragged._primitives.operation import Operation
 from tests.autodiff.calls import CALLS, CONSTANT, NO_OPERATION, argument
 from tests.autodiff.checker import check_derivatives
@@ -26,7 +27,7 @@ def test_both_rules_match_finite_differences(device, name):
 def test_no_public_function_is_left_out():
     members = [name for name in dir(ragged.RaggedArray) if not name.startswith("_")]
     public = {*ragged.__all__, *ragged.nn.__all__, *members, "__getitem__"}
-    public |= {*dispatch._FUNCTIONS, *traced.FUNCTIONS}
+    public |= {f.__name__ for f in NUMPY_FUNCTIONS} - {"reduce", "accumulate"} | {*traced.FUNCTIONS}
     assert sorted(public) == sorted([*CALLS, *CONSTANT.split(), *NO_OPERATION.split()])
 
 

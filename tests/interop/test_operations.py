@@ -43,7 +43,11 @@ TRACED = {
     "mean of bags": lambda x: ragged.embedding_bag(x.values, x.positions(), "mean"),
     "nan_to_num": np.nan_to_num,
 }
-UFUNCS = [name for name in ragged.__all__ if hasattr(getattr(ragged, name), "_ufunc")]
+UFUNCS = [
+    name
+    for name in ragged.__all__
+    if isinstance(getattr(np, name, None), np.ufunc) and name != "matmul"
+]
 
 
 def example(lengths=(3, 0, 5, 2)):

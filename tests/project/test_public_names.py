@@ -1,7 +1,7 @@
 """Programs rely on every line of two files. A line may gain optional arguments, and no more.
 
 stored/api.txt has the public names. stored/protocols.txt has what reaches an array under no name of
-ours: operators, other special methods, and NumPy's functions, whose order the methods share.
+ours: operators, other special methods, and NumPy's functions.
 
 python -m tests.project.test_public_names writes both anew.
 """
@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from ragged._numpy import dispatch, traced
+from ragged._core.public import NUMPY_FUNCTIONS
+from ragged._numpy import traced
 
 STORED = Path(__file__).parents[1] / "stored"
 MODULES = ["ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask"]
@@ -48,9 +49,11 @@ def protocol_lines():
             is_ours = inspect.isfunction(value) or inspect.ismethod(value)
             if member.startswith("__") and is_ours and not member.startswith(INTERNAL):
                 lines.append(f"{name}.{member}")
-    for name, (_, parameters) in sorted(dispatch._FUNCTIONS.items()):
-        lines.append(f"numpy.{name}({', '.join(parameters.split())})")
-    lines += sorted(f"numpy.{u.__name__}.{method}" for u, method in dispatch._UFUNC_METHODS)
+    owners = {f: getattr(f, "__self__", None) for f in NUMPY_FUNCTIONS}
+    lines += sorted(
+        f"numpy.{owner.__name__}.{f.__name__}" if owner else f"numpy.{f.__name__}"
+        for f, owner in owners.items()
+    )
     return lines + [f"numpy.{name}, if traced" for name in sorted(traced.FUNCTIONS)]
 
 

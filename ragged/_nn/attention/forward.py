@@ -11,6 +11,7 @@ from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, describe_difference
 from ragged._core.operands import unwrap
+from ragged._core.public import public
 from ragged._nn.attention import scoring
 from ragged._nn.attention.weights import weights_of
 from ragged._numpy.creation.from_buffers import from_dense
@@ -24,6 +25,8 @@ MAX_LENGTH = 2**29
 _UNBOUNDED = -1
 
 
+# The bias and the slopes go into the scores, which are float32 anyway.
+@public(autocast="half", uncast=("bias", "alibi_slopes"))
 def attention(
     q: Any,
     k: Any,

@@ -8,11 +8,13 @@ from ragged._buffers.inputs import as_int, imported
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import unwrap
+from ragged._core.public import public
 from ragged._nn.attention.forward import MAX_LENGTH, check_heads, check_rows, checked_scale
 from ragged._numpy.manipulation.axes import make_ragged, regular_as
 from ragged.kernels.interface import Array, Window
 
 
+@public(autocast="half")
 def neighborhood_attention(
     q: Any,
     k: Any,

@@ -20,6 +20,7 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import assemble, cast, is_array, is_traced, rewrap, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.shape import parse_shape, regular_sizes
 from ragged._numpy.creation.from_buffers import as_layout
 from ragged._numpy.manipulation.broadcasting import broadcast_to, check_broadcasts_to
@@ -43,6 +44,7 @@ def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
         return assemble(namespace(beside).empty(sizes, dtype=dtype), levels, axes)
 
 
+@public()
 def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     """An array filled with a number, or with an array that broadcasts to `shape`.
 
@@ -79,12 +81,14 @@ def ones(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> A
     return full(shape, 1.0, dtype, device=device)
 
 
+@public(np.empty_like)
 def empty_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     """`empty` with the shape of `x`, and by default its dtype and device."""
     x, values = unwrap(x)
     return empty(x.shape, x.dtype if dtype is None else dtype, device=device or device_of(values))
 
 
+@public(np.full_like)
 def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     """`full` with the shape of `x`, and by default its dtype and device."""
     x, values = unwrap(x)
@@ -92,11 +96,13 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None 
     return full(x.shape, fill_value, dtype, device=device or device_of(values))
 
 
+@public(np.zeros_like)
 def zeros_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     """Zeros with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 0, dtype, device=device)
 
 
+@public(np.ones_like)
 def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     """Ones with the shape of `x`, and by default its dtype and device."""
     return full_like(x, 1, dtype, device=device)

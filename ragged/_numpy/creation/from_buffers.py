@@ -23,12 +23,14 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, cast, is_traced, layout_of, primal, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.shape import Layout, check_rows, checked_levels, parse_shape
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@public(by_first=True)
 def from_lengths(values: Any, lengths: Any) -> RaggedArray:
     """Cut the rows of `values` into items of these lengths, without a copy.
 
@@ -110,6 +112,7 @@ def _running_totals(lengths: Array) -> Array:
     return sums[:, 0]
 
 
+@public(by_first=True)
 def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedArray:
     """Copy each row of `values` into the item that its id names, keeping the rows' order.
 
@@ -146,6 +149,7 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
     return nest(Levels(count).below(Dim(np.diff(move(offsets, "cpu")))), grouped)
 
 
+@public(by_first=True)
 def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     """Make item i of rows `offsets[i]` to `offsets[i + 1]`, without a copy.
 
@@ -173,6 +177,7 @@ def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     return from_lengths(values[int(offsets[0]) : int(offsets[-1])], np.diff(offsets))
 
 
+@public()
 def from_dense(a: Any) -> RaggedArray:
     """A (B, L, ...) array as B items of length L; not a copy unless its strides force one.
 

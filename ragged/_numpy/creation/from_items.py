@@ -22,6 +22,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, is_array, values_of
+from ragged._core.public import public
 from ragged._core.shape import check_axis_count, normalize_axes, regular_sizes
 from ragged._numpy.creation.from_buffers import nest
 from ragged._numpy.creation.nesting import Walk, is_sequence, plain
@@ -31,6 +32,7 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@public(iterates=True)
 def array(
     items: Iterable[Any],
     dtype: Any = None,

@@ -16,12 +16,14 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble
+from ragged._core.public import public
 from ragged._core.shape import check_fits_below
 from ragged._numpy.creation.from_buffers import as_layout, from_lengths
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@public(by_first=True)
 def from_padded(
     padded: Any,
     lengths: Any = None,

@@ -8,6 +8,7 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers.devices import device_guard, device_of, is_cupy, move, require_same_device
 from ragged._buffers.inputs import as_dense, as_int, as_int64, extremes
+from ragged._buffers.tracer import Tracer
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.levels import Levels
@@ -15,6 +16,7 @@ from ragged._core.operands import (
     as_floats,
     assemble,
     cast,
+    into,
     is_array,
     is_traced,
     layout_of,
@@ -23,6 +25,7 @@ from ragged._core.operands import (
     unwrap,
     values_of,
 )
+from ragged._core.public import implements, public
 from ragged._core.shape import check_axis_count, normalize_axis
 from ragged._numpy.creation.from_buffers import nest
 from ragged._numpy.manipulation.axes import make_ragged, moveaxis, regular_as
@@ -31,6 +34,7 @@ from ragged._numpy.manipulation.reshape import ravel
 from ragged.kernels.interface import Array
 
 
+@public()
 def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) -> Any:
     """A copy of the rows of `table` at ragged or dense `index`, on the device of the table.
 
@@ -64,6 +68,16 @@ def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) ->
     return taken if taken.ndim else taken[()]
 
 
+@implements(np.take)
+def take_as_numpy_does(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    """Unlike `take`, it flattens `a` by default."""
+    if type(a) is Tracer and not isinstance(indices, RaggedArray):  # As its own library would.
+        a, axis = (a.reshape(-1), 0) if axis is None else (a, normalize_axis(axis, a.ndim))
+        return into(out, a[(*[slice(None)] * axis, indices)])
+    return into(out, take(a, indices, axis=axis))
+
+
+@public()
 def embedding_bag(
     table: Any,
     index: Any,

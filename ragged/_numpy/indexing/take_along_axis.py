@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ragged import _primitives
 from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.inputs import as_int64
@@ -10,6 +12,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, is_traced, primal, require_countable, rewrap, values_of
+from ragged._core.public import public
 from ragged._core.segments import segment
 from ragged._core.shape import normalize_axis, regular_sizes
 from ragged._numpy.indexing.take import item_holding, table_and_index
@@ -20,6 +23,7 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@public(np.take_along_axis)
 def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = True) -> Any:
     """The entries of `x` at `index` along one axis; their other axes broadcast.
 

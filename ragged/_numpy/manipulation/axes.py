@@ -11,6 +11,7 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.operands import assemble, layout_of, unwrap, values_of
+from ragged._core.public import implements, public
 from ragged._core.shape import (
     NO_AXIS_BEFORE_THE_BATCH,
     check_axis_count,
@@ -45,11 +46,13 @@ def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
     return moved
 
 
+@implements(np.moveaxis)
 def moveaxis(x: Any, source: Any, destination: Any) -> Any:
     """Of a ragged or a dense array."""
     return x.transpose(moved_order(x.ndim, source, destination))
 
 
+@public(np.expand_dims)
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
     """A view with new axes of size 1, anywhere after the batch.
 
@@ -70,6 +73,7 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
     return assemble(values[tuple(key)], x._layout.levels, ragged)
 
 
+@public(np.squeeze)
 def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Any:
     """Remove axes of size 1: by default the regular ones after the batch."""
     x, _ = unwrap(x)

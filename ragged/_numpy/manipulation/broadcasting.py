@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ragged._buffers.devices import device_guard
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, layout_of, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.shape import Layout, Shape, parse_shape, regular_advice, regular_sizes
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@public(np.broadcast_to, takes_dim=True)
 def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
     """`x` repeated to a shape, which may hold Dims. Rows are copied only to repeat them.
 

@@ -14,6 +14,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, cast, into, on_one_device, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.shape import normalize_axis, values_axis
 from ragged._numpy.manipulation.axes import expand_dims, make_ragged
 from ragged._numpy.manipulation.reshape import ravel
@@ -21,6 +22,7 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@public(np.concatenate, iterates=True)
 def concatenate(
     arrays: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
 ) -> Any:
@@ -41,6 +43,7 @@ def concatenate(
     return into(out, _concatenate(parts, normalize_axis(axis, parts[0].ndim), dtype))
 
 
+@public(np.stack, iterates=True)
 def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
     """Join arrays of one shape along a new regular axis, which for ragged ones cannot be axis 0.
 
@@ -58,6 +61,7 @@ def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, *, dtype: Any =
     return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype)
 
 
+@public(np.split)
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Any]:
     """Cut `x` along `axis` at these indices, or into so many equal parts.
 

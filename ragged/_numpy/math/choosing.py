@@ -15,10 +15,12 @@ from ragged._core.operands import (
     unwrap,
     values_of,
 )
+from ragged._core.public import implements, public
 from ragged._numpy.math.elementwise import apply_to_values, run
 from ragged._primitives import dense as _dense
 
 
+@public()
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where `condition` holds and `y` elsewhere. All three broadcast.
 
@@ -41,6 +43,16 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     )
 
 
+@implements(np.where)
+def _numpy_where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None or y is None:
+        raise TypeError(
+            "where needs both choices; mask.positions()[mask] gives the places along axis 1"
+        )
+    return where(condition, x, y)
+
+
+@public(np.clip)
 def clip(
     x: Any,
     a_min: Any = None,

@@ -9,6 +9,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_half
 from ragged._core.array import RaggedArray
 from ragged._core.operands import concrete, has_shape, on_one_device, values_of
+from ragged._core.public import implements, public
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.nesting import is_sequence
 from ragged._numpy.manipulation.axes import make_ragged
@@ -16,6 +17,7 @@ from ragged._numpy.math.elementwise import apply_to_values
 from ragged.kernels.interface import Array
 
 
+@implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
     def close(xp: Any, *operands: Any) -> Array:
         arrays = map(xp.asarray, operands)
@@ -25,6 +27,7 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
     return apply_to_values(close, concrete(a), concrete(b))
 
 
+@public(np.allclose)
 def allclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
@@ -32,6 +35,7 @@ def allclose(
     return _all(isclose(a, b, rtol, atol, equal_nan))
 
 
+@public(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """Whether two arrays have equal shapes and entries.
 

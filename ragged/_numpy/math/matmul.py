@@ -20,6 +20,7 @@ from ragged._core.operands import (
     on_one_device,
     values_of,
 )
+from ragged._core.public import public
 from ragged._core.shape import Layout, Shape, regular_advice, regular_sizes
 from ragged._numpy.manipulation.axes import moveaxis
 from ragged._numpy.manipulation.broadcasting import (
@@ -32,6 +33,7 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array, Matrices
 
 
+@public(autocast="half")
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
     """The product of the matrices in the last two axes; the axes before them broadcast.
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.boundary import bridged_method
 from ragged._buffers.dtypes import (
     DType,
     accumulator,
@@ -19,6 +20,7 @@ from ragged._buffers.dtypes import (
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import assemble, cast, into, rewrap, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.rows import as_matrix
 from ragged._core.segments import by_position, crosses_items, segment
 from ragged._core.shape import normalize_axes, regular_sizes
@@ -28,6 +30,7 @@ from ragged.kernels.interface import Array, Reduction
 Axes: TypeAlias = int | Sequence[int] | None
 
 
+@public(np.sum, np.add.reduce)
 def sum(
     x: Any,
     axis: Axes = None,
@@ -48,9 +51,10 @@ def sum(
     >>> ragged.sum(x, axis=1)
     array([3, 0, 7])
     """
-    return into(out, _reduce("sum", x, axis, keepdims, empty, dtype))
+    return _reduce(x, "sum", axis, out, keepdims, empty, dtype)
 
 
+@public(np.prod, np.multiply.reduce)
 def prod(
     x: Any,
     axis: Axes = None,
@@ -61,9 +65,10 @@ def prod(
     out: Any = None,
 ) -> Any:
     """The product along `axis`. An empty item gives 1."""
-    return into(out, _reduce("prod", x, axis, keepdims, empty, dtype))
+    return _reduce(x, "prod", axis, out, keepdims, empty, dtype)
 
 
+@public(np.mean)
 def mean(
     x: Any,
     axis: Axes = None,
@@ -74,9 +79,10 @@ def mean(
     out: Any = None,
 ) -> Any:
     """The mean along `axis`. An empty item gives NaN."""
-    return into(out, _reduce("mean", x, axis, keepdims, empty, dtype))
+    return _reduce(x, "mean", axis, out, keepdims, empty, dtype)
 
 
+@public(np.var)
 def var(
     x: Any,
     axis: Axes = None,
@@ -88,9 +94,10 @@ def var(
     out: Any = None,
 ) -> Any:
     """The variance along `axis`, dividing by the count less `ddof`. An empty item gives NaN."""
-    return into(out, _reduce("var", x, axis, keepdims, empty, dtype, ddof))
+    return _reduce(x, "var", axis, out, keepdims, empty, dtype, ddof)
 
 
+@public(np.std)
 def std(
     x: Any,
     axis: Axes = None,
@@ -102,76 +109,85 @@ def std(
     out: Any = None,
 ) -> Any:
     """The square root of `var`. An empty item gives NaN."""
-    return into(out, _reduce("std", x, axis, keepdims, empty, dtype, ddof))
+    return _reduce(x, "std", axis, out, keepdims, empty, dtype, ddof)
 
 
+@public(np.min, np.amin, np.minimum.reduce)
 def min(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """The least element along `axis`. An empty item gives +inf, or the greatest integer."""
-    return into(out, _reduce("min", x, axis, keepdims, empty))
+    return _reduce(x, "min", axis, out, keepdims, empty)
 
 
+@public(np.max, np.amax, np.maximum.reduce)
 def max(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """The greatest element along `axis`. An empty item gives -inf, or the least integer."""
-    return into(out, _reduce("max", x, axis, keepdims, empty))
+    return _reduce(x, "max", axis, out, keepdims, empty)
 
 
+@public(np.any, np.logical_or.reduce)
 def any(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """Whether any element along `axis` is nonzero. An empty item gives False."""
-    return into(out, _reduce("any", x, axis, keepdims, empty))
+    return _reduce(x, "any", axis, out, keepdims, empty)
 
 
+@public(np.all, np.logical_and.reduce)
 def all(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """Whether every element along `axis` is nonzero. An empty item gives True."""
-    return into(out, _reduce("all", x, axis, keepdims, empty))
+    return _reduce(x, "all", axis, out, keepdims, empty)
 
 
+@public(np.count_nonzero)
 def count_nonzero(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """How many elements along `axis` are nonzero. An empty item gives 0."""
-    return into(out, _reduce("count_nonzero", x, axis, keepdims, empty))
+    return _reduce(x, "count_nonzero", axis, out, keepdims, empty)
 
 
+@public()
 def logsumexp(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """`log(sum(exp(x)))` along `axis`, without overflow. An empty item gives -inf."""
-    return into(out, _reduce("logsumexp", x, axis, keepdims, empty))
+    return _reduce(x, "logsumexp", axis, out, keepdims, empty)
 
 
+@public(np.argmin)
 def argmin(
     x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """Where the first least element lies along `axis`, within its item. Empty items give -1."""
-    return into(out, _reduce("argmin", x, axis, keepdims, empty))
+    return _reduce(x, "argmin", axis, out, keepdims, empty)
 
 
+@public(np.argmax)
 def argmax(
     x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
     """Where the first greatest element lies along `axis`, within its item. Empty items give -1."""
-    return into(out, _reduce("argmax", x, axis, keepdims, empty))
+    return _reduce(x, "argmax", axis, out, keepdims, empty)
 
 
 def _reduce(
-    op: Reduction,
     x: Any,
+    op: Reduction,
     axis: Axes,
+    target: Any,
     keepdims: bool,
     empty: Any,
     dtype: Any = None,
     ddof: float = 0,
 ) -> Any:
     x, values = unwrap(x)
-    is_plain = not keepdims and empty is None and dtype is None and ddof == 0
+    is_plain = target is None and not keepdims and empty is None and dtype is None and ddof == 0
     if is_plain and type(axis) is int and type(x) is RaggedArray and x._layout.axes == (axis,):
         # The commonest call, which on small arrays would spend most of its time below.
         identity = _of_nothing(op, values.dtype)
@@ -205,7 +221,10 @@ def _reduce(
         out = _run(x, axes, keepdims, options)
     if dtype is not None:
         out = rewrap(out, cast(values_of(out), dtype))
-    return out if out.ndim else out[()]
+    return into(target, out if out.ndim else out[()])
+
+
+reduce = bridged_method(_reduce)  # For the methods, whose keywords would be slow to search.
 
 
 def _run(x: Any, axes: tuple[int, ...], keepdims: bool, options: dict[str, Any]) -> Any:

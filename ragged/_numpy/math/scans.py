@@ -12,6 +12,7 @@ from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import cast, into, rewrap, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.segments import along
 from ragged._core.shape import check_independent, normalize_axes, normalize_axis
 from ragged._numpy.manipulation.broadcasting import broadcast_to
@@ -21,6 +22,7 @@ from ragged._numpy.math.elementwise import run
 from ragged.kernels.interface import Array
 
 
+@public(np.cumsum, np.add.accumulate)
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """The running sum along `axis`, which starts anew in each item. None flattens `x` first.
 
@@ -30,6 +32,7 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
     return into(out, _scan("sum", x, axis, dtype))
 
 
+@public(np.cumprod, np.multiply.accumulate)
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """The running product along `axis`. None flattens `x` first."""
     return into(out, _scan("prod", x, axis, dtype))
@@ -51,6 +54,7 @@ def _scan(op: Literal["sum", "prod"], x: Any, axis: int | None, dtype: Any) -> A
     return result if dtype is None else rewrap(result, cast(values_of(result), dtype))
 
 
+@public(np.diff)
 def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     """Each entry less the one before it, `n` times over. An item too short for that ends up empty.
 
@@ -81,6 +85,7 @@ def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     return x
 
 
+@public(np.flip)
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:
     """Reverse the entries along one axis, several, or all.
 

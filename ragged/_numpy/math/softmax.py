@@ -6,11 +6,13 @@ from ragged import _primitives
 from ragged._buffers.dtypes import is_float
 from ragged._core.array import RaggedArray
 from ragged._core.operands import as_floats, rewrap, unwrap
+from ragged._core.public import public
 from ragged._core.segments import along, by_columns, is_head_major
 from ragged._core.shape import normalize_axis
 from ragged.kernels.interface import Array
 
 
+@public()
 def softmax(x: Any, axis: int = -1) -> Any:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow. Integers give float64.
 
@@ -21,6 +23,7 @@ def softmax(x: Any, axis: int = -1) -> Any:
     return _softmax(x, axis, log=False)
 
 
+@public()
 def log_softmax(x: Any, axis: int = -1) -> Any:
     """The logarithm of `softmax`, accurate even where that underflows."""
     return _softmax(x, axis, log=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged._core.public import public
 from ragged._numpy.math.elementwise import apply_ufunc
 
 
@@ -12,18 +13,15 @@ def _elementwise(ufunc: np.ufunc) -> Callable[..., Any]:
     def function(*operands: Any, **options: Any) -> Any:
         return apply_ufunc(ufunc, *operands, **options)
 
-    vars(function)["_ufunc"] = ufunc  # Lets a bridge take a short cut.
-    function.__module__ = "ragged"
     function.__name__ = function.__qualname__ = ufunc.__name__
     function.__doc__ = (
         f"`numpy.{ufunc.__name__}`, on the device of its operands. "
         "It takes `out=`, `dtype=` and `casting=`."
     )
-    return function
+    return public(ufunc=ufunc)(function)
 
 
-abs = _elementwise(np.abs)
-absolute = _elementwise(np.absolute)
+absolute = abs = _elementwise(np.absolute)
 add = _elementwise(np.add)
 arccos = _elementwise(np.arccos)
 arccosh = _elementwise(np.arccosh)
@@ -37,14 +35,13 @@ bitwise_or = _elementwise(np.bitwise_or)
 bitwise_xor = _elementwise(np.bitwise_xor)
 cbrt = _elementwise(np.cbrt)
 ceil = _elementwise(np.ceil)
-conj = _elementwise(np.conj)
-conjugate = _elementwise(np.conjugate)
+conjugate = conj = _elementwise(np.conjugate)
 copysign = _elementwise(np.copysign)
 cos = _elementwise(np.cos)
 cosh = _elementwise(np.cosh)
 deg2rad = _elementwise(np.deg2rad)
 degrees = _elementwise(np.degrees)
-divide = _elementwise(np.divide)
+divide = true_divide = _elementwise(np.divide)
 divmod = _elementwise(np.divmod)
 equal = _elementwise(np.equal)
 exp = _elementwise(np.exp)
@@ -84,7 +81,6 @@ logical_or = _elementwise(np.logical_or)
 logical_xor = _elementwise(np.logical_xor)
 maximum = _elementwise(np.maximum)
 minimum = _elementwise(np.minimum)
-mod = _elementwise(np.mod)
 modf = _elementwise(np.modf)
 multiply = _elementwise(np.multiply)
 negative = _elementwise(np.negative)
@@ -95,7 +91,7 @@ power = _elementwise(np.power)
 rad2deg = _elementwise(np.rad2deg)
 radians = _elementwise(np.radians)
 reciprocal = _elementwise(np.reciprocal)
-remainder = _elementwise(np.remainder)
+remainder = mod = _elementwise(np.remainder)
 right_shift = _elementwise(np.right_shift)
 rint = _elementwise(np.rint)
 sign = _elementwise(np.sign)
@@ -107,5 +103,4 @@ square = _elementwise(np.square)
 subtract = _elementwise(np.subtract)
 tan = _elementwise(np.tan)
 tanh = _elementwise(np.tanh)
-true_divide = _elementwise(np.true_divide)
 trunc = _elementwise(np.trunc)

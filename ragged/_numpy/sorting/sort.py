@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from ragged import _primitives
 from ragged._buffers.dtypes import require_real
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.operands import rewrap, unwrap, values_of
+from ragged._core.public import public
 from ragged._core.segments import along, by_columns
 from ragged._core.shape import normalize_axis
 from ragged._numpy.indexing.take_along_axis import take_along_axis
@@ -14,6 +17,7 @@ from ragged._numpy.manipulation.reshape import ravel
 from ragged.kernels.interface import Array
 
 
+@public(np.sort)
 def sort(
     x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Any:
@@ -27,6 +31,7 @@ def sort(
     return _sort(x, axis, indices=False)
 
 
+@public(np.argsort)
 def argsort(
     x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Any:
@@ -34,6 +39,7 @@ def argsort(
     return _sort(x, axis, indices=True)
 
 
+@public()
 def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
     """The `k` greatest entries along `axis`, or as many as there are, and their places.
 

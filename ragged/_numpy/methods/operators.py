@@ -1,34 +1,38 @@
-"""The operators, methods and dispatch hooks that RaggedArray and Tracer have in common."""
+"""The operators of RaggedArray and Tracer, and the hooks by which NumPy and CuPy reach them."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import ragged
 from ragged._buffers.allocation import call_ufunc, result_dtypes
+from ragged._buffers.boundary import bridged
+from ragged._core.array import RaggedArray
+from ragged._numpy.dispatch import dispatch, dispatch_ufunc_method
+from ragged._numpy.math.elementwise import apply_ufunc
+from ragged._numpy.math.reductions import count_nonzero
 from ragged.kernels.host_memory import allocate
 
 # Ufuncs go by name, which `torch.compile` can follow. On the CPU the commonest operands need no
 # bridge and no lining up, and take a short cut: the general way takes longer than small work.
 
 
-def _unary(name: str) -> Callable[[Any], Any]:
+def _unary(name: str) -> Callable[[Any], RaggedArray]:
     def method(self: Any) -> Any:
-        if type(self) is ragged.RaggedArray and type(a := self._values) is np.ndarray:
+        if type(self) is RaggedArray and type(a := self._values) is np.ndarray:
             return self._holding(call_ufunc(getattr(np, name), a))
         return self._apply(name)
 
     return method
 
 
-def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], RaggedArray]:
     has_short_cut = name not in ("divmod", "matmul")
 
     def method(self: Any, other: Any) -> Any:
         ours = type(self)
         kind: Any = type(other)
-        if has_short_cut and ours is ragged.RaggedArray and type(a := self._values) is np.ndarray:
+        if has_short_cut and ours is RaggedArray and type(a := self._values) is np.ndarray:
             b = other if kind is int or kind is float else None
             if kind is ours and other._shape is self._shape and type(other._values) is np.ndarray:
                 b, kind = other._values, other._values.dtype
@@ -44,7 +48,7 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
-def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+def _operators(name: str) -> tuple[Callable[[Any, Any], RaggedArray], ...]:
     """An operator's plain, reflected and in-place methods."""
     return (
         _binary(name),
@@ -53,56 +57,8 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     )
 
 
-def _method(name: str) -> Callable[..., Any]:
-    """A method with ndarray's positional order, rather than that of our own function."""
-
-    def method(self: Any, *args: Any, **options: Any) -> Any:
-        if not args and type(self) is ragged.RaggedArray and type(self._values) is np.ndarray:
-            return ragged._numpy.dispatch.call_like_numpy(
-                name, (self,), options
-            )  # No bridge to find.
-        return self._like_numpy(name, args, options)
-
-    method.__name__, method.__qualname__ = name, f"RaggedArray.{name}"
-    method.__doc__ = f"`numpy.{name}` of this array. See also `ragged.{name}`, if there is one."
-    return method
-
-
-class ArrayMethods:
-    __slots__ = ("__weakref__",)
-
-    def conj(self: Any) -> Any:
-        """The complex conjugates."""
-        return self._apply("conjugate")
-
-    @property
-    def real(self) -> Any:
-        """The real parts."""
-        return self._like_numpy("real", (), {})
-
-    @property
-    def imag(self) -> Any:
-        """The imaginary parts."""
-        return self._like_numpy("imag", (), {})
-
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
-        """`ragged.clip` of this array."""
-        return ragged.clip(self, min, max, out)
-
-    def _like_numpy(self, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        return ragged._numpy.dispatch.call_like_numpy(name, (self, *args), options)
-
-    def _apply(self, name: str) -> Any:
-        raise NotImplementedError
-
-    def _operate(self, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
-        raise NotImplementedError
-
-    sum, prod, mean, var, std = map(_method, ["sum", "prod", "mean", "var", "std"])
-    min, max, argmin, argmax = map(_method, ["min", "max", "argmin", "argmax"])
-    any, all, cumsum, cumprod = map(_method, ["any", "all", "cumsum", "cumprod"])
-    argsort, ravel, round = map(_method, ["argsort", "ravel", "round"])
-    squeeze, take = map(_method, ["squeeze", "take"])
+class Operators:
+    """The class must have `_apply` and `_operate`, which run a ufunc of one or two operands."""
 
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -110,7 +66,6 @@ class ArrayMethods:
     __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
     __mod__, __rmod__, __imod__ = _operators("remainder")
-    __divmod__, __rdivmod__ = _operators("divmod")[:2]
     __pow__, __rpow__, __ipow__ = _operators("power")
     __and__, __rand__, __iand__ = _operators("bitwise_and")
     __or__, __ror__, __ior__ = _operators("bitwise_or")
@@ -118,19 +73,23 @@ class ArrayMethods:
     __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
     __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __eq__, __ne__ = _binary("equal"), _binary("not_equal")
+    __divmod__: Any = _binary("divmod")
+    __rdivmod__: Any = _binary("divmod", reflected=True)
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __neg__, __pos__ = _unary("negative"), _unary("positive")
     __abs__, __invert__ = _unary("absolute"), _unary("invert")
 
+    @bridged
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__":
-            return ragged._numpy.dispatch.dispatch_ufunc_method(ufunc, method, operands, options)
-        return ragged._numpy.math.elementwise.apply_ufunc(ufunc, *operands, **options)
+            return dispatch_ufunc_method(ufunc, method, operands, options)
+        return apply_ufunc(ufunc, *operands, **options)
 
+    @bridged
     def __cupy_override_elementwise_kernel__(self, ufunc: Any, *args: Any, **options: Any) -> Any:
-        return ragged._numpy.math.elementwise.apply_ufunc(ufunc, *args, **options)
+        return apply_ufunc(ufunc, *args, **options)
 
     def __cupy_override_reduction_kernel__(self, kernel: Any, axis: Any, *unused: Any) -> Any:
         if kernel.name != "cupy_count_nonzero":
@@ -138,16 +97,10 @@ class ArrayMethods:
                 f"{kernel.name} takes no ragged or traced arrays; "
                 "call NumPy's function or ragged's, which run on the GPU too"
             )
-        return ragged.count_nonzero(self, axis)
+        return count_nonzero(self, axis)
 
+    @bridged
     def __array_function__(
         self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
-        return ragged._numpy.dispatch.dispatch(function, args, options)
-
-
-def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The numbers in `f(a, b)` or in `f((a, b))`."""
-    if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range | np.ndarray):
-        return tuple(arguments[0])
-    return arguments
+        return dispatch(function, args, options)

@@ -1,0 +1,24 @@
+"""Binds the methods that call operations to RaggedArray and Tracer.
+
+Every operation imports those classes, so they cannot import the operations. Type checkers see the
+classes of this folder as their bases.
+"""
+
+from ragged._buffers.tracer import Tracer
+from ragged._core.array import RaggedArray
+from ragged._numpy.methods.ndarray import NdarrayMethods
+from ragged._numpy.methods.operators import Operators
+from ragged._numpy.methods.ragged_array import RaggedMethods
+from ragged._numpy.methods.tracer import TracerMethods
+
+
+def _bind(target: type, *sources: type) -> None:
+    for source in sources:
+        for name, member in vars(source).items():
+            # With `==` elementwise, Python has set `__hash__` to None.
+            if callable(member) or isinstance(member, property) or name == "__hash__":
+                setattr(target, name, member)
+
+
+_bind(RaggedArray, Operators, NdarrayMethods, RaggedMethods)
+_bind(Tracer, Operators, NdarrayMethods, TracerMethods)

@@ -1,0 +1,139 @@
+"""The methods of ndarray that RaggedArray and Tracer share, with ndarray's order of parameters."""
+
+from typing import Any
+
+from ragged._buffers.boundary import bridged_method
+from ragged._numpy.indexing.take import take_as_numpy_does
+from ragged._numpy.manipulation.axes import squeeze
+from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math import scans, special
+from ragged._numpy.math.choosing import clip
+from ragged._numpy.math.reductions import Axes, reduce
+from ragged._numpy.sorting.sort import argsort
+from ragged.kernels.interface import Array
+
+
+class NdarrayMethods:
+    def sum(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
+        *, empty: Any = None,
+    ) -> Any:  # fmt: skip
+        """The sum along `axis`. See `ragged.sum`."""
+        return reduce(self, "sum", axis, out, keepdims, empty, dtype)
+
+    def prod(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
+        *, empty: Any = None,
+    ) -> Any:  # fmt: skip
+        """The product along `axis`. See `ragged.prod`."""
+        return reduce(self, "prod", axis, out, keepdims, empty, dtype)
+
+    def mean(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
+        *, empty: Any = None,
+    ) -> Any:  # fmt: skip
+        """The mean along `axis`. See `ragged.mean`."""
+        return reduce(self, "mean", axis, out, keepdims, empty, dtype)
+
+    def var(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, ddof: float = 0,
+        keepdims: bool = False, *, empty: Any = None,
+    ) -> Any:  # fmt: skip
+        """The variance along `axis`. See `ragged.var`."""
+        return reduce(self, "var", axis, out, keepdims, empty, dtype, ddof)
+
+    def std(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, ddof: float = 0,
+        keepdims: bool = False, *, empty: Any = None,
+    ) -> Any:  # fmt: skip
+        """The standard deviation along `axis`. See `ragged.std`."""
+        return reduce(self, "std", axis, out, keepdims, empty, dtype, ddof)
+
+    def min(
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
+    ) -> Any:
+        """The least element along `axis`. See `ragged.min`."""
+        return reduce(self, "min", axis, out, keepdims, empty)
+
+    def max(
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
+    ) -> Any:
+        """The greatest element along `axis`. See `ragged.max`."""
+        return reduce(self, "max", axis, out, keepdims, empty)
+
+    def any(
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
+    ) -> Any:
+        """Whether any element along `axis` is nonzero. See `ragged.any`."""
+        return reduce(self, "any", axis, out, keepdims, empty)
+
+    def all(
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
+    ) -> Any:
+        """Whether every element along `axis` is nonzero. See `ragged.all`."""
+        return reduce(self, "all", axis, out, keepdims, empty)
+
+    def argmin(
+        self, axis: int | None = None, out: Any = None, *, keepdims: bool = False, empty: Any = None
+    ) -> Any:
+        """Where the first least element lies along `axis`. See `ragged.argmin`."""
+        return reduce(self, "argmin", axis, out, keepdims, empty)
+
+    def argmax(
+        self, axis: int | None = None, out: Any = None, *, keepdims: bool = False, empty: Any = None
+    ) -> Any:
+        """Where the first greatest element lies along `axis`. See `ragged.argmax`."""
+        return reduce(self, "argmax", axis, out, keepdims, empty)
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+        """The running sums along `axis`. See `ragged.cumsum`."""
+        return scans.cumsum(self, axis, dtype, out)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+        """The running products along `axis`. See `ragged.cumprod`."""
+        return scans.cumprod(self, axis, dtype, out)
+
+    def argsort(
+        self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    ) -> Any:
+        """The indices that sort along `axis`. See `ragged.argsort`."""
+        return argsort(self, axis, kind, stable=stable)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        """The elements held between two bounds. See `ragged.clip`."""
+        return clip(self, min, max, out)
+
+    def squeeze(self, axis: Axes = None) -> Any:
+        """Without axes of size 1. See `ragged.squeeze`."""
+        return squeeze(self, axis)
+
+    @bridged_method
+    def take(self, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+        """The entries at `indices` along `axis`, or among all elements. See `ragged.take`."""
+        return take_as_numpy_does(self, indices, axis, out)
+
+    @bridged_method
+    def ravel(self) -> Array:
+        """All elements, item by item, as one dense vector: a view where that is possible."""
+        return ravel(self)
+
+    @bridged_method
+    def round(self, decimals: int = 0, out: Any = None) -> Any:
+        """The elements rounded to `decimals` places, with ties to even."""
+        return special.round(self, decimals, out)
+
+    def conj(self: Any) -> Any:
+        """The complex conjugates."""
+        return self._apply("conjugate")
+
+    @property
+    @bridged_method
+    def real(self) -> Any:
+        """The real parts."""
+        return special.real(self)
+
+    @property
+    @bridged_method
+    def imag(self) -> Any:
+        """The imaginary parts."""
+        return special.imag(self)
