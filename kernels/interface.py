@@ -115,6 +115,61 @@ class Scoring(NamedTuple):
     seed: Seed = 0
 
 
+class AttentionParams(NamedTuple):
+    """One attention problem, as the forward kernel and those of its derivatives all take it.
+
+    q is (Nq, H, D), k is (Nk, Hkv, D) and v is (Nk, Hkv, Dv): floats of one dtype, with D and Dv
+    from 1 to 256. They may have any row and head strides (whole elements, zero and negative too),
+    and their last axis is contiguous. Head h reads kv head h // (H // Hkv), as in GQA.
+
+    `q_offsets` and `k_offsets` cut the rows into items, as flash-attention's `cu_seqlens` do, and
+    int64 `k_lengths` (B,) counts each item's keys. The forward kernel, and no other, also takes
+    keys that do not lie back to back. Key j of item b, for j < `k_lengths[b]`, is then this row:
+
+    | page_table | row of k and v                                            |
+    | None       | k_offsets[b] + j, with the first B offsets in any order   |
+    | given      | page_table[b, j // page_size] * page_size + j % page_size |
+
+    `page_table` is int32 (B, most pages), and `page_size` is from 1 to 2**29. Items may share
+    pages. With a page table `k_offsets` is not read, nor are the entries after an item's last page.
+
+    Query i sits at key position p = i + Lk - Lq (p = i if `top_left`) and sees the keys from
+    p - left to p + right; -1 leaves a side unbounded. `scale` is any finite number. The two of a
+    hidden pair have no effect on each other, in results or in derivatives, whatever they hold.
+    """
+
+    q: Array
+    k: Array
+    v: Array
+    q_offsets: Array
+    k_offsets: Array
+    k_lengths: Array
+    scale: float
+    left: int = -1
+    right: int = -1
+    top_left: bool = False
+    scoring: Scoring | None = None
+    page_table: Array | None = None
+    page_size: int = 0
+
+
+class NeighborhoodParams(NamedTuple):
+    """An attention problem in which each item's rows, of q, k and v alike, form a grid in C order.
+
+    `sizes` holds int64 (B,) for each of the one to three axes, and `windows` a Window. An item's
+    sizes multiply to its rows, which are at most 2**29. A query sees the keys that are in its
+    window along every axis. All else is as in `AttentionParams`.
+    """
+
+    q: Array
+    k: Array
+    v: Array
+    offsets: Array
+    sizes: Sequence[Array]
+    scale: float
+    windows: Sequence[Window]
+
+
 class Pairs(NamedTuple):
     """The queries and documents of MaxSim, and which of them meet.
 
@@ -328,7 +383,7 @@ class Kernels(Protocol):
         Pair i is features (i, i + D / 2), or (2 * i, 2 * i + 1) if `interleaved`, and (a, b)
         becomes (a cos - b sin, b cos + a sin). `inverse` negates the angle. D is even. `positions`
         (N,) is int64 or float64, of any sign. Angles are brought into one turn in float64, so a far
-        position loses no accuracy. `x` may have strides as q may in `attention`.
+        position loses no accuracy. `x` may have strides as q may in `AttentionParams`.
         """
 
     def dropout(self, x: Array, out: Array, *, threshold: int, scale: float, seed: Seed) -> None:
@@ -359,49 +414,23 @@ class Kernels(Protocol):
         gets NaN.
         """
 
-    def attention(
-        self,
-        q: Array,
-        k: Array,
-        v: Array,
-        q_offsets: Array,
-        k_starts: Array,
-        k_lengths: Array,
-        out: Array,
-        lse: Array,
-        *,
-        scale: float,
-        left: int,
-        right: int,
-        top_left: bool,
-        scoring: Scoring | None = None,
-    ) -> None:
-        """Attention of q (Nq, H, D) over k (Nk, Hkv, D) and v (Nk, Hkv, Dv), floats of one dtype.
-
-        1 <= D, Dv <= 256. These three may have any row and head strides (whole elements, zero and
-        negative too); their last axis is contiguous. Head h reads kv head h // (H // Hkv).
-        Item b's keys are the `k_lengths[b]` rows from `k_starts[b]`; both are int64 (B,).
-
-        Query i sits at key position p = i + Lk - Lq (p = i if `top_left`) and sees the keys from
-        p - left to p + right; -1 leaves a side unbounded. `scale` is any finite number. The two of
-        a hidden pair have no effect on each other, here or in derivatives, whatever they hold.
+    def attention(self, params: AttentionParams, out: Array, lse: Array) -> None:
+        """The softmax of each query's scores, times the values.
 
         `out` is (Nq, H, Dv). `lse` is (Nq, H): natural logs, in float32 (float64 for float64).
         A query that sees no key gets 0, and an lse of -inf.
         """
 
     def attention_backward(
-        self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
-        lse: Array, d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *,
-        scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
-        d_bias: PerPair | None = None,
+        self, params: AttentionParams, out: Array, lse: Array, d_out: Array, d_lse: Array | None,
+        d_q: Array, d_k: Array, d_v: Array, d_bias: PerPair | None = None,
     ) -> None:  # fmt: skip
         """The gradients of q, k and v, from `attention`'s results and their gradients.
 
-        The keys lie back to back, cut by `k_offsets`. `d_out` may have strides as q may. None for
-        `d_lse` stands for zeros. Weights are recomputed, so scratch memory is at most linear in the
-        rows. They sum to 1 even where `lse` is too large to hold the log of their sum. A query that
-        sees no key, and a key that no query sees, get 0.
+        `d_out` may have strides as q may. None for `d_lse` stands for zeros. Weights are
+        recomputed, so scratch memory is at most linear in the rows. They sum to 1 even where `lse`
+        is too large to hold the log of their sum. A query that sees no key, and a key that no query
+        sees, get 0.
 
         `d_bias` gets the gradients of the final scores, which are 0 for hidden pairs. It is wide,
         contiguous and by key, and its items lie back to back. If it is not by query too, it gets
@@ -409,10 +438,8 @@ class Kernels(Protocol):
         """
 
     def attention_tangent(
-        self, q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
-        lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
-        scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
-        t_bias: PerPair | None = None,
+        self, params: AttentionParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
+        t_out: Array, t_lse: Array, t_bias: PerPair | None = None,
     ) -> None:  # fmt: skip
         """The tangents of `attention`'s results, from those of q, k and v.
 
@@ -422,38 +449,26 @@ class Kernels(Protocol):
         """
 
     def attention_weights(
-        self, q: Array, k: Array, q_offsets: Array, k_offsets: Array, pair_offsets: Array,
-        lse: Array, out: Array, *, scale: float, left: int, right: int, top_left: bool,
-        scoring: Scoring,
-    ) -> None:  # fmt: skip
+        self, params: AttentionParams, lse: Array, pair_offsets: Array, out: Array
+    ) -> None:
         """`attention`'s weights after dropout, from its `lse`; exactly 0 for hidden pairs.
 
         `out` is (pairs, H), in the dtype of q. Query i and key j of item b are in row
-        `pair_offsets[b] + i * Lk + j`.
+        `pair_offsets[b] + i * Lk + j`. `params.v` is not read.
         """
 
-    def neighborhood(
-        self, q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
-        lse: Array, *, scale: float, windows: Sequence[Window],
-    ) -> None:  # fmt: skip
-        """`attention` in which each item's rows, of q, k and v alike, form a grid in C order.
-
-        `sizes` holds int64 (B,) for each of the one to three axes, and `windows` a Window. An
-        item's sizes multiply to its rows, which are at most 2**29. A query sees the keys that are
-        in its window along every axis. All else is as in `attention`.
-        """
+    def neighborhood(self, params: NeighborhoodParams, out: Array, lse: Array) -> None:
+        """As `attention`."""
 
     def neighborhood_backward(
-        self, q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
-        lse: Array, d_out: Array, d_q: Array, d_k: Array, d_v: Array, *, scale: float,
-        windows: Sequence[Window],
+        self, params: NeighborhoodParams, out: Array, lse: Array, d_out: Array, d_q: Array,
+        d_k: Array, d_v: Array,
     ) -> None:  # fmt: skip
         """As `attention_backward`, where `lse` has no gradient."""
 
     def neighborhood_tangent(
-        self, q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
-        lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
-        scale: float, windows: Sequence[Window],
+        self, params: NeighborhoodParams, out: Array, lse: Array, t_q: Array, t_k: Array,
+        t_v: Array, t_out: Array, t_lse: Array,
     ) -> None:  # fmt: skip
         """As `attention_tangent`."""
 

@@ -7,7 +7,7 @@ from ragged._buffers.devices import namespace
 from ragged._buffers.dtypes import wide_dtype
 from ragged._primitives.base import Backward, Outputs, Primitive, with_packed_heads
 from ragged._primitives.operation import Call
-from ragged.kernels.interface import Array, Kernels
+from ragged.kernels.interface import Array, AttentionParams, Kernels, NeighborhoodParams
 
 
 class Attention(Primitive):
@@ -23,19 +23,18 @@ class Attention(Primitive):
         return with_packed_heads(a)
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        q, k, v, q_offsets, k_offsets, *others = arrays
-        kernels.attention(q, k, v, q_offsets, k_offsets[:-1], *others, **options)
+        kernels.attention(AttentionParams(*arrays[:6], **options), *arrays[6:])
 
     def residuals(self, call: Call) -> Iterable[Any]:
         return *call.inputs, *call.outputs
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
         d_out = or_zero_rows(d_out, call.outputs[0])
-        return _backward(*call.inputs[:5], *call.outputs, d_out, d_lse, **call.options)
+        return _backward(*call.inputs, *call.outputs, d_out, d_lse, **call.options)
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
         given = map(or_zero_rows, tangents[:3], call.inputs)
-        return _tangent(*call.inputs[:5], *call.outputs, *given, **call.options)
+        return _tangent(*call.inputs, *call.outputs, *given, **call.options)
 
 
 def or_zero_rows(a: Array | None, like: Array) -> Array:
@@ -57,22 +56,22 @@ class _AttentionBackward(Derivative):
         return [(a.shape, a.dtype) for a in inputs[:3]]
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.attention_backward(*arrays, **options)
+        kernels.attention_backward(AttentionParams(*arrays[:6], **options), *arrays[6:])
 
 
 class _AttentionTangent(Derivative):
     def outputs(self, *inputs: Array, **_: Any) -> Outputs:
-        return [(a.shape, a.dtype) for a in inputs[5:7]]
+        return [(a.shape, a.dtype) for a in inputs[6:8]]
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.attention_tangent(*arrays, **options)
+        kernels.attention_tangent(AttentionParams(*arrays[:6], **options), *arrays[6:])
 
 
 class _Neighborhood(Attention):
     """Takes q, k and v, their offsets, and each axis's sizes. Only its own rules read the lse."""
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.neighborhood(*_with_grouped_sizes(arrays, options), **options)
+        kernels.neighborhood(*_with_grouped_sizes(arrays, options))
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
         return _neighborhood_backward(*call.inputs, *call.outputs, d_out, **call.options)
@@ -84,7 +83,7 @@ class _Neighborhood(Attention):
 
 class _NeighborhoodBackward(_AttentionBackward):
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.neighborhood_backward(*_with_grouped_sizes(arrays, options), **options)
+        kernels.neighborhood_backward(*_with_grouped_sizes(arrays, options))
 
 
 class _NeighborhoodTangent(Derivative):
@@ -92,12 +91,12 @@ class _NeighborhoodTangent(Derivative):
         return [(a.shape, a.dtype) for a in inputs[-5:-3]]
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.neighborhood_tangent(*_with_grouped_sizes(arrays, options), **options)
+        kernels.neighborhood_tangent(*_with_grouped_sizes(arrays, options))
 
 
 def _with_grouped_sizes(arrays: Sequence[Array], options: dict[str, Any]) -> list[Any]:
     end = 4 + len(options["windows"])
-    return [*arrays[:4], arrays[4:end], *arrays[end:]]
+    return [NeighborhoodParams(*arrays[:4], arrays[4:end], **options), *arrays[end:]]
 
 
 flash_attention = Attention()

@@ -13,7 +13,7 @@ from ragged._buffers.devices import namespace
 from ragged._primitives.attention import Attention, Derivative, or_zero_rows
 from ragged._primitives.base import Outputs, seed_of
 from ragged._primitives.operation import Call
-from ragged.kernels.interface import Array, Kernels, PerPair, Scoring
+from ragged.kernels.interface import Array, AttentionParams, Kernels, PerPair, Scoring
 
 
 class Form(NamedTuple):
@@ -45,17 +45,17 @@ def _pairs(values: Array | None, form: Form, inputs: Sequence[Any]) -> PerPair |
     return PerPair(values, offsets[:-1] if form.by_item else None, form.by_query, form.by_key)
 
 
-def _keywords(
+def _params(
     inputs: Sequence[Any], *, bias: Form, mask: Form, softcap: float, dropout: Any, pairs: int,
     **band: Any,
-) -> dict[str, Any]:  # fmt: skip
+) -> AttentionParams:  # fmt: skip
     """Those of a kernel, from a primitive's inputs and options."""
     extras = Extras(*inputs[BIAS:_ARITY])
     scoring = Scoring(
         _pairs(extras.mask, mask, inputs), _pairs(extras.bias, bias, inputs), extras.slopes,
         softcap, dropout["threshold"], dropout["scale"], seed_of(extras.seed, dropout["seed"]),
     )  # fmt: skip
-    return band | {"scoring": scoring}
+    return AttentionParams(*inputs[:BIAS], scoring=scoring, **band)
 
 
 class _Scored(Attention):
@@ -68,11 +68,7 @@ class _Scored(Attention):
         return "alibi_slopes"  # The only floats that have no rule.
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        q, k, v, q_offsets, k_offsets, k_lengths = arrays[:BIAS]
-        keywords = _keywords(arrays, **options)
-        kernels.attention(
-            q, k, v, q_offsets, k_offsets[:-1], k_lengths, *arrays[_ARITY:], **keywords
-        )
+        kernels.attention(_params(arrays, **options), *arrays[_ARITY:])
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Any]:
         (out, lse), form, is_wanted = call.outputs, call.options["bias"], call.wanted[BIAS]
@@ -112,10 +108,10 @@ class _ScoredBackward(Derivative):
         return found
 
     def forward(self, kernels: Kernels, *arrays: Array, of_bias: bool, **options: Any) -> None:
-        keywords = _keywords(arrays, **options)
-        if of_bias:
-            keywords["d_bias"] = _pairs(arrays[-1], options["bias"]._replace(by_item=True), arrays)
-        kernels.attention_backward(*arrays[:5], *arrays[_ARITY : _ARITY + 7], **keywords)
+        form = options["bias"]
+        d_bias = _pairs(arrays[-1], form._replace(by_item=True), arrays) if of_bias else None
+        params = _params(arrays, **options)
+        kernels.attention_backward(params, *arrays[_ARITY : _ARITY + 7], d_bias)
 
 
 class _ScoredTangent(Derivative):
@@ -124,9 +120,8 @@ class _ScoredTangent(Derivative):
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
         *others, t_bias = arrays[_ARITY:-2]
-        keywords = _keywords(arrays, **options)
-        keywords["t_bias"] = _pairs(t_bias, options["bias"], arrays)
-        kernels.attention_tangent(*arrays[:5], *others, *arrays[-2:], **keywords)
+        t_bias = _pairs(t_bias, options["bias"], arrays)
+        kernels.attention_tangent(_params(arrays, **options), *others, *arrays[-2:], t_bias)
 
 
 class _Weights(Derivative):
@@ -136,9 +131,8 @@ class _Weights(Derivative):
         return [((pairs, q.shape[1]), q.dtype)]
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        (q, k, _, q_offsets, k_offsets), (lse, out) = arrays[:5], arrays[_ARITY:]
-        offsets, keywords = Extras(*arrays[BIAS:_ARITY]).pair_offsets, _keywords(arrays, **options)
-        kernels.attention_weights(q, k, q_offsets, k_offsets, offsets, lse, out, **keywords)
+        (lse, out), offsets = arrays[_ARITY:], Extras(*arrays[BIAS:_ARITY]).pair_offsets
+        kernels.attention_weights(_params(arrays, **options), lse, offsets, out)
 
 
 scored_attention = _Scored()

@@ -13,7 +13,7 @@ item's lengths alone, and so does the order of every sum.
 import numpy as np
 
 from ...host_memory import allocate
-from ...interface import Array, PerPair, Scoring
+from ...interface import Array, AttentionParams, PerPair, Scoring
 from ..common.codegen import Memory, Pointer
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import launch, share
@@ -44,11 +44,10 @@ MOST_STRANDS = 16
 
 
 def attention_backward(
-    q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
-    lse: Array, d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *,
-    scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
-    d_bias: PerPair | None = None,
+    params: AttentionParams, out: Array, lse: Array, d_out: Array, d_lse: Array | None, d_q: Array,
+    d_k: Array, d_v: Array, d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
+    q, k, v, q_offsets, k_offsets, _, scale, left, right, top_left, scoring, *_ = params
     left, right = reach(left), reach(right)
     if d_bias is not None and (not d_bias.by_query or min(left, right) < UNBOUNDED):
         d_bias.values.fill(0)  # The kernel adds to sums, and skips what is outside the band.
@@ -64,18 +63,11 @@ def attention_backward(
         # Dropout scales up the rounding of `out`, which each query's center would inherit.
         wide = [a.astype(lse.dtype, order="C") for a in (q, k, v)]
         exact = np.empty(out.shape, lse.dtype)
-        attention(
-            wide[0], wide[1], wide[2], q_offsets, k_offsets[:-1], np.diff(k_offsets), exact,
-            np.empty_like(lse), scale=scale, left=left, right=right, top_left=top_left,
-            scoring=scoring,
-        )  # fmt: skip
+        attention(params._replace(q=wide[0], k=wide[1], v=wide[2]), exact, np.empty_like(lse))
         with np.errstate(all="ignore"):
             error = np.einsum("rhf,rhf->rh", d_out.astype(lse.dtype), out.astype(lse.dtype) - exact)
             d_lse = np.ascontiguousarray(error if d_lse is None else d_lse + error)
-    remainders = band_remainders(
-        q, k, q_offsets, k_offsets, lse, scale=scale, left=left, right=right, top_left=top_left,
-        scoring=scoring,
-    )  # fmt: skip
+    remainders = band_remainders(params, lse)
     kernel = _backward.variant(*[memory] * 5, *[plain] * 6, has_rules, plain)
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v

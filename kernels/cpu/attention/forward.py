@@ -7,11 +7,11 @@ and `flash_split` shares their keys among threads.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...interface import Array, Scoring
+from ...interface import Array, AttentionParams, Scoring
 from ..common.codegen import Memory, Pointer
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import launch
@@ -58,27 +58,12 @@ QUERY_BLOCK = 384 // PANEL * PANEL
 FEW_QUERIES = PANEL
 
 
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    q_offsets: Array,
-    k_starts: Array,
-    k_lengths: Array,
-    out: Array,
-    lse: Array,
-    *,
-    scale: float,
-    left: int,
-    right: int,
-    top_left: bool,
-    scoring: Scoring | None = None,
-    refine: bool = False,
-) -> None:
+def attention(params: AttentionParams, out: Array, lse: Array, refine: bool = False) -> None:
     """If `refine`, `lse` holds an earlier result, and gets the exact one less that."""
+    q, k, v, q_offsets, k_starts, k_lengths, scale, left, right, top_left, scoring, *_ = params
     if lse.size == 0:
         return
-    items, heads, depth, value_depth = len(k_starts), q.shape[1], q.shape[2], v.shape[2]
+    items, heads, depth, value_depth = len(k_lengths), q.shape[1], q.shape[2], v.shape[2]
     left, right = reach(left), reach(right)
     costs = estimate(q_offsets, k_lengths, left + right + 1)
     record_offsets, records = reserve(q_offsets, k_lengths, len(k), out, lse, left, right, top_left)
@@ -100,15 +85,12 @@ def attention(
         merge(q_offsets, record_offsets, records, out, lse, refine)
 
 
-def band_remainders(
-    q: Array, k: Array, q_offsets: Array, k_offsets: Array, lse: Array, **options: Any
-) -> Array:
+def band_remainders(params: AttentionParams, lse: Array) -> Array:
     """Those of `flash_remainders`. One feature of the keys stands in for the values."""
 
     def attend_again(lse: Array) -> None:
-        cuts = q_offsets, k_offsets[:-1], np.diff(k_offsets)
-        out = np.empty_like(q[..., :1], order="C")
-        attention(q, k, k[..., :1], *cuts, out, lse, refine=True, **options)
+        out = np.empty_like(params.q[..., :1], order="C")
+        attention(params._replace(v=params.k[..., :1]), out, lse, refine=True)
 
     return remainders_of(lse, attend_again)
 

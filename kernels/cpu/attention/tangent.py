@@ -8,9 +8,7 @@ As in `flash`, the unit of work is one head of a block of queries.
 
 from typing import NamedTuple
 
-import numpy as np
-
-from ...interface import Array, PerPair, Scoring
+from ...interface import Array, AttentionParams, PerPair, Scoring
 from ..common.codegen import Memory, Operand, Pointer
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import launch
@@ -51,24 +49,20 @@ from .scoring import Item, Rules, rules_of, scored_item
 
 
 def attention_tangent(
-    q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array,
-    lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
-    scale: float, left: int, right: int, top_left: bool, scoring: Scoring | None = None,
-    t_bias: PerPair | None = None,
+    params: AttentionParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
+    t_out: Array, t_lse: Array, t_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
+    q, k, v, q_offsets, k_offsets, _, scale, left, right, top_left, scoring, *_ = params
     if lse.size == 0:
         return
     items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
     left, right = reach(left), reach(right)
-    costs = estimate(q_offsets, np.diff(k_offsets), left + right + 1)
+    costs = estimate(q_offsets, params.k_lengths, left + right + 1)
     has_rules = scoring is not None or t_bias is not None
     rules = rules_of(scoring or Scoring(), lse, t_bias) if has_rules else None
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    remainders = band_remainders(
-        q, k, q_offsets, k_offsets, lse, scale=scale, left=left, right=right, top_left=top_left,
-        scoring=scoring,
-    )  # fmt: skip
+    remainders = band_remainders(params, lse)
     heads_of = as_heads(q, k, v, out, t_q, t_k, t_v, t_out)
     launch(
         _tangent.variant(*[memory] * 8, *[plain] * 3, has_rules, plain),

@@ -6,9 +6,7 @@ which are neighbours in the result.
 
 import math
 
-import numpy as np
-
-from ...interface import Array, PerPair, Scoring
+from ...interface import Array, AttentionParams, PerPair, Scoring
 from ..common.codegen import Memory, Pointer
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.elementary import exp
@@ -45,23 +43,18 @@ from .tables import as_numbers, deliver
 QUERY_BLOCK = 64  # A whole number of panels on every target.
 
 
-def attention_weights(
-    q: Array, k: Array, q_offsets: Array, k_offsets: Array, pair_offsets: Array,
-    lse: Array, out: Array, *, scale: float, left: int, right: int, top_left: bool,
-    scoring: Scoring,
-) -> None:  # fmt: skip
+def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, out: Array) -> None:
+    q, k, _, q_offsets, k_offsets, _, scale, left, right, top_left, scoring, *_ = params
+    scoring = scoring or Scoring()
     if out.size == 0:
         return
     heads, depth, left, right = q.shape[1], q.shape[2], reach(left), reach(right)
     if min(left, right) < UNBOUNDED:
         out.fill(0)  # The kernel skips what is outside the band.
-    costs = estimate(q_offsets, np.diff(k_offsets), left + right + 1)
+    costs = estimate(q_offsets, params.k_lengths, left + right + 1)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    remainders = band_remainders(
-        q, k, q_offsets, k_offsets, lse, scale=scale, left=left, right=right, top_left=top_left,
-        scoring=scoring,
-    )  # fmt: skip
+    remainders = band_remainders(params._replace(scoring=scoring), lse)
     launch(
         _weights.variant(memory, memory, *[plain] * 3),
         int(costs[-1]) * heads * (depth + 32) * lse.itemsize // 16,

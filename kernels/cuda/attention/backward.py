@@ -6,7 +6,7 @@ from ragged.kernels.cuda.attention.gradient_tiling import Result, key_passes, va
 from ragged.kernels.cuda.attention.limits import limits_of
 from ragged.kernels.cuda.attention.tiling import length_class_of
 from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, Kernel, alignment, architecture, empty
-from ragged.kernels.interface import Array, PerPair, Scoring
+from ragged.kernels.interface import Array, AttentionParams, PerPair, Scoring
 
 _d_queries = Kernel("attention/d_queries.cu", "attention_d_queries")
 _d_keys = Kernel("attention/d_keys.cu", "attention_d_keys")
@@ -98,11 +98,10 @@ class Sweeps:
 
 
 def attention_backward(
-    q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array, lse: Array,
-    d_out: Array, d_lse: Array | None, d_q: Array, d_k: Array, d_v: Array, *, scale: float,
-    left: int, right: int, top_left: bool, scoring: Scoring | None = None,
-    d_bias: PerPair | None = None,
+    params: AttentionParams, out: Array, lse: Array, d_out: Array, d_lse: Array | None, d_q: Array,
+    d_k: Array, d_v: Array, d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
+    q, k, v, q_offsets, k_offsets, _, scale, left, right, top_left, scoring, *_ = params
     by_pair = by_key = None
     if d_bias is not None:
         scoring = scoring or Scoring()
@@ -115,20 +114,19 @@ def attention_backward(
 
 
 def attention_tangent(
-    q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, out: Array, lse: Array,
-    t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *, scale: float, left: int,
-    right: int, top_left: bool, scoring: Scoring | None = None, t_bias: PerPair | None = None,
+    params: AttentionParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
+    t_out: Array, t_lse: Array, t_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
+    q, k, v, q_offsets, k_offsets, _, scale, left, right, top_left, scoring, *_ = params
     if t_bias is not None:
         scoring = scoring or Scoring()
     operands, band = (q, k, v, t_q, t_k, t_v), _band(left, right, top_left, scoring, lse, t_bias)
     Sweeps(operands, out, lse, q_offsets, k_offsets, scale, band).tangent(t_out, t_lse)
 
 
-def attention_weights(
-    q: Array, k: Array, q_offsets: Array, k_offsets: Array, pair_offsets: Array, lse: Array,
-    out: Array, *, scale: float, left: int, right: int, top_left: bool, scoring: Scoring,
-) -> None:  # fmt: skip
+def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, out: Array) -> None:
+    q, k, _, q_offsets, k_offsets, _, scale, left, right, top_left, scoring, *_ = params
+    scoring = scoring or Scoring()
     if out.size == 0:
         return
     if left >= 0 or right >= 0:

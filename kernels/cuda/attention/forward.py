@@ -15,7 +15,7 @@ from ragged.kernels.cuda.common.launch import (
     defines,
     empty,
 )
-from ragged.kernels.interface import Array, Scoring
+from ragged.kernels.interface import Array, AttentionParams
 
 # Keys are split until there are enough blocks to fill the largest GPUs, but not into pieces so
 # short that starting and merging them would be much of the work.
@@ -48,26 +48,12 @@ def _pieces(
     return max(min(_BLOCKS_TO_FILL // blocks, seen // _LEAST_PIECE), 1)
 
 
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    q_offsets: Array,
-    k_starts: Array,
-    k_lengths: Array,
-    out: Array,
-    lse: Array,
-    *,
-    scale: float,
-    left: int,
-    right: int,
-    top_left: bool,
-    scoring: Scoring | None = None,
-) -> None:
+def attention(params: AttentionParams, out: Array, lse: Array) -> None:
+    q, k, v, q_offsets, k_starts, k_lengths, scale, left, right, top_left, scoring, *_ = params
     if lse.size == 0:
         return
     (rows, heads, head), (_, key_heads, value_head) = q.shape, v.shape
-    items, arch = k_starts.size, architecture(out.data.device_id)
+    items, arch = k_lengths.size, architecture(out.data.device_id)
     strides, aligned = strides_of(q, k, v)
     length_class = length_class_of(rows, items)
     pieces = _pieces(rows, k.shape[0], items, heads, left, right, top_left)

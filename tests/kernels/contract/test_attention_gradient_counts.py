@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels.cuda import api as cuda
+from ragged.kernels.interface import AttentionParams
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, lognormal_lengths, offsets_of
 
@@ -27,11 +28,9 @@ def measured(kernel, lengths, size=64, dtype=FLOAT16, heads=(1, 1), left=-1, rig
         rest = q, lse, *map(cupy.empty_like, (q, k, k))
     else:
         rest = q, k, k, *map(cupy.empty_like, (q, lse))
+    params = AttentionParams(q, k, k, offsets, offsets, cupy.asarray(lengths), 1, left, right)
     with gpusim.measure() as counts:
-        getattr(cuda, "attention_" + kernel)(
-            q, k, k, offsets, offsets, q, lse, *rest, scale=1, left=left, right=right,
-            top_left=False,
-        )  # fmt: skip
+        getattr(cuda, "attention_" + kernel)(params, q, lse, *rest)
     return counts
 
 

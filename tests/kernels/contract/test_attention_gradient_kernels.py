@@ -9,6 +9,7 @@ import itertools
 import numpy as np
 import pytest
 
+from ragged.kernels.interface import AttentionParams
 from tests.support import (
     BOTH_PATHS,
     FLOAT32,
@@ -87,13 +88,11 @@ class Problem:
             return [place(np.full(shape, np.nan, dtype), device) for shape, dtype in forms]
 
         qkv, forward, results = operands("qkv"), poisoned(["out", "lse"]), poisoned(WRITES[kernel])
-        cuts = self.q_offsets, self.k_offsets, self.k_offsets[:-1], np.diff(self.k_offsets)
-        q_offsets, k_offsets, *key_runs = (place(a, device) for a in cuts)
-        kernels.attention(*qkv, q_offsets, *key_runs, *forward, scale=self.scale, **options)
-        getattr(kernels, "attention_" + kernel)(
-            *qkv, q_offsets, k_offsets, *forward, *operands(READS[kernel]), *results,
-            scale=self.scale, **options,
-        )  # fmt: skip
+        cuts = (place(a, device) for a in (self.q_offsets, self.k_offsets, np.diff(self.k_offsets)))
+        params = AttentionParams(*qkv, *cuts, self.scale, **options)
+        kernels.attention(params, *forward)
+        derive = getattr(kernels, "attention_" + kernel)
+        derive(params, *forward, *operands(READS[kernel]), *results)
         return dict(zip(WRITES[kernel], map(host, results), strict=True))
 
     def check(self, kernel, device, place=put, magnified=2, **given):

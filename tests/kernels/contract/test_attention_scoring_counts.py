@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.interface import PerPair, Scoring
+from ragged.kernels.interface import AttentionParams, PerPair, Scoring
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, offsets_of
 
@@ -27,7 +27,7 @@ def measured(
     q_offsets, k_offsets, pair_offsets = (cupy.asarray(offsets_of(n)) for n in lengths)
     q, k = (cupy.zeros((sum(n), h, size), dtype) for n, h in zip(lengths, heads, strict=False))
     lse, k_lengths = cupy.zeros(q.shape[:2], FLOAT32), cupy.asarray(keys)
-    keywords = {"scale": 1, "left": left, "right": right, "top_left": False}
+    scoring, keywords = None, {}
 
     def table(dtype):
         values = cupy.ones((sum(lengths[2 if by_query else 1]), heads[0]), dtype)
@@ -41,20 +41,22 @@ def measured(
             "softcap": {"softcap": 30.0},
             "dropout": {"threshold": 2**30, "kept_scale": 4 / 3, "seed": cupy.ones(1, np.uint64)},
         }
-        keywords["scoring"] = Scoring(**{f: v for o in options for f, v in fields[o].items()})
+        scoring = Scoring(**{f: v for o in options for f, v in fields[o].items()})
         if "bias" in options and kernel in ("backward", "tangent"):
             keywords["d_bias" if kernel == "backward" else "t_bias"] = table(FLOAT32)
     out, new_lse, d_k, d_v = map(cupy.empty_like, (q, lse, k, k))
-    given = q, k, k, q_offsets, k_offsets, q, lse
+    params = AttentionParams(
+        q, k, k, q_offsets, k_offsets, k_lengths, 1, left, right, scoring=scoring
+    )
     arguments = {
-        "forward": (q, k, k, q_offsets, k_offsets[:-1], k_lengths, out, new_lse),
-        "backward": (*given, q, lse, out, d_k, d_v),
-        "tangent": (*given, q, k, k, out, new_lse),
-        "weights": (q, k, q_offsets, k_offsets, pair_offsets, lse, table(dtype).values),
+        "forward": (out, new_lse),
+        "backward": (q, lse, q, lse, out, d_k, d_v),
+        "tangent": (q, lse, q, k, k, out, new_lse),
+        "weights": (lse, pair_offsets, table(dtype).values),
     }[kernel]
     run = getattr(cuda, "attention" if kernel == "forward" else "attention_" + kernel)
     with gpusim.measure() as counts:
-        run(*arguments, **keywords)
+        run(params, *arguments, **keywords)
     return counts
 
 

@@ -8,7 +8,7 @@ import ragged
 from ragged.kernels.cuda import api as cuda
 from ragged.kernels.cuda.attention import backward
 from ragged.kernels.cuda.attention import forward as attend
-from ragged.kernels.interface import PerPair, Scoring
+from ragged.kernels.interface import AttentionParams, PerPair, Scoring
 from tests.nn.test_attention_options import EVERYTHING, Case, assert_near, item_of
 from tests.support import (
     BFLOAT16,
@@ -105,10 +105,8 @@ def test_tables_may_have_negative_strides_and_rows_past_32_bits():
     def run(values, start):
         out, lse = cupy.empty_like(q), cupy.empty((5, 2), FLOAT32)
         scoring = Scoring(bias=PerPair(values, cupy.asarray([start]), True, True))
-        cuda.attention(
-            q, q, q, offsets, offsets[:1], offsets[1:], out, lse, scale=0.1, left=-1, right=-1,
-            top_left=False, scoring=scoring,
-        )  # fmt: skip
+        params = AttentionParams(q, q, q, offsets, offsets, offsets[1:], 0.1, scoring=scoring)
+        cuda.attention(params, out, lse)
         return host(out)
 
     expected = run(bias, 0)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.interface import Window
+from ragged.kernels.interface import NeighborhoodParams, Window
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, offsets_of
 from tests.support.reference_attention import neighbors
@@ -39,8 +39,9 @@ def measured(kernel, sizes, along=SEVEN, head=32, dtype=FLOAT16, heads=(1, 1)):
         "neighborhood_backward": (q, lse, q, *map(cupy.empty_like, (q, k, k))),
         "neighborhood_tangent": (q, lse, q, k, k, *map(cupy.empty_like, (q, lse))),
     }[kernel]
+    params = NeighborhoodParams(q, k, k, offsets, axes, 1, [along] * len(axes))
     with gpusim.measure() as counts:
-        getattr(cuda, kernel)(q, k, k, offsets, axes, *rest, scale=1, windows=[along] * len(axes))
+        getattr(cuda, kernel)(params, *rest)
     return counts
 
 

@@ -9,7 +9,7 @@ from llvmlite import binding
 
 from ragged.kernels.cpu import api as cpu
 from ragged.kernels.cpu.common import compiler
-from ragged.kernels.interface import Matrices, Pairs, Scoring, Window
+from ragged.kernels.interface import AttentionParams, Matrices, NeighborhoodParams, Pairs, Window
 
 
 def call_layer_kernels():
@@ -61,19 +61,18 @@ def call_every_kernel():
     product = Matrices(np.empty((1, 1, 2, 2), np.float16), None)
     cpu.grouped_matmul(square, square, product, 2, 2, 2, groups=1, totals=(2, 2, 2))
     cpu.maxsim(Pairs(wide, wide, one, one, one, None), lse[0])
-    options = {"scale": 1.0, "left": -1, "right": -1, "top_left": False}
     # The sweeps compile these variants too. Neighborhoods take halves through the same steps.
     x, y = np.ones((2, 1, 1, 1), np.float32)
-    cpu.attention(x, x, x, one, one[:1], one[1:], y, lse, **options)
-    given = x, x, x, one, one, y, lse
-    cpu.attention_backward(*given, x, None, x.copy(), x.copy(), x.copy(), **options)
-    cpu.attention_tangent(*given, x, x, x, x.copy(), lse.copy(), **options)
+    params = AttentionParams(x, x, x, one, one, one[1:], 1.0)
+    cpu.attention(params, y, lse)
+    cpu.attention_backward(params, y, lse, x, None, x.copy(), x.copy(), x.copy())
+    cpu.attention_tangent(params, y, lse, x, x, x, x.copy(), lse.copy())
     # Of the kernels that take a scoring this is the smallest, and it has the steps of every option.
-    cpu.attention_weights(x, x, one, one, one, lse, y[0], scoring=Scoring(), **options)
-    given, options = (q, q, q, one, [one[1:]], out, lse), {"windows": [Window(1, 1, 1, False)]}
-    cpu.neighborhood(*given, scale=1.0, **options)
-    cpu.neighborhood_backward(*given, q, q.copy(), q.copy(), q.copy(), scale=1.0, **options)
-    cpu.neighborhood_tangent(*given, q, q, q, q.copy(), lse.copy(), scale=1.0, **options)
+    cpu.attention_weights(params, lse, one, y[0])
+    given = NeighborhoodParams(q, q, q, one, [one[1:]], 1.0, [Window(1, 1, 1, False)]), out, lse
+    cpu.neighborhood(*given)
+    cpu.neighborhood_backward(*given, q, q.copy(), q.copy(), q.copy())
+    cpu.neighborhood_tangent(*given, q, q, q, q.copy(), lse.copy())
 
 
 def assembly_of(dispatcher, machine, triple):

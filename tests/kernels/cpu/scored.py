@@ -3,7 +3,7 @@
 import numpy as np
 
 from ragged.kernels.cpu import api as cpu
-from ragged.kernels.interface import PerPair, Scoring
+from ragged.kernels.interface import AttentionParams, PerPair, Scoring
 from tests.support import FLOAT32, assert_close, offsets_of, random_values
 from tests.support.reference_attention import Scored, kept
 
@@ -64,11 +64,13 @@ class ScoredProblem:
         offsets = offsets_of(self.keys if name in OF_KEYS else self.queries)
         return self.arrays[name][offsets[item] : offsets[item + 1]]
 
-    def options(self):
+    def params(self):
         left, right = (-1 if side is None else side for side in self.band["window"])
         causal = self.band["causal"]
         band = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
-        return band | {"scale": self.scale, "scoring": self.scoring}
+        cuts = map(self.place, (offsets_of(self.queries), offsets_of(self.keys), self.keys))
+        qkv = self.operands(*"qkv")
+        return AttentionParams(*qkv, *cuts, self.scale, **band, scoring=self.scoring)
 
     def unwritten(self, *names):
         for name in names:
@@ -80,30 +82,22 @@ class ScoredProblem:
         return [self.arrays[name] for name in names]
 
     def attend(self, **options):
-        cuts = map(self.place, (offsets_of(self.queries), offsets_of(self.keys)[:-1], self.keys))
         results = self.unwritten("out", "lse")
-        cpu.attention(*self.operands(*"qkv"), *cuts, *results, **self.options() | options)
+        cpu.attention(self.params()._replace(**options), *results)
         return results
 
     def run(self):
         """Every result of every kernel."""
-        forward, options, bias = self.attend(), self.options(), self.scoring.bias
-        cuts = [self.place(offsets_of(lengths)) for lengths in (self.queries, self.keys)]
-        given = *self.operands(*"qkv"), *cuts, *forward
+        forward, params, bias = self.attend(), self.params(), self.scoring.bias
+        given = params, *forward
         axes = ("hqk" if bias.by_query else "hk") if bias and bias.by_key else None
         self.d_bias = self.table(axes, lambda shape: np.full(shape, np.nan, self.wide))
         self.weights = self.table("hqk", lambda shape: np.full(shape, np.nan, self.dtype))
         gradients, tangents = self.unwritten("d_q", "d_k", "d_v"), self.unwritten("t_out", "t_lse")
-        cpu.attention_backward(
-            *given, *self.operands("d_out", "d_lse"), *gradients, d_bias=self.d_bias, **options
-        )
-        cpu.attention_tangent(
-            *given, *self.operands("t_q", "t_k", "t_v"), *tangents, t_bias=self.t_bias, **options
-        )
+        cpu.attention_backward(*given, *self.operands("d_out", "d_lse"), *gradients, self.d_bias)
+        cpu.attention_tangent(*given, *self.operands("t_q", "t_k", "t_v"), *tangents, self.t_bias)
         pair_offsets = self.place(offsets_of(self.queries * self.keys))
-        cpu.attention_weights(
-            *given[:2], *cuts, pair_offsets, forward[1], self.weights.values, **options
-        )
+        cpu.attention_weights(params, forward[1], pair_offsets, self.weights.values)
         tables = [table.values for table in (self.weights, self.d_bias) if table]
         return [*forward, *gradients, *tangents, *tables]
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from ragged.kernels import host_memory
 from ragged.kernels.cpu import api as cpu
+from ragged.kernels.interface import AttentionParams
 from tests.kernels.cpu import (
     sweep_attention,
     sweep_layers,
@@ -158,7 +159,7 @@ def check_attention(rng, dtype):
         out = output(rng, (*q.shape[:2], value_depth), dtype)
         lse = output(rng, q.shape[:2], np.float64 if dtype.itemsize == 8 else np.float32)
         layout = [guarded(rng, x) for x in (q_offsets, k_starts, k_lengths)]
-        cpu.attention(q, k, v, *layout, out, lse, **options)
+        cpu.attention(AttentionParams(q, k, v, *layout, **options), out, lse)
         for item, start in enumerate(k_starts):
             rows, keys = slice(*q_offsets[item : item + 2]), slice(start, start + k_lengths[item])
             exact = (x.astype(np.float64) for x in (q[rows], k[keys], v[keys]))

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from ragged.kernels.cpu import api as cpu
-from ragged.kernels.interface import Window
+from ragged.kernels.interface import NeighborhoodParams, Window
 from tests.kernels.cpu.guarded import guarded, scratch_of_nan
 from tests.support import FLOAT32, FLOAT64, assert_close, offsets_of, random_values
 from tests.support import reference_attention as reference
@@ -39,15 +39,13 @@ class Grids:
         a = {n: self.place(np.full(self.forms[n][0], np.nan, self.forms[n][1])) for n in RESULTS}
         a |= self.inputs
         layout = self.place(self.offsets), [self.place(axis.copy()) for axis in self.sizes.T]
+        params = NeighborhoodParams(a["q"], a["k"], a["v"], *layout, self.scale, self.windows)
         for kernel, names in (
             (cpu.neighborhood, []),
             (cpu.neighborhood_backward, ["d_out", "d_q", "d_k", "d_v"]),
             (cpu.neighborhood_tangent, ["t_q", "t_k", "t_v", "t_out", "t_lse"]),
         ):
-            kernel(
-                a["q"], a["k"], a["v"], *layout, a["out"], a["lse"], *(a[n] for n in names),
-                scale=self.scale, windows=self.windows,
-            )  # fmt: skip
+            kernel(params, a["out"], a["lse"], *(a[n] for n in names))
         return {name: a[name] for name in RESULTS}
 
     def check(self):

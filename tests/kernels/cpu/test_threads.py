@@ -15,7 +15,7 @@ from ragged.kernels.cpu.common import launch
 from ragged.kernels.cpu.copy import compress
 from ragged.kernels.cpu.maxsim import forward as max_similarity
 from ragged.kernels.cpu.segment import embedding_bag, scan
-from ragged.kernels.interface import Pairs
+from ragged.kernels.interface import AttentionParams, Pairs
 from tests.kernels.cpu import child
 
 pytestmark = pytest.mark.usefixtures("restore_thread_count")
@@ -111,8 +111,8 @@ def attend(lengths, *, heads, right):
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     q, k, v = np.random.default_rng(0).standard_normal((3, offsets[-1], heads, 24), np.float32)
     out, lse = np.full_like(q, -7), np.full(q.shape[:2], -7, np.float32)
-    options = {"scale": 0.2, "left": -1, "right": right, "top_left": False}
-    cpu.attention(q, k, v, offsets, offsets[:-1], np.diff(offsets), out, lse, **options)
+    params = AttentionParams(q, k, v, offsets, offsets, np.diff(offsets), 0.2, right=right)
+    cpu.attention(params, out, lse)
     return out.tobytes(), lse.tobytes()
 
 
@@ -261,6 +261,7 @@ def test_a_forked_child_starts_its_own_pool_and_can_compile(tmp_path):
         import os, signal, threading
         import numpy as np
         from ragged.kernels.cpu import api as cpu
+from ragged.kernels.interface import AttentionParams
 
         x = np.linspace(-3, 3, 1 << 21, dtype=np.float32)
 

@@ -16,7 +16,14 @@ from ragged.kernels.cuda.attention import limits
 from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
 from ragged.kernels.cuda.common import launch
 from ragged.kernels.cuda.layers import elementwise
-from ragged.kernels.interface import Matches, Pairs, Scoring, Window
+from ragged.kernels.interface import (
+    AttentionParams,
+    Matches,
+    NeighborhoodParams,
+    Pairs,
+    Scoring,
+    Window,
+)
 from tests import gpusim
 from tests.gpusim import machine_code
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
@@ -95,20 +102,20 @@ def attention_derivatives(*problems):
     for length, size, dtype in problems:
         x, cuts = cupy.empty((length, 1, size), dtype), cupy.empty(2, np.int64)
         lse = cupy.empty((length, 1), FLOAT64 if dtype == FLOAT64 else FLOAT32)
-        options = {"scale": 1, "left": -1, "right": -1, "top_left": False}
-        cuda.attention_backward(x, x, x, cuts, cuts, x, lse, x, None, x, x, x, **options)
-        cuda.attention_tangent(x, x, x, cuts, cuts, x, lse, x, x, x, x, lse, **options)
+        params = AttentionParams(x, x, x, cuts, cuts, cuts[:1], 1)
+        cuda.attention_backward(params, x, lse, x, None, x, x, x)
+        cuda.attention_tangent(params, x, lse, x, x, x, x, lse)
 
 
 def scored_attention(*problems):
     for length, size, dtype in problems:
         x, cuts = cupy.empty((length, 1, size), dtype), cupy.empty(2, np.int64)
         lse = cupy.empty((length, 1), FLOAT64 if dtype == FLOAT64 else FLOAT32)
-        options = {"scale": 1, "left": -1, "right": -1, "top_left": False, "scoring": Scoring()}
-        cuda.attention(x, x, x, cuts, cuts[:1], cuts[:1], x, lse, **options)
-        cuda.attention_backward(x, x, x, cuts, cuts, x, lse, x, None, x, x, x, **options)
-        cuda.attention_tangent(x, x, x, cuts, cuts, x, lse, x, x, x, x, lse, **options)
-        cuda.attention_weights(x, x, cuts, cuts, cuts, lse, x[:, :, 0], **options)
+        params = AttentionParams(x, x, x, cuts, cuts, cuts[:1], 1, scoring=Scoring())
+        cuda.attention(params, x, lse)
+        cuda.attention_backward(params, x, lse, x, None, x, x, x)
+        cuda.attention_tangent(params, x, lse, x, x, x, x, lse)
+        cuda.attention_weights(params, lse, cuts, x[:, :, 0])
 
 
 def decoding(*problems):
@@ -121,11 +128,10 @@ def neighborhood_kernels(*problems):
     for length, size, dtype in problems:
         x, cuts = cupy.empty((length, 1, size), dtype), cupy.empty(2, np.int64)
         lse = cupy.empty((length, 1), FLOAT64 if dtype == FLOAT64 else FLOAT32)
-        forward = x, x, x, cuts, [cuts[:1]], x, lse
-        options = {"scale": 1, "windows": [Window(7, 1, 1, False)]}
-        cuda.neighborhood(*forward, **options)
-        cuda.neighborhood_backward(*forward, x, x, x, x, **options)
-        cuda.neighborhood_tangent(*forward, x, x, x, x, lse, **options)
+        forward = NeighborhoodParams(x, x, x, cuts, [cuts[:1]], 1, [Window(7, 1, 1, False)]), x, lse
+        cuda.neighborhood(*forward)
+        cuda.neighborhood_backward(*forward, x, x, x, x)
+        cuda.neighborhood_tangent(*forward, x, x, x, x, lse)
 
 
 def runs_and_masks():

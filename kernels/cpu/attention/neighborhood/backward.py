@@ -8,11 +8,10 @@ The two are one kernel. A strip's *own* rows are lanes, and the *other* rows are
 has two *sides*: q or k, whose product is the scores, and d_out or v, whose product is the slopes.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....host_memory import allocate
-from ....interface import Array, Window
+from ....interface import Array, NeighborhoodParams
 from ...common.codegen import Memory, Pointer
 from ...common.compiler import Kernel, helper, memory_of
 from ...common.launch import launch
@@ -58,10 +57,10 @@ from .walk import for_each_unit
 
 
 def neighborhood_backward(
-    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
-    lse: Array, d_out: Array, d_q: Array, d_k: Array, d_v: Array, *, scale: float,
-    windows: Sequence[Window],
+    params: NeighborhoodParams, out: Array, lse: Array, d_out: Array, d_q: Array, d_k: Array,
+    d_v: Array,
 ) -> None:  # fmt: skip
+    q, k, v, offsets, sizes, scale, windows = params
     if lse.size == 0:
         d_k[...] = d_v[...] = 0
         return
@@ -70,7 +69,7 @@ def neighborhood_backward(
     room, width = halo_room(halo), row_room(depth, value_depth)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    remainders = grid_remainders(q, k, offsets, sizes, lse, scale=scale, windows=windows)
+    remainders = grid_remainders(params, lse)
     # The first launch leaves the centers for the second.
     terms = Terms(lse, remainders, allocate(lse.shape, lse.dtype))
     of_queries, of_keys = _sides(q, d_out), _sides(k, v)

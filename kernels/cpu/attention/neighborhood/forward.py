@@ -6,12 +6,11 @@ online softmax of `flash_block`.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ....interface import Array, Window
+from ....interface import Array, NeighborhoodParams
 from ...common.codegen import Memory, Pointer
 from ...common.compiler import Kernel, helper, memory_of
 from ...common.launch import launch
@@ -40,11 +39,9 @@ from .strip import (
 from .walk import for_each_unit
 
 
-def neighborhood(
-    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
-    lse: Array, *, scale: float, windows: Sequence[Window], refine: bool = False,
-) -> None:  # fmt: skip
+def neighborhood(params: NeighborhoodParams, out: Array, lse: Array, refine: bool = False) -> None:
     """`refine` is as in `flash.attention`."""
+    q, k, v, offsets, sizes, scale, windows = params
     if lse.size == 0:
         return
     heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
@@ -60,14 +57,12 @@ def neighborhood(
     )  # fmt: skip
 
 
-def grid_remainders(
-    q: Array, k: Array, offsets: Array, sizes: Sequence[Array], lse: Array, **options: Any
-) -> Array:
+def grid_remainders(params: NeighborhoodParams, lse: Array) -> Array:
     """Those of `flash_remainders`. One feature of the keys stands in for the values."""
 
     def attend_again(lse: Array) -> None:
-        out = np.empty_like(q[..., :1], order="C")
-        neighborhood(q, k, k[..., :1], offsets, sizes, out, lse, refine=True, **options)
+        out = np.empty_like(params.q[..., :1], order="C")
+        neighborhood(params._replace(v=params.k[..., :1]), out, lse, refine=True)
 
     return remainders_of(lse, attend_again)
 

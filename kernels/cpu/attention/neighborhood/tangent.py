@@ -1,9 +1,8 @@
 """The tangents of neighborhood attention: the formulas of `flash_tangent` on `near`'s strips."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....interface import Array, Window
+from ....interface import Array, NeighborhoodParams
 from ...common.codegen import Memory, Pointer
 from ...common.compiler import Kernel, helper, memory_of
 from ...common.launch import launch
@@ -44,10 +43,10 @@ from .walk import for_each_unit
 
 
 def neighborhood_tangent(
-    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array,
-    lse: Array, t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *,
-    scale: float, windows: Sequence[Window],
+    params: NeighborhoodParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
+    t_out: Array, t_lse: Array,
 ) -> None:  # fmt: skip
+    q, k, v, offsets, sizes, scale, windows = params
     if lse.size == 0:
         return
     heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
@@ -55,7 +54,7 @@ def neighborhood_tangent(
     room, width = halo_room(halo), row_room(depth, value_depth)
     memory = memory_of(q.dtype)
     plain = Memory(memory.computed, memory.computed)
-    remainders = grid_remainders(q, k, offsets, sizes, lse, scale=scale, windows=windows)
+    remainders = grid_remainders(params, lse)
     heads_of = as_heads(q, k, v, out, t_q, t_k, t_v, t_out)
     launch(
         _tangent.variant(*[memory] * 8, *[plain] * 4),

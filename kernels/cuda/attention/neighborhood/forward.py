@@ -9,7 +9,7 @@ from ragged.kernels.cuda.attention.backward import Geometry, Sweeps
 from ragged.kernels.cuda.attention.forward import strides_of
 from ragged.kernels.cuda.attention.tiling import forward_variant, length_class_of
 from ragged.kernels.cuda.common.launch import Kernel, architecture
-from ragged.kernels.interface import Array, Window
+from ragged.kernels.interface import Array, NeighborhoodParams, Window
 
 _AXES = 3
 # The `Limits` of parts.cuh.
@@ -26,10 +26,8 @@ def _boxes(sizes: Sequence[Array], windows: Sequence[Window]) -> Geometry:
     return Geometry(True, limits, math.prod(window.dilation for window in windows))
 
 
-def neighborhood(
-    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array, lse: Array,
-    *, scale: float, windows: Sequence[Window],
-) -> None:  # fmt: skip
+def neighborhood(params: NeighborhoodParams, out: Array, lse: Array) -> None:
+    q, k, v, offsets, sizes, scale, windows = params
     if lse.size == 0:
         return
     (rows, heads, head), (_, key_heads, value_head) = q.shape, v.shape
@@ -46,17 +44,18 @@ def neighborhood(
 
 
 def neighborhood_backward(
-    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array, lse: Array,
-    d_out: Array, d_q: Array, d_k: Array, d_v: Array, *, scale: float, windows: Sequence[Window],
+    params: NeighborhoodParams, out: Array, lse: Array, d_out: Array, d_q: Array, d_k: Array,
+    d_v: Array,
 ) -> None:  # fmt: skip
+    q, k, v, offsets, sizes, scale, windows = params
     sweeps = Sweeps((q, k, v, d_out), out, lse, offsets, offsets, scale, _boxes(sizes, windows))
     sweeps.backward(None, d_q, d_k, d_v)
 
 
 def neighborhood_tangent(
-    q: Array, k: Array, v: Array, offsets: Array, sizes: Sequence[Array], out: Array, lse: Array,
-    t_q: Array, t_k: Array, t_v: Array, t_out: Array, t_lse: Array, *, scale: float,
-    windows: Sequence[Window],
+    params: NeighborhoodParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
+    t_out: Array, t_lse: Array,
 ) -> None:  # fmt: skip
+    q, k, v, offsets, sizes, scale, windows = params
     operands, boxes = (q, k, v, t_q, t_k, t_v), _boxes(sizes, windows)
     Sweeps(operands, out, lse, offsets, offsets, scale, boxes).tangent(t_out, t_lse)
