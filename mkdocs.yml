@@ -71,6 +71,7 @@ nav:
       - internals/architecture.md
       - internals/cpu-kernels.md
       - internals/cuda-kernels.md
+      - internals/cuda-attention.md
       - internals/simulator.md
       - internals/gpu-counts.md
       - internals/gpu-check.md
