@@ -45,9 +45,9 @@ def torch_on_a_gpu(monkeypatch):
     """Returns the `Stream` that torch says is current."""
     import torch
 
-    from ragged.interop._torch import memory as _memory
+    from ragged.interop._torch import memory
 
-    stream, new_storage = Stream(cupy.cuda.Stream()), _memory.new_storage
+    stream, new_storage = Stream(cupy.cuda.Stream()), memory.new_storage
 
     def pointer(storage):
         if not hasattr(storage, "on_the_gpu"):
@@ -62,18 +62,18 @@ def torch_on_a_gpu(monkeypatch):
         storage, size = tensor.untyped_storage(), tensor.element_size()
         memory = cupy.cuda.UnownedMemory(pointer(storage).ptr, storage.nbytes(), tensor, 0)
         start = cupy.cuda.MemoryPointer(memory, tensor.storage_offset() * size)
-        dtype, strides = _memory.numpy_dtype(tensor.dtype), np.multiply(tensor.stride(), size)
+        dtype, strides = memory.numpy_dtype(tensor.dtype), np.multiply(tensor.stride(), size)
         a = cupy.ndarray(tuple(tensor.shape), dtype, start, tuple(strides.tolist()))
         return a.__dlpack__(**options)
 
     def foreign(a):
-        tensor = _memory.adopt(_unseen_download(a))
+        tensor = memory.adopt(_unseen_download(a))
         tensor.untyped_storage().is_foreign = True
         return tensor
 
-    monkeypatch.setattr(_memory, "device_of", lambda tensor: GPU)
-    monkeypatch.setattr(_memory, "torch_device", lambda device: torch.device("cpu"))
-    monkeypatch.setattr(_memory, "new_storage", allocate)
+    monkeypatch.setattr(memory, "device_of", lambda tensor: GPU)
+    monkeypatch.setattr(memory, "torch_device", lambda device: torch.device("cpu"))
+    monkeypatch.setattr(memory, "new_storage", allocate)
     monkeypatch.setattr(torch.Tensor, "__dlpack__", export)
     monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda tensor: CUDA)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
@@ -84,7 +84,7 @@ def torch_on_a_gpu(monkeypatch):
         is_current_stream_capturing=lambda: False,
         device=lambda index: contextlib.nullcontext(),
     )
-    monkeypatch.setattr(_memory, "torch", _With(torch, cuda=cuda))
+    monkeypatch.setattr(memory, "torch", _With(torch, cuda=cuda))
     return stream
 
 
@@ -107,7 +107,7 @@ def jax_on_a_gpu(monkeypatch):
     """Returns XLA's stream. Call `jax.clear_caches` before and after: graphs hold callbacks."""
     import jax
 
-    from ragged.interop._jax import memory as _memory
+    from ragged.interop._jax import memory
     from ragged.interop._jax import primitive
 
     stream, buffer_callback = cupy.cuda.Stream(), primitive.buffer_callback
@@ -126,10 +126,10 @@ def jax_on_a_gpu(monkeypatch):
         weakref.finalize(adopted, lambda _: None, a)  # XLA holds `a` just so long.
         return adopted
 
-    monkeypatch.setattr(_memory, "device_of", lambda a: GPU)
-    monkeypatch.setattr(_memory, "jax_device", lambda device: jax.devices("cpu")[0])
+    monkeypatch.setattr(memory, "device_of", lambda a: GPU)
+    monkeypatch.setattr(memory, "jax_device", lambda device: jax.devices("cpu")[0])
     to_dense = lambda a: _on_the_gpu(np.asarray(a))  # noqa: E731
-    monkeypatch.setattr(_memory, "_dlpack", _With(dlpack, to_dense=to_dense))
+    monkeypatch.setattr(memory, "dlpack", _With(dlpack, to_dense=to_dense))
     monkeypatch.setattr(jax.dlpack, "from_dlpack", foreign)
     monkeypatch.setattr(primitive, "buffer_callback", callback_on_a_gpu)
     return stream

@@ -24,14 +24,14 @@ import ragged
 FIRST_CALLS = {
     "jax": """
 import jax
-from ragged.interop import _jax_memory
-_jax_memory.device_of = lambda a: "cuda:0"
+from ragged.interop._jax import memory
+memory.device_of = lambda a: "cuda:0"
 call = lambda: jax.eval_shape(ragged.nn.layer_norm, jax.numpy.ones((4, 8)))
 """,
     "torch": """
 import torch
-from ragged.interop import _torch_memory
-_torch_memory.device_of = lambda a: "cuda:0"
+from ragged.interop._torch import memory
+memory.device_of = lambda a: "cuda:0"
 
 def call():
     with torch._subclasses.FakeTensorMode():
