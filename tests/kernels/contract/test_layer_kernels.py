@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ragged._buffers.devices import kernels_for
-from tests.kernels.contract.test_row_kernels import place
+from tests.kernels.contract.support import place
 from tests.support import (
     FLOAT32,
     FLOAT64,

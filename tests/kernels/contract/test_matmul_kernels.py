@@ -344,7 +344,7 @@ def check_between_guard_pages(dtype):
     [("avx512", "float32"), ("avx2", "float32"), ("neon", "float64"), ("baseline", "bfloat16")],
 )
 def test_each_vector_width_stays_between_guard_pages(shape, dtype):
-    module = "tests.kernels.contract.test_product_kernels"
+    module = "tests.kernels.contract.test_matmul_kernels"
     assert child.finish(child.start("-m", module, dtype, _RAGGED_CPU_SHAPE=shape)) == "passed"
 
 

@@ -1,4 +1,4 @@
-"""What the CUDA kernels of `test_row_kernels.py` cost, in the simulator's counts."""
+"""What the CUDA kernels of `test_copy_kernels.py` and `test_segment_kernels.py` cost."""
 
 import functools
 
