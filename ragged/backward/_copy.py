@@ -13,6 +13,7 @@ from ragged._buffers.inputs import as_dense
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.operands import rewrap, values_of
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation import padding
 from ragged._numpy.creation.filling import zeros_like
 from ragged._numpy.indexing import take as _take
@@ -31,8 +32,27 @@ def to_padded(
     multiple_of: int | Sequence[int] | None = None,
     side: str = "right",
     truncate: bool = False,
-) -> Any:
-    """The gradient of `x` in `x.to_padded(...)`. What was cut off gets 0."""
+) -> RaggedArray:
+    """The backward pass of `RaggedArray.to_padded`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, fill, shape, multiple_of, side, truncate
+        As in the forward call.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`. What was cut off gets 0.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.to_padded(np.array([[5.0, 6.0], [7.0, 8.0]]), x).tolist()
+    [[5.0, 6.0], [7.0]]
+    """
     if not isinstance(x, RaggedArray):
         raise TypeError(f"x must be a RaggedArray, not {type(x).__name__}")
     x, values = floats(x)
@@ -57,7 +77,26 @@ def from_padded(
     side: str = "right",
     total: int | None = None,
 ) -> Array:
-    """The gradient of `padded`, which is 0 on the padding."""
+    """The backward pass of `ragged.from_padded`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    padded, lengths, mask, side, total
+        As in the forward call.
+
+    Returns
+    -------
+    d_padded
+        In the shape and dtype of `padded`. It is 0 on the padding.
+
+    Examples
+    --------
+    >>> ragged.backward.from_padded(ragged.array([[5.0, 6.0], [7.0]]), np.ones((2, 2)), [2, 1])
+    array([[5., 6.],
+           [7., 0.]])
+    """
     padded, _ = floats(as_dense(padded, "padded"), "padded")
     # With no features, the forward pass only checks its arguments and finds the shape.
     outline = padding.from_padded(
@@ -71,8 +110,31 @@ def from_padded(
     return shaped_like(padded, _rows.gather(grad._values, places))
 
 
-def take(grad: Any, table: Any, index: Any, *, axis: int | None = 0, check: bool = True) -> Any:
-    """The gradient of `table`. A row that was taken many times sums its terms in a fixed order."""
+def take(
+    grad: Any, table: Operand[Kind], index: Any, *, axis: int | None = 0, check: bool = True
+) -> Kind:
+    """The backward pass of `ragged.take`.
+
+    A row that was taken many times sums its terms in a fixed order.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    table, index, axis, check
+        As in the forward call.
+
+    Returns
+    -------
+    d_table
+        In the shape and dtype of `table`.
+
+    Examples
+    --------
+    >>> grad, ids = ragged.array([[1.0, 2.0], [4.0]]), ragged.array([[2, 0], [2]])
+    >>> ragged.backward.take(grad, np.zeros(3), ids)
+    array([2., 0., 5.])
+    """
     table, index = _take.table_and_index(table, index)
     table, values = floats(table, "table")
     if axis == 0 and not isinstance(table, RaggedArray):
@@ -104,7 +166,29 @@ def embedding_bag(
     check: bool = True,
     result: Any = None,
 ) -> tuple[Any, Any]:
-    """The gradients of `table` and of `weights`. In "max", `result` saves finding the maxima."""
+    """The backward pass of `ragged.embedding_bag`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    table, index, mode, weights, ignore_index, check
+        As in the forward call.
+    result
+        The forward call's result. In "max" it saves finding the maxima again.
+
+    Returns
+    -------
+    d_table, d_weights
+        Each is in the shape and dtype of its argument, or None if that was left out or is not of
+        floats.
+
+    Examples
+    --------
+    >>> ids = ragged.array([[0, 2, 2], [0]])
+    >>> ragged.backward.embedding_bag(np.array([1.0, 10.0]), np.zeros(3), ids)
+    (array([11.,  0.,  2.]), None)
+    """
     bags = _take.bags_of(table, index, mode, weights, ignore_index, check)
     wanted = (has_gradient(bags.table), False, has_gradient(bags.weights), False)
     matrix, _, _, offsets = bags.inputs

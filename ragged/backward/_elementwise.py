@@ -9,9 +9,8 @@ from ragged._autodiff.checks import accept, refuse_traced
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import check_dtype, floating
 from ragged._buffers.tracer import is_weak
-from ragged._core.array import RaggedArray
 from ragged._core.operands import is_host_scalar, on_one_device, unwrap, values_of
-from ragged._numpy.manipulation.broadcasting import common_shape
+from ragged._numpy.manipulation.broadcasting import broadcast_shape
 from ragged._numpy.math.elementwise import apply_to_values, run
 from ragged._primitives.ufunc_rules import Slope, slopes_of
 from ragged.backward._common import floats, gradients, has_gradient, unbroadcast
@@ -46,11 +45,7 @@ def _through(
     wanted = list(map(has_gradient, parameters))
     firm = [b.dtype for a, b in zip(operands, placed, strict=True) if not is_weak(a)]
     dtype = floating(np.result_type(*(firm or [float])) if dtype is None else check_dtype(dtype))
-    shapes = [a.shape for a in placed]
-    model = next((a for a in placed if isinstance(a, RaggedArray)), None)
-    shape = (
-        np.broadcast_shapes(*shapes) if model is None else common_shape(shapes, model._layout)[0]
-    )
+    shape = broadcast_shape(placed)
     beside = values_of(next((a for a in operands if not is_host_scalar(a)), parameters[0]))
     grad = accept(grad, "grad", shape, beside, dtype)
     slopes = [slope if on else None for slope, on in zip(slopes_of(ufunc), wanted, strict=True)]
@@ -76,8 +71,7 @@ def _times(slope: Slope, grad: Any, operands: list[Any], result: Any) -> Any:
 add = _of_ufunc(np.add)
 subtract = _of_ufunc(np.subtract)
 multiply = _of_ufunc(np.multiply)
-divide = _of_ufunc(np.divide)
-true_divide = _of_ufunc(np.true_divide)
+divide = true_divide = _of_ufunc(np.divide)
 power = _of_ufunc(np.power)
 remainder = _of_ufunc(np.remainder)
 maximum = _of_ufunc(np.maximum)

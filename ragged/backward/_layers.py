@@ -7,6 +7,7 @@ from ragged._autodiff.checks import accept, shaped_like
 from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
+from ragged._core.typing import Kind, Operand
 from ragged._nn import layers, losses
 from ragged._primitives.operation import Call
 from ragged.backward._common import floats, gradients, has_gradient, pull
@@ -15,44 +16,208 @@ from ragged.backward._common import floats, gradients, has_gradient, pull
 def layer_norm(
     grad: Any, x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
 ) -> tuple[Any, ...]:
-    """The gradients of `x`, `weight` and `bias`."""
+    """The backward pass of `ragged.nn.layer_norm`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, weight, bias, eps
+        As in the forward call.
+
+    Returns
+    -------
+    d_x, d_weight, d_bias
+        Each is in the shape and dtype of its argument, or None if that was left out or is not of
+        floats.
+
+    Examples
+    --------
+    >>> x = ragged.array([[[3.0, 4.0]], []])
+    >>> d_x, d_weight, d_bias = ragged.backward.layer_norm(ragged.ones_like(x), x, np.ones(2))
+    >>> d_weight.round(3), d_bias
+    (array([-1.,  1.]), None)
+    """
     return _through(layers.norm_step("layer_norm", x, weight, bias, eps), grad)
 
 
 def rms_norm(grad: Any, x: Any, weight: Any = None, eps: float = 1e-6) -> tuple[Any, ...]:
-    """The gradients of `x` and `weight`."""
+    """The backward pass of `ragged.nn.rms_norm`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, weight, eps
+        As in the forward call.
+
+    Returns
+    -------
+    d_x, d_weight
+        Each is in the shape and dtype of its argument, or None if that was left out or is not of
+        floats.
+
+    Examples
+    --------
+    >>> x = ragged.array([[[3.0, 4.0]], []])
+    >>> d_x, d_weight = ragged.backward.rms_norm(ragged.ones_like(x), x, np.ones(2))
+    >>> d_weight.round(2)
+    array([0.85, 1.13])
+    """
     return _through(layers.norm_step("rms_norm", x, weight, None, eps), grad)[:2]
 
 
-def normalize(grad: Any, x: Any, *, eps: float = 1e-12) -> Any:
-    """The gradient of `x`."""
+def normalize(grad: Any, x: Operand[Kind], *, eps: float = 1e-12) -> Kind:
+    """The backward pass of `ragged.nn.normalize`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, eps
+        As in the forward call.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[[3.0, 4.0]], []])
+    >>> ragged.backward.normalize(ragged.ones_like(x), x).values.round(3)
+    array([[ 0.032, -0.024]])
+    """
     return _through(layers.norm_step("normalize", floats(x)[0], None, None, eps), grad)[0]
 
 
-def relu(grad: Any, x: Any) -> Any:
-    """The gradient of `x`."""
+def relu(grad: Any, x: Operand[Kind]) -> Kind:
+    """The backward pass of `ragged.nn.relu`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x
+        As in the forward call.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[-1.0, 0.0], [2.0]])
+    >>> ragged.backward.relu(ragged.ones_like(x), x).tolist()
+    [[0.0, 0.0], [1.0]]
+    """
     return _through(layers.activation_step("relu", floats(x)[0]), grad)[0]
 
 
-def silu(grad: Any, x: Any) -> Any:
-    """The gradient of `x`."""
+def silu(grad: Any, x: Operand[Kind]) -> Kind:
+    """The backward pass of `ragged.nn.silu`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x
+        As in the forward call.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[-1.0, 0.0], [2.0]])
+    >>> ragged.backward.silu(ragged.ones_like(x), x).values.round(2)
+    array([0.07, 0.5 , 1.09])
+    """
     return _through(layers.activation_step("silu", floats(x)[0]), grad)[0]
 
 
-def gelu(grad: Any, x: Any, approximate: bool | str = False) -> Any:
-    """The gradient of `x`."""
+def gelu(grad: Any, x: Operand[Kind], approximate: bool | str = False) -> Kind:
+    """The backward pass of `ragged.nn.gelu`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, approximate
+        As in the forward call.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[-1.0, 0.0], [2.0]])
+    >>> ragged.backward.gelu(ragged.ones_like(x), x).values.round(2)
+    array([-0.08,  0.5 ,  1.09])
+    """
     return _through(layers.activation_step(layers.gelu_kind(approximate), floats(x)[0]), grad)[0]
 
 
-def dropout(grad: Any, x: Any, p: float, seed: Any) -> Any:
-    """The gradient of `x`, under the mask that `seed` makes again."""
+def dropout(grad: Any, x: Operand[Kind], p: float, seed: Any) -> Kind:
+    """The backward pass of `ragged.nn.dropout`.
+
+    The same `seed` makes the same mask again.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, p, seed
+        As in the forward call.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 1.0, 1.0], [1.0]])
+    >>> d_x = ragged.backward.dropout(ragged.ones_like(x), x, 0.5, seed=7)
+    >>> ragged.array_equal(d_x, ragged.nn.dropout(x, 0.5, seed=7))
+    True
+    """
     return _through(layers.dropout_step(floats(x)[0], p, seed), grad)[0]
 
 
 def rotary(
-    grad: Any, x: Any, positions: Any = None, *, base: float = 10000.0, interleaved: bool = False
-) -> Any:
-    """The gradient of `x`."""
+    grad: Any,
+    x: Operand[Kind],
+    positions: Any = None,
+    *,
+    base: float = 10000.0,
+    interleaved: bool = False,
+) -> Kind:
+    """The backward pass of `ragged.nn.rotary`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, positions, base, interleaved
+        As in the forward call.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[[1.0, 2.0], [3.0, 4.0]]])
+    >>> ragged.allclose(ragged.backward.rotary(ragged.nn.rotary(x), x), x)
+    True
+    """
     return _through(layers.rotary_step(floats(x)[0], positions, base, interleaved), grad)[0]
 
 
@@ -67,14 +232,35 @@ def _through(step: layers.Step, grad: Any) -> tuple[Any, ...]:
 
 def cross_entropy(
     grad: Any,
-    logits: Any,
+    logits: Operand[Kind],
     targets: Any,
     *,
     ignore_index: int = -100,
     reduction: Literal["mean", "sum", "none"] = "mean",
     check: bool = True,
-) -> Any:
-    """The gradient of `logits`. To start a backward pass at the loss, `grad` is 1."""
+) -> Kind:
+    """The backward pass of `ragged.nn.cross_entropy`.
+
+    To start a backward pass at the loss, pass 1 as `grad`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    logits, targets, ignore_index, reduction, check
+        As in the forward call.
+
+    Returns
+    -------
+    d_logits
+        In the shape and dtype of `logits`.
+
+    Examples
+    --------
+    >>> logits = ragged.array([[[0.0, 0.0]], []])
+    >>> ragged.backward.cross_entropy(1, logits, [[1], []]).tolist()
+    [[[0.5, -0.5]], []]
+    """
     logits, values = floats(logits, "logits")
     problem = losses.classification(logits, targets, ignore_index, reduction, check)
     shape, dtype = logits.shape[:-1] if reduction == "none" else (), wide_dtype(values.dtype)

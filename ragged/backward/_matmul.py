@@ -19,7 +19,28 @@ from ragged.kernels.interface import Array
 
 
 def matmul(grad: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    """The gradients of `a` and `b`, each summed over the axes along which it was broadcast."""
+    """The backward pass of `ragged.matmul`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    a, b
+        As in the forward call.
+
+    Returns
+    -------
+    d_a, d_b
+        Each is in the shape and dtype of its argument, or None if that was left out or is not of
+        floats. It is summed over the axes along which that was broadcast.
+
+    Examples
+    --------
+    >>> a, b = ragged.array([[[1.0, 2.0]], [[3.0, 4.0]]]), np.array([10.0, 20.0])
+    >>> d_a, d_b = ragged.backward.matmul(ragged.ones_like(a @ b), a, b)
+    >>> d_a.tolist(), d_b
+    ([[[10.0, 20.0]], [[10.0, 20.0]]], array([4., 6.]))
+    """
     a, b = on_one_device((a, b), ("the left operand", "the right"))
     wanted, dtype = (has_gradient(a), has_gradient(b)), floating(np.result_type(a.dtype, b.dtype))
     grad = accept(grad, "grad", _matmul.product_shape(a, b), values_of(a), dtype)
@@ -33,7 +54,27 @@ def matmul(grad: Any, a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def linear(grad: Any, x: Any, weight: Any, bias: Any = None) -> tuple[Any, Any, Any]:
-    """The gradients of `x`, `weight` and `bias`."""
+    """The backward pass of `ragged.nn.linear`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, weight, bias
+        As in the forward call.
+
+    Returns
+    -------
+    d_x, d_weight, d_bias
+        Each is in the shape and dtype of its argument, or None if that was left out or is not of
+        floats.
+
+    Examples
+    --------
+    >>> x = ragged.array([[[3.0, 4.0]], []])
+    >>> ragged.backward.linear(ragged.array([[[1.0]], []]), x, np.ones((1, 2)), np.zeros(1))[1:]
+    (array([[3., 4.]]), array([1.]))
+    """
     parameters = x, weight, bias = linear_operands(x, weight, bias)
     dtype = floating(np.result_type(*(a.dtype for a in parameters if a is not None)))
     grad = accept(grad, "grad", (*x.shape[:-1], len(weight)), values_of(x), dtype)

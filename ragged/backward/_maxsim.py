@@ -15,7 +15,30 @@ from ragged.backward._common import gradients, has_gradient, pull
 def maxsim(
     grad: Any, queries: Any, documents: Any, *, candidates: Any = None, check: bool = True
 ) -> tuple[Any, Any]:
-    """The gradients of `queries` and `documents`. Rows that tie for a maximum share it evenly."""
+    """The backward pass of `ragged.maxsim`.
+
+    Rows that tie for a maximum share its gradient evenly.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    queries, documents, candidates, check
+        As in the forward call.
+
+    Returns
+    -------
+    d_queries, d_documents
+        Each is in the shape and dtype of its argument, or None if that was left out or is not of
+        floats.
+
+    Examples
+    --------
+    >>> queries = ragged.array([[[1.0, 0.0]]])
+    >>> documents = ragged.array([[[2.0, 5.0], [3.0, 4.0]]])
+    >>> [d.tolist() for d in ragged.backward.maxsim(np.ones((1, 1)), queries, documents)]
+    [[[[3.0, 4.0]]], [[[0.0, 0.0], [1.0, 0.0]]]]
+    """
     refuse_traced(queries, documents, candidates)
     scoring = _maxsim.checked(queries, documents, candidates, check)
     parameters, rows = (scoring.queries, scoring.documents), values_of(scoring.documents)

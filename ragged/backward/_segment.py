@@ -1,117 +1,335 @@
 """Reductions and softmax, along any axes."""
 
-import inspect
-import math
-from collections.abc import Callable
 from typing import Any
 
 from ragged import _primitives
 from ragged._autodiff.checks import accept, shaped_like
-from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import check_dtype, is_float
-from ragged._core.array import RaggedArray
-from ragged._core.dim import Dim
-from ragged._core.operands import cast, rewrap, values_of
-from ragged._core.segments import by_position, crosses_items, segment, unsegment
-from ragged._core.shape import normalize_axes, normalize_axis
-from ragged._numpy.math import reductions
-from ragged._numpy.math import softmax as _softmax
-from ragged._numpy.math.reductions import Axes
+from ragged._core.operands import values_of
+from ragged._core.segments import Segmented
+from ragged._core.shape import normalize_axis
+from ragged._core.typing import Kind, Operand
+from ragged._numpy.math.reductions import Axes, reduction_step
+from ragged._numpy.math.softmax import ACTION
 from ragged._primitives.operation import Call
 from ragged.backward._common import floats, pull
-from ragged.kernels.interface import Array, Reduction
+from ragged.kernels.interface import Reduction
 
 
-def _reduction(op: Reduction) -> Callable[..., Any]:
-    # That of the forward function, with `grad` before it and `result` in place of `out`.
-    x, *others, out = inspect.signature(getattr(reductions, op)).parameters.values()
-    signature = inspect.Signature([x.replace(name="grad"), x, *others, out.replace(name="result")])
+def sum(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
+    empty: Any = None, result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.sum`.
 
-    def backward(*args: Any, **options: Any) -> Any:
-        return _through_reduction(op, **signature.bind(*args, **options).arguments)
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, dtype, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result. This rule does not need it.
 
-    backward.__module__, backward.__name__, backward.__qualname__ = "ragged.backward", op, op
-    backward.__doc__ = f"The gradient of `x` in `ragged.{op}`, from that of the result."
-    if op in ("min", "max"):
-        backward.__doc__ += " The forward's `result` saves finding it again."
-    backward.__signature__ = signature  # type: ignore[attr-defined]
-    return backward
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.sum(np.ones(2), x, axis=1).tolist()
+    [[1.0, 1.0], [1.0]]
+    """
+    return _through_reduction("sum", grad, x, axis, keepdims, empty, result, dtype)
+
+
+def prod(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
+    empty: Any = None, result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.prod`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, dtype, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result. This rule does not need it.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.prod(np.ones(2), x, axis=1).tolist()
+    [[3.0, 1.0], [1.0]]
+    """
+    return _through_reduction("prod", grad, x, axis, keepdims, empty, result, dtype)
+
+
+def mean(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
+    empty: Any = None, result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.mean`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, dtype, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result. This rule does not need it.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.mean(np.ones(2), x, axis=1).tolist()
+    [[0.5, 0.5], [1.0]]
+    """
+    return _through_reduction("mean", grad, x, axis, keepdims, empty, result, dtype)
+
+
+def var(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, ddof: float = 0,
+    keepdims: bool = False, empty: Any = None, result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.var`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, dtype, ddof, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result. This rule does not need it.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.var(np.ones(2), x, axis=1).tolist()
+    [[-1.0, 1.0], [0.0]]
+    """
+    return _through_reduction("var", grad, x, axis, keepdims, empty, result, dtype, ddof)
+
+
+def std(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, ddof: float = 0,
+    keepdims: bool = False, empty: Any = None, result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.std`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, dtype, ddof, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result. This rule does not need it.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.std(np.ones(2), x, axis=1).tolist()
+    [[-0.5, 0.5], [0.0]]
+    """
+    return _through_reduction("std", grad, x, axis, keepdims, empty, result, dtype, ddof)
+
+
+def min(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, keepdims: bool = False, empty: Any = None,
+    result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.min`.
+
+    Elements that tie share the gradient evenly.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result, which saves finding it again.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.min(np.ones(2), x, axis=1).tolist()
+    [[1.0, 0.0], [1.0]]
+    """
+    return _through_reduction("min", grad, x, axis, keepdims, empty, result)
+
+
+def max(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, keepdims: bool = False, empty: Any = None,
+    result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.max`.
+
+    Elements that tie share the gradient evenly.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result, which saves finding it again.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.max(np.ones(2), x, axis=1).tolist()
+    [[0.0, 1.0], [1.0]]
+    """
+    return _through_reduction("max", grad, x, axis, keepdims, empty, result)
+
+
+def logsumexp(
+    grad: Any, x: Operand[Kind], axis: Axes = None, *, keepdims: bool = False, empty: Any = None,
+    result: Any = None,
+) -> Kind:  # fmt: skip
+    """The backward pass of `ragged.logsumexp`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis, keepdims, empty
+        As in the forward call.
+    result
+        The forward call's result. This rule does not need it.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 3.0], [2.0]])
+    >>> ragged.backward.logsumexp(np.ones(2), x, axis=1).values.round(2)
+    array([0.12, 0.88, 1.  ])
+    """
+    return _through_reduction("logsumexp", grad, x, axis, keepdims, empty, result)
 
 
 def _through_reduction(
-    op: Reduction,
-    grad: Any,
-    x: Any,
-    axis: Axes = None,
-    dtype: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    empty: Any = None,
-    result: Any = None,
-) -> Any:
-    given, values = floats(x)
+    op: Reduction, grad: Any, x: Operand[Kind], axis: Axes, keepdims: bool, empty: Any, result: Any,
+    dtype: Any = None, ddof: float = 0,
+) -> Kind:  # fmt: skip
+    x, _ = floats(x)
     if dtype is not None and not is_float(dtype := check_dtype(dtype)):
         raise TypeError(f"a {op} of dtype {dtype} has no gradient")
-    if not math.isfinite(ddof):
-        raise ValueError(f"ddof must be finite, not {ddof}")
-    x = rewrap(given, values := values if dtype is None else cast(values, dtype))
-    axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
-    swapped = by_position(x, "reduce") if crosses_items(x, axes) else None
-    sizes = [size.max if swapped and isinstance(size, Dim) else size for size in x.shape]
-    thin = tuple(1 if place in axes else size for place, size in enumerate(sizes))
-    shape = thin if keepdims else tuple(s for place, s in enumerate(thin) if place not in axes)
-    source, along = x, axes
-    if swapped:
-        source, along = swapped.array, tuple(sorted((*x._layout.axes, *axes[1:])))
-    segmented = segment(source, along, "reduce")
-
-    def per_item(a: Any, name: str) -> Array:
-        a = values_of(accept(a, name, shape, values))
-        with device_guard(a):
-            a = a.reshape(thin).swapaxes(0, x._layout.axes[0]) if swapped else a
-            return a.reshape(len(segmented.offsets) - 1, segmented.values.shape[1])
-
-    out = None if result is None else per_item(result, "result")
-    call = Call(segmented[:2], [out], {"op": op, "ddof": float(ddof)}, (True, False))
-    (rows,) = pull(_primitives.segment_reduce, call, per_item(grad, "grad"))
-    found = unsegment(rows, source, along, segmented)
-    return shaped_like(given, values_of(swapped.restore(found) if swapped else found))
+    segmented, options = reduction_step(x, op, axis, empty, dtype, ddof)
+    shape, values = segmented.reduced_shape(keepdims), segmented.values
+    grad = segmented.rows_of_reduced(accept(grad, "grad", shape, values))
+    if result is not None:
+        result = segmented.rows_of_reduced(accept(result, "result", shape, values))
+    call = Call((values, segmented.offsets), [result], options, (True, False))
+    (rows,) = pull(_primitives.segment_reduce, call, grad)
+    return shaped_like(x, values_of(segmented.restore(rows)))
 
 
-sum = _reduction("sum")
-prod = _reduction("prod")
-mean = _reduction("mean")
-var = _reduction("var")
-std = _reduction("std")
-min = _reduction("min")
-max = _reduction("max")
-logsumexp = _reduction("logsumexp")
+def softmax(grad: Any, x: Operand[Kind], axis: int = -1, *, result: Any = None) -> Kind:
+    """The backward pass of `ragged.softmax`.
 
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis
+        As in the forward call.
+    result
+        The forward call's result, which saves computing it again.
 
-def softmax(grad: Any, x: Any, axis: int = -1, *, result: Any = None) -> Any:
-    """The gradient of `x`. Without the forward's `result`, that is computed again."""
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x, grad = ragged.array([[4.0, 4.0], [2.0]]), ragged.array([[1.0, 0.0], [1.0]])
+    >>> ragged.backward.softmax(grad, x, axis=1).tolist()
+    [[0.25, -0.25], [0.0]]
+    """
     return _through_softmax(grad, x, axis, result, log=False)
 
 
-def log_softmax(grad: Any, x: Any, axis: int = -1, *, result: Any = None) -> Any:
-    """The gradient of `x`. Without the forward's `result`, that is computed again."""
+def log_softmax(grad: Any, x: Operand[Kind], axis: int = -1, *, result: Any = None) -> Kind:
+    """The backward pass of `ragged.log_softmax`.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, axis
+        As in the forward call.
+    result
+        The forward call's result, which saves computing it again.
+
+    Returns
+    -------
+    d_x
+        In the shape and dtype of `x`.
+
+    Examples
+    --------
+    >>> x, grad = ragged.array([[4.0, 4.0], [2.0]]), ragged.array([[1.0, 0.0], [1.0]])
+    >>> ragged.backward.log_softmax(grad, x, axis=1).tolist()
+    [[0.5, -0.5], [0.0]]
+    """
     return _through_softmax(grad, x, axis, result, log=True)
 
 
-def _through_softmax(grad: Any, x: Any, axis: int, result: Any, log: bool) -> Any:
-    x, values = floats(x)
-    axis, grad = normalize_axis(axis, x.ndim), accept(grad, "grad", x.shape, values)
+def _through_softmax(grad: Any, x: Operand[Kind], axis: int, result: Any, log: bool) -> Kind:
+    given, values = floats(x)
+    axis, grad = normalize_axis(axis, given.ndim), accept(grad, "grad", given.shape, values)
+    segmented = Segmented(given, (axis,), ACTION)
+    inputs = segmented.values, segmented.offsets
     if result is None:
-        result = (_softmax.log_softmax if log else _softmax.softmax)(x, axis)
-    both = [grad, accept(result, "result", x.shape, values)]
-    if isinstance(x, RaggedArray):
-        both = [x._around(a._values) for a in both]
-    action = "take the softmax along"
-    swapped = by_position(x, action) if crosses_items(x, (axis,)) else None
-    if swapped:
-        both, axis = list(map(swapped.applied_to, both)), x._layout.axes[0]
-    grads, outs = (segment(a, (axis,), action) for a in both)
-    call = Call((None, outs.offsets), [outs.values], {"log": log}, (True, False))
-    (rows,) = pull(_primitives.segment_softmax, call, grads.values)
-    found = unsegment(rows, both[0], (axis,), grads)
-    return shaped_like(x, values_of(swapped.restore(found) if swapped else found))
+        outputs = _primitives.segment_softmax(*inputs, log=log)
+    else:
+        outputs = [segmented.rows_of(accept(result, "result", given.shape, values))]
+    call = Call(inputs, outputs, {"log": log}, (True, False))
+    (rows,) = pull(_primitives.segment_softmax, call, segmented.rows_of(grad))
+    return shaped_like(given, values_of(segmented.restore(rows)))

@@ -13,7 +13,7 @@ from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, is_traced, primal, require_countable, rewrap, values_of
 from ragged._core.public import public
-from ragged._core.segments import segment
+from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axis, regular_sizes
 from ragged._numpy.indexing.take import item_holding, table_and_index
 from ragged._numpy.manipulation.broadcasting import broadcast_to
@@ -42,7 +42,8 @@ def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = 
         raise ValueError("take_along_axis works within items; x[index] chooses items")
     device = device_of(values_of(x))
     index = index.to_device(device) if isinstance(index, RaggedArray) else move(index, device)
-    table, offsets, outer, _ = segment(x, (axis,), "index along")
+    segmented = Segmented(x, (axis,), "index along")
+    table, offsets, outer = segmented.values, segmented.offsets, segmented.outer
 
     # These axes make up the columns of the table, and the others its items.
     columns = [

@@ -60,6 +60,13 @@ def check_broadcasts_to(given: Shape, shape: Shape, layout: Layout) -> None:
     raise ValueError(f"cannot broadcast {given} to {shape}")
 
 
+def broadcast_shape(arrays: Sequence[Any]) -> Shape:
+    """What ragged and dense arrays broadcast to."""
+    shapes = [a.shape for a in arrays]
+    model = next((a for a in arrays if isinstance(a, RaggedArray)), None)
+    return np.broadcast_shapes(*shapes) if model is None else common_shape(shapes, model._layout)[0]
+
+
 def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]:
     """What `shapes` broadcast to. `known` is the layout of one of them, to share its caches."""
     ndim = max(map(len, shapes))

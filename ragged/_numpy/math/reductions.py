@@ -18,12 +18,11 @@ from ragged._buffers.dtypes import (
     scalar_of,
 )
 from ragged._core.array import RaggedArray
-from ragged._core.dim import Dim
-from ragged._core.operands import assemble, cast, into, rewrap, unwrap, values_of
+from ragged._core.operands import cast, into, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.rows import as_matrix
-from ragged._core.segments import by_position, crosses_items, segment
-from ragged._core.shape import normalize_axes, regular_sizes
+from ragged._core.segments import Segmented
+from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.reshape import ravel
 from ragged.kernels.interface import Array, Reduction
 
@@ -32,83 +31,196 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 @public(np.sum, np.add.reduce)
 def sum(
-    x: Any,
-    axis: Axes = None,
-    *,
-    dtype: Any = None,
-    keepdims: bool = False,
-    empty: Any = None,
+    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None,
     out: Any = None,
-) -> Any:
-    """The sum along `axis`: one axis, several, or None for all.
+) -> Any:  # fmt: skip
+    """The sum along `axis`.
 
-    The result is dense once no ragged axis is left. Halves accumulate in float32 and integers in
-    64 bits; `dtype` casts the elements first. An empty item gives 0, or `empty` if that is given.
-    Axis 0 alone goes position by position, over the items that are long enough. The other
-    reductions share these rules.
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    dtype
+        The elements are cast to it first, and the result has it.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is 0.
+    out
+        An array to write the result to.
 
-    >>> x = ragged.from_lengths(np.arange(5), [3, 0, 2])
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. Halves accumulate in float32, and integers in 64 bits.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1, 2, 3], [], [4, 5]])
     >>> ragged.sum(x, axis=1)
-    array([3, 0, 7])
+    array([6, 0, 9])
+    >>> ragged.sum(x, axis=0)
+    array([5, 7, 3])
     """
     return _reduce(x, "sum", axis, out, keepdims, empty, dtype)
 
 
 @public(np.prod, np.multiply.reduce)
 def prod(
-    x: Any,
-    axis: Axes = None,
-    *,
-    dtype: Any = None,
-    keepdims: bool = False,
-    empty: Any = None,
+    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None,
     out: Any = None,
-) -> Any:
-    """The product along `axis`. An empty item gives 1."""
+) -> Any:  # fmt: skip
+    """The product along `axis`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    dtype
+        The elements are cast to it first, and the result has it.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is 1.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. Integers give 64 bits. Floats overflow only if the exact product does.
+
+    Examples
+    --------
+    >>> ragged.prod(ragged.array([[1, 2, 3], [], [4, 5]]), axis=1)
+    array([ 6,  1, 20])
+    """
     return _reduce(x, "prod", axis, out, keepdims, empty, dtype)
 
 
 @public(np.mean)
 def mean(
-    x: Any,
-    axis: Axes = None,
-    *,
-    dtype: Any = None,
-    keepdims: bool = False,
-    empty: Any = None,
+    x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None,
     out: Any = None,
-) -> Any:
-    """The mean along `axis`. An empty item gives NaN."""
+) -> Any:  # fmt: skip
+    """The mean along `axis`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    dtype
+        The elements are cast to it first, and the result has it.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is NaN.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. Integers give float64.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1, 2, 3], [], [4, 5]])
+    >>> ragged.mean(x, axis=1)
+    array([2. , nan, 4.5])
+    >>> ragged.mean(x, axis=1, empty=0)
+    array([2. , 0. , 4.5])
+    """
     return _reduce(x, "mean", axis, out, keepdims, empty, dtype)
 
 
 @public(np.var)
 def var(
-    x: Any,
-    axis: Axes = None,
-    *,
-    dtype: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    empty: Any = None,
-    out: Any = None,
-) -> Any:
-    """The variance along `axis`, dividing by the count less `ddof`. An empty item gives NaN."""
+    x: Any, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+    empty: Any = None, out: Any = None,
+) -> Any:  # fmt: skip
+    """The variance along `axis`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    dtype
+        The elements are cast to it first, and the result has it.
+    ddof
+        The sum of squares is divided by the count less this.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is NaN.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.var(ragged.array([[1, 2, 3], [4, 5]]), axis=1, ddof=1)
+    array([1. , 0.5])
+    """
     return _reduce(x, "var", axis, out, keepdims, empty, dtype, ddof)
 
 
 @public(np.std)
 def std(
-    x: Any,
-    axis: Axes = None,
-    *,
-    dtype: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    empty: Any = None,
-    out: Any = None,
-) -> Any:
-    """The square root of `var`. An empty item gives NaN."""
+    x: Any, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+    empty: Any = None, out: Any = None,
+) -> Any:  # fmt: skip
+    """The standard deviation along `axis`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    dtype
+        The elements are cast to it first, and the result has it.
+    ddof
+        The sum of squares is divided by the count less this.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is NaN.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.std(ragged.array([[1, 5], [4]]), axis=1)
+    array([2., 0.])
+    """
     return _reduce(x, "std", axis, out, keepdims, empty, dtype, ddof)
 
 
@@ -116,7 +228,33 @@ def std(
 def min(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """The least element along `axis`. An empty item gives +inf, or the greatest integer."""
+    """The least element along `axis`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is +inf, or the greatest integer.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. A NaN wins.
+
+    Examples
+    --------
+    >>> ragged.min(ragged.array([[3.0, 1.0], [], [4.0]]), axis=1)
+    array([ 1., inf,  4.])
+    """
     return _reduce(x, "min", axis, out, keepdims, empty)
 
 
@@ -124,7 +262,33 @@ def min(
 def max(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """The greatest element along `axis`. An empty item gives -inf, or the least integer."""
+    """The greatest element along `axis`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is -inf, or the least integer.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. A NaN wins.
+
+    Examples
+    --------
+    >>> ragged.max(ragged.array([[3, 1], [], [4]]), axis=1, empty=0)
+    array([3, 0, 4])
+    """
     return _reduce(x, "max", axis, out, keepdims, empty)
 
 
@@ -132,7 +296,33 @@ def max(
 def any(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """Whether any element along `axis` is nonzero. An empty item gives False."""
+    """Whether any element along `axis` is nonzero.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is False.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. It is of bool.
+
+    Examples
+    --------
+    >>> ragged.any(ragged.array([[0, 1], [], [0]]), axis=1)
+    array([ True, False, False])
+    """
     return _reduce(x, "any", axis, out, keepdims, empty)
 
 
@@ -140,7 +330,33 @@ def any(
 def all(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """Whether every element along `axis` is nonzero. An empty item gives True."""
+    """Whether every element along `axis` is nonzero.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is True.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. It is of bool.
+
+    Examples
+    --------
+    >>> ragged.all(ragged.array([[0, 1], [], [2]]), axis=1)
+    array([False,  True,  True])
+    """
     return _reduce(x, "all", axis, out, keepdims, empty)
 
 
@@ -148,7 +364,33 @@ def all(
 def count_nonzero(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """How many elements along `axis` are nonzero. An empty item gives 0."""
+    """How many elements along `axis` are nonzero.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is 0.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. It is of int64.
+
+    Examples
+    --------
+    >>> ragged.count_nonzero(ragged.array([[0, 7, 7], [], [2]]), axis=1)
+    array([2, 0, 1])
+    """
     return _reduce(x, "count_nonzero", axis, out, keepdims, empty)
 
 
@@ -156,7 +398,33 @@ def count_nonzero(
 def logsumexp(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """`log(sum(exp(x)))` along `axis`, without overflow. An empty item gives -inf."""
+    """`log(sum(exp(x)))` along `axis`, without overflow.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int, sequence of ints or None
+        None is for all axes. The batch axis alone goes position by position, over the items that
+        are long enough.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is -inf.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.logsumexp(ragged.array([[1000.0, 1000.0], [2.0]]), axis=1).round(2)
+    array([1000.69,    2.  ])
+    """
     return _reduce(x, "logsumexp", axis, out, keepdims, empty)
 
 
@@ -164,7 +432,32 @@ def logsumexp(
 def argmin(
     x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """Where the first least element lies along `axis`, within its item. Empty items give -1."""
+    """Where the first least element lies along `axis`, within its item.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int or None
+        With None the result indexes `x.ravel()`, and with the batch axis it names an item.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is -1.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. It is of int64.
+
+    Examples
+    --------
+    >>> ragged.argmin(ragged.array([[3, 1, 1], [], [4]]), axis=1)
+    array([ 1, -1,  0])
+    """
     return _reduce(x, "argmin", axis, out, keepdims, empty)
 
 
@@ -172,7 +465,32 @@ def argmin(
 def argmax(
     x: Any, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
 ) -> Any:
-    """Where the first greatest element lies along `axis`, within its item. Empty items give -1."""
+    """Where the first greatest element lies along `axis`, within its item.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis : int or None
+        With None the result indexes `x.ravel()`, and with the batch axis it names an item.
+    keepdims
+        Keep each reduced axis, with a size of 1.
+    empty
+        What an empty item gives. By default that is -1.
+    out
+        An array to write the result to.
+
+    Returns
+    -------
+    array or scalar
+        `x` without those axes, and dense once no ragged axis is left: axis 1 of `(B, L*, D)` gives
+        `(B, D)`. It is of int64.
+
+    Examples
+    --------
+    >>> ragged.argmax(ragged.array([[3, 9, 9], [], [4]]), axis=1)
+    array([ 1, -1,  0])
+    """
     return _reduce(x, "argmax", axis, out, keepdims, empty)
 
 
@@ -194,61 +512,40 @@ def _reduce(
         offsets = x._segments.offsets
         out = _primitives.segment_reduce.directly(as_matrix(values), offsets, op, identity)
         return out if values.ndim == 2 else out.reshape(out.shape[0], *values.shape[1:])
-    axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
     is_index = op in ("argmin", "argmax")
     if is_index and (isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0):
         raise TypeError(f"{op} takes one axis or None, not {axis}")
-    if not math.isfinite(ddof):
-        raise ValueError(f"ddof must be finite, not {ddof}")
-    if dtype is not None:
-        dtype = check_dtype(dtype)
-        require_real(values.dtype, op)
-        if op not in ("sum", "prod") and dtype != floating(dtype):
-            raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
-    identity = _of_nothing(op, values.dtype if dtype is None else dtype)
-    if empty is not None:
-        result_dtype = identity.dtype if dtype is None else dtype
-        identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)
-
-    if dtype is not None:
-        x = rewrap(x, cast(values, dtype))
-    options = {"op": op, "empty": identity, "ddof": float(ddof)}
-    if is_index and axis is None:
-        out = _run(ravel(x), (0,), False, options).reshape((1,) * x.ndim if keepdims else ())
-    elif crosses_items(x, axes):
-        out = _run_by_position(x, axes, keepdims, options)
-    else:
-        out = _run(x, axes, keepdims, options)
-    if dtype is not None:
-        out = rewrap(out, cast(values_of(out), dtype))
+    dtype = dtype if dtype is None else check_dtype(dtype)
+    is_flat = is_index and axis is None
+    segmented, options = reduction_step(ravel(x) if is_flat else x, op, axis, empty, dtype, ddof)
+    (rows,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
+    out = segmented.reduced(
+        rows if dtype is None else cast(rows, dtype), keepdims, indices=is_index
+    )
+    if is_flat and keepdims:
+        out = out.reshape((1,) * x.ndim)
     return into(target, out if out.ndim else out[()])
 
 
 reduce = bridged_method(_reduce)  # For the methods, whose keywords would be slow to search.
 
 
-def _run(x: Any, axes: tuple[int, ...], keepdims: bool, options: dict[str, Any]) -> Any:
-    segmented = segment(x, axes, "reduce")
-    (out,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
-    sizes = enumerate(x.shape)
-    left = [1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes]
-    if segmented.outer is None or not segmented.outer.count:
-        return out.reshape(left)
-    ragged = [axis for axis, size in enumerate(left) if isinstance(size, Dim)]
-    values = out.reshape(segmented.outer.rows, *regular_sizes(tuple(left)))
-    return assemble(values, segmented.outer, ragged)
-
-
-def _run_by_position(
-    x: RaggedArray, axes: tuple[int, ...], keepdims: bool, options: dict[str, Any]
-) -> Array:
-    swapped = by_position(x, "reduce")
-    (ragged,) = x._layout.axes
-    out = _run(swapped.array, tuple(sorted((ragged, *axes[1:]))), True, options)
-    if options["op"] in ("argmin", "argmax"):
-        out = swapped.items_at(out)
-    out = out.swapaxes(0, ragged)
-    return out if keepdims else out.squeeze(axes)
+def reduction_step(
+    x: Any, op: Reduction, axis: Axes, empty: Any, dtype: DType | None, ddof: float
+) -> tuple[Segmented, dict[str, Any]]:
+    """Check a call, for both passes, and give the inputs and options of its primitive."""
+    axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
+    if not math.isfinite(ddof):
+        raise ValueError(f"ddof must be finite, not {ddof}")
+    identity = _of_nothing(op, x.dtype)
+    if dtype is not None:
+        if op not in ("sum", "prod") and dtype != floating(dtype):
+            raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
+        identity, x = _of_nothing(op, dtype), rewrap(x, cast(values_of(x), dtype))
+    if empty is not None:
+        result_dtype = identity.dtype if dtype is None else dtype
+        identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)
+    return Segmented(x, axes, "reduce"), {"op": op, "empty": identity, "ddof": float(ddof)}
 
 
 @functools.cache

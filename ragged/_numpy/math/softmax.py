@@ -9,23 +9,59 @@ from ragged._core.operands import as_floats, rewrap, unwrap
 from ragged._core.public import public
 from ragged._core.segments import along, by_columns, is_head_major
 from ragged._core.shape import normalize_axis
+from ragged._core.typing import Kind, Operand
 from ragged.kernels.interface import Array
+
+ACTION = "take the softmax along"
 
 
 @public()
-def softmax(x: Any, axis: int = -1) -> Any:
-    """`exp(x) / sum(exp(x))` along `axis`, without overflow. Integers give float64.
+def softmax(x: Operand[Kind], axis: int = -1) -> Kind:
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow.
 
-    >>> x = ragged.from_lengths(np.array([1000.0, 1000.0, -3.0]), [2, 1])
-    >>> ragged.softmax(x, axis=1).tolist()
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        The batch axis goes position by position, over the items that are long enough.
+
+    Returns
+    -------
+    array
+        In the shape of `x`. Integers give float64. A run that holds NaN or +inf, or only -inf,
+        gives NaN.
+
+    Examples
+    --------
+    >>> ragged.softmax(ragged.array([[1000.0, 1000.0], [-3.0]]), axis=1).tolist()
     [[0.5, 0.5], [1.0]]
     """
     return _softmax(x, axis, log=False)
 
 
 @public()
-def log_softmax(x: Any, axis: int = -1) -> Any:
-    """The logarithm of `softmax`, accurate even where that underflows."""
+def log_softmax(x: Operand[Kind], axis: int = -1) -> Kind:
+    """The logarithm of `softmax`, accurate even where that underflows.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        The batch axis goes position by position, over the items that are long enough.
+
+    Returns
+    -------
+    array
+        In the shape of `x`. Integers give float64. A run that holds NaN or +inf, or only -inf,
+        gives NaN.
+
+    Examples
+    --------
+    >>> ragged.log_softmax(ragged.array([[0.0, -1000.0], [5.0]]), axis=1).tolist()
+    [[0.0, -1000.0], [0.0]]
+    """
     return _softmax(x, axis, log=True)
 
 
@@ -40,5 +76,5 @@ def _softmax(x: Any, axis: int, log: bool) -> Any:
 
     # Scores come from matmul with each head's rows together, and the next one wants them so.
     if isinstance(x, RaggedArray) and x._layout.levels.count > 1 and is_head_major(values):
-        return along(x, axis, by_columns(kernel), "take the softmax along")
-    return along(x, axis, kernel, "take the softmax along")
+        return along(x, axis, by_columns(kernel), ACTION)
+    return along(x, axis, kernel, ACTION)

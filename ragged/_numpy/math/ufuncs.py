@@ -1,15 +1,27 @@
 """NumPy's ufuncs as functions that take ragged arrays, dense arrays and scalars."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, overload
 
 import numpy as np
 
+from ragged._core.array import RaggedArray
 from ragged._core.public import public
 from ragged._numpy.math.elementwise import apply_ufunc
 
 
-def _elementwise(ufunc: np.ufunc) -> Callable[..., Any]:
+class Ufunc(Protocol):
+    """Tells type checkers that a ragged operand makes the result ragged."""
+
+    @overload
+    def __call__(self, a: RaggedArray, /, *others: Any, **options: Any) -> RaggedArray: ...
+    @overload
+    def __call__(self, a: Any, b: RaggedArray, /, *others: Any, **options: Any) -> RaggedArray: ...
+    @overload
+    def __call__(self, *operands: Any, **options: Any) -> Any: ...
+
+
+def _elementwise(ufunc: np.ufunc) -> Ufunc:
     def function(*operands: Any, **options: Any) -> Any:
         return apply_ufunc(ufunc, *operands, **options)
 
@@ -42,7 +54,7 @@ cosh = _elementwise(np.cosh)
 deg2rad = _elementwise(np.deg2rad)
 degrees = _elementwise(np.degrees)
 divide = true_divide = _elementwise(np.divide)
-divmod = _elementwise(np.divmod)
+divmod: Callable[..., Any] = _elementwise(np.divmod)
 equal = _elementwise(np.equal)
 exp = _elementwise(np.exp)
 exp2 = _elementwise(np.exp2)
@@ -54,7 +66,7 @@ floor_divide = _elementwise(np.floor_divide)
 fmax = _elementwise(np.fmax)
 fmin = _elementwise(np.fmin)
 fmod = _elementwise(np.fmod)
-frexp = _elementwise(np.frexp)
+frexp: Callable[..., Any] = _elementwise(np.frexp)
 gcd = _elementwise(np.gcd)
 greater = _elementwise(np.greater)
 greater_equal = _elementwise(np.greater_equal)
@@ -81,7 +93,7 @@ logical_or = _elementwise(np.logical_or)
 logical_xor = _elementwise(np.logical_xor)
 maximum = _elementwise(np.maximum)
 minimum = _elementwise(np.minimum)
-modf = _elementwise(np.modf)
+modf: Callable[..., Any] = _elementwise(np.modf)
 multiply = _elementwise(np.multiply)
 negative = _elementwise(np.negative)
 nextafter = _elementwise(np.nextafter)
