@@ -40,9 +40,11 @@ def owner_of(a: Array) -> Any:
 
 def looks_constant(a: Array) -> bool:
     """Whether `a` is read-only, or the array that it views. An alias may still write."""
-    if isinstance(a, np.ndarray):
-        return not (a.flags.writeable and owner_of(a).flags.writeable)
-    return id(a.base) in _frozen
+    if not isinstance(a, np.ndarray):
+        return id(a.base) in _frozen
+    # A broadcast is read-only whatever it views, so its own flag says nothing.
+    is_broadcast = not all(a.strides)
+    return not (owner_of(a).flags.writeable and (a.flags.writeable or is_broadcast))
 
 
 def mark_private(view: Array) -> None:

@@ -107,8 +107,7 @@ def jax_on_a_gpu(monkeypatch):
     """Returns XLA's stream. Call `jax.clear_caches` before and after: graphs hold callbacks."""
     import jax
 
-    from ragged.interop._jax import memory
-    from ragged.interop._jax import primitive
+    from ragged.interop._jax import memory, primitive
 
     stream, buffer_callback = cupy.cuda.Stream(), primitive.buffer_callback
 

@@ -29,7 +29,7 @@ from ragged._core.public import implements, public
 from ragged._core.shape import check_axis_count, normalize_axis
 from ragged._numpy.creation.from_buffers import nest
 from ragged._numpy.manipulation.axes import make_ragged, moveaxis, regular_as
-from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.manipulation.reshape import ravel
 from ragged.kernels.interface import Array
 
@@ -139,7 +139,7 @@ def bags_of(
     axes, factors = range(1, index.ndim), None
     if weights is not None:
         _, weights = on_one_device((table, weights), ("table", "weights"))
-        factors = make_ragged(broadcast_to(weights, index.shape), axes)._values
+        factors = make_ragged(fitted(weights, index.shape), axes)._values
         factors = cast(as_floats(factors, "embedding_bag"), matrix.dtype)
     bags = make_ragged(index, axes)
     extent = "a table of {} rows; an id that stands for padding must be given as ignore_index"

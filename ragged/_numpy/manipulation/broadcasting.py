@@ -33,6 +33,11 @@ def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
     return assemble(_dense.broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
 
 
+def fitted(x: Any, shape: Shape) -> Any:
+    """`broadcast_to` for an operand. One that fits stays writable, and so the tape copies it."""
+    return x if x.shape == shape else broadcast_to(x, shape)
+
+
 def plainly_fits(given: Shape, shape: Shape) -> bool:
     """A quick test that `given` broadcasts to `shape`, which passes for the usual operands."""
     if len(given) != len(shape):
