@@ -1,6 +1,7 @@
 """NumPy's and CuPy's own functions, and pickle."""
 
 import contextlib
+import inspect
 import pickle
 from functools import partial
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import ragged
+from ragged._core.public import NUMPY_FUNCTIONS
 from tests.kernels.cpu import child
 from tests.support import BFLOAT16, FLOAT32, host, put
 
@@ -72,6 +74,34 @@ def check_call(xp, call, device):
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_numpy_functions(device, call):
     check_call(np, call, device)
+
+
+class ByKeyword:
+    """NumPy, with each argument passed under NumPy's own name for it where that is allowed."""
+
+    def __getattr__(self, name):
+        if isinstance(function := getattr(np, name), np.ufunc):
+            return function
+
+        def call(*args, **options):
+            given = list(zip(inspect.signature(function).parameters.values(), args, strict=False))
+            named = {p.name: a for p, a in given if p.kind is p.POSITIONAL_OR_KEYWORD}
+            return function(*args[: len(args) - len(named)], **named, **options)
+
+        return call
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_numpys_own_keywords(call):
+    check_call(ByKeyword(), call, "cpu")
+
+
+def test_our_positional_parameters_are_in_numpys_order():
+    """Dispatch matches them by place, so a name that both have must have one place."""
+    for theirs, ours in NUMPY_FUNCTIONS.items():
+        names = list(inspect.signature(theirs).parameters)
+        for place, name in enumerate(ours.__code__.co_varnames[: ours.__code__.co_argcount]):
+            assert name not in names or names.index(name) == place, (theirs, name)
 
 
 @pytest.mark.cuda
