@@ -30,8 +30,7 @@ INLINE u64 chunk_fingerprint(const u8 *data, i64 size) {
   const int edge = threadIdx.x + (threadIdx.x < body ? 0 : rest - body);
   u64 sum = edge < count ? mixed(data[edge], edge) : 0;
   constexpr int STEP = THREADS * ACCESS;
-  _Pragma("unroll 1")
-  for (int base = body + threadIdx.x * ACCESS; base < rest; base += BATCH * STEP) {
+  NO_UNROLL for (int base = body + threadIdx.x * ACCESS; base < rest; base += BATCH * STEP) {
     Pack<u64, 2> words[BATCH] = {};
     UNROLL for (int i = 0, at = base; i < BATCH; i++, at += STEP) {
       if (at < rest) words[i] = load<2>(reinterpret_cast<const u64 *>(data + at));
@@ -41,7 +40,7 @@ INLINE u64 chunk_fingerprint(const u8 *data, i64 size) {
     }
   }
 
-  UNROLL for (int distance = 1; distance < WARP; distance *= 2) sum += shuffle_xor(sum, distance);
+  sum = warp_sum(sum);
   __shared__ u64 of_warp[THREADS / WARP];
   if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = sum;
   __syncthreads();

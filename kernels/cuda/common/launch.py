@@ -151,6 +151,12 @@ def source(file: str, defines: Defines) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def defines(**values: int | str) -> Defines:
+    """The macros of one variant. Each source file lists those that it uses, after `// Macros:`.
+
+    Three mean the same everywhere: `T` is the element type, `THREADS` the size of a block, and
+    `MIN_BLOCKS` how many blocks must fit on a multiprocessor, which caps their registers. Any other
+    is explained at the top of the file that it shapes.
+    """
     return "".join(
         f"#define {k} {v if isinstance(v, str) else int(v)}\n" for k, v in values.items()
     )

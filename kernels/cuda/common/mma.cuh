@@ -25,15 +25,16 @@ INLINE void mma(Accumulator (&sum)[2], const Fragment &a, const Fragment &b, boo
   }
 }
 
-template <class Half> INLINE u32 pack_pair(float low, float high) {
-  u32 pair;
-  if constexpr (is_same<Half, f16>) {
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  } else {
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  }
-  return pair;
-}
+// A warp's DOWN x ACROSS blocks of 16 x 16 sums. Each thread holds ROWS x COLUMNS of the sums, and
+// its sum `at(i, j)` is that of `row(i)` and `column(j)`. Four neighbouring lanes share a row.
+template <class Sum, int DOWN, int ACROSS> struct WarpSums {
+  static constexpr int ROWS = 2 * DOWN, COLUMNS = 4 * ACROSS;
+  Sum blocks[DOWN][ACROSS][2][4] = {};  // Two Accumulators each.
+
+  INLINE static int row(int i) { return 8 * i + threadIdx.x % WARP / 4; }
+  INLINE static int column(int j) { return j / 2 * 8 + j % 2 + threadIdx.x % 4 * 2; }
+  INLINE Sum &at(int i, int j) { return blocks[i / 2][j / 4][j / 2 % 2][i % 2 * 2 + j % 2]; }
+};
 
 // Two accumulators side by side are already laid out as the left operand of the next product.
 template <class Half> INLINE Fragment as_left_operand(const Accumulator (&sum)[2]) {
@@ -53,8 +54,25 @@ template <class Half, int WIDTH> struct SharedRows {
     return row * ROW_BYTES + 16 * (chunk ^ (row / (8 / PERIOD) % PERIOD));
   }
 
+  INLINE Half *chunk_at(int row, int chunk) const {
+    return reinterpret_cast<Half *>(base + offset(row, chunk));
+  }
+
+  // Starts filling a chunk with the elements i for which exists(i), and with zeros. With VECTORS,
+  // `from` is aligned to 16 bytes, and either all of the chunk exists or none.
+  template <bool VECTORS, class Exists>
+  INLINE void start_filling(int row, int chunk, const Half *from, Exists exists) const {
+    Half *to = chunk_at(row, chunk);
+    if (VECTORS && exists(0)) return start_copy<16>(to, from);
+    Pack<Half, 16 / sizeof(Half)> elements = {};
+    UNROLL for (int i = 0; i < 16 / sizeof(Half); i++) {
+      if (!VECTORS && exists(i)) elements.at[i] = from[i];
+    }
+    store_shared(to, elements);
+  }
+
   // Starts loading `count` rows from `start` on, with a team of TEAM threads, of which this is
-  // number `member`. The rest of the last GRAIN rows become zeros: a stale NaN would survive a
+  // number `member`. Zeros pad the rows to a multiple of GRAIN, since a stale NaN would survive a
   // weight of 0.
   template <int ROWS, int GRAIN, int TEAM, bool VECTORS>
   INLINE void start_loading(const Half *from, i64 stride, u32 start, int count, u32 member) const {
@@ -62,7 +80,6 @@ template <class Half, int WIDTH> struct SharedRows {
     const int chunk = member % CHUNKS, first = member / CHUNKS;
     if (TEAM % CHUNKS && first >= AT_ONCE) return;
     from += (start + first) * stride + 8 * chunk;
-    const bool has_data = WIDTH % 16 == 0 || 8 * chunk < WIDTH;
     if (VECTORS && WIDTH % 16 == 0 && count >= ROWS) {
       UNROLL for (int i = 0; i < ROWS; i += AT_ONCE, from += AT_ONCE * stride) {
         if (ROWS % AT_ONCE && first + i >= ROWS) break;
@@ -73,18 +90,10 @@ template <class Half, int WIDTH> struct SharedRows {
       return;
     }
     const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
-    _Pragma("unroll 1")
-    for (int row = first; row < padded; row += AT_ONCE, from += AT_ONCE * stride) {
-      Half *to = reinterpret_cast<Half *>(base + offset(row, chunk));
-      if (VECTORS && has_data && row < count) {
-        start_copy<16>(to, from);
-      } else {
-        Pack<Half, 8> elements = {};
-        UNROLL for (int i = 0; i < 8; i++) {
-          if (!VECTORS && row < count && 8 * chunk + i < WIDTH) elements.at[i] = from[i];
-        }
-        store_shared(to, elements);
-      }
+    NO_UNROLL for (int row = first; row < padded; row += AT_ONCE, from += AT_ONCE * stride) {
+      start_filling<VECTORS>(row, chunk, from, [&](int i) {
+        return (WIDTH % 16 == 0 || 8 * chunk + i < WIDTH) && row < count;
+      });
     }
   }
 
@@ -95,20 +104,10 @@ template <class Half, int WIDTH> struct SharedRows {
     const int chunk = member % CHUNKS, first = member / CHUNKS;
     if (TEAM % CHUNKS && first >= AT_ONCE) return;
     const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
-    _Pragma("unroll 1")
-    for (int row = first; row < padded; row += AT_ONCE) {
-      Half *to = reinterpret_cast<Half *>(base + offset(row, chunk));
+    NO_UNROLL for (int row = first; row < padded; row += AT_ONCE) {
       const Half *from = row_at(row) + 8 * chunk;
       const int present = row < count ? WIDTH - 8 * chunk : 0;
-      if (VECTORS && present > 0) {
-        start_copy<16>(to, from);
-      } else {
-        Pack<Half, 8> elements = {};
-        UNROLL for (int i = 0; i < 8; i++) {
-          if (!VECTORS && i < present) elements.at[i] = from[i];
-        }
-        store_shared(to, elements);
-      }
+      start_filling<VECTORS>(row, chunk, from, [&](int i) { return i < present; });
     }
   }
 
@@ -130,7 +129,7 @@ template <class Half, int WIDTH> struct SharedRows {
   }
 
  private:
-  // The chunk of a block that this lane names, for either order of its four quarters.
+  // The chunk whose address this lane gives to ldmatrix, for either order of a block's quarters.
   INLINE static u32 down_first() { return offset(threadIdx.x % 16, threadIdx.x / 16 % 2); }
   INLINE static u32 across_first() {
     return offset(threadIdx.x % 8, threadIdx.x / 8 % 2) + (threadIdx.x & 16) * (ROW_BYTES / 2);

@@ -13,9 +13,11 @@ struct bf16 { u16 bits; };
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffff;
+constexpr bool SM80_OR_LATER = __CUDA_ARCH__ >= 800;  // Has cp.async, and mma.sync on bfloat16.
 
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
@@ -54,13 +56,11 @@ template <class X, class From> INLINE X narrow(From x) {
     X half;
     if constexpr (is_same<X, f16>) {
       asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
-    } else {
-#if __CUDA_ARCH__ >= 800
+    } else if constexpr (SM80_OR_LATER) {
       asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
-#else
+    } else {
       u32 bits = __float_as_uint(x);
       half.bits = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-#endif
     }
     return half;
   } else {
@@ -68,7 +68,18 @@ template <class X, class From> INLINE X narrow(From x) {
   }
 }
 
-// CuPy compiles float comparisons to treat subnormals as zero. These two do not.
+// Rounds two floats to halves in one instruction (sm_80+).
+template <class Half> INLINE u32 pack_pair(float low, float high) {
+  u32 pair;
+  if constexpr (is_same<Half, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+// CuPy compiles with -ftz=true, which takes subnormal floats for zero. These comparisons do not.
 template <class X> INLINE bool greater(X a, X b) { return a > b; }
 INLINE bool greater(float a, float b) {
   u32 answer;
@@ -79,7 +90,7 @@ INLINE bool greater(float a, float b) {
 template <class X> INLINE bool is_nonzero(X x) { return x != 0; }
 INLINE bool is_nonzero(float x) { return __float_as_uint(x) << 1 != 0; }
 
-// Nor do these, and they cost no more than the operators.
+// Arithmetic that keeps subnormals too. It costs no more than the operators.
 template <class X> INLINE X plus(X a, X b) { return a + b; }
 INLINE float plus(float a, float b) {
   asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -117,8 +128,8 @@ constexpr double LOG2_E = 1.4426950408889634, LN_2 = 0.6931471805599453;
 INLINE double exponential(double x) { return exp(x); }
 INLINE float exponential(float x) { return power_of_two(x * float(LOG2_E)); }
 
-// The same float, double or address, which the compiler must work out here: neither earlier, nor
-// again at each use.
+// Returns a float, double or address unchanged, but hides its origin from the compiler. So it is
+// computed here: neither hoisted out of a loop, nor recomputed at each use.
 template <class X> INLINE X opaque(X x) {
   if constexpr (is_same<X, float>) asm volatile("" : "+f"(x));
   else if constexpr (is_same<X, double>) asm volatile("" : "+d"(x));
@@ -126,7 +137,7 @@ template <class X> INLINE X opaque(X x) {
   return x;
 }
 
-// N neighbours that move in one access, or in 16-byte accesses if they are larger.
+// N neighbouring elements that move in one access, or in 16-byte accesses if they are larger.
 template <class X, int N> struct alignas(sizeof(X) * N < 16 ? sizeof(X) * N : 16) Pack {
   X at[N];
 };
@@ -147,7 +158,7 @@ template <int N, class X, class Get> INLINE Pack<X, N> get_units(const X *from, 
 template <int N, class X> INLINE Pack<X, N> load(const X *from) {
   return get_units<N>(from, [](auto *source) { return *source; });
 }
-// Past the L1 cache, which does not see what other blocks write.
+// Bypasses the L1 cache, which does not see what other blocks write.
 template <int N, class X> INLINE Pack<X, N> load_fresh(const X *from) {
   return get_units<N>(from, [](auto *source) { return __ldcg(source); });
 }
@@ -161,7 +172,7 @@ template <class X, int N, class Put> INLINE void put_units(X *to, Pack<X, N> pac
 template <int N, class X> INLINE void store_shared(X *to, Pack<X, N> pack) {
   put_units(to, pack, [](auto *target, auto unit) { *target = unit; });
 }
-// A plain assignment would still be split where branches that end in stores are merged.
+// The compiler splits a plain assignment when it merges branches that end in stores, but not this.
 template <int N, class X> INLINE void store(X *to, Pack<X, N> pack) {
   put_units(to, pack, [](auto *target, auto unit) { __stwb(target, unit); });
 }
@@ -173,4 +184,10 @@ template <class X> INLINE X shuffle_xor(X value, int distance) {
   UNROLL for (u32 &word : words) word = __shfl_xor_sync(ALL_LANES, word, distance);
   memcpy(&value, words, sizeof(X));
   return value;
+}
+
+// Every lane must call it, and all get the same bits.
+template <class X> INLINE X warp_sum(X x) {
+  UNROLL for (int distance = 1; distance < WARP; distance *= 2) x += shuffle_xor(x, distance);
+  return x;
 }

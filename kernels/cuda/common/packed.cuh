@@ -3,10 +3,11 @@
 // Defines: T.
 #include "common/numbers.cuh"
 
+typedef decltype(widen(T())) Wide;
 typedef Real<T> R;
 
 // N elements, up to 16 bytes, kept as whole words. Halves then take half the registers, and a
-// thread goes on past a load until it widens them.
+// thread does not wait for their load until it widens them.
 template <int N> struct Packed {
   Bytes<N * sizeof(T)> bits;
 
@@ -21,7 +22,7 @@ template <int N> struct Packed {
     UNROLL for (int i = 0; i < N / ACCESS; i++) store(to + i * ACCESS, parts.at[i]);
   }
 
-  INLINE decltype(widen(T())) operator[](int i) const {
+  INLINE Wide operator[](int i) const {
     if constexpr (is_same<T, bf16> && N > 1) {  // Taking the upper half out first would cost more.
       const u32 pair = bit_cast<Pack<u32, (N + 1) / 2>>(bits).at[i / 2];
       return __uint_as_float(i % 2 ? pair & 0xffff0000 : pair << 16);
@@ -32,23 +33,16 @@ template <int N> struct Packed {
 
   // Element i is `value(i)`, rounded.
   template <class Value> INLINE static Packed of(Value value) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (is_half<T> && N > 1) {  // One instruction rounds two.
+    if constexpr (SM80_OR_LATER && is_half<T> && N > 1) {
       Pack<u32, (N + 1) / 2> pairs;
       UNROLL for (int i = 0; i < N; i += 2) {
         const float low = value(i), high = value(i + 1);
-        if constexpr (is_same<T, f16>) {
-          asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pairs.at[i / 2]) : "f"(high), "f"(low));
-        } else {
-          asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs.at[i / 2]) : "f"(high), "f"(low));
-        }
+        pairs.at[i / 2] = pack_pair<T>(low, high);
       }
       return bit_cast<Packed>(pairs);
-    } else
-#endif
-    {
+    } else {
       Pack<T, N> rounded;
-      UNROLL for (int i = 0; i < N; i++) rounded.at[i] = narrow<T>(R(value(i)));
+      UNROLL for (int i = 0; i < N; i++) rounded.at[i] = narrow<T>(Wide(value(i)));
       return bit_cast<Packed>(rounded);
     }
   }

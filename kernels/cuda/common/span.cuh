@@ -53,7 +53,7 @@ struct Line {
     if (threadIdx.x == 0) bounds[0] = 0, bounds[pieces] = span.rows();
     const i64 *from = offsets + span.first.item;
     // Stepping back to a multiple of 4 items makes each warp read whole 32-byte sectors.
-    _Pragma("unroll 1")
+    NO_UNROLL
     for (int base = threadIdx.x - span.first.item % 4; base < pieces; base += IN_FLIGHT * THREADS) {
       u32 batch[IN_FLIGHT];  // The low bits are all that a difference within a span needs.
       UNROLL for (int i = 0, at = base; i < IN_FLIGHT; i++, at += THREADS) {

@@ -32,8 +32,7 @@ struct Mask {
   INLINE u32 chunk(i64 first) const {
     if (holds(first, CHUNK)) return inner_chunk(first);
     u32 bits = 0;
-    _Pragma("unroll 1")
-    for (i64 row = max(first, i64(0)); row < min(first + CHUNK, rows); row++) {
+    NO_UNROLL for (i64 row = max(first, i64(0)); row < min(first + CHUNK, rows); row++) {
       bits |= u32(__ldg(bytes + row) != 0) << (row - first);
     }
     return bits;
@@ -86,8 +85,7 @@ count_kept(i64 *scratch, const u8 *keep, i64 rows) {
       kept += __popc(mask.inner_chunk(first + at + lane * CHUNK));
     }
   } else {
-    _Pragma("unroll 1")
-    for (int at = lane * CHUNK; at < TILE; at += WARP * CHUNK) {
+    NO_UNROLL for (int at = lane * CHUNK; at < TILE; at += WARP * CHUNK) {
       kept += __popc(mask.chunk(first + at));
     }
   }
@@ -138,8 +136,7 @@ copy_kept(Unit *out, const Unit *values, const u8 *keep, i64 *scratch, i64 rows,
   out += origin, values += first_row * row_units;
   // A warp takes a batch of neighbouring runs of 32 units, each of which is whole 32-byte sectors.
   const int first = threadIdx.x / WARP * WARP * BATCH + threadIdx.x % WARP - u32(origin) % WARP;
-  _Pragma("unroll 1")
-  for (int base = first; base < units; base += BATCH * THREADS) {
+  NO_UNROLL for (int base = first; base < units; base += BATCH * THREADS) {
     // A unit outside the part stands for the last one, so that no test comes between the loads.
     Unit batch[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {

@@ -16,8 +16,7 @@ copy_runs(Unit *out, const Unit *values, const i64 *offsets, const i64 *starts, 
   const Window<SPAN, ONE_WIDE> window(first.row, row_units);
   const int units = pieces.rows;
   out += first.row;
-  _Pragma("unroll 1")
-  for (int base = int(threadIdx.x) - pieces.lead; base < units; base += BATCH * THREADS) {
+  NO_UNROLL for (int base = int(threadIdx.x) - pieces.lead; base < units; base += BATCH * THREADS) {
     // Each stage starts all its loads before the next stage waits for any.
     int piece[BATCH] = {};
     i64 start[BATCH] = {}, own_step[BATCH] = {};

@@ -14,7 +14,7 @@ struct Body {
     return {start, (classes - start) & -i64(VECTOR), classes};
   }
   template <class Visit> INLINE void for_each_edge_column(Visit visit) const {
-    _Pragma("unroll 1")
+    NO_UNROLL
     for (int i = team_member(); i < int(classes - size); i += TEAM) visit(i < start ? i : size + i);
   }
 };

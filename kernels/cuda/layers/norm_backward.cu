@@ -54,8 +54,7 @@ struct ColumnSums {
         __syncthreads();
         UNROLL for (int v = 0; v < VECTOR; v++) of_thread[v][threadIdx.x] = sums.at[v];
         __syncthreads();
-        _Pragma("unroll 1")
-        for (int other = APART; other < THREADS && team_index() == 0; other += APART) {
+        NO_UNROLL for (int other = APART; other < THREADS && team_index() == 0; other += APART) {
           UNROLL for (int v = 0; v < VECTOR; v++) sums.at[v] += of_thread[v][threadIdx.x + other];
         }
       }
@@ -96,8 +95,7 @@ norm_backward(T *__restrict__ d_x, R *__restrict__ weight_sums, R *__restrict__ 
   __syncthreads();
 
   ColumnSums d_weight = {}, d_bias = {};
-  _Pragma("unroll 1")
-  for (int done = 0; done < count; done += TEAMS) {
+  NO_UNROLL for (int done = 0; done < count; done += TEAMS) {
     const int row = done + team_index();
     const Operands own = READS_AHEAD ? next : read(row);
     if constexpr (READS_AHEAD) next = read(row + TEAMS);

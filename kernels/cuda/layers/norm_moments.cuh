@@ -53,8 +53,7 @@ template <bool BACKWARD, class Walk> INLINE Moments measure(i64 features, R eps,
 
   // A row is summed again if its squares overflow, or underflow where `eps` does not hide that; or
   // if its pivot is so far from its mean that the variance would cancel.
-  _Pragma("unroll 1")
-  for (int attempt = 1;; attempt++) {
+  NO_UNROLL for (int attempt = 1;; attempt++) {
     squares = deviations = products = pulls = 0;
     walk(features, [&](R x, R pull) {
       const R deviation = moments.deviation(x);

@@ -59,7 +59,7 @@ struct Slice {
 
 template <class Visit> INLINE void for_each_slice(i64 columns, Visit visit) {
   if constexpr (WIDE) {
-    _Pragma("unroll 1")
+    NO_UNROLL
     for (i64 start = 0; start < columns; start += SLICE) visit(Slice::from(start, columns));
   } else {
     visit(Slice::from(0, columns));

@@ -1,7 +1,6 @@
 // A warp's part of a tile of a product, by plain multiply-adds in the order of k.
 //
 // Defines: LANES_M (how many of a warp's lanes divide its rows; the rest divide its columns).
-#include "matmul/matrices.cuh"
 #include "matmul/tiles.cuh"
 
 constexpr int VECTOR = 16 / sizeof(Sum);
@@ -65,11 +64,5 @@ template <class Left, class Right> struct ExactSums {
         visit(rows.first + Rows::distance(i), columns.first + Columns::distance(j), run);
       }
     }
-  }
-
-  INLINE static Pack<T, RUN> rounded(Pack<Sum, RUN> run) {
-    Pack<T, RUN> result;
-    UNROLL for (int e = 0; e < RUN; e++) result.at[e] = narrow<T>(run.at[e]);
-    return result;
   }
 };

@@ -58,8 +58,7 @@ join_pieces(T *out, const Sum *partials, const i64 *out_starts,
   for (u32 base = share.begin; base < share.end; base += AT_ONCE * THREADS) {
     const u32 first = base + threadIdx.x % width;
     Sum totals[AT_ONCE] = {};
-    _Pragma("unroll 1")
-    for (u32 piece = team; piece < share.pieces; piece += AT_ONCE * teams) {
+    NO_UNROLL for (u32 piece = team; piece < share.pieces; piece += AT_ONCE * teams) {
       Sum terms[AT_ONCE * AT_ONCE];
       UNROLL for (int i = 0; i < AT_ONCE * AT_ONCE; i++) {
         const u32 slot = piece + i / AT_ONCE * teams, element = first + i % AT_ONCE * THREADS;

@@ -4,8 +4,8 @@
 // Defines: those of the headers, TENSOR_CORES, A_ACCESS, B_ACCESS, OUT_ACCESS, AHEAD,
 // STAGES (AHEAD + 1, or all that a short dense k needs), RESULT_PITCH, SHARED_BYTES,
 // MIN_BLOCKS (to fit on a multiprocessor).
+#include "common/packed.cuh"
 #include "matmul/task.cuh"
-#include "matmul/tiles.cuh"
 #include "matmul/exact.cuh"
 #include "matmul/mma.cuh"
 
@@ -21,13 +21,12 @@ INLINE void multiply(Left left, Right right, i64 depth, bool warp_has_work, Sums
   auto stage = [](int i) { return dynamic_shared<u8>() + i * STAGE_BYTES; };
   int filling = 0;
   // The first AHEAD rounds only load, and the last AHEAD only multiply.
-  _Pragma("unroll 1")
-  for (i64 unloaded = depth; unloaded > -AHEAD * TILE_K; unloaded -= TILE_K) {
+  NO_UNROLL for (i64 unloaded = depth; unloaded > -AHEAD * TILE_K; unloaded -= TILE_K) {
     const bool multiplies = depth - unloaded >= AHEAD * TILE_K, loads = unloaded > 0;
     const int oldest = filling == AHEAD ? 0 : filling + 1;
     if (multiplies) {
       // One barrier serves twice: the oldest stage is full, and every warp is done with the last.
-      await_batches_but<AHEAD - 1>();
+      await_groups_except<AHEAD - 1>();
       __syncthreads();
     }
     Left::Held left_held;
@@ -37,7 +36,7 @@ INLINE void multiply(Left left, Right right, i64 depth, bool warp_has_work, Sums
       left.start_loading(stage(filling), count, left_held);
       right.start_loading(stage(filling) + Left::BYTES, count, right_held);
     }
-    close_batch_of_copies();
+    commit_copies();
     if (multiplies && warp_has_work) sums.add_product(stage(oldest), stage(oldest) + Left::BYTES);
     if (loads) {
       Left::finish_loading(stage(filling), left_held);
@@ -48,12 +47,13 @@ INLINE void multiply(Left left, Right right, i64 depth, bool warp_has_work, Sums
 }
 
 // Results pass through shared memory, so that a warp's stores are neighbours.
-INLINE void write(const Task &task, const Sums &sums, bool warp_has_work, T *out, i64 step) {
+INLINE void write(const Task &task, Sums &sums, bool warp_has_work, T *out, i64 step) {
   T *tile = dynamic_shared<T>();
   __syncthreads();
   if (warp_has_work) {
     sums.each_run([&](int row, int column, Pack<Sum, Sums::RUN> run) {
-      store_shared(tile + row * RESULT_PITCH + column, Sums::rounded(run));
+      const auto rounded = Packed<Sums::RUN>::of([&](int e) { return run.at[e]; });
+      store_shared(tile + row * RESULT_PITCH + column, bit_cast<Pack<T, Sums::RUN>>(rounded));
     });
   }
   __syncthreads();
@@ -67,7 +67,7 @@ INLINE void write(const Task &task, const Sums &sums, bool warp_has_work, T *out
   });
 }
 
-INLINE void write_partial(const Task &task, const Sums &sums, Sum *partials) {
+INLINE void write_partial(const Task &task, Sums &sums, Sum *partials) {
   const int rows = task.rows, columns = task.columns;
   const Corner corner = task.out;
   sums.each_run([&](int row, int column, Pack<Sum, Sums::RUN> run) {

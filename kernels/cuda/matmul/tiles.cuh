@@ -11,28 +11,8 @@ constexpr int THREADS = WARPS_M * WARPS_N * WARP;
 constexpr int PER_CHUNK = 16 / sizeof(T);
 constexpr int smaller(int a, int b) { return a < b ? a : b; }
 
-#if __CUDA_ARCH__ >= 800
-constexpr bool HAS_ASYNC_COPIES = true;
-#else
-constexpr bool HAS_ASYNC_COPIES = false;
-#endif
-
 // Lines are made of aligned 16-byte chunks, of neighbours, or of elements any distance apart.
 enum Access { CHUNKS, NEIGHBOURS, STRIDED };
-
-template <int BYTES> INLINE void start_copy_or_zero(void *to, const void *from, bool copy) {
-  if constexpr (!HAS_ASYNC_COPIES) {
-    *static_cast<Bytes<BYTES> *>(to) =
-        copy ? __ldg(static_cast<const Bytes<BYTES> *>(from)) : Bytes<BYTES>{};
-  } else if constexpr (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"(shared_address(to)), "l"(from), "r"(copy ? 16 : 0) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
-                 :: "r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(copy ? BYTES : 0)
-                 : "memory");
-  }
-}
 
 // The bits of an element. A half is widened by the load itself: an instruction that did so would
 // wait for the data, and hold up the loads after it.
@@ -46,14 +26,6 @@ INLINE Word load_or_zero(const T *from, bool load) {
   } else {
     return load ? __ldg(reinterpret_cast<const Word *>(from)) : 0;
   }
-}
-
-INLINE void close_batch_of_copies() {
-  if constexpr (HAS_ASYNC_COPIES) asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-template <int LATEST> INLINE void await_batches_but() {
-  if constexpr (HAS_ASYNC_COPIES) asm volatile("cp.async.wait_group %0;" :: "n"(LATEST) : "memory");
 }
 
 // How the block's threads share LINES lines of LENGTH elements, in accesses of UNIT elements.
@@ -98,7 +70,7 @@ template <int TILE_WIDTH, bool LINES_ALONG_K, Access ACCESS> struct Panel {
   static constexpr int BYTES = LINES * Rows::ROW_BYTES, UNIT_BYTES = Share::UNIT * sizeof(T);
 
   // Elements that cp.async cannot move wait in registers, while the block multiplies others.
-  static constexpr bool IS_HELD = ACCESS != CHUNKS && (sizeof(T) < 4 || !HAS_ASYNC_COPIES);
+  static constexpr bool IS_HELD = ACCESS != CHUNKS && (sizeof(T) < 4 || !SM80_OR_LATER);
   typedef Word Held[IS_HELD ? Share::TURNS : 1];
 
   INLINE static u32 offset(u32 line, u32 place) {

@@ -86,8 +86,7 @@ maxsim(const T *__restrict__ queries, const T *__restrict__ documents,
   for (i64 row = 0; row < rows; row += QUERY_ROWS) {
     sweep.take_query(queries + (query_start + row) * features, min(rows - row, i64(QUERY_ROWS)));
     const bool has_row = own_row(lane) < sweep.query_rows;
-    _Pragma("unroll 1")
-    for (int c = 0; c < pairs; c++) {
+    NO_UNROLL for (int c = 0; c < pairs; c++) {
       const T *document = documents + of_lane(own_start, c) * features;
       const int length = of_lane(own_length, c);
       const Best best = own_best(sweep, document, length);

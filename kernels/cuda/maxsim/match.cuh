@@ -16,13 +16,7 @@ struct alignas(8) Match {
 INLINE bool beats(R a, R b) { return a > b || (a != a && b == b); }
 INLINE bool level(R a, R b) { return a == b || (a != a && b != b); }
 
-// Every lane gets the same bits. Here and below, the whole warp must call.
-INLINE R warp_sum(R x) {
-  UNROLL for (int distance = 1; distance < WARP; distance *= 2) x += shuffle_xor(x, distance);
-  return x;
-}
-
-// This lane's part of a dot product.
+// This lane's part of a dot product. The whole warp must call the functions from here on.
 template <class A, class B> INLINE R lane_dot(const A *a, const B *b, i64 features) {
   R sum = 0;
   _Pragma("unroll 4")
@@ -41,8 +35,7 @@ INLINE void each_tie(Match match, const T *query, const T *document, int length,
   visit(document + match.first * features);
   if (match.ties == 1) return;
   const R best = dot(query, document + match.first * features, features);
-  _Pragma("unroll 1")
-  for (int row = match.first + 1; row < length && match.ties > 1; row++) {
+  NO_UNROLL for (int row = match.first + 1; row < length && match.ties > 1; row++) {
     if (!level(dot(query, document + row * features, features), best)) continue;
     visit(document + row * features);
     match.ties--;
@@ -51,8 +44,7 @@ INLINE void each_tie(Match match, const T *query, const T *document, int length,
 
 // The lanes of a ballot, lowest first.
 template <class Visit> INLINE void each_lane(bool votes, Visit visit) {
-  _Pragma("unroll 1")
-  for (u32 lanes = __ballot_sync(ALL_LANES, votes); lanes; lanes &= lanes - 1) {
+  NO_UNROLL for (u32 lanes = __ballot_sync(ALL_LANES, votes); lanes; lanes &= lanes - 1) {
     visit(__ffs(lanes) - 1);
   }
 }

@@ -72,8 +72,7 @@ document_gradient(const T *__restrict__ queries, const T *__restrict__ documents
                   const R *__restrict__ grad, T *__restrict__ out, i64 document_count, i64 rows) {
   const i64 strips = (features + STRIP - 1) / STRIP, first_row = warp_number() / strips * WARP_ROWS;
   i64 item = 0, start = 0, stop = 0;
-  _Pragma("unroll 1")
-  for (i64 row = first_row; row < min(first_row + WARP_ROWS, rows); row++) {
+  NO_UNROLL for (i64 row = first_row; row < min(first_row + WARP_ROWS, rows); row++) {
     if (row >= stop) {
       item = item_of(row, document_offsets, document_count);
       start = document_offsets[item], stop = document_offsets[item + 1];

@@ -13,21 +13,11 @@ constexpr int QUERY_BYTES = QUERY_ROWS * SLICE_BYTES, TILE_BYTES = TILE_ROWS * S
 constexpr int SWEEP_BYTES = 2 * TILE_BYTES + (SLICED ? 2 : 1) * QUERY_BYTES;
 typedef SharedRows<T, SLICE_BYTES / 2> Slices;
 
-#if __CUDA_ARCH__ >= 800
-constexpr bool TENSOR_CORES = is_half<T>;
-#else
-constexpr bool TENSOR_CORES = false;
-#endif
+constexpr bool TENSOR_CORES = SM80_OR_LATER && is_half<T>;
 constexpr bool HOLDS_QUERY = TENSOR_CORES && !SLICED && SLICE <= 128;  // In registers.
 
-// A thread's 4 x 4 products, where tensor cores leave them. Four neighbouring lanes share a row.
-struct Products {
-  Real<T> blocks[2][2][4] = {};
-
-  INLINE Real<T> &at(int m, int n) { return blocks[m / 2][n / 2][m % 2 * 2 + n % 2]; }
-  INLINE static int query_row(int m) { return 8 * m + threadIdx.x / 4; }
-  INLINE static int tile_row(int n) { return n / 2 * 8 + n % 2 + threadIdx.x % 4 * 2; }
-};
+// A row for each of the query's, and a column for each of the document's.
+typedef WarpSums<Real<T>, QUERY_ROWS / 16, TILE_ROWS / 16> Products;
 
 // Starts loading `count` rows of `width` features. Zeros make them up to ROWS slices.
 template <int ROWS>
@@ -37,23 +27,13 @@ INLINE void start_loading(Slices to, const T *from, i64 features, int count, i64
   from += first * features + chunk * PER_CHUNK;
   if (ALIGNED && count >= ROWS && width >= SLICE) {
     UNROLL for (int row = 0; row < ROWS; row += AT_ONCE, from += AT_ONCE * features) {
-      start_copy<16>(to.base + Slices::offset(first + row, chunk), from);
+      start_copy<16>(to.chunk_at(first + row, chunk), from);
     }
     return;
   }
   width -= chunk * PER_CHUNK;
-  _Pragma("unroll 1")
-  for (int row = first; row < ROWS; row += AT_ONCE, from += AT_ONCE * features) {
-    T *target = reinterpret_cast<T *>(to.base + Slices::offset(row, chunk));
-    if (ALIGNED && row < count && width > 0) {
-      start_copy<16>(target, from);
-    } else {
-      Pack<T, PER_CHUNK> elements = {};
-      UNROLL for (int i = 0; i < PER_CHUNK; i++) {
-        if (!ALIGNED && row < count && i < width) elements.at[i] = from[i];
-      }
-      store_shared(target, elements);
-    }
+  NO_UNROLL for (int row = first; row < ROWS; row += AT_ONCE, from += AT_ONCE * features) {
+    to.start_filling<ALIGNED>(row, chunk, from, [&](int i) { return row < count && i < width; });
   }
 }
 
@@ -98,8 +78,7 @@ template <class X> struct Sweep {
     int stage = 0;
     __syncwarp();
     fetch(stage, 0, 0);
-    _Pragma("unroll 1")
-    for (int row = 0; row < length; row += TILE_ROWS) {
+    NO_UNROLL for (int row = 0; row < length; row += TILE_ROWS) {
       Products products;
       i64 next = 0;
       do {
@@ -110,9 +89,9 @@ template <class X> struct Sweep {
         add(products, stage);
         stage ^= 1;
       } while (next);
-      UNROLL for (int n = 0; n < 4; n++) {
-        const int own = row + Products::tile_row(n);
-        UNROLL for (int m = 0; m < 4; m++) {
+      UNROLL for (int n = 0; n < Products::COLUMNS; n++) {
+        const int own = row + Products::column(n);
+        UNROLL for (int m = 0; m < Products::ROWS; m++) {
           if (own < length) visit(m, own, products.at(m, n));
         }
       }
@@ -120,26 +99,24 @@ template <class X> struct Sweep {
   }
 
  private:
-  INLINE static Pack<X, PER_CHUNK> read(Slices from, int row, int chunk) {
-    return load<PER_CHUNK>(reinterpret_cast<const X *>(from.base + Slices::offset(row, chunk)));
-  }
-
   template <class Sums> INLINE void add(Sums &products, int stage) const {
     if constexpr (TENSOR_CORES && is_half<X>) {
       UNROLL for (int d = 0; d < Slices::BLOCKS; d++) {
         const Fragment b = tile(stage).right_transposed(0, d);
         UNROLL for (int m = 0; m < 2; m++) {
-          mma<X>(products.blocks[m], HOLDS_QUERY ? held[m][d] : block(stage).left(m, d), b);
+          mma<X>(products.blocks[m][0], HOLDS_QUERY ? held[m][d] : block(stage).left(m, d), b);
         }
       }
     } else {
       _Pragma("unroll 2")
       for (int chunk = 0; chunk < Slices::CHUNKS; chunk++) {
-        Pack<X, PER_CHUNK> b[4];
-        UNROLL for (int n = 0; n < 4; n++) b[n] = read(tile(stage), Products::tile_row(n), chunk);
-        UNROLL for (int m = 0; m < 4; m++) {
-          const auto a = read(block(stage), Products::query_row(m), chunk);
-          UNROLL for (int n = 0; n < 4; n++) {
+        Pack<X, PER_CHUNK> b[Products::COLUMNS];
+        UNROLL for (int n = 0; n < Products::COLUMNS; n++) {
+          b[n] = load<PER_CHUNK>(tile(stage).chunk_at(Products::column(n), chunk));
+        }
+        UNROLL for (int m = 0; m < Products::ROWS; m++) {
+          const auto a = load<PER_CHUNK>(block(stage).chunk_at(Products::row(m), chunk));
+          UNROLL for (int n = 0; n < Products::COLUMNS; n++) {
             UNROLL for (int i = 0; i < PER_CHUNK; i++) {
               products.at(m, n) += widen(a.at[i]) * widen(b[n].at[i]);
             }

@@ -54,8 +54,7 @@ segment_arithmetic(T *out, const T *values, const T *per_item, const i64 *offset
   const int body = min(-pieces.lead & (GROUP - 1), pieces.rows);
   const int rest = body + ((pieces.rows - body) & -GROUP);
   constexpr int STEP = THREADS * GROUP;
-  _Pragma("unroll 1")
-  for (int base = threadIdx.x * GROUP - pieces.lead; base < rest; base += BATCH * STEP) {
+  NO_UNROLL for (int base = threadIdx.x * GROUP - pieces.lead; base < rest; base += BATCH * STEP) {
     auto for_each_group = [&](auto work) {
       UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += STEP) {
         if (unit >= body && unit < rest) work(i, unit);

@@ -78,8 +78,7 @@ struct Carries : SpanTree {
     i64 leaves = tile.span.first.spans_before(), digit = RADIX - 1;
     const State *owner = slot(tile.index - leaves, tile.first_feature + column);
     States total = of_no_rows();
-    _Pragma("unroll 1")
-    while (leaves) {
+    NO_UNROLL while (leaves) {
       States batch[IN_FLIGHT];
       UNROLL for (States &states : batch) {
         states = leaves & digit ? load<VECTOR>(owner + (leaves - 1) * features) : of_no_rows();

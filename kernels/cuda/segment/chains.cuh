@@ -35,7 +35,7 @@ struct Partials : SpanTree {
   INLINE States join_node(Chain chain, i64 first, i64 step, i64 feature) const {
     constexpr int IN_FLIGHT = sizeof(States) <= 32 ? RADIX - 1 : 1;
     States states = load_fresh<VECTOR>(slot(chain, first, feature));
-    _Pragma("unroll 1")
+    NO_UNROLL
     for (int child = 1; child < RADIX && first + child * step < chain.length; child += IN_FLIGHT) {
       States batch[IN_FLIGHT];
       UNROLL for (int i = 0; i < IN_FLIGHT; i++) {

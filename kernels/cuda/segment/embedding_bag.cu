@@ -36,8 +36,7 @@ struct Entries {
     constexpr int STEP = SomeTeam::ROWS;
     States states;
     UNROLL for (State &state : states.at) state = Reducer::start();
-    _Pragma("unroll 1")
-    for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BATCH * STEP) {
+    NO_UNROLL for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BATCH * STEP) {
       // Left opaque, as halves would be unpacked, and so waited for, one load at a time.
       Unit batch[BATCH] = {};
       UNROLL for (int i = 0; i < BATCH; i++) {

@@ -8,10 +8,7 @@
 // `pivot`; its `AboutPivot` reduces the rows less that pivot; and `state` joins the two results.
 //
 // Defines: T.
-#include "common/numbers.cuh"
-
-typedef decltype(widen(T())) Wide;
-typedef Real<T> R;
+#include "common/packed.cuh"
 
 struct OnePass {
   static constexpr int PASSES = 1;

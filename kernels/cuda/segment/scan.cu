@@ -49,7 +49,7 @@ struct Starts {
     constexpr int IN_FLIGHT = 4;
     const int pieces = span.pieces();
     offsets += span.first.item;
-    _Pragma("unroll 1")
+    NO_UNROLL
     for (int base = span.has_head() + threadIdx.x; base < pieces; base += IN_FLIGHT * THREADS) {
       u32 batch[IN_FLIGHT] = {};  // The low bits are all that a difference within a span needs.
       UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
@@ -103,8 +103,8 @@ struct Stretch {
       }
     };
     int row = begin;
-    _Pragma("unroll 1") for (; row + BATCH <= end; row += BATCH) take(Constant<BATCH>(), row);
-    _Pragma("unroll 1") for (; row < end; row++) take(Constant<1>(), row);
+    NO_UNROLL for (; row + BATCH <= end; row += BATCH) take(Constant<BATCH>(), row);
+    NO_UNROLL for (; row < end; row++) take(Constant<1>(), row);
     return any_start;
   }
 };
@@ -115,8 +115,7 @@ INLINE States total_ahead(States total, bool complete, const States &of_first) {
   __shared__ States totals[THREADS];
   __shared__ bool are_complete[THREADS];
   // Each round doubles the stretches that a total covers; short items need few rounds.
-  _Pragma("unroll 1")
-  for (int back = ACROSS;; back *= 2) {
+  NO_UNROLL for (int back = ACROSS;; back *= 2) {
     store_shared(totals[threadIdx.x].at, total);
     are_complete[threadIdx.x] = complete;
     if (__syncthreads_and(complete)) break;

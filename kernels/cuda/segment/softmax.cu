@@ -19,8 +19,7 @@ softmax_split_pieces(const T *values, Cut *scratch, i64 features, i64 spans) {
   tile.start_loading(values, tail.begin, tail.end);
   await_copies();
   __syncthreads();
-  _Pragma("unroll 1")
-  for (int i = !span.has_head(); i <= span.has_tail(); i++) {
+  NO_UNROLL for (int i = !span.has_head(); i <= span.has_tail(); i++) {
     tile.for_each_column(BlockTeam(), i ? tail : head, [&](auto team, Piece piece, int column) {
       const States states = fold(tile, team, piece, column);
       if (team.row() == 0 && column < tile.columns) partials.keep(tile, piece, column, states);

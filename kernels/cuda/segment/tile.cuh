@@ -153,8 +153,7 @@ struct Tile {
   // together, so `column` may lie past the slice.
   template <class SomeTeam, class Work>
   INLINE void for_each_column(SomeTeam team, Piece piece, Work work) const {
-    _Pragma("unroll 1")
-    for (int base = 0; base < SLICE; base += LANES * VECTOR) {
+    NO_UNROLL for (int base = 0; base < SLICE; base += LANES * VECTOR) {
       work(team, piece, base + int(threadIdx.x % LANES) * VECTOR);
     }
   }
@@ -166,7 +165,7 @@ struct Tile {
     if (column >= columns) return;
     const int first = piece.begin + SomeTeam::row();
     auto *cell = reinterpret_cast<Packed<VECTOR> *>(cells + first * SLICE + column);
-    _Pragma("unroll 1")
+    NO_UNROLL
     for (int left = piece.end - first; left > 0; left -= BATCH * STEP, cell += BATCH * APART) {
       Packed<VECTOR> batch[BATCH];
       UNROLL for (int i = 0; i < BATCH; i++) {

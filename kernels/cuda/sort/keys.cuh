@@ -69,8 +69,7 @@ template <class X, class Move> INLINE void cover(const X *array, int begin, int 
   const int origin = begin - int(reinterpret_cast<u64>(array + begin) / sizeof(X) % SECTOR);
   const int body = min(begin + ((origin - begin) & (UNIT - 1)), end);
   const int rest = body + ((end - body) & -UNIT);
-  _Pragma("unroll 1")
-  for (int row = origin + threadIdx.x * UNIT; row < rest; row += THREADS * UNIT) {
+  NO_UNROLL for (int row = origin + threadIdx.x * UNIT; row < rest; row += THREADS * UNIT) {
     if (row >= body) move(row, Pack<X, UNIT>());
   }
   const int edge = begin + threadIdx.x + (begin + threadIdx.x < body ? 0 : rest - body);

@@ -83,8 +83,7 @@ struct Queue {
   INLINE int claim(const u32 *listed, Task &task) const {
     u64 ticket = atomicAdd(&header->tickets, 1);
     int pass = 0;
-    _Pragma("unroll 1")
-    while (pass < passes && ticket >= listed[pass]) ticket -= listed[pass++];
+    NO_UNROLL while (pass < passes && ticket >= listed[pass]) ticket -= listed[pass++];
     if (pass == passes) return -1;
     task = tasks(pass)[ticket];
     if (pass > 0) {

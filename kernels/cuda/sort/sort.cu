@@ -68,8 +68,7 @@ sort_tiles(Out *out, u8 *spare, i64 rows, u8 *scratch, i64 spans, i64 infinity, 
 
   const int head_end = span.has_head() ? borders.piece_of(0).end : 0;
   const int tail_begin = span.has_tail() ? count - span.last.before : count;
-  _Pragma("unroll 1")
-  for (int part = 0; part < 3; part++) {  // The head, the whole items, the tail.
+  NO_UNROLL for (int part = 0; part < 3; part++) {  // The head, the whole items, the tail.
     const int begin = part == 0 ? 0 : part == 1 ? head_end : tail_begin;
     const int end = part == 0 ? head_end : part == 1 ? tail_begin : count;
     if (begin == end) continue;

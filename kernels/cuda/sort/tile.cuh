@@ -27,14 +27,12 @@ struct Borders {
   INLINE bool mark(const u16 *bounds, int pieces) {
     bool found_long = false;
     if (threadIdx.x == 0) atomicOr(starts, 1);
-    _Pragma("unroll 1")
-    for (int piece = threadIdx.x; piece < pieces; piece += THREADS) {
+    NO_UNROLL for (int piece = threadIdx.x; piece < pieces; piece += THREADS) {
       const u32 begin = bounds[piece], end = bounds[piece + 1];
       if (begin == end) continue;
       found_long |= end - begin > SHORT_ROWS;
       atomicOr(starts + end / 32, 1u << end % 32);
-      _Pragma("unroll 1")
-      for (u32 word = begin / 32; word < end / 32; word++) {
+      NO_UNROLL for (u32 word = begin / 32; word < end / 32; word++) {
         begins[word + 1] = begin, ends[word] = end;
       }
     }
@@ -62,8 +60,7 @@ INLINE bool precedes(Key order, u32 row, Key other_order, u32 other_row) {
 
 // Neighbouring threads take neighbouring rows, so those of one piece read the same key at once.
 INLINE void rank_runs(const Key *orders, const Borders &borders, int rows, u16 *sources) {
-  _Pragma("unroll 1")
-  for (int row = threadIdx.x; row < rows; row += THREADS) {
+  NO_UNROLL for (int row = threadIdx.x; row < rows; row += THREADS) {
     Rows run = borders.piece_of(row);
     if (!run.is_short()) {
       const int first = u32(row) / GRAIN * GRAIN;
@@ -75,8 +72,7 @@ INLINE void rank_runs(const Key *orders, const Borders &borders, int rows, u16 *
     const auto count = [&](int i) {
       rank += precedes(orders[other + i], i, own, max(row - other, 0));
     };
-    _Pragma("unroll 1")
-    for (; other + 4 <= run.end; other += 4) {
+    NO_UNROLL for (; other + 4 <= run.end; other += 4) {
       UNROLL for (int i = 0; i < 4; i++) count(i);
     }
     UNROLL for (int i = 0; i < 3; i++) {
@@ -89,8 +85,7 @@ INLINE void rank_runs(const Key *orders, const Borders &borders, int rows, u16 *
 // Each pass joins pairs of stretches of the tile, in which every piece is sorted. Only the piece
 // that lies across the middle of a pair has anything to merge. Barriers must precede and follow.
 INLINE void merge_runs(const Key *orders, const Borders &borders, int rows, u16 *sources) {
-  _Pragma("unroll 1")
-  for (int half = 1; half * GRAIN < rows; half *= 2) {  // In threads.
+  NO_UNROLL for (int half = 1; half * GRAIN < rows; half *= 2) {  // In threads.
     const auto meet = [&] { half < WARP ? __syncwarp() : __syncthreads(); };
     const int middle = ((threadIdx.x & -half) | half) * GRAIN;
     int first = 0, count = 0, merged[GRAIN];
