@@ -68,7 +68,9 @@ nav:
       - reference/limits.md
       - reference/performance.md
   - Internals:
-      - internals/architecture.md
+            - internals/architecture.md
+      - internals/adding-an-operation.md
+
       - internals/cpu-kernels.md
       - internals/cuda-kernels.md
       - internals/cuda-attention.md

@@ -19,7 +19,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 LEFT_OUT_WHEN_QUICK = (
     "kernels", "interop", "simulator", "test_against_torch.py", "test_*benchmarks.py",
     "test_gpu_check*.py", "test_demo.py", "test_*example*.py", "test_manual.py",
-    "test_packaging.py",
+    "test_packaging.py", "test_adding_an_operation.py",
 )  # fmt: skip
 
 

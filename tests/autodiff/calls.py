@@ -1,6 +1,8 @@
 """For every public function and method, calls to differentiate, or the reason that there are none.
 
-A call names its float64 arguments from `ARGUMENTS`, and is differentiated by each of them.
+A call names its float64 arguments from `ARGUMENTS`, and is differentiated by each of them. A
+function that is not named here is differentiated by its entry in `OPERATIONS`.
+
 """
 
 import copy
@@ -10,6 +12,7 @@ import numpy as np
 import ragged
 from ragged import Dim, nn
 from tests.support import put
+from tests.support.operations import OPERATIONS
 
 LENGTHS, OTHERS = Dim([3, 0, 1, 4]), Dim([2, 3, 0, 5])
 SHAPES = {
@@ -269,7 +272,6 @@ CALLS = {
     "relu": [lambda x: nn.relu(x)],
     "silu": [lambda x: nn.silu(x * 3)],
     "gelu": [lambda x: (nn.gelu(x * 2), nn.gelu(x * 2, "tanh"))],
-    "dropout": [lambda x: nn.dropout(x, 0.4, 7)],
     "rotary": [
         lambda x: nn.rotary(heads_first(x)),
         lambda cube: nn.rotary(cube, [0.5, 9, 2, 3, 4], base=10, interleaved=True),
@@ -351,3 +353,9 @@ NO_OPERATION = """
     Builder Dim backward balanced_split default_device detach get_num_threads grad jvp load nn
     pin_memory save set_default_device set_num_threads tolist value_and_grad vjp
 """
+_NAMED = {*CALLS, *CONSTANT.split(), *NO_OPERATION.split()}
+CALLS |= {
+    name: [OPERATIONS[name]]
+    for name in (*ragged.__all__, *nn.__all__)
+    if name in OPERATIONS and name not in _NAMED
+}

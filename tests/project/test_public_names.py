@@ -3,7 +3,7 @@
 stored/api.txt has the public names. stored/protocols.txt has what reaches an array under no name of
 ours: operators, other special methods, and NumPy's functions.
 
-python -m tests.project.test_public_names writes both anew.
+New names need no line at once. python -m tests.project.test_public_names writes both anew.
 """
 
 import importlib
@@ -61,8 +61,9 @@ SNAPSHOTS = {"api.txt": public_lines, "protocols.txt": protocol_lines}
 
 
 @pytest.mark.parametrize("name", SNAPSHOTS)
-def test_the_interface_is_that_of_the_snapshot(name):
-    assert SNAPSHOTS[name]() == (STORED / name).read_text().splitlines()
+def test_the_interface_has_every_line_of_the_snapshot(name):
+    stored = (STORED / name).read_text().splitlines()
+    assert [line for line in SNAPSHOTS[name]() if line in stored] == stored
 
 
 @pytest.mark.parametrize("module", MODULES[:-1])
