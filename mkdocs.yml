@@ -27,7 +27,8 @@ plugins:
           paths: [.]
           options:
             extensions: [docs/tools/public_api.py]
-            docstring_style: null
+            docstring_style: numpy  # public_api.py parses them, and sets the options.
+            docstring_section_style: list
             filters: ["!^_"]
             members_order: alphabetical
             show_object_full_path: true
@@ -39,9 +40,9 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
-  - guide/data-model.md
   - Guide:
+      - index.md
+      - guide/data-model.md
       - guide/arrays.md
       - guide/indexing.md
       - guide/operations.md
@@ -50,12 +51,10 @@ nav:
       - guide/devices.md
       - guide/storage.md
       - guide/scaling-out.md
-  - Other libraries:
       - guide/pytorch.md
       - guide/jax.md
       - guide/arrow.md
       - guide/migrating.md
-  - Examples:
       - guide/demo.md
       - guide/training.md
   - Reference:
@@ -65,8 +64,10 @@ nav:
       - ragged.backward: reference/backward.md
       - ragged.interop: reference/interop.md
       - ragged.interop.dask: reference/dask.md
+      - reference/glossary.md
       - reference/limits.md
       - reference/performance.md
+      - reference/hardware.md
   - Internals:
             - internals/architecture.md
       - internals/adding-an-operation.md
