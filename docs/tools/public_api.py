@@ -6,6 +6,7 @@ neither their signatures nor their docstrings.
 
 import importlib
 import inspect
+import itertools
 import re
 from typing import Any
 
@@ -57,13 +58,38 @@ def _parameters(function: Any) -> griffe.Parameters:
 
 
 def _docstring(value: Any) -> griffe.Docstring | None:
-    """As Markdown: sessions are fenced, and the star of a ragged axis is no emphasis."""
+    """Parsed before it has an owner, or Griffe would take a shape such as `(B, D)` for a type."""
     if not (text := inspect.getdoc(value)):
         return None
-    paragraphs = (
+    docstring = griffe.Docstring(text, parser="numpy", parser_options={"warn_missing_types": False})
+    for section in docstring.parsed:
+        if isinstance(section, griffe.DocstringSectionParameters):
+            section.value = _joined(section.value)
+        if isinstance(section, griffe.DocstringSectionText):
+            section.value = _markdown(section.value)
+        elif not isinstance(section, griffe.DocstringSectionExamples):
+            for entry in section.value if isinstance(section.value, list) else [section.value]:
+                entry.description = _markdown(entry.description)
+    return docstring
+
+
+def _joined(entries: list[griffe.DocstringParameter]) -> list[griffe.DocstringParameter]:
+    """Griffe repeats an entry such as `q, k, v` for each name. The signature shows the defaults."""
+    return [
+        griffe.DocstringParameter(
+            ", ".join(p.name for p in same), annotation=kind, description=text
+        )
+        for (kind, text), same in itertools.groupby(
+            entries, lambda p: (p.annotation, p.description)
+        )
+    ]
+
+
+def _markdown(text: str) -> str:
+    """Sessions are fenced, and the star of a ragged axis is no emphasis."""
+    return "\n\n".join(
         f"```pycon\n{paragraph}\n```"
         if paragraph.startswith(">>>")
         else re.sub(r"(`[^`]*`)|\*", lambda found: found[1] or r"\*", paragraph)
         for paragraph in text.split("\n\n")
     )
-    return griffe.Docstring("\n\n".join(paragraphs))
