@@ -1,4 +1,4 @@
-"""How an operation meets traced arrays, and forward mode. Reverse mode is in `_tape.py`."""
+"""How an operation meets traced arrays, and forward mode. Reverse mode is in `tape.py`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
