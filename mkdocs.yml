@@ -69,9 +69,8 @@ nav:
       - reference/performance.md
       - reference/hardware.md
   - Internals:
-            - internals/architecture.md
+      - internals/architecture.md
       - internals/adding-an-operation.md
-
       - internals/cpu-kernels.md
       - internals/cuda-kernels.md
       - internals/cuda-attention.md
