@@ -8,7 +8,7 @@ nothing here knows of RaggedArray.
 """
 
 from ragged._primitives.arithmetic import segment_arithmetic
-from ragged._primitives.attention import flash_attention, neighborhood
+from ragged._primitives.attention import attention_weights, flash_attention, neighborhood
 from ragged._primitives.base import is_packed, packed
 from ragged._primitives.checks import in_range, valid_offsets
 from ragged._primitives.copy import compress, copy_runs, pad, repeat, segment_ids, unpad
@@ -23,7 +23,6 @@ from ragged._primitives.reduce import (
     segment_sum,
 )
 from ragged._primitives.scan import segment_scan
-from ragged._primitives.scoring import attention_weights, scored_attention
 from ragged._primitives.softmax import segment_softmax
 from ragged._primitives.sort import segment_sort, stable_order
 
@@ -51,7 +50,6 @@ __all__ = [
     "repeat",
     "rotary",
     "scatter_add",
-    "scored_attention",
     "segment_arithmetic",
     "segment_dense",
     "segment_ids",

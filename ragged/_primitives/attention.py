@@ -1,107 +1,213 @@
 """Flash attention, over a band or a neighborhood. Its rules recompute the weights from the lse."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ragged._buffers.devices import namespace
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.devices import kernels_for, namespace
 from ragged._buffers.dtypes import wide_dtype
-from ragged._primitives.base import Backward, Outputs, Primitive, with_packed_heads
+from ragged._primitives.base import (
+    Outputs,
+    Primitive,
+    new_output,
+    packed,
+    seed_of,
+    with_packed_heads,
+)
 from ragged._primitives.operation import Call
-from ragged.kernels.interface import Array, AttentionParams, Kernels, NeighborhoodParams
+from ragged.kernels.interface import (
+    Array,
+    AttentionParams,
+    Kernels,
+    NeighborhoodParams,
+    PerPair,
+    Scoring,
+)
 
 
-class Attention(Primitive):
-    """Takes q, k and v, the offsets of q, and the offsets and lengths of k."""
+class Inputs(NamedTuple):
+    """The arrays that `attention` takes. A call with no scoring option passes only the first six.
+
+    The options are `scale`, `left`, `right` and `top_left`, and then the keywords of `_scoring`.
+    """
+
+    q: Array
+    k: Array
+    v: Array
+    q_offsets: Array
+    k_offsets: Array
+    k_lengths: Array
+    bias: Array = None
+    mask: Array = None
+    pair_offsets: Array = None  # The running total of queries times keys, where that is needed.
+    slopes: Array = None
+    seed: Array = None
+
+
+BIAS = Inputs._fields.index("bias")
+
+
+class Form(NamedTuple):
+    """What a mask or a bias varies by. Its rows are in this order, and its columns are heads."""
+
+    by_item: bool
+    by_query: bool
+    by_key: bool
+
+
+def _params(
+    a: Inputs, *, scale: float, left: int, right: int, top_left: bool, **options: Any
+) -> AttentionParams:
+    return AttentionParams(
+        a.q, a.k, a.v, a.q_offsets, a.k_offsets, a.k_lengths, scale, left, right, top_left,
+        _scoring(a, **options) if options else None,
+    )  # fmt: skip
+
+
+def _scoring(
+    a: Inputs, *, bias: Form, mask: Form, softcap: float, dropout: dict[str, Any], pairs: int
+) -> Scoring:
+    """`pairs` is the last of `pair_offsets`, which only the shapes of results need."""
+    return Scoring(
+        _per_pair(a.mask, mask, a), _per_pair(a.bias, bias, a), a.slopes, softcap,
+        dropout["threshold"], dropout["scale"], seed_of(a.seed, dropout["seed"]),
+    )  # fmt: skip
+
+
+def _per_pair(values: Array | None, form: Any, a: Inputs) -> PerPair | None:
+    if values is None:
+        return None
+    offsets = (a.pair_offsets if form.by_key else a.q_offsets) if form.by_query else a.k_offsets
+    if values.shape[1] != (heads := a.q.shape[1]):
+        values = namespace(values).broadcast_to(values, (len(values), heads))
+    return PerPair(values, offsets[:-1] if form.by_item else None, form.by_query, form.by_key)
+
+
+class _Flash(Primitive):
+    """Takes q, k and v first, and gives the output and the lse."""
 
     differentiable: Sequence[int] = (0, 1, 2)
+    lay_out = staticmethod(with_packed_heads)
 
     def outputs(self, q: Array, k: Array, v: Array, *_: Array, **options: Any) -> Outputs:
         rows, heads, _size = q.shape
         return [((rows, heads, v.shape[2]), q.dtype), ((rows, heads), wide_dtype(q.dtype))]
 
-    def lay_out(self, a: Array) -> Array:
-        return with_packed_heads(a)
-
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.attention(AttentionParams(*arrays[:6], **options), *arrays[6:])
-
     def residuals(self, call: Call) -> Iterable[Any]:
         return *call.inputs, *call.outputs
 
-    def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
-        d_out = or_zero_rows(d_out, call.outputs[0])
-        return _backward(*call.inputs, *call.outputs, d_out, d_lse, **call.options)
+
+class _Attention(_Flash):
+    """Takes `Inputs`."""
+
+    differentiable = (0, 1, 2, BIAS)
+
+    def name(self, **options: Any) -> str:
+        return "attention"
+
+    def operand_name(self, place: int) -> str:
+        return "alibi_slopes"  # The only floats that have no rule.
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        *inputs, out, lse = arrays
+        kernels.attention(_params(Inputs(*inputs), **options), out, lse)
+
+    def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Any]:
+        a, (out, lse) = Inputs(*_laid_out(*call.inputs)), map(packed, call.outputs)
+        kernels, d_qkv = kernels_for(out), _empty_like(a.q, a.k, a.v)
+        form = call.options["bias"] if a.bias is not None and call.wanted[BIAS] else None
+        d_scores = table = None
+        if form and form.by_key:
+            rows = call.options["pairs"] if form.by_query else len(a.k)
+            d_scores = new_output(kernels, (rows, lse.shape[1]), lse.dtype, lse)
+            table = _per_pair(d_scores, form._replace(by_item=True), a)
+        elif form and d_lse is not None:
+            # What is added to all of a query's scores moves nothing but its lse.
+            d_scores = namespace(lse).where(lse == -np.inf, 0, d_lse)
+        d_out, d_lse = _laid_out(_or_zeros(d_out, out), d_lse)
+        params = _params(a, **call.options)
+        kernels.attention_backward(params, out, lse, d_out, d_lse, *d_qkv, table)
+        if d_scores is None or d_scores.size == 0:
+            return Inputs(*d_qkv, None, None, None)
+        return Inputs(*d_qkv, None, None, None, bias=_summed_to(d_scores, a.bias))
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
-        given = map(or_zero_rows, tangents[:3], call.inputs)
-        return _tangent(*call.inputs, *call.outputs, *given, **call.options)
+        a, t = Inputs(*_laid_out(*call.inputs)), Inputs(*_laid_out(*tangents))
+        (out, lse), results = map(packed, call.outputs), _empty_like(*call.outputs)
+        t_qkv = map(_or_zeros, (t.q, t.k, t.v), a)
+        t_bias = _per_pair(t.bias, call.options.get("bias"), a)
+        params = _params(a, **call.options)
+        kernels_for(out).attention_tangent(params, out, lse, *t_qkv, *results, t_bias)
+        return results
 
 
-def or_zero_rows(a: Array | None, like: Array) -> Array:
+class _Weights(Primitive):
+    """Takes the lse and then `Inputs`. The public function gives the weights their derivatives."""
+
+    differentiable = ()
+    lay_out = staticmethod(with_packed_heads)
+
+    def outputs(self, lse: Array, q: Array, *_: Array, pairs: int, **options: Any) -> Outputs:
+        return [((pairs, q.shape[1]), q.dtype)]
+
+    def forward(self, kernels: Kernels, lse: Array, *arrays: Array, **options: Any) -> None:
+        *inputs, out = arrays
+        a = Inputs(*inputs)
+        kernels.attention_weights(_params(a, **options), lse, a.pair_offsets, out)
+
+
+class _Neighborhood(_Flash):
+    """Takes q, k and v, their offsets, and each axis's sizes. Only its own rules read the lse."""
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        q, k, v, offsets, *sizes, out, lse = arrays
+        kernels.neighborhood(NeighborhoodParams(q, k, v, offsets, sizes, **options), out, lse)
+
+    def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
+        q, k, v, offsets, *sizes, d_out = _laid_out(*call.inputs, d_out)
+        params = NeighborhoodParams(q, k, v, offsets, sizes, **call.options)
+        (out, lse), d_qkv = map(packed, call.outputs), _empty_like(q, k, v)
+        kernels_for(q).neighborhood_backward(params, out, lse, d_out, *d_qkv)
+        return d_qkv
+
+    def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
+        q, k, v, offsets, *sizes = _laid_out(*call.inputs)
+        params = NeighborhoodParams(q, k, v, offsets, sizes, **call.options)
+        (out, lse), results = map(packed, call.outputs), _empty_like(*call.outputs)
+        t_qkv = _laid_out(*map(_or_zeros, tangents, (q, k, v)))
+        kernels_for(q).neighborhood_tangent(params, out, lse, *t_qkv, *results)
+        return results
+
+
+def _laid_out(*arrays: Array | None) -> list[Array]:
+    return [None if a is None else with_packed_heads(a) for a in arrays]
+
+
+def _empty_like(*arrays: Array) -> list[Array]:
+    kernels = kernels_for(arrays[0])
+    return [new_output(kernels, a.shape, a.dtype, a) for a in arrays]
+
+
+def _or_zeros(a: Array | None, like: Array) -> Array:
+    """A derivative in full, where None stood for 0. All rows and heads share one row of zeros."""
     if a is not None:
         return a
     xp = namespace(like)
     return xp.broadcast_to(xp.zeros(like.shape[2], dtype=like.dtype), like.shape)
 
 
-class Derivative(Backward):
-    """Takes inputs of the forward, then its results, packed, then any derivatives."""
-
-    def lay_out(self, a: Array) -> Array:
-        return with_packed_heads(a)
-
-
-class _AttentionBackward(Derivative):
-    def outputs(self, *inputs: Array, **_: Any) -> Outputs:
-        return [(a.shape, a.dtype) for a in inputs[:3]]
-
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.attention_backward(AttentionParams(*arrays[:6], **options), *arrays[6:])
+def _summed_to(d_scores: Array, bias: Array) -> Array:
+    """Over the items and the heads that share the bias."""
+    stacked = d_scores.reshape(-1, len(bias), d_scores.shape[1])
+    for axis, size in ((2, bias.shape[1]), (0, 1)):
+        if stacked.shape[axis] != size:
+            sums = _primitives.segment_sum(*_primitives.segment_dense(stacked, (axis,)))
+            stacked = sums.reshape(*stacked.shape[:axis], 1, *stacked.shape[axis + 1 :])
+    return stacked[0]
 
 
-class _AttentionTangent(Derivative):
-    def outputs(self, *inputs: Array, **_: Any) -> Outputs:
-        return [(a.shape, a.dtype) for a in inputs[6:8]]
-
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.attention_tangent(AttentionParams(*arrays[:6], **options), *arrays[6:])
-
-
-class _Neighborhood(Attention):
-    """Takes q, k and v, their offsets, and each axis's sizes. Only its own rules read the lse."""
-
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.neighborhood(*_with_grouped_sizes(arrays, options))
-
-    def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Array]:
-        return _neighborhood_backward(*call.inputs, *call.outputs, d_out, **call.options)
-
-    def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
-        given = map(or_zero_rows, tangents[:3], call.inputs)
-        return _neighborhood_tangent(*call.inputs, *call.outputs, *given, **call.options)
-
-
-class _NeighborhoodBackward(_AttentionBackward):
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.neighborhood_backward(*_with_grouped_sizes(arrays, options))
-
-
-class _NeighborhoodTangent(Derivative):
-    def outputs(self, *inputs: Array, **_: Any) -> Outputs:
-        return [(a.shape, a.dtype) for a in inputs[-5:-3]]
-
-    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
-        kernels.neighborhood_tangent(*_with_grouped_sizes(arrays, options))
-
-
-def _with_grouped_sizes(arrays: Sequence[Array], options: dict[str, Any]) -> list[Any]:
-    end = 4 + len(options["windows"])
-    return [NeighborhoodParams(*arrays[:4], arrays[4:end], **options), *arrays[end:]]
-
-
-flash_attention = Attention()
+flash_attention = _Attention()
+attention_weights = _Weights()
 neighborhood = _Neighborhood()
-_neighborhood_backward = _NeighborhoodBackward()
-_neighborhood_tangent = _NeighborhoodTangent()
-_backward = _AttentionBackward()
-_tangent = _AttentionTangent()

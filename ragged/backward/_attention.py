@@ -9,19 +9,20 @@ from ragged._autodiff.transforms import vjp
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
+from ragged._core.typing import Kind, Operand
 from ragged._nn.attention import forward as _attention
 from ragged._nn.attention import scoring
 from ragged._nn.attention.neighborhood import neighborhoods
 from ragged._numpy.manipulation.axes import make_ragged
+from ragged._primitives.attention import BIAS
 from ragged._primitives.operation import Call, or_zeros
-from ragged._primitives.scoring import BIAS
 from ragged.backward._common import gradients, has_gradient, pull
 from ragged.kernels.interface import Array
 
 
 def attention(
     grad: Any,
-    q: Any,
+    q: Operand[Kind],
     k: Any,
     v: Any,
     *,
@@ -38,14 +39,38 @@ def attention(
     return_weights: bool = False,
     result: Any = None,
     lse: Any = None,
-) -> tuple[Any, ...]:
-    """The gradients of q, k and v, and then that of `bias` if there is one.
+) -> tuple[Kind, *tuple[Any, ...]]:
+    """The backward pass of `ragged.attention`.
 
-    Unless both the forward's `result` and its `lse` are given, they are computed again. If the
-    forward returns a tuple, `grad` may be one too, with None for 0, and so may `result`.
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape. If the forward call returns a tuple, this may be
+        one too, with None for 0.
+    q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed
+        As in the forward call.
+    return_lse, return_weights
+        As in the forward call. They say what a tuple in `grad` or `result` holds.
+    result, lse
+        The forward call's results. Unless both are given, here or as a tuple in `result`, they are
+        computed again.
+
+    Returns
+    -------
+    d_q, d_k, d_v
+        In the shapes and dtype of q, k and v.
+    d_bias
+        Only if there is a `bias`, in its shape. It is None for a bias of integers.
+
+    Examples
+    --------
+    >>> q = ragged.from_lengths(np.zeros((3, 1, 1)), [2, 1])
+    >>> d_q, d_k, d_v = ragged.backward.attention(ragged.ones_like(q), q, q, q, causal=True)
+    >>> d_v.values.ravel().round(6)  # Each key's total weight.
+    array([1.5, 0.5, 1. ])
     """
     refuse_traced(q, k, v, mask, bias, alibi_slopes)
-    parameters, primitive, inputs, options, _ = _attention.checked(
+    parameters, inputs, options, _ = _attention.checked(
         q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed, False
     )
     grad, d_lse, d_weights = _spread(grad, "grad", return_lse, return_weights)
@@ -55,7 +80,7 @@ def attention(
     lse, (queries, _, values) = lse if given_lse is None else given_lse, inputs[:3]
     (q, k, v, bias), count = parameters, 3 if bias is None else 4
     moving = parameters[: 3 + has_gradient(bias)]
-    if d_weights is not None:  # Their derivatives are a composition, and no rule of their own.
+    if d_weights is not None:  # The weights have no rule: their derivatives are a composition.
 
         def forward(q: Any, k: Any, v: Any, bias: Any = bias) -> Any:
             return _attention.attention(
@@ -77,10 +102,9 @@ def attention(
     grads = rows(grad, "grad", values.shape[2]), rows(d_lse, "the gradient of lse")
     outputs = [rows(result, "result", values.shape[2]), rows(lse, "lse")]
     if outputs[0] is None or outputs[1] is None:
-        outputs = primitive(*inputs, **options)
-    wanted = [True] * BIAS + [has_gradient(bias)]
-    call = Call(inputs, list(map(_primitives.packed, outputs)), options, wanted)
-    found = pull(primitive, call, *grads)
+        outputs = _primitives.flash_attention(*inputs, **options)
+    call = Call(inputs, outputs, options, wanted=[True] * BIAS + [has_gradient(bias)])
+    found = pull(_primitives.flash_attention, call, *grads)
     d_bias = None
     if has_gradient(bias):  # Back through the broadcasts and casts that laid it out.
         laid_out, back = vjp(lambda bias: scoring.as_pairs(bias, "bias", q, k)[0], bias)
@@ -99,7 +123,7 @@ def _spread(given: Any, name: str, has_lse: bool, has_weights: bool) -> tuple[An
 
 def neighborhood_attention(
     grad: Any,
-    q: Any,
+    q: Operand[Kind],
     k: Any,
     v: Any,
     kernel_size: int | Sequence[int],
@@ -108,13 +132,33 @@ def neighborhood_attention(
     dilation: int | Sequence[int] = 1,
     causal: bool | Sequence[bool] = False,
     scale: float | None = None,
-) -> tuple[Any, Any, Any]:
-    """The gradients of q, k and v. The forward is computed again."""
+) -> tuple[Kind, Any, Any]:
+    """The backward pass of `ragged.neighborhood_attention`, which computes the forward again.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    q, k, v, kernel_size, stride, dilation, causal, scale
+        As in the forward call.
+
+    Returns
+    -------
+    d_q, d_k, d_v
+        In the shapes and dtype of q, k and v.
+
+    Examples
+    --------
+    >>> q = ragged.from_lengths(np.zeros((4, 1, 1)), [4])
+    >>> d_q, d_k, d_v = ragged.backward.neighborhood_attention(ragged.ones_like(q), q, q, q, 2)
+    >>> d_v.values.ravel().round(6)  # Half for each window that holds the key.
+    array([1. , 1.5, 1. , 0.5])
+    """
     refuse_traced(q, k, v)
     problem = neighborhoods(q, k, v, kernel_size, stride, dilation, causal, scale)
-    (q, _, v), inputs, options = problem.parameters, problem.inputs, problem.options
-    grad = accept(grad, "grad", (*q.shape[:-1], v.shape[-1]), inputs[0], q.dtype)
-    rows = make_ragged(grad, range(1, q.ndim - 2))._values
+    (queries, _, values), inputs, options = problem.parameters, problem.inputs, problem.options
+    grad = accept(grad, "grad", (*queries.shape[:-1], values.shape[-1]), inputs[0])
+    rows = make_ragged(grad, range(1, grad.ndim - 2))._values
     call = Call(inputs, _primitives.neighborhood(*inputs, **options), options, [True] * 3)
     found = enumerate(pull(_primitives.neighborhood, call, rows, None))
     return gradients(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from ragged import _primitives
 from ragged._buffers.devices import require_same_device
@@ -12,11 +12,11 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, describe_difference
 from ragged._core.operands import unwrap
 from ragged._core.public import public
+from ragged._core.typing import Kind, Operand
 from ragged._nn.attention import scoring
 from ragged._nn.attention.weights import weights_of
 from ragged._numpy.creation.from_buffers import from_dense
-from ragged._primitives.operation import Operation
-from ragged._primitives.scoring import Extras
+from ragged._primitives.attention import Inputs
 from ragged.kernels.interface import Array
 
 _MAX_HEAD_SIZE = 256
@@ -25,6 +25,35 @@ MAX_LENGTH = 2**29
 _UNBOUNDED = -1
 
 
+class Options(TypedDict, total=False):
+    """The keywords of `attention` that leave the type of its result alone."""
+
+    causal: bool | Literal["top_left"]
+    window: Sequence[int | None] | None
+    scale: float | None
+    mask: Any
+    bias: Any
+    softcap: float | None
+    alibi_slopes: Any
+    dropout: float
+    seed: Any
+
+
+@overload
+def attention(
+    q: Operand[Kind], k: Any, v: Any, *, return_lse: Literal[False] = False,
+    return_weights: Literal[False] = False, **options: Unpack[Options],
+) -> Kind: ...  # fmt: skip
+@overload
+def attention(
+    q: Operand[Kind], k: Any, v: Any, *, return_lse: Literal[True],
+    return_weights: Literal[False] = False, **options: Unpack[Options],
+) -> tuple[Kind, Kind]: ...  # fmt: skip
+@overload
+def attention(
+    q: Any, k: Any, v: Any, *, return_lse: bool = False, return_weights: bool = False,
+    **options: Unpack[Options],
+) -> Any: ...  # fmt: skip
 # The bias and the slopes go into the scores, which are float32 anyway.
 @public(autocast="half", uncast=("bias", "alibi_slopes"))
 def attention(
@@ -46,31 +75,66 @@ def attention(
 ) -> Any:
     """`softmax(scale * q @ k.T) @ v` for each item and head, with no score matrix in memory.
 
-    q is (B, Lq*, H, D), k is (B, Lk*, Hkv, D) and v is (B, Lk*, Hkv, Dv); any of them may be
-    dense. Head h reads key head `h // (H // Hkv)`. `scale` defaults to `D ** -0.5`.
+    This is flash attention over a ragged batch. Any of q, k and v may be dense.
 
-    Query i sits at key position `i + Lk - Lq`, so the last query lines up with the last key (at i
-    if `causal="top_left"`). `causal` hides the keys after that position. `window=(left, right)`
-    shows only so many keys before and after it; None leaves a side open. A query that sees no key
-    gives 0.
+    Query i sits at key position `i + Lk - Lq`, so the last query lines up with the last key. A
+    query that sees no key gives 0, and an lse of -inf. A hidden key has no effect on the query,
+    even if it holds NaN. Scores go through `scale`, `softcap`, `bias`, `alibi_slopes` and `mask`
+    in that order.
 
-    A scaled score s becomes `softcap * tanh(s / softcap)`, gains `bias`, and loses its head's entry
-    of `alibi_slopes` times the distance from query to key. `mask` is False for keys to hide; it and
-    `bias` broadcast to (B, H, Lq*, Lk*). `dropout` zeroes weights at random, by `seed`.
+    Parameters
+    ----------
+    q : (B, Lq*, H, D)
+        The queries. q, k and v share one floating dtype, and D and Dv are at most 256.
+    k : (B, Lk*, Hkv, D)
+        The keys. Query head h reads key head `h // (H // Hkv)`, as in GQA.
+    v : (B, Lk*, Hkv, Dv)
+        The values.
+    causal : bool or "top_left"
+        Hide the keys after each query's position. With "top_left", query i sits at position i.
+    window : (left, right)
+        Show only so many keys before and after that position. None leaves a side open.
+    scale
+        The factor on every score; `D ** -0.5` by default.
+    mask : bools that broadcast to (B, H, Lq*, Lk*)
+        False hides a key from a query.
+    bias : numbers that broadcast to (B, H, Lq*, Lk*)
+        Added to the scores. It has a gradient, and -inf hides a key.
+    softcap
+        A score s becomes `softcap * tanh(s / softcap)`.
+    alibi_slopes : (H,) or (B, H)
+        A score loses its head's slope times the distance from the query to the key.
+    dropout
+        The probability that a weight is zeroed. The others are scaled up to make up for it.
+    seed
+        Which weights `dropout` zeroes, as in `ragged.nn.dropout`.
+    return_lse, return_weights
+        Return a tuple that also has `lse`, `weights`, or both.
 
-    `return_lse` also returns the (B, Lq*, H) log-sum-exp of the scores, and `return_weights` then
-    the (B, H, Lq*, Lk*) weights, after dropout.
+    Returns
+    -------
+    out : (B, Lq*, H, Dv)
+        Dense if q is.
+    lse : (B, Lq*, H)
+        The log-sum-exp of each query's scores, in float32 (float64 for float64).
+    weights : (B, H, Lq*, Lk*)
+        The softmax of the scores, after dropout.
 
+    Examples
+    --------
     >>> q = ragged.from_lengths(np.zeros((3, 1, 1)), [3])
     >>> v = q.with_values(np.array([10.0, 20.0, 60.0]).reshape(3, 1, 1))
     >>> ragged.attention(q, q, v, causal=True).values.ravel().round(6)
     array([10., 15., 30.])
+    >>> out, lse = ragged.attention(q, q, v, window=(1, 0), return_lse=True)
+    >>> np.exp(lse.values).ravel().round(6)  # Scores of 0, so this counts each query's keys.
+    array([1., 2., 2.])
     """
     problem = checked(
         q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed,
         return_weights,
     )  # fmt: skip
-    out, lse = problem.primitive(*problem.inputs, **problem.options)
+    out, lse = _primitives.flash_attention(*problem.inputs, **problem.options)
     q = problem.parameters[0]
     if not (return_lse or return_weights):
         return _like(q, out)
@@ -81,10 +145,9 @@ def attention(
 
 
 class Problem(NamedTuple):
-    """The checked arguments of `attention`, and the call of a primitive."""
+    """The checked arguments of `attention`, and the call of its primitive."""
 
     parameters: tuple[Any, ...]  # q, k, v and the bias.
-    primitive: Operation
     inputs: tuple[Array, ...]
     options: dict[str, Any]
     pairs: Any = None  # The Levels of (B, Lq*, Lk*), if anything has an entry for each pair.
@@ -94,6 +157,7 @@ def checked(
     q: Any, k: Any, v: Any, causal: Any, window: Any, scale: float | None, mask: Any, bias: Any,
     softcap: Any, slopes: Any, dropout: Any, seed: Any, return_weights: bool,
 ) -> Problem:  # fmt: skip
+    """The checks and the shape logic of both `attention` and `backward.attention`."""
     q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
     queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
     check_heads(queries, keys, values)
@@ -109,7 +173,7 @@ def checked(
     inputs = queries._values, keys._values, values._values, *cuts
     options: dict[str, Any] = {"scale": checked_scale(scale, queries)} | band
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:
-        return Problem((q, k, v, None), _primitives.flash_attention, inputs, options)
+        return Problem((q, k, v, None), inputs, options)
 
     bias, mask = scoring.as_table(bias, "bias", q), scoring.as_table(mask, "mask", q)
     biases, options["bias"] = scoring.as_pairs(bias, "bias", q, k)
@@ -122,8 +186,8 @@ def checked(
         pairs = queries._layout.levels.below(keys._dim)
         offsets = pairs.runs(0)._beside(queries._values).offsets
     options |= {"softcap": scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
-    extras = Extras(biases, masks, offsets, scoring.as_slopes(slopes, q), held)
-    return Problem((q, k, v, bias), _primitives.scored_attention, inputs + extras, options, pairs)
+    inputs = Inputs(*inputs, biases, masks, offsets, scoring.as_slopes(slopes, q), held)
+    return Problem((q, k, v, bias), inputs, options, pairs)
 
 
 def _like(q: Any, rows: Array) -> Any:
@@ -157,7 +221,7 @@ def check_rows(rows: Dim, name: str) -> None:
 
 
 def check_heads(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
-    """All that the three must agree on, but for their lengths."""
+    """Check that q, k and v agree in everything but their lengths."""
     if not q._segments is k._segments is v._segments:
         require_same_device(q._values, "q", k._values, "k")
         require_same_device(q._values, "q", v._values, "v")

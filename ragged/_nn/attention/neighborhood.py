@@ -9,6 +9,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import unwrap
 from ragged._core.public import public
+from ragged._core.typing import Kind, Operand
 from ragged._nn.attention.forward import MAX_LENGTH, check_heads, check_rows, checked_scale
 from ragged._numpy.manipulation.axes import make_ragged, regular_as
 from ragged.kernels.interface import Array, Window
@@ -16,7 +17,7 @@ from ragged.kernels.interface import Array, Window
 
 @public(autocast="half")
 def neighborhood_attention(
-    q: Any,
+    q: Operand[Kind],
     k: Any,
     v: Any,
     kernel_size: int | Sequence[int],
@@ -25,14 +26,36 @@ def neighborhood_attention(
     dilation: int | Sequence[int] = 1,
     causal: bool | Sequence[bool] = False,
     scale: float | None = None,
-) -> Any:
+) -> Kind:
     """`attention` in which each query sees a window of `kernel_size` keys along each spatial axis.
 
-    q, k and v are (B, *spatial, heads, features), with one to three spatial axes, each ragged or
-    regular. At an edge the window slides inward and keeps its size; an item that is smaller than
-    the window attends to what it has. Runs of `stride` queries share a window, whose keys are
-    `dilation` apart. `causal` ends it at the query. Each is one value, or one for each axis.
+    The windows are NATTEN's. At an edge the window slides inward and keeps its size. An item that
+    is smaller than the window attends to what it has. `kernel_size`, `stride`, `dilation` and
+    `causal` are each one value, or one for each spatial axis.
 
+    Parameters
+    ----------
+    q, k, v : (B, *spatial, heads, features)
+        They have the same one to three spatial axes, each ragged or regular. Heads and dtypes are
+        as in `attention`.
+    kernel_size
+        The number of keys in a window.
+    stride
+        Runs of so many queries share a window. It is at most `kernel_size`.
+    dilation
+        The distance between a window's keys.
+    causal
+        End the window at the query.
+    scale
+        The factor on every score; `D ** -0.5` by default.
+
+    Returns
+    -------
+    out : (B, *spatial, H, Dv)
+        Dense if q is.
+
+    Examples
+    --------
     >>> q = ragged.from_lengths(np.zeros((6, 1, 1)), [4, 2])
     >>> v = q.with_values(np.array([0.0, 3, 6, 12, 1, 2]).reshape(6, 1, 1))
     >>> ragged.neighborhood_attention(q, q, v, 3).values.ravel().round(6)
@@ -40,7 +63,8 @@ def neighborhood_attention(
     """
     problem = neighborhoods(q, k, v, kernel_size, stride, dilation, causal, scale)
     out, _ = _primitives.neighborhood(*problem.inputs, **problem.options)
-    return problem.laid_out(0, out)
+    result: Kind = problem.laid_out(0, out)
+    return result
 
 
 class Neighborhoods(NamedTuple):
@@ -59,6 +83,7 @@ class Neighborhoods(NamedTuple):
 def neighborhoods(
     q: Any, k: Any, v: Any, kernel_size: Any, stride: Any, dilation: Any, causal: Any, scale: Any
 ) -> Neighborhoods:
+    """The checks and the shape logic of `neighborhood_attention` and of its backward pass."""
     parameters = [unwrap(a, name)[0] for a, name in zip((q, k, v), "qkv", strict=True)]
     for a, name in zip(parameters, "qkv", strict=True):
         _check_axes(a, name, parameters[0].ndim)

@@ -14,7 +14,7 @@ from ragged._numpy.manipulation.axes import make_ragged
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.math.choosing import clip, where
 from ragged._numpy.math.ufuncs import isinf
-from ragged._primitives.scoring import Form
+from ragged._primitives.attention import Form
 from ragged.kernels.interface import Array
 
 

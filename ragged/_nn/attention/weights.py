@@ -16,14 +16,14 @@ from ragged._numpy.math.ufuncs import exp, isfinite, tanh
 def weights_of(problem: Any, lse: Any, rows_of_lse: Any) -> Any:
     """(B, H, Lq*, Lk*), with a regular axis for a dense q or k."""
     q, k, _, bias = problem.parameters
-    inputs = map(primal, (*problem.inputs, rows_of_lse))
+    inputs = map(primal, (rows_of_lse, *problem.inputs))
     (rows,) = _primitives.attention_weights(*inputs, **problem.options)
     shape = q.shape[0], q.shape[2], q.shape[1], k.shape[1]
     weights = regular_as(assemble(rows, problem.pairs, (2, 3)), shape)
     if not any(map(is_followed, (q, k, bias))):
         return weights
-    # A weight is exp(exponent) times what no derivative moves. So it keeps its value, and gains
-    # its derivatives, if it is multiplied by exp(exponent - the same as a constant).
+    # The kernel's weights are constants. A weight is exp(score - lse) times dropout's factor, so
+    # multiplying it by exp(exponent - detach(exponent)), which is 1, gives it its derivatives.
     with np.errstate(all="ignore"):
         exponent = _scores(q, k, lse.dtype, problem.options) - lse.swapaxes(1, 2)[..., None]
         if bias is not None:
