@@ -39,14 +39,14 @@ from ragged._numpy.creation.from_buffers import (
 )
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.padding import from_padded
-from ragged._numpy.indexing.take import embedding_bag, take
+from ragged._numpy.indexing.embedding_bag import embedding_bag
+from ragged._numpy.indexing.take import take
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.axes import expand_dims, squeeze
 from ragged._numpy.manipulation.balancing import balanced_split
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate, split, stack
-from ragged._numpy.math.choosing import clip, where
-from ragged._numpy.math.comparing import allclose, array_equal
+from ragged._numpy.math.logic import allclose, array_equal, clip, where
 from ragged._numpy.math.matmul import matmul
 from ragged._numpy.math.reductions import (
     all,

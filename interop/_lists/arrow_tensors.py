@@ -74,7 +74,7 @@ def as_tensors(x: Any) -> tuple[Array, Array, Tensors]:
     Ragged axes are stored first, as they lie in the values.
     """
     x, values = unwrap(as_plain(x), device="cpu")
-    if x.ndim < 2 or layout_of(x).levels.pinned:
+    if x.ndim < 2 or layout_of(x).levels.max_depth:
         raise ValueError(f"the items of {x.shape} are not tensors; export them as lists")
     ragged = layout_of(x).axes
     stored = [*ragged, *(axis for axis in range(1, x.ndim) if axis not in ragged)]

@@ -13,7 +13,7 @@ from ragged._buffers.inputs import column_library
 from ragged._buffers.memory import read_only
 from ragged._core.array import RaggedArray
 from ragged._numpy.creation.from_buffers import from_dense
-from ragged._numpy.creation.from_items import as_axes, settle
+from ragged._numpy.creation.from_items import as_axes, with_ragged_axes
 from ragged.interop._bridge.arguments import optional_library
 from ragged.interop._lists.arrow_nodes import as_chunked, read_arrow
 from ragged.interop._lists.awkward_nodes import read_awkward
@@ -51,7 +51,7 @@ def import_lists(
         x = from_dense(dense if dense.ndim > 1 else dense.reshape(0, 0))
         found = rearranged(found, x, request.copy, OUT_OF_ORDER)
     if ragged_axes is not None:
-        x = settle(found.array, as_axes(ragged_axes))
+        x = with_ragged_axes(found.array, as_axes(ragged_axes))
         found = rearranged(found, x, request.copy, "ragged_axes changes their order")
 
     return _handed_over(found.array, found.is_copy, copy)

@@ -11,7 +11,7 @@ from ragged._buffers.devices import device_guard, device_of, require_same_device
 from ragged._buffers.dtypes import DType, require_real
 from ragged._buffers.memory import owner_of
 from ragged._core.array import RaggedArray
-from ragged._core.operands import cast, has_shape, is_traced, unwrap, values_of
+from ragged._core.operands import cast, has_shape, is_traced, rewrap, unwrap, values_of
 from ragged._core.shape import Shape
 from ragged.kernels.interface import Array
 
@@ -25,7 +25,7 @@ def accept(given: Any, name: str, shape: Shape, beside: Array, dtype: DType | No
     if not has_shape(given, shape):
         raise ValueError(f"{name} must have shape {shape}, not {given.shape}")
     values = cast(values, beside.dtype if dtype is None else dtype)
-    return given._around(values) if isinstance(given, RaggedArray) else values
+    return rewrap(given, values)
 
 
 def refuse_traced(*arrays: Any) -> None:
@@ -54,11 +54,8 @@ def as_own(a: Array, dtype: DType, *, copy: bool = False) -> Array:
 
 def _is_small_part(a: Array) -> bool:
     """Whether `a` would keep much more memory alive than it needs."""
-    owner = owner_of(a)
-    held: int = (
-        owner.nbytes if isinstance(owner, np.ndarray) else 0 if a.base is None else a.base.nbytes
-    )
-    return held > 2 * int(a.nbytes) + 1024
+    whole = owner_of(a) if isinstance(a, np.ndarray) else a.base
+    return whole is not None and whole.nbytes > 2 * a.nbytes + 1024
 
 
 def as_result(x: Any, values: Array) -> Any:
@@ -68,7 +65,7 @@ def as_result(x: Any, values: Array) -> Any:
 
 
 class Allocations:
-    """Memory that is spoken for. A caller may write to what it gets, so that must lie elsewhere."""
+    """The allocations in use. Callers may write to results, so a result must not lie in one."""
 
     def __init__(self) -> None:
         self._owners: dict[int, Any] = {}

@@ -19,8 +19,8 @@ from ragged.kernels.interface import FINGERPRINT_BYTES, Array
 _LARGEST_COPIED = 4 * 2**20
 # What is read-only will hardly change, so it is copied only where that is quicker than a check.
 _LARGEST_READ_ONLY_COPIED = 64 * 2**10
-# Elements with gaps between them are packed for their fingerprint, in up to this many pieces.
-_PIECES, _LEAST_PIECE = 16, 256 * 2**10
+# Elements with gaps between them are packed for their fingerprint, in up to this many chunks.
+_CHUNKS, _MIN_CHUNK = 16, 256 * 2**10
 
 
 class Snapshot:
@@ -38,7 +38,7 @@ class Snapshot:
             self.values, self.copied_bytes = compact_copy(a), size
         else:
             with device_guard(a):
-                self._fingerprints = list(map(_fingerprint, _packed_pieces(a)))
+                self._fingerprints = list(map(_fingerprint, _packed_chunks(a)))
 
     def check(self) -> None:
         """On a GPU this does not wait, and a failure is a device-side assertion."""
@@ -47,9 +47,9 @@ class Snapshot:
         a, expected = self.values, iter(self._fingerprints)
         try:
             with device_guard(a):
-                for piece in _packed_pieces(a):
-                    kernels_for(a).check_fingerprint(piece, next(expected))
-                    del piece  # Before the next one is made.
+                for chunk in _packed_chunks(a):
+                    kernels_for(a).check_fingerprint(chunk, next(expected))
+                    del chunk  # Before the next one is made.
         except RuntimeError as error:
             error.add_note(f"The array was read as {a.dtype} of shape {a.shape}.")
             raise
@@ -74,7 +74,7 @@ def _largest_copied(a: Array) -> float:
     return _LARGEST_COPIED if is_float(a.dtype) else math.inf
 
 
-def _packed_pieces(a: Array) -> Iterator[Array]:
+def _packed_chunks(a: Array) -> Iterator[Array]:
     """The stored elements, in the order of memory. What lies between them may change freely."""
     a = _without_repeats(a)
     if not a.flags.c_contiguous:
@@ -83,8 +83,8 @@ def _packed_pieces(a: Array) -> Iterator[Array]:
     if a.flags.c_contiguous:
         yield a
         return
-    a = a.swapaxes(0, next((axis for axis, size in enumerate(a.shape) if size >= _PIECES), 0))
-    step = math.ceil(len(a) / min(_PIECES, a.nbytes / _LEAST_PIECE))
+    a = a.swapaxes(0, next((axis for axis, size in enumerate(a.shape) if size >= _CHUNKS), 0))
+    step = math.ceil(len(a) / min(_CHUNKS, a.nbytes / _MIN_CHUNK))
     for start in range(0, len(a), step):
         yield a[start : start + step].copy(order="C")
 

@@ -11,7 +11,7 @@ from ragged._autodiff.snapshots import Snapshot
 from ragged._autodiff.traces import Trace
 from ragged._buffers.allocation import astype, call_ufunc, zeros
 from ragged._buffers.devices import device_guard, is_dense, namespace
-from ragged._buffers.dtypes import DType, wide_dtype
+from ragged._buffers.dtypes import wide_dtype
 from ragged._primitives.operation import Call, Operation, Patch, as_array
 from ragged.kernels.interface import Array
 
@@ -114,27 +114,21 @@ class Gradients:
             if link in self._own:
                 self._sums[link][grad.key if isinstance(grad, Patch) else ...] += values
             elif isinstance(grad, Patch):
-                self._start_sum(link, before, like.shape, wide, values)[grad.key] += values
+                if before is not None:
+                    start = astype(before, wide)
+                elif type(values) is np.ndarray:
+                    start = zeros(like.shape, wide)
+                else:
+                    start = namespace(values).zeros(like.shape, dtype=wide)
+                start[grad.key] += values
+                self._sums[link] = start
+                self._own.add(link)
             elif before is None:
                 self._sums[link] = values
             else:
-                self._sums[link] = as_array(
-                    call_ufunc(np.add, astype(before, wide, copy=False), values)
-                )
+                before = astype(before, wide, copy=False)
+                self._sums[link] = as_array(call_ufunc(np.add, before, values))
                 self._own.add(link)
-
-    def _start_sum(
-        self, link: Any, before: Array | None, shape: tuple[int, ...], dtype: DType, beside: Array
-    ) -> Array:
-        if before is not None:
-            start = astype(before, dtype)
-        elif type(beside) is np.ndarray:
-            start = zeros(shape, dtype)
-        else:
-            start = namespace(beside).zeros(shape, dtype=dtype)
-        self._sums[link] = start
-        self._own.add(link)
-        return start
 
     def pop(self, link: Any) -> Array | None:
         return self._sums.pop(link, None)

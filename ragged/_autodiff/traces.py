@@ -78,7 +78,7 @@ class Trace(ABC):
         refuse_leaving()
 
     def unfollowed(self, a: Tracer) -> Array:
-        """`released` where the user did not ask for numbers, so no gradient may be at stake."""
+        """`released`, for a conversion that the user did not ask for: it may lose no gradient."""
         refuse_leaving()
 
     @abstractmethod

@@ -49,9 +49,8 @@ def value_and_grad(
 ) -> Callable[..., Any]:
     """As `grad`, but the new function gives `(what f returns, gradient)`."""
     several = isinstance(argnums, Sequence)
-    chosen = [
-        as_int(n, "argnums") for n in (argnums if isinstance(argnums, Sequence) else [argnums])
-    ]
+    named = argnums if isinstance(argnums, Sequence) else [argnums]
+    chosen = [as_int(n, "argnums") for n in named]
 
     @functools.wraps(f)
     def both(*args: Any, **options: Any) -> Any:
@@ -139,7 +138,7 @@ def detach(x: Any) -> Any:
     return map_leaves(leaf, "x", x)
 
 
-class _End:
+class _Leaf:
     """An argument or a result of floats, and its link on the tape."""
 
     def __init__(self, x: Any, link: Any) -> None:
@@ -149,18 +148,18 @@ class _End:
 def _reverse(f: Callable[[Any], Any], primals: Any) -> tuple[Any, Callable[..., Any]]:
     tape, residuals = Tape(), Allocations()
 
-    def start(path: str, a: Any) -> _End | None:
+    def start(path: str, a: Any) -> _Leaf | None:
         if (x := _floats(path, a)) is None:
             return None
         tape.arguments.add(values_of(x))
-        return _End(x, object())
+        return _Leaf(x, object())
 
-    def enter(_: str, a: Any, end: _End | None) -> Any:
-        return a if end is None else _traced(a, end.x, tape, end.link)
+    def enter(_: str, a: Any, leaf: _Leaf | None) -> Any:
+        return a if leaf is None else _traced(a, leaf.x, tape, leaf.link)
 
     def finish(path: str, out: Any) -> Any:
         if (x := _result_of_floats(path, out)) is not None:
-            return _End(x, tape.link_of(values_of(out)))
+            return _Leaf(x, tape.link_of(values_of(out)))
         return type(out) if _is_opaque(out) else None
 
     def leave(_: str, out: Any) -> Any:
@@ -189,21 +188,19 @@ class _Pullback:
             )
         gradients, given = Gradients(), Allocations()
 
-        def seed(path: str, end: Any, a: Any) -> None:
-            if isinstance(end, type) and a is not None:
-                _refuse_opaque(path, end)
-            if end is not None and a is not None:
-                given.add(values := values_of(accept(a, path, end.x.shape, values_of(end.x))))
-                if end.link is not None:
-                    gradients.add(end.link, values, values)
+        def seed(path: str, leaf: Any, a: Any) -> None:
+            if isinstance(leaf, type) and a is not None:
+                _refuse_opaque(path, leaf)
+            if leaf is not None and a is not None:
+                given.add(values := values_of(accept(a, path, leaf.x.shape, values_of(leaf.x))))
+                if leaf.link is not None:
+                    gradients.add(leaf.link, values, values)
 
-        def collect(_: str, end: _End | None) -> Any:
-            if end is None:
+        def collect(_: str, leaf: _Leaf | None) -> Any:
+            if leaf is None:
                 return None
-            values = values_of(end.x)
-            return shaped_like(
-                end.x, given.apart(or_zeros(gradients.pop(end.link), values, values))
-            )
+            found, values = gradients.pop(leaf.link), values_of(leaf.x)
+            return shaped_like(leaf.x, given.apart(or_zeros(found, values, values)))
 
         map_leaves(seed, "grad", self._outputs, grad)
         if not keep:

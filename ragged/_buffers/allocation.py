@@ -13,7 +13,7 @@ from ragged.kernels.host_memory import ALIGNMENT, address_of, allocate, zero_laz
 from ragged.kernels.interface import Array
 
 _PYTHON_NUMBERS = (int, float, bool, complex)
-_PIECE = 1 << 16  # The elements of a temporary that stays in the second-level cache.
+_CHUNK = 1 << 16  # The elements of a temporary that stays in the second-level cache.
 
 
 def astype(a: Array, dtype: np.dtype[Any], order: str = "K", *, copy: bool = True) -> Array:
@@ -79,16 +79,16 @@ def concatenate(parts: Sequence[Array], axis: int, dtype: np.dtype[Any]) -> Arra
 def where(condition: Array, a: Any, b: Any) -> Array:
     """Of NumPy's arrays. `np.where` takes no `out`, so its result is copied while in the cache."""
     operands, grid = (condition, a, b), np.broadcast(condition, a, b)
-    if grid.size <= _PIECE:
+    if grid.size <= _CHUNK:
         return aligned(np.where(*operands))
     has_rows = [np.ndim(x) == grid.ndim and len(x) > 1 for x in operands]
     out, count = None, grid.shape[0]
-    step = max(_PIECE * count // grid.size, 1)
+    step = max(_CHUNK * count // grid.size, 1)
     for rows in (slice(start, start + step) for start in range(0, count, step)):
-        piece = np.where(*(x[rows] if c else x for x, c in zip(operands, has_rows, strict=True)))
+        chunk = np.where(*(x[rows] if c else x for x, c in zip(operands, has_rows, strict=True)))
         if out is None:
-            out = _laid_out_as((a, b), grid.shape, piece.dtype)
-        out[rows] = piece
+            out = _laid_out_as((a, b), grid.shape, chunk.dtype)
+        out[rows] = chunk
     return out
 
 

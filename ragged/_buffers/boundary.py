@@ -53,7 +53,7 @@ def bridge_of(a: Any) -> Any:
 
 
 def bridge_among(arguments: Any, depth: int = 4) -> Any:
-    """It looks only so deep into lists, which may contain themselves."""
+    """The first bridge among the arguments. Lists may contain themselves, hence `depth`."""
     for a in arguments:
         if type(a) in _ORDINARY:
             continue
@@ -67,7 +67,7 @@ def bridge_among(arguments: Any, depth: int = 4) -> Any:
 
 
 def _samples(items: Any) -> Any:
-    """Numbers and lists of them come in millions, and are not read to the end. Arrays are."""
+    """The entries worth checking: only the ends of a long list of numbers or of lists."""
     if len(items) > 8 and type(items[0]) in (int, float, list, tuple):
         return [*items[:4], *items[-4:]]
     return items
@@ -93,5 +93,5 @@ def bridged(function: Function, *, by_first: bool = False, **declared: Any) -> F
 
 
 def bridged_method(method: Function) -> Function:
-    """The array itself decides whose call it is."""
+    """`bridged` for a method: `self` alone chooses the bridge."""
     return bridged(method, by_first=True)

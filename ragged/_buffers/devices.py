@@ -115,6 +115,12 @@ def require_same_device(a: Array, a_name: str, b: Array, b_name: str) -> None:
         )
 
 
+def require_host_or_same_device(a: Array, a_name: str, index: Array, name: str) -> None:
+    """Indices and masks may be on the host, wherever `a` is, but not on another device."""
+    if is_cupy(index):
+        require_same_device(a, a_name, index, name)
+
+
 def device_guard(a: Array) -> contextlib.AbstractContextManager[object]:
     """Make the device of `a` current: CuPy allocates and launches there, wherever operands are."""
     if type(a) is Tracer:
@@ -148,7 +154,7 @@ _namespaces: dict[type, Any] = {}
 
 
 def namespace(a: Array) -> Any:
-    """The array library of `a`. What may be traced goes to `_dense` instead of its functions."""
+    """The array library of `a`. For arrays that may be traced, use `_primitives/dense.py`."""
     a = untraced(a)
     if type(a) not in _namespaces:
         import array_api_compat

@@ -49,28 +49,27 @@ def to_dense(producer: Any) -> Array:
     raise ValueError(f"DLPack device type {int(kind)} is neither the CPU nor a CUDA GPU")
 
 
-class _ThroughLegacyStream:
-    """Torch refuses the per-thread default stream, which waits for the legacy one anyway."""
+class _Proxy:
+    """Stands between a DLPack producer and its consumer."""
 
     def __init__(self, producer: Any) -> None:
         self.producer = producer
 
     def __dlpack_device__(self) -> Any:
         return self.producer.__dlpack_device__()
+
+
+class _ThroughLegacyStream(_Proxy):
+    """Torch refuses the per-thread default stream, which waits for the legacy one anyway."""
 
     def __dlpack__(self, /, **options: Any) -> Any:
         return self.producer.__dlpack__(**options | {"stream": _LEGACY_STREAM})
 
 
-class _Bfloat16AsBits:
+class _Bfloat16AsBits(_Proxy):
     """Relabels a bfloat16 capsule as uint16, because NumPy refuses the former."""
 
-    def __init__(self, producer: Any) -> None:
-        self.producer = producer
-        self.was_bfloat16 = False
-
-    def __dlpack_device__(self) -> Any:
-        return self.producer.__dlpack_device__()
+    was_bfloat16 = False
 
     def __dlpack__(self, /, **options: Any) -> Any:
         capsule = self.producer.__dlpack__(**options)

@@ -81,13 +81,13 @@ def scalar_of(value: Any, dtype: DType, name: str) -> Array:
         value = value.item()
     if not isinstance(value, numbers.Complex):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-    scalar = _held(value, dtype)
+    scalar = _fitting_scalar(value, dtype)
     if scalar is None:
         raise ValueError(f"{name}={value!r} does not fit in {dtype}")
     return scalar
 
 
-def _held(number: Any, dtype: DType) -> Array | None:
+def _fitting_scalar(number: Any, dtype: DType) -> Array | None:
     if type(number) is int and 0 <= number <= 1:  # The usual fill, which every dtype holds.
         return np.array(number, dtype)
     try:

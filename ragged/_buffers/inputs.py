@@ -29,9 +29,8 @@ class UnevenLists(ValueError):
 def as_dense(a: Any, name: str, device: str | None = None) -> Array:
     """A NumPy or CuPy array, left where it is. Python data goes to `device`, or the default."""
     if type(a) is np.ndarray or type(a) is Tracer or is_cupy(a):
-        return (
-            a if is_supported(a.dtype) else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
-        )
+        is_fit = is_supported(a.dtype)
+        return a if is_fit else a.astype(check_dtype(a.dtype, f"the dtype of {name}"))
     refuse_foreign(a, name)
     host = as_dense(_as_numpy(a, name), name)
     is_numpy = isinstance(a, np.ndarray | np.generic)

@@ -24,7 +24,7 @@ def _cuda() -> Any:
     return sys.modules["cupy"].cuda
 
 
-def _entered(device: int) -> Any:
+def _device_guard(device: int) -> Any:
     cuda = _cuda()
     return contextlib.nullcontext() if cuda.runtime.getDevice() == device else cuda.Device(device)
 
@@ -40,14 +40,14 @@ def is_capturing(device: int) -> bool:
     stream = _cuda().get_current_stream(device)
     if stream.ptr in _LEGACY_HANDLES:
         return False
-    with _entered(device):
+    with _device_guard(device):
         return bool(stream.is_capturing())
 
 
 def event_now(device: int) -> Any:
     """An event that follows the work so far in a device's current stream."""
     cuda = _cuda()
-    with _entered(device):
+    with _device_guard(device):
         return cuda.get_current_stream().record(cuda.Event(disable_timing=True))
 
 
@@ -100,7 +100,7 @@ class PerStream(Generic[T]):
         arrays, known, written = entry
         # Another wrapper of the same stream, or a new stream with the handle of a destroyed one.
         if written is not None and known() is not owner and not self.capturing():
-            with _entered(self._device):
+            with _device_guard(self._device):
                 stream.wait_event(written)
             self._entries[key] = arrays, weakref.ref(owner), written
         return arrays

@@ -89,9 +89,6 @@ class Tracer(_Methods):
     def __format__(self, spec: str) -> str:
         return format(self._value, spec)
 
-    def __copy__(self) -> Any:
-        return self.copy()
-
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy()
 

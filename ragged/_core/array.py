@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from ragged._buffers import allocation
 from ragged._buffers.boundary import RaggedBase, bridge_of, bridged, bridged_method
 from ragged._buffers.devices import device_guard, device_of, move, parse_device
-from ragged._buffers.dtypes import DType, check_dtype
+from ragged._buffers.dtypes import check_dtype
 from ragged._buffers.inputs import as_dense
 from ragged._buffers.pickling import picklable
 from ragged._buffers.tracer import Tracer
@@ -66,7 +66,8 @@ class RaggedArray(_Methods):
             )
         self._hold(values, layout)
 
-    def _hold(self, values: Array, layout: Layout) -> None:
+    def _hold(self, values: Array, layout: Layout) -> RaggedArray:
+        """Set up a new array around trusted values, and return it."""
         levels, axes = self._layout = layout
         sizes = [levels.items, *values.shape[1:]]
         for axis, dim in zip(axes, levels.dims, strict=True):
@@ -74,14 +75,13 @@ class RaggedArray(_Methods):
         self._values, self._shape, self._dim = values, tuple(sizes), levels.dims[0]
         # Upload now, so that later calls can be captured in a CUDA graph.
         self._segments = self._dim._beside(values)
+        return self
 
     def _around(self, values: Array) -> RaggedArray:
         """Trusted values on this device with the same rows and the same ragged axes."""
         if values.shape == self._values.shape:
             return self._holding(values)
-        x = object.__new__(RaggedArray)
-        x._hold(values, self._layout)
-        return x
+        return object.__new__(RaggedArray)._hold(values, self._layout)
 
     def _holding(self, values: Array) -> RaggedArray:
         """Trusted values of the same shape and library, on this device."""
@@ -142,13 +142,12 @@ class RaggedArray(_Methods):
     @property
     def nbytes(self) -> int:
         """The bytes that the elements take; the shared lengths are not counted."""
-        return self.size * self.dtype.itemsize
+        return self.size * int(self.dtype.itemsize)
 
     @property
-    def dtype(self) -> DType:
-        """The dtype of `values`."""
-        dtype: DType = self._values.dtype
-        return dtype
+    def dtype(self) -> Any:
+        """The dtype of `values`: torch's for a tensor, and otherwise NumPy's."""
+        return self._values.dtype
 
     @property
     def device(self) -> str:
@@ -167,8 +166,7 @@ class RaggedArray(_Methods):
     def with_values(self, values: Any) -> RaggedArray:
         """The same items around other values, of any library, dtype, device and regular axes."""
         if bridge_of(values) is not None:
-            made: RaggedArray = _with_values(values, self)
-            return made
+            return _with_values(values, self)
         values = as_dense(values, "values", self.device)
         levels, axes = layout = self._full_layout()
         if values.ndim < (least := axes[-1] - levels.count + 1):
@@ -177,9 +175,7 @@ class RaggedArray(_Methods):
                 f"not shape {values.shape}"
             )
         check_rows(levels, values.shape[0])
-        x = object.__new__(RaggedArray)
-        x._hold(values, layout)
-        return x
+        return object.__new__(RaggedArray)._hold(values, layout)
 
     def pin_memory(self) -> RaggedArray:
         """Torch values in page-locked memory. A DataLoader calls this."""
@@ -230,13 +226,7 @@ class RaggedArray(_Methods):
         return self._shape[0]  # type: ignore[no-any-return]
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return RaggedArray, (
-            picklable(self._values, int(protocol)),
-            self._shape,
-        )
-
-    def __copy__(self) -> RaggedArray:
-        return self.copy()
+        return RaggedArray, (picklable(self._values, int(protocol)), self._shape)
 
     def __bool__(self) -> NoReturn:
         raise ValueError("a RaggedArray has no truth value; use x.any(), x.all() or len(x)")
@@ -254,7 +244,7 @@ class RaggedArray(_Methods):
 
 
 _made: Any = bridged(lambda values, shape: RaggedArray(values, shape))
-_with_values: Any = bridged(lambda values, x: x.with_values(values), by_first=True)
+_with_values: Callable[..., RaggedArray] = bridged(lambda a, x: x.with_values(a), by_first=True)
 
 
 def _safe_to_share(a: Array) -> Array:

@@ -96,7 +96,7 @@ class Dim:
 
     @staticmethod
     def _abstract(offsets: Tracer, total: Any) -> "Dim":
-        """One with checked offsets that the host cannot see. It has only a count and a total."""
+        """A Dim with checked offsets that the host cannot see. It has only a count and a total."""
         dim = Dim._around(offsets, total)
         dim._is_abstract = True
         return dim
@@ -113,7 +113,7 @@ class Dim:
         source = self._source
         if self._is_unknown():
             refuse_abstract("lengths")
-        if source is not None:  # Or else another thread has just read it.
+        if source is not None:  # None if another thread has just read it.
             bridge = bridge_of(source)
             offsets = host_integers(bridge.view(source), "offsets")
             if offsets[0] != 0 or offsets[-1] != self._total:
@@ -189,11 +189,11 @@ class Dim:
         return self._by_device[device]
 
     def _longest_over(self, limit: int) -> int:
-        """The greatest length if it may exceed `limit`, else 0. Most often the total tells."""
+        """The greatest length, or 0 if the total shows that none can exceed `limit`."""
         return self._max if self._total > limit else 0
 
     def _offsets_within(self, longest: int, beside: Array) -> Array:
-        """Those beside an array. If abstract, they are checked for an item over `longest`."""
+        """The offsets on the device of `beside`. Abstract ones get a check against `longest`."""
         offsets = self._beside(beside).offsets
         return self._checked(offsets, None, longest) if self._is_abstract else offsets
 

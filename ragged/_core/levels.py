@@ -17,7 +17,7 @@ from ragged.kernels.interface import Array
 class Levels:
     """One level, and through `upto` those above it. `Levels(items)` is level 0."""
 
-    __slots__ = ("_parent", "_runs", "count", "dims", "items", "pinned", "rows")
+    __slots__ = ("_parent", "_runs", "count", "dims", "items", "max_depth", "rows")
     _parent: Levels  # Level 0 has none.
 
     def __init__(self, items: int) -> None:
@@ -25,13 +25,13 @@ class Levels:
         self.dims: tuple[Dim, ...] = ()
         self.items = self.rows = items
         self.count = 0
-        self.pinned = 0  # How many leading ragged axes others depend on: the greatest depth.
+        self.max_depth = 0  # Of the Dims: how many leading ragged axes others depend on.
 
     def below(self, dim: Dim, rows: int | None = None) -> Levels:
         """These levels and one more, whose `rows` are counted unless given. `dim` must fit."""
         inner = Levels(self.items)
         inner._parent, inner.dims, inner.count = self, (*self.dims, dim), self.count + 1
-        inner.pinned = max(self.pinned, dim._depth)
+        inner.max_depth = max(self.max_depth, dim._depth)
         if dim._depth == self.count:
             inner._runs[self.count], rows = dim, dim._total
         inner.rows = inner.runs(dim._depth)._total if rows is None else rows

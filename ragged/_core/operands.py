@@ -1,6 +1,6 @@
 """Let one function body serve ragged and dense operands."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ def require_countable(numbers: Any, count: int) -> None:
 
 
 def primal(x: Any) -> Any:
-    """`x` for a use that no gradient can follow: plain, unless a compiler has no values for it."""
+    """`x` without its tracer, for a use with no gradient. Under a compiler it stays traced."""
     return rewrap(x, (a := values_of(x))._trace.constant(a)) if is_traced(x) else x
 
 
@@ -122,11 +122,14 @@ def assemble(values: Array, levels: Levels, axes: Iterable[int]) -> Any:
     """Trusted values as an array with its ragged axes at `axes`; dense if there are none."""
     if not levels.count:
         return values
-    x = object.__new__(RaggedArray)
-    x._hold(values, Layout(levels, tuple(axes)))
-    if levels.pinned or len(x._shape) > MAX_AXES:
+    x = object.__new__(RaggedArray)._hold(values, Layout(levels, tuple(axes)))
+    if levels.max_depth or len(x._shape) > MAX_AXES:
         check_legal(x._shape, *x._layout)
     return x
+
+
+# For callers that know there is a ragged axis. Only its type differs.
+assemble_ragged: Callable[[Array, Levels, Iterable[int]], RaggedArray] = assemble
 
 
 def has_shape(a: Any, shape: Shape) -> bool:

@@ -69,8 +69,8 @@ def check_fits_below(levels: Levels, dim: Dim) -> None:
 
 def check_legal(shape: Shape, levels: Levels, axes: tuple[int, ...]) -> None:
     check_axis_count(len(shape))
-    pinned = levels.pinned
-    if pinned and axes[pinned - 1 : pinned] != (pinned,):
+    max_depth = levels.max_depth
+    if max_depth and axes[max_depth - 1 : max_depth] != (max_depth,):
         raise ValueError(
             f"{shape} is not a legal shape: a regular axis stands before an axis on which the "
             "lengths of another depend. Put it after that axis, or use x.to_padded()"
@@ -171,7 +171,7 @@ def moved_order(ndim: int, source: Any, destination: Any) -> list[int]:
     return order
 
 
-def spread(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def unpack_varargs(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """The numbers in `f(a, b)` or in `f((a, b))`."""
     if len(arguments) == 1 and isinstance(arguments[0], tuple | list | range | np.ndarray):
         return tuple(arguments[0])

@@ -26,7 +26,7 @@ _HEADER_KEY, _ARRAYS_KEY = "ragged.crc32", "ragged.checksums"
 _OPENING = f'{{"{METADATA}":{{"{_HEADER_KEY}":"'.encode()
 _DIGITS = slice(len(_OPENING), len(_OPENING) + 8)
 _LARGEST_HEADER = 100_000_000  # The format's limit.
-_ALIGNMENT, _PIECE = 64, 2**22
+_ALIGNMENT, _CHUNK = 64, 2**22
 _CODES = {
     "bool": "BOOL", "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64", "uint8": "U8",
     "uint16": "U16", "uint32": "U32", "uint64": "U64", "float16": "F16", "bfloat16": "BF16",
@@ -55,13 +55,12 @@ def write(file: IO[bytes], arrays: dict[str, Array], metadata: dict[str, str]) -
     # The format allows no gaps, so wide dtypes go first to keep every array aligned.
     arrays = dict(sorted(arrays.items(), key=lambda pair: -pair[1].itemsize))
     checksums = dict.fromkeys(arrays, 0)
-    file.seek(
-        len(_header(arrays, metadata, checksums))
-    )  # Its size does not depend on their values.
+    # The header is written last. Its size does not depend on the values of the checksums.
+    file.seek(len(_header(arrays, metadata, checksums)))
     for name, a in arrays.items():
-        for piece in _pieces(a):
-            checksums[name] = zlib.crc32(piece, checksums[name])
-            file.write(piece)
+        for chunk in _chunks(a):
+            checksums[name] = zlib.crc32(chunk, checksums[name])
+            file.write(chunk)
     file.seek(0)
     file.write(_header(arrays, metadata, checksums))
 
@@ -71,12 +70,8 @@ def _header(arrays: dict[str, Array], metadata: dict[str, str], checksums: dict[
     header: dict[str, Any] = {METADATA: {_HEADER_KEY: _hex(0), **metadata, _ARRAYS_KEY: listed}}
     end = 0
     for name, a in arrays.items():
-        start, end = end, end + a.nbytes
-        header[name] = {
-            "dtype": _CODES[a.dtype.name],
-            "shape": a.shape,
-            "data_offsets": [start, end],
-        }
+        span, end = [end, end + a.nbytes], end + a.nbytes
+        header[name] = {"dtype": _CODES[a.dtype.name], "shape": a.shape, "data_offsets": span}
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % _ALIGNMENT)
     if len(text) > _LARGEST_HEADER:
@@ -94,17 +89,17 @@ def _hex(checksum: int) -> str:
     return f"{checksum:08x}"
 
 
-def _pieces(a: Array) -> Iterator[Array]:
+def _chunks(a: Array) -> Iterator[Array]:
     """Copies, so that the file agrees with its checksum even if another thread writes to `a`."""
-    if a.nbytes <= _PIECE:
+    if a.nbytes <= _CHUNK:
         host = move(a, "cpu")
         yield host.astype(host.dtype.newbyteorder("="), "C", copy=host is a).ravel().view(np.uint8)
     elif len(a) == 1:
-        yield from _pieces(a[0])
+        yield from _chunks(a[0])
     else:
-        step = max(_PIECE * len(a) // a.nbytes, 1)
+        step = max(_CHUNK * len(a) // a.nbytes, 1)
         for start in range(0, len(a), step):
-            yield from _pieces(a[start : start + step])
+            yield from _chunks(a[start : start + step])
 
 
 class Reader:

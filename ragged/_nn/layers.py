@@ -4,22 +4,15 @@ import math
 from typing import Any, NamedTuple
 
 from ragged import _primitives
-from ragged._buffers.devices import (
-    device_guard,
-    device_of,
-    is_cupy,
-    move,
-    namespace,
-    require_same_device,
-)
+from ragged._buffers.devices import device_guard, device_of, namespace, require_host_or_same_device
 from ragged._buffers.dtypes import FLOAT64, INT64, is_float, require_real
 from ragged._buffers.inputs import dense_beside
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import as_floats, cast, rewrap, unwrap, values_of
+from ragged._core.operands import as_floats, cast, on_device, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import regular_advice
-from ragged._nn.seeds import draw
+from ragged._nn.seeds import dropout_arguments
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.math.matmul import project
 from ragged._primitives.operation import Operation
@@ -168,7 +161,7 @@ def activation_step(kind: Activation, x: Any) -> Step:
 
 def dropout_step(x: Any, p: float, seed: Any) -> Step:
     x, values = unwrap(x)
-    held, options = draw(p, "p", seed, values)
+    held, options = dropout_arguments(p, "p", seed, values)
     return Step((x,), _primitives.dropout, (floats_in_shape(values, "dropout", -1), held), options)
 
 
@@ -199,13 +192,9 @@ def _positions(x: Any, positions: Any) -> Array:
         positions = namespace(values).arange(dims[0]) if positions is None else positions
         positions, numbers = unwrap(positions, "positions", "cpu")
         require_real(numbers.dtype, "rotary")
-        if is_cupy(numbers):
-            require_same_device(values, "x", numbers, "positions")
+        require_host_or_same_device(values, "x", numbers, "positions")
         numbers = cast(numbers, FLOAT64 if is_float(numbers.dtype) else INT64)
-        numbers = move(numbers, device_of(values))
-        positions = (
-            positions.with_values(numbers) if isinstance(positions, RaggedArray) else numbers
-        )
+        positions = on_device(rewrap(positions, numbers), device_of(values))
         return values_of(broadcast_to(positions, (len(x), *dims))).reshape(-1)
 
 

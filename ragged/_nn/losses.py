@@ -4,16 +4,15 @@ import math
 from typing import Any, Literal, NamedTuple
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, device_of, is_cupy, move, require_same_device
-from ragged._buffers.dtypes import DType
-from ragged._buffers.inputs import as_int64
+from ragged._buffers.devices import device_guard, device_of, move, require_host_or_same_device
+from ragged._buffers.dtypes import INT64, DType
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, has_shape, is_traced, primal, rewrap, unwrap, values_of
+from ragged._core.operands import cast, has_shape, primal, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._nn.layers import features_of, floats_in_shape
 from ragged._numpy.creation.from_items import array
-from ragged._numpy.indexing.take import as_ignore_index, item_holding
+from ragged._numpy.indexing.take import as_ignore_index, row_numbers
 from ragged._numpy.math import reductions
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
@@ -68,7 +67,7 @@ def classification(
 ) -> Classification:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
-    ignore_index = as_ignore_index(ignore_index)
+    ignored = as_ignore_index(ignore_index)
     logits, values = unwrap(logits, "logits")
     if logits.ndim and isinstance(logits.shape[-1], Dim):
         raise ValueError(
@@ -82,28 +81,13 @@ def classification(
     targets, numbers = unwrap(primal(targets), "targets", "cpu")
     if numbers.dtype.kind not in "iu" and numbers.size:
         raise TypeError(f"targets must be the integer numbers of classes, not {numbers.dtype}")
-    if is_cupy(numbers):
-        require_same_device(values, "logits", numbers, "targets")
+    require_host_or_same_device(values, "logits", numbers, "targets")
     if not has_shape(targets, logits.shape[:-1]):
         raise ValueError(
             f"targets must have shape {logits.shape[:-1]}, that of the logits without their "
             f"classes, not {targets.shape}"
         )
-    with device_guard(numbers):
-        flat = as_int64(numbers.reshape(-1))
-        if check and is_traced(flat):
-            message = "target {} is out of range for {} classes"
-            (flat,) = _primitives.in_range(
-                flat, least=0, stop=classes, ignored=ignore_index, message=message
-            )
-        check = check and not is_traced(flat)
-        if check and (wrong := ((flat < 0) | (flat >= classes)) & (flat != ignore_index)).any():
-            at = int(wrong.argmax())
-            raise IndexError(
-                f"target {int(numbers.reshape(-1)[at])}{item_holding(targets, at)} is out of range "
-                f"for {classes} classes"
-            )
+    flat = row_numbers(classes, targets, check, "target", "{} classes", least=0, ignored=ignored)
     rows = floats_in_shape(values, "cross_entropy", flat.shape[0], classes)
-    return Classification(
-        logits, (rows, move(flat, device_of(values))), {"ignore_index": ignore_index}
-    )
+    flat = move(cast(flat, INT64), device_of(values))
+    return Classification(logits, (rows, flat), {"ignore_index": ignored})

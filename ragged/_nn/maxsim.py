@@ -35,14 +35,14 @@ def maxsim(queries: Any, documents: Any, *, candidates: Any = None, check: bool 
     >>> ragged.maxsim(np.eye(2), documents, candidates=[2, 0, -1])
     array([  2.,   3., -inf])
     """
-    scoring = checked(queries, documents, candidates, check)
-    (scores,) = _primitives.maxsim_scores(*scoring.inputs, **scoring.options)
-    if isinstance(scoring.candidates, RaggedArray):
-        return scoring.candidates._around(scores)
-    return scores.reshape(scoring.shape)
+    call = checked(queries, documents, candidates, check)
+    (scores,) = _primitives.maxsim_scores(*call.inputs, **call.options)
+    if isinstance(call.candidates, RaggedArray):
+        return call.candidates._around(scores)
+    return scores.reshape(call.shape)
 
 
-class Scoring(NamedTuple):
+class MaxSimCall(NamedTuple):
     """The checked arguments of `maxsim`, its result's shape, and the call of its primitive."""
 
     queries: Any
@@ -53,7 +53,7 @@ class Scoring(NamedTuple):
     options: dict[str, Any]
 
 
-def checked(queries: Any, documents: Any, candidates: Any, check: bool) -> Scoring:
+def checked(queries: Any, documents: Any, candidates: Any, check: bool) -> MaxSimCall:
     documents, queries = on_one_device((documents, queries), ("documents", "queries"))
     _check_operands(queries, documents)
     batch = queries.shape[:-2]
@@ -74,7 +74,7 @@ def checked(queries: Any, documents: Any, candidates: Any, check: bool) -> Scori
     rows = as_floats(query_rows, "maxsim"), document_rows
     inputs = (*rows, query_offsets, document_offsets, pair_offsets, index)
     options = {"matches": matches, "even_queries": not isinstance(queries, RaggedArray)}
-    return Scoring(queries, documents, candidates, shape, inputs, options)
+    return MaxSimCall(queries, documents, candidates, shape, inputs, options)
 
 
 def _check_operands(queries: Any, documents: Any) -> None:
@@ -122,7 +122,7 @@ def _checked_candidates(given: Any, batch: tuple[int, ...], documents: Any, chec
         each = f", or one list for each of the {batch[0]} queries" if batch else ""
         raise ValueError(f"candidates must be one list{each}, not shape {candidates.shape}")
     extent = "a batch of {} documents; only -1 stands for padding"
-    flat = row_numbers(documents, candidates, check, "candidate", extent, least=-1)
+    flat = row_numbers(documents.shape[0], candidates, check, "candidate", extent, least=-1)
     flat = cast(move(flat, device_of(rows)), INT64)
     if isinstance(candidates, RaggedArray):
         return assemble(flat, *candidates._layout)

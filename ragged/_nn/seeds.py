@@ -8,8 +8,13 @@ from ragged._core.operands import is_traced, primal
 from ragged.kernels.interface import Array
 
 
-def draw(p: float, name: str, seed: Any, beside: Array) -> tuple[Array | None, dict[str, Any]]:
-    """An input and options. A seed that the host cannot read, without a wait, is that input."""
+def dropout_arguments(
+    p: float, name: str, seed: Any, beside: Array
+) -> tuple[Array | None, dict[str, Any]]:
+    """The seed as a kernel's input, or None, and the kernel's options.
+
+    A seed that is traced or on a GPU becomes the input, since reading it would wait.
+    """
     if not 0 <= (p := float(p)) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, not {p}")
     options = {"threshold": round(p * 2**32), "scale": 1 / (1 - p) if p < 1 else 0.0, "seed": 0}

@@ -17,9 +17,9 @@ from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.axes import moveaxis
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.math import reductions
-from ragged._numpy.math.choosing import where
 from ragged._numpy.math.einsum import einsum
 from ragged._numpy.math.elementwise import run
+from ragged._numpy.math.logic import where
 from ragged._numpy.math.matmul import matmul
 from ragged._primitives import dense as _dense
 from ragged._primitives.operation import widened
@@ -57,9 +57,8 @@ def _repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
         return _rearranged("repeat", False, a, repeats, axis=axis)
     (along,) = normalize_axes(axis, a.ndim)
     before, size, after = a.shape[:along], a.shape[along], a.shape[along + 1 :]
-    copies = _dense.broadcast_to(
-        a.reshape(*before, size, 1, *after), (*before, size, repeats, *after)
-    )
+    single = a.reshape(*before, size, 1, *after)
+    copies = _dense.broadcast_to(single, (*before, size, repeats, *after))
     return copies.reshape(*before, size * repeats, *after)
 
 
@@ -86,9 +85,8 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b = on_one_device((a, b), ("a", "b"))
     pairs = (range(a.ndim - axes, a.ndim), range(axes)) if np.ndim(axes) == 0 else axes
     left, right = string.ascii_lowercase[: a.ndim], list(string.ascii_uppercase[: b.ndim])
-    for i, j in zip(
-        normalize_axes(pairs[0], a.ndim), normalize_axes(pairs[1], b.ndim), strict=True
-    ):
+    of_a, of_b = normalize_axes(pairs[0], a.ndim), normalize_axes(pairs[1], b.ndim)
+    for i, j in zip(of_a, of_b, strict=True):
         if a.shape[i] != b.shape[j]:
             raise ValueError(f"cannot pair axis {i} of {a.shape} with axis {j} of {b.shape}")
         right[j] = left[i]
@@ -128,7 +126,7 @@ def _vector_norm(x: Tracer, *, axis: Any = None, keepdims: bool = False, ord: fl
     if ord == 0:
         return reductions.sum(x != 0, axis, dtype=x.dtype, keepdims=keepdims)
     total = reductions.sum(abs(widened(x)) ** ord, axis, keepdims=keepdims)
-    is_zero = total == 0  # The slope there is taken as 0, as that of `abs` is.
+    is_zero = total == 0  # The derivative there is taken as 0, as that of `abs` is.
     return cast(where(is_zero, 0, where(is_zero, 1, total) ** (1 / ord)), x.dtype)
 
 

@@ -17,6 +17,7 @@ from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation import padding
 from ragged._numpy.creation.filling import zeros_like
 from ragged._numpy.indexing import take as _take
+from ragged._numpy.indexing.embedding_bag import bags_of
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._primitives.operation import Call, as_array
 from ragged.backward._common import floats, gradients, has_gradient, pull, unbroadcast
@@ -138,7 +139,10 @@ def take(
     table, index = _take.table_and_index(table, index)
     table, values = floats(table, "table")
     if axis == 0 and not isinstance(table, RaggedArray):
-        sources, shape = _take.row_numbers(table, index, check), (*index.shape, *table.shape[1:])
+        sources, shape = (
+            _take.row_numbers(table.shape[0], index, check),
+            (*index.shape, *table.shape[1:]),
+        )
         count, features = len(table), math.prod(table.shape[1:])
     else:  # Taking from the numbers of the elements shows where each came from; 0 is for none.
         with device_guard(values):
@@ -189,7 +193,7 @@ def embedding_bag(
     >>> ragged.backward.embedding_bag(np.array([1.0, 10.0]), np.zeros(3), ids)
     (array([11.,  0.,  2.]), None)
     """
-    bags = _take.bags_of(table, index, mode, weights, ignore_index, check)
+    bags = bags_of(table, index, mode, weights, ignore_index, check)
     wanted = (has_gradient(bags.table), False, has_gradient(bags.weights), False)
     matrix, _, _, offsets = bags.inputs
     shape = (*bags.index.shape[:-1], *bags.table.shape[1:])

@@ -29,7 +29,7 @@ failing = pytest.mark.parametrize(
 @pytest.fixture
 def all_is_large(monkeypatch):
     monkeypatch.setattr(snapshots, "_LARGEST_COPIED", 0)
-    monkeypatch.setattr(snapshots, "_LEAST_PIECE", 64)
+    monkeypatch.setattr(snapshots, "_MIN_CHUNK", 64)
 
 
 def refilling(buffer):

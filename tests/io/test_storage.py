@@ -100,7 +100,7 @@ def test_dense_arrays_of_any_form_survive(path):
 
 
 def test_large_arrays_are_written_in_pieces(path, monkeypatch):
-    monkeypatch.setattr(ragged._io.safetensors, "_PIECE", 4096)
+    monkeypatch.setattr(ragged._io.safetensors, "_CHUNK", 4096)
     a = random_values(np.random.default_rng(0), (3, 1, 700, 500), np.float32)[..., ::-2]
     assert peak_bytes("cpu", lambda: ragged.save(path, a)) < a.nbytes / 20
     assert_same(ragged.load(path), a)

@@ -9,10 +9,10 @@ from ragged._buffers.devices import device_guard, device_of, is_cupy, move, requ
 from ragged._buffers.dtypes import DType, is_float, require_real, wide_dtype
 from ragged._core.dim import Dim
 from ragged._core.operands import cast, rewrap, unwrap, values_of
-from ragged._nn.seeds import draw
+from ragged._nn.seeds import dropout_arguments
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._numpy.manipulation.broadcasting import broadcast_to
-from ragged._numpy.math.choosing import clip, where
+from ragged._numpy.math.logic import clip, where
 from ragged._numpy.math.ufuncs import isinf
 from ragged._primitives.attention import Form
 from ragged.kernels.interface import Array
@@ -106,4 +106,4 @@ def as_softcap(softcap: float | None) -> float:
 def as_dropout(dropout: float, seed: Any, q: Any) -> tuple[Array | None, dict[str, Any]]:
     if dropout and seed is None:
         raise ValueError("dropout needs a seed; give each layer, and each step, its own")
-    return draw(dropout, "dropout", seed if dropout else 0, values_of(q))
+    return dropout_arguments(dropout, "dropout", seed if dropout else 0, values_of(q))

@@ -8,7 +8,7 @@ from ragged import _primitives
 from ragged._core.operands import assemble, is_followed, primal, rewrap, values_of
 from ragged._nn.attention.scoring import beside, held_in
 from ragged._numpy.manipulation.axes import regular_as
-from ragged._numpy.math.choosing import where
+from ragged._numpy.math.logic import where
 from ragged._numpy.math.matmul import matmul
 from ragged._numpy.math.ufuncs import exp, isfinite, tanh
 

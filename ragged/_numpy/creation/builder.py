@@ -9,8 +9,8 @@ from ragged._buffers.dtypes import check_dtype
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble
-from ragged._numpy.creation.from_items import as_axes, collect, common_dtype, settle
+from ragged._core.operands import assemble_ragged
+from ragged._numpy.creation.from_items import as_axes, collect, common_dtype, with_ragged_axes
 from ragged._numpy.creation.growing import GrowingArray
 from ragged._numpy.manipulation.axes import make_ragged
 
@@ -69,28 +69,28 @@ class Builder:
     def extend(self, items: Iterable[Any]) -> None:
         """Copy items to the end. If one of them is refused, none is added."""
         held = None if self._store is None else self._store.snapshot()
+        home = None if held is None else held.device
         try:
-            raw = collect(
-                items, self._dtype, self._device, None, None if held is None else held.device
-            )
+            raw = collect(items, self._dtype, self._device, None, home)
         except (OverflowError, TypeError, ValueError) as error:
-            error.add_note(
-                f"Items are counted from the first new one; the builder has {len(self)}."
-            )
+            note = f"Items are counted from the first new one; the builder has {len(self)}."
+            error.add_note(note)
             raise
         if len(raw) == 0:
             return
-        depth = raw._layout.levels.pinned
+        depth = raw._layout.levels.max_depth
         if self._depth is not None:
             depth = min(depth, self._depth) if raw.size else self._depth
         if held is None or self._store is None:
-            self._store = GrowingArray(settle(raw, None if _is_blank(raw) else self._wanted))
+            self._store = GrowingArray(
+                with_ragged_axes(raw, None if _is_blank(raw) else self._wanted)
+            )
         else:
             if raw.device != held.device and not _is_blank(held):
                 raise ValueError(
                     f"the builder is on {held.device} but the item is on {raw.device}; move it"
                 )
-            old, new = self._agreed(held.to_device(raw.device), raw, depth)
+            old, new = self._unified(held.to_device(raw.device), raw, depth)
             # Each axis, and the dtype, changes only a few times.
             store = self._store if _form(old) == _form(held) else GrowingArray(old)
             store.push(new)
@@ -100,9 +100,11 @@ class Builder:
         if raw.size:
             self._depth = depth
 
-    def _agreed(self, old: RaggedArray, raw: RaggedArray, list_depth: int) -> list[RaggedArray]:
+    def _unified(self, old: RaggedArray, raw: RaggedArray, list_depth: int) -> list[RaggedArray]:
         """The items so far and the new ones, with the same dtype and the same kinds of axes."""
-        new = _deepened(raw, old) if _is_blank(raw) else self._settled(raw, old)
+        new = _deepened(raw, old)
+        if not _is_blank(raw):
+            new = with_ragged_axes(new, self._wanted if new.ndim >= old.ndim else None)
         old = _deepened(old, new)
         if old.ndim != new.ndim:
             raise ValueError(
@@ -125,10 +127,6 @@ class Builder:
         depths = {axis: axis - 1 for axis in range(1, max(depths.values()) + 1)} | depths
         dtype = common_dtype([old, new], [old])
         return [_with_depths(x, depths).astype(dtype, copy=False) for x in (old, new)]
-
-    def _settled(self, raw: RaggedArray, old: RaggedArray) -> RaggedArray:
-        raw = _deepened(raw, old)
-        return settle(raw, self._wanted if raw.ndim >= old.ndim else None)
 
 
 def _is_blank(x: RaggedArray) -> bool:
@@ -154,13 +152,10 @@ def _with_depths(x: RaggedArray, depths: dict[int, int]) -> RaggedArray:
     if [dim.depth for dim in levels.dims] == [depths[axis] for axis in axes]:
         return wider
     dims = [levels.upto(depths[a]).per_row(dim) for a, dim in zip(axes, levels.dims, strict=True)]
-    deeper: RaggedArray = assemble(wider._values, Levels(len(x)).extended(dims), axes)
-    return deeper
+    return assemble_ragged(wider._values, Levels(len(x)).extended(dims), axes)
 
 
 def _form(x: RaggedArray) -> tuple[Any, ...]:
-    return (
-        x.device,
-        x.dtype,
-        *((size.depth,) if isinstance(size, Dim) else size for size in x.shape[1:]),
-    )
+    """What two arrays must share to be stored in one `GrowingArray`."""
+    axes = [(size.depth,) if isinstance(size, Dim) else size for size in x.shape[1:]]
+    return x.device, x.dtype, axes

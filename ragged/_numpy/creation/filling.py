@@ -19,7 +19,16 @@ from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import assemble, cast, is_array, is_traced, rewrap, unwrap, values_of
+from ragged._core.operands import (
+    assemble,
+    assemble_ragged,
+    cast,
+    is_array,
+    is_traced,
+    rewrap,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.shape import parse_shape, regular_sizes
 from ragged._numpy.creation.from_buffers import as_layout
@@ -124,5 +133,4 @@ def arange(lengths: Any, *, dtype: Any = None, device: str | None = None) -> Rag
         scalar_of(runs.max - 1, dtype, "the greatest entry")
     require_room("an array", (levels.rows,), INT64, device)
     values = _rows.number_rows(runs, move(np.empty(0), device), positions=True)
-    x: RaggedArray = assemble(cast(values, dtype), levels, range(1, levels.count + 1))
-    return x
+    return assemble_ragged(cast(values, dtype), levels, range(1, levels.count + 1))

@@ -10,10 +10,9 @@ from ragged._buffers import allocation, dlpack
 from ragged._buffers.devices import (
     device_guard,
     device_of,
-    is_cupy,
     move,
     namespace,
-    require_same_device,
+    require_host_or_same_device,
 )
 from ragged._buffers.dtypes import INT64
 from ragged._buffers.inputs import as_dense, as_int, extremes, host_integers, imported
@@ -22,7 +21,15 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, cast, is_traced, layout_of, primal, unwrap, values_of
+from ragged._core.operands import (
+    assemble_ragged,
+    cast,
+    is_traced,
+    layout_of,
+    primal,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.shape import Layout, check_rows, checked_levels, parse_shape
 from ragged._numpy.manipulation.axes import make_ragged
@@ -59,8 +66,7 @@ def nest(outer: Levels | Sequence[int], x: Any) -> RaggedArray:
     inner, axes = layout_of(x)
     levels = outer.extended([dim._at_depth(dim.depth + outer.count) for dim in inner.dims])
     ragged = [*range(1, outer.count + 1), *(axis + outer.count for axis in axes)]
-    nested: RaggedArray = assemble(values_of(x), levels, ragged)
-    return nested
+    return assemble_ragged(values_of(x), levels, ragged)
 
 
 def _with_rows(values: Any) -> Any:
@@ -90,9 +96,8 @@ def as_layout(lengths: Any, total: int | None = None) -> Layout:
     if isinstance(lengths, RaggedArray):
         lengths = make_ragged(lengths, range(1, lengths.ndim))
         levels = lengths._layout.levels
-        return Layout(
-            levels.below(Dim(lengths._values, levels.count)), (*range(1, levels.count + 2),)
-        )
+        levels = levels.below(Dim(lengths._values, levels.count))
+        return Layout(levels, tuple(range(1, levels.count + 1)))
     if isinstance(lengths, Dim):
         return Layout(checked_levels(Levels(lengths._count), [lengths]), (1,))
     if isinstance(lengths, tuple | list) and Dim in set(map(type, lengths[:32])):
@@ -123,8 +128,7 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
     """
     values, ids = _with_rows(values), imported(ids, "ids")
     buffer = values_of(values)
-    if is_cupy(ids):
-        require_same_device(buffer, "values", ids, "ids")
+    require_host_or_same_device(buffer, "values", ids, "ids")
     if ids.dtype.kind not in "iu" and ids.size:
         raise TypeError(f"ids must be integers, not {ids.dtype}")
     if ids.shape != (values.shape[0],):
@@ -189,9 +193,8 @@ def from_dense(a: Any) -> RaggedArray:
         raise ValueError(f"from_dense needs a batch axis and a length axis, not shape {a.shape}")
     items, length, *features = a.shape
     with device_guard(a):
-        return from_lengths(
-            allocation.reshape(a, items * length, *features), uniform(items, length)
-        )
+        values = allocation.reshape(a, items * length, *features)
+        return from_lengths(values, uniform(items, length))
 
 
 def from_dlpack(values: Any, offsets: Any) -> RaggedArray:

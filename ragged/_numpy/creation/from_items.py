@@ -21,7 +21,7 @@ from ragged._buffers.inputs import as_dense, read_column, refuse_foreign
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, is_array, values_of
+from ragged._core.operands import assemble, assemble_ragged, is_array, values_of
 from ragged._core.public import public
 from ragged._core.shape import check_axis_count, normalize_axes, regular_sizes
 from ragged._numpy.creation.from_buffers import nest
@@ -55,8 +55,8 @@ def array(
     device = None if device is None else parse_device(device)
     wanted = as_axes(ragged_axes)
     if not isinstance(items, RaggedArray):
-        return settle(collect(items, dtype, device, wanted, None), wanted)
-    x = items if wanted is None else settle(items, wanted)
+        return with_ragged_axes(collect(items, dtype, device, wanted, None), wanted)
+    x = items if wanted is None else with_ragged_axes(items, wanted)
     x = x.copy() if dtype is None else x.astype(dtype)
     return x if device is None else x.to_device(device)
 
@@ -125,12 +125,8 @@ def _from_arrays(
         batches = [node.to_device(home) for node in walk.nodes]
         if len({regular_sizes(batch.shape) for batch in batches}) == 1:
             counts = Dim([len(batch) for batch in batches], walk.levels.count)
-            return nest(
-                walk.levels.below(counts),
-                concatenate(
-                    batches, dtype=common_dtype(batches, batches) if dtype is None else dtype
-                ),
-            )
+            dtype = common_dtype(batches, batches) if dtype is None else dtype
+            return nest(walk.levels.below(counts), concatenate(batches, dtype=dtype))
 
     parts = []
     for row, node in enumerate(walk.nodes):
@@ -143,7 +139,7 @@ def _from_arrays(
 
 
 def common_dtype(parts: list[Any], arrays: list[Any]) -> DType:
-    """Empty parts have a say only if all are empty, and then only those given as `arrays`."""
+    """The promoted dtype of the nonempty parts; if all are empty, that of `arrays`."""
     dtypes = {part.dtype for part in parts if part.size} or {a.dtype for a in arrays}
     return np.result_type(*dtypes) if dtypes else FLOAT64
 
@@ -168,7 +164,7 @@ def _join(
     levels = walk.levels
     ndim = max((part.ndim for part in parts), default=1)
     check_axis_count(levels.count + 1 + ndim)
-    # A part like [] has no say in the other axes.
+    # A part like [] tells nothing about the other axes.
     shaped = [row for row, part in enumerate(parts) if part.shape != (0,) or ndim == 1]
     for row in shaped:
         if parts[row].ndim != ndim:
@@ -204,18 +200,17 @@ def _join(
             (values,) = _dense.concatenate(*[a.astype(dtype, copy=False) for a in filled], axis=0)
             values = _primitives.packed(values)
     axes = [*range(1, levels.count + 1), *(axis + levels.count + 1 for axis in ragged)]
-    x: RaggedArray = assemble(values, inner, axes)
-    return x
+    return assemble_ragged(values, inner, axes)
 
 
-def settle(x: RaggedArray, wanted: Any) -> RaggedArray:
+def with_ragged_axes(x: RaggedArray, wanted: Any) -> RaggedArray:
     """`x` with just the `wanted` axes ragged, or by default axis 1 and those that must be."""
     levels, axes = x._layout
     kept = _chosen(wanted, x.ndim)
     if wanted is None:
         varying = [axis for axis in axes if x.shape[axis].min != x.shape[axis].max]
-        pinned = max((x.shape[axis].depth for axis in varying), default=0)
-        kept = tuple(sorted({1, *range(1, pinned + 1), *varying}))
+        max_depth = max((x.shape[axis].depth for axis in varying), default=0)
+        kept = tuple(sorted({1, *range(1, max_depth + 1), *varying}))
     if kept == axes:
         return x
     leading = next((count for count, axis in enumerate(kept) if axis != count + 1), len(kept))
@@ -233,8 +228,8 @@ def settle(x: RaggedArray, wanted: Any) -> RaggedArray:
         )
         dims.append(levels.lowered(dim, min(dim.depth, leading) if axis in kept else 0, fault))
     lowered = assemble(x._values, Levels(len(x)).extended(dims), axes)
-    settled: RaggedArray = make_ragged(lowered, kept)
+    result: RaggedArray = make_ragged(lowered, kept)
     for axis in reversed(axes):
         if axis not in kept:
-            settled = make_regular(settled, axis, x.shape[axis].max)
-    return settled
+            result = make_regular(result, axis, x.shape[axis].max)
+    return result

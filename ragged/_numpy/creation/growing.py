@@ -12,7 +12,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import AnySegments, Dim, Segments
 from ragged._core.gpu_segments import GpuSegments
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble
+from ragged._core.operands import assemble_ragged
 from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
@@ -20,11 +20,11 @@ from ragged.kernels.interface import Array
 class _Buffer:
     def __init__(self, like: Array) -> None:
         self._gpu: int | None = untraced(like).data.device_id if is_cupy(like) else None
-        # Earlier rooms, each with the event after which its memory may be reused.
+        # Earlier storage, with the event after which its memory may be reused.
         self._retired: list[tuple[Array, Any]] = []
         with device_guard(like):
-            self.room, self.size = self._allocate(like, 0), 0
-        self._home = self._stream()  # The one that allocated the room.
+            self.storage, self.size = self._allocate(like, 0), 0
+        self._home = self._stream()  # The one that allocated the storage.
 
     def _stream(self) -> int | None:
         return None if self._gpu is None else stream_key(self._gpu)
@@ -39,25 +39,25 @@ class _Buffer:
     def extend(self, rows: Array) -> None:
         stop = self.size + len(rows)
         if self._retired:
-            self._retired = [(room, read) for room, read in self._retired if not read.done]
-        with device_guard(self.room):
-            if stop > len(self.room):
-                larger = self._allocate(self.room, max(stop, 2 * len(self.room)))
-                larger[: self.size] = self.room[: self.size]
+            self._retired = [(storage, read) for storage, read in self._retired if not read.done]
+        with device_guard(self.storage):
+            if stop > len(self.storage):
+                larger = self._allocate(self.storage, max(stop, 2 * len(self.storage)))
+                larger[: self.size] = self.storage[: self.size]
                 self.retire(self)
-                self.room, self._home = larger, self._stream()
-            self.room[self.size : stop] = rows
+                self.storage, self._home = larger, self._stream()
+            self.storage[self.size : stop] = rows
         self.size = stop
 
     def retire(self, old: "_Buffer") -> None:
-        """Hold a room that has just been copied, if its own stream could reuse it too soon."""
+        """Keep storage alive that was just copied, if the stream that owns it could reuse it."""
         if old is not self:
             self._retired += old._retired
         if old._gpu is not None and old._home != old._stream():
-            self._retired.append((old.room, event_now(old._gpu)))
+            self._retired.append((old.storage, event_now(old._gpu)))
 
     def view(self) -> Array:
-        return read_only(self.room[: self.size])
+        return read_only(self.storage[: self.size])
 
 
 class _GrowingDim:
@@ -128,14 +128,11 @@ class GrowingArray:
 
     def push_if_plain(self, item: Any) -> bool:
         """The quick way, for an array whose rows are just like those held."""
-        room = self._values.room
-        if self._axes != (1,) or type(item) is not type(room) or item.ndim != room.ndim:
+        storage = self._values.storage
+        if self._axes != (1,) or type(item) is not type(storage) or item.ndim != storage.ndim:
             return False
-        if (item.shape[1:], item.dtype, device_of(item)) != (
-            room.shape[1:],
-            room.dtype,
-            self.device,
-        ):
+        is_alike = item.shape[1:] == storage.shape[1:] and item.dtype == storage.dtype
+        if not is_alike or device_of(item) != self.device:
             return False
         self._values.extend(item)
         self._dims[0].append(len(item))
@@ -146,5 +143,4 @@ class GrowingArray:
         levels = Levels(len(self))
         for dim, rows in zip(self._dims, self._rows[1:], strict=True):
             levels = levels.below(dim.snapshot(), rows)
-        x: RaggedArray = assemble(self._values.view(), levels, self._axes)
-        return x
+        return assemble_ragged(self._values.view(), levels, self._axes)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence, Sized
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, is_cupy, move, namespace, require_same_device
+from ragged._buffers.devices import device_guard, move, namespace, require_host_or_same_device
 from ragged._buffers.dtypes import scalar_of
 from ragged._buffers.inputs import as_dense, as_int, imported
 from ragged._buffers.memory import require_room
@@ -15,12 +15,14 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble
+from ragged._core.operands import assemble, assemble_ragged
 from ragged._core.public import public
 from ragged._core.shape import check_fits_below
 from ragged._numpy.creation.from_buffers import as_layout, from_lengths
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
+
+Sizes: TypeAlias = Sequence[SupportsIndex | None]  # None leaves the choice of a size to us.
 
 
 @public(by_first=True)
@@ -66,8 +68,7 @@ def from_padded(
         offsets = runs._offsets_within(width, slabs)
         (values,) = _primitives.unpad(slabs, offsets, rows=runs._total, left=left)
         values = values.reshape(runs._total, *inner)
-    x: RaggedArray = assemble(values, levels, axes)
-    return x
+    return assemble_ragged(values, levels, axes)
 
 
 def _ragged_first(axes: tuple[int, ...], ndim: int) -> list[int]:
@@ -77,8 +78,7 @@ def _ragged_first(axes: tuple[int, ...], ndim: int) -> list[int]:
 def real_entries(mask: Any, padded: Array) -> Array:
     """The checked mask as booleans on the host, where the lengths are counted."""
     mask = imported(mask, "mask")
-    if is_cupy(mask):
-        require_same_device(padded, "padded", mask, "the mask")
+    require_host_or_same_device(padded, "padded", mask, "the mask")
     if mask.shape != (needed := padded.shape[: max(mask.ndim, 2)]):
         raise ValueError(f"the mask must have shape {needed}, not {mask.shape}")
     mask = move(mask, "cpu")
@@ -100,32 +100,27 @@ def _under_mask(padded: Array, real: Array, left: bool) -> RaggedArray:
     axes = range(1, real.ndim)
     real = np.flip(real, tuple(axes)) if left else real
     # Each item of a batch of images fills the box that reaches from its corner to its last entry.
-    sizes = [_reach(real.any(axis=tuple(set(axes) - {axis}))) for axis in axes]
+    sizes = [_extent(real.any(axis=tuple(set(axes) - {axis}))) for axis in axes]
     if (math.prod(sizes) == real.sum(axis=tuple(axes))).all():
         return from_lengths(values, np.stack(sizes, axis=1))
 
     dims, exists = [], np.ones(len(real), bool)
     for depth, axis in enumerate(axes):
         used = real.any(axis=tuple(range(axis + 1, real.ndim)))
-        lengths = used.sum(axis=-1) if axis == axes[-1] else _reach(used)
+        lengths = used.sum(axis=-1) if axis == axes[-1] else _extent(used)
         turned = tuple(range(1, axis)) if left else ()
         dims.append(Dim(np.flip(lengths, turned)[np.flip(exists, turned)], depth))
         exists = np.arange(real.shape[axis]) < lengths[..., None]
     return from_lengths(values, dims)
 
 
-def _reach(used: Array) -> Array:
+def _extent(used: Array) -> Array:
     """One more than the index of the last True along the last axis."""
     return (used * np.arange(1, used.shape[-1] + 1)).max(axis=-1, initial=0)
 
 
 def to_padded(
-    x: RaggedArray,
-    fill: Any,
-    shape: Sequence[int | None] | None,
-    multiple_of: Any,
-    side: str,
-    truncate: bool,
+    x: RaggedArray, fill: Any, shape: Sizes | None, multiple_of: Any, side: str, truncate: bool
 ) -> Array:
     left = _is_left(side)
     fill = scalar_of(fill, x.dtype, "fill")
@@ -164,7 +159,7 @@ def _with_features(values: Array, features: tuple[int, ...], fill: Array) -> Arr
 
 
 def padding_mask(
-    x: RaggedArray, shape: Sequence[int | None] | None, multiple_of: Any, side: str, truncate: bool
+    x: RaggedArray, shape: Sizes | None, multiple_of: Any, side: str, truncate: bool
 ) -> Array:
     _is_left(side)
     levels, axes = x._layout
@@ -198,7 +193,7 @@ def _check_fits(levels: Levels, level: int, width: int, advice: str) -> None:
 
 
 def padded_sizes(
-    x: RaggedArray, shape: Sequence[int | None] | None, multiple_of: Any, truncate: bool
+    x: RaggedArray, shape: Sizes | None, multiple_of: Any, truncate: bool
 ) -> tuple[int, ...]:
     levels, axes = x._layout
     multiples = [multiple_of] * len(axes)

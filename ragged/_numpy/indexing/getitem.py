@@ -152,7 +152,7 @@ def _by_entries(x: RaggedArray, entries: list[Any]) -> tuple[Any, list[int]]:
         place, entry = sum(made[:axis]), entries[axis]
         if axis not in originally_ragged:
             result, made[axis] = _take_regular(result, place, entry), entry.ndim
-        elif place > selection.levels.pinned:
+        elif place > selection.levels.max_depth:
             size = np.count_nonzero(entry) if entry.dtype == bool else len(entry)
             result = make_regular(result, place, int(size))
     if items is not None and items.ndim > 1:
@@ -162,10 +162,8 @@ def _by_entries(x: RaggedArray, entries: list[Any]) -> tuple[Any, list[int]]:
 
 def _pair_up(items: Any, entries: list[Any], paired: list[int]) -> tuple[Any, list[Any]]:
     """NumPy's rule for several index arrays: the i-th result takes the i-th of each."""
-    arrays = [
-        items,
-        *(np.flatnonzero(e) if e.dtype == bool else e for e in (entries[a] for a in paired)),
-    ]
+    given = [entries[axis] for axis in paired]
+    arrays = [items, *(np.flatnonzero(e) if e.dtype == bool else e for e in given)]
     try:
         items, *others = np.broadcast_arrays(*arrays)
     except ValueError:
@@ -181,6 +179,5 @@ def _take_regular(x: Any, axis: int, index: Any) -> Any:
     values, (levels, ragged) = values_of(x), layout_of(x)
     with device_guard(values):
         taken = values.take(move(index, device_of(values)), axis=values_axis(axis, ragged))
-    return assemble(
-        allocation.aligned(taken), levels, [a + (index.ndim - 1) * (a > axis) for a in ragged]
-    )
+    shifted = [other + (index.ndim - 1) * (other > axis) for other in ragged]
+    return assemble(allocation.aligned(taken), levels, shifted)

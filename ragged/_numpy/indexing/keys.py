@@ -50,7 +50,7 @@ def axes_taken(index: RaggedArray) -> int:
     """A mask takes as many axes as it has. Integers take one, after those that they nest in."""
     if index.dtype.kind not in "biu" and index.size:
         raise IndexError(f"a ragged index must hold integers or bools, not {index.dtype}")
-    return index.ndim if index.dtype == bool else index._layout.levels.pinned + 2
+    return index.ndim if index.dtype == bool else index._layout.levels.max_depth + 2
 
 
 def _entry(entry: Any) -> Any:

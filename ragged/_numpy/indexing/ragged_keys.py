@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, is_cupy, move, require_same_device
+from ragged._buffers.devices import device_guard, move, require_host_or_same_device
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, concrete
+from ragged._core.operands import assemble_ragged, concrete
 from ragged._numpy.indexing.selection import Selection
 from ragged._numpy.indexing.take_along_axis import rows_within
 from ragged._numpy.manipulation.axes import make_ragged
@@ -18,8 +18,7 @@ from ragged.kernels.interface import Array
 
 
 def select(x: Any, index: RaggedArray) -> Any:
-    if is_cupy(index._values):
-        require_same_device(x._values, "the array", index._values, "the index")
+    require_host_or_same_device(x._values, "the array", index._values, "the index")
     index = concrete(index).to_device(x.device)
     return _by_mask(x, index) if index.dtype == bool else _by_integers(x, index)
 
@@ -32,9 +31,8 @@ def check_leading_axes(x: RaggedArray, index: RaggedArray, count: int) -> None:
             cause = levels.difference(size, other)
         elif isinstance(size, Dim) or isinstance(other, Dim):
             dim, number = (size, other) if isinstance(size, Dim) else (other, size)
-            cause = (
-                f"axis {axis} is not {number} throughout" if (dim.lengths != number).any() else None
-            )
+            varies = (dim.lengths != number).any()
+            cause = f"axis {axis} is not {number} throughout" if varies else None
         else:
             cause = f"axis {axis} has sizes {size} and {other}" if size != other else None
         if cause:
@@ -44,7 +42,7 @@ def check_leading_axes(x: RaggedArray, index: RaggedArray, count: int) -> None:
 def _by_mask(x: RaggedArray, mask: RaggedArray) -> RaggedArray:
     """Axes on which the mask's lengths depend stay. The others that it covers merge into one."""
     check_leading_axes(x, mask, mask.ndim)
-    staying, covered = mask._layout.levels.pinned, range(1, mask.ndim)
+    staying, covered = mask._layout.levels.max_depth, range(1, mask.ndim)
     x, mask = make_ragged(x, covered), make_ragged(mask, covered)
     keep, own = mask._values, mask._layout.levels
     offsets = own.runs(staying)._beside(keep).offsets
@@ -60,13 +58,12 @@ def _by_mask(x: RaggedArray, mask: RaggedArray) -> RaggedArray:
         values = values.reshape(inner.rows, *x._values.shape[1:])
     else:
         values, inner = _with_later_axes(x, own.count, inner, np.flatnonzero(move(keep, "cpu")))
-    selected: RaggedArray = assemble(values, inner, [*range(1, staying + 2), *later])
-    return selected
+    return assemble_ragged(values, inner, [*range(1, staying + 2), *later])
 
 
 def _by_integers(x: RaggedArray, index: RaggedArray) -> RaggedArray:
     """Axes on which the index's lengths depend must match. It selects along the next one."""
-    staying = index._layout.levels.pinned
+    staying = index._layout.levels.max_depth
     check_leading_axes(x, index, staying + 1)
     axis = staying + 1
     x = make_ragged(x, range(1, axis + 1))
@@ -82,8 +79,7 @@ def _by_integers(x: RaggedArray, index: RaggedArray) -> RaggedArray:
         values, own = _with_later_axes(x, axis, own, move(flat, "cpu"))
     else:
         values = _rows.gather(x._values, flat).reshape(*rows.shape, *x._values.shape[1:])
-    selected: RaggedArray = assemble(values, own, [*own_axes, *later])
-    return selected
+    return assemble_ragged(values, own, [*own_axes, *later])
 
 
 def _with_later_axes(

@@ -39,13 +39,9 @@ class Selection:
     def read(self, values: Array) -> Array:
         """The selected rows. It is `values` itself if nothing was left out or moved."""
         rows = self._steps[-1][1]
-        if rows is None:
-            return values
-        return (
-            _rows.copy_runs(values, rows, distinct=self._is_distinct)
-            if isinstance(rows, _rows.Runs)
-            else _rows.gather(values, rows)
-        )
+        if isinstance(rows, _rows.Runs):
+            return _rows.copy_runs(values, rows, distinct=self._is_distinct)
+        return values if rows is None else _rows.gather(values, rows)
 
     def runs(self) -> _rows.Runs:
         """The selected rows, where the last axis was sliced."""

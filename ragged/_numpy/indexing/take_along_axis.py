@@ -5,13 +5,21 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, device_of, move, namespace
+from ragged._buffers.devices import device_guard, device_of, namespace
 from ragged._buffers.inputs import as_int64
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, is_traced, primal, require_countable, rewrap, values_of
+from ragged._core.operands import (
+    assemble,
+    is_traced,
+    on_device,
+    primal,
+    require_countable,
+    rewrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axis, regular_sizes
@@ -40,8 +48,7 @@ def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = 
         raise ValueError(f"index must have {x.ndim} axes, as x has, not shape {index.shape}")
     if axis == 0 and isinstance(x, RaggedArray):
         raise ValueError("take_along_axis works within items; x[index] chooses items")
-    device = device_of(values_of(x))
-    index = index.to_device(device) if isinstance(index, RaggedArray) else move(index, device)
+    index = on_device(index, device_of(values_of(x)))
     segmented = Segmented(x, (axis,), "index along")
     table, offsets, outer = segmented.values, segmented.offsets, segmented.outer
 

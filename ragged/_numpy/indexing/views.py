@@ -5,7 +5,7 @@ from typing import Any
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble
+from ragged._core.operands import assemble, assemble_ragged
 from ragged._core.shape import values_axis
 
 
@@ -44,8 +44,7 @@ def run_of_items(x: RaggedArray, start: int, stop: int) -> RaggedArray:
     levels, axes = x._layout
     dims = [Dim._owning(_lengths_of(levels, dim, start, stop), dim.depth) for dim in levels.dims]
     values = x._values[levels.first_row(start) : levels.first_row(stop)]
-    run: RaggedArray = assemble(values, Levels(stop - start).extended(dims), axes)
-    return run
+    return assemble_ragged(values, Levels(stop - start).extended(dims), axes)
 
 
 def _lengths_of(levels: Levels, dim: Dim, start: int, stop: int) -> Any:

@@ -10,7 +10,7 @@ from ragged._buffers.devices import device_guard
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
-from ragged._core.operands import assemble, layout_of, unwrap, values_of
+from ragged._core.operands import assemble, assemble_ragged, layout_of, unwrap, values_of
 from ragged._core.public import implements, public
 from ragged._core.shape import (
     NO_AXIS_BEFORE_THE_BATCH,
@@ -42,8 +42,7 @@ def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
     regular = [values_axis(axis, ragged) for axis in order[1:] if axis not in ragged]
     ragged_order = [ragged.index(axis) for axis in order if axis in ragged]
     values, levels = _rows.permute(x._values.transpose(0, *regular), levels, ragged_order)
-    moved: RaggedArray = assemble(values, levels, sorted(map(order.index, ragged)))
-    return moved
+    return assemble_ragged(values, levels, sorted(map(order.index, ragged)))
 
 
 @implements(np.moveaxis)

@@ -24,7 +24,7 @@ def balanced_split(x: Any, parts: int, cost: Literal["rows", "attention"] = "row
     costs, parts = costs_of(rows_of(x), cost), as_int(parts, "parts", 1)
     owners = np.empty(len(costs), np.int64)
     order = np.argsort(-costs, kind="stable")
-    # Each item, dearest first, joins the cheapest part; of equals, the one with the fewest items.
+    # Greedy: the costliest item left joins the cheapest part. Ties go to the one with fewest items.
     loads, chosen = [(0.0, 0, part) for part in range(min(parts, len(costs)))], []
     for amount in costs[order].tolist():
         load, count, part = loads[0]

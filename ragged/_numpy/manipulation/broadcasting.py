@@ -114,9 +114,7 @@ def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]
                     raise failure(cause)
             axes.append(axis)
             cached = known.levels.upto(len(axes))
-            same = cached.upto(len(axes) - 1) is levels and cached.dims[len(axes) - 1 :] == (
-                dims[0],
-            )
+            same = cached.upto(levels.count) is levels and cached.dims[levels.count :] == (dims[0],)
             levels = cached if same else levels.below(dims[0])
     return tuple(common), Layout(levels, tuple(axes))
 

@@ -113,7 +113,7 @@ def _concatenate(parts: list[Any], axis: int, dtype: DType | None) -> Any:
         levels = _shared(trees, trees[0].upto(0), len(ragged))
         return assemble(_joined(parts, values_axis(axis, tuple(ragged)), dtype), levels, ragged)
 
-    # The parts take turns under each row of `above`, or just once along the batch.
+    # The parts are interleaved under each row of `above`. Along the batch they follow one another.
     level = ragged.index(axis) + 1 if axis else 0
     if level:
         above = _shared(trees, trees[0].upto(0), level - 1)
@@ -129,11 +129,13 @@ def _concatenate(parts: list[Any], axis: int, dtype: DType | None) -> Any:
             continue
         lengths = np.concatenate([dim.lengths for dim in dims])
         if level:
-            lengths = lengths[_turns([tree.upto(depth) for tree in trees], level - 1).numbers()]
+            lengths = lengths[
+                _interleaved([tree.upto(depth) for tree in trees], level - 1).numbers()
+            ]
         levels = levels.below(Dim._owning(lengths, depth))
     values = _joined(parts, 0, dtype)
     if level:
-        values = _rows.copy_runs(values, _turns(trees, level - 1), distinct=True)
+        values = _rows.copy_runs(values, _interleaved(trees, level - 1), distinct=True)
     return assemble(values, levels, ragged)
 
 
@@ -172,7 +174,7 @@ def _at_one_depth(trees: list[Levels], level: int) -> list[Dim]:
     return [tree.upto(depth).per_row(tree.dims[level - 1]) for tree in trees]
 
 
-def _turns(trees: list[Levels], level: int) -> _rows.Runs:
+def _interleaved(trees: list[Levels], level: int) -> _rows.Runs:
     """The trees' rows, laid end to end, regrouped under each row of a level that they share."""
     runs = [tree.runs(level) for tree in trees]
     firsts = itertools.accumulate((tree.rows for tree in trees), initial=0)

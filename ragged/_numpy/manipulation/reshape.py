@@ -11,7 +11,7 @@ from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, values_of
+from ragged._core.operands import assemble, assemble_ragged, values_of
 from ragged._core.public import implements
 from ragged._core.shape import Shape, check_axis_count, check_legal, checked_levels
 from ragged._numpy.manipulation.axes import in_logical_order, make_ragged, make_regular
@@ -76,10 +76,7 @@ def _regroup_regular_axes(x: RaggedArray, wanted: Shape, axes: list[int]) -> Rag
         if wanted[axis] != -1 and not dim._matches(wanted[axis]):
             return None
     with device_guard(x._values):
-        regrouped: RaggedArray = assemble(
-            allocation.reshape(x._values, levels.rows, *sizes), levels, axes
-        )
-    return regrouped
+        return assemble_ragged(allocation.reshape(x._values, levels.rows, *sizes), levels, axes)
 
 
 def _between(shape: Shape, axes: Any) -> list[Shape]:

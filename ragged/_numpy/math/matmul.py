@@ -45,35 +45,25 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
     """
     a, b = on_one_device((a, b), ("the left operand", "the right"))
     is_ragged = isinstance(a, RaggedArray) or isinstance(b, RaggedArray)
-    try:
-        _check_sides(a, b)
-        return into(out, _ragged_product(a, b) if is_ragged else _dense_product(a, b))
-    except _Mismatch as cause:
-        raise _refusal(a, b, cause) from None
+    _check_sides(a, b)
+    return into(out, _ragged_product(a, b) if is_ragged else _dense_product(a, b))
 
 
 def product_shape(a: Any, b: Any) -> Shape:
     """That of `matmul(a, b)`, for checked arrays."""
-    try:
-        _check_sides(a, b)
-        if b.ndim <= 2:
-            return (*a.shape[:-1], *b.shape[1:])
-        if not isinstance(a, RaggedArray) and not isinstance(b, RaggedArray):
-            stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        else:
-            stack, _ = _common_stack(a, b)
-    except _Mismatch as cause:
-        raise _refusal(a, b, cause) from None
+    _check_sides(a, b)
+    if b.ndim <= 2:
+        return (*a.shape[:-1], *b.shape[1:])
+    if not isinstance(a, RaggedArray) and not isinstance(b, RaggedArray):
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    else:
+        stack, _ = _common_stack(a, b)
     return (*stack, *a.shape[-2:-1], b.shape[-1])
 
 
-def _refusal(a: Any, b: Any, cause: Exception) -> ValueError:
+def _mismatch(a: Any, b: Any, cause: object) -> ValueError:
     advice = regular_advice(a.shape, b.shape)
     return ValueError(f"cannot multiply {a.shape} by {b.shape}: {cause}{advice}")
-
-
-class _Mismatch(Exception):
-    """Why two shapes have no product."""
 
 
 def _dense_product(a: Array, b: Array) -> Array:
@@ -98,15 +88,13 @@ def _check_sides(a: Any, b: Any) -> None:
         raise ValueError("@ does not take a scalar; use *")
     for x in (a, b):
         if isinstance(x, RaggedArray) and x.ndim == 2:
-            raise _Mismatch(
-                f"the items of {x.shape} are vectors and its batch is no side of a matrix; add an "
-                "axis with None, or use (a * b).sum(axis=1)"
-            )
+            cause = f"the items of {x.shape} are vectors and its batch is no side of a matrix"
+            raise _mismatch(a, b, f"{cause}; add an axis with None, or use (a * b).sum(axis=1)")
     left, right = a.shape[-1], b.shape[-min(b.ndim, 2)]
     if isinstance(left, Dim) != isinstance(right, Dim):
-        raise _Mismatch("one inner side is ragged, so no one matrix fits every item")
+        raise _mismatch(a, b, "one inner side is ragged, so no one matrix fits every item")
     if not isinstance(left, Dim) and left != right:
-        raise _Mismatch(f"{left} is not {right}")
+        raise _mismatch(a, b, f"{left} is not {right}")
 
 
 def _ragged_product(a: Any, b: Any) -> Any:
@@ -121,10 +109,8 @@ def _ragged_product(a: Any, b: Any) -> Any:
 def _grouped(a: Any, b: Any) -> Any:
     for x in (a, b):
         if isinstance(x.shape[-1], Dim) and x.shape[-1].depth == x.ndim - 2:
-            raise _Mismatch(
-                f"the rows of {x.shape} differ in length, so they form no matrix; "
-                "x.to_padded(0) takes the missing entries as zeros"
-            )
+            cause = f"the rows of {x.shape} differ in length, so they form no matrix"
+            raise _mismatch(a, b, f"{cause}; x.to_padded(0) takes the missing entries as zeros")
     stack, layout = _common_stack(a, b)
     levels, heads = layout.levels, regular_sizes(stack)
     (m, k), n = a.shape[-2:], b.shape[-1]
@@ -160,7 +146,9 @@ def _common_stack(a: Any, b: Any) -> tuple[Shape, Layout]:
     x, ndim = a if isinstance(a, RaggedArray) else b, max(a.ndim, b.ndim)
     for y in (a, b):
         if isinstance(y, RaggedArray) and y.ndim < ndim:
-            raise _Mismatch("a ragged array cannot gain leading axes; add them after its batch")
+            raise _mismatch(
+                a, b, "a ragged array cannot gain leading axes; add them after its batch"
+            )
     if plainly_fits((b if x is a else a).shape[:-2], stack := x._shape[:-2]):
         levels, axes = x._layout
         axes = tuple([axis for axis in axes if axis < ndim - 2])
@@ -169,14 +157,13 @@ def _common_stack(a: Any, b: Any) -> tuple[Shape, Layout]:
         try:
             stack, layout = common_shape([a.shape[:-2], b.shape[:-2]], x._layout)
         except ValueError as error:
-            raise _Mismatch(error) from None
+            raise _mismatch(a, b, error) from None
     for y in (a, b):
         if isinstance(y, RaggedArray) and len(y) != stack[0]:
-            raise _Mismatch(f"one has {len(y)} items and the other {stack[0]}")
-    if isinstance(a.shape[-1], Dim) and (
-        cause := layout.levels.difference(a.shape[-1], b.shape[-2])
-    ):
-        raise _Mismatch(cause)
+            raise _mismatch(a, b, f"one has {len(y)} items and the other {stack[0]}")
+    inner = a.shape[-1]
+    if isinstance(inner, Dim) and (cause := layout.levels.difference(inner, b.shape[-2])):
+        raise _mismatch(a, b, cause)
     return stack, layout
 
 

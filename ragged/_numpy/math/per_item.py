@@ -24,7 +24,7 @@ _ARITHMETIC = _FUSED | {
     "floor_divide", "remainder", "power", "maximum", "minimum",
     "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift",
 }  # fmt: skip
-_PIECES = 8
+_CHUNKS = 8  # In place, the small operand is repeated for one chunk of rows at a time.
 
 
 def apply(
@@ -81,9 +81,8 @@ def apply(
         out = _rows.repeat(small, offsets, levels.rows)
         function(full, out, out=out)
     else:
-        for start, stop in itertools.pairwise(
-            levels.rows * i // _PIECES for i in range(_PIECES + 1)
-        ):
+        bounds = [levels.rows * i // _CHUNKS for i in range(_CHUNKS + 1)]
+        for start, stop in itertools.pairwise(bounds):
             function(full[start:stop], _repeat_part(small, runs, start, stop), out=out[start:stop])
     return out
 

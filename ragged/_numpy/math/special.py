@@ -9,8 +9,8 @@ from ragged._buffers.dtypes import is_float
 from ragged._buffers.tracer import refuse_write
 from ragged._core.operands import concrete, into, is_traced
 from ragged._core.public import implements
-from ragged._numpy.math.choosing import where
 from ragged._numpy.math.elementwise import apply_to_values
+from ragged._numpy.math.logic import where
 from ragged.kernels.interface import Array
 
 
@@ -21,7 +21,7 @@ def round(x: Any, decimals: int = 0, out: Any = None) -> Any:
 
 @implements(np.real)
 def real(x: Any) -> Any:
-    return _keeping_slopes("real", x)
+    return _keeping_gradient("real", x)
 
 
 @implements(np.imag)
@@ -33,7 +33,7 @@ def imag(x: Any) -> Any:
 def _nan_to_num(x: Any, copy: bool = True, **replacements: Any) -> Any:
     if is_traced(x) and not copy:
         refuse_write()
-    return _keeping_slopes("nan_to_num", x, copy=copy, **_plain(**replacements))
+    return _keeping_gradient("nan_to_num", x, copy=copy, **_plain(**replacements))
 
 
 def _plain(**options: Any) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def _plain(**options: Any) -> dict[str, Any]:
 
 
 def _of_library(name: str, x: Any, **options: Any) -> Any:
-    """By the function of that name in the library of the values. The slope is 0."""
+    """By the function of that name in the library of the values. Its gradient is 0."""
 
     def call(xp: Any, a: Array) -> Array:
         result = getattr(xp, name)(a, **options)
@@ -50,7 +50,7 @@ def _of_library(name: str, x: Any, **options: Any) -> Any:
     return apply_to_values(call, concrete(x))
 
 
-def _keeping_slopes(name: str, x: Any, **options: Any) -> Any:
+def _keeping_gradient(name: str, x: Any, **options: Any) -> Any:
     """`_of_library` for a function that leaves finite floats as they are."""
     if not (is_traced(x) and is_float(x.dtype)):
         return _of_library(name, x, **options)

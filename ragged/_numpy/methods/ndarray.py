@@ -1,5 +1,6 @@
 """The methods of ndarray that RaggedArray and Tracer share, with ndarray's order of parameters."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ragged._buffers.boundary import bridged_method
@@ -7,7 +8,7 @@ from ragged._numpy.indexing.take import take_as_numpy_does
 from ragged._numpy.manipulation.axes import squeeze
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math import scans, special
-from ragged._numpy.math.choosing import clip
+from ragged._numpy.math.logic import clip
 from ragged._numpy.math.reductions import Axes, reduce
 from ragged._numpy.sorting.sort import argsort
 from ragged.kernels.interface import Array
@@ -137,3 +138,14 @@ class NdarrayMethods:
     def imag(self) -> Any:
         """The imaginary parts."""
         return special.imag(self)
+
+    @property
+    def mT(self: Any) -> Any:
+        """The last two axes swapped: a view, unless both are ragged."""
+        return self.swapaxes(-1, -2)
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def __copy__(self: Any) -> Any:
+        return self.copy()

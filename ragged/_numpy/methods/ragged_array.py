@@ -1,16 +1,16 @@
 """The methods that only RaggedArray has."""
 
-from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from ragged._buffers.boundary import RaggedBase, bridge_among, bridge_of, bridged, bridged_method
 from ragged._buffers.devices import device_guard
-from ragged._core import numbering
+from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
-from ragged._core.shape import spread, swapped_order
+from ragged._core.operands import assemble_ragged
+from ragged._core.shape import normalize_axis, swapped_order, unpack_varargs
 from ragged._numpy import printing
 from ragged._numpy.creation import padding
 from ragged._numpy.indexing.getitem import getitem
@@ -25,11 +25,6 @@ from ragged.kernels.interface import Array
 
 
 class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
-    @property
-    def mT(self) -> RaggedArray:
-        """The last two axes swapped: a view, unless both are ragged."""
-        return self.swapaxes(-1, -2)
-
     def unbind(self: Any) -> tuple[Any, ...]:
         """The items, as views."""
         return tuple(self)
@@ -44,8 +39,8 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
         self: Any,
         fill: Any = 0,
         *,
-        shape: Sequence[int | None] | None = None,
-        multiple_of: int | Sequence[int] | None = None,
+        shape: padding.Sizes | None = None,
+        multiple_of: SupportsIndex | padding.Sizes | None = None,
         side: str = "right",
         truncate: bool = False,
     ) -> Array:
@@ -65,8 +60,8 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
     def padding_mask(
         self: Any,
         *,
-        shape: Sequence[int | None] | None = None,
-        multiple_of: int | Sequence[int] | None = None,
+        shape: padding.Sizes | None = None,
+        multiple_of: SupportsIndex | padding.Sizes | None = None,
         side: str = "right",
         truncate: bool = False,
     ) -> Array:
@@ -76,22 +71,29 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
     @bridged_method
     def positions(self: Any, axis: int = 1) -> RaggedArray:
         """Each row's index along a ragged axis: int64, over the batch and the ragged axes."""
-        return numbering.positions(self, axis)
+        levels, axes = self._layout
+        if (found := normalize_axis(axis, self.ndim)) not in axes:
+            raise ValueError(f"axis {axis} of {self.shape} is not ragged; pass axis={axes[0]}")
+        level = axes.index(found) + 1
+        places = _rows.number_rows(levels.upto(level).runs(level - 1), self._values, positions=True)
+        return assemble_ragged(_rows.spread(places, levels, level), levels, range(1, len(axes) + 1))
 
     @bridged_method
     def segment_ids(self: Any) -> RaggedArray:
         """The index of each row's item: int64, over the batch and the ragged axes."""
-        return numbering.segment_ids(self)
+        levels = self._layout.levels
+        ids = _rows.number_rows(levels.runs(0), self._values, positions=False)
+        return assemble_ragged(ids, levels, range(1, levels.count + 1))
 
     @partial(bridged, by_first=True, takes_dim=True)
     def reshape(self: Any, *shape: Any) -> Any:
         """Reshape each item. Give a ragged axis as its Dim; -1 may stand for ragged axes."""
-        return reshape(self, spread(shape))
+        return reshape(self, unpack_varargs(shape))
 
     @bridged_method
     def transpose(self: Any, *axes: Any) -> RaggedArray:
         """The axes in the order given, batch first: a view, unless ragged axes change places."""
-        return transpose(self, None if axes in ((), (None,)) else spread(axes))
+        return transpose(self, None if axes in ((), (None,)) else unpack_varargs(axes))
 
     @bridged_method
     def swapaxes(self: Any, a: int, b: int) -> RaggedArray:
@@ -109,9 +111,6 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
     ) -> None:
         """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy."""
         self[...] = sort(self, axis)
-
-    def __iter__(self: Any) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
 
     @bridged_method
     def __getitem__(self: Any, key: Any) -> Any:

@@ -1,6 +1,5 @@
 """The methods by which a Tracer stands in for a dense array."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from ragged._buffers.devices import device_of
 from ragged._buffers.dtypes import check_dtype
 from ragged._buffers.tracer import Tracer, is_weak
-from ragged._core.shape import spread, swapped_order
+from ragged._core.shape import swapped_order, unpack_varargs
 from ragged._numpy.math.elementwise import apply_operator, run
 from ragged._numpy.methods.ndarray import NdarrayMethods
 from ragged._numpy.methods.operators import Operators
@@ -16,21 +15,19 @@ from ragged._primitives import dense as _dense
 
 
 class TracerMethods(Operators, NdarrayMethods):
+    conjugate = NdarrayMethods.conj
+
     @property
     def T(self: Any) -> Any:
         return self.transpose()
 
-    @property
-    def mT(self: Any) -> Any:
-        return self.swapaxes(-1, -2)
-
     def reshape(self: Any, *shape: Any, order: str = "C") -> Any:
         if order != "C":
             raise NotImplementedError(f"reshape has no gradient rule in order {order!r}")
-        return _dense.reshape(self, shape=spread(shape))[0]
+        return _dense.reshape(self, shape=unpack_varargs(shape))[0]
 
     def transpose(self: Any, *axes: Any) -> Any:
-        order = range(self.ndim)[::-1] if axes in ((), (None,)) else spread(axes)
+        order = range(self.ndim)[::-1] if axes in ((), (None,)) else unpack_varargs(axes)
         return _dense.transpose(self, order=tuple(order))[0]
 
     def swapaxes(self: Any, a: int, b: int) -> Any:
@@ -50,9 +47,6 @@ class TracerMethods(Operators, NdarrayMethods):
 
     def flatten(self: Any) -> Any:
         return self.reshape(-1)
-
-    def conjugate(self: Any) -> Any:
-        return self.conj()
 
     def dot(self: Any, other: Any) -> Any:
         return np.dot(self, other)
@@ -78,9 +72,6 @@ class TracerMethods(Operators, NdarrayMethods):
         if type(result) is Tracer:
             result._is_weak = self._is_weak
         return result
-
-    def __iter__(self: Any) -> Iterator[Any]:
-        return (self[i] for i in range(len(self)))
 
     def __getitem__(self: Any, key: Any) -> Any:
         return _dense.getitem(self, key)

@@ -1,0 +1,89 @@
+"""Looking up rows of a table and pooling them, in one kernel."""
+
+from typing import Any, Literal, NamedTuple
+
+from ragged import _primitives
+from ragged._buffers.devices import device_of, move
+from ragged._buffers.inputs import as_dense
+from ragged._core import rows as _rows
+from ragged._core.levels import Levels
+from ragged._core.operands import as_floats, assemble, cast, on_one_device
+from ragged._core.public import public
+from ragged._core.shape import check_axis_count
+from ragged._numpy.indexing.take import as_ignore_index, row_numbers, table_and_index
+from ragged._numpy.manipulation.axes import make_ragged, regular_as
+from ragged._numpy.manipulation.broadcasting import fitted
+from ragged.kernels.interface import Array
+
+
+@public()
+def embedding_bag(
+    table: Any,
+    index: Any,
+    mode: Literal["sum", "mean", "max"] = "sum",
+    weights: Any = None,
+    *,
+    ignore_index: int | None = None,
+    check: bool = True,
+) -> Any:
+    """`take(table, index)` reduced along the last axis of `index`, with no gathered copy.
+
+    `weights`, which broadcast to `index`, scale the rows first; "max" takes none. Ids equal to
+    `ignore_index` are left out, of a mean's count too, and an empty bag gives 0. Any other negative
+    id is out of range. `check` is as in `take`.
+
+    >>> table = np.array([[1.0, 10.0], [2.0, 20.0]])
+    >>> ragged.embedding_bag(table, ragged.array([[0, 1, 1], []]))
+    array([[ 5., 50.],
+           [ 0.,  0.]])
+    >>> ragged.embedding_bag(table, [[0, 1], [1, -1]], "mean", ignore_index=-1)
+    array([[ 1.5, 15. ],
+           [ 2. , 20. ]])
+    """
+    bags = bags_of(table, index, mode, weights, ignore_index, check)
+    (out,) = _primitives.embedding_bag(*bags.inputs, **bags.options)
+    return bags.laid_out(out.reshape(out.shape[0], *bags.table.shape[1:]), bags.index.ndim - 2)
+
+
+class Bags(NamedTuple):
+    """The checked arguments of `embedding_bag`, and the call of its primitive."""
+
+    table: Array
+    index: Any
+    weights: Any
+    levels: Levels  # Those of `index`, with all its axes made ragged.
+    inputs: tuple[Array, ...]
+    options: dict[str, Any]
+
+    def laid_out(self, values: Array, level: int) -> Any:
+        """Values for the rows of a level, under the axes of `index` up to that one."""
+        result = assemble(values, self.levels.upto(level), range(1, level + 1))
+        return regular_as(result, self.index.shape)
+
+
+def bags_of(
+    table: Any, index: Any, mode: str, weights: Any, ignore_index: int | None, check: bool
+) -> Bags:
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
+    if mode == "max" and weights is not None:
+        raise ValueError("mode='max' takes no weights")
+    ignored = None if ignore_index is None else as_ignore_index(ignore_index)
+    table, index = table_and_index(table, index)
+    table = as_dense(table, "table")
+    matrix = _rows.as_matrix(as_floats(table, "embedding_bag"))
+    if index.ndim < 2:
+        raise ValueError(f"index needs a batch axis and an axis of bags, not shape {index.shape}")
+    check_axis_count(index.ndim + table.ndim - 2)
+    axes, factors = range(1, index.ndim), None
+    if weights is not None:
+        _, weights = on_one_device((table, weights), ("table", "weights"))
+        factors = make_ragged(fitted(weights, index.shape), axes)._values
+        factors = cast(as_floats(factors, "embedding_bag"), matrix.dtype)
+    bags = make_ragged(index, axes)
+    extent = "a table of {} rows; an id that stands for padding must be given as ignore_index"
+    rows = row_numbers(table.shape[0], bags, check, extent=extent, least=0, ignored=ignored)
+    levels, rows = bags._layout.levels, move(rows, device_of(table))
+    offsets = levels.runs(levels.count - 1)._beside(table).offsets
+    inputs, options = (matrix, rows, factors, offsets), {"mode": mode, "ignored": ignored}
+    return Bags(table, index, weights, levels, inputs, options)

@@ -1,0 +1,144 @@
+"""Choosing elements by a condition or by bounds, and comparing whole arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from ragged._buffers import allocation
+from ragged._buffers.devices import device_guard, device_of, is_dense
+from ragged._buffers.dtypes import is_half
+from ragged._core.array import RaggedArray
+from ragged._core.operands import (
+    concrete,
+    has_shape,
+    into,
+    is_array,
+    is_host_scalar,
+    is_traced,
+    on_device,
+    on_one_device,
+    unwrap,
+    values_of,
+)
+from ragged._core.public import implements, public
+from ragged._numpy.creation.from_items import array
+from ragged._numpy.creation.nesting import is_sequence
+from ragged._numpy.manipulation.axes import make_ragged
+from ragged._numpy.math.elementwise import apply_to_values, run
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
+
+
+@public()
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """`x` where `condition` holds and `y` elsewhere. All three broadcast.
+
+    The condition may be on the host, wherever the choices are.
+
+    >>> x = ragged.array([[1, -2], [-3]])
+    >>> ragged.where(x > 0, x, 0).tolist()
+    [[1, 0], [0]]
+    """
+    if is_traced(condition) and condition.dtype != bool:
+        condition = condition != 0
+    choices = [values_of(a) for a in (x, y) if is_array(a) and not is_host_scalar(a)]
+    if choices and is_array(condition) and device_of(values_of(condition)) == "cpu":
+        condition = on_device(condition, device_of(choices[0]))
+
+    def choose(xp: Any, mask: Any, a: Any, b: Any) -> Array:
+        return _dense.where(mask if is_dense(mask) else xp.asarray(mask), a, b)[0]
+
+    return apply_to_values(choose, condition, x, y)
+
+
+@implements(np.where)
+def _numpy_where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None or y is None:
+        raise TypeError(
+            "where needs both choices; mask.positions()[mask] gives the places along axis 1"
+        )
+    return where(condition, x, y)
+
+
+@public(np.clip)
+def clip(
+    x: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    """`x` held between two bounds, which broadcast and go by either name. None is no bound."""
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise TypeError("clip takes each bound once: as a_min or min, and as a_max or max")
+    low, high = a_min if min is None else min, a_max if max is None else max
+    x, _ = unwrap(x)
+    if x.dtype.kind in "iu":  # A bound beyond the dtype holds nothing back.
+        low = None if type(low) is int and low < np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high > np.iinfo(x.dtype).max else high
+    result = x
+    for limit, bound in ((np.maximum, low), (np.minimum, high)):
+        if bound is not None:
+            held = run(limit, (result, bound))
+            # On a bound, all of the gradient goes to `x`, where `maximum` would halve it.
+            result = where(held == result, result, held) if is_traced(held) else held
+    return into(out, apply_to_values(lambda _, a: allocation.copy(a), x) if result is x else result)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    def close(xp: Any, *operands: Any) -> Array:
+        arrays = map(xp.asarray, operands)
+        first, second = (a.astype(np.float32) if is_half(a.dtype) else a for a in arrays)
+        return allocation.aligned(xp.isclose(first, second, float(rtol), float(atol), equal_nan))
+
+    return apply_to_values(close, concrete(a), concrete(b))
+
+
+@public(np.allclose)
+def allclose(
+    a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere. The operands must broadcast."""
+    return _all(isclose(a, b, rtol, atol, equal_nan))
+
+
+@public(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    """Whether two arrays have equal shapes and entries.
+
+    >>> ragged.array_equal(ragged.array([[1], [2, 3]]), ragged.array([[1, 2], [3]]))
+    False
+    """
+    first, second = on_one_device(_parsed(a1, a2), ("one array", "the other"))
+    if not has_shape(first, second.shape):
+        return False
+
+    def equal(xp: Any, a: Array, b: Array) -> Array:
+        return (a == b) | ((a != a) & (b != b)) if equal_nan else a == b
+
+    return _all(apply_to_values(equal, first, second))
+
+
+def _parsed(a: Any, b: Any) -> list[Any]:
+    """Lists beside a ragged array are read as it would be."""
+    model = a if isinstance(a, RaggedArray) else b
+    if not isinstance(model, RaggedArray):
+        return [a, b]
+    axes = model._layout.axes
+    return [_like(x, axes, model.device) if isinstance(x, list | tuple) else x for x in (a, b)]
+
+
+def _like(lists: Any, axes: tuple[int, ...], device: str) -> Any:
+    if not all(map(is_sequence, lists)):
+        return lists
+    x = array(lists, device=device)
+    return make_ragged(x, [axis for axis in axes if axis < x.ndim])
+
+
+def _all(flags: Any) -> bool:
+    values = values_of(flags)
+    with device_guard(np.asarray(values) if np.isscalar(values) else values):
+        return bool(values.all())
