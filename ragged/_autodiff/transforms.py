@@ -25,12 +25,28 @@ from ragged._primitives.operation import or_zeros
 def grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """A function that gives the gradient of `f`, which returns one number, by an argument.
+    """Make a function that gives the gradient of `f` with respect to an argument.
 
     That argument is a float, a ragged or dense array of floats, or nested dicts, lists, tuples and
-    dataclasses of them. Several `argnums` give a tuple. With `has_aux`, `f` returns
-    `(number, anything)` and the new function `(gradient, anything)`, which is no longer traced.
+    dataclasses of them. Its gradient has the same nesting, shapes, dtypes and devices.
 
+    Parameters
+    ----------
+    f
+        A function that returns one number.
+    argnums
+        The position of the argument to differentiate by. Several give a tuple of gradients.
+    has_aux
+        `f` returns `(number, anything)`, and only the number is differentiated.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`, and returns the gradient. With `has_aux` it returns
+        `(gradient, anything)`, which is no longer traced.
+
+    Examples
+    --------
     >>> ragged.grad(lambda x: x.max(axis=1).sum())(ragged.array([[5.0, 5.0, 1.0], [2.0]])).tolist()
     [[0.5, 0.5, 0.0], [1.0]]
     """
@@ -47,7 +63,28 @@ def grad(
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """As `grad`, but the new function gives `(what f returns, gradient)`."""
+    """Make a function that gives the result of `f` and, as in `grad`, its gradient.
+
+    Parameters
+    ----------
+    f
+        A function that returns one number.
+    argnums
+        The position of the argument to differentiate by. Several give a tuple of gradients.
+    has_aux
+        `f` returns `(number, anything)`, and only the number is differentiated.
+
+    Returns
+    -------
+    callable
+        Takes the arguments of `f`, and returns `(what f returns, gradient)`.
+
+    Examples
+    --------
+    >>> loss, found = ragged.value_and_grad(lambda x: (x * x).sum())(ragged.array([[1.0], [3.0]]))
+    >>> float(loss), found.tolist()
+    (10.0, [[2.0], [6.0]])
+    """
     several = isinstance(argnums, Sequence)
     named = argnums if isinstance(argnums, Sequence) else [argnums]
     chosen = [as_int(n, "argnums") for n in named]
@@ -72,12 +109,26 @@ def value_and_grad(
 
 
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
-    """`f(*args)`, and a function from the gradient of that to a gradient for each argument.
+    """Call a function, and keep what its backward pass needs (reverse mode).
 
-    Arguments and results may nest. What is not of floats has the gradient None, and a None that is
-    given counts as 0. The pullback frees the residuals as it goes, so it works once, unless it is
-    called with `keep=True`. It fails if a large array that it needs has been written to.
+    Parameters
+    ----------
+    f
+        Its arguments and results may nest in dicts, lists, tuples and dataclasses.
+    *args
+        The arguments of `f`. What is not of floats has the gradient None.
 
+    Returns
+    -------
+    result
+        `f(*args)`.
+    pullback : callable
+        From the gradient of `result`, in which None counts as 0, to a tuple with a gradient for
+        each argument. It frees the residuals as it goes, so it works once, unless it is called
+        with `keep=True`. It fails if a large array that it needs has been written to.
+
+    Examples
+    --------
     >>> means, pullback = ragged.vjp(lambda x: x.mean(axis=1), ragged.array([[1.0, 3.0], [4.0]]))
     >>> pullback(np.array([1.0, 7.0]))[0].tolist()
     [[0.5, 0.5], [7.0]]
@@ -86,10 +137,26 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[..., tuple[Any
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative in the direction of `tangents`, which nest as they do.
+    """Call a function, and take its derivative in one direction (forward mode).
 
-    A tangent of None holds its argument constant.
+    Parameters
+    ----------
+    f
+        Its arguments and results may nest in dicts, lists, tuples and dataclasses.
+    primals
+        A tuple with the arguments of `f`.
+    tangents
+        The direction, which nests as `primals` does. None holds its argument constant.
 
+    Returns
+    -------
+    result
+        `f(*primals)`.
+    tangent
+        The derivative of `result`, with the same nesting and shapes.
+
+    Examples
+    --------
     >>> x = ragged.array([[1.0, 2.0], [3.0]])
     >>> ragged.jvp(lambda x: (x * x).sum(axis=1), (x,), (ragged.ones_like(x),))
     (array([5., 9.]), array([6., 6.]))
@@ -126,7 +193,23 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
 
 
 def detach(x: Any) -> Any:
-    """`x`, through which no gradient flows. It may nest, and what is not traced stays as it is."""
+    """`x` as a constant, through which no gradient flows.
+
+    Parameters
+    ----------
+    x
+        An array, or nested dicts, lists, tuples and dataclasses of arrays.
+
+    Returns
+    -------
+    array or container
+        With the nesting of `x`. A traced array is copied, and what is not traced stays as it is.
+
+    Examples
+    --------
+    >>> ragged.grad(lambda x: (x * ragged.detach(x)).sum())(ragged.array([[2.0, 3.0]])).tolist()
+    [[2.0, 3.0]]
+    """
 
     def leaf(path: str, a: Any) -> Any:
         if (bridge := bridge_of(values_of(a))) is not None:

@@ -20,7 +20,21 @@ _ALREADY_CURRENT = contextlib.nullcontext()
 
 
 def default_device() -> str:
-    """The device that Python lists go to: `RAGGED_DEVICE`, else the GPU if there is a fit one."""
+    """The device that Python lists go to.
+
+    It is the one given to `set_default_device`, else the one that `RAGGED_DEVICE` names, else the
+    GPU if there is a usable one.
+
+    Returns
+    -------
+    str
+        "cpu" or "cuda:N".
+
+    Examples
+    --------
+    >>> ragged.default_device()
+    'cpu'
+    """
     global _default
     if _default is None:
         named = os.environ.get("RAGGED_DEVICE") or ("cuda" if _has_usable_gpu() else "cpu")
@@ -29,7 +43,19 @@ def default_device() -> str:
 
 
 def set_default_device(device: str) -> None:
-    """Send Python lists to "cpu", to "cuda" (CuPy's current device) or to, say, "cuda:1"."""
+    """Choose the device that Python lists go to. Arrays stay where they are.
+
+    Parameters
+    ----------
+    device : "cpu", "cuda" or "cuda:N"
+        A plain "cuda" is CuPy's current device at the time of each use.
+
+    Examples
+    --------
+    >>> ragged.set_default_device("cpu")
+    >>> ragged.array([[1, 2], [3]]).device
+    'cpu'
+    """
     global _default
     _default = _existing_device(device, "device")
 

@@ -28,9 +28,16 @@ else:
 class RaggedArray(_Methods):
     """A batch of arrays of different lengths, stored back to back with no padding.
 
-    `shape` is the batch size followed by an int or a `Dim` for each axis. `values` is a NumPy,
-    CuPy, torch or JAX array, and is not copied: the rows of all items, then the regular axes.
+    Parameters
+    ----------
+    values : (rows, ...)
+        A NumPy, CuPy, torch or JAX array, which is not copied: the rows of all items, then the
+        regular axes.
+    shape
+        The batch size, then an int for each regular axis and a `Dim` for each ragged one.
 
+    Examples
+    --------
     >>> x = ragged.RaggedArray(np.arange(5), (3, ragged.Dim([3, 0, 2])))
     >>> x.tolist()
     [[0, 1, 2], [], [3, 4]]
@@ -164,7 +171,23 @@ class RaggedArray(_Methods):
         return bool(self._values.flags.c_contiguous)
 
     def with_values(self, values: Any) -> RaggedArray:
-        """The same items around other values, of any library, dtype, device and regular axes."""
+        """The same items around other values, without a copy.
+
+        Parameters
+        ----------
+        values : (rows, ...)
+            As many rows as this array has, of any library, dtype, device and regular axes.
+
+        Returns
+        -------
+        RaggedArray
+            With the batch and the ragged axes of this array, and the regular axes of `values`.
+
+        Examples
+        --------
+        >>> ragged.arange([2, 1]).with_values(np.ones((3, 4))).shape
+        (2, Dim([2, 1]), 4)
+        """
         if bridge_of(values) is not None:
             return _with_values(values, self)
         values = as_dense(values, "values", self.device)
@@ -178,39 +201,119 @@ class RaggedArray(_Methods):
         return object.__new__(RaggedArray)._hold(values, layout)
 
     def pin_memory(self) -> RaggedArray:
-        """Torch values in page-locked memory. A DataLoader calls this."""
+        """Copy torch values to page-locked memory. A DataLoader calls this.
+
+        Returns
+        -------
+        RaggedArray
+            Of the same shape, ready for `to_device(..., non_blocking=True)`.
+
+        Examples
+        --------
+        >>> ragged.arange([2, 1]).pin_memory()
+        Traceback (most recent call last):
+        TypeError: only torch values can be pinned; see ragged.interop.to_torch
+        """
         if not hasattr(self._values, "pin_memory"):
             raise TypeError("only torch values can be pinned; see ragged.interop.to_torch")
         return self._holding(self._values.pin_memory())
 
     @bridged_method
     def to_device(self, device: str, *, non_blocking: bool = False) -> RaggedArray:
-        """This array on "cpu", "cuda" or, say, "cuda:1"; not a copy if it is there already.
+        """This array on a device.
 
-        With `non_blocking`, pinned torch values go to a GPU with no wait. Other uploads never wait,
-        and a download always does.
+        Parameters
+        ----------
+        device : "cpu", "cuda" or "cuda:N"
+            A plain "cuda" is CuPy's current device.
+        non_blocking
+            Lets pinned torch values go to a GPU with no wait. Other uploads never wait, and a
+            download always does.
+
+        Returns
+        -------
+        RaggedArray
+            Of the same shape. It is not a copy if this array is there already.
+
+        Examples
+        --------
+        >>> ragged.arange([2, 1]).to_device("cpu").device
+        'cpu'
         """
         return self.with_values(move(self._values, parse_device(device), non_blocking))
 
     @bridged_method
     def astype(self, dtype: Any, *, copy: bool = True) -> RaggedArray:
-        """The elements cast to `dtype`. With `copy=False`, a view if they have it already."""
+        """The elements cast to another dtype.
+
+        Parameters
+        ----------
+        dtype
+            A dtype of NumPy or torch, or its name, such as "bfloat16".
+        copy
+            If False, the result is a view where the elements have that dtype already.
+
+        Returns
+        -------
+        RaggedArray
+            Of the same shape.
+
+        Examples
+        --------
+        >>> ragged.arange([2, 1]).astype("float32").tolist()
+        [[0.0, 1.0], [0.0]]
+        """
         with device_guard(self._values):
             return self._around(allocation.astype(self._values, check_dtype(dtype), copy=copy))
 
     @bridged_method
     def copy(self) -> RaggedArray:
-        """A contiguous copy."""
+        """A contiguous copy.
+
+        Returns
+        -------
+        RaggedArray
+            Of the same shape, with values of its own.
+
+        Examples
+        --------
+        >>> x = ragged.arange([2, 1])
+        >>> np.shares_memory(x.copy().values, x.values)
+        False
+        """
         with device_guard(self._values):
             return self._around(allocation.copy(self._values))
 
     def contiguous(self) -> RaggedArray:
-        """This array if its values are contiguous, else a copy."""
+        """This array if its values are contiguous, else a copy.
+
+        Returns
+        -------
+        RaggedArray
+            Of the same shape, with C-contiguous values.
+
+        Examples
+        --------
+        >>> x = ragged.from_lengths(np.arange(6)[::2], [2, 1])
+        >>> x.is_contiguous, x.contiguous().is_contiguous
+        (False, True)
+        """
         return self if self.is_contiguous else self.copy()
 
     @bridged_method
     def detach(self) -> RaggedArray:
-        """An array through which no gradient flows: a copy if this one is traced, else a view."""
+        """An array through which no gradient flows.
+
+        Returns
+        -------
+        RaggedArray
+            Of the same shape: a copy if this array is traced, else a view.
+
+        Examples
+        --------
+        >>> ragged.grad(lambda x: (x * x.detach()).sum())(ragged.array([[2.0, 3.0]])).tolist()
+        [[2.0, 3.0]]
+        """
         values = self._values
         return self._around(values.detach() if type(values) is Tracer else values)
 

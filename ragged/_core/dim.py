@@ -43,8 +43,15 @@ AnySegments: TypeAlias = Segments | GpuSegments | _AbstractSegments
 class Dim:
     """The lengths along a ragged axis. Dims are immutable and compare by value.
 
-    At depth 0 there is one length per item; at depth k, one per row of the k-th ragged axis.
+    Parameters
+    ----------
+    lengths
+        A vector of integers, none negative, of any library. It is copied to the host.
+    depth
+        At depth 0 there is one length per item; at depth k, one per row of the k-th ragged axis.
 
+    Examples
+    --------
     >>> dim = ragged.Dim([3, 0, 2])
     >>> dim.offsets, dim.min, dim.max
     (array([0, 3, 3, 5]), 0, 3)

@@ -23,10 +23,21 @@ _VERSION_KEY, _CONTENTS_KEY = "ragged.version", "ragged.contents"
 
 
 def save(path: str | os.PathLike[str], array_or_dict: Any) -> None:
-    """Write one array, or a dict of ragged and dense arrays, as a safetensors file.
+    """Write arrays to a safetensors file, which takes the place of an old one only once complete.
 
-    They may be of any library and on any device. The file takes the place of an old one only once
-    it is complete. `path` is used as it is: no suffix is added.
+    Parameters
+    ----------
+    path
+        Used as it is: no suffix is added.
+    array_or_dict
+        One array, or a dict from strings to ragged and dense arrays. They may be of any library
+        and on any device.
+
+    Examples
+    --------
+    >>> ragged.save("batch.safetensors", {"ids": ragged.arange([2, 1]), "labels": np.zeros(2)})
+    >>> list(ragged.load("batch.safetensors"))
+    ['ids', 'labels']
     """
     path, is_single = Path(os.fsdecode(path)), not isinstance(array_or_dict, Mapping)
     named = {"values": array_or_dict} if is_single else dict(array_or_dict)
@@ -80,11 +91,31 @@ def _plain_values(x: Any, name: str) -> Array:
 
 
 def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str = "cpu") -> Any:
-    """What `save` was given, with NumPy or CuPy values. Any other safetensors file gives a dict.
+    """Read a file that `save` wrote, or any other safetensors file.
 
-    With `mmap=True` only the lengths are read: the values are read-only views of the file, which
-    may be larger than memory. All that is read is verified against its checksum, and damage raises
-    ValueError. No code in a file is ever run.
+    All that is read is verified against its checksum, and damage raises ValueError. No code in a
+    file is ever run.
+
+    Parameters
+    ----------
+    path
+        The file.
+    mmap
+        Read only the lengths. The values are then read-only views of the file, which may be larger
+        than memory, and they stay on the CPU.
+    device : "cpu", "cuda" or "cuda:N"
+        Where the arrays go.
+
+    Returns
+    -------
+    array or dict
+        What `save` was given, with NumPy or CuPy values. Any other safetensors file gives a dict.
+
+    Examples
+    --------
+    >>> ragged.save("ids.safetensors", ragged.arange([2, 1]))
+    >>> ragged.load("ids.safetensors").tolist()
+    [[0, 1], [0]]
     """
     path, device = os.fsdecode(path), parse_device(device)
     if mmap and device != "cpu":

@@ -21,8 +21,24 @@ from ragged.kernels.interface import Activation, Array, Norm
 
 @public(module="ragged.nn", autocast="half")
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
-    """`x @ weight.T + bias`, where `weight` is (out, in) and `bias` is (out,).
+    """`x @ weight.T + bias`.
 
+    Parameters
+    ----------
+    x : (..., in)
+        A ragged or a dense array with a regular last axis.
+    weight : (out, in)
+        A dense array.
+    bias : (out,)
+        A dense array, or None for no bias.
+
+    Returns
+    -------
+    array : (..., out)
+        The dtypes promote as in NumPy.
+
+    Examples
+    --------
     >>> x = ragged.from_lengths(np.array([[1, 2], [3, 4], [5, 6]]), [2, 1])
     >>> ragged.nn.linear(x, np.array([[10, 1]]), np.array([100])).tolist()
     [[[112], [134]], [[156]]]
@@ -35,21 +51,72 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Give each row mean 0 and variance 1 over its last axis, then scale and shift it.
 
-    `weight` and `bias` are rounded to the dtype of the result: that of `x`, or else float64.
+    Parameters
+    ----------
+    x : (..., D)
+        A ragged or a dense array with a regular last axis.
+    weight, bias : (D,)
+        The scale and the shift, if any. They are rounded to the dtype of the result.
+    eps
+        Added to the variance.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.nn.layer_norm(ragged.array([np.array([[1.0, 3.0]])])).round(3).tolist()
+    [[[-1.0, 1.0]]]
     """
     return norm_step("layer_norm", x, weight, bias, eps).run()
 
 
 @public(module="ragged.nn")
 def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Any:
-    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis. Dtypes are as in `layer_norm`."""
+    """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis.
+
+    Parameters
+    ----------
+    x : (..., D)
+        A ragged or a dense array with a regular last axis.
+    weight : (D,)
+        The scale, if any. It is rounded to the dtype of the result.
+    eps
+        Added to the mean square.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.nn.rms_norm(ragged.array([np.array([[1.0, 7.0]])])).round(3).tolist()
+    [[[0.2, 1.4]]]
+    """
     return norm_step("rms_norm", x, weight, None, eps).run()
 
 
 @public(module="ragged.nn")
 def normalize(x: Any, *, eps: float = 1e-12) -> Any:
-    """Each row over its Euclidean length along the last axis, or over `eps` if that is more.
+    """Divide each row by its Euclidean length along the last axis.
 
+    Parameters
+    ----------
+    x : (..., D)
+        A ragged or a dense array with a regular last axis.
+    eps
+        A row that is shorter than this is divided by `eps` instead.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
     >>> ragged.nn.normalize(np.array([[3.0, 4.0], [0.0, 0.0]])).round(6)
     array([[0.6, 0.8],
            [0. , 0. ]])
@@ -59,19 +126,69 @@ def normalize(x: Any, *, eps: float = 1e-12) -> Any:
 
 @public(module="ragged.nn")
 def relu(x: Any) -> Any:
-    """`maximum(x, 0)` as floats. Its slope at 0 is 0."""
+    """`maximum(x, 0)` as floats. Its gradient at 0 is 0.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.nn.relu(ragged.array([[-1, 2], [3]])).tolist()
+    [[0.0, 2.0], [3.0]]
+    """
     return activation_step("relu", x).run()
 
 
 @public(module="ragged.nn")
 def silu(x: Any) -> Any:
-    """`x / (1 + exp(-x))`"""
+    """`x / (1 + exp(-x))`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.nn.silu(ragged.array([[-1.0, 0.0], [1.0]])).round(3).tolist()
+    [[-0.269, 0.0], [0.731]]
+    """
     return activation_step("silu", x).run()
 
 
 @public(module="ragged.nn")
 def gelu(x: Any, approximate: bool | str = False) -> Any:
-    """`x` times the normal distribution's CDF; by tanh if `approximate` is True or "tanh"."""
+    """`x` times the normal distribution's CDF at `x`.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    approximate : False, True, "none" or "tanh"
+        True or "tanh" approximates the CDF with tanh.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
+    >>> ragged.nn.gelu(ragged.array([[-1.0, 0.0], [1.0]])).round(3).tolist()
+    [[-0.159, 0.0], [0.841]]
+    """
     return activation_step(gelu_kind(approximate), x).run()
 
 
@@ -80,8 +197,28 @@ def dropout(x: Any, p: float, seed: Any) -> Any:
     """Zero each element with probability `p`, and divide the others by `1 - p`.
 
     The mask follows from `seed` and each element's place in `values`, and is the same on every
-    device. So give each layer, and each step, a seed of its own. It may be an integer array of no
-    axes, so that one compiled function or CUDA graph serves every seed.
+    device. So give each layer, and each step, a seed of its own.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    p
+        From 0 to 1.
+    seed
+        An integer from 0 to `2**64 - 1`. It may be an integer array of no axes, so that one
+        compiled function or CUDA graph serves every seed.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
+    >>> dropped = ragged.nn.dropout(ragged.ones((2, ragged.Dim([30, 20]))), 0.5, seed=0)
+    >>> np.unique(dropped.values)
+    array([0., 2.])
     """
     return dropout_step(x, p, seed).run()
 
@@ -92,10 +229,25 @@ def rotary(
 ) -> Any:
     """Rotary position embedding: turn pair i of D features by `position * base ** (-2 * i / D)`.
 
-    Pair i is features i and i + D / 2 of the last axis, or 2i and 2i + 1 if `interleaved`.
-    Positions count from 0 along the ragged axis (axis 1 of a dense array). Given ones, integers or
-    floats, broadcast to the batch and that axis.
+    Parameters
+    ----------
+    x : (B, L*, ..., D)
+        A ragged or a dense array, with an even number D of features.
+    positions
+        Integers or floats that broadcast to `(B, L*)`. By default they count from 0 along the
+        ragged axis, or axis 1 of a dense array. With several ragged axes they must be given.
+    base
+        A finite number above 0.
+    interleaved
+        Pair i is features 2i and 2i + 1 if this is True, and otherwise i and i + D / 2.
 
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Integers give float64.
+
+    Examples
+    --------
     >>> x = ragged.from_lengths(np.array([[1.0, 0.0]] * 3), [2, 1])
     >>> ragged.nn.rotary(x).values.round(2)
     array([[1.  , 0.  ],

@@ -27,12 +27,29 @@ def cross_entropy(
     reduction: Literal["mean", "sum", "none"] = "mean",
     check: bool = True,
 ) -> Any:
-    """`-log_softmax(logits)` at each target. The classes are the last axis, which `targets` lacks.
+    """`-log_softmax(logits)` at each target.
 
-    The mean is over all targets of all items, but for those equal to `ignore_index`, which have a
-    loss of 0. A target out of range raises IndexError, which costs one wait if the targets are on
-    a GPU; with `check=False` it gives NaN instead.
+    Parameters
+    ----------
+    logits : (B, L*, C)
+        A ragged or a dense array of any shape whose last axis, the C classes, is regular.
+    targets : (B, L*)
+        Integers from 0 to C - 1, in the shape of `logits` without its classes.
+    ignore_index
+        Targets equal to this have a loss of 0, and do not count in the mean.
+    reduction : "mean", "sum" or "none"
+        The mean is over all targets of all items, and is NaN if all are ignored.
+    check
+        A target out of range raises IndexError, which costs one wait if the targets are on a GPU.
+        With False it gives NaN instead.
 
+    Returns
+    -------
+    array
+        A scalar, or with "none" a loss for each target, in the shape of `targets`.
+
+    Examples
+    --------
     >>> logits = ragged.from_lengths(np.zeros((3, 4)), [2, 1])
     >>> round(float(ragged.nn.cross_entropy(logits, ragged.array([[0, -100], [3]]))), 4)
     1.3863

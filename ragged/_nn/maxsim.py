@@ -20,15 +20,27 @@ _MAX_LENGTH = 2**30  # Places within a document have 32 bits. Row numbers have 6
 def maxsim(queries: Any, documents: Any, *, candidates: Any = None, check: bool = True) -> Any:
     """For each query and document, `(query @ document.T).max(axis=1).sum()`, in one fused call.
 
-    `documents` is (B, L*, D). One query (Lq, D) gives (B,), and a batch (Q, Lq*, D) gives (Q, B);
-    either batch may be dense. `candidates` names the documents to score, which are read where they
-    lie: (C,) for all queries alike, or (Q, C) or (Q, C*) for each its own.
+    Parameters
+    ----------
+    queries : (Lq, D) or (Q, Lq*, D)
+        One query, or a ragged or dense batch. They are rounded to the dtype of the documents.
+    documents : (B, L*, D)
+        A ragged or dense batch of floats. An empty document scores -inf.
+    candidates : (C,), (Q, C) or (Q, C*)
+        The documents to score, which are read where they lie: one list for all queries alike, or
+        one for each. They may repeat. -1, with which a search index pads its results, scores -inf.
+    check
+        Any other candidate that names no document raises IndexError, which costs one wait if they
+        are on a GPU. With False it scores -inf instead.
 
-    Queries are rounded to the dtype of the documents. Scores are float32, or float64 for float64
-    documents. An empty document scores -inf. So does a candidate of -1, with which a search index
-    pads its results. Candidates may repeat. Any other that names no document raises IndexError,
-    which costs one wait if they are on a GPU; with `check=False` it scores -inf instead.
+    Returns
+    -------
+    array : (B,) or (Q, B)
+        With candidates, C or C* takes the place of B. Scores are float32, or float64 for float64
+        documents.
 
+    Examples
+    --------
     >>> documents = ragged.from_lengths(np.array([[1.0, 0.0], [0.0, 2.0], [3.0, -1.0]]), [2, 0, 1])
     >>> ragged.maxsim(np.eye(2), documents)
     array([  3., -inf,   2.])

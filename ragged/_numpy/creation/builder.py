@@ -20,6 +20,17 @@ class Builder:
 
     `array` takes constant time, and later appends never change it.
 
+    Parameters
+    ----------
+    dtype
+        The dtype of the array. By default it is promoted as items arrive.
+    device
+        Where the array lives. By default the first item decides, as in `ragged.array`.
+    ragged_axes
+        All the ragged axes. By default they are axis 1 and any other that varies.
+
+    Examples
+    --------
     >>> series = ragged.Builder()
     >>> series.append([1, 2])
     >>> before = series.array
@@ -62,12 +73,38 @@ class Builder:
         return collect([], self._dtype, self._device, None, None)
 
     def append(self, item: Any) -> None:
-        """Copy one item, an array or nested lists, to the end."""
+        """Copy one item to the end.
+
+        Parameters
+        ----------
+        item
+            An array or nested lists, with as many axes as the items before it.
+
+        Examples
+        --------
+        >>> series = ragged.Builder()
+        >>> series.append(np.ones((3, 4)))
+        >>> series.array.shape
+        (1, Dim([3]), 4)
+        """
         if self._store is None or not self._store.push_if_plain(item):
             self.extend([item])
 
     def extend(self, items: Iterable[Any]) -> None:
-        """Copy items to the end. If one of them is refused, none is added."""
+        """Copy items to the end. If one of them is refused, none is added.
+
+        Parameters
+        ----------
+        items
+            Anything that `ragged.array` takes.
+
+        Examples
+        --------
+        >>> series = ragged.Builder()
+        >>> series.extend([[1, 2], [3]])
+        >>> len(series)
+        2
+        """
         held = None if self._store is None else self._store.snapshot()
         home = None if held is None else held.device
         try:

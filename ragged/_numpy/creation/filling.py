@@ -39,7 +39,27 @@ ShapeLike: TypeAlias = int | Sequence[int | Dim]
 
 
 def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
-    """An array with unwritten values; float64 and on the default device unless told otherwise."""
+    """An array with unwritten values.
+
+    Parameters
+    ----------
+    shape
+        The batch size, then an int for each regular axis and a `Dim` for each ragged one.
+    dtype
+        By default float64.
+    device
+        By default `default_device()`.
+
+    Returns
+    -------
+    array
+        Of `shape`: ragged if that holds a Dim, and otherwise dense.
+
+    Examples
+    --------
+    >>> ragged.empty((2, ragged.Dim([3, 1]), 4)).values.shape
+    (4, 4)
+    """
     sizes, (levels, axes) = parse_shape(shape)
     dtype = FLOAT64 if dtype is None else check_dtype(dtype)
     device = default_device() if device is None else parse_device(device)
@@ -55,8 +75,26 @@ def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
 
 @public()
 def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
-    """An array filled with a number, or with an array that broadcasts to `shape`.
+    """An array filled with a number, or with copies of an array.
 
+    Parameters
+    ----------
+    shape
+        The batch size, then an int for each regular axis and a `Dim` for each ragged one.
+    fill_value
+        A number that the dtype can hold, or an array that broadcasts to `shape`.
+    dtype
+        By default that of `fill_value`.
+    device
+        By default that of `fill_value` if it is an array, else `default_device()`.
+
+    Returns
+    -------
+    array
+        Of `shape`: ragged if that holds a Dim, and otherwise dense.
+
+    Examples
+    --------
     >>> ragged.full((2, ragged.Dim([3, 1])), 7).tolist()
     [[7, 7, 7], [7]]
     """
@@ -81,25 +119,103 @@ def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | 
 
 
 def zeros(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
-    """An array of zeros; float64 and on the default device unless told otherwise."""
+    """An array of zeros.
+
+    Parameters
+    ----------
+    shape
+        The batch size, then an int for each regular axis and a `Dim` for each ragged one.
+    dtype
+        By default float64.
+    device
+        By default `default_device()`.
+
+    Returns
+    -------
+    array
+        Of `shape`: ragged if that holds a Dim, and otherwise dense.
+
+    Examples
+    --------
+    >>> ragged.zeros((2, ragged.Dim([2, 1]))).tolist()
+    [[0.0, 0.0], [0.0]]
+    """
     return full(shape, 0.0, dtype, device=device)
 
 
 def ones(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
-    """An array of ones; float64 and on the default device unless told otherwise."""
+    """An array of ones.
+
+    Parameters
+    ----------
+    shape
+        The batch size, then an int for each regular axis and a `Dim` for each ragged one.
+    dtype
+        By default float64.
+    device
+        By default `default_device()`.
+
+    Returns
+    -------
+    array
+        Of `shape`: ragged if that holds a Dim, and otherwise dense.
+
+    Examples
+    --------
+    >>> ragged.ones((2, ragged.Dim([2, 1])), "int32").tolist()
+    [[1, 1], [1]]
+    """
     return full(shape, 1.0, dtype, device=device)
 
 
 @public(np.empty_like)
 def empty_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
-    """`empty` with the shape of `x`, and by default its dtype and device."""
+    """An array with unwritten values, in the shape of another.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    dtype, device
+        By default those of `x`.
+
+    Returns
+    -------
+    array
+        In the shape of `x`.
+
+    Examples
+    --------
+    >>> ragged.empty_like(ragged.arange([2, 1])).shape
+    (2, Dim([2, 1]))
+    """
     x, values = unwrap(x)
     return empty(x.shape, x.dtype if dtype is None else dtype, device=device or device_of(values))
 
 
 @public(np.full_like)
 def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
-    """`full` with the shape of `x`, and by default its dtype and device."""
+    """An array filled with a number, or with copies of an array, in the shape of another.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    fill_value
+        A number that the dtype can hold, or an array that broadcasts to the shape of `x`.
+    dtype, device
+        By default those of `x`.
+
+    Returns
+    -------
+    array
+        In the shape of `x`.
+
+    Examples
+    --------
+    >>> ragged.full_like(ragged.arange([2, 1]), np.array([[7], [8]])).tolist()
+    [[7, 7], [8]]
+    """
     x, values = unwrap(x)
     dtype = x.dtype if dtype is None else dtype
     return full(x.shape, fill_value, dtype, device=device or device_of(values))
@@ -107,19 +223,71 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None 
 
 @public(np.zeros_like)
 def zeros_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
-    """Zeros with the shape of `x`, and by default its dtype and device."""
+    """Zeros in the shape of another array.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    dtype, device
+        By default those of `x`.
+
+    Returns
+    -------
+    array
+        In the shape of `x`.
+
+    Examples
+    --------
+    >>> ragged.zeros_like(ragged.arange([2, 1])).tolist()
+    [[0, 0], [0]]
+    """
     return full_like(x, 0, dtype, device=device)
 
 
 @public(np.ones_like)
 def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
-    """Ones with the shape of `x`, and by default its dtype and device."""
+    """Ones in the shape of another array.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    dtype, device
+        By default those of `x`.
+
+    Returns
+    -------
+    array
+        In the shape of `x`.
+
+    Examples
+    --------
+    >>> ragged.ones_like(ragged.arange([2, 1]), "float32").tolist()
+    [[1.0, 1.0], [1.0]]
+    """
     return full_like(x, 1, dtype, device=device)
 
 
 def arange(lengths: Any, *, dtype: Any = None, device: str | None = None) -> RaggedArray:
-    """Items that count from 0 up to these lengths; on the device of `lengths` if it has one.
+    """Items that count from 0 up to these lengths.
 
+    Parameters
+    ----------
+    lengths : (B,)
+        Or any other form that `from_lengths` takes; the count is along the last ragged axis.
+    dtype
+        By default int64.
+    device
+        By default that of `lengths` if it is an array, else `default_device()`.
+
+    Returns
+    -------
+    RaggedArray : (B, L*)
+        Item i holds `0, 1, ..., lengths[i] - 1`.
+
+    Examples
+    --------
     >>> ragged.arange([3, 0, 2]).tolist()
     [[0, 1, 2], [], [0, 1]]
     """

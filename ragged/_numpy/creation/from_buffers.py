@@ -41,10 +41,21 @@ from ragged.kernels.interface import Array
 def from_lengths(values: Any, lengths: Any) -> RaggedArray:
     """Cut the rows of `values` into items of these lengths, without a copy.
 
-    `lengths` is (B,), or (B, k) for k ragged axes, as for images. Ragged `values` or ragged
-    `lengths` nest, as for lists of lists. Another array's `Dim`, or a tuple of them, saves
-    checking and uploading the lengths again.
+    Parameters
+    ----------
+    values : (rows, ...)
+        The rows of all items, back to back. Ragged `values` nest, as for lists of lists.
+    lengths : (B,) or (B, k)
+        Each item's length, or its lengths along k ragged axes, as for images. Ragged `lengths`
+        nest. Another array's `Dim`, or a tuple of them, saves checking and uploading them again.
 
+    Returns
+    -------
+    RaggedArray : (B, L*, ...)
+        A view of `values`, every row of which must belong to an item.
+
+    Examples
+    --------
     >>> ragged.from_lengths(np.arange(5), [3, 0, 2]).tolist()
     [[0, 1, 2], [], [3, 4]]
     >>> ragged.from_lengths(np.arange(5), [(2, 2), (1, 1)]).tolist()
@@ -121,8 +132,22 @@ def _running_totals(lengths: Array) -> Array:
 def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedArray:
     """Copy each row of `values` into the item that its id names, keeping the rows' order.
 
-    There are `count` items, by default one more than the greatest id.
+    Parameters
+    ----------
+    values : (rows, ...)
+        A dense array, or a ragged one whose items are the rows.
+    ids : (rows,)
+        Integers from 0, in any order.
+    count
+        The number of items, by default one more than the greatest id.
 
+    Returns
+    -------
+    RaggedArray : (count, L*, ...)
+        An item that no id names is empty.
+
+    Examples
+    --------
     >>> ragged.from_segment_ids(np.array([10, 20, 30]), [2, 0, 2]).tolist()
     [[20], [], [10, 30]]
     """
@@ -157,8 +182,20 @@ def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedA
 def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     """Make item i of rows `offsets[i]` to `offsets[i + 1]`, without a copy.
 
-    Rows before the first offset and after the last are left out.
+    Parameters
+    ----------
+    values : (rows, ...)
+        The rows of all items, back to back. Ragged `values` nest, as for lists of lists.
+    offsets : (B + 1,)
+        Integers that never decrease. Rows before the first and after the last are left out.
 
+    Returns
+    -------
+    RaggedArray : (B, L*, ...)
+        A view of `values`.
+
+    Examples
+    --------
     >>> ragged.from_offsets(np.arange(6), [2, 3, 5]).tolist()
     [[2], [3, 4]]
     """
@@ -183,8 +220,20 @@ def from_offsets(values: Any, offsets: Any) -> RaggedArray:
 
 @public()
 def from_dense(a: Any) -> RaggedArray:
-    """A (B, L, ...) array as B items of length L; not a copy unless its strides force one.
+    """A dense array as items of equal length.
 
+    Parameters
+    ----------
+    a : (B, L, ...)
+        A dense array of at least two axes.
+
+    Returns
+    -------
+    RaggedArray : (B, L*, ...)
+        Not a copy, unless the strides of `a` force one.
+
+    Examples
+    --------
     >>> ragged.from_dense(np.zeros((2, 3, 4))).shape
     (2, Dim([3, 3]), 4)
     """
@@ -200,6 +249,21 @@ def from_dense(a: Any) -> RaggedArray:
 def from_dlpack(values: Any, offsets: Any) -> RaggedArray:
     """`from_offsets` on the memory of any DLPack producers, such as torch or JAX arrays.
 
-    The result's values are a NumPy or CuPy view of that memory, which they keep alive.
+    Parameters
+    ----------
+    values : (rows, ...)
+        A buffer on the CPU or on a CUDA GPU.
+    offsets : (B + 1,)
+        As in `from_offsets`.
+
+    Returns
+    -------
+    RaggedArray : (B, L*, ...)
+        Its values are a NumPy or CuPy view of that memory, which they keep alive.
+
+    Examples
+    --------
+    >>> ragged.from_dlpack(np.arange(3), np.array([0, 2, 3])).tolist()
+    [[0, 1], [2]]
     """
     return from_offsets(dlpack.to_dense(values), offsets)

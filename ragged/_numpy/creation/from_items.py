@@ -40,13 +40,27 @@ def array(
     device: str | None = None,
     ragged_axes: int | Iterable[int] | None = None,
 ) -> RaggedArray:
-    """Copy a sequence of items, each an array or nested lists, or an Arrow or Awkward column.
+    """Copy a sequence of items into a ragged array.
 
-    Axis 1 is ragged, and so is any other that varies, unless `ragged_axes` names them all. Arrays
-    and columns stay on their device and Python lists go to the default one, unless `device` is
-    given. Empty items play no part in choosing the dtype.
+    Parameters
+    ----------
+    items
+        A sequence of arrays or nested lists, a ragged array, or an Arrow or Awkward column.
+    dtype
+        By default the numbers promote as in NumPy. Empty items play no part in that.
+    device
+        By default arrays and columns stay on their device, and lists go to `default_device()`.
+    ragged_axes
+        All the ragged axes. By default they are axis 1 and any other that varies.
 
-    >>> ragged.array([[1, 2, 3], [], [4, 5]], device="cpu")
+    Returns
+    -------
+    RaggedArray : (B, L*, ...)
+        With one item for each of `items`.
+
+    Examples
+    --------
+    >>> ragged.array([[1, 2, 3], [], [4, 5]])
     RaggedArray([[1, 2, 3],
                  [],
                  [4, 5]], shape=(3, Dim([3, 0, 2])), dtype=int64)

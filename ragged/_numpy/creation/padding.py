@@ -36,10 +36,27 @@ def from_padded(
 ) -> RaggedArray:
     """Copy the real rows out of a padded array. With no lengths or mask, every row is real.
 
-    Give the `side` that the padding is on, and `lengths` as for `from_lengths` or as another
-    array's `shape[1:]`. Or give a `mask` over the leading axes, True or 1 on real entries. Under
-    `jax.jit` or `torch.compile`, `total` must give the sum of the lengths.
+    Parameters
+    ----------
+    padded : (B, L, ...)
+        A dense array.
+    lengths
+        As for `from_lengths`, or another array's `shape[1:]`.
+    mask
+        In place of `lengths`: over the leading axes of `padded`, True or 1 on real entries, which
+        may lie anywhere.
+    side : "right" or "left"
+        The side that the padding is on.
+    total
+        The sum of the lengths, which `jax.jit` and `torch.compile` need.
 
+    Returns
+    -------
+    RaggedArray : (B, L*, ...)
+        With one ragged axis for each that `lengths` or `mask` describes.
+
+    Examples
+    --------
     >>> ragged.from_padded(np.array([[1, 2, 0], [3, 0, 0]]), [2, 1]).tolist()
     [[1, 2], [3]]
     """

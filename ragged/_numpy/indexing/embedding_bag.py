@@ -28,10 +28,29 @@ def embedding_bag(
 ) -> Any:
     """`take(table, index)` reduced along the last axis of `index`, with no gathered copy.
 
-    `weights`, which broadcast to `index`, scale the rows first; "max" takes none. Ids equal to
-    `ignore_index` are left out, of a mean's count too, and an empty bag gives 0. Any other negative
-    id is out of range. `check` is as in `take`.
+    Parameters
+    ----------
+    table : (N, D)
+        A dense array. Integers give float64.
+    index : (B, L*)
+        Ragged or dense ids, of two axes or more. A negative id is out of range, as in torch.
+    mode : "sum", "mean" or "max"
+        How the rows of a bag are pooled. An empty bag gives 0.
+    weights
+        Factors that broadcast to `index` and scale the rows first; "max" takes none. A mean still
+        divides by the number of ids.
+    ignore_index
+        Ids equal to this, which may be negative, are left out, of a mean's count too.
+    check
+        As in `take`.
 
+    Returns
+    -------
+    array : (B, D)
+        In general, the axes of `index` but its last, then those of `table` but its first.
+
+    Examples
+    --------
     >>> table = np.array([[1.0, 10.0], [2.0, 20.0]])
     >>> ragged.embedding_bag(table, ragged.array([[0, 1, 1], []]))
     array([[ 5., 50.],

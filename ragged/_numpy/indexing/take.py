@@ -31,12 +31,29 @@ from ragged.kernels.interface import Array
 
 @public()
 def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) -> Any:
-    """A copy of the rows of `table` at ragged or dense `index`, on the device of the table.
+    """Copy the rows of a table at some indices, as an embedding does.
 
-    Negative indices count from the end. One out of range raises IndexError, which costs one wait
-    if the indices are on a GPU; with `check=False` it gives a row of zeros instead. The rows of a
-    ragged table are its items. Those are always checked, as is a dense index along another `axis`.
+    Parameters
+    ----------
+    table : (N, ...)
+        A dense array, or a ragged one, whose rows are its items.
+    index
+        Ragged or dense integers. Negative ones count from the end.
+    axis
+        The axis to take along, which must be 0 for a ragged `index`. None flattens `table` first.
+    check
+        An index out of range raises IndexError, which costs one wait if the indices are on a GPU.
+        With False it gives a row of zeros instead. The indices of a ragged table are always
+        checked, along any axis.
 
+    Returns
+    -------
+    array
+        On the device of `table`, whose `axis` gives way to the axes of `index`: `(N, D)` and
+        `(B, L*)` give `(B, L*, D)`.
+
+    Examples
+    --------
     >>> ids = ragged.from_lengths(np.array([2, 0, 1]), [2, 1])
     >>> ragged.take(np.array([10, 20, 30]), ids).tolist()
     [[30, 10], [20]]

@@ -33,10 +33,27 @@ from ragged.kernels.interface import Array
 
 @public(np.take_along_axis)
 def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = True) -> Any:
-    """The entries of `x` at `index` along one axis; their other axes broadcast.
+    """The entries of `x` at `index` along one axis, item by item.
 
-    `index` has as many axes as `x`, and along `axis` any lengths. `check` is as in `take`.
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    index
+        Integers with as many axes as `x`, and any lengths along `axis`. The other axes broadcast.
+        Negative ones count from the end.
+    axis
+        Any but the batch of a ragged `x`. None flattens `x` first.
+    check
+        As in `take`.
 
+    Returns
+    -------
+    array
+        As long as `index` along `axis`, and dense if no ragged axis is left.
+
+    Examples
+    --------
     >>> x = ragged.array([[3, 9, 4], [5]])
     >>> ragged.take_along_axis(x, x.argmax(axis=1, keepdims=True), axis=1)
     array([[9],

@@ -53,8 +53,22 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Any:
 
 @public(np.expand_dims)
 def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
-    """A view with new axes of size 1, anywhere after the batch.
+    """Add axes of size 1.
 
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        Where one new axis, or each of several, stands in the result: anywhere after the batch.
+
+    Returns
+    -------
+    array
+        A view of `x`.
+
+    Examples
+    --------
     >>> ragged.expand_dims(ragged.arange([2, 1]), (1, -1)).shape
     (2, 1, Dim([2, 1]), 1)
     """
@@ -74,7 +88,26 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
 
 @public(np.squeeze)
 def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Any:
-    """Remove axes of size 1: by default the regular ones after the batch."""
+    """Remove axes of size 1.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        One axis or several; a ragged one must have length 1 in every item. By default all regular
+        axes of size 1 go, but for the batch of a ragged array.
+
+    Returns
+    -------
+    array
+        `x` without those axes, and dense if no ragged axis is left.
+
+    Examples
+    --------
+    >>> ragged.squeeze(ragged.from_lengths(np.zeros((3, 1)), [2, 1])).shape
+    (2, Dim([2, 1]))
+    """
     x, _ = unwrap(x)
     if not isinstance(x, RaggedArray):
         return x.squeeze(None if axis is None else normalize_axes(axis, x.ndim))

@@ -12,12 +12,27 @@ from ragged.kernels.interface import Array
 
 
 def balanced_split(x: Any, parts: int, cost: Literal["rows", "attention"] = "rows") -> list[Array]:
-    """For each part, the ascending indices of its items: int64, on the host.
+    """Share items among parts, so that each part has about as much work.
 
-    `x` is a ragged array, a Dim, or the rows of each item. An item costs its rows, or for
-    "attention" their square. The dearest part is within 4/3 of the best that is possible, and no
-    part is empty unless there are fewer items than parts.
+    The costliest part is within 4/3 of the best that is possible, and no part is empty unless there
+    are fewer items than parts.
 
+    Parameters
+    ----------
+    x
+        A ragged array, a `Dim`, or the number of rows of each item.
+    parts
+        How many parts to make.
+    cost : "rows" or "attention"
+        An item costs its rows, or for "attention" their square.
+
+    Returns
+    -------
+    list of arrays
+        For each part, the ascending indices of its items: int64, on the host.
+
+    Examples
+    --------
     >>> ragged.balanced_split(ragged.arange([5, 1, 3, 3]), 2)
     [array([0, 1]), array([2, 3])]
     """

@@ -19,8 +19,22 @@ from ragged.kernels.interface import Array
 
 @public(np.broadcast_to, takes_dim=True)
 def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
-    """`x` repeated to a shape, which may hold Dims. Rows are copied only to repeat them.
+    """Repeat an array to a shape, which may be ragged.
 
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    shape
+        Ints and Dims. A Dim matches an equal Dim or 1, and a ragged `x` cannot gain axes.
+
+    Returns
+    -------
+    array
+        Of `shape`. It is a view, unless rows must be repeated.
+
+    Examples
+    --------
     >>> ragged.broadcast_to(np.array([[7], [8]]), (2, ragged.Dim([3, 1]))).tolist()
     [[7, 7, 7], [8]]
     """

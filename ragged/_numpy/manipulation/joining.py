@@ -26,10 +26,27 @@ from ragged.kernels.interface import Array
 def concatenate(
     arrays: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
 ) -> Any:
-    """Join ragged and dense arrays along the batch, or item by item along another axis.
+    """Join arrays along the batch, or item by item along another axis.
 
-    As in NumPy, `concatenate(x)` joins the items of one array, and None flattens each part first.
+    Parameters
+    ----------
+    arrays
+        Ragged and dense arrays on one device. As in NumPy, `concatenate(x)` joins the items of one.
+    axis
+        The one axis along which their sizes may differ; along the batch, ragged lengths may too.
+        None flattens each part first.
+    out
+        An array of the result's shape to write it to.
+    dtype
+        By default the dtypes of the parts promote as in NumPy.
 
+    Returns
+    -------
+    array
+        Ragged if a part is and `axis` is not None.
+
+    Examples
+    --------
     >>> x = ragged.array([[1, 2], [3]])
     >>> ragged.concatenate([[[0], [0]], x], axis=1).tolist()
     [[0, 1, 2], [0, 3]]
@@ -45,8 +62,26 @@ def concatenate(
 
 @public(np.stack, iterates=True)
 def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    """Join arrays of one shape along a new regular axis, which for ragged ones cannot be axis 0.
+    """Join arrays of one shape along a new regular axis.
 
+    Parameters
+    ----------
+    arrays
+        N ragged or dense arrays on one device.
+    axis
+        Where the new axis stands in the result. For ragged arrays it cannot be 0.
+    out
+        An array of the result's shape to write it to.
+    dtype
+        By default the dtypes of the parts promote as in NumPy.
+
+    Returns
+    -------
+    array
+        With size N along `axis`: `(B, L*)` and `axis=-1` give `(B, L*, N)`.
+
+    Examples
+    --------
     >>> x = ragged.array([[1, 2], [3]])
     >>> ragged.stack([x, -x], axis=-1).tolist()
     [[[1, -1], [2, -2]], [[3, -3]]]
@@ -63,8 +98,24 @@ def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, *, dtype: Any =
 
 @public(np.split)
 def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Any]:
-    """Cut `x` along `axis` at these indices, or into so many equal parts.
+    """Cut an array into consecutive slices.
 
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    indices_or_sections
+        The indices to cut at, or a number of equal parts, which must divide every item.
+    axis
+        The axis to cut along.
+
+    Returns
+    -------
+    list of arrays
+        The slices of `x`: views, unless they cut a ragged axis.
+
+    Examples
+    --------
     >>> [part.tolist() for part in ragged.split(ragged.array([[1, 2, 3], [4]]), [2], axis=1)]
     [[[1, 2], [4]], [[3], []]]
     """

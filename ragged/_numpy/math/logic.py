@@ -31,10 +31,22 @@ from ragged.kernels.interface import Array
 
 @public()
 def where(condition: Any, x: Any, y: Any) -> Any:
-    """`x` where `condition` holds and `y` elsewhere. All three broadcast.
+    """`x` where `condition` holds, and `y` elsewhere.
 
-    The condition may be on the host, wherever the choices are.
+    Parameters
+    ----------
+    condition
+        It may be on the host, wherever the choices are.
+    x, y
+        The choices: ragged arrays, dense arrays or scalars.
 
+    Returns
+    -------
+    array
+        In the shape that all three broadcast to.
+
+    Examples
+    --------
     >>> x = ragged.array([[1, -2], [-3]])
     >>> ragged.where(x > 0, x, 0).tolist()
     [[1, 0], [0]]
@@ -70,7 +82,29 @@ def clip(
     min: Any = None,
     max: Any = None,
 ) -> Any:
-    """`x` held between two bounds, which broadcast and go by either name. None is no bound."""
+    """The elements held between two bounds.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    a_min, a_max
+        The lower and the upper bound, scalars or arrays. None is no bound.
+    out
+        An array of the result's shape to write it to.
+    min, max
+        Other names for the two bounds.
+
+    Returns
+    -------
+    array
+        In the shape that `x` and the bounds broadcast to.
+
+    Examples
+    --------
+    >>> ragged.clip(ragged.array([[1, 5], [9]]), 2, 6).tolist()
+    [[2, 5], [6]]
+    """
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise TypeError("clip takes each bound once: as a_min or min, and as a_max or max")
     low, high = a_min if min is None else min, a_max if max is None else max
@@ -101,7 +135,28 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
 def allclose(
     a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere. The operands must broadcast."""
+    """Whether `abs(a - b) <= atol + rtol * abs(b)` everywhere.
+
+    Parameters
+    ----------
+    a, b
+        Ragged arrays, dense arrays or scalars, which must broadcast.
+    rtol, atol
+        The relative and the absolute tolerance.
+    equal_nan
+        Whether two NaNs count as equal.
+
+    Returns
+    -------
+    bool
+        A Python bool, so on a GPU this waits.
+
+    Examples
+    --------
+    >>> x = ragged.array([[1.0, 2.0], [3.0]])
+    >>> ragged.allclose(x, x + 1e-9)
+    True
+    """
     return _all(isclose(a, b, rtol, atol, equal_nan))
 
 
@@ -109,6 +164,20 @@ def allclose(
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """Whether two arrays have equal shapes and entries.
 
+    Parameters
+    ----------
+    a1, a2
+        Ragged or dense arrays on one device. Lists beside a ragged array are read as ragged.
+    equal_nan
+        Whether two NaNs count as equal.
+
+    Returns
+    -------
+    bool
+        A Python bool, so on a GPU this waits.
+
+    Examples
+    --------
     >>> ragged.array_equal(ragged.array([[1], [2, 3]]), ragged.array([[1, 2], [3]]))
     False
     """

@@ -35,10 +35,25 @@ from ragged.kernels.interface import Array, Matrices
 
 @public(autocast="half")
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
-    """The product of the matrices in the last two axes; the axes before them broadcast.
+    """The product of the matrices in the last two axes, item by item.
 
-    Any side of a matrix may be ragged. The result is dense if no ragged axis is left.
+    Parameters
+    ----------
+    a : (..., M, K)
+        Any side of a matrix may be ragged. The axes before the matrices broadcast.
+    b : (..., K, N)
+        If K is ragged in one operand, it must have equal lengths in the other. Either operand may
+        be a dense vector, as in NumPy.
+    out
+        An array of the result's shape to write it to.
 
+    Returns
+    -------
+    array : (..., M, N)
+        Dense if no ragged axis is left.
+
+    Examples
+    --------
     >>> x = ragged.from_lengths(np.ones((5, 4)), [2, 3])
     >>> (x @ x.mT).shape, (x.mT @ x).shape
     ((2, Dim([2, 3]), Dim([2, 3])), (2, 4, 4))

@@ -24,8 +24,28 @@ from ragged.kernels.interface import Array
 
 @public(np.cumsum, np.add.accumulate)
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-    """The running sum along `axis`, which starts anew in each item. None flattens `x` first.
+    """The running sum along an axis, which starts anew in each item.
 
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        The batch goes position by position, over the items that are long enough. None flattens `x`
+        first.
+    dtype
+        The elements are cast to this first, and the result has it. By default floats keep their
+        dtype, and bools and integers take 64 bits.
+    out
+        An array of the result's shape to write it to.
+
+    Returns
+    -------
+    array
+        In the shape of `x`, or a dense vector if `axis` is None.
+
+    Examples
+    --------
     >>> ragged.cumsum(ragged.array([[1, 2, 3], [], [4, 5]]), axis=1).tolist()
     [[1, 3, 6], [], [4, 9]]
     """
@@ -34,7 +54,31 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
 
 @public(np.cumprod, np.multiply.accumulate)
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-    """The running product along `axis`. None flattens `x` first."""
+    """The running product along an axis, which starts anew in each item.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        The batch goes position by position, over the items that are long enough. None flattens `x`
+        first.
+    dtype
+        The elements are cast to this first, and the result has it. By default floats keep their
+        dtype, and bools and integers take 64 bits.
+    out
+        An array of the result's shape to write it to.
+
+    Returns
+    -------
+    array
+        In the shape of `x`, or a dense vector if `axis` is None.
+
+    Examples
+    --------
+    >>> ragged.cumprod(ragged.array([[1, 2, 3], [], [4, 5]]), axis=1).tolist()
+    [[1, 2, 6], [], [4, 20]]
+    """
     return into(out, _scan("prod", x, axis, dtype))
 
 
@@ -56,10 +100,26 @@ def _scan(op: Literal["sum", "prod"], x: Any, axis: int | None, dtype: Any) -> A
 
 @public(np.diff)
 def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
-    """Each entry less the one before it, `n` times over. An item too short for that ends up empty.
+    """Each entry less the one before it, along an axis.
 
-    `prepend` and `append`, scalars or arrays, are first joined to each item along `axis`.
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    n
+        How many times to take the difference.
+    axis
+        Any but the batch of a ragged `x`.
+    prepend, append
+        Scalars or arrays, which are first joined to each item along `axis`.
 
+    Returns
+    -------
+    array
+        Shorter by `n` along `axis`. An item too short for that ends up empty.
+
+    Examples
+    --------
     >>> ragged.diff(ragged.array([[1, 4, 9], [], [5]]), prepend=0).tolist()
     [[1, 3, 5], [], [5]]
     """
@@ -87,8 +147,22 @@ def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
 
 @public(np.flip)
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:
-    """Reverse the entries along one axis, several, or all.
+    """Reverse the order of the entries.
 
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        One axis, several, or None for all, the batch included.
+
+    Returns
+    -------
+    array
+        In the shape of `x`, but that the lengths move with the items.
+
+    Examples
+    --------
     >>> ragged.flip(ragged.array([[1, 2, 3], [4, 5]]), axis=1).tolist()
     [[3, 2, 1], [5, 4]]
     """

@@ -115,16 +115,45 @@ class NdarrayMethods:
 
     @bridged_method
     def ravel(self) -> Array:
-        """All elements, item by item, as one dense vector: a view where that is possible."""
+        """All elements, item by item, as one dense vector.
+
+        Returns
+        -------
+        array : (size,)
+            A view where that is possible.
+
+        Examples
+        --------
+        >>> ragged.array([[1, 2], [], [3]]).ravel()
+        array([1, 2, 3])
+        """
         return ravel(self)
 
     @bridged_method
     def round(self, decimals: int = 0, out: Any = None) -> Any:
-        """The elements rounded to `decimals` places, with ties to even."""
+        """The elements rounded, with ties to even.
+
+        Parameters
+        ----------
+        decimals
+            How many decimal places stay. A negative number rounds to tens, hundreds and so on.
+        out
+            An array of the same shape to write the result to.
+
+        Returns
+        -------
+        RaggedArray
+            Of the same shape.
+
+        Examples
+        --------
+        >>> ragged.array([[0.5, 1.5], [2.6]]).round().tolist()
+        [[0.0, 2.0], [3.0]]
+        """
         return special.round(self, decimals, out)
 
     def conj(self: Any) -> Any:
-        """The complex conjugates."""
+        """The complex conjugates. See `ragged.conj`."""
         return self._apply("conjugate")
 
     @property

@@ -26,12 +26,34 @@ from ragged.kernels.interface import Array
 
 class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
     def unbind(self: Any) -> tuple[Any, ...]:
-        """The items, as views."""
+        """The items, as views.
+
+        Returns
+        -------
+        tuple
+            B arrays, each dense, or ragged if its own rows vary in length.
+
+        Examples
+        --------
+        >>> ragged.array([[1, 2], [3]]).unbind()
+        (array([1, 2]), array([3]))
+        """
         return tuple(self)
 
     @bridged_method
     def tolist(self: Any) -> list[Any]:
-        """The items, as nested Python lists."""
+        """The items, as nested Python lists.
+
+        Returns
+        -------
+        list
+            One list for each item. On a GPU this waits for the values.
+
+        Examples
+        --------
+        >>> ragged.arange([2, 0, 1]).tolist()
+        [[0, 1], [], [0]]
+        """
         return printing.to_lists(self)
 
     @bridged_method
@@ -44,13 +66,30 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
         side: str = "right",
         truncate: bool = False,
     ) -> Array:
-        """A dense copy, with `fill` after each item's rows (before them if `side="left"`).
+        """A dense copy, in which every item is padded to one length.
 
-        `shape` includes the batch; None leaves a size as it is, or as the longest item needs.
-        `multiple_of` rounds those lengths up: one number, or one for each ragged axis. Data that
-        does not fit is an error unless `truncate`, which keeps the head.
+        Parameters
+        ----------
+        fill
+            The padding, a number that the dtype can hold.
+        shape
+            The size of each axis, the batch included. None leaves a regular axis as it is, and
+            makes a ragged one as long as the longest item needs.
+        multiple_of
+            Rounds the padded lengths up: one number, or one for each ragged axis.
+        side : "right" or "left"
+            Whether the padding comes after each item's rows or before them.
+        truncate
+            Keep the head of data that does not fit `shape`, which is otherwise an error.
 
-        >>> ragged.array([[1, 2, 3], [4]], device="cpu").to_padded(-1, multiple_of=4)
+        Returns
+        -------
+        array
+            Dense: `(B, L*, D)` gives `(B, max L, D)`.
+
+        Examples
+        --------
+        >>> ragged.array([[1, 2, 3], [4]]).to_padded(-1, multiple_of=4)
         array([[ 1,  2,  3, -1],
                [ 4, -1, -1, -1]])
         """
@@ -65,12 +104,47 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
         side: str = "right",
         truncate: bool = False,
     ) -> Array:
-        """A mask over the batch and the ragged axes, True where `to_padded` puts real rows."""
+        """A mask that is True where `to_padded` puts real rows.
+
+        Parameters
+        ----------
+        shape
+            As in `to_padded`, or the shape of the mask itself.
+        multiple_of, side, truncate
+            As in `to_padded`.
+
+        Returns
+        -------
+        array
+            Dense bools over the batch and the ragged axes: `(B, L*, D)` gives `(B, max L)`.
+
+        Examples
+        --------
+        >>> ragged.array([[1, 2, 3], [4]]).padding_mask(side="left")
+        array([[ True,  True,  True],
+               [False, False,  True]])
+        """
         return padding.padding_mask(self, shape, multiple_of, side, truncate)
 
     @bridged_method
     def positions(self: Any, axis: int = 1) -> RaggedArray:
-        """Each row's index along a ragged axis: int64, over the batch and the ragged axes."""
+        """Each row's index along a ragged axis.
+
+        Parameters
+        ----------
+        axis
+            The ragged axis to count along.
+
+        Returns
+        -------
+        RaggedArray
+            int64, over the batch and the ragged axes: `(B, L*, D)` gives `(B, L*)`.
+
+        Examples
+        --------
+        >>> ragged.array([[7, 8, 9], [], [5]]).positions().tolist()
+        [[0, 1, 2], [], [0]]
+        """
         levels, axes = self._layout
         if (found := normalize_axis(axis, self.ndim)) not in axes:
             raise ValueError(f"axis {axis} of {self.shape} is not ragged; pass axis={axes[0]}")
@@ -80,36 +154,125 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
 
     @bridged_method
     def segment_ids(self: Any) -> RaggedArray:
-        """The index of each row's item: int64, over the batch and the ragged axes."""
+        """The index of each row's item.
+
+        Returns
+        -------
+        RaggedArray
+            int64, over the batch and the ragged axes: `(B, L*, D)` gives `(B, L*)`.
+
+        Examples
+        --------
+        >>> ragged.array([[7, 8, 9], [], [5]]).segment_ids().tolist()
+        [[0, 0, 0], [], [2]]
+        """
         levels = self._layout.levels
         ids = _rows.number_rows(levels.runs(0), self._values, positions=False)
         return assemble_ragged(ids, levels, range(1, levels.count + 1))
 
     @partial(bridged, by_first=True, takes_dim=True)
     def reshape(self: Any, *shape: Any) -> Any:
-        """Reshape each item. Give a ragged axis as its Dim; -1 may stand for ragged axes."""
+        """Reshape each item, in NumPy's order of elements.
+
+        Parameters
+        ----------
+        *shape
+            The new sizes, batch first, or one tuple of them. Give a ragged axis as its `Dim`. If a
+            Dim is left out, -1 stands for ragged lengths that take up the rest of each item.
+
+        Returns
+        -------
+        array
+            Ragged, and a view if no element crosses a ragged axis and NumPy needs no copy. With -1
+            first and no Dim, as in `(-1, D)`, it is dense and holds the elements of all items.
+
+        Examples
+        --------
+        >>> x = ragged.from_lengths(np.zeros((5, 8)), [2, 3])
+        >>> x.reshape(2, x.shape[1], 2, 4).shape, x.reshape(2, -1).shape
+        ((2, Dim([2, 3]), 2, 4), (2, Dim([16, 24])))
+        """
         return reshape(self, unpack_varargs(shape))
 
     @bridged_method
     def transpose(self: Any, *axes: Any) -> RaggedArray:
-        """The axes in the order given, batch first: a view, unless ragged axes change places."""
+        """The axes in another order.
+
+        Parameters
+        ----------
+        *axes
+            All the axes, or one tuple of them. The batch stays first, and no axis can move behind
+            one whose lengths depend on it.
+
+        Returns
+        -------
+        RaggedArray
+            A view, unless ragged axes change places.
+
+        Examples
+        --------
+        >>> ragged.from_lengths(np.zeros((5, 4, 8)), [2, 3]).transpose(0, 2, 1, 3).shape
+        (2, 4, Dim([2, 3]), 8)
+        """
         return transpose(self, None if axes in ((), (None,)) else unpack_varargs(axes))
 
     @bridged_method
     def swapaxes(self: Any, a: int, b: int) -> RaggedArray:
-        """`transpose` with two axes exchanged, neither of them the batch."""
+        """`transpose` with two axes exchanged.
+
+        Parameters
+        ----------
+        a, b
+            The two axes, neither of them the batch.
+
+        Returns
+        -------
+        RaggedArray
+            A view, unless ragged axes change places.
+
+        Examples
+        --------
+        >>> ragged.from_lengths(np.zeros((5, 4, 8)), [2, 3]).swapaxes(1, 2).shape
+        (2, 4, Dim([2, 3]), 8)
+        """
         return transpose(self, swapped_order(self.ndim, a, b))
 
     @bridged_method
     def flatten(self: Any) -> Array:
-        """All elements, item by item, copied to one dense vector."""
+        """All elements, item by item, copied to one dense vector.
+
+        Returns
+        -------
+        array : (size,)
+            Always a copy, unlike that of `ravel`.
+
+        Examples
+        --------
+        >>> ragged.array([[1, 2], [], [3]]).flatten()
+        array([1, 2, 3])
+        """
         return ravel(self.copy())
 
     @bridged_method
     def sort(
         self: Any, axis: int = -1, kind: str | None = None, *, stable: bool | None = None
     ) -> None:
-        """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy."""
+        """Sort in place, as ndarray does. `ragged.sort` gives a sorted copy.
+
+        Parameters
+        ----------
+        axis
+            The axis to sort along.
+        kind, stable
+            Ignored: the sort is always stable.
+
+        Examples
+        --------
+        >>> x = ragged.array([[3, 1, 2], [5, 4]])
+        >>> x.sort()
+        >>> x.tolist()
+        [[1, 2, 3], [4, 5]]
+        """
         self[...] = sort(self, axis)
 
     @bridged_method

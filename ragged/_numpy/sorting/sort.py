@@ -21,10 +21,25 @@ from ragged.kernels.interface import Array
 def sort(
     x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Any:
-    """A copy that is sorted along `axis`, with NaN last. None flattens `x` first.
+    """A copy in ascending order, with NaN last.
 
-    The sort is always stable, and so right for any `kind`.
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        The batch goes position by position, over the items that are long enough. None flattens `x`
+        first.
+    kind, stable
+        Ignored: the sort is always stable, and so right for any `kind`.
 
+    Returns
+    -------
+    array
+        In the shape of `x`, or a dense vector if `axis` is None.
+
+    Examples
+    --------
     >>> ragged.sort(ragged.array([[3, 1, 2], [], [5, 4]])).tolist()
     [[1, 2, 3], [], [4, 5]]
     """
@@ -35,18 +50,55 @@ def sort(
 def argsort(
     x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Any:
-    """The int64 places along `axis`, within each item, that put its entries in order."""
+    """The indices along an axis, within each item, that put its entries in order.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    axis
+        The batch goes position by position, over the items that are long enough. None flattens `x`
+        first.
+    kind, stable
+        Ignored: the sort is always stable, and so right for any `kind`.
+
+    Returns
+    -------
+    array
+        int64, in the shape of `x`, or a dense vector if `axis` is None.
+
+    Examples
+    --------
+    >>> ragged.argsort(ragged.array([[3, 1, 2], [], [5, 4]])).tolist()
+    [[1, 2, 0], [], [1, 0]]
+    """
     return _sort(x, axis, indices=True)
 
 
 @public()
 def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
-    """The `k` greatest entries along `axis`, or as many as there are, and their places.
+    """The greatest entries along an axis, and their indices.
 
     They come in descending order, with NaN greatest and the first of ties first.
 
-    >>> values, places = ragged.topk(ragged.array([[3, 9, 4], [], [5]]), 2)
-    >>> values.tolist(), places.tolist()
+    Parameters
+    ----------
+    x
+        A ragged or a dense array.
+    k
+        How many to keep. A shorter item gives as many as it has.
+    axis
+        Any but the batch of a ragged `x`.
+
+    Returns
+    -------
+    values, indices : array
+        In the shape of `x`, but with length `min(k, L)` along `axis`. The indices are int64.
+
+    Examples
+    --------
+    >>> values, indices = ragged.topk(ragged.array([[3, 9, 4], [], [5]]), 2)
+    >>> values.tolist(), indices.tolist()
     ([[9, 4], [], [5]], [[1, 2], [], [0]])
     """
     x, _ = unwrap(x)
