@@ -15,7 +15,7 @@ import torch
 from ragged._autodiff.snapshots import Snapshot
 from ragged._buffers.devices import is_dense
 from ragged.interop._bridge.plan import Plan, spread
-from ragged.interop._torch import memory
+from ragged.interop._torch import internals, memory
 from ragged.interop._torch.memory import adopt, running, torch_dtype, view
 
 
@@ -110,14 +110,14 @@ def is_followed(tensor: Any) -> bool:
     """Whether autograd, in any of its forms, may be tracking it."""
     return bool(
         (tensor.requires_grad and torch.is_grad_enabled())
-        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or internals.is_functorch_wrapper(tensor)
         or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     )
 
 
 def plain_view(tensor: Any) -> Any:
     """`view` for the tensors of `torch.func` too."""
-    if not torch._C._are_functorch_transforms_active():
+    if not internals.in_functorch_transform():
         return view(tensor)
     found: list[Any] = []
     _Opaque.apply(lambda a: found.append(a) or [a[:0] if a.ndim else a[None][:0]], tensor.detach())  # type: ignore[func-returns-value]
@@ -126,9 +126,7 @@ def plain_view(tensor: Any) -> Any:
 
 def run_eagerly(plan: Plan, inputs: Sequence[Any]) -> tuple[Any, ...]:
     tensors = [a if isinstance(a, torch.Tensor) else None for a in inputs]
-    if torch._C._are_functorch_transforms_active() or any(
-        t is not None and is_followed(t) for t in tensors
-    ):
+    if internals.in_functorch_transform() or any(t is not None and is_followed(t) for t in tensors):
         return tuple(_Eager.apply(_Held(plan, inputs), *tensors))
     return _on_views(plan.forward, *inputs)
 

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.utils._pytree as pytree
-from torch._subclasses.fake_tensor import is_fake
 
 import ragged
 from ragged._autodiff.snapshots import compact_copy
@@ -24,9 +22,9 @@ from ragged._primitives.operation import Operation
 from ragged.interop._bridge.bridge import Bridge
 from ragged.interop._bridge.crossing import Crossing, ragged_sizes, with_regular_sizes_of
 from ragged.interop._bridge.plan import Plan
-from ragged.interop._torch import autograd, guard, memory
+from ragged.interop._torch import autograd, guard, internals, memory
 from ragged.interop._torch import dense as _torch_dense
-from ragged.interop._torch.compile import call_in_graph, is_compiling, recorder
+from ragged.interop._torch.compile import call_in_graph
 from ragged.kernels.interface import Array
 
 # Autograd saves the operands of these, and would not notice NumPy's or CuPy's writes to them.
@@ -50,7 +48,7 @@ class _Torch(Bridge):
         return memory.numpy_dtype(a.dtype), memory.device_of(a)
 
     def is_abstract(self, a: Any) -> bool:
-        return type(a) is not torch.Tensor and bool(is_fake(a))
+        return type(a) is not torch.Tensor and bool(internals.is_fake(a))
 
     def is_contiguous(self, a: Any) -> bool:
         return bool(a.is_contiguous())
@@ -62,7 +60,7 @@ class _Torch(Bridge):
         return autograd.plain_view(a)
 
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
-        if is_compiling():  # It becomes a constant of the graph, which no step need upload.
+        if internals.in_fake_mode():  # As a constant of the graph, it is uploaded only once.
             dtype = memory.torch_dtype(a.dtype)
             device = memory.torch_device(device_of(a))
             numbers = move(a, "cpu").tolist()
@@ -70,12 +68,12 @@ class _Torch(Bridge):
         return memory.adopt(a, copy)
 
     def adopt_offsets(self, dim: Dim, inner: Array, values: Any) -> Any:
-        if is_compiling():
+        if internals.in_fake_mode():
             return super().adopt_offsets(dim, inner, values)
         # They outlive the mode that they were first needed in.
         with (
             torch.inference_mode(False),
-            torch._C._DisableFuncTorch(),
+            internals.no_functorch(),
             memory.running(device_of(inner)),
         ):
             offsets = super().adopt_offsets(dim, inner, values)
@@ -83,7 +81,7 @@ class _Torch(Bridge):
         return offsets
 
     def await_offsets(self, offsets: Any) -> None:
-        if not is_compiling():
+        if not internals.in_fake_mode():
             memory.await_written(self.notes_on(offsets))
 
     def notes_on(self, a: Any) -> dict[Any, Any]:
@@ -91,12 +89,12 @@ class _Torch(Bridge):
         return notes
 
     def scope_of(self, a: Any) -> Any:
-        graph = recorder()
-        return None if graph is None else weakref.ref(graph), a.is_inference() or a._version
+        graph = internals.make_fx_mode()
+        return graph and weakref.ref(graph), a.is_inference() or internals.version_of(a)
 
     def keep(self, check: Tracer) -> None:
         # It always holds. With a message, it counts as an effect, which no pass may remove.
-        torch._assert_async(check._link[0] == 0, "offsets start at 0")
+        internals.assert_async(check._link[0] == 0, "offsets start at 0")
 
     def stop_gradient(self, a: Any) -> Any:
         return a.detach()
@@ -161,7 +159,7 @@ class _Torch(Bridge):
 
     def mark_rows(self, values: Any) -> None:
         if not self.is_abstract(values):
-            torch._dynamo.maybe_mark_dynamic(values, 0)
+            internals.maybe_mark_dynamic(values, 0)
 
     def device_of(self, a: Any) -> str:
         return memory.device_of(a)
@@ -179,20 +177,21 @@ class _Torch(Bridge):
             return call_in_graph(number, args, options)
         if (result := self.call_quickly(number, args, options)) is not None:
             return result
-        if torch.jit.is_tracing() or (recorder() is not None and not is_compiling()):
+        is_fake = internals.in_fake_mode()
+        if torch.jit.is_tracing() or (internals.make_fx_mode() is not None and not is_fake):
             raise TypeError("tracing would make ragged's results constants; use torch.compile")
         tensors = _tensors(args, options)
         first = next((a for a in tensors if a.is_cuda), tensors[0])
         if (kind := first.device.type) in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
             args, options = _autocast(DECLARATIONS[number], kind, args, options)
-        if is_compiling():
+        if is_fake:
             return super().call(number, args, options)
         with memory.running(memory.device_of(first)):
             return super().call(number, args, options)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
         tensors = _tensors(args, options)
-        if is_compiling() or any(map(autograd.is_followed, tensors)):
+        if internals.in_fake_mode() or any(map(autograd.is_followed, tensors)):
             raise refusal
         result = Crossing(self, self.view).run(function, args, options)
         for target in refusal.targets:  # So that autograd notices, if it has saved one.
@@ -228,7 +227,7 @@ def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
         return leaf._holding(values.to(dtype)) if type(leaf) is RaggedArray else values.to(dtype)
 
     def cast_all(a: Any) -> Any:
-        return pytree.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
+        return internals.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
 
     return cast_all(args), {
         key: a if key in declared.uncast else cast_all(a) for key, a in options.items()
@@ -250,4 +249,4 @@ def _unflatten(leaves: Any, shape: Any) -> Any:
 
 
 BRIDGE = _Torch()
-pytree.register_pytree_node(RaggedArray, _flatten, _unflatten)
+internals.register_pytree_node(RaggedArray, _flatten, _unflatten)

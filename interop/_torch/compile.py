@@ -7,19 +7,16 @@ tensors. So arguments must be what a graph can hold: anything else travels as a 
 from typing import Any
 
 import torch
-from torch._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
-from torch.autograd import forward_ad
 
 import ragged
 from ragged._buffers.boundary import DECLARATIONS, bridge_among, bridge_of
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged.interop._bridge.crossing import outside, ragged_axes
-from ragged.interop._torch import guard
+from ragged.interop._torch import guard, internals
 
 # A call that breaks the graph runs as it would uncompiled. All bridged functions share this code.
-set_code_exec_strategy(ragged.sum.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+internals.never_compile_frames_of(ragged.sum)
 
 
 def call_in_graph(number: int, args: Any, options: Any) -> Any:
@@ -43,12 +40,12 @@ _call_outside = torch.compiler.disable(
 )
 
 
-@torch._dynamo.nonstrict_trace  # type: ignore[untyped-decorator]
+@internals.nonstrict_trace  # type: ignore[untyped-decorator]
 def _call_unread(number: int, packed: Any) -> Any:
     packer = _Packer(is_inside=True)
     try:
-        has_tangents = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-        if has_tangents and is_compiling():
+        has_tangents = internals.in_functorch_transform() or internals.in_dual_level()
+        if has_tangents and internals.in_fake_mode():
             raise NotImplementedError("a custom operator has no forward rule, and would give zeros")
         args, options = packer.unpack(packed)
         if packer.has_dim and not DECLARATIONS[number].takes_dim:
@@ -58,19 +55,9 @@ def _call_unread(number: int, packed: Any) -> Any:
             raise NotImplementedError("a result has several ragged axes")
         return results
     except (IndexError, NotImplementedError, TypeError, ValueError):
-        if not is_compiling():
+        if not internals.in_fake_mode():
             raise
         return {"<refused>": 0}  # Dynamo would put a message of its own in the error's place.
-
-
-def is_compiling() -> bool:
-    """Whether tensors are fake, and so have no values."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-
-
-def recorder() -> Any:
-    """The mode with which `make_fx` is recording operators, or None."""
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
 
 
 class _Packer:

@@ -1,12 +1,12 @@
 """What torch's own functions and operators do when they are given a ragged array."""
 
-import sys
 from typing import Any
 
 import torch
 
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
+from ragged.interop._torch import internals
 from ragged.interop._torch.dense import IN_PLACE
 
 _ON_VALUES = frozenset({
@@ -51,17 +51,8 @@ def dispatch(function: Any, args: Any, options: Any) -> Any:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_augmented_assignment() -> bool:
-    """Dynamo turns both `x + t` and `x += t` into one call on `t` and `x`.
-
-    It runs this function as it traces, and so below its own frame for the operator.
-    """
-    frame: Any = sys._getframe()
-    while frame is not None:
-        function = getattr(frame.f_locals.get("self"), "__dict__", {}).get("fn")
-        if getattr(function, "__module__", None) == "_operator":
-            return function in IN_PLACE.values()
-        frame = frame.f_back
-    return False
+    """Dynamo turns both `x + t` and `x += t` into one call on `t` and `x`."""
+    return internals.operator_being_traced() in IN_PLACE.values()
 
 
 def _check_regular_features(name: str, x: RaggedArray, args: Any, options: Any) -> None:

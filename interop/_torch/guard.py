@@ -4,16 +4,14 @@
 crossing is noticed when the array's values are used. Reentrant checkpointing is such a Function.
 """
 
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
 from ragged._core.array import RaggedArray
+from ragged.interop._torch import internals
 
-_APPLY = torch.autograd.Function.apply.__func__.__code__
-_TRACE = "AutogradFunctionApplyVariable.call_function"
 _ADVICE = (
     "Only tensors may cross a Function: pass or return x.values, and put it back with "
     "x.detach().with_values. To checkpoint, pass use_reentrant=False"
@@ -33,7 +31,7 @@ def may_be_inside() -> bool:
     """Whether a Function's `forward` may be running: unlike `no_grad`, it stops forward mode."""
     if torch.compiler.is_dynamo_compiling():
         return not torch.is_grad_enabled() and _is_inside()
-    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    return not (internals.is_forward_grad_enabled() or torch.is_inference_mode_enabled())
 
 
 def check(x: RaggedArray) -> None:
@@ -66,7 +64,7 @@ def _may_have_gradient(a: Any) -> Any:
 
 @torch.compiler.disable(reason=_ADVICE)  # type: ignore[untyped-decorator]
 def _check_not_given(x: RaggedArray) -> None:
-    given = _arguments_of_function() or ()
+    given = internals.autograd_function_arguments() or ()
     if any(a is x for a in _held_by(given)) and not any(a is x._values for a in given):
         raise TypeError(
             "a torch.autograd.Function was given a ragged array, whose gradient it would drop. "
@@ -77,7 +75,7 @@ def _check_not_given(x: RaggedArray) -> None:
 @torch.compiler.disable(reason=_ADVICE)  # type: ignore[untyped-decorator]
 def _check_not_returned() -> None:
     """A Function's own `forward` and `backward` may turn gradients on, and use what it made."""
-    if torch._C._is_fwd_grad_enabled() and torch._C._current_graph_task_id() < 0:
+    if internals.is_forward_grad_enabled() and not internals.in_backward_pass():
         raise TypeError(
             "this ragged array came out of a torch.autograd.Function, which dropped its "
             f"gradient; x.detach() takes it as a constant. {_ADVICE}"
@@ -99,27 +97,15 @@ def _held_by(a: Any, depth: int = 4) -> Iterator[RaggedArray]:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_inside() -> bool:
-    return _arguments_of_function() is not None
+    return internals.autograd_function_arguments() is not None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_ragged_argument() -> bool:
-    return any(True for _ in _held_by(_arguments_of_function()))
+    return any(True for _ in _held_by(internals.autograd_function_arguments()))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_argument_with_gradient() -> bool:
-    return any(getattr(a, "requires_grad", False) is True for a in _arguments_of_function() or ())
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _arguments_of_function() -> tuple[Any, ...] | None:
-    """Those of the innermost Function whose `forward` is running or being traced, if any."""
-    frame: Any = sys._getframe()
-    while frame is not None:
-        if frame.f_code is _APPLY and not torch._C._is_fwd_grad_enabled():
-            return *frame.f_locals["args"], frame.f_locals["kwargs"]
-        if frame.f_code.co_qualname == _TRACE:  # Its arguments are Dynamo's variables.
-            return tuple(getattr(a, "value", a) for a in frame.f_locals["args"])
-        frame = frame.f_back
-    return None
+    given = internals.autograd_function_arguments() or ()
+    return any(getattr(a, "requires_grad", False) is True for a in given)

@@ -13,6 +13,7 @@ from ragged._buffers.dtypes import DType, bfloat16, check_dtype
 from ragged._buffers.memory import is_read_only
 from ragged.interop._bridge.arguments import allow_copy
 from ragged.interop._bridge.streams import as_guest
+from ragged.interop._torch import internals
 from ragged.kernels.interface import Array
 
 _ON_THE_HOST = contextlib.nullcontext()
@@ -94,7 +95,7 @@ def _from_cupy(a: Array) -> Any:
     """
     memory, dtype = a.data.mem, torch_dtype(a.dtype)
     storage = getattr(memory, "_owner", None)
-    with torch._C._DisableFuncTorch():
+    with internals.no_functorch():
         if not a.size:
             return torch.empty(a.shape, dtype=dtype, device=torch_device(f"cuda:{a.device.id}"))
         if not isinstance(storage, torch.UntypedStorage):
@@ -107,7 +108,7 @@ def _from_cupy(a: Array) -> Any:
 def may_overlap(a: Any, b: Any) -> bool:
     """Whether two tensors may share memory, other than element for element."""
     is_plain = {type(a), type(b)} <= {torch.Tensor, torch.nn.Parameter}
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or not is_plain:
+    if torch.compiler.is_compiling() or internals.in_functorch_transform() or not is_plain:
         return True  # They may have no addresses.
     if (a.data_ptr(), a.stride(), a.dtype) == (b.data_ptr(), b.stride(), b.dtype):
         return False

@@ -87,13 +87,15 @@ def _dense_items(x: RaggedArray, axes: list[int]) -> list[Any]:
 
 
 def _from_jagged(tensor: Any) -> RaggedArray:
+    from ragged.interop._torch import internals
+
     axis = next(axis for axis, size in enumerate(tensor.shape) if not isinstance(size, int))
     rows, offsets = tensor.values().movedim(axis - 1, 0), tensor.offsets()
     if tensor.lengths() is not None:
         packed = _without_holes(rows, offsets, Dim(tensor.lengths()))
     else:
         packed = ragged.from_offsets(rows, offsets)
-        _check_longest(packed.shape[1], tensor._maybe_max_seqlen)
+        _check_longest(packed.shape[1], internals.stated_max_seqlen(tensor))
         if len(packed.values) == len(rows):  # So that results can go back and meet `tensor`.
             packed.shape[1]._exports[_key(packed)] = offsets
     items, dim, *features = packed.shape
