@@ -38,13 +38,12 @@ def from_array(x: Any, partitions: int | None = None, *, client: Any = None) -> 
         x = ragged.array(x, device="cpu")
     x = unwrap(as_plain(x), "x", None if hasattr(x, "shape") else "cpu")[0]
     count = None if partitions is None else as_int(partitions, "partitions", 1)
-    offsets = np.append(
-        0, rows_of(x).cumsum() if isinstance(x, RaggedArray) else range(1, len(x) + 1)
-    )
+    ends = rows_of(x).cumsum() if isinstance(x, RaggedArray) else range(1, len(x) + 1)
+    offsets = np.append(0, ends)
     client = connect(client)
     count = min(count or max(sum(client.nthreads().values()), 1), max(len(x), 1))
     middles, cuts = (offsets[:-1] + offsets[1:]) / 2, [0]
-    for part in range(1, count):  # At the nearest end of an item, but so that none is empty.
+    for part in range(1, count):  # Cut at the nearest end of an item, leaving no part empty.
         nearest = int(middles.searchsorted(offsets[-1] / count * part))
         cuts.append(min(max(nearest, cuts[-1] + 1), len(x) - count + part))
     spans = itertools.pairwise([*cuts, len(x)])
@@ -176,7 +175,7 @@ class Collection:
         for source, ending in zip(self._sources, endings, strict=True):
             is_held = isinstance(source, distributed.Future)
             steps = (*self._steps, ending) if is_held else (operator.call, *self._steps, ending)
-            tasks.append(_Task(steps))
+            tasks.append(partial(_run, steps))  # Dask would search a bare tuple for its own keys.
         keys = [("ragged-" + run, number) for number in range(self.npartitions)]
         return list(self._client.map(operator.call, tasks, self._sources, key=keys, pure=False))
 
@@ -187,16 +186,10 @@ class Collection:
         return f"<ragged Collection of {self.npartitions} partitions>"
 
 
-class _Task:
-    """Dask would search a tuple of steps for tasks and keys of its own."""
-
-    def __init__(self, steps: Sequence[Callable[[Any], Any]]) -> None:
-        self._steps = steps
-
-    def __call__(self, value: Any) -> Any:
-        for step in self._steps:
-            value = step(value)
-        return value
+def _run(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
 
 
 def _same(x: Any) -> Any:

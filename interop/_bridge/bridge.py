@@ -7,7 +7,8 @@ each becomes a Tracer, whose operations the bridge hands to the framework, and r
 import functools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,22 +24,21 @@ from ragged._core.dim import ANY_LENGTH, Dim
 from ragged._core.operands import cast
 from ragged._numpy.math.elementwise import apply_operator
 from ragged._numpy.math.matmul import matmul
-from ragged._primitives import dense as _dense
 from ragged._primitives.base import Primitive
+from ragged._primitives.dense import KINDS
 from ragged._primitives.operation import Operation, as_array
 from ragged.interop._bridge.crossing import Crossing
 from ragged.kernels.interface import Array
 
 
-class _Flags(NamedTuple):
-    c_contiguous: bool = True
+class ArraySpec:
+    """The shape and dtype of a framework's array.
 
-
-class Sketch:
-    """What shape logic may know of a framework's array. Kernels see to its real strides."""
+    Shape logic treats it as contiguous. Its real strides matter only once a kernel runs.
+    """
 
     __slots__ = ("dtype", "shape")
-    flags = _Flags()
+    flags = SimpleNamespace(c_contiguous=True)
 
     def __init__(self, shape: Sequence[Any], dtype: DType) -> None:
         self.shape, self.dtype = tuple(shape), dtype
@@ -61,7 +61,7 @@ class Sketch:
 
 
 class _Checked(NamedTuple):
-    """What came of checking an array of offsets or lengths."""
+    """The cached result of checking an array of offsets or lengths."""
 
     scope: Any
     total: Any
@@ -69,9 +69,15 @@ class _Checked(NamedTuple):
 
 
 class Bridge(Trace):
-    """A Tracer's link is the framework's array, and its value an empty one on the same device."""
+    """Runs our operations on one framework's arrays.
+
+    The `_link` of one of its Tracers is the framework's array. The `_value` is an empty NumPy or
+    CuPy array of the same dtype and device.
+    """
 
     name: str
+    dense_operations: Mapping[str, Any]  # The framework's own, by the names in `dense.KINDS`.
+    operators: Mapping[str, Any]  # By their ufuncs' names. They take its arrays, and numbers.
 
     @abstractmethod
     def owns(self, a: Any) -> bool:
@@ -105,27 +111,19 @@ class Bridge(Trace):
         """Its results as Tracers, from Tracers, plain arrays and Nones."""
 
     @abstractmethod
-    def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
-        """One of the operations of `_primitives/dense.py`, by the framework's own."""
-
-    @abstractmethod
-    def operate(self, name: str, *operands: Any) -> Any:
-        """The operator of a ufunc's name, on the framework's own arrays and on numbers."""
-
-    @abstractmethod
     def notes_on(self, a: Any) -> dict[Any, Any]:
         """A dict that lives as long as the framework's array."""
 
     @abstractmethod
     def scope_of(self, a: Any) -> Any:
-        """What is computed from `a` may be used again for as long as this stays equal."""
+        """A key for results cached on `a`: they are stale once it changes."""
 
     @abstractmethod
     def keep(self, check: Tracer) -> None:
         """Have the compiler run a check of offsets, though nothing reads its result."""
 
     def reference_to(self, a: Any) -> Callable[[], Any]:
-        """For `notes_on`. It may come to give None."""
+        """A reference to keep in `notes_on`. It may be a weak one, and later give None."""
         return lambda: a
 
     def checked_dim(
@@ -154,44 +152,41 @@ class Bridge(Trace):
 
     def unary(self, name: str, x: RaggedArray) -> Any:
         """An operator of RaggedArray that has one operand."""
-        return x._holding(self.operate(name, self.values_of(x)))
+        return x._holding(self.operators[name](self.values_of(x)))
 
     def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
         """An operator of RaggedArray. By default `+=` and its like make a new array."""
         if name in ("matmul", "divmod"):
-            return matmul(a, b) if name == "matmul" else _by_name(name, a, b)
+            return matmul(a, b) if name == "matmul" else _apply_operator(name, a, b)
         if type(b) in (int, float):
-            return a._holding(self.operate(name, self.values_of(a), b))
+            return a._holding(self.operators[name](self.values_of(a), b))
         if type(a) in (int, float):
-            return b._holding(self.operate(name, a, self.values_of(b)))
-        if self.line_up(a, b):
-            return a._holding(self.operate(name, self.values_of(a), self.values_of(b)))
-        return _by_name(name, a, b)
+            return b._holding(self.operators[name](a, self.values_of(b)))
+        if self.same_layout(a, b):
+            return a._holding(self.operators[name](self.values_of(a), self.values_of(b)))
+        return _apply_operator(name, a, b)
 
-    def call_quickly(self, number: int, args: Any, options: Any) -> RaggedArray | None:
+    def try_fast_path(self, number: int, args: Any, options: Any) -> RaggedArray | None:
         """A plain ufunc of arrays that line up, which needs no crossing; else None."""
         ufunc, x = DECLARATIONS[number].ufunc, args[0] if args else None
         if ufunc is None or options or ufunc.nout != 1 or len(args) != ufunc.nin:
             return None
         if type(x) is not RaggedArray or not self.owns(x._values):
             return None
-        if not all(type(a) in (int, float) or self.line_up(x, a) for a in args[1:]):
+        if not all(type(a) in (int, float) or self.same_layout(x, a) for a in args[1:]):
             return None
         operands = [self.values_of(a) if type(a) is RaggedArray else a for a in args]
-        return x._holding(self.run_dense("elementwise", operands, ufunc=ufunc, function=ufunc))
+        return x._holding(self.dense_operations["elementwise"](*operands, ufunc=ufunc))
 
-    def line_up(self, a: Any, b: Any) -> bool:
+    def same_layout(self, a: Any, b: Any) -> bool:
         """A quick test that two operands are the framework's, of one shape and on one device."""
         return type(a) is type(b) and a._segments is b._segments and a._shape is b._shape
 
-    def copied(self, a: Any) -> Any:
-        return self.operand(self.traced(a).copy())
-
-    def mark_rows(self, values: Any) -> None:
+    def mark_rows_dynamic(self, values: Any) -> None:
         """Tell the framework's compiler that the row total varies from batch to batch."""
 
     def shareable(self, offsets: Any) -> Any:
-        """Offsets that a caller cannot spoil."""
+        """Offsets to give the user, whose writes or donation must not reach the cached ones."""
         return offsets
 
     def device_of(self, a: Any) -> str:
@@ -201,11 +196,11 @@ class Bridge(Trace):
         return True
 
     def place_of(self, a: Any) -> str:
-        """Arrays of one place may share a Dim's offsets."""
+        """The key under which a Dim caches its offsets for arrays like `a`."""
         return f"{self.name} {self.device_of(a)}"
 
     def adopt_offsets(self, dim: Dim, inner: Array, values: Any) -> Any:
-        """A copy that may be cached, for the framework's `values`, which `inner` stands for."""
+        """A copy of the offsets of `dim`, to cache beside `values`. `inner` is on their device."""
         with device_guard(inner):
             return self.result(dim._beside(inner).offsets.copy(), [values])
 
@@ -213,7 +208,7 @@ class Bridge(Trace):
         """Make cached offsets ready for the current stream."""
 
     def result(self, a: Any, arguments: Sequence[Any]) -> Any:
-        """`operand`, for what a call gives back. It belongs with the framework's `arguments`."""
+        """`operand` for a call's result, placed as the framework would from its `arguments`."""
         return self.operand(a)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
@@ -226,7 +221,8 @@ class Bridge(Trace):
         try:
             return crossing.run(function, args, options)
         except (IndexError, TypeError, ValueError) as error:
-            # Nothing has been written. With the lengths, the call may work or fail more clearly.
+            # Nothing has been written yet, so try again if the host can read more lengths.
+            # The call may then work, or fail more clearly.
             if not crossing.read_lengths():
                 if not isinstance(error, WriteRefused):
                     raise
@@ -234,35 +230,33 @@ class Bridge(Trace):
         return Bridge.call(self, number, args, options)
 
     def traced(self, a: Any, dtype: DType | None = None) -> Tracer:
-        """`dtype` is the one that kernels are to see, if the framework can only hold a narrower."""
+        """A Tracer for `a`. Kernels see it as `dtype`, which may be wider than its own."""
         held, device = self.describe(a)
         dtype = held if dtype is None else dtype
-        tracer = Tracer(_nothing(dtype, device), self, a, False)
-        tracer._outline = Sketch(a.shape, dtype)
+        tracer = Tracer(_empty_array(dtype, device), self, a, False)
+        tracer._outline = ArraySpec(a.shape, dtype)
         return tracer
 
     def apply(self, operation: Operation, inputs: Sequence[Any], options: Any) -> list[Any]:
         for a in inputs:
-            self._check_is_mine(a)
+            if type(a) is Tracer and a._trace is not self:
+                raise TypeError(f"{self.name} arrays cannot meet those of another kind of autodiff")
         if isinstance(operation, Primitive):
             return list(self.run_primitive(operation, inputs, options))
-        kind = _dense.KINDS[operation]
-        results = self.run_dense(kind, list(map(self.operand, inputs)), **options)
+        results = self.dense_operations[KINDS[operation]](*map(self.operand, inputs), **options)
         results = results if isinstance(results, tuple) else [results]
         return [self.traced(a, self.full_dtype(a, inputs, options)) for a in results]
 
     def full_dtype(self, result: Any, inputs: Sequence[Any], options: Any) -> DType | None:
+        """The dtype that kernels must see `result` as, if the framework has narrowed it."""
         return None
 
     def operand(self, a: Any) -> Any:
+        """A Tracer or a plain array as the framework's array. Anything else stays as it is."""
         if type(a) is Tracer:
             return a._link
         a = as_array(a)
         return self.adopt(a) if is_dense(a) else a
-
-    def _check_is_mine(self, a: Any) -> None:
-        if type(a) is Tracer and a._trace is not self:
-            raise TypeError(f"{self.name} arrays cannot meet those of another kind of autodiff")
 
     def constant(self, a: Tracer) -> Any:
         """A plain view; or, if there are no values yet, a Tracer that no gradient follows."""
@@ -287,10 +281,10 @@ class Bridge(Trace):
 
 
 @bridged
-def _by_name(name: str, a: Any, b: Any) -> Any:
+def _apply_operator(name: str, a: Any, b: Any) -> Any:
     return apply_operator(getattr(np, name), a, b)
 
 
 @functools.cache
-def _nothing(dtype: DType, device: str) -> Array:
+def _empty_array(dtype: DType, device: str) -> Array:
     return move(np.empty(0, check_dtype(dtype)), device)

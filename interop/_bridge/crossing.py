@@ -12,7 +12,7 @@ from ragged._core.operands import assemble
 from ragged._core.shape import check_rows
 
 
-def outside(values: Any, offsets: Any, axis: int, dim: Dim | None = None) -> RaggedArray:
+def wrap_offsets(values: Any, offsets: Any, axis: int, dim: Dim | None = None) -> RaggedArray:
     """An array with one ragged axis, around a framework's arrays. Nothing is read or checked.
 
     `dim` is that of the offsets, if they have one already.
@@ -50,13 +50,13 @@ class Crossing:
         self._bridge, self._convert = bridge, convert
         self._given: dict[int, tuple[Any, Any]] = {}  # By the id of what each argument became.
         self._arrays: list[Any] = []  # The framework's own, among the arguments.
-        self._unread: list[tuple[Dim, Any, Dim]] = []  # Each with its offsets, and what it became.
+        self._unread: list[tuple[Dim, Any, Dim]] = []  # (as given, its offsets, abstract)
 
     def run(self, function: Callable[..., Any], args: Any, options: Any) -> Any:
         return self._leave(function(*self._enter(args), **self._enter(options)))
 
     def read_lengths(self) -> bool:
-        """Have the host read the arguments' Dims. Returns whether that taught it anything."""
+        """Have the host read the arguments' Dims. Returns whether there were any to read."""
         readable = [dim for dim, _, _ in self._unread if not dim._is_unknown()]
         for dim in readable:
             dim._read()
@@ -116,24 +116,23 @@ class Crossing:
     def _leave_ragged(self, x: RaggedArray) -> RaggedArray:
         values = self._bridge.result(x._values, self._arrays)
         if not x._dim._is_abstract:
-            return around(self._bridge, x, values)
+            return wrap_like(self._bridge, x, values)
         if x._layout.levels.count > 1:
             x._dim._read()  # It raises: an array with traced offsets has one ragged axis.
         dim, offsets = self._leave_dim(x._segments.offsets, x._dim._total)
-        return outside(values, offsets, x._layout.axes[0], dim)
+        return wrap_offsets(values, offsets, x._layout.axes[0], dim)
 
 
-def around(bridge: Any, inner: RaggedArray, values: Any) -> RaggedArray:
+def wrap_like(bridge: Any, inner: RaggedArray, values: Any) -> RaggedArray:
     """The known shape of `inner` around the framework's `values`, which are on its device."""
     dim, key = inner._dim, bridge.place_of(values)
     if (offsets := dim._exports.get(key)) is None:
         offsets = bridge.adopt_offsets(dim, inner._values, values)
         if not bridge.is_abstract(offsets):
             dim._exports[key] = offsets
-            bridge.mark_rows(values)
+            bridge.mark_rows_dynamic(values)
     else:
         bridge.await_offsets(offsets)
-    x = object.__new__(RaggedArray)
-    x._values, x._segments = values, offsets
-    x._dim, x._layout, x._shape = dim, inner._layout, inner._shape
+    x = inner._holding(values)
+    x._segments = offsets
     return x

@@ -12,7 +12,7 @@ from ragged._buffers.tracer import refuse_leaving
 from ragged._core.array import RaggedArray
 from ragged._core.operands import as_plain, is_array, is_traced, unwrap, values_of
 from ragged.interop._bridge.arguments import allow_copy, as_copy_choice, optional_library
-from ragged.interop._bridge.crossing import around
+from ragged.interop._bridge.crossing import wrap_like
 from ragged.kernels.interface import Array
 
 
@@ -72,11 +72,11 @@ def _bridge_named(name: str) -> Any:
 def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
     bridge = _bridge_named(name)
     if bridge.owns(values := values_of(x)):
-        return _like(x, bridge.copied(values)) if copy else x
+        return _like(x, bridge.operand(bridge.traced(values).copy())) if copy else x
     if not isinstance(x := as_plain(x), RaggedArray):
         return bridge.adopt(plain_values(x), copy)
-    bridge.mark_rows(adopted := bridge.adopt(plain_values(x), copy))
-    return around(bridge, x, adopted)
+    bridge.mark_rows_dynamic(adopted := bridge.adopt(plain_values(x), copy))
+    return wrap_like(bridge, x, adopted)
 
 
 def cu_seqlens(x: RaggedArray) -> tuple[Any, int]:

@@ -10,7 +10,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_float
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import Call, or_zeros
-from ragged.interop._bridge.bridge import Sketch
+from ragged.interop._bridge.bridge import ArraySpec
 from ragged.kernels.interface import Array
 
 
@@ -19,27 +19,28 @@ class Plan(NamedTuple):
 
     operation: Primitive
     options: dict[str, Any]
-    arrays: tuple[Any, ...]  # A Sketch of each, or None for an input that is left out.
+    arrays: tuple[Any, ...]  # An ArraySpec of each, or None for an input that is left out.
     arity: int  # How many are inputs.
     wanted: tuple[bool, ...] = ()
 
     @staticmethod
     def of(operation: Primitive, inputs: Sequence[Any], options: dict[str, Any]) -> "Plan":
-        given = [None if a is None else Sketch(a.shape, a.dtype) for a in inputs]
-        made = [Sketch(*output) for output in operation.outputs(*given, **options)]
+        given = [None if a is None else ArraySpec(a.shape, a.dtype) for a in inputs]
+        made = [ArraySpec(*output) for output in operation.outputs(*given, **options)]
         return Plan(operation, options, (*given, *made), len(given))
 
     @property
-    def outputs(self) -> tuple[Sketch, ...]:
+    def outputs(self) -> tuple[ArraySpec, ...]:
         return self.arrays[self.arity :]
 
     @property
-    def moving(self) -> list[int]:
+    def float_outputs(self) -> list[int]:
         """The places, among the outputs, of those that have derivatives."""
         return [place for place, out in enumerate(self.outputs) if is_float(out.dtype)]
 
     @property
     def sources(self) -> list[int]:
+        """The places of the inputs that have derivatives."""
         return [place for place, is_wanted in enumerate(self.wanted) if is_wanted]
 
     def present(self, count: int) -> list[int]:
@@ -70,30 +71,29 @@ class Plan(NamedTuple):
         ]
 
     def forward(self, *inputs: Array | None) -> list[Array]:
-        return self.operation.compute(*map(_in_full, inputs, self.arrays), **self.options)
+        return self.operation.compute(*map(_widened, inputs, self.arrays), **self.options)
 
     def vjp(self, kept: Sequence[Array], grads: Sequence[Array | None]) -> list[Array]:
         """From the arrays of `kept` and a gradient for each output, one for each of `sources`."""
         arrays = list(self.arrays)
         for place, a in zip(self.kept(), kept, strict=True):
             arrays[place] = a
-        grads = list(map(_in_full, grads, self.outputs))
+        grads = list(map(_widened, grads, self.outputs))
         beside = next(grad for grad in grads if grad is not None)
         with device_guard(beside), np.errstate(all="ignore"):
             found = self.operation.vjp(self._call(arrays), *grads)
-            return _apart(
-                [(found[p], self.arrays[p]) for p in self.sources], [*kept, *grads], beside
-            )
+            pairs = [(found[place], self.arrays[place]) for place in self.sources]
+            return _owned(pairs, [*kept, *grads], beside)
 
     def jvp(self, arrays: Sequence[Any], tangents: Sequence[Array | None]) -> list[Array]:
-        """From all arrays and a tangent for each input, one for each of `moving`."""
+        """From all arrays and a tangent for each input, one for each of `float_outputs`."""
         with device_guard(arrays[-1]), np.errstate(all="ignore"):
-            found = self.operation.jvp(self._call(arrays), *map(_in_full, tangents, self.arrays))
-            pairs = [(found[place], self.outputs[place]) for place in self.moving]
-            return _apart(pairs, [*arrays, *tangents], arrays[-1])
+            found = self.operation.jvp(self._call(arrays), *map(_widened, tangents, self.arrays))
+            pairs = [(found[place], self.outputs[place]) for place in self.float_outputs]
+            return _owned(pairs, [*arrays, *tangents], arrays[-1])
 
     def _call(self, arrays: Sequence[Any]) -> Call:
-        arrays = list(map(_in_full, arrays, self.arrays))
+        arrays = list(map(_widened, arrays, self.arrays))
         return Call(arrays[: self.arity], arrays[self.arity :], self.options, self.wanted)
 
 
@@ -102,15 +102,15 @@ def spread(places: Sequence[int], given: Sequence[Any], count: int) -> list[Any]
     return list(map(dict(zip(places, given, strict=True)).get, range(count)))
 
 
-def _in_full(a: Any, sketch: Sketch) -> Any:
-    """JAX may hold 64-bit values in 32 bits."""
-    if a is None or a.dtype == sketch.dtype:
+def _widened(a: Any, spec: ArraySpec) -> Any:
+    """`a` in the dtype that kernels expect, as JAX may hold 64-bit values in 32 bits."""
+    if a is None or a.dtype == spec.dtype:
         return a
     with device_guard(a):
-        return a.astype(sketch.dtype)
+        return a.astype(spec.dtype)
 
 
-def _apart(found: Sequence[tuple[Any, Sketch]], given: Sequence[Any], beside: Array) -> list[Array]:
+def _owned(found: list[tuple[Any, ArraySpec]], given: list[Any], beside: Array) -> list[Array]:
     """Frameworks need results that are packed, writable, and no view of an input."""
     taken = Allocations()
     for a in given:

@@ -16,7 +16,7 @@ class _Stream:
 
 
 @contextlib.contextmanager
-def as_guest(
+def on_external_stream(
     device: int, stream: int, allocate: Callable[[int], Any] | None = None
 ) -> Iterator[None]:
     """`allocate(size)` gives the address of new memory, and an object that keeps it alive."""
@@ -27,11 +27,9 @@ def as_guest(
         address, owner = allocate(size)
         return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device), 0)
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(cupy.cuda.Device(device))  # A stream does not say whose it is.
-        stack.enter_context(
-            cupy.cuda.Stream.from_external(_Stream(stream)) if stream else cupy.cuda.Stream.null
-        )
-        if allocate is not None:
-            stack.enter_context(cupy.cuda.using_allocator(allocator))
+    with (
+        cupy.cuda.Device(device),  # A stream's handle does not say which device it is on.
+        cupy.cuda.Stream.from_external(_Stream(stream)) if stream else cupy.cuda.Stream.null,
+        contextlib.nullcontext() if allocate is None else cupy.cuda.using_allocator(allocator),
+    ):
         yield

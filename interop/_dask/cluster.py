@@ -1,5 +1,6 @@
 """What Dask must know of a RaggedArray, and the cluster that is used when none is given."""
 
+import contextlib
 import threading
 from typing import Any
 
@@ -52,31 +53,26 @@ _protocol.dask_deserialize.register(RaggedArray)(_deserialize)
 
 
 class _Registration(distributed.WorkerPlugin):  # type: ignore[misc, name-defined]
-    """A worker imports this module as it unpickles this, and so does one that joins later."""
+    """Unpickling it makes a worker import this module, even a worker that joins later."""
 
     name, idempotent = "ragged", True
 
 
 def connect(client: Any) -> Any:
-    """That client; or else the current one; or else one of a new LocalCluster."""
+    """The given client, or else the current one, or else that of a new LocalCluster."""
     if client is None:
         with _starting:
-            client = _current() or _start()
+            client = _default_client()
     elif not isinstance(client, distributed.Client):
         raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
     client.register_plugin(_Registration())
     return client
 
 
-def _current() -> Any:
-    try:
+def _default_client() -> Any:
+    with contextlib.suppress(ValueError):
         return distributed.get_client()
-    except ValueError:
-        return None
-
-
-def _start() -> Any:
-    """A process for each core, with kernels that do not start threads of their own."""
+    # A process for each core, so kernels must not start threads of their own.
     client = distributed.Client(
         threads_per_worker=1, dashboard_address="127.0.0.1:0", env={"RAGGED_NUM_THREADS": "1"}
     )

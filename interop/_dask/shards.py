@@ -20,7 +20,7 @@ def new_shards(folder: Any, count: int) -> list[str]:
 
 
 def find_files(source: Any, suffix: str) -> list[str]:
-    """Those of a list, in its order; or under a folder or of a pattern, numbers in their order."""
+    """The paths of a list, in its order. Those of a folder or a pattern are sorted: 9 before 10."""
     if isinstance(source, Iterable) and not isinstance(source, str | bytes):
         paths = [os.fsdecode(path) for path in source]
     elif os.path.isfile(source := os.fsdecode(source)):

@@ -19,20 +19,15 @@ from ragged._numpy.creation.from_buffers import from_offsets
 from ragged._numpy.manipulation.axes import moveaxis
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import as_array
+from ragged.interop._bridge import crossing
 from ragged.interop._bridge.bridge import Bridge
-from ragged.interop._bridge.crossing import (
-    outside,
-    ragged_axes,
-    ragged_sizes,
-    with_regular_sizes_of,
-)
 from ragged.interop._bridge.plan import Plan
 from ragged.interop._jax import memory, primitive
 from ragged.kernels.interface import Array
 
 
 def _elementwise(
-    *operands: Any, ufunc: Any, function: Any, dtype: Any = None, casting: Any = None
+    *operands: Any, ufunc: Any, function: Any = None, dtype: Any = None, casting: Any = None
 ) -> Any:
     name = ufunc.__name__
     if getattr(np, name, None) is not ufunc or not hasattr(jnp, name):
@@ -61,12 +56,12 @@ _notes: dict[int, dict[Any, Any]] = {}  # By the id of an array, as JAX's take n
 _checks: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("checks")
 
 
-def _after(checks: Sequence[Any], results: Any) -> Any:
-    """The same results, made to depend on checks of offsets, which start with 0.
+def _depending_on(checks: Sequence[Any], results: Any) -> Any:
+    """The same results, made to depend on checked offsets, so that XLA keeps the checks.
 
     An effect would keep the checks alive too, but would slow each call and fail when sharded.
     """
-    passed = sum(offsets[0] for offsets in checks) == 0
+    passed = sum(offsets[0] for offsets in checks) == 0  # Always true, but XLA cannot tell.
 
     def depending(a: Any) -> Any:
         if type(a) is RaggedArray:
@@ -77,7 +72,9 @@ def _after(checks: Sequence[Any], results: Any) -> Any:
 
 
 class _Jax(Bridge):
-    name = "JAX"
+    name, dense_operations, operators = "JAX", _KINDS, vars(jnp)
+    view = staticmethod(memory.view)
+    stop_gradient = staticmethod(jax.lax.stop_gradient)
 
     def owns(self, a: Any) -> bool:
         return isinstance(a, jax.Array)
@@ -96,7 +93,7 @@ class _Jax(Bridge):
     def operand(self, a: Any) -> Any:
         if type(a) is Tracer or not is_dense(a := as_array(a)):
             return super().operand(a)
-        # JAX reads it later, and takes it never to change; but its owner may write to it.
+        # JAX reads it later and assumes that it never changes, so copy what its owner can write to.
         may_change, a = not is_private(a), memory.narrowed(a)
         is_scalar = isinstance(a, np.ndarray) and a.ndim == 0  # It may join any device.
         return jnp.array(a) if is_scalar else self.adopt(a, copy=may_change or None)
@@ -106,9 +103,6 @@ class _Jax(Bridge):
             return offsets
         with jax.ensure_compile_time_eval():  # Donation would delete what other arrays share.
             return memory.copied(offsets)
-
-    def view(self, a: Any) -> Array:
-        return memory.view(a)
 
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
         with jax.ensure_compile_time_eval():
@@ -121,7 +115,7 @@ class _Jax(Bridge):
             return memory.as_result(a, arguments)
 
     def place_of(self, a: Any) -> str:
-        return f"{super().place_of(a)} {memory.home_of([a])}"
+        return f"{super().place_of(a)} {memory.committed_device([a])}"
 
     def notes_on(self, a: Any) -> dict[Any, Any]:
         if id(a) not in _notes:
@@ -141,19 +135,13 @@ class _Jax(Bridge):
     def check_count(self, count: int) -> None:
         memory.require_fit(np.array(count), memory.held_as(INT64))
 
-    def stop_gradient(self, a: Any) -> Any:
-        return jax.lax.stop_gradient(a)
-
     def run_primitive(self, operation: Primitive, inputs: Sequence[Any], options: Any) -> Any:
         plan = Plan.of(operation, inputs, options)
         results = primitive.run(plan, [self.operand(a) for a in inputs if a is not None])
         return [self.traced(a, out.dtype) for a, out in zip(results, plan.outputs, strict=True)]
 
-    def operate(self, name: str, *operands: Any) -> Any:
-        return getattr(jnp, name)(*operands)
-
     def call(self, number: int, args: Any, options: Any) -> Any:
-        if (results := self.call_quickly(number, args, options)) is not None:
+        if (results := self.try_fast_path(number, args, options)) is not None:
             return results
         checks: list[Any] = []
         token = _checks.set(checks)
@@ -161,13 +149,10 @@ class _Jax(Bridge):
             results = super().call(number, args, options)
         finally:
             _checks.reset(token)
-        return _after(checks, results) if checks else results
-
-    def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
-        return _KINDS[kind](*operands, **options)
+        return _depending_on(checks, results) if checks else results
 
     def full_dtype(self, result: Any, inputs: Sequence[Any], options: Any) -> DType | None:
-        """Without x64, what comes of 64-bit operands counts as 64 bits too, as offsets must."""
+        """Without x64, a result of 64-bit operands still counts as 64 bits, as offsets must."""
         given = [a.dtype for a in inputs if type(a) is Tracer or hasattr(a, "dtype")]
         meant = [check_dtype(options["dtype"])] if options.get("dtype") is not None else given
         fitting = [dtype for dtype in meant if memory.held_as(dtype) == result.dtype]
@@ -178,20 +163,20 @@ def _flatten(x: RaggedArray) -> tuple[tuple[Any, ...], Any]:
     """With one ragged axis the offsets are a leaf. With several, the Dims are static."""
     if x._shape is None:
         return (x._values, *x._segments), x._dim
-    if len(axes := ragged_axes(x)) == 1:
+    if len(axes := crossing.ragged_axes(x)) == 1:
         return (x._values, x.offsets), axes[0]
-    return (x._values,), ragged_sizes(x)
+    return (x._values,), crossing.ragged_sizes(x)
 
 
 def _unflatten(context: Any, leaves: Any) -> RaggedArray:
     if all(isinstance(leaf, jax.Array) for leaf in leaves):
         if isinstance(context, int) and leaves[0].ndim >= context and _are_offsets(leaves[1]):
-            return outside(*leaves, context)  # type: ignore[call-arg]
+            return crossing.wrap_offsets(*leaves, context)  # type: ignore[call-arg]
         if not isinstance(context, int) and leaves[0].ndim == context.count(None) + 1:
-            return with_regular_sizes_of(leaves[0], context)
+            return crossing.with_regular_sizes_of(leaves[0], context)
     elif list(map(type, leaves)) == [np.ndarray] * 2 and _are_offsets(leaves[1]):
         return moveaxis(from_offsets(*leaves), 1, context)  # type: ignore[no-any-return]
-    # JAX fills trees with anything. Such a one has values, but no shape.
+    # JAX may fill a tree with any objects. The result then has values, but no shape.
     x = object.__new__(RaggedArray)
     x._values, x._segments, x._dim = leaves[0], tuple(leaves[1:]), context
     x._shape = x._layout = None  # type: ignore[assignment]

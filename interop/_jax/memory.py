@@ -20,12 +20,11 @@ from ragged.interop._bridge.arguments import allow_copy
 from ragged.kernels.interface import Array
 
 _ALIGNMENT = 64
-_NO_ROOM = "{{}} does not fit in {held}, and JAX has no {meant} unless jax_enable_x64 is set"
+_OVERFLOW = "{{}} does not fit in {held}, and JAX has no {meant} unless jax_enable_x64 is set"
 
 copied = jax.jit(jax.numpy.copy)
-# CuPy's arrays that XLA has let go of; and those again, each with work queued after that.
-_returned: deque[Array] = deque()
-_draining: dict[int, tuple[Any, Array]] = {}
+_returned: deque[Array] = deque()  # CuPy's arrays that XLA has let go of, but may still read.
+_draining: dict[int, tuple[Any, Array]] = {}  # Each is free once its marker has been computed.
 
 
 def held_as(dtype: DType) -> DType:
@@ -48,7 +47,7 @@ def _concrete(a: Any) -> Any:
 
 
 def device_of(a: Any) -> str:
-    """Values to come are taken to be on the default device."""
+    """A tracer with no values is taken to be on the default device."""
     devices = [_default_device()] if (a := _concrete(a)) is None else list(a.devices())
     if len(devices) != 1 or devices[0].platform not in ("cpu", "gpu"):
         raise ValueError(
@@ -64,8 +63,8 @@ def jax_device(device: str) -> Any:
     return next(d for d in devices if not number or d.local_hardware_id == int(number))
 
 
-def home_of(arrays: Sequence[Any]) -> Any:
-    """The device that any of these is committed to, and so their results are; or None."""
+def committed_device(arrays: Sequence[Any]) -> Any:
+    """The device that any of these is committed to, or None. Their results belong there too."""
     known = (a for a in map(_concrete, arrays) if a is not None and a.committed)
     return next((device for a in known for device in a.devices()), None)
 
@@ -78,7 +77,7 @@ def view(a: Any) -> Array:
 def require_fit(a: Array, held: DType) -> None:
     """Integers must fit in the dtype that JAX holds them in. A GPU checks that with no wait."""
     if held != a.dtype and held.kind in "iu":
-        limits, message = np.iinfo(held), _NO_ROOM.format(held=held, meant=a.dtype)
+        limits, message = np.iinfo(held), _OVERFLOW.format(held=held, meant=a.dtype)
         with device_guard(a):
             _primitives.in_range(
                 as_int64(a.reshape(-1)), least=limits.min, stop=limits.max + 1, ignored=None,
@@ -92,7 +91,7 @@ def narrowed(a: Array) -> Array:
     return cast(a, held)
 
 
-def _obstacle(a: Array) -> str | None:
+def _reason_to_copy(a: Array) -> str | None:
     if held_as(a.dtype) != a.dtype:
         return f"JAX has no {a.dtype} unless jax_enable_x64 is set"
     if not a.flags.c_contiguous:
@@ -104,12 +103,12 @@ def _obstacle(a: Array) -> str | None:
 
 def adopt(a: Array, copy: bool | None = None, home: Any = None) -> Any:
     """With no `home`, a host array stays uncommitted, and may join others on any device."""
-    if cause := _obstacle(a):
+    if cause := _reason_to_copy(a):
         allow_copy(copy, cause)
     with device_guard(a):
         if cause or copy:
             if held_as(a.dtype) != a.dtype and a.dtype.kind in "iu" and a.size:
-                narrowed(np.array(extremes(a), a.dtype))  # A hand-off may wait for its error.
+                narrowed(np.array(extremes(a), a.dtype))  # Raise now: a hand-off may wait.
             source, a = a, kernels_for(a).empty(a.shape, held_as(a.dtype), a)
             a[...] = source
         if isinstance(a, np.ndarray):
@@ -119,7 +118,8 @@ def adopt(a: Array, copy: bool | None = None, home: Any = None) -> Any:
 
 def as_result(a: Array, arguments: Sequence[Any]) -> Any:
     """A new array as JAX would make it: on the arguments' device, and on a GPU in XLA's memory."""
-    return adopt(narrowed(a), None if isinstance(a, np.ndarray) else True, home_of(arguments))
+    copy = None if isinstance(a, np.ndarray) else True
+    return adopt(narrowed(a), copy, committed_device(arguments))
 
 
 def _from_numpy(a: Array, home: Any) -> Any:
@@ -143,7 +143,7 @@ def release_finished() -> None:
     with contextlib.suppress(IndexError):
         while True:
             a = _returned.popleft()
-            marker = copied(_token(a.device.id))  # XLA computes in one stream a device.
+            marker = copied(_token(a.device.id))  # XLA has one compute stream for each device.
             _draining[id(marker)] = marker, a
     for key, (marker, _) in list(_draining.items()):
         if marker.is_ready():

@@ -15,22 +15,23 @@ from jax.sharding import NamedSharding, PartitionSpec
 from ragged._buffers import dlpack
 from ragged._primitives.base import fill
 from ragged.interop._bridge.plan import Plan, spread
-from ragged.interop._bridge.streams import as_guest
+from ragged.interop._bridge.streams import on_external_stream
 from ragged.interop._jax import memory
 from ragged.kernels.interface import Array
 
 
 class _Step:
-    """A function from plain arrays to those of the `sketches`.
+    """A function from plain arrays to those of the given `specs`.
 
-    Of one JAX primitive's steps, those with equal plans and `graded` outputs compute the same.
+    JAX caches compiled code by it. Two are equal if their plans are, and the same outputs have
+    gradients (`graded`).
     """
 
     def __init__(
-        self, plan: Plan, compute: Callable[..., Sequence[Array]], sketches: Any, graded: Any = None
+        self, plan: Plan, compute: Callable[..., Sequence[Array]], specs: Any, graded: Any = None
     ) -> None:
         self.plan, self.compute, self._graded = plan, compute, graded
-        self.results = [jax.ShapeDtypeStruct(a.shape, memory.held_as(a.dtype)) for a in sketches]
+        self.results = [jax.ShapeDtypeStruct(a.shape, memory.held_as(a.dtype)) for a in specs]
 
     @functools.cached_property
     def _key(self) -> bytes:
@@ -69,7 +70,7 @@ def _varying_alike(arrays: Sequence[Any]) -> Sequence[Any]:
     return [jax.lax.pcast(a, tuple(sorted(axes - own)), to="varying") for a, own in pairs]
 
 
-def _result_types(*types: Any, step: _Step) -> list[Any]:
+def _abstract_eval(*types: Any, step: _Step) -> list[Any]:
     """Results vary over the mesh as the operands do."""
     whole = NamedSharding(jax.sharding.get_abstract_mesh(), PartitionSpec())
     varying = types[0].manual_axis_type
@@ -83,7 +84,7 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tup
     outputs, plan = _forward.bind(*primals, step=step), step.plan
     given = plan.with_gaps([None if type(t) is ad.Zero else t for t in tangents])
     found: dict[int, Any] = {}
-    if plan.moving and any(t is not None for t in given):
+    if plan.float_outputs and any(t is not None for t in given):
         plan = plan.wanting([t is not None for t in given])
         places = plan.present(len(plan.arrays))
 
@@ -91,9 +92,9 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tup
             fixed = spread(places, arrays[: len(places)], len(plan.arrays))
             return plan.jvp(fixed, spread(plan.sources, arrays[len(places) :], plan.arity))
 
-        linear = _Step(plan, compute, [plan.outputs[place] for place in plan.moving])
+        linear = _Step(plan, compute, [plan.outputs[place] for place in plan.float_outputs])
         made = _tangent.bind(*primals, *outputs, *(given[p] for p in plan.sources), step=linear)
-        found = dict(zip(plan.moving, made, strict=True))
+        found = dict(zip(plan.float_outputs, made, strict=True))
     zeros = (ad.Zero(jax.typeof(out).to_tangent_aval()) for out in outputs)
     return outputs, [found.get(place, zero) for place, zero in enumerate(zeros)]
 
@@ -101,9 +102,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tup
 def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
     plan = step.plan
     places, kept = plan.present(len(plan.arrays)), plan.kept()
-    given = {
-        p: grad for p, grad in zip(plan.moving, grads, strict=True) if type(grad) is not ad.Zero
-    }
+    pairs = zip(plan.float_outputs, grads, strict=True)
+    given = {place: grad for place, grad in pairs if type(grad) is not ad.Zero}
     if not given:
         return [None] * len(arrays)
     graded = list(given)
@@ -120,10 +120,10 @@ def _transpose(grads: Sequence[Any], *arrays: Any, step: _Step) -> list[Any]:
     return [None] * len(places) + [g if ad.is_undefined_primal(t) else None for t, g in pairs]
 
 
-def _eagerly(primitive: Any, *arrays: Any, step: _Step) -> Any:
-    """As a graph of one step, like JAX's own: on XLA's stream, and into XLA's memory.
+def _impl(primitive: Any, *arrays: Any, step: _Step) -> Any:
+    """On a GPU, run as a compiled graph of one step, to use XLA's stream and memory.
 
-    The host has no stream to keep in order, so there it is spared a compilation for each shape.
+    The CPU has no stream, so there the kernel is called directly and nothing is compiled.
     """
     arrays = tuple(map(jax.numpy.asarray, arrays))
     if any(memory.device_of(a) != "cpu" for a in arrays):
@@ -132,11 +132,11 @@ def _eagerly(primitive: Any, *arrays: Any, step: _Step) -> Any:
     return [memory.as_result(a, arrays) for a in step.compute(*map(memory.view, arrays))]
 
 
-def _in_a_graph(*arrays: Any, step: _Step) -> Any:
+def _lowering(*arrays: Any, step: _Step) -> Any:
     def callback(context: Any, results: Any, *buffers: Any) -> None:
         kind, device = results[0].__dlpack_device__()
         on_gpu = kind in dlpack.CUDA_DEVICES
-        with as_guest(device, context.stream) if on_gpu else contextlib.nullcontext():
+        with on_external_stream(device, context.stream) if on_gpu else contextlib.nullcontext():
             plain = dlpack.to_dense if on_gpu else _on_the_host
             found = fill(list(map(plain, results)), lambda: step.compute(*map(plain, buffers)))
             for a, result in zip(found, step.results, strict=True):
@@ -169,9 +169,9 @@ def _declare(name: str) -> Any:
             mapped,
         )
 
-    primitive.def_impl(functools.partial(_eagerly, primitive))
-    primitive.def_abstract_eval(_result_types)
-    mlir.register_lowering(primitive, mlir.lower_fun(_in_a_graph, multiple_results=True))
+    primitive.def_impl(functools.partial(_impl, primitive))
+    primitive.def_abstract_eval(_abstract_eval)
+    mlir.register_lowering(primitive, mlir.lower_fun(_lowering, multiple_results=True))
     batching.primitive_batchers[primitive] = lambda arrays, axes, step: (
         one_by_one(arrays, tuple(axes), step),
         [0] * len(step.results),

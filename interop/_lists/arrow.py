@@ -1,7 +1,6 @@
 """Arrow columns of lists, and so those of Parquet, Polars and Hugging Face datasets."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,12 @@ from ragged._buffers.memory import read_only
 from ragged._core.array import RaggedArray
 from ragged.interop._bridge.arguments import allow_copy, as_copy_choice, optional_library
 from ragged.interop._lists.arrow_tensors import as_parameters, as_tensors, tensor_type
-from ragged.interop._lists.columns import import_lists
-from ragged.interop._lists.list_export import Lists, as_nested_lists
+from ragged.interop._lists.columns import RaggedAxes, import_lists
+from ragged.interop._lists.export import Lists, as_nested_lists
 
 
 def from_arrow(
-    column: Any,
-    *,
-    fill: Any = None,
-    copy: bool | None = None,
-    ragged_axes: int | Iterable[int] | None = None,
+    column: Any, *, fill: Any = None, copy: bool | None = None, ragged_axes: RaggedAxes = None
 ) -> RaggedArray:
     """An Arrow column of lists as an array on the CPU, around the same values where possible.
 
@@ -35,7 +30,6 @@ def from_arrow(
     >>> ragged.interop.from_arrow(pa.array([[1, 2], None, [None, 4]]), fill=0).tolist()
     [[1, 2], [], [0, 4]]
     """
-    copy = as_copy_choice(copy)
     optional_library("pyarrow", "arrow")
     return import_lists(column, fill, copy, ragged_axes, "from_arrow needs an Arrow column")
 

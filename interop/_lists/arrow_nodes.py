@@ -10,15 +10,8 @@ import numpy as np
 
 from ragged.interop._lists import arrow_tensors
 from ragged.interop._lists.entries import Bits
-from ragged.interop._lists.list_import import (
-    Imported,
-    ListReader,
-    Request,
-    Tensors,
-    joined,
-    rearranged,
-)
 from ragged.interop._lists.polars import from_polars
+from ragged.interop._lists.reader import Imported, ListReader, Request, Tensors, joined, rearranged
 from ragged.kernels.interface import Array
 
 _FEW_CHUNKS = 64
@@ -77,7 +70,7 @@ def _read_chunk(pa: Any, node: Any, reader: ListReader) -> None:
                 return _read_byte_bools(node.storage, reader)
             if kind.extension_name == arrow_tensors.NAME:
                 return _read_varying_tensors(pa, node, reader)
-            # Any other type shows only while its library is imported, so it has no say.
+            # Ignore other extension types: pyarrow sees one only while its library is imported.
             node = node.storage
             continue
         if types.is_null(kind):

@@ -17,7 +17,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import as_plain, layout_of, unwrap
 from ragged._numpy.manipulation.axes import regular_as, transpose
-from ragged.interop._lists.list_import import ListReader, Tensors
+from ragged.interop._lists.reader import ListReader, Tensors
 from ragged.kernels.interface import Array
 
 NAME = "arrow.variable_shape_tensor"

@@ -1,20 +1,15 @@
 """Awkward arrays of nested lists of numbers."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from ragged._core.array import RaggedArray
 from ragged.interop._bridge.arguments import as_copy_choice, optional_library
-from ragged.interop._lists.columns import import_lists
-from ragged.interop._lists.list_export import as_nested_lists
+from ragged.interop._lists.columns import RaggedAxes, import_lists
+from ragged.interop._lists.export import as_nested_lists
 
 
 def from_awkward(
-    array: Any,
-    *,
-    fill: Any = None,
-    copy: bool | None = None,
-    ragged_axes: int | Iterable[int] | None = None,
+    array: Any, *, fill: Any = None, copy: bool | None = None, ragged_axes: RaggedAxes = None
 ) -> RaggedArray:
     """An Awkward array, or its layout, as an array on the CPU, around the same values if possible.
 
@@ -26,7 +21,6 @@ def from_awkward(
     >>> ragged.interop.from_awkward(ak.Array([[1, 2], [], [3]])).shape
     (3, Dim([2, 0, 1]))
     """
-    copy = as_copy_choice(copy)
     optional_library("awkward", "awkward")
     return import_lists(array, fill, copy, ragged_axes, "from_awkward needs an awkward.Array")
 

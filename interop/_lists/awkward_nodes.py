@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged.interop._lists.entries import Bits
-from ragged.interop._lists.list_import import Imported, ListReader, Request, joined
+from ragged.interop._lists.reader import Imported, ListReader, Request, joined
 
 
 def read_awkward(ak: Any, array: Any, request: Request) -> Imported:

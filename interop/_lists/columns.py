@@ -5,7 +5,8 @@ libraries' own conversions to NumPy would turn a null into NaN, and round the in
 """
 
 import sys
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,25 +15,19 @@ from ragged._buffers.memory import read_only
 from ragged._core.array import RaggedArray
 from ragged._numpy.creation.from_buffers import from_dense
 from ragged._numpy.creation.from_items import as_axes, with_ragged_axes
-from ragged.interop._bridge.arguments import optional_library
+from ragged.interop._bridge.arguments import as_copy_choice, optional_library
 from ragged.interop._lists.arrow_nodes import as_chunked, read_arrow
 from ragged.interop._lists.awkward_nodes import read_awkward
-from ragged.interop._lists.list_import import (
-    OUT_OF_ORDER,
-    Imported,
-    Request,
-    place_name,
-    rearranged,
-)
-from ragged.interop._lists.list_objects import read_objects
+from ragged.interop._lists.objects import read_objects
+from ragged.interop._lists.reader import OUT_OF_ORDER, Imported, Request, place_name, rearranged
 from ragged.kernels.interface import Array
 
+RaggedAxes: TypeAlias = int | Iterable[int] | None
 
-def import_lists(
-    column: Any, fill: Any, copy: bool | None, ragged_axes: Any, needs: str
-) -> RaggedArray:
-    """A column of lists, with the options of `from_arrow`. `needs` starts an error."""
-    request = Request(fill, copy)
+
+def import_lists(column: Any, fill: Any, copy: Any, ragged_axes: Any, needs: str) -> RaggedArray:
+    """A column of lists, with the options of `from_arrow`. `needs` begins a TypeError's text."""
+    request = Request(fill, as_copy_choice(copy))
     library = column_library(column)
     # First, because a stream can be read only once.
     if library != "awkward" and (names := _column_names(column)) is not None:
@@ -48,19 +43,15 @@ def import_lists(
                 "the rows are numbers, not lists; group them with ragged.from_lengths or "
                 "ragged.from_segment_ids"
             )
-        x = from_dense(dense if dense.ndim > 1 else dense.reshape(0, 0))
+        x: RaggedArray = from_dense(dense if dense.ndim > 1 else dense.reshape(0, 0))
         found = rearranged(found, x, request.copy, OUT_OF_ORDER)
     if ragged_axes is not None:
         x = with_ragged_axes(found.array, as_axes(ragged_axes))
         found = rearranged(found, x, request.copy, "ragged_axes changes their order")
-
-    return _handed_over(found.array, found.is_copy, copy)
-
-
-def _handed_over(x: RaggedArray, is_copy: bool, copy: bool | None) -> RaggedArray:
-    if not copy:  # Even a copy, so that a write never works for some layouts only.
+    x = found.array
+    if not copy:  # A copy is read-only too, or a write would work for some columns only.
         return x._around(read_only(x._values.view()))
-    return x if is_copy and x._values.flags.writeable else x.copy()
+    return x if found.is_copy and x._values.flags.writeable else x.copy()
 
 
 def import_argument(column: Any, name: str) -> Any:

@@ -16,22 +16,20 @@ from ragged._autodiff.snapshots import Snapshot
 from ragged._buffers.devices import is_dense
 from ragged.interop._bridge.plan import Plan, spread
 from ragged.interop._torch import internals, memory
-from ragged.interop._torch.memory import adopt, running, torch_dtype, view
+from ragged.interop._torch.memory import adopt, torch_dtype, torch_stream, view
 
 
-def _run_on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
-    """`step` on plain arrays. Those that are no tensors are plain already, or None."""
-    with running(memory.device_of(next(filter(torch.is_tensor, arrays)))):
+# A backward pass may run inside a compiled function, and Dynamo must not trace NumPy's calls.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
+    """Run `step` on NumPy or CuPy views of the tensors. Other arguments pass as they are."""
+    with torch_stream(memory.device_of(next(filter(torch.is_tensor, arrays)))):
         views = (view(a, is_brief=True) if isinstance(a, torch.Tensor) else a for a in arrays)
         return tuple(map(adopt, step(*views)))
 
 
-# A backward pass may run inside a compiled function, and Dynamo must not trace NumPy's calls.
-_on_views: Callable[..., tuple[Any, ...]] = torch.compiler.disable(_run_on_views)
-
-
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
-    """Only inside a Function are the tensors of `torch.func` plain ones, with memory."""
+    """A step with no derivative. `torch.func` unwraps its tensors only inside a Function."""
 
     forward = staticmethod(_on_views)
 
@@ -46,8 +44,8 @@ class _Opaque(torch.autograd.Function):  # type: ignore[misc]
     jvp = backward
 
 
-class _Held:
-    """Keeps `torch.func`, which looks inside tuples, from taking a plan and its constants apart."""
+class _NonTensors:
+    """A plan and its NumPy or CuPy inputs. It is no tuple, as `torch.func` would flatten one."""
 
     def __init__(self, plan: Plan, inputs: Sequence[Any]) -> None:
         self.plan = plan
@@ -60,7 +58,7 @@ class _Held:
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(held: _Held, *tensors: Any) -> tuple[Any, ...]:
+    def forward(held: _NonTensors, *tensors: Any) -> Any:
         return _on_views(held.plan.forward, *held.filled(range(len(tensors)), tensors))
 
     @staticmethod
@@ -96,13 +94,13 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         plan = ctx.plan.wanting([t is not None for t in tangents])
         arrays = ctx.held.filled(range(len(plan.arrays)), ctx.saved_tensors)
-        made = (
-            _Opaque.apply(_in_two(plan.jvp, len(arrays)), *arrays, *tangents) if plan.moving else ()
-        )
-        return tuple(spread(plan.moving, made, len(plan.outputs)))
+        step = _flat(plan.jvp, len(arrays))
+        made = _Opaque.apply(step, *arrays, *tangents) if plan.float_outputs else ()
+        return tuple(spread(plan.float_outputs, made, len(plan.outputs)))
 
 
-def _in_two(rule: Callable[[Any, Any], Any], count: int) -> Callable[..., Any]:
+def _flat(rule: Callable[[Any, Any], Any], count: int) -> Callable[..., Any]:
+    """`rule(first, rest)` as a function of flat arguments, of which `count` are the first."""
     return lambda *arrays: rule(arrays[:count], arrays[count:])
 
 
@@ -124,10 +122,10 @@ def plain_view(tensor: Any) -> Any:
     return found[0]
 
 
-def run_eagerly(plan: Plan, inputs: Sequence[Any]) -> tuple[Any, ...]:
+def run_eagerly(plan: Plan, inputs: Sequence[Any]) -> Any:
     tensors = [a if isinstance(a, torch.Tensor) else None for a in inputs]
     if internals.in_functorch_transform() or any(t is not None and is_followed(t) for t in tensors):
-        return tuple(_Eager.apply(_Held(plan, inputs), *tensors))
+        return _Eager.apply(_NonTensors(plan, inputs), *tensors)
     return _on_views(plan.forward, *inputs)
 
 
@@ -151,17 +149,16 @@ def _encoded(plan: Plan) -> tuple[str, list[Any]]:
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, text: str, sizes: Sequence[Any]) -> None:
-        super().__init__(io.BytesIO(base64.b64decode(text)))
-        self._sizes = sizes
+    sizes: Sequence[Any]
 
     def persistent_load(self, place: Any) -> Any:
-        return self._sizes[place]
+        return self.sizes[place]
 
 
-def _decoded(text: str, sizes: Sequence[Any]) -> Plan:
-    plan: Plan = _Reader(text, sizes).load()
-    return plan
+def _decoded(text: str, sizes: Sequence[Any]) -> Any:
+    reader = _Reader(io.BytesIO(base64.b64decode(text)))
+    reader.sizes = sizes
+    return reader.load()
 
 
 _SCHEMA = "(str plan, SymInt[] sizes, Tensor[] tensors) -> Tensor[]"
@@ -176,38 +173,37 @@ def _forward(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
 @torch.library.custom_op("ragged::vjp", mutates_args=(), schema=_SCHEMA)  # type: ignore[untyped-decorator]
 def _vjp(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
     decoded = _decoded(plan, sizes)
-    return list(_on_views(_in_two(decoded.vjp, len(decoded.kept())), *tensors))
+    return list(_on_views(_flat(decoded.vjp, len(decoded.kept())), *tensors))
 
 
-def _blanks(sketches: Sequence[Any], beside: Any) -> list[Any]:
-    return [beside.new_empty(a.shape, dtype=torch_dtype(a.dtype)) for a in sketches]
+def _fake_tensors(specs: Sequence[Any], beside: Any) -> list[Any]:
+    return [beside.new_empty(a.shape, dtype=torch_dtype(a.dtype)) for a in specs]
 
 
 def _fake_vjp(plan: str, sizes: list[int], tensors: list[Any]) -> list[Any]:
     decoded = _decoded(plan, sizes)
-    return _blanks([decoded.arrays[place] for place in decoded.sources], tensors[0])
+    return _fake_tensors([decoded.arrays[place] for place in decoded.sources], tensors[0])
 
 
-def _keep(ctx: Any, inputs: Any, output: Any) -> None:
+def _setup_context(ctx: Any, inputs: Any, output: Any) -> None:
     plan, ctx.sizes = _decoded(*inputs[:2]), inputs[1]
     tensors = plan.with_gaps(inputs[2])
     ctx.plan = plan.wanting([t is not None and t.requires_grad for t in tensors])
     ctx.save_for_backward(*([*tensors, *output][place] for place in ctx.plan.kept()))
 
 
-def _pull(ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
+def _backward(ctx: Any, grads: list[Any]) -> tuple[Any, ...]:
     plan = ctx.plan
-    found = dict(
-        zip(plan.sources, _vjp(*_encoded(plan), [*ctx.saved_tensors, *grads]), strict=True)
-    )
+    made = _vjp(*_encoded(plan), [*ctx.saved_tensors, *grads])
+    found = dict(zip(plan.sources, made, strict=True))
     return None, None if ctx.sizes else [], list(map(found.get, plan.present(plan.arity)))
 
 
 _forward.register_fake(
-    lambda plan, sizes, tensors: _blanks(_decoded(plan, sizes).outputs, tensors[0])
+    lambda plan, sizes, tensors: _fake_tensors(_decoded(plan, sizes).outputs, tensors[0])
 )
 _vjp.register_fake(_fake_vjp)
-_forward.register_autograd(_pull, setup_context=_keep)
+_forward.register_autograd(_backward, setup_context=_setup_context)
 
 
 def run_compiled(plan: Plan, tensors: Sequence[Any]) -> list[Any]:

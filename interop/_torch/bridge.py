@@ -16,24 +16,27 @@ from ragged._buffers.tracer import Tracer, WriteRefused
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import is_followed, on_one_device, values_of
-from ragged._primitives import dense as _dense
+from ragged._primitives import dense
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import Operation
 from ragged.interop._bridge.bridge import Bridge
 from ragged.interop._bridge.crossing import Crossing, ragged_sizes, with_regular_sizes_of
 from ragged.interop._bridge.plan import Plan
 from ragged.interop._torch import autograd, guard, internals, memory
-from ragged.interop._torch import dense as _torch_dense
 from ragged.interop._torch.compile import call_in_graph
+from ragged.interop._torch.dense import IN_PLACE, KINDS, OPERATORS
 from ragged.kernels.interface import Array
 
 # Autograd saves the operands of these, and would not notice NumPy's or CuPy's writes to them.
-_SAVING = (_dense.elementwise, _dense.product, _dense.where)
+_SAVE_OPERANDS = (dense.elementwise, dense.product, dense.where)
+_AUTOCAST_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _DETACH = vars(RaggedArray.detach)["_number"]
 
 
 class _Torch(Bridge):
-    name = "torch"
+    name, dense_operations, operators = "torch", KINDS, OPERATORS
+    is_followed = staticmethod(autograd.is_followed)
+    view = staticmethod(autograd.plain_view)
 
     def owns(self, a: Any) -> bool:
         return isinstance(a, torch.Tensor)
@@ -53,12 +56,6 @@ class _Torch(Bridge):
     def is_contiguous(self, a: Any) -> bool:
         return bool(a.is_contiguous())
 
-    def is_followed(self, link: Any) -> bool:
-        return autograd.is_followed(link)
-
-    def view(self, a: Any) -> Array:
-        return autograd.plain_view(a)
-
     def adopt(self, a: Array, copy: bool | None = None) -> Any:
         if internals.in_fake_mode():  # As a constant of the graph, it is uploaded only once.
             dtype = memory.torch_dtype(a.dtype)
@@ -70,12 +67,9 @@ class _Torch(Bridge):
     def adopt_offsets(self, dim: Dim, inner: Array, values: Any) -> Any:
         if internals.in_fake_mode():
             return super().adopt_offsets(dim, inner, values)
-        # They outlive the mode that they were first needed in.
-        with (
-            torch.inference_mode(False),
-            internals.no_functorch(),
-            memory.running(device_of(inner)),
-        ):
+        # They are cached, and so must outlive inference mode and any transform of `torch.func`.
+        stream = memory.torch_stream(device_of(inner))
+        with torch.inference_mode(False), internals.no_functorch(), stream:
             offsets = super().adopt_offsets(dim, inner, values)
         memory.share_among_streams(offsets, self.notes_on(offsets))
         return offsets
@@ -93,7 +87,7 @@ class _Torch(Bridge):
         return graph and weakref.ref(graph), a.is_inference() or internals.version_of(a)
 
     def keep(self, check: Tracer) -> None:
-        # It always holds. With a message, it counts as an effect, which no pass may remove.
+        # This always holds. An assertion with a message is a side effect, which no pass removes.
         internals.assert_async(check._link[0] == 0, "offsets start at 0")
 
     def stop_gradient(self, a: Any) -> Any:
@@ -110,46 +104,40 @@ class _Torch(Bridge):
             given = [a._link if type(a) is Tracer else a for a in inputs]
             results = list(autograd.run_eagerly(plan, given))
         if any(a.dtype == torch.uint64 for a in results) and inputs[0].dtype != np.uint64:
-            results = [a.view(torch.int64) for a in results]  # Torch's sums of any integers.
+            results = [a.view(torch.int64) for a in results]  # As torch sums unsigned integers.
         return map(self.traced, results)
 
     def apply(self, operation: Operation, inputs: Sequence[Any], options: Any) -> list[Any]:
-        if operation in _SAVING and any(map(is_followed, inputs)):
+        if operation in _SAVE_OPERANDS and any(map(is_followed, inputs)):
             inputs = [
                 a if type(a) is Tracer or not is_dense(a) else compact_copy(a) for a in inputs
             ]
         return super().apply(operation, inputs, options)
-
-    def operate(self, name: str, *operands: Any) -> Any:
-        return _torch_dense.OPERATORS[name](*operands)
 
     def values_of(self, x: RaggedArray) -> Any:
         guard.check(x)
         return x._values
 
     def unary(self, name: str, x: RaggedArray) -> Any:
-        return _marked(super().unary(name, x), x)
+        return guard.marked(super().unary(name, x), x)
 
     def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
-        return _marked(self._operator(name, a, b, in_place), (a, b))
-
-    def _operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
         if not in_place:
-            return super().operator(name, a, b, False)
+            return guard.marked(super().operator(name, a, b, False), (a, b))
         if not isinstance(a._values, torch.Tensor):
             raise TypeError("a tensor cannot be written into NumPy or CuPy values; use to_torch")
         if name == "matmul":
             a._values.copy_(ragged.broadcast_to(a.copy() @ b, a.shape)._values)
         elif type(b) in (int, float, bool):
-            _torch_dense.IN_PLACE[name](self.values_of(a), b)
+            IN_PLACE[name](self.values_of(a), b)
         else:
-            if memory.may_overlap(a._values, other := _spread(b, a)._values):
+            if memory.may_overlap(a._values, other := _broadcast_like(b, a)._values):
                 other = other.clone()  # Torch would read what it has already written.
-            _torch_dense.IN_PLACE[name](self.values_of(a), other)
+            IN_PLACE[name](self.values_of(a), other)
         return a
 
-    def line_up(self, a: Any, b: Any) -> bool:
-        return not torch.compiler.is_dynamo_compiling() and super().line_up(a, b)
+    def same_layout(self, a: Any, b: Any) -> bool:
+        return not torch.compiler.is_dynamo_compiling() and super().same_layout(a, b)
 
     def has_symbolic_sizes(self, a: Tracer) -> bool:
         return self.is_abstract(a._link)
@@ -157,25 +145,22 @@ class _Torch(Bridge):
     def even_offsets(self, beside: Tracer, items: Any, length: Any) -> Tracer:
         return self.traced(torch.arange(items + 1, device=beside._link.device) * length)
 
-    def mark_rows(self, values: Any) -> None:
+    def mark_rows_dynamic(self, values: Any) -> None:
         if not self.is_abstract(values):
             internals.maybe_mark_dynamic(values, 0)
 
     def device_of(self, a: Any) -> str:
         return memory.device_of(a)
 
-    def run_dense(self, kind: str, operands: list[Any], **options: Any) -> Any:
-        return _torch_dense.KINDS[kind](*operands, **options)
-
     def call(self, number: int, args: Any, options: Any) -> Any:
-        if number == _DETACH:  # It is the way past the guard.
+        if number == _DETACH:  # A fresh array has no mark, so the guard lets `detach` through.
             args = (args[0]._holding(args[0]._values),)
-        return _marked(self._call(number, args, options), (args, options))
+        return guard.marked(self._call(number, args, options), (args, options))
 
     def _call(self, number: int, args: Any, options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return call_in_graph(number, args, options)
-        if (result := self.call_quickly(number, args, options)) is not None:
+        if (result := self.try_fast_path(number, args, options)) is not None:
             return result
         is_fake = internals.in_fake_mode()
         if torch.jit.is_tracing() or (internals.make_fx_mode() is not None and not is_fake):
@@ -186,7 +171,7 @@ class _Torch(Bridge):
             args, options = _autocast(DECLARATIONS[number], kind, args, options)
         if is_fake:
             return super().call(number, args, options)
-        with memory.running(memory.device_of(first)):
+        with memory.torch_stream(memory.device_of(first)):
             return super().call(number, args, options)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
@@ -201,18 +186,12 @@ class _Torch(Bridge):
 
 
 @bridged
-def _spread(a: Any, like: Any) -> Any:
+def _broadcast_like(a: Any, like: Any) -> Any:
     return ragged.broadcast_to(on_one_device((like, a), ("one operand", "another"))[1], like.shape)
 
 
 def _tensors(*arguments: Any) -> list[Any]:
     return list(map(values_of, guard.arrays_in(arguments)))
-
-
-def _marked(results: Any, arguments: Any) -> Any:
-    if guard.may_be_inside():
-        guard.mark(results, arguments)
-    return results
 
 
 def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
@@ -222,7 +201,7 @@ def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
 
     def cast(leaf: Any) -> Any:
         values = leaf._values if type(leaf) is RaggedArray else leaf
-        if not isinstance(values, torch.Tensor) or values.dtype not in _CAST:
+        if not isinstance(values, torch.Tensor) or values.dtype not in _AUTOCAST_DTYPES:
             return leaf
         return leaf._holding(values.to(dtype)) if type(leaf) is RaggedArray else values.to(dtype)
 
@@ -234,16 +213,13 @@ def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
     }
 
 
-_CAST = (torch.float16, torch.bfloat16, torch.float32)
-
-
 def _flatten(x: RaggedArray) -> tuple[list[Any], Any]:
     """The values are the one leaf, since `torch.func` differentiates all that there are."""
     return [x._values], ragged_sizes(x)
 
 
 def _unflatten(leaves: Any, shape: Any) -> Any:
-    """A map may put anything there, as the checkpointing of torch 2.11 puts None."""
+    """The leaf need not be a tensor: the checkpointing of torch 2.11 puts None there."""
     (values,) = leaves
     return with_regular_sizes_of(values, shape) if hasattr(values, "shape") else values
 

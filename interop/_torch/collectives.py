@@ -24,8 +24,7 @@ def all_gather(x: RaggedArray, *, group: Any = None) -> RaggedArray:
 
     The gradient of a rank's items is the sum of those that all ranks find for them.
     """
-    gathered: RaggedArray = _exchange(x, lambda ranks: [x] * ranks, group)[0]
-    return gathered
+    return _exchange(x, lambda ranks: [x] * ranks, group)[0]
 
 
 def all_to_all(
@@ -58,14 +57,14 @@ class _Offer(NamedTuple):
     needs_gradient: bool
 
 
-def _exchange(x: Any, cut: Callable[[int], list[RaggedArray]], group: Any) -> tuple[Any, list[int]]:
+def _exchange(x: Any, cut: Callable[[int], Any], group: Any) -> tuple[RaggedArray, list[int]]:
+    """`cut(world_size)` gives the items for each rank. Returns those received, and their counts."""
     torch = optional_library("torch", "torch")
-    found: tuple[Any, list[int]] = torch.compiler.disable(_send)(torch, x, cut, group)
-    return found
+    return torch.compiler.disable(_send)(torch, x, cut, group)  # type: ignore[no-any-return]
 
 
 def _send(torch: Any, x: Any, cut: Callable[[int], Any], group: Any) -> tuple[Any, list[int]]:
-    from ragged.interop._torch.exchange import exchange_rows
+    from ragged.interop._torch.exchange import Exchange
 
     ranks, rank = torch.distributed.get_world_size(group), torch.distributed.get_rank(group)
     if rank < 0:
@@ -89,7 +88,7 @@ def _send(torch: Any, x: Any, cut: Callable[[int], Any], group: Any) -> tuple[An
     # The backward pass is a collective too, so if one rank has it then all must.
     if any(theirs.needs_gradient for theirs in offers):
         values.requires_grad_()
-    rows = exchange_rows(values, sent, received, group)
+    rows = Exchange.apply(values, sent, received, group)
     outline = concatenate(incoming)
     sizes = iter(outline.shape[1:-1])
     shape = [next(sizes) if isinstance(size, Dim) else size for size in x.shape[1:]]

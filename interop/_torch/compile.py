@@ -12,28 +12,28 @@ import ragged
 from ragged._buffers.boundary import DECLARATIONS, bridge_among, bridge_of
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged.interop._bridge.crossing import outside, ragged_axes
+from ragged.interop._bridge.crossing import ragged_axes, wrap_offsets
 from ragged.interop._torch import guard, internals
 
-# A call that breaks the graph runs as it would uncompiled. All bridged functions share this code.
+# A call that breaks the graph must run eagerly. All bridged functions share one code object.
 internals.never_compile_frames_of(ragged.sum)
 
 
 def call_in_graph(number: int, args: Any, options: Any) -> Any:
     packer = _Packer(is_inside=False)
     packed = packer.pack((args, options))
-    if packer.is_whole:
-        result = _call_unread(number, packed)
+    if packer.fits_graph:
+        result = _call_traced(number, packed)
         if not (isinstance(result, dict) and "<refused>" in result):
             return packer.unpack(result)
-    return _call_outside(number, args, options)
+    return _call_with_graph_break(number, args, options)
 
 
 def _call(number: int, args: Any, options: Any) -> Any:
     return bridge_among((*args, *options.values())).call(number, args, options)
 
 
-_call_outside = torch.compiler.disable(
+_call_with_graph_break = torch.compiler.disable(
     _call,
     reason="under torch.compile only sizes are known, and this call of ragged needs lengths, has "
     "several ragged axes, is under torch.func, or is wrong; run it outside the compiled function",
@@ -41,7 +41,7 @@ _call_outside = torch.compiler.disable(
 
 
 @internals.nonstrict_trace  # type: ignore[untyped-decorator]
-def _call_unread(number: int, packed: Any) -> Any:
+def _call_traced(number: int, packed: Any) -> Any:
     packer = _Packer(is_inside=True)
     try:
         has_tangents = internals.in_functorch_transform() or internals.in_dual_level()
@@ -51,7 +51,7 @@ def _call_unread(number: int, packed: Any) -> Any:
         if packer.has_dim and not DECLARATIONS[number].takes_dim:
             raise NotImplementedError("this Dim need not have the total of the first array")
         results = packer.pack(_call(number, args, options))
-        if not packer.is_whole:
+        if not packer.fits_graph:
             raise NotImplementedError("a result has several ragged axes")
         return results
     except (IndexError, NotImplementedError, TypeError, ValueError):
@@ -61,14 +61,14 @@ def _call_unread(number: int, packed: Any) -> Any:
 
 
 class _Packer:
-    """There is one on each side of `_call_unread`, and both number the arguments' Dims alike.
+    """Turns arguments and results into what a graph can hold, and back.
 
-    So a result can name the Dim that it shares. Outside the graph it then has that very Dim, with
-    the lengths that the host knows.
+    There is one on each side of `_call_traced`, and both number the arguments' Dims alike. So a
+    result can name a Dim that it shares, and gets that very Dim, with the lengths the host knows.
     """
 
     def __init__(self, *, is_inside: bool) -> None:
-        self.is_whole = True  # Whether a graph can hold all that was packed.
+        self.fits_graph = True  # Whether a graph can hold all that was packed.
         self.has_dim = False
         self._is_inside = is_inside
         self._dims: dict[int, tuple[Dim, Any]] = {}  # Each with its offsets.
@@ -77,7 +77,7 @@ class _Packer:
         if isinstance(a, RaggedArray):
             axes = ragged_axes(a)
             if len(axes) > 1 or not isinstance(a._values, torch.Tensor):
-                self.is_whole = False
+                self.fits_graph = False
                 return None
             if not self._is_inside:
                 guard.check(a)
@@ -87,7 +87,7 @@ class _Packer:
             if offsets is None and self._dims:
                 first = self._dims[0][1]
                 offsets = a._exports.get(bridge_of(first).place_of(first))
-            self.is_whole &= offsets is not None and a._depth == 0
+            self.fits_graph &= offsets is not None and a._depth == 0
             return {"<dim>": self._numbered(a, offsets)}
         if isinstance(a, slice):
             return {"<slice>": self.pack((a.start, a.stop, a.step))}
@@ -115,7 +115,7 @@ class _Packer:
         if "<ragged>" in a:
             values, axis, number, offsets = a["<ragged>"]
             dim, offsets = self._dim(number, offsets, values.shape[0])
-            return outside(values, offsets, axis, dim)
+            return wrap_offsets(values, offsets, axis, dim)
         if "<dim>" in a:
             # A graph has no symbol for its total. Where it is allowed, that is the first array's.
             if not self._dims:

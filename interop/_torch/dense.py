@@ -28,7 +28,8 @@ IN_PLACE: dict[str, Callable[..., Any]] = {
     "power": operator.ipow, "bitwise_and": operator.iand, "bitwise_or": operator.ior,
     "bitwise_xor": operator.ixor, "left_shift": operator.ilshift, "right_shift": operator.irshift,
 }  # fmt: skip
-_OTHERWISE: dict[str, Callable[..., Any]] = {
+# The ufuncs that torch lacks, or has under another name.
+_OTHER_UFUNCS: dict[str, Callable[..., Any]] = {
     "cbrt": lambda a: a.sign() * a.abs() ** (1 / 3),
     "degrees": torch.rad2deg,
     "divmod": lambda a, b: (a // b, a % b),
@@ -44,15 +45,14 @@ def elementwise(
     *operands: Any, ufunc: Any, function: Any = None, dtype: Any = None, casting: Any = None
 ) -> Any:
     name = ufunc.__name__
-    if getattr(np, name, None) is not ufunc:
+    twin = OPERATORS.get(name) or _OTHER_UFUNCS.get(name) or getattr(torch, name, None)
+    if twin is None or getattr(np, name, None) is not ufunc:
         raise TypeError(f"torch has no twin of {name}")
     if dtype is not None:
         wanted = torch_dtype(check_dtype(dtype))
         operands = tuple(a.to(wanted) if isinstance(a, torch.Tensor) else a for a in operands)
     if name in OPERATORS:
-        return OPERATORS[name](*operands)
-    if (twin := _OTHERWISE.get(name) or getattr(torch, name, None)) is None:
-        raise TypeError(f"torch has no twin of {name}")
+        return twin(*operands)
     model = next(a for a in operands if isinstance(a, torch.Tensor))
     return twin(*(a if isinstance(a, torch.Tensor) else _beside(model, a) for a in operands))
 
@@ -82,14 +82,6 @@ def convert(a: Any, *, dtype: DType, order: str) -> Any:
     return a.to(torch_dtype(dtype), copy=True, memory_format=layout)
 
 
-def transfer(a: Any, *, source: str, device: str, non_blocking: bool) -> Any:
-    return a.to(memory.torch_device(device), non_blocking=non_blocking)
-
-
-def where(condition: Any, a: Any, b: Any) -> Any:
-    return torch.where(condition.bool(), a, b)
-
-
 def product(a: Any, b: Any, bias: Any, *, by_columns: bool) -> Any:
     return a @ b if bias is None else torch.addmm(bias.to(a.dtype), a, b)
 
@@ -101,8 +93,8 @@ KINDS: dict[str, Callable[..., Any]] = {
     "elementwise": elementwise,
     "product": product,
     "reshape": lambda a, shape: a.reshape(shape),
-    "transfer": transfer,
+    "transfer": lambda a, source, device, **options: a.to(memory.torch_device(device), **options),
     "transpose": lambda a, order: a.permute(order),
     "view": view,
-    "where": where,
+    "where": lambda condition, a, b: torch.where(condition.bool(), a, b),
 }

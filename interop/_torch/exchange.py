@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 
-class _Exchange(torch.autograd.Function):  # type: ignore[misc]
+class Exchange(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, values: Any, sent: list[int], received: list[int], group: Any) -> Any:
         ctx.back = received, sent, group
@@ -20,11 +20,8 @@ class _Exchange(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:
-        return _Exchange.apply(grad, *ctx.back), None, None, None
+        return Exchange.apply(grad, *ctx.back), None, None, None
 
 
 def _bytes(a: Any) -> Any:
     return a.as_strided((a.numel(),), (1,)).view(torch.uint8)
-
-
-exchange_rows = _Exchange.apply

@@ -7,21 +7,18 @@ import torch
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged.interop._torch import internals
-from ragged.interop._torch.dense import IN_PLACE
+from ragged.interop._torch.dense import IN_PLACE, OPERATORS
 
-_ON_VALUES = frozenset({
+# Torch's functions that treat each row alone, and so can run on the values.
+_ROWWISE = frozenset({
     "abs", "dropout", "elu", "embedding", "erf", "exp", "gelu", "hardswish", "hardtanh",
     "layer_norm", "leaky_relu", "linear", "log", "mish", "relu", "relu6", "rms_norm", "rsqrt",
     "selu", "sigmoid", "silu", "softplus", "sqrt", "tanh",
 })  # fmt: skip
-_OPERATORS = {
-    "add": "add", "sub": "subtract", "mul": "multiply", "div": "divide", "truediv": "divide",
-    "floordiv": "floor_divide", "remainder": "remainder", "mod": "remainder", "pow": "power",
-    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor", "lshift": "left_shift",
-    "rshift": "right_shift", "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal",
-    "gt": "greater", "ge": "greater_equal", "matmul": "matmul", "bitwise_and": "bitwise_and",
-    "bitwise_or": "bitwise_or", "bitwise_xor": "bitwise_xor",
-}  # fmt: skip
+# For each of torch's names of an operator, that of its ufunc. Most are Python's, as in `sub`.
+_OPERATORS = {function.__name__.rstrip("_"): ufunc for ufunc, function in OPERATORS.items()}
+_OPERATORS |= {ufunc: ufunc for ufunc in ("bitwise_and", "bitwise_or", "bitwise_xor", "remainder")}
+_OPERATORS |= {"div": "divide", "matmul": "matmul"}
 _BINARY = {
     spelling.format(name): (ufunc, spelling == "__r{}__")
     for name, ufunc in _OPERATORS.items()
@@ -30,8 +27,8 @@ _BINARY = {
 
 
 def dispatch(function: Any, args: Any, options: Any) -> Any:
-    name = f"{function.__name__}"  # Dynamo takes only this form for a constant.
-    if name in _ON_VALUES and args and isinstance(x := args[0], RaggedArray):
+    name = f"{function.__name__}"  # Dynamo treats the name as a constant only in an f-string.
+    if name in _ROWWISE and args and isinstance(x := args[0], RaggedArray):
         _check_regular_features(name, x, args, options)
         return x.with_values(function(x.values, *args[1:], **options))
     if name not in _BINARY or len(args) != 2 or options:

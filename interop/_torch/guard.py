@@ -28,7 +28,7 @@ def arrays_in(a: Any) -> Iterator[Any]:
 
 
 def may_be_inside() -> bool:
-    """Whether a Function's `forward` may be running: unlike `no_grad`, it stops forward mode."""
+    """Whether a Function's `forward` may be running. Torch turns forward mode off there."""
     if torch.compiler.is_dynamo_compiling():
         return not torch.is_grad_enabled() and _is_inside()
     return not (internals.is_forward_grad_enabled() or torch.is_inference_mode_enabled())
@@ -43,16 +43,15 @@ def check(x: RaggedArray) -> None:
         _check_not_returned()
 
 
-def mark(results: Any, arguments: Any) -> None:
-    """Mark the new float arrays whose gradient a Function would drop, if it returned them."""
-    if not _has_argument_with_gradient():
-        return
-    operands = list(arrays_in(arguments))
-    if any(_may_have_gradient(a) for a in operands):
-        for x in arrays_in(results):
+def marked(results: Any, arguments: Any) -> Any:
+    """`results`, with a mark on each new float array whose gradient a Function would drop."""
+    if may_be_inside() and _has_argument_with_gradient():
+        operands = list(arrays_in(arguments))
+        for x in arrays_in(results) if any(_may_have_gradient(a) for a in operands) else ():
             is_new = type(x) is RaggedArray and not any(x is a for a in operands)
             if is_new and x._values.is_floating_point():
                 x._is_cut_off = True
+    return results
 
 
 def _may_have_gradient(a: Any) -> Any:
@@ -92,7 +91,7 @@ def _held_by(a: Any, depth: int = 4) -> Iterator[RaggedArray]:
             yield from _held_by(each, depth - 1)
 
 
-# Dynamo runs these three as it traces, and so they see the stack.
+# Dynamo calls these three rather than tracing them, so they see its stack.
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

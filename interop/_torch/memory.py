@@ -12,7 +12,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import DType, bfloat16, check_dtype
 from ragged._buffers.memory import is_read_only
 from ragged.interop._bridge.arguments import allow_copy
-from ragged.interop._bridge.streams import as_guest
+from ragged.interop._bridge.streams import on_external_stream
 from ragged.interop._torch import internals
 from ragged.kernels.interface import Array
 
@@ -36,25 +36,26 @@ def torch_device(device: str) -> Any:
     return torch.device(device)
 
 
-def running(device: str) -> contextlib.AbstractContextManager[Any]:
+def torch_stream(device: str) -> contextlib.AbstractContextManager[Any]:
     """On a GPU, work goes to torch's current stream, and torch's allocator owns all memory."""
     if not device.startswith("cuda"):
         return _ON_THE_HOST
     index = int(device.removeprefix("cuda:"))
     stream = torch.cuda.current_stream(index).cuda_stream
-    return as_guest(index, stream, functools.partial(new_storage, device))
+    return on_external_stream(index, stream, functools.partial(new_storage, device))
 
 
 def new_storage(device: str, size: int) -> tuple[int, Any]:
-    """Its address, and itself."""
+    """The address of new memory from torch's allocator, and its owner."""
     storage = torch.UntypedStorage(size, device=torch_device(device))
     return storage.data_ptr(), storage
 
 
 def view(tensor: Any, *, is_brief: bool = False) -> Array:
-    """On a GPU, CuPy's current stream is ordered after torch's.
+    """Its memory as a NumPy or CuPy array. CuPy's current stream is ordered after torch's.
 
-    On the host the tensor can never be resized again, which FSDP needs, unless the view `is_brief`.
+    On the host, `Tensor.numpy` forbids resizing the storage ever after, and FSDP resizes it. So a
+    view that `is_brief` goes through DLPack instead.
     """
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if (device := device_of(tensor)) != "cpu":
@@ -66,7 +67,7 @@ def view(tensor: Any, *, is_brief: bool = False) -> Array:
     return share(tensor)
 
 
-def obstacle(a: Array) -> str | None:
+def _reason_to_copy(a: Array) -> str | None:
     """Why torch cannot share the memory of `a`, if it cannot."""
     if any(step < 0 or step % a.itemsize for step in a.strides):
         return "torch takes no negative strides, nor any that split an element"
@@ -76,7 +77,7 @@ def obstacle(a: Array) -> str | None:
 
 
 def adopt(a: Array, copy: bool | None = None) -> Any:
-    if cause := obstacle(a):
+    if cause := _reason_to_copy(a):
         allow_copy(copy, cause)
     with device_guard(a):
         a = a.copy(order="C") if cause or copy else a
@@ -88,7 +89,7 @@ def adopt(a: Array, copy: bool | None = None) -> Any:
 
 
 def _from_cupy(a: Array) -> Any:
-    """What torch allocated goes back as its own storage.
+    """Memory that torch allocated goes back to it as the original storage.
 
     Through DLPack it would count as foreign: `record_stream` would skip it in silence, and CUDA
     graph trees would refuse it.
@@ -121,13 +122,11 @@ def _end(tensor: Any) -> Any:
 
 
 def share_among_streams(offsets: Any, notes: dict[Any, Any]) -> None:
-    """Offsets are cached, and hidden from the caller, who can neither order nor protect them."""
-    if (device := device_of(offsets)) != "cpu":
-        index = int(device.removeprefix("cuda:"))
-        if not torch.cuda.is_current_stream_capturing():
-            stream = torch.cuda.current_stream(index)
-            notes["written"] = index, stream.record_event(), {stream.cuda_stream}
-            offsets.record_stream(torch.cuda.default_stream(index))  # As after a prefetch.
+    """Make cached offsets safe on other streams. The user cannot, as they are hidden."""
+    if (device := device_of(offsets)) != "cpu" and not torch.cuda.is_current_stream_capturing():
+        stream = torch.cuda.current_stream(index := int(device.removeprefix("cuda:")))
+        notes["written"] = index, stream.record_event(), {stream.cuda_stream}
+        offsets.record_stream(torch.cuda.default_stream(index))  # It reads prefetched batches.
 
 
 def await_written(notes: dict[Any, Any]) -> None:

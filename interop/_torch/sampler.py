@@ -39,7 +39,7 @@ class BatchSampler:
         if (too_long := np.flatnonzero(self._rows > self._max_rows)).size:
             item = too_long[0]
             raise ValueError(f"item {item} has {self._rows[item]} rows, over max_rows={max_rows}")
-        self._rank, self._ranks = _place(rank, world_size)
+        self._rank, self._ranks = _rank_and_world_size(rank, world_size)
         self._shuffle, self._seed = bool(shuffle), as_int(seed, "seed", 0)
         self._epoch = 0
         self._batches: list[list[int]] | None = None
@@ -65,7 +65,7 @@ class BatchSampler:
         return self._batches
 
     def _steps(self, order: Array) -> Iterator[list[list[int]]]:
-        """Each takes the next items, up to all ranks' rows. What then fits no rank waits a step."""
+        """For each step, every rank's batch. An item that fits no rank waits for the next step."""
         offsets = np.append(0, self._rows[order].cumsum())
         start, waiting = 0, order[:0]
         while start < len(order) or len(waiting):
@@ -78,7 +78,7 @@ class BatchSampler:
             yield [items[owners == rank].tolist() for rank in range(self._ranks)]
 
     def _owners(self, items: Array) -> Array:
-        """Each item, dearest first, joins the cheapest rank that has room for it; else -1."""
+        """Each item's rank: costliest first, each joins the least loaded with room; else -1."""
         if self._ranks == 1:
             return np.zeros(len(items), np.int64)
         rows, costs, owners = self._rows[items], self._costs[items], np.full(len(items), -1)
@@ -101,7 +101,7 @@ def _fill_last(steps: list[list[list[int]]], order: Array) -> None:
             batch.append(int(order[rank % len(order)]) if donor is None else donor.pop())
 
 
-def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if (rank is None) != (world_size is None):
         raise ValueError("give both rank and world_size, or neither")
     if rank is None:

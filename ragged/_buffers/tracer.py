@@ -24,7 +24,7 @@ class Tracer(_Methods):
 
     def __init__(self, value: Array, trace: Any, link: Any, is_scalar: bool) -> None:
         self._value, self._trace, self._link = value, trace, link
-        self._outline = value  # What has its shape and strides; a bridge puts a Sketch here.
+        self._outline = value  # Has its shape and strides. A bridge puts an ArraySpec here.
         self._is_scalar = is_scalar  # Whether NumPy would have a scalar here, and no array.
         self._is_weak = False  # Whether it stands for a Python float, which promotes nothing.
 

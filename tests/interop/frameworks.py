@@ -7,7 +7,7 @@ import pytest
 import ragged
 from ragged import interop
 from ragged._core.operands import on_device
-from ragged.interop._bridge.crossing import outside
+from ragged.interop._bridge.crossing import wrap_offsets
 from tests import gpusim
 from tests.interop.support import values_of
 
@@ -67,7 +67,7 @@ class Torch(Framework):
         from torch.fx.experimental.proxy_tensor import make_fx
 
         def flat(values, offsets):
-            return leaves(function(outside(values, offsets, 1)))
+            return leaves(function(wrap_offsets(values, offsets, 1)))
 
         with torch._guards.tracing(None):
             graph = make_fx(flat, tracing_mode="symbolic")(x.values, x.offsets)

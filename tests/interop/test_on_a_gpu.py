@@ -11,7 +11,7 @@ import ragged
 from ragged import _primitives, interop
 from ragged._buffers.dlpack import to_dense
 from ragged.interop._bridge.plan import Plan
-from ragged.interop._bridge.streams import as_guest
+from ragged.interop._bridge.streams import on_external_stream
 from tests import gpusim
 from tests.interop.support import assert_all_near, expected_of_model, model, model_inputs, values_of
 from tests.kernels.cpu import child
@@ -34,7 +34,7 @@ def test_a_primitive_and_its_rules_use_the_callers_device_stream_and_memory(devi
         lent.append((owner.data.ptr, weakref.ref(owner)))
         return owner.data.ptr, owner
 
-    with gpusim.measure() as counts, as_guest(device, caller.stream.ptr, allocate):
+    with gpusim.measure() as counts, on_external_stream(device, caller.stream.ptr, allocate):
         values = to_dense(caller)
         inputs = values, x.shape[1]._beside(values).offsets
         plan = Plan.of(_primitives.segment_softmax, inputs, {"log": False}).wanting([True, False])

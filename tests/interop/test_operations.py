@@ -7,7 +7,7 @@ import pytest
 
 import ragged
 from ragged import interop
-from ragged.interop._bridge.crossing import outside
+from ragged.interop._bridge.crossing import wrap_offsets
 from tests.interop.frameworks import leaves
 from tests.interop.support import values_of
 from tests.support import FLOAT32, assert_close, random_array
@@ -96,7 +96,7 @@ def test_on_offsets_that_the_host_has_not_read(name):
     pytest.importorskip("torch")
     x = interop.to_torch(example(), copy=True)
     if name not in REFUSED["torch"]:
-        found = OPERATIONS[name](outside(x.values, x.offsets, 1))
+        found = OPERATIONS[name](wrap_offsets(x.values, x.offsets, 1))
         expected = OPERATIONS[name](example())
         assert_same_result(interop.to_numpy(found), interop.to_numpy(expected), "cpu")
 

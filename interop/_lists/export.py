@@ -29,7 +29,7 @@ class NestedLists(NamedTuple):
 
 
 def as_nested_lists(x: Any, copy: bool | None, library: str) -> NestedLists:
-    """Copies only what must be copied: `copy=True` is for the caller to complete."""
+    """It copies only if it must. For `copy=True`, the caller copies unless `is_copy` is set."""
     x, values = unwrap(as_plain(x), device="cpu")
     if x.ndim == 0:
         raise ValueError("x must have at least one axis")

@@ -2,7 +2,7 @@
 
 Arrow and Awkward build them from the same few kinds of node. Each walks its own nodes, and tells a
 `ListReader` what it meets. The reader follows only the entries that the rows reach, so whatever
-lies outside a slice or under a null is never judged.
+lies outside a slice or under a null is never checked.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ OUT_OF_ORDER = "they do not lie back to back in their buffer"
 
 
 class Request(NamedTuple):
-    """What the caller chose. `name` is the argument's, in a function that has no `fill`."""
+    """The caller's options. A function that has no `fill` gives its argument's `name` instead."""
 
     fill: Any = None
     copy: bool | None = None
@@ -73,7 +73,7 @@ class ListReader:
         self.entries = Entries(slice(0, rows))
         self.tensors: Tensors | None = None  # If the last lists are flattened tensors.
         self._first_row = first_row
-        self._nulls: Array | None = None  # Which of `entries` hold rubbish, if any do.
+        self._nulls: Array | None = None  # Which of `entries` are null, if any are.
 
     def nulls(self, found: Array) -> None:
         """Mark some of `entries` as null."""

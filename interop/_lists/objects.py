@@ -14,7 +14,7 @@ from ragged._core.array import RaggedArray
 from ragged._numpy.creation.from_items import collect
 from ragged._numpy.creation.nesting import is_container
 from ragged.interop._bridge.arguments import allow_copy
-from ragged.interop._lists.list_import import Imported, Request, place_name
+from ragged.interop._lists.reader import Imported, Request, place_name
 from ragged.kernels.interface import Array
 
 _NUMBERS = frozenset({bool, int, float})
@@ -23,7 +23,7 @@ _NUMBERS = frozenset({bool, int, float})
 def read_objects(rows: Array, request: Request) -> Imported:
     """The items that `ragged.array` finds in an object array, with its nulls filled."""
     allow_copy(request.copy, "they are Python objects")
-    with contextlib.suppress(TypeError):  # As for a null. Any other cause is met again.
+    with contextlib.suppress(TypeError):  # A null raises this. Any other cause recurs below.
         return _exact(collect(rows, None, "cpu", None, None), rows)
     return _exact(_with_nulls_filled(rows, request), rows)
 
