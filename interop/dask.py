@@ -23,6 +23,7 @@ from ragged._core.operands import as_plain, on_device, rewrap, unwrap, values_of
 from ragged._core.shape import normalize_axes
 from ragged._numpy.creation.from_items import as_axes
 from ragged._numpy.manipulation.balancing import rows_of
+from ragged._numpy.math.reductions import Axes
 from ragged.interop._bridge.hand_off import to_numpy
 from ragged.interop._dask import partial_reductions, shards
 from ragged.interop._dask.cluster import connect, distributed
@@ -32,7 +33,28 @@ __all__ = ["Collection", "from_array", "from_parquet", "from_shards"]
 
 
 def from_array(x: Any, partitions: int | None = None, *, client: Any = None) -> "Collection":
-    """Runs of the items of `x` with about as many rows each; by default one for each thread."""
+    """Split an array into partitions of consecutive items, with about as many rows each.
+
+    Parameters
+    ----------
+    x
+        A ragged or dense array, or a column. It is copied to the workers.
+    partitions
+        How many; by default one for each of the cluster's threads. At most one for each item.
+    client
+        A `distributed.Client`. By default the current one, or else that of a new LocalCluster.
+
+    Returns
+    -------
+    Collection
+        Of the items of `x`, kept on the workers.
+
+    Examples
+    --------
+    >>> import ragged.interop.dask as rd
+    >>> rd.from_array(ragged.arange([4, 1, 3]), 2)
+    <ragged Collection of 2 partitions>
+    """
     x = read_column(x, "x")
     if isinstance(x, np.ndarray) and x.dtype == object:
         x = ragged.array(x, device="cpu")
@@ -52,9 +74,31 @@ def from_array(x: Any, partitions: int | None = None, *, client: Any = None) -> 
 
 
 def from_shards(source: Any, *, key: str | None = None, client: Any = None) -> "Collection":
-    """A partition for each file of `ragged.save`: in a folder, matching a pattern, or in a list.
+    """A partition for each file that `ragged.save` wrote.
 
-    `key` names the array, if the files hold dicts. Workers map them, so all must see these paths.
+    Workers map the files, so all must see them at the same paths.
+
+    Parameters
+    ----------
+    source
+        A folder of `.safetensors` files, a glob pattern, or a list of paths.
+    key
+        The name of the array, if the files hold dicts.
+    client
+        A `distributed.Client`. By default the current one, or else that of a new LocalCluster.
+
+    Returns
+    -------
+    Collection
+        Of the items of all the files, in order. It is lazy.
+
+    Examples
+    --------
+    >>> import ragged.interop.dask as rd
+    >>> ragged.save("a.safetensors", ragged.array([[1, 2], [3]]))
+    >>> ragged.save("b.safetensors", ragged.array([[4]]))
+    >>> rd.from_shards("*.safetensors").compute().tolist()
+    [[1, 2], [3], [4]]
     """
     paths = shards.find_files(source, ".safetensors")
     _load(paths[0], key)
@@ -64,9 +108,31 @@ def from_shards(source: Any, *, key: str | None = None, client: Any = None) -> "
 def from_parquet(
     source: Any, column: str, *, fill: Any = None, ragged_axes: Any = None, client: Any = None
 ) -> "Collection":
-    """A partition for each row group of a list column, or of a struct's field, as in "s.v".
+    """A partition for each row group of a list column in Parquet files.
 
-    `fill` and `ragged_axes` are as in `from_arrow`.
+    Parameters
+    ----------
+    source
+        A folder of `.parquet` files, a glob pattern, or a list of paths.
+    column
+        Its name. "s.v" names the field `v` of the struct `s`.
+    fill, ragged_axes
+        As in `from_arrow`.
+    client
+        A `distributed.Client`. By default the current one, or else that of a new LocalCluster.
+
+    Returns
+    -------
+    Collection
+        With an item for each row. It is lazy.
+
+    Examples
+    --------
+    >>> import ragged.interop.dask as rd
+    >>> import pyarrow as pa, pyarrow.parquet as pq
+    >>> pq.write_table(pa.table({"ids": [[1, 2], [3]]}), "corpus.parquet")
+    >>> rd.from_parquet("corpus.parquet", "ids").compute().tolist()
+    [[1, 2], [3]]
     """
     paths = shards.find_files(source, ".parquet")
     chosen = parquet.Column(column, fill, as_axes(ragged_axes))
@@ -75,26 +141,17 @@ def from_parquet(
     return Collection(connect(client), [partial(parquet.read, *at, chosen) for at in places])
 
 
-def _reduction(op: str) -> Callable[..., Any]:
-    def method(self: "Collection", axis: Any = None, **options: Any) -> Any:
-        if axis is not None and 0 not in np.atleast_1d(axis):
-            return self._then(partial(_reduce_items, op, axis=axis, **options))
-        if op in ("argmin", "argmax"):
-            raise ValueError(f"{op} works within items, so it needs an axis other than 0")
-        if unknown := options.keys() - ({"ddof"} if op in ("var", "std") else set()):
-            raise TypeError(f"{op} over all partitions takes no {min(unknown)}")
-        summaries = self._gather(partial(partial_reductions.summarize, op, axis))
-        return partial_reductions.combine(op, [*itertools.chain(*summaries)], **options)
-
-    method.__name__, method.__qualname__ = op, f"Collection.{op}"
-    method.__doc__ = f"`ragged.{op}`: a Collection, or NumPy's result if the batch is reduced too."
-    return method
-
-
 class Collection:
     """Partitions of one batch, in order. This module's functions make one.
 
-    A method that returns a Collection is lazy. The others run on the cluster, and wait.
+    A method that returns a Collection does not wait. The others run on the cluster, and wait.
+
+    Examples
+    --------
+    >>> import ragged.interop.dask as rd
+    >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+    >>> parts.map_partitions(ragged.cumsum, 1).max(1).compute()
+    array([ 3, 12])
     """
 
     def __init__(self, _client: Any, _sources: Sequence[Any], _steps: tuple[Any, ...] = ()) -> None:
@@ -113,9 +170,27 @@ class Collection:
     def map_partitions(
         self, function: Callable[..., Any], /, *args: Any, **options: Any
     ) -> "Collection":
-        """`function(partition, *args, **options)`, which gives a ragged or a dense array.
+        """Apply a function to each partition.
 
-        It may run more than once, so it gets a read-only view, or else a copy, of the partition.
+        Parameters
+        ----------
+        function
+            It is called as `function(partition, *args, **options)`, and returns a ragged or a dense
+            array. It may run more than once, so it gets a read-only view, or else a copy.
+        *args, **options
+            The same for every partition.
+
+        Returns
+        -------
+        Collection
+            Of the results. It is lazy.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.map_partitions(ragged.clip, 1, max=5).compute().tolist()
+        [[1, 2], [1, 4, 5]]
         """
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
@@ -124,20 +199,84 @@ class Collection:
         return self._then(partial(_apply, function, args, options))
 
     def to_device(self, device: str) -> "Collection":
-        """Each partition on a device of its worker, such as "cuda"."""
+        """Move each partition to a device of its worker.
+
+        Parameters
+        ----------
+        device
+            "cpu", "cuda" or, say, "cuda:1".
+
+        Returns
+        -------
+        Collection
+            Of the same items. It is lazy.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.to_device("cpu").sum().item()
+        15
+        """
         return self._then(partial(_to_device, device=device))
 
     def persist(self) -> "Collection":
-        """Start computing the partitions, and keep them on the workers."""
+        """Start computing the partitions, and keep them on the workers.
+
+        Returns
+        -------
+        Collection
+            Of the same items, which later calls need not compute again.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> squares = parts.map_partitions(ragged.square).persist()
+        >>> squares.min().item(), squares.max().item()
+        (0, 64)
+        """
         return Collection(self._client, self._submit([_same] * self.npartitions))
 
     def compute(self) -> Any:
-        """All items as one array, in this process and on the CPU."""
+        """Bring all items into this process.
+
+        Returns
+        -------
+        RaggedArray or numpy.ndarray
+            The partitions, joined along the batch axis, on the CPU.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.compute().tolist()
+        [[1, 2], [0, 4, 8]]
+        """
         parts = self._gather(to_numpy)
         return ragged.concatenate([part for part in parts if len(part)] or parts[:1])
 
     def save(self, folder: Any) -> list[str]:
-        """Write each partition with `ragged.save`, to a folder with no shards. Gives the paths."""
+        """Write each partition to a file with `ragged.save`. If one fails, all are removed.
+
+        Parameters
+        ----------
+        folder
+            It is made if it is missing, and must hold no `.safetensors` file yet.
+
+        Returns
+        -------
+        list of str
+            The files' absolute paths, in order.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> paths = parts.save("corpus")
+        >>> len(paths), rd.from_shards("corpus").compute().tolist()
+        (2, [[1, 2], [0, 4, 8]])
+        """
         paths = shards.new_shards(folder, self.npartitions)
         futures = self._submit([partial(ragged.save, path) for path in paths])
         with self._client.as_current():
@@ -150,8 +289,28 @@ class Collection:
             raise
         return paths
 
-    def search(self, queries: Any, k: int) -> tuple[Any, Any]:
-        """`topk(maxsim(queries, documents), k)` over all partitions: scores and items' indices."""
+    def search(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The best items by MaxSim: `topk(maxsim(queries, documents), k)` over all partitions.
+
+        Parameters
+        ----------
+        queries : (Lq, D) or (Q, Lq*, D)
+            One query, or a batch. The partitions are the documents, (B, L*, D).
+        k
+            How many to find. There are fewer if there are fewer documents.
+
+        Returns
+        -------
+        scores, items : (k,) or (Q, k)
+            The best scores, highest first, and their items' indices in the whole collection.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> documents = ragged.from_lengths(np.array([[1.0, 0], [0, 2], [3, 0]]), [2, 1])
+        >>> rd.from_array(documents, 2).search(np.array([[1.0, 0]]), k=1)
+        (array([3.]), array([1]))
+        """
         k, queries = as_int(k, "k", 0), to_numpy(queries)
         found = self._gather(partial(_best_in_partition, queries, k))
         scores, places, counts = zip(*found, strict=True)
@@ -160,11 +319,363 @@ class Collection:
         best, chosen = ragged.topk(np.concatenate(scores, -1), k)
         return best, np.take_along_axis(items, chosen, -1)
 
-    sum, prod, mean, var, std = map(_reduction, ["sum", "prod", "mean", "var", "std"])
-    min, max, argmin, argmax = map(_reduction, ["min", "max", "argmin", "argmax"])
-    any, all, count_nonzero, logsumexp = map(
-        _reduction, ["any", "all", "count_nonzero", "logsumexp"]
-    )
+    def sum(
+        self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
+        empty: Any = None, out: Any = None,
+    ) -> Any:  # fmt: skip
+        """The sum along `axis`.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        dtype, keepdims, empty, out
+            As in `ragged.sum`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.sum(1).compute(), parts.sum().item()
+        (array([ 3, 12]), 15)
+        """
+        return self._reduce("sum", axis, keepdims, empty, out, dtype=dtype)
+
+    def prod(
+        self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
+        empty: Any = None, out: Any = None,
+    ) -> Any:  # fmt: skip
+        """The product along `axis`.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        dtype, keepdims, empty, out
+            As in `ragged.prod`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.prod(1).compute(), parts.prod().item()
+        (array([2, 0]), 0)
+        """
+        return self._reduce("prod", axis, keepdims, empty, out, dtype=dtype)
+
+    def mean(
+        self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
+        empty: Any = None, out: Any = None,
+    ) -> Any:  # fmt: skip
+        """The mean along `axis`.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        dtype, keepdims, empty, out
+            As in `ragged.mean`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.mean(1).compute(), parts.mean().item()
+        (array([1.5, 4. ]), 3.0)
+        """
+        return self._reduce("mean", axis, keepdims, empty, out, dtype=dtype)
+
+    def var(
+        self, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+        empty: Any = None, out: Any = None,
+    ) -> Any:  # fmt: skip
+        """The variance along `axis`.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        ddof
+            The divisor is the count less this.
+        dtype, keepdims, empty, out
+            As in `ragged.var`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.var(1).compute().round(2), parts.var().round(2).item()
+        (array([ 0.25, 10.67]), 8.0)
+        """
+        return self._reduce("var", axis, keepdims, empty, out, dtype=dtype, ddof=ddof)
+
+    def std(
+        self, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
+        empty: Any = None, out: Any = None,
+    ) -> Any:  # fmt: skip
+        """The standard deviation along `axis`.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        ddof
+            The divisor is the count less this.
+        dtype, keepdims, empty, out
+            As in `ragged.std`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.std(1).compute().round(2), parts.std().round(2).item()
+        (array([0.5 , 3.27]), 2.83)
+        """
+        return self._reduce("std", axis, keepdims, empty, out, dtype=dtype, ddof=ddof)
+
+    def min(
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> Any:
+        """The least element along `axis`.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        keepdims, empty, out
+            As in `ragged.min`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.min(1).compute(), parts.min().item()
+        (array([1, 0]), 0)
+        """
+        return self._reduce("min", axis, keepdims, empty, out)
+
+    def max(
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> Any:
+        """The greatest element along `axis`.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        keepdims, empty, out
+            As in `ragged.max`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.max(1).compute(), parts.max().item()
+        (array([2, 8]), 8)
+        """
+        return self._reduce("max", axis, keepdims, empty, out)
+
+    def argmin(
+        self, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> "Collection":
+        """Where the first least element lies within each item.
+
+        Parameters
+        ----------
+        axis
+            One axis within the items, so neither None nor 0.
+        keepdims, empty, out
+            As in `ragged.argmin`, for each partition.
+
+        Returns
+        -------
+        Collection
+            Of each item's positions. It is lazy.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.argmin(1).compute()
+        array([0, 0])
+        """
+        return self._reduce("argmin", axis, keepdims, empty, out)  # type: ignore[no-any-return]
+
+    def argmax(
+        self, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> "Collection":
+        """Where the first greatest element lies within each item.
+
+        Parameters
+        ----------
+        axis
+            One axis within the items, so neither None nor 0.
+        keepdims, empty, out
+            As in `ragged.argmax`, for each partition.
+
+        Returns
+        -------
+        Collection
+            Of each item's positions. It is lazy.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.argmax(1).compute()
+        array([1, 2])
+        """
+        return self._reduce("argmax", axis, keepdims, empty, out)  # type: ignore[no-any-return]
+
+    def any(
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> Any:
+        """Whether any element along `axis` is nonzero.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        keepdims, empty, out
+            As in `ragged.any`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.any(1).compute(), parts.any().item()
+        (array([ True,  True]), True)
+        """
+        return self._reduce("any", axis, keepdims, empty, out)
+
+    def all(
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> Any:
+        """Whether every element along `axis` is nonzero.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        keepdims, empty, out
+            As in `ragged.all`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.all(1).compute(), parts.all().item()
+        (array([ True, False]), False)
+        """
+        return self._reduce("all", axis, keepdims, empty, out)
+
+    def count_nonzero(
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> Any:
+        """How many elements along `axis` are nonzero.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        keepdims, empty, out
+            As in `ragged.count_nonzero`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.count_nonzero(1).compute(), parts.count_nonzero().item()
+        (array([2, 2]), 4)
+        """
+        return self._reduce("count_nonzero", axis, keepdims, empty, out)
+
+    def logsumexp(
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
+    ) -> Any:
+        """`log(sum(exp(x)))` along `axis`, without overflow.
+
+        Parameters
+        ----------
+        axis
+            Axes within the items; or None for all; or axis 0 together with every ragged axis.
+        keepdims, empty, out
+            As in `ragged.logsumexp`, for each partition. Not for a reduction over the batch.
+
+        Returns
+        -------
+        Collection or numpy.ndarray
+            A lazy Collection if the batch axis stays. Otherwise NumPy's array or scalar.
+
+        Examples
+        --------
+        >>> import ragged.interop.dask as rd
+        >>> parts = rd.from_array(ragged.array([[1, 2], [0, 4, 8]]), 2)
+        >>> parts.logsumexp(1).compute().round(2), parts.logsumexp().round(2).item()
+        (array([2.31, 8.02]), 8.02)
+        """
+        return self._reduce("logsumexp", axis, keepdims, empty, out)
+
+    def _reduce(self, op: str, axis: Any, keepdims: bool, empty: Any, out: Any, **more: Any) -> Any:
+        if axis is not None and 0 not in np.atleast_1d(axis):
+            options = {"keepdims": keepdims, "empty": empty, "out": out, **more}
+            return self._then(partial(_reduce_items, op, axis=axis, **options))
+        if op in ("argmin", "argmax"):
+            raise ValueError(f"{op} works within items, so it needs an axis other than 0")
+        if keepdims or any(a is not None for a in (more.get("dtype"), empty, out)):
+            raise TypeError(f"{op} over all partitions takes no dtype, keepdims, empty or out")
+        summaries = self._gather(partial(partial_reductions.summarize, op, axis))
+        return partial_reductions.combine(op, [*itertools.chain(*summaries)], more.get("ddof", 0))
 
     def _then(self, step: Callable[[Any], Any]) -> "Collection":
         return Collection(self._client, self._sources, (*self._steps, step))

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,28 +15,109 @@ from ragged.interop._bridge.arguments import allow_copy, as_copy_choice, optiona
 from ragged.interop._bridge.crossing import wrap_like
 from ragged.kernels.interface import Array
 
+RaggedOrDense = TypeVar("RaggedOrDense", RaggedArray, Any)  # Dense arrays change their type.
 
-def to_numpy(x: Any, *, copy: bool | None = None) -> Any:
-    """`x`, ragged or dense and of any library, with NumPy values. No gradient follows it.
 
-    By default memory is shared where it can be. `copy=False` raises where it cannot, and
-    `copy=True` never shares.
+def to_numpy(x: RaggedOrDense, *, copy: bool | None = None) -> RaggedOrDense:
+    """The same array with NumPy values. No gradient follows it.
+
+    Parameters
+    ----------
+    x
+        A ragged or dense array of any library.
+    copy : True, False or None
+        None shares memory where it can. False raises where it cannot, and True never shares.
+
+    Returns
+    -------
+    RaggedArray or numpy.ndarray
+        Of the shape of `x`, and ragged if `x` is.
+
+    Examples
+    --------
+    >>> import torch
+    >>> x = ragged.from_lengths(torch.arange(3), [2, 1])
+    >>> ragged.interop.to_numpy(x).values
+    array([0, 1, 2])
     """
     return _to_plain(x, as_copy_choice(copy), on_gpu=False)
 
 
-def to_cupy(x: Any, *, copy: bool | None = None) -> Any:
-    """`to_numpy` for CuPy. Values on the host are copied to the current GPU."""
+def to_cupy(x: RaggedOrDense, *, copy: bool | None = None) -> RaggedOrDense:
+    """The same array with CuPy values. No gradient follows it.
+
+    Values on the host are copied to the current GPU.
+
+    Parameters
+    ----------
+    x
+        A ragged or dense array of any library.
+    copy : True, False or None
+        None shares memory where it can. False raises where it cannot, and True never shares.
+
+    Returns
+    -------
+    RaggedArray or cupy.ndarray
+        Of the shape of `x`, and ragged if `x` is.
+
+    Examples
+    --------
+    >>> ragged.interop.to_cupy(ragged.array([[1, 2], [3]])).device
+    'cuda:0'
+    """
     return _to_plain(x, as_copy_choice(copy), on_gpu=True)
 
 
-def to_torch(x: Any, *, copy: bool | None = None) -> Any:
-    """`to_numpy` for torch, on the same device. Torch's own values keep their gradients."""
+def to_torch(x: RaggedOrDense, *, copy: bool | None = None) -> RaggedOrDense:
+    """The same array with torch values, on the same device.
+
+    Values that are torch's already keep their gradients.
+
+    Parameters
+    ----------
+    x
+        A ragged or dense array of any library.
+    copy : True, False or None
+        None shares memory where it can. False raises where it cannot, and True never shares.
+
+    Returns
+    -------
+    RaggedArray or torch.Tensor
+        Of the shape of `x`, and ragged if `x` is.
+
+    Examples
+    --------
+    >>> x = ragged.interop.to_torch(ragged.array([[1, 2], [3]]))
+    >>> x.values, x.offsets
+    (tensor([1, 2, 3]), tensor([0, 2, 3]))
+    """
     return _to_framework(x, as_copy_choice(copy), "torch")
 
 
-def to_jax(x: Any, *, copy: bool | None = None) -> Any:
-    """`to_numpy` for JAX, on the same device. Do not write to memory that JAX shares."""
+def to_jax(x: RaggedOrDense, *, copy: bool | None = None) -> RaggedOrDense:
+    """The same array with JAX values, on the same device.
+
+    Do not write to memory that JAX shares. Without `jax_enable_x64`, 64-bit values are copied into
+    32 bits, and an integer that does not fit raises.
+
+    Parameters
+    ----------
+    x
+        A ragged or dense array of any library.
+    copy : True, False or None
+        None shares memory where it can. False raises where it cannot, and True never shares.
+
+    Returns
+    -------
+    RaggedArray or jax.Array
+        Of the shape of `x`, and ragged if `x` is.
+
+    Examples
+    --------
+    >>> x = ragged.interop.to_jax(ragged.array([[1, 2], [3]], np.float32))
+    >>> x.values
+    Array([1., 2., 3.], dtype=float32)
+    """
     return _to_framework(x, as_copy_choice(copy), "jax")
 
 
@@ -80,9 +161,26 @@ def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
 
 
 def cu_seqlens(x: RaggedArray) -> tuple[Any, int]:
-    """The int32 offsets and the greatest length, as flash-attention and `varlen_attn` take them.
+    """The offsets and the greatest length, as flash-attention and `varlen_attn` take them.
 
-    The offsets are of the library and the device of `x`. Nothing waits for that device.
+    Nothing waits for the device.
+
+    Parameters
+    ----------
+    x : (B, L*, ...)
+        An array with one ragged axis.
+
+    Returns
+    -------
+    cu_seqlens : (B + 1,)
+        The offsets as int32, in the library and on the device of `x`.
+    max_seqlen : int
+        The length of the longest item.
+
+    Examples
+    --------
+    >>> ragged.interop.cu_seqlens(ragged.array([[1, 2, 3], [4]]))
+    (array([0, 3, 4], dtype=int32), 3)
     """
     if not isinstance(x, RaggedArray) or sum(not isinstance(size, int) for size in x.shape) != 1:
         raise ValueError(f"cu_seqlens needs an array with one ragged axis, not shape {np.shape(x)}")

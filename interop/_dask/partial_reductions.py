@@ -18,7 +18,7 @@ _BLOCK = 2**21  # Elements.
 
 class Summary(NamedTuple):
     size: int  # How many elements are behind each entry of the result.
-    value: Any  # Floats are in float64, and `var` and `std` hold the mean.
+    value: Any  # In float64 if it is a float. For `var` and `std` it is the mean.
     squares: Any  # The sum of squared deviations, for those two.
     dtype: DType  # That of the result.
 
@@ -29,9 +29,7 @@ def summarize(op: str, axis: Any, x: Any) -> list[Summary]:
     axes = tuple(range(x.ndim)) if axis is None else normalize_axes(axis, x.ndim)
     kept = [size for place, size in enumerate(x.shape) if place not in axes]
     if isinstance(x, RaggedArray) and Dim in map(type, kept):
-        raise ValueError(
-            f"a reduction over axis 0 of partitions of {x.shape} needs every ragged axis"
-        )
+        raise ValueError(f"reducing axis 0 of partitions of {x.shape} needs every ragged axis")
     values, ragged_axes = values_of(x), layout_of(x).axes
     axes = tuple(values_axis(a, ragged_axes) if a else 0 for a in axes if a not in ragged_axes)
     step = max(_BLOCK * len(values) // max(values.size, 1), 1)

@@ -16,13 +16,30 @@ from ragged.interop._bridge.crossing import ragged_axes
 def pad_to_bucket(
     x: RaggedArray, buckets: Iterable[int] | None = None, *, items: int | None = None, fill: Any = 0
 ) -> RaggedArray:
-    """A copy of `x`, then filler items of `fill` that bring its row total up to a bucket.
+    """Append filler items that bring the row total up to a bucket, so `jax.jit` sees few shapes.
 
-    The bucket is the least of `buckets`, by default the powers of two, that leaves each filler a
-    row, so that no mean is NaN. The result has `items` items, by default one more than `x`. Drop
-    the fillers from per-item results, as in `pooled[: len(x)]`. They share the added rows evenly:
-    attention costs the square of a length, so give it many short ones.
+    Each filler gets at least one row, so that no mean is NaN. Drop the fillers from per-item
+    results, as in `pooled[: len(x)]`.
 
+    Parameters
+    ----------
+    x : (B, L*, ...)
+        An array with one ragged axis.
+    buckets
+        The row totals to choose among, by default the powers of two. The least that fits is taken.
+    items
+        The result's batch size, by default B + 1. Fillers share the added rows evenly. Attention
+        costs the square of a length, so give it many short ones.
+    fill
+        The value of the fillers' elements.
+
+    Returns
+    -------
+    RaggedArray
+        (items, L*, ...): a copy of the items of `x`, and then the fillers.
+
+    Examples
+    --------
     >>> ragged.interop.pad_to_bucket(ragged.array([[1, 2, 3], [4, 5]])).tolist()
     [[1, 2, 3], [4, 5], [0, 0, 0]]
     """

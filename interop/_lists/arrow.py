@@ -16,16 +16,28 @@ from ragged.interop._lists.export import Lists, as_nested_lists
 def from_arrow(
     column: Any, *, fill: Any = None, copy: bool | None = None, ragged_axes: RaggedAxes = None
 ) -> RaggedArray:
-    """An Arrow column of lists as an array on the CPU, around the same values where possible.
+    """An Arrow column of lists as a ragged array, around the same values where possible.
 
-    `column` is of pyarrow, Polars or pandas, or anything with the Arrow PyCapsule protocol. A
-    null raises unless `fill` is given: then null numbers become `fill`, and null lists empty.
-    `fill=[]` accepts only null lists. The result is read-only unless `copy=True`; `copy=False`
-    raises if the values must be copied.
+    Parameters
+    ----------
+    column
+        A column of pyarrow, Polars or pandas, or anything with the Arrow PyCapsule protocol.
+    fill
+        Without it a null raises. With it, null numbers become `fill` and null lists empty.
+        `fill=[]` accepts only null lists.
+    copy : True, False or None
+        The result is read-only unless this is True. False raises if the values must be copied.
+    ragged_axes
+        All the axes that are ragged; by default the type decides. With 1, lists of lists of D
+        numbers give (B, L*, D).
 
-    The column's type says which axes are ragged, unless `ragged_axes` names them all: with 1,
-    lists of lists of D numbers give (B, L*, D).
+    Returns
+    -------
+    RaggedArray
+        (B, L*, ...) on the CPU, with an item for each row.
 
+    Examples
+    --------
     >>> import pyarrow as pa
     >>> ragged.interop.from_arrow(pa.array([[1, 2], None, [None, 4]]), fill=0).tolist()
     [[1, 2], [], [0, 4]]
@@ -35,12 +47,26 @@ def from_arrow(
 
 
 def to_arrow(x: Any, *, copy: bool | None = None, tensors: bool = False) -> Any:
-    """A pyarrow array with a row for each item, around the same values where possible.
+    """An array as an Arrow column, around the same values where possible.
 
-    Ragged axes become large lists and regular axes fixed-size lists; bfloat16 becomes float32.
-    `copy=True` never shares the values, and `copy=False` raises if they must be copied.
-    With `tensors=True` each item is a `variable_shape_tensor`, so images keep their shape.
+    Ragged axes become large lists and regular axes fixed-size lists. bfloat16 becomes float32.
 
+    Parameters
+    ----------
+    x
+        A ragged or dense array of any library.
+    copy : True, False or None
+        None shares the values where it can. False raises where it cannot, and True never shares.
+    tensors
+        Make each item a `variable_shape_tensor` instead, so that images keep their shape.
+
+    Returns
+    -------
+    pyarrow.Array
+        On the host, with a row for each item.
+
+    Examples
+    --------
     >>> column = ragged.interop.to_arrow(ragged.from_lengths(np.ones((3, 2), "int8"), [1, 2]))
     >>> print(column.type)
     large_list<item: fixed_size_list<item: int8>[2]>
@@ -55,9 +81,8 @@ def to_arrow(x: Any, *, copy: bool | None = None, tensors: bool = False) -> Any:
     sizes = pa.FixedSizeListArray.from_arrays(pa.array(shapes.ravel(), pa.int32()), len(order))
     kind = tensor_type(pa, data.type, len(order), as_parameters(uniform, order))
     fields = [pa.ListArray.from_arrays(offsets, data), sizes]
-    return pa.ExtensionArray.from_storage(
-        kind, pa.StructArray.from_arrays(fields, ["data", "shape"])
-    )
+    storage = pa.StructArray.from_arrays(fields, ["data", "shape"])
+    return pa.ExtensionArray.from_storage(kind, storage)
 
 
 def _lists(pa: Any, x: Any, copy: bool | None) -> Any:

@@ -208,9 +208,8 @@ def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
     def cast_all(a: Any) -> Any:
         return internals.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
 
-    return cast_all(args), {
-        key: a if key in declared.uncast else cast_all(a) for key, a in options.items()
-    }
+    options = {key: a if key in declared.uncast else cast_all(a) for key, a in options.items()}
+    return cast_all(args), options
 
 
 def _flatten(x: RaggedArray) -> tuple[list[Any], Any]:

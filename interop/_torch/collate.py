@@ -17,14 +17,29 @@ _DICT, _TUPLE = "a dict", "a tuple"
 
 
 def collate(samples: Iterable[Any], *, ragged_axes: Any = 1) -> Any:
-    """A `collate_fn` that pads nothing. Tuples, named tuples and dicts are joined field by field.
+    """A `collate_fn` for torch's DataLoader that pads nothing.
 
-    Tensors, arrays and lists of numbers become a RaggedArray of torch values, and scalars a dense
-    tensor. Text, and lists of it, stay in a list.
+    Parameters
+    ----------
+    samples
+        Tensors, arrays, lists of numbers, scalars or text; or tuples, named tuples and dicts of
+        those, which are joined field by field.
+    ragged_axes
+        The axes of the batch that are ragged, even if their lengths happen to be equal. `()` stacks
+        the samples densely. A dict gives them for some fields, by name or by position, as in
+        `partial(collate, ragged_axes={"image": (1, 2), "one_hot": ()})`.
 
-    Just the `ragged_axes` of a batch are ragged, even if its lengths happen to be equal; `()`
-    stacks the samples densely. A dict gives those of some fields, by name or by position:
-    `partial(collate, ragged_axes={"image": (1, 2), "one_hot": ()})`.
+    Returns
+    -------
+    batch
+        Of the structure of a sample. Sequences become a RaggedArray (B, L*, ...) of torch values,
+        and scalars a tensor (B,). Text, and lists of it, stay in a list.
+
+    Examples
+    --------
+    >>> ids, labels = ragged.interop.collate([([5, 6, 7], 0), ([8], 1)])
+    >>> ids.tolist(), labels
+    ([[5, 6, 7], [8]], tensor([0, 1]))
     """
     samples = list(samples)
     if not samples:
@@ -129,7 +144,7 @@ def _packed(parts: list[Any], axes: Any) -> Any:
 
 
 def _stacked(parts: list[Any]) -> Any:
-    parts = list(map(_as_array, parts))
+    parts = [a if hasattr(a, "__dlpack__") else as_dense(a, "a sample", "cpu") for a in parts]
     for number, part in enumerate(parts):
         if part.shape != parts[0].shape:
             raise ValueError(
@@ -137,10 +152,6 @@ def _stacked(parts: list[Any]) -> Any:
                 f"and item 0 has {tuple(parts[0].shape)}"
             )
     return ragged.stack(_of_one_library(parts))
-
-
-def _as_array(part: Any) -> Any:
-    return part if hasattr(part, "__dlpack__") else as_dense(part, "a sample", "cpu")
 
 
 def _of_one_library(parts: list[Any]) -> list[Any]:

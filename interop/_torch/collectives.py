@@ -5,7 +5,7 @@ waiting for the others.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 
@@ -20,21 +20,76 @@ from ragged.interop._bridge.hand_off import to_cupy, to_numpy, to_torch
 
 
 def all_gather(x: RaggedArray, *, group: Any = None) -> RaggedArray:
-    """Every rank's items, in the order of the ranks. Their batch sizes and lengths may differ.
+    """Every rank's items, in the order of the ranks.
 
     The gradient of a rank's items is the sum of those that all ranks find for them.
+
+    Parameters
+    ----------
+    x : (B, L*, ...)
+        This rank's items. Only the batch size and the lengths may differ among the ranks.
+    group
+        A process group of `torch.distributed`, by default that of all ranks.
+
+    Returns
+    -------
+    RaggedArray
+        (N, L*, ...), for the N items of all ranks, in the library and on the device of `x`.
+
+    Examples
+    --------
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    >>> ragged.interop.all_gather(ragged.array([[1, 2], [3]])).tolist()
+    [[1, 2], [3]]
+    >>> dist.destroy_process_group()
     """
     return _exchange(x, lambda ranks: [x] * ranks, group)[0]
 
 
+@overload
+def all_to_all(
+    x: RaggedArray, parts: Sequence[Any], *, group: Any = None, return_counts: Literal[False] = ...
+) -> RaggedArray: ...
+@overload
+def all_to_all(
+    x: RaggedArray, parts: Sequence[Any], *, group: Any = None, return_counts: Literal[True]
+) -> tuple[RaggedArray, list[int]]: ...
+@overload
+def all_to_all(x: RaggedArray, parts: Any, *, group: Any = None, return_counts: bool) -> Any: ...
 def all_to_all(
     x: RaggedArray, parts: Sequence[Any], *, group: Any = None, return_counts: bool = False
 ) -> Any:
-    """The items that all ranks send to this one, in the order of the ranks.
+    """Send each rank some items, and receive those that all ranks send to this one.
 
-    `parts` says what each rank gets: its items' indices, as `balanced_split` gives them, or the
-    number of its items, which are then consecutive. `return_counts` also returns how many items
-    came from each rank; those, as `parts`, send results back.
+    Parameters
+    ----------
+    x : (B, L*, ...)
+        This rank's items. Only the batch size and the lengths may differ among the ranks.
+    parts
+        What each rank gets: the indices of its items, as `balanced_split` gives them; or the number
+        of its items, which are then consecutive.
+    group
+        A process group of `torch.distributed`, by default that of all ranks.
+    return_counts
+        Whether to return `counts` too.
+
+    Returns
+    -------
+    received : (N, L*, ...)
+        The items, in the order of the ranks that sent them.
+    counts : list of int
+        How many came from each rank. Pass them as `parts` to send results back.
+
+    Examples
+    --------
+    >>> import torch.distributed as dist
+    >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    >>> x = ragged.array([[1, 2], [3], [4]])
+    >>> received, counts = ragged.interop.all_to_all(x, [[2, 0]], return_counts=True)
+    >>> received.tolist(), counts
+    ([[4], [1, 2]], [2])
+    >>> dist.destroy_process_group()
     """
 
     def cut(ranks: int) -> list[RaggedArray]:

@@ -1,7 +1,7 @@
 """To and from torch's nested tensors."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +13,29 @@ from ragged._numpy.creation.from_items import as_axes
 from ragged.interop._bridge.crossing import ragged_axes as axes_of
 from ragged.interop._bridge.hand_off import to_torch
 
+if TYPE_CHECKING:
+    from torch import Tensor
 
-def to_nested(x: RaggedArray) -> Any:
+
+def to_nested(x: RaggedArray) -> "Tensor":
     """A nested tensor of the same items, through which gradients flow.
 
-    One ragged axis gives the jagged layout, with no copy; arrays that share a `Dim` give tensors
-    that combine. Several, as in images, give a copy in the strided layout.
+    Parameters
+    ----------
+    x
+        A ragged array of any library, whose items are dense.
+
+    Returns
+    -------
+    torch.Tensor
+        With one ragged axis it has the jagged layout and is no copy, and arrays that share a `Dim`
+        give tensors that combine. With several, as in images, it is a copy in the strided layout.
+
+    Examples
+    --------
+    >>> nested = ragged.interop.to_nested(ragged.array([[1, 2], [3]]))
+    >>> nested.layout, nested.offsets()
+    (torch.jagged, tensor([0, 2, 3]))
     """
     import torch
 
@@ -50,10 +67,27 @@ def to_nested(x: RaggedArray) -> Any:
 
 
 def from_nested(tensor: Any, *, ragged_axes: int | Iterable[int] | None = None) -> RaggedArray:
-    """The items of a nested tensor, as an array of torch values through which gradients flow.
+    """The items of a nested tensor as a ragged array, through which gradients flow.
 
-    The jagged layout is not copied unless it has holes. The strided one is, and as in
-    `ragged.array` its axis 1 and any that vary are ragged, unless `ragged_axes` names them all.
+    Parameters
+    ----------
+    tensor
+        A nested tensor. The jagged layout is not copied unless it has holes. The strided one is.
+    ragged_axes
+        All the axes that are ragged. By default that is the jagged axis; or, for the strided
+        layout, axis 1 and any other that varies, as in `ragged.array`.
+
+    Returns
+    -------
+    RaggedArray
+        Of torch values, with the axes of `tensor`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> nested = torch.nested.nested_tensor_from_jagged(torch.arange(3), torch.tensor([0, 2, 3]))
+    >>> ragged.interop.from_nested(nested).tolist()
+    [[0, 1], [2]]
     """
     import torch
 

@@ -12,13 +12,28 @@ from ragged.kernels.interface import Array
 
 
 class BatchSampler:
-    """A `batch_sampler` whose batches have at most `max_rows` rows, and are never empty.
+    """A DataLoader's `batch_sampler` that fills each batch up to a number of rows.
 
-    `lengths` and `cost` are as in `balanced_split`, and each step's items are shared as it shares
-    them. Every rank takes the same number of steps, which may differ from epoch to epoch. The
-    order follows from `seed` and the epoch. `rank` and `world_size` default to those of
-    `torch.distributed`, if it is running.
+    No batch is empty. The ranks share each step's items as in `balanced_split`. All take the same
+    number of steps, which may differ from epoch to epoch.
 
+    Parameters
+    ----------
+    lengths
+        The rows of each item of the dataset; or a ragged array, or a `Dim`.
+    max_rows
+        The most rows in one rank's batch. A longer item raises ValueError.
+    cost : "rows" or "attention"
+        What to balance among the ranks: the items' rows, or their squares.
+    shuffle
+        Whether each epoch takes the items in a random order.
+    seed
+        With the epoch, it decides that order. Give all ranks the same one.
+    rank, world_size
+        Give both or neither. By default they are those of `torch.distributed`, if it is running.
+
+    Examples
+    --------
     >>> list(ragged.interop.BatchSampler([3, 4, 1, 5, 2], 8, shuffle=False))
     [[0, 1, 2], [3, 4]]
     """
@@ -45,7 +60,21 @@ class BatchSampler:
         self._batches: list[list[int]] | None = None
 
     def set_epoch(self, epoch: int) -> None:
-        """Call it on every rank before each epoch, or all epochs have one order."""
+        """Choose the next pass's order. Call it on every rank, or all epochs have one order.
+
+        Parameters
+        ----------
+        epoch
+            The number of the epoch, from 0.
+
+        Examples
+        --------
+        >>> sampler = ragged.interop.BatchSampler([1] * 20, 5)
+        >>> first = list(sampler)
+        >>> sampler.set_epoch(1)
+        >>> list(sampler) == first
+        False
+        """
         self._epoch, self._batches = as_int(epoch, "epoch", 0), None
 
     def __iter__(self) -> Iterator[list[int]]:

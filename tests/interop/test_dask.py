@@ -4,6 +4,7 @@ import importlib
 import os
 import shutil
 import signal
+from inspect import signature
 
 import numpy as np
 import pytest
@@ -76,6 +77,22 @@ def test_reductions_match_those_of_one_array(client, op):
         assert found.dtype == getattr(ragged, op)(x, axis).dtype
         whole = x.values.astype(np.float64)
         assert_close(found, getattr(ragged, op)(whole, axis and 0, **options))
+
+
+@pytest.mark.parametrize("op", REDUCTIONS)
+def test_a_reduction_has_the_options_of_its_function(client, op):
+    def parameters(function):
+        return [(p.name, p.kind, p.default) for p in signature(function).parameters.values()][1:]
+
+    function, x = getattr(ragged, op), corpus()
+    assert parameters(getattr(rd.Collection, op)) == parameters(function)
+    method = getattr(rd.from_array(x, 2, client=client), op)
+    options = {"dtype": np.float64, "ddof": 1, "keepdims": True, "empty": 0}
+    options = {name: a for name, a in options.items() if name in signature(function).parameters}
+    assert_same_bits(method(1, **options).compute(), function(x, 1, **options))
+    for name in () if op.startswith("arg") else options.keys() - {"ddof"}:
+        with pytest.raises(TypeError, match=f"over all partitions takes no .*{name}"):
+            method(**{name: options[name]})
 
 
 def test_whole_reductions_of_large_means_integers_and_nothing(client):

@@ -10,6 +10,7 @@ import doctest
 import importlib
 import re
 import string
+import sys
 import textwrap
 from pathlib import Path
 
@@ -111,6 +112,7 @@ def small_cluster():
 def text(path, tmp_path, monkeypatch, on_the_cpu):
     """That of `path`, in an empty folder and with what its examples take for granted."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
     text = path.read_text(encoding="utf-8")
     if "checkpoint.load(" in text:
         save_tiny_models()
