@@ -27,7 +27,7 @@ class Framework(contextlib.ExitStack):
     def fails(self, message):
         """For a check in a graph. On a real GPU it would end the process's use of the device."""
         if self.device != "cpu" and not self.is_pretended:
-            pytest.skip("test_on_a_gpu.py fails assertions in processes of their own")
+            pytest.skip("bridge/test_on_a_gpu.py fails assertions in processes of their own")
         return pytest.raises(Exception, match=message)
 
     @contextlib.contextmanager

@@ -80,7 +80,7 @@ def test_every_step_runs_in_order_and_no_time_is_given(tmp_path):
     tests = [
         "tests/core/test_dim.py::test_equal_by_value",
         "tests/autodiff/test_refusals.py::test_writes_and_escapes[cuda-<lambda>0-dense]",
-        "tests/interop/test_buckets.py::test_items_stay_and_fillers_share_the_rest[cuda-0]",
+        "tests/interop/jax/test_buckets.py::test_items_stay_and_fillers_share_the_rest[cuda-0]",
     ]
     wanted = f"::|^(?!.*({REPEATS}))"
     check = Check(tmp_path, "--workers=1", "-k", wanted, *(f"--tests={name}" for name in tests))

@@ -11,7 +11,7 @@ import pytest
 
 import ragged
 from tests import gpusim
-from tests.interop.lists import datasets_imported, write_array_2d
+from tests.interop.lists.support import datasets_imported, write_array_2d
 from tests.kernels.cpu import child
 from tests.support import ALL_DTYPES, REDUCTIONS, assert_close, assert_same_bits, random_array
 from tests.support.shapes import sample

@@ -1,53 +1,13 @@
-"""Writes to tensors, and the ways in which torch could lose a gradient."""
+"""A ragged array must not lose its gradient by crossing an `autograd.Function`."""
 
 import types
 
-import numpy as np
 import pytest
 
 import ragged
-from ragged import interop
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
-
-AUGMENTED = ["-=", "*=", "/=", "//=", "%=", "**=", "&=", "|=", "^=", "<<=", ">>="]
-
-
-# It rests on Dynamo's internals, so `make gpu-check` tries one with its own release of torch.
-@pytest.mark.parametrize("operator", [*AUGMENTED, pytest.param("+=", marks=pytest.mark.cuda)])
-def test_a_compiled_function_writes_to_its_callers_array(operator):
-    scope = {}
-    exec(f"def f(x, t):\n    y = x {operator[:-1]} t\n    x {operator} t\n    return y", scope)
-    dtype = np.int64 if operator[0] in "&|^<>" else np.float64
-    plain, column = ragged.array([[5, 6], [7]], dtype), np.array([[2], [3]], dtype)
-    x = interop.to_torch(plain, copy=True)
-    torch._dynamo.reset()
-    found = torch.compile(scope["f"], fullgraph=True, backend="aot_eager")(x, torch.tensor(column))
-    expected = scope["f"](plain, column)
-    assert found.tolist() == x.tolist() == plain.tolist() == expected.tolist()
-
-
-@pytest.mark.parametrize("compiles", [False, True])
-def test_an_operand_that_overlaps_the_target_is_read_first(with_torch, compiles):
-    def centre(x, square):
-        x -= x[..., :1]
-        square += square.mT
-
-    arrays = ragged.array([[[1, 2, 3]]]), ragged.from_lengths(np.arange(9).reshape(1, 3, 3), [1])
-    x, square = map(with_torch.put, arrays)
-    (with_torch.compile(centre) if compiles else centre)(x, square)
-    assert x.tolist() == [[[0, 1, 2]]]
-    assert square.tolist() == [[[[0, 4, 8], [4, 8, 12], [8, 12, 16]]]]
-
-
-@pytest.mark.parametrize("call", [ragged.sum, ragged.prod, ragged.cumsum, ragged.cumprod])
-def test_sums_of_unsigned_tensors_are_int64(with_torch, call):
-    x = with_torch.put(plain := ragged.from_lengths(np.array([200, 100, 3], "u1"), [2, 1]))
-    for axis in (1, 0, None):
-        found, expected = call(x, axis) - 301, call(plain, axis).astype(np.int64) - 301
-        assert found.dtype == torch.int64 and found.tolist() == expected.tolist()
-    assert call(x, 1, dtype=torch.uint64).dtype == torch.uint64
 
 
 class Double(torch.autograd.Function):

@@ -6,7 +6,7 @@ import pytest
 
 from ragged import Dim
 from ragged.interop import from_awkward
-from tests.interop.lists import assert_imports, random_rows, random_sizes
+from tests.interop.lists.support import assert_imports, random_rows, random_sizes
 
 ak = pytest.importorskip("awkward")
 contents, Index = ak.contents, ak.index.Index

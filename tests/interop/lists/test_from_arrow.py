@@ -7,7 +7,7 @@ import pytest
 import ragged
 from ragged import Dim
 from ragged.interop import from_arrow, to_arrow
-from tests.interop.lists import assert_imports, random_rows, random_sizes
+from tests.interop.lists.support import assert_imports, random_rows, random_sizes
 from tests.support import address
 
 pa = pytest.importorskip("pyarrow")

@@ -13,7 +13,7 @@ def test_collectives_and_data_parallel_training_on_two_processes(tmp_path):
         "OMP_NUM_THREADS": 1,
     }
     ranks = [
-        child.start("-m", "tests.interop.on_two_ranks", tmp_path, rank, **variables)
+        child.start("-m", "tests.interop.torch.on_two_ranks", tmp_path, rank, **variables)
         for rank in "01"
     ]
     try:

@@ -1,4 +1,4 @@
-"""What each of two processes checks: python -m tests.interop.on_two_ranks FOLDER RANK"""
+"""What each of two processes checks: python -m tests.interop.torch.on_two_ranks FOLDER RANK"""
 
 import datetime
 import itertools

@@ -6,7 +6,12 @@ import pytest
 import ragged
 from ragged import Dim
 from ragged.interop import collate, from_arrow, from_awkward
-from tests.interop.lists import assert_imports, datasets_imported, random_rows, write_array_2d
+from tests.interop.lists.support import (
+    assert_imports,
+    datasets_imported,
+    random_rows,
+    write_array_2d,
+)
 from tests.kernels.cpu import child
 from tests.support import put
 

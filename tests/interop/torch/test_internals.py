@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2].resolve()
+ROOT = Path(__file__).parents[3].resolve()
 INTERNALS = ROOT / "interop" / "_torch" / "internals.py"
 SOURCES = {p.resolve() for top in ("ragged", "interop") for p in (ROOT / top).rglob("*.py")}
 PRIVATE_PATH = re.compile(r"torch(\.\w+)*\.(_[^_]|experimental\b)")
