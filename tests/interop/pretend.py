@@ -60,8 +60,8 @@ def torch_on_a_gpu(monkeypatch):
 
     def export(tensor, **options):
         storage, size = tensor.untyped_storage(), tensor.element_size()
-        memory = cupy.cuda.UnownedMemory(pointer(storage).ptr, storage.nbytes(), tensor, 0)
-        start = cupy.cuda.MemoryPointer(memory, tensor.storage_offset() * size)
+        borrowed = cupy.cuda.UnownedMemory(pointer(storage).ptr, storage.nbytes(), tensor, 0)
+        start = cupy.cuda.MemoryPointer(borrowed, tensor.storage_offset() * size)
         dtype, strides = memory.numpy_dtype(tensor.dtype), np.multiply(tensor.stride(), size)
         a = cupy.ndarray(tuple(tensor.shape), dtype, start, tuple(strides.tolist()))
         return a.__dlpack__(**options)
