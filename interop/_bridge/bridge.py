@@ -92,11 +92,11 @@ class Bridge(Trace):
         """Whether it stands for values to come, as under a compiler."""
 
     @abstractmethod
-    def is_followed(self, link: Any) -> bool:
+    def is_followed(self, link: Any, /) -> bool:
         """Whether the framework may be taking a derivative through its array."""
 
     @abstractmethod
-    def view(self, a: Any) -> Array:
+    def view(self, a: Any, /) -> Array:
         """Its memory as a NumPy or CuPy array."""
 
     @abstractmethod

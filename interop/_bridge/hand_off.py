@@ -15,7 +15,7 @@ from ragged.interop._bridge.arguments import allow_copy, as_copy_choice, optiona
 from ragged.interop._bridge.crossing import wrap_like
 from ragged.kernels.interface import Array
 
-RaggedOrDense = TypeVar("RaggedOrDense", RaggedArray, Any)  # Dense arrays change their type.
+RaggedOrDense = TypeVar("RaggedOrDense", Any, RaggedArray)  # A dense array changes its type.
 
 
 def to_numpy(x: RaggedOrDense, *, copy: bool | None = None) -> RaggedOrDense:
@@ -127,11 +127,11 @@ def plain_values(x: Any) -> Array:
     return unwrap(as_plain(x), "x", None if is_array(x) or bridge_of(x) else "cpu")[1]
 
 
-def _like(x: Any, values: Any) -> Any:
+def _like(x: RaggedOrDense, values: Any) -> RaggedOrDense:
     return x.with_values(values) if isinstance(x, RaggedArray) else values
 
 
-def _to_plain(x: Any, copy: bool | None, on_gpu: bool) -> Any:
+def _to_plain(x: RaggedOrDense, copy: bool | None, on_gpu: bool) -> RaggedOrDense:
     values = plain_values(plain := as_plain(x))
     if is_cupy(values) != on_gpu:
         allow_copy(copy, f"they are on {device_of(values)}")
@@ -150,14 +150,15 @@ def _bridge_named(name: str) -> Any:
     return importlib.import_module(f"ragged.interop._{name}.bridge").BRIDGE
 
 
-def _to_framework(x: Any, copy: bool | None, name: str) -> Any:
+def _to_framework(x: RaggedOrDense, copy: bool | None, name: str) -> RaggedOrDense:
     bridge = _bridge_named(name)
     if bridge.owns(values := values_of(x)):
         return _like(x, bridge.operand(bridge.traced(values).copy())) if copy else x
-    if not isinstance(x := as_plain(x), RaggedArray):
-        return bridge.adopt(plain_values(x), copy)
-    bridge.mark_rows_dynamic(adopted := bridge.adopt(plain_values(x), copy))
-    return wrap_like(bridge, x, adopted)
+    adopted = bridge.adopt(plain_values(plain := as_plain(x)), copy)
+    if isinstance(x, RaggedArray):
+        bridge.mark_rows_dynamic(adopted)
+        return wrap_like(bridge, plain, adopted)
+    return adopted
 
 
 def cu_seqlens(x: RaggedArray) -> tuple[Any, int]:

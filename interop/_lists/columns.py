@@ -43,12 +43,12 @@ def import_lists(column: Any, fill: Any, copy: Any, ragged_axes: Any, needs: str
                 "the rows are numbers, not lists; group them with ragged.from_lengths or "
                 "ragged.from_segment_ids"
             )
-        x: RaggedArray = from_dense(dense if dense.ndim > 1 else dense.reshape(0, 0))
-        found = rearranged(found, x, request.copy, OUT_OF_ORDER)
+        lists = from_dense(dense if dense.ndim > 1 else dense.reshape(0, 0))
+        found = rearranged(found, lists, request.copy, OUT_OF_ORDER)
     if ragged_axes is not None:
-        x = with_ragged_axes(found.array, as_axes(ragged_axes))
-        found = rearranged(found, x, request.copy, "ragged_axes changes their order")
-    x = found.array
+        lists = with_ragged_axes(found.array, as_axes(ragged_axes))
+        found = rearranged(found, lists, request.copy, "ragged_axes changes their order")
+    x: RaggedArray = found.array
     if not copy:  # A copy is read-only too, or a write would work for some columns only.
         return x._around(read_only(x._values.view()))
     return x if found.is_copy and x._values.flags.writeable else x.copy()
