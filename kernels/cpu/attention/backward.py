@@ -2,86 +2,93 @@
 
 Every block of scores adds to the gradients of both its queries and its keys, so two threads must
 not be at the same rows of either. The unit of work is therefore one key head of one item, with all
-the query heads that read it.
+the query heads that read it (its GQA group).
 
-A long item is shared all the same. Its queries and its keys are cut into spans, which are dealt
-out in turn to a few *strands*. In turn t, the queries of strand s meet the keys of strand s + t, so
-no two strands touch the same rows. Each turn is one launch. Spans and strands follow from the
-item's lengths alone, and so does the order of every sum.
+A long item is still shared among threads. Its queries and its keys are cut into spans, which are
+dealt out round-robin to a few *strands*. In turn t, the queries of strand s meet the keys of strand
+s + t, so no two strands touch the same rows. Each turn is one launch. Spans and strands depend on
+the item's lengths alone, and so does the order of every sum.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ...host_memory import allocate
-from ...interface import Array, AttentionParams, PerPair, Scoring
-from ..common.codegen import Memory, Pointer
-from ..common.compiler import Indices, Kernel, helper, memory_of
+from ...interface import Array, AttentionParams, PerPair
+from ..common.codegen import Pointer
+from ..common.compiler import Kernel, helper, memories_of
 from ..common.launch import launch, share
 from ..common.target import LANES
 from ..common.tiles import whole_panels
 from ..common.vectors import load_upto, store_upto
 from .batch import (
     UNBOUNDED,
+    Batch,
+    Item,
     Place,
     as_heads,
+    batch_of,
     clear_rows,
     following,
-    item_band,
     item_cost,
+    item_of,
     own_items,
     own_units,
-    reach,
-)  # fmt: skip
+)
 from .block import Band, keys_seen, shifted
-from .forward import attention, band_remainders
+from .forward import attention
 from .gradients import Operands, Workspace, differentiate, lay_out, workspace_size
 from .pair import QUERY_BLOCK, queries_seeing
-from .prefetch import Lookahead, new_lookahead
-from .scoring import Item, Rules, rules_of, scored_item
+from .prefetch import Prefetcher, new_prefetcher
+from .remainders import remainders_of
+from .scoring import ScoreMods, mods_of
 
 SPAN = 3 * QUERY_BLOCK
 MOST_STRANDS = 16
+
+
+class Params(NamedTuple):
+    operands: Operands
+    batch: Batch
+    mods: ScoreMods | None
 
 
 def attention_backward(
     params: AttentionParams, out: Array, lse: Array, d_out: Array, d_lse: Array | None, d_q: Array,
     d_k: Array, d_v: Array, d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
-    q, k, v, q_offsets, k_offsets, _, scale, left, right, top_left, scoring, *_ = params
-    left, right = reach(left), reach(right)
-    if d_bias is not None and (not d_bias.by_query or min(left, right) < UNBOUNDED):
+    q, k, v, scoring, batch = params.q, params.k, params.v, params.scoring, batch_of(params)
+    if d_bias is not None and (not d_bias.by_query or min(batch.left, batch.right) < UNBOUNDED):
         d_bias.values.fill(0)  # The kernel adds to sums, and skips what is outside the band.
     if lse.size == 0:
         d_k[...] = d_v[...] = 0
         return
-    items, heads, depth, value_depth = len(q_offsets) - 1, q.shape[1], q.shape[2], v.shape[2]
-    has_rules = scoring is not None or d_bias is not None
-    rules = rules_of(scoring or Scoring(), lse, d_bias) if has_rules else None
-    memory = memory_of(q.dtype)
-    plain = Memory(memory.computed, memory.computed)
+    heads, dim, value_dim = q.shape[1], q.shape[2], v.shape[2]
+    mods = None if scoring is None and d_bias is None else mods_of(scoring, lse, d_bias)
+    memory, plain = memories_of(q.dtype)
     if memory != plain and scoring is not None and scoring.threshold:
-        # Dropout scales up the rounding of `out`, which each query's center would inherit.
+        # Dropout scales up the rounding of `out`, which each query's delta would inherit.
         wide = [a.astype(lse.dtype, order="C") for a in (q, k, v)]
         exact = np.empty(out.shape, lse.dtype)
         attention(params._replace(q=wide[0], k=wide[1], v=wide[2]), exact, np.empty_like(lse))
         with np.errstate(all="ignore"):
             error = np.einsum("rhf,rhf->rh", d_out.astype(lse.dtype), out.astype(lse.dtype) - exact)
             d_lse = np.ascontiguousarray(error if d_lse is None else d_lse + error)
-    remainders = band_remainders(params, lse)
-    kernel = _backward.variant(*[memory] * 5, *[plain] * 6, has_rules, plain)
+    remainders = remainders_of(lse, attention, params)
+    kernel = _backward.variant(*[memory] * 5, *[plain] * 6, mods is not None, plain)
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v
     sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]
     by_query = lse, remainders, lse if d_lse is None else d_lse, d_lse is not None
-    operands = Operands._make([*as_heads(q, k, v, out, d_out, *sums), *by_query, scale])
-    costs = np.empty(items + 1, np.int64)
+    operands = (*as_heads(q, k, v, out, d_out, *sums), *by_query, params.scale)
     turn, turns = 0, 1
     while turn < turns:
-        turns = _estimate.variant()(q_offsets, k_offsets, items, left + right + 1, turn, costs)
+        turns = _costs_of_turn.variant()(batch, turn)
         launch(
-            kernel, int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 8,
-            operands, q_offsets, k_offsets, costs, items, left, right, top_left, turn, rules,
-            scratch=workspace_size(depth, value_depth) * lse.itemsize,
+            kernel, int(batch.costs[-1]) * heads * (dim + value_dim) * lse.itemsize // 8,
+            Params._make((operands, batch, mods)), turn,
+            scratch=workspace_size(dim, value_dim) * lse.itemsize,
         )  # fmt: skip
         turn += 1
     if memory != plain:
@@ -95,13 +102,12 @@ def _strands(queries: int, keys: int) -> int:
 
 
 @Kernel
-def _estimate(
-    q_offsets: Indices, k_offsets: Indices, items: int, window: int, turn: int, costs: Indices
-) -> int:
-    """Total up the items' costs in this turn, and return the number of turns."""
+def _costs_of_turn(batch: Batch, turn: int) -> int:
+    """Fill `batch.costs` for this turn, and return the number of turns."""
+    costs, window = batch.costs, batch.left + batch.right + 1
     costs[0], turns = 0, 1
-    for item in range(items):
-        queries, keys = q_offsets[item + 1] - q_offsets[item], k_offsets[item + 1] - k_offsets[item]
+    for item in range(batch.items):
+        queries, keys = batch.q_offsets[item + 1] - batch.q_offsets[item], batch.k_lengths[item]
         strands = _strands(queries, keys)
         cost = item_cost(queries, keys, window) // strands if turn < strands else 0
         costs[item + 1], turns = costs[item] + cost, max(turns, strands)
@@ -117,11 +123,9 @@ def _round(source: Pointer, target: Pointer, size: int, part: int, parts: int) -
 
 
 @helper
-def _clear(
-    a: Operands, row: int, queries: int, key_row: int, kv_head: int, band: Band,
-    strand: int, strands: int, span: int,
-) -> None:  # fmt: skip
+def _clear(a: Operands, item: Item, kv_head: int, strand: int, strands: int, span: int) -> None:
     """Give zeros to the rows of a strand. A lone one skips those that `_meet` will write."""
+    row, queries, key_row, band = item.row, item.queries, item.key_row, item.band
     group = a.q.heads // a.k.heads
     sighted = queries_seeing(band, queries) if strands == 1 else (0, 0)
     seen = keys_seen(band, sighted[0], sighted[1]) if sighted[0] < sighted[1] else (0, 0)
@@ -141,7 +145,7 @@ def _clear(
 @helper
 def _meet(
     a: Operands, row: int, rows: int, key_row: int, kv_head: int, band: Band, fresh: bool,
-    work: Workspace, ahead: Lookahead, item: Item | None,
+    work: Workspace, ahead: Prefetcher, mods: ScoreMods | None, item: Item,
 ) -> None:  # fmt: skip
     """Add what some rows of queries and keys give each other. If `fresh`, write it instead."""
     group = a.q.heads // a.k.heads
@@ -159,37 +163,34 @@ def _meet(
             )
             differentiate(
                 a, Place(row + query, head, key_row, kv_head), queries, local, not fresh,
-                added_keys, after, work, ahead, item,
+                added_keys, after, work, ahead, mods, item,
             )  # fmt: skip
             added_keys = max(added_keys, keys_seen(local, 0, queries)[1])
 
 
 @Kernel
-def _backward(
-    a: Operands, q_offsets: Indices, k_offsets: Indices, costs: Indices, items: int,
-    left: int, right: int, top_left: bool, turn: int, rules: Rules | None,
-    scratch: Pointer, part: int, parts: int,
-) -> int:  # fmt: skip
-    work, ahead = lay_out(scratch, a.q.depth, a.v.depth), new_lookahead()
-    first_item, item_stop = own_items(costs, items, part, parts)
-    for item in range(first_item, item_stop):
-        row, queries = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
-        key_row, keys = k_offsets[item], k_offsets[item + 1] - k_offsets[item]
-        band, strands = item_band(queries, keys, left, right, top_left), _strands(queries, keys)
-        scored = scored_item(rules, item, row, queries, key_row, keys, top_left)
+def _backward(params: Params, turn: int, scratch: Pointer, part: int, parts: int) -> int:
+    a, batch = params.operands, params.batch
+    work, ahead = lay_out(scratch, a.q.dim, a.v.dim), new_prefetcher()
+    first_item, item_stop = own_items(batch.costs, batch.items, part, parts)
+    for number in range(first_item, item_stop):
+        item = item_of(batch, number)
+        queries, band, keys = item.queries, item.band, item.band.keys
+        strands = _strands(queries, keys)
+        units = a.k.heads * strands
         span = SPAN if strands > 1 else max(queries, keys, 1)
-        first_unit, unit_stop = own_units(costs, items, item, a.k.heads * strands, part, parts)
+        first_unit, unit_stop = own_units(batch.costs, batch.items, number, units, part, parts)
         for unit in range(first_unit, unit_stop):
             kv_head, strand = unit // strands, unit % strands
             if turn == 0:
-                _clear(a, row, queries, key_row, kv_head, band, strand, strands, span)
+                _clear(a, item, kv_head, strand, strands, span)
             partner, cycle = (strand + turn) % strands * span, strands * span
             for query in range(strand * span, queries, cycle):
                 first_key, key_stop = keys_seen(band, query, query + span)
                 for key in range(first_key // cycle * cycle + partner, key_stop, cycle):
                     _meet(
-                        a, row + query, min(span, queries - query), key_row + key, kv_head,
-                        shifted(band, query, key, min(span, keys - key)),
-                        strands == 1, work, ahead, scored,
+                        a, item.row + query, min(span, queries - query), item.key_row + key,
+                        kv_head, shifted(band, query, key, min(span, keys - key)),
+                        strands == 1, work, ahead, params.mods, item,
                     )  # fmt: skip
     return 0

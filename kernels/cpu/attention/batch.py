@@ -1,10 +1,10 @@
-"""What the attention kernels share about a batch: arguments, bands, and each part's share."""
+"""What attention's kernels share about a batch: its layout, its items, and each part's share."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ...interface import Array
+from ...interface import Array, AttentionParams
 from ..common.compiler import Indices, Kernel, helper
 from ..common.launch import first_reaching, share
 from ..common.target import LANES
@@ -15,9 +15,30 @@ from .prefetch import Heads, locate
 UNBOUNDED = 1 << 60  # Wider than any item, and safe to add to.
 
 
-def reach(side: int) -> int:
-    """One side of a window, as a distance."""
-    return UNBOUNDED if side < 0 else min(side, UNBOUNDED)
+class Batch(NamedTuple):
+    """The layout and the band of `AttentionParams`, as kernels take them."""
+
+    q_offsets: Indices
+    k_offsets: Indices
+    k_lengths: Indices
+    costs: Indices
+    """The running total of the items' costs, from 0. Threads divide the work by it."""
+    items: int
+    left: int
+    right: int
+    top_left: bool
+
+
+def batch_of(params: AttentionParams) -> Batch:
+    """Its `costs` are unwritten. Paged keys are given virtual rows: see `paged.py`."""
+    _, _, _, q_offsets, k_offsets, k_lengths, _, left, right, top_left, _, table, page_size = params
+    items = len(k_lengths)
+    if table is not None:
+        k_offsets = np.arange(items, dtype=np.int64) * (table.shape[1] * page_size)
+    left = left if 0 <= left < UNBOUNDED else UNBOUNDED
+    right = right if 0 <= right < UNBOUNDED else UNBOUNDED
+    costs = np.empty(items + 1, np.int64)
+    return Batch._make((q_offsets, k_offsets, k_lengths, costs, items, left, right, top_left))
 
 
 def as_heads(*arrays: Array) -> list[Heads]:
@@ -27,10 +48,23 @@ def as_heads(*arrays: Array) -> list[Heads]:
     ]
 
 
+class Item(NamedTuple):
+    number: int
+    row: int
+    queries: int
+    key_row: int
+    position: int
+    """The key position of the first query."""
+    band: Band
+
+
 @helper
-def item_band(queries: int, keys: int, left: int, right: int, top_left: bool) -> Band:
-    position = 0 if top_left else keys - queries
-    return Band(position - left, position + right + 1, keys)
+def item_of(batch: Batch, number: int) -> Item:
+    row, keys = batch.q_offsets[number], batch.k_lengths[number]
+    queries = batch.q_offsets[number + 1] - row
+    position = 0 if batch.top_left else keys - queries
+    band = Band(position - batch.left, position + batch.right + 1, keys)
+    return Item(number, row, queries, batch.k_offsets[number], position, band)
 
 
 class Place(NamedTuple):
@@ -60,7 +94,7 @@ def following(
 def clear_rows(array: Heads, start: int, stop: int, head: int, heads: int) -> None:
     """Give zeros to some neighbouring heads of a contiguous array."""
     for row in range(start, stop):
-        target, size = locate(array, row, head), heads * array.depth
+        target, size = locate(array, row, head), heads * array.dim
         for column in range(0, size, LANES):
             store_upto(target + column, splat(0, target), size - column)
 
@@ -71,23 +105,16 @@ def item_cost(queries: int, keys: int, window: int) -> int:
     return (queries + 8) * (min(keys, window) + 16)
 
 
-def estimate(q_offsets: Array, k_lengths: Array, window: int) -> Array:
-    """The running total of the items' costs, from 0. An item without queries costs nothing."""
-    costs = np.empty(len(q_offsets), np.int64)
-    _total_costs.variant()(q_offsets, k_lengths, len(k_lengths), window, costs)
-    return costs
-
-
 @Kernel
-def _total_costs(
-    q_offsets: Indices, k_lengths: Indices, items: int, window: int, costs: Indices
-) -> int:
-    costs[0] = 0
-    for item in range(items):
-        queries = q_offsets[item + 1] - q_offsets[item]
-        cost = item_cost(queries, k_lengths[item], window) if queries else 0
-        costs[item + 1] = costs[item] + cost
-    return 0
+def total_costs(batch: Batch) -> int:
+    """Fill `batch.costs`, and return the cost of one head. An item without queries costs 0."""
+    batch.costs[0] = total = 0
+    for number in range(batch.items):
+        item = item_of(batch, number)
+        if item.queries:
+            total += item_cost(item.queries, item.band.keys, batch.left + batch.right + 1)
+        batch.costs[number + 1] = total
+    return total
 
 
 @helper

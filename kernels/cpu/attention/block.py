@@ -6,10 +6,11 @@ step across lanes, and the keys need no transposing.
 
 import math
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ..common.codegen import Pointer, Vector
-from ..common.compiler import helper
+from ..common.compiler import helper, optional
 from ..common.elementary import exp, log
 from ..common.staging import staged
 from ..common.target import LANES
@@ -19,8 +20,9 @@ from ..common.tiles import (
     PANEL_VECTORS,
     TALLEST_TILE,
     Matrix,
-    mix_tile,
     multiply_tile,
+    multiply_weights_tile,
+    pack,
     tile_count,
     tile_height,
 )
@@ -38,7 +40,7 @@ from ..common.vectors import (
     store_rows,
     where,
 )
-from .prefetch import Lookahead, fetch_next, set_pace
+from .prefetch import Heads, Prefetcher, fetch_next, locate, set_pace
 
 KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
@@ -79,14 +81,21 @@ def transposed(band: Band, queries: int) -> Band:
 
 
 @helper
+def pack_keys(source: Heads, row: int, head: int, keys: int, target: Pointer) -> Matrix:
+    """Copy one head of some keys or values to rows that are KEY_STRIDE apart."""
+    rows = locate(source, row, head)
+    return pack(rows, source.row_stride, keys, source.dim, False, target, KEY_STRIDE, PANEL)
+
+
+@helper
 def score(
-    keys: Matrix, query_panel: Pointer, queries: int, depth: int, band: Band,
-    scores: Pointer, stride: int, accumulate: bool, ahead: Lookahead,
+    keys: Matrix, query_panel: Pointer, queries: int, dim: int, band: Band,
+    scores: Pointer, stride: int, accumulate: bool, ahead: Prefetcher,
 ) -> None:  # fmt: skip
     """Multiply keys by queries, leaving out the vectors of queries that see none of a tile."""
     key, stop = keys_seen(band, 0, queries)
     set_pace(ahead, (stop - key) // PANEL_TILE)
-    run = SUM_BLOCK if depth > 2 * SUM_BLOCK else depth
+    run = SUM_BLOCK if dim > 2 * SUM_BLOCK else dim
     while key < stop:
         lane = max(key - band.high + 1, 0) & -LANES
         lane_stop = min(key + TALLEST_TILE - band.low, queries)
@@ -97,16 +106,16 @@ def score(
         while True:
             multiply_tile(
                 rows, vectors, keys.start + (key * keys.row_stride + done), keys.row_stride, 1,
-                query_panel + (done * PANEL + lane), PANEL, min(run, depth - done),
+                query_panel + (done * PANEL + lane), PANEL, min(run, dim - done),
                 scores + (key * stride + lane), stride, accumulate or done > 0,
             )  # fmt: skip
-            if (done := done + run) >= depth:
+            if (done := done + run) >= dim:
                 break
         key += rows
 
 
 @helper
-def hide(column: Pointer, stride: int, start: int, stop: int, lane: int, band: Band) -> None:
+def mask_band(column: Pointer, stride: int, start: int, stop: int, lane: int, band: Band) -> None:
     """Mask the scores of one vector of queries. Only keys near the band's edges need it."""
     # Or LLVM makes masked stores of these, which are slow on AMD's processors.
     target = opaque(column)
@@ -120,80 +129,107 @@ def hide(column: Pointer, stride: int, start: int, stop: int, lane: int, band: B
 
 @staged
 def _exponentiate(scores: Pointer, shift: Vector) -> Vector:
-    """Weigh four keys, and return their total. As one vector, their long chains are interleaved."""
+    """Take four keys as one vector, which hides the latency of exp. Return their sum."""
     weights = exp(load_rows(scores, PANEL) - four_times(shift))
     store_rows(scores, PANEL, weights)
     return narrow(operator.add, weights, LANES)
 
 
 @helper
-def weigh(
-    scores: Pointer, queries: int, band: Band, peaks: Pointer, totals: Pointer, factors: Pointer
+def online_softmax(
+    scores: Pointer, queries: int, band: Band, row_max: Pointer, row_sum: Pointer, rescale: Pointer
 ) -> None:
-    """Turn scores into weights, exp(score - peak), updating each query's running peak and total.
+    """Turn scores into weights, exp(score - row_max), and update `row_max` and `row_sum`.
 
-    `factors` gets what each query's earlier weights must be multiplied by to match the new peak.
+    `rescale` gets exp(old row_max - new row_max), by which the earlier accumulators must shrink.
     """
     for lane in range(0, queries, LANES):
         column = scores + lane
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
-        hide(column, PANEL, start, stop, lane, band)
+        mask_band(column, PANEL, start, stop, lane, band)
 
         # The loops below take four keys at a time, and may run into these.
         for key in range(stop, stop + 3):
             store(column + key * PANEL, splat(-math.inf, scores))
 
-        old_peak = load(peaks + lane)
-        peak = old_peak
+        old_max = load(row_max + lane)
+        new_max = old_max
         for key in range(start, stop, 4):
             row = column + key * PANEL
             pair = maximum(load(row), load(row + PANEL))
             other_pair = maximum(load(row + 2 * PANEL), load(row + 3 * PANEL))
-            peak = maximum(peak, maximum(pair, other_pair))
-        store(peaks + lane, peak)
+            new_max = maximum(new_max, maximum(pair, other_pair))
+        store(row_max + lane, new_max)
 
-        shift = where(peak == -math.inf, 0, peak)  # Until a query has seen a key.
+        shift = where(new_max == -math.inf, 0, new_max)  # Until a query has seen a key.
         total = splat(0, scores)
         for key in range(start, stop, 4):
             total += _exponentiate(column + key * PANEL, shift)
-        factor = exp(old_peak - shift)
-        store(factors + lane, factor)
-        store(totals + lane, fma(load(totals + lane), factor, total))
+        factor = exp(old_max - shift)
+        store(rescale + lane, factor)
+        store(row_sum + lane, fma(load(row_sum + lane), factor, total))
 
-        # A tile of `mix` may span two vectors of queries, and reads the keys that either sees.
-        for key in range(max(start - TALLEST_TILE, 0), start):
-            store(column + key * PANEL, splat(0, scores))
-        for key in range(stop, min(stop + TALLEST_TILE, band.keys)):
-            store(column + key * PANEL, splat(0, scores))
+        clear_margins(column, PANEL, start, stop, band.keys)
 
 
 @helper
-def mix(
-    weights: Pointer, queries: int, band: Band, values: Matrix, value_depth: int,
-    factors: Pointer, accumulate: bool, sums: Pointer, sum_stride: int, ahead: Lookahead,
-) -> None:  # fmt: skip
-    """Put each query's weighted sum of values in its row of `sums`, or add it to that."""
-    set_pace(ahead, tile_count(queries, value_depth))
-    for column in range(0, value_depth, PANEL):
-        panel = values.start + column // PANEL * values.panel_stride
-        vectors = min((value_depth - column + LANES - 1) // LANES, PANEL_VECTORS)
-        query = 0
-        while query < queries:
-            rows = tile_height(vectors, queries - query)
-            start, stop = keys_seen(band, query, min(query + rows, queries))
-            fetch_next(ahead)
-            mix_tile(
-                rows, vectors, weights + (start * PANEL + query), 1, PANEL,
-                panel + start * values.row_stride, values.row_stride, stop - start,
-                sums + (query * sum_stride + column), sum_stride, accumulate, factors + query,
-            )  # fmt: skip
-            query += rows
+def clear_margins(column: Pointer, stride: int, start: int, stop: int, keys: int) -> None:
+    """Put zeros before and after the keys that one vector of queries sees.
+
+    A tile of weights may span two vectors of queries, and reads the keys that either sees.
+    """
+    for key in range(max(start - TALLEST_TILE, 0), start):
+        store(column + key * stride, splat(0, column))
+    for key in range(stop, min(stop + TALLEST_TILE, keys)):
+        store(column + key * stride, splat(0, column))
+
+
+def band_product(row_stride: int, step_stride: int) -> Callable[..., None]:
+    """The strides of the left operand are compiled in, which frees a register for each row."""
+
+    @helper
+    def multiply(
+        left: Pointer, rows: tuple[int, int], band: Band, right: Matrix, dim: int, sums: Matrix,
+        accumulate: bool, rescale: Pointer | None, ahead: Prefetcher,
+    ) -> None:  # fmt: skip
+        """Multiply the band of a range of `left`'s rows by `right`, into those rows of `sums`.
+
+        If `accumulate`, add to each row of `sums`, after multiplying it by its entry in `rescale`.
+        """
+        first, row_stop = rows
+        set_pace(ahead, tile_count(row_stop - first, dim))
+        for column in range(0, dim, PANEL):
+            panel = right.start + column // PANEL * right.panel_stride
+            out = sums.start + column // PANEL * sums.panel_stride
+            vectors = min((dim - column + LANES - 1) // LANES, PANEL_VECTORS)
+            row = first
+            while row < row_stop:
+                height = tile_height(vectors, row_stop - row)
+                start, stop = keys_seen(band, row, min(row + height, row_stop))
+                fetch_next(ahead)
+                multiply_weights_tile(
+                    height, vectors, left + (row * row_stride + start * step_stride),
+                    row_stride, step_stride, panel + start * right.row_stride, right.row_stride,
+                    stop - start, out + row * sums.row_stride, sums.row_stride, accumulate,
+                    _advanced(rescale, row),
+                )  # fmt: skip
+                row += height
+
+    return multiply
+
+
+@optional
+def _advanced(pointer: Pointer, elements: int) -> Pointer:
+    return pointer + elements
+
+
+weigh_values = band_product(1, PANEL)
 
 
 @helper
-def conclude(peaks: Pointer, totals: Pointer, queries: int) -> None:
-    """After the last keys, turn each peak into the query's lse and each total into its inverse."""
+def finish_softmax(row_max: Pointer, row_sum: Pointer, queries: int) -> None:
+    """After the last keys, turn `row_max` into the lse and `row_sum` into its reciprocal."""
     for query in range(0, queries, LANES):
-        total = load(totals + query)
-        store(peaks + query, load(peaks + query) + log(total))
-        store(totals + query, where(total == 0, 0, 1 / total))
+        total = load(row_sum + query)
+        store(row_max + query, load(row_max + query) + log(total))
+        store(row_sum + query, where(total == 0, 0, 1 / total))

@@ -2,18 +2,16 @@
 
 The unit of work is one head of up to QUERY_BLOCK queries of one item. It goes through the keys it
 sees a block at a time, so the scratch memory does not depend on any length. Inputs are read through
-their strides, and converted, as they are packed. Few queries read keys and values in place,
-and `flash_split` shares their keys among threads.
+their strides, and converted, as they are packed. If there are few queries, keys and values are read
+in place instead, and `split_kv.py` shares them among threads. Paged keys are packed page by page.
 """
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from ...interface import Array, AttentionParams, Scoring
-from ..common.codegen import Memory, Pointer
-from ..common.compiler import Indices, Kernel, helper, memory_of
+from ...interface import Array, AttentionParams
+from ..common.codegen import Pointer
+from ..common.compiler import Kernel, helper, memories_of
 from ..common.launch import launch
 from ..common.target import LANES
 from ..common.tiles import (
@@ -23,76 +21,43 @@ from ..common.tiles import (
     Matrix,
     pack,
     pack_transposed,
+    rows_from,
     whole_panels,
 )
 from ..common.vectors import load, splat, store, store_upto, where, whole_vectors
 from .batch import (
+    Batch,
+    Item,
     Place,
     as_heads,
-    estimate,
+    batch_of,
     following,
-    item_band,
+    item_of,
     own_items,
     own_units,
-    reach,
+    total_costs,
 )
 from .block import (
     KEY_BLOCK,
     KEY_ROOM,
     KEY_STRIDE,
     Band,
-    conclude,
+    finish_softmax,
     keys_seen,
-    mix,
+    online_softmax,
     score,
     shifted,
-    weigh,
+    weigh_values,
 )
-from .prefetch import Heads, Lookahead, expect, locate, new_lookahead
-from .remainders import remainders_of
-from .scoring import Item, Rules, adjust_panel, drop_panel, rules_of, scored_item
-from .split_kv import keep, merge, piece_count, piece_of, reserve
+from .paged import PageTable, translate
+from .prefetch import Heads, Prefetcher, enqueue, locate, new_prefetcher
+from .scoring import ScoreMods, adjust_panel, drop_panel, mods_of
+from .split_kv import Partials, combine, num_splits, reserve, split_keys, write_partials
+from .tables import NOTHING
 
 QUERY_BLOCK = 384 // PANEL * PANEL
 # So few queries read each value too seldom to repay packing it.
 FEW_QUERIES = PANEL
-
-
-def attention(params: AttentionParams, out: Array, lse: Array, refine: bool = False) -> None:
-    """If `refine`, `lse` holds an earlier result, and gets the exact one less that."""
-    q, k, v, q_offsets, k_starts, k_lengths, scale, left, right, top_left, scoring, *_ = params
-    if lse.size == 0:
-        return
-    items, heads, depth, value_depth = len(k_lengths), q.shape[1], q.shape[2], v.shape[2]
-    left, right = reach(left), reach(right)
-    costs = estimate(q_offsets, k_lengths, left + right + 1)
-    record_offsets, records = reserve(q_offsets, k_lengths, len(k), out, lse, left, right, top_left)
-    # Only the variant that takes rules cuts keys into pieces.
-    has_rules = scoring is not None or records.size > 0
-    rules = rules_of(scoring or Scoring(), lse) if has_rules else None
-
-    memory = memory_of(q.dtype)
-    plain = Memory(memory.computed, memory.computed)
-    launch(
-        _attend.variant(memory, memory, memory, memory, plain, has_rules, plain, plain),
-        int(costs[-1]) * heads * (depth + value_depth) * lse.itemsize // 16,
-        Operands._make([*as_heads(q, k, v, out), lse, len(k), scale, refine]),
-        *(q_offsets, k_starts, k_lengths, costs, items, left, right, top_left),
-        *(rules, record_offsets, records),
-        scratch=_workspace_size(depth, value_depth) * lse.itemsize,
-    )
-    if records.size:
-        merge(q_offsets, record_offsets, records, out, lse, refine)
-
-
-def band_remainders(params: AttentionParams, lse: Array) -> Array:
-    """Those of `flash_remainders`. One feature of the keys stands in for the values."""
-
-    def attend_again(lse: Array) -> None:
-        out = np.empty_like(params.q[..., :1], order="C")
-        attention(params._replace(v=params.k[..., :1]), out, lse, refine=True)
-
-    return remainders_of(lse, attend_again)
 
 
 class Operands(NamedTuple):
@@ -101,93 +66,154 @@ class Operands(NamedTuple):
     v: Heads
     out: Heads
     lse: Pointer
-    key_total: int
     scale: float
     refine: bool
 
 
+class Params(NamedTuple):
+    """`AttentionParams` as the kernel takes it. A variant has no code for a field that is None."""
+
+    operands: Operands
+    batch: Batch
+    mods: ScoreMods | None
+    page_table: PageTable | None
+    partials: Partials
+    key_rows: int
+
+
+_NO_PARTIALS = Partials(NOTHING, NOTHING)
+
+
+def attention(params: AttentionParams, out: Array, lse: Array, refine: bool = False) -> None:
+    """If `refine`, `lse` holds an earlier result, and gets the exact one less that."""
+    if lse.size == 0:
+        return
+    q, k, v, batch = params.q, params.k, params.v, batch_of(params)
+    most_keys, page_table = len(k), None
+    if params.page_table is not None:  # An item may have one page many times.
+        most_keys = params.page_table.shape[1] * params.page_size
+        page_table = PageTable(params.page_table, params.page_size)
+    partials, is_paged = reserve(batch, most_keys, out, lse), page_table is not None
+    # The plain variant has no split-KV and no pages. So there are three variants, and not eight.
+    has_mods = params.scoring is not None or partials is not None or is_paged
+    mods = mods_of(params.scoring, lse) if has_mods else None
+    operands = (*as_heads(q, k, v, out), lse, params.scale, refine)
+    memory, plain = memories_of(q.dtype)
+    launch(
+        _attend.variant(memory, memory, memory, memory, plain, has_mods, is_paged, plain, plain),
+        total_costs.variant()(batch) * q.shape[1] * (q.shape[2] + v.shape[2]) * lse.itemsize // 16,
+        Params._make((operands, batch, mods, page_table, partials or _NO_PARTIALS, len(k))),
+        scratch=_workspace_size(q.shape[2], v.shape[2]) * lse.itemsize,
+    )
+    if partials is not None:
+        combine(batch, partials, out, lse, refine)
+
+
 class Workspace(NamedTuple):
     scores: Pointer
-    factors: Pointer
-    peaks: Pointer
-    totals: Pointer
+    rescale: Pointer
+    row_max: Pointer
+    row_sum: Pointer
     keys: Pointer
     query_panels: Pointer
     value_panels: Pointer
-    sums: Pointer
+    acc: Pointer
 
 
-def _workspace_size(depth: int, value_depth: int) -> int:
+def _workspace_size(dim: int, value_dim: int) -> int:
     """The elements that `_lay_out` needs, or a few more."""
     fixed = KEY_ROOM * (PANEL + KEY_STRIDE) + 2 * PANEL + 2 * QUERY_BLOCK
-    return fixed + QUERY_BLOCK * (depth + LANES) + (KEY_BLOCK + QUERY_BLOCK) * (value_depth + PANEL)
+    return fixed + QUERY_BLOCK * (dim + LANES) + (KEY_BLOCK + QUERY_BLOCK) * (value_dim + PANEL)
 
 
 @helper
-def _lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
-    factors = scratch + KEY_ROOM * PANEL
-    peaks = factors + 2 * PANEL
-    totals = peaks + QUERY_BLOCK
-    keys = totals + QUERY_BLOCK
+def _lay_out(scratch: Pointer, dim: int, value_dim: int) -> Workspace:
+    rescale = scratch + KEY_ROOM * PANEL
+    row_max = rescale + 2 * PANEL
+    row_sum = row_max + QUERY_BLOCK
+    keys = row_sum + QUERY_BLOCK
     query_panels = keys + KEY_ROOM * KEY_STRIDE
-    value_panels = query_panels + QUERY_BLOCK * whole_vectors(depth)
-    sums = value_panels + KEY_BLOCK * whole_panels(value_depth)
-    return Workspace(scratch, factors, peaks, totals, keys, query_panels, value_panels, sums)
+    value_panels = query_panels + QUERY_BLOCK * whole_vectors(dim)
+    acc = value_panels + KEY_BLOCK * whole_panels(value_dim)
+    return Workspace(scratch, rescale, row_max, row_sum, keys, query_panels, value_panels, acc)
 
 
 @helper
 def _finish(
-    totals: Pointer, peaks: Pointer, sums: Pointer, row: int, head: int, queries: int, a: Operands
+    row_sum: Pointer, row_max: Pointer, acc: Pointer, row: int, head: int, queries: int, a: Operands
 ) -> None:
     out = a.out
     for query in range(queries if a.refine else 0):
-        peaks[query] -= a.lse[(row + query) * out.heads + head]
-    conclude(peaks, totals, queries)
+        row_max[query] -= a.lse[(row + query) * out.heads + head]
+    finish_softmax(row_max, row_sum, queries)
     for query in range(queries):
-        a.lse[(row + query) * out.heads + head] = peaks[query]
-        reciprocal = splat(totals[query], totals)
-        source, results = sums + query * whole_vectors(out.depth), locate(out, row + query, head)
-        for column in range(0, out.depth, LANES):
-            # The sums of a query that saw no key may be NaN.
+        a.lse[(row + query) * out.heads + head] = row_max[query]
+        reciprocal = splat(row_sum[query], row_sum)
+        source, results = acc + query * whole_vectors(out.dim), locate(out, row + query, head)
+        for column in range(0, out.dim, LANES):
+            # The accumulator of a query that saw no key may be NaN.
             result = where(reciprocal == 0, 0, load(source + column) * reciprocal)
-            store_upto(results + column, result, out.depth - column)
+            store_upto(results + column, result, out.dim - column)
 
 
 @helper
 def _pack_keys(
-    a: Operands, row: int, head: int, keys: int, queries: int, work: Workspace
+    params: Params, row: int, head: int, keys: int, queries: int, work: Workspace
 ) -> tuple[Matrix, Matrix]:
-    # Tiles read whole vectors of values, and may read rows past the last key. One short tile has
-    # too little work to hide its strided reads of values.
-    keys_in_place = queries <= 2 * PANEL and row + keys + TALLEST_TILE <= a.key_total
-    values_in_place = SHORT_TILE < queries <= FEW_QUERIES and a.v.depth % LANES == 0
-    key_block = pack(
-        locate(a.k, row, head), a.k.row_stride, keys, a.k.depth, keys_in_place,
-        work.keys, KEY_STRIDE, PANEL,
-    )  # fmt: skip
-    value_block = pack(
-        locate(a.v, row, head), a.v.row_stride, keys, a.v.depth, values_in_place,
-        work.value_panels, PANEL, KEY_BLOCK * PANEL,
-    )  # fmt: skip
-    return key_block, value_block
+    """Pack a block of keys and values, a page at a time. Without pages the loop runs once."""
+    k, v, done = params.operands.k, params.operands.v, 0
+    while True:
+        first, count = translate(params.page_table, row + done, keys - done)
+        # Tiles read whole vectors of values, and may read rows past the last key. One short tile
+        # has too little work to hide its strided reads of values.
+        has_room = first + keys + TALLEST_TILE <= params.key_rows
+        keys_in_place = count == keys and queries <= 2 * PANEL and has_room
+        values_in_place = count == keys and SHORT_TILE < queries <= FEW_QUERIES
+        key_block = pack(
+            locate(k, first, head), k.row_stride, count, k.dim, keys_in_place,
+            work.keys + done * KEY_STRIDE, KEY_STRIDE, PANEL,
+        )  # fmt: skip
+        value_block = pack(
+            locate(v, first, head), v.row_stride, count, v.dim,
+            values_in_place and v.dim % LANES == 0,
+            work.value_panels + done * PANEL, PANEL, KEY_BLOCK * PANEL,
+        )  # fmt: skip
+        if done + count == keys:
+            return rows_from(key_block, -done), rows_from(value_block, -done)
+        done += count
+
+
+@helper
+def _enqueue_keys(
+    page_table: PageTable | None, a: Operands, item: Item, row: int, head: int, keys: int,
+    ahead: Prefetcher,
+) -> None:  # fmt: skip
+    if page_table is not None:  # `row` is a guess, and the table ends with the item's last page.
+        keys = min(keys, item.key_row + item.band.keys - row)
+    while keys > 0:
+        first, count = translate(page_table, row, keys)
+        enqueue(ahead, a.k, first, head, count)
+        enqueue(ahead, a.v, first, head, count)
+        row, keys = row + count, keys - count
 
 
 @helper
 def _attend_block(
-    a: Operands, here: Place, queries: int, band: Band, after: Place, work: Workspace,
-    ahead: Lookahead, item: Item | None, is_whole: bool,
+    params: Params, item: Item, here: Place, queries: int, band: Band, after: Place,
+    work: Workspace, ahead: Prefetcher, is_whole: bool,
 ) -> None:  # fmt: skip
     """Each panel of queries is packed for the first keys it sees, and finished after the last.
 
-    If these are not the whole of their keys, the sums, peaks and totals are left in `work` instead.
+    For one split of the keys, `is_whole` is False, and the unfinished results stay in `work`.
     """
-    panel_stride, sum_stride = whole_vectors(a.q.depth), whole_vectors(a.v.depth)
+    a = params.operands
+    panel_stride, acc_stride = whole_vectors(a.q.dim), whole_vectors(a.v.dim)
     first_key, key_stop = keys_seen(band, 0, queries)
     last_key = max(key_stop - 1, first_key)  # Queries that see no key take one turn all the same.
     for key in range(first_key, last_key + 1, KEY_BLOCK):
         keys, is_last = min(KEY_BLOCK, key_stop - key), key + KEY_BLOCK > last_key
         key_row = here.key_row + key
-        key_block, value_block = _pack_keys(a, key_row, here.kv_head, keys, queries, work)
+        key_block, value_block = _pack_keys(params, key_row, here.kv_head, keys, queries, work)
         next_key, next_head = key_row + keys, here.kv_head
         next_keys = min(KEY_BLOCK, key_stop - key - keys)
         if is_last:
@@ -200,69 +226,64 @@ def _attend_block(
                 continue
             begins, ends = first >= key, is_whole and last < key + KEY_BLOCK
             row, local = here.row + query, shifted(band, query, key, keys)
-            panel, sums = work.query_panels + query * panel_stride, work.sums + query * sum_stride
-            peaks, totals = work.peaks + query, work.totals + query
+            panel, acc = work.query_panels + query * panel_stride, work.acc + query * acc_stride
+            row_max, row_sum = work.row_max + query, work.row_sum + query
             if begins:
                 rows = locate(a.q, row, here.head)
-                pack_transposed(rows, a.q.row_stride, count, a.q.depth, a.scale, panel)
-                store(peaks, splat(-math.inf, peaks, PANEL))
-                store(totals, splat(0, totals, PANEL))
-                expect(ahead, a.q, row + count, here.head, min(PANEL, queries - query - count))
+                pack_transposed(rows, a.q.row_stride, count, a.q.dim, a.scale, panel)
+                store(row_max, splat(-math.inf, row_max, PANEL))
+                store(row_sum, splat(0, row_sum, PANEL))
+                enqueue(ahead, a.q, row + count, here.head, min(PANEL, queries - query - count))
             if ends:
-                expect(ahead, a.out, row, here.head, count)
+                enqueue(ahead, a.out, row, here.head, count)
             if is_last and query + count == queries:
-                expect(ahead, a.q, after.row, after.head, PANEL)
-            score(key_block, panel, count, a.q.depth, local, work.scores, PANEL, False, ahead)
+                enqueue(ahead, a.q, after.row, after.head, PANEL)
+            score(key_block, panel, count, a.q.dim, local, work.scores, PANEL, False, ahead)
             corner = Place(row, here.head, key_row, here.kv_head)
-            adjust_panel(item, corner, count, local, work.scores)
-            weigh(work.scores, count, local, peaks, totals, work.factors)
-            drop_panel(item, corner, count, local, work.scores)
+            adjust_panel(params.mods, item, corner, count, local, work.scores)
+            online_softmax(work.scores, count, local, row_max, row_sum, work.rescale)
+            drop_panel(params.mods, item, corner, count, local, work.scores)
             share = next_keys * count // (queries - query)
-            expect(ahead, a.k, next_key, next_head, share)
-            expect(ahead, a.v, next_key, next_head, share)
+            _enqueue_keys(params.page_table, a, item, next_key, next_head, share, ahead)
             next_key, next_keys = next_key + share, next_keys - share
-            mix(
-                work.scores, count, local, value_block, a.v.depth, work.factors, not begins,
-                sums, sum_stride, ahead,
+            weigh_values(
+                work.scores, (0, count), local, value_block, a.v.dim,
+                Matrix(acc, acc_stride, PANEL), not begins, work.rescale, ahead,
             )  # fmt: skip
             if ends:
-                _finish(totals, peaks, sums, row, here.head, count, a)
+                _finish(row_sum, row_max, acc, row, here.head, count, a)
 
 
 @Kernel
-def _attend(
-    a: Operands, q_offsets: Indices, k_starts: Indices, k_lengths: Indices, costs: Indices,
-    items: int, left: int, right: int, top_left: bool, rules: Rules | None,
-    record_offsets: Indices, records: Pointer, scratch: Pointer, part: int, parts: int,
-) -> int:  # fmt: skip
-    work, ahead = _lay_out(scratch, a.q.depth, a.v.depth), new_lookahead()
-    heads, group = a.q.heads, a.q.heads // a.k.heads
-    first_item, item_stop = own_items(costs, items, part, parts)
-    for item in range(first_item, item_stop):
-        first_row, length = q_offsets[item], q_offsets[item + 1] - q_offsets[item]
-        first_key, keys = k_starts[item], k_lengths[item]
-        band = item_band(length, keys, left, right, top_left)
-        scored = scored_item(rules, item, first_row, length, first_key, keys, top_left)
+def _attend(params: Params, scratch: Pointer, part: int, parts: int) -> int:
+    a, batch, partials = params.operands, params.batch, params.partials
+    work, ahead = _lay_out(scratch, a.q.dim, a.v.dim), new_prefetcher()
+    heads, group = a.q.heads, a.q.heads // a.k.heads  # With GQA, a group shares one kv head.
+    first_item, item_stop = own_items(batch.costs, batch.items, part, parts)
+    for number in range(first_item, item_stop):
+        item = item_of(batch, number)
+        length, band = item.queries, item.band
         blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
-        pieces = 1 if rules is None else piece_count(length, heads, band)
-        first_unit, unit_stop = own_units(costs, items, item, heads * blocks * pieces, part, parts)
+        splits = 1 if params.mods is None else num_splits(length, heads, band)
+        units = heads * blocks * splits
+        first_unit, unit_stop = own_units(batch.costs, batch.items, number, units, part, parts)
         for unit in range(first_unit, unit_stop):
             head, query = unit // blocks, unit % blocks * QUERY_BLOCK
-            piece, key, own_keys = 0, 0, keys
-            if pieces > 1:  # There is one block. Heads come in turn, since they share cache lines.
-                piece, head = unit // heads, unit % heads
-                key, own_keys = piece_of(length, band, piece, pieces)
-            start = Place(first_row, head, first_key + key, head // group)
+            split, key, own_keys = 0, 0, band.keys
+            if splits > 1:  # There is one block. Heads come in turn, since they share cache lines.
+                split, head = unit // heads, unit % heads
+                key, own_keys = split_keys(length, band, split, splits)
+            start = Place(item.row, head, item.key_row + key, head // group)
             queries, own_band = min(QUERY_BLOCK, length - query), shifted(band, 0, key, own_keys)
             _attend_block(
-                a, Place(first_row + query, head, start.key_row, start.kv_head), queries,
+                params, item, Place(item.row + query, head, start.key_row, start.kv_head), queries,
                 shifted(own_band, query, 0, own_keys),
                 following(start, length, own_band, query + queries, heads, group), work, ahead,
-                scored, pieces == 1,
+                splits == 1,
             )  # fmt: skip
-            if pieces > 1:
-                keep(
-                    work.sums, work.peaks, work.totals, queries, a.v.depth, records,
-                    record_offsets[item] + head * pieces + piece, heads * pieces,
+            if splits > 1:
+                write_partials(
+                    work.acc, work.row_max, work.row_sum, queries, a.v.dim, partials.values,
+                    partials.offsets[number] + head * splits + split, heads * splits,
                 )  # fmt: skip
     return 0

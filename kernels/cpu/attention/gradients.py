@@ -1,8 +1,8 @@
 """The gradients that one head's queries and keys give each other, in five matrix products.
 
-    weights = exp(scale * q k^T - lse)            d_v = weights^T d_out
-    slopes = weights * (d_out v^T - centers)      d_k = scale * slopes^T q
-    centers = sum(d_out * out) - d_lse            d_q = scale * slopes k
+    weights = exp(scale * q k^T - lse)             d_v = weights^T d_out
+    d_scores = weights * (d_out v^T - deltas)      d_k = scale * d_scores^T q
+    deltas = sum(d_out * out) - d_lse              d_q = scale * d_scores k
 
 A block of queries goes through the keys that it sees a block at a time. Each query is packed for
 the first of those blocks, and its gradient is written after the last.
@@ -14,8 +14,8 @@ from ..common.codegen import Pointer
 from ..common.compiler import helper
 from ..common.tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
 from ..common.vectors import whole_vectors
-from .batch import Place
-from .block import KEY_STRIDE, Band, keys_seen, score, shifted, transposed
+from .batch import Item, Place
+from .block import KEY_STRIDE, Band, keys_seen, pack_keys, score, shifted, transposed
 from .pair import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -23,19 +23,20 @@ from .pair import (
     QUERY_ROOM,
     SCORE_SIZE,
     SCORE_STRIDE,
-    Terms,
+    RowStats,
+    derive_softmax,
     dot,
     panels_seeing,
-    reweigh,
-    set_terms,
+    queries_seeing,
+    set_stats,
+    stats_at,
+    stats_from,
     sum_by_key,
     sum_by_query,
-    terms_at,
-    terms_from,
 )
-from .prefetch import Heads, Lookahead, expect, locate
-from .scored_pair import reweigh_gradients
-from .scoring import Item
+from .prefetch import Heads, Prefetcher, enqueue, locate
+from .scored_pair import scored_gradients
+from .scoring import ScoreMods
 
 
 class Operands(NamedTuple):
@@ -58,7 +59,7 @@ class Side(NamedTuple):
     """The buffers of q and k, or those of d_out and v, which go through the same steps."""
 
     scores: Pointer
-    """These become the weights, or on the second side the slopes."""
+    """These become the weights, or on the second side `d_scores`."""
     key_rows: Pointer
     query_columns: Pointer
     query_rows: Pointer
@@ -66,31 +67,31 @@ class Side(NamedTuple):
 
 class Workspace(NamedTuple):
     sides: tuple[Side, Side]
-    terms: Terms
+    stats: RowStats
     key_sums: Pointer
     query_sums: Pointer
 
 
-def workspace_size(depth: int, value_depth: int) -> int:
+def workspace_size(dim: int, value_dim: int) -> int:
     """The elements that `lay_out` needs, or a few more."""
     fixed = 2 * (SCORE_SIZE + KEY_ROOM * KEY_STRIDE) + 3 * QUERY_BLOCK
-    widest = max(depth, value_depth) + PANEL
+    widest = max(dim, value_dim) + PANEL
     return fixed + (5 * QUERY_ROOM + KEY_ROOM) * widest
 
 
 @helper
-def lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
-    width = whole_panels(max(depth, value_depth))
+def lay_out(scratch: Pointer, dim: int, value_dim: int) -> Workspace:
+    width = whole_panels(max(dim, value_dim))
     block = QUERY_ROOM * width
     keys = scratch + 2 * SCORE_SIZE
-    terms = keys + 2 * KEY_ROOM * KEY_STRIDE
-    queries = terms + 3 * QUERY_BLOCK
+    stats = keys + 2 * KEY_ROOM * KEY_STRIDE
+    queries = stats + 3 * QUERY_BLOCK
     first = Side(scratch, keys, queries, queries + block)
     second = Side(
         scratch + SCORE_SIZE, keys + KEY_ROOM * KEY_STRIDE, queries + 2 * block, queries + 3 * block
     )
     return Workspace(
-        (first, second), terms_at(terms, QUERY_BLOCK), queries + 5 * block, queries + 4 * block
+        (first, second), stats_at(stats, QUERY_BLOCK), queries + 5 * block, queries + 4 * block
     )
 
 
@@ -98,57 +99,56 @@ def lay_out(scratch: Pointer, depth: int, value_depth: int) -> Workspace:
 def _pack_panel(a: Operands, here: Place, query: int, count: int, work: Workspace) -> None:
     row = here.row + query
     for source, scale, side in ((a.q, a.scale, work.sides[0]), (a.d_out, 1.0, work.sides[1])):
-        rows, stride, depth = locate(source, row, here.head), source.row_stride, source.depth
+        rows, stride, dim = locate(source, row, here.head), source.row_stride, source.dim
         panels = side.query_rows + query * PANEL
-        pack(rows, stride, count, depth, False, panels, PANEL, QUERY_ROOM * PANEL)
-        columns = side.query_columns + query * whole_vectors(depth)
-        pack_transposed(rows, stride, count, depth, scale, columns)
+        pack(rows, stride, count, dim, False, panels, PANEL, QUERY_ROOM * PANEL)
+        columns = side.query_columns + query * whole_vectors(dim)
+        pack_transposed(rows, stride, count, dim, scale, columns)
     for place in range(count):
         out, d_out = locate(a.out, row + place, here.head), locate(a.d_out, row + place, here.head)
-        index, product = (row + place) * a.q.heads + here.head, dot(out, d_out, a.out.depth)
-        center = product - a.d_lse[index] if a.has_d_lse else product
-        set_terms(work.terms, query + place, a.lse[index], a.remainders[index], center)
-    clear(Matrix(work.query_sums + query * PANEL, PANEL, QUERY_ROOM * PANEL), count, a.q.depth)
+        index, product = (row + place) * a.q.heads + here.head, dot(out, d_out, a.out.dim)
+        delta = product - a.d_lse[index] if a.has_d_lse else product
+        set_stats(work.stats, query + place, a.lse[index], a.remainders[index], delta)
+    clear(Matrix(work.query_sums + query * PANEL, PANEL, QUERY_ROOM * PANEL), count, a.q.dim)
 
 
 @helper
-def _expect_panel(a: Operands, row: int, head: int, count: int, ahead: Lookahead) -> None:
+def _enqueue_panel(a: Operands, row: int, head: int, count: int, ahead: Prefetcher) -> None:
     for source in (a.q, a.d_out, a.out):
-        expect(ahead, source, row, head, count)
+        enqueue(ahead, source, row, head, count)
 
 
 @helper
 def _weigh_block(
     a: Operands, here: Place, queries: int, packed: int, key: int, band: Band, work: Workspace,
-    ahead: Lookahead, item: Item | None,
+    ahead: Prefetcher, mods: ScoreMods | None, item: Item,
 ) -> int:  # fmt: skip
-    """Leave the weights and slopes of a block of keys in `work`.
+    """Leave the weights and `d_scores` of a block of keys in `work`.
 
     The queries from `packed` on are packed as they come up. Return the new count.
     """
     for source, side in ((a.k, work.sides[0]), (a.v, work.sides[1])):
-        rows, stride = locate(source, here.key_row + key, here.kv_head), source.row_stride
-        pack(rows, stride, band.keys, source.depth, False, side.key_rows, KEY_STRIDE, PANEL)
+        pack_keys(source, here.key_row + key, here.kv_head, band.keys, side.key_rows)
     first, stop = panels_seeing(band, queries)
     for query in range(first, stop, PANEL):
         count, local = min(PANEL, queries - query), shifted(band, query, 0, band.keys)
         if query == packed:
             _pack_panel(a, here, query, count, work)
             packed += count
-            _expect_panel(a, here.row + packed, here.head, min(PANEL, queries - packed), ahead)
-        for side, depth in ((work.sides[0], a.k.depth), (work.sides[1], a.v.depth)):
+            _enqueue_panel(a, here.row + packed, here.head, min(PANEL, queries - packed), ahead)
+        for side, dim in ((work.sides[0], a.k.dim), (work.sides[1], a.v.dim)):
             score(
                 Matrix(side.key_rows, KEY_STRIDE, PANEL),
-                side.query_columns + query * whole_vectors(depth), count, depth, local,
+                side.query_columns + query * whole_vectors(dim), count, dim, local,
                 side.scores + query, SCORE_STRIDE, False, ahead,
             )  # fmt: skip
-        if item is None:
-            weights, slopes = work.sides[0].scores + query, work.sides[1].scores + query
-            reweigh(weights, slopes, count, local, terms_from(work.terms, query))
-    reweigh_gradients(
-        item, Place(here.row, here.head, here.key_row + key, here.kv_head), first,
+        if mods is None:
+            weights, d_scores = work.sides[0].scores + query, work.sides[1].scores + query
+            derive_softmax(weights, d_scores, count, local, stats_from(work.stats, query))
+    scored_gradients(
+        mods, item, Place(here.row, here.head, here.key_row + key, here.kv_head), first,
         min(whole_panels(stop), queries), band, work.sides[0].scores, work.sides[1].scores,
-        work.terms,
+        work.stats,
     )  # fmt: skip
     return packed
 
@@ -156,13 +156,13 @@ def _weigh_block(
 @helper
 def differentiate(
     a: Operands, here: Place, queries: int, band: Band, add_to_queries: bool, added_keys: int,
-    after: Place, work: Workspace, ahead: Lookahead, item: Item | None,
+    after: Place, work: Workspace, ahead: Prefetcher, mods: ScoreMods | None, item: Item,
 ) -> None:  # fmt: skip
     """Write the gradients of up to QUERY_BLOCK queries that each see a key, and of those keys.
 
     Gradients are added to what is there if `add_to_queries`, and for the band's first `added_keys`.
     """
-    weights, slopes = work.sides[0].scores, work.sides[1].scores
+    weights, d_scores = work.sides[0].scores, work.sides[1].scores
     query_sums = Matrix(work.query_sums, PANEL, QUERY_ROOM * PANEL)
     key_sums = Matrix(work.key_sums, PANEL, KEY_ROOM * PANEL)
     packed = finished = 0
@@ -170,17 +170,18 @@ def differentiate(
     for key in range(first_key, key_stop, KEY_BLOCK):
         keys = min(KEY_BLOCK, key_stop - key)
         local, key_row = shifted(band, 0, key, keys), here.key_row + key
-        packed = _weigh_block(a, here, queries, packed, key, local, work, ahead, item)
+        packed = _weigh_block(a, here, queries, packed, key, local, work, ahead, mods, item)
 
         is_last = key + keys == key_stop
-        # So many more queries see no later key.
+        # This many more queries see no later key, so their gradients are complete.
         count = (queries if is_last else min(max(keys - local.high + 1, 0), queries)) - finished
-        expect(ahead, a.d_q, here.row + finished, here.head, count)
+        enqueue(ahead, a.d_q, here.row + finished, here.head, count)
         key_rows = Matrix(work.sides[0].key_rows, KEY_STRIDE, PANEL)
-        sum_by_query(slopes, queries, local, key_rows, a.q.depth, query_sums, True, ahead)
+        rows = queries_seeing(local, queries)
+        sum_by_query(d_scores, rows, local, key_rows, a.q.dim, query_sums, True, None, ahead)
         unpack(
             Matrix(query_sums.start + finished * PANEL, PANEL, query_sums.panel_stride), count,
-            a.q.depth, a.scale, locate(a.d_q, here.row + finished, here.head), a.d_q.row_stride,
+            a.q.dim, a.scale, locate(a.d_q, here.row + finished, here.head), a.d_q.row_stride,
             count if add_to_queries else 0,
         )  # fmt: skip
         finished += count
@@ -189,15 +190,16 @@ def differentiate(
         next_keys = min(KEY_BLOCK, key_stop - key - keys)
         if is_last:
             next_key, next_head, next_keys = after.key_row, after.kv_head, min(KEY_BLOCK, band.keys)
-            _expect_panel(a, after.row, after.head, PANEL, ahead)
+            _enqueue_panel(a, after.row, after.head, PANEL, ahead)
         for left, side, scale, target, upcoming in (
             (weights, work.sides[1], 1.0, a.d_v, a.k),
-            (slopes, work.sides[0], a.scale, a.d_k, a.v),
+            (d_scores, work.sides[0], a.scale, a.d_k, a.v),
         ):
-            expect(ahead, target, key_row, here.kv_head, keys)
-            expect(ahead, upcoming, next_key, next_head, next_keys)
+            enqueue(ahead, target, key_row, here.kv_head, keys)
+            enqueue(ahead, upcoming, next_key, next_head, next_keys)
             right = Matrix(side.query_rows, PANEL, QUERY_ROOM * PANEL)
             by_key = transposed(local, queries)
-            sum_by_key(left, keys, by_key, right, target.depth, key_sums, False, ahead)
+            rows = queries_seeing(by_key, keys)
+            sum_by_key(left, rows, by_key, right, target.dim, key_sums, False, None, ahead)
             results, stride = locate(target, key_row, here.kv_head), target.row_stride
-            unpack(key_sums, keys, target.depth, scale, results, stride, added_keys - key)
+            unpack(key_sums, keys, target.dim, scale, results, stride, added_keys - key)

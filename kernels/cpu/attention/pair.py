@@ -1,47 +1,36 @@
 """The steps that attention's derivatives share: a block of queries meets a block of keys.
 
-As in `flash_block`, scores have a row for each key and a lane for each query. Since `lse` is known
-with its remainder (see `flash_remainders`), the weights need no running peak. Beside each weight
-lies a *slope*, which `reweigh` takes through the softmax: from the weight's gradient to the
-score's, or from the score's tangent to the weight's.
+As in `block.py`, scores have a row for each key and a lane for each query. The lse is known (with
+its remainder: see `remainders.py`), so the weights need no online softmax.
+
+A second buffer, `d_scores`, has the same layout. In the backward pass it starts as the gradient of
+the weights, and `derive_softmax` turns it into that of the scores. For a tangent it starts as the
+tangent of the scores, which the same step multiplies by the weights.
 
 Nothing outside the band is computed, but for a margin of zeros that tiles may reach into.
 """
 
 import math
-import operator
-from collections.abc import Callable
 from typing import NamedTuple
 
-from ..common.codegen import SCALAR, Operand, Pointer, Vector
+from ..common.codegen import Operand, Pointer
 from ..common.compiler import helper
 from ..common.elementary import exp
-from ..common.staging import staged
 from ..common.target import LANES
-from ..common.tiles import (
-    PANEL,
-    PANEL_VECTORS,
-    SHORT_TILE,
-    TALLEST_TILE,
-    Matrix,
-    mix_tile,
-    tile_count,
-    tile_height,
-)
+from ..common.tiles import PANEL, SHORT_TILE, TALLEST_TILE
 from ..common.vectors import (
     fma,
     four_times,
     load,
     load_rows,
     load_upto,
-    narrow,
     splat,
     store,
     store_rows,
+    sum_lanes,
     where,
 )
-from .block import Band, hide, keys_seen, transposed
-from .prefetch import Lookahead, fetch_next, set_pace
+from .block import Band, band_product, clear_margins, keys_seen, mask_band, transposed
 
 # A whole number of panels, and of tiles, on every target.
 QUERY_BLOCK, KEY_BLOCK = 192, 96
@@ -64,116 +53,88 @@ def panels_seeing(band: Band, queries: int) -> tuple[int, int]:
     return first & -PANEL, min(stop + SHORT_TILE - 1, queries)
 
 
-@staged
-def sum_lanes(x: Vector) -> Operand:
-    return narrow(operator.add, x, SCALAR)
-
-
 @helper
-def dot(first: Pointer, second: Pointer, depth: int) -> Operand:
+def dot(first: Pointer, second: Pointer, dim: int) -> Operand:
     products = splat(0, first)
-    for column in range(0, depth, LANES):
-        rest = depth - column
+    for column in range(0, dim, LANES):
+        rest = dim - column
         products = fma(load_upto(first + column, rest), load_upto(second + column, rest), products)
     return sum_lanes(products)
 
 
-class Terms(NamedTuple):
-    """What each query brings to all of its pairs."""
+class RowStats(NamedTuple):
+    """Three numbers for each query. A delta is flash-attention's `sum(d_out * out)`."""
 
     lse: Pointer
     remainders: Pointer
-    centers: Pointer
+    deltas: Pointer
 
 
 @helper
-def terms_at(buffer: Pointer, queries: int) -> Terms:
+def stats_at(buffer: Pointer, queries: int) -> RowStats:
     """In a buffer of three numbers for each of so many queries."""
-    return Terms(buffer, buffer + queries, buffer + 2 * queries)
+    return RowStats(buffer, buffer + queries, buffer + 2 * queries)
 
 
 @helper
-def terms_from(terms: Terms, query: int) -> Terms:
-    return Terms(terms.lse + query, terms.remainders + query, terms.centers + query)
+def stats_from(stats: RowStats, query: int) -> RowStats:
+    return RowStats(stats.lse + query, stats.remainders + query, stats.deltas + query)
 
 
 @helper
-def set_terms(terms: Terms, query: int, lse: Operand, remainder: Operand, center: Operand) -> None:
-    terms.lse[query], terms.remainders[query], terms.centers[query] = lse, remainder, center
-
-
-@helper
-def reweigh_vector(
-    scores: Pointer, slopes: Pointer, lane: int, start: int, stop: int, terms: Terms
+def set_stats(
+    stats: RowStats, query: int, lse: Operand, remainder: Operand, delta: Operand
 ) -> None:
-    """A pair whose score is -inf gets 0 in both, whatever its slope and its query's terms hold.
+    stats.lse[query], stats.remainders[query], stats.deltas[query] = lse, remainder, delta
 
-    Four keys go as one vector, so that their long chains are interleaved. So up to three rows past
+
+@helper
+def derive_column(
+    scores: Pointer, d_scores: Pointer, lane: int, start: int, stop: int, stats: RowStats
+) -> None:
+    """A pair whose score is -inf gets 0 in both, whatever `d_scores` and `stats` hold.
+
+    Four keys go as one vector, which hides the latency of exp. So up to three rows past
     `stop` are changed too.
     """
-    lse, remainders = four_times(load(terms.lse + lane)), four_times(load(terms.remainders + lane))
-    centers = four_times(load(terms.centers + lane))
+    lse, remainders = four_times(load(stats.lse + lane)), four_times(load(stats.remainders + lane))
+    deltas = four_times(load(stats.deltas + lane))
     for key in range(start, stop, 4):
         place = key * SCORE_STRIDE + lane
         final = load_rows(scores + place, SCORE_STRIDE)
         hidden, weights = final == -math.inf, exp((final - lse) - remainders)
-        weighted = weights * (load_rows(slopes + place, SCORE_STRIDE) - centers)
+        weighted = weights * (load_rows(d_scores + place, SCORE_STRIDE) - deltas)
         store_rows(scores + place, SCORE_STRIDE, where(hidden, 0, weights))
-        store_rows(slopes + place, SCORE_STRIDE, where(hidden, 0, weighted))
+        store_rows(d_scores + place, SCORE_STRIDE, where(hidden, 0, weighted))
 
 
 @helper
-def clear_margins(
-    scores: Pointer, slopes: Pointer, lane: int, start: int, stop: int, keys: int
+def clear_both(scores: Pointer, d_scores: Pointer, start: int, stop: int, keys: int) -> None:
+    clear_margins(scores, SCORE_STRIDE, start, stop, keys)
+    clear_margins(d_scores, SCORE_STRIDE, start, stop, keys)
+
+
+@helper
+def derive_softmax(
+    scores: Pointer, d_scores: Pointer, queries: int, band: Band, stats: RowStats
 ) -> None:
-    for key in range(max(start - TALLEST_TILE, 0), start):
-        store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
-        store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
-    for key in range(stop, min(stop + TALLEST_TILE, keys)):
-        store(scores + (key * SCORE_STRIDE + lane), splat(0, scores))
-        store(slopes + (key * SCORE_STRIDE + lane), splat(0, scores))
-
-
-@helper
-def reweigh(scores: Pointer, slopes: Pointer, queries: int, band: Band, terms: Terms) -> None:
-    """Turn scores into weights, and each slope into `weight * (slope - its query's center)`."""
+    """Turn scores into weights, and `d_scores` into `weights * (d_scores - deltas)`."""
     for lane in range(0, queries, LANES):
         start, stop = keys_seen(band, lane, min(lane + LANES, queries))
-        hide(scores + lane, SCORE_STRIDE, start, stop, lane, band)
-        reweigh_vector(scores, slopes, lane, start, stop, terms)
-        clear_margins(scores, slopes, lane, start, stop, band.keys)
+        mask_band(scores + lane, SCORE_STRIDE, start, stop, lane, band)
+        derive_column(scores, d_scores, lane, start, stop, stats)
+        clear_both(scores + lane, d_scores + lane, start, stop, band.keys)
 
 
-def _band_product(row_stride: int, step_stride: int) -> Callable[..., None]:
-    """The strides of the left operand are compiled in, which frees a register for each row."""
-
-    @helper
-    def multiply(
-        left: Pointer, rows: int, band: Band, right: Matrix, depth: int,
-        sums: Matrix, accumulate: bool, ahead: Lookahead,
-    ) -> None:  # fmt: skip
-        """Multiply the band of `left` by `right`, into those rows of `sums` that it touches."""
-        first, row_stop = queries_seeing(band, rows)
-        set_pace(ahead, tile_count(row_stop - first, depth))
-        for column in range(0, depth, PANEL):
-            panel = right.start + column // PANEL * right.panel_stride
-            out = sums.start + column // PANEL * sums.panel_stride
-            vectors = min((depth - column + LANES - 1) // LANES, PANEL_VECTORS)
-            row = first
-            while row < row_stop:
-                height = tile_height(vectors, row_stop - row)
-                start, stop = keys_seen(band, row, min(row + height, row_stop))
-                fetch_next(ahead)
-                mix_tile(
-                    height, vectors, left + (row * row_stride + start * step_stride),
-                    row_stride, step_stride, panel + start * right.row_stride, right.row_stride,
-                    stop - start, out + row * sums.row_stride, sums.row_stride, accumulate,
-                )  # fmt: skip
-                row += height
-
-    return multiply
+@helper
+def add_column(d_scores: Pointer, start: int, stop: int, totals: Pointer) -> None:
+    """Add each lane's sum over some keys to `totals`."""
+    total = splat(0, totals)
+    for key in range(start, stop):
+        total += load(d_scores + key * SCORE_STRIDE)
+    store(totals, load(totals) + total)
 
 
-# The second sums over queries, and takes a band that is `transposed`.
-sum_by_query = _band_product(1, SCORE_STRIDE)
-sum_by_key = _band_product(SCORE_STRIDE, 1)
+# The first sums over keys. The second sums over queries, and takes a band that is `transposed`.
+sum_by_query = band_product(1, SCORE_STRIDE)
+sum_by_key = band_product(SCORE_STRIDE, 1)

@@ -1,10 +1,10 @@
 """Fetch the rows that attention will need next, while it computes on others.
 
 Packing reads rows in bursts, and would wait for memory each time. A burst of prefetches waits just
-as long, so they are dealt out instead: a kernel says what it `expect`s, and the next product asks
-for a few of those rows before each of its tiles. This is only a hint, and may point anywhere.
+as long. So a kernel only queues the rows that it will need, and the next product prefetches a few
+of them before each of its tiles. A prefetch is only a hint, and may point anywhere.
 
-Rows are expected just before their use. Those of one head often lie a power of two apart, and then
+Rows are queued just before their use. Those of one head often lie a power of two apart, and then
 only a few hundred fit in the second-level cache.
 """
 
@@ -17,22 +17,22 @@ from ..common.compiler import Indices, helper
 from ..common.staging import staged
 from ..common.vectors import CACHE_LINE, prefetch_soon, stack_array
 
-# A lookahead holds these numbers, and then a queue of runs of rows.
+# A prefetcher holds these numbers, and then a queue of runs of rows.
 PACE, ROWS_LEFT, FIRST_RUN, RUN_STOP, RUNS = range(5)
 ADDRESS, STRIDE, LINES, ROWS, RUN_SIZE = range(5)
-MOST_RUNS = 8
+MOST_RUNS = 32  # Enough for a block of keys and of values that lie in pages of 16.
 BURST = 4 * CACHE_LINE  # Asked for in one step of a loop.
-Lookahead: TypeAlias = Indices
+Prefetcher: TypeAlias = Indices
 
 
 class Heads(NamedTuple):
-    """An array of (rows, heads, depth), with a contiguous last axis."""
+    """An array of (rows, heads, dim), with a contiguous last axis."""
 
     start: Pointer
     row_stride: int
     head_stride: int
     heads: int
-    depth: int
+    dim: int
 
 
 @helper
@@ -41,7 +41,7 @@ def locate(array: Heads, row: int, head: int) -> Pointer:
 
 
 @staged
-def new_lookahead() -> Lookahead:
+def new_prefetcher() -> Prefetcher:
     ahead = stack_array(Memory("int64", "int64"), RUNS + MOST_RUNS * RUN_SIZE)
     ahead[ROWS_LEFT] = ahead[PACE] = ahead[FIRST_RUN] = ahead[RUN_STOP] = 0
     return ahead
@@ -59,7 +59,7 @@ def _prefetch_at(address: Operand, size: int) -> None:
 
 
 @helper
-def expect(ahead: Lookahead, array: Heads, row: int, head: int, rows: int) -> None:
+def enqueue(ahead: Prefetcher, array: Heads, row: int, head: int, rows: int) -> None:
     """Queue one head of some rows. A queue that is full is stale, and starts afresh."""
     if rows <= 0:
         return
@@ -68,19 +68,19 @@ def expect(ahead: Lookahead, array: Heads, row: int, head: int, rows: int) -> No
     run, first = ahead + ahead[RUN_STOP], locate(array, row, head)
     start = _address(first) & -CACHE_LINE
     run[ADDRESS], run[STRIDE] = start, _address(first + array.row_stride) - _address(first)
-    run[LINES], run[ROWS] = (_address(first + array.depth) - start - 1) // CACHE_LINE + 1, rows
+    run[LINES], run[ROWS] = (_address(first + array.dim) - start - 1) // CACHE_LINE + 1, rows
     ahead[RUN_STOP] += RUN_SIZE
     ahead[ROWS_LEFT] += rows
 
 
 @helper
-def set_pace(ahead: Lookahead, tiles: int) -> None:
-    """Spread all that is expected over so many tiles."""
+def set_pace(ahead: Prefetcher, tiles: int) -> None:
+    """Spread all that is queued over so many tiles."""
     ahead[PACE] = ahead[ROWS_LEFT] // max(tiles, 1) + 1
 
 
 @helper
-def fetch_next(ahead: Lookahead) -> None:
+def fetch_next(ahead: Prefetcher) -> None:
     count = min(ahead[PACE], ahead[ROWS_LEFT])
     while count > 0:
         run = ahead + ahead[FIRST_RUN]

@@ -1,8 +1,8 @@
 """What a `Scoring` does to a tile of scores: cap, bias, ALiBi, mask, and dropout.
 
-Each attention kernel has one variant that takes `Rules`, and one that takes None, from which these
-steps vanish. In the former, each option is a pass over a column of scores while that is in the
-first-level cache, and one that is off costs a branch for the whole column.
+Each attention kernel has one variant that takes `ScoreMods`, and one that takes None, from which
+these steps vanish. Each option is a small record with one function, which makes a pass over a
+column of scores while that is in the first-level cache. One that is off costs a branch per column.
 """
 
 import math
@@ -18,6 +18,7 @@ from ..common.staging import staged
 from ..common.target import LANES
 from ..common.tiles import PANEL
 from ..common.vectors import (
+    cast_like,
     fma,
     load,
     load_rows,
@@ -30,9 +31,9 @@ from ..common.vectors import (
     where,
 )
 from ..layers.dropout import COUNTERS, WORD, philox
-from .batch import Place
+from .batch import Item, Place
 from .block import KEY_ROOM, Band, keys_seen
-from .tables import NOTHING, Column, Table, as_flags, as_numbers, fetch, table_of
+from .tables import NOTHING, Column, Table, as_flags, fetch, table_of
 
 # The size of a buffer for one column. Its rows are PANEL apart, and a pass may overrun them.
 COLUMN_SIZE = (KEY_ROOM + LANES) * PANEL
@@ -40,52 +41,42 @@ COLUMN_SIZE = (KEY_ROOM + LANES) * PANEL
 DRAWN_KEYS = 4 * COUNTERS // LANES
 
 
-class Rules(NamedTuple):
-    """A `Scoring` as kernels take it."""
-
-    mask: Table
-    bias: Table
-    derived: Table
-    """The gradient or the tangent of the bias, or the weights."""
-    has_slopes: bool
+class Alibi(NamedTuple):
+    given: bool
     slopes: Bytes
     heads: int
-    softcap: float
+
+
+class Dropout(NamedTuple):
+    """It is off if `threshold` is 0."""
+
     threshold: int
     kept_scale: float
     seed_low: int
     seed_high: int
 
 
-def rules_of(scoring: Scoring, lse: Array, derived: PerPair | None = None) -> Rules:
-    mask, bias, slopes, softcap, threshold, kept_scale, seed = scoring
-    # A cap and its inverse must both be normal numbers. These limits are far from any score.
-    least = float(np.finfo(lse.dtype).tiny) * 2**24
-    return Rules(
-        table_of(mask), table_of(bias), table_of(derived),
-        slopes is not None, NOTHING if slopes is None else slopes, lse.shape[1],
-        softcap and min(max(softcap, least), 1 / least),
-        min(threshold, WORD), kept_scale if threshold <= WORD else 0.0, seed & WORD, seed >> 32,
-    )  # fmt: skip
+class ScoreMods(NamedTuple):
+    """A `Scoring` as kernels take it, with the options in the order in which they apply."""
+
+    softcap: float
+    bias: Table
+    alibi: Alibi
+    mask: Table
+    dropout: Dropout
+    derived: Table
+    """The gradient or the tangent of the bias, or the weights."""
 
 
-class Item(NamedTuple):
-    """The rules, and where one item lies in the batch."""
-
-    rules: Rules
-    number: int
-    row: int
-    key_row: int
-    keys: int
-    position: int
-    """The key position of the first query."""
-
-
-@optional
-def scored_item(
-    rules: Rules, number: int, row: int, queries: int, key_row: int, keys: int, top_left: bool
-) -> Item:
-    return Item(rules, number, row, key_row, keys, 0 if top_left else keys - queries)
+def mods_of(scoring: Scoring | None, lse: Array, derived: PerPair | None = None) -> ScoreMods:
+    mask, bias, slopes, softcap, threshold, kept_scale, seed = scoring or Scoring()
+    if softcap:  # It and its inverse must both be normal. These limits are far from any score.
+        least = float(np.finfo(lse.dtype).tiny) * 2**24
+        softcap = min(max(softcap, least), 1 / least)
+    alibi = Alibi(slopes is not None, NOTHING if slopes is None else slopes, lse.shape[1])
+    kept_scale = kept_scale if threshold <= WORD else 0.0
+    dropout = Dropout(min(threshold, WORD), kept_scale, seed & WORD, seed >> 32)
+    return ScoreMods(softcap, table_of(bias), alibi, table_of(mask), dropout, table_of(derived))
 
 
 @helper
@@ -94,7 +85,7 @@ def column_of(item: Item, corner: Place, lane: int, queries: int, band: Band) ->
     count = min(LANES, queries - lane)
     start, stop = keys_seen(band, lane, lane + count)
     query, key = corner.row + lane - item.row, corner.key_row - item.key_row
-    return Column(item.number, item.keys, corner.head, query, count, key, start, stop)
+    return Column(item.number, item.band.keys, corner.head, query, count, key, start, stop)
 
 
 @staged
@@ -105,34 +96,55 @@ def _distances(first: Operand, like: Pointer) -> Vector:
 
 
 @helper
-def adjust(item: Item, column: Column, scores: Pointer, stride: int, bends: Pointer) -> None:
-    """Make a column's scores final, but for the band. With a cap, `bends` gets its slopes."""
-    rules, start, stop = item.rules, column.start, column.stop
-    entries = local_array(scores, COLUMN_SIZE)
-    if rules.softcap:
-        cap, inverse = splat(rules.softcap, scores, SCALAR), 1 / rules.softcap
-        for key in range(start, stop, 4):
-            ratio = tanh(load_rows(scores + key * stride, stride) * inverse)
-            store_rows(scores + key * stride, stride, ratio * cap)
-            # Never NaN, which would outlast a mask.
-            store_rows(bends + key * PANEL, PANEL, maximum(1 - ratio * ratio, 0))
-    if rules.bias.given:
-        fetch(rules.bias, as_numbers(rules.bias.values, scores), column, entries)
-        for key in range(start, stop):
-            row, bias = scores + key * stride, load(entries + key * PANEL)
-            store(row, where(bias == -math.inf, bias, load(row) + bias))  # It hides a NaN too.
-    if rules.has_slopes:
-        slope = as_numbers(rules.slopes, scores)[column.item * rules.heads + column.head]
-        first = item.position + column.query - column.key
-        for key in range(start, stop):
-            row = scores + key * stride
-            store(row, fma(_distances(first - key, scores), -slope, load(row)))
-    if rules.mask.given:
-        fetch(rules.mask, as_flags(rules.mask.values, scores), column, entries)
-        target = opaque(scores)  # As in `hide`.
-        for key in range(start, stop):
-            hidden = load(entries + key * PANEL) == 0
-            store(target + key * stride, where(hidden, -math.inf, load(scores + key * stride)))
+def _soft_cap(cap: float, column: Column, scores: Pointer, stride: int, slopes: Pointer) -> None:
+    """`slopes` gets the derivatives. They are never NaN, which a later mask could not remove."""
+    for key in range(column.start, column.stop, 4):
+        ratio = tanh(load_rows(scores + key * stride, stride) * (1 / cap))
+        store_rows(scores + key * stride, stride, ratio * splat(cap, scores, SCALAR))
+        store_rows(slopes + key * PANEL, PANEL, maximum(1 - ratio * ratio, 0))
+
+
+@helper
+def _add_bias(bias: Table, column: Column, scores: Pointer, stride: int, buffer: Pointer) -> None:
+    """A bias of -inf hides even a score of NaN."""
+    fetch(bias, cast_like(bias.values, scores), column, buffer)
+    for key in range(column.start, column.stop):
+        row, entry = scores + key * stride, load(buffer + key * PANEL)
+        store(row, where(entry == -math.inf, entry, load(row) + entry))
+
+
+@helper
+def _add_alibi(alibi: Alibi, column: Column, scores: Pointer, stride: int, position: int) -> None:
+    slope = cast_like(alibi.slopes, scores)[column.item * alibi.heads + column.head]
+    first = position + column.query - column.key
+    for key in range(column.start, column.stop):
+        row = scores + key * stride
+        store(row, fma(_distances(first - key, scores), -slope, load(row)))
+
+
+@helper
+def _apply_mask(mask: Table, column: Column, scores: Pointer, stride: int, buffer: Pointer) -> None:
+    fetch(mask, as_flags(mask.values, scores), column, buffer)
+    target = opaque(scores)  # As in `mask_band`.
+    for key in range(column.start, column.stop):
+        hidden = load(buffer + key * PANEL) == 0
+        store(target + key * stride, where(hidden, -math.inf, load(scores + key * stride)))
+
+
+@helper
+def adjust(
+    mods: ScoreMods, item: Item, column: Column, scores: Pointer, stride: int, cap_slopes: Pointer
+) -> None:
+    """Make a column's scores final, but for the band."""
+    buffer = local_array(scores, COLUMN_SIZE)
+    if mods.softcap:
+        _soft_cap(mods.softcap, column, scores, stride, cap_slopes)
+    if mods.bias.given:
+        _add_bias(mods.bias, column, scores, stride, buffer)
+    if mods.alibi.given:
+        _add_alibi(mods.alibi, column, scores, stride, item.position)
+    if mods.mask.given:
+        _apply_mask(mods.mask, column, scores, stride, buffer)
 
 
 @staged
@@ -155,7 +167,7 @@ def _draw_keys(
 
 
 @helper
-def draw(rules: Rules, column: Column, buffer: Pointer) -> Pointer:
+def dropout_factors(dropout: Dropout, column: Column, buffer: Pointer) -> Pointer:
     """Dropout's factors for a column, somewhere in `buffer`, in rows that are PANEL apart.
 
     A column that begins at an odd query lies across two vectors of them.
@@ -166,7 +178,7 @@ def draw(rules: Rules, column: Column, buffer: Pointer) -> Pointer:
             _draw_keys(
                 buffer + (row * PANEL + lane), column.query - odd_query + lane,
                 column.key - odd_key + row, column.head, column.item,
-                rules.threshold, rules.kept_scale, rules.seed_low, rules.seed_high,
+                dropout.threshold, dropout.kept_scale, dropout.seed_low, dropout.seed_high,
             )  # fmt: skip
     return buffer + (odd_key * PANEL + odd_query)
 
@@ -179,16 +191,21 @@ def multiply(column: Column, values: Pointer, stride: int, factors: Pointer) -> 
 
 
 @optional
-def adjust_panel(item: Item, corner: Place, queries: int, band: Band, scores: Pointer) -> None:
-    bends = local_array(scores, COLUMN_SIZE)
+def adjust_panel(
+    mods: ScoreMods, item: Item, corner: Place, queries: int, band: Band, scores: Pointer
+) -> None:
+    cap_slopes = local_array(scores, COLUMN_SIZE)
     for lane in range(0, queries, LANES):
-        adjust(item, column_of(item, corner, lane, queries, band), scores + lane, PANEL, bends)
+        column = column_of(item, corner, lane, queries, band)
+        adjust(mods, item, column, scores + lane, PANEL, cap_slopes)
 
 
 @optional
-def drop_panel(item: Item, corner: Place, queries: int, band: Band, weights: Pointer) -> None:
-    if item.rules.threshold:
+def drop_panel(
+    mods: ScoreMods, item: Item, corner: Place, queries: int, band: Band, weights: Pointer
+) -> None:
+    if mods.dropout.threshold:
         buffer = local_array(weights, COLUMN_SIZE)
         for lane in range(0, queries, LANES):
             column = column_of(item, corner, lane, queries, band)
-            multiply(column, weights + lane, PANEL, draw(item.rules, column, buffer))
+            multiply(column, weights + lane, PANEL, dropout_factors(mods.dropout, column, buffer))

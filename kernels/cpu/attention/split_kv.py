@@ -1,18 +1,20 @@
-"""Share the keys of an item that has too few queries and heads to occupy the threads.
+"""Split-KV: share among threads the keys of an item that has few queries and heads.
 
-The keys that it sees are cut into *pieces*, each a unit of work for each head. A piece leaves a
-*record* for each query: its sums, peak and total. A second launch merges them in order. The cuts
-follow from the item's own sizes, so neither the threads nor the other items can change a bit.
+The keys that it sees are cut into *splits*, and each head of each split is a unit of work. A split
+leaves a *partial* for each query: its accumulator, `row_max` and `row_sum`. A second launch
+combines them in order. The cuts depend on the item's own sizes alone, so neither the thread count
+nor the other items can change a bit.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ...host_memory import allocate
 from ...interface import Array
-from ..common.codegen import Memory, Pointer
-from ..common.compiler import Indices, Kernel, helper, memory_of
+from ..common.codegen import Pointer
+from ..common.compiler import Indices, Kernel, helper, memories_of
 from ..common.elementary import exp, log
 from ..common.launch import launch
 from ..common.target import LANES
@@ -27,128 +29,117 @@ from ..common.vectors import (
     where,
     whole_vectors,
 )
-from .batch import item_band, own_items, own_units
+from .batch import Batch, item_of, own_items, own_units
 from .block import Band, keys_seen
-from .tables import NOTHING
 
 MOST_QUERIES = 256  # They are one block, on every target.
-SHORTEST_PIECE = 1024
+SHORTEST_SPLIT = 1024
 ENOUGH_UNITS = 128
 
 
 @helper
-def piece_count(queries: int, heads: int, band: Band) -> int:
+def num_splits(queries: int, heads: int, band: Band) -> int:
     if not 0 < queries <= MOST_QUERIES:
         return 1
     start, stop = keys_seen(band, 0, queries)
-    return max(min((stop - start) // SHORTEST_PIECE, (ENOUGH_UNITS + heads - 1) // heads), 1)
+    return max(min((stop - start) // SHORTEST_SPLIT, (ENOUGH_UNITS + heads - 1) // heads), 1)
 
 
 @helper
-def piece_of(queries: int, band: Band, piece: int, pieces: int) -> tuple[int, int]:
-    """The first key of a piece, and how many it has."""
+def split_keys(queries: int, band: Band, split: int, splits: int) -> tuple[int, int]:
+    """The first key of a split, and how many it has."""
     start, stop = keys_seen(band, 0, queries)
-    first, after = (stop - start) * piece // pieces, (stop - start) * (piece + 1) // pieces
+    first, after = (stop - start) * split // splits, (stop - start) * (split + 1) // splits
     return start + first, after - first
 
 
-def reserve(
-    q_offsets: Array, k_lengths: Array, key_total: int, out: Array, lse: Array,
-    left: int, right: int, top_left: bool,
-) -> tuple[Array, Array]:  # fmt: skip
-    """The running total of the items' records, and room for those. It is empty if none is cut."""
-    if key_total < 2 * SHORTEST_PIECE:
-        return NOTHING, NOTHING
-    offsets = np.empty(len(q_offsets), np.int64)
-    count = _count_records.variant()(
-        q_offsets, k_lengths, len(k_lengths), out.shape[1], left, right, top_left, offsets
-    )
+class Partials(NamedTuple):
+    offsets: Indices
+    """The running total of the items' partials. An item's lie by query, then head, then split."""
+    values: Pointer
+
+
+def reserve(batch: Batch, most_keys: int, out: Array, lse: Array) -> Partials | None:
+    """Room for the partials, if any item is split. No item has more than `most_keys` keys."""
+    if most_keys < 2 * SHORTEST_SPLIT:
+        return None
+    offsets: Array = np.empty(batch.items + 1, np.int64)
+    count = _count_partials.variant()(batch, out.shape[1], offsets)
     size = out.shape[2] + -out.shape[2] % LANES + 2 * LANES
-    return offsets, allocate((count, size), lse.dtype) if count else NOTHING
+    return Partials(offsets, allocate((count, size), lse.dtype)) if count else None
 
 
 @Kernel
-def _count_records(
-    q_offsets: Indices, k_lengths: Indices, items: int, heads: int, left: int, right: int,
-    top_left: bool, offsets: Indices,
-) -> int:  # fmt: skip
+def _count_partials(batch: Batch, heads: int, offsets: Indices) -> int:
     offsets[0] = total = 0
-    for item in range(items):
-        queries, keys = q_offsets[item + 1] - q_offsets[item], k_lengths[item]
-        if keys >= 2 * SHORTEST_PIECE:
-            pieces = piece_count(queries, heads, item_band(queries, keys, left, right, top_left))
-            total += queries * heads * pieces if pieces > 1 else 0
-        offsets[item + 1] = total
+    for number in range(batch.items):
+        item = item_of(batch, number)
+        if item.band.keys >= 2 * SHORTEST_SPLIT:
+            splits = num_splits(item.queries, heads, item.band)
+            total += item.queries * heads * splits if splits > 1 else 0
+        offsets[number + 1] = total
     return total
 
 
 @helper
-def keep(
-    sums: Pointer, peaks: Pointer, totals: Pointer, queries: int, value_depth: int,
-    records: Pointer, first: int, step: int,
+def write_partials(
+    acc: Pointer, row_max: Pointer, row_sum: Pointer, queries: int, value_dim: int,
+    partials: Pointer, first: int, step: int,
 ) -> None:  # fmt: skip
-    """Write a piece's records, `step` apart. An item's lie by query, then head, then piece.
-
-    The peak and the total each fill a vector.
-    """
-    width = whole_vectors(value_depth)
+    """Write one split's partials, `step` apart. `row_max` and `row_sum` each fill a vector."""
+    width = whole_vectors(value_dim)
     for query in range(queries):
-        record = records + (first + query * step) * (width + 2 * LANES)
-        copy(record, sums + query * width, width)
-        store(record + width, splat(peaks[query], records))
-        store(record + (width + LANES), splat(totals[query], records))
+        partial = partials + (first + query * step) * (width + 2 * LANES)
+        copy(partial, acc + query * width, width)
+        store(partial + width, splat(row_max[query], partials))
+        store(partial + (width + LANES), splat(row_sum[query], partials))
 
 
-def merge(
-    q_offsets: Array, offsets: Array, records: Array, out: Array, lse: Array, refine: bool
-) -> None:
-    memory = memory_of(out.dtype)
-    plain = Memory(memory.computed, memory.computed)
-    launch(
-        _merge.variant(plain, memory, plain), records.nbytes,
-        q_offsets, offsets, len(offsets) - 1, *out.shape[1:], refine, records, out, lse,
-    )  # fmt: skip
+def combine(batch: Batch, partials: Partials, out: Array, lse: Array, refine: bool) -> None:
+    memory, plain = memories_of(out.dtype)
+    values: Array = partials.values
+    kernel = _combine.variant(plain, memory, plain)
+    launch(kernel, values.nbytes, batch, partials, *out.shape[1:], refine, out, lse)
 
 
 @helper
-def _merge_query(
-    records: Pointer, pieces: int, depth: int, refine: bool, out: Pointer, lse: Pointer
+def _combine_query(
+    partials: Pointer, splits: int, dim: int, refine: bool, out: Pointer, lse: Pointer
 ) -> None:
-    """The first record's sums gather those of all."""
-    width = whole_vectors(depth)
+    """The accumulators are summed in the first partial's."""
+    width = whole_vectors(dim)
     size = width + 2 * LANES
-    peak, total = splat(-math.inf, records), splat(0, records)
-    for piece in range(pieces):
-        peak = maximum(peak, load(records + (piece * size + width)))
-    shift = where(peak == -math.inf, 0, peak)
-    for piece in range(pieces):
-        record = records + piece * size
-        factor, own_total = exp(load(record + width) - shift), load(record + (width + LANES))
-        total = fma(own_total, factor, total)
+    row_max, row_sum = splat(-math.inf, partials), splat(0, partials)
+    for split in range(splits):
+        row_max = maximum(row_max, load(partials + (split * size + width)))
+    shift = where(row_max == -math.inf, 0, row_max)
+    for split in range(splits):
+        partial = partials + split * size
+        factor, own_sum = exp(load(partial + width) - shift), load(partial + (width + LANES))
+        row_sum = fma(own_sum, factor, row_sum)
         for column in range(0, width, LANES):
-            # The sums of a query that saw no key may be NaN.
-            term = where(own_total == 0, 0, load(record + column) * factor)
-            store(records + column, term + load(records + column) if piece else term)
-    store_upto(lse, (peak - lse[0] if refine else peak) + log(total), 1)
-    for column in range(0, depth, LANES):
-        result = where(total == 0, 0, load(records + column) / total)
-        store_upto(out + column, result, depth - column)
+            # The accumulator of a query that saw no key may be NaN.
+            term = where(own_sum == 0, 0, load(partial + column) * factor)
+            store(partials + column, term + load(partials + column) if split else term)
+    store_upto(lse, (row_max - lse[0] if refine else row_max) + log(row_sum), 1)
+    for column in range(0, dim, LANES):
+        result = where(row_sum == 0, 0, load(partials + column) / row_sum)
+        store_upto(out + column, result, dim - column)
 
 
 @Kernel
-def _merge(
-    q_offsets: Indices, offsets: Indices, items: int, heads: int, depth: int, refine: bool,
-    records: Pointer, out: Pointer, lse: Pointer, part: int, parts: int,
+def _combine(
+    batch: Batch, partials: Partials, heads: int, dim: int, refine: bool, out: Pointer,
+    lse: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    size = whole_vectors(depth) + 2 * LANES
+    offsets, values = partials
+    q_offsets, items, size = batch.q_offsets, batch.items, whole_vectors(dim) + 2 * LANES
     first_item, item_stop = own_items(offsets, items, part, parts)
     for item in range(first_item, item_stop):
         units = (q_offsets[item + 1] - q_offsets[item]) * heads
         first_unit, unit_stop = own_units(offsets, items, item, units, part, parts)
         for unit in range(first_unit, unit_stop):
-            pieces = (offsets[item + 1] - offsets[item]) // units
-            own, place = offsets[item] + unit * pieces, q_offsets[item] * heads + unit
-            _merge_query(
-                records + own * size, pieces, depth, refine, out + place * depth, lse + place
-            )
+            splits = (offsets[item + 1] - offsets[item]) // units
+            own, place = offsets[item] + unit * splits, q_offsets[item] * heads + unit
+            _combine_query(values + own * size, splits, dim, refine, out + place * dim, lse + place)
     return 0

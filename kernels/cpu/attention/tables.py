@@ -63,12 +63,6 @@ class Column(NamedTuple):
 
 
 @staged
-def as_numbers(values: Pointer, like: Pointer) -> Pointer:
-    """Bytes that hold elements such as `like` points to."""
-    return Pointer(like.memory, viewed_as(values, like.memory.stored).ir)
-
-
-@staged
 def as_flags(values: Pointer, like: Pointer) -> Pointer:
     """Bools, to be loaded as the floats that `like` loads."""
     return Pointer(Memory("uint8", like.memory.computed), values.ir)

@@ -289,9 +289,14 @@ class Variable:
 
 
 @contextmanager
-def repeat(count: Operand) -> Iterator[Vector]:
-    """Emit the block as a loop over `range(count)`."""
+def repeat(count: Operand, *, hot: bool = False) -> Iterator[Vector]:
+    """Emit the block as a loop over `range(count)`.
+
+    Unless told that a loop is `hot`, LLVM may spill its pointers to keep those of outer loops.
+    """
     with cgutils.for_range(builder(), coerce(count, "int64").ir) as loop:
+        if hot:
+            loop.index.parent.terminator.set_weights([1000, 1])
         yield Vector("int64", SCALAR, loop.index)
 
 

@@ -1,11 +1,8 @@
 """Compile kernels with Numba, one variant at a time, and keep them on disk."""
 
-import contextlib
 import functools
 import hashlib
 import inspect
-import io
-import os
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
@@ -15,40 +12,24 @@ from typing import Annotated, Any, TypeAlias, get_args, get_origin
 import llvmlite
 import numba
 import numpy as np
-from numba.core import caching
-from numba.core.compiler import Compiler
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from .codegen import HALVES, Memory, Pointer
+from .numba_hooks import MISSING, compiler_lock, jit_helper, jit_kernel, jit_options
 from .staging import Function, OptionType, PointerType
 from .target import MACHINE, SHAPE_NAME
 
 Indices: TypeAlias = Annotated[Pointer, Memory("int64", "int64")]
 Bytes: TypeAlias = Annotated[Pointer, Memory("uint8", "uint8")]
+Int32s: TypeAlias = Annotated[Pointer, Memory("int32", "int32")]
 Flag: TypeAlias = Annotated[bool, "compiled in"]
 Compiled: TypeAlias = Callable[..., int]
 
 # Numba's dispatcher for each variant in use. An entry point lives only as long as that does.
 LOADED: list[Any] = []
 
-_FIXED_TYPES = {
-    int: numba.int64,
-    float: numba.float64,
-    bool: numba.boolean,
-    Indices: PointerType(Memory("int64", "int64")),
-    Bytes: PointerType(Memory("uint8", "uint8")),
-}
-# Kernels allocate nothing and raise nothing, so they need neither Numba's runtime nor its checks.
-_FLAGS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False, "no_rewrites": True}
-
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of another thread's compilation would inherit a held lock.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+_FIXED_TYPES = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_FIXED_TYPES |= {alias: PointerType(get_args(alias)[1]) for alias in (Indices, Bytes, Int32s)}
 
 
 @functools.cache
@@ -60,50 +41,28 @@ def memory_of(dtype: np.dtype[Any], computed: str | None = None) -> Memory:
     return Memory(stored, computed)
 
 
-class _InlinedOnly(Compiler):  # type: ignore[misc]
-    """Leaves a helper as LLVM's IR, since no one calls it until it is part of a kernel.
-
-    Numba would optimise it and make machine code of it, and again within each helper that calls it.
-    """
-
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        library = self.state.targetctx.codegen().create_library(function.__qualname__)
-        library._optimize_final_module = lambda: None
-        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-        self.state.library, self.state.flags.no_compile = library, True
-        result = super().compile_extra(function)
-        key = list[None]().copy  # Numba knows a function by a builtin, which is never called.
-        result.target_context.insert_user_function(key, result.fndesc, [library])
-        return result._replace(entry_point=key)
-
-
-_HELPER_FLAGS = {"forceinline": True, "pipeline_class": _InlinedOnly, **_FLAGS}
+@functools.cache
+def memories_of(dtype: np.dtype[Any]) -> tuple[Memory, Memory]:
+    """`memory_of` arrays of `dtype`, and of the *plain* ones that hold what is computed from it."""
+    memory = memory_of(dtype)
+    return memory, Memory(memory.computed, memory.computed)
 
 
 def helper(function: Function) -> Function:
     """A function that kernels call. It is compiled for each set of argument types, and inlined."""
-    dispatcher = numba.njit(no_cpython_wrapper=True, **_HELPER_FLAGS)(function)
-    resolve = dispatcher.get_call_template
-
-    def resolve_without_literals(arguments: Any, keywords: Any) -> Any:
-        # Numba would otherwise compile the helper again for every constant that it is given.
-        return resolve(tuple(numba.types.unliteral(type_) for type_ in arguments), keywords)
-
-    dispatcher.get_call_template = resolve_without_literals
-    compiled: Function = dispatcher
+    compiled: Function = jit_helper(function)
     return compiled
 
 
-def optional(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper that is not even compiled, and gives None, where its first argument is None."""
-
-    def nothing(*arguments: Any) -> None:
-        return None
+def optional(
+    function: Callable[..., Any], otherwise: Callable[..., Any] = lambda *arguments: None
+) -> Callable[..., Any]:
+    """A helper that is not even compiled where its first argument is None: `otherwise` is."""
 
     def choose(*arguments: Any) -> Callable[..., Any]:
-        return nothing if arguments[0] == numba.none else function
+        return otherwise if arguments[0] == numba.none else function
 
-    overload(function, jit_options={"forceinline": True, **_FLAGS}, strict=False)(choose)
+    overload(function, jit_options=jit_options(inlined=True), strict=False)(choose)
     return function
 
 
@@ -116,7 +75,7 @@ def _type_of(annotation: Any, choices: Iterator[Hashable]) -> Any:
             [_type_of(a, choices) for a in get_args(annotation)]
         )
     if _is_record(annotation):
-        fields = [_type_of(a, choices) for a in annotation.__annotations__.values()]
+        fields = [_type_of(a, choices) for a in _fields_of(annotation)]
         return numba.types.BaseTuple.from_types(fields, annotation)
     choice = next(choices)
     if isinstance(choice, Memory):
@@ -126,21 +85,33 @@ def _type_of(annotation: Any, choices: Iterator[Hashable]) -> Any:
     return OptionType(choice)
 
 
+def _fields_of(record: Any) -> list[Any]:
+    return list(record.__annotations__.values())
+
+
 def _is_record(annotation: Any) -> bool:
     """Whether it is a named tuple of things that are passed at run time."""
-    return hasattr(annotation, "_fields") and all(
-        field in _FIXED_TYPES or field is Pointer or get_origin(field) is tuple or _is_record(field)
-        for field in annotation.__annotations__.values()
-    )
+    return hasattr(annotation, "_fields") and all(map(_is_passed, _fields_of(annotation)))
+
+
+def _is_passed(field: Any) -> bool:
+    if isinstance(field, UnionType):
+        return _is_record(get_args(field)[0])
+    return field in (*_FIXED_TYPES, Pointer) or get_origin(field) is tuple or _is_record(field)
 
 
 class Kernel:
     """Decorates a function that Python calls, without the GIL, and that returns an int.
 
-    Its annotations give the types of `int`, `float`, `bool`, `Indices` and `Bytes` parameters.
-    `variant` takes the others in order: a `Memory` for each `Pointer`, in tuples too; whether it is
-    given for a named tuple that may be None; and for any other parameter the value to compile it
-    for. Pointers are passed as NumPy arrays, which nothing checks.
+    Annotations give the types of numbers, and of pointers such as `Indices`. `variant` takes one
+    choice for each other parameter, in order, and looks inside tuples:
+
+    | annotation              | choice                            |
+    | `Pointer`               | its `Memory`                      |
+    | a named tuple `| None`  | whether it is given               |
+    | anything else           | the value to compile it for       |
+
+    Pointers are passed as NumPy arrays, and named tuples as any tuples. Nothing checks either.
     """
 
     def __init__(self, function: Callable[..., int]) -> None:
@@ -150,7 +121,7 @@ class Kernel:
     def variant(self, *choices: Hashable) -> Compiled:
         if entry_point := self._entry_points.get(choices):
             return entry_point
-        with global_compiler_lock:
+        with compiler_lock:
             if choices not in self._entry_points:
                 dispatcher = self._dispatcher(choices)
                 self._entry_points[choices] = dispatcher.compile(self._signature(choices))
@@ -175,57 +146,13 @@ class Kernel:
         digest = hashlib.sha256(repr((_FINGERPRINT, choices)).encode()).hexdigest()
         function = FunctionType(original.__code__, original.__globals__)
         function.__qualname__ = f"{original.__name__}_{digest[:20]}"
-        dispatcher = numba.njit(nogil=True, **_FLAGS)(function)
-        with contextlib.suppress(RuntimeError):  # Raised if no folder is writable.
-            dispatcher._cache = _VariantCache(function)
-        return dispatcher
-
-
-class _CheckedFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
-    """Each file ends in a hash of its name and bytes. One that does not match counts as missing."""
-
-    @contextlib.contextmanager
-    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
-        yield (content := io.BytesIO())
-        with super()._open_for_write(path) as file:
-            file.write(content.getvalue() + _checksum(path, content.getvalue()))
-
-    def _load_index(self) -> Any:
-        return super()._load_index() if _is_intact(self._index_path) else {}
-
-    def _load_data(self, name: str) -> Any:
-        return super()._load_data(name) if _is_intact(self._data_path(name)) else None
-
-
-def _checksum(path: str, content: bytes) -> bytes:
-    return hashlib.sha256(os.fsencode(Path(path).name) + content).digest()
-
-
-def _is_intact(path: str) -> bool:
-    try:
-        stored = Path(path).read_bytes()
-    except OSError:
-        return False
-    return stored[-32:] == _checksum(path, stored[:-32])
-
-
-class _VariantCache(caching.FunctionCache):  # type: ignore[misc]
-    """Numba's cache, for which a full disk or a damaged file costs only a compilation."""
-
-    def __init__(self, function: FunctionType) -> None:
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(signature, result)
+        return jit_kernel(function)
 
 
 def _fingerprint() -> str:
     """Hash all that decides a kernel's machine code. Numba alone watches only the kernel's file."""
     versions = (sys.version, numba.__version__, llvmlite.__version__)
-    settings = (MACHINE, SHAPE_NAME, int(numba.config.OPT))
+    settings = (MACHINE, SHAPE_NAME, int(numba.config.OPT), sorted(MISSING))
     digest = hashlib.sha256(repr((versions, settings)).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())

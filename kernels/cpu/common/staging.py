@@ -51,7 +51,7 @@ def _representation(numba_type: Any) -> Any:
         return llvm_type(numba_type.element, numba_type.lanes)
     if isinstance(numba_type, PointerType):
         return llvm_type(numba_type.memory.stored).as_pointer()
-    if isinstance(numba_type, OptionType):
+    if isinstance(numba_type, (OptionType, types.NoneType)):
         return ir.IntType(8)
     return llvm_type(_element_of(numba_type))
 
@@ -81,6 +81,8 @@ def _wrap(numba_type: Any, value: Any) -> Any:
         return Pointer(numba_type.memory, value)
     if isinstance(numba_type, OptionType):
         return numba_type.value
+    if isinstance(numba_type, types.NoneType):
+        return None
     if isinstance(numba_type, types.IntegerLiteral):
         return numba_type.literal_value
     return Vector(_element_of(numba_type), SCALAR, value)

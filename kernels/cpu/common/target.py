@@ -1,11 +1,11 @@
-"""The vector width and register-tile shapes for the processor that Numba compiles for."""
+"""The vector width and microkernel shapes for the processor that Numba compiles for."""
 
 import os
 from typing import NamedTuple
 
 from llvmlite import binding
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+
+from .numba_hooks import compiler_lock, target_machine
 
 
 class Shape(NamedTuple):
@@ -55,9 +55,8 @@ def detect(triple: str, cpu: str, features: str) -> Abilities:
     return Abilities(shape, "vcvtph2ps" in assembly, "vfmadd" in assembly)
 
 
-with global_compiler_lock:
-    # The triple, processor and features, after NUMBA_CPU_NAME and NUMBA_CPU_FEATURES.
-    MACHINE: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+with compiler_lock:
+    MACHINE: tuple[str, str, str] = target_machine()
     _detected, CONVERTS_FLOAT16, FUSES_MULTIPLY_ADD = detect(*MACHINE)
 
 # Tests override the shape: LLVM splits or widens generic vectors to fit any processor.

@@ -1,13 +1,13 @@
-"""Register-blocked matrix products, and the packing of their operands.
+"""The GEMM microkernel, which sums one tile of a product in registers, and operand packing.
 
 A product's right operand is a *panel*: up to PANEL columns of a matrix, whose rows are read as
 vectors. Its left operand may have any strides, since it is read one element at a time.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from .codegen import Operand, Pointer, Variable, bit_width, coerce, repeat, when
+from .codegen import Operand, Pointer, Variable, Vector, bit_width, coerce, repeat, when
 from .compiler import helper
 from .staging import staged
 from .target import LANES, TILE_ROWS
@@ -18,6 +18,7 @@ from .vectors import (
     is_plain,
     load,
     load_upto,
+    quotient,
     splat,
     store,
     store_upto,
@@ -40,6 +41,11 @@ class Matrix(NamedTuple):
     panel_stride: int
 
 
+@helper
+def rows_from(matrix: Matrix, row: int) -> Matrix:
+    return Matrix(matrix.start + row * matrix.row_stride, matrix.row_stride, matrix.panel_stride)
+
+
 @staged
 def whole_panels(count: Operand) -> Operand:
     """Round `count` up to a multiple of PANEL."""
@@ -48,8 +54,11 @@ def whole_panels(count: Operand) -> Operand:
 
 @staged
 def tile_height(vectors: Operand, rows_left: Operand) -> Operand:
-    """How many rows the next tile should take. Tiles add up to any even count from 4 or, where
-    they have 8 rows, to any multiple of 4; otherwise the last one runs up to 3 rows over."""
+    """How many rows the next tile should take.
+
+    The tiles cover the rows exactly if their count is even and at least 4. (Where tiles have 8
+    rows, it must be a multiple of 4.) Otherwise the last tile runs up to 3 rows over.
+    """
     tall = coerce(PANEL_TILE, "int64")
     for width, rows in enumerate(TILE_ROWS[:-1], start=1):
         tall = where(vectors == width, rows, tall)
@@ -63,30 +72,60 @@ def tile_count(rows: int, columns: int) -> int:
     return (rows + PANEL_TILE - 1) // PANEL_TILE * ((columns + PANEL - 1) // PANEL)
 
 
+def register_lanes(element: str) -> int:
+    return LANES * 32 // bit_width(element)
+
+
+class Tile:
+    """A microkernel's accumulators: a register for each of `height` rows and each of `columns`."""
+
+    def __init__(self, height: int, columns: range, element: str) -> None:
+        zero = coerce(0, element, columns.step)
+        self.rows, self.columns = range(height), columns
+        self.sums = {(row, column): Variable(zero) for row in self.rows for column in columns}
+
+    def add_outer_product(self, left: Iterable[Operand], right: list[Vector]) -> None:
+        """Of a scalar for each row and a register for each column."""
+        for row, factor in enumerate(left):
+            for column, x in zip(self.columns, right, strict=True):
+                total = self.sums[row, column]
+                total.set(fma(x, factor, total.get()))
+
+    def store(self, out: Pointer, stride: Operand) -> None:
+        for (row, column), total in self.sums.items():
+            (out + stride * row + column).store(total.get())
+
+
+def tiles_of(
+    rows: Operand, vectors: Operand, element: str, tallest: Iterable[int] = TILE_ROWS
+) -> Iterator[tuple[Tile, int]]:
+    """Emit the caller's loop body for each shape of tile, under a branch that picks the right one.
+
+    Yields the tile and its width in vectors. A register holds half as many 64-bit numbers as a
+    vector, so those take two tiles side by side.
+    """
+    register = register_lanes(element)
+    for width, tall in enumerate(tallest, start=1):
+        for height in sorted({SHORT_TILE, tall}):
+            with when((vectors == width) & (rows == height)):
+                for first in range(0, width * LANES, width * register):
+                    columns = range(first, first + width * register, register)
+                    yield Tile(height, columns, element), width
+
+
 @staged
 def multiply_tile(
-    rows: Operand,
-    vectors: Operand,
-    left: Pointer,
-    row_stride: Operand,
-    step_stride: Operand,
-    panel: Pointer,
-    panel_stride: Operand,
-    steps: Operand,
-    out: Pointer,
-    out_stride: Operand,
-    accumulate: Operand,
-    factors: Pointer | None = None,
-    zeros_hide: bool = False,
-) -> None:
+    rows: Operand, vectors: Operand, left: Pointer, row_stride: Operand, step_stride: Operand,
+    panel: Pointer, panel_stride: Operand, steps: Operand, out: Pointer, out_stride: Operand,
+    accumulate: Operand, factors: Pointer | None = None, zeros_hide: bool = False,
+) -> None:  # fmt: skip
     """Multiply `rows` x `steps` of `left` by `steps` x `vectors` of `panel`, into `out`.
 
     `rows` comes from `tile_height`. If `accumulate` holds, the product is added to what `out` has,
     after each row of that is multiplied by its entry in `factors`, if there are any.
     If `zeros_hide`, a 0 in `left` adds nothing even where `panel` has a NaN or an infinity.
     """
-    # A register holds half as many float64, so those take two passes of the same shape.
-    register = LANES * 32 // bit_width(panel.memory.computed)
+    register = register_lanes(panel.memory.computed)
     zero, finished = coerce(0, panel.memory.computed, register), Variable(coerce(0, "int64"))
 
     def write(sums: Collection[tuple[tuple[Operand, Operand], Variable]]) -> None:
@@ -97,20 +136,17 @@ def multiply_tile(
         for (row, column), total in sums:
             (out + out_stride * row + column).store(total.get())
 
-    def emit(height: int, columns: range) -> None:
-        sums = {(row, column): Variable(zero) for row in range(height) for column in columns}
-        starts = [left + row_stride * row for row in range(height)]
+    def emit(tile: Tile) -> None:
+        sums, columns = tile.sums, tile.columns
+        starts = [left + row_stride * row for row in tile.rows]
         if not isinstance(row_stride, int):  # Or LLVM adds up the rows' addresses at every step.
             starts = [start.opaque() for start in starts]
         with repeat(steps) as step:
-            right = {c: (panel + step * panel_stride + c).load(columns.step) for c in columns}
-            for row, start in enumerate(starts):
-                factor = start[step * step_stride]
-                for column in columns:
-                    sums[row, column].set(fma(right[column], factor, sums[row, column].get()))
+            right = [(panel + step * panel_stride + c).load(register) for c in columns]
+            tile.add_outer_product((start[step * step_stride] for start in starts), right)
         if not zeros_hide:
             return write(sums.items())
-        # What is not finite in the panel shows in every row of sums, so the first one tells.
+        # A NaN or an infinity in the panel reaches every row of sums, so checking one will do.
         probe = zero
         for column in columns:
             probe = fma(sums[0, column].get(), 0, probe)
@@ -120,7 +156,7 @@ def multiply_tile(
 
     def emit_the_rest() -> None:
         """Slowly, but with the same bits as a tile would give if the hidden numbers were 0."""
-        registers = (vectors * LANES - finished.get()) >> (register.bit_length() - 1)
+        registers = quotient(vectors * LANES - finished.get(), register)
         with repeat(registers) as place, repeat(rows) as row:
             column, total = finished.get() + place * register, Variable(zero)
             with repeat(steps) as step:
@@ -130,17 +166,14 @@ def multiply_tile(
                     total.set(fma(right, factor, total.get()))
             write([((row, column), total)])
 
-    for width, tall in enumerate(TILE_ROWS, start=1):
-        for height in sorted({SHORT_TILE, tall}):
-            with when((vectors == width) & (rows == height)):
-                for first in range(0, width * LANES, width * register):
-                    emit(height, range(first, first + width * register, register))
+    for tile, _ in tiles_of(rows, vectors, panel.memory.computed):
+        emit(tile)
     if zeros_hide:
         emit_the_rest()
 
 
 @staged
-def mix_tile(*operands: Operand) -> None:
+def multiply_weights_tile(*operands: Operand) -> None:
     """`multiply_tile` for weights, which are 0 for the rows of the panel that are hidden."""
     multiply_tile(*operands, zeros_hide=True)  # type: ignore[misc]
 
@@ -171,19 +204,14 @@ def pack(
 
 @staged
 def _transpose_square(
-    source: Pointer,
-    stride: Operand,
-    rows: Operand,
-    columns: Operand,
-    scale: Operand,
-    panel: Pointer,
+    source: Pointer, stride: Operand, rows: Operand, columns: Operand, scale: Operand, out: Pointer
 ) -> None:
     last = rows - 1
     square = [
         load_upto(source + where(last < row, last, row) * stride, columns) for row in range(LANES)
     ]
     for column, x in enumerate(transpose(square)):
-        (panel + column * PANEL).store(x * scale)
+        (out + column * PANEL).store(x * scale)
 
 
 @helper

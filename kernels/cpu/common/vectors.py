@@ -16,6 +16,7 @@ from .codegen import (
     call,
     coerce,
     constant,
+    is_float,
     llvm_type,
     repeat,
     unify,
@@ -132,6 +133,12 @@ def viewed_as(pointer: Pointer, element: str) -> Pointer:
 
 
 @staged
+def cast_like(pointer: Pointer, like: Pointer) -> Pointer:
+    """The same address, as that of elements such as `like` points to."""
+    return Pointer(like.memory, viewed_as(pointer, like.memory.stored).ir)
+
+
+@staged
 def as_plain(pointer: Pointer) -> Pointer:
     """A pointer that `is_plain`, with a type that says so: it may then stand in for scratch."""
     return viewed_as(pointer, pointer.memory.computed)
@@ -167,7 +174,7 @@ def prefetch_run(source: Pointer, count: Operand) -> None:
     through adjacent runs has that one already.
     """
     pair = 2 * CACHE_LINE // source.itemsize
-    with repeat((count + pair - 1) >> (pair.bit_length() - 1)) as step:
+    with repeat(quotient(count + pair - 1, pair)) as step:
         prefetch(source + (pair // 2 - 1) + step * pair, pair)
 
 
@@ -182,6 +189,15 @@ def stack_array(memory: Memory, count: int) -> Pointer:
 def local_array(like: Pointer, count: int) -> Pointer:
     """Unwritten stack memory for `count` elements such as `like` points to."""
     return stack_array(like.memory, count)
+
+
+@staged
+def local_int32s(count: int) -> Pointer:
+    return stack_array(Memory("int32", "int32"), count)
+
+
+def quotient(count: Operand, power_of_two: int) -> Operand:
+    return count >> (power_of_two.bit_length() - 1)
 
 
 @staged
@@ -223,7 +239,7 @@ def minimum(x: Operand, y: Operand) -> Vector:
 @staged
 def fma(x: Vector, y: Operand, z: Operand) -> Vector:
     """`x * y + z`, rounded once on the processors that can."""
-    return x.intrinsic("fmuladd", y, z)
+    return x.intrinsic("fmuladd", y, z) if is_float(x.element) else x * y + z
 
 
 @staged
@@ -270,6 +286,11 @@ def narrow(combine: Callable[[Vector, Vector], Vector], x: Vector, lanes: int) -
     if lanes == SCALAR:
         return Vector(x.element, SCALAR, builder().extract_element(x.ir, ir.IntType(32)(0)))
     return x
+
+
+@staged
+def sum_lanes(x: Vector) -> Operand:
+    return narrow(Vector.__add__, x, SCALAR)
 
 
 # Shuffles within groups of four lanes are the cheap ones on every target, so they come first.

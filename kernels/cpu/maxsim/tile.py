@@ -6,12 +6,11 @@ is read in place, and the maximum needs no step across lanes.
 
 from typing import NamedTuple
 
-from ..common.codegen import Operand, Pointer, Variable, bit_width, coerce, repeat, when
+from ..common.codegen import Operand, Pointer, Variable, repeat
 from ..common.compiler import helper
 from ..common.staging import staged
-from ..common.target import LANES, TILE_ROWS
-from ..common.tiles import PANEL, SHORT_TILE
-from ..common.vectors import fma, load, maximum, prefetch, store, where
+from ..common.tiles import PANEL, Tile, tiles_of
+from ..common.vectors import load, maximum, prefetch, quotient, store, where
 
 UNROLLED = 2  # Steps between two prefetches. With more, the tallest tile would skip cache lines.
 
@@ -35,36 +34,23 @@ def multiply_ahead(
     feature. Documents come from memory, and a burst of prefetches between tiles would stall.
     """
 
-    def emit(tall: int, columns: range) -> None:
-        starts = [(rows + where(count > row, row * features, 0)).opaque() for row in range(tall)]
-        zero = coerce(0, panel.memory.computed, columns.step)
-        sums = {(row, column): Variable(zero) for row in range(tall) for column in columns}
+    def emit(tile: Tile) -> None:
+        starts = [(rows + where(count > row, row * features, 0)).opaque() for row in tile.rows]
 
         def add(feature: Operand) -> None:
-            right = {c: (panel + (feature * PANEL + c)).load(columns.step) for c in columns}
-            for row, start in enumerate(starts):
-                factor = start[feature]
-                for column in columns:
-                    sums[row, column].set(fma(right[column], factor, sums[row, column].get()))
+            right = [(panel + (feature * PANEL + c)).load(tile.columns.step) for c in tile.columns]
+            tile.add_outer_product((start[feature] for start in starts), right)
 
-        with repeat(features >> (UNROLLED.bit_length() - 1)) as turn:
-            # Unless told how hot this loop is, LLVM spills its pointers for those of outer loops.
-            turn.ir.parent.terminator.set_weights([1000, 1])
+        with repeat(quotient(features, UNROLLED), hot=True) as turn:
             prefetch(ahead + turn * (pace * UNROLLED))
             for step in range(UNROLLED):
                 add(turn * UNROLLED + step)
         with repeat(features & (UNROLLED - 1)) as odd:
             add((features & -UNROLLED) + odd)
-        for (row, column), total in sums.items():
-            (out + (row * PANEL + column)).store(total.get())
+        tile.store(out, PANEL)
 
-    # A register holds half as many float64, so those take two passes of the same shape.
-    register = LANES * 32 // bit_width(panel.memory.computed)
-    for width, tallest in enumerate(TILE_ROWS, start=1):
-        for tall in sorted({SHORT_TILE, tallest}):
-            with when((vectors == width) & (height == tall)):
-                for first in range(0, width * LANES, width * register):
-                    emit(tall, range(first, first + width * register, register))
+    for tile, _ in tiles_of(height, vectors, panel.memory.computed):
+        emit(tile)
 
 
 @staged

@@ -40,20 +40,20 @@ def check_scoring(rng, dtype):
     def place(array):
         return guarded(rng, array, writable=True)
 
-    def records_of_nan(shape, dtype):
+    def partials_of_nan(shape, dtype):
         return place(np.full(shape, np.nan, dtype))
 
     forms = [None, "q", "hq", "k", "hk", "qk", "hqk"]
     with (
         scratch_of_nan(rng),
-        mock.patch.object(split_kv, "allocate", records_of_nan),
+        mock.patch.object(split_kv, "allocate", partials_of_nan),
     ):
         for trial in range(28):
             queries, keys = rng.lognormal(2.5, 1, (2, rng.integers(1, 4))).astype(np.int64)
             queries[-1], keys[-1] = rng.choice([0, 1, 70, 193, 270]), rng.choice([0, 1, 97, 300])
             window = tuple(rng.choice([None, None, 0, 1, 5, 40, 150], 2))
-            if trial % 4 == 3:  # These keys are cut into pieces.
-                queries[-1], keys[-1] = rng.choice([1, 5, 67]), 2 * split_kv.SHORTEST_PIECE + 77
+            if trial % 4 == 3:  # These keys are cut into splits.
+                queries[-1], keys[-1] = rng.choice([1, 5, 67]), 2 * split_kv.SHORTEST_SPLIT + 77
                 window = rng.choice([None, keys[-1] - 20]), None
             kv_heads, group = rng.integers(1, 3, 2)
             sizes = rng.choice([(1, 3), (8, 1), (24, 47), (47, 64), (256, 256)])

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 from ragged.kernels import threads
-from ragged.kernels.cpu.attention import backward, split_kv
-from ragged.kernels.cpu.attention import forward as flash
+from ragged.kernels.cpu.attention import backward, forward, split_kv
 from ragged.kernels.cpu.common import launch
 from tests.kernels.cpu.scored import ScoredProblem
 from tests.kernels.cpu.test_threads import assert_same_on_any_threads
 from tests.support import FLOAT32, assert_close
 
-SPAN, PIECE = backward.SPAN, split_kv.SHORTEST_PIECE
+SPAN, SPLIT = backward.SPAN, split_kv.SHORTEST_SPLIT
 EVERYTHING = {"mask": "qk", "bias": "hk", "softcap": 2.0, "alibi": True, "dropout": 0.25}
 
 pytestmark = pytest.mark.usefixtures("restore_thread_count")
@@ -26,10 +25,10 @@ def problem_of(queries, keys, heads=(2, 1), **options):
     [
         ([0, 5, 70, 1, 300], [3, 0, 91, 1, 210], EVERYTHING | {"bias": "hqk", "causal": True}),
         ([3, 2 * SPAN + 7], [9, 2 * SPAN], EVERYTHING),
-        ([1, 40, 3], [5 * PIECE + 3, 40, 2 * PIECE], EVERYTHING),
-        ([1, 40, 3], [5 * PIECE + 3, 40, 2 * PIECE], {}),
+        ([1, 40, 3], [5 * SPLIT + 3, 40, 2 * SPLIT], EVERYTHING),
+        ([1, 40, 3], [5 * SPLIT + 3, 40, 2 * SPLIT], {}),
     ],
-    ids=["short", "strands", "pieces", "plain pieces"],
+    ids=["short", "strands", "splits", "plain splits"],
 )
 def test_same_bits_on_any_number_of_threads(monkeypatch, queries, keys, options):
     problem = problem_of(queries, keys, **options)
@@ -43,17 +42,17 @@ def test_strands_sum_the_gradient_of_a_bias_of_keys():
 @pytest.mark.parametrize("heads", [(1, 1), (2, 1)], ids=str)
 @pytest.mark.parametrize("is_scored", [False, True])
 def test_the_keys_of_one_query_are_shared_among_the_parts(monkeypatch, heads, is_scored):
-    """Run one part at a time, and count the records that each writes."""
-    records, counts = [], []
+    """Run one part at a time, and count the partials that each writes."""
+    partials, counts = [], []
 
     def allocate(shape, dtype):
-        records.append(np.full(shape, np.nan, dtype))
-        return records[-1]
+        partials.append(np.full(shape, np.nan, dtype))
+        return partials[-1]
 
     def run_parts(run_part, parts):
         for part in range(parts):
             run_part(part)
-            counts.append(np.isfinite(records[0][:, -1]).sum())
+            counts.append(np.isfinite(partials[0][:, -1]).sum())
         return [0]
 
     monkeypatch.setattr(split_kv, "allocate", allocate)
@@ -61,25 +60,25 @@ def test_the_keys_of_one_query_are_shared_among_the_parts(monkeypatch, heads, is
     threads.set_num_threads(4)
     problem = problem_of([1], [100_000], heads, sizes=(32, 32), bias="k" if is_scored else None)
     out, _ = problem.attend(**{} if is_scored else {"scoring": None})
-    shares = np.diff(counts, prepend=0) / len(records[0])
+    shares = np.diff(counts, prepend=0) / len(partials[0])
     assert len(shares) >= 8 and shares.min() > 0 and shares.max() < 2 / len(shares)
     assert_close(out, problem.reference(0).out, 1)
 
 
 def test_an_item_that_is_cut_has_one_block_of_queries():
-    assert split_kv.MOST_QUERIES <= flash.QUERY_BLOCK
+    assert split_kv.MOST_QUERIES <= forward.QUERY_BLOCK
 
 
-def test_pieces_that_are_masked_whole_count_for_nothing():
-    problem = problem_of([2, 1], [4 * PIECE, 3 * PIECE], mask="k")
-    problem.scoring.mask.values.base[: 2 * PIECE] = False
-    problem.scoring.mask.values.base[4 * PIECE :] = False
+def test_splits_that_are_masked_whole_count_for_nothing():
+    problem = problem_of([2, 1], [4 * SPLIT, 3 * SPLIT], mask="k")
+    problem.scoring.mask.values.base[: 2 * SPLIT] = False
+    problem.scoring.mask.values.base[4 * SPLIT :] = False
     problem.check()
 
 
-def test_a_nan_in_one_piece_reaches_the_result():
-    problem = problem_of([1, 1], [3 * PIECE] * 2)
-    problem.arrays["k"][PIECE + 5] = np.nan
+def test_a_nan_in_one_split_reaches_the_result():
+    problem = problem_of([1, 1], [3 * SPLIT] * 2)
+    problem.arrays["k"][SPLIT + 5] = np.nan
     for result in problem.attend(scoring=None):
         assert np.isnan(result[0]).all() and np.isfinite(result[1]).all()
 

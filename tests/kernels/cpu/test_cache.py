@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ragged.kernels.cpu import api as cpu
-from ragged.kernels.cpu.common import compiler, target
+from ragged.kernels.cpu.common import numba_hooks, target
 from tests.kernels.cpu import child
 
 # Prints gelu(1), and the number of kernels that were compiled rather than loaded.
@@ -89,7 +89,7 @@ def test_a_damaged_file_is_replaced(install):
 
 
 def test_any_damage_makes_an_entry_missing(tmp_path):
-    files, other = (compiler._CheckedFiles(tmp_path, name, 0) for name in ("this", "other"))
+    files, other = (numba_hooks._CheckedFiles(tmp_path, name, 0) for name in ("this", "other"))
     files.save("key", "code")
     other.save("key", "other code")
     for file in sorted(tmp_path.glob("this.*")):

@@ -86,7 +86,7 @@ def test_arm_gets_the_neon_shape(triple):
 
 @on_x86
 def test_numbas_own_override_chooses_the_shape():
-    code = "from ragged.kernels.cpu import target; print(target.SHAPE_NAME)"
+    code = "from ragged.kernels.cpu.common import target; print(target.SHAPE_NAME)"
     variables = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "", "_RAGGED_CPU_SHAPE": None}
     assert child.run(code, **variables) == "baseline"
 

@@ -1,22 +1,21 @@
-"""The gradients of neighborhood attention, by the formulas of `flash_gradients`.
+"""The gradients of neighborhood attention, by the formulas of `../gradients.py`.
 
 Neighbouring halos overlap, so a strip writes only its own rows. One launch over strips of queries
 gives d_q, and a second over strips of keys gives d_k and d_v. Both compute the weights, but no sum
 is shared between threads, or needs a float32 copy of a half.
 
 The two are one kernel. A strip's *own* rows are lanes, and the *other* rows are its halo's. Each
-has two *sides*: q or k, whose product is the scores, and d_out or v, whose product is the slopes.
+has two *sides*: q or k, whose product is the scores, and d_out or v, whose product is `d_scores`.
 """
 
 from typing import NamedTuple
 
 from ....host_memory import allocate
 from ....interface import Array, NeighborhoodParams
-from ...common.codegen import Memory, Pointer
-from ...common.compiler import Kernel, helper, memory_of
-from ...common.launch import launch
+from ...common.codegen import Pointer
+from ...common.compiler import Kernel, helper, memories_of
 from ...common.target import LANES
-from ...common.tiles import PANEL, Matrix, unpack
+from ...common.tiles import PANEL, Matrix, rows_from, unpack
 from ...common.vectors import load, splat, store
 from ..batch import as_heads
 from ..block import score
@@ -24,17 +23,18 @@ from ..pair import (
     KEY_BLOCK,
     SCORE_SIZE,
     SCORE_STRIDE,
-    Terms,
+    RowStats,
+    derive_softmax,
     dot,
-    reweigh,
-    set_terms,
+    set_stats,
+    stats_at,
+    stats_from,
     sum_by_query,
-    terms_at,
-    terms_from,
 )
-from ..prefetch import Heads, Lookahead
-from .forward import grid_remainders
-from .plan import Grids, plan
+from ..prefetch import Heads, Prefetcher
+from ..remainders import remainders_of
+from .forward import neighborhood
+from .plan import Grids
 from .strip import (
     STRIP_ROOM,
     Box,
@@ -42,52 +42,34 @@ from .strip import (
     Tables,
     gather,
     gather_transposed,
-    halo_room,
     halo_seen,
-    hide_unseen,
     lay_out_tables,
+    mask_unseen,
     open_band,
-    row_room,
-    rows_from,
     tables_size,
     visit,
     write_row,
 )
-from .walk import for_each_unit
+from .walk import for_each_unit, launch_strips
 
 
 def neighborhood_backward(
     params: NeighborhoodParams, out: Array, lse: Array, d_out: Array, d_q: Array, d_k: Array,
     d_v: Array,
 ) -> None:  # fmt: skip
-    q, k, v, offsets, sizes, scale, windows = params
     if lse.size == 0:
         d_k[...] = d_v[...] = 0
         return
-    heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
-    grids, scores, halo = plan(offsets, sizes, windows)
-    room, width = halo_room(halo), row_room(depth, value_depth)
-    memory = memory_of(q.dtype)
-    plain = Memory(memory.computed, memory.computed)
-    remainders = grid_remainders(params, lse)
-    # The first launch leaves the centers for the second.
-    terms = Terms(lse, remainders, allocate(lse.shape, lse.dtype))
-    of_queries, of_keys = _sides(q, d_out), _sides(k, v)
-    for by_key in (False, True):
-        own, other = (of_keys, of_queries) if by_key else (of_queries, of_keys)
-        results = _sides(d_k if by_key else d_q, d_v)
-        launch(
-            _backward.variant(*[memory] * 7, *[plain] * 4),
-            scores * heads * (depth + value_depth) * lse.itemsize // 8,
-            Operands._make([own, other, results, *as_heads(out), terms, scale, by_key]),
-            grids, room, width,
-            scratch=_workspace_size(room, width) * lse.itemsize,
-        )  # fmt: skip
-
-
-def _sides(first: Array, second: Array) -> tuple[Heads, Heads]:
-    one, two = as_heads(first, second)
-    return one, two
+    # The first launch leaves the deltas for the second.
+    stats = RowStats(lse, remainders_of(lse, neighborhood, params), allocate(lse.shape, lse.dtype))
+    queries, keys = tuple(as_heads(params.q, d_out)), tuple(as_heads(params.k, params.v))
+    shared = (*as_heads(out), stats, params.scale)
+    memory, plain = memories_of(out.dtype)
+    launch_strips(
+        _backward.variant(*[memory] * 7, *[plain] * 4), params, _workspace_size, 2,
+        (queries, keys, tuple(as_heads(d_q, d_v)), *shared, False),
+        (keys, queries, tuple(as_heads(d_k, d_v)), *shared, True),
+    )  # fmt: skip
 
 
 class Operands(NamedTuple):
@@ -96,7 +78,7 @@ class Operands(NamedTuple):
     results: tuple[Heads, Heads]
     """The gradients of `own`. That of d_out does not exist."""
     out: Heads
-    terms: Terms
+    stats: RowStats
     scale: float
     by_key: bool
 
@@ -112,9 +94,9 @@ class Side(NamedTuple):
 
 class Workspace(NamedTuple):
     sides: tuple[Side, Side]
-    terms: Terms
+    stats: RowStats
     """Of the lanes if those are queries, and otherwise zeros."""
-    halo_terms: Terms
+    halo_stats: RowStats
     staging: Matrix
     tables: Tables
 
@@ -130,17 +112,17 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
     others = Matrix(columns + 2 * PANEL * width, width, PANEL)
     sums = rows_from(others, 2 * room)
     staging = rows_from(sums, 2 * STRIP_ROOM)
-    terms = rows_from(staging, PANEL).start
+    stats = rows_from(staging, PANEL).start
     second = Side(
         scratch + SCORE_SIZE, columns + PANEL * width, rows_from(others, room),
         rows_from(sums, STRIP_ROOM),
     )  # fmt: skip
-    halo_terms = terms + 3 * PANEL
+    halo_stats = stats + 3 * PANEL
     for place in range(0, 3 * PANEL, PANEL):
-        store(terms + place, splat(0, terms, PANEL))
+        store(stats + place, splat(0, stats, PANEL))
     return Workspace(
-        (Side(scratch, columns, others, sums), second), terms_at(terms, PANEL),
-        terms_at(halo_terms, room), staging, lay_out_tables(halo_terms + 3 * room, room),
+        (Side(scratch, columns, others, sums), second), stats_at(stats, PANEL),
+        stats_at(halo_stats, room), staging, lay_out_tables(halo_stats + 3 * room, room),
     )  # fmt: skip
 
 
@@ -152,10 +134,10 @@ def _pack_halo(a: Operands, halo: Box, start: int, stop: int, head: int, work: W
     if a.by_key:
         # It is always q that is scaled, so that scores have the very bits that `lse` came from.
         q = rows_from(work.sides[0].others, start)
-        unpack(q, stop - start, a.other[0].depth, a.scale, q.start, q.row_stride, 0)
+        unpack(q, stop - start, a.other[0].dim, a.scale, q.start, q.row_stride, 0)
         for place in range(start, stop):
-            given = terms_from(a.terms, halo.rows[place] * a.out.heads + head)
-            set_terms(work.halo_terms, place, given.lse[0], given.remainders[0], given.centers[0])
+            given = stats_from(a.stats, halo.rows[place] * a.out.heads + head)
+            set_stats(work.halo_stats, place, given.lse[0], given.remainders[0], given.deltas[0])
 
 
 @helper
@@ -167,46 +149,49 @@ def _pack_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Wo
     if not a.by_key:
         for place in range(count):
             d_out = rows_from(work.staging, place).start  # The second side was the last there.
-            center = dot(visit(a.out, head, box, own + place), d_out, a.out.depth)
-            given = terms_from(a.terms, box.rows[own + place] * a.out.heads + head)
-            given.centers[0] = center
-            set_terms(work.terms, place, given.lse[0], given.remainders[0], center)
+            delta = dot(visit(a.out, head, box, own + place), d_out, a.out.dim)
+            given = stats_from(a.stats, box.rows[own + place] * a.out.heads + head)
+            given.deltas[0] = delta
+            set_stats(work.stats, place, given.lse[0], given.remainders[0], delta)
 
 
 @helper
-def _subtract_terms(scores: Pointer, slopes: Pointer, lanes: int, terms: Terms, rows: int) -> None:
-    """Those of each row, since `reweigh` can only subtract those of a lane."""
+def _subtract_stats(
+    scores: Pointer, d_scores: Pointer, lanes: int, stats: RowStats, rows: int
+) -> None:
+    """Those of each row, since `derive_softmax` can only subtract those of a lane."""
     for lane in range(0, lanes, LANES):
         for row in range(rows):
             place = row * SCORE_STRIDE + lane
-            store(scores + place, (load(scores + place) - terms.lse[row]) - terms.remainders[row])
-            store(slopes + place, load(slopes + place) - terms.centers[row])
+            store(scores + place, (load(scores + place) - stats.lse[row]) - stats.remainders[row])
+            store(d_scores + place, load(d_scores + place) - stats.deltas[row])
 
 
 @helper
 def _add_patch(
-    a: Operands, strip: Strip, own: int, count: int, fresh: bool, work: Workspace, ahead: Lookahead
+    a: Operands, strip: Strip, own: int, count: int, fresh: bool, work: Workspace, ahead: Prefetcher
 ) -> None:
     """Add what the halo gives a patch to its sums. If `fresh`, write it instead."""
-    weights, slopes = work.sides[0].scores, work.sides[1].scores
+    weights, d_scores = work.sides[0].scores, work.sides[1].scores
     start, stop = halo_seen(strip, own, count)
     for other in range(start, stop, KEY_BLOCK):
         band = open_band(min(KEY_BLOCK, stop - other))
         for side in range(2):
             buffers = work.sides[side]
             score(
-                rows_from(buffers.others, other), buffers.columns, count, a.own[side].depth, band,
+                rows_from(buffers.others, other), buffers.columns, count, a.own[side].dim, band,
                 buffers.scores, SCORE_STRIDE, False, ahead,
             )  # fmt: skip
         if a.by_key:
-            _subtract_terms(weights, slopes, count, terms_from(work.halo_terms, other), band.keys)
-        hide_unseen(weights, SCORE_STRIDE, strip, own, count, other, band.keys)
-        reweigh(weights, slopes, count, band, work.terms)
+            _subtract_stats(weights, d_scores, count, stats_from(work.halo_stats, other), band.keys)
+        mask_unseen(weights, SCORE_STRIDE, strip, own, count, other, band.keys)
+        derive_softmax(weights, d_scores, count, band, work.stats)
         for side in range(1 + a.by_key):
             buffers = work.sides[side]
             sum_by_query(
-                weights if side else slopes, count, band, rows_from(buffers.others, other),
-                a.own[side].depth, rows_from(buffers.sums, own), other > start or not fresh, ahead,
+                weights if side else d_scores, (0, count), band, rows_from(buffers.others, other),
+                a.own[side].dim, rows_from(buffers.sums, own), other > start or not fresh, None,
+                ahead,
             )  # fmt: skip
 
 
@@ -221,7 +206,7 @@ def _write_patch(a: Operands, box: Box, own: int, count: int, head: int, work: W
 
 @helper
 def _differentiate_strip(
-    a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Lookahead
+    a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Prefetcher
 ) -> None:
     """A key's gradient sums over the group's query heads, each of which has a halo of its own."""
     group, packed = a.out.heads // a.results[1].heads, 0

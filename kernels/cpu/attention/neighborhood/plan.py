@@ -79,8 +79,8 @@ def axis_of(grids: Grids, item: int, rank: int) -> Axis:
 
 
 @helper
-def pieces(total: int, size: int) -> int:
-    """How many pieces of `size` cover `total`. Most strides and dilations need no division."""
+def ceil_div(total: int, size: int) -> int:
+    """Most strides and dilations are 1, and need no division."""
     return total if size == 1 else (total + size - 1) // size
 
 
@@ -95,7 +95,7 @@ def _reach(axis: Axis, members: int, extent: int) -> int:
 def _choose_long_axis(grids: Grids, item: int) -> None:
     row, longest = grids.plans + item * PLAN_SIZE, 0
     for axis in range(AXES):
-        members = pieces(row[LENGTHS + axis], grids.windows[axis * WINDOW_SIZE + 2])
+        members = ceil_div(row[LENGTHS + axis], grids.windows[axis * WINDOW_SIZE + 2])
         if members > longest:
             row[LONG_AXIS], longest = axis, members
 
@@ -105,18 +105,18 @@ def _choose_shape(grids: Grids, item: int) -> None:
     """Try each patch whose sides are powers of two, and keep the one that makes the least work."""
     row = grids.plans + item * PLAN_SIZE
     long, middle, last = axis_of(grids, item, 0), axis_of(grids, item, 1), axis_of(grids, item, 2)
-    length = pieces(long.length, long.dilation)
-    height, width = pieces(middle.length, middle.dilation), pieces(last.length, last.dilation)
+    length = ceil_div(long.length, long.dilation)
+    height, width = ceil_div(middle.length, middle.dilation), ceil_div(last.length, last.dilation)
     least, high = np.inf, 1
     while high < 2 * height and high <= PANEL:
         wide = 1
         while wide < 2 * width and high * wide <= PANEL:
-            strips = pieces(height, high) * pieces(width, wide)
+            strips = ceil_div(height, high) * ceil_div(width, wide)
             section = min(high, height) * min(wide, width)
             halo_section = _reach(middle, height, high) * _reach(last, width, wide)
             patch = max(high * wide, LANES)
             while patch <= PANEL:
-                seen = pieces(length * section, patch) * _reach(long, length, patch // section)
+                seen = ceil_div(length * section, patch) * _reach(long, length, patch // section)
                 per_section = seen * (patch // LANES + ROW_COST) + length * PACKING_COST
                 work = per_section * halo_section * strips
                 least = min(least, work)
@@ -142,7 +142,7 @@ def _plan(grids: Grids) -> int:
         window = halo = 1
         for rank in range(AXES):
             axis, extent = axis_of(grids, item, rank), plans[item * PLAN_SIZE + EXTENTS + rank]
-            members = pieces(axis.length, axis.dilation)
+            members = ceil_div(axis.length, axis.dilation)
             window *= min(axis.size + 1, members)
             # A window holds its own query, so it reaches less than its size to either side.
             halo *= min(extent + 2 * (axis.size - 1), members)

@@ -8,36 +8,35 @@ Once the rows are gathered, the steps of plain attention do the rest, on a band 
 """
 
 import math
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from ...common.codegen import Memory, Operand, Pointer, Vector, coerce, repeat
-from ...common.compiler import Indices, helper
+from ...common.codegen import Operand, Pointer, Vector, coerce, repeat
+from ...common.compiler import Indices, Int32s, helper
 from ...common.staging import staged
 from ...common.target import LANES
 from ...common.tiles import PANEL, TALLEST_TILE, Matrix, pack, pack_transposed, unpack
-from ...common.vectors import load, prefetch_run, stack_array, store, viewed_as, where
+from ...common.vectors import load, local_int32s, prefetch_run, store, viewed_as, where
 from ..block import Band
 from ..prefetch import Heads, locate
-from .plan import AXES, EXTENTS, PATCH, PLAN_SIZE, STRIP, Axis, Grids, axis_of, pieces
-
-Places: TypeAlias = Annotated[Pointer, Memory("int32", "int32")]
+from .plan import AXES, EXTENTS, PATCH, PLAN_SIZE, STRIP, Axis, Grids, axis_of, ceil_div
 
 STRIP_ROOM = STRIP + PANEL  # A vector or a tile may run past the last row.
+INTERVALS = AXES * 2 * STRIP
 FAR = 1 << 30  # Beyond any block of keys.
 LEAD = 64  # How many rows ahead to prefetch.
 LINE = 16  # float32 values in a cache line. No vector has more lanes.
 
 
 class Tables(NamedTuple):
-    """Places count from the halo's corner. Each of their tables has a part for each axis."""
+    """Int32s count from the halo's corner. Each of their tables has a part for each axis."""
 
     rows: Indices
     halo_rows: Indices
-    firsts: Places
+    firsts: Int32s
     """The first place that each row of the strip sees."""
-    counts: Places
+    counts: Int32s
     """How many places it sees from there."""
-    halo_places: Places
+    halo_places: Int32s
     halo_room: int
 
 
@@ -55,15 +54,14 @@ class Strip(NamedTuple):
     tables: Tables
 
 
-def halo_room(halo: int) -> int:
-    """The rows of a halo's buffers: some more for a tile to overrun, and whole lines of them."""
-    return (halo + TALLEST_TILE + LINE - 1) & -LINE
+def room_for(halo: int, dim: int) -> tuple[int, int]:
+    """The rows of a halo's buffers, and their stride.
 
-
-def row_room(*depths: int) -> int:
-    """The stride of packed rows. A multiple of four lines would leave most cache sets unused."""
-    lines = -(-max(depths) // LINE)
-    return (lines if lines % 4 else lines + 1) * LINE
+    There are some more rows for a tile to overrun, and whole cache lines of them. The stride is no
+    multiple of four lines, which would leave most cache sets unused.
+    """
+    lines = -(-dim // LINE)
+    return (halo + TALLEST_TILE + LINE - 1) & -LINE, (lines + (lines % 4 == 0)) * LINE
 
 
 def tables_size(room: int) -> int:
@@ -77,7 +75,7 @@ def _as_indices(scratch: Pointer) -> Indices:
 
 
 @staged
-def _as_places(scratch: Pointer) -> Places:
+def _as_places(scratch: Pointer) -> Int32s:
     return viewed_as(scratch, "int32")
 
 
@@ -102,7 +100,7 @@ def _starting_by(axis: Axis, members: int, key: int) -> int:
         return 0
     if key >= members - axis.size:
         return members
-    return min(pieces(key + _lag(axis) + 1, axis.stride) * axis.stride, members)
+    return min(ceil_div(key + _lag(axis) + 1, axis.stride) * axis.stride, members)
 
 
 @helper
@@ -111,7 +109,7 @@ def _interval(axis: Axis, members: int, place: int, by_key: bool) -> tuple[int, 
     if by_key:
         first = place if axis.causal else _starting_by(axis, members, place - axis.size)
         return first, _starting_by(axis, members, place)
-    first_of_stride = (pieces(place + 1, axis.stride) - 1) * axis.stride
+    first_of_stride = (ceil_div(place + 1, axis.stride) - 1) * axis.stride
     first = max(min(first_of_stride - _lag(axis), members - axis.size), 0)
     return first, place + 1 if axis.causal else min(first + axis.size, members)
 
@@ -127,7 +125,7 @@ class Side(NamedTuple):
 @helper
 def _cuts(axis: Axis, extent: int) -> int:
     """How many strips lie along an axis. A short dilation group may have an empty last one."""
-    return min(axis.dilation, axis.length) * pieces(pieces(axis.length, axis.dilation), extent)
+    return min(axis.dilation, axis.length) * ceil_div(ceil_div(axis.length, axis.dilation), extent)
 
 
 @helper
@@ -142,7 +140,7 @@ def strip_count(grids: Grids, item: int) -> int:
 
 @helper
 def _cut(
-    grids: Grids, item: int, rank: int, index: int, by_key: bool, intervals: Places
+    grids: Grids, item: int, rank: int, index: int, by_key: bool, intervals: Int32s
 ) -> tuple[Side, Side, int]:
     """The sides of a strip and of its halo on one axis, and what is left of the strip's `index`.
 
@@ -150,8 +148,8 @@ def _cut(
     """
     axis, extent = axis_of(grids, item, rank), grids.plans[item * PLAN_SIZE + EXTENTS + rank]
     rest, cut = divmod(index, _cuts(axis, extent))
-    piece, group = divmod(cut, min(axis.dilation, axis.length))
-    members, start = pieces(axis.length - group, axis.dilation), piece * extent
+    block, group = divmod(cut, min(axis.dilation, axis.length))
+    members, start = ceil_div(axis.length - group, axis.dilation), block * extent
     count, corner, stop = min(extent, members - start), 0, 0
     for place in range(count):
         first, stop = _interval(axis, members, start + place, by_key)
@@ -164,7 +162,7 @@ def _cut(
 
 
 @helper
-def _number(row: int, sides: tuple[Side, ...], rows: Indices, places: Places, room: int) -> int:
+def _number(row: int, sides: tuple[Side, ...], rows: Indices, places: Int32s, room: int) -> int:
     """List the rows of a box and their places, and return how many there are."""
     long, middle, last = sides
     corner, size = row + long.row + middle.row + last.row, 0
@@ -177,15 +175,10 @@ def _number(row: int, sides: tuple[Side, ...], rows: Indices, places: Places, ro
     return size
 
 
-@staged
-def _new_intervals() -> Places:
-    return stack_array(Memory("int32", "int32"), AXES * 2 * STRIP)
-
-
 @helper
 def find_strip(grids: Grids, item: int, index: int, by_key: bool, tables: Tables) -> Strip:
     """Fill the tables for one of an item's strips."""
-    intervals, row = _new_intervals(), grids.offsets[item]
+    intervals, row = local_int32s(INTERVALS), grids.offsets[item]
     last, halo_last, index = _cut(grids, item, 2, index, by_key, intervals + 4 * STRIP)
     middle, halo_middle, index = _cut(grids, item, 1, index, by_key, intervals + 2 * STRIP)
     long, halo_long, index = _cut(grids, item, 0, index, by_key, intervals)
@@ -217,9 +210,9 @@ def open_band(keys: int) -> Band:
 
 
 @staged
-def _hide_vector(
-    scores: Pointer, stride: Operand, rows: Operand, firsts: Places, counts: Places,
-    places: Places, room: Operand,
+def _mask_vector(
+    scores: Pointer, stride: Operand, rows: Operand, firsts: Int32s, counts: Int32s,
+    places: Int32s, room: Operand,
 ) -> None:  # fmt: skip
     # `0 <= place - first < count` is one unsigned comparison. Flipping the sign bit of both sides
     # makes that a signed one, which every target has.
@@ -235,21 +228,16 @@ def _hide_vector(
 
 
 @helper
-def hide_unseen(
+def mask_unseen(
     scores: Pointer, stride: int, strip: Strip, own: int, count: int, other: int, others: int
 ) -> None:
     """Mask the scores of a patch against some rows of the halo."""
     tables = strip.tables
     for lane in range(0, count, LANES):
-        _hide_vector(
+        _mask_vector(
             scores + lane, stride, others, tables.firsts + (own + lane),
             tables.counts + (own + lane), tables.halo_places + other, tables.halo_room,
         )  # fmt: skip
-
-
-@helper
-def rows_from(matrix: Matrix, row: int) -> Matrix:
-    return Matrix(matrix.start + row * matrix.row_stride, matrix.row_stride, matrix.panel_stride)
 
 
 @helper
@@ -258,7 +246,7 @@ def prefetch_after(array: Heads, head: int, box: Box, place: int) -> None:
     later, later_head = place + min(LEAD, box.size), head
     if later >= box.size:
         later, later_head = later - box.size, head + 1
-    prefetch_run(locate(array, box.rows[later], later_head), array.depth)
+    prefetch_run(locate(array, box.rows[later], later_head), array.dim)
 
 
 @helper
@@ -273,7 +261,7 @@ def gather(source: Heads, head: int, box: Box, first: int, count: int, target: M
     """Pack one head of `count` rows of a box."""
     for place in range(count):
         line = target.start + place * target.row_stride
-        pack(visit(source, head, box, first + place), 0, 1, source.depth, False, line, 0, PANEL)
+        pack(visit(source, head, box, first + place), 0, 1, source.dim, False, line, 0, PANEL)
 
 
 @helper
@@ -283,9 +271,9 @@ def gather_transposed(
 ) -> None:  # fmt: skip
     """Scale a patch's rows, and make them the columns of `panel`. `staging` keeps a copy."""
     gather(source, head, box, first, count, staging)
-    pack_transposed(staging.start, staging.row_stride, count, source.depth, scale, panel)
+    pack_transposed(staging.start, staging.row_stride, count, source.dim, scale, panel)
 
 
 @helper
 def write_row(sums: Matrix, scale: Operand, target: Heads, head: int, box: Box, place: int) -> None:
-    unpack(sums, 1, target.depth, scale, visit(target, head, box, place), 0, 0)
+    unpack(sums, 1, target.dim, scale, visit(target, head, box, place), 0, 0)

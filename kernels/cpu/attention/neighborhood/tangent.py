@@ -1,12 +1,11 @@
-"""The tangents of neighborhood attention: the formulas of `flash_tangent` on `near`'s strips."""
+"""The tangents of neighborhood attention: the formulas of `../tangent.py`, strip by strip."""
 
 from typing import NamedTuple
 
 from ....interface import Array, NeighborhoodParams
-from ...common.codegen import Memory, Pointer
-from ...common.compiler import Kernel, helper, memory_of
-from ...common.launch import launch
-from ...common.tiles import PANEL, Matrix, clear
+from ...common.codegen import Pointer
+from ...common.compiler import Kernel, helper, memories_of
+from ...common.tiles import PANEL, Matrix, clear, rows_from
 from ...common.vectors import splat, store
 from ..batch import as_heads
 from ..block import score
@@ -14,66 +13,53 @@ from ..pair import (
     KEY_BLOCK,
     SCORE_SIZE,
     SCORE_STRIDE,
-    Terms,
-    reweigh,
-    set_terms,
+    RowStats,
+    derive_softmax,
+    set_stats,
+    stats_at,
     sum_by_query,
-    terms_at,
 )
-from ..prefetch import Lookahead
-from ..tangent import Operands, add_slopes, write_tangents
-from .forward import grid_remainders
-from .plan import Grids, plan
+from ..prefetch import Prefetcher
+from ..remainders import remainders_of
+from ..tangent import Operands, add_to_totals, write_tangents
+from .forward import neighborhood
+from .plan import Grids
 from .strip import (
     Strip,
     Tables,
     gather,
     gather_transposed,
-    halo_room,
     halo_seen,
-    hide_unseen,
     lay_out_tables,
+    mask_unseen,
     open_band,
     prefetch_after,
-    row_room,
-    rows_from,
     tables_size,
 )
-from .walk import for_each_unit
+from .walk import for_each_unit, launch_strips
 
 
 def neighborhood_tangent(
     params: NeighborhoodParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
     t_out: Array, t_lse: Array,
 ) -> None:  # fmt: skip
-    q, k, v, offsets, sizes, scale, windows = params
-    if lse.size == 0:
-        return
-    heads, depth, value_depth = q.shape[1], q.shape[2], v.shape[2]
-    grids, scores, halo = plan(offsets, sizes, windows)
-    room, width = halo_room(halo), row_room(depth, value_depth)
-    memory = memory_of(q.dtype)
-    plain = Memory(memory.computed, memory.computed)
-    remainders = grid_remainders(params, lse)
-    heads_of = as_heads(q, k, v, out, t_q, t_k, t_v, t_out)
-    launch(
-        _tangent.variant(*[memory] * 8, *[plain] * 4),
-        scores * heads * (depth + value_depth) * lse.itemsize // 8,
-        Operands._make([*heads_of, lse, remainders, t_lse, scale]),
-        grids, room, width,
-        scratch=_workspace_size(room, width) * lse.itemsize,
-    )  # fmt: skip
+    if lse.size:
+        memory, plain = memories_of(out.dtype)
+        heads = as_heads(params.q, params.k, params.v, out, t_q, t_k, t_v, t_out)
+        operands = (*heads, lse, remainders_of(lse, neighborhood, params), t_lse, params.scale)
+        kernel = _tangent.variant(*[memory] * 8, *[plain] * 4)
+        launch_strips(kernel, params, _workspace_size, 2, operands)
 
 
 class Workspace(NamedTuple):
     weights: Pointer
-    slopes: Pointer
-    terms: Terms
+    d_scores: Pointer
+    stats: RowStats
     totals: Pointer
     q_columns: Pointer
     t_q_columns: Pointer
     sums: Matrix
-    """Before there are any, the queries pass through here."""
+    """Until it is cleared, this is where the queries are gathered."""
     k: Matrix
     v: Matrix
     t_k: Matrix
@@ -87,12 +73,12 @@ def _workspace_size(room: int, width: int) -> int:
 
 @helper
 def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
-    terms = scratch + 2 * SCORE_SIZE
-    columns = terms + 4 * PANEL
+    stats = scratch + 2 * SCORE_SIZE
+    columns = stats + 4 * PANEL
     sums = Matrix(columns + 2 * PANEL * width, width, PANEL)
     k = rows_from(sums, 2 * PANEL)
     return Workspace(
-        scratch, scratch + SCORE_SIZE, terms_at(terms, PANEL), terms + 3 * PANEL,
+        scratch, scratch + SCORE_SIZE, stats_at(stats, PANEL), stats + 3 * PANEL,
         columns, columns + PANEL * width, sums,
         k, rows_from(k, room), rows_from(k, 2 * room), rows_from(k, 3 * room),
         lay_out_tables(rows_from(k, 4 * room).start, room),
@@ -101,33 +87,33 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
 
 @helper
 def _move_patch(
-    a: Operands, strip: Strip, query: int, count: int, head: int, work: Workspace, ahead: Lookahead
+    a: Operands, strip: Strip, query: int, count: int, head: int, work: Workspace, ahead: Prefetcher
 ) -> None:
     for source, columns in ((a.q, work.q_columns), (a.t_q, work.t_q_columns)):
         gather_transposed(source, head, strip.own, query, count, a.scale, work.sums, columns)
     for place in range(count):
         index = strip.own.rows[query + place] * a.q.heads + head
-        set_terms(work.terms, place, a.lse[index], a.remainders[index], 0)
+        set_stats(work.stats, place, a.lse[index], a.remainders[index], 0)
     store(work.totals, splat(0, work.totals, PANEL))
-    clear(work.sums, count, a.v.depth)
+    clear(work.sums, count, a.v.dim)
     start, stop = halo_seen(strip, query, count)
     for key in range(start, stop, KEY_BLOCK):
         band = open_band(min(KEY_BLOCK, stop - key))
         for keys, columns, scores, accumulate in (
             (work.k, work.q_columns, work.weights, 0),
-            (work.k, work.t_q_columns, work.slopes, 0),
-            (work.t_k, work.q_columns, work.slopes, 1),
+            (work.k, work.t_q_columns, work.d_scores, 0),
+            (work.t_k, work.q_columns, work.d_scores, 1),
         ):
             score(
-                rows_from(keys, key), columns, count, a.q.depth, band, scores, SCORE_STRIDE,
+                rows_from(keys, key), columns, count, a.q.dim, band, scores, SCORE_STRIDE,
                 accumulate == 1, ahead,
             )  # fmt: skip
-        hide_unseen(work.weights, SCORE_STRIDE, strip, query, count, key, band.keys)
-        reweigh(work.weights, work.slopes, count, band, work.terms)
-        add_slopes(work.slopes, count, band, work.totals)
-        for left, values in ((work.slopes, work.v), (work.weights, work.t_v)):
+        mask_unseen(work.weights, SCORE_STRIDE, strip, query, count, key, band.keys)
+        derive_softmax(work.weights, work.d_scores, count, band, work.stats)
+        add_to_totals(work.d_scores, count, band, work.totals)
+        for left, values in ((work.d_scores, work.v), (work.weights, work.t_v)):
             right = rows_from(values, key)
-            sum_by_query(left, count, band, right, a.v.depth, work.sums, True, ahead)
+            sum_by_query(left, (0, count), band, right, a.v.dim, work.sums, True, None, ahead)
     for place in range(count):
         for array in (a.out, a.t_out):
             prefetch_after(array, head, strip.own, query + place)
@@ -136,7 +122,9 @@ def _move_patch(
 
 
 @helper
-def _move_strip(a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Lookahead) -> None:
+def _move_strip(
+    a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Prefetcher
+) -> None:
     group, packed = a.q.heads // a.k.heads, 0
     for query in range(0, strip.own.size, strip.patch):
         count = min(strip.patch, strip.own.size - query)

@@ -1,0 +1,162 @@
+"""Every use of Numba's private parts. Each only saves time, and is left out if Numba lacks it.
+
+| hook           | without it                                                           |
+| "lock"         | we lock our own compilations, and a fork does not wait for any other |
+| "target"       | kernels have the vector shape of a generic processor                 |
+| "pipeline"     | compiling takes half as long again                                   |
+| "literals"     | a helper is compiled again for each constant that it is given        |
+| "cache"        | each process compiles for itself                                     |
+| each jit flag  | kernels have checks, wrappers or calls that they do not need         |
+
+Other modules use only Numba's API for extensions, without which nothing could be compiled.
+"""
+
+import contextlib
+import hashlib
+import io
+import os
+import pkgutil
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import binding
+
+# Kernels allocate nothing and raise nothing, so they need neither Numba's runtime nor its checks.
+_KERNEL_FLAGS = {"no_cfunc_wrapper": True, "_nrt": False, "no_rewrites": True}
+_INLINED_FLAGS = {**_KERNEL_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
+# What each hook needs of `numba.core`, as "module:owner attribute attribute ...".
+NEEDS = {
+    "lock": ["compiler_lock:global_compiler_lock acquire release"],
+    "target": ["registry:cpu_target target_context", "codegen:JITCPUCodegen magic_tuple"],
+    "pipeline": [
+        "compiler:Compiler compile_extra",
+        "compiler:Flags no_compile",
+        "compiler:CompileResult entry_point fndesc target_context",
+        "cpu:CPUContext codegen insert_user_function",
+        "codegen:JITCPUCodegen create_library",
+        "codegen:JITCodeLibrary _optimize_final_module _finalize_final_module _finalized",
+    ],
+    "literals": ["dispatcher:Dispatcher get_call_template"],
+    "cache": [
+        "caching:FunctionCache save_overload",
+        "caching:IndexDataCacheFile _open_for_write _load_index _load_data _data_path",
+    ],
+} | {flag: [f"cpu:CPUTargetOptions {flag}"] for flag in _INLINED_FLAGS}
+
+
+def _find(need: str) -> Any:
+    """The owner, if it exists and has all those attributes. Otherwise None."""
+    path, *attributes = need.split()
+    with contextlib.suppress(ImportError, AttributeError):
+        owner = pkgutil.resolve_name(f"numba.core.{path}")
+        return owner if all(hasattr(owner, name) for name in attributes) else None
+    return None
+
+
+MISSING = {hook for hook, needs in NEEDS.items() if not all(map(_find, needs))}
+
+compiler_lock = threading.RLock() if "lock" in MISSING else _find(NEEDS["lock"][0])
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of another thread's compilation would inherit a held lock.
+    os.register_at_fork(
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
+        after_in_child=compiler_lock.release,
+    )
+
+
+def target_machine() -> Any:
+    """The triple, processor and features, after NUMBA_CPU_NAME and NUMBA_CPU_FEATURES."""
+    if "target" in MISSING:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        return binding.get_process_triple(), "generic", ""
+    return _find(NEEDS["target"][0]).target_context.codegen().magic_tuple()
+
+
+def jit_options(*, inlined: bool) -> dict[str, Any]:
+    flags = _INLINED_FLAGS if inlined else _KERNEL_FLAGS
+    return {"error_model": "numpy"} | {name: flags[name] for name in flags.keys() - MISSING}
+
+
+def jit_helper(function: Callable[..., Any]) -> Any:
+    """A dispatcher that only compiled code may call."""
+    pipeline = None if "pipeline" in MISSING else _InlinedOnly
+    dispatcher = numba.njit(pipeline_class=pipeline, **jit_options(inlined=True))(function)
+    if "literals" not in MISSING:
+        resolve, unliteral = dispatcher.get_call_template, numba.types.unliteral
+        dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
+    return dispatcher
+
+
+def jit_kernel(function: Callable[..., int]) -> Any:
+    """A dispatcher that releases the GIL, and keeps its machine code on disk if it can."""
+    dispatcher = numba.njit(nogil=True, **jit_options(inlined=False))(function)
+    if "cache" not in MISSING:
+        # Numba raises RuntimeError if no folder is writable.
+        with contextlib.suppress(RuntimeError, AttributeError, TypeError):
+            dispatcher._cache = _CheckedCache(function)
+    return dispatcher
+
+
+class _InlinedOnly(_find("compiler:Compiler") or object):  # type: ignore[misc]
+    """Leaves a helper as LLVM's IR, since no one calls it until it is part of a kernel.
+
+    Numba would optimise it and make machine code of it, and again within each helper that calls it.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        self.state.library, self.state.flags.no_compile = library, True
+        result = super().compile_extra(function)
+        key = list[None]().copy  # Numba knows a function by a builtin, which is never called.
+        result.target_context.insert_user_function(key, result.fndesc, [library])
+        return result._replace(entry_point=key)
+
+
+class _CheckedCache(_find("caching:FunctionCache") or object):  # type: ignore[misc]
+    """Numba's cache, for which a full disk or a damaged file costs only a compilation."""
+
+    _cache_file: Any
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        super().__init__(function)
+        stamp = self._cache_file._source_stamp
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, result)
+
+
+class _CheckedFiles(_find("caching:IndexDataCacheFile") or object):  # type: ignore[misc]
+    """Each file ends in a hash of its name and bytes. One that does not match counts as missing."""
+
+    @contextlib.contextmanager
+    def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
+        yield (content := io.BytesIO())
+        with super()._open_for_write(path) as file:
+            file.write(content.getvalue() + _checksum(path, content.getvalue()))
+
+    def _load_index(self) -> Any:
+        return super()._load_index() if _is_intact(getattr(self, "_index_path", "")) else {}
+
+    def _load_data(self, name: str) -> Any:
+        return super()._load_data(name) if _is_intact(self._data_path(name)) else None
+
+
+def _checksum(path: str, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(Path(path).name) + content).digest()
+
+
+def _is_intact(path: str) -> bool:
+    try:
+        stored = Path(path).read_bytes()
+    except OSError:
+        return False
+    return stored[-32:] == _checksum(path, stored[:-32])
