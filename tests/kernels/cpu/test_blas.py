@@ -69,18 +69,23 @@ def test_operands_of_any_strides(sizes):
 @needs_openblas
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="reads Linux's counters")
 def test_products_and_their_gradients_wake_no_thread_of_blas():
+    """OpenBLAS starts its threads as soon as it is told their number, so they are listed then.
+
+    Later ones are not its own: our pool's, the one that releases spare memory, and those of the
+    libraries that Numba loads with the first kernel, such as SciPy's second OpenBLAS.
+    """
     code = f"""
-        import time
+        import os, time
         from {__name__} import *
 
         def turns():
-            ours = {{str(thread.native_id) for thread in threading.enumerate()}}
-            tasks = [task for task in Path("/proc/self/task").iterdir() if task.name not in ours]
             while any("(sleeping)" not in (task / "status").read_text() for task in tasks):
                 time.sleep(0.01)
             return sum(int((task / "schedstat").read_text().split()[2]) for task in tasks)
 
         with threadpool_limits(3, "blas"):
+            tasks = [t for t in Path("/proc/self/task").iterdir() if t.name != str(os.getpid())]
+            assert len(tasks) >= 2
             before = turns()
             for sizes in SIZES + SMALL_OR_THIN:
                 out, pullback = ragged.vjp(ragged.nn.linear, *operands(*sizes)[:2])
