@@ -19,9 +19,10 @@ from .threads import run_parts
 
 # In multiply-adds: the most that OpenBLAS keeps on one thread, with a vector and with two matrices.
 SERIAL_GEMV, SERIAL_GEMM = 460_799, 524_287
-# The least that repays waking one of our threads, and so many that no wait would show.
+# The least work that repays waking one of our threads, and work so long that OpenBLAS's spinning
+# after it would not show.
 PART_WORK, LONG_WORK = 1 << 22, 1 << 26
-# Each part packs the operand that they share again. So much of the side that is cut hides that.
+# Each part packs the shared operand again. A part this long on the cut side hides that cost.
 PART_SIDE = 128
 # The inner side is cut only if it is this many times the longest, since its parts must be added.
 INNER_LEAD = 4

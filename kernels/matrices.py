@@ -47,7 +47,7 @@ class Product(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """Whether the result is. Only then is a long k cut into pieces."""
+        """Whether the result is dense. Only then is a long k cut (split-K)."""
         return not (self.m.is_ragged or self.n.is_ragged)
 
     def transposed(self) -> "Product":
@@ -91,7 +91,7 @@ def _lines(matrices: Matrices, rows: Side, columns: Side) -> Lines:
 def piece_bits(k: Side, tiles: int, *, shortest: int, units: int) -> int:
     """The log2 of the distance at which to cut k, where a group's result has so many `tiles`.
 
-    The batch then makes at most `units` whole pieces of tiles, which bounds the partial sums.
+    The batch then makes at most `units` whole splits of tiles, which bounds the partial sums.
     """
     return (max(k.total * tiles // units, shortest) - 1).bit_length()
 
@@ -99,8 +99,8 @@ def piece_bits(k: Side, tiles: int, *, shortest: int, units: int) -> int:
 def partial_slots(k: Side, bits: int) -> int:
     """How many partial results to make room for.
 
-    A group that is cut has one for each piece, from slot `start >> (bits - 1)` on, where `start` is
-    the sum of the earlier groups' k. It is longer than a piece, so those slots are its own.
+    A group that is cut has one for each split, from slot `start >> (bits - 1)` on, where `start` is
+    the sum of the earlier groups' k. It is longer than a split, so those slots are its own.
     """
     longest = k.total if k.is_ragged else k.size
     return k.total >> (bits - 1) if longest > 1 << bits else 0

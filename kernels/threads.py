@@ -21,6 +21,13 @@ def set_num_threads(n: int) -> None:
     The setting holds for the whole process and never changes a result, only its speed. A product
     with a shared matrix runs in NumPy's BLAS, and may use as many threads as that is set to.
 
+    Parameters
+    ----------
+    n : int
+        The number of threads, which is at least 1.
+
+    Examples
+    --------
     >>> before = ragged.get_num_threads()
     >>> ragged.set_num_threads(1)
     >>> ragged.get_num_threads()
@@ -41,6 +48,16 @@ def get_num_threads() -> int:
 
     Until `set_num_threads` is called this is the environment variable `RAGGED_NUM_THREADS`, or
     else the number of CPUs that this process may run on, within its container's quota.
+
+    Returns
+    -------
+    int
+        The number of threads, the calling thread included.
+
+    Examples
+    --------
+    >>> ragged.get_num_threads() >= 1
+    True
     """
     global _requested
     if _requested is None:

@@ -10,15 +10,13 @@ s + t, so no two strands touch the same rows. Each turn is one launch. Spans and
 the item's lengths alone, and so does the order of every sum.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ...host_memory import allocate
 from ...interface import Array, AttentionParams, PerPair
 from ..common.codegen import Pointer
 from ..common.compiler import Kernel, helper, memories_of
-from ..common.launch import launch, share
+from ..common.launch import launch, own_items, own_units, share
 from ..common.target import LANES
 from ..common.tiles import whole_panels
 from ..common.vectors import load_upto, store_upto
@@ -33,25 +31,17 @@ from .batch import (
     following,
     item_cost,
     item_of,
-    own_items,
-    own_units,
 )
 from .block import Band, keys_seen, shifted
 from .forward import attention
-from .gradients import Operands, Workspace, differentiate, lay_out, workspace_size
-from .pair import QUERY_BLOCK, queries_seeing
+from .gradients import Workspace, differentiate, lay_out, workspace_size
+from .pair import QUERY_BLOCK, Operands, Params, queries_seeing
 from .prefetch import Prefetcher, new_prefetcher
-from .remainders import remainders_of
+from .row_stats import remainders_of
 from .scoring import ScoreMods, mods_of
 
 SPAN = 3 * QUERY_BLOCK
 MOST_STRANDS = 16
-
-
-class Params(NamedTuple):
-    operands: Operands
-    batch: Batch
-    mods: ScoreMods | None
 
 
 def attention_backward(
@@ -76,12 +66,13 @@ def attention_backward(
             error = np.einsum("rhf,rhf->rh", d_out.astype(lse.dtype), out.astype(lse.dtype) - exact)
             d_lse = np.ascontiguousarray(error if d_lse is None else d_lse + error)
     remainders = remainders_of(lse, attention, params)
-    kernel = _backward.variant(*[memory] * 5, *[plain] * 6, mods is not None, plain)
+    tensors = *[memory] * 4, *[plain] * 3, memory
+    kernel = _backward.variant(*tensors, *[plain] * 3, mods is not None, plain)
     # Halves are summed in float32, and rounded once.
     results = d_q, d_k, d_v
     sums = [x if memory == plain else allocate(x.shape, lse.dtype) for x in results]
     by_query = lse, remainders, lse if d_lse is None else d_lse, d_lse is not None
-    operands = (*as_heads(q, k, v, out, d_out, *sums), *by_query, params.scale)
+    operands = (*as_heads(q, k, v, out, *sums, d_out), *by_query, params.scale)
     turn, turns = 0, 1
     while turn < turns:
         turns = _costs_of_turn.variant()(batch, turn)

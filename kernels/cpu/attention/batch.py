@@ -1,4 +1,4 @@
-"""What attention's kernels share about a batch: its layout, its items, and each part's share."""
+"""What attention's kernels share about a batch: its layout, its items, and their costs."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,7 @@ import numpy as np
 
 from ...interface import Array, AttentionParams
 from ..common.compiler import Indices, Kernel, helper
-from ..common.launch import first_reaching, share
-from ..common.target import LANES
-from ..common.vectors import splat, store_upto
+from ..common.vectors import fill
 from .block import Band
 from .prefetch import Heads, locate
 
@@ -68,7 +66,7 @@ def item_of(batch: Batch, number: int) -> Item:
 
 
 class Place(NamedTuple):
-    """Where some queries begin, and the keys that their band counts from."""
+    """The row and head of some queries, and of the first key of their band."""
 
     row: int
     head: int
@@ -94,9 +92,7 @@ def following(
 def clear_rows(array: Heads, start: int, stop: int, head: int, heads: int) -> None:
     """Give zeros to some neighbouring heads of a contiguous array."""
     for row in range(start, stop):
-        target, size = locate(array, row, head), heads * array.dim
-        for column in range(0, size, LANES):
-            store_upto(target + column, splat(0, target), size - column)
+        fill(locate(array, row, head), 0, heads * array.dim)
 
 
 @helper
@@ -115,25 +111,3 @@ def total_costs(batch: Batch) -> int:
             total += item_cost(item.queries, item.band.keys, batch.left + batch.right + 1)
         batch.costs[number + 1] = total
     return total
-
-
-@helper
-def own_items(costs: Indices, items: int, part: int, parts: int) -> tuple[int, int]:
-    """The range of items that overlap this part's even share of the total cost."""
-    start, stop = share(costs[items], part, parts)
-    return first_reaching(costs + 1, items, 0, start + 1), first_reaching(costs, items, 0, stop)
-
-
-@helper
-def own_units(
-    costs: Indices, items: int, item: int, units: int, part: int, parts: int
-) -> tuple[int, int]:
-    """This part's range of an item's units, among which the item's cost is divided evenly."""
-    start, stop = share(costs[items], part, parts)
-    before, cost = costs[item], costs[item + 1] - costs[item]
-    if cost == 0:
-        return 0, 0
-    return (
-        int(max(start - before, 0) / cost * units + 0.5),
-        int(min(stop - before, cost) / cost * units + 0.5),
-    )

@@ -45,10 +45,9 @@ from .prefetch import Heads, Prefetcher, fetch_next, locate, set_pace
 KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
 KEY_ROOM = KEY_BLOCK + TALLEST_TILE
-# This fits the largest head, and is an odd number of cache lines, which spreads packed keys over
-# all of the cache's sets.
+# This fits the largest head. It is an odd number of cache lines, so packed keys use all cache sets.
 KEY_STRIDE = 256 + 16
-# The largest heads are summed in blocks, which halves the error: gradients subtract such sums.
+# Long dot products are summed in blocks. That halves an error which gradients would magnify.
 SUM_BLOCK = 64
 
 
@@ -117,7 +116,7 @@ def score(
 @helper
 def mask_band(column: Pointer, stride: int, start: int, stop: int, lane: int, band: Band) -> None:
     """Mask the scores of one vector of queries. Only keys near the band's edges need it."""
-    # Or LLVM makes masked stores of these, which are slow on AMD's processors.
+    # Otherwise LLVM turns these into masked stores, which are slow on AMD's processors.
     target = opaque(column)
     for key in range(start, min(lane + LANES - 1 + band.low, stop)):
         sees = first_lanes(key - band.low - lane + 1)

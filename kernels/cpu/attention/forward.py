@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...interface import Array, AttentionParams
 from ..common.codegen import Pointer
 from ..common.compiler import Kernel, helper, memories_of
-from ..common.launch import launch
+from ..common.launch import launch, own_items, own_units
 from ..common.target import LANES
 from ..common.tiles import (
     PANEL,
@@ -25,18 +25,7 @@ from ..common.tiles import (
     whole_panels,
 )
 from ..common.vectors import load, splat, store, store_upto, where, whole_vectors
-from .batch import (
-    Batch,
-    Item,
-    Place,
-    as_heads,
-    batch_of,
-    following,
-    item_of,
-    own_items,
-    own_units,
-    total_costs,
-)
+from .batch import Batch, Item, Place, as_heads, batch_of, following, item_of, total_costs
 from .block import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -56,7 +45,7 @@ from .split_kv import Partials, combine, num_splits, reserve, split_keys, write_
 from .tables import NOTHING
 
 QUERY_BLOCK = 384 // PANEL * PANEL
-# So few queries read each value too seldom to repay packing it.
+# With so few queries, each value is read too seldom to repay packing it.
 FEW_QUERIES = PANEL
 
 
@@ -85,7 +74,7 @@ _NO_PARTIALS = Partials(NOTHING, NOTHING)
 
 
 def attention(params: AttentionParams, out: Array, lse: Array, refine: bool = False) -> None:
-    """If `refine`, `lse` holds an earlier result, and gets the exact one less that."""
+    """If `refine`, `lse` holds an earlier result, and is replaced by that result's remainder."""
     if lse.size == 0:
         return
     q, k, v, batch = params.q, params.k, params.v, batch_of(params)

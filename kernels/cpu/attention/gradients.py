@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..common.codegen import Pointer
 from ..common.compiler import helper
 from ..common.tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
-from ..common.vectors import whole_vectors
+from ..common.vectors import dot, whole_vectors
 from .batch import Item, Place
 from .block import KEY_STRIDE, Band, keys_seen, pack_keys, score, shifted, transposed
 from .pair import (
@@ -23,36 +23,17 @@ from .pair import (
     QUERY_ROOM,
     SCORE_SIZE,
     SCORE_STRIDE,
-    RowStats,
+    Operands,
     derive_softmax,
-    dot,
     panels_seeing,
     queries_seeing,
-    set_stats,
-    stats_at,
-    stats_from,
     sum_by_key,
     sum_by_query,
 )
-from .prefetch import Heads, Prefetcher, enqueue, locate
+from .prefetch import Prefetcher, enqueue, locate
+from .row_stats import RowStats, set_stats, stats_at, stats_from
 from .scored_pair import scored_gradients
 from .scoring import ScoreMods
-
-
-class Operands(NamedTuple):
-    q: Heads
-    k: Heads
-    v: Heads
-    out: Heads
-    d_out: Heads
-    d_q: Heads
-    d_k: Heads
-    d_v: Heads
-    lse: Pointer
-    remainders: Pointer
-    d_lse: Pointer
-    has_d_lse: bool
-    scale: float
 
 
 class Side(NamedTuple):

@@ -1,7 +1,7 @@
 """The steps that attention's derivatives share: a block of queries meets a block of keys.
 
 As in `block.py`, scores have a row for each key and a lane for each query. The lse is known (with
-its remainder: see `remainders.py`), so the weights need no online softmax.
+its remainder: see `row_stats.py`), so the weights need no online softmax.
 
 A second buffer, `d_scores`, has the same layout. In the backward pass it starts as the gradient of
 the weights, and `derive_softmax` turns it into that of the scores. For a tangent it starts as the
@@ -13,24 +13,17 @@ Nothing outside the band is computed, but for a margin of zeros that tiles may r
 import math
 from typing import NamedTuple
 
-from ..common.codegen import Operand, Pointer
+from ..common.codegen import Pointer
 from ..common.compiler import helper
 from ..common.elementary import exp
 from ..common.target import LANES
 from ..common.tiles import PANEL, SHORT_TILE, TALLEST_TILE
-from ..common.vectors import (
-    fma,
-    four_times,
-    load,
-    load_rows,
-    load_upto,
-    splat,
-    store,
-    store_rows,
-    sum_lanes,
-    where,
-)
+from ..common.vectors import four_times, load, load_rows, splat, store, store_rows, where
+from .batch import Batch
 from .block import Band, band_product, clear_margins, keys_seen, mask_band, transposed
+from .prefetch import Heads
+from .row_stats import RowStats
+from .scoring import ScoreMods
 
 # A whole number of panels, and of tiles, on every target.
 QUERY_BLOCK, KEY_BLOCK = 192, 96
@@ -53,39 +46,30 @@ def panels_seeing(band: Band, queries: int) -> tuple[int, int]:
     return first & -PANEL, min(stop + SHORT_TILE - 1, queries)
 
 
-@helper
-def dot(first: Pointer, second: Pointer, dim: int) -> Operand:
-    products = splat(0, first)
-    for column in range(0, dim, LANES):
-        rest = dim - column
-        products = fma(load_upto(first + column, rest), load_upto(second + column, rest), products)
-    return sum_lanes(products)
+class Operands(NamedTuple):
+    """The names that begin with `d_` are the gradients, or else the tangents."""
 
-
-class RowStats(NamedTuple):
-    """Three numbers for each query. A delta is flash-attention's `sum(d_out * out)`."""
-
+    q: Heads
+    k: Heads
+    v: Heads
+    out: Heads
+    d_q: Heads
+    d_k: Heads
+    d_v: Heads
+    d_out: Heads
     lse: Pointer
     remainders: Pointer
-    deltas: Pointer
+    d_lse: Pointer
+    has_d_lse: bool
+    scale: float
 
 
-@helper
-def stats_at(buffer: Pointer, queries: int) -> RowStats:
-    """In a buffer of three numbers for each of so many queries."""
-    return RowStats(buffer, buffer + queries, buffer + 2 * queries)
+class Params(NamedTuple):
+    """`AttentionParams` as both kernels take it."""
 
-
-@helper
-def stats_from(stats: RowStats, query: int) -> RowStats:
-    return RowStats(stats.lse + query, stats.remainders + query, stats.deltas + query)
-
-
-@helper
-def set_stats(
-    stats: RowStats, query: int, lse: Operand, remainder: Operand, delta: Operand
-) -> None:
-    stats.lse[query], stats.remainders[query], stats.deltas[query] = lse, remainder, delta
+    operands: Operands
+    batch: Batch
+    mods: ScoreMods | None
 
 
 @helper

@@ -42,7 +42,7 @@ def locate(array: Heads, row: int, head: int) -> Pointer:
 
 @staged
 def new_prefetcher() -> Prefetcher:
-    ahead = stack_array(Memory("int64", "int64"), RUNS + MOST_RUNS * RUN_SIZE)
+    ahead = stack_array("int64", RUNS + MOST_RUNS * RUN_SIZE)
     ahead[ROWS_LEFT] = ahead[PACE] = ahead[FIRST_RUN] = ahead[RUN_STOP] = 0
     return ahead
 

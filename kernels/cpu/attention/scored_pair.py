@@ -25,7 +25,8 @@ from ..common.vectors import (
 )
 from .batch import Item, Place
 from .block import Band, mask_band
-from .pair import SCORE_STRIDE, RowStats, add_column, clear_both, derive_column
+from .pair import SCORE_STRIDE, add_column, clear_both, derive_column
+from .row_stats import RowStats
 from .scoring import COLUMN_SIZE, ScoreMods, adjust, column_of, dropout_factors, multiply
 from .tables import deliver, fetch, find
 
@@ -77,7 +78,7 @@ def scored_tangents(
     mods: ScoreMods, item: Item, corner: Place, first: int, queries: int, band: Band,
     scores: Pointer, d_scores: Pointer, stats: RowStats, totals: Pointer,
 ) -> None:  # fmt: skip
-    """Take the lanes from `first` to `queries` of a block, and add their d_scores to `totals`."""
+    """Take the lanes from `first` to `queries` of a block, and add their `d_scores` to `totals`."""
     t_bias, buffer = mods.derived, local_array(scores, COLUMN_SIZE)
     for lane in range(first, queries, LANES):
         column = column_of(item, corner, lane, queries, band)

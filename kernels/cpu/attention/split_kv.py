@@ -16,7 +16,7 @@ from ...interface import Array
 from ..common.codegen import Pointer
 from ..common.compiler import Indices, Kernel, helper, memories_of
 from ..common.elementary import exp, log
-from ..common.launch import launch
+from ..common.launch import launch, own_items, own_units
 from ..common.target import LANES
 from ..common.vectors import (
     copy,
@@ -29,7 +29,7 @@ from ..common.vectors import (
     where,
     whole_vectors,
 )
-from .batch import Batch, item_of, own_items, own_units
+from .batch import Batch, item_of
 from .block import Band, keys_seen
 
 MOST_QUERIES = 256  # They are one block, on every target.
@@ -55,7 +55,7 @@ def split_keys(queries: int, band: Band, split: int, splits: int) -> tuple[int, 
 
 class Partials(NamedTuple):
     offsets: Indices
-    """The running total of the items' partials. An item's lie by query, then head, then split."""
+    """The running total of the items' partials. They are ordered by query, head and split."""
     values: Pointer
 
 
@@ -106,7 +106,7 @@ def combine(batch: Batch, partials: Partials, out: Array, lse: Array, refine: bo
 def _combine_query(
     partials: Pointer, splits: int, dim: int, refine: bool, out: Pointer, lse: Pointer
 ) -> None:
-    """The accumulators are summed in the first partial's."""
+    """The first partial's accumulator is overwritten with the sum of all."""
     width = whole_vectors(dim)
     size = width + 2 * LANES
     row_max, row_sum = splat(-math.inf, partials), splat(0, partials)

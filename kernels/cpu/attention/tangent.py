@@ -13,22 +13,11 @@ from typing import NamedTuple
 from ...interface import Array, AttentionParams, PerPair
 from ..common.codegen import Operand, Pointer
 from ..common.compiler import Kernel, helper, memories_of
-from ..common.launch import launch
+from ..common.launch import launch, own_items, own_units
 from ..common.target import LANES
 from ..common.tiles import PANEL, Matrix, clear, pack_transposed, rows_from, whole_panels
 from ..common.vectors import fma, load, load_upto, store_upto, whole_vectors
-from .batch import (
-    Batch,
-    Item,
-    Place,
-    as_heads,
-    batch_of,
-    clear_rows,
-    item_of,
-    own_items,
-    own_units,
-    total_costs,
-)
+from .batch import Item, Place, as_heads, batch_of, clear_rows, item_of, total_costs
 from .block import KEY_STRIDE, Band, keys_seen, pack_keys, score, shifted
 from .forward import attention
 from .pair import (
@@ -38,18 +27,16 @@ from .pair import (
     QUERY_ROOM,
     SCORE_SIZE,
     SCORE_STRIDE,
-    RowStats,
+    Operands,
+    Params,
     add_column,
     derive_softmax,
     panels_seeing,
     queries_seeing,
-    set_stats,
-    stats_at,
-    stats_from,
     sum_by_query,
 )
 from .prefetch import Heads, Prefetcher, enqueue, locate, new_prefetcher
-from .remainders import remainders_of
+from .row_stats import RowStats, remainders_of, set_stats, stats_at, stats_from
 from .scored_pair import scored_tangents
 from .scoring import ScoreMods, mods_of
 
@@ -62,7 +49,7 @@ def attention_tangent(
         return
     q, k, v, scoring, batch = params.q, params.k, params.v, params.scoring, batch_of(params)
     mods = None if scoring is None and t_bias is None else mods_of(scoring, lse, t_bias)
-    by_query = lse, remainders_of(lse, attention, params), t_lse
+    by_query = lse, remainders_of(lse, attention, params), t_lse, True
     operands = (*as_heads(q, k, v, out, t_q, t_k, t_v, t_out), *by_query, params.scale)
     memory, plain = memories_of(q.dtype)
     launch(
@@ -71,27 +58,6 @@ def attention_tangent(
         Params._make((operands, batch, mods)),
         scratch=_workspace_size(q.shape[2], v.shape[2]) * lse.itemsize,
     )
-
-
-class Operands(NamedTuple):
-    q: Heads
-    k: Heads
-    v: Heads
-    out: Heads
-    t_q: Heads
-    t_k: Heads
-    t_v: Heads
-    t_out: Heads
-    lse: Pointer
-    remainders: Pointer
-    t_lse: Pointer
-    scale: float
-
-
-class Params(NamedTuple):
-    operands: Operands
-    batch: Batch
-    mods: ScoreMods | None
 
 
 class Workspace(NamedTuple):
@@ -125,7 +91,7 @@ def _lay_out(scratch: Pointer, dim: int, value_dim: int) -> Workspace:
 
 @helper
 def _begin(a: Operands, row: int, head: int, queries: int, work: Workspace) -> None:
-    for source, columns in ((a.q, work.q_columns), (a.t_q, work.t_q_columns)):
+    for source, columns in ((a.q, work.q_columns), (a.d_q, work.t_q_columns)):
         for query in range(0, queries, PANEL):
             pack_transposed(
                 locate(source, row + query, head), source.row_stride, min(PANEL, queries - query),
@@ -154,9 +120,9 @@ def _add_keys(
     key_row, kv_head = corner.key_row, corner.kv_head
     first, query_stop = panels_seeing(band, queries)
     for source, columns, scores, accumulate, upcoming in (
-        (a.k, work.q_columns, work.weights, 0, a.t_k),
+        (a.k, work.q_columns, work.weights, 0, a.d_k),
         (a.k, work.t_q_columns, work.d_scores, 0, a.v),
-        (a.t_k, work.q_columns, work.d_scores, 1, a.t_v),
+        (a.d_k, work.q_columns, work.d_scores, 1, a.d_v),
     ):
         block = pack_keys(source, key_row, kv_head, band.keys, work.key_rows)
         enqueue(ahead, upcoming, key_row, kv_head, band.keys)
@@ -178,7 +144,7 @@ def _add_keys(
             work.totals,
         )  # fmt: skip
     rows = queries_seeing(band, queries)
-    for source, left in ((a.v, work.d_scores), (a.t_v, work.weights)):
+    for source, left in ((a.v, work.d_scores), (a.d_v, work.weights)):
         block = pack_keys(source, key_row, kv_head, band.keys, work.key_rows)
         sum_by_query(left, rows, band, block, source.dim, work.sums, True, None, ahead)
 
@@ -186,8 +152,8 @@ def _add_keys(
 @helper
 def write_tangents(a: Operands, row: int, head: int, sums: Pointer, total: Operand) -> None:
     """Finish one query, from its row of `sums` and the total of its `d_scores`."""
-    a.t_lse[row * a.q.heads + head] = total
-    out, t_out = locate(a.out, row, head), locate(a.t_out, row, head)
+    a.d_lse[row * a.q.heads + head] = total
+    out, t_out = locate(a.out, row, head), locate(a.d_out, row, head)
     for column in range(0, a.out.dim, LANES):
         rest = a.out.dim - column
         result = fma(load_upto(out + column, rest), -total, load(sums + column))
@@ -204,7 +170,7 @@ def _finish(a: Operands, row: int, head: int, queries: int, work: Workspace) -> 
 def _tangent(params: Params, scratch: Pointer, part: int, parts: int) -> int:
     a, batch = params.operands, params.batch
     heads, group = a.q.heads, a.q.heads // a.k.heads
-    t_lse_heads = Heads(a.t_lse, heads, 1, heads, 1)
+    t_lse_heads = Heads(a.d_lse, heads, 1, heads, 1)
     work, ahead = _lay_out(scratch, a.q.dim, a.v.dim), new_prefetcher()
     first_item, item_stop = own_items(batch.costs, batch.items, part, parts)
     for number in range(first_item, item_stop):
@@ -218,7 +184,7 @@ def _tangent(params: Params, scratch: Pointer, part: int, parts: int) -> int:
             row, rows = item.row + query, min(QUERY_BLOCK, length - query)
             first, stop = queries_seeing(shifted(item.band, query, 0, keys), rows)
             for start, end in ((row, row + first), (row + stop, row + rows)):
-                clear_rows(a.t_out, start, end, head, 1)
+                clear_rows(a.d_out, start, end, head, 1)
                 clear_rows(t_lse_heads, start, end, head, 1)
             if first == stop:
                 continue

@@ -11,22 +11,11 @@ from ...interface import Array, AttentionParams, PerPair, Scoring
 from ..common.codegen import Pointer
 from ..common.compiler import Kernel, helper, memories_of
 from ..common.elementary import exp
-from ..common.launch import launch
+from ..common.launch import launch, own_items, own_units
 from ..common.target import LANES
 from ..common.tiles import PANEL, pack_transposed
 from ..common.vectors import cast_like, four_times, load, load_rows, local_array, store_rows, where
-from .batch import (
-    UNBOUNDED,
-    Batch,
-    Item,
-    Place,
-    as_heads,
-    batch_of,
-    item_of,
-    own_items,
-    own_units,
-    total_costs,
-)
+from .batch import UNBOUNDED, Batch, Item, Place, as_heads, batch_of, item_of, total_costs
 from .block import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -40,7 +29,7 @@ from .block import (
 )
 from .forward import attention
 from .prefetch import Heads, locate, new_prefetcher
-from .remainders import remainders_of
+from .row_stats import remainders_of
 from .scoring import COLUMN_SIZE, ScoreMods, adjust, column_of, dropout_factors, mods_of, multiply
 from .tables import deliver
 

@@ -6,12 +6,12 @@ The arithmetic must wrap, so it is all staged: Numba's own assumes that it never
 import numpy as np
 
 from ...interface import FINGERPRINT_BYTES, OVERWRITTEN, Array
-from ..common.codegen import SCALAR, Operand, Pointer, Vector, coerce
+from ..common.codegen import Operand, Pointer, Vector, coerce
 from ..common.compiler import Bytes, Indices, Kernel
 from ..common.launch import launch, share
 from ..common.staging import staged
 from ..common.target import LANES
-from ..common.vectors import lane_numbers, narrow, prefetch, viewed_as
+from ..common.vectors import lane_numbers, prefetch, splat, sum_lanes, viewed_as
 
 # Each round waits for the last, so several registers of words go through together.
 WORDS = 2 * LANES
@@ -57,18 +57,8 @@ def _plus_byte(total: Operand, byte: Operand, place: Operand) -> Operand:
 
 
 @staged
-def _zeros() -> Vector:
-    return coerce(0, "int64", WORDS)
-
-
-@staged
 def _words(data: Pointer) -> Vector:
     return viewed_as(data, "int64").load(WORDS)
-
-
-@staged
-def _total(sums: Vector) -> Operand:
-    return narrow(Vector.__add__, sums, SCALAR)
 
 
 @Kernel
@@ -77,12 +67,12 @@ def _fingerprint(data: Bytes, size: int, out: Indices, chunks: int, part: int, p
     for chunk in range(first, stop):
         source = data + chunk * FINGERPRINT_BYTES
         count = min(size - chunk * FINGERPRINT_BYTES, FINGERPRINT_BYTES)
-        sums, keys, whole = _zeros(), _first_keys(), count & -STEP
+        sums, keys, whole = splat(0, out, WORDS), _first_keys(), count & -STEP
         for at in range(0, whole, STEP):
             prefetch(source + (at + AHEAD), STEP)
             sums += _mixed(_words(source + at), keys)
             keys = _next_keys(keys)
-        total = _total(sums)
+        total = sum_lanes(sums)
         for at in range(whole, count):
             total = _plus_byte(total, source[at], at)
         out[chunk] = total

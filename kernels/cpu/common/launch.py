@@ -84,3 +84,25 @@ def share_rows(offsets: Indices, items: int, part: int, parts: int) -> tuple[int
     first = first_reaching(offsets, items + 1, 1, start + 1) - 1
     last = first_reaching(offsets, items + 1, 1, stop + 1) - 1
     return first, start - first, stop - last
+
+
+@helper
+def own_items(costs: Indices, items: int, part: int, parts: int) -> tuple[int, int]:
+    """The range of items that overlap this part's even share of the total cost."""
+    start, stop = share(costs[items], part, parts)
+    return first_reaching(costs + 1, items, 0, start + 1), first_reaching(costs, items, 0, stop)
+
+
+@helper
+def own_units(
+    costs: Indices, items: int, item: int, units: int, part: int, parts: int
+) -> tuple[int, int]:
+    """This part's range of an item's units, among which the item's cost is divided evenly."""
+    start, stop = share(costs[items], part, parts)
+    before, cost = costs[item], costs[item + 1] - costs[item]
+    if cost == 0:
+        return 0, 0
+    return (
+        int(max(start - before, 0) / cost * units + 0.5),
+        int(min(stop - before, cost) / cost * units + 0.5),
+    )

@@ -139,7 +139,7 @@ def multiply_tile(
     def emit(tile: Tile) -> None:
         sums, columns = tile.sums, tile.columns
         starts = [left + row_stride * row for row in tile.rows]
-        if not isinstance(row_stride, int):  # Or LLVM adds up the rows' addresses at every step.
+        if not isinstance(row_stride, int):  # Keep LLVM from recomputing these at every step.
             starts = [start.opaque() for start in starts]
         with repeat(steps) as step:
             right = [(panel + step * panel_stride + c).load(register) for c in columns]

@@ -1,6 +1,6 @@
 """The vector operations of a kernel, beyond arithmetic: memory, masks and shuffles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -63,7 +63,7 @@ def finish_streams() -> None:
 
 @staged
 def load_rows(source: Pointer, stride: Operand) -> Vector:
-    """Four vectors as one, so that the long chains of steps on each are interleaved."""
+    """Load four rows as one vector. Their instructions then interleave, which hides latency."""
     return join([load(source + stride * row) for row in range(4)])
 
 
@@ -162,7 +162,7 @@ def prefetch(source: Pointer, count: int = 1, level: int = 2) -> None:
 
 @staged
 def prefetch_soon(source: Pointer, count: int) -> None:
-    """`prefetch` of what is only a few kilobytes ahead, and so can wait in the first level."""
+    """`prefetch` into the first-level cache, for data that is only a few kilobytes ahead."""
     prefetch(source, count, level=1)
 
 
@@ -178,7 +178,9 @@ def prefetch_run(source: Pointer, count: Operand) -> None:
         prefetch(source + (pair // 2 - 1) + step * pair, pair)
 
 
-def stack_array(memory: Memory, count: int) -> Pointer:
+def stack_array(memory: Memory | str, count: int) -> Pointer:
+    """Unwritten stack memory. An element's name stands for memory that is not converted."""
+    memory = Memory(memory, memory) if isinstance(memory, str) else memory
     with builder().goto_entry_block():
         slot = builder().alloca(llvm_type(memory.stored), count)
     slot.align = CACHE_LINE
@@ -187,13 +189,13 @@ def stack_array(memory: Memory, count: int) -> Pointer:
 
 @staged
 def local_array(like: Pointer, count: int) -> Pointer:
-    """Unwritten stack memory for `count` elements such as `like` points to."""
+    """A `stack_array` of `count` elements such as `like` points to."""
     return stack_array(like.memory, count)
 
 
 @staged
 def local_int32s(count: int) -> Pointer:
-    return stack_array(Memory("int32", "int32"), count)
+    return stack_array("int32", count)
 
 
 def quotient(count: Operand, power_of_two: int) -> Operand:
@@ -204,6 +206,18 @@ def quotient(count: Operand, power_of_two: int) -> Operand:
 def whole_vectors(count: Operand) -> Operand:
     """Round `count` up to a multiple of LANES."""
     return (count + LANES - 1) & -LANES
+
+
+def each_vector(count: Operand) -> Iterator[Vector]:
+    """Emit the body of a staged `for` as a loop over `range(0, count, LANES)`."""
+    with repeat(quotient(whole_vectors(count), LANES)) as step:
+        yield step * LANES
+
+
+@staged
+def fill(target: Pointer, value: Operand, count: Operand) -> None:
+    for at in each_vector(count):
+        store_upto(target + at, splat(value, target), count - at)
 
 
 @staged
@@ -270,7 +284,7 @@ def join(parts: list[Vector]) -> Vector:
 
 
 def permute(x: Vector, picks: Vector) -> Vector:
-    """`shuffle` by lanes that are not constants. LLVM knows this pattern for one instruction."""
+    """`shuffle` by lanes that are not constants. LLVM turns this pattern into one instruction."""
     result = x.ir
     for lane in map(ir.IntType(32), range(x.lanes)):
         picked = builder().extract_element(x.ir, builder().extract_element(picks.ir, lane))
@@ -291,6 +305,14 @@ def narrow(combine: Callable[[Vector, Vector], Vector], x: Vector, lanes: int) -
 @staged
 def sum_lanes(x: Vector) -> Operand:
     return narrow(Vector.__add__, x, SCALAR)
+
+
+@staged
+def dot(a: Pointer, b: Pointer, count: Operand) -> Operand:
+    total = Variable(splat(0, a))
+    for at in each_vector(count):
+        total.set(fma(load_upto(a + at, count - at), load_upto(b + at, count - at), total.get()))
+    return sum_lanes(total.get())
 
 
 # Shuffles within groups of four lanes are the cheap ones on every target, so they come first.

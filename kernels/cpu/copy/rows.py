@@ -1,5 +1,7 @@
 """Kernels that move rows or number them. They see only bytes, so one variant serves all dtypes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...host_memory import HUGE_PAGE, MAPPED_SIZE, zero_lazily
@@ -105,6 +107,18 @@ def _gather(
     return 0
 
 
+class Padded(NamedTuple):
+    """The rows of a batch, back to back in `values`, and `width` to an item in `padded`."""
+
+    values: Bytes
+    offsets: Indices
+    padded: Bytes
+    items: int
+    width: int
+    row_bytes: int
+    left: bool
+
+
 def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -> None:
     if out.size:
         items, width, features = out.shape
@@ -114,26 +128,14 @@ def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -
             and not any(fill.tobytes())
             and zero_lazily(out, sparse=out.nbytes - values.nbytes > items * HUGE_PAGE)
         )
-        layout = (items, width, features * out.itemsize, left)
-        arguments = (values, offsets, out, fill, 0 if zeroed else out.itemsize, *layout)
-        launch(_pad.variant(), out.nbytes, *arguments)
+        layout = (values, offsets, out, items, width, features * out.itemsize, left)
+        launch(_pad.variant(), out.nbytes, layout, fill, 0 if zeroed else out.itemsize)
 
 
 @Kernel
-def _pad(
-    values: Bytes,
-    offsets: Indices,
-    out: Bytes,
-    fill: Bytes,
-    fill_size: int,
-    items: int,
-    width: int,
-    row_bytes: int,
-    left: bool,
-    part: int,
-    parts: int,
-) -> int:
+def _pad(layout: Padded, fill: Bytes, fill_size: int, part: int, parts: int) -> int:
     """A `fill_size` of 0 leaves the padding as it is."""
+    values, offsets, out, items, width, row_bytes, left = layout
     pattern = local_array(out, PATTERN)
     for byte in range(PATTERN if fill_size else 0):
         pattern[byte] = fill[byte & (fill_size - 1)]
@@ -156,22 +158,13 @@ def _pad(
 
 def unpad(padded: Array, offsets: Array, out: Array, *, left: bool) -> None:
     items, width, features = padded.shape
-    layout = (items, width, features * out.itemsize, left)
-    launch(_unpad.variant(), 2 * out.nbytes, padded, offsets, out, *layout)
+    layout = (out, offsets, padded, items, width, features * out.itemsize, left)
+    launch(_unpad.variant(), 2 * out.nbytes, layout)
 
 
 @Kernel
-def _unpad(
-    padded: Bytes,
-    offsets: Indices,
-    out: Bytes,
-    items: int,
-    width: int,
-    row_bytes: int,
-    left: bool,
-    part: int,
-    parts: int,
-) -> int:
+def _unpad(layout: Padded, part: int, parts: int) -> int:
+    out, offsets, padded, items, width, row_bytes, left = layout
     row, stop = share(offsets[items], part, parts)
     item = _item_of_row(offsets, items, row)
     while row < stop:

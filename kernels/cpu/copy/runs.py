@@ -17,7 +17,7 @@ BURST = 8  # Spaced scalars that are copied with no branch on the run's length.
 
 
 class Known(NamedTuple):
-    """What is compiled in. A short run takes so few instructions that finding these out shows."""
+    """What is compiled in. A short run takes so few instructions that a test of these shows."""
 
     step: int | None
     width: int | None

@@ -52,18 +52,18 @@ def _losses(
 
     def exponentials(span: Span) -> list[Vector]:
         span.prefetch(logits + rows * classes)
-        return [exp(span.load(logits) - peaks[span.row])]
+        return [exp(span.load(logits) - maxima[span.row])]
 
-    highest, total = Fold("value", "peak", element), Fold("value", "sum", element)
-    peaks = by_row(*fold_each(highest, group, 1, lambda span: [span.load(logits)], counts))
-    log_totals = by_row(log(*fold_each(total, group, 1, exponentials, counts)))
+    highest, total = Fold("value", "fast_max", element), Fold("value", "sum", element)
+    maxima = by_row(*fold_each(highest, group, 1, lambda span: [span.load(logits)], counts))
+    log_sums = by_row(log(*fold_each(total, group, 1, exponentials, counts)))
     with repeat(rows) as row:
-        target, peak, log_total = targets[row], peaks[row], log_totals[row]
+        target, row_max, log_sum = targets[row], maxima[row], log_sums[row]
         exists = _is_class(target, classes)
         chosen = where(exists, logits[row * classes + where(exists, target, 0)], math.nan)
-        loss[row] = where(counts(row), log_total - (chosen - peak), 0)
-        moments[2 * row] = where(counts(row), peak, 0)
-        moments[2 * row + 1] = where(counts(row), log_total, 0)
+        loss[row] = where(counts(row), log_sum - (chosen - row_max), 0)
+        moments[2 * row] = where(counts(row), row_max, 0)
+        moments[2 * row + 1] = where(counts(row), log_sum, 0)
 
 
 @Kernel
@@ -85,12 +85,12 @@ def _row_gradient(
     logits: Pointer, classes: Operand, available: Operand, target: Operand, moments: Pointer,
     grad: Operand, out: Pointer,
 ) -> None:  # fmt: skip
-    peak, exists = moments[0], _is_class(target, classes)
+    row_max, exists = moments[0], _is_class(target, classes)
     factor = where(exists, grad * exp(moments[1] * -1), math.nan)
     for span in spans(Group(1, classes, available)):
-        span.store(out, exp(span.load(logits) - peak) * factor)
+        span.store(out, exp(span.load(logits) - row_max) * factor)
     with when(exists):
-        out[target] = exp(logits[target] - peak) * factor - grad
+        out[target] = exp(logits[target] - row_max) * factor - grad
 
 
 @staged

@@ -23,11 +23,13 @@ from ..common.codegen import (
     repeat,
     when,
 )
-from ..common.compiler import Kernel, memory_of
+from ..common.compiler import Kernel, memories_of
 from ..common.launch import launch, share_blocks
 from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import (
+    each_vector,
+    fill,
     first_lanes,
     fma,
     load,
@@ -36,7 +38,6 @@ from ..common.vectors import (
     narrow,
     splat,
     sqrt,
-    store,
     store_upto,
     where,
     whole_vectors,
@@ -48,12 +49,14 @@ LAYER, RMS, L2 = range(3)
 KINDS = {"layer": LAYER, "rms": RMS, "l2": L2}
 # About how many rows add to one subtotal of the weight's and the bias's gradients.
 BLOCK_ROWS = 64
-# An input this large comes from main memory, which is kept busiest if `norm` reads and writes in
-# short turns: groups of so many values.
+# An input this large comes from main memory. That is quickest if reads and writes alternate often,
+# so its groups have only this many values.
 STREAMED_BYTES, STREAMED_GROUP = 8 << 20, 512
-# One to find a unit, and two to find the center of a row whose elements are all equal.
+# The most passes over a group: the first, one with a new unit, and two with a new center. It takes
+# both of those to find the exact center of a row whose elements are all equal.
 _ATTEMPTS = 4
-# A unit for the smallest rows, whose inverse suits the largest, and the least safe sum of squares.
+# For each dtype: the unit for tiny rows (huge rows take its inverse), and the least sum of squares
+# that is safe from underflow.
 _RANGES = {"float32": (2.0**90, 2.0**-100), "float64": (2.0**600, 2.0**-900)}
 
 
@@ -63,10 +66,10 @@ def norm(
     if out.size == 0:
         return
     rows, features = x.shape
-    memory = memory_of(x.dtype)
+    memory, plain = memories_of(x.dtype)
     height = group_height(features, STREAMED_GROUP if x.nbytes >= STREAMED_BYTES else GROUP_VALUES)
     launch(
-        _norm.variant(memory, memory, memory, memory, Memory(memory.computed, memory.computed)),
+        _norm.variant(memory, memory, memory, memory, plain),
         2 * out.nbytes,
         *(x, rows, features, height, KINDS[kind], eps),
         *(x if weight is None else weight, weight is not None),
@@ -82,8 +85,8 @@ def norm_backward(
     rows, features = x.shape
     if features == 0:
         return
-    memory = memory_of(x.dtype)
-    plain, computed = Memory(memory.computed, memory.computed), np.dtype(memory.computed)
+    memory, plain = memories_of(x.dtype)
+    computed = np.dtype(memory.computed)
     height, padded = group_height(features), whole_vectors(features)
     summed = d_weight is not None or d_bias is not None
     block = BLOCK_ROWS // height * height if summed else height
@@ -107,8 +110,7 @@ def norm_backward(
 @staged
 def _pad(row: Pointer, given: Operand, default: Operand, features: Operand, out: Pointer) -> None:
     """Copy a weight or a bias, or else repeat `default`, up to a whole number of vectors."""
-    with repeat(whole_vectors(features) >> (LANES.bit_length() - 1)) as step:
-        column = step * LANES
+    for column in each_vector(features):
         (out + column).store(splat(default, out))
         with when(given):
             (out + column).store(load_upto(row + column, features - column))
@@ -268,8 +270,7 @@ def _norm_backward(
     for row in range(first, stop, height):
         own = subtotals + row // block * width
         if summed and row % block == 0:
-            for column in range(0, width, LANES):
-                store(own + column, splat(0, own))
+            fill(own, 0, width)
         start, left = row * features, stop - row
         _differentiate(
             x + start, min(height, left), features, left * features, kind, eps, weights,

@@ -12,12 +12,12 @@ import numpy as np
 
 from ...interface import Array
 from ..common.codegen import Memory, Operand, Pointer, Vector, repeat
-from ..common.compiler import Kernel, memory_of
+from ..common.compiler import Kernel, memories_of
 from ..common.elementary import cos_and_sin
 from ..common.launch import launch, share
 from ..common.staging import staged
 from ..common.target import LANES
-from ..common.vectors import fma, minimum
+from ..common.vectors import fma, minimum, quotient
 
 Lanes: TypeAlias = Annotated[int, "compiled in"]
 _DOUBLES = Memory("float64", "float64")
@@ -32,8 +32,7 @@ def rotary(
     pairs = depth // 2
     rates = base ** (np.arange(pairs) / -pairs) / (-math.tau if inverse else math.tau)
     lanes = min(LANES, 1 << (pairs.bit_length() - 1))
-    memory = memory_of(x.dtype)
-    plain = Memory(memory.computed, memory.computed)
+    memory, plain = memories_of(x.dtype)
     launch(
         _rotary.variant(lanes, memory, _DOUBLES, _DOUBLES, memory, plain),
         2 * out.nbytes + 8 * rows * depth,
@@ -45,7 +44,7 @@ def rotary(
 
 def _steps(lanes: int, pairs: Operand) -> Iterator[Vector]:
     """Emit the caller's loop body once, for the first pair of each vector."""
-    with repeat((pairs + (lanes - 1)) >> (lanes.bit_length() - 1)) as step:
+    with repeat(quotient(pairs + (lanes - 1), lanes)) as step:
         yield minimum(step * lanes, pairs - lanes)
 
 

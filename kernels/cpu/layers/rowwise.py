@@ -7,7 +7,7 @@ so narrow rows share the shuffles that end it, and the divisions, roots and loga
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..common.codegen import Memory, Operand, Pointer, Variable, Vector, repeat, when
+from ..common.codegen import Operand, Pointer, Variable, Vector, repeat, when
 from ..common.target import LANES
 from ..common.vectors import (
     first_lanes,
@@ -16,6 +16,7 @@ from ..common.vectors import (
     minimum,
     narrow,
     prefetch,
+    quotient,
     reduce_each,
     stack_array,
     store,
@@ -74,14 +75,10 @@ class Span(NamedTuple):
         prefetch(matrix + self.start, self.lanes)
 
 
-def _quotient(count: Operand, power_of_two: int) -> Operand:
-    return count >> (power_of_two.bit_length() - 1)
-
-
 def _strips(
     group: Group, row: Operand, first: Operand, count: Operand, lanes: int
 ) -> Iterator[Span]:
-    with repeat(_quotient(count & -STRIP, lanes)) as step:
+    with repeat(quotient(count & -STRIP, lanes)) as step:
         yield Span(group, row, first + step * lanes, lanes, last=False)
 
 
@@ -90,7 +87,7 @@ def _ends(group: Group) -> Iterator[Span]:
 
     Kept apart from the strips, these loops cost nothing unless they have work.
     """
-    vectors = _quotient((group.features & STRIP - 1) + (LANES - 1), LANES)
+    vectors = quotient((group.features & STRIP - 1) + (LANES - 1), LANES)
     with repeat(vectors) as step, repeat(group.rows) as row:
         column = (group.features & -STRIP) + (vectors - 1 - step) * LANES
         yield Span(group, row, column, LANES, last=True)
@@ -105,7 +102,7 @@ def spans(group: Group, lanes: int = STRIP) -> Iterator[Span]:
 
 def by_row(lanes: Vector) -> Pointer:
     """Put a vector with a lane for each row where a row's number can index it."""
-    array = stack_array(Memory(lanes.element, lanes.element), LANES)
+    array = stack_array(lanes.element, LANES)
     array.store(lanes)
     return array
 
@@ -116,16 +113,16 @@ def fold_each(
 ) -> list[Vector]:  # fmt: skip
     """Fold `count` kinds of `terms` along each row, in one pass. Lanes past the last row hold junk.
 
-    So does that of a row that is not `wanted`, most of which is not read.
+    A row that is not `wanted` is mostly skipped, and its lane holds junk too.
     """
 
     def merge(x: Vector, y: Vector) -> Vector:
         return combine(fold, x, y)
 
     neutral = identity(fold, LANES)
-    squares = [stack_array(Memory(fold.element, fold.element), LANES * LANES) for _ in range(count)]
+    squares = [stack_array(fold.element, LANES * LANES) for _ in range(count)]
     totals = [Variable(neutral.to("float64")) for _ in squares]  # A row may have many blocks.
-    with repeat(_quotient(group.features + (RUN_BLOCK - 1), RUN_BLOCK)) as block:
+    with repeat(quotient(group.features + (RUN_BLOCK - 1), RUN_BLOCK)) as block:
         first = block * RUN_BLOCK
         length = minimum(group.features - first, RUN_BLOCK)
         with repeat(group.rows) as row:

@@ -9,7 +9,14 @@ from typing import NamedTuple
 from ..common.codegen import Pointer
 from ..common.compiler import helper
 from ..common.target import LANES
-from ..common.tiles import PANEL, PANEL_TILE, PANEL_VECTORS, pack_transposed, tile_height
+from ..common.tiles import (
+    PANEL,
+    PANEL_TILE,
+    PANEL_VECTORS,
+    pack_transposed,
+    tile_count,
+    tile_height,
+)
 from ..common.vectors import as_plain, is_plain, load, prefetch_run, splat, store, whole_vectors
 from .tile import multiply_rows
 
@@ -39,7 +46,7 @@ class Block(NamedTuple):
     depth: int
     columns: int
     partial: int
-    """For one of several pieces of k, its place among the partial sums. Otherwise WHOLE."""
+    """For one of several splits of k, its place among the partial sums. Otherwise WHOLE."""
 
 
 class Stream(NamedTuple):
@@ -156,8 +163,7 @@ def multiply_block(block: Block, following: Block, scratch: Pointer) -> View:
     a, b, out, rows, depth, columns, partial = block
     sums = scratch + (LEFT_ROOM + RIGHT_ROOM)
     direct = partial == WHOLE and out.column_stride == 1 and columns >= LANES
-    overlap, widest = whole_vectors(columns) - columns, PANEL // LANES
-    tiles = (rows + PANEL_TILE - 1) // PANEL_TILE * ((columns + PANEL - 1) // PANEL)
+    overlap, tiles = whole_vectors(columns) - columns, tile_count(rows, columns)
     most_steps, passes = even_blocks(depth, DEPTH_BLOCK, LANES)
     for done in range(passes):
         first = done * most_steps
@@ -171,7 +177,7 @@ def multiply_block(block: Block, following: Block, scratch: Pointer) -> View:
         next_b = _stream(moved(ahead.b, skipped, 0), next_steps, ahead.columns, tiles)
         row = tile = 0
         while row < rows:
-            height = min(tile_height(widest, rows - row), rows - row)
+            height = min(tile_height(PANEL // LANES, rows - row), rows - row)
             for column in range(0, columns, PANEL):
                 _fetch(next_a, tile)
                 _fetch(next_b, tile)

@@ -1,18 +1,19 @@
 """Grouped matrix products.
 
 The unit of work is one block of one group's result in one head. A dense result may have too few of
-those to share among threads, so there a long k is cut into pieces, which a second pass adds up.
+those to share among threads. There a long k is cut into splits (split-K), and a second
+launch adds up their partial sums.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...host_memory import allocate
 from ...interface import Array, Matrices
 from ...matrices import Lines, Product, Side, describe, partial_slots, piece_bits
-from ..common.codegen import Memory, Pointer
-from ..common.compiler import Indices, Kernel, helper, memory_of
+from ..common.codegen import Pointer
+from ..common.compiler import Indices, Kernel, helper, memories_of
 from ..common.launch import first_reaching, launch, share
 from ..common.target import LANES
 from ..common.tiles import PANEL, PANEL_TILE
@@ -29,12 +30,10 @@ from .block import (
     multiply_block,
 )
 
-SHORTEST_PIECE, MOST_PIECES = 2048, 256
-UNCUT = 62  # The log2 of a piece that is longer than any k.
+SHORTEST_SPLIT, MOST_SPLITS = 2048, 256
+UNCUT = 62  # The log2 of a split that is longer than any k.
 RAGGED = -1  # In place of a side's size.
 NO_INDICES = np.zeros(1, np.int64)
-# The places in a `layout`, which has such a run for each of a, b and the result.
-HAS_STARTS, ARE_ROWS, BOTH_RAGGED, START_STRIDE, HEAD_STRIDE, LINE_STRIDE, STEP, FIELDS = range(8)
 
 
 def grouped_matmul(
@@ -56,21 +55,13 @@ def _is_better_transposed(product: Product) -> bool:
 
 def _multiply(product: Product, groups: int) -> None:
     a, b, out, m, k, n = product
-    heads, memory = out.values.shape[1], memory_of(out.values.dtype)
-    plain, sum_type = Memory(memory.computed, memory.computed), np.dtype(memory.computed)
-    sides = (*_side(m), *_side(k), *_side(n))
-    layout = np.array(
-        (
-            *_fields(a, m.is_ragged and k.is_ragged),
-            *_fields(b, k.is_ragged and n.is_ragged),
-            *_fields(out, m.is_ragged and n.is_ragged),
-        ),
-        np.int64,
-    )
+    heads, (memory, plain) = out.values.shape[1], memories_of(out.values.dtype)
+    sum_type, sides = np.dtype(plain.stored), (_sizes(m), _sizes(k), _sizes(n))
+    result = _layout(out, m, n)
     bits, partials = UNCUT, NO_INDICES
     if product.is_dense:
         blocks = heads * -(-m.size // ROW_BLOCK) * -(-n.size // COLUMN_BLOCK)
-        bits = piece_bits(k, blocks, shortest=SHORTEST_PIECE, units=MOST_PIECES)
+        bits = piece_bits(k, blocks, shortest=SHORTEST_SPLIT, units=MOST_SPLITS)
         if slots := partial_slots(k, bits):
             partials = allocate((slots, heads, m.size, n.size), sum_type)
     costs = np.empty(groups + 1, np.int64)
@@ -78,34 +69,38 @@ def _multiply(product: Product, groups: int) -> None:
     any_was_cut = launch(
         _multiply_blocks.variant(memory, memory, memory, plain, plain),
         cost * heads * sum_type.itemsize,
-        *(a.values, _starts(a), b.values, _starts(b), out.values, _starts(out), layout),
-        *(*sides, costs, groups, heads, bits, partials),
+        *(_layout(a, m, k), _layout(b, k, n), result, *sides, costs, groups, heads, bits, partials),
         scratch=WORKSPACE * sum_type.itemsize,
     )
     if any_was_cut:
-        launch(
-            _join_pieces.variant(memory, plain),
-            partials.nbytes // 2,
-            *(out.values, _starts(out), layout, *_side(k), m.size, n.size),
-            *(groups, heads, bits, partials),
-        )
-
-
-def _fields(lines: Lines, both_ragged: bool) -> tuple[int, ...]:
-    return lines.starts is not None, lines.are_rows, both_ragged, *lines.strides
-
-
-def _side(side: Side) -> tuple[Array, int]:
-    return (side.offsets, RAGGED) if side.is_ragged else (NO_INDICES, side.size)
-
-
-def _starts(lines: Lines) -> Array:
-    return NO_INDICES if lines.starts is None else lines.starts
+        arguments = result, sides[1], m.size, n.size, groups, heads, bits, partials
+        launch(_combine_splits.variant(memory, plain), partials.nbytes // 2, *arguments)
 
 
 class Sizes(NamedTuple):
     offsets: Indices
     size: int
+
+
+class Layout(NamedTuple):
+    """`Lines` as kernels take it."""
+
+    values: Pointer
+    starts: Indices
+    has_starts: bool
+    are_rows: bool
+    both_ragged: bool
+    strides: tuple[int, int, int, int]
+
+
+def _sizes(side: Side) -> tuple[Array, int]:
+    return (side.offsets, RAGGED) if side.is_ragged else (NO_INDICES, side.size)
+
+
+def _layout(lines: Lines, rows: Side, columns: Side) -> tuple[Any, ...]:
+    starts = (NO_INDICES, False) if lines.starts is None else (lines.starts, True)
+    both_ragged = rows.is_ragged and columns.is_ragged
+    return lines.values, *starts, lines.are_rows, both_ragged, lines.strides
 
 
 @helper
@@ -120,30 +115,22 @@ def _size(side: Sizes, group: int) -> int:
 
 
 @helper
-def _matrix(
-    values: Pointer, starts: Indices, layout: Indices, group: int, head: int, rows: int,
-    columns: int,
-) -> View:  # fmt: skip
-    start = starts[group] if layout[HAS_STARTS] else group
-    corner = values + (start * layout[START_STRIDE] + head * layout[HEAD_STRIDE])
-    stride = layout[LINE_STRIDE]
-    if layout[BOTH_RAGGED]:
-        stride *= columns if layout[ARE_ROWS] else rows
-    if layout[ARE_ROWS]:
-        return View(corner, stride, layout[STEP])
-    return View(corner, layout[STEP], stride)
+def _matrix(layout: Layout, group: int, head: int, rows: int, columns: int) -> View:
+    start_stride, head_stride, stride, step = layout.strides
+    start = layout.starts[group] if layout.has_starts else group
+    corner = layout.values + (start * start_stride + head * head_stride)
+    if layout.both_ragged:
+        stride *= columns if layout.are_rows else rows
+    return View(corner, stride, step) if layout.are_rows else View(corner, step, stride)
 
 
 @Kernel
-def _estimate(
-    m_offsets: Indices, m: int, k_offsets: Indices, k: int, n_offsets: Indices, n: int,
-    groups: int, costs: Indices,
-) -> int:  # fmt: skip
+def _estimate(m: Sizes, k: Sizes, n: Sizes, groups: int, costs: Indices) -> int:
     """Total up the groups' costs, in elements moved. Only a group without results costs 0."""
     costs[0] = 0
     for group in range(groups):
-        rows, columns = _size(Sizes(m_offsets, m), group), _size(Sizes(n_offsets, n), group)
-        work = (rows + 8) * (_size(Sizes(k_offsets, k), group) + 8) * (columns + 8)
+        rows, columns = _size(m, group), _size(n, group)
+        work = (rows + 8) * (_size(k, group) + 8) * (columns + 8)
         costs[group + 1] = costs[group] + (work // 16 if rows and columns else 0)
     total: int = costs[groups]
     return total
@@ -151,11 +138,8 @@ def _estimate(
 
 @Kernel
 def _multiply_blocks(
-    a_values: Pointer, a_starts: Indices, b_values: Pointer, b_starts: Indices,
-    out_values: Pointer, out_starts: Indices, layout: Indices,
-    m_offsets: Indices, m: int, k_offsets: Indices, k: int, n_offsets: Indices, n: int,
-    costs: Indices, groups: int, heads: int, bits: int, partials: Pointer,
-    scratch: Pointer, part: int, parts: int,
+    left: Layout, right: Layout, result: Layout, m: Sizes, k: Sizes, n: Sizes, costs: Indices,
+    groups: int, heads: int, bits: int, partials: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     """Returns 1 if it left any partial sums."""
     any_was_cut = 0
@@ -163,9 +147,9 @@ def _multiply_blocks(
     # share of the total. Costs are multiplied by `heads`, so that every unit's is at least 1.
     share_start, share_stop = share(costs[groups] * heads, part, parts)
     group = max(first_reaching(costs, groups, 0, share_start // heads + 1) - 1, 0) - 1
-    unit = unit_stop = rows = depth = columns = height = width = down = across = pieces = 0
+    unit = unit_stop = rows = depth = columns = height = width = down = across = splits = 0
     # Each block is multiplied a round after it is found, so that the next can be prefetched.
-    nowhere = View(a_values, unit, unit)
+    nowhere = View(left.values, unit, unit)
     block = nothing = Block(nowhere, nowhere, nowhere, rows, depth, columns, unit)
     while True:
         while unit >= unit_stop and group + 1 < groups and costs[group + 1] * heads < share_stop:
@@ -173,12 +157,11 @@ def _multiply_blocks(
             cost, position = costs[group + 1] - costs[group], costs[group] * heads
             if cost == 0:
                 continue
-            rows, columns = _size(Sizes(m_offsets, m), group), _size(Sizes(n_offsets, n), group)
-            depth = _size(Sizes(k_offsets, k), group)
+            rows, depth, columns = _size(m, group), _size(k, group), _size(n, group)
             height, down = even_blocks(rows, ROW_BLOCK, PANEL_TILE)
             width, across = even_blocks(columns, COLUMN_BLOCK, PANEL)
-            pieces = (max(depth - 1, 0) >> bits) + 1
-            unit, unit_stop = 0, pieces * down * heads * across
+            splits = (max(depth - 1, 0) >> bits) + 1
+            unit, unit_stop = 0, splits * down * heads * across
             if position < share_start or position + cost * heads > share_stop:
                 unit_cost = cost * heads // unit_stop
                 unit = max(share_start - position + unit_cost - 1, 0) // unit_cost
@@ -186,28 +169,29 @@ def _multiply_blocks(
 
         following = nothing
         if unit < unit_stop:
-            piece, head, row, column = 0, unit, 0, 0
-            if pieces * down * across > 1:  # Tiny groups would spend their time on dividing.
+            split, head, row, column = 0, unit, 0, 0
+            if splits * down * across > 1:  # Tiny groups would spend their time on dividing.
                 rest, column = unit // across, unit % across * width
                 rest, head = rest // heads, rest % heads
-                piece, row = rest // down, rest % down * height
-            first = piece << bits
-            a = _matrix(a_values, a_starts, layout, group, head, rows, depth)
-            b = _matrix(b_values, b_starts, layout + FIELDS, group, head, depth, columns)
-            out = _matrix(out_values, out_starts, layout + 2 * FIELDS, group, head, rows, columns)
-            slot = (_start(Sizes(k_offsets, k), group) >> (bits - 1)) + piece
+                split, row = rest // down, rest % down * height
+            first = split << bits
+            a = _matrix(left, group, head, rows, depth)
+            b = _matrix(right, group, head, depth, columns)
+            out = _matrix(result, group, head, rows, columns)
+            slot = (_start(k, group) >> (bits - 1)) + split
             following = Block(
                 moved(a, row, first), moved(b, first, column), moved(out, row, column),
                 min(height, rows - row), min(depth - first, 1 << bits),
                 min(width, columns - column),
-                ((slot * heads + head) * rows + row) * columns + column if pieces > 1 else WHOLE,
+                ((slot * heads + head) * rows + row) * columns + column if splits > 1 else WHOLE,
             )  # fmt: skip
             unit += 1
 
         if block.rows:
             sums = multiply_block(block, following, scratch)
             if block.partial != WHOLE:
-                copy_block(sums, View(partials + block.partial, n, 1), block.rows, block.columns)
+                target = View(partials + block.partial, n.size, 1)
+                copy_block(sums, target, block.rows, block.columns)
                 any_was_cut = 1
         if following.rows == 0:
             return any_was_cut
@@ -215,24 +199,23 @@ def _multiply_blocks(
 
 
 @Kernel
-def _join_pieces(
-    out_values: Pointer, out_starts: Indices, layout: Indices, k_offsets: Indices, k: int,
-    rows: int, columns: int, groups: int, heads: int, bits: int, partials: Pointer,
-    part: int, parts: int,
+def _combine_splits(
+    result: Layout, k: Sizes, rows: int, columns: int, groups: int, heads: int, bits: int,
+    partials: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    """Add each group's later pieces to its first, in order. Parts divide the rows of all heads."""
+    """Add each group's later splits to its first, in order. Parts divide the rows of all heads."""
     first_line, line_stop = share(heads * rows, part, parts)
     size = heads * rows * columns
     for group in range(groups):
-        later_pieces = (_size(Sizes(k_offsets, k), group) - 1) >> bits
-        if later_pieces <= 0:
+        later_splits = (_size(k, group) - 1) >> bits
+        if later_splits <= 0:
             continue
-        sums = partials + (_start(Sizes(k_offsets, k), group) >> (bits - 1)) * size
-        for piece in range(1, later_pieces + 1):
+        sums = partials + (_start(k, group) >> (bits - 1)) * size
+        for split in range(1, later_splits + 1):
             for element in range(first_line * columns, line_stop * columns):
-                sums[element] += sums[piece * size + element]
+                sums[element] += sums[split * size + element]
         for line in range(first_line, line_stop):
             head, row = line // rows, line % rows
-            out = _matrix(out_values, out_starts, layout + 2 * FIELDS, group, head, rows, columns)
+            out = _matrix(result, group, head, rows, columns)
             copy_block(View(sums + line * columns, 0, 1), moved(out, row, 0), 1, columns)
     return 0

@@ -5,14 +5,13 @@ packed once, and the run's documents stream past it, a chunk at a time.
 """
 
 import math
-import operator
 from typing import NamedTuple
 
 import numpy as np
 
 from ...interface import Array, Matches, Pairs
-from ..common.codegen import SCALAR, Memory, Operand, Pointer
-from ..common.compiler import Indices, Kernel, helper, memory_of
+from ..common.codegen import Operand, Pointer
+from ..common.compiler import Indices, Int32s, Kernel, helper, memories_of
 from ..common.launch import launch, share_items
 from ..common.staging import staged
 from ..common.target import LANES
@@ -21,9 +20,9 @@ from ..common.vectors import (
     first_lanes,
     load,
     local_array,
-    narrow,
     splat,
     store,
+    sum_lanes,
     where,
     whole_vectors,
 )
@@ -34,10 +33,9 @@ QUERY_BLOCK = 64  # Whole panels on every target.
 CHUNK = 24  # Whole tiles on every target. With a block, it stays in the first-level cache.
 PRODUCT_ROOM = (CHUNK + TALLEST_TILE) * PANEL
 RUN_BYTES = 192 << 10  # Of documents, which stay in the second-level cache for the next query.
-LONG_RUN = 16  # Times RUN_BYTES.
+LONG_RUN = 16  # A run of this many times RUN_BYTES is started first.
 RUN_CANDIDATES = 16
-_PRODUCTS_PER_BYTE = 4  # That take as long as a byte of memory traffic.
-_INT32 = Memory("int32", "int32")
+_PRODUCTS_PER_BYTE = 4  # So many products take as long as a byte of memory traffic.
 _NO_INDICES, _NOTHING_FOUND = np.empty(0, np.int64), np.empty(0, np.int32)
 
 
@@ -54,8 +52,7 @@ def maxsim_matches(pairs: Pairs, matches: Matches) -> None:
 
 def _launch(pairs: Pairs, out: Array | None, found: Array, match_offsets: Array) -> None:
     queries, documents, query_offsets, document_offsets, pair_offsets, candidates = pairs
-    reading = memory_of(documents.dtype)
-    wide = Memory(reading.computed, reading.computed)
+    reading, wide = memories_of(documents.dtype)
     features, count = documents.shape[1], len(document_offsets) - 1
     runs, sizes = _runs_of_all(pairs) if candidates is None else _runs_of_candidates(pair_offsets)
     costs = np.zeros(len(runs) + 1, np.int64)
@@ -63,7 +60,7 @@ def _launch(pairs: Pairs, out: Array | None, found: Array, match_offsets: Array)
     query_rows = len(queries) // (len(query_offsets) - 1) + LANES
     document_rows = len(documents) // max(count, 1) + TALLEST_TILE
     launch(
-        _score_runs.variant(reading, reading, wide, _INT32, wide),
+        _score_runs.variant(reading, reading, wide, wide),
         int(pair_offsets[-1]) * query_rows * document_rows * features // _PRODUCTS_PER_BYTE,
         *(queries, documents, query_offsets, document_offsets, pair_offsets, count, features),
         *(_NO_INDICES if candidates is None else candidates, candidates is not None),
@@ -148,14 +145,14 @@ def _meet(
 def _sum_of_first(x: Pointer, count: Operand) -> Operand:
     """Of up to QUERY_BLOCK numbers."""
     terms = where(first_lanes(count, QUERY_BLOCK), load(x, QUERY_BLOCK), 0)
-    return narrow(operator.add, terms, SCALAR)
+    return sum_lanes(terms)
 
 
 @Kernel
 def _score_runs(
     queries: Pointer, documents: Pointer, query_offsets: Indices, document_offsets: Indices,
     pair_offsets: Indices, count: int, features: int, candidates: Indices, chosen: bool,
-    runs: Indices, costs: Indices, run_count: int, matching: bool, out: Pointer, found: Pointer,
+    runs: Indices, costs: Indices, run_count: int, matching: bool, out: Pointer, found: Int32s,
     match_offsets: Indices, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     """Write to `found` if `matching`, and otherwise to `out`."""

@@ -1,21 +1,29 @@
-"""MaxSim's derivatives, from its matches. Each row of a result has one owner, and sums in float64.
+"""MaxSim's derivatives, from its matches. One thread sums each result row, in float64.
 
-A match names only the first of its best rows. The others are those whose `_dot` with the query row
+A match names only the first of its best rows. The others are those whose `dot` with the query row
 is the same. `count_ties` counts them that way too, so their shares always add up to 1.
 """
 
-import operator
 from typing import Any
 
 import numpy as np
 
 from ...interface import Array, Matches, Pairs
-from ..common.codegen import SCALAR, Memory, Operand, Pointer, Variable, repeat
+from ..common.codegen import Memory, Operand, Pointer
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import launch, share, share_items, share_rows
 from ..common.staging import staged
-from ..common.target import LANES
-from ..common.vectors import fma, load, load_upto, narrow, splat, store, store_upto, whole_vectors
+from ..common.vectors import (
+    dot,
+    each_vector,
+    fill,
+    fma,
+    load,
+    load_upto,
+    store,
+    store_upto,
+    whole_vectors,
+)
 
 _FOUND, _SUMS = Memory("int32", "int64"), Memory("float64", "float64")
 
@@ -77,46 +85,24 @@ def maxsim_tangent(
         )  # fmt: skip
 
 
-def _vectors(features: Operand) -> Operand:
-    return whole_vectors(features) >> (LANES.bit_length() - 1)
-
-
-@staged
-def _dot(a: Pointer, b: Pointer, features: Operand) -> Operand:
-    total = Variable(splat(0, a))
-    with repeat(_vectors(features)) as vector:
-        at = vector * LANES
-        x, y = load_upto(a + at, features - at), load_upto(b + at, features - at)
-        total.set(fma(x, y, total.get()))
-    return narrow(operator.add, total.get(), SCALAR)
-
-
 @staged
 def _add(sums: Pointer, weight: Operand, row: Pointer, features: Operand) -> None:
-    with repeat(_vectors(features)) as vector:
-        at = vector * LANES
+    for at in each_vector(features):
         store(sums + at, fma(load_upto(row + at, features - at), weight, load(sums + at)))
 
 
 @staged
-def _clear(target: Pointer, count: Operand) -> None:
-    with repeat(_vectors(count)) as vector:
-        store_upto(target + vector * LANES, splat(0, target), count - vector * LANES)
-
-
-@staged
 def _write(target: Pointer, sums: Pointer, features: Operand) -> None:
-    with repeat(_vectors(features)) as vector:
-        at = vector * LANES
+    for at in each_vector(features):
         store_upto(target + at, load(sums + at), features - at)
 
 
 @helper
 def _next_tie(query: Pointer, documents: Pointer, features: int, row: int, stop: int) -> int:
     """The next row after `row` whose product with `query` is the same; or else `stop`."""
-    best = _dot(query, documents + row * features, features)
+    best = dot(query, documents + row * features, features)
     for later in range(row + 1, stop):
-        product = _dot(query, documents + later * features, features)
+        product = dot(query, documents + later * features, features)
         if product == best or (product != product and best != best):
             return later
     return stop
@@ -153,7 +139,7 @@ def _query_gradient(
     for query in range(first, stop):
         while query_offsets[owner + 1] <= query:
             owner += 1
-        _clear(sums, whole_vectors(features))
+        fill(sums, 0, whole_vectors(features))
         for pair in range(pair_offsets[owner], pair_offsets[owner + 1]):
             match = found + 2 * (offsets[pair] + query - query_offsets[owner])
             cuts, row = document_offsets + candidates[pair], match[0]
@@ -179,9 +165,9 @@ def _document_gradient(
     for item in range(first, stop):
         start, length = document_offsets[item], document_offsets[item + 1] - document_offsets[item]
         if use_offsets[item] == use_offsets[item + 1]:
-            _clear(out + start * features, length * features)
+            fill(out + start * features, 0, length * features)
             continue
-        _clear(sums, length * pitch)
+        fill(sums, 0, length * pitch)
         for use in range(use_offsets[item], use_offsets[item + 1]):
             pair = uses[use]
             for i in range(offsets[pair + 1] - offsets[pair]):
@@ -214,8 +200,8 @@ def _tangent(
                     row = _next_tie(queries + query, documents, features, row, cuts[1])
                 at = row * features
                 if queries_move:
-                    total += _dot(t_queries + query, documents + at, features) / match[1]
+                    total += dot(t_queries + query, documents + at, features) / match[1]
                 if documents_move:
-                    total += _dot(queries + query, t_documents + at, features) / match[1]
+                    total += dot(queries + query, t_documents + at, features) / match[1]
         out[pair] = total
     return 0

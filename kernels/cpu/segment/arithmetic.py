@@ -6,7 +6,7 @@
 from typing import NamedTuple
 
 from ...interface import Arithmetic, Array
-from ..common.codegen import Memory, Operand, Pointer, Vector
+from ..common.codegen import Operand, Pointer, Vector
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import launch, share_rows
 from ..common.staging import staged
@@ -59,8 +59,7 @@ def _apply(operation: Operation, x: Vector, operand: Vector) -> Operand:
 
 @staged
 def _spread_buffer(like: Pointer) -> Pointer:
-    element = like.memory.computed
-    return stack_array(Memory(element, element), SPREAD + max(SPREAD_SCALARS, SPREAD_ROWS * LANES))
+    return stack_array(like.memory.computed, SPREAD + max(SPREAD_SCALARS, SPREAD_ROWS * LANES))
 
 
 @staged
@@ -70,32 +69,20 @@ def _store_rows(target: Pointer, row: Vector, features: Operand) -> None:
 
 
 @helper
-def _spread_scalars(
-    per_item: Pointer, offsets: Indices, item: int, start: int, stop: int, operands: Pointer
-) -> int:
-    """Give each row from `start` to `stop` its operand. Returns the item that this ends in."""
-    row = start
-    while True:
-        store(operands + (row - start), splat(per_item[item], operands, SPREAD_SCALARS))
-        row += SPREAD_SCALARS
-        item_stop = min(offsets[item + 1], stop)
-        if row >= item_stop:
-            if item_stop == stop:
-                return item
-            item, row = item + 1, item_stop
-
-
-@helper
-def _spread_rows(
+def _spread(
     per_item: Pointer, offsets: Indices, item: int, start: int, stop: int, operands: Pointer,
     items: int, features: int,
 ) -> int:  # fmt: skip
-    """`_spread_scalars` for rows of several features."""
+    """Give each row from `start` to `stop` its operand. Returns the item that this ends in."""
     row = start
     while True:
-        own = load_upto(per_item + item * features, (items - item) * features)
-        _store_rows(operands + (row - start) * features, own, features)
-        row += SPREAD_ROWS
+        if features == 1:
+            store(operands + (row - start), splat(per_item[item], operands, SPREAD_SCALARS))
+            row += SPREAD_SCALARS
+        else:
+            own = load_upto(per_item + item * features, (items - item) * features)
+            _store_rows(operands + (row - start) * features, own, features)
+            row += SPREAD_ROWS
         item_stop = min(offsets[item + 1], stop)
         if row >= item_stop:
             if item_stop == stop:
@@ -114,10 +101,10 @@ def _apply_to_narrow_rows(
     batch = SPREAD // features & -STEP
     for start in range(first, last, batch):
         stop = min(start + batch, last)
-        if features == 1:
-            item = _spread_scalars(per_item, offsets, item, start, stop, operands)
+        if features == 1:  # Each call is inlined, and loses the other's branch.
+            item = _spread(per_item, offsets, item, start, stop, operands, items, 1)
         else:
-            item = _spread_rows(per_item, offsets, item, start, stop, operands, items, features)
+            item = _spread(per_item, offsets, item, start, stop, operands, items, features)
         at, size = start * features, (stop - start) * features
         for done in range(0, size, STEP):
             # Memory would otherwise be idle while the next operands are spread.

@@ -1,7 +1,7 @@
 """Reduce the rows of a table that each item names, without gathering them first.
 
 A *strip* of features is summed in registers down a block of the bag's rows, while the same strip of
-later rows is prefetched. Long bags are cut into pieces, which are reduced like bags and folded.
+later rows is prefetched. Long bags are cut into chunks, which are reduced like bags and folded.
 """
 
 from typing import Literal, NamedTuple
@@ -26,14 +26,15 @@ from ..common.compiler import Flag, Indices, Kernel, memory_of
 from ..common.launch import launch, share_items
 from ..common.staging import staged
 from ..common.target import LANES
+from ..common.tiles import register_lanes
 from ..common.vectors import copy, fma, prefetch_soon, stack_array, store_upto, where, whole_vectors
 from .folds import Fold, combine, identity
 from .split import cut, fold_items
 
 STRIP_REGISTERS = 8
 BLOCK_ROWS = 64  # Sums are taken block by block, which keeps their error small.
-PIECE_ROWS = 64 * BLOCK_ROWS
-# Between asking for a strip of a table's row and reading it.
+CHUNK_ROWS = 64 * BLOCK_ROWS
+# How far ahead the table's rows are prefetched: so many bytes, but at most so many rows.
 BYTES_AHEAD, MOST_AHEAD = 8192, 32
 
 
@@ -47,15 +48,15 @@ def embedding_bag(
     fold = Fold("value", "max" if mode == "max" else "sum", element)
     if not _launch_bags(fold, table, index, weights, offsets, offsets, mode == "mean", out):
         return
-    pieces = cut(offsets, PIECE_ROWS, PIECE_ROWS)
-    partials = allocate((len(pieces.starts), out.shape[1]), np.dtype(element))
-    _launch_bags(fold, table, index, weights, pieces.starts, pieces.offsets, False, partials)
-    totals = allocate((len(pieces.items), out.shape[1]), partials.dtype)
-    fold_items(fold, partials, Memory(element, element), pieces.item_offsets, None, None, totals)
+    chunks = cut(offsets, CHUNK_ROWS, CHUNK_ROWS)
+    partials = allocate((len(chunks.starts), out.shape[1]), np.dtype(element))
+    _launch_bags(fold, table, index, weights, chunks.starts, chunks.offsets, False, partials)
+    totals = allocate((len(chunks.items), out.shape[1]), partials.dtype)
+    fold_items(fold, partials, Memory(element, element), chunks.item_offsets, None, None, totals)
     with np.errstate(all="ignore"):
         if mode == "mean":
-            totals /= np.diff(pieces.offsets[pieces.item_offsets])[:, None]
-        out[pieces.items] = totals
+            totals /= np.diff(chunks.offsets[chunks.item_offsets])[:, None]
+        out[chunks.items] = totals
 
 
 def _launch_bags(
@@ -64,12 +65,12 @@ def _launch_bags(
 ) -> int:  # fmt: skip
     """Reduce the `offsets[i + 1] - offsets[i]` indices from each `starts[i]`.
 
-    A bag of more than PIECE_ROWS is skipped. Returns 1 if there was such a bag, or else 0.
+    A bag of more than CHUNK_ROWS is skipped. Returns 1 if there was such a bag, or else 0.
     """
     bags, features = out.shape
     reading, weighted = memory_of(table.dtype), weights is not None
     memories = (reading, memory_of(index.dtype, "int64"), reading, memory_of(out.dtype))
-    strip_bytes = min(features, STRIP_REGISTERS * _register_lanes(fold)) * table.itemsize
+    strip_bytes = min(features, STRIP_REGISTERS * register_lanes(fold.element)) * table.itemsize
     rows_ahead = min(BYTES_AHEAD // strip_bytes, MOST_AHEAD)
     return launch(
         _reduce_bags.variant(fold, weighted, *memories, Memory(fold.element, fold.element)),
@@ -91,13 +92,9 @@ class Strip(NamedTuple):
     """How many rows are followed by enough of the table to be read in whole vectors."""
 
 
-def _register_lanes(fold: Fold) -> int:
-    return LANES // 2 if fold.element == "float64" else LANES
-
-
 @staged
 def _strip_size(fold: Fold) -> Operand:
-    return coerce(STRIP_REGISTERS * _register_lanes(fold), "int64")
+    return coerce(STRIP_REGISTERS * register_lanes(fold.element), "int64")
 
 
 def _locate(strip: Strip, index: Vector) -> Pointer:
@@ -151,8 +148,8 @@ def _reduce_strip(
     divisor: Operand, out: Pointer, room: Operand,
 ) -> None:  # fmt: skip
     """Reduce one strip of one block. Between the blocks of a bag, its totals wait in `earlier`."""
-    strip, lanes = Strip(table, size, table_rows, features, safe_rows), _register_lanes(fold)
-    scales = weights if weighted else None
+    strip = Strip(table, size, table_rows, features, safe_rows)
+    lanes, scales = register_lanes(fold.element), weights if weighted else None
     registers = (size + (lanes - 1)) >> (lanes.bit_length() - 1)
     for width in range(STRIP_REGISTERS, 0, -1):
         with when(registers == width):
@@ -182,7 +179,7 @@ def _reduce_bags(
     skipped = 0
     for bag in range(first, stop):
         start, length = starts[bag], offsets[bag + 1] - offsets[bag]
-        if length > PIECE_ROWS:
+        if length > CHUNK_ROWS:
             skipped = 1
             continue
         done = 0

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..common.codegen import SCALAR, Memory, Operand, Pointer, Vector, coerce, is_float
+from ..common.codegen import SCALAR, Operand, Pointer, Vector, coerce, is_float
 from ..common.compiler import Indices, helper
 from ..common.elementary import exp, mantissa_and_exponent
 from ..common.staging import staged
@@ -21,6 +21,7 @@ from ..common.vectors import (
     load,
     load_upto,
     local_array,
+    local_int32s,
     lowest_bit,
     maximum,
     minimum,
@@ -39,8 +40,8 @@ Term = Literal[
     "value", "nonzero", "mantissa", "exponent",
     "deviation", "squared_deviation", "exp", "kept_exp", "position",
 ]  # fmt: skip
-# "peak" is a quicker "max" that may or may not pass a NaN on.
-Combiner = Literal["sum", "prod", "min", "max", "peak"]
+# "fast_max" is a quicker "max" that may or may not pass a NaN on.
+Combiner = Literal["sum", "prod", "min", "max", "fast_max"]
 
 
 class Fold(NamedTuple):
@@ -50,7 +51,7 @@ class Fold(NamedTuple):
     """The type of the terms and totals."""
 
 
-# Scalars that are read at once from an item: at first, and then if it has more.
+# An item of scalars is first read as SHORT_ITEM values. A longer one is read WINDOW at a time.
 SHORT_ITEM = 16
 WINDOW = min(4 * LANES, 32)
 # Features that are folded together down an item's rows: enough registers to hide their latency.
@@ -58,25 +59,25 @@ STRIP = 4 * LANES
 # Items of one feature that go through each step together: an int64 has a bit for each.
 BATCH = 64
 BATCH_TOTALS = BATCH * LANES
-UNROLLED = 4  # Of those, to each turn of the first step.
+UNROLLED = 4  # The first step takes this many items in each turn of its loop.
 # Sums are taken block by block, which keeps their error small. A block of scalars has this many.
 RUN_BLOCK = 64 * WINDOW
 # A block of an item with several features has this many rows.
 ROW_BLOCK = 256
 # The most values that are folded in one go: about what the second-level cache holds.
-PIECE_VALUES = 1 << 17
-# So an item of more than one block has fewer features than this.
-SPARE_TOTALS = PIECE_VALUES // ROW_BLOCK
+CHUNK_VALUES = 1 << 17
+# It follows that an item of more than one block has fewer features than this.
+SPARE_TOTALS = CHUNK_VALUES // ROW_BLOCK
 # How far ahead to prefetch, in elements.
 RUN_AHEAD = 1024
 # The "position" of a value that is not the pivot: beyond every row, with room to add to it.
 NOWHERE = 1 << 62
 
 
-def piece_rows(features: int) -> int:
+def chunk_rows(features: int) -> int:
     """The longest item to fold in one go: at most 64 blocks, whose totals are added in sequence."""
     block = RUN_BLOCK if features == 1 else ROW_BLOCK
-    return max(32, min(64 * block, PIECE_VALUES // features))
+    return max(32, min(64 * block, CHUNK_VALUES // features))
 
 
 @staged
@@ -86,7 +87,7 @@ def identity(fold: Fold, lanes: int) -> Vector:
     else:
         limits = np.iinfo(fold.element)
         least, greatest = limits.min, limits.max
-    neutral = {"sum": 0, "prod": 1, "min": greatest, "max": least, "peak": least}
+    neutral = {"sum": 0, "prod": 1, "min": greatest, "max": least, "fast_max": least}
     return coerce(neutral[fold.combiner], fold.element, lanes)
 
 
@@ -94,7 +95,7 @@ def identity(fold: Fold, lanes: int) -> Vector:
 def combine(fold: Fold, total: Vector, term: Vector) -> Vector:
     if fold.combiner in ("sum", "prod"):
         return total + term if fold.combiner == "sum" else total * term
-    if fold.combiner == "peak":
+    if fold.combiner == "fast_max":
         return maximum(term, total)
     replaces = term < total if fold.combiner == "min" else term > total
     return where(replaces | (term != term) if is_float(fold.element) else replaces, term, total)
@@ -138,7 +139,7 @@ def _keep(fold: Fold, terms: Vector, kept: Pointer) -> None:
 
 @staged
 def _local_totals(fold: Fold, count: int) -> Pointer:
-    return stack_array(Memory(fold.element, fold.element), count)
+    return stack_array(fold.element, count)
 
 
 @staged
@@ -185,11 +186,6 @@ def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot:
 
 
 @staged
-def _local_lengths() -> Pointer:
-    return stack_array(Memory("int32", "int32"), BATCH)
-
-
-@staged
 def _note_lengths(offsets: Pointer, items: Operand, noted: Pointer) -> Operand:
     """Note a vector of lengths, cut to SHORT_ITEM, and give a bit for each that is cut."""
     prefetch(offsets + RUN_AHEAD // 2, LANES)
@@ -227,7 +223,7 @@ def fold_scalar_items(
     Item `i` is the `offsets[i + 1] - offsets[i]` values from `starts[i]`, which ascend. One that
     has more than `longest` is skipped, leaving junk in `out`. Returns 1 if any was, or else 0.
     """
-    partials, lengths = _local_totals(fold, BATCH_TOTALS), _local_lengths()
+    partials, lengths = _local_totals(fold, BATCH_TOTALS), local_int32s(BATCH)
     skipped = 0
     for first in range(0, items, BATCH):
         count, longer = min(BATCH, items - first), 0
@@ -305,7 +301,7 @@ def fold_rows(
     fold: Fold, values: Pointer, rows: int, features: int, available: int, lead: int,
     pivots: Pointer, out: Pointer, room: int, kept: Pointer,
 ) -> None:  # fmt: skip
-    """Fold one item, of 1 to `piece_rows(features)` rows, into `features` totals.
+    """Fold one item, of 1 to `chunk_rows(features)` rows, into `features` totals.
 
     `available` values may be read, and those at least `lead` later are prefetched. `pivots` and
     `out` have `room` elements, and junk may be written to those after the totals. A "kept_exp" fold

@@ -99,14 +99,14 @@ def _reduce_to_floats(
         pivots = _extremes(values, offsets, "max")
         fold = fold._replace(term="exp")
     fold_items(fold, values, reading, offsets, pivots, None, totals)
-    peaks = pivots if op == "logsumexp" else totals
-    _finish(op, totals, peaks, offsets, empty, ddof, out)
+    maxima = pivots if op == "logsumexp" else totals
+    _finish(op, totals, maxima, offsets, empty, ddof, out)
 
 
 def _finish(
     op: Reduction,
     totals: Array,
-    peaks: Array,
+    maxima: Array,
     offsets: Array,
     empty: Array,
     ddof: float,
@@ -115,15 +115,15 @@ def _finish(
     reading = memory_of(totals.dtype)
     writing = memory_of(out.dtype, reading.computed)
     kernel = _finish_items.variant(
-        op, reading, memory_of(peaks.dtype, reading.computed), writing, writing
+        op, reading, memory_of(maxima.dtype, reading.computed), writing, writing
     )
     cost = 4 * totals.nbytes
-    launch(kernel, cost, op, totals, peaks, offsets, *out.shape, ddof, np.asarray(empty), out)
+    launch(kernel, cost, op, totals, maxima, offsets, *out.shape, ddof, np.asarray(empty), out)
 
 
 @staged
 def _last_step(
-    op: Reduction, total: Vector, peak: Vector, rows: Operand, ddof: Operand, empty: Operand
+    op: Reduction, total: Vector, largest: Vector, rows: Operand, ddof: Operand, empty: Operand
 ) -> Vector:
     count = coerce(rows, total.element, total.lanes)
     result = total
@@ -133,13 +133,13 @@ def _last_step(
         variance = total / maximum(count - ddof, 0)
         result = variance if op == "var" else sqrt(variance)
     elif op == "logsumexp":
-        result = where(peak.intrinsic("fabs") < math.inf, peak + log(total), peak)
+        result = where(largest.intrinsic("fabs") < math.inf, largest + log(total), largest)
     return where(count == 0, empty, result)
 
 
 @Kernel
 def _finish_items(
-    op: Reduction, totals: Pointer, peaks: Pointer, offsets: Indices, items: int, features: int,
+    op: Reduction, totals: Pointer, maxima: Pointer, offsets: Indices, items: int, features: int,
     ddof: float, empty: Pointer, out: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     """Turn totals into results. `out` may be `totals` itself."""
@@ -148,14 +148,16 @@ def _finish_items(
         for item in range(first, stop, LANES):
             left = stop - item
             lengths = load_upto(offsets + item + 1, left) - load_upto(offsets + item, left)
-            total, peak = load_upto(totals + item, left), load_upto(peaks + item, left)
-            store_upto(out + item, _last_step(op, total, peak, lengths, ddof, empty[0]), left)
+            total, largest = load_upto(totals + item, left), load_upto(maxima + item, left)
+            store_upto(out + item, _last_step(op, total, largest, lengths, ddof, empty[0]), left)
         return 0
     for item in range(first, stop):
         rows = splat(offsets[item + 1] - offsets[item], totals)
         item_stop = (item + 1) * features
         for at in range(item * features, item_stop, LANES):
             available = stop * features - at
-            total, peak = load_upto(totals + at, available), load_upto(peaks + at, available)
-            store_upto(out + at, _last_step(op, total, peak, rows, ddof, empty[0]), item_stop - at)
+            total, largest = load_upto(totals + at, available), load_upto(maxima + at, available)
+            store_upto(
+                out + at, _last_step(op, total, largest, rows, ddof, empty[0]), item_stop - at
+            )
     return 0

@@ -8,7 +8,7 @@ import numpy as np
 from ...host_memory import allocate
 from ...interface import Array
 from ..common.compiler import memory_of
-from .folds import Fold, piece_rows
+from .folds import Fold, chunk_rows
 from .split import cut, launch_fold
 
 _MANTISSAS, _EXPONENTS = Fold("mantissa", "prod", "float64"), Fold("exponent", "sum", "int32")
@@ -29,15 +29,15 @@ def _scaled_products(
 ) -> tuple[Array, Array]:
     shape = (len(offsets) - 1, values.shape[1])
     mantissas, exponents = (allocate(shape, np.dtype(name)) for name in ("float64", "int64"))
-    rows = min(_MOST_FACTORS, piece_rows(shape[1]))
+    rows = min(_MOST_FACTORS, chunk_rows(shape[1]))
     items = values, memory_of(values.dtype), starts, offsets, None
     launch_fold(_MANTISSAS, *items, empty, mantissas, rows)
     if launch_fold(_EXPONENTS, *items, np.zeros((), np.int64), exponents, rows):
-        pieces = cut(offsets, rows, rows)
-        cuts, piece_starts = pieces.item_offsets, starts[pieces.items][pieces.owners]
+        chunks = cut(offsets, rows, rows)
+        cuts, chunk_starts = chunks.item_offsets, starts[chunks.items][chunks.owners]
         factors, powers = _scaled_products(
-            values, piece_starts + pieces.positions, pieces.offsets, None
+            values, chunk_starts + chunks.positions, chunks.offsets, None
         )
-        mantissas[pieces.items], more = _scaled_products(factors, cuts, cuts, None)
-        exponents[pieces.items] = more + np.add.reduceat(powers, cuts[:-1])
+        mantissas[chunks.items], more = _scaled_products(factors, cuts, cuts, None)
+        exponents[chunks.items] = more + np.add.reduceat(powers, cuts[:-1])
     return mantissas, exponents

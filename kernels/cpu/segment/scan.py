@@ -1,7 +1,7 @@
 """Running sums and products down each item's rows. Totals have 64 bits, whatever the dtype.
 
-A long item is cut at fixed distances from its own start. Its pieces are folded, their totals are
-scanned, and then each piece is scanned on from the total of those before it.
+A long item is cut at fixed distances from its own start. Its chunks are folded, their totals are
+scanned, and then each chunk is scanned on from the total of those before it.
 """
 
 from typing import Literal
@@ -25,9 +25,9 @@ from ..common.vectors import (
     store_upto,
     whole_vectors,
 )
-from .folds import RUN_AHEAD, Fold, combine, piece_rows
+from .folds import RUN_AHEAD, Fold, chunk_rows, combine
 from .scaled_products import multiply_items
-from .split import cut, fold_each_piece
+from .split import cut, fold_each_chunk
 
 # Scalars that are scanned at once. Most short items fit, so their length costs no branch.
 SCAN_WINDOW = 16
@@ -43,7 +43,7 @@ def segment_scan(values: Array, offsets: Array, out: Array, *, op: Literal["sum"
         out = out.view(np.int64)
     fold = Fold("value", op, "int64" if out.dtype.kind == "i" else "float64")
     features = values.shape[1]
-    longest = max(LONGEST_VALUES // features, piece_rows(features))
+    longest = max(LONGEST_VALUES // features, chunk_rows(features))
     if _launch_scan(fold, values, offsets, offsets, longest, None, out):
         _scan_long_items(fold, values, offsets, longest, out)
 
@@ -64,21 +64,21 @@ def _is_ordered(fold: Fold) -> bool:
 
 def _scan_long_items(fold: Fold, values: Array, offsets: Array, longest: int, out: Array) -> None:
     features = values.shape[1]
-    pieces = cut(offsets, longest, piece_rows(features))
-    totals = allocate((len(pieces.starts), features), np.dtype(fold.element))
+    chunks = cut(offsets, longest, chunk_rows(features))
+    totals = allocate((len(chunks.starts), features), np.dtype(fold.element))
     if _is_ordered(fold):
-        multiply_items(values, pieces.starts, pieces.offsets, np.ones(()), totals)
+        multiply_items(values, chunks.starts, chunks.offsets, np.ones(()), totals)
     else:
-        fold_each_piece(fold, values, _memory(fold, values), pieces, None, totals)
+        fold_each_chunk(fold, values, _memory(fold, values), chunks, None, totals)
     running = allocate(totals.shape, totals.dtype)
-    _launch_scan(fold, totals, pieces.item_offsets, pieces.item_offsets, _NEVER_CUT, None, running)
+    _launch_scan(fold, totals, chunks.item_offsets, chunks.item_offsets, _NEVER_CUT, None, running)
     carries = np.roll(running, 1, axis=0)
-    carries[pieces.item_offsets[:-1]] = _neutral(fold)
-    _launch_scan(fold, values, pieces.starts, pieces.offsets, _NEVER_CUT, carries, out)
+    carries[chunks.item_offsets[:-1]] = _neutral(fold)
+    _launch_scan(fold, values, chunks.starts, chunks.offsets, _NEVER_CUT, carries, out)
     if _is_ordered(fold):
-        # An item is done again in order if a piece left the range that its running total is in.
+        # An item is done again in order if a chunk left the range that its running total is in.
         in_range = (np.isfinite(totals) & (abs(totals) >= np.finfo(np.float64).tiny)).all(axis=1)
-        for item in pieces.items[np.unique(pieces.owners[~in_range])]:
+        for item in chunks.items[np.unique(chunks.owners[~in_range])]:
             start, stop = offsets[item : item + 2]
             alone = np.array([0, stop - start])
             _launch_scan(fold, values[start:stop], alone, alone, _NEVER_CUT, None, out[start:stop])

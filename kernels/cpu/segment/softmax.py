@@ -1,15 +1,15 @@
-"""Softmax down each item's rows: fold to the peaks, fold to the sums of exponentials, and scale.
+"""Softmax down each item's rows: fold to the maxima, fold to the sums of exponentials, and scale.
 
 All three steps are done on an item while it is in the cache. An item too long for that is cut into
-pieces, and each step runs over all the pieces before the next begins.
+chunks, and each step runs over all the chunks before the next begins.
 """
 
 import numpy as np
 
 from ...host_memory import allocate, suits_streaming
 from ...interface import Array
-from ..common.codegen import Memory, Operand, Pointer, Vector
-from ..common.compiler import Flag, Indices, Kernel, helper, memory_of
+from ..common.codegen import Operand, Pointer, Vector
+from ..common.compiler import Flag, Indices, Kernel, helper, memories_of
 from ..common.elementary import exp, log
 from ..common.launch import launch, share_items
 from ..common.staging import staged
@@ -30,35 +30,35 @@ from ..common.vectors import (
     viewed_as,
     whole_vectors,
 )
-from .folds import STRIP, WINDOW, Fold, fold_rows, fold_scalar_items, piece_rows
-from .split import cut, fold_pieces
+from .folds import STRIP, WINDOW, Fold, chunk_rows, fold_rows, fold_scalar_items
+from .split import cut, fold_chunks
 
 # Items of one feature are taken in groups that fit the first-level cache; a longer one goes alone.
 GROUP_ITEMS = 128
 GROUP_ROWS = 2048
 GROUP_ROOM = GROUP_ITEMS + LANES
-OWNERS = 32  # Rows whose item is noted at once, in a byte each. No window is longer.
+OWNERS = 32  # Each row's item is noted in a byte, this many at once. It is at least WINDOW.
 # The most exponentials of one item that scratch keeps between summing and scaling them.
 KEPT_VALUES = 1 << 18
-# Exponentials are taken of an item that is in the cache, so memory is free to fetch later ones.
+# While exponentials are taken of an item that is in the cache, values this far on are prefetched.
 LEAD = 1 << 15
 
 
 def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> None:
     if out.size == 0:
         return
-    longest = piece_rows(values.shape[1])
+    longest = chunk_rows(values.shape[1])
     launch_items = _launch_scalars if values.shape[1] == 1 else _launch_rows
     if launch_items(values, offsets, longest, log, out):
         _softmax_long_items(values, offsets, longest, log, out)
 
 
 def _launch_scalars(values: Array, offsets: Array, longest: int, take_log: bool, out: Array) -> int:
-    memory = memory_of(values.dtype)
+    memory, plain = memories_of(values.dtype)
     element = memory.computed
-    options = (Fold("value", "peak", element), Fold("value", "sum", element), take_log)
+    options = (Fold("value", "fast_max", element), Fold("value", "sum", element), take_log)
     return launch(
-        _softmax_scalars.variant(*options, memory, memory, Memory(element, element)),
+        _softmax_scalars.variant(*options, memory, memory, plain),
         16 * out.size,
         *(*options, values, offsets, len(offsets) - 1, longest, out),
         scratch=2 * (min(len(values), longest) + OWNERS) * max(values.itemsize, 4),
@@ -68,17 +68,17 @@ def _launch_scalars(values: Array, offsets: Array, longest: int, take_log: bool,
 def _launch_rows(values: Array, offsets: Array, longest: int, take_log: bool, out: Array) -> int:
     """Exponentials wait to be scaled in `out` if they fit it, or else in scratch if few enough."""
     rows, features = values.shape
-    memory = memory_of(values.dtype)
+    memory, plain = memories_of(values.dtype)
     element = memory.computed
     fit_scratch = longest * features <= KEPT_VALUES
     streamed = fit_scratch and suits_streaming(out)
     in_out = memory.stored == element and features % LANES == 0 and not streamed
     in_scratch = fit_scratch and not in_out
     total = Fold("kept_exp" if in_out or in_scratch else "exp", "sum", element)
-    options = (Fold("value", "peak", element), total, take_log)
+    options = (Fold("value", "fast_max", element), total, take_log)
     scratch_rows = 2 + (min(rows, longest) if in_scratch else 0)
     return launch(
-        _softmax_rows.variant(*options, memory, memory, Memory(element, element)),
+        _softmax_rows.variant(*options, memory, memory, plain),
         16 * out.size,
         *(*options, values, offsets, len(offsets) - 1, features, longest, in_out, streamed, out),
         scratch=scratch_rows * whole_vectors(features) * max(values.itemsize, 4),
@@ -94,7 +94,7 @@ def _normalizer(take_log: bool, total: Vector) -> Vector:
 def _normalize(
     take_log: bool, shifted: Vector, exponential: Vector, normalizer: Operand
 ) -> Operand:
-    """A result, from a value less its peak and the exponential of that. Only one is computed."""
+    """A result, from a value less its maximum or from the exponential of that. One is unused."""
     return shifted - normalizer if take_log else exponential * normalizer
 
 
@@ -135,13 +135,13 @@ def _spread(per_item: Pointer, owners: Pointer) -> Vector:
 
 @Kernel
 def _softmax_scalars(
-    peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
+    highest: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
     longest: int, out: Pointer, scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     """Only the folds go item by item. The other steps fill their vectors with a group's rows."""
     size = offsets[items]
     capacity = min(size, longest) + OWNERS
-    peaks, totals = local_array(scratch, GROUP_ROOM), local_array(scratch, GROUP_ROOM)
+    maxima, totals = local_array(scratch, GROUP_ROOM), local_array(scratch, GROUP_ROOM)
     bounds = local_array(offsets, GROUP_ROOM)
     first, last = share_items(offsets, items, part, parts)
     limit = offsets[last]
@@ -160,10 +160,10 @@ def _softmax_scalars(
         exponentials, owners = scratch - start, _as_bytes(scratch + capacity) - start
         count = _list_items(group, count, bounds, owners)
 
-        fold_scalar_items(peak, values, size, bounds, bounds, count, longest, values, 0, peaks)
+        fold_scalar_items(highest, values, size, bounds, bounds, count, longest, values, 0, maxima)
         for row in range(start, stop, WINDOW):
             prefetch(out + row, WINDOW)
-            shifted = load_upto(values + row, size - row, WINDOW) - _spread(peaks, owners + row)
+            shifted = load_upto(values + row, size - row, WINDOW) - _spread(maxima, owners + row)
             store(exponentials + row, exp(shifted))
         fold_scalar_items(
             total, exponentials, start + capacity, bounds, bounds, count, longest, scratch, 0,
@@ -174,7 +174,9 @@ def _softmax_scalars(
         for row in range(start, stop, WINDOW):
             results = load(exponentials + row, WINDOW)
             if take_log:
-                results = load_upto(values + row, size - row, WINDOW) - _spread(peaks, owners + row)
+                results = load_upto(values + row, size - row, WINDOW) - _spread(
+                    maxima, owners + row
+                )
             results = _normalize(take_log, results, results, _spread(totals, owners + row))
             store_upto(out + row, results, limit - row)
     return skipped
@@ -182,9 +184,9 @@ def _softmax_scalars(
 
 @staged
 def _results(
-    total: Fold, take_log: bool, x: Vector, peaks: Pointer, normalizers: Pointer, kept: Pointer
+    total: Fold, take_log: bool, x: Vector, maxima: Pointer, normalizers: Pointer, kept: Pointer
 ) -> Operand:
-    shifted = x - peaks.load(x.lanes)
+    shifted = x - maxima.load(x.lanes)
     exponential = kept.load(x.lanes) if total.term == "kept_exp" else exp(shifted)
     return _normalize(take_log, shifted, exponential, normalizers.load(x.lanes))
 
@@ -192,11 +194,11 @@ def _results(
 @helper
 def _normalize_rows(
     total: Fold, take_log: bool, values: Pointer, start: int, stop: int, features: int, limit: int,
-    peaks: Pointer, totals: Pointer, kept: Pointer, streamed: bool, out: Pointer,
+    maxima: Pointer, totals: Pointer, kept: Pointer, streamed: bool, out: Pointer,
 ) -> None:  # fmt: skip
     """Write the results from element `start` to `stop`, and perhaps junk from there to `limit`.
 
-    `peaks` and `totals` have room for whole vectors, and `totals` is overwritten. Lanes past the
+    `maxima` and `totals` have room for whole vectors, and `totals` is overwritten. Lanes past the
     last feature spill into the next row, which is written afterwards.
     """
     for column in range(0, features, LANES):
@@ -205,26 +207,28 @@ def _normalize_rows(
     while row < stop:
         for column in range(0, in_strips, STRIP):
             strip = load(values + (row + column), STRIP)
-            strip = _results(total, take_log, strip, peaks + column, totals + column, kept + column)
+            strip = _results(
+                total, take_log, strip, maxima + column, totals + column, kept + column
+            )
             if streamed:
                 stream(out + (row + column), strip)
             else:
                 store(out + (row + column), strip)
         for column in range(in_strips, features, LANES):
             x = load_upto(values + (row + column), limit - row - column)
-            x = _results(total, take_log, x, peaks + column, totals + column, kept + column)
+            x = _results(total, take_log, x, maxima + column, totals + column, kept + column)
             store_upto(out + (row + column), x, limit - row - column)
         row, kept = row + features, kept + whole_vectors(features)
 
 
 @Kernel
 def _softmax_rows(
-    peak: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
+    highest: Fold, total: Fold, take_log: Flag, values: Pointer, offsets: Indices, items: int,
     features: int, longest: int, keep_in_out: bool, streamed: bool, out: Pointer,
     scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     padded = whole_vectors(features)
-    peaks, totals = scratch, scratch + padded
+    maxima, totals = scratch, scratch + padded
     first, last = share_items(offsets, items, part, parts)
     limit = offsets[last] * features
     skipped = 0
@@ -236,11 +240,11 @@ def _softmax_rows(
             x, available = values + start, limit - start
             # Writing to `out` while taking exponentials also hides the wait for its memory.
             kept = as_plain(out + start) if keep_in_out else scratch + 2 * padded
-            fold_rows(peak, x, rows, features, available, 0, peaks, peaks, padded, kept)
-            fold_rows(total, x, rows, features, available, LEAD, peaks, totals, padded, kept)
+            fold_rows(highest, x, rows, features, available, 0, maxima, maxima, padded, kept)
+            fold_rows(total, x, rows, features, available, LEAD, maxima, totals, padded, kept)
             stop = start + rows * features
             _normalize_rows(
-                total, take_log, values, start, stop, features, limit, peaks, totals, kept,
+                total, take_log, values, start, stop, features, limit, maxima, totals, kept,
                 streamed, out,
             )  # fmt: skip
     finish_streams()
@@ -251,41 +255,40 @@ def _softmax_long_items(
     values: Array, offsets: Array, longest: int, take_log: bool, out: Array
 ) -> None:
     features = values.shape[1]
-    memory = memory_of(values.dtype)
+    memory, plain = memories_of(values.dtype)
     element = memory.computed
-    pieces = cut(offsets, longest, piece_rows(features))
-    peaks, totals = allocate((2, len(pieces.items), features), np.dtype(element))
-    fold_pieces(Fold("value", "max", element), values, memory, pieces, None, peaks)
+    chunks = cut(offsets, longest, chunk_rows(features))
+    maxima, totals = allocate((2, len(chunks.items), features), np.dtype(element))
+    fold_chunks(Fold("value", "max", element), values, memory, chunks, None, maxima)
     total = Fold("exp", "sum", element)
-    fold_pieces(total, values, memory, pieces, peaks, totals)
-    plain = Memory(element, element)
+    fold_chunks(total, values, memory, chunks, maxima, totals)
     launch(
-        _normalize_pieces.variant(total, take_log, memory, plain, plain, memory, plain),
-        8 * features * int(pieces.offsets[-1]),
-        *(total, take_log, values, pieces.starts, pieces.offsets, pieces.owners),
-        *(len(pieces.starts), features, peaks, totals, out),
-        scratch=2 * whole_vectors(features) * peaks.itemsize,
+        _normalize_chunks.variant(total, take_log, memory, plain, plain, memory, plain),
+        8 * features * int(chunks.offsets[-1]),
+        *(total, take_log, values, chunks.starts, chunks.offsets, chunks.owners),
+        *(len(chunks.starts), features, maxima, totals, out),
+        scratch=2 * whole_vectors(features) * maxima.itemsize,
     )
 
 
 @Kernel
-def _normalize_pieces(
+def _normalize_chunks(
     total: Fold, take_log: Flag, values: Pointer, starts: Indices, offsets: Indices,
-    owners: Indices, pieces: int, features: int, peaks: Pointer, totals: Pointer, out: Pointer,
+    owners: Indices, chunks: int, features: int, maxima: Pointer, totals: Pointer, out: Pointer,
     scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
     # Narrow rows are joined into ones that fill most of a vector.
     width = features * max(1, LANES // features)
-    row_peaks, row_totals = scratch, scratch + whole_vectors(width)
-    first, last = share_items(offsets, pieces, part, parts)
-    for piece in range(first, last):
+    own_maxima, own_totals = scratch, scratch + whole_vectors(width)
+    first, last = share_items(offsets, chunks, part, parts)
+    for chunk in range(first, last):
         for column in range(width):
-            own = owners[piece] * features + column % features
-            row_peaks[column], row_totals[column] = peaks[own], totals[own]
-        start = starts[piece] * features
-        stop = start + (offsets[piece + 1] - offsets[piece]) * features
+            own = owners[chunk] * features + column % features
+            own_maxima[column], own_totals[column] = maxima[own], totals[own]
+        start = starts[chunk] * features
+        stop = start + (offsets[chunk + 1] - offsets[chunk]) * features
         _normalize_rows(
-            total, take_log, values, start, stop, width, stop, row_peaks, row_totals, scratch,
+            total, take_log, values, start, stop, width, stop, own_maxima, own_totals, scratch,
             False, out,
         )  # fmt: skip
     return 0

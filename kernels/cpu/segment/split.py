@@ -1,7 +1,7 @@
-"""Fold every item of a batch, cutting long items into pieces.
+"""Fold every item of a batch, cutting long items into chunks.
 
-The kernel skips an item that is longer than `piece_rows`. Such items are cut at multiples of that
-length from their own start, the pieces are folded like items, and their totals are folded in turn.
+The kernel skips an item that is longer than `chunk_rows`. Such items are cut at multiples of that
+length from their own start, the chunks are folded like items, and their totals are folded in turn.
 So threads share a long item, its sum is a tree, and its bits depend on nothing but its values.
 """
 
@@ -15,32 +15,31 @@ from ...interface import Array
 from ..common.codegen import Memory, Pointer
 from ..common.compiler import Compiled, Indices, Kernel, memory_of
 from ..common.launch import launch, share_items
-from ..common.target import LANES
-from ..common.vectors import splat, store_upto
-from .folds import RUN_AHEAD, Fold, fold_rows, fold_scalar_items, piece_rows
+from ..common.vectors import fill
+from .folds import RUN_AHEAD, Fold, chunk_rows, fold_rows, fold_scalar_items
 
 
-class Pieces(NamedTuple):
+class Chunks(NamedTuple):
     items: Array
     """The items that were cut."""
     item_offsets: Array
-    """Where the pieces of each of them begin, and after that the number of pieces."""
+    """Where the chunks of each of them begin, and after that the number of chunks."""
     owners: Array
-    """For each piece, its item's place in `items`."""
+    """For each chunk, its item's place in `items`."""
     positions: Array
-    """For each piece, its first row within its item."""
+    """For each chunk, its first row within its item."""
     starts: Array
-    """For each piece, its first row within the values."""
+    """For each chunk, its first row within the values."""
     offsets: Array
-    """The running total of the pieces' lengths, from 0."""
+    """The running total of the chunks' lengths, from 0."""
 
 
 def _running_total(counts: Array) -> Array:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts)])
 
 
-def cut(offsets: Array, longest: int, rows: int) -> Pieces:
-    """Cut the items that are longer than `longest` into pieces of `rows`."""
+def cut(offsets: Array, longest: int, rows: int) -> Chunks:
+    """Cut the items that are longer than `longest` into chunks of `rows`."""
     lengths = offsets[1:] - offsets[:-1]
     items = np.flatnonzero(lengths > longest)
     counts = -(-lengths[items] // rows)
@@ -49,7 +48,7 @@ def cut(offsets: Array, longest: int, rows: int) -> Pieces:
     positions = (np.arange(len(owners)) - item_offsets[owners]) * rows
     sizes = np.minimum(lengths[items][owners] - positions, rows)
     starts = offsets[items][owners] + positions
-    return Pieces(items, item_offsets, owners, positions, starts, _running_total(sizes))
+    return Chunks(items, item_offsets, owners, positions, starts, _running_total(sizes))
 
 
 def fold_items(
@@ -66,33 +65,33 @@ def fold_items(
     An item with no rows gets `empty`, or junk if that is None.
     """
     if launch_fold(fold, values, reading, offsets, offsets, pivots, empty, out):
-        rows = piece_rows(values.shape[1])
-        pieces = cut(offsets, rows, rows)
-        own_pivots = None if pivots is None else pivots[pieces.items]
-        totals = allocate((len(pieces.items), out.shape[1]), out.dtype)
-        fold_pieces(fold, values, reading, pieces, own_pivots, totals)
-        out[pieces.items] = totals
+        rows = chunk_rows(values.shape[1])
+        chunks = cut(offsets, rows, rows)
+        own_pivots = None if pivots is None else pivots[chunks.items]
+        totals = allocate((len(chunks.items), out.shape[1]), out.dtype)
+        fold_chunks(fold, values, reading, chunks, own_pivots, totals)
+        out[chunks.items] = totals
 
 
-def fold_pieces(
-    fold: Fold, values: Array, reading: Memory, pieces: Pieces, pivots: Array | None, out: Array
+def fold_chunks(
+    fold: Fold, values: Array, reading: Memory, chunks: Chunks, pivots: Array | None, out: Array
 ) -> None:
-    """Fold the items that were cut. `pivots` and `out` have a row for each of `pieces.items`."""
-    partials = allocate((len(pieces.starts), out.shape[1]), out.dtype)
-    fold_each_piece(fold, values, reading, pieces, pivots, partials)
+    """Fold the items that were cut. `pivots` and `out` have a row for each of `chunks.items`."""
+    partials = allocate((len(chunks.starts), out.shape[1]), out.dtype)
+    fold_each_chunk(fold, values, reading, chunks, pivots, partials)
     if fold.term == "position":
-        partials += pieces.positions[:, None]
+        partials += chunks.positions[:, None]
     partial_memory = memory_of(partials.dtype, fold.element)
     join = fold._replace(term="value")
-    fold_items(join, partials, partial_memory, pieces.item_offsets, None, None, out)
+    fold_items(join, partials, partial_memory, chunks.item_offsets, None, None, out)
 
 
-def fold_each_piece(
-    fold: Fold, values: Array, reading: Memory, pieces: Pieces, pivots: Array | None, out: Array
+def fold_each_chunk(
+    fold: Fold, values: Array, reading: Memory, chunks: Chunks, pivots: Array | None, out: Array
 ) -> None:
-    """Fold pieces of at most `piece_rows`. `out` has a row for each, and `pivots` for each item."""
-    piece_pivots = None if pivots is None else pivots[pieces.owners]
-    launch_fold(fold, values, reading, pieces.starts, pieces.offsets, piece_pivots, None, out)
+    """Fold chunks of at most `chunk_rows`. `out` has a row for each, and `pivots` for each item."""
+    chunk_pivots = None if pivots is None else pivots[chunks.owners]
+    launch_fold(fold, values, reading, chunks.starts, chunks.offsets, chunk_pivots, None, out)
 
 
 _ZERO = np.zeros((), np.int64)
@@ -109,7 +108,7 @@ def launch_fold(
     out: Array,
     longest: int | None = None,
 ) -> int:
-    """Returns 1 if it skipped an item of more rows than `longest`, by default `piece_rows`."""
+    """Returns 1 if it skipped an item of more rows than `longest`, by default `chunk_rows`."""
     items, features = out.shape
     pivot_dtype = None if pivots is None else pivots.dtype
     kernel, most = _folder(fold, reading, features, pivot_dtype, out.dtype)
@@ -124,11 +123,11 @@ def launch_fold(
 def _folder(
     fold: Fold, reading: Memory, features: int, pivots: np.dtype[Any] | None, out: np.dtype[Any]
 ) -> tuple[Compiled, int]:
-    """The kernel, and the longest item that it takes. Choosing outlasts a small fold."""
+    """The kernel, and the longest item that it takes. Uncached, this would slow small folds."""
     writing = memory_of(out, fold.element)
     pivot_memory = reading if pivots is None else memory_of(pivots, reading.computed)
     kernel = _fold_scalars if features == 1 else _fold_features
-    return kernel.variant(fold, reading, pivot_memory, writing, writing), piece_rows(features)
+    return kernel.variant(fold, reading, pivot_memory, writing, writing), chunk_rows(features)
 
 
 @Kernel
@@ -163,6 +162,5 @@ def _fold_features(
                 room, out,
             )  # fmt: skip
         else:
-            for column in range(0, features, LANES):
-                store_upto(out + (row + column), splat(empty[0], out), features - column)
+            fill(out + row, empty[0], features)
     return skipped

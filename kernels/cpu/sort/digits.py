@@ -12,7 +12,7 @@ from ..common.codegen import SCALAR, Operand, Pointer, Vector, coerce
 from ..common.compiler import Flag, Indices, helper
 from ..common.staging import staged
 from ..common.target import LANES
-from ..common.vectors import lane_numbers, lowest_bit, maximum, narrow, store, where
+from ..common.vectors import lane_numbers, lowest_bit, maximum, minimum, narrow, store
 from .keys import load_orders, local_indices, local_places, unrolled
 
 # The entries of a survey: the extreme orders, and the bits that are set in all orders and in any.
@@ -28,11 +28,7 @@ WIDE_DIGIT_ROWS = 2 * BUCKETS
 BLOCK = 256
 
 
-def _minimum(x: Vector, y: Vector) -> Vector:
-    return where(x < y, x, y)
-
-
-_JOINS: list[Callable[[Vector, Vector], Vector]] = [_minimum, maximum, operator.and_, operator.or_]
+_JOINS: list[Callable[[Vector, Vector], Vector]] = [minimum, maximum, operator.and_, operator.or_]
 
 
 @staged
@@ -161,7 +157,7 @@ def scatter_keys(
             own_places = numbers
             for at in range(0, size, LANES):
                 store(numbers + at, lane_numbers(LANES) + (start + at))
-        # In one loop, each load of a next row could have to wait for the address of the last move.
+        # These are separate loops, or each load from `next_rows` could wait for the last store.
         _claim_rows(next_rows, buckets, size, targets)
         if indices:
             _move(own_places, size, targets, moved_places)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..common.codegen import Memory, Operand, Pointer, Vector, builder, coerce, repeat
+from ..common.codegen import Memory, Operand, Pointer, Vector, repeat
 from ..common.staging import staged
-from ..common.target import LANES
 from ..common.vectors import load_upto, stack_array, where
 
 
@@ -20,15 +19,14 @@ def load_orders(keys: Pointer, available: Operand, infinity: Operand, flip: Oper
     greatest = (1 << (8 * keys.itemsize - 1)) - 1
     size = bits & greatest
     of_float = where(size > infinity, greatest, where(bits < 0, 0 - size, size))
-    signed = where(infinity != 0, of_float, bits)
-    flipped = builder().xor(signed.ir, coerce(flip, bits.element, LANES).ir)
-    return Vector(bits.element, LANES, flipped)
+    orders: Vector = where(infinity != 0, of_float, bits) ^ flip
+    return orders
 
 
 @staged
 def local_orders(keys: Pointer, count: int) -> Pointer:
     """Unwritten stack memory for the orders of `count` keys."""
-    return stack_array(Memory(keys.memory.computed, keys.memory.computed), count)
+    return stack_array(keys.memory.computed, count)
 
 
 @staged
@@ -39,7 +37,7 @@ def local_places(keys: Pointer, count: int) -> Pointer:
 
 @staged
 def local_indices(count: int) -> Pointer:
-    return stack_array(Memory("int64", "int64"), count)
+    return stack_array("int64", count)
 
 
 def unrolled(count: Operand) -> Iterator[Vector]:

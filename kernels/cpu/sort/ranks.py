@@ -2,7 +2,7 @@
 
 That takes quadratic time, but in whole vectors and with no branch on a key. Neighbouring items form
 a *batch*, and only the counting looks at their borders: a loop that ends with each item costs a
-mispredicted branch, which is as dear as sorting several keys.
+mispredicted branch, which is as costly as sorting several keys.
 """
 
 from ..common.codegen import Operand, Pointer, Variable, Vector, constant

@@ -4,10 +4,10 @@ import numpy as np
 
 from ...interface import Array
 from ...ordering import ordering_of
-from ..common.codegen import Pointer, builder, llvm_type
+from ..common.codegen import Pointer
 from ..common.compiler import Bytes, Flag, Indices, Kernel, memory_of
 from ..common.launch import PART_COST, launch, share_items
-from ..common.staging import staged
+from ..common.vectors import cast_like
 from .chunks import sort_long_item
 from .digits import (
     BUCKETS,
@@ -55,12 +55,6 @@ def segment_sort(
         sort_long_item(indices, keys[rows], ordering, out[rows])
 
 
-@staged
-def _pointer_like(address: Pointer, like: Pointer) -> Pointer:
-    element = llvm_type(like.memory.stored)
-    return Pointer(like.memory, builder().bitcast(address.ir, element.as_pointer()))
-
-
 @Kernel
 def _sort_medium_items(
     indices: Flag, keys: Pointer, infinity: int, flip: int, offsets: Indices, items: int,
@@ -69,8 +63,8 @@ def _sort_medium_items(
     """Sort the items that are not short and have at most `room` rows."""
     survey, plan = local_indices(SURVEY_SIZE), local_indices(PLAN_SIZE)
     counts = local_indices(BUCKETS)
-    spare_places = _pointer_like(scratch, offsets)
-    spare_keys = _pointer_like(spare_places + (room if indices else 0), keys)
+    spare_places = cast_like(scratch, offsets)
+    spare_keys = cast_like(spare_places + (room if indices else 0), keys)
     first, stop = share_items(offsets, items, part, parts)
     for item in range(first, stop):
         start, rows = offsets[item], offsets[item + 1] - offsets[item]
@@ -79,8 +73,8 @@ def _sort_medium_items(
         take_survey(keys + start, rows, infinity, flip, survey)
         make_plan(survey, rows, plan)
         # Passes take turns between two buffers, such that the last one writes to `out`.
-        last_keys = spare_keys + room if indices else _pointer_like(out + start, keys)
-        last_places = _pointer_like(out + start, offsets)
+        last_keys = spare_keys + room if indices else cast_like(out + start, keys)
+        last_places = cast_like(out + start, offsets)
         source, places = keys + start, last_places
         for digit in range(plan[PASSES]):
             count_keys(source, rows, infinity, flip, plan, digit, counts)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels.cpu import api as cpu
-from ragged.kernels.cpu.attention import block, remainders, split_kv
+from ragged.kernels.cpu.attention import block, row_stats, split_kv
 from tests.kernels.cpu.guarded import guarded, scratch_of_nan
 from tests.kernels.cpu.scored import ScoredProblem
 from tests.support import BOTH_PATHS, FLOAT32
@@ -75,6 +75,6 @@ def test_the_remainders_of_a_coarse_lse_are_found_through_pages(page_size):
     problem = ScoredProblem(rng, [1, 20], [2 * SPLIT, 300], FLOAT32, bias="k")
     problem.scoring.bias.values.base[...] = -1e6
     _, lse = problem.attend()
-    expected = remainders.remainders_of(lse, cpu.attention, problem.params())
-    got = remainders.remainders_of(lse, cpu.attention, paged(rng, problem.params(), page_size))
+    expected = row_stats.remainders_of(lse, cpu.attention, problem.params())
+    got = row_stats.remainders_of(lse, cpu.attention, paged(rng, problem.params(), page_size))
     assert expected.any() and got.tobytes() == expected.tobytes()

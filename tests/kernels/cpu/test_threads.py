@@ -261,7 +261,6 @@ def test_a_forked_child_starts_its_own_pool_and_can_compile(tmp_path):
         import os, signal, threading
         import numpy as np
         from ragged.kernels.cpu import api as cpu
-from ragged.kernels.interface import AttentionParams
 
         x = np.linspace(-3, 3, 1 << 21, dtype=np.float32)
 

@@ -16,25 +16,13 @@ from ...common.codegen import Pointer
 from ...common.compiler import Kernel, helper, memories_of
 from ...common.target import LANES
 from ...common.tiles import PANEL, Matrix, rows_from, unpack
-from ...common.vectors import load, splat, store
+from ...common.vectors import dot, load, splat, store
 from ..batch import as_heads
 from ..block import score
-from ..pair import (
-    KEY_BLOCK,
-    SCORE_SIZE,
-    SCORE_STRIDE,
-    RowStats,
-    derive_softmax,
-    dot,
-    set_stats,
-    stats_at,
-    stats_from,
-    sum_by_query,
-)
+from ..pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, derive_softmax, sum_by_query
 from ..prefetch import Heads, Prefetcher
-from ..remainders import remainders_of
+from ..row_stats import RowStats, remainders_of, set_stats, stats_at, stats_from
 from .forward import neighborhood
-from .plan import Grids
 from .strip import (
     STRIP_ROOM,
     Box,
@@ -50,7 +38,7 @@ from .strip import (
     visit,
     write_row,
 )
-from .walk import for_each_unit, launch_strips
+from .walk import Layout, for_each_unit, launch_strips
 
 
 def neighborhood_backward(
@@ -148,7 +136,7 @@ def _pack_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Wo
         gather_transposed(a.own[side], head, box, own, count, scale, work.staging, columns)
     if not a.by_key:
         for place in range(count):
-            d_out = rows_from(work.staging, place).start  # The second side was the last there.
+            d_out = rows_from(work.staging, place).start  # d_out was the last to be staged.
             delta = dot(visit(a.out, head, box, own + place), d_out, a.out.dim)
             given = stats_from(a.stats, box.rows[own + place] * a.out.heads + head)
             given.deltas[0] = delta
@@ -159,7 +147,7 @@ def _pack_patch(a: Operands, box: Box, own: int, count: int, head: int, work: Wo
 def _subtract_stats(
     scores: Pointer, d_scores: Pointer, lanes: int, stats: RowStats, rows: int
 ) -> None:
-    """Those of each row, since `derive_softmax` can only subtract those of a lane."""
+    """Subtract the stats of queries that are rows. `derive_softmax` only does so for lanes."""
     for lane in range(0, lanes, LANES):
         for row in range(rows):
             place = row * SCORE_STRIDE + lane
@@ -225,13 +213,9 @@ def _differentiate_strip(
                 _write_patch(a, strip.own, own, count, own_head, work)
 
 
-_differentiate_strips = for_each_unit(_differentiate_strip)
+_walk = for_each_unit(_lay_out, _differentiate_strip)
 
 
 @Kernel
-def _backward(
-    a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
-) -> int:
-    work = _lay_out(scratch, room, width)
-    _differentiate_strips(a, grids, a.results[1].heads, a.by_key, work, part, parts)
-    return 0
+def _backward(a: Operands, layout: Layout, scratch: Pointer, part: int, parts: int) -> int:
+    return _walk(a, layout, a.by_key, scratch, part, parts)

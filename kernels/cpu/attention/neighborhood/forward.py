@@ -17,11 +17,9 @@ from ..batch import as_heads
 from ..block import KEY_BLOCK, KEY_ROOM, finish_softmax, online_softmax, score, weigh_values
 from ..forward import Operands
 from ..prefetch import Prefetcher
-from .plan import Grids
 from .strip import (
     Strip,
     Tables,
-    gather,
     gather_transposed,
     halo_seen,
     lay_out_tables,
@@ -30,7 +28,7 @@ from .strip import (
     tables_size,
     write_row,
 )
-from .walk import for_each_unit, launch_strips
+from .walk import Layout, for_each_patch, for_each_unit, launch_strips
 
 
 def neighborhood(params: NeighborhoodParams, out: Array, lse: Array, refine: bool = False) -> None:
@@ -50,8 +48,7 @@ class Workspace(NamedTuple):
     query_panel: Pointer
     acc: Matrix
     """Until the first keys are weighed, this is where the queries are gathered."""
-    keys: Matrix
-    values: Matrix
+    halo: tuple[Matrix, Matrix]
     tables: Tables
 
 
@@ -67,7 +64,7 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
     keys = rows_from(acc, 2 * PANEL)
     return Workspace(
         scratch, rescale, rescale + 2 * PANEL, rescale + 3 * PANEL, query_panel, acc,
-        keys, rows_from(keys, room), lay_out_tables(rows_from(keys, 2 * room).start, room),
+        (keys, rows_from(keys, room)), lay_out_tables(rows_from(keys, 2 * room).start, room),
     )  # fmt: skip
 
 
@@ -81,7 +78,7 @@ def _attend_patch(
     start, stop = halo_seen(strip, query, count)
     for key in range(start, stop, KEY_BLOCK):
         band = open_band(min(KEY_BLOCK, stop - key))
-        keys, values = rows_from(work.keys, key), rows_from(work.values, key)
+        keys, values = rows_from(work.halo[0], key), rows_from(work.halo[1], key)
         score(keys, work.query_panel, count, a.q.dim, band, work.scores, PANEL, False, ahead)
         mask_unseen(work.scores, PANEL, strip, query, count, key, band.keys)
         online_softmax(work.scores, count, band, work.row_max, work.row_sum, work.rescale)
@@ -98,28 +95,9 @@ def _attend_patch(
         write_row(acc, work.row_sum[place], a.out, head, strip.own, query + place)
 
 
-@helper
-def _attend_strip(
-    a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Prefetcher
-) -> None:
-    group, packed = a.q.heads // a.k.heads, 0
-    for query in range(0, strip.own.size, strip.patch):
-        count = min(strip.patch, strip.own.size - query)
-        _, stop = halo_seen(strip, query, count)
-        gather(a.k, kv_head, strip.halo, packed, stop - packed, rows_from(work.keys, packed))
-        gather(a.v, kv_head, strip.halo, packed, stop - packed, rows_from(work.values, packed))
-        packed = stop
-        for head in range(kv_head * group, (kv_head + 1) * group):
-            _attend_patch(a, strip, query, count, head, work, ahead)
-
-
-_attend_strips = for_each_unit(_attend_strip)
+_walk = for_each_unit(_lay_out, for_each_patch(lambda a: (a.k, a.v), _attend_patch))
 
 
 @Kernel
-def _attend(
-    a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
-) -> int:
-    work = _lay_out(scratch, room, width)
-    _attend_strips(a, grids, a.k.heads, False, work, part, parts)
-    return 0
+def _attend(a: Operands, layout: Layout, scratch: Pointer, part: int, parts: int) -> int:
+    return _walk(a, layout, False, scratch, part, parts)

@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     scores: int
     """About how many scores one head takes."""
     halo: int
-    """No halo has more places. Nor is this more than the largest item has."""
+    """A bound on the size of every halo. It is at most the size of the largest item."""
 
 
 def plan(offsets: Array, sizes: Sequence[Array], windows: Sequence[Window]) -> Plan:

@@ -28,7 +28,7 @@ LINE = 16  # float32 values in a cache line. No vector has more lanes.
 
 
 class Tables(NamedTuple):
-    """Int32s count from the halo's corner. Each of their tables has a part for each axis."""
+    """Places count from the halo's corner. Each of their tables has a part for each axis."""
 
     rows: Indices
     halo_rows: Indices
@@ -219,7 +219,7 @@ def _mask_vector(
     sign = -(1 << 31)
     origins = [load(firsts + axis * STRIP_ROOM) ^ sign for axis in range(AXES)]
     limits = [load(counts + axis * STRIP_ROOM) ^ sign for axis in range(AXES)]
-    target = scores.opaque()  # Or LLVM makes masked stores, which are slow on AMD's processors.
+    target = scores.opaque()  # As in `mask_band`.
     with repeat(rows) as row:
         sees: Vector = coerce(True, "bool", LANES)
         for axis in range(AXES):

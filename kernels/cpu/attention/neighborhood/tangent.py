@@ -9,25 +9,14 @@ from ...common.tiles import PANEL, Matrix, clear, rows_from
 from ...common.vectors import splat, store
 from ..batch import as_heads
 from ..block import score
-from ..pair import (
-    KEY_BLOCK,
-    SCORE_SIZE,
-    SCORE_STRIDE,
-    RowStats,
-    derive_softmax,
-    set_stats,
-    stats_at,
-    sum_by_query,
-)
+from ..pair import KEY_BLOCK, SCORE_SIZE, SCORE_STRIDE, Operands, derive_softmax, sum_by_query
 from ..prefetch import Prefetcher
-from ..remainders import remainders_of
-from ..tangent import Operands, add_to_totals, write_tangents
+from ..row_stats import RowStats, remainders_of, set_stats, stats_at
+from ..tangent import add_to_totals, write_tangents
 from .forward import neighborhood
-from .plan import Grids
 from .strip import (
     Strip,
     Tables,
-    gather,
     gather_transposed,
     halo_seen,
     lay_out_tables,
@@ -36,7 +25,7 @@ from .strip import (
     prefetch_after,
     tables_size,
 )
-from .walk import for_each_unit, launch_strips
+from .walk import Layout, for_each_patch, for_each_unit, launch_strips
 
 
 def neighborhood_tangent(
@@ -46,7 +35,8 @@ def neighborhood_tangent(
     if lse.size:
         memory, plain = memories_of(out.dtype)
         heads = as_heads(params.q, params.k, params.v, out, t_q, t_k, t_v, t_out)
-        operands = (*heads, lse, remainders_of(lse, neighborhood, params), t_lse, params.scale)
+        remainders = remainders_of(lse, neighborhood, params)
+        operands = (*heads, lse, remainders, t_lse, True, params.scale)
         kernel = _tangent.variant(*[memory] * 8, *[plain] * 4)
         launch_strips(kernel, params, _workspace_size, 2, operands)
 
@@ -60,10 +50,7 @@ class Workspace(NamedTuple):
     t_q_columns: Pointer
     sums: Matrix
     """Until it is cleared, this is where the queries are gathered."""
-    k: Matrix
-    v: Matrix
-    t_k: Matrix
-    t_v: Matrix
+    halo: tuple[Matrix, ...]
     tables: Tables
 
 
@@ -80,29 +67,30 @@ def _lay_out(scratch: Pointer, room: int, width: int) -> Workspace:
     return Workspace(
         scratch, scratch + SCORE_SIZE, stats_at(stats, PANEL), stats + 3 * PANEL,
         columns, columns + PANEL * width, sums,
-        k, rows_from(k, room), rows_from(k, 2 * room), rows_from(k, 3 * room),
+        (k, rows_from(k, room), rows_from(k, 2 * room), rows_from(k, 3 * room)),
         lay_out_tables(rows_from(k, 4 * room).start, room),
     )  # fmt: skip
 
 
 @helper
-def _move_patch(
+def _derive_patch(
     a: Operands, strip: Strip, query: int, count: int, head: int, work: Workspace, ahead: Prefetcher
 ) -> None:
-    for source, columns in ((a.q, work.q_columns), (a.t_q, work.t_q_columns)):
+    for source, columns in ((a.q, work.q_columns), (a.d_q, work.t_q_columns)):
         gather_transposed(source, head, strip.own, query, count, a.scale, work.sums, columns)
     for place in range(count):
         index = strip.own.rows[query + place] * a.q.heads + head
         set_stats(work.stats, place, a.lse[index], a.remainders[index], 0)
     store(work.totals, splat(0, work.totals, PANEL))
     clear(work.sums, count, a.v.dim)
+    k, v, t_k, t_v = work.halo
     start, stop = halo_seen(strip, query, count)
     for key in range(start, stop, KEY_BLOCK):
         band = open_band(min(KEY_BLOCK, stop - key))
         for keys, columns, scores, accumulate in (
-            (work.k, work.q_columns, work.weights, 0),
-            (work.k, work.t_q_columns, work.d_scores, 0),
-            (work.t_k, work.q_columns, work.d_scores, 1),
+            (k, work.q_columns, work.weights, 0),
+            (k, work.t_q_columns, work.d_scores, 0),
+            (t_k, work.q_columns, work.d_scores, 1),
         ):
             score(
                 rows_from(keys, key), columns, count, a.q.dim, band, scores, SCORE_STRIDE,
@@ -111,38 +99,19 @@ def _move_patch(
         mask_unseen(work.weights, SCORE_STRIDE, strip, query, count, key, band.keys)
         derive_softmax(work.weights, work.d_scores, count, band, work.stats)
         add_to_totals(work.d_scores, count, band, work.totals)
-        for left, values in ((work.d_scores, work.v), (work.weights, work.t_v)):
+        for left, values in ((work.d_scores, v), (work.weights, t_v)):
             right = rows_from(values, key)
             sum_by_query(left, (0, count), band, right, a.v.dim, work.sums, True, None, ahead)
     for place in range(count):
-        for array in (a.out, a.t_out):
+        for array in (a.out, a.d_out):
             prefetch_after(array, head, strip.own, query + place)
         sums = rows_from(work.sums, place).start
         write_tangents(a, strip.own.rows[query + place], head, sums, work.totals[place])
 
 
-@helper
-def _move_strip(
-    a: Operands, strip: Strip, kv_head: int, work: Workspace, ahead: Prefetcher
-) -> None:
-    group, packed = a.q.heads // a.k.heads, 0
-    for query in range(0, strip.own.size, strip.patch):
-        count = min(strip.patch, strip.own.size - query)
-        _, stop = halo_seen(strip, query, count)
-        for source, target in ((a.k, work.k), (a.v, work.v), (a.t_k, work.t_k), (a.t_v, work.t_v)):
-            gather(source, kv_head, strip.halo, packed, stop - packed, rows_from(target, packed))
-        packed = stop
-        for head in range(kv_head * group, (kv_head + 1) * group):
-            _move_patch(a, strip, query, count, head, work, ahead)
-
-
-_move_strips = for_each_unit(_move_strip)
+_walk = for_each_unit(_lay_out, for_each_patch(lambda a: (a.k, a.v, a.d_k, a.d_v), _derive_patch))
 
 
 @Kernel
-def _tangent(
-    a: Operands, grids: Grids, room: int, width: int, scratch: Pointer, part: int, parts: int
-) -> int:
-    work = _lay_out(scratch, room, width)
-    _move_strips(a, grids, a.k.heads, False, work, part, parts)
-    return 0
+def _tangent(a: Operands, layout: Layout, scratch: Pointer, part: int, parts: int) -> int:
+    return _walk(a, layout, False, scratch, part, parts)
