@@ -37,6 +37,12 @@ def test_the_reference_has_every_public_name_with_its_docstring(reference):
     assert missing == ["ragged.backward", "ragged.nn"]  # Each of these is a page.
 
 
+def test_the_reference_renders_the_sections_of_a_docstring(reference):
+    assert not [name for name, text in reference.items() if "-----" in text]
+    assert "<code>(B, L*, ..., D)</code>" in reference["ragged.nn.rotary"]  # A shape, as written.
+    assert "<code>x, y</code>" in reference["ragged.where"]  # One entry for both.
+
+
 @pytest.mark.parametrize(
     ("tool", "name"), [(chart, "reference/speed.svg"), (windows, "guide/windows.svg")]
 )
