@@ -124,10 +124,10 @@ def test_every_ufunc_traces(framework):
     def calls(x):
         y = x[:, :, :1].astype(np.int32)
         for name in UFUNCS:
-            function = getattr(ragged, name)
-            takes_floats = any(set(t.partition("->")[0]) == {"f"} for t in function._ufunc.types)
+            function, ufunc = getattr(ragged, name), getattr(np, name)
+            takes_floats = any(set(t.partition("->")[0]) == {"f"} for t in ufunc.types)
             operands = [x, x[:, :, :1]] if takes_floats else [x, y] if name == "ldexp" else [y, y]
-            function(*operands[: function._ufunc.nin])
+            function(*operands[: ufunc.nin])
         return x
 
     assert len(UFUNCS) > 80
