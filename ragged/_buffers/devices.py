@@ -42,7 +42,7 @@ def default_device() -> str:
     return _in_full(_default)
 
 
-def set_default_device(device: str) -> None:
+def set_default_device(device: Any) -> None:
     """Choose the device that Python lists go to. Arrays stay where they are.
 
     Parameters

@@ -53,7 +53,7 @@ class RaggedArray(_Methods):
     _shape: Shape
     _values: Array
 
-    def __init__(self, values: Any, shape: Sequence[int | Dim]) -> None:
+    def __init__(self, values: Any, shape: Sequence[SupportsIndex | Dim]) -> None:
         if bridge_of(values) is not None:
             made = _made(values, shape)
             self._values, self._shape, self._dim = made._values, made._shape, made._dim
@@ -219,7 +219,7 @@ class RaggedArray(_Methods):
         return self._holding(self._values.pin_memory())
 
     @bridged_method
-    def to_device(self, device: str, *, non_blocking: bool = False) -> RaggedArray:
+    def to_device(self, device: Any, *, non_blocking: bool = False) -> RaggedArray:
         """This array on a device.
 
         Parameters
@@ -334,7 +334,8 @@ class RaggedArray(_Methods):
     def __bool__(self) -> NoReturn:
         raise ValueError("a RaggedArray has no truth value; use x.any(), x.all() or len(x)")
 
-    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+    # This always raises. With any other type, NumPy's stubs call `dense + ragged` an ndarray.
+    def __array__(self, *args: Any, **options: Any) -> np.ndarray[Any, np.dtype[np.object_]]:
         raise TypeError(
             "a RaggedArray is not dense; call ragged.f(x) or [f(item) for item in x], and index by "
             "it with ragged.take(table, x). x.to_padded() is dense, but f would count its padding"

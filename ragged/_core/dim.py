@@ -13,6 +13,7 @@ from ragged._core.gpu_segments import GpuSegments
 from ragged.kernels.interface import Array
 
 ANY_LENGTH = 2**62
+Int64Array: TypeAlias = "np.ndarray[Any, np.dtype[np.int64]]"
 
 
 class Segments(NamedTuple):
@@ -162,14 +163,14 @@ class Dim:
         return Dim._known(self._by_device, depth, self._min, self._max)
 
     @property
-    def lengths(self) -> Array:
+    def lengths(self) -> Int64Array:
         """The lengths, as a read-only int64 NumPy array."""
-        return self._host.lengths
+        return self._host.lengths  # type: ignore[no-any-return]
 
     @property
-    def offsets(self) -> Array:
+    def offsets(self) -> Int64Array:
         """0, then the running total of the lengths, as a read-only int64 NumPy array."""
-        return self._host.offsets
+        return self._host.offsets  # type: ignore[no-any-return]
 
     @property
     def depth(self) -> int:

@@ -90,7 +90,7 @@ def _plain_values(x: Any, name: str) -> Array:
     return values
 
 
-def load(path: str | os.PathLike[str], *, mmap: bool = False, device: str = "cpu") -> Any:
+def load(path: str | os.PathLike[str], *, mmap: bool = False, device: Any = "cpu") -> Any:
     """Read a file that `save` wrote, or any other safetensors file.
 
     All that is read is verified against its checksum, and damage raises ValueError. No code in a

@@ -12,6 +12,7 @@ from ragged._core.dim import Dim
 from ragged._core.operands import as_floats, cast, on_device, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import regular_advice
+from ragged._core.typing import Kind, Operand
 from ragged._nn.seeds import dropout_arguments
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.math.matmul import project
@@ -20,7 +21,7 @@ from ragged.kernels.interface import Activation, Array, Norm
 
 
 @public(module="ragged.nn", autocast="half")
-def linear(x: Any, weight: Any, bias: Any = None) -> Any:
+def linear(x: Operand[Kind], weight: Any, bias: Any = None) -> Kind:
     """`x @ weight.T + bias`.
 
     Parameters
@@ -43,12 +44,12 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     >>> ragged.nn.linear(x, np.array([[10, 1]]), np.array([100])).tolist()
     [[[112], [134]], [[156]]]
     """
-    x, weight, bias = linear_operands(x, weight, bias)
-    return rewrap(x, project(values_of(x), weight.T, bias))
+    a, weight, bias = linear_operands(x, weight, bias)
+    return rewrap(a, project(values_of(a), weight.T, bias))  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
-def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+def layer_norm(x: Operand[Kind], weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Kind:
     """Give each row mean 0 and variance 1 over its last axis, then scale and shift it.
 
     Parameters
@@ -70,11 +71,11 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) 
     >>> ragged.nn.layer_norm(ragged.array([np.array([[1.0, 3.0]])])).round(3).tolist()
     [[[-1.0, 1.0]]]
     """
-    return norm_step("layer_norm", x, weight, bias, eps).run()
+    return norm_step("layer_norm", x, weight, bias, eps).run()  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
-def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Any:
+def rms_norm(x: Operand[Kind], weight: Any = None, eps: float = 1e-6) -> Kind:
     """`x / sqrt(mean(x * x) + eps) * weight`, over the last axis.
 
     Parameters
@@ -96,11 +97,11 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6) -> Any:
     >>> ragged.nn.rms_norm(ragged.array([np.array([[1.0, 7.0]])])).round(3).tolist()
     [[[0.2, 1.4]]]
     """
-    return norm_step("rms_norm", x, weight, None, eps).run()
+    return norm_step("rms_norm", x, weight, None, eps).run()  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
-def normalize(x: Any, *, eps: float = 1e-12) -> Any:
+def normalize(x: Operand[Kind], *, eps: float = 1e-12) -> Kind:
     """Divide each row by its Euclidean length along the last axis.
 
     Parameters
@@ -121,11 +122,11 @@ def normalize(x: Any, *, eps: float = 1e-12) -> Any:
     array([[0.6, 0.8],
            [0. , 0. ]])
     """
-    return norm_step("normalize", x, None, None, eps).run()
+    return norm_step("normalize", x, None, None, eps).run()  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
-def relu(x: Any) -> Any:
+def relu(x: Operand[Kind]) -> Kind:
     """`maximum(x, 0)` as floats. Its gradient at 0 is 0.
 
     Parameters
@@ -143,11 +144,11 @@ def relu(x: Any) -> Any:
     >>> ragged.nn.relu(ragged.array([[-1, 2], [3]])).tolist()
     [[0.0, 2.0], [3.0]]
     """
-    return activation_step("relu", x).run()
+    return activation_step("relu", x).run()  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
-def silu(x: Any) -> Any:
+def silu(x: Operand[Kind]) -> Kind:
     """`x / (1 + exp(-x))`.
 
     Parameters
@@ -165,11 +166,11 @@ def silu(x: Any) -> Any:
     >>> ragged.nn.silu(ragged.array([[-1.0, 0.0], [1.0]])).round(3).tolist()
     [[-0.269, 0.0], [0.731]]
     """
-    return activation_step("silu", x).run()
+    return activation_step("silu", x).run()  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
-def gelu(x: Any, approximate: bool | str = False) -> Any:
+def gelu(x: Operand[Kind], approximate: bool | str = False) -> Kind:
     """`x` times the normal distribution's CDF at `x`.
 
     Parameters
@@ -189,11 +190,11 @@ def gelu(x: Any, approximate: bool | str = False) -> Any:
     >>> ragged.nn.gelu(ragged.array([[-1.0, 0.0], [1.0]])).round(3).tolist()
     [[-0.159, 0.0], [0.841]]
     """
-    return activation_step(gelu_kind(approximate), x).run()
+    return activation_step(gelu_kind(approximate), x).run()  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
-def dropout(x: Any, p: float, seed: Any) -> Any:
+def dropout(x: Operand[Kind], p: float, seed: Any) -> Kind:
     """Zero each element with probability `p`, and divide the others by `1 - p`.
 
     The mask follows from `seed` and each element's place in `values`, and is the same on every
@@ -220,13 +221,13 @@ def dropout(x: Any, p: float, seed: Any) -> Any:
     >>> np.unique(dropped.values)
     array([0., 2.])
     """
-    return dropout_step(x, p, seed).run()
+    return dropout_step(x, p, seed).run()  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")
 def rotary(
-    x: Any, positions: Any = None, *, base: float = 10000.0, interleaved: bool = False
-) -> Any:
+    x: Operand[Kind], positions: Any = None, *, base: float = 10000.0, interleaved: bool = False
+) -> Kind:
     """Rotary position embedding: turn pair i of D features by `position * base ** (-2 * i / D)`.
 
     Parameters
@@ -254,7 +255,7 @@ def rotary(
            [0.54, 0.84],
            [1.  , 0.  ]])
     """
-    return rotary_step(x, positions, base, interleaved).run()
+    return rotary_step(x, positions, base, interleaved).run()  # type: ignore[no-any-return]
 
 
 class Step(NamedTuple):

@@ -9,6 +9,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.operands import as_floats, assemble, cast, on_one_device, values_of
 from ragged._core.public import public
 from ragged._core.shape import regular_advice
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.indexing.take import as_index, row_numbers
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged.kernels.interface import Array
@@ -17,7 +18,9 @@ _MAX_LENGTH = 2**30  # Places within a document have 32 bits. Row numbers have 6
 
 
 @public()
-def maxsim(queries: Any, documents: Any, *, candidates: Any = None, check: bool = True) -> Any:
+def maxsim(
+    queries: Any, documents: Any, *, candidates: Operand[Kind] | None = None, check: bool = True
+) -> Kind:
     """For each query and document, `(query @ document.T).max(axis=1).sum()`, in one fused call.
 
     Parameters
@@ -50,8 +53,8 @@ def maxsim(queries: Any, documents: Any, *, candidates: Any = None, check: bool 
     call = checked(queries, documents, candidates, check)
     (scores,) = _primitives.maxsim_scores(*call.inputs, **call.options)
     if isinstance(call.candidates, RaggedArray):
-        return call.candidates._around(scores)
-    return scores.reshape(call.shape)
+        return call.candidates._around(scores)  # type: ignore[return-value]
+    return scores.reshape(call.shape)  # type: ignore[no-any-return]
 
 
 class MaxSimCall(NamedTuple):

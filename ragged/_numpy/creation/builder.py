@@ -41,13 +41,7 @@ class Builder:
 
     __module__ = "ragged"
 
-    def __init__(
-        self,
-        dtype: Any = None,
-        *,
-        device: str | None = None,
-        ragged_axes: int | Iterable[int] | None = None,
-    ) -> None:
+    def __init__(self, dtype: Any = None, *, device: Any = None, ragged_axes: Any = None) -> None:
         self._dtype = None if dtype is None else check_dtype(dtype)
         self._device = None if device is None else parse_device(device)
         self._wanted = as_axes(ragged_axes)

@@ -1,7 +1,7 @@
 """New arrays of a given shape. A shape with no Dim gives a dense array."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -19,26 +19,18 @@ from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import (
-    assemble,
-    assemble_ragged,
-    cast,
-    is_array,
-    is_traced,
-    rewrap,
-    unwrap,
-    values_of,
-)
+from ragged._core.operands import assemble, cast, is_array, is_traced, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import parse_shape, regular_sizes
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.from_buffers import as_layout
 from ragged._numpy.manipulation.broadcasting import broadcast_to, check_broadcasts_to
 from ragged.kernels.host_memory import allocate
 
-ShapeLike: TypeAlias = int | Sequence[int | Dim]
+ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex | Dim]
 
 
-def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
+def empty(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Any:
     """An array with unwritten values.
 
     Parameters
@@ -74,7 +66,7 @@ def empty(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
 
 
 @public()
-def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Any:
     """An array filled with a number, or with copies of an array.
 
     Parameters
@@ -118,7 +110,7 @@ def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: str | 
     return x
 
 
-def zeros(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
+def zeros(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Any:
     """An array of zeros.
 
     Parameters
@@ -143,7 +135,7 @@ def zeros(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> 
     return full(shape, 0.0, dtype, device=device)
 
 
-def ones(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> Any:
+def ones(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Any:
     """An array of ones.
 
     Parameters
@@ -169,7 +161,7 @@ def ones(shape: ShapeLike, dtype: Any = None, *, device: str | None = None) -> A
 
 
 @public(np.empty_like)
-def empty_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+def empty_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kind:
     """An array with unwritten values, in the shape of another.
 
     Parameters
@@ -189,12 +181,12 @@ def empty_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     >>> ragged.empty_like(ragged.arange([2, 1])).shape
     (2, Dim([2, 1]))
     """
-    x, values = unwrap(x)
-    return empty(x.shape, x.dtype if dtype is None else dtype, device=device or device_of(values))
+    a, values = unwrap(x)
+    return empty(a.shape, a.dtype if dtype is None else dtype, device=device or device_of(values))  # type: ignore[no-any-return]
 
 
 @public(np.full_like)
-def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+def full_like(x: Operand[Kind], fill_value: Any, dtype: Any = None, *, device: Any = None) -> Kind:
     """An array filled with a number, or with copies of an array, in the shape of another.
 
     Parameters
@@ -216,13 +208,13 @@ def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: str | None 
     >>> ragged.full_like(ragged.arange([2, 1]), np.array([[7], [8]])).tolist()
     [[7, 7], [8]]
     """
-    x, values = unwrap(x)
-    dtype = x.dtype if dtype is None else dtype
-    return full(x.shape, fill_value, dtype, device=device or device_of(values))
+    a, values = unwrap(x)
+    dtype = a.dtype if dtype is None else dtype
+    return full(a.shape, fill_value, dtype, device=device or device_of(values))  # type: ignore[no-any-return]
 
 
 @public(np.zeros_like)
-def zeros_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+def zeros_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kind:
     """Zeros in the shape of another array.
 
     Parameters
@@ -246,7 +238,7 @@ def zeros_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
 
 
 @public(np.ones_like)
-def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
+def ones_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kind:
     """Ones in the shape of another array.
 
     Parameters
@@ -269,7 +261,7 @@ def ones_like(x: Any, dtype: Any = None, *, device: str | None = None) -> Any:
     return full_like(x, 1, dtype, device=device)
 
 
-def arange(lengths: Any, *, dtype: Any = None, device: str | None = None) -> RaggedArray:
+def arange(lengths: Any, *, dtype: Any = None, device: Any = None) -> RaggedArray:
     """Items that count from 0 up to these lengths.
 
     Parameters
@@ -301,4 +293,4 @@ def arange(lengths: Any, *, dtype: Any = None, device: str | None = None) -> Rag
         scalar_of(runs.max - 1, dtype, "the greatest entry")
     require_room("an array", (levels.rows,), INT64, device)
     values = _rows.number_rows(runs, move(np.empty(0), device), positions=True)
-    return assemble_ragged(cast(values, dtype), levels, range(1, levels.count + 1))
+    return assemble(cast(values, dtype), levels, range(1, levels.count + 1))  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 """Ragged arrays around buffers that exist already."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -21,15 +21,7 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import (
-    assemble_ragged,
-    cast,
-    is_traced,
-    layout_of,
-    primal,
-    unwrap,
-    values_of,
-)
+from ragged._core.operands import assemble, cast, is_traced, layout_of, primal, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import Layout, check_rows, checked_levels, parse_shape
 from ragged._numpy.manipulation.axes import make_ragged
@@ -77,7 +69,7 @@ def nest(outer: Levels | Sequence[int], x: Any) -> RaggedArray:
     inner, axes = layout_of(x)
     levels = outer.extended([dim._at_depth(dim.depth + outer.count) for dim in inner.dims])
     ragged = [*range(1, outer.count + 1), *(axis + outer.count for axis in axes)]
-    return assemble_ragged(values_of(x), levels, ragged)
+    return assemble(values_of(x), levels, ragged)  # type: ignore[no-any-return]
 
 
 def _with_rows(values: Any) -> Any:
@@ -129,7 +121,7 @@ def _running_totals(lengths: Array) -> Array:
 
 
 @public(by_first=True)
-def from_segment_ids(values: Any, ids: Any, count: int | None = None) -> RaggedArray:
+def from_segment_ids(values: Any, ids: Any, count: SupportsIndex | None = None) -> RaggedArray:
     """Copy each row of `values` into the item that its id names, keeping the rows' order.
 
     Parameters

@@ -1,7 +1,7 @@
 """A ragged array from a sequence of items, each an array or nested lists."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,14 +31,12 @@ from ragged._numpy.manipulation.joining import concatenate
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
+RaggedAxes: TypeAlias = int | Iterable[int] | None
+
 
 @public(iterates=True)
 def array(
-    items: Iterable[Any],
-    dtype: Any = None,
-    *,
-    device: str | None = None,
-    ragged_axes: int | Iterable[int] | None = None,
+    items: Iterable[Any], dtype: Any = None, *, device: Any = None, ragged_axes: RaggedAxes = None
 ) -> RaggedArray:
     """Copy a sequence of items into a ragged array.
 

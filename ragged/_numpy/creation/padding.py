@@ -27,12 +27,7 @@ Sizes: TypeAlias = Sequence[SupportsIndex | None]  # None leaves the choice of a
 
 @public(by_first=True)
 def from_padded(
-    padded: Any,
-    lengths: Any = None,
-    *,
-    mask: Any = None,
-    side: str = "right",
-    total: int | None = None,
+    padded: Any, lengths: Any = None, *, mask: Any = None, side: str = "right", total: Any = None
 ) -> RaggedArray:
     """Copy the real rows out of a padded array. With no lengths or mask, every row is real.
 

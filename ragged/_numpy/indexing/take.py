@@ -23,6 +23,7 @@ from ragged._core.operands import (
 )
 from ragged._core.public import implements, public
 from ragged._core.shape import normalize_axis
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.from_buffers import nest
 from ragged._numpy.manipulation.axes import make_ragged, moveaxis
 from ragged._numpy.manipulation.reshape import ravel
@@ -30,7 +31,7 @@ from ragged.kernels.interface import Array
 
 
 @public()
-def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) -> Any:
+def take(table: Any, index: Operand[Kind], *, axis: int | None = 0, check: bool = True) -> Kind:
     """Copy the rows of a table at some indices, as an embedding does.
 
     Parameters
@@ -58,26 +59,27 @@ def take(table: Any, index: Any, *, axis: int | None = 0, check: bool = True) ->
     >>> ragged.take(np.array([10, 20, 30]), ids).tolist()
     [[30, 10], [20]]
     """
-    table, index = table_and_index(table, index)
+    table, ids = table_and_index(table, index)
     table, axis = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
-    if axis and isinstance(index, RaggedArray):
+    if axis and isinstance(ids, RaggedArray):
         raise ValueError("take has a ragged index only along axis 0; see take_along_axis")
-    if isinstance(table, RaggedArray) and not isinstance(index, RaggedArray):
-        chosen = table[(*(slice(None),) * axis, index)]
+    if isinstance(table, RaggedArray) and not isinstance(ids, RaggedArray):
+        chosen = table[(*(slice(None),) * axis, ids)]
         with device_guard(table._values):
-            return chosen if index.ndim else chosen.copy()
+            return chosen if ids.ndim else chosen.copy()  # type: ignore[no-any-return]
     if axis:
-        new = range(index.ndim)
-        taken = take(moveaxis(table, axis, 0), index, check=check)
-        return moveaxis(taken, [*new], [axis + place for place in new])
+        new = range(ids.ndim)
+        taken = take(moveaxis(table, axis, 0), ids, check=check)
+        return moveaxis(taken, [*new], [axis + place for place in new])  # type: ignore[no-any-return]
     if isinstance(table, RaggedArray):
-        index = make_ragged(index.to_device("cpu"), range(1, index.ndim))
-        return nest(index._layout.levels, table[row_numbers(table.shape[0], index, True)])
-    taken = _rows.gather(table, row_numbers(table.shape[0], index, check))
-    taken = taken.reshape(values_of(index).shape + table.shape[1:])
-    if isinstance(index, RaggedArray):
-        return assemble(taken, *index._layout)
-    return taken if taken.ndim else taken[()]
+        ids = make_ragged(ids.to_device("cpu"), range(1, ids.ndim))
+        items = table[row_numbers(len(table), ids, True)]
+        return nest(ids._layout.levels, items)  # type: ignore[return-value]
+    taken = _rows.gather(table, row_numbers(table.shape[0], ids, check))
+    taken = taken.reshape(values_of(ids).shape + table.shape[1:])
+    if isinstance(ids, RaggedArray):
+        return assemble(taken, *ids._layout)  # type: ignore[no-any-return]
+    return taken if taken.ndim else taken[()]  # type: ignore[no-any-return]
 
 
 @implements(np.take)

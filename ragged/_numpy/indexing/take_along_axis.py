@@ -5,24 +5,17 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, device_of, namespace
+from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.inputs import as_int64
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
-from ragged._core.operands import (
-    assemble,
-    is_traced,
-    on_device,
-    primal,
-    require_countable,
-    rewrap,
-    values_of,
-)
+from ragged._core.operands import assemble, is_traced, primal, require_countable, rewrap, values_of
 from ragged._core.public import public
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axis, regular_sizes
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.indexing.take import item_holding, table_and_index
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.reshape import ravel
@@ -32,7 +25,9 @@ from ragged.kernels.interface import Array
 
 
 @public(np.take_along_axis)
-def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = True) -> Any:
+def take_along_axis(
+    x: Any, index: Operand[Kind], axis: int | None = -1, *, check: bool = True
+) -> Kind:
     """The entries of `x` at `index` along one axis, item by item.
 
     Parameters
@@ -59,13 +54,14 @@ def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = 
     array([[9],
            [5]])
     """
-    x, index = table_and_index(x, index)
+    x, ids = table_and_index(x, index)
     x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
-    if index.ndim != x.ndim:
-        raise ValueError(f"index must have {x.ndim} axes, as x has, not shape {index.shape}")
+    if ids.ndim != x.ndim:
+        raise ValueError(f"index must have {x.ndim} axes, as x has, not shape {ids.shape}")
     if axis == 0 and isinstance(x, RaggedArray):
         raise ValueError("take_along_axis works within items; x[index] chooses items")
-    index = on_device(index, device_of(values_of(x)))
+    device = device_of(values_of(x))
+    ids = ids.to_device(device) if isinstance(ids, RaggedArray) else move(ids, device)
     segmented = Segmented(x, (axis,), "index along")
     table, offsets, outer = segmented.values, segmented.offsets, segmented.outer
 
@@ -85,18 +81,18 @@ def take_along_axis(x: Any, index: Any, axis: int | None = -1, *, check: bool = 
 
     with device_guard(table):
         starts, lengths = per_item(offsets[:-1]), per_item(offsets[1:] - offsets[:-1])
-        rows = _rows_at(index, starts, lengths, table.shape[0], axis if check else None)
-        if all(other > axis and index.shape[other] == 1 for other in columns):
+        rows = _rows_at(ids, starts, lengths, table.shape[0], axis if check else None)
+        if all(other > axis and ids.shape[other] == 1 for other in columns):
             numbers = values_of(rows)
             sizes = (*numbers.shape[: numbers.ndim - len(columns)], *(x.shape[a] for a in columns))
-            return rewrap(rows, _rows.gather(table, numbers.reshape(-1)).reshape(sizes))
+            return rewrap(rows, _rows.gather(table, numbers.reshape(-1)).reshape(sizes))  # type: ignore[no-any-return]
         column = namespace(table).arange(int(table.shape[1]))  # A compiler's may be a symbol.
         column = column.reshape([size if a in columns else 1 for a, size in enumerate(x.shape)])
         require_countable(rows, table.size + table.shape[1])
         elements = rows * table.shape[1] + column
         numbers = values_of(elements)
         taken = _rows.gather(table.reshape(-1), numbers.reshape(-1))
-    return rewrap(elements, taken.reshape(numbers.shape))
+    return rewrap(elements, taken.reshape(numbers.shape))  # type: ignore[no-any-return]
 
 
 def rows_within(index: RaggedArray, source: Levels) -> Array:

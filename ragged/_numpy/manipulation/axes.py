@@ -20,6 +20,7 @@ from ragged._core.shape import (
     regular_advice,
     values_axis,
 )
+from ragged._core.typing import Kind, Operand
 
 
 def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
@@ -52,7 +53,7 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Any:
 
 
 @public(np.expand_dims)
-def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
+def expand_dims(x: Operand[Kind], axis: int | Sequence[int]) -> Kind:
     """Add axes of size 1.
 
     Parameters
@@ -72,18 +73,18 @@ def expand_dims(x: Any, axis: int | Sequence[int]) -> Any:
     >>> ragged.expand_dims(ragged.arange([2, 1]), (1, -1)).shape
     (2, 1, Dim([2, 1]), 1)
     """
-    x, values = unwrap(x)
-    ndim = x.ndim + int(np.size(axis))
+    a, values = unwrap(x)
+    ndim = a.ndim + int(np.size(axis))
     new = normalize_axes(axis, ndim)
-    if not isinstance(x, RaggedArray):
-        return values[tuple(None if place in new else slice(None) for place in range(ndim))]
+    if not isinstance(a, RaggedArray):
+        return values[tuple(None if place in new else slice(None) for place in range(ndim))]  # type: ignore[no-any-return]
     if 0 in new:
         raise ValueError(NO_AXIS_BEFORE_THE_BATCH)
     check_axis_count(ndim)
     old = [place for place in range(ndim) if place not in new]
-    ragged = [old[axis] for axis in x._layout.axes]
+    ragged = [old[axis] for axis in a._layout.axes]
     key = (None if place in new else slice(None) for place in range(ndim) if place not in ragged)
-    return assemble(values[tuple(key)], x._layout.levels, ragged)
+    return assemble(values[tuple(key)], a._layout.levels, ragged)  # type: ignore[no-any-return]
 
 
 @public(np.squeeze)

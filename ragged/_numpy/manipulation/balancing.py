@@ -1,17 +1,19 @@
 """Share items among parts, so that each has about as much work."""
 
 import heapq
-from typing import Any, Literal
+from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
-from ragged._core.dim import Dim
+from ragged._core.dim import Dim, Int64Array
 from ragged.kernels.interface import Array
 
 
-def balanced_split(x: Any, parts: int, cost: Literal["rows", "attention"] = "rows") -> list[Array]:
+def balanced_split(
+    x: Any, parts: SupportsIndex, cost: Literal["rows", "attention"] = "rows"
+) -> list[Int64Array]:
     """Share items among parts, so that each part has about as much work.
 
     The costliest part is within 4/3 of the best that is possible, and no part is empty unless there

@@ -1,7 +1,7 @@
 """NumPy's broadcasting rule on logical shapes, carried over to `values`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from ragged._core.levels import Levels
 from ragged._core.operands import assemble, layout_of, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import Layout, Shape, parse_shape, regular_advice, regular_sizes
+from ragged._core.typing import Kind, Operand
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
 @public(np.broadcast_to, takes_dim=True)
-def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
+def broadcast_to(x: Operand[Kind], shape: Sequence[SupportsIndex | Dim]) -> Kind:
     """Repeat an array to a shape, which may be ragged.
 
     Parameters
@@ -38,13 +39,13 @@ def broadcast_to(x: Any, shape: Sequence[int | Dim]) -> Any:
     >>> ragged.broadcast_to(np.array([[7], [8]]), (2, ragged.Dim([3, 1]))).tolist()
     [[7, 7, 7], [8]]
     """
-    x, values = unwrap(x)
+    a, values = unwrap(x)
     shape, layout = parse_shape(shape)
-    check_broadcasts_to(x.shape, shape, layout)
+    check_broadcasts_to(a.shape, shape, layout)
     if not layout.axes:
-        return _dense.broadcast_to(values, shape)
+        return _dense.broadcast_to(values, shape)  # type: ignore[no-any-return]
     sizes = (layout.levels.rows, *regular_sizes(shape))
-    return assemble(_dense.broadcast_to(on_rows(x, layout, len(shape)), sizes), *layout)
+    return assemble(_dense.broadcast_to(on_rows(a, layout, len(shape)), sizes), *layout)  # type: ignore[no-any-return]
 
 
 def fitted(x: Any, shape: Shape) -> Any:

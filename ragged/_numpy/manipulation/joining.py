@@ -1,8 +1,8 @@
 """Joining arrays along any axis, and splitting one."""
 
 import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, overload
 
 import numpy as np
 
@@ -16,12 +16,21 @@ from ragged._core.levels import Levels
 from ragged._core.operands import assemble, cast, into, on_one_device, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis, values_axis
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.manipulation.axes import expand_dims, make_ragged
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
+@overload
+def concatenate(
+    arrays: Iterable[Operand[Kind]], axis: int = 0, out: Any = None, *, dtype: Any = None
+) -> Kind: ...
+@overload
+def concatenate(
+    arrays: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
+) -> Any: ...
 @public(np.concatenate, iterates=True)
 def concatenate(
     arrays: Iterable[Any], axis: int | None = 0, out: Any = None, *, dtype: Any = None
@@ -61,7 +70,9 @@ def concatenate(
 
 
 @public(np.stack, iterates=True)
-def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, *, dtype: Any = None) -> Any:
+def stack(
+    arrays: Iterable[Operand[Kind]], axis: int = 0, out: Any = None, *, dtype: Any = None
+) -> Kind:
     """Join arrays of one shape along a new regular axis.
 
     Parameters
@@ -93,11 +104,11 @@ def stack(arrays: Iterable[Any], axis: int = 0, out: Any = None, *, dtype: Any =
             "stack cannot put an axis before the batch; give another axis, or use "
             "ragged.array(arrays) to nest them or concatenate to join the batches"
         )
-    return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype)
+    return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype)  # type: ignore[no-any-return]
 
 
 @public(np.split)
-def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Any]:
+def split(x: Operand[Kind], indices_or_sections: Any, axis: int = 0) -> list[Kind]:
     """Cut an array into consecutive slices.
 
     Parameters
@@ -119,9 +130,9 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
     >>> [part.tolist() for part in ragged.split(ragged.array([[1, 2, 3], [4]]), [2], axis=1)]
     [[[1, 2], [4]], [[3], []]]
     """
-    x, _ = unwrap(x)
-    axis = normalize_axis(axis, x.ndim)
-    size = x.shape[axis]
+    a, _ = unwrap(x)
+    axis = normalize_axis(axis, a.ndim)
+    size = a.shape[axis]
     bounds: list[Any]
     if np.ndim(indices_or_sections):
         bounds = [None, *host_integers(indices_or_sections, "the indices").tolist(), None]
@@ -134,7 +145,7 @@ def split(x: Any, indices_or_sections: int | Sequence[int], axis: int = 0) -> li
             place = f" of item {np.argmax(left_over > 0)}" if isinstance(size, Dim) else ""
             raise ValueError(f"axis {axis}{place} does not divide into {count} equal parts")
         bounds = [each * i for i in range(count + 1)]
-    return [x[(*(slice(None),) * axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
+    return [a[(*(slice(None),) * axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
 
 
 def _parts(arrays: Iterable[Any]) -> list[Any]:

@@ -21,6 +21,7 @@ from ragged._core.operands import (
     values_of,
 )
 from ragged._core.public import implements, public
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.nesting import is_sequence
 from ragged._numpy.manipulation.axes import make_ragged
@@ -30,7 +31,7 @@ from ragged.kernels.interface import Array
 
 
 @public()
-def where(condition: Any, x: Any, y: Any) -> Any:
+def where(condition: Operand[Kind], x: Operand[Kind], y: Operand[Kind]) -> Kind:
     """`x` where `condition` holds, and `y` elsewhere.
 
     Parameters
@@ -51,16 +52,17 @@ def where(condition: Any, x: Any, y: Any) -> Any:
     >>> ragged.where(x > 0, x, 0).tolist()
     [[1, 0], [0]]
     """
-    if is_traced(condition) and condition.dtype != bool:
-        condition = condition != 0
+    mask: Any = condition
+    if is_traced(mask) and mask.dtype != bool:
+        mask = mask != 0
     choices = [values_of(a) for a in (x, y) if is_array(a) and not is_host_scalar(a)]
-    if choices and is_array(condition) and device_of(values_of(condition)) == "cpu":
-        condition = on_device(condition, device_of(choices[0]))
+    if choices and is_array(mask) and device_of(values_of(mask)) == "cpu":
+        mask = on_device(mask, device_of(choices[0]))
 
-    def choose(xp: Any, mask: Any, a: Any, b: Any) -> Array:
-        return _dense.where(mask if is_dense(mask) else xp.asarray(mask), a, b)[0]
+    def choose(xp: Any, c: Any, a: Any, b: Any) -> Array:
+        return _dense.where(c if is_dense(c) else xp.asarray(c), a, b)[0]
 
-    return apply_to_values(choose, condition, x, y)
+    return apply_to_values(choose, mask, x, y)  # type: ignore[no-any-return]
 
 
 @implements(np.where)
@@ -74,14 +76,14 @@ def _numpy_where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 @public(np.clip)
 def clip(
-    x: Any,
+    x: Operand[Kind],
     a_min: Any = None,
     a_max: Any = None,
     out: Any = None,
     *,
     min: Any = None,
     max: Any = None,
-) -> Any:
+) -> Kind:
     """The elements held between two bounds.
 
     Parameters
@@ -108,17 +110,17 @@ def clip(
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise TypeError("clip takes each bound once: as a_min or min, and as a_max or max")
     low, high = a_min if min is None else min, a_max if max is None else max
-    x, _ = unwrap(x)
-    if x.dtype.kind in "iu":  # A bound beyond the dtype holds nothing back.
-        low = None if type(low) is int and low < np.iinfo(x.dtype).min else low
-        high = None if type(high) is int and high > np.iinfo(x.dtype).max else high
-    result = x
+    a, _ = unwrap(x)
+    if a.dtype.kind in "iu":  # A bound beyond the dtype holds nothing back.
+        low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
+        high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
+    result = a
     for limit, bound in ((np.maximum, low), (np.minimum, high)):
         if bound is not None:
             held = run(limit, (result, bound))
             # On a bound, all of the gradient goes to `x`, where `maximum` would halve it.
             result = where(held == result, result, held) if is_traced(held) else held
-    return into(out, apply_to_values(lambda _, a: allocation.copy(a), x) if result is x else result)
+    return into(out, apply_to_values(lambda _, v: allocation.copy(v), a) if result is a else result)  # type: ignore[no-any-return]
 
 
 @implements(np.isclose)

@@ -1,7 +1,7 @@
 """Running sums and products, differences, and reversal."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ragged._core.operands import cast, into, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.segments import along
 from ragged._core.shape import check_independent, normalize_axes, normalize_axis
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.manipulation.reshape import ravel
@@ -22,6 +23,10 @@ from ragged._numpy.math.elementwise import run
 from ragged.kernels.interface import Array
 
 
+@overload
+def cumsum(x: Operand[Kind], axis: int, dtype: Any = None, out: Any = None) -> Kind: ...
+@overload
+def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any: ...
 @public(np.cumsum, np.add.accumulate)
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """The running sum along an axis, which starts anew in each item.
@@ -52,6 +57,10 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
     return into(out, _scan("sum", x, axis, dtype))
 
 
+@overload
+def cumprod(x: Operand[Kind], axis: int, dtype: Any = None, out: Any = None) -> Kind: ...
+@overload
+def cumprod(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any: ...
 @public(np.cumprod, np.multiply.accumulate)
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """The running product along an axis, which starts anew in each item.
@@ -99,7 +108,9 @@ def _scan(op: Literal["sum", "prod"], x: Any, axis: int | None, dtype: Any) -> A
 
 
 @public(np.diff)
-def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff(
+    x: Operand[Kind], n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None
+) -> Kind:
     """Each entry less the one before it, along an axis.
 
     Parameters
@@ -123,30 +134,29 @@ def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     >>> ragged.diff(ragged.array([[1, 4, 9], [], [5]]), prepend=0).tolist()
     [[1, 3, 5], [], [5]]
     """
-    x, values = unwrap(x)
-    n, axis = as_int(n, "n", 0), normalize_axis(axis, x.ndim)
-    if isinstance(x, RaggedArray) and axis == 0:
+    result, values = unwrap(x)
+    n, axis = as_int(n, "n", 0), normalize_axis(axis, result.ndim)
+    if isinstance(result, RaggedArray) and axis == 0:
         raise ValueError(
             "the items differ in length, so they have no differences; "
             "np.diff(x.to_padded(np.nan), axis=0) gives NaN where one is too short"
         )
-    check_independent(x.shape, (axis,), "take differences along")
+    check_independent(result.shape, (axis,), "take differences along")
     if n and (prepend is not None or append is not None):
-        parts = [
-            unwrap(a, "an end", device_of(values))[0] for a in (prepend, x, append) if a is not None
-        ]
-        thin = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        x = concatenate([a if a.ndim else broadcast_to(a, thin) for a in parts], axis)
+        given = [a for a in (prepend, result, append) if a is not None]
+        parts = [unwrap(a, "an end", device_of(values))[0] for a in given]
+        thin = (*result.shape[:axis], 1, *result.shape[axis + 1 :])
+        result = concatenate([a if a.ndim else broadcast_to(a, thin) for a in parts], axis)
     before = (slice(None),) * axis
-    size = x.shape[axis]
+    size = result.shape[axis]
     for _ in range(min(n, 1 + (size.max if isinstance(size, Dim) else size))):
-        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
-        x = run(np.not_equal if x.dtype == bool else np.subtract, (later, earlier))
-    return x
+        later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
+        result = run(np.not_equal if result.dtype == bool else np.subtract, (later, earlier))
+    return result  # type: ignore[no-any-return]
 
 
 @public(np.flip)
-def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:
+def flip(x: Operand[Kind], axis: int | Sequence[int] | None = None) -> Kind:
     """Reverse the order of the entries.
 
     Parameters
@@ -166,6 +176,6 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Any:
     >>> ragged.flip(ragged.array([[1, 2, 3], [4, 5]]), axis=1).tolist()
     [[3, 2, 1], [5, 4]]
     """
-    x, _ = unwrap(x)
-    axes = range(x.ndim) if axis is None else normalize_axes(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if place in axes else None) for place in range(x.ndim))]
+    a, _ = unwrap(x)
+    axes = range(a.ndim) if axis is None else normalize_axes(axis, a.ndim)
+    return a[tuple(slice(None, None, -1 if place in axes else None) for place in range(a.ndim))]  # type: ignore[no-any-return]

@@ -1,9 +1,10 @@
 """The methods of ndarray that RaggedArray and Tracer share, with ndarray's order of parameters."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, overload
 
 from ragged._buffers.boundary import bridged_method
+from ragged._core.array import RaggedArray
 from ragged._numpy.indexing.take import take_as_numpy_does
 from ragged._numpy.manipulation.axes import squeeze
 from ragged._numpy.manipulation.reshape import ravel
@@ -86,23 +87,35 @@ class NdarrayMethods:
         """Where the first greatest element lies along `axis`. See `ragged.argmax`."""
         return reduce(self, "argmax", axis, out, keepdims, empty)
 
-    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    @overload
+    def cumsum(self, axis: int, dtype: Any = None, out: Any = None) -> RaggedArray: ...
+    @overload
+    def cumsum(self, axis: None = None, dtype: Any = None, out: Any = None) -> Any: ...
+    def cumsum(self: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
         """The running sums along `axis`. See `ragged.cumsum`."""
         return scans.cumsum(self, axis, dtype, out)
 
-    def cumprod(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    @overload
+    def cumprod(self, axis: int, dtype: Any = None, out: Any = None) -> RaggedArray: ...
+    @overload
+    def cumprod(self, axis: None = None, dtype: Any = None, out: Any = None) -> Any: ...
+    def cumprod(self: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
         """The running products along `axis`. See `ragged.cumprod`."""
         return scans.cumprod(self, axis, dtype, out)
 
+    @overload
+    def argsort(self, axis: int = -1, kind: Any = None, *, stable: Any = None) -> RaggedArray: ...
+    @overload
+    def argsort(self, axis: None, kind: Any = None, *, stable: Any = None) -> Any: ...
     def argsort(
-        self, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+        self: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
     ) -> Any:
         """The indices that sort along `axis`. See `ragged.argsort`."""
         return argsort(self, axis, kind, stable=stable)
 
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None) -> RaggedArray:
         """The elements held between two bounds. See `ragged.clip`."""
-        return clip(self, min, max, out)
+        return clip(self, min, max, out)  # type: ignore[no-any-return]
 
     def squeeze(self, axis: Axes = None) -> Any:
         """Without axes of size 1. See `ragged.squeeze`."""
@@ -130,7 +143,7 @@ class NdarrayMethods:
         return ravel(self)
 
     @bridged_method
-    def round(self, decimals: int = 0, out: Any = None) -> Any:
+    def round(self, decimals: int = 0, out: Any = None) -> RaggedArray:
         """The elements rounded, with ties to even.
 
         Parameters
@@ -150,28 +163,28 @@ class NdarrayMethods:
         >>> ragged.array([[0.5, 1.5], [2.6]]).round().tolist()
         [[0.0, 2.0], [3.0]]
         """
-        return special.round(self, decimals, out)
+        return special.round(self, decimals, out)  # type: ignore[no-any-return]
 
-    def conj(self: Any) -> Any:
+    def conj(self: Any) -> RaggedArray:
         """The complex conjugates. See `ragged.conj`."""
-        return self._apply("conjugate")
+        return self._apply("conjugate")  # type: ignore[no-any-return]
 
     @property
     @bridged_method
-    def real(self) -> Any:
+    def real(self) -> RaggedArray:
         """The real parts."""
-        return special.real(self)
+        return special.real(self)  # type: ignore[no-any-return]
 
     @property
     @bridged_method
-    def imag(self) -> Any:
+    def imag(self) -> RaggedArray:
         """The imaginary parts."""
-        return special.imag(self)
+        return special.imag(self)  # type: ignore[no-any-return]
 
     @property
-    def mT(self: Any) -> Any:
+    def mT(self: Any) -> RaggedArray:
         """The last two axes swapped: a view, unless both are ragged."""
-        return self.swapaxes(-1, -2)
+        return self.swapaxes(-1, -2)  # type: ignore[no-any-return]
 
     def __iter__(self: Any) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))

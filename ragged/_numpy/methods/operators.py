@@ -72,6 +72,7 @@ class Operators:
     __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
     __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
     __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __matmul__: Callable[..., Any]  # The product of two ragged arrays may be dense.
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
     __divmod__: Any = _binary("divmod")
     __rdivmod__: Any = _binary("divmod", reflected=True)

@@ -1,7 +1,7 @@
 """The methods that only RaggedArray has."""
 
 from functools import partial
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -275,6 +275,10 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
         """
         self[...] = sort(self, axis)
 
+    @overload
+    def __getitem__(self, key: slice | tuple[slice, ...] | RaggedArray) -> RaggedArray: ...
+    @overload
+    def __getitem__(self, key: Any) -> Any: ...
     @bridged_method
     def __getitem__(self: Any, key: Any) -> Any:
         return getitem(self, key)

@@ -1,6 +1,6 @@
 """Stable sorts, and the greatest entries of each item."""
 
-from typing import Any
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -12,11 +12,16 @@ from ragged._core.operands import rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.segments import along, by_columns
 from ragged._core.shape import normalize_axis
+from ragged._core.typing import Kind, Operand
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.reshape import ravel
 from ragged.kernels.interface import Array
 
 
+@overload
+def sort(x: Operand[Kind], axis: int = -1, kind: Any = None, *, stable: Any = None) -> Kind: ...
+@overload
+def sort(x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any: ...
 @public(np.sort)
 def sort(
     x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
@@ -46,6 +51,10 @@ def sort(
     return _sort(x, axis, indices=False)
 
 
+@overload
+def argsort(x: Operand[Kind], axis: int = -1, kind: Any = None, *, stable: Any = None) -> Kind: ...
+@overload
+def argsort(x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any: ...
 @public(np.argsort)
 def argsort(
     x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
@@ -76,7 +85,7 @@ def argsort(
 
 
 @public()
-def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
+def topk(x: Operand[Kind], k: SupportsIndex, axis: int = -1) -> tuple[Kind, Kind]:
     """The greatest entries along an axis, and their indices.
 
     They come in descending order, with NaN greatest and the first of ties first.
@@ -101,16 +110,16 @@ def topk(x: Any, k: int, axis: int = -1) -> tuple[Any, Any]:
     >>> values.tolist(), indices.tolist()
     ([[9, 4], [], [5]], [[1, 2], [], [0]])
     """
-    x, _ = unwrap(x)
-    k, axis = as_int(k, "k", 0), normalize_axis(axis, x.ndim)
-    if axis == 0 and isinstance(x, RaggedArray):
+    a, _ = unwrap(x)
+    k, axis = as_int(k, "k", 0), normalize_axis(axis, a.ndim)
+    if axis == 0 and isinstance(a, RaggedArray):
         raise ValueError(
             "topk works within items, not along axis 0; "
             "topk(x.to_padded(-np.inf), k, axis=0) gives -inf where too few items are long enough"
         )
-    places = _sort(x, axis, indices=True, descending=True)[(*(slice(None),) * axis, slice(k))]
+    places = _sort(a, axis, indices=True, descending=True)[(*(slice(None),) * axis, slice(k))]
     places = rewrap(places, _primitives.packed(values_of(places)))
-    return take_along_axis(x, places, axis, check=False), places
+    return take_along_axis(a, places, axis, check=False), places
 
 
 def _sort(x: Any, axis: int | None, indices: bool, descending: bool = False) -> Any:
