@@ -161,8 +161,8 @@ def registers() -> Iterator[str]:
     ]:
         for both in zip(*(launches_of(call, arch) for arch in _ARCHITECTURES), strict=True):
             name = both[0].kernel.name
-            # Those that search and join have few blocks, so their occupancy does not matter.
-            if both[0] in seen or name.endswith(("_cuts", "_chains", "_carries")):
+            # Those that partition and fix up have few blocks, so their occupancy does not matter.
+            if both[0] in seen or name.endswith(("partition", "_fixup", "_carries")):
                 continue
             seen.add(both[0])
             columns = zip(

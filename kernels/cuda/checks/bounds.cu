@@ -1,12 +1,12 @@
 // Checks inside a compiled graph, where the host can neither see values nor wait for them.
 //
-// A failed assertion ends the stream's work, so no later kernel meets what was refused. Each kernel
-// copies what it checks to `out`, and whatever reads that copy therefore comes after the check.
+// A failed assertion ends the stream's work. Each kernel copies what it checks to `out`, and later
+// kernels read that copy, so they run after the check. MESSAGE reports a number out of range.
 //
-// Defines: T, THREADS, and MESSAGE, the string that a number out of range is reported with.
+// Macros: T, THREADS, MESSAGE.
 #include "common/numbers.cuh"
 
-// `assert` would print the text of its condition, and so the name of the macro.
+// Unlike `assert`, this prints the message rather than the source text of its argument.
 INLINE void require(bool holds, const char *message) {
   if (!holds) __assertfail(message, "ragged", 0, "check", sizeof(char));
 }
@@ -23,7 +23,7 @@ check_range(T *__restrict__ out, const T *__restrict__ numbers, i64 size, i64 le
   out[i] = number;
 }
 
-// `twin` may be null.
+// `twin` is null, or other offsets that these must equal.
 extern "C" __global__ void __launch_bounds__(THREADS)
 check_offsets(i64 *__restrict__ out, const i64 *__restrict__ offsets, const i64 *__restrict__ twin,
               i64 items, i64 rows, i64 longest) {

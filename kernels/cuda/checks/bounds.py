@@ -18,7 +18,7 @@ def check_range(
     # The message is compiled in, so it holds no number.
     literal = json.dumps(message.format("...", "..."))
     variant = defines(T=c_type(out.dtype), THREADS=_THREADS, MESSAGE=literal)
-    if ignored is None:  # One that is allowed anyway, unless nothing is.
+    if ignored is None:  # Pass a number that is in range anyway, if there is one.
         ignored = least if least < stop else -(2**63)
     blocks = ceil_div(out.size, _THREADS)
     _check_range(variant, blocks, _THREADS, out, numbers, out.size, least, stop, ignored)

@@ -1,8 +1,6 @@
-// Fingerprints of memory: each word is mixed with its place, and the results are added up.
-// A block takes one chunk.
-//
-// Defines: THREADS, CHUNK (in bytes), BATCH (loads in flight in each thread), and MESSAGE, the
-// string that a changed chunk is reported with.
+// Fingerprints of memory: each word is hashed with its position, and the hashes are added up.
+// A block takes CHUNK bytes, with BATCH loads in flight in each thread. MESSAGE reports a change.
+// Macros: THREADS, BATCH, CHUNK, MESSAGE.
 #include "common/numbers.cuh"
 
 constexpr int ACCESS = 16;
@@ -18,7 +16,7 @@ INLINE u64 mixed(u64 word, int place) {
   return x ^ x >> 32;
 }
 
-// That of this block's chunk, in its first thread.
+// The fingerprint of this block's chunk. Only the first thread has it.
 INLINE u64 chunk_fingerprint(const u8 *data, i64 size) {
   const i64 start = i64(blockIdx.x) * CHUNK;
   const int count = min(size - start, i64(CHUNK));

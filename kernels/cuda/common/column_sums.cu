@@ -1,12 +1,11 @@
-// Adding up the columns of one or two matrices of partial sums, LANES columns to a block.
-// They are few, so even a slow float64 keeps up, and the error does not grow with their number.
-//
-// Defines: T, and those of team.cuh.
+// The column sums of one or two matrices of partial sums, LANES columns to a block.
+// The totals are float64, so the error does not grow with the rows. They are too few to be slow.
+// Macros: T, THREADS, LANES.
 #include "common/team.cuh"
 
 // `partials` is (1 or 2, rows, columns).
 extern "C" __global__ void __launch_bounds__(THREADS)
-join_columns(T *__restrict__ first_out, T *__restrict__ second_out,
+column_sums(T *__restrict__ first_out, T *__restrict__ second_out,
              const Real<T> *__restrict__ partials, i64 rows, i64 columns) {
   const u32 blocks_each = (columns + LANES - 1) / LANES, matrix = blockIdx.x / blocks_each;
   const i64 column = i64(blockIdx.x % blocks_each) * LANES + threadIdx.x % LANES;
@@ -25,7 +24,7 @@ join_columns(T *__restrict__ first_out, T *__restrict__ second_out,
     }
     total.at[0] += terms[0];
   }
-  BlockTeam::share(total, [](double a, double b) { return a + b; });
+  BlockTeam::all_reduce(total, [](double a, double b) { return a + b; });
   if (BlockTeam::row() == 0 && column < columns) {
     (matrix ? second_out : first_out)[column] = narrow<T>(Real<T>(total.at[0]));
   }

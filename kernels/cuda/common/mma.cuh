@@ -43,10 +43,11 @@ template <class Half> INLINE Fragment as_left_operand(const Accumulator (&sum)[2
            pack_pair<Half>(b[0], b[1]), pack_pair<Half>(b[2], b[3])}};
 }
 
-// Rows of WIDTH halves in shared memory, padded with zeros to a multiple of 16. Each row is made of
-// 16-byte *chunks*, swizzled so that the same chunk of 8 successive rows covers all the banks.
-template <class Half, int WIDTH> struct SharedRows {
-  static constexpr int BLOCKS = (WIDTH + 15) / 16, CHUNKS = 2 * BLOCKS, ROW_BYTES = 16 * CHUNKS;
+// Rows of WIDTH elements in shared memory, padded with zeros to a multiple of 32 bytes. A row is
+// made of 16-byte *chunks*, swizzled so that one chunk of 8 successive rows covers all the banks.
+template <class X, int WIDTH> struct SharedRows {
+  static constexpr int PER_CHUNK = 16 / sizeof(X), BLOCKS = (WIDTH * sizeof(X) + 31) / 32;
+  static constexpr int CHUNKS = 2 * BLOCKS, ROW_BYTES = 16 * CHUNKS, PADDED = CHUNKS * PER_CHUNK;
   static constexpr int PERIOD = CHUNKS % 8 == 0 ? 8 : CHUNKS % 4 == 0 ? 4 : 2;
   u8 *base;
 
@@ -54,18 +55,18 @@ template <class Half, int WIDTH> struct SharedRows {
     return row * ROW_BYTES + 16 * (chunk ^ (row / (8 / PERIOD) % PERIOD));
   }
 
-  INLINE Half *chunk_at(int row, int chunk) const {
-    return reinterpret_cast<Half *>(base + offset(row, chunk));
+  INLINE X *chunk_at(int row, int chunk) const {
+    return reinterpret_cast<X *>(base + offset(row, chunk));
   }
 
   // Starts filling a chunk with the elements i for which exists(i), and with zeros. With VECTORS,
   // `from` is aligned to 16 bytes, and either all of the chunk exists or none.
   template <bool VECTORS, class Exists>
-  INLINE void start_filling(int row, int chunk, const Half *from, Exists exists) const {
-    Half *to = chunk_at(row, chunk);
+  INLINE void start_filling(int row, int chunk, const X *from, Exists exists) const {
+    X *to = chunk_at(row, chunk);
     if (VECTORS && exists(0)) return start_copy<16>(to, from);
-    Pack<Half, 16 / sizeof(Half)> elements = {};
-    UNROLL for (int i = 0; i < 16 / sizeof(Half); i++) {
+    Pack<X, PER_CHUNK> elements = {};
+    UNROLL for (int i = 0; i < PER_CHUNK; i++) {
       if (!VECTORS && exists(i)) elements.at[i] = from[i];
     }
     store_shared(to, elements);
@@ -75,12 +76,12 @@ template <class Half, int WIDTH> struct SharedRows {
   // number `member`. Zeros pad the rows to a multiple of GRAIN, since a stale NaN would survive a
   // weight of 0.
   template <int ROWS, int GRAIN, int TEAM, bool VECTORS>
-  INLINE void start_loading(const Half *from, i64 stride, u32 start, int count, u32 member) const {
+  INLINE void start_loading(const X *from, i64 stride, u32 start, int count, u32 member) const {
     constexpr int AT_ONCE = TEAM / CHUNKS;
     const int chunk = member % CHUNKS, first = member / CHUNKS;
     if (TEAM % CHUNKS && first >= AT_ONCE) return;
-    from += (start + first) * stride + 8 * chunk;
-    if (VECTORS && WIDTH % 16 == 0 && count >= ROWS) {
+    from += (start + first) * stride + PER_CHUNK * chunk;
+    if (VECTORS && WIDTH == PADDED && count >= ROWS) {
       UNROLL for (int i = 0; i < ROWS; i += AT_ONCE, from += AT_ONCE * stride) {
         if (ROWS % AT_ONCE && first + i >= ROWS) break;
         // The swizzle repeats every 8 rows.
@@ -92,7 +93,7 @@ template <class Half, int WIDTH> struct SharedRows {
     const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
     NO_UNROLL for (int row = first; row < padded; row += AT_ONCE, from += AT_ONCE * stride) {
       start_filling<VECTORS>(row, chunk, from, [&](int i) {
-        return (WIDTH % 16 == 0 || 8 * chunk + i < WIDTH) && row < count;
+        return (WIDTH == PADDED || PER_CHUNK * chunk + i < WIDTH) && row < count;
       });
     }
   }
@@ -105,8 +106,8 @@ template <class Half, int WIDTH> struct SharedRows {
     if (TEAM % CHUNKS && first >= AT_ONCE) return;
     const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
     NO_UNROLL for (int row = first; row < padded; row += AT_ONCE) {
-      const Half *from = row_at(row) + 8 * chunk;
-      const int present = row < count ? WIDTH - 8 * chunk : 0;
+      const X *from = row_at(row) + PER_CHUNK * chunk;
+      const int present = row < count ? WIDTH - PER_CHUNK * chunk : 0;
       start_filling<VECTORS>(row, chunk, from, [&](int i) { return i < present; });
     }
   }

@@ -1,6 +1,5 @@
-// Neighbouring elements as they lie in memory, and the numbers that they are computed as.
-//
-// Defines: T.
+// Neighbouring elements of type T as they lie in memory, and the types that they are computed in.
+// Macros: T.
 #include "common/numbers.cuh"
 
 typedef decltype(widen(T())) Wide;

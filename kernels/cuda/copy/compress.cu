@@ -1,10 +1,9 @@
-// Copying the rows that a mask keeps, in opaque units as in rows.cu.
+// Stream compaction: copies the rows that a mask keeps, in opaque units as in rows.cu.
 //
-// A *tile* is 16 bytes of the mask for each thread, and a *group* is a tile for each warp of
-// `count_kept`. Two kernels find how many rows are kept ahead of each tile; the last one copies.
+// A *tile* is 16 bytes of the mask for each thread, and a *group* is GROUP tiles. Two kernels count
+// the rows kept before each tile. The third does the copying, with up to PART units to a block.
 //
-// Defines: UNIT_BYTES, THREADS, BATCH, GROUP (tiles), PART (units that a block copies at most),
-// ONE_WIDE (a row is one unit).
+// Macros: THREADS, BATCH, GROUP, ONE_WIDE, PART, UNIT_BYTES.
 #include "copy/row_lookup.cuh"
 
 typedef Bytes<UNIT_BYTES> Unit;
@@ -39,7 +38,7 @@ struct Mask {
   }
 };
 
-template <class Count> INLINE Count running_sum_in_warp(Count count) {
+template <class Count> INLINE Count warp_inclusive_sum(Count count) {
   UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
     const Count earlier = __shfl_up_sync(ALL_LANES, count, distance);
     if (threadIdx.x % WARP >= distance) count += earlier;
@@ -52,13 +51,13 @@ template <class Count> struct Sums {
 };
 
 // A barrier must lie between two calls.
-template <int WARPS, class Count> INLINE Sums<Count> sum_in_block(Count count) {
+template <int WARPS, class Count> INLINE Sums<Count> block_exclusive_sum(Count count) {
   __shared__ Count of_warp[WARPS];
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  const Count in_warp = running_sum_in_warp(count);
+  const Count in_warp = warp_inclusive_sum(count);
   if (lane == WARP - 1) of_warp[warp] = in_warp;
   __syncthreads();
-  const Count own = lane < WARPS ? of_warp[lane] : 0, running = running_sum_in_warp(own);
+  const Count own = lane < WARPS ? of_warp[lane] : 0, running = warp_inclusive_sum(own);
   return {__shfl_sync(ALL_LANES, running - own, warp) + in_warp - count,
           __shfl_sync(ALL_LANES, running, WARPS - 1)};
 }
@@ -66,7 +65,7 @@ template <int WARPS, class Count> INLINE Sums<Count> sum_in_block(Count count) {
 // The scratch memory: an entry for each group, then one for each tile of every group.
 struct Counts {
   struct alignas(8) OfTile { int ahead_in_group, kept; };
-  i64 *of_group;  // The rows that it keeps; after `sum_groups`, those kept ahead of it.
+  i64 *of_group;  // The rows that it keeps; after `scan_groups`, those kept ahead of it.
   OfTile *of_tile;
 
   INLINE Counts(i64 *scratch, i64 groups)
@@ -89,26 +88,26 @@ count_kept(i64 *scratch, const u8 *keep, i64 rows) {
       kept += __popc(mask.chunk(first + at));
     }
   }
-  const auto sums = sum_in_block<GROUP>(kept);
+  const auto sums = block_exclusive_sum<GROUP>(kept);
   const int through_tile = __shfl_sync(ALL_LANES, sums.ahead + kept, WARP - 1);
   if (lane == 0) counts.of_tile[tile] = {sums.ahead, through_tile - sums.ahead};
   if (threadIdx.x == 0) counts.of_group[blockIdx.x] = sums.total;
 }
 
-// One block does this, as a round of it covers 2^26 rows.
+// One block is enough, as each round of its loop covers 2^26 rows.
 extern "C" __global__ void __launch_bounds__(GROUP * WARP, 1)
-sum_groups(i64 *scratch, i64 groups) {
+scan_groups(i64 *scratch, i64 groups) {
   i64 *of_group = Counts(scratch, groups).of_group, earlier = 0;
   for (i64 first = 0; first < groups; first += GROUP * WARP) {
     const i64 group = first + threadIdx.x;
-    const auto sums = sum_in_block<GROUP>(group < groups ? of_group[group] : 0);
+    const auto sums = block_exclusive_sum<GROUP>(group < groups ? of_group[group] : 0);
     if (group < groups) of_group[group] = earlier + sums.ahead;
     earlier += sums.total;
     __syncthreads();
   }
 }
 
-// A tile's kept rows are one run of `out`, which `parts` blocks share. Those not needed just leave.
+// A tile's kept rows are one run of `out`, which `parts` blocks share. Spare blocks return.
 extern "C" __global__ void __launch_bounds__(THREADS, 768 / THREADS)
 copy_kept(Unit *out, const Unit *values, const u8 *keep, i64 *scratch, i64 rows, i64 out_rows,
           i64 row_units, i64 groups, int parts) {
@@ -124,25 +123,25 @@ copy_kept(Unit *out, const Unit *values, const u8 *keep, i64 *scratch, i64 rows,
 
   const i64 first_row = mask.first_row(tile);
   const u32 bits = mask.chunk(first_row + threadIdx.x * CHUNK);
-  u16 *next = kept_rows + sum_in_block<THREADS / WARP>(__popc(bits)).ahead;
+  u16 *next = kept_rows + block_exclusive_sum<THREADS / WARP>(__popc(bits)).ahead;
   UNROLL for (int i = 0; i < CHUNK; i++) {
     if (bits >> i & 1) *next++ = threadIdx.x * CHUNK + i;
   }
   __syncthreads();
 
-  const Window<PART, ONE_WIDE> window(start, row_units);
+  const RowLookup<PART, ONE_WIDE> lookup(start, row_units);
   const i64 origin = ahead * row_units + start;
   const int units = min(units_left, i64(PART));
   out += origin, values += first_row * row_units;
   // A warp takes a batch of neighbouring runs of 32 units, each of which is whole 32-byte sectors.
   const int first = threadIdx.x / WARP * WARP * BATCH + threadIdx.x % WARP - u32(origin) % WARP;
   NO_UNROLL for (int base = first; base < units; base += BATCH * THREADS) {
-    // A unit outside the part stands for the last one, so that no test comes between the loads.
+    // Units outside the part are clamped to its last, so that no branch comes between the loads.
     Unit batch[BATCH];
     UNROLL for (int i = 0; i < BATCH; i++) {
-      const int unit = min(u32(base + i * WARP), u32(units - 1)), at = window.row_of(unit);
-      const int row = kept_rows[int(window.first_row) + at];
-      batch[i] = __ldg(values + (row * window.width + (unit - window.start_of(at))));
+      const int unit = min(u32(base + i * WARP), u32(units - 1)), at = lookup.row_of(unit);
+      const int row = kept_rows[int(lookup.first_row) + at];
+      batch[i] = __ldg(values + (row * lookup.width + (unit - lookup.start_of(at))));
     }
     UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += WARP) {
       if (u32(unit) < u32(units)) out[unit] = batch[i];

@@ -15,7 +15,7 @@ _GROUP, _GROUP_THREADS = 32, 1024  # In tiles, and a warp for each.
 _INT64 = np.dtype(np.int64)
 
 _count_kept = Kernel("copy/compress.cu", "count_kept")
-_sum_groups = Kernel("copy/compress.cu", "sum_groups")
+_scan_groups = Kernel("copy/compress.cu", "scan_groups")
 _copy_kept = Kernel("copy/compress.cu", "copy_kept")
 
 
@@ -41,7 +41,7 @@ def compress(values: Array, keep: Array, out: Array) -> None:
     parts = ceil_div(min(_TILE, len(out)) * row_units, span_units(unit))
     scratch = launch.empty((groups * (1 + _GROUP),), _INT64, out)
     _count_kept(variant, groups, _GROUP_THREADS, scratch, keep, rows)
-    _sum_groups(variant, 1, _GROUP_THREADS, scratch, groups)
+    _scan_groups(variant, 1, _GROUP_THREADS, scratch, groups)
     _copy_kept(
         variant, tiles * parts, _THREADS,
         out, values, keep, scratch, rows, len(out), row_units, groups, parts,

@@ -1,7 +1,7 @@
-// Finding the piece of any row in this block's span, with no launch beforehand.
-//
-// Defines: those of common/span.cuh with OVERHANG = 0.
-#include "common/span.cuh"
+// Finds this block's span and the piece of any row in it, with no launch beforehand.
+// Macros: THREADS, SPAN.
+#define OVERHANG 0
+#include "common/merge_path.cuh"
 
 struct Pieces {
   Span span;
@@ -11,18 +11,18 @@ struct Pieces {
   const u16 *bounds, *piece_of_run;  // The piece of each run's first row.
 
   // The whole block must call this, once.
-  INLINE Pieces(Line line, i64 items) {
-    __shared__ Cut cuts[2];
+  INLINE Pieces(MergePath path, i64 items) {
+    __shared__ Coord coords[2];
     __shared__ u16 shared_bounds[SPAN + 2], first_pieces[SPAN / WARP + 3];
     bounds = shared_bounds, piece_of_run = first_pieces;
     if (threadIdx.x < WARP) {
       const int end = threadIdx.x / (WARP / 2);
-      const Cut cut = line.cut(i64(blockIdx.x) + end, items);
-      if (threadIdx.x % (WARP / 2) == 0) cuts[end] = cut;
+      const Coord coord = path.search(i64(blockIdx.x) + end, items);
+      if (threadIdx.x % (WARP / 2) == 0) coords[end] = coord;
     }
     __syncthreads();
-    span = {cuts[0], cuts[1]};
-    line.load_bounds(span, shared_bounds);
+    span = {coords[0], coords[1]};
+    path.load_bounds(span, shared_bounds);
     __syncthreads();
     rows = span.rows(), count = span.pieces(), lead = span.first.row % WARP;
     for (int run = threadIdx.x; run * WARP < lead + rows + WARP; run += THREADS) {

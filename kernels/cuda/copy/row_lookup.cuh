@@ -1,21 +1,21 @@
-// Finding the rows of a run of units with one 64-bit division for the whole run.
+// Finds the row and column of each unit in a run, with one 64-bit division for the whole run.
 #include "common/numbers.cuh"
 
-// UNITS neighbouring units of a (rows, width) array, from `start` on. Its units and rows count
-// from its own first ones. If the width is known to be 1, all of this compiles to nothing.
-template <int UNITS, bool WIDTH_IS_ONE = false> struct Window {
+// For a *window* of UNITS neighbouring units of a (rows, width) array, from `start` on. Units and
+// rows count from the window's first. If a row is one unit (ONE_WIDE), this compiles to nothing.
+template <int UNITS, bool WIDTH_IS_ONE = false> struct RowLookup {
   static_assert(UNITS <= 1 << 14, "or `row_of` is not exact");
   i64 first_row, first_column, width;
   u32 lead, inverse;
 
-  INLINE Window(i64 start, i64 row_units) : width(WIDTH_IS_ONE ? 1 : row_units) {
+  INLINE RowLookup(i64 start, i64 row_units) : width(WIDTH_IS_ONE ? 1 : row_units) {
     first_row = start / width, first_column = start - first_row * width;
-    // A row wider than the window divides it as a row of its width would, ending at one place.
+    // A row wider than the window ends in it at most once, so take it for one of UNITS units.
     const u32 narrowed = min(width, i64(UNITS));
     lead = max(first_column - (width - narrowed), i64(0));
     inverse = (0x80000000u + narrowed - 1) / narrowed;
   }
-  // A division, exact for numbers this small.
+  // Divides by multiplying with the inverse, which is exact for numbers this small.
   INLINE int row_of(int unit) const {
     return WIDTH_IS_ONE ? unit : __umulhi(2 * (unit + lead), inverse);
   }

@@ -1,7 +1,6 @@
-// Kernels that only move data, in opaque units of UNIT_BYTES: the widest that alignment allows.
+// Kernels that only move data, in opaque *units* of UNIT_BYTES: the widest that alignment allows.
 // Each thread loads BATCH units before it stores any, to keep the memory system busy.
-//
-// Defines: those of pieces.cuh, UNIT_BYTES, MIN_BLOCKS, BATCH, Index (of gather).
+// Macros: THREADS, MIN_BLOCKS, BATCH, Index, UNIT_BYTES.
 #include "copy/pieces.cuh"
 #include "copy/row_lookup.cuh"
 
@@ -9,7 +8,7 @@ typedef Bytes<UNIT_BYTES> Unit;
 constexpr int BLOCK_UNITS = THREADS * BATCH;
 
 // This block's units of a dense (rows, width) output.
-INLINE Window<BLOCK_UNITS> block_window(i64 width) {
+INLINE RowLookup<BLOCK_UNITS> block_lookup(i64 width) {
   return {i64(blockIdx.x) * BLOCK_UNITS, width};
 }
 
@@ -29,17 +28,17 @@ template <class UnitAt> INLINE void fill_dense(Unit *out, i64 units, UnitAt unit
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 gather(Unit *out, const Unit *table, const Index *index, i64 units, i64 row_units, i64 table_rows) {
-  const auto window = block_window(row_units);
+  const auto lookup = block_lookup(row_units);
   fill_dense(out, units, [&](int unit) {
-    const int at = window.row_of(unit);
-    i64 row = __ldg(index + window.first_row + at);
+    const int at = lookup.row_of(unit);
+    i64 row = __ldg(index + lookup.first_row + at);
     if (row < 0) row += table_rows;
     if (u64(row) >= u64(table_rows)) return Unit{};
-    return __ldg(table + row * row_units + (unit - window.start_of(at)));
+    return __ldg(table + row * row_units + (unit - lookup.start_of(at)));
   });
 }
 
-// The window's units from `begin` up to `end` are real, and unit u is at values[source + u].
+// The window's units from `begin` up to `end` are not padding. Unit u is at values[source + u].
 struct alignas(16) Run {
   i64 source;
   int begin, end;
@@ -50,9 +49,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
     u64 fill_low, u64 fill_high, int left) {
   extern __shared__ Run runs[];
-  const auto window = block_window(slab_units);
-  const int slabs = min(i64(window.row_of(BLOCK_UNITS - 1) + 1), items - window.first_row);
-  offsets += window.first_row;
+  const auto lookup = block_lookup(slab_units);
+  const int slabs = min(i64(lookup.row_of(BLOCK_UNITS - 1) + 1), items - lookup.first_row);
+  offsets += lookup.first_row;
   for (int base = threadIdx.x / WARP * WARP; base < slabs; base += THREADS) {
     // Each lane's end is the next lane's start, so that the offsets are read once.
     const int lane = threadIdx.x % WARP, slab = base + lane;
@@ -61,14 +60,14 @@ pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units
     if (slab >= slabs) continue;
     if (lane == WARP - 1) stop = __ldg(offsets + slab + 1);
     const i64 kept = min((stop - start) * row_units, slab_units);
-    const i64 begin = window.start_of(slab) + (left ? slab_units - kept : 0);
+    const i64 begin = lookup.start_of(slab) + (left ? slab_units - kept : 0);
     auto clamp = [](i64 unit) { return int(min(max(unit, i64(0)), i64(BLOCK_UNITS))); };
     runs[slab] = {start * row_units - begin, clamp(begin), clamp(begin + kept)};
   }
   __syncthreads();
   const Unit fill = bit_cast<Unit>(Pack<u64, 2>{fill_low, fill_high});
   fill_dense(out, items * slab_units, [&](int unit) {
-    const Run run = load<1>(runs + window.row_of(unit)).at[0];
+    const Run run = load<1>(runs + lookup.row_of(unit)).at[0];
     return unit >= run.begin && unit < run.end ? __ldg(values + run.source + unit) : fill;
   });
 }
@@ -80,9 +79,9 @@ struct Place {
 
 // Fills this block's span of a ragged `out` with value_at(place).
 template <class T, class ValueAt>
-INLINE void fill_ragged(T *out, Line line, i64 items, ValueAt value_at) {
-  const Pieces pieces(line, items);
-  const Cut &first = pieces.span.first;
+INLINE void fill_ragged(T *out, MergePath path, i64 items, ValueAt value_at) {
+  const Pieces pieces(path, items);
+  const Coord &first = pieces.span.first;
   const int rows = pieces.rows;
   for (int base = int(threadIdx.x) - pieces.lead; base < rows; base += BLOCK_UNITS) {
     T batch[BATCH];
@@ -100,17 +99,17 @@ INLINE void fill_ragged(T *out, Line line, i64 items, ValueAt value_at) {
   }
 }
 
-// Units stand in for rows, so that spans are equal however wide a row is.
+// A step on the path is a unit, not a row, so that spans are equal however wide a row is.
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 unpad(Unit *out, const Unit *padded, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
       int left) {
-  fill_ragged(out, Line{offsets, row_units}, items, [&](Place at) {
+  fill_ragged(out, MergePath{offsets, row_units}, items, [&](Place at) {
     return __ldg(padded + at.item * slab_units + (left ? slab_units - at.to_end : at.from_start));
   });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 segment_ids(i64 *out, const i64 *offsets, i64 items, int positions) {
-  fill_ragged(out, Line{offsets, 1}, items,
+  fill_ragged(out, MergePath{offsets, 1}, items,
               [&](Place at) { return positions ? at.from_start : at.item; });
 }

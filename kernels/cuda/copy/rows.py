@@ -1,4 +1,4 @@
-"""Launchers for `rows.cu` and `runs.cu`: padding, gathering, row indices and runs of rows."""
+"""Launchers for `rows.cu`: padding, gathering and row indices."""
 
 import functools
 import struct
@@ -19,13 +19,11 @@ _BATCH, _NARROW_BATCH = 4, 16  # Units in flight in each thread: of 16 bytes, an
 _SPAN_BYTES = 32 * 1024
 _LONGEST_SPAN = 8192
 _RUN_BYTES = 16  # As in rows.cu.
-_RUNS_THREADS, _RUNS_BATCH = 128, 8
 
 _gather = Kernel("copy/rows.cu", "gather")
 _pad = Kernel("copy/rows.cu", "pad")
 _unpad = Kernel("copy/rows.cu", "unpad")
 _segment_ids = Kernel("copy/rows.cu", "segment_ids")
-_copy_runs = Kernel("copy/runs.cu", "copy_runs")
 
 
 def span_units(unit: int) -> int:
@@ -46,23 +44,7 @@ def _variant(unit: int, index_bytes: int = 8) -> Defines:
         MIN_BLOCKS=8,
         BATCH=_batch(unit),
         SPAN=span_units(unit),
-        OVERHANG=0,
         Index=index,
-    )
-
-
-@functools.cache
-def _runs_variant(unit: int, own_steps: bool, one_wide: bool) -> Defines:
-    # A unit in flight also holds its item's start and step, so there are more threads with fewer.
-    return defines(
-        UNIT_BYTES=unit,
-        THREADS=_RUNS_THREADS,
-        MIN_BLOCKS=4,
-        BATCH=min(_batch(unit), _RUNS_BATCH),
-        SPAN=span_units(unit),
-        OVERHANG=0,
-        OWN_STEPS=own_steps,
-        ONE_WIDE=one_wide,
     )
 
 
@@ -110,18 +92,3 @@ def segment_ids(offsets: Array, out: Array, *, positions: bool) -> None:
     items = offsets.size - 1
     blocks = ceil_div(out.size + items, span_units(out.itemsize)) if out.size else 0
     _segment_ids(_variant(out.itemsize), blocks, _THREADS, out, offsets, items, positions)
-
-
-def copy_runs(
-    values: Array, offsets: Array, starts: Array | None, steps: Array | int, out: Array
-) -> None:
-    if out.size == 0:
-        return
-    unit, row_units = split_rows(values, out)
-    items = offsets.size - 1
-    own_steps, step = (None, steps) if isinstance(steps, int) else (steps, 0)
-    blocks = ceil_div(len(out) * row_units + items, span_units(unit))
-    _copy_runs(
-        _runs_variant(unit, own_steps is not None, row_units == 1), blocks, _RUNS_THREADS,
-        out, values, offsets, starts, own_steps, items, row_units, step,
-    )  # fmt: skip

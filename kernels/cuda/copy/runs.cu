@@ -1,8 +1,6 @@
-// Copying evenly spaced runs of rows, in opaque units as in rows.cu. Units stand in for rows on
-// the line, so that spans are equal however wide a row is.
-//
-// Defines: those of pieces.cuh, UNIT_BYTES, BATCH (units in flight in each thread), MIN_BLOCKS,
-// OWN_STEPS (`steps` counts, and not `step`), ONE_WIDE (a row is one unit).
+// Copies evenly spaced runs of rows, in units as in rows.cu. A step on the merge path is a unit.
+// With OWN_STEPS each item has its entry of `steps`. Otherwise all have `step`.
+// Macros: THREADS, MIN_BLOCKS, BATCH, ONE_WIDE, OWN_STEPS, SPAN, UNIT_BYTES.
 #include "copy/pieces.cuh"
 #include "copy/row_lookup.cuh"
 
@@ -11,9 +9,9 @@ typedef Bytes<UNIT_BYTES> Unit;
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 copy_runs(Unit *out, const Unit *values, const i64 *offsets, const i64 *starts, const i64 *steps,
           i64 items, i64 row_units, i64 step) {
-  const Pieces pieces(Line{offsets, row_units}, items);
-  const Cut &first = pieces.span.first;
-  const Window<SPAN, ONE_WIDE> window(first.row, row_units);
+  const Pieces pieces(MergePath{offsets, row_units}, items);
+  const Coord &first = pieces.span.first;
+  const RowLookup<SPAN, ONE_WIDE> lookup(first.row, row_units);
   const int units = pieces.rows;
   out += first.row;
   NO_UNROLL for (int base = int(threadIdx.x) - pieces.lead; base < units; base += BATCH * THREADS) {
@@ -29,14 +27,14 @@ copy_runs(Unit *out, const Unit *values, const i64 *offsets, const i64 *starts, 
     }
     i64 source[BATCH];
     UNROLL for (int i = 0, unit = base; i < BATCH; i++, unit += THREADS) {
-      const i64 column = window.column_of(unit);
+      const i64 column = lookup.column_of(unit);
       const i64 in_earlier_rows = pieces.from_item_start(piece[i], unit) - column;
       const i64 stepped = in_earlier_rows * (OWN_STEPS ? own_step[i] : step);
       const i64 all_ones_if_outside = -i64(u32(unit) >= u32(units));
-      source[i] = (start[i] * window.width + stepped + column) | all_ones_if_outside;
+      source[i] = (start[i] * lookup.width + stepped + column) | all_ones_if_outside;
     }
-    // Testing the source, not the unit, keeps the compiler from moving the sums above in here,
-    // where each wait for a start would also wait for the unit before.
+    // Test the source, not the unit. Otherwise the compiler moves the sums above into this loop,
+    // and each load then waits for the one before it.
     Unit batch[BATCH] = {};
     UNROLL for (int i = 0; i < BATCH; i++) {
       if (source[i] >= 0) batch[i] = __ldg(values + source[i]);

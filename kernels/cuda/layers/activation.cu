@@ -1,14 +1,14 @@
-// Activations and their slopes.
+// Activations and their derivatives. Activation is one of the functors below.
 //
-// All but ReLU are x times a symmetric distribution function. Each is worked out from its `tail`,
+// All but ReLU are x times the CDF of a symmetric distribution. They are computed from its `tail`,
 // the chance of exceeding |x|, and its `density` there. Those neither cancel nor overflow.
 //
-// Defines: those of elementwise.cuh, Activation.
+// Macros: T, THREADS, Activation.
 #include "layers/elementwise.cuh"
 
 struct Distribution { R tail, density; };
 
-// Every tail and density is 0 from here on, so that an infinite x can be taken for this.
+// Every tail and density is 0 from here on, so an infinite x can be clamped to this.
 constexpr R FAR = 1000;
 
 // The quick exponential loses accuracy as its argument grows, but not so much that halves show it.
@@ -20,12 +20,12 @@ INLINE Distribution logistic(R u, R rate) {
   return {tail, tail * body * rate};
 }
 
-struct Silu {
+struct silu {
   INLINE static Distribution at(R x) { return logistic(x, 1); }
 };
 
 // (1 + tanh(u)) / 2 is the logistic function of 2u.
-struct GeluTanh {
+struct gelu_tanh {
   INLINE static Distribution at(R x) {
     constexpr double LINEAR = 2 * 0.7978845608028654, CUBIC = 0.044715 * LINEAR;
     return logistic(x * (R(LINEAR) + R(CUBIC) * (x * x)), R(LINEAR) + R(3 * CUBIC) * (x * x));
@@ -38,7 +38,7 @@ template <int N> INLINE float polynomial(const float (&highest_first)[N], float 
   return sum;
 }
 
-struct Gelu {
+struct gelu {
   // The normal tail over exp(-x * x / 2). erfc would take longer than the memory does, so these are
   // minimax fits up to 14.2, good to 5e-6 of the value for halves and 3e-7 for floats.
   INLINE static double tail_ratio(double x) { return 0.5 * erfcx(x * 0.7071067811865476); }
@@ -59,13 +59,13 @@ struct Gelu {
   }
 };
 
-struct Relu;
+struct relu;
 
 // True of NaN, and of subnormals too.
 INLINE bool passes(R x) { return greater(x, R(0)) | x != x; }
 
 template <class Kind> INLINE R activate(R x) {
-  if constexpr (is_same<Kind, Relu>) {
+  if constexpr (is_same<Kind, relu>) {
     return passes(x) ? x : 0;
   } else {
     const R size = fmin(fabs(x), FAR);
@@ -74,7 +74,7 @@ template <class Kind> INLINE R activate(R x) {
 }
 
 template <class Kind> INLINE R times_slope(R x, R grad) {
-  if constexpr (is_same<Kind, Relu>) {
+  if constexpr (is_same<Kind, relu>) {
     return passes(x) ? grad : 0;
   } else {
     const R size = fabs(x) > FAR ? FAR : fabs(x);  // NaN stays.

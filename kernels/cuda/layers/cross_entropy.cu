@@ -1,6 +1,6 @@
 // Cross-entropy and its gradient. Each reads a row once, and an ignored row not at all.
-//
-// Defines: those of rowwise.cuh, EDGES (whether rows may start or end inside a vector).
+// With EDGES, rows may start or end inside a vector.
+// Macros: T, EDGES, TEAM, VECTOR, WIDE.
 #include "layers/rowwise.cuh"
 
 // A row's *body* is whole, aligned vectors. The few columns on either side of it go one by one.
@@ -19,32 +19,32 @@ struct Body {
   }
 };
 
-// The sum of exp(x - top) over what a thread has seen. NaN is passed over by `top`, and stays in
-// `sum`. `top` starts finite, so that it can be subtracted from -inf.
-struct Exponentials {
-  R top = sizeof(R) == 8 ? -1.7976931348623157e308 : -3.4028234663852886e38, sum = 0;
+// The sum of exp(x - row_max) over what a thread has seen. `row_max` ignores a NaN, and `sum` keeps
+// it. `row_max` starts finite, so that it can be subtracted from -inf.
+struct OnlineSoftmax {
+  R row_max = sizeof(R) == 8 ? -1.7976931348623157e308 : -3.4028234663852886e38, sum = 0;
 
-  INLINE void raise_top(R to) { sum *= exponential(top - to), top = to; }
-  INLINE void add(R x) { raise_top(fmax(top, x)), sum += exponential(x - top); }
+  INLINE void raise_max(R to) { sum *= exponential(row_max - to), row_max = to; }
+  INLINE void add(R x) { raise_max(fmax(row_max, x)), sum += exponential(x - row_max); }
   INLINE void add(const Held &held, Slice slice) {
-    R highest = top;
+    R highest = row_max;
     slice.for_each_vector([&](int i, i64) {
       UNROLL for (int v = 0; v < VECTOR; v++) highest = fmax(highest, held.at[i][v]);
     });
-    raise_top(highest);
+    raise_max(highest);
     R of_slice = 0;  // Summed apart, so that many small terms are not lost beside a large one.
     slice.for_each_vector([&](int i, i64) {
-      R of_vector = exponential(held.at[i][0] - top);
-      UNROLL for (int v = 1; v < VECTOR; v++) of_vector += exponential(held.at[i][v] - top);
+      R of_vector = exponential(held.at[i][0] - row_max);
+      UNROLL for (int v = 1; v < VECTOR; v++) of_vector += exponential(held.at[i][v] - row_max);
       of_slice += of_vector;
     });
     sum += of_slice;
   }
-  INLINE void share_with_team() {
-    R highest = top;
-    join_over_team([](R a, R b) { return fmax(a, b); }, -infinity<R>(), highest);
-    raise_top(highest);
-    sum_over_team(sum);
+  INLINE void all_reduce() {
+    R highest = row_max;
+    team_reduce([](R a, R b) { return fmax(a, b); }, -infinity<R>(), highest);
+    raise_max(highest);
+    team_sum(sum);
   }
 };
 
@@ -60,20 +60,20 @@ cross_entropy(R *__restrict__ loss, R *__restrict__ moments, const T *__restrict
   const T chosen = leads && possible ? logits[target] : T{};
 
   const Body body = Body::of(logits, ignored ? 0 : classes);
-  Exponentials seen;
+  OnlineSoftmax seen;
   for_each_slice(body.size, [&](Slice slice) {
     seen.add(hold(logits + body.start, slice), slice);
   });
   body.for_each_edge_column([&](i64 column) { seen.add(widen(logits[column])); });
-  seen.share_with_team();
+  seen.all_reduce();
 
   if (!leads) return;
   const R log_sum = log(seen.sum);
-  moments[2 * row] = ignored ? 0 : seen.top, moments[2 * row + 1] = ignored ? 0 : log_sum;
-  loss[row] = ignored ? 0 : possible ? seen.top - widen(chosen) + log_sum : not_a_number<R>();
+  moments[2 * row] = ignored ? 0 : seen.row_max, moments[2 * row + 1] = ignored ? 0 : log_sum;
+  loss[row] = ignored ? 0 : possible ? seen.row_max - widen(chosen) + log_sum : not_a_number<R>();
 }
 
-// A team takes a slice of a row. `out` and `logits` lie alike with respect to vectors.
+// A team takes a slice of a row. `out` and `logits` have the same offset within a vector.
 ROWWISE_KERNEL
 cross_entropy_backward(T *__restrict__ out, const T *__restrict__ logits,
                        const i64 *__restrict__ targets, const R *__restrict__ moments,
@@ -89,10 +89,10 @@ cross_entropy_backward(T *__restrict__ out, const T *__restrict__ logits,
   const i64 target = targets[row];
   const bool ignored = target == ignore_index;
   const Held held = hold(logits + body.start, {slice.start, ignored ? 0 : slice.size});
-  const R top = ignored ? 0 : moments[2 * row], log_sum = ignored ? 0 : moments[2 * row + 1];
+  const R row_max = ignored ? 0 : moments[2 * row], log_sum = ignored ? 0 : moments[2 * row + 1];
   const R factor = ignored ? 0 : u64(target) < u64(classes) ? grad[row] : not_a_number<R>();
   auto gradient = [&](R x, bool is_target) {
-    return factor * (exponential(x - top - log_sum) - (is_target ? 1 : 0));
+    return factor * (exponential(x - row_max - log_sum) - (is_target ? 1 : 0));
   };
 
   slice.for_each_vector([&](int i, i64 at) {

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, Kernel, alignment, ceil_div, defines
+from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, Kernel, alignment, ceil_div
 from ragged.kernels.cuda.layers.rowwise import Teams, plan_teams
 from ragged.kernels.interface import Array
 
@@ -20,8 +20,7 @@ _cross_entropy_backward = Kernel("layers/cross_entropy.cu", "cross_entropy_backw
 def _teams(dtype: np.dtype[Any], classes: int, access: int, edges: bool) -> Teams:
     held = 4 if access == WIDEST_ACCESS else 8
     vector = access // dtype.itemsize
-    teams = plan_teams(dtype, classes, vector, held=held, most_held=held, threads=128)
-    return teams._replace(variant=teams.variant + defines(EDGES=edges))
+    return plan_teams(dtype, classes, vector, held=held, most_held=held, threads=128, EDGES=edges)
 
 
 def _plan(logits: Array, apart: int) -> Teams:

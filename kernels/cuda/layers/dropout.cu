@@ -1,6 +1,5 @@
-// Dropout. The mask follows from the seed and each element's place, so it is never stored.
-//
-// Defines: those of elementwise.cuh.
+// Dropout. The mask follows from the seed and each element's index, so it is never stored.
+// Macros: T, THREADS.
 #include "layers/elementwise.cuh"
 #include "common/philox.cuh"
 

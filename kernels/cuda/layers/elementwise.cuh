@@ -1,6 +1,5 @@
-// A flat array, 16 bytes to a thread.
-//
-// Defines: T, THREADS, READ and WRITE (the elements that inputs and the result are aligned to).
+// A flat array, 16 bytes to a thread. Inputs are aligned to READ elements, and results to WRITE.
+// Macros: T, THREADS, READ, WRITE.
 #include "common/packed.cuh"
 
 constexpr int VECTOR = 16 / sizeof(T);

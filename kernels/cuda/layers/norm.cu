@@ -1,6 +1,5 @@
 // Layer, RMS and L2 normalisation. A team takes one row, and reads it once, or twice if it is wide.
-//
-// Defines: those of norm_moments.cuh.
+// Macros: T, VECTOR, WIDE.
 #include "layers/norm_moments.cuh"
 
 ROWWISE_KERNEL
@@ -18,7 +17,7 @@ norm_rows(T *__restrict__ out, const T *__restrict__ x, const T *__restrict__ we
     });
   };
 
-  const Moments moments = measure<false>(features, eps, [&](i64 columns, auto visit) {
+  const Moments moments = row_moments<false>(features, eps, [&](i64 columns, auto visit) {
     for_each_vector(columns, [&](Vector own, i64) {
       UNROLL for (int v = 0; v < VECTOR; v++) visit(own[v], 0);
     });

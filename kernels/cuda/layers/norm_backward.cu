@@ -2,9 +2,9 @@
 // A thread stays with the same columns, so it sums their weight and bias gradients in registers.
 // `common/column_sums.cu` adds up what the blocks leave.
 //
-// The moments of wide rows take a launch of their own, `measure_rows`. Others are read only once.
+// Wide rows get their moments from an earlier launch, `wide_moments`. Others are read only once.
 //
-// Defines: those of norm_moments.cuh, MOMENTS (the numbers in a Moments).
+// Macros: T, THREADS, HELD, MOMENTS, TEAM, VECTOR, WIDE.
 #include "layers/norm_moments.cuh"
 
 static_assert(sizeof(Moments) == MOMENTS * sizeof(R), "the launcher allocates MOMENTS for each");
@@ -23,10 +23,10 @@ struct Operands {
 
 #if WIDE
 ROWWISE_KERNEL
-measure_rows(Moments *__restrict__ measured, const T *__restrict__ x, const T *__restrict__ weight,
+wide_moments(Moments *__restrict__ stored, const T *__restrict__ x, const T *__restrict__ weight,
              const T *__restrict__ grad, i64 features, double eps) {
   x += blockIdx.x * features, grad += blockIdx.x * features;
-  const Moments moments = measure<true>(features, eps, [&](i64 columns, auto visit) {
+  const Moments moments = row_moments<true>(features, eps, [&](i64 columns, auto visit) {
     for_each_slice(columns, [&](Slice slice) {
       const Operands operands = {hold(x, slice), hold(grad, slice)};
       Held gains = {};
@@ -34,7 +34,7 @@ measure_rows(Moments *__restrict__ measured, const T *__restrict__ x, const T *_
       operands.walk(slice, [&](int i) { return gains.at[i]; }, visit);
     });
   });
-  if (threadIdx.x == 0) measured[blockIdx.x] = moments;
+  if (threadIdx.x == 0) stored[blockIdx.x] = moments;
 }
 #endif
 
@@ -44,7 +44,7 @@ struct ColumnSums {
 
   // Adds those of all teams, in a fixed order. Every thread of the block must call it.
   INLINE void write_block_totals(R *to, Slice slice) {
-    constexpr int APART = TEAM < WARP ? WARP : TEAM;  // The teams of a warp are joined first.
+    constexpr int APART = TEAM < WARP ? WARP : TEAM;  // The teams of a warp are added first.
     UNROLL for (auto &sums : at) {
       UNROLL for (int distance = TEAM; distance < WARP; distance *= 2) {
         UNROLL for (R &sum : sums.at) sum += shuffle_xor(sum, distance);
@@ -64,15 +64,15 @@ struct ColumnSums {
   }
 };
 
-// Where registers allow, a team's next row is on its way while it works on this one.
-constexpr bool READS_AHEAD = HELD * (sizeof(Vector) < 4 ? 4 : sizeof(Vector)) <= 32;
+// Where registers allow, a team prefetches its next row while it works on this one.
+constexpr bool PREFETCHES = HELD * (sizeof(Vector) < 4 ? 4 : sizeof(Vector)) <= 32;
 
-// `weight_sums` and `bias_sums` have a row for each run, or are null. Were `x` and `grad`
-// restricted, the compiler would put off reading ahead until after the barriers.
+// `weight_sums` and `bias_sums` have a row for each run, or are null. `x` and `grad` are not
+// __restrict__, or the compiler would put off the prefetch until after the barriers.
 ROWWISE_KERNEL
 norm_backward(T *__restrict__ d_x, R *__restrict__ weight_sums, R *__restrict__ bias_sums,
               const T *x, const T *__restrict__ weight, const T *grad,
-              const Moments *__restrict__ measured, i64 rows, i64 features, int run_rows,
+              const Moments *__restrict__ stored, i64 rows, i64 features, int run_rows,
               int slices, double eps) {
   const u32 run = WIDE ? blockIdx.x / slices : blockIdx.x;
   const Slice slice = Slice::from(WIDE ? i64(blockIdx.x % slices) * SLICE : 0, features);
@@ -85,7 +85,7 @@ norm_backward(T *__restrict__ d_x, R *__restrict__ weight_sums, R *__restrict__ 
     return Operands{hold(x + start, slice_of(row)), hold(grad + start, slice_of(row))};
   };
 
-  Operands next = READS_AHEAD ? read(team_index()) : Operands{};
+  Operands next = PREFETCHES ? read(team_index()) : Operands{};
 
   __shared__ Vector weights[HELD][TEAM];  // Registers have no room for them.
   auto gains = [&](int i) { return weights[i][team_member()]; };
@@ -97,10 +97,10 @@ norm_backward(T *__restrict__ d_x, R *__restrict__ weight_sums, R *__restrict__ 
   ColumnSums d_weight = {}, d_bias = {};
   NO_UNROLL for (int done = 0; done < count; done += TEAMS) {
     const int row = done + team_index();
-    const Operands own = READS_AHEAD ? next : read(row);
-    if constexpr (READS_AHEAD) next = read(row + TEAMS);
+    const Operands own = PREFETCHES ? next : read(row);
+    if constexpr (PREFETCHES) next = read(row + TEAMS);
     auto walk = [&](i64, auto visit) { own.walk(slice_of(row), gains, visit); };
-    const Moments moments = WIDE ? measured[first_row + row] : measure<true>(features, eps, walk);
+    const Moments moments = WIDE ? stored[first_row + row] : row_moments<true>(features, eps, walk);
     slice_of(row).for_each_vector([&](int i, i64 column) {
       const Vector gain = gains(i);
       Vector::of([&](int v) {

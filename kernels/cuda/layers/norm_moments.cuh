@@ -1,24 +1,23 @@
-// What a norm and its gradient need to know of a whole row.
-//
-// Defines: those of rowwise.cuh, NORM.
+// The statistics of a whole row that a norm and its gradient need. NORM is one of the three below.
+// Macros: T, NORM, TEAM, WIDE.
 #include "layers/rowwise.cuh"
 
 enum Norm { LAYER, RMS, L2 };
 
 constexpr bool NEEDS_UNIT = !is_same<T, f16>;
-// A unit for the smallest rows, whose inverse suits the largest, and the least safe sum of squares.
+// Tiny rows are scaled by LARGE_UNIT, and huge rows by its inverse. Tiny is under FEW_SQUARES.
 constexpr R LARGE_UNIT = is_same<R, float> ? 0x1p90 : 0x1p600;
 constexpr R FEW_SQUARES = is_same<R, float> ? 0x1p-100 : 0x1p-900;
-// One to find a unit, and two to find the pivot of a row whose elements are all equal.
+// A row may be summed again once for its unit, and twice for its pivot if all elements are equal.
 constexpr int ATTEMPTS = 4;
 
-// An element's *pull* is the gradient of its normalised value: the result's, times the weight.
+// `d_normal` is the gradient of a normalised value: that of the result, times the weight.
 struct Moments {
-  // 1, or a power of two that brings the row's squares within range. All else is of `x * unit`.
+  // 1, or a power of two that keeps the row's squares in range. All else describes `x * unit`.
   R unit;
   // A layer's mean is pivot + residue, which is more accurate than one number could be.
   R pivot, residue, scale;
-  // The parts of the pulls that normalising undoes: a shift of the row, and a stretch.
+  // The means of d_normal and of d_normal * normal, which the gradient of x subtracts.
   R shift, stretch;
 
   INLINE R in_units(R x) const { return NEEDS_UNIT ? x * unit : x; }
@@ -26,44 +25,44 @@ struct Moments {
   INLINE R normalise(R x) const {
     return NORM == LAYER ? fma(deviation(x), scale, -residue * scale) : deviation(x) * scale;
   }
-  INLINE R gradient(R normal, R pull) const {
-    return ((NORM == LAYER ? pull - shift : pull) - normal * stretch) * in_units(scale);
+  INLINE R gradient(R normal, R d_normal) const {
+    return ((NORM == LAYER ? d_normal - shift : d_normal) - normal * stretch) * in_units(scale);
   }
 };
 
-// Whether it holds in any team that shares this one's shuffles or barriers.
+// Whether `holds` is true in any team that shares this one's shuffles or barriers.
 INLINE bool in_any_team(bool holds) {
   if constexpr (TEAM < WARP) return __any_sync(ALL_LANES, holds);
   else if constexpr (TEAM > WARP && TEAMS > 1) return __syncthreads_or(holds);
   else return holds;
 }
 
-// `walk(columns, visit)` calls `visit(x, pull)` for this thread's elements among the row's first
-// `columns`. Every thread of the block must call this. Pulls count only if BACKWARD.
-template <bool BACKWARD, class Walk> INLINE Moments measure(i64 features, R eps, Walk walk) {
+// `walk(columns, visit)` calls `visit(x, d_normal)` for this thread's elements among the row's
+// first `columns`. Every thread of the block must call this. Only BACKWARD uses `d_normal`.
+template <bool BACKWARD, class Walk> INLINE Moments row_moments(i64 features, R eps, Walk walk) {
   const R share = 1 / R(features);
   Moments moments = {1};
-  R squares, deviations, products, pulls;
+  R squares, deviations, products, d_normals;
   if constexpr (NORM == LAYER) {
-    // To spare a wide row a reading, its pivot is the mean of its first few thousand columns.
+    // To save a pass over a wide row, its pivot is the mean of its first few thousand columns.
     walk(WIDE ? STEP : features, [&](R x, R) { moments.pivot += x; });
-    sum_over_team(moments.pivot);
+    team_sum(moments.pivot);
     moments.pivot *= WIDE ? R(1) / STEP : share;
   }
 
   // A row is summed again if its squares overflow, or underflow where `eps` does not hide that; or
   // if its pivot is so far from its mean that the variance would cancel.
   NO_UNROLL for (int attempt = 1;; attempt++) {
-    squares = deviations = products = pulls = 0;
-    walk(features, [&](R x, R pull) {
+    squares = deviations = products = d_normals = 0;
+    walk(features, [&](R x, R d_normal) {
       const R deviation = moments.deviation(x);
       squares += deviation * deviation, deviations += deviation;
-      products += deviation * pull, pulls += pull;
+      products += deviation * d_normal, d_normals += d_normal;
     });
-    if constexpr (NORM == LAYER && BACKWARD) sum_over_team(squares, deviations, products, pulls);
-    else if constexpr (NORM == LAYER) sum_over_team(squares, deviations);
-    else if constexpr (BACKWARD) sum_over_team(squares, products);
-    else sum_over_team(squares);
+    if constexpr (NORM == LAYER && BACKWARD) team_sum(squares, deviations, products, d_normals);
+    else if constexpr (NORM == LAYER) team_sum(squares, deviations);
+    else if constexpr (BACKWARD) team_sum(squares, products);
+    else team_sum(squares);
 
     const bool may_scale = NEEDS_UNIT && attempt == 1;
     const bool too_large = may_scale && !(squares < infinity<R>());
@@ -86,10 +85,10 @@ template <bool BACKWARD, class Walk> INLINE Moments measure(i64 features, R eps,
   }
   R variance = squares * share;
   if constexpr (NORM == LAYER) {
-    moments.residue = deviations * share, moments.shift = pulls * share;
+    moments.residue = deviations * share, moments.shift = d_normals * share;
     variance -= moments.residue * moments.residue;
     variance = variance < 0 ? 0 : variance;  // Unlike fmax, this keeps a NaN.
-    products -= moments.residue * pulls;
+    products -= moments.residue * d_normals;
   }
   moments.scale = rsqrt(variance + moments.in_units(moments.in_units(eps)));
   // In a small unit `eps` underflows, which matters if the row's elements are all equal.

@@ -1,29 +1,31 @@
-// Rotary position embedding. A *line* is one head of one row. A block takes LINES of them, and up
-// to a pair for each thread along them. While they are on their way from memory, it works out the
-// sine and cosine of each angle once, for all heads to share.
+// Rotary position embedding. A *line* is one head of one row, and has PAIRS pairs of features:
+// INTERLEAVED, or else one from each half. A *unit* is the UNIT pairs that a thread rotates
+// together. An access moves VECTOR elements.
 //
-// Defines: T, Position, THREADS, PAIRS (in a line), INTERLEAVED, VECTOR (elements in an access),
-// UNIT (pairs that a thread turns together), WIDTH (a block's units along a line), LINES.
+// A block takes LINES lines, and WIDTH units of each. While those are loading, it computes the sine
+// and cosine of each angle once, for all heads to share.
+//
+// Macros: T, THREADS, INTERLEAVED, LINES, PAIRS, Position, UNIT, VECTOR, WIDTH.
 #include "common/packed.cuh"
 
 constexpr int BLOCK_PAIRS = WIDTH * UNIT, SLICES = (PAIRS + BLOCK_PAIRS - 1) / BLOCK_PAIRS;
 constexpr int HELD = (LINES * WIDTH + THREADS - 1) / THREADS;
 static_assert(BLOCK_PAIRS <= THREADS, "a thread works out the angles of one pair");
 
-struct alignas(2 * sizeof(R)) Turn {
+struct alignas(2 * sizeof(R)) Rotation {
   R cosine, sine;
 
-  // Only the whole turns come off in float64, which most GPUs are slow at.
-  INLINE static Turn by(double turns) {
-    Turn turn;
-    sincospi(2 * R(turns - rint(turns)), &turn.sine, &turn.cosine);
-    return turn;
+  // Most GPUs are slow at float64, so it only serves to subtract the whole turns.
+  INLINE static Rotation by(double turns) {
+    Rotation rotation;
+    sincospi(2 * R(turns - rint(turns)), &rotation.sine, &rotation.cosine);
+    return rotation;
   }
   INLINE R first(R a, R b) const { return a * cosine - b * sine; }
   INLINE R second(R a, R b) const { return b * cosine + a * sine; }
 };
 
-// UNIT pairs of a line, from `pair` on. Member p of the unit turns by `turn(p)`.
+// UNIT pairs of a line, from `pair` on. Member p of the unit is rotated by `rotation(p)`.
 struct Unit {
 #if INTERLEAVED
   Packed<2 * UNIT> both;
@@ -31,10 +33,10 @@ struct Unit {
   INLINE static Unit read(const T *line, i64 pair) {
     return {Packed<2 * UNIT>::read<VECTOR>(line + 2 * pair)};
   }
-  template <class Turns> INLINE void write_turned(T *line, i64 pair, Turns turn) const {
+  template <class Of> INLINE void write_rotated(T *line, i64 pair, Of rotation) const {
     Packed<2 * UNIT>::of([&](int i) {
       const R a = both[i & ~1], b = both[i | 1];
-      return i % 2 ? turn(i / 2).second(a, b) : turn(i / 2).first(a, b);
+      return i % 2 ? rotation(i / 2).second(a, b) : rotation(i / 2).first(a, b);
     }).template write<VECTOR>(line + 2 * pair);
   }
 #else
@@ -43,9 +45,9 @@ struct Unit {
   INLINE static Unit read(const T *line, i64 pair) {
     return {Packed<UNIT>::read(line + pair), Packed<UNIT>::read(line + PAIRS + pair)};
   }
-  template <class Turns> INLINE void write_turned(T *line, i64 pair, Turns turn) const {
-    const auto first = Packed<UNIT>::of([&](int p) { return turn(p).first(a[p], b[p]); });
-    const auto second = Packed<UNIT>::of([&](int p) { return turn(p).second(a[p], b[p]); });
+  template <class Of> INLINE void write_rotated(T *line, i64 pair, Of rotation) const {
+    const auto first = Packed<UNIT>::of([&](int p) { return rotation(p).first(a[p], b[p]); });
+    const auto second = Packed<UNIT>::of([&](int p) { return rotation(p).second(a[p], b[p]); });
     first.write(line + pair), second.write(line + PAIRS + pair);
   }
 #endif
@@ -76,8 +78,8 @@ rotary(T *__restrict__ out, const T *__restrict__ x, const Position *__restrict_
     held[i] = Unit::read(x + row * row_stride + head * head_stride, pair);
   });
 
-  // By member of the unit, then row and column. The pitch spreads a row's turns over the banks.
-  __shared__ Turn turns[UNIT][(LINES * WIDTH + 15) / 16 * 16 + WIDTH % 16];
+  // By member of the unit, then row and column. The pitch avoids bank conflicts.
+  __shared__ Rotation table[UNIT][(LINES * WIDTH + 15) / 16 * 16 + WIDTH % 16];
   constexpr u32 ROWS_AT_ONCE = THREADS / BLOCK_PAIRS;
   const u32 rows = (first_head + own_lines - 1) / u32(heads) + 1;
   u32 row = threadIdx.x / BLOCK_PAIRS;
@@ -86,13 +88,13 @@ rotary(T *__restrict__ out, const T *__restrict__ x, const Position *__restrict_
     const double rate = first_rate * exp2(int(first_pair + column * UNIT + member) * log_ratio);
     _Pragma("unroll 4")
     for (; row < rows; row += ROWS_AT_ONCE) {
-      turns[member][row * WIDTH + column] = Turn::by(positions[row] * rate);
+      table[member][row * WIDTH + column] = Rotation::by(positions[row] * rate);
     }
   }
   __syncthreads();
 
   for_each_unit([&](int i, u32 line, u32 row, u32 column, i64 pair) {
-    auto turn = [&](int member) { return turns[member][row * WIDTH + column]; };
-    held[i].write_turned(out + i64(line) * (2 * PAIRS), pair, turn);
+    auto rotation = [&](int member) { return table[member][row * WIDTH + column]; };
+    held[i].write_rotated(out + i64(line) * (2 * PAIRS), pair, rotation);
   });
 }

@@ -1,8 +1,9 @@
-// A team of threads at work along one row of a matrix. Its registers hold a *slice* of the row:
-// HELD vectors in each thread. Unless rows are WIDE, a slice is the whole row.
+// A team of TEAM threads works along one row of a matrix. TEAM is a power of two, or whole warps.
 //
-// Defines: T, THREADS, TEAM (a power of two, or whole warps), VECTOR, HELD, WIDE (then a team is
-// the block).
+// Its registers hold a *slice* of the row: HELD vectors of VECTOR elements in each thread. A slice
+// is the whole row unless rows are WIDE, and then the team is the whole block.
+//
+// Macros: T, THREADS, HELD, TEAM, VECTOR, WIDE.
 #define LANES 1
 #include "common/packed.cuh"
 #include "common/team.cuh"
@@ -10,19 +11,19 @@
 typedef Packed<VECTOR> Vector;
 constexpr int TEAMS = THREADS / TEAM, STEP = TEAM * VECTOR, SLICE = HELD * STEP;
 
-// Without a count of blocks, the compiler spills registers in order to fit more of them.
+// Without the second bound, the compiler spills registers in order to fit more blocks.
 #define ROWWISE_KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 512 / THREADS)
 
 INLINE int team_index() { return TEAMS == 1 ? 0 : threadIdx.x / TEAM; }
 INLINE int team_member() { return Team<TEAM>::row(); }
 
-// Replaces each value with its join over the team. A team with no row must call it too.
-template <class Join, class... Values>
-INLINE void join_over_team(Join join, R neutral, Values &...values) {
+// Replaces each value with its reduction over the team. A team with no row must call it too.
+template <class Op, class... Values>
+INLINE void team_reduce(Op op, R neutral, Values &...values) {
   constexpr int N = sizeof...(Values), WARPS = TEAM / WARP;
   Pack<R, N> own = {{values...}};
-  Team<(TEAM < WARP ? TEAM : WARP)>::share(own, join);
-  if constexpr (WARPS > 1) {  // A lane fetches one warp's values; all would take many registers.
+  Team<(TEAM < WARP ? TEAM : WARP)>::all_reduce(own, op);
+  if constexpr (WARPS > 1) {  // Each lane reads just one warp's values, to spare registers.
     typedef Team<(WARPS > 8 ? 16 : WARPS > 4 ? 8 : WARPS > 2 ? 4 : 2)> Lanes;
     static_assert(WARPS <= Lanes::ROWS, "a lane for each warp");
     __shared__ Pack<R, N> of_warp[THREADS / WARP];
@@ -31,14 +32,14 @@ INLINE void join_over_team(Join join, R neutral, Values &...values) {
     __syncthreads();
     UNROLL for (R &value : own.at) value = neutral;
     if (Lanes::row() < WARPS) own = load<N>(of_warp[team_index() * WARPS + Lanes::row()].at);
-    Lanes::share(own, join);
+    Lanes::all_reduce(own, op);
   }
   int i = 0;
   ((values = own.at[i++]), ...);
 }
 
-template <class... Values> INLINE void sum_over_team(Values &...values) {
-  join_over_team([](R a, R b) { return a + b; }, 0, values...);
+template <class... Values> INLINE void team_sum(Values &...values) {
+  team_reduce([](R a, R b) { return a + b; }, 0, values...);
 }
 
 // The columns of a row from `start` on, as many as a team holds.

@@ -25,8 +25,9 @@ class Teams(NamedTuple):
 
 
 def plan_teams(
-    dtype: np.dtype[Any], columns: int, vector: int, *, held: int, most_held: int, threads: int
-) -> Teams:
+    dtype: np.dtype[Any], columns: int, vector: int, *, held: int, most_held: int, threads: int,
+    **macros: int | str,
+) -> Teams:  # fmt: skip
     """Give each thread about `held` vectors, and each block about `threads` threads.
 
     The largest team takes up to `most_held` vectors each before a row is cut into slices.
@@ -41,8 +42,8 @@ def plan_teams(
     wide = vectors > team * most_held
     if not wide:
         held = ceil_div(vectors, team)
-    per_block = max(threads // team, 1)
+    per_block, slices = max(threads // team, 1), ceil_div(vectors, team * held)
     variant = defines(
         T=c_type(dtype), THREADS=per_block * team, TEAM=team, VECTOR=vector, HELD=held, WIDE=wide
     )
-    return Teams(variant, per_block * team, per_block, ceil_div(vectors, team * held))
+    return Teams(variant + defines(**macros), per_block * team, per_block, slices)

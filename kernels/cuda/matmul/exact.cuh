@@ -1,12 +1,12 @@
-// A warp's part of a tile of a product, by plain multiply-adds in the order of k.
-//
-// Defines: LANES_M (how many of a warp's lanes divide its rows; the rest divide its columns).
-#include "matmul/tiles.cuh"
+// A warp's part of a tile, by plain multiply-adds in the order of k. Its lanes form a grid, with
+// LANES_M of them down the rows.
+// Macros: LANES_M, TILE_K, WARPS_M, WARPS_N.
+#include "matmul/panel.cuh"
 
 constexpr int VECTOR = 16 / sizeof(Sum);
 
-// A thread's rows of the left operand or columns of the right, which LANES lanes take in turns.
-// Where those are neighbours in shared memory, a turn is a RUN that one access reads.
+// A thread's rows of the left operand, or columns of the right. LANES lanes take them in turn, RUN
+// at a time. A RUN is more than 1 where they are contiguous, so that one access reads it.
 template <class Operand, int WARPS, int LANES> struct Strip {
   static constexpr int COUNT = Operand::WIDTH / WARPS / LANES;
   static constexpr int RUN = Operand::ALONG_K ? 1 : smaller(COUNT, VECTOR);
@@ -56,7 +56,7 @@ template <class Left, class Right> struct ExactSums {
   }
 
   // Calls visit(row, column, run) on each RUN neighbouring sums that this thread has.
-  template <class Visit> INLINE void each_run(Visit visit) const {
+  template <class Visit> INLINE void for_each_run(Visit visit) const {
     UNROLL for (int i = 0; i < Rows::COUNT; i++) {
       UNROLL for (int j = 0; j < Columns::COUNT; j += RUN) {
         Pack<Sum, RUN> run;

@@ -1,18 +1,18 @@
-"""The launcher for `matmul.cu` and `join.cu`."""
+"""The launcher for `matmul.cu` and `split_k.cu`."""
 
 import numpy as np
 
 from ragged.kernels.cuda.common.launch import Kernel, architecture, c_type, ceil_div, defines, empty
-from ragged.kernels.cuda.matmul.tiling import SHORTEST_PIECE, choose
+from ragged.kernels.cuda.matmul.tiling import SHORTEST_SPLIT, choose
 from ragged.kernels.interface import Array, Matrices
 from ragged.kernels.matrices import Product, describe, partial_slots, piece_bits
 
 # Enough blocks that the last ones to start, or the longest, leave the device idle only briefly.
-_MOST_PIECES = 2048
-_JOIN_THREADS = 256
+_MOST_SPLITS = 2048
+_REDUCE_THREADS = 256
 
-_product = Kernel("matmul/matmul.cu", "product")
-_join_pieces = Kernel("matmul/join.cu", "join_pieces")
+_grouped_gemm = Kernel("matmul/matmul.cu", "grouped_gemm")
+_split_k_reduce = Kernel("matmul/split_k.cu", "split_k_reduce")
 
 
 def grouped_matmul(
@@ -33,9 +33,9 @@ def _multiply(product: Product, groups: int) -> None:
 
     bits, partials, mostly_empty = 0, None, False
     if product.is_dense:
-        bits = piece_bits(k, tiles, shortest=SHORTEST_PIECE, units=_MOST_PIECES)
-        pieces = max(ceil_div(k.size, 1 << bits), 1)
-        numbers = (k.total >> bits) + groups if k.is_ragged else groups * pieces
+        bits = piece_bits(k, tiles, shortest=SHORTEST_SPLIT, units=_MOST_SPLITS)
+        splits = max(ceil_div(k.size, 1 << bits), 1)
+        numbers = (k.total >> bits) + groups if k.is_ragged else groups * splits
         if slots := partial_slots(k, bits):
             sums = np.dtype(np.float32) if dtype.itemsize == 2 else dtype
             partials = empty((slots, heads, m.size, n.size), sums, out.values)
@@ -43,18 +43,18 @@ def _multiply(product: Product, groups: int) -> None:
         elements, numbers = _ragged_numbers(product, groups, variant.rows, variant.columns)
         numbers, mostly_empty = min(elements, numbers), elements < numbers
 
-    _product(
+    _grouped_gemm(
         variant.defines, numbers * tiles, variant.threads,
         out.values, partials, a.values, b.values, out.starts, a.starts, b.starts,
         *out.strides, *a.strides, *b.strides,
         m.offsets, m.size, k.offsets, k.size, n.offsets, n.size,
         groups, heads, bits, int(mostly_empty), shared=variant.shared,
     )  # fmt: skip
-    # For a ragged k, even if none is cut: the launches must not depend on the batch.
+    # For a ragged k, even if none is split: the launches must not depend on the batch.
     if partials is not None or (product.is_dense and k.is_ragged):
-        joining = defines(T=c_type(dtype), K_RAGGED=k.is_ragged, THREADS=_JOIN_THREADS)
-        _join_pieces(
-            joining, ceil_div(k.total, 1 << bits) * tiles, _JOIN_THREADS,
+        reducing = defines(T=c_type(dtype), K_RAGGED=k.is_ragged, THREADS=_REDUCE_THREADS)
+        _split_k_reduce(
+            reducing, ceil_div(k.total, 1 << bits) * tiles, _REDUCE_THREADS,
             out.values, partials, out.starts, *out.strides,
             m.size, k.offsets, k.size, n.size, groups, heads, tiles, bits,
         )  # fmt: skip

@@ -1,6 +1,5 @@
-// Finding a group's matrices. `kernels/matrices.py` explains lines, pieces and slots.
-//
-// Defines: T.
+// Finds a group's matrices. `kernels/matrices.py` explains lines, and the slots of split-K.
+// Macros: T.
 #include "common/numbers.cuh"
 
 // Unsigned sums wrap.

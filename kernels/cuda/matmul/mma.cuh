@@ -1,5 +1,6 @@
-// A warp's part of a tile of a product, on tensor cores.
-#include "matmul/tiles.cuh"
+// A warp's part of a tile, on tensor cores.
+// Macros: T, TILE_K, WARPS_M, WARPS_N.
+#include "matmul/panel.cuh"
 
 template <class Left, class Right> struct TensorCoreSums {
   static constexpr int DOWN = Left::WIDTH / WARPS_M / 16, ACROSS = Right::WIDTH / WARPS_N / 16;
@@ -25,7 +26,7 @@ template <class Left, class Right> struct TensorCoreSums {
   }
 
   // Calls visit(row, column, run) on each RUN neighbouring sums that this thread has.
-  template <class Visit> INLINE void each_run(Visit visit) {
+  template <class Visit> INLINE void for_each_run(Visit visit) {
     UNROLL for (int i = 0; i < sums.ROWS; i++) {
       UNROLL for (int j = 0; j < sums.COLUMNS; j += RUN) {
         const Pack<float, RUN> run = {{sums.at(i, j), sums.at(i, j + 1)}};

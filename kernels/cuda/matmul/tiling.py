@@ -16,7 +16,7 @@ from ragged.kernels.cuda.common.launch import (
 )
 from ragged.kernels.matrices import Lines, Product, Side
 
-SHORTEST_PIECE = 512
+SHORTEST_SPLIT = 512
 _USUAL_TILE, _LARGE_TILE = 64, 128
 _ENOUGH_TILES = 256  # About two for each multiprocessor of a large device.
 _REGISTERS = 65536  # Of a multiprocessor.
@@ -43,9 +43,9 @@ def choose(product: Product, groups: int, arch: int) -> Variant:
     a, b, out, m, k, n = product
     rows, columns = _tile(m, groups), _tile(n, groups)
     if _LARGE_TILE in (rows, columns):
-        pieces = max(groups, k.total // SHORTEST_PIECE) if product.is_dense else groups
+        splits = max(groups, k.total // SHORTEST_SPLIT) if product.is_dense else groups
         tiles = ceil_div(m.total, groups * rows) * ceil_div(n.total, groups * columns)
-        if tiles * pieces * out.values.shape[1] < _ENOUGH_TILES:
+        if tiles * splits * out.values.shape[1] < _ENOUGH_TILES:
             rows, columns = min(rows, _USUAL_TILE), min(columns, _USUAL_TILE)
     # A short dense k needs few stages. A ragged one may be long in any group.
     depth = min(_tile(k, groups), _USUAL_TILE) if k.is_ragged else next_power_of_two(k.size)
@@ -74,7 +74,7 @@ def _access(lines: Lines, rows: Side, columns: Side) -> str:
         return "STRIDED"
     counts = start_stride | head_stride | line_stride | along.size
     misaligned = (values.data.ptr | counts * values.itemsize) % WIDEST_ACCESS
-    return "NEIGHBOURS" if misaligned or along.is_ragged else "CHUNKS"
+    return "CONTIGUOUS" if misaligned or along.is_ragged else "CHUNKS"
 
 
 def _divide(rows: int, columns: int, parts: int) -> tuple[int, int]:
@@ -89,7 +89,7 @@ def _divide(rows: int, columns: int, parts: int) -> tuple[int, int]:
 
 
 def _panel_bytes(width: int, depth: int, along_k: bool, itemsize: int) -> int:
-    """The layout of tiles.cuh."""
+    """The layout of panel.cuh."""
     lines, length = (width, depth) if along_k else (depth, width)
     return lines * max(length * itemsize, 32)
 

@@ -1,9 +1,8 @@
-// MaxSim's scores, or its matches. A block is one warp, and takes a *run* of one query's pairs.
-// Lane c keeps the document and the score of the run's pair c.
-//
-// Defines: those of sweep.cuh, MATCHING (write `found` rather than `out`).
+// MaxSim's scores, or if MATCHING its matches. A block is one warp, and takes a *run* of one
+// query's pairs. Lane c keeps the document and the score of the run's pair c.
+// Macros: T, MATCHING.
 #include "maxsim/match.cuh"
-#include "maxsim/sweep.cuh"
+#include "maxsim/tile.cuh"
 #include "common/search.cuh"
 
 // One query row's best product. Unless MATCHING, `match` is never read, and so costs nothing.
@@ -11,25 +10,25 @@ struct Best {
   R product = -infinity<R>();
   Match match = {0x7fffffff, 0};
 
-  INLINE void join(Best other) {
+  INLINE void combine(Best other) {
     if (beats(other.product, product)) {
       *this = other;
-    } else if (level(other.product, product)) {
+    } else if (is_tie(other.product, product)) {
       match = {min(match.first, other.match.first), match.ties + other.match.ties};
     }
   }
 };
 
-// Of the query row that this lane answers for.
+// Four lanes share four query rows. After reducing them, each lane keeps the best of one.
 INLINE int own_row(int lane) { return lane % 4 * 8 + lane / 4; }
-INLINE Best own_best(const Sweep<T> &sweep, const T *document, int length) {
-  Best best[4], own;
-  sweep.run(document, length, [&](int m, int row, R x) { best[m].join({x, {row, 1}}); });
-  UNROLL for (int m = 0; m < 4; m++) {
+INLINE Best own_best(const QueryBlock<T> &block, const T *document, int length) {
+  Best best[Products::ROWS], own;
+  block.multiply(document, length, [&](int m, int row, R x) { best[m].combine({x, {row, 1}}); });
+  UNROLL for (int m = 0; m < Products::ROWS; m++) {
     UNROLL for (int distance = 1; distance < 4; distance *= 2) {
       Best other = {shuffle_xor(best[m].product, distance)};
       if (MATCHING) other.match = shuffle_xor(best[m].match, distance);
-      best[m].join(other);
+      best[m].combine(other);
     }
     // By value: a choice among addresses would put `best` in local memory.
     const Best row = best[m], before = own;
@@ -41,26 +40,26 @@ INLINE Best own_best(const Sweep<T> &sweep, const T *document, int length) {
   return own;
 }
 
-// Tensor cores round in a way of their own, so the rules could not find their ties again.
-INLINE Match with_ties_recounted(Match own, const Sweep<T> &sweep, const T *document, int length) {
-  each_lane(own.ties > 1 && own_row(threadIdx.x) < sweep.query_rows, [&](int lane) {
+// Tensor cores round differently from `dot`, with which the rules find ties. So count as they do.
+INLINE Match recount_ties(Match own, const QueryBlock<T> &block, const T *document, int length) {
+  for_each_lane(own.ties > 1 && own_row(threadIdx.x) < block.query_rows, [&](int lane) {
     int ties = 0;
-    each_tie({of_lane(own.first, lane), length}, sweep.query + own_row(lane) * sweep.features,
-             document, length, sweep.features, [&](const T *) { ties++; });
+    for_each_tie({shuffle(own.first, lane), length}, block.query + own_row(lane) * block.features,
+                 document, length, block.features, [&](const T *) { ties++; });
     if (threadIdx.x == lane) own.ties = ties;
   });
   return own;
 }
 
-// If all queries have as many pairs (`even`), neighbouring blocks take the same run of each, and
-// so share documents in the L2 cache. Otherwise query q's runs start at pair_offsets[q] / run + q.
+// If all queries have equally many pairs (`even`), neighbouring blocks take the same run of each
+// and share documents in the L2 cache. Otherwise query q's runs start at pair_offsets[q] / run + q.
 extern "C" __global__ void __launch_bounds__(WARP, 1)
 maxsim(const T *__restrict__ queries, const T *__restrict__ documents,
        const i64 *__restrict__ query_offsets, const i64 *__restrict__ document_offsets,
        const i64 *__restrict__ pair_offsets, const i64 *__restrict__ candidates,
        R *__restrict__ out, Match *__restrict__ found, const i64 *__restrict__ match_offsets,
        i64 query_count, i64 document_count, i64 features, int run_bits, int even) {
-  __shared__ __align__(CACHE_LINE) u8 shared[SWEEP_BYTES];
+  __shared__ __align__(CACHE_LINE) u8 shared[SHARED_BYTES];
   auto first_block = [&](i64 query) { return (pair_offsets[query] >> run_bits) + query; };
   const i64 query = even ? blockIdx.x % u32(query_count)
                          : last_item_up_to<WARP>(blockIdx.x, query_count - 1, first_block);
@@ -81,17 +80,17 @@ maxsim(const T *__restrict__ queries, const T *__restrict__ documents,
   }
 
   R score = 0;
-  Sweep<T> sweep = {shared, features};
+  QueryBlock<T> block = {shared, features};
   const i64 query_start = query_offsets[query], rows = query_offsets[query + 1] - query_start;
   for (i64 row = 0; row < rows; row += QUERY_ROWS) {
-    sweep.take_query(queries + (query_start + row) * features, min(rows - row, i64(QUERY_ROWS)));
-    const bool has_row = own_row(lane) < sweep.query_rows;
+    block.take(queries + (query_start + row) * features, min(rows - row, i64(QUERY_ROWS)));
+    const bool has_row = own_row(lane) < block.query_rows;
     NO_UNROLL for (int c = 0; c < pairs; c++) {
-      const T *document = documents + of_lane(own_start, c) * features;
-      const int length = of_lane(own_length, c);
-      const Best best = own_best(sweep, document, length);
+      const T *document = documents + shuffle(own_start, c) * features;
+      const int length = shuffle(own_length, c);
+      const Best best = own_best(block, document, length);
       if constexpr (MATCHING) {
-        const Match match = with_ties_recounted(best.match, sweep, document, length);
+        const Match match = recount_ties(best.match, block, document, length);
         if (has_row) found[match_offsets[first_pair + c] + row + own_row(lane)] = match;
       } else {
         const R sum = warp_sum(has_row ? best.product : 0);

@@ -1,7 +1,6 @@
 // MaxSim's derivatives, from its matches. Each element of a result has one owner, which sums its
-// terms in a fixed order. Warps work alone.
-//
-// Defines: T, THREADS, STRIP (the features that a warp sums), WARP_ROWS (of documents).
+// terms in a fixed order. Warps work alone, each on a *strip* of STRIP features.
+// Macros: T, THREADS, STRIP, WARP_ROWS.
 #include "maxsim/match.cuh"
 #include "common/search.cuh"
 
@@ -47,15 +46,15 @@ query_gradient(const T *__restrict__ queries, const T *__restrict__ documents,
     // Each lane looks up a pair, so that the warp waits once for 32 of them.
     const i64 pair = base + threadIdx.x % WARP, place = row - query_offsets[query];
     const Match own = pair < stop ? found[match_offsets[pair] + place] : Match{};
-    const i64 *cuts = document_offsets + (own.ties ? candidates[pair] : 0);
-    const i64 start = cuts[0];
-    const int length = own.ties ? cuts[1] - start : 0;
+    const i64 *bounds = document_offsets + (own.ties ? candidates[pair] : 0);
+    const i64 start = bounds[0];
+    const int length = own.ties ? bounds[1] - start : 0;
     const R share = own.ties ? grad[pair] / own.ties : 0;
-    each_lane(own.ties, [&](int lane) {
-      const R weight = of_lane(share, lane);
-      each_tie({of_lane(own.first, lane), of_lane(own.ties, lane)}, queries + row * features,
-               documents + of_lane(start, lane) * features, of_lane(length, lane), features,
-               [&](const T *best) { strip.add(weight, best); });
+    for_each_lane(own.ties, [&](int lane) {
+      const R weight = shuffle(share, lane);
+      for_each_tie({shuffle(own.first, lane), shuffle(own.ties, lane)}, queries + row * features,
+                   documents + shuffle(start, lane) * features, shuffle(length, lane), features,
+                   [&](const T *best) { strip.add(weight, best); });
     });
   }
   strip.write(partials + (split * rows + row) * features);
@@ -86,12 +85,12 @@ document_gradient(const T *__restrict__ queries, const T *__restrict__ documents
         const i64 i = base + threadIdx.x % WARP;
         const Match own = i < count ? found[first + i] : Match{};
         const bool may_choose = own.ties > 1 ? own.first <= place : own.ties && own.first == place;
-        each_lane(may_choose, [&](int lane) {
+        for_each_lane(may_choose, [&](int lane) {
           const T *query = queries + (query_start + base + lane) * features;
-          const i64 best = start + of_lane(own.first, lane);
-          if (best == row || level(dot(query, documents + row * features, features),
-                                   dot(query, documents + best * features, features))) {
-            strip.add(grad[pair] / of_lane(own.ties, lane), query);
+          const i64 best = start + shuffle(own.first, lane);
+          if (best == row || is_tie(dot(query, documents + row * features, features),
+                                    dot(query, documents + best * features, features))) {
+            strip.add(grad[pair] / shuffle(own.ties, lane), query);
           }
         });
       }
@@ -116,15 +115,14 @@ score_tangent(const T *__restrict__ queries, const T *__restrict__ documents,
     const Match match = found[first + i];
     if (match.ties == 0) break;
     const i64 query = (query_offsets[owners[pair]] + i) * features;
-    const i64 *cuts = document_offsets + candidates[pair];
+    const i64 *bounds = document_offsets + candidates[pair];
     R sum = 0;
-    each_tie(match, queries + query, documents + cuts[0] * features, cuts[1] - cuts[0], features,
-             [&](const T *best) {
-               if (t_queries) sum += lane_dot(t_queries + query, best, features);
-               if (t_documents) {
-                 sum += lane_dot(queries + query, t_documents + (best - documents), features);
-               }
-             });
+    auto add = [&](const T *best) {
+      if (t_queries) sum += lane_dot(t_queries + query, best, features);
+      if (t_documents) sum += lane_dot(queries + query, t_documents + (best - documents), features);
+    };
+    for_each_tie(match, queries + query, documents + bounds[0] * features, bounds[1] - bounds[0],
+                 features, add);
     total += sum / match.ties;
   }
   total = warp_sum(total);

@@ -1,10 +1,9 @@
-// Arithmetic between each row and its item's own row.
+// `row OPERATOR per_item[item]` for every row, or the other way round if REFLECTED.
 //
-// A step on the line is a *unit* of VECTOR features. Where that is under 16 bytes, a thread moves a
-// *group* of GROUP units at once, which may lie in several rows and items.
+// A step on the merge path is a *unit* of VECTOR features. A thread has BATCH accesses in flight.
+// Each moves a *group* of GROUP units, up to 16 bytes, which may lie in several rows and items.
 //
-// Defines: those of copy/pieces.cuh, T, VECTOR, GROUP, BATCH (groups in flight in each thread),
-// MIN_BLOCKS, OPERATOR, REFLECTED, ONE_WIDE (a row is one unit).
+// Macros: T, THREADS, MIN_BLOCKS, BATCH, GROUP, ONE_WIDE, OPERATOR, REFLECTED, SPAN, VECTOR.
 #include "copy/pieces.cuh"
 #include "copy/row_lookup.cuh"
 
@@ -20,22 +19,22 @@ template <int N> INLINE Pack<T, N * VECTOR> apply(Pack<T, N * VECTOR> x, const U
 
 struct Operands {
   const Pieces &pieces;
-  Window<SPAN, ONE_WIDE> window;
+  RowLookup<SPAN, ONE_WIDE> lookup;
   const T *per_piece;
 
-  // Those of N neighbouring units of the span.
+  // The per-item operands of N neighbouring units of the span.
   template <int N> INLINE void fetch(int unit, Unit (&found)[N]) const {
     int piece = pieces.of(unit);
-    i64 column = window.column_of(unit);
+    i64 column = lookup.column_of(unit);
     UNROLL for (int i = 0; i < N; i++) {
       if (i > 0) {
-        if (++column == window.width) column = 0;
+        if (++column == lookup.width) column = 0;
         // Only empty items call for another search.
         if (pieces.bounds[piece + 1] <= unit + i && pieces.bounds[++piece + 1] <= unit + i) {
           piece = pieces.of(unit + i);
         }
       }
-      found[i] = load<VECTOR>(per_piece + (piece * window.width + column) * VECTOR);
+      found[i] = load<VECTOR>(per_piece + (piece * lookup.width + column) * VECTOR);
     }
   }
 };
@@ -44,8 +43,8 @@ struct Operands {
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 segment_arithmetic(T *out, const T *values, const T *per_item, const i64 *offsets, i64 items,
                    i64 row_units) {
-  const Pieces pieces(Line{offsets, row_units}, items);
-  const Cut &first = pieces.span.first;
+  const Pieces pieces(MergePath{offsets, row_units}, items);
+  const Coord &first = pieces.span.first;
   const Operands operands{pieces, {first.row, row_units},
                           per_item + first.item * row_units * VECTOR};
   out += first.row * VECTOR, values += first.row * VECTOR;

@@ -31,7 +31,6 @@ def _variant(
         THREADS=_THREADS,
         MIN_BLOCKS=5,
         SPAN=span_units(unit),
-        OVERHANG=0,
     )
 
 

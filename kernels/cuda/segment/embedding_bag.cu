@@ -1,12 +1,12 @@
-// Embedding bags: a reduction whose tile holds only where its rows are in the table. The rows go
-// from there straight to registers. `find_cuts` runs before this kernel and `reduce_chains` after.
-//
-// Defines: those of results.cuh, MIN_BLOCKS, Index, WEIGHTED, BATCH (rows in flight in a thread).
+// Embedding bags: a segmented reduction whose tile holds only the places of its rows in the table,
+// and their weights if WEIGHTED. The rows go straight to registers, BAG_ROWS at once.
+// `partition` runs before this kernel, and `reduce_fixup` after.
+// Macros: T, THREADS, MIN_BLOCKS, Index, BAG_ROWS, Reducer, SPAN, VECTOR, WEIGHTED.
 #include "segment/results.cuh"
 
 typedef Bytes<VECTOR * sizeof(T)> Unit;
 constexpr i64 ROW_OF_ZEROS = -1;
-__device__ Unit ZEROS;  // Stands in for such a row: choosing an address does not wait for a load.
+__device__ Unit ZEROS;  // Loaded for such a row, so that no branch comes between the loads.
 
 // The span's entries of `index` and `weights`.
 struct Entries {
@@ -34,17 +34,17 @@ struct Entries {
   // The states of this thread's rows of a piece, for the features from `table` on.
   template <class SomeTeam> INLINE States fold(SomeTeam, Piece piece, const T *table) const {
     constexpr int STEP = SomeTeam::ROWS;
-    States states;
-    UNROLL for (State &state : states.at) state = Reducer::start();
-    NO_UNROLL for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BATCH * STEP) {
-      // Left opaque, as halves would be unpacked, and so waited for, one load at a time.
-      Unit batch[BATCH] = {};
-      UNROLL for (int i = 0; i < BATCH; i++) {
+    States states = identity();
+    NO_UNROLL
+    for (int row = piece.begin + SomeTeam::row(); row < piece.end; row += BAG_ROWS * STEP) {
+      // Kept as opaque units. Unpacking halves here would wait for each load in turn.
+      Unit batch[BAG_ROWS] = {};
+      UNROLL for (int i = 0; i < BAG_ROWS; i++) {
         if (i * STEP >= piece.end - row) continue;
         const i64 from = start[row + i * STEP];
         batch[i] = __ldg(from < 0 ? &ZEROS : reinterpret_cast<const Unit *>(table + from));
       }
-      UNROLL for (int i = 0; i < BATCH; i++) {
+      UNROLL for (int i = 0; i < BAG_ROWS; i++) {
         if (i * STEP >= piece.end - row) break;
         const R scale = WEIGHTED ? weight[row + i * STEP] : 1;
         UNROLL for (int v = 0; v < VECTOR; v++) {
@@ -60,19 +60,19 @@ struct Entries {
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 bag_tiles(T *out, const T *table, const Index *index, const T *weights, const i64 *offsets,
-          Cut *scratch, i64 features, i64 spans, i64 table_rows) {
+          Coord *scratch, i64 features, i64 spans, i64 table_rows) {
   __shared__ Entries entries;
   __shared__ u16 bounds[SPAN + 2];
-  const Partials partials(scratch, spans, features);
-  Tile tile(partials.cuts, features);
+  const CarryOuts carry_outs(scratch, spans, features);
+  Tile tile(carry_outs.coords, features);
   tile.bounds = bounds;
-  const Results results(partials, tile, out, 0, 0);
+  const Results results(carry_outs, tile, out, 0, 0);
   entries.load(tile, index, weights, table_rows);
-  Line{offsets, 1}.load_bounds(tile.span, bounds);
-  tile.share_out([&](auto team, Piece piece, int column) {
+  MergePath{offsets, 1}.load_bounds(tile.span, bounds);
+  tile.distribute_pieces([&](auto team, Piece piece, int column) {
     const Piece rows = column < tile.columns ? piece : Piece{};
     States states = entries.fold(team, rows, table + tile.first_feature + column);
-    team.share(states, [](State a, State b) { return Reducer::combine(a, b); });
+    team.all_reduce(states, [](State a, State b) { return Reducer::combine(a, b); });
     results.put(team, piece, column, states);
   });
 }

@@ -3,14 +3,12 @@
 from typing import Literal
 
 from ragged.kernels.cuda.common.launch import Kernel, alignment
-from ragged.kernels.cuda.segment.spans import cut_into_spans
+from ragged.kernels.cuda.segment.partition import partition
 from ragged.kernels.cuda.segment.tiling import choose_bag_tiling
 from ragged.kernels.interface import Array
 
-_REDUCERS = {"sum": "Sum", "mean": "Mean", "max": "Extreme<true>"}
-
 _bag_tiles = Kernel("segment/embedding_bag.cu", "bag_tiles")
-_bag_chains = Kernel("segment/embedding_bag.cu", "reduce_chains")
+_bag_fixup = Kernel("segment/embedding_bag.cu", "reduce_fixup")
 
 
 def embedding_bag(
@@ -22,8 +20,8 @@ def embedding_bag(
     table_rows, features = table.shape
     aligned = alignment(table.data.ptr, out.data.ptr)
     tiling = choose_bag_tiling(
-        _REDUCERS[mode], table.dtype, features, aligned, index.dtype, weights is not None
+        mode, table.dtype, features, aligned, index.dtype, weights is not None
     )
-    scratch, tiles, chains = cut_into_spans(tiling, (index.size, features), offsets)
+    scratch, tiles, fixup = partition(tiling, (index.size, features), offsets)
     _bag_tiles(*tiles, out, table, index, weights, offsets, *scratch, table_rows)
-    _bag_chains(*chains, out, *scratch, 0.0)
+    _bag_fixup(*fixup, out, *scratch, 0.0)

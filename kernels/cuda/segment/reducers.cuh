@@ -1,22 +1,20 @@
 // The reductions, as small functors over values of type T.
 //
-// A State sums up some rows. `start` is the state of none, `add` takes in one more value,
-// `combine` joins two states, and `finish` gives the result. Those that scan also have `of`, the
-// state of one value.
+// A State summarises some rows. `start` is the state of none, and `of`, for scans, that of one.
+// `add` takes in one more value, `combine` merges two states, and `finish` gives the result.
 //
-// A reducer of two PASSES has no `start` or `add`. Its `Scout` reduces the rows, which gives a
-// `pivot`; its `AboutPivot` reduces the rows less that pivot; and `state` joins the two results.
+// A reducer of two PASSES has no `start` or `add`. Its `FirstPass` reduces the rows to find a
+// `pivot`. Its `SecondPass` reduces the rows minus that pivot, and `state` packs the two results.
 //
-// Defines: T.
+// Macros: T.
 #include "common/packed.cuh"
 
 struct OnePass {
   static constexpr int PASSES = 1;
 };
 
-// Unsigned arithmetic wraps as NumPy's does, for signed integers too.
-struct Sum : OnePass {
-  typedef Choose<is_float<T>, R, u64> State;
+template <class Total> struct SumIn : OnePass {
+  typedef Total State;
   INLINE static State start() { return 0; }
   INLINE static State of(Wide x) { return State(x); }
   INLINE static State combine(State a, State b) { return plus(a, b); }
@@ -24,14 +22,17 @@ struct Sum : OnePass {
   INLINE static State finish(State s, i64, double) { return s; }
 };
 
+// Unsigned arithmetic wraps as NumPy's does, for signed integers too.
+typedef SumIn<Choose<is_float<T>, R, u64>> Sum;
+
 struct WrappingProduct : Sum {
   INLINE static State start() { return 1; }
   INLINE static State combine(State a, State b) { return a * b; }
   INLINE static void add(State &s, Wide x, i64) { s *= State(x); }
 };
 
-// Of floats. With its exponent kept apart, no partial product overflows or underflows, however the
-// factors are grouped. The mantissa is from 1 to 2 in size, or else 0, infinite or NaN.
+// A product of floats. The exponent is kept apart, so that no grouping of the factors overflows or
+// underflows. The mantissa is from 1 to 2 in size, or else 0, infinite or NaN.
 struct ScaledProduct : OnePass {
   struct State { double mantissa; i64 exponent; };
   // `x` is not subnormal.
@@ -50,7 +51,7 @@ struct ScaledProduct : OnePass {
     return split(a.mantissa * b.mantissa, a.exponent + b.exponent);
   }
   INLINE static void add(State &s, Wide x, i64) { s = combine(s, of(x)); }
-  // Two powers of two reach beyond both ends of the range, and only the second product rounds.
+  // The exponent may not fit one double, so it is applied in halves. Only the second rounds.
   INLINE static R finish(State s, i64, double) {
     const int exponent = max(min(s.exponent, i64(2000)), i64(-2000)), half = exponent / 2;
     auto power = [](int n) { return __hiloint2double(n + 1023 << 20, 0); };
@@ -58,19 +59,15 @@ struct ScaledProduct : OnePass {
   }
 };
 
-struct Mean : OnePass {
-  typedef R State;
-  INLINE static State start() { return 0; }
-  INLINE static State combine(State a, State b) { return plus(a, b); }
-  INLINE static void add(State &s, Wide x, i64) { s = plus(s, R(x)); }
+struct Mean : SumIn<R> {
   INLINE static R finish(State s, i64 rows, double) { return quotient(s, R(rows)); }
 };
 
 // Sums are taken about a pivot near the mean, so that a large mean cancels before it is squared.
 template <bool ROOT> struct Variance {
   static constexpr int PASSES = 2;
-  typedef Mean Scout;
-  struct AboutPivot {
+  typedef Mean FirstPass;
+  struct SecondPass {
     struct State { R sum, squares; };
     INLINE static State start() { return {}; }
     INLINE static State combine(State a, State b) { return {a.sum + b.sum, a.squares + b.squares}; }
@@ -78,7 +75,7 @@ template <bool ROOT> struct Variance {
   };
   struct State { R rows, pivot, sum, squares; };
   INLINE static R pivot(R total, int rows) { return total / R(rows); }
-  INLINE static State state(R, R pivot, typename AboutPivot::State s, int rows) {
+  INLINE static State state(R, R pivot, typename SecondPass::State s, int rows) {
     return {R(rows), pivot, s.sum, s.squares};
   }
   INLINE static State about(State s, R pivot) {
@@ -143,12 +140,8 @@ template <bool MAX> struct ArgExtreme : OnePass {
   INLINE static i64 finish(State s, i64, double) { return s.row; }
 };
 
-struct CountNonzero : OnePass {
-  typedef i64 State;
-  INLINE static State start() { return 0; }
-  INLINE static State combine(State a, State b) { return a + b; }
+struct CountNonzero : SumIn<i64> {
   INLINE static void add(State &s, Wide x, i64) { s += is_nonzero(x); }
-  INLINE static i64 finish(State s, i64, double) { return s; }
 };
 
 struct Any : CountNonzero {
@@ -159,25 +152,25 @@ struct All : CountNonzero {
   INLINE static bool finish(State s, i64 rows, double) { return s == rows; }
 };
 
-// `sum` is of exp(x - pivot). NaN is passed over by `top`, and stays in `sum`.
+// The online softmax: `sum` is of exp(x - row_max). `row_max` ignores a NaN, and `sum` keeps it.
 struct LogSumExp {
   static constexpr int PASSES = 2;
-  struct Scout {
+  struct FirstPass {
     typedef R State;
     INLINE static State start() { return -infinity<R>(); }
     INLINE static State combine(State a, State b) { return fmax(a, b); }
     INLINE static void add(State &s, Wide x, i64) { s = fmax(s, R(x)); }
   };
-  struct AboutPivot : Mean {
+  struct SecondPass : Mean {
     INLINE static void add(State &s, R x, i64) { s += exponential(x); }
   };
-  struct State { R top, sum; };
-  // An infinite top cannot be subtracted; the sum is then 0 or infinite about any pivot.
-  INLINE static R pivot(R top, int = 0) { return fabs(top) < infinity<R>() ? top : 0; }
-  INLINE static State state(R top, R, R sum, int) { return {top, sum}; }
+  struct State { R row_max, sum; };
+  // An infinite maximum cannot be subtracted; the sum is then 0 or infinite about any pivot.
+  INLINE static R pivot(R row_max, int = 0) { return fabs(row_max) < infinity<R>() ? row_max : 0; }
+  INLINE static State state(R row_max, R, R sum, int) { return {row_max, sum}; }
   INLINE static State combine(State a, State b) {
-    const R top = fmax(a.top, b.top), p = pivot(top);
-    return {top, a.sum * exponential(a.top - p) + b.sum * exponential(b.top - p)};
+    const R row_max = fmax(a.row_max, b.row_max), p = pivot(row_max);
+    return {row_max, a.sum * exponential(a.row_max - p) + b.sum * exponential(b.row_max - p)};
   }
-  INLINE static R finish(State s, i64, double) { return pivot(s.top) + log(s.sum); }
+  INLINE static R finish(State s, i64, double) { return pivot(s.row_max) + log(s.sum); }
 };

@@ -1,27 +1,19 @@
-// Turning the states of pieces into one row of results for each item.
-//
-// Defines: those of chains.cuh, Out.
-#include "segment/chains.cuh"
+// Turns the states of pieces into one row of results, of type Out, for each item.
+// Macros: FIXUP_THREADS, Out, VECTOR.
+#include "segment/fixup.cuh"
 
-INLINE Pack<Out, VECTOR> finish(const States &states, i64 rows, double ddof) {
-  Pack<Out, VECTOR> results;
-  UNROLL for (int v = 0; v < VECTOR; v++) {
-    results.at[v] = narrow<Out>(Reducer::finish(states.at[v], rows, ddof));
-  }
-  return results;
-}
-
-// Where a tile's states go: to the output if they are of a whole item, and else to its chain.
+// The state of a whole item goes to the output. That of a split item's piece is a carry-out.
 struct Results {
-  const Partials &partials;
+  const CarryOuts &carry_outs;
   const Tile &tile;
   Out *out;
   u64 empty_bits;
   double ddof;
 
-  INLINE Results(const Partials &partials, const Tile &tile, Out *all, u64 empty_bits, double ddof)
-      : partials(partials), tile(tile), empty_bits(empty_bits), ddof(ddof) {
-    partials.clear_counters(tile);
+  INLINE Results(const CarryOuts &carry_outs, const Tile &tile, Out *all, u64 empty_bits,
+                 double ddof)
+      : carry_outs(carry_outs), tile(tile), empty_bits(empty_bits), ddof(ddof) {
+    carry_outs.clear_counters(tile);
     out = all + (tile.span.first.item * tile.features + tile.first_feature);
   }
 
@@ -29,9 +21,9 @@ struct Results {
   INLINE void put(SomeTeam team, Piece piece, int column, const States &states) const {
     if (team.row() > 0 || column >= tile.columns) return;
     if (tile.is_head(piece) || tile.is_tail(piece)) {
-      return partials.keep(tile, piece, column, states);
+      return carry_outs.keep(tile, piece, column, states);
     }
-    Pack<Out, VECTOR> results = finish(states, piece.rows(), ddof);
+    Pack<Out, VECTOR> results = finish<Out>(states, piece.rows(), ddof);
     UNROLL for (Out &result : results.at) {
       if (piece.rows() == 0) result = bit_cast<Out>(empty_bits);
     }
@@ -39,9 +31,9 @@ struct Results {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(JOIN_THREADS, 1)
-reduce_chains(Out *out, Cut *scratch, i64 features, i64 spans, double ddof) {
-  Partials(scratch, spans, features).join([&](i64, Cut cut, i64 feature, States states) {
-    store(out + cut.item * features + feature, finish(states, cut.before + cut.after, ddof));
+extern "C" __global__ void __launch_bounds__(FIXUP_THREADS, 1)
+reduce_fixup(Out *out, Coord *scratch, i64 features, i64 spans, double ddof) {
+  CarryOuts(scratch, spans, features).fix_up([&](i64, Coord at, i64 feature, States states) {
+    store(out + at.item * features + feature, finish<Out>(states, at.before + at.after, ddof));
   });
 }

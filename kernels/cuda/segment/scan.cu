@@ -1,21 +1,22 @@
-// Running sums and products. After `find_cuts`, two kernels find what each span carries into the
-// next, and the last scans the tiles. So only rows that come before a split are read twice.
+// Segmented scans: running sums and products. After `partition`, two kernels find each span's
+// carry-in, and the last scans the tiles. Only the rows that come before a split are read twice.
 //
-// A tile is scanned without regard to its pieces: each thread takes an equal stretch of rows, and
-// starts afresh wherever an item does. No total ever holds rows of two items.
+// Each thread takes an equal stretch of a tile's rows, and restarts at the first row of an item.
+// So no total ever holds rows of two items. Results are stored OUT_COPY_BYTES at a time.
 //
-// Defines: those of carries.cuh, Out, OUT_COPY_BYTES, MIN_BLOCKS.
+// Macros: T, THREADS, MIN_BLOCKS, FIXUP_THREADS, OUT_COPY_BYTES, OVERHANG, Out, Reducer, SLICE,
+// SPAN, STATE_BYTES, VECTOR.
 #include "segment/carries.cuh"
 
-constexpr int ACROSS = SLICE / VECTOR, DOWN = THREADS / ACROSS;  // Threads by stretches.
+constexpr int ACROSS = SLICE / VECTOR, DOWN = THREADS / ACROSS;  // The threads, as a grid.
 constexpr bool IN_PLACE = sizeof(Out) == sizeof(T);
 static_assert(DOWN > 0 && sizeof(State) == STATE_BYTES);
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-scan_last_pieces(const T *values, Cut *scratch, i64 features, i64 spans) {
+scan_last_pieces(const T *values, Coord *scratch, i64 features, i64 spans) {
   const Carries carries(scratch, spans, features);
-  // Backwards, so that the rows which the last kernel starts on are still in the L2 cache.
-  const Tile tile(carries.cuts, features, gridDim.x - 1 - blockIdx.x);
+  // Tiles go in reverse, so that the last kernel finds its first rows still in the L2 cache.
+  const Tile tile(carries.coords, features, gridDim.x - 1 - blockIdx.x);
   carries.clear_counters(tile);
   const Span &span = tile.span;
   if (span.last.before == 0) return;
@@ -31,13 +32,13 @@ scan_last_pieces(const T *values, Cut *scratch, i64 features, i64 spans) {
   });
 }
 
-extern "C" __global__ void __launch_bounds__(JOIN_THREADS, 1)
-scan_carries(Cut *scratch, i64 features, i64 spans) {
+extern "C" __global__ void __launch_bounds__(FIXUP_THREADS, 1)
+scan_carries(Coord *scratch, i64 features, i64 spans) {
   Carries(scratch, spans, features).accumulate();
 }
 
-// A bit for each row of the span, set where an item starts. A barrier must follow each change.
-struct Starts {
+// Head flags: a bit for each row, set where an item starts. A barrier must follow each change.
+struct HeadFlags {
   static constexpr int WORDS = (SPAN + OVERHANG) / 32 + 2;
   u32 words[WORDS];
 
@@ -74,7 +75,7 @@ struct Stretch {
   int column, begin, end;
 
   INLINE Stretch(const Tile &tile) : column(threadIdx.x % ACROSS * VECTOR) {
-    // An odd length puts neighbouring stretches in different banks. Lone halves go by pairs.
+    // An odd length puts neighbouring stretches in different banks. 2-byte rows go in pairs.
     constexpr int GRAIN = IN_PLACE && SLICE * sizeof(T) == 2 ? 2 : 1;
     const int rows = tile.span.rows(), length = ((rows - 1) / (DOWN * GRAIN) + 1 | 1) * GRAIN;
     begin = threadIdx.x / ACROSS * length;
@@ -83,12 +84,12 @@ struct Stretch {
 
   // Carries `running` down the rows, calling visit(cell) at each. Tells whether an item started.
   template <class Visit>
-  INLINE bool scan(const T *cells, const Starts &starts, States &running, Visit visit) const {
+  INLINE bool scan(const T *cells, const HeadFlags &flags, States &running, Visit visit) const {
     constexpr int BATCH = VECTOR == 1 ? 8 : 4;
     u32 any_start = 0;
     auto take = [&](auto count, int row) {
       constexpr int N = decltype(count)::VALUE;
-      const u32 bits = starts.from(row) & (1 << N) - 1;
+      const u32 bits = flags.from(row) & (1 << N) - 1;
       any_start |= bits;
       Pack<T, VECTOR> batch[N];
       UNROLL for (int i = 0; i < N; i++) {
@@ -109,9 +110,9 @@ struct Stretch {
   }
 };
 
-// Given each stretch's total since its last start, returns the running total ahead of this one.
-// A total is `complete` if it reaches back to the start of its item, as the first stretch's must.
-INLINE States total_ahead(States total, bool complete, const States &of_first) {
+// The block's exclusive scan. `total` covers this stretch from the last start of an item in it, and
+// is `complete` if it reaches back to such a start. The first stretch's includes `carry_in`.
+INLINE States exclusive_total(States total, bool complete, const States &carry_in) {
   __shared__ States totals[THREADS];
   __shared__ bool are_complete[THREADS];
   // Each round doubles the stretches that a total covers; short items need few rounds.
@@ -120,43 +121,39 @@ INLINE States total_ahead(States total, bool complete, const States &of_first) {
     are_complete[threadIdx.x] = complete;
     if (__syncthreads_and(complete)) break;
     if (!complete) {
-      total = combined(load<VECTOR>(totals[threadIdx.x - back].at), total);
+      total = combine(load<VECTOR>(totals[threadIdx.x - back].at), total);
       complete = are_complete[threadIdx.x - back];
     }
     __syncthreads();
   }
-  return threadIdx.x < ACROSS ? of_first : load<VECTOR>(totals[threadIdx.x - ACROSS].at);
+  return threadIdx.x < ACROSS ? carry_in : load<VECTOR>(totals[threadIdx.x - ACROSS].at);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-scan_tiles(Out *out, const T *values, const i64 *offsets, Cut *scratch, i64 features, i64 spans) {
-  __shared__ Starts starts;
-  starts.clear();
+scan_tiles(Out *out, const T *values, const i64 *offsets, Coord *scratch, i64 features, i64 spans) {
+  __shared__ HeadFlags flags;
+  flags.clear();
   const Carries carries(scratch, spans, features);
-  const Tile tile(carries.cuts, features);
+  const Tile tile(carries.coords, features);
   if (tile.span.rows() == 0) return;
   tile.start_loading(values, 0, tile.span.rows());
   const Stretch stretch(tile);
   const bool first = stretch.begin == 0, idle = stretch.begin >= stretch.end;
-  const States carried = first && !idle ? carries.into(tile, stretch.column) : of_no_rows();
-  starts.mark(tile.span, offsets);
+  const States carry_in = first && !idle ? carries.carry_in(tile, stretch.column) : identity();
+  flags.mark(tile.span, offsets);
   await_copies();
   __syncthreads();
 
-  States running = carried;
-  const bool started = stretch.scan(tile.cells, starts, running, [](int) {});
-  running = total_ahead(running, started || first || idle, carried);
+  States running = carry_in;
+  const bool started = stretch.scan(tile.cells, flags, running, [](int) {});
+  running = exclusive_total(running, started || first || idle, carry_in);
 
   // Results that are wider than the values get cells of their own, from the next cache line on.
   constexpr int VALUE_LINES = ((SPAN + OVERHANG) * SLICE * sizeof(T) - 1) / CACHE_LINE + 2;
   Out *results = dynamic_shared<Out>() + tile.lead_of<Out>();
   if (!IN_PLACE) results += VALUE_LINES * CACHE_LINE / sizeof(Out);
-  stretch.scan(tile.cells, starts, running, [&](int cell) {
-    Pack<Out, VECTOR> rounded;
-    UNROLL for (int v = 0; v < VECTOR; v++) {
-      rounded.at[v] = narrow<Out>(Reducer::finish(running.at[v], 0, 0));
-    }
-    store_shared(results + cell, rounded);
+  stretch.scan(tile.cells, flags, running, [&](int cell) {
+    store_shared(results + cell, finish<Out>(running, 0, 0));
   });
   __syncthreads();
   tile.store<OUT_COPY_BYTES>(results, out);

@@ -1,15 +1,17 @@
-// Segment softmax. An item that lies in one tile is read once. A split item is read twice: after
-// `find_cuts`, two kernels find its maximum and sum, and leave them in the tail slot of its chain.
+// Segmented softmax, or its logarithm if LOG. The Reducer is LogSumExp.
 //
-// Defines: those of chains.cuh with Reducer = LogSumExp, LOG, MIN_BLOCKS.
-#include "segment/chains.cuh"
+// An item that lies in one tile is read once. A split item is read twice: after `partition`, two
+// kernels find its maximum and sum, and leave them in the tail slot of its chain.
+//
+// Macros: T, THREADS, MIN_BLOCKS, COPY_BYTES, FIXUP_THREADS, LOG, SLICE, VECTOR.
+#include "segment/fixup.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-softmax_split_pieces(const T *values, Cut *scratch, i64 features, i64 spans) {
-  const Partials partials(scratch, spans, features);
-  // Backwards, so that the rows which the last kernel starts on are still in the L2 cache.
-  const Tile tile(partials.cuts, features, gridDim.x - 1 - blockIdx.x);
-  partials.clear_counters(tile);
+softmax_split_pieces(const T *values, Coord *scratch, i64 features, i64 spans) {
+  const CarryOuts carry_outs(scratch, spans, features);
+  // Tiles go in reverse, so that the last kernel finds its first rows still in the L2 cache.
+  const Tile tile(carry_outs.coords, features, gridDim.x - 1 - blockIdx.x);
+  carry_outs.clear_counters(tile);
   const Span &span = tile.span;
   if (!span.has_head() && !span.has_tail()) return;
   const int rows = span.rows();
@@ -22,23 +24,24 @@ softmax_split_pieces(const T *values, Cut *scratch, i64 features, i64 spans) {
   NO_UNROLL for (int i = !span.has_head(); i <= span.has_tail(); i++) {
     tile.for_each_column(BlockTeam(), i ? tail : head, [&](auto team, Piece piece, int column) {
       const States states = fold(tile, team, piece, column);
-      if (team.row() == 0 && column < tile.columns) partials.keep(tile, piece, column, states);
+      if (team.row() == 0 && column < tile.columns) carry_outs.keep(tile, piece, column, states);
     });
   }
 }
 
-extern "C" __global__ void __launch_bounds__(JOIN_THREADS, 1)
-softmax_chains(Cut *scratch, i64 features, i64 spans) {
-  const Partials partials(scratch, spans, features);
-  partials.join([&](i64 span, Cut, i64 feature, States states) {
-    store(partials.tails + span * features + feature, states);
+extern "C" __global__ void __launch_bounds__(FIXUP_THREADS, 1)
+softmax_fixup(Coord *scratch, i64 features, i64 spans) {
+  const CarryOuts carry_outs(scratch, spans, features);
+  carry_outs.fix_up([&](i64 span, Coord, i64 feature, States states) {
+    store(carry_outs.tails + span * features + feature, states);
   });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-softmax_tiles(T *out, const T *values, const i64 *offsets, Cut *scratch, i64 features, i64 spans) {
-  const Partials partials(scratch, spans, features);
-  const Tile tile(partials.cuts, features);
+softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 features,
+              i64 spans) {
+  const CarryOuts carry_outs(scratch, spans, features);
+  const Tile tile(carry_outs.coords, features);
 
   // The totals of the head and the tail arrive with the tile, in one request for the whole block.
   __shared__ __align__(16) State totals[2][SLICE];
@@ -47,7 +50,7 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, Cut *scratch, i64 fea
     if (!(end ? tile.span.has_tail() : tile.span.has_head())) continue;
     const i64 owner = tile.index - (end ? 0 : tile.span.first.spans_before());
     start_copy<sizeof(State)>(totals[end] + column,
-                              partials.tails + owner * features + tile.first_feature + column);
+                              carry_outs.tails + owner * features + tile.first_feature + column);
   }
 
   tile.for_each_piece(values, offsets, [&](auto team, Piece piece, int column) {
@@ -61,12 +64,12 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, Cut *scratch, i64 fea
     R normaliser[VECTOR];
     UNROLL for (int v = 0; v < VECTOR; v++) {
       const State state = states.at[v];
-      const R sum = fabs(state.top) < infinity<R>() ? state.sum : not_a_number<R>();
+      const R sum = fabs(state.row_max) < infinity<R>() ? state.sum : not_a_number<R>();
       normaliser[v] = LOG ? log(sum) : reciprocal(sum);
     }
     tile.for_each_row(team, piece, column, [&](Packed<VECTOR> x, int, Packed<VECTOR> &cell) {
       cell = Packed<VECTOR>::of([&](int v) {
-        const R shifted = x[v] - states.at[v].top;
+        const R shifted = x[v] - states.at[v].row_max;
         return LOG ? shifted - normaliser[v] : exponential(shifted) * normaliser[v];
       });
     });

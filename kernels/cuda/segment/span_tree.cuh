@@ -1,18 +1,27 @@
-// The scratch memory that every tree over spans has: their cuts, and counters of finished children.
-//
-// Defines: those of fold.cuh, RADIX (children of a node).
+// What the trees of fixup.cuh and carries.cuh share. A node has up to RADIX children. No thread
+// waits for another: whichever finishes a node's last child goes on to that node.
+// Macros: THREADS, RADIX, VECTOR.
 #include "segment/fold.cuh"
 
 struct SpanTree {
-  const Cut *cuts;
+  const Coord *coords;
   u32 *arrivals;  // One for each VECTOR features of every RADIX spans. They follow the slots.
   i64 spans, features;
 
-  INLINE SpanTree(Cut *scratch, i64 spans, i64 features)
-      : cuts(scratch), spans(spans), features(features) {}
+  INLINE SpanTree(Coord *scratch, i64 spans, i64 features)
+      : coords(scratch), spans(spans), features(features) {}
 
   INLINE u32 *counter(i64 span, i64 feature) const {
     return arrivals + u64((span / RADIX - 1) * features + feature) / VECTOR;
+  }
+
+  // Counts one of a node's children as done, and tells whether it was the last. The second children
+  // of any two nodes start at least RADIX spans apart, so that span picks the node's counter.
+  INLINE bool is_last_to_arrive(i64 second_child, i64 feature, int children) const {
+    __threadfence();
+    if (atomicAdd(counter(second_child, feature), 1) < children - 1) return false;
+    __threadfence();
+    return true;
   }
 
   // Every tile must call this before the tree is climbed.

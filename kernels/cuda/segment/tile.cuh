@@ -1,13 +1,14 @@
-// A block's *tile*: the rows of its span, in one slice of the features, held in shared memory.
+// A block's *tile*: the rows of its span, in one *slice* of SLICE features, held in shared memory.
+// With WHOLE_ROWS there is just one slice.
 //
-// Memory is read and written in long, aligned runs that ignore item borders, so its speed does not
-// depend on the lengths. Only then are the tile's pieces handed out to teams of threads.
+// Global memory is accessed COPY_BYTES at a time, in long aligned runs that ignore item borders. So
+// its speed does not depend on the lengths. Only then are the pieces handed out to teams, in which
+// a thread takes VECTOR neighbouring features.
 //
-// Defines: those of common/span.cuh, T, SLICE (features), WHOLE_ROWS (there is just one slice),
-// COPY_BYTES (per global access), VECTOR (neighbouring features per thread), LANES.
+// Macros: T, THREADS, COPY_BYTES, LANES, OVERHANG, SLICE, SPAN, VECTOR, WHOLE_ROWS.
 #include "common/async_copy.cuh"
 #include "common/packed.cuh"
-#include "common/span.cuh"
+#include "common/merge_path.cuh"
 #include "common/team.cuh"
 
 struct Piece {
@@ -19,11 +20,11 @@ struct Tile {
   i64 index;  // Of the span.
   Span span;
   i64 features, first_feature;
-  int columns;  // The features in this slice: SLICE, but for the last.
+  int columns;  // The features in this slice. The last may have fewer than SLICE.
   T *cells;     // Row r of the span starts at cells + r * SLICE.
   u16 *bounds;
 
-  INLINE Tile(const Cut *cuts, i64 all_features, u32 block = blockIdx.x)
+  INLINE Tile(const Coord *coords, i64 all_features, u32 block = blockIdx.x)
       : features(WHOLE_ROWS ? SLICE : all_features) {
     __shared__ Span shared_span;
     // Neighbouring blocks take the slices of the same rows.
@@ -33,7 +34,7 @@ struct Tile {
     columns = min(i64(SLICE), features - first_feature);
     if (threadIdx.x < sizeof(Span) / sizeof(uint4)) {
       reinterpret_cast<uint4 *>(&shared_span)[threadIdx.x] =
-          __ldg(reinterpret_cast<const uint4 *>(cuts + index) + threadIdx.x);
+          __ldg(reinterpret_cast<const uint4 *>(coords + index) + threadIdx.x);
     }
     __syncthreads();
     span = shared_span;
@@ -42,15 +43,15 @@ struct Tile {
     bounds = dynamic_shared<u16>() + ((lead + span.rows() * SLICE) * sizeof(T) + 1) / 2;
   }
 
-  // Whole rows are one run of memory, which keeps its alignment if so many cells are skipped.
+  // Whole rows are one run of memory. Skipping this many cells aligns it alike in shared memory.
   template <class Cell> INLINE int lead_of() const {
     return WHOLE_ROWS ? u32(span.first.row) * SLICE % int(CACHE_LINE / sizeof(Cell)) : 0;
   }
 
-  // Calls move(cell, element, unit) so as to cover rows [begin, end) of the tile within `array`,
+  // Calls move(cell, element, unit) on all of rows [begin, end) of the tile and of `array`,
   // in units of BYTES where they fit.
   template <int BYTES, class Cell, class Element, class Move>
-  INLINE void cover(Cell *cells, Element *array, int begin, int end, Move move) const {
+  INLINE void for_each_access(Cell *cells, Element *array, int begin, int end, Move move) const {
     constexpr int COPY = BYTES / sizeof(Cell), LINE = CACHE_LINE / sizeof(Cell);
     const i64 origin = span.first.row * features + first_feature;
     array += origin;
@@ -87,14 +88,14 @@ struct Tile {
 
   // `await_copies` and a barrier must follow.
   INLINE void start_loading(const T *values, int begin, int end) const {
-    cover<COPY_BYTES>(cells, values, begin, end, [](T *cell, const T *element, auto unit) {
-      start_copy<sizeof unit>(cell, element);
+    for_each_access<COPY_BYTES>(cells, values, begin, end, [](T *cell, const T *from, auto unit) {
+      start_copy<sizeof unit>(cell, from);
     });
   }
 
   // `from` is laid out as `cells` is, after a lead of its own.
   template <int BYTES, class Cell> INLINE void store(Cell *from, Cell *out) const {
-    cover<BYTES>(from, out, 0, span.rows(), [](Cell *cell, Cell *element, auto unit) {
+    for_each_access<BYTES>(from, out, 0, span.rows(), [](Cell *cell, Cell *element, auto unit) {
       *reinterpret_cast<decltype(unit) *>(element) = *reinterpret_cast<decltype(unit) *>(cell);
     });
   }
@@ -109,13 +110,13 @@ struct Tile {
   template <class Work>
   INLINE void for_each_piece(const T *values, const i64 *offsets, Work work) const {
     start_loading(values, 0, span.rows());
-    Line{offsets, 1}.load_bounds(span, bounds);
-    share_out(work);
+    MergePath{offsets, 1}.load_bounds(span, bounds);
+    distribute_pieces(work);
   }
 
-  // Waits for what the block is loading, the bounds included. Then short pieces go to single rows
-  // of threads, middling ones to warps, and long ones to the whole block.
-  template <class Work> INLINE void share_out(Work work) const {
+  // Waits for what the block is loading, the bounds included. Then a short piece goes to one row of
+  // threads, a medium one to a warp, and a long one to the whole block.
+  template <class Work> INLINE void distribute_pieces(Work work) const {
     constexpr int WARPS = THREADS / WARP;
     constexpr int LONGEST_FOR_ROW = LANES == 1 ? 32 : 16;
     constexpr int LONGEST_FOR_WARP = SPAN / 4 > LONGEST_FOR_ROW ? SPAN / 4 : LONGEST_FOR_ROW;
@@ -149,8 +150,8 @@ struct Tile {
     }
   }
 
-  // Calls work(team, piece, column) for the VECTOR features from each column on. A team stays
-  // together, so `column` may lie past the slice.
+  // Calls work(team, piece, column) for the VECTOR features from each column on. A team calls
+  // it together, so some threads get a `column` past the slice.
   template <class SomeTeam, class Work>
   INLINE void for_each_column(SomeTeam team, Piece piece, Work work) const {
     NO_UNROLL for (int base = 0; base < SLICE; base += LANES * VECTOR) {

@@ -17,17 +17,18 @@ from ragged.kernels.cuda.common.launch import (
     defines,
     next_power_of_two,
 )
+from ragged.kernels.interface import Reduction
 
-CUT_BYTES, CUT_THREADS = 32, 8
-RADIX, JOIN_THREADS = 8, 128
+COORD_BYTES, SEARCH_THREADS = 32, 8
+RADIX, FIXUP_THREADS = 8, 128
 
-_SLACK_BYTES = CACHE_LINE + 16  # A tile starts anywhere in a line, and its bounds need two more.
+_SLACK_BYTES = CACHE_LINE + 16  # A tile starts anywhere in a cache line; bounds follow it.
 _MAX_VECTOR = 4
 _TILE_BYTES = 32 * 1024
 # A slice that starts inside a sector wastes part of it, so such slices are wide, in a larger tile.
 _UNALIGNED_SLICE_BYTES, _UNALIGNED_TILE_BYTES = 512, 44 * 1024
 # A split costs softmax a second read, so it gives part of its tile to the overhang.
-_SOFTMAX_SPAN_BYTES, _SOFTMAX_OVERHANG_BYTES = 24 * 1024, 12 * 1024
+_SOFTMAX_BYTES = 24 * 1024, 12 * 1024  # The span's and the overhang's.
 # A scan reads again only the part ahead of a split.
 _SCAN_SPAN_BYTES, _SCAN_OVERHANG_BYTES = 28 * 1024, 8 * 1024
 _BAG_ROWS_PER_THREAD, _LONGEST_BAG_SPAN = 64, 1024
@@ -38,18 +39,39 @@ class Reducer(NamedTuple):
     state_bytes: int  # At most, whatever the dtype.
 
 
-SCALED_PRODUCT = Reducer("ScaledProduct", 16)
+_REDUCERS: dict[Reduction, Reducer] = {
+    "sum": Reducer("Sum", 8),
+    "prod": Reducer("WrappingProduct", 8),
+    "mean": Reducer("Mean", 8),
+    "var": Reducer("Variance<false>", 32),
+    "std": Reducer("Variance<true>", 32),
+    "min": Reducer("Extreme<false>", 8),
+    "max": Reducer("Extreme<true>", 8),
+    "any": Reducer("Any", 8),
+    "all": Reducer("All", 8),
+    "count_nonzero": Reducer("CountNonzero", 8),
+    "logsumexp": Reducer("LogSumExp", 16),
+    "argmin": Reducer("ArgExtreme<false>", 16),
+    "argmax": Reducer("ArgExtreme<true>", 16),
+}
 
 
 class Tiling(NamedTuple):
     defines: Defines
-    cut_defines: Defines
+    partition_defines: Defines  # Fewer, so that one variant serves every reducer and dtype.
     threads: int
     span_length: int
     slices: int
     shared: int
     state_bytes: int
     vector: int
+
+
+def _reducer(op: Reduction, out_dtype: np.dtype[Any], one_number: bool = False) -> Reducer:
+    """With `one_number`, the state is as wide as the result, and at least a float."""
+    if op == "prod" and out_dtype.kind not in "iu":
+        return Reducer("ScaledProduct", 16)
+    return Reducer(_REDUCERS[op].name, max(out_dtype.itemsize, 4)) if one_number else _REDUCERS[op]
 
 
 def _even_slice(row_bytes: int, most: int) -> int:
@@ -73,7 +95,7 @@ def _slice_width(
 
 @functools.lru_cache(maxsize=1024)
 def choose_tiling(
-    reducer: Reducer,
+    op: Reduction,
     dtype: np.dtype[Any],
     out_dtype: np.dtype[Any],
     features: int,
@@ -81,7 +103,7 @@ def choose_tiling(
     log_softmax: bool | None = None,
 ) -> Tiling:
     """`aligned` is the widest access that the addresses allow. Softmax gives `log_softmax`."""
-    itemsize = dtype.itemsize
+    reducer, itemsize = _reducer(op, out_dtype), dtype.itemsize
     row_bytes = features * itemsize
     softmax = log_softmax is not None
     in_sectors = row_bytes % SECTOR == 0 and aligned == WIDEST_ACCESS
@@ -94,14 +116,9 @@ def choose_tiling(
     # This caps the registers, of which vectors and 8-byte numbers need more.
     resident_threads = 512 if out_dtype.itemsize == 8 else 1024 if row_bytes == itemsize else 640
 
-    if softmax:
-        span_bytes, overhang_bytes = _SOFTMAX_SPAN_BYTES, _SOFTMAX_OVERHANG_BYTES
-    else:
-        span_bytes, overhang_bytes = (
-            _TILE_BYTES if in_sectors or width <= 32 else _UNALIGNED_TILE_BYTES,
-            0,
-        )
-    # A step on the line takes a row of the tile, or two bytes of its bounds.
+    span_bytes = _TILE_BYTES if in_sectors or width <= 32 else _UNALIGNED_TILE_BYTES
+    span_bytes, overhang_bytes = _SOFTMAX_BYTES if softmax else (span_bytes, 0)
+    # A step on the merge path takes a row of the tile, or two bytes of its bounds.
     step_bytes = max(width * itemsize, 2)
     span_length, overhang = span_bytes // step_bytes, overhang_bytes // step_bytes
 
@@ -117,16 +134,17 @@ def choose_tiling(
 
 @functools.lru_cache(maxsize=1024)
 def choose_scan_tiling(
-    reducer: Reducer,
+    op: Reduction,
     dtype: np.dtype[Any],
     out_dtype: np.dtype[Any],
     features: int,
     aligned: int,
     out_aligned: int,
 ) -> Tiling:
+    reducer = _reducer(op, out_dtype, one_number=True)
     itemsize, out_size = dtype.itemsize, out_dtype.itemsize
     in_sectors = features * itemsize % SECTOR == 0 and aligned == out_aligned == WIDEST_ACCESS
-    width = _slice_width(features * out_size, out_size, in_sectors, False, True)
+    width = _slice_width(features * out_size, out_size, in_sectors, False, softmax=True)
     width = min(features, max(width, SECTOR // itemsize))
     row_aligned = alignment(aligned, features * itemsize, width * itemsize)
     out_row_aligned = alignment(out_aligned, features * out_size, width * out_size)
@@ -150,7 +168,7 @@ def choose_scan_tiling(
 
 @functools.lru_cache(maxsize=1024)
 def choose_bag_tiling(
-    reducer_name: str,
+    op: Reduction,
     dtype: np.dtype[Any],
     features: int,
     aligned: int,
@@ -163,10 +181,10 @@ def choose_bag_tiling(
     vector = alignment(aligned, features * itemsize) // itemsize
     rows_of_threads = threads // _lanes(width, vector)
     return _tiling(
-        Reducer(reducer_name, max(itemsize, 4)), dtype, dtype, features, width, vector,
+        _reducer(op, dtype, one_number=True), dtype, dtype, features, width, vector,
         copy_bytes=itemsize, threads=threads, resident_threads=640,
         span_length=min(rows_of_threads * _BAG_ROWS_PER_THREAD, _LONGEST_BAG_SPAN), overhang=0,
-        shared=0, Index=c_type(index_dtype), WEIGHTED=weighted, BATCH=8,
+        shared=0, Index=c_type(index_dtype), WEIGHTED=weighted, BAG_ROWS=8,
     )  # fmt: skip
 
 
@@ -193,12 +211,12 @@ def _tiling(
         VECTOR=vector,
         LANES=_lanes(width, vector),
         RADIX=RADIX,
-        JOIN_THREADS=JOIN_THREADS,
+        FIXUP_THREADS=FIXUP_THREADS,
         **more_defines,
     )
     return Tiling(
         defines=chosen,
-        cut_defines=defines(**spans, CUT_BYTES=CUT_BYTES, CUT_THREADS=CUT_THREADS),
+        partition_defines=defines(**spans, COORD_BYTES=COORD_BYTES, SEARCH_THREADS=SEARCH_THREADS),
         threads=threads,
         span_length=span_length,
         slices=ceil_div(features, width),

@@ -1,10 +1,13 @@
 // What both steps of a sort share: the order of keys, merging, and writing a sorted run.
 //
-// Neither step moves keys within shared memory. Each sorts 16-bit *sources*, the rows that keys lie
-// in, and gathers through them as it writes.
+// Neither step moves keys within shared memory. Each sorts their 16-bit row numbers, the *sources*,
+// and gathers through those as it writes. A thread takes GRAIN rows. That is odd, so that threads
+// start in different banks.
 //
-// Defines: THREADS, GRAIN (rows per thread; odd, so that threads start in different banks), SPAN,
-// OVERHANG, KEY (unsigned, of the keys' size), INDICES, Place (holds any row number).
+// KEY is unsigned, of the keys' size. With INDICES the result is each key's *place* in its item, as
+// in argsort, and Place is a type that holds any.
+//
+// Macros: THREADS, GRAIN, INDICES, KEY, OVERHANG, Place, SPAN.
 #include "common/numbers.cuh"
 
 constexpr int TILE = THREADS * GRAIN;
@@ -36,7 +39,7 @@ struct Runs {
   // Row r now holds source(r). Of equal orders, those of the left run come first.
   template <class Source>
   INLINE void merge(const Key *orders, Source source, int first, int (&merged)[GRAIN]) const {
-    // The rows ahead of `first` take the left run up to `left`, and the right run up to `right`.
+    // The merge-path search: the rows before `first` use up the runs to `left` and to `right`.
     const int sum = first + middle;
     int left = max(begin, sum - end);
     for (int high = min(first, middle); left < high;) {
@@ -62,8 +65,9 @@ struct Runs {
   }
 };
 
-// The block calls move(row, Pack) so as to cover rows [begin, end) of `array` in the widest units.
-template <class X, class Move> INLINE void cover(const X *array, int begin, int end, Move move) {
+// The block calls move(row, Pack) on all of rows [begin, end) of `array` in the widest units.
+template <class X, class Move>
+INLINE void for_each_access(const X *array, int begin, int end, Move move) {
   constexpr int UNIT = 16 / sizeof(X), SECTOR = 2 * UNIT;
   // Counting from the start of a sector makes each warp touch whole sectors.
   const int origin = begin - int(reinterpret_cast<u64>(array + begin) / sizeof(X) % SECTOR);
@@ -77,7 +81,7 @@ template <class X, class Move> INLINE void cover(const X *array, int begin, int 
 }
 
 template <class X, class Value> INLINE void write_rows(X *to, int begin, int end, Value value) {
-  cover(to, begin, end, [&](int row, auto pack) {
+  for_each_access(to, begin, end, [&](int row, auto pack) {
     UNROLL for (int i = 0; i < sizeof(pack) / sizeof(X); i++) pack.at[i] = value(row + i);
     store(to + row, pack);
   });

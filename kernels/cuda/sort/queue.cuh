@@ -1,12 +1,12 @@
-// The merges that finish the items which were split between spans.
+// The queue of merges that finish the items which were split between spans.
 //
 // Pass p merges an item's pieces in *groups* of 2^(p + 1). A *task* writes the rows of one piece in
 // one pass, so no task is larger than a tile. Tiles list the tasks, pass by pass, and blocks claim
-// them with tickets in that order. A task waits only for tasks of the pass before, whose tickets
-// are earlier and thus held by blocks that are running: no way of scheduling blocks can deadlock.
+// them with tickets in that order. A task waits only for tasks of the pass before. Their tickets
+// are earlier, so running blocks hold them, and no order of scheduling can deadlock.
 //
-// Defines: those of common/span.cuh, QUEUE_BYTES, TASK_BYTES.
-#include "common/span.cuh"
+// Macros: QUEUE_BYTES, SPAN, TASK_BYTES.
+#include "common/merge_path.cuh"
 
 // One piece of a split item.
 struct alignas(16) Task {
@@ -15,17 +15,17 @@ struct alignas(16) Task {
   int first_rows;       // and how many of its rows lie there.
   u32 piece, pieces;
 
-  // For the piece just after, or else just before, the cut at the start of span `index`.
-  INLINE static Task beside(Cut cut, i64 index, bool after) {
-    const i64 before = cut.spans_before();
-    return {cut.row - cut.before, cut.before + cut.after, u32(index - before),
-            int(cut.before - (before - 1) * SPAN), u32(before - !after),
-            u32(before + cut.spans_after())};
+  // For the piece just after, or else just before, the coordinate at the start of span `index`.
+  INLINE static Task beside(Coord coord, i64 index, bool after) {
+    const i64 before = coord.spans_before();
+    return {coord.row - coord.before, coord.before + coord.after, u32(index - before),
+            int(coord.before - (before - 1) * SPAN), u32(before - !after),
+            u32(before + coord.spans_after())};
   }
 
   INLINE int passes() const { return 32 - __clz(pieces - 1); }
 
-  // The item's rows ahead of a piece, which may lie past the last.
+  // The item's rows before piece `index`, or all of them if there is no such piece.
   INLINE i64 border(i64 index) const {
     return index == 0 ? 0 : index >= pieces ? length : first_rows + (index - 1) * SPAN;
   }
@@ -37,7 +37,7 @@ struct alignas(16) Task {
   INLINE i64 slot(i64 index) const { return 2 * (owner + index) + (index == 0); }
 };
 
-// The scratch memory: a header, the cuts around the spans, and each pass's tasks and counters.
+// The scratch memory: a header, the spans' coordinates, and each pass's tasks and counters.
 struct Queue {
   static constexpr int MOST_PASSES = WARP;
   struct alignas(16) Header {
@@ -55,11 +55,11 @@ struct Queue {
       : header(reinterpret_cast<Header *>(scratch)), spans(spans),
         passes(64 - __clzll(spans - 1)) {}
 
-  INLINE Cut *cuts() const {
-    return reinterpret_cast<Cut *>(reinterpret_cast<u8 *>(header) + QUEUE_BYTES);
+  INLINE Coord *coords() const {
+    return reinterpret_cast<Coord *>(reinterpret_cast<u8 *>(header) + QUEUE_BYTES);
   }
   INLINE Task *tasks(int pass) const {
-    return reinterpret_cast<Task *>(cuts() + spans + 1) + pass * 2 * spans;
+    return reinterpret_cast<Task *>(coords() + spans + 1) + pass * 2 * spans;
   }
   // At the slot of a group's first piece: how many of its pieces have been through the pass before.
   INLINE u32 *arrivals(int pass) const {

@@ -1,23 +1,18 @@
-// Segment sort: after `sort_cuts`, one kernel sorts the pieces of each span, and one makes all the
-// passes that merge the pieces of split items.
-//
-// Defines: those of tile.cuh and queue.cuh, MIN_BLOCKS, CUT_BYTES, CUT_THREADS.
+// Segmented merge sort. After `sort_partition`, one kernel sorts the pieces of each span, and one
+// makes all the passes that merge the pieces of split items.
+// Macros: THREADS, MIN_BLOCKS, GRAIN, INDICES, Place.
 #include "common/async_copy.cuh"
 #include "sort/queue.cuh"
 #include "sort/tile.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-sort_cuts(u8 *scratch, i64 spans, const i64 *offsets, i64 items) {
-  static_assert(sizeof(Cut) == CUT_BYTES && Line::SEARCHERS == CUT_THREADS,
-                "as the launcher has it");
+sort_partition(u8 *scratch, i64 spans, const i64 *offsets, i64 items) {
   const Queue queue(scratch, spans);
   if (blockIdx.x == 0 && threadIdx.x < WARP) queue.clear();
-  const i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) / Line::SEARCHERS;
-  const Cut cut = Line{offsets, 1}.cut(min(index, spans), items);
-  if (index <= spans && threadIdx.x % Line::SEARCHERS == 0) queue.cuts()[index] = cut;
+  MergePath{offsets, 1}.partition(queue.coords(), items, spans);
 }
 
-// Dynamic shared memory: the sources, the keys, and unless they replace the keys, the orders.
+// Dynamic shared memory: the sources, the keys and the orders. Orders replace keys if INDICES.
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 sort_tiles(Out *out, u8 *spare, i64 rows, u8 *scratch, i64 spans, i64 infinity, i64 flip,
            const Key *keys, const i64 *offsets) {
@@ -27,7 +22,7 @@ sort_tiles(Out *out, u8 *spare, i64 rows, u8 *scratch, i64 spans, i64 infinity, 
   const Queue queue(scratch, spans);
   if (threadIdx.x < sizeof(Span) / sizeof(uint4)) {
     reinterpret_cast<uint4 *>(&span)[threadIdx.x] =
-        __ldg(reinterpret_cast<const uint4 *>(queue.cuts() + blockIdx.x) + threadIdx.x);
+        __ldg(reinterpret_cast<const uint4 *>(queue.coords() + blockIdx.x) + threadIdx.x);
   }
   borders.clear();
   __syncthreads();
@@ -42,11 +37,11 @@ sort_tiles(Out *out, u8 *spare, i64 rows, u8 *scratch, i64 spans, i64 infinity, 
   Key *room = reinterpret_cast<Key *>(sources + TILE);
   Key *cells = room + reinterpret_cast<u64>(keys) / sizeof(Key) % LINE;
   Key *orders = INDICES ? cells : room + LINE + TILE;
-  cover(keys, 0, count, [&](int row, auto unit) {
+  for_each_access(keys, 0, count, [&](int row, auto unit) {
     start_copy<sizeof(unit)>(cells + row, keys + row);
   });
   u16 *bounds = sources;
-  Line{offsets, 1}.load_bounds(span, bounds);
+  MergePath{offsets, 1}.load_bounds(span, bounds);
   if (const int side = threadIdx.x / WARP; side < 2 && (side ? span.has_tail() : span.has_head())) {
     const Task task = Task::beside(side ? span.last : span.first, blockIdx.x + side, !side);
     if (threadIdx.x % WARP == 0) split[side] = task;
@@ -108,7 +103,7 @@ sort_merges(Out *out, u8 *spare, i64 rows, u8 *scratch, i64 spans, i64 infinity,
     const int passes_left = task.passes() - pass;
     const Key *keys = buffers.keys(passes_left) + task.start;
 
-    // A warp for each end of the piece finds how much of the left run is merged ahead of it.
+    // The merge-path search: a warp for each end of the piece finds the left run's rows before it.
     if (const int side = threadIdx.x / WARP; side < 2) {
       const i64 group = task.group(pass), half = i64(1) << pass;
       const i64 middle = task.border(group + half), row = task.border(task.piece + side);

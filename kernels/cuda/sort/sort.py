@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ragged.kernels.cuda.common import launch
 from ragged.kernels.cuda.common.launch import BYTE, CACHE_LINE, Defines, Kernel, ceil_div, defines
-from ragged.kernels.cuda.segment.tiling import CUT_BYTES, CUT_THREADS
+from ragged.kernels.cuda.segment.tiling import COORD_BYTES, SEARCH_THREADS
 from ragged.kernels.interface import Array
 from ragged.kernels.ordering import ordering_of
 
@@ -21,8 +21,7 @@ NARROW_PLACE_ROWS = 2**32
 
 _QUEUE_BYTES, _TASK_BYTES = 256, 36
 
-
-_sort_cuts = Kernel("sort/sort.cu", "sort_cuts")
+_sort_partition = Kernel("sort/sort.cu", "sort_partition")
 _sort_tiles = Kernel("sort/sort.cu", "sort_tiles")
 _sort_merges = Kernel("sort/sort.cu", "sort_merges")
 
@@ -46,8 +45,6 @@ def _variant(key_bytes: int, indices: bool, place_bytes: int) -> _Variant:
         SPAN=SPAN,
         OVERHANG=OVERHANG,
         SHORT_ROWS=SHORT_ROWS,
-        CUT_BYTES=CUT_BYTES,
-        CUT_THREADS=CUT_THREADS,
         QUEUE_BYTES=_QUEUE_BYTES,
         TASK_BYTES=_TASK_BYTES,
     )
@@ -68,13 +65,13 @@ def segment_sort(
     variant = _variant(keys.itemsize, indices, 8 if indices and rows > NARROW_PLACE_ROWS else 4)
     spans = ceil_div(rows + items, SPAN)
     tasks = 2 * spans * (spans - 1).bit_length()
-    size = _QUEUE_BYTES + (spans + 1) * CUT_BYTES + tasks * _TASK_BYTES
+    size = _QUEUE_BYTES + (spans + 1) * COORD_BYTES + tasks * _TASK_BYTES
     scratch = launch.empty((size,), BYTE, out)
     spare = launch.empty((rows * variant.spare_row_bytes,), BYTE, out)
     common = (out, spare, rows, scratch, spans, *ordering_of(keys.dtype, descending))
 
-    cut_blocks = ceil_div((spans + 1) * CUT_THREADS, THREADS)
-    _sort_cuts(variant.defines, cut_blocks, THREADS, scratch, spans, offsets, items)
+    search_blocks = ceil_div((spans + 1) * SEARCH_THREADS, THREADS)
+    _sort_partition(variant.defines, search_blocks, THREADS, scratch, spans, offsets, items)
     _sort_tiles(variant.defines, spans, THREADS, *common, keys, offsets, shared=variant.tile_shared)
     merge_blocks = min(2 * spans, MERGE_BLOCKS)
     _sort_merges(variant.defines, merge_blocks, THREADS, *common, shared=variant.merge_shared)

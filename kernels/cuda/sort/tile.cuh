@@ -1,9 +1,9 @@
-// Sorting every piece of a span in shared memory.
+// Sorts every piece of a span in shared memory.
 //
-// A short piece is sorted by counting, for each key, the keys that precede it. A longer one is
-// counted only within each thread's GRAIN rows, and those runs are then merged in pairs.
+// A piece of up to SHORT_ROWS is sorted by ranks: by counting, for each key, the keys that precede
+// it. A longer one is ranked within each thread's GRAIN rows, and those runs are merged in pairs.
 //
-// Defines: those of keys.cuh, SHORT_ROWS.
+// Macros: THREADS, GRAIN, SHORT_ROWS.
 #include "sort/keys.cuh"
 
 struct Rows {
@@ -15,7 +15,7 @@ struct Rows {
 struct Borders {
   static constexpr int WORDS = TILE / 32 + 1;
   u32 starts[WORDS];  // A bit for each row that starts a piece, and one for the span's end.
-  // Of the pieces that reach into a word from the one before, and out of it into the next.
+  // For each word: where the piece that enters it begins, and where the one that leaves it ends.
   u16 begins[WORDS], ends[WORDS];
 
   // A barrier must follow each of these two.
@@ -68,7 +68,7 @@ INLINE void rank_runs(const Key *orders, const Borders &borders, int rows, u16 *
     }
     const Key own = orders[row];
     int rank = run.begin, other = run.begin;
-    // Counting rows from `other` leaves a constant in each comparison.
+    // Rows are numbered from `other`, so that one side of each tie-break is a constant.
     const auto count = [&](int i) {
       rank += precedes(orders[other + i], i, own, max(row - other, 0));
     };
@@ -82,8 +82,8 @@ INLINE void rank_runs(const Key *orders, const Borders &borders, int rows, u16 *
   }
 }
 
-// Each pass joins pairs of stretches of the tile, in which every piece is sorted. Only the piece
-// that lies across the middle of a pair has anything to merge. Barriers must precede and follow.
+// Each pass merges pairs of stretches of the tile. Every piece is sorted within a stretch, so only
+// the one across the middle of a pair has work left. Barriers must precede and follow.
 INLINE void merge_runs(const Key *orders, const Borders &borders, int rows, u16 *sources) {
   NO_UNROLL for (int half = 1; half * GRAIN < rows; half *= 2) {  // In threads.
     const auto meet = [&] { half < WARP ? __syncwarp() : __syncthreads(); };

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.cuda.layers import norm as norms
+from ragged.kernels.cuda.layers import norm_backward as norms
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT32
 

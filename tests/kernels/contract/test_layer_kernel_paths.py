@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.cuda.layers import norm
+from ragged.kernels.cuda.layers import norm_backward
 from tests.kernels.contract.test_layer_kernels import (
     activate,
     check_cross_entropy,
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.cuda
     [(8_500, 4, FLOAT32), (301, 768, BFLOAT16), (133, 1_280, FLOAT32), (5, 20_003, FLOAT16)],
 )
 def test_a_team_sums_the_gradients_of_many_rows(rows, width, dtype, monkeypatch):
-    monkeypatch.setattr(norm, "_MULTIPROCESSORS", 1)
+    monkeypatch.setattr(norm_backward, "_MULTIPROCESSORS", 1)
     x, grad = random_values(np.random.default_rng(0), (2, rows, width), dtype)
     check_norm_backward("cuda", x, grad[0], grad, "layer")
 

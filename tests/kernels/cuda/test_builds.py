@@ -15,7 +15,7 @@ from ragged.kernels.cuda import api as cuda
 from ragged.kernels.cuda.attention import limits
 from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
 from ragged.kernels.cuda.common import launch
-from ragged.kernels.cuda.layers import elementwise
+from ragged.kernels.cuda.layers import activation, elementwise
 from ragged.kernels.interface import (
     AttentionParams,
     Matches,
@@ -299,7 +299,7 @@ def test_parameters_are_read_from_the_signature():
 @pytest.mark.cuda
 def test_the_launcher_refuses_what_cupy_would_misread():
     x, out = cupy.ones(4, np.float32), cupy.zeros(4, np.float32)
-    variant = elementwise._variant(FLOAT32, 4, 4) + elementwise._FUNCTORS["gelu"]
+    variant = elementwise._variant(FLOAT32, 4, 4, Activation="gelu")
     for error, arguments in [
         (TypeError, (out, np.ones(1, np.float32), 4)),
         (TypeError, (out, x, x.sum())),
@@ -307,13 +307,13 @@ def test_the_launcher_refuses_what_cupy_would_misread():
         (TypeError, (out, x)),
     ]:
         with pytest.raises(error):
-            elementwise._activation(variant, 1, 128, *arguments)
+            activation._activation(variant, 1, 128, *arguments)
     with_struct = launch.Kernel("attention/forward.cu", "probe")
     with_struct.parameters = {"size": launch.i64, "limits": launch.record}
     for struct in (np.zeros(1), np.zeros(2, limits.BAND), (1, 2, 3)):
         with pytest.raises(TypeError, match="one record"):
             with_struct("", 0, 32, 1, struct)
     with pytest.raises(ValueError, match="too large"):
-        elementwise._activation(variant, 2**31, 128, out, x, 4)
-    elementwise._activation(variant, 0, 128, out, x, 4)
+        activation._activation(variant, 2**31, 128, out, x, 4)
+    activation._activation(variant, 0, 128, out, x, 4)
     assert not out.get().any()

@@ -1,49 +1,57 @@
-// The load balancing that all row-wise kernels share.
+// Merge-path load balancing, for the kernels that work item by item.
 //
-// Lay the batch out on a line: each item's rows, then one step for the item itself. Span s is the
-// stretch from step s * SPAN to step (s + 1) * SPAN, and each block takes one. So blocks have equal
-// work, be there one huge item or a million empty ones, and the grid follows from the row and item
-// counts alone. The part of an item that lies in a span is a *piece*.
+// The path goes through the batch in order, with a step for each row and one for each item's end.
+// A block takes a *span* of SPAN steps. So blocks have equal work, whether there is one huge item
+// or a million empty ones, and the grid follows from the counts of rows and items. A span takes up
+// to OVERHANG more rows if that finishes an item. An item's part of a span is a *piece*.
 //
-// Defines: THREADS, SPAN, OVERHANG (a span takes up to so many more rows to spare an item a split).
+// Macros: THREADS, OVERHANG, SPAN.
 #include "common/search.cuh"
 
-// A place on the line. It splits `item` if there are rows of it `before` and `after`. Otherwise
-// both are 0, and it lies just ahead of `item`.
-struct alignas(16) Cut {
+// A coordinate on the path. If it lies inside `item`, `before` and `after` count that item's rows
+// on each side. Otherwise both are 0, and `item` starts here.
+struct alignas(16) Coord {
   i64 item, row, before, after;
 
-  // Of the spans that hold the split item: how far back the first starts, and how many follow.
+  // How many spans hold rows of the split item, on each side of this coordinate.
   INLINE i64 spans_before() const { return (before + SPAN - 1) / SPAN; }
   INLINE i64 spans_after() const { return (after - OVERHANG - 1) / SPAN + 1; }
 };
 
 struct Span {
-  Cut first, last;
+  Coord first, last;
 
   INLINE int rows() const { return last.row - first.row; }
   INLINE int pieces() const { return last.item - first.item + (last.before > 0); }
-  // The first piece may carry on an item from an earlier span: the *head*.
+  // The first piece may continue an item from an earlier span: the *head*.
   INLINE bool has_head() const { return first.before > 0; }
-  // The last may start an item that later spans carry on: the *tail*.
+  // The last may start an item that later spans continue: the *tail*.
   INLINE bool has_tail() const { return last.before > 0 && last.before <= SPAN; }
 };
 
-struct Line {
+struct MergePath {
   static constexpr int SEARCHERS = 8;
   const i64 *offsets;
-  i64 scale;  // Counts each row of the offsets as so many.
+  i64 scale;  // Multiplies the offsets, for kernels whose steps are parts of rows.
 
   INLINE i64 start(i64 item) const { return __ldg(offsets + item) * scale; }
 
-  // Where a span starts. The whole warp must call this; each SEARCHERS lanes share an index.
-  INLINE Cut cut(i64 index, i64 items) const {
+  // Where span `index` starts. The whole warp must call this, with one index to SEARCHERS lanes.
+  INLINE Coord search(i64 index, i64 items) const {
     const i64 step = index * SPAN;
     const i64 item = last_item_up_to<SEARCHERS>(step, items, [&](i64 i) { return start(i) + i; });
     const i64 begin = start(item), end = start(min(item + 1, items));
     const i64 before = step - item - begin, after = end - begin - before;
     if (item == items || before == 0) return {item, begin, 0, 0};
-    return after <= OVERHANG ? Cut{item + 1, end, 0, 0} : Cut{item, begin + before, before, after};
+    return after <= OVERHANG ? Coord{item + 1, end, 0, 0}
+                             : Coord{item, begin + before, before, after};
+  }
+
+  // Lists the ends of all spans. The grid has SEARCHERS threads for each.
+  INLINE void partition(Coord *coords, i64 items, i64 spans) const {
+    const i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) / SEARCHERS;
+    const Coord coord = search(min(index, spans), items);
+    if (index <= spans && threadIdx.x % SEARCHERS == 0) coords[index] = coord;
   }
 
   // Piece i has the span's rows from bounds[i] up to bounds[i + 1]. A barrier must follow.

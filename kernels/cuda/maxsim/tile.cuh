@@ -1,17 +1,18 @@
-// One warp multiplies a block of 32 query rows by a whole document, 16 rows at a time.
+// One warp multiplies a block of 32 query rows by a whole document, a tile of 16 rows at a time.
 //
-// Shared memory holds a *slice* of each row. If that is the whole row, as it is up to 512 bytes,
-// the query block is loaded once for all documents. Otherwise its slices stream by with theirs.
+// Shared memory holds a *slice* of SLICE_BYTES of each row. Up to 512 bytes that is the whole row,
+// and the query block is loaded once for all documents. Longer rows are SLICED, and the query's
+// slices are loaded again with each tile. ALIGNED rows can be read 16 bytes at a time.
 //
-// Defines: T, SLICE_BYTES, SLICED, ALIGNED (rows can be read 16 bytes at a time).
+// Macros: T, ALIGNED, SLICED, SLICE_BYTES.
 #include "common/mma.cuh"
 
 constexpr int QUERY_ROWS = 32, TILE_ROWS = 16;
 constexpr int SLICE = SLICE_BYTES / sizeof(T), PER_CHUNK = 16 / sizeof(T);
 constexpr int QUERY_BYTES = QUERY_ROWS * SLICE_BYTES, TILE_BYTES = TILE_ROWS * SLICE_BYTES;
 // Two stages of a tile, and one or two of the query block.
-constexpr int SWEEP_BYTES = 2 * TILE_BYTES + (SLICED ? 2 : 1) * QUERY_BYTES;
-typedef SharedRows<T, SLICE_BYTES / 2> Slices;
+constexpr int SHARED_BYTES = 2 * TILE_BYTES + (SLICED ? 2 : 1) * QUERY_BYTES;
+typedef SharedRows<T, SLICE> Slices;
 
 constexpr bool TENSOR_CORES = SM80_OR_LATER && is_half<T>;
 constexpr bool HOLDS_QUERY = TENSOR_CORES && !SLICED && SLICE <= 128;  // In registers.
@@ -19,7 +20,8 @@ constexpr bool HOLDS_QUERY = TENSOR_CORES && !SLICED && SLICE <= 128;  // In reg
 // A row for each of the query's, and a column for each of the document's.
 typedef WarpSums<Real<T>, QUERY_ROWS / 16, TILE_ROWS / 16> Products;
 
-// Starts loading `count` rows of `width` features. Zeros make them up to ROWS slices.
+// Starts loading `count` rows of `width` features. Zeros pad them to ROWS x SLICE. The
+// addressing of `SharedRows::start_loading` would spill registers here.
 template <int ROWS>
 INLINE void start_loading(Slices to, const T *from, i64 features, int count, i64 width) {
   constexpr int AT_ONCE = WARP / Slices::CHUNKS;
@@ -37,7 +39,7 @@ INLINE void start_loading(Slices to, const T *from, i64 features, int count, i64
   }
 }
 
-template <class X> struct Sweep {
+template <class X> struct QueryBlock {
   u8 *shared;
   i64 features;
   const X *query;
@@ -45,34 +47,34 @@ template <class X> struct Sweep {
   Fragment held[2][HOLDS_QUERY ? Slices::BLOCKS : 1];
 
   INLINE Slices tile(int stage) const { return {shared + stage * TILE_BYTES}; }
-  INLINE Slices block(int stage) const {
+  INLINE Slices queries(int stage) const {
     return {shared + 2 * TILE_BYTES + (SLICED ? stage : 0) * QUERY_BYTES};
   }
 
-  INLINE void take_query(const X *rows, int count) {
+  INLINE void take(const X *rows, int count) {
     query = rows, query_rows = count;
     if constexpr (!SLICED) {
       __syncwarp();
-      start_loading<QUERY_ROWS>(block(0), query, features, query_rows, features);
+      start_loading<QUERY_ROWS>(queries(0), query, features, query_rows, features);
       await_copies();
       __syncwarp();
     }
     if constexpr (HOLDS_QUERY) {
       UNROLL for (int d = 0; d < Slices::BLOCKS; d++) {
-        UNROLL for (int m = 0; m < 2; m++) held[m][d] = block(0).left(m, d);
+        UNROLL for (int m = 0; m < 2; m++) held[m][d] = queries(0).left(m, d);
       }
     }
   }
 
   // Calls visit(m, row, product) for this thread's query row m and its rows of the document.
-  template <class Visit> INLINE void run(const X *document, int length, Visit visit) const {
+  template <class Visit> INLINE void multiply(const X *document, int length, Visit visit) const {
     auto fetch = [&](int stage, int row, i64 feature) {
       if (row >= length) return;
       const i64 width = features - feature;
       start_loading<TILE_ROWS>(tile(stage), document + row * features + feature, features,
                                length - row, width);
       if constexpr (SLICED) {
-        start_loading<QUERY_ROWS>(block(stage), query + feature, features, query_rows, width);
+        start_loading<QUERY_ROWS>(queries(stage), query + feature, features, query_rows, width);
       }
     };
     int stage = 0;
@@ -104,7 +106,7 @@ template <class X> struct Sweep {
       UNROLL for (int d = 0; d < Slices::BLOCKS; d++) {
         const Fragment b = tile(stage).right_transposed(0, d);
         UNROLL for (int m = 0; m < 2; m++) {
-          mma<X>(products.blocks[m][0], HOLDS_QUERY ? held[m][d] : block(stage).left(m, d), b);
+          mma<X>(products.blocks[m][0], HOLDS_QUERY ? held[m][d] : queries(stage).left(m, d), b);
         }
       }
     } else {
@@ -115,7 +117,7 @@ template <class X> struct Sweep {
           b[n] = load<PER_CHUNK>(tile(stage).chunk_at(Products::column(n), chunk));
         }
         UNROLL for (int m = 0; m < Products::ROWS; m++) {
-          const auto a = load<PER_CHUNK>(block(stage).chunk_at(Products::row(m), chunk));
+          const auto a = load<PER_CHUNK>(queries(stage).chunk_at(Products::row(m), chunk));
           UNROLL for (int n = 0; n < Products::COLUMNS; n++) {
             UNROLL for (int i = 0; i < PER_CHUNK; i++) {
               products.at(m, n) += widen(a.at[i]) * widen(b[n].at[i]);
