@@ -62,8 +62,7 @@ template <class X, int WIDTH> struct SharedRows {
   // Starts filling a chunk with the elements i for which exists(i), and with zeros. With VECTORS,
   // `from` is aligned to 16 bytes, and either all of the chunk exists or none.
   template <bool VECTORS, class Exists>
-  INLINE void start_filling(int row, int chunk, const X *from, Exists exists) const {
-    X *to = chunk_at(row, chunk);
+  INLINE static void start_filling(X *to, const X *from, Exists exists) {
     if (VECTORS && exists(0)) return start_copy<16>(to, from);
     Pack<X, PER_CHUNK> elements = {};
     UNROLL for (int i = 0; i < PER_CHUNK; i++) {
@@ -92,7 +91,7 @@ template <class X, int WIDTH> struct SharedRows {
     }
     const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
     NO_UNROLL for (int row = first; row < padded; row += AT_ONCE, from += AT_ONCE * stride) {
-      start_filling<VECTORS>(row, chunk, from, [&](int i) {
+      start_filling<VECTORS>(chunk_at(row, chunk), from, [&](int i) {
         return (WIDTH == PADDED || PER_CHUNK * chunk + i < WIDTH) && row < count;
       });
     }
@@ -106,9 +105,10 @@ template <class X, int WIDTH> struct SharedRows {
     if (TEAM % CHUNKS && first >= AT_ONCE) return;
     const int padded = min((count + GRAIN - 1) / GRAIN * GRAIN, ROWS);
     NO_UNROLL for (int row = first; row < padded; row += AT_ONCE) {
+      X *to = chunk_at(row, chunk);
       const X *from = row_at(row) + PER_CHUNK * chunk;
       const int present = row < count ? WIDTH - PER_CHUNK * chunk : 0;
-      start_filling<VECTORS>(row, chunk, from, [&](int i) { return i < present; });
+      start_filling<VECTORS>(to, from, [&](int i) { return i < present; });
     }
   }
 

@@ -35,7 +35,8 @@ INLINE void start_loading(Slices to, const T *from, i64 features, int count, i64
   }
   width -= chunk * PER_CHUNK;
   NO_UNROLL for (int row = first; row < ROWS; row += AT_ONCE, from += AT_ONCE * features) {
-    to.start_filling<ALIGNED>(row, chunk, from, [&](int i) { return row < count && i < width; });
+    auto exists = [&](int i) { return row < count && i < width; };
+    to.start_filling<ALIGNED>(to.chunk_at(row, chunk), from, exists);
   }
 }
 

@@ -32,7 +32,8 @@ template <class X> INLINE Pack<X, VECTOR> finish(const States &states, i64 rows,
 // One pass over a piece. Every thread of the team gets the result.
 template <class Pass, class SomeTeam, class Term>
 INLINE auto fold_pass(const Tile &tile, SomeTeam team, Piece piece, int column, Term term) {
-  auto states = identity<Pass>();
+  Pack<typename Pass::State, VECTOR> states;
+  UNROLL for (auto &state : states.at) state = Pass::start();
   const i64 to_item_row = (piece.index == 0 ? tile.span.first.before : 0) - piece.begin;
   tile.for_each_row(team, piece, column, [&](Packed<VECTOR> x, int row, auto &) {
     UNROLL for (int v = 0; v < VECTOR; v++) {
