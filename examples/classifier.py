@@ -54,7 +54,7 @@ def loss_of(weights: Weights, ids: RaggedArray, labels: Any) -> Any:
 def for_jax(ids: RaggedArray) -> RaggedArray:
     """`jit` compiles for each row total, so round that up. Short fillers keep attention cheap."""
     padded = interop.pad_to_bucket(ids, items=2 * len(ids))
-    return interop.to_jax(padded.to_device("cuda" if jax.default_backend() == "gpu" else "cpu"))  # type: ignore[no-any-return]
+    return interop.to_jax(padded.to_device("cuda" if jax.default_backend() == "gpu" else "cpu"))
 
 
 class Trainer:

@@ -66,7 +66,7 @@ def to_padded(
     if kept.size < x.size:
         whole = zeros_like(x)
         whole[head], found = found, whole
-    return shaped_like(x, found._values)
+    return shaped_like(x, found._values)  # type: ignore[no-any-return]
 
 
 def from_padded(
@@ -154,7 +154,7 @@ def take(
     grad = values_of(accept(grad, "grad", shape, values))
     with device_guard(values):
         rows = grad.reshape(len(sources), features)
-    return shaped_like(
+    return shaped_like(  # type: ignore[no-any-return]
         table, _primitives.scatter_add(rows, move(sources, device_of(values)), count)
     )
 

@@ -1,5 +1,6 @@
 """The fused layers of `ragged.nn`."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from ragged import _primitives
@@ -88,7 +89,7 @@ def normalize(grad: Any, x: Operand[Kind], *, eps: float = 1e-12) -> Kind:
     >>> ragged.backward.normalize(ragged.ones_like(x), x).values.round(3)
     array([[ 0.032, -0.024]])
     """
-    return _through(layers.norm_step("normalize", floats(x)[0], None, None, eps), grad)[0]
+    return _only_x(grad, x, lambda a: layers.norm_step("normalize", a, None, None, eps))
 
 
 def relu(grad: Any, x: Operand[Kind]) -> Kind:
@@ -112,7 +113,7 @@ def relu(grad: Any, x: Operand[Kind]) -> Kind:
     >>> ragged.backward.relu(ragged.ones_like(x), x).tolist()
     [[0.0, 0.0], [1.0]]
     """
-    return _through(layers.activation_step("relu", floats(x)[0]), grad)[0]
+    return _only_x(grad, x, lambda a: layers.activation_step("relu", a))
 
 
 def silu(grad: Any, x: Operand[Kind]) -> Kind:
@@ -136,7 +137,7 @@ def silu(grad: Any, x: Operand[Kind]) -> Kind:
     >>> ragged.backward.silu(ragged.ones_like(x), x).values.round(2)
     array([0.07, 0.5 , 1.09])
     """
-    return _through(layers.activation_step("silu", floats(x)[0]), grad)[0]
+    return _only_x(grad, x, lambda a: layers.activation_step("silu", a))
 
 
 def gelu(grad: Any, x: Operand[Kind], approximate: bool | str = False) -> Kind:
@@ -160,7 +161,7 @@ def gelu(grad: Any, x: Operand[Kind], approximate: bool | str = False) -> Kind:
     >>> ragged.backward.gelu(ragged.ones_like(x), x).values.round(2)
     array([-0.08,  0.5 ,  1.09])
     """
-    return _through(layers.activation_step(layers.gelu_kind(approximate), floats(x)[0]), grad)[0]
+    return _only_x(grad, x, lambda a: layers.activation_step(layers.gelu_kind(approximate), a))
 
 
 def dropout(grad: Any, x: Operand[Kind], p: float, seed: Any) -> Kind:
@@ -187,7 +188,7 @@ def dropout(grad: Any, x: Operand[Kind], p: float, seed: Any) -> Kind:
     >>> ragged.array_equal(d_x, ragged.nn.dropout(x, 0.5, seed=7))
     True
     """
-    return _through(layers.dropout_step(floats(x)[0], p, seed), grad)[0]
+    return _only_x(grad, x, lambda a: layers.dropout_step(a, p, seed))
 
 
 def rotary(
@@ -218,7 +219,11 @@ def rotary(
     >>> ragged.allclose(ragged.backward.rotary(ragged.nn.rotary(x), x), x)
     True
     """
-    return _through(layers.rotary_step(floats(x)[0], positions, base, interleaved), grad)[0]
+    return _only_x(grad, x, lambda a: layers.rotary_step(a, positions, base, interleaved))
+
+
+def _only_x(grad: Any, x: Operand[Kind], step_of: Callable[[Any], layers.Step]) -> Kind:
+    return _through(step_of(floats(x)[0]), grad)[0]  # type: ignore[no-any-return]
 
 
 def _through(step: layers.Step, grad: Any) -> tuple[Any, ...]:
@@ -270,4 +275,5 @@ def cross_entropy(
         grad = grad.reshape(-1) * problem.share(dtype) if reduction == "mean" else grad.reshape(-1)
         grad = namespace(values).broadcast_to(grad, outputs[0].shape)
     call = Call(problem.inputs, outputs, problem.options, (True, False))
-    return shaped_like(logits, pull(_primitives.cross_entropy, call, grad)[0])
+    rows = pull(_primitives.cross_entropy, call, grad)[0]
+    return shaped_like(logits, rows)  # type: ignore[no-any-return]

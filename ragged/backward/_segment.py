@@ -266,7 +266,7 @@ def _through_reduction(
         result = segmented.rows_of_reduced(accept(result, "result", shape, values))
     call = Call((values, segmented.offsets), [result], options, (True, False))
     (rows,) = pull(_primitives.segment_reduce, call, grad)
-    return shaped_like(x, values_of(segmented.restore(rows)))
+    return shaped_like(x, values_of(segmented.restore(rows)))  # type: ignore[no-any-return]
 
 
 def softmax(grad: Any, x: Operand[Kind], axis: int = -1, *, result: Any = None) -> Kind:
@@ -332,4 +332,4 @@ def _through_softmax(grad: Any, x: Operand[Kind], axis: int, result: Any, log: b
         outputs = [segmented.rows_of(accept(result, "result", given.shape, values))]
     call = Call(inputs, outputs, {"log": log}, (True, False))
     (rows,) = pull(_primitives.segment_softmax, call, segmented.rows_of(grad))
-    return shaped_like(given, values_of(segmented.restore(rows)))
+    return shaped_like(given, values_of(segmented.restore(rows)))  # type: ignore[no-any-return]

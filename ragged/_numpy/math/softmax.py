@@ -37,7 +37,7 @@ def softmax(x: Operand[Kind], axis: int = -1) -> Kind:
     >>> ragged.softmax(ragged.array([[1000.0, 1000.0], [-3.0]]), axis=1).tolist()
     [[0.5, 0.5], [1.0]]
     """
-    return _softmax(x, axis, log=False)
+    return _softmax(x, axis, log=False)  # type: ignore[no-any-return]
 
 
 @public()
@@ -62,7 +62,7 @@ def log_softmax(x: Operand[Kind], axis: int = -1) -> Kind:
     >>> ragged.log_softmax(ragged.array([[0.0, -1000.0], [5.0]]), axis=1).tolist()
     [[0.0, -1000.0], [0.0]]
     """
-    return _softmax(x, axis, log=True)
+    return _softmax(x, axis, log=True)  # type: ignore[no-any-return]
 
 
 def _softmax(x: Any, axis: int, log: bool) -> Any:

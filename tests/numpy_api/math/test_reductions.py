@@ -249,7 +249,7 @@ def test_methods_keep_numpys_positional_order(device):
     assert_same_bits(np.sum(x, 1, np.float32, None, True), np.float32([[4], [5]]))
     assert_close(x.var(1, None, None, 1), [2, np.nan])
     assert_same_bits(np.amax(x, 1, None, True), np.array([[3], [5]]))
-    with pytest.raises(TypeError, match="multiple values for argument .dtype."):
+    with pytest.raises(TypeError, match=r"multiple values for argument .dtype."):
         x.sum(1, np.float32, dtype=np.float32)
 
 
