@@ -12,9 +12,7 @@ from unittest import mock
 import numpy as np
 
 import ragged
-from ragged.kernels.cuda.attention import backward
-from ragged.kernels.cuda.attention import forward as attend
-from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
+from ragged.kernels.cuda.attention import params
 from ragged.kernels.cuda.common import launch
 from ragged.kernels.cuda.matmul import matmul
 from tests import gpusim
@@ -52,7 +50,7 @@ class Launch(NamedTuple):
 
     def inner_loop(self) -> list[sass.Instruction]:
         """What a warp of attention on tensor cores issues for one tile that needs no mask."""
-        columns = self.define("TILE") or self.define("TILE_KEYS")
+        columns = self.define("TILE")
         features = sum(map(self.define, _PRODUCTS[self.kernel.name]))
         mma = self.define("WARP_ROWS") * columns * features // (16 * 8 * 16)
         copies = columns * (self.define("HEAD") + self.define("VALUE_HEAD")) // (8 * self.threads)
@@ -74,7 +72,7 @@ def launches_of(work: Callable[[], Any], arch: int) -> list[Launch]:
         found.append(Launch(kernel, defines, threads, shared, arch))
 
     with contextlib.ExitStack() as patches:
-        for module in (attend, backward, neighborhoods, matmul):
+        for module in (params, matmul):
             patches.enter_context(mock.patch.object(module, "architecture", lambda device: arch))
         patches.enter_context(mock.patch.object(launch.Kernel, "__call__", note))
         work()

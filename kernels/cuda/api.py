@@ -1,12 +1,10 @@
 """The functions of `kernels/interface.py`, for CuPy arrays."""
 
-from ragged.kernels.cuda.attention.backward import (
+from ragged.kernels.cuda.attention.dispatch import (
+    attention,
     attention_backward,
     attention_tangent,
     attention_weights,
-)
-from ragged.kernels.cuda.attention.forward import attention
-from ragged.kernels.cuda.attention.neighborhood.forward import (
     neighborhood,
     neighborhood_backward,
     neighborhood_tangent,

@@ -1,17 +1,10 @@
 // The geometry of plain attention: each row sees a run of columns, and the runs form a band.
 //
-// Defines: those of scoring.cuh.
+// Macros: SCORED, PAGED, WARP_ROWS.
 #include "attention/scoring.cuh"
 
-struct Limits {  // The options of `attention` in interface.py.
-  int left, right, top_left;
-#if SCORED
-  Scoring scoring;
-#endif
-};
-
 struct Order {
-  static constexpr bool IS_EVEN = true;  // Neighbours in number are neighbours in the item.
+  static constexpr bool IS_EVEN = true;  // Successive numbers are evenly spaced in memory.
   INLINE int place(int number) const { return number; }
 };
 
@@ -21,13 +14,11 @@ struct Geometry {
   int reach_back, reach_ahead;  // Row i sees columns i - reach_back to i + reach_ahead.
 
   // The rows must be queries. One thread calls this, for the whole block.
-  INLINE void limit(const Limits &limits, i64 item) {
-    const int shift = limits.top_left ? 0 : columns - rows;
-    reach_back = limits.left < 0 ? rows : limits.left - shift;
-    reach_ahead = limits.right < 0 ? columns : limits.right + shift;
-#if SCORED
-    scorer.begin(limits.scoring, item, rows, columns, limits.top_left);
-#endif
+  INLINE void set_band(const AttentionParams &params, i64 item) {
+    const int shift = params.top_left ? 0 : columns - rows;
+    reach_back = params.left < 0 ? rows : params.left - shift;
+    reach_ahead = params.right < 0 ? columns : params.right + shift;
+    if (SCORED) scorer.begin(params, item, rows, columns, shift);
   }
   INLINE Geometry transposed() const { return {columns, rows, reach_ahead, reach_back}; }
   INLINE Order row_order() const { return {}; }
@@ -42,12 +33,12 @@ struct Geometry {
   // The columns that the block whose rows start at `first` walks.
   INLINE Range walked_from(int first) const {
     const Range seen = seen_by_any(first, BLOCK_ROWS);
-    return SCORED ? scorer.widened(seen) : seen;
+    return SCORED ? scorer.dropout.widened(seen) : seen;
   }
   // The columns that one row sees. A row past the last stands in for the last.
   INLINE Range seen_by(int row) const { return seen_by_any(min(row, rows - 1), 1); }
   INLINE bool sees(int row, int column) const { return seen_by(row).covers(column, 1); }
-  INLINE bool is_blind(int row) const { return seen_by(row).is_empty(); }
+  INLINE bool sees_nothing(int row) const { return seen_by(row).is_empty(); }
   // The columns that all of a warp's rows see.
   INLINE Range seen_by_all(int first) const {
     const int last = min(first + WARP_ROWS, rows) - 1;
@@ -55,14 +46,15 @@ struct Geometry {
   }
 };
 
+// A band's mask follows from its two reaches, so it needs no memory.
 template <int COLUMNS> struct Mask {
   static constexpr int BYTES = 0;
   u8 *base;
 
   struct Seen : Range {
-    // Both are about column first + i. The second suits a constant i.
+    // Both are about column first + i. If i is a constant, the second needs no addition.
     INLINE bool has(int first, int i) const { return (first + i >= begin) & (first + i < end); }
-    INLINE void censor(int first, int i, float &score) const {
+    INLINE void hide_unless_seen(int first, int i, float &score) const {
       if (i < begin - first || i >= end - first) score = -infinity<float>();
     }
   };
@@ -74,28 +66,29 @@ template <int COLUMNS> struct Mask {
   }
 };
 
-// A block has one part, or none. Rows are keys if TRANSPOSED. One thread sets `geometry`, which is
-// in shared memory, and calls begin(part); then all call work().
+// A block has one part, or none. Rows are keys if TRANSPOSED, and they have `heads`. One thread
+// sets `geometry`, which is in shared memory, and calls begin(part); then all call work().
 template <bool TRANSPOSED, class Begin, class Work>
-INLINE void for_each_part(Batch batch, Limits limits, Geometry &geometry, Begin begin, Work work) {
+INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &geometry, Begin begin,
+                          Work work) {
   __shared__ bool is_spare;
   if (threadIdx.x < WARP) {
-    const i64 number = blockIdx.x / batch.heads;
-    const BlockNumbers first_number{TRANSPOSED ? batch.k_offsets : batch.q_offsets};
-    const i64 item = first_number.item_of(number, batch.items);
+    const i64 number = blockIdx.x / heads;
+    const BlockNumbers first_number{TRANSPOSED ? params.k_offsets : params.q_offsets};
+    const i64 item = first_number.item_of(number, params.items);
     if (threadIdx.x == 0) {
-      const i64 q_start = __ldg(batch.q_offsets + item), k_start = __ldg(batch.k_offsets + item);
-      Geometry band{int(__ldg(batch.q_offsets + item + 1) - q_start),
-                    int(__ldg(batch.k_offsets + item + 1) - k_start)};
-      band.limit(limits, item);
+      const i64 q_start = __ldg(params.q_offsets + item);
+      const i64 k_start = PAGED ? item * params.most_pages : __ldg(params.k_offsets + item);
+      Geometry band{int(__ldg(params.q_offsets + item + 1) - q_start),
+                    int(__ldg(params.k_lengths + item))};
+      band.set_band(params, item);
       if (TRANSPOSED) band = band.transposed();
       // First keys and last queries first: under a causal mask they have the most work.
       const int last = (band.rows + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
       const int turn = number - first_number(item);
       const int first_row = (TRANSPOSED ? turn : last - turn) * BLOCK_ROWS;
       geometry = band, is_spare = turn > last;
-      begin(Part{band.walked_from(first_row), first_row, int(blockIdx.x % batch.heads), q_start,
-                 k_start});
+      begin({band.walked_from(first_row), first_row, int(blockIdx.x % heads), q_start, k_start});
     }
   }
   __syncthreads();

@@ -1,25 +1,30 @@
 // How attention kernels share out a batch.
 //
-// Picture an item's scores as a matrix. A block holds BLOCK_ROWS of its rows, in one head, and
-// walks the columns that they see. Rows are queries and columns keys, unless it is transposed.
+// Picture an item's scores as a matrix. A block *holds* BLOCK_ROWS of its rows, in one head, and
+// *walks* the columns that they see. Rows are queries and columns keys, unless it is transposed.
+// It has WARPS warps of WARP_ROWS rows each, and loads TILE columns at a time.
 //
-// Defines: T, WARPS, WARP_ROWS, TENSOR_CORES, ALIGNED, NEIGHBORHOOD.
+// q and k have HEAD features, and v has VALUE_HEAD. If ALIGNED, their rows can be read 16 bytes at
+// a time. SCORED, PAGED and NEIGHBORHOOD say that the problem has scoring options, a page table or
+// windows. SHARED_BYTES is the launch's dynamic shared memory, against which layouts are checked.
+//
+// Macros: ALIGNED, NEIGHBORHOOD, PAGED, TENSOR_CORES, WARPS, WARP_ROWS.
+#include "attention/params.cuh"
 #include "common/async_copy.cuh"
 #include "common/search.cuh"
 
 constexpr int THREADS = WARPS * WARP, BLOCK_ROWS = WARPS * WARP_ROWS;
-typedef Real<T> R;
 
-// The compiler loses track of where an address points once that has been stored.
+// Tells the compiler that an address is in global memory, which it forgets once that is stored.
 template <class X> INLINE X *in_global(X *address) {
   __builtin_assume(__isGlobal(address));
   return address;
 }
 
-// Calls load(count), with a constant if a tile of SIZE is full. One test then serves all of its
-// arrays, whose copies share their arithmetic.
+// Calls load(count), with a constant if a tile of SIZE is full. So one test serves all of the
+// tile's arrays, and their copies share their address arithmetic.
 template <int SIZE, class Load> INLINE void load_up_to(int count, Load load) {
-  if constexpr (!TENSOR_CORES || !ALIGNED || NEIGHBORHOOD) {
+  if constexpr (!TENSOR_CORES || !ALIGNED || NEIGHBORHOOD || PAGED) {
     load(count);
   } else if (count >= SIZE) {
     load(SIZE);
@@ -36,6 +41,19 @@ struct Range {
   INLINE bool covers(int first, int count) const { return first >= begin && first + count <= end; }
 };
 
+// Divides numbers in [0, 2**31) exactly, by a multiplication.
+struct Divisor {
+  u32 inverse;
+  int shift;
+
+  INLINE static Divisor of(u32 divisor) {
+    const int shift = 32 - __clz(divisor - 1);
+    if (divisor == 1u << shift) return {1u << 31, shift};
+    return {u32((1ull << 31 + shift) / divisor + 1), shift};
+  }
+  INLINE int divide(u32 number) const { return __umulhi(2 * number, inverse) >> shift; }
+};
+
 // Item b's blocks of rows start at number offsets[b] / BLOCK_ROWS + b. That leaves every item
 // enough numbers, and needs only the row and item counts for the grid; spare blocks return.
 struct BlockNumbers {
@@ -50,17 +68,10 @@ struct BlockNumbers {
   }
 };
 
-// The items of a launch. `heads` counts the heads of the rows.
-struct Batch {
-  const i64 *q_offsets, *k_offsets;
-  i64 items;
-  int heads;
-};
-
 // The rows that a block takes at once.
 struct Part {
-  Range block_sees;
+  Range block_sees;  // The columns that the block walks.
   int first_row;
   int head;              // Of the rows.
-  i64 q_start, k_start;  // Of the item, in the batch.
+  i64 q_start, k_start;  // The item's first rows. If PAGED, `k_start` is a place in the page table.
 };

@@ -1,46 +1,46 @@
-// Joins the pieces into which forward.cu has split each query's keys.
+// The second step of split-KV: joins the results of the splits of each query's keys.
 //
-// A piece has left its pivot, and about that pivot its sum of weights and its weighted sums of
-// values. A block takes WARP features of one query and head, and its warps take the pieces in turn.
-// Every sum has a fixed order.
+// Each split has left its row_max, and relative to that its row_sum and its undivided outputs.
+// A block takes WARP features of one query and head, and its warps take the splits in turn. Every
+// sum has a fixed order.
 //
-// Defines: T, WARPS.
+// Macros: T, WARPS.
 #include "common/numbers.cuh"
 
 typedef Real<T> R;
-struct alignas(2 * sizeof(R)) Tally {
-  R top, sum;
+struct alignas(2 * sizeof(R)) RowStats {
+  R row_max, row_sum;
 };
 
-// `sums` is (queries, heads, pieces, features). `unit` turns the tops into natural logs.
+// `outputs` is (queries, heads, num_splits, features). `unit` turns a row_max into a natural log.
 extern "C" __global__ void __launch_bounds__(WARPS * WARP)
-attention_merge(T *out, R *lse, const R *__restrict__ sums, const Tally *__restrict__ tallies,
-                int pieces, int features, double unit) {
+attention_combine(T *out, R *lse, const R *__restrict__ outputs, const RowStats *__restrict__ stats,
+                  int num_splits, int features, double unit) {
   const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
   const u32 slices = (features + WARP - 1) / WARP;
   const i64 row = blockIdx.x / slices;
   const int feature = blockIdx.x % slices * WARP + lane;
-  tallies += row * pieces, sums += row * pieces * features + min(feature, features - 1);
+  stats += row * num_splits, outputs += row * num_splits * features + min(feature, features - 1);
 
-  R top = -infinity<R>();
-  for (int i = lane; i < pieces; i += WARP) top = fmax(top, tallies[i].top);
+  R row_max = -infinity<R>();
+  for (int i = lane; i < num_splits; i += WARP) row_max = fmax(row_max, stats[i].row_max);
   UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-    top = fmax(top, shuffle_xor(top, distance));
+    row_max = fmax(row_max, shuffle_xor(row_max, distance));
   }
-  const R pivot = top == -infinity<R>() ? 0 : top;
+  if (row_max == -infinity<R>()) row_max = 0;
 
-  R weight = 0, value = 0;
+  R row_sum = 0, value = 0;
   _Pragma("unroll 4")
-  for (int i = warp; i < pieces; i += WARPS) {
-    const Tally tally = tallies[i];
-    const R share = exponential((tally.top - pivot) * R(unit));
-    weight += share * tally.sum, value += share * sums[i64(i) * features];
+  for (int i = warp; i < num_splits; i += WARPS) {
+    const RowStats split = stats[i];
+    const R rescale = exponential((split.row_max - row_max) * R(unit));
+    row_sum += rescale * split.row_sum, value += rescale * outputs[i64(i) * features];
   }
-  __shared__ R weights[WARPS][WARP], values[WARPS][WARP];
-  weights[warp][lane] = weight, values[warp][lane] = value;
+  __shared__ R row_sums[WARPS][WARP], values[WARPS][WARP];
+  row_sums[warp][lane] = row_sum, values[warp][lane] = value;
   __syncthreads();
   if (warp > 0 || feature >= features) return;
-  UNROLL for (int i = 1; i < WARPS; i++) weight += weights[i][lane], value += values[i][lane];
-  out[row * features + feature] = narrow<T>(weight == 0 ? 0 : value * reciprocal(weight));
-  if (feature == 0) lse[row] = pivot * R(unit) + log_base_two(weight) * R(LN_2);
+  UNROLL for (int i = 1; i < WARPS; i++) row_sum += row_sums[i][lane], value += values[i][lane];
+  out[row * features + feature] = narrow<T>(row_sum == 0 ? 0 : value * reciprocal(row_sum));
+  if (feature == 0) lse[row] = row_max * R(unit) + log_base_two(row_sum) * R(LN_2);
 }

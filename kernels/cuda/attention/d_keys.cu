@@ -1,14 +1,14 @@
-// The second pass of attention's backward: a block holds keys and walks queries, once for each
-// head of the group. Scores are made transposed, so they feed the next product as they lie.
+// The second pass of attention's backward: a block holds keys and walks queries, in one lap for
+// each query head of its GQA group. Scores are computed transposed, ready for the next product.
 //
 //   d_v = sum of weight * d_out
 //   d_k = scale * sum of d_score * q
 //
 // `terms`, `fine` and d_score are those of d_queries.cu. If the scoring has an `extra`,
 // that gets the gradients of each key's final scores, summed over the queries of each head.
+// D_K and D_V say which results to write, since the widest heads have registers for only one.
 //
-// Defines: those of sweep.cuh, MIN_BLOCKS, and D_K and D_V (which to write: the widest
-// heads have registers for only one).
+// Macros: T, HEAD, VALUE_HEAD, SCORED, WARP_ROWS, TILE, STEP, D_K, D_V, MIN_BLOCKS.
 #include "attention/sweep.cuh"
 
 typedef Walked<HEAD, TILE> Queries;
@@ -16,7 +16,7 @@ typedef Walked<VALUE_HEAD, TILE> DOuts;
 constexpr int TILE_BYTES = TILE * (Queries::ROW_BYTES + DOuts::ROW_BYTES);
 constexpr int TERM_BYTES = TILE * (sizeof(QueryTerms) + (SCORED ? sizeof(FineLse) : 0));
 
-// Either kind. Those past `count` are of blind queries.
+// QueryTerms or FineLse. Past `count`, they are those of a query that sees no key.
 template <class Terms>
 INLINE void start_loading_terms(Terms *to, const Terms *from, Order order, int first, int count) {
   static_assert(TILE <= THREADS);
@@ -28,15 +28,14 @@ INLINE void start_loading_terms(Terms *to, const Terms *from, Order order, int f
 
 // Zeroes the rows of the queries that see no key, so that a NaN in them calls for no repair. A band
 // never walks those, but a mask can hide all keys from any query. Every warp finds the same ones.
-INLINE void clear_blind_rows(Queries queries, DOuts d_outs, const QueryTerms *terms, int count) {
-  auto is_blind = [&](int row) { return row < min(count, TILE) && !terms[row].saw_a_key(); };
+INLINE void clear_keyless_rows(Queries queries, DOuts d_outs, const QueryTerms *terms, int count) {
+  auto is_keyless = [&](int row) { return row < min(count, TILE) && !terms[row].saw_a_key(); };
   bool found = false;
-  UNROLL for (int row = 0; row < TILE; row += WARP) found |= is_blind(row + threadIdx.x % WARP);
+  UNROLL for (int row = 0; row < TILE; row += WARP) found |= is_keyless(row + threadIdx.x % WARP);
   if (!__any_sync(ALL_LANES, found)) return;
   auto clear = [&](u8 *rows, int row_bytes) {
-    _Pragma("unroll 1")
-    for (int i = 16 * threadIdx.x; i < TILE * row_bytes; i += 16 * THREADS) {
-      if (is_blind(i / row_bytes)) store_shared(rows + i, Pack<u8, 16>{});
+    NO_UNROLL for (int i = 16 * threadIdx.x; i < TILE * row_bytes; i += 16 * THREADS) {
+      if (is_keyless(i / row_bytes)) store_shared(rows + i, Pack<u8, 16>{});
     }
   };
   clear(queries.base, queries.ROW_BYTES), clear(d_outs.base, d_outs.ROW_BYTES);
@@ -44,22 +43,19 @@ INLINE void clear_blind_rows(Queries queries, DOuts d_outs, const QueryTerms *te
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i64 query_total,
-                 const T *q, i64 q_row_stride, i64 q_head_stride, const T *k, i64 k_row_stride,
-                 i64 k_head_stride, const T *v, i64 v_row_stride, i64 v_head_stride, const T *d_out,
-                 i64 d_out_row_stride, i64 d_out_head_stride, const i64 *q_offsets,
-                 const i64 *k_offsets, i64 items, int heads, int group, double scale,
-                 Limits limits) {
+attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine,
+                 AttentionParams params) {
+  const int group = params.group;
   __shared__ struct {
     Rows q, k, v, d_out;  // The queries' are those of the first head in the group.
     const QueryTerms *terms;
   } item;
   auto locate = [&](Part s, Order queries, Order keys) {
-    item = {rows_of(queries, q, q_row_stride, q_head_stride, s.q_start, s.head * group),
-            rows_of(keys, k, k_row_stride, k_head_stride, s.k_start, s.head),
-            rows_of(keys, v, v_row_stride, v_head_stride, s.k_start, s.head),
-            rows_of(queries, d_out, d_out_row_stride, d_out_head_stride, s.q_start, s.head * group),
-            terms + s.head * group * query_total + s.q_start};
+    item = {rows_of(queries, params.q, s.q_start, s.head * group),
+            rows_of(keys, params.k, s.k_start, s.head),
+            rows_of(keys, params.v, s.k_start, s.head),
+            rows_of(queries, params.d_out, s.q_start, s.head * group),
+            terms + s.head * group * params.query_total + s.q_start};
   };
   auto work = [&](const Sweep &sweep) {
     const Walker<Held<HEAD>::ROW_BYTES + Held<VALUE_HEAD>::ROW_BYTES, TILE_BYTES + TERM_BYTES> warp{
@@ -72,13 +68,13 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i
     auto tile_fine = [&](u8 *stage) {
       return reinterpret_cast<FineLse *>(tile_terms(stage) + TILE);
     };
-    auto terms_in = [&](int lap) { return item.terms + lap * query_total; };
+    auto terms_in = [&](int lap) { return item.terms + lap * params.query_total; };
     auto fine_in = [&](int lap) { return fine + (terms_in(lap) - terms); };
-    Sums<HEAD> key_sums;
-    Sums<VALUE_HEAD> value_sums;
+    OutputTile<HEAD> key_sums;
+    OutputTile<VALUE_HEAD> value_sums;
     // Only if SCORED: the lap's head, its sums for `extra`, and a bit for each row that was seen.
     int head = SCORED ? sweep.head * group : 0;
-    R bias_sums[THREAD_ROWS] = {};
+    PerRow bias_sums = {};
     u32 seen_rows = 0;
 
     auto load_rows = [&] {
@@ -90,13 +86,13 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i
       if (D_K) values.hold();
     };
     auto load_tile = [&](u8 *stage, int lap, int first, int count) {
-      queries(stage).start_loading(item.q.moved(lap * q_head_stride), first, count);
-      d_outs(stage).start_loading(item.d_out.moved(lap * d_out_head_stride), first, count);
+      queries(stage).start_loading(item.q.moved(lap * params.q.head_stride), first, count);
+      d_outs(stage).start_loading(item.d_out.moved(lap * params.d_out.head_stride), first, count);
       start_loading_terms(tile_terms(stage), terms_in(lap), item.q, first, count);
       if (SCORED) start_loading_terms(tile_fine(stage), fine_in(lap), item.q, first, count);
     };
     auto absorb = [&](u8 *stage, auto step) {
-      Pairs<step.COLUMNS> weights, d_scores;
+      ScoreTile<step.COLUMNS> weights, d_scores;
       weights.add(keys, queries(stage), step.in_tile);
       if (D_K) d_scores.add(values, d_outs(stage), step.in_tile);
       const QueryTerms *columns = tile_terms(stage) + step.in_tile;
@@ -107,76 +103,75 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i
       };
       if constexpr (SCORED) {
         Patch<step.COLUMNS, true> patch{head, warp.first_row(), step.first};
-        warp.weigh_back(step, patch, weights, d_scores, terms_of, [&] {
-          patch.for_each([&](int m, int n) {
-            if (D_K) bias_sums[m] += d_scores.at(m, n);
+        warp.scored_backward(step, patch, weights, d_scores, terms_of, [&] {
+          if (D_K) row_sum(bias_sums, d_scores);
+          for_each(weights, [&](R, int m, int n) {
             if (!patch.is_hidden(m, n)) seen_rows |= 1 << m;
           });
         });
       } else {
-        warp.weigh(step, weights, d_scores, terms_of);
+        warp.softmax_derivative(step, weights, d_scores, terms_of);
       }
       if (D_V) value_sums.add(weights, d_outs(stage), step.in_tile, step.live, warp.scratch());
       if (D_K) key_sums.add(d_scores, queries(stage), step.in_tile, step.live, warp.scratch());
     };
-    auto mend = [&](u8 *stage, int count) {
-      clear_blind_rows(queries(stage), d_outs(stage), tile_terms(stage), count);
+    auto prepare = [&](u8 *stage, int count) {
+      clear_keyless_rows(queries(stage), d_outs(stage), tile_terms(stage), count);
     };
     auto end_lap = [&] {
       if (D_K && scorer.extra) {
         UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-          const R total = row_total<Pairs<STEP>::LANES>(bias_sums[m]);
+          const R total = sum_over_lanes<ScoreTile<STEP>::LANES>(bias_sums[m]);
           bias_sums[m] = 0;
-          if (threadIdx.x % SHARERS > 0 || thread_row(m) >= warp.rows_left()) continue;
+          if (threadIdx.x % ROW_LANES > 0 || thread_row(m) >= warp.rows_left()) continue;
           *scorer.extra.at<R>(head, 0, warp.place(m)) = total;
         }
       }
       head++;
     };
-    warp.walk(group, load_rows, hold_rows, load_tile, absorb, mend, end_lap);
+    warp.walk(group, load_rows, hold_rows, load_tile, absorb, prepare, end_lap);
 
     if (warp.rows_left() <= 0) return;
-    const bool needs_repair = (D_K && key_sums.needs_repair(warp.rows_left())) ||
-                              (D_V && value_sums.needs_repair(warp.rows_left()));
+    const bool is_spoilt = (D_K && needs_repair(key_sums, warp.rows_left())) ||
+                           (D_V && needs_repair(value_sums, warp.rows_left()));
     // A key that no query sees gets 0, whatever the queries beside it held.
     if constexpr (SCORED) {
-      UNROLL for (int i = 1; i < SHARERS; i *= 2) seen_rows |= shuffle_xor(seen_rows, i);
+      UNROLL for (int i = 1; i < ROW_LANES; i *= 2) seen_rows |= shuffle_xor(seen_rows, i);
     }
     bool is_seen[THREAD_ROWS];
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      is_seen[m] = SCORED ? seen_rows >> m & 1 : !sweep.geometry.is_blind(warp.existing_row(m));
+      is_seen[m] = SCORED ? seen_rows >> m & 1 : !sweep.geometry.sees_nothing(warp.existing_row(m));
     }
     auto times = [&](R factor) {
       return [&, factor](R sum, int m, int) { return is_seen[m] ? sum * factor : 0; };
     };
-    if (D_K) warp.write(key_sums, d_k, sweep.k_start, heads, times(scale));
+    const int heads = params.key_heads;
+    if (D_K) warp.write(key_sums, d_k, sweep.k_start, heads, times(params.scale));
     if (D_V) warp.write(value_sums, d_v, sweep.k_start, heads, times(times_kept_scale(1)));
 
-    if (!needs_repair) return;
+    if (!is_spoilt) return;
     repair_rows(sweep.geometry, warp.first_row(), [&](int key) {
       RowSum<HEAD> key_sum;
       RowSum<VALUE_HEAD> value_sum;
       const Range seen = warp.columns();
-      _Pragma("unroll 1")
-      for (int lap = 0; lap < group; lap++) {
-        const Rows q = item.q.moved(lap * q_head_stride);
-        const Rows d_out = item.d_out.moved(lap * d_out_head_stride);
-        _Pragma("unroll 1")
-        for (int first = seen.begin; first < seen.end; first += WARP) {
+      NO_UNROLL for (int lap = 0; lap < group; lap++) {
+        const Rows q = item.q.moved(lap * params.q.head_stride);
+        const Rows d_out = item.d_out.moved(lap * params.d_out.head_stride);
+        NO_UNROLL for (int first = seen.begin; first < seen.end; first += WARP) {
           const int query = first + lane_number();
           const R dot = dot_as_in_tiles([&](int i) { return q.at(min(first + i, seen.end - 1)); },
                                         [&](int) { return item.k.at(key); });
           Pair pair;
           if (query < seen.end && sweep.geometry.sees(key, query)) {
-            pair.rate(sweep.head * group + lap, query, key, dot, sweep.scale);
+            pair.set_score(sweep.head * group + lap, query, key, dot, sweep.scale);
           }
           R weight = 0, d_score = 0;
           if (!pair.is_hidden()) {
             const QueryTerms own = in_global(terms_in(lap))[q.place(query)];
             const bool has_fine = SCORED || own.awaits_repair();
-            const FineLse lse = has_fine ? fine_in(lap)[q.place(query)] : FineLse{own.pivot, 0};
-            weight = weight_of((pair.score - lse.pivot) - lse.remainder);
-            if (D_K) d_score = pair.d_score(weight, d_out.at(query), item.v.at(key), own.centre);
+            const FineLse lse = has_fine ? fine_in(lap)[q.place(query)] : FineLse{own.lse, 0};
+            weight = weight_of((pair.score - lse.lse) - lse.remainder);
+            if (D_K) d_score = pair.d_score(weight, d_out.at(query), item.v.at(key), own.delta);
           }
           if (D_K) key_sum.add(d_score, q, first);
           if (D_V) value_sum.add(weight * pair.kept, d_out, first);
@@ -184,9 +179,9 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine, i
         }
       }
       const i64 place = (sweep.k_start + item.k.place(key)) * heads + sweep.head;
-      if (D_K) key_sum.write(d_k + place * HEAD, [&](R sum, int) { return sum * R(scale); });
+      if (D_K) key_sum.write(d_k + place * HEAD, [&](R sum, int) { return sum * R(params.scale); });
       if (D_V) value_sum.write(d_v + place * VALUE_HEAD, [](R sum, int) { return sum; });
     });
   };
-  for_each_sweep<true>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
+  for_each_sweep<true>(params, locate, work);
 }

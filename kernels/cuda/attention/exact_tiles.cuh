@@ -1,21 +1,19 @@
-// The two products of attention in plain float32 or float64 arithmetic, for one warp's rows.
-// mma_tiles.cuh offers the same names on tensor cores.
+// The tiles of tiles.cuh in plain float32 or float64 arithmetic.
 //
 // A warp is 4 groups of 8 lanes. A group shares THREAD_ROWS rows: its lanes divide the columns
-// between them to make `Pairs`, and then the features to make `Sums`.
+// between them in a ScoreTile, and the features in an OutputTile.
 //
-// Defines: those of geometry.cuh, ALIGNED (rows can be read 16 bytes at a time).
+// Macros: T, ALIGNED, WARP_ROWS.
 #include "attention/geometry.cuh"
 
-constexpr int SHARERS = 8, GROUPS = WARP / SHARERS, THREAD_ROWS = WARP_ROWS / GROUPS;
+constexpr int ROW_LANES = 8, GROUPS = WARP / ROW_LANES, THREAD_ROWS = WARP_ROWS / GROUPS;
 constexpr int VECTOR = 16 / sizeof(R);
 typedef Pack<R, VECTOR> Vector;
 
-// This thread's row m, within the warp.
-INLINE int thread_row(int m) { return m * GROUPS + int(threadIdx.x % WARP / SHARERS); }
+INLINE int thread_row(int m) { return m * GROUPS + int(threadIdx.x % WARP / ROW_LANES); }
 
 // Rows of SIZE numbers in shared memory, padded with zeros to a multiple of ROUND vectors. Only
-// an ODD pitch spreads a column of 8 rows over all the banks, as `Pairs` needs.
+// an ODD pitch spreads a column of 8 rows over all the banks, as `ScoreTile` needs.
 template <int SIZE, int ROUND, bool ODD> struct VectorRows {
   static constexpr int FILLED = (SIZE + VECTOR - 1) / VECTOR;
   static constexpr int WIDTH = (FILLED + ROUND - 1) / ROUND * ROUND, PITCH = WIDTH | ODD;
@@ -29,8 +27,8 @@ template <int SIZE, int ROUND, bool ODD> struct VectorRows {
 
   // Starts loading `count` rows with a team of TEAM threads, of which this is number `member`.
   // Zeros make them up to `rows`.
-  template <int TEAM>
-  INLINE void start_loading(Rows from, int first, int count, int rows, u32 member) const {
+  template <int TEAM, class Source>
+  INLINE void start_loading(Source from, int first, int count, int rows, u32 member) const {
     for (u32 i = member; i < rows * WIDTH; i += TEAM) {
       const int row = i / WIDTH, feature = i % WIDTH * VECTOR;
       const T *source = from.at(first + row) + feature;
@@ -50,7 +48,6 @@ template <int SIZE, int ROUND, bool ODD> struct VectorRows {
   }
 };
 
-// The warp's own rows.
 template <int SIZE> struct Held : VectorRows<SIZE, 1, true> {
   INLINE void start_loading(Rows from, int first, int count) const {
     Held::VectorRows::template start_loading<WARP>(from, first, count, WARP_ROWS,
@@ -63,19 +60,17 @@ template <int SIZE> struct Held : VectorRows<SIZE, 1, true> {
   }
 };
 
-// ROWS rows that the block shares: one for each column.
-template <int SIZE, int ROWS> struct Walked : VectorRows<SIZE, SHARERS, true> {
-  INLINE void start_loading(Rows from, int first, int count) const {
+template <int SIZE, int ROWS> struct Walked : VectorRows<SIZE, ROW_LANES, true> {
+  template <class Source> INLINE void start_loading(Source from, int first, int count) const {
     Walked::VectorRows::template start_loading<THREADS>(from, first, count, ROWS, threadIdx.x);
   }
 };
 
-// A number for each of the warp's rows and each of COLUMNS columns.
-template <int COLUMNS> struct Pairs {
+template <int COLUMNS> struct ScoreTile {
   // With fewer columns than lanes, the spare lanes repeat the others.
-  static constexpr int LANES = COLUMNS < SHARERS ? COLUMNS : SHARERS;
+  static constexpr int LANES = COLUMNS < ROW_LANES ? COLUMNS : ROW_LANES;
   static constexpr int THREAD_COLUMNS = COLUMNS / LANES;
-  static constexpr int PITCH = COLUMNS + SHARERS;  // In scratch memory, where lanes share them.
+  static constexpr int PITCH = COLUMNS + ROW_LANES;  // In scratch memory, where lanes share them.
   static constexpr int SCRATCH_BYTES = WARP_ROWS * PITCH * sizeof(R);
   R numbers[THREAD_ROWS][THREAD_COLUMNS] = {};
 
@@ -85,9 +80,11 @@ template <int COLUMNS> struct Pairs {
   INLINE static R *place(u8 *scratch, int m, int column) {
     return reinterpret_cast<R *>(scratch) + thread_row(m) * PITCH + column;
   }
-  INLINE void share_row(int m, u8 *scratch) const {
-    UNROLL for (int n = 0; n < THREAD_COLUMNS; n++) {
-      *place(scratch, m, thread_column(n)) = numbers[m][n];
+  INLINE void share(u8 *scratch) const {
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      UNROLL for (int n = 0; n < THREAD_COLUMNS; n++) {
+        *place(scratch, m, thread_column(n)) = numbers[m][n];
+      }
     }
   }
 
@@ -108,29 +105,26 @@ template <int COLUMNS> struct Pairs {
   }
 };
 
-// SIZE features for each of the warp's rows.
-template <int SIZE> struct Sums {
-  static constexpr int THREAD_VECTORS = (SIZE + SHARERS * VECTOR - 1) / (SHARERS * VECTOR);
+template <int SIZE> struct OutputTile {
+  static constexpr int THREAD_VECTORS = (SIZE + ROW_LANES * VECTOR - 1) / (ROW_LANES * VECTOR);
+  static constexpr int THREAD_COLUMNS = THREAD_VECTORS * VECTOR;
   Vector vectors[THREAD_ROWS][THREAD_VECTORS] = {};
 
-  INLINE static int thread_vector(int d) { return d * SHARERS + threadIdx.x % SHARERS; }
+  INLINE R &at(int m, int n) { return vectors[m][n / VECTOR].at[n % VECTOR]; }
+  INLINE static int thread_vector(int d) { return d * ROW_LANES + threadIdx.x % ROW_LANES; }
 
   // Adds the rows of `tile` from `first` on, times `weights`, which are 0 past `count` columns.
+  // A lane needs all of a row's weights, so they pass through `scratch`.
   template <int COLUMNS, class Tile>
-  INLINE void add(Pairs<COLUMNS> &weights, const Tile &tile, int first, int count, u8 *scratch) {
+  INLINE void add(const ScoreTile<COLUMNS> &weights, const Tile &tile, int first, int count,
+                  u8 *scratch) {
     __syncwarp();
-    UNROLL for (int m = 0; m < THREAD_ROWS; m++) weights.share_row(m, scratch);
+    weights.share(scratch);
     __syncwarp();
-    add_shared<Pairs<COLUMNS>>(scratch, tile, first, count);
-  }
-
-  // The same, for weights that are in `scratch` already.
-  template <class Weights, class Tile>
-  INLINE void add_shared(u8 *scratch, const Tile &tile, int first, int count) {
     for (int column = 0; column < count; column += VECTOR) {
       Vector w[THREAD_ROWS];
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-        w[m] = load<VECTOR>(Weights::place(scratch, m, column));
+        w[m] = load<VECTOR>(weights.place(scratch, m, column));
       }
       UNROLL for (int n = 0; n < VECTOR; n++) {
         UNROLL for (int d = 0; d < THREAD_VECTORS; d++) {
@@ -141,19 +135,6 @@ template <int SIZE> struct Sums {
         }
       }
     }
-  }
-
-  // As in mma_tiles.cuh.
-  INLINE bool needs_repair(int count) const {
-    R probe = 0;
-    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      R own = probe;
-      UNROLL for (int i = 0; i < (m == 0 ? THREAD_VECTORS * VECTOR : 1); i++) {
-        own = fma(vectors[m][i / VECTOR].at[i % VECTOR], R(0), own);
-      }
-      if (thread_row(m) < count) probe = own;
-    }
-    return __any_sync(ALL_LANES, probe != probe);
   }
 
   // Writes finish(sum, feature) for each feature of this thread's row m.

@@ -1,13 +1,13 @@
-// Which rows a block holds, which columns it meets and which pairs are visible. This is all that
-// attention and neighborhood attention differ in, and each of the two offers the same names:
+// The *geometry* says which rows a block holds, which columns it meets and which pairs are visible.
+// Attention has a band and neighborhood attention has boxes, and they differ in nothing else.
+// Each of the two offers the same names:
 //
-//   Limits         the kernel's argument that says what a query sees
 //   Geometry       numbers rows and columns, and bounds the columns that a warp's rows see
 //   Order          turns those numbers into places in the item
 //   Mask           says which columns of one tile a row sees, using BYTES of shared memory
 //   for_each_part  finds the block's rows
 //
-// Defines: those of scoring.cuh, NEIGHBORHOOD.
+// Macros: T, NEIGHBORHOOD.
 #include "attention/blocks.cuh"
 #include "attention/scoring.cuh"
 #if NEIGHBORHOOD
@@ -24,8 +24,24 @@ struct alignas(16) Rows : Order {
   INLINE Rows moved(i64 elements) const { return {*this, first + elements, stride}; }
 };
 
-// From an array of (rows, heads, features), in which the item starts at row `start`.
-INLINE Rows rows_of(Order order, const T *array, i64 row_stride, i64 head_stride, i64 start,
-                    int head) {
-  return {order, array + start * row_stride + head * head_stride, row_stride};
+// The item starts at row `start` of `array`.
+INLINE Rows rows_of(Order order, const Strided &array, i64 start, int head) {
+  const i64 stride = array.row_stride;
+  return {order, array.data + start * stride + head * array.head_stride, stride};
 }
+
+// An item's keys or values of one head, found through its row of the page table.
+struct alignas(16) PagedRows {
+  static constexpr bool IS_EVEN = false;
+  Rows pool;  // The rows of all pages.
+  const int *pages;
+  Divisor by_page;
+  int page_size, last;
+
+  // Loaders also ask where a tile's padding lies. That must not read past the item's last page.
+  INLINE const T *at(int row) const {
+    const int key = min(row, last), page = by_page.divide(key);
+    const i64 place = i64(__ldg(pages + page)) * page_size + (key - page * page_size);
+    return pool.at(0) + place * pool.stride;
+  }
+};

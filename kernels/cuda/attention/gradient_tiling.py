@@ -1,12 +1,11 @@
 """The tiles of the kernels built on `sweep.cuh`, from what each has to keep."""
 
 import functools
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
-from ragged.kernels.cuda.attention.tiling import MASK_BYTES, Variant, is_tuned, uses_tensor_cores
-from ragged.kernels.cuda.common.launch import WARP, c_type, ceil_div, defines, next_power_of_two
+from ragged.kernels.cuda.attention import tiling
+from ragged.kernels.cuda.attention.params import Traits
+from ragged.kernels.cuda.common.launch import ceil_div, next_power_of_two
 
 Result: TypeAlias = Literal["d_q", "d_k", "d_v", "d_k and d_v", "tangent", "weights"]
 
@@ -51,10 +50,11 @@ def _blocks(sizes: tuple[int, ...]) -> int:
 
 
 def _tensor_core_tiles(widths: _Widths, length_class: int, tuned: bool) -> _Tiles:
-    """Reading shared memory bounds the speed. A warp of 32 rows halves the reads of the walked
-    rows, and its own are read once if held in registers, or else once for each step.
+    """Reads of shared memory bound the speed, so these tiles make few of them.
 
-    `registers` are for sums, pairs and held rows, and the rest go to addresses and operands.
+    A warp of 32 rows halves the reads of the walked rows. Its own rows are read once if they are
+    held in registers, and otherwise once for each step. `registers` is the budget for output tiles,
+    score tiles and held rows. The rest of a thread's registers go to addresses and operands.
     """
     if length_class == 0:
         return _Tiles(1, 16, 16, 16, stages=2 if _blocks(widths.walked) <= 16 else 1)
@@ -99,7 +99,7 @@ def _shared(
         held = sum(16 * (ceil_div(size * number_bytes, 16) | 1) for size in widths.held)
         held += (tiles.step + 8) * number_bytes
         walked = sum(128 * ceil_div(size * number_bytes, 128) + 16 for size in widths.walked)
-    walked += number_bytes * widths.terms + MASK_BYTES * neighborhood
+    walked += number_bytes * widths.terms + tiling.MASK_BYTES * neighborhood
     return tiles.warps * tiles.warp_rows * held + tiles.stages * tiles.tile * walked
 
 
@@ -118,50 +118,33 @@ def _smaller(tiles: _Tiles, tensor_cores: bool) -> _Tiles:
     return tiles._replace(warp_rows=tiles.warp_rows // 2)
 
 
-def key_passes(dtype: np.dtype[Any], head: int, value_head: int, arch: int) -> tuple[Result, ...]:
+def key_passes(traits: Traits) -> tuple[Result, ...]:
     """A warp on tensor cores has at least 16 rows, whose two sums may not fit in its registers."""
-    if uses_tensor_cores(dtype, arch) and 8 * _blocks((head, value_head)) > _MOST_SUM_REGISTERS:
+    registers = 8 * _blocks((traits.head, traits.value_head))
+    if tiling.uses_tensor_cores(traits) and registers > _MOST_SUM_REGISTERS:
         return ("d_k", "d_v")
     return ("d_k and d_v",)
 
 
 @functools.cache
-def variant(
-    result: Result, dtype: np.dtype[Any], head: int, value_head: int, aligned: bool,
-    length_class: int, arch: int, neighborhood: bool, scored: bool = False,
-) -> Variant:  # fmt: skip
-    widths = _widths(result, head, value_head, scored)
-    tensor_cores, number_bytes = uses_tensor_cores(dtype, arch), max(dtype.itemsize, 4)
+def sweep_variant(result: Result, traits: Traits, length_class: int) -> tiling.Variant:
+    neighborhood, scored = traits.neighborhood, traits.scored
+    widths = _widths(result, traits.head, traits.value_head, scored)
+    tensor_cores, number_bytes = tiling.uses_tensor_cores(traits), max(traits.dtype.itemsize, 4)
     if tensor_cores:
-        tuned = is_tuned(head, value_head, aligned, arch) and result != "tangent" and not scored
         choose = _tensor_core_short_steps if neighborhood or scored else _tensor_core_tiles
-        tiles = choose(widths, length_class, tuned)
+        tiles = choose(widths, length_class, tiling.is_tuned(traits) and result != "tangent")
     else:
         tiles = _exact_tiles(widths, length_class, number_bytes)
         if scored:
             tiles = tiles._replace(step=16)
-    room = 1024 * _SHARED_KIB.get(arch, _SHARED_KIB_ELSEWHERE)
+    room = 1024 * _SHARED_KIB.get(traits.arch, _SHARED_KIB_ELSEWHERE)
     static = _STATIC_SHARED_WITH_SCORING if scored else _STATIC_SHARED
     room -= _STATIC_SHARED_WITH_BOXES if neighborhood else static
     while (shared := _shared(widths, tiles, tensor_cores, number_bytes, neighborhood)) > room:
         tiles = _smaller(tiles, tensor_cores)
-    chosen = defines(
-        T=c_type(dtype),
-        HEAD=head,
-        VALUE_HEAD=value_head,
-        ALIGNED=aligned,
-        NEIGHBORHOOD=neighborhood,
-        SCORED=scored,
-        TENSOR_CORES=tensor_cores,
-        WARPS=tiles.warps,
-        WARP_ROWS=tiles.warp_rows,
-        TILE=tiles.tile,
-        STEP=tiles.step,
-        STAGES=tiles.stages,
-        HOLD=tiles.hold,
-        D_K="d_k" in result,
-        D_V="d_v" in result,
-        SHARED_BYTES=shared,
+    return tiling.variant_of(
+        traits, tiles.warps, tiles.warp_rows, shared, TILE=tiles.tile, STEP=tiles.step,
+        STAGES=tiles.stages, HOLD=tiles.hold, D_K="d_k" in result, D_V="d_v" in result,
         MIN_BLOCKS=tiles.min_blocks,
-    )
-    return Variant(chosen, tiles.warps * WARP, tiles.warps * tiles.warp_rows, shared)
+    )  # fmt: skip

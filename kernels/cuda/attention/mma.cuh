@@ -1,32 +1,33 @@
-// Attention on tensor cores. Each warp owns WARP_ROWS queries, and keeps their scores and
+// The forward pass on tensor cores. Each warp owns WARP_ROWS queries, and keeps their scores and
 // outputs in registers. The block loads its next tile of keys and values meanwhile.
+// If LAZY_RESCALE, a warp tries `absorb_lazily` on each tile first.
 //
-// Defines: those of forward.cu.
+// Macros: T, HEAD, VALUE_HEAD, SCORED, SPLIT_KV, WARP_ROWS, TILE, HOLD, LAZY_RESCALE, SHARED_BYTES.
 #include "attention/task.cuh"
 
-typedef Walked<HEAD, TILE_KEYS> KeyRows;
-typedef Walked<VALUE_HEAD, TILE_KEYS> ValueRows;
-constexpr int QUERY_BLOCKS = ROW_BLOCKS, KEY_BLOCKS = TILE_KEYS / 16;
+typedef Walked<HEAD, TILE> KeyRows;
+typedef Walked<VALUE_HEAD, TILE> ValueRows;
+constexpr int KEY_BLOCKS = TILE / 16;
 
 // Shared memory: each warp's queries, later its outputs; then two stages of keys and values.
-constexpr int WARP_BYTES =
-    WARP_ROWS * (HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES);
-constexpr int TILE_BYTES = TILE_KEYS * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
-constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE_KEYS>::BYTES;
-static_assert(WARPS * WARP_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
+constexpr int QUERY_BYTES = HEAD > VALUE_HEAD ? KeyRows::ROW_BYTES : ValueRows::ROW_BYTES;
+constexpr int WARP_BYTES = WARP_ROWS * QUERY_BYTES, HELD_BYTES = BLOCK_ROWS * QUERY_BYTES;
+constexpr int TILE_BYTES = TILE * (KeyRows::ROW_BYTES + ValueRows::ROW_BYTES);
+constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE>::BYTES;
+static_assert(HELD_BYTES + 2 * STAGE_BYTES == SHARED_BYTES, "as the launcher has it");
 static_assert((WARP_BYTES | STAGE_BYTES) % CACHE_LINE == 0, "as the swizzle needs");
-static_assert(!(QUICK && SCORED), "`absorb_quickly` only scales");
+static_assert(!(LAZY_RESCALE && SCORED), "`absorb_lazily` applies no option");
 
 struct Stage {
   KeyRows keys;
   ValueRows values;
-  Mask<TILE_KEYS> mask;
+  Mask<TILE> mask;
 
   INLINE Stage(u8 *base)
-      : keys{base}, values{base + TILE_KEYS * KeyRows::ROW_BYTES}, mask{base + TILE_BYTES} {}
+      : keys{base}, values{base + TILE * KeyRows::ROW_BYTES}, mask{base + TILE_BYTES} {}
 
   INLINE void start_loading(const Task &task, int first, int end) const {
-    load_up_to<TILE_KEYS>(end - first, [&](int count) {
+    load_up_to<TILE>(end - first, [&](int count) {
       keys.start_loading(task.k, first, count), values.start_loading(task.v, first, count);
     });
     mask.fill(task.geometry, first);
@@ -37,163 +38,115 @@ struct WarpState {
   const Task &task;
   const int first_query;
   Held<HEAD> queries;
-  Sums<VALUE_HEAD> outputs = {};
-  RunningSoftmax softmax[QUERY_BLOCKS][2];
-  bool pivots_are_modest = false;  // Every query of the warp has a finite top, and not a huge one.
+  OutputTile<VALUE_HEAD> outputs;
+  OnlineSoftmax softmax[THREAD_ROWS];
+  bool maxima_are_modest = false;  // Every query's row_max is finite, and not huge.
 
-  typedef Accumulator Scores[QUERY_BLOCKS][2];  // Of one block of keys.
-  typedef Fragment Weights[QUERY_BLOCKS];
-
-  // Scores COUNT blocks of keys, from block `first` on.
-  template <int COUNT> INLINE void score(const Stage &stage, int first, Scores *scores) const {
-    UNROLL for (int d = 0; d < KeyRows::BLOCKS; d++) {
-      Fragment q[QUERY_BLOCKS];
-      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) q[m] = queries.block(m, d);
-      UNROLL for (int n = first; n < first + COUNT; n++) {
-        const Fragment k = stage.keys.right_transposed(n, d);
-        UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) mma<T>(scores[n][m], q[m], k, d == 0);
-      }
-    }
-  }
-
-  // Calls visit(score, m, half, key) on this thread's scores. Keys count from its first one.
-  template <class Visit> INLINE static void for_each_score(Scores &scores, Visit visit) {
-    UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-      UNROLL for (int i = 0; i < 8; i++) {
-        visit(scores[m][i / 4][i % 4], m, i / 2 % 2, i / 4 * 8 + i % 2);
-      }
-    }
-  }
-
-  // The same scores, numbered as in `Pairs`.
-  INLINE static auto each_of(Scores &scores) {
-    return [&](int m, int n) -> float & { return scores[m / 2][n / 2][m % 2 * 2 + n % 2]; };
-  }
-
-  INLINE static void round_to_halves(const Scores &from, Weights &to) {
-    UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) to[m] = as_left_operand<T>(from[m]);
-  }
-
-  // Takes in a tile of keys that every query sees, without moving the pivots: softmax is the same
-  // about any pivot, so long as the weights fit in a half. That spares the search for the top score
-  // and the rescaling of the outputs. On any other tile it changes nothing and returns false.
-  INLINE bool absorb_quickly(const Stage &stage, int first_key) {
+  // Takes in a tile of keys without updating any row_max, or changes nothing and returns false.
+  //
+  // Softmax gives the same result whatever is subtracted from a row's scores. So the old row_max
+  // will do, as long as the weights fit in a half. That spares the search for a new one, and the
+  // rescaling of the outputs. The tile must need no mask.
+  INLINE bool absorb_lazily(const Stage &stage, int first_key) {
     const Range all = task.geometry.seen_by_all(first_query);
-    const bool is_unmasked = first_key >= all.begin && first_key + TILE_KEYS <= all.end;
-    if (!pivots_are_modest || !is_unmasked) return false;
+    const bool is_unmasked = first_key >= all.begin && first_key + TILE <= all.end;
+    if (!maxima_are_modest || !is_unmasked) return false;
     constexpr float LARGEST_SUM = 1 << 14;
+    // Queries that are not held in registers are read once, for all blocks of keys together.
     constexpr int TOGETHER = HOLD ? 1 : KEY_BLOCKS;
-    Scores scores[KEY_BLOCKS];
-    Weights weights[KEY_BLOCKS];
-    float sums[QUERY_BLOCKS][2];
-    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
-      if (n % TOGETHER == 0) score<TOGETHER>(stage, n, scores);
-      for_each_score(scores[n], [&](float &s, int m, int half, int key) {
-        s = power_of_two(fmaf(s, task.scale, -softmax[m][half].top));
-        sums[m][half] = n == 0 && key == 0 ? s : sums[m][half] + s;
+    HalfWeights weights[KEY_BLOCKS];
+    PerRow sums;
+    UNROLL for (int block = 0; block < KEY_BLOCKS; block += TOGETHER) {
+      ScoreTile<16 * TOGETHER> scores;
+      scores.add_from_block(queries, stage.keys, block);
+      for_each(scores, [&](float &s, int m, int n) {
+        s = power_of_two(fmaf(s, task.scale, -softmax[m].row_max));
+        sums[m] = block == 0 && n == 0 ? s : sums[m] + s;
       });
-      round_to_halves(scores[n], weights[n]);
+      UNROLL for (int n = 0; n < TOGETHER; n++) scores.round_block(n, weights[block + n]);
     }
     bool fits = true;
-    UNROLL for (auto &pair : sums) fits &= pair[0] + pair[1] < LARGEST_SUM;
+    UNROLL for (int m = 0; m < THREAD_ROWS; m += 2) fits &= sums[m] + sums[m + 1] < LARGEST_SUM;
     if (!__all_sync(ALL_LANES, fits)) return false;
-    UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) {
-      softmax[i / 2][i % 2].sum += sums[i / 2][i % 2];
-    }
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) softmax[m].row_sum += sums[m];
     UNROLL for (int n = 0; n < KEY_BLOCKS; n++) outputs.add_block(weights[n], stage.values, n);
     return true;
   }
 
-  // Takes in any tile of keys. Blocks of keys that no query sees are skipped, and only those that
-  // some query does not see are masked.
+  // Takes in any tile of keys, by a step of the online softmax. A block of 16 keys is skipped if no
+  // query of the warp sees it, and is masked only if some query does not see all of it.
   INLINE void absorb(const Stage &stage, int first_key) {
     const Range any = task.geometry.seen_by_any(first_query);
     const Range all = task.geometry.seen_by_all(first_query);
-    if (max(first_key, any.begin) >= min(first_key + TILE_KEYS, any.end)) return;
-    auto is_live = [&](int n) {
-      return first_key + 16 * n < any.end && first_key + 16 * (n + 1) > any.begin;
+    if (max(first_key, any.begin) >= min(first_key + TILE, any.end)) return;
+    auto is_live = [&](int block) {
+      return first_key + 16 * block < any.end && first_key + 16 * (block + 1) > any.begin;
     };
-    Scores scores[KEY_BLOCKS];
-    float best[QUERY_BLOCKS][2];
-    UNROLL for (auto &pair : best) pair[0] = pair[1] = -infinity<float>();
-    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
-      if (!is_live(n)) continue;
-      score<1>(stage, n, scores);
-      for_each_score(scores[n], [&](float &s, int, int, int) { s = task.scaled(s); });
-      const int block = first_key + 16 * n;
-      if constexpr (SCORED) Patch<16>{task.head, first_query, block}.rescore(each_of(scores[n]));
-      if (block < all.begin || block + 16 > all.end) {
-        const int my_key = block + 2 * (threadIdx.x % SHARERS);
-        for_each_score(scores[n], [&](float &s, int m, int half, int key) {
-          const int row = thread_row(2 * m + half);
-          stage.mask.seen_by(task.geometry, first_query, row).censor(my_key, key, s);
+    ScoreTile<16> tiles[KEY_BLOCKS];
+    PerRow tile_max, rescale;
+    UNROLL for (float &largest : tile_max) largest = -infinity<float>();
+    UNROLL for (int block = 0; block < KEY_BLOCKS; block++) {
+      ScoreTile<16> &scores = tiles[block];
+      if (!is_live(block)) {  // Without `opaque`, live blocks would be zeroed too.
+        for_each(scores, [](float &s, int, int) { s = opaque(0.f); });
+        continue;
+      }
+      scores.add_from_block(queries, stage.keys, block);
+      scale_scores(scores, task.scale);
+      const int key = first_key + 16 * block;
+      if constexpr (SCORED) Patch<16>{task.head, first_query, key}.apply_options(scores);
+      if (key < all.begin || key + 16 > all.end) {
+        const int own_key = key + scores.thread_column(0);
+        for_each(scores, [&](float &s, int m, int n) {
+          const auto seen = stage.mask.seen_by(task.geometry, first_query, thread_row(m));
+          seen.hide_unless_seen(own_key, scores.thread_column(n) - scores.thread_column(0), s);
         });
       }
-      for_each_score(scores[n], [&](float &s, int m, int half, int) {
-        best[m][half] = fmaxf(best[m][half], s);
-      });
+      row_max(tile_max, scores);
     }
 
-    // Past this, the rounding of a score is no longer small beside 1.
-    constexpr float LARGEST_MODEST_TOP = 1 << 12;
+    // Past this, the rounding error of a score is no longer small beside 1.
+    constexpr float LARGEST_MODEST_MAX = 1 << 12;
     bool modest = true;
-    float shrink[QUERY_BLOCKS][2];
-    UNROLL for (int i = 0; i < 2 * QUERY_BLOCKS; i++) {
-      shrink[i / 2][i % 2] = softmax[i / 2][i % 2].raise_top<SHARERS>(best[i / 2][i % 2]);
-      modest &= fabsf(softmax[i / 2][i % 2].top) < LARGEST_MODEST_TOP;
-    }
-    pivots_are_modest = __all_sync(ALL_LANES, modest);
-    if (first_key > any.begin) {  // The outputs of a warp's first tile are still 0.
-      UNROLL for (int m = 0; m < QUERY_BLOCKS; m++) {
-        UNROLL for (auto &block : outputs.blocks[m]) {
-          UNROLL for (int i = 0; i < 8; i++) block[i / 4][i % 4] *= shrink[m][i / 2 % 2];
-        }
-      }
-    }
-
-    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) {
-      if (!is_live(n)) continue;
-      for_each_score(scores[n], [&](float &s, int m, int half, int) {
-        s = softmax[m][half].weigh(s);
-      });
-      if constexpr (SCORED) {
-        Patch<16> patch{task.head, first_query, first_key + 16 * n};
-        patch.draw(), patch.drop(each_of(scores[n]));
-      }
-      Weights weights;
-      round_to_halves(scores[n], weights);
-      outputs.add_block(weights, stage.values, n);
-    }
-  }
-
-#if SPLIT
-  INLINE void write() {
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      RunningSoftmax &s = softmax[m / 2][m % 2];
-      const int query = first_query + thread_row(m);
-      task.finish<SHARERS>(s, query);
-      if (query >= task.geometry.rows) continue;
-      outputs.write_row(m, task.out_row(query),
-                        [&](float sum, int) { return s.saw_a_key() ? times_kept_scale(sum) : 0; });
+      rescale[m] = softmax[m].update_max<ROW_LANES>(tile_max[m]);
+      modest &= fabsf(softmax[m].row_max) < LARGEST_MODEST_MAX;
+    }
+    maxima_are_modest = __all_sync(ALL_LANES, modest);
+    if (first_key > any.begin) scale_rows(outputs, rescale);  // At the first tile they are still 0.
+
+    UNROLL for (int block = 0; block < KEY_BLOCKS; block++) {
+      if (!is_live(block)) continue;
+      ScoreTile<16> &scores = tiles[block];
+      for_each(scores, [&](float &s, int m, int) { s = softmax[m].add(s); });
+      if constexpr (SCORED) {
+        Patch<16> patch{task.head, first_query, first_key + 16 * block};
+        patch.draw(), patch.drop(scores);
+      }
+      HalfWeights weights;
+      scores.round_block(0, weights);
+      outputs.add_block(weights, stage.values, block);
     }
   }
-#else
+
   INLINE void write() {
+#if SPLIT_KV
+    task.write(outputs, softmax, first_query);
+#else
     __syncwarp();
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      RunningSoftmax &s = softmax[m / 2][m % 2];
-      task.finish<SHARERS>(s, first_query + thread_row(m));
-      const float share = times_kept_scale(reciprocal(s.sum));
-      outputs.stage_row(m, queries.base, [&](const float *o, int) {
-        const u32 pair = pack_pair<T>(o[0] * share, o[1] * share);
-        return s.saw_a_key() ? pair : 0;
+      task.finish(softmax[m], first_query + thread_row(m));
+      const float factor = times_kept_scale(reciprocal(softmax[m].row_sum));
+      outputs.stage_row(m, queries.base, [&](float low, float high, int) {
+        const u32 pair = pack_pair<T>(low * factor, high * factor);
+        return softmax[m].saw_a_key() ? pair : 0;
       });
     }
     __syncwarp();
     outputs.write_staged(task.geometry.rows - first_query, queries.base,
                          [&](int row) { return task.out_row(first_query + row); });
-  }
 #endif
+  }
 };
 
 INLINE void attend(const Task &task) {
@@ -201,7 +154,7 @@ INLINE void attend(const Task &task) {
   // Passing through a shuffle tells the compiler that the whole warp branches alike on this.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
   WarpState state{task, task.first_query + warp * WARP_ROWS, {shared + warp * WARP_BYTES}};
-  auto stage = [&](int i) { return Stage(shared + WARPS * WARP_BYTES + i * STAGE_BYTES); };
+  auto stage = [&](int i) { return Stage(shared + HELD_BYTES + i * STAGE_BYTES); };
 
   auto has_queries = [&] { return state.first_query < task.geometry.rows; };
 
@@ -214,12 +167,13 @@ INLINE void attend(const Task &task) {
     await_copies();
     __syncthreads();
     if (has_queries()) state.queries.hold();
-    for (int current = 0;; key += TILE_KEYS, current ^= 1) {
-      const int next = key + TILE_KEYS;
+    for (int current = 0;; key += TILE, current ^= 1) {
+      const int next = key + TILE;
       if (next < task.block_keys.end) {
         stage(current ^ 1).start_loading(task, next, task.block_keys.end);
       }
-      if (!(QUICK && state.absorb_quickly(stage(current), key))) state.absorb(stage(current), key);
+      const bool is_done = LAZY_RESCALE && state.absorb_lazily(stage(current), key);
+      if (!is_done) state.absorb(stage(current), key);
       if (next >= task.block_keys.end) break;
       // One barrier serves twice: the next stage is full, and every warp is done with this one.
       await_copies();
@@ -227,7 +181,7 @@ INLINE void attend(const Task &task) {
     }
   }
   if (!has_queries()) return;
-  const bool needs_repair = state.outputs.needs_repair(task.geometry.rows - state.first_query);
+  const bool is_spoilt = needs_repair(state.outputs, task.geometry.rows - state.first_query);
   state.write();
-  if (needs_repair) task.repair(state.first_query);
+  if (is_spoilt) task.repair(state.first_query);
 }

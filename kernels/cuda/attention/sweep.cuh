@@ -1,8 +1,8 @@
-// The frame of attention's derivatives: a block holds rows, and walks the columns that they see,
-// remaking the weights from `lse`. Each result row belongs to one warp, so none needs an atomic.
+// The frame of attention's derivatives. A block holds rows and walks the columns that they see,
+// recomputing the weights from `lse`. Each result row belongs to one warp, so none needs an atomic.
+// It computes STEP columns at a time. With 2 STAGES it loads the next tile meanwhile.
 //
-// Defines: those of repair.cuh, TILE (columns loaded at a time),
-// STEP (columns computed at a time), STAGES (1, or 2 to load meanwhile), SHARED_BYTES.
+// Macros: T, SCORED, TENSOR_CORES, WARPS, WARP_ROWS, TILE, STEP, STAGES, SHARED_BYTES.
 #include "attention/repair.cuh"
 
 // At the edges of the band, work is skipped in runs of this many columns.
@@ -12,87 +12,84 @@ constexpr int GRAIN = TENSOR_CORES ? 16 : STEP;
 struct alignas(16) Sweep : Part {
   Geometry geometry;
   R scale;                     // Of scores, with SCORE_FACTOR.
-  mutable int has_coarse_lse;  // Only if SCORED; see `Gauge`.
+  mutable int has_coarse_lse;  // Only if SCORED; see `HeldQueries`.
 };
 
 // Calls work(sweep) for each part of the block. Rows are keys if TRANSPOSED. Before that, one
-// thread calls locate(part, query_order, key_order), to note where the operands lie. Both belong in
-// shared memory, since the inner loops have no registers to spare.
+// thread calls locate(part, query_order, key_order), to note where the operands lie. Like the
+// Sweep, its notes belong in shared memory, since the inner loops have no registers to spare.
 template <bool TRANSPOSED, class Locate, class Work>
-INLINE void for_each_sweep(Batch batch, double scale, const Limits &limits, Locate locate,
-                           Work work) {
+INLINE void for_each_sweep(const AttentionParams &params, Locate locate, Work work) {
   __shared__ Sweep sweep;
   auto begin = [&](Part part) {
-    static_cast<Part &>(sweep) = part, sweep.scale = scale * SCORE_FACTOR;
+    static_cast<Part &>(sweep) = part, sweep.scale = params.scale * SCORE_FACTOR;
     if (SCORED) sweep.has_coarse_lse = false;
     const Order rows = sweep.geometry.row_order(), columns = sweep.geometry.column_order();
     locate(part, TRANSPOSED ? columns : rows, TRANSPOSED ? rows : columns);
   };
-  for_each_part<TRANSPOSED>(batch, limits, sweep.geometry, begin, [&] { work(sweep); });
+  const int heads = TRANSPOSED ? params.key_heads : params.heads;
+  for_each_part<TRANSPOSED>(params, heads, sweep.geometry, begin, [&] { work(sweep); });
 }
 
 // An lse is *coarse* if it is so large that its rounding would show in the weights: -1e9 + log(8)
-// is -1e9. Scored kernels measure what it has lost. Plain ones have no instruction to spare for
-// that, and leave the query to repair.cuh. As that is slow, their limit is as high as the
+// is -1e9. Scored kernels measure what the rounding has lost. Plain ones have no instruction to
+// spare for that, and leave the query to repair.cuh. As that is slow, their limit is as high as the
 // precision of T allows.
 constexpr R LARGEST_FINE_LSE = SCORED ? 256 : is_same<T, bf16> ? 1 << 15 : is_half<T> ? 4096 : 1024;
 INLINE bool is_coarse(R lse) { return fabs(lse) > LARGEST_FINE_LSE && fabs(lse) < infinity<R>(); }
 
-// An lse in two parts. A score's weight is weight_of((score - pivot) - remainder).
+// An lse and what its rounding lost. A score's weight is weight_of((score - lse) - remainder).
 struct alignas(2 * sizeof(R)) FineLse {
-  R pivot, remainder;
+  R lse, remainder;
 };
 
-// What a query brings to each of its pairs.
+// What a query brings to each of its pairs. The defaults are those of a query that sees no key.
 struct alignas(2 * sizeof(R)) QueryTerms {
-  R pivot;   // Its lse, with SCORE_FACTOR.
-  R centre;  // Subtracted from the slope of each; see `weigh`.
+  // With SCORE_FACTOR. If the query sees no key this is +inf, which makes every weight 0. If the
+  // query needs a repair it is -inf, which makes every weight infinite.
+  R lse = infinity<R>();
+  R delta = 0;  // As in d_queries.cu.
 
-  // A query that sees no key has an lse of -inf, but a pivot of +inf, which leaves no weight.
-  // A pivot of -inf makes the weights infinite, and so calls for a repair.
-  INLINE static R pivot_of(R lse) {
-    if (lse == -infinity<R>()) return infinity<R>();
-    return !SCORED && is_coarse(lse) ? -infinity<R>() : lse * R(SCORE_FACTOR);
-  }
-  INLINE bool awaits_repair() const { return !SCORED && pivot == -infinity<R>(); }
-  INLINE static QueryTerms blind() { return {infinity<R>(), 0}; }
-  INLINE bool saw_a_key() const { return pivot != infinity<R>(); }
+  INLINE bool saw_a_key() const { return lse != infinity<R>(); }
+  INLINE bool awaits_repair() const { return !SCORED && lse == -infinity<R>(); }
 };
 
 struct FineTerms : QueryTerms {
   R remainder = 0;  // As in FineLse. Only scored kernels use it.
 };
 
-// If SCORED, a block that holds queries, one of which has a coarse lse, walks one more lap first.
-// In that it only adds up the weights, and the log of a query's sum is its remainder.
-struct Gauge {
+// The terms of this thread's rows, in a block that holds queries.
+//
+// If SCORED and one of the block's queries has a coarse lse, the block first walks one more lap, to
+// *refine* it. That lap only sums the weights, and the log of a query's sum is its remainder.
+struct HeldQueries {
   const Sweep &sweep;
-  FineTerms (&queries)[THREAD_ROWS];
-  R sums[THREAD_ROWS] = {};
-  bool is_on = false;
+  FineTerms terms[THREAD_ROWS];
+  PerRow sums = {};
+  bool is_refining = false;
 
-  // These two belong in `load_rows` and `hold_rows` of `Walker::walk`.
-  INLINE void read_lse(int m, R lse) {
-    queries[m].pivot = QueryTerms::pivot_of(lse);
+  INLINE FineTerms &operator[](int m) { return terms[m]; }
+
+  // Call this in `load_rows` of `Walker::walk`, and the next in `hold_rows`.
+  INLINE void set_lse(int m, R lse) {
+    const R scaled = !SCORED && is_coarse(lse) ? -infinity<R>() : lse * R(SCORE_FACTOR);
+    terms[m].lse = lse == -infinity<R>() ? infinity<R>() : scaled;
     if (SCORED && is_coarse(lse)) sweep.has_coarse_lse = true;
   }
-  INLINE void start() { is_on = SCORED && sweep.has_coarse_lse; }
+  INLINE void start() { is_refining = SCORED && sweep.has_coarse_lse; }
 
-  // Both return whether this is that lap.
-  template <int N> INLINE bool take(Pairs<N> &weights) {
-    if (!is_on) return false;
-    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      UNROLL for (int n = 0; n < weights.THREAD_COLUMNS; n++) sums[m] += weights.at(m, n);
-    }
-    return true;
+  // Both return whether this is the refining lap.
+  template <int N> INLINE bool refine(ScoreTile<N> &weights) {
+    if (is_refining) row_sum(sums, weights);
+    return is_refining;
   }
   INLINE bool end_lap() {
-    if (!is_on) return false;
+    if (!is_refining) return false;
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      const R sum = row_total<Pairs<STEP>::LANES>(sums[m]);
-      if (is_coarse(queries[m].pivot)) queries[m].remainder = log_base_two(sum) * R(LN_2);
+      const R sum = sum_over_lanes<ScoreTile<STEP>::LANES>(sums[m]);
+      if (is_coarse(terms[m].lse)) terms[m].remainder = log_base_two(sum) * R(LN_2);
     }
-    is_on = false;
+    is_refining = false;
     return true;
   }
 };
@@ -114,7 +111,7 @@ struct Nothing {
 // its rows, which later stage its results; then STAGES tiles of TILE_BYTES, each with its mask.
 template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   static constexpr int STAGE_BYTES = TILE_BYTES + Mask<TILE>::BYTES;
-  static constexpr int WARP_BYTES = WARP_ROWS * HELD_ROW_BYTES + Pairs<STEP>::SCRATCH_BYTES;
+  static constexpr int WARP_BYTES = WARP_ROWS * HELD_ROW_BYTES + ScoreTile<STEP>::SCRATCH_BYTES;
   static_assert(WARPS * WARP_BYTES + STAGES * STAGE_BYTES == SHARED_BYTES,
                 "as the launcher has it");
   static_assert(!TENSOR_CORES || (WARP_BYTES | STAGE_BYTES) % CACHE_LINE == 0,
@@ -135,83 +132,70 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   INLINE u8 *held() const { return dynamic_shared<u8>() + number * WARP_BYTES; }
   INLINE u8 *scratch() const { return held() + WARP_ROWS * HELD_ROW_BYTES; }
 
-  // Unless SCORED, this scales and masks all scores. It turns the dot products in `scores` into
-  // weights. `slopes` are the gradients of the weights, or the tangents of the scores: each becomes
-  // weight * (slope - centre). terms(m, n) are those of the pair's query. Hidden pairs are replaced
-  // by 0 in both, whatever they hold.
+  // The derivative of the softmax, unless SCORED. It turns the dot products in `scores` into
+  // weights. Each of `derivatives`, which are the gradients of the weights or the tangents of the
+  // scores, becomes weight * (derivative - delta). terms(m, n) are those of the pair's query.
+  // Hidden pairs become 0 in both tiles, whatever they held.
   template <int N, class Terms>
-  INLINE void weigh(Step<N> step, Pairs<N> &scores, Pairs<N> &slopes, Terms terms) const {
+  INLINE void softmax_derivative(Step<N> step, ScoreTile<N> &scores, ScoreTile<N> &derivatives,
+                                 Terms terms) const {
     UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
         const QueryTerms query = terms(m, n);
-        scores.at(m, n) = power_of_two(fma(scores.at(m, n), sweep.scale, -query.pivot));
-        slopes.at(m, n) = scores.at(m, n) * (slopes.at(m, n) - query.centre);
+        scores.at(m, n) = power_of_two(fma(scores.at(m, n), sweep.scale, -query.lse));
+        derivatives.at(m, n) = scores.at(m, n) * (derivatives.at(m, n) - query.delta);
       }
     }
-    if (!step.is_masked) return;
-    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      const auto seen = step.mask.seen_by(sweep.geometry, first_row(), thread_row(m));
-      UNROLL for (int n = 0; n < scores.THREAD_COLUMNS; n++) {
-        if (!seen.has(step.first, scores.thread_column(n))) scores.at(m, n) = slopes.at(m, n) = 0;
-      }
-    }
+    mask(step, [&](int m, int n) { scores.at(m, n) = derivatives.at(m, n) = 0; });
   }
 
   // If SCORED: turns the dot products into weights before dropout, and completes `patch`. A pair is
   // hidden by the band, by a score of -inf, or because its query sees no key.
   template <int N, bool TRANSPOSED, class Terms>
-  INLINE void reweigh(Step<N> step, Patch<N, TRANSPOSED> &patch, Pairs<N> &scores,
-                      Terms terms) const {
-    patch.for_each([&](int m, int n) {
-      scores.at(m, n) = rounded_product(scores.at(m, n), sweep.scale);
-    });
-    patch.rescore(each_of(scores));
-    if (step.is_masked) {
-      patch.for_each([&](int m, int n) {
-        const auto seen = step.mask.seen_by(sweep.geometry, first_row(), thread_row(m));
-        if (!seen.has(step.first, scores.thread_column(n))) scores.at(m, n) = -infinity<R>();
-      });
-    }
-    patch.for_each([&](int m, int n) {
+  INLINE void scored_weights(Step<N> step, Patch<N, TRANSPOSED> &patch, ScoreTile<N> &scores,
+                             Terms terms) const {
+    scale_scores(scores, sweep.scale);
+    patch.apply_options(scores);
+    mask(step, [&](int m, int n) { scores.at(m, n) = -infinity<R>(); });
+    for_each(scores, [&](R &score, int m, int n) {
       const FineTerms query = terms(m, n);
-      R &score = scores.at(m, n);
       if (score == -infinity<R>() || !query.saw_a_key()) patch.hidden |= patch.bit(m, n);
-      score = patch.is_hidden(m, n) ? 0 : weight_of((score - query.pivot) - query.remainder);
+      score = patch.is_hidden(m, n) ? 0 : weight_of((score - query.lse) - query.remainder);
     });
     patch.draw();
   }
 
-  // If SCORED, the backward's `weigh`. Dropped weights become 0, and `slopes` the gradients of the
-  // scaled scores. take() is called while they are still those of the final scores.
-  template <int N, bool TRANSPOSED, class Terms, class Take>
-  INLINE void weigh_back(Step<N> step, Patch<N, TRANSPOSED> &patch, Pairs<N> &scores,
-                         Pairs<N> &slopes, Terms terms, Take take) const {
-    reweigh(step, patch, scores, terms);
-    patch.drop(each_of(slopes), scorer.kept_scale);
-    patch.for_each([&](int m, int n) {
-      R &slope = slopes.at(m, n);
-      slope = patch.is_hidden(m, n) ? 0 : scores.at(m, n) * (slope - terms(m, n).centre);
+  // The backward pass's `softmax_derivative` if SCORED. `scores` become the weights after dropout.
+  // `gradients` come in as those of the weights, and leave as those of the scaled scores. Midway,
+  // while they are those of the final scores, this calls inspect().
+  template <int N, bool TRANSPOSED, class Terms, class Inspect>
+  INLINE void scored_backward(Step<N> step, Patch<N, TRANSPOSED> &patch, ScoreTile<N> &scores,
+                              ScoreTile<N> &gradients, Terms terms, Inspect inspect) const {
+    scored_weights(step, patch, scores, terms);
+    patch.drop(gradients, scorer.dropout.kept_scale);
+    for_each(gradients, [&](R &x, int m, int n) {
+      x = patch.is_hidden(m, n) ? 0 : scores.at(m, n) * (x - terms(m, n).delta);
     });
-    take();
-    patch.for_each([&](int m, int n) {
-      if (!patch.is_hidden(m, n)) slopes.at(m, n) *= patch.cap_slopes.at(m, n);
+    inspect();
+    for_each(gradients, [&](R &x, int m, int n) {
+      if (!patch.is_hidden(m, n)) x *= patch.d_softcap.at(m, n);
     });
-    patch.drop(each_of(scores));
+    patch.drop(scores);
   }
 
-  // Walks the block's columns `laps` times, after the lap that a `Gauge` may need. Columns that no
-  // row of the block sees are never loaded.
+  // Walks the block's columns `laps` times, each *lap* from first to last. A lap that refines
+  // the lse comes on top of those. Columns that no row of the block sees are never loaded.
   //
   //   load_rows()                     starts loading the warp's rows, if it has any
   //   hold_rows()                     follows once they are there
   //   load(stage, lap, first, count)  starts loading a tile, with zeros past `count` columns
   //   absorb(stage, step)             takes in some of a tile's columns
-  //   mend(stage, count)              comes before that, once for each tile, in the whole block
+  //   prepare(stage, count)           comes before that, once for each tile, in the whole block
   //   end_lap()                       follows each lap's last tile
-  template <class LoadRows, class HoldRows, class Load, class Absorb, class Mend = Nothing,
+  template <class LoadRows, class HoldRows, class Load, class Absorb, class Prepare = Nothing,
             class EndLap = Nothing>
   INLINE void walk(int laps, LoadRows load_rows, HoldRows hold_rows, Load load, Absorb absorb,
-                   Mend mend = {}, EndLap end_lap = {}) const {
+                   Prepare prepare = {}, EndLap end_lap = {}) const {
     if (laps == 0 || sweep.block_sees.is_empty()) return;
     struct Position {
       int lap, first;
@@ -235,7 +219,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     if (SCORED) laps += sweep.has_coarse_lse;
     for (int current = 0;; current ^= STAGES - 1) {
       if (STAGES == 2 && next().lap < laps) load_stage(current ^ 1, next());
-      if constexpr (SCORED) mend(stage(current), sweep.block_sees.end - now.first);
+      if constexpr (SCORED) prepare(stage(current), sweep.block_sees.end - now.first);
       absorb_tile(stage(current), now.first, absorb);
       if (SCORED && next().lap > now.lap) end_lap();
       now = next();
@@ -250,7 +234,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   // Writes finish(sum, m, feature) to the warp's rows of `out`, a contiguous array in which the
   // item starts at row `start`.
   template <int SIZE, class Finish>
-  INLINE void write(const Sums<SIZE> &sums, T *out, i64 start, int heads, Finish finish) const {
+  INLINE void write(OutputTile<SIZE> &sums, T *out, i64 start, int heads, Finish finish) const {
     T *item = out + (start * heads + sweep.head) * SIZE;
     auto row_at = [&, first = first_row(), order = sweep.geometry.row_order()](int row) {
       return item + i64(order.place(first + row)) * heads * SIZE;
@@ -259,19 +243,23 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   }
 
  private:
+  template <int N, class Hide> INLINE void mask(Step<N> step, Hide hide) const {
+    if (!step.is_masked) return;
+    for_each_unseen<N>(step.mask, sweep.geometry, first_row(), step.first, hide);
+  }
+
   template <class Absorb> INLINE void absorb_tile(u8 *stage, int first, Absorb absorb) const {
     const Range any = sweep.geometry.seen_by_any(first_row());
     const Range all = sweep.geometry.seen_by_all(first_row());
-    const Mask<TILE> mask{stage + TILE_BYTES};
+    const Mask<TILE> tile_mask{stage + TILE_BYTES};
     const int end = any.is_empty() ? 0 : min(any.end - first, TILE);
-    _Pragma("unroll 1")
-    for (int i = max(any.begin - first, 0) / GRAIN * GRAIN; i < end;) {
+    NO_UNROLL for (int i = max(any.begin - first, 0) / GRAIN * GRAIN; i < end;) {
       if (STEP > GRAIN && i + STEP <= TILE && all.covers(first + i, STEP)) {
-        absorb(stage, Step<STEP>{first + i, i, STEP, false, mask});
+        absorb(stage, Step<STEP>{first + i, i, STEP, false, tile_mask});
         i += STEP;
       } else {
         const bool is_masked = !all.covers(first + i, GRAIN);
-        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, mask});
+        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, tile_mask});
         i += GRAIN;
       }
     }

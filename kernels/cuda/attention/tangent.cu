@@ -4,36 +4,31 @@
 //   t_lse = sum of share
 //   t_out = sum of (share * v + weight * t_v) - t_lse * out
 //
-// If SCORED, a score's tangent passes through the cap and gains the scoring's `extra`, and dropout
-// applies to both terms of the last sum.
+// If SCORED, a score's tangent passes through the softcap and then gains the tangent of the bias,
+// which is the scoring's `extra`. Dropout applies to both terms of the last sum.
 //
-// Defines: those of sweep.cuh, MIN_BLOCKS.
+// Macros: T, HEAD, VALUE_HEAD, SCORED, WARP_ROWS, TILE, STEP, MIN_BLOCKS.
 #include "attention/sweep.cuh"
 
 typedef Walked<HEAD, TILE> Keys;
 typedef Walked<VALUE_HEAD, TILE> Values;
 constexpr int TILE_BYTES = TILE * (Keys::ROW_BYTES + Values::ROW_BYTES);
-// The second of a warp's two sets of rows leaves room for `out`, which `t_out` then overwrites.
+// A warp holds q and t_q. At the end that memory takes its rows of `out`, and then of `t_out`.
 constexpr int HELD_ROW_BYTES =
     Held<HEAD>::ROW_BYTES + Held<(HEAD > VALUE_HEAD ? HEAD : VALUE_HEAD)>::ROW_BYTES;
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i64 q_row_stride,
-                  i64 q_head_stride, const T *k, i64 k_row_stride, i64 k_head_stride, const T *v,
-                  i64 v_row_stride, i64 v_head_stride, const T *t_q, i64 t_q_row_stride,
-                  i64 t_q_head_stride, const T *t_k, i64 t_k_row_stride, i64 t_k_head_stride,
-                  const T *t_v, i64 t_v_row_stride, i64 t_v_head_stride, const i64 *q_offsets,
-                  const i64 *k_offsets, i64 items, int heads, int group, double scale,
-                  Limits limits) {
+attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, AttentionParams params) {
+  const int heads = params.heads, group = params.group;
   __shared__ struct { Rows q, k, v, t_q, t_k, t_v, out; } item;
   auto locate = [&](Part s, Order queries, Order keys) {
-    item = {rows_of(queries, q, q_row_stride, q_head_stride, s.q_start, s.head),
-            rows_of(keys, k, k_row_stride, k_head_stride, s.k_start, s.head / group),
-            rows_of(keys, v, v_row_stride, v_head_stride, s.k_start, s.head / group),
-            rows_of(queries, t_q, t_q_row_stride, t_q_head_stride, s.q_start, s.head),
-            rows_of(keys, t_k, t_k_row_stride, t_k_head_stride, s.k_start, s.head / group),
-            rows_of(keys, t_v, t_v_row_stride, t_v_head_stride, s.k_start, s.head / group),
-            rows_of(queries, out, i64(heads) * VALUE_HEAD, VALUE_HEAD, s.q_start, s.head)};
+    item = {rows_of(queries, params.q, s.q_start, s.head),
+            rows_of(keys, params.k, s.k_start, s.head / group),
+            rows_of(keys, params.v, s.k_start, s.head / group),
+            rows_of(queries, params.t_q, s.q_start, s.head),
+            rows_of(keys, params.t_k, s.k_start, s.head / group),
+            rows_of(keys, params.t_v, s.k_start, s.head / group),
+            rows_of(queries, {out, i64(heads) * VALUE_HEAD, VALUE_HEAD}, s.q_start, s.head)};
   };
   auto work = [&](const Sweep &sweep) {
     const Walker<HELD_ROW_BYTES, 2 * TILE_BYTES> warp{sweep};
@@ -42,16 +37,14 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
     auto keys = [](u8 *tile) { return Keys{tile}; };
     auto values = [](u8 *tile) { return Values{tile + TILE * Keys::ROW_BYTES}; };
     auto place = [&](int m) { return (sweep.q_start + warp.place(m)) * heads + sweep.head; };
-    FineTerms own[THREAD_ROWS];
-    UNROLL for (QueryTerms &query : own) query = QueryTerms::blind();
-    Gauge gauge{sweep, own};
-    R totals[THREAD_ROWS] = {};
-    Sums<VALUE_HEAD> sums;
+    HeldQueries own{sweep};
+    PerRow totals = {};
+    OutputTile<VALUE_HEAD> sums;
 
     auto load_rows = [&] {
       queries.start_loading(item.q, warp.first_row(), warp.rows_left());
       t_queries.start_loading(item.t_q, warp.first_row(), warp.rows_left());
-      UNROLL for (int m = 0; m < THREAD_ROWS; m++) gauge.read_lse(m, lse[place(m)]);
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) own.set_lse(m, lse[place(m)]);
     };
     auto load_tile = [&](u8 *tile, int, int first, int count) {
       u8 *t_tile = tile + TILE_BYTES;
@@ -62,48 +55,40 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
     };
     auto absorb = [&](u8 *tile, auto step) {
       u8 *t_tile = tile + TILE_BYTES;
-      Pairs<step.COLUMNS> weights, shares;
+      ScoreTile<step.COLUMNS> weights, shares;
       weights.add(queries, keys(tile), step.in_tile);
       shares.add(t_queries, keys(tile), step.in_tile);
       shares.add(queries, keys(t_tile), step.in_tile);
       auto terms_of = [&](int m, int) { return own[m]; };
       if constexpr (SCORED) {
         Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
-        warp.reweigh(step, patch, weights, terms_of);
-        if (gauge.take(weights)) return;
-        patch.for_each([&](int m, int n) {
-          shares.at(m, n) *= R(scale) * patch.cap_slopes.at(m, n);
+        warp.scored_weights(step, patch, weights, terms_of);
+        if (own.refine(weights)) return;
+        for_each(shares, [&](R &x, int m, int n) {
+          x *= R(params.scale) * patch.d_softcap.at(m, n);
         });
-        if (scorer.extra) {
-          patch.for_each([&](int m, int n) {
-            shares.at(m, n) += patch.template read<R>(scorer.extra, m, n);
-          });
-        }
-        patch.for_each([&](int m, int n) {
-          shares.at(m, n) = patch.is_hidden(m, n) ? 0 : weights.at(m, n) * shares.at(m, n);
-          totals[m] += shares.at(m, n);
+        if (scorer.extra) patch.add_from(scorer.extra, shares);
+        for_each(shares, [&](R &x, int m, int n) {
+          x = patch.is_hidden(m, n) ? 0 : weights.at(m, n) * x;
         });
-        patch.drop(each_of(shares)), patch.drop(each_of(weights));
+        row_sum(totals, shares);
+        patch.drop(shares), patch.drop(weights);
       } else {
-        warp.weigh(step, weights, shares, terms_of);
-        UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-          UNROLL for (int n = 0; n < shares.THREAD_COLUMNS; n++) {
-            shares.at(m, n) *= R(scale);
-            totals[m] += shares.at(m, n);
-          }
-        }
+        warp.softmax_derivative(step, weights, shares, terms_of);
+        for_each(shares, [&](R &x, int, int) { x *= R(params.scale); });
+        row_sum(totals, shares);
       }
       sums.add(shares, values(tile), step.in_tile, step.live, warp.scratch());
       sums.add(weights, values(t_tile), step.in_tile, step.live, warp.scratch());
     };
-    warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(), gauge.start(); }, load_tile,
-              absorb, Nothing{}, [&] { gauge.end_lap(); });
+    warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(), own.start(); }, load_tile,
+              absorb, Nothing{}, [&] { own.end_lap(); });
 
     if (warp.rows_left() <= 0) return;
-    const bool needs_repair = sums.needs_repair(warp.rows_left());
+    const bool is_spoilt = needs_repair(sums, warp.rows_left());
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      totals[m] = row_total<Pairs<STEP>::LANES>(totals[m]);
-      if (threadIdx.x % SHARERS == 0 && thread_row(m) < warp.rows_left()) {
+      totals[m] = sum_over_lanes<ScoreTile<STEP>::LANES>(totals[m]);
+      if (threadIdx.x % ROW_LANES == 0 && thread_row(m) < warp.rows_left()) {
         t_lse[place(m)] = own[m].saw_a_key() ? totals[m] : 0;
       }
     }
@@ -117,7 +102,7 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
       return own[m].saw_a_key() ? result : 0;
     });
 
-    if (!needs_repair) return;
+    if (!is_spoilt) return;
     repair_rows(sweep.geometry, warp.first_row(), [&](int query) {
       const i64 place = (sweep.q_start + item.q.place(query)) * heads + sweep.head;
       QuerySums<VALUE_HEAD> sums;
@@ -126,8 +111,8 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
         if (const int key = first + lane_number(); !pair.is_hidden()) {
           share = dot_product<HEAD>(item.t_q.at(query), item.k.at(key)) +
                   dot_product<HEAD>(item.q.at(query), item.t_k.at(key));
-          share *= R(scale) * pair.cap_slope;
-          if (SCORED && scorer.extra) share += entry_of<R>(scorer.extra, sweep.head, query, key);
+          share *= R(params.scale) * pair.d_softcap;
+          if (SCORED && scorer.extra) share += scorer.extra.read<R>(sweep.head, query, key);
           share *= weight;
         }
         sums.total += share;
@@ -136,12 +121,12 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, const T *q, i6
       };
       if (!sums.walk(sweep.geometry, sweep.head, query, warp.columns(), item.q, item.k, sweep.scale,
                      !is_coarse(lse[place]), add)) return;
-      const R inverse = reciprocal(sums.softmax.sum), total = sums.total * inverse;
+      const R inverse = reciprocal(sums.softmax.row_sum), total = sums.total * inverse;
       if (lane_number() == 0) t_lse[place] = total;
       sums.row.write(t_out + place * VALUE_HEAD, [&](R sum, int feature) {
         return sum * inverse - total * widen(item.out.at(query)[feature]);
       });
     });
   };
-  for_each_sweep<false>({q_offsets, k_offsets, items, heads}, scale, limits, locate, work);
+  for_each_sweep<false>(params, locate, work);
 }

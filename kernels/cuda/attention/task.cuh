@@ -1,41 +1,57 @@
-// What one block of attention has to do: which queries of which head, and the keys they see.
+// What one block of the forward pass has to do: which queries of which head, and the keys they see.
 //
-// Defines: those of repair.cuh, SPLIT (a block has a piece of the keys).
+// Macros: T, VALUE_HEAD, SCORED, PAGED, SPLIT_KV.
 #include "attention/repair.cuh"
 
-// A piece leaves its sums undivided and unrounded, and in place of an lse its `top` and `sum`.
-typedef Choose<SPLIT, R, T> Output;
-constexpr int LSE_NUMBERS = SPLIT ? 2 : 1;
+// A split leaves its outputs undivided and unrounded, and its row_max and row_sum for an lse.
+typedef Choose<SPLIT_KV, R, T> Output;
+constexpr int LSE_NUMBERS = SPLIT_KV ? 2 : 1;
+typedef Choose<PAGED, PagedRows, Rows> KeySource;
 
 struct alignas(16) Task {
-  Rows q, k, v;
-  Output *out;  // The item's first row, in this head.
+  Rows q;
+  KeySource k, v;
+  Output *out;  // The item's first row, in this block's slot.
   R *lse;
   Geometry geometry;
   Range block_keys;  // Those that some query of the block sees.
-  int heads, first_query;
+  int slots;         // The results that each query has: heads times splits.
+  int first_query;
   R scale;   // Of scores, with SCORE_FACTOR.
   int head;  // Only if SCORED.
 
-  INLINE R scaled(R score) const { return rounded_product(score, scale); }
   INLINE i64 place(int query) const { return geometry.row_order().place(query); }
   INLINE Output *out_row(int query) const {
-    return in_global(out) + place(query) * heads * VALUE_HEAD;
+    return in_global(out) + place(query) * slots * VALUE_HEAD;
   }
 
-  // Completes the softmax's sum, and writes the query's lse.
-  template <int SHARERS> INLINE void finish(RunningSoftmax &softmax, int query) const {
-    softmax.sum = row_total<SHARERS>(softmax.sum);
-    if (threadIdx.x % SHARERS == 0 && query < geometry.rows) write_lse(softmax, query);
+  // Completes `row_sum`, and writes the query's lse.
+  INLINE void finish(OnlineSoftmax &softmax, int query) const {
+    softmax.row_sum = sum_over_lanes<ROW_LANES>(softmax.row_sum);
+    if (threadIdx.x % ROW_LANES == 0 && query < geometry.rows) write_lse(softmax, query);
   }
-  INLINE void write_lse(const RunningSoftmax &softmax, int query) const {
-    const R pivot = softmax.pivot(), bits = log_base_two(softmax.sum);
-    R *to = in_global(lse) + place(query) * heads * LSE_NUMBERS;
-    if (SPLIT) store(to, Pack<R, 2>{softmax.top, softmax.sum});
-    else *to = SCORED ? pivot + bits * R(LN_2) : (pivot + bits) * R(LN_2);
+  INLINE void write_lse(const OnlineSoftmax &softmax, int query) const {
+    const R largest = softmax.safe_max(), bits = log_base_two(softmax.row_sum);
+    R *to = in_global(lse) + place(query) * slots * LSE_NUMBERS;
+    if (SPLIT_KV) store(to, Pack<R, 2>{softmax.row_max, softmax.row_sum});
+    else *to = SCORED ? largest + bits * R(LN_2) : (largest + bits) * R(LN_2);
   }
 
-  // Writes again the results of the warp whose queries start at `first`. An lse needs no repair.
+  // Writes the results of the warp whose queries start at `first`, each lane its own numbers.
+  template <class Outputs>
+  INLINE void write(Outputs &outputs, OnlineSoftmax (&softmax)[THREAD_ROWS], int first) const {
+    UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
+      const int query = first + thread_row(m);
+      finish(softmax[m], query);
+      if (query >= geometry.rows) continue;
+      const R factor = times_kept_scale(SPLIT_KV ? 1 : reciprocal(softmax[m].row_sum));
+      outputs.write_row(m, out_row(query),
+                        [&](R sum, int) { return softmax[m].saw_a_key() ? sum * factor : R(0); });
+    }
+  }
+
+  // Writes that warp's outputs again, by repair.cuh. An lse needs no repair, but a split's row_max
+  // and row_sum must match its new outputs.
   INLINE void repair(int first) const {
     const Range seen = geometry.seen_by_any(first);
     const Range keys{max(seen.begin, block_keys.begin), min(seen.end, block_keys.end)};
@@ -43,9 +59,9 @@ struct alignas(16) Task {
       QuerySums<VALUE_HEAD> sums;
       auto add = [&](Pair pair, R weight, int key) { sums.row.add(weight * pair.kept, v, key); };
       if (!sums.walk(geometry, SCORED ? head : 0, query, keys, q, k, scale, true, add)) return;
-      if (SPLIT && lane_number() == 0) write_lse(sums.softmax, query);
-      const R share = SPLIT ? 1 : reciprocal(sums.softmax.sum);
-      sums.row.write(out_row(query), [&](R sum, int) { return sum * share; });
+      if (SPLIT_KV && lane_number() == 0) write_lse(sums.softmax, query);
+      const R factor = SPLIT_KV ? 1 : reciprocal(sums.softmax.row_sum);
+      sums.row.write(out_row(query), [&](R sum, int) { return sum * factor; });
     });
   }
 };

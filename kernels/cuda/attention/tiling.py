@@ -1,17 +1,10 @@
-"""The tiles of `forward.cu` and `attention/neighborhood/forward.cu`."""
+"""The tiles of `forward.cu`, and the macros that all of attention's kernels share."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from ragged.kernels.cuda.common.launch import (
-    WARP,
-    Defines,
-    c_type,
-    ceil_div,
-    defines,
-)
+from ragged.kernels.cuda.attention.params import Traits
+from ragged.kernels.cuda.common.launch import WARP, Defines, c_type, ceil_div, defines
 
 # Bytes of shared memory for each column of a tile, in the `Mask` of neighborhood/boxes.cuh.
 MASK_BYTES = 8
@@ -24,7 +17,10 @@ class _Tiles(NamedTuple):
     warp_queries: int
     keys: int
     min_blocks: int = 1
-    quick: bool = True
+    lazy_rescale: bool = True
+
+
+_ONE_WARP = _Tiles(1, 16, 16, lazy_rescale=False)
 
 
 class Variant(NamedTuple):
@@ -39,31 +35,43 @@ def length_class_of(rows: int, items: int) -> int:
     return (rows >= 40 * items) + (rows >= 384 * items)
 
 
-def uses_tensor_cores(dtype: np.dtype[Any], arch: int) -> bool:
-    return dtype.itemsize == 2 and arch >= 80
+def uses_tensor_cores(traits: Traits) -> bool:
+    return traits.dtype.itemsize == 2 and traits.arch >= 80
 
 
-def is_tuned(head: int, value_head: int, aligned: bool, arch: int) -> bool:
+def is_tuned(traits: Traits) -> bool:
     """Tuned tiles use every register there is, and would spill in any other variant."""
-    return arch in (80, 90) and aligned and head % 16 == value_head % 16 == 0
+    is_plain = traits.aligned and not (traits.scored or traits.paged)
+    return is_plain and traits.arch in (80, 90) and traits.head % 16 == traits.value_head % 16 == 0
+
+
+def variant_of(traits: Traits, warps: int, warp_rows: int, shared: int, **more: int) -> Variant:
+    """blocks.cuh explains the macros that all kernels share."""
+    macros = defines(
+        T=c_type(traits.dtype), HEAD=traits.head, VALUE_HEAD=traits.value_head,
+        ALIGNED=traits.aligned, NEIGHBORHOOD=traits.neighborhood, SCORED=traits.scored,
+        PAGED=traits.paged, TENSOR_CORES=uses_tensor_cores(traits), WARPS=warps,
+        WARP_ROWS=warp_rows, SHARED_BYTES=shared, **more,
+    )  # fmt: skip
+    return Variant(macros, warps * WARP, warps * warp_rows, shared)
 
 
 def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
     widest = max(head, value_head)
     if widest > 128:
-        return _Tiles(1, 16, 16, quick=False) if length_class == 0 else _Tiles(4, 16, 32)
+        return _ONE_WARP if length_class == 0 else _Tiles(4, 16, 32)
     if not tuned:
-        return (_Tiles(1, 16, 16, quick=False), _Tiles(4, 16, 32), _Tiles(4, 16, 64))[length_class]
+        return (_ONE_WARP, _Tiles(4, 16, 32), _Tiles(4, 16, 64))[length_class]
     if widest > 64:
         return (_Tiles(1, 16, 16, 12, False), _Tiles(2, 32, 32), _Tiles(4, 32, 32))[length_class]
     return (_Tiles(1, 16, 16, 20, False), _Tiles(4, 16, 64, 4), _Tiles(4, 32, 64))[length_class]
 
 
 def _tensor_core_boxes(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
-    """A warp takes the fewest rows that it can: each further one widens what they all compute."""
+    """A warp takes the fewest rows that it can, since it computes all columns that any sees."""
     widest = max(head, value_head)
     if length_class == 0:
-        return _Tiles(1, 16, 16, quick=False)
+        return _ONE_WARP
     if widest > 64:
         return _Tiles(4, 16, 32)
     return _Tiles(4, 16, 64, (4 if widest <= 32 else 3) if tuned else 1)
@@ -97,38 +105,21 @@ def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) 
 
 
 @functools.cache
-def forward_variant(
-    dtype: np.dtype[Any], head: int, value_head: int, aligned: bool, length_class: int, arch: int,
-    neighborhood: bool, scored: bool = False, split: bool = False,
-) -> Variant:  # fmt: skip
-    tensor_cores = uses_tensor_cores(dtype, arch)
+def forward_variant(traits: Traits, length_class: int, split_kv: bool) -> Variant:
+    head, value_head, tensor_cores = traits.head, traits.value_head, uses_tensor_cores(traits)
     if tensor_cores:
-        tuned = is_tuned(head, value_head, aligned, arch) and not (scored or split)
-        choose = _tensor_core_boxes if neighborhood else _tensor_core_tiles
-        tiles = choose(head, value_head, length_class, tuned)
+        choose = _tensor_core_boxes if traits.neighborhood else _tensor_core_tiles
+        tiles = choose(head, value_head, length_class, is_tuned(traits) and not split_kv)
         shared = _tensor_core_shared(head, value_head, tiles)
     else:
-        number_bytes = max(dtype.itemsize, 4)
+        number_bytes = max(traits.dtype.itemsize, 4)
         tiles = _exact_tiles(head, value_head, length_class, number_bytes)
         shared = _exact_shared(head, value_head, tiles, number_bytes)
-    if neighborhood:
+    if traits.neighborhood:
         shared += (2 if tensor_cores else 1) * tiles.keys * MASK_BYTES
     feature_blocks = ceil_div(head, 16) + ceil_div(value_head, 16)
-    chosen = defines(
-        T=c_type(dtype),
-        HEAD=head,
-        VALUE_HEAD=value_head,
-        ALIGNED=aligned,
-        NEIGHBORHOOD=neighborhood,
-        SCORED=scored,
-        SPLIT=split,
-        TENSOR_CORES=tensor_cores,
-        WARPS=tiles.warps,
-        WARP_ROWS=tiles.warp_queries,
-        TILE_KEYS=tiles.keys,
+    return variant_of(
+        traits, tiles.warps, tiles.warp_queries, shared, TILE=tiles.keys, SPLIT_KV=split_kv,
         HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
-        QUICK=tiles.quick and not scored,
-        SHARED_BYTES=shared,
-        MIN_BLOCKS=tiles.min_blocks,
-    )
-    return Variant(chosen, tiles.warps * WARP, tiles.warps * tiles.warp_queries, shared)
+        LAZY_RESCALE=tiles.lazy_rescale and not traits.scored, MIN_BLOCKS=tiles.min_blocks,
+    )  # fmt: skip

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ragged.kernels.cuda.attention import backward
+from ragged.kernels.cuda.attention import backward, params
 from tests.kernels.contract.test_attention_gradient_kernels import BOTH_KERNELS, Problem
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, assert_same_bits
 
@@ -29,7 +29,7 @@ def test_the_tiles_for_long_items(kernel, size, dtype, length_class, mask, monke
 @pytest.mark.parametrize(("size", "dtype"), [(40, BFLOAT16), (256, FLOAT64)], ids=str)
 def test_the_tiles_for_sm_75(kernel, size, dtype, monkeypatch):
     """It has no tensor cores for halves, and room for only four of the widest rows."""
-    monkeypatch.setattr(backward, "architecture", lambda device: 75)
+    monkeypatch.setattr(params, "architecture", lambda device: 75)
     rng = np.random.default_rng(size)
     problem = Problem(rng, [21, 0, 6], [19, 3, 9], dtype, (2, 1), (size, size), causal=True)
     problem.check(kernel, "cuda")

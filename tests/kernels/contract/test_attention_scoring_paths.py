@@ -6,8 +6,6 @@ import pytest
 
 import ragged
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.cuda.attention import backward
-from ragged.kernels.cuda.attention import forward as attend
 from ragged.kernels.interface import AttentionParams, PerPair, Scoring
 from tests.nn.test_attention_options import EVERYTHING, Case, assert_near, item_of
 from tests.support import (
@@ -49,8 +47,7 @@ def test_the_widest_heads_take_the_gradient_of_a_bias_of_keys_in_one_of_two_pass
 
 
 def test_halves_on_sm_75(monkeypatch):
-    for module in (attend, backward):
-        monkeypatch.setattr(module, "architecture", lambda device: 75)
+    monkeypatch.setattr("ragged.kernels.cuda.attention.params.architecture", lambda device: 75)
     case_of([20, 3, 0], [18, 5, 2], FLOAT16, **EVERYTHING | {"bias": "bhk"}).check(weights=True)
 
 
@@ -118,7 +115,7 @@ def test_tables_may_have_negative_strides_and_rows_past_32_bits():
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_split_keys_with_odd_heads_empty_pieces_and_empty_items(dtype):
+def test_split_keys_with_odd_heads_empty_splits_and_empty_items(dtype):
     check_forward(case_of([2, 19, 0, 1, 1], [2100, 700, 300, 0, 1], dtype, size=37))
 
 
@@ -137,7 +134,7 @@ def test_split_keys_of_which_few_count(dtype, options):
 
 
 @BOTH_PATHS
-def test_a_nan_in_one_piece_reaches_its_own_item_only(dtype):
+def test_a_nan_in_one_split_reaches_its_own_item_only(dtype):
     case = case_of([1, 1], [1500, 900], dtype)
     clean = host(case.attend(*case.inputs)[0].values)
     case.inputs[1].values[1000] = np.nan

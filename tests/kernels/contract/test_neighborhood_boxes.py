@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels.cuda.attention import backward
-from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
+from ragged.kernels.cuda.attention import backward, forward, params
 from tests.nn.test_neighborhood import check, grids
 from tests.support import BFLOAT16, BOTH_PATHS, FLOAT16, FLOAT32, FLOAT64, assert_same_bits, host
 from tests.support.reference_attention import neighbors
@@ -61,7 +60,7 @@ def test_tiles_that_need_no_mask(sizes, window):
 
 @BOTH_PATHS
 def test_an_item_with_many_more_boxes_than_blocks(dtype, monkeypatch):
-    for module in (backward, neighborhoods):
+    for module in (backward, forward):
         monkeypatch.setattr(module, "length_class_of", lambda *_: 1)
     check(np.random.default_rng(0), [[9, 7], [2, 3]], dtype, "cuda", kernel_size=2, dilation=4)
 
@@ -74,8 +73,7 @@ def test_wide_heads(size, dtype):
 @pytest.mark.parametrize(("size", "dtype"), [(40, BFLOAT16), (256, FLOAT64)], ids=str)
 def test_the_tiles_for_sm_75(size, dtype, monkeypatch):
     """It has no tensor cores for halves, and room for only four of the widest rows."""
-    for module in (backward, neighborhoods):
-        monkeypatch.setattr(module, "architecture", lambda device: 75)
+    monkeypatch.setattr(params, "architecture", lambda device: 75)
     rng, window = np.random.default_rng(0), {"kernel_size": (3, 4), "stride": (1, 2)}
     check(rng, [[5, 7], [2, 1]], dtype, "cuda", features=(size, size), **window)
 

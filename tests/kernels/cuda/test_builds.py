@@ -12,8 +12,7 @@ import ragged
 from benchmarks.counting import launches_of
 from ragged.kernels import cuda as package
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.cuda.attention import limits
-from ragged.kernels.cuda.attention.neighborhood import forward as neighborhoods
+from ragged.kernels.cuda.attention.params import RECORD
 from ragged.kernels.cuda.common import launch
 from ragged.kernels.cuda.layers import activation, elementwise
 from ragged.kernels.interface import (
@@ -36,12 +35,7 @@ PTX_TYPES = {
     launch.i64: ("usb", 8),
     launch.u64: ("usb", 8),
     launch.f64: ("f", 8),
-}
-# The bytes of a kernel's struct, by its defines of NEIGHBORHOOD and SCORED.
-RECORD_SIZES = {
-    (0, 0): limits.BAND.itemsize,
-    (0, 1): limits.SCORED_BAND.itemsize,
-    (1, 0): neighborhoods._LIMITS.itemsize,
+    launch.record: ("b", RECORD.itemsize),
 }
 KERNELS = [
     value
@@ -122,6 +116,14 @@ def decoding(*problems):
     for size, dtype, softcap in problems:
         q, k = blank(1, (1, size), dtype), blank(999, (1, size), dtype)
         ragged.attention(q, k, k, softcap=softcap)
+
+
+def paged_attention(*problems):
+    for length, size, dtype in problems:
+        x, cuts = cupy.empty((length, 1, size), dtype), cupy.empty(2, np.int64)
+        lse, table = cupy.empty((length, 1), FLOAT32), cupy.empty((1, 64), np.int32)
+        params = AttentionParams(x, x, x, cuts, None, cuts[:1], 1, page_table=table, page_size=16)
+        cuda.attention(params, x, lse)
 
 
 def neighborhood_kernels(*problems):
@@ -237,6 +239,7 @@ FAMILIES = {
     # On sm_75 these take the path of float32.
     "scored attention": lambda: scored_attention((99, 128, BFLOAT16)),
     "decoding": lambda: decoding((128, FLOAT16, None), (256, BFLOAT16, 30)),
+    "paged keys": lambda: paged_attention((1, 128, FLOAT16), (999, 128, BFLOAT16)),
     "neighborhoods": lambda: neighborhood_kernels((999, 64, FLOAT16)),
     "exact attention": lambda: attention(
         *[(99, size, dtype) for size in (64, 128, 256) for dtype in (FLOAT32, FLOAT64)],
@@ -264,6 +267,7 @@ def test_attention_fits_in_shared_memory_at_every_head_size(arch):
     for work, static in [
         (attention, 256),
         (attention_derivatives, 256),
+        (paged_attention, 256),
         (scored_attention, 512),
         (neighborhood_kernels, 1024),
     ]:
@@ -279,11 +283,10 @@ def test_declared_parameters_match_the_ptx():
             geometry = each.define("NEIGHBORHOOD"), each.define("SCORED")
             variants.setdefault((each.kernel, geometry), each.source)
     assert {kernel for kernel, _ in variants} == set(KERNELS)
-    for (kernel, geometry), source in variants.items():
-        types = {**PTX_TYPES, launch.record: ("b", RECORD_SIZES[geometry])}
+    for (kernel, _), source in variants.items():
         found = gpusim.kernel_parameters(machine_code.ptx(source))[kernel.name]
         for parameter, (name, kind) in zip(found, kernel.parameters.items(), strict=True):
-            kinds, size = types[kind]
+            kinds, size = PTX_TYPES[kind]
             assert (parameter.type[0] in kinds, parameter.size) == (True, size), (kernel.name, name)
 
 
@@ -309,8 +312,8 @@ def test_the_launcher_refuses_what_cupy_would_misread():
         with pytest.raises(error):
             activation._activation(variant, 1, 128, *arguments)
     with_struct = launch.Kernel("attention/forward.cu", "probe")
-    with_struct.parameters = {"size": launch.i64, "limits": launch.record}
-    for struct in (np.zeros(1), np.zeros(2, limits.BAND), (1, 2, 3)):
+    with_struct.parameters = {"size": launch.i64, "params": launch.record}
+    for struct in (np.zeros(1), np.zeros(2, RECORD), (1, 2, 3)):
         with pytest.raises(TypeError, match="one record"):
             with_struct("", 0, 32, 1, struct)
     with pytest.raises(ValueError, match="too large"):

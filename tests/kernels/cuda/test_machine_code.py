@@ -51,7 +51,7 @@ def test_a_lap_has_the_products_that_one_more_tile_costs_a_warp():
     q = ragged.from_lengths(cupy.zeros((128, 1, 64), FLOAT16), [128])
     mma = []
     for tiles in (2, 3):
-        rows = tiles * found.define("TILE_KEYS")
+        rows = tiles * found.define("TILE")
         k = ragged.from_lengths(cupy.zeros((rows, 1, 64), FLOAT16), [rows])
         mma.append(simulated(lambda k=k: ragged.attention(q, k, k)).mma)
     warps = 128 // found.define("WARP_ROWS")

@@ -2,7 +2,7 @@
 // dilation group, and its columns are the box that those see. Each box is numbered in C order from
 // 0, with no gaps. So a warp's rows are a slab, and what they see lies in one run of columns.
 //
-// Defines: those of attention/blocks.cuh.
+// Macros: WARPS, WARP_ROWS.
 #include "attention/neighborhood/axis.cuh"
 
 static_assert(BLOCK_ROWS <= 64 && WARP % WARP_ROWS == 0, "a set of rows is a u64");
@@ -15,7 +15,7 @@ struct Point {
 struct alignas(16) Order {
   static constexpr bool IS_EVEN = false;
   Divisor by_plane, by_line;
-  // Places are sums of these, which wrap around on the way.
+  // A place is a sum of multiples of these. Its terms may wrap around, but the sum is right.
   u32 origin, per_plane, per_line, per_number;
 
   INLINE int place(int number) const {
@@ -37,7 +37,7 @@ struct Box {
 
 struct Geometry {
   Box held, walked;
-  Sight sights[AXES];
+  AxisWindow windows[AXES];
   Point members;    // Of the dilation group.
   Point steps;      // The rows from one position of `held` to the next.
   u64 combs[AXES];  // A bit at every multiple of the step.
@@ -46,16 +46,16 @@ struct Geometry {
 
   INLINE Order row_order() const { return held.order; }
   INLINE Order column_order() const { return walked.order; }
-  // For the warp whose rows start at `first`: a run that holds all that they see, and one that all
-  // of them see.
+  // For the warp whose rows start at `first`: a run of columns that holds all that any row sees,
+  // and a run that every row sees.
   INLINE Range seen_by_any(int first) const { return any[u32(first) / WARP_ROWS]; }
   INLINE Range seen_by_all(int first) const { return all[u32(first) / WARP_ROWS]; }
-  INLINE bool is_blind(int) const { return false; }  // Everything sees itself.
+  INLINE bool sees_nothing(int) const { return false; }  // Everything sees itself.
 
   // The positions that a query or a key is paired with along one axis.
   INLINE Range partners(int axis, int position, bool is_key) const {
-    return is_key ? sights[axis].queries_of(position, members.at[axis])
-                  : sights[axis].keys_of(position, members.at[axis]);
+    return is_key ? windows[axis].queries_of(position, members.at[axis])
+                  : windows[axis].keys_of(position, members.at[axis]);
   }
 
   // Sets `any` and `all` for the calling warp, with a lane for each of its rows.
@@ -80,8 +80,8 @@ struct Geometry {
     __syncwarp();
   }
 
-  // A bit for each row that sees a column. They form a box, so the product of each axis's bits
-  // has no carries. Along any axis, some row sees the column.
+  // A bit for each row that sees a column. Those rows form a box, so their bits are the product of
+  // one pattern for each axis, with no carries. No pattern is empty, as the column is walked.
   INLINE u64 rows_that_see(int column) const {
     const Point point = walked.point(column);
     u64 bits = 1;
@@ -108,7 +108,7 @@ template <int COLUMNS> struct Mask {
     const u32 *words;
     u32 bit;
     INLINE bool has(u32 first, int i) const { return (words + first % COLUMNS)[i] & bit; }
-    INLINE void censor(u32 first, int i, float &score) const {
+    INLINE void hide_unless_seen(u32 first, int i, float &score) const {
       if (!has(first, i)) score = -infinity<float>();
     }
   };

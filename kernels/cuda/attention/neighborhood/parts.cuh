@@ -3,44 +3,39 @@
 // Only the device knows an item's sizes, so it chooses the shape of the boxes too. Boxes at the
 // edges are not full, so an item may have more of them than blocks: each block takes every n-th.
 //
-// Defines: those of attention/blocks.cuh.
+// Macros: WARPS, WARP_ROWS.
 #include "attention/neighborhood/boxes.cuh"
-
-struct Limits {  // The arguments of `neighborhood` in interface.py. Absent axes have no sizes.
-  const i64 *sizes[AXES];
-  Window windows[AXES];
-};
 
 // The block's item, in shared memory. The first warp works on it, mostly with a lane for each axis.
 struct Grid {
   i64 start;
   Axis axes[AXES];
-  Point extents, pieces;  // Of a whole box, and how many boxes lie along each axis.
+  Point extents, slices;  // Of a whole box, and how many boxes lie along each axis.
   Point groups;           // The dilation group of the present box.
   int boxes, blocks, first_box;
 
   // Finds the item, and chooses its boxes. An empty one has none.
-  INLINE void find(Batch batch, const Limits &limits) {
-    const i64 number = blockIdx.x / batch.heads;
-    const BlockNumbers first_number{batch.q_offsets};
-    const i64 item = first_number.item_of(number, batch.items);
+  INLINE void find(const AttentionParams &params, int heads) {
+    const i64 number = blockIdx.x / heads;
+    const BlockNumbers first_number{params.q_offsets};
+    const i64 item = first_number.item_of(number, params.items);
     const int lane = threadIdx.x;
     Window window = {1, 1, 1, 0};
     int length = 1, pitch = 1;
     UNROLL for (int axis = 0; axis < AXES; axis++) {
-      const int size = limits.sizes[axis] ? __ldg(limits.sizes[axis] + item) : 1;
-      if (lane == axis) window = limits.windows[axis], length = size;
+      const int size = params.sizes[axis] ? __ldg(params.sizes[axis] + item) : 1;
+      if (lane == axis) window = params.windows[axis], length = size;
       if (lane < axis) pitch *= size;
     }
-    const i64 first_row = __ldg(batch.q_offsets + item), first = first_number(item);
+    const i64 first_row = __ldg(params.q_offsets + item), first = first_number(item);
     if (lane == 0) {
       start = first_row, first_box = number - first, blocks = first_number(item + 1) - first;
       boxes = 0;
     }
-    if (__ldg(batch.q_offsets + item + 1) == first_row) return;
+    if (__ldg(params.q_offsets + item + 1) == first_row) return;
     if (lane < AXES) {
       const int count = min(window.dilation, length);
-      axes[lane] = {Sight::of(window), length, count, ceil_div(length, count), pitch};
+      axes[lane] = {AxisWindow::of(window), length, count, ceil_div(length, count), pitch};
     }
     __syncwarp();
     choose_extents();
@@ -71,25 +66,25 @@ struct Grid {
     // The 28 pairs of powers of two whose product is at most 64, folded into 4 x 8 lanes.
     const int lane = threadIdx.x, a = lane / 8, b = lane % 8, fold = a + b > 6 ? 7 : 0;
     Point shape, counts;
-    shape.at[2] = axes[2].piece_within(min(1 << (a ^ fold), BLOCK_ROWS));
-    shape.at[1] = axes[1].piece_within(min(1 << (b ^ fold), BLOCK_ROWS / u32(shape.at[2])));
-    shape.at[0] = axes[0].piece_within(BLOCK_ROWS / u32(shape.at[1] * shape.at[2]));
+    shape.at[2] = axes[2].slice_within(min(1 << (a ^ fold), BLOCK_ROWS));
+    shape.at[1] = axes[1].slice_within(min(1 << (b ^ fold), BLOCK_ROWS / u32(shape.at[2])));
+    shape.at[0] = axes[0].slice_within(BLOCK_ROWS / u32(shape.at[1] * shape.at[2]));
     int count = 1;
     UNROLL for (int axis = 0; axis < AXES; axis++) {
-      count *= counts.at[axis] = axes[axis].count_pieces(shape.at[axis]);
+      count *= counts.at[axis] = axes[axis].count_slices(shape.at[axis]);
     }
-    // Positive floats order as their bits do. The lane, in the last of those, breaks ties.
+    // Positive floats compare as their bits do. The lane replaces the lowest bits, to break ties.
     const u32 bits = __float_as_uint(count * cost_of(shape));
     const u32 cost = bits / WARP * WARP + lane;
     u32 least = cost;
     UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
       least = min(least, shuffle_xor(least, distance));
     }
-    if (cost == least) extents = shape, pieces = counts, boxes = count;
+    if (cost == least) extents = shape, slices = counts, boxes = count;
   }
 
-  // Of one box, in columns: those that the block loads, those that each warp computes, and a charge
-  // for setting it up and writing its results.
+  // The cost of one box, counted in columns: those that the block loads, those that each warp
+  // computes, and a charge for setting the box up and writing its results.
   INLINE float cost_of(Point shape) const {
     int loaded = 1, computed = 1, rows = 1;
     UNROLL for (int axis = AXES - 1; axis >= 0; axis--) {
@@ -103,13 +98,13 @@ struct Grid {
   // Places both boxes along one axis.
   INLINE void cut_axis(int axis, u32 box, bool transposed, Geometry &geometry) {
     const Axis &along = axes[axis];
-    const u32 faster = (axis < 1 ? pieces.at[1] : 1) * (axis < 2 ? pieces.at[2] : 1);
-    const u32 piece = box / faster % pieces.at[axis], group = piece % along.groups;
+    const u32 faster = (axis < 1 ? slices.at[1] : 1) * (axis < 2 ? slices.at[2] : 1);
+    const u32 slice = box / faster % slices.at[axis], group = slice % along.groups;
     const int members = along.members_of(group);
-    const int first = piece / along.groups * extents.at[axis];
+    const int first = slice / along.groups * extents.at[axis];
     const int count = min(extents.at[axis], members - first);
     groups.at[axis] = group;
-    geometry.sights[axis] = along.sight, geometry.members.at[axis] = members;
+    geometry.windows[axis] = along.window, geometry.members.at[axis] = members;
     const int begin = geometry.partners(axis, first, transposed).begin;
     const int end = geometry.partners(axis, first + count - 1, transposed).end;
     geometry.held.corner.at[axis] = first, geometry.held.extents.at[axis] = count;
@@ -130,18 +125,18 @@ struct Grid {
   }
 };
 
-// A part is a box. Rows are keys if TRANSPOSED. For each part, the block sets `geometry`, which is
-// in shared memory, and one thread calls begin(part); then all call work().
+// A part is a box. Rows are keys if TRANSPOSED, and they have `heads`. For each part, the block
+// sets `geometry`, which is in shared memory, and one thread calls begin(part). All then work().
 template <bool TRANSPOSED, class Begin, class Work>
-INLINE void for_each_part(Batch batch, const Limits &limits, Geometry &geometry, Begin begin,
+INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &geometry, Begin begin,
                           Work work) {
   __shared__ Grid grid;
-  if (threadIdx.x < WARP) grid.find(batch, limits);
+  if (threadIdx.x < WARP) grid.find(params, heads);
   __syncthreads();
   for (int box = grid.first_box; box < grid.boxes;) {
     if (threadIdx.x < WARP) grid.cut(box, TRANSPOSED, geometry);
     if (threadIdx.x == 0) {
-      begin(Part{{0, geometry.columns}, 0, int(blockIdx.x % batch.heads), grid.start, grid.start});
+      begin(Part{{0, geometry.columns}, 0, int(blockIdx.x % heads), grid.start, grid.start});
     }
     __syncthreads();
     geometry.survey();

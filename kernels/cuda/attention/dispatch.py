@@ -1,0 +1,72 @@
+"""Attention's entry points. Each describes its call as a `Problem`, and hands that to a back end.
+
+This is the only module that names a back end, which is a launcher with the signature of `forward`
+or `backward`. Everything that a choice between two would depend on is in `problem.traits`.
+"""
+
+from ragged.kernels.cuda.attention.backward import backward, tangent, weights
+from ragged.kernels.cuda.attention.forward import forward
+from ragged.kernels.cuda.attention.params import Problem
+from ragged.kernels.interface import Array, AttentionParams, NeighborhoodParams, PerPair, Scoring
+
+
+def attention(params: AttentionParams | NeighborhoodParams, out: Array, lse: Array) -> None:
+    if lse.size:
+        forward(Problem(params, out), out, lse)
+
+
+def attention_backward(
+    params: AttentionParams, out: Array, lse: Array, d_out: Array, d_lse: Array | None, d_q: Array,
+    d_k: Array, d_v: Array, d_bias: PerPair | None = None,
+) -> None:  # fmt: skip
+    if d_bias is not None:
+        params = _scored(params)
+        if not d_bias.by_query or params.left >= 0 or params.right >= 0:
+            _clear(d_bias.values)
+    backward(Problem(params, out, d_out=d_out), out, lse, d_lse, d_q, d_k, d_v, d_bias)
+
+
+def attention_tangent(
+    params: AttentionParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
+    t_out: Array, t_lse: Array, t_bias: PerPair | None = None,
+) -> None:  # fmt: skip
+    params = params if t_bias is None else _scored(params)
+    tangent(Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v), out, lse, t_out, t_lse, t_bias)
+
+
+def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, out: Array) -> None:
+    if out.size == 0:
+        return
+    if params.left >= 0 or params.right >= 0:
+        _clear(out)
+    problem = Problem(_scored(params)._replace(v=params.k), out)  # No variant depends on v.
+    weights(problem, lse, PerPair(out, pair_offsets, by_query=True, by_key=True))
+
+
+neighborhood = attention
+
+
+def neighborhood_backward(
+    params: NeighborhoodParams, out: Array, lse: Array, d_out: Array, d_q: Array, d_k: Array,
+    d_v: Array,
+) -> None:  # fmt: skip
+    backward(Problem(params, out, d_out=d_out), out, lse, None, d_q, d_k, d_v, None)
+
+
+def neighborhood_tangent(
+    params: NeighborhoodParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
+    t_out: Array, t_lse: Array,
+) -> None:  # fmt: skip
+    tangent(Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v), out, lse, t_out, t_lse, None)
+
+
+def _scored(params: AttentionParams) -> AttentionParams:
+    """Only the scored variants read or write a number for each pair."""
+    return params._replace(scoring=params.scoring or Scoring())
+
+
+def _clear(a: Array) -> None:
+    """For results by pair or by key, of which the blocks write only what they walk."""
+    if a.size:
+        with a.device:
+            a.fill(0)

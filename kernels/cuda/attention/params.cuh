@@ -1,0 +1,49 @@
+// The struct that describes an attention problem to every kernel. It carries the `AttentionParams`
+// or the `NeighborhoodParams` of interface.py, which says what the fields mean. params.py mirrors
+// it field for field. Whatever a problem or a kernel has no use for is zero.
+//
+// Macros: T.
+#include "common/numbers.cuh"
+
+typedef Real<T> R;       // The type of scores and sums.
+constexpr int AXES = 3;  // Of a neighborhood. One with fewer has a length of 1 along the last ones.
+
+struct Strided {  // (rows, heads, features). Strides are in elements.
+  const T *data;
+  i64 row_stride, head_stride;
+};
+
+struct PerPair {  // Absent if `values` is null. Strides are in bytes.
+  u8 *values;
+  const i64 *starts;
+  i64 row_stride, head_stride;
+  int by_query, by_key;
+};
+
+struct Scoring {
+  PerPair mask, bias;
+  PerPair extra;  // Depends on the kernel: the bias's gradient or tangent, or the weights.
+  const R *slopes;
+  const u64 *held_seed;  // Replaces `seed` unless it is null.
+  u64 seed, threshold;
+  double softcap, kept_scale;
+};
+
+struct Window {
+  int size, stride, dilation, causal;
+};
+
+struct AttentionParams {
+  Strided q, k, v, d_out, t_q, t_k, t_v;
+  const i64 *q_offsets, *k_offsets, *k_lengths;
+  i64 items, query_total;
+  double scale;
+  int heads, key_heads, group;  // GQA: `group` query heads share each key head.
+  int left, right, top_left;
+  int num_splits, page_size;
+  const int *page_table;  // (items, most_pages)
+  i64 most_pages;
+  Scoring scoring;
+  const i64 *sizes[AXES];
+  Window windows[AXES];
+};
