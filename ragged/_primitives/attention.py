@@ -129,9 +129,8 @@ class _Attention(_Flash):
         d_out, d_lse = _laid_out(_or_zeros(d_out, out), d_lse)
         params = _params(a, **call.options)
         kernels.attention_backward(params, out, lse, d_out, d_lse, *d_qkv, table)
-        if d_scores is None or d_scores.size == 0:
-            return Inputs(*d_qkv, None, None, None)
-        return Inputs(*d_qkv, None, None, None, bias=_summed_to(d_scores, a.bias))
+        d_bias = _summed_to(d_scores, a.bias) if d_scores is not None and d_scores.size else None
+        return [*d_qkv, None, None, None, d_bias]
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
         a, t = Inputs(*_laid_out(*call.inputs)), Inputs(*_laid_out(*tangents))

@@ -27,10 +27,11 @@ def attention_backward(
 
 
 def attention_tangent(
-    params: AttentionParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
-    t_out: Array, t_lse: Array, t_bias: PerPair | None = None,
+    params: AttentionParams | NeighborhoodParams, out: Array, lse: Array, t_q: Array, t_k: Array,
+    t_v: Array, t_out: Array, t_lse: Array, t_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
-    params = params if t_bias is None else _scored(params)
+    if t_bias is not None and isinstance(params, AttentionParams):
+        params = _scored(params)
     tangent(Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v), out, lse, t_out, t_lse, t_bias)
 
 
@@ -43,7 +44,7 @@ def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, 
     weights(problem, lse, PerPair(out, pair_offsets, by_query=True, by_key=True))
 
 
-neighborhood = attention
+neighborhood, neighborhood_tangent = attention, attention_tangent
 
 
 def neighborhood_backward(
@@ -51,13 +52,6 @@ def neighborhood_backward(
     d_v: Array,
 ) -> None:  # fmt: skip
     backward(Problem(params, out, d_out=d_out), out, lse, None, d_q, d_k, d_v, None)
-
-
-def neighborhood_tangent(
-    params: NeighborhoodParams, out: Array, lse: Array, t_q: Array, t_k: Array, t_v: Array,
-    t_out: Array, t_lse: Array,
-) -> None:  # fmt: skip
-    tangent(Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v), out, lse, t_out, t_lse, None)
 
 
 def _scored(params: AttentionParams) -> AttentionParams:

@@ -17,10 +17,6 @@ class _Tiles(NamedTuple):
     warp_queries: int
     keys: int
     min_blocks: int = 1
-    lazy_rescale: bool = True
-
-
-_ONE_WARP = _Tiles(1, 16, 16, lazy_rescale=False)
 
 
 class Variant(NamedTuple):
@@ -59,19 +55,19 @@ def variant_of(traits: Traits, warps: int, warp_rows: int, shared: int, **more: 
 def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
     widest = max(head, value_head)
     if widest > 128:
-        return _ONE_WARP if length_class == 0 else _Tiles(4, 16, 32)
+        return _Tiles(1, 16, 16) if length_class == 0 else _Tiles(4, 16, 32)
     if not tuned:
-        return (_ONE_WARP, _Tiles(4, 16, 32), _Tiles(4, 16, 64))[length_class]
+        return (_Tiles(1, 16, 16), _Tiles(4, 16, 32), _Tiles(4, 16, 64))[length_class]
     if widest > 64:
-        return (_Tiles(1, 16, 16, 12, False), _Tiles(2, 32, 32), _Tiles(4, 32, 32))[length_class]
-    return (_Tiles(1, 16, 16, 20, False), _Tiles(4, 16, 64, 4), _Tiles(4, 32, 64))[length_class]
+        return (_Tiles(1, 16, 16, 12), _Tiles(2, 32, 32), _Tiles(4, 32, 32))[length_class]
+    return (_Tiles(1, 16, 16, 20), _Tiles(4, 16, 64, 4), _Tiles(4, 32, 64))[length_class]
 
 
 def _tensor_core_boxes(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
     """A warp takes the fewest rows that it can, since it computes all columns that any sees."""
     widest = max(head, value_head)
     if length_class == 0:
-        return _ONE_WARP
+        return _Tiles(1, 16, 16)
     if widest > 64:
         return _Tiles(4, 16, 32)
     return _Tiles(4, 16, 64, (4 if widest <= 32 else 3) if tuned else 1)
@@ -88,9 +84,7 @@ def _exact_tiles(head: int, value_head: int, length_class: int, number_bytes: in
     row_bytes = max(head, value_head) * number_bytes
     if row_bytes > 1024:
         return _Tiles(2, 4, 8)
-    if row_bytes > 512:
-        return _Tiles(2, 8, 16)
-    if length_class == 0:
+    if row_bytes > 512 or length_class == 0:
         return _Tiles(2, 8, 16)
     return _Tiles(4, 16, 32) if row_bytes <= 256 else _Tiles(2, 16, 32)
 
@@ -121,5 +115,5 @@ def forward_variant(traits: Traits, length_class: int, split_kv: bool) -> Varian
     return variant_of(
         traits, tiles.warps, tiles.warp_queries, shared, TILE=tiles.keys, SPLIT_KV=split_kv,
         HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
-        LAZY_RESCALE=tiles.lazy_rescale and not traits.scored, MIN_BLOCKS=tiles.min_blocks,
+        LAZY_RESCALE=tiles.warps > 1 and not traits.scored, MIN_BLOCKS=tiles.min_blocks,
     )  # fmt: skip

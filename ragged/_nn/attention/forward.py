@@ -256,10 +256,6 @@ def _window_sides(window: Sequence[int | None] | None) -> tuple[int, int]:
         return _UNBOUNDED, _UNBOUNDED
     if not hasattr(window, "__len__") or len(window) != 2:
         raise ValueError(f"window must be (left, right), each a count or None, not {window!r}")
-    left, right = (
-        _UNBOUNDED
-        if side is None
-        else min(as_int(side, "a window side, if not None,", 0), MAX_LENGTH)
-        for side in window
-    )
+    name = "a window side, if not None,"
+    left, right = (_UNBOUNDED if n is None else min(as_int(n, name, 0), MAX_LENGTH) for n in window)
     return left, right

@@ -92,9 +92,8 @@ def neighborhoods(
     check_heads(q, k, v)
     levels = q._layout.levels
     for other, name in ((k, "k"), (v, "v")):
-        for axis, (size, theirs) in enumerate(
-            zip(levels.dims, other._layout.levels.dims, strict=True), 1
-        ):
+        dims = zip(levels.dims, other._layout.levels.dims, strict=True)
+        for axis, (size, theirs) in enumerate(dims, 1):
             if difference := levels.upto(axis - 1).difference(size, theirs):
                 raise ValueError(f"q and {name} differ along axis {axis}: {difference}")
     check_rows(rows := levels.runs(0), "q")
@@ -120,14 +119,8 @@ def _check_axes(a: Any, name: str, ndim: int) -> None:
 def _windows(
     axes: int, kernel_size: Any, stride: Any, dilation: Any, causal: Any
 ) -> tuple[Window, ...]:
-    counts = (
-        [as_int(each, name, 1) for each in _per_axis(given, name, axes)]
-        for given, name in (
-            (kernel_size, "kernel_size"),
-            (stride, "stride"),
-            (dilation, "dilation"),
-        )
-    )
+    given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
+    counts = ([as_int(n, name, 1) for n in _per_axis(a, name, axes)] for name, a in given.items())
     windows = []
     for size, step, gap, is_causal in zip(*counts, _per_axis(causal, "causal", axes), strict=True):
         if step > size:
