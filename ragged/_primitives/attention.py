@@ -116,7 +116,7 @@ class _Attention(_Flash):
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Any]:
         a, (out, lse) = Inputs(*_laid_out(*call.inputs)), map(packed, call.outputs)
-        kernels, d_qkv = kernels_for(out), _empty_like(a.q, a.k, a.v)
+        kernels, (d_q, d_k, d_v) = kernels_for(out), _empty_like(a.q, a.k, a.v)
         form = call.options["bias"] if a.bias is not None and call.wanted[BIAS] else None
         d_scores = table = None
         if form and form.by_key:
@@ -128,18 +128,18 @@ class _Attention(_Flash):
             d_scores = namespace(lse).where(lse == -np.inf, 0, d_lse)
         d_out, d_lse = _laid_out(_or_zeros(d_out, out), d_lse)
         params = _params(a, **call.options)
-        kernels.attention_backward(params, out, lse, d_out, d_lse, *d_qkv, table)
+        kernels.attention_backward(params, out, lse, d_out, d_lse, d_q, d_k, d_v, table)
         d_bias = _summed_to(d_scores, a.bias) if d_scores is not None and d_scores.size else None
-        return [*d_qkv, None, None, None, d_bias]
+        return [d_q, d_k, d_v, None, None, None, d_bias]
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
         a, t = Inputs(*_laid_out(*call.inputs)), Inputs(*_laid_out(*tangents))
-        (out, lse), results = map(packed, call.outputs), _empty_like(*call.outputs)
-        t_qkv = map(_or_zeros, (t.q, t.k, t.v), a)
+        (out, lse), (t_out, t_lse) = map(packed, call.outputs), _empty_like(*call.outputs)
+        t_q, t_k, t_v = map(_or_zeros, (t.q, t.k, t.v), (a.q, a.k, a.v))
         t_bias = _per_pair(t.bias, call.options.get("bias"), a)
         params = _params(a, **call.options)
-        kernels_for(out).attention_tangent(params, out, lse, *t_qkv, *results, t_bias)
-        return results
+        kernels_for(out).attention_tangent(params, out, lse, t_q, t_k, t_v, t_out, t_lse, t_bias)
+        return t_out, t_lse
 
 
 class _Weights(Primitive):

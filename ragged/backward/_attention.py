@@ -89,7 +89,8 @@ def attention(
                 return_lse=True, return_weights=True,
             )  # fmt: skip
 
-        return (*vjp(forward, *moving)[1]((grad, d_lse, d_weights)), None)[:count]
+        pulled: tuple[Any, ...] = (*vjp(forward, *moving)[1]((grad, d_lse, d_weights)), None)
+        return pulled[:count]
 
     def rows(a: Any, name: str, *features: int) -> Array | None:
         if a is None:

@@ -186,8 +186,8 @@ def checked(
         pairs = queries._layout.levels.below(keys._dim)
         offsets = pairs.runs(0)._beside(queries._values).offsets
     options |= {"softcap": scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
-    inputs = Inputs(*inputs, biases, masks, offsets, scoring.as_slopes(slopes, q), held)
-    return Problem((q, k, v, bias), inputs, options, pairs)
+    scored = Inputs(*inputs, biases, masks, offsets, scoring.as_slopes(slopes, q), held)
+    return Problem((q, k, v, bias), scored, options, pairs)
 
 
 def _like(q: Any, rows: Array) -> Any:
