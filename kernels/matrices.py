@@ -88,7 +88,7 @@ def _lines(matrices: Matrices, rows: Side, columns: Side) -> Lines:
     return Lines(values, starts, False, start, head, across, down)
 
 
-def piece_bits(k: Side, tiles: int, *, shortest: int, units: int) -> int:
+def split_bits(k: Side, tiles: int, *, shortest: int, units: int) -> int:
     """The log2 of the distance at which to cut k, where a group's result has so many `tiles`.
 
     The batch then makes at most `units` whole splits of tiles, which bounds the partial sums.

@@ -14,7 +14,7 @@ from ragged._core.public import public
 from ragged._core.shape import regular_advice
 from ragged._core.typing import Kind, Operand
 from ragged._nn.seeds import dropout_arguments
-from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.math.matmul import project
 from ragged._primitives.operation import Operation
 from ragged.kernels.interface import Activation, Array, Norm
@@ -348,7 +348,7 @@ def _positions(x: Any, positions: Any) -> Array:
         require_host_or_same_device(values, "x", numbers, "positions")
         numbers = cast(numbers, FLOAT64 if is_float(numbers.dtype) else INT64)
         positions = on_device(rewrap(positions, numbers), device_of(values))
-        return values_of(broadcast_to(positions, (len(x), *dims))).reshape(-1)
+        return values_of(fitted(positions, (len(x), *dims))).reshape(-1)
 
 
 def floats_in_shape(values: Array, function: str, *shape: int) -> Array:

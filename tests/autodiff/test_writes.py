@@ -286,3 +286,14 @@ def test_torchs_autograd_survives_or_notices_writes_to_our_kernels_constants(is_
     else:
         total.backward()
         assert table.grad.tolist() == [[6], [8]]
+
+
+def test_a_mask_or_a_bias_that_needs_no_broadcast_is_copied_like_any_constant():
+    rng = np.random.default_rng(0)
+    x = ragged.from_lengths(rng.standard_normal((300, 1, 4)), [300])
+    pairs = x.swapaxes(1, 2) @ x.transpose(0, 2, 3, 1)
+    bias, mask = pairs.copy(), pairs > -1
+    _, pullback = ragged.vjp(lambda x: ragged.attention(x, x, x, bias=bias, mask=mask), x)
+    (expected,) = pullback(x, keep=True)
+    bias[...], mask[...] = 0, True
+    assert ragged.array_equal(pullback(x)[0], expected)

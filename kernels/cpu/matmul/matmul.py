@@ -11,7 +11,7 @@ import numpy as np
 
 from ...host_memory import allocate
 from ...interface import Array, Matrices
-from ...matrices import Lines, Product, Side, describe, partial_slots, piece_bits
+from ...matrices import Lines, Product, Side, describe, partial_slots, split_bits
 from ..common.codegen import Pointer
 from ..common.compiler import Indices, Kernel, helper, memories_of
 from ..common.launch import first_reaching, launch, share
@@ -61,7 +61,7 @@ def _multiply(product: Product, groups: int) -> None:
     bits, partials = UNCUT, NO_INDICES
     if product.is_dense:
         blocks = heads * -(-m.size // ROW_BLOCK) * -(-n.size // COLUMN_BLOCK)
-        bits = piece_bits(k, blocks, shortest=SHORTEST_SPLIT, units=MOST_SPLITS)
+        bits = split_bits(k, blocks, shortest=SHORTEST_SPLIT, units=MOST_SPLITS)
         if slots := partial_slots(k, bits):
             partials = allocate((slots, heads, m.size, n.size), sum_type)
     costs = np.empty(groups + 1, np.int64)

@@ -5,7 +5,7 @@ import numpy as np
 from ragged.kernels.cuda.common.launch import Kernel, architecture, c_type, ceil_div, defines, empty
 from ragged.kernels.cuda.matmul.tiling import SHORTEST_SPLIT, choose
 from ragged.kernels.interface import Array, Matrices
-from ragged.kernels.matrices import Product, describe, partial_slots, piece_bits
+from ragged.kernels.matrices import Product, describe, partial_slots, split_bits
 
 # Enough blocks that the last ones to start, or the longest, leave the device idle only briefly.
 _MOST_SPLITS = 2048
@@ -33,7 +33,7 @@ def _multiply(product: Product, groups: int) -> None:
 
     bits, partials, mostly_empty = 0, None, False
     if product.is_dense:
-        bits = piece_bits(k, tiles, shortest=SHORTEST_SPLIT, units=_MOST_SPLITS)
+        bits = split_bits(k, tiles, shortest=SHORTEST_SPLIT, units=_MOST_SPLITS)
         splits = max(ceil_div(k.size, 1 << bits), 1)
         numbers = (k.total >> bits) + groups if k.is_ragged else groups * splits
         if slots := partial_slots(k, bits):

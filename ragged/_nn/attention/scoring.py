@@ -11,7 +11,7 @@ from ragged._core.dim import Dim
 from ragged._core.operands import cast, rewrap, unwrap, values_of
 from ragged._nn.seeds import dropout_arguments
 from ragged._numpy.manipulation.axes import make_ragged
-from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.math.logic import clip, where
 from ragged._numpy.math.ufuncs import isinf
 from ragged._primitives.attention import Form
@@ -52,7 +52,7 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
     kept = zip(full, (by_item, by_head, by_query, by_key), strict=True)
     shape = [size if varies else 1 for size, varies in kept]
     try:
-        a = broadcast_to(beside(q, a), shape)
+        a = fitted(beside(q, a), tuple(shape))
     except ValueError as error:
         raise ValueError(
             f"{name} must broadcast to (batch, heads, queries, keys), which is {full}: {error}"
@@ -94,7 +94,7 @@ def as_slopes(slopes: Any, q: Any) -> Array | None:
     if is_cupy(values):
         require_same_device(values_of(q), "q", values, "alibi_slopes")
     values = move(cast(values, wide_dtype(q.dtype)), device_of(values_of(q)))
-    return broadcast_to(values, (items, heads))
+    return fitted(values, (items, heads))
 
 
 def as_softcap(softcap: float | None) -> float:
