@@ -16,12 +16,11 @@ typedef Walked<VALUE_HEAD, TILE> DOuts;
 constexpr int TILE_BYTES = TILE * (Queries::ROW_BYTES + DOuts::ROW_BYTES);
 constexpr int TERM_BYTES = TILE * (sizeof(QueryTerms) + (SCORED ? sizeof(FineLse) : 0));
 
-// QueryTerms or FineLse. Past `count`, they are those of a query that sees no key.
+// Thread i loads the QueryTerms or the FineLse of column i. Past `count`, they are those of a query
+// that sees no key.
 template <class Terms>
 INLINE void start_loading_terms(Terms *to, const Terms *from, Order order, int first, int count) {
-  static_assert(TILE <= THREADS);
   const int i = threadIdx.x;
-  if (i >= TILE) return;
   if (i < count) start_copy<sizeof(Terms)>(to + i, in_global(from) + order.place(first + i));
   else to[i] = {infinity<R>(), 0};
 }
@@ -88,6 +87,8 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine,
     auto load_tile = [&](u8 *stage, int lap, int first, int count) {
       queries(stage).start_loading(item.q.moved(lap * params.q.head_stride), first, count);
       d_outs(stage).start_loading(item.d_out.moved(lap * params.d_out.head_stride), first, count);
+      static_assert(TILE <= THREADS);
+      if (threadIdx.x >= TILE) return;
       start_loading_terms(tile_terms(stage), terms_in(lap), item.q, first, count);
       if (SCORED) start_loading_terms(tile_fine(stage), fine_in(lap), item.q, first, count);
     };
