@@ -151,7 +151,10 @@ def registers() -> Iterator[str]:
     others: list[tuple[str, Call]] = [
         ("x @ w, heads of 64", partial(ragged.matmul, x, x.values[None, :64])),
         ("rows of 64 float16", partial(ragged.maxsim, x, x)),
-        ("heads of 32", partial(ragged.neighborhood_attention, head, head, head, 7)),
+        (
+            "a neighborhood, heads of 32",
+            partial(ragged.neighborhood_attention, head, head, head, 7),
+        ),
     ]
     seen = set()
     for title, call in [
