@@ -7,9 +7,10 @@ import numpy as np
 
 from ragged._buffers.memory import read_only
 from ragged._core.array import RaggedArray
+from ragged._numpy.creation.from_items import RaggedAxes
 from ragged.interop._bridge.arguments import allow_copy, as_copy_choice, optional_library
 from ragged.interop._lists.arrow_tensors import as_parameters, as_tensors, tensor_type
-from ragged.interop._lists.columns import RaggedAxes, import_lists
+from ragged.interop._lists.columns import import_lists
 from ragged.interop._lists.export import Lists, as_nested_lists
 
 

@@ -3,8 +3,9 @@
 from typing import Any
 
 from ragged._core.array import RaggedArray
+from ragged._numpy.creation.from_items import RaggedAxes
 from ragged.interop._bridge.arguments import as_copy_choice, optional_library
-from ragged.interop._lists.columns import RaggedAxes, import_lists
+from ragged.interop._lists.columns import import_lists
 from ragged.interop._lists.export import as_nested_lists
 
 

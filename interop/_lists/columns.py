@@ -5,8 +5,7 @@ libraries' own conversions to NumPy would turn a null into NaN, and round the in
 """
 
 import sys
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,6 @@ from ragged.interop._lists.awkward_nodes import read_awkward
 from ragged.interop._lists.objects import read_objects
 from ragged.interop._lists.reader import OUT_OF_ORDER, Imported, Request, place_name, rearranged
 from ragged.kernels.interface import Array
-
-RaggedAxes: TypeAlias = int | Iterable[int] | None
 
 
 def import_lists(column: Any, fill: Any, copy: Any, ragged_axes: Any, needs: str) -> RaggedArray:

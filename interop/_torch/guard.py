@@ -47,7 +47,9 @@ def marked(results: Any, arguments: Any) -> Any:
     """`results`, with a mark on each new float array whose gradient a Function would drop."""
     if may_be_inside() and _has_argument_with_gradient():
         operands = list(arrays_in(arguments))
-        for x in arrays_in(results) if any(_may_have_gradient(a) for a in operands) else ():
+        if not any(_may_have_gradient(a) for a in operands):
+            return results
+        for x in arrays_in(results):
             is_new = type(x) is RaggedArray and not any(x is a for a in operands)
             if is_new and x._values.is_floating_point():
                 x._is_cut_off = True

@@ -28,7 +28,7 @@ def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
             args, options = _later_as_keywords(function, args, options)
         if options and (renamed := _renamed(function)):
             options = {renamed.get(key, key): a for key, a in options.items()}
-        return ours(*args, **options)
+        return ours(*args, **_without_no_dtype(options))
     given = [*args, *options.values()]
     given += [a for each in given if isinstance(each, list | tuple) for a in each]
     if Tracer in map(type, given) and RaggedArray not in map(type, given):
@@ -49,9 +49,14 @@ def dispatch_ufunc_method(
         )
     if "out" in options:
         (options["out"],) = options["out"]
+    return ours(*operands, **{"axis": 0} | _without_no_dtype(options))
+
+
+def _without_no_dtype(options: dict[str, Any]) -> dict[str, Any]:
+    """NumPy takes `dtype=None` in more places than we take a dtype."""
     if options.get("dtype", ...) is None:
-        del options["dtype"]
-    return ours(*operands, **{"axis": 0} | options)
+        return {key: a for key, a in options.items() if key != "dtype"}
+    return options
 
 
 def _later_as_keywords(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, Any]:

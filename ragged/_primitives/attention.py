@@ -30,7 +30,8 @@ from ragged.kernels.interface import (
 class Inputs(NamedTuple):
     """The arrays that `attention` takes. A call with no scoring option passes only the first six.
 
-    The options are `scale`, `left`, `right` and `top_left`, and then the keywords of `_scoring`.
+    The options are `scale`, `left`, `right` and `top_left`, then `page_size` if there is a page
+    table, and the keywords of `_scoring` if there is a scoring option.
     """
 
     q: Array
@@ -44,6 +45,7 @@ class Inputs(NamedTuple):
     pair_offsets: Array = None  # The running total of queries times keys, where that is needed.
     slopes: Array = None
     seed: Array = None
+    page_table: Array = None
 
 
 BIAS = Inputs._fields.index("bias")
@@ -58,12 +60,20 @@ class Form(NamedTuple):
 
 
 def _params(
-    a: Inputs, *, scale: float, left: int, right: int, top_left: bool, **options: Any
-) -> AttentionParams:
+    a: Inputs, *, scale: float, left: int, right: int, top_left: bool, page_size: int = 0,
+    **options: Any,
+) -> AttentionParams:  # fmt: skip
     return AttentionParams(
         a.q, a.k, a.v, a.q_offsets, a.k_offsets, a.k_lengths, scale, left, right, top_left,
-        _scoring(a, **options) if options else None,
+        _scoring(a, **options) if options else None, a.page_table, page_size,
     )  # fmt: skip
+
+
+def _unpaged(*inputs: Array) -> Inputs:
+    """Only the forward kernel reads through a page table. Any other would read the wrong rows."""
+    if (a := Inputs(*_laid_out(*inputs))).page_table is not None:
+        raise NotImplementedError("attention over paged keys has no derivatives and no weights")
+    return a
 
 
 def _scoring(
@@ -115,7 +125,7 @@ class _Attention(_Flash):
         kernels.attention(_params(Inputs(*inputs), **options), out, lse)
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Any]:
-        a, (out, lse) = Inputs(*_laid_out(*call.inputs)), map(packed, call.outputs)
+        a, (out, lse) = _unpaged(*call.inputs), map(packed, call.outputs)
         kernels, (d_q, d_k, d_v) = kernels_for(out), _empty_like(a.q, a.k, a.v)
         form = call.options["bias"] if a.bias is not None and call.wanted[BIAS] else None
         d_scores = table = None
@@ -133,7 +143,7 @@ class _Attention(_Flash):
         return [d_q, d_k, d_v, None, None, None, d_bias]
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
-        a, t = Inputs(*_laid_out(*call.inputs)), Inputs(*_laid_out(*tangents))
+        a, t = _unpaged(*call.inputs), Inputs(*_laid_out(*tangents))
         (out, lse), (t_out, t_lse) = map(packed, call.outputs), _empty_like(*call.outputs)
         t_q, t_k, t_v = map(_or_zeros, (t.q, t.k, t.v), (a.q, a.k, a.v))
         t_bias = _per_pair(t.bias, call.options.get("bias"), a)
@@ -153,7 +163,7 @@ class _Weights(Primitive):
 
     def forward(self, kernels: Kernels, lse: Array, *arrays: Array, **options: Any) -> None:
         *inputs, out = arrays
-        a = Inputs(*inputs)
+        a = _unpaged(*inputs)
         kernels.attention_weights(_params(a, **options), lse, a.pair_offsets, out)
 
 

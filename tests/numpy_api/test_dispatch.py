@@ -44,6 +44,7 @@ CALLS = {
     "take_along_axis": lambda xp, x: xp.take_along_axis(x, xp.argsort(x, 1), 1),
     "where": lambda xp, x: xp.where(x > 3, x, 0),
     "clip": lambda xp, x: xp.clip(x, 2, 5),
+    "clip with no dtype": lambda xp, x: xp.clip(x, 2, 5, dtype=None),
     "isclose": lambda xp, x: xp.isclose(x, 2),
     "allclose": lambda xp, x: xp.allclose(x, x),
     "array_equal": lambda xp, x: xp.array_equal(x, x + 1),

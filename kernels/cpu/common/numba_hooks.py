@@ -109,10 +109,14 @@ class _InlinedOnly(_find("compiler:Compiler") or object):  # type: ignore[misc]
     """
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        try:  # Only an instance has these, so `NEEDS` cannot look for them.
+            state, flags, _ = self.state, self.state.flags, self.state.library
+            library = state.targetctx.codegen().create_library(function.__qualname__)
+        except AttributeError:
+            return super().compile_extra(function)
         library._optimize_final_module = lambda: None
         library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-        self.state.library, self.state.flags.no_compile = library, True
+        state.library, flags.no_compile = library, True
         result = super().compile_extra(function)
         key = list[None]().copy  # Numba knows a function by a builtin, which is never called.
         result.target_context.insert_user_function(key, result.fndesc, [library])

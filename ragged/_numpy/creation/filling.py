@@ -90,6 +90,11 @@ def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: Any = 
     >>> ragged.full((2, ragged.Dim([3, 1])), 7).tolist()
     [[7, 7, 7], [7]]
     """
+    return _full(shape, fill_value, dtype, device)
+
+
+def _full(shape: ShapeLike, fill_value: Any, dtype: Any, device: Any) -> Any:
+    """For callers whose result must not follow a tensor that stands for a size."""
     if np.isscalar(fill_value) or isinstance(fill_value, np.generic) or fill_value is None:
         dtype = check_dtype(np.asarray(fill_value).dtype if dtype is None else dtype)
         fill = scalar_of(fill_value, dtype, "fill_value")
@@ -132,7 +137,7 @@ def zeros(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Any:
     >>> ragged.zeros((2, ragged.Dim([2, 1]))).tolist()
     [[0.0, 0.0], [0.0]]
     """
-    return full(shape, 0.0, dtype, device=device)
+    return _full(shape, 0.0, dtype, device)
 
 
 def ones(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Any:
@@ -157,7 +162,7 @@ def ones(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Any:
     >>> ragged.ones((2, ragged.Dim([2, 1])), "int32").tolist()
     [[1, 1], [1]]
     """
-    return full(shape, 1.0, dtype, device=device)
+    return _full(shape, 1.0, dtype, device)
 
 
 @public(np.empty_like)
@@ -208,9 +213,13 @@ def full_like(x: Operand[Kind], fill_value: Any, dtype: Any = None, *, device: A
     >>> ragged.full_like(ragged.arange([2, 1]), np.array([[7], [8]])).tolist()
     [[7, 7], [8]]
     """
+    return _full_like(x, fill_value, dtype, device)
+
+
+def _full_like(x: Operand[Kind], fill_value: Any, dtype: Any, device: Any) -> Kind:
     a, values = unwrap(x)
-    dtype = a.dtype if dtype is None else dtype
-    return full(a.shape, fill_value, dtype, device=device or device_of(values))  # type: ignore[no-any-return]
+    dtype, device = a.dtype if dtype is None else dtype, device or device_of(values)
+    return _full(a.shape, fill_value, dtype, device)  # type: ignore[no-any-return]
 
 
 @public(np.zeros_like)
@@ -234,7 +243,7 @@ def zeros_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Ki
     >>> ragged.zeros_like(ragged.arange([2, 1])).tolist()
     [[0, 0], [0]]
     """
-    return full_like(x, 0, dtype, device=device)
+    return _full_like(x, 0, dtype, device)
 
 
 @public(np.ones_like)
@@ -258,7 +267,7 @@ def ones_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kin
     >>> ragged.ones_like(ragged.arange([2, 1]), "float32").tolist()
     [[1.0, 1.0], [1.0]]
     """
-    return full_like(x, 1, dtype, device=device)
+    return _full_like(x, 1, dtype, device)
 
 
 def arange(lengths: Any, *, dtype: Any = None, device: Any = None) -> RaggedArray:

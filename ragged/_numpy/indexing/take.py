@@ -59,6 +59,10 @@ def take(table: Any, index: Operand[Kind], *, axis: int | None = 0, check: bool 
     >>> ragged.take(np.array([10, 20, 30]), ids).tolist()
     [[30, 10], [20]]
     """
+    return _take(table, index, axis, check)  # type: ignore[no-any-return]
+
+
+def _take(table: Any, index: Any, axis: int | None, check: bool) -> Any:
     table, ids = table_and_index(table, index)
     table, axis = (ravel(table), 0) if axis is None else (table, normalize_axis(axis, table.ndim))
     if axis and isinstance(ids, RaggedArray):
@@ -66,20 +70,20 @@ def take(table: Any, index: Operand[Kind], *, axis: int | None = 0, check: bool 
     if isinstance(table, RaggedArray) and not isinstance(ids, RaggedArray):
         chosen = table[(*(slice(None),) * axis, ids)]
         with device_guard(table._values):
-            return chosen if ids.ndim else chosen.copy()  # type: ignore[no-any-return]
+            return chosen if ids.ndim else chosen.copy()
     if axis:
         new = range(ids.ndim)
-        taken = take(moveaxis(table, axis, 0), ids, check=check)
-        return moveaxis(taken, [*new], [axis + place for place in new])  # type: ignore[no-any-return]
+        taken = _take(moveaxis(table, axis, 0), ids, 0, check)
+        return moveaxis(taken, [*new], [axis + place for place in new])
     if isinstance(table, RaggedArray):
         ids = make_ragged(ids.to_device("cpu"), range(1, ids.ndim))
         items = table[row_numbers(len(table), ids, True)]
-        return nest(ids._layout.levels, items)  # type: ignore[return-value]
+        return nest(ids._layout.levels, items)
     taken = _rows.gather(table, row_numbers(table.shape[0], ids, check))
     taken = taken.reshape(values_of(ids).shape + table.shape[1:])
     if isinstance(ids, RaggedArray):
-        return assemble(taken, *ids._layout)  # type: ignore[no-any-return]
-    return taken if taken.ndim else taken[()]  # type: ignore[no-any-return]
+        return assemble(taken, *ids._layout)
+    return taken if taken.ndim else taken[()]
 
 
 @implements(np.take)
@@ -88,7 +92,7 @@ def take_as_numpy_does(a: Any, indices: Any, axis: int | None = None, out: Any =
     if type(a) is Tracer and not isinstance(indices, RaggedArray):  # As its own library would.
         a, axis = (a.reshape(-1), 0) if axis is None else (a, normalize_axis(axis, a.ndim))
         return into(out, a[(*[slice(None)] * axis, indices)])
-    return into(out, take(a, indices, axis=axis))
+    return into(out, _take(a, indices, axis, True))
 
 
 def as_ignore_index(value: Any) -> int:

@@ -87,7 +87,7 @@ def expand_dims(x: Operand[Kind], axis: int | Sequence[int]) -> Kind:
     return assemble(values[tuple(key)], a._layout.levels, ragged)  # type: ignore[no-any-return]
 
 
-@public(np.squeeze)
+@public(np.squeeze, by_first=True)
 def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Any:
     """Remove axes of size 1.
 

@@ -27,7 +27,7 @@ from ragged.kernels.interface import Array
 def cumsum(x: Operand[Kind], axis: int, dtype: Any = None, out: Any = None) -> Kind: ...
 @overload
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any: ...
-@public(np.cumsum, np.add.accumulate)
+@public(np.cumsum, np.add.accumulate, by_first=True)
 def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """The running sum along an axis, which starts anew in each item.
 
@@ -61,7 +61,7 @@ def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
 def cumprod(x: Operand[Kind], axis: int, dtype: Any = None, out: Any = None) -> Kind: ...
 @overload
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any: ...
-@public(np.cumprod, np.multiply.accumulate)
+@public(np.cumprod, np.multiply.accumulate, by_first=True)
 def cumprod(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """The running product along an axis, which starts anew in each item.
 

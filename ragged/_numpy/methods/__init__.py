@@ -4,6 +4,8 @@ Every operation imports those classes, so they cannot import the operations. Typ
 classes of this folder as their bases.
 """
 
+import inspect
+
 from ragged._buffers.tracer import Tracer
 from ragged._core.array import RaggedArray
 from ragged._numpy.methods.ndarray import NdarrayMethods
@@ -18,6 +20,8 @@ def _bind(target: type, *sources: type) -> None:
             # With `==` elementwise, Python has set `__hash__` to None.
             if callable(member) or isinstance(member, property) or name == "__hash__":
                 setattr(target, name, member)
+            if target is RaggedArray and inspect.isfunction(member):  # For Python's own errors.
+                inspect.unwrap(member).__qualname__ = f"RaggedArray.{name}"
 
 
 _bind(RaggedArray, Operators, NdarrayMethods, RaggedMethods)

@@ -55,7 +55,7 @@ def sort(
 def argsort(x: Operand[Kind], axis: int = -1, kind: Any = None, *, stable: Any = None) -> Kind: ...
 @overload
 def argsort(x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any: ...
-@public(np.argsort)
+@public(np.argsort, by_first=True)
 def argsort(
     x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
 ) -> Any:

@@ -112,3 +112,11 @@ def test_sums_of_unsigned_tensors_are_int64(with_torch, call):
         found, expected = call(x, axis) - 301, call(plain, axis).astype(np.int64) - 301
         assert found.dtype == torch.int64 and found.tolist() == expected.tolist()
     assert call(x, 1, dtype=torch.uint64).dtype == torch.uint64
+
+
+def test_a_tensor_that_is_only_a_size_an_axis_or_a_key_decides_no_library():
+    x, one = ragged.array([[[1.0], [2.0]], [[3.0]]], device="cpu"), torch.tensor(1)
+    results = [x.cumsum(one), x.cumprod(one), x.argsort(one), x.squeeze(one + 1), x.take([one], 0)]
+    results += [make((one, 2), device="cpu") for make in (ragged.zeros, ragged.ones, ragged.empty)]
+    assert {type(getattr(a, "values", a)) for a in results} == {np.ndarray}
+    assert ragged.grad(lambda a: a.cumsum(one).sum())(x).tolist() == [[[2], [1]], [[1]]]

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import ragged
 from ragged._buffers.devices import kernels_for
+from ragged._primitives.attention import Inputs, flash_attention
 from ragged.kernels.interface import AttentionParams, PerPair, Scoring
 from tests.support import (
     BFLOAT16,
@@ -100,3 +102,21 @@ def test_a_nan_reaches_only_the_queries_that_see_it(device, dtype):
     cache.pool[cache.rows[12], :, 40] = np.nan  # One feature of a value.
     spoilt = np.isnan(cache.check(device, right=0)).any(axis=(1, 2))
     np.testing.assert_array_equal(np.flatnonzero(spoilt), np.arange(12, 20))
+
+
+def test_the_primitive_takes_pages_and_has_no_derivatives_over_them(device):
+    cache = Cache([3, 1], [7, 20], 3, FLOAT32)
+    q, pool, table = (put(a, device) for a in (cache.q, cache.pool, cache.table))
+    cuts = put(offsets_of(cache.q_lengths), device), None, put(cache.k_lengths, device)
+
+    def attend(q):
+        inputs = Inputs(q, pool[..., :32], pool[..., 32:], *cuts, page_table=table)
+        return flash_attention(*inputs, scale=0.2, left=-1, right=-1, top_left=False, page_size=3)[
+            0
+        ]
+
+    np.testing.assert_array_equal(host(attend(q)), cache.check(device))
+    with pytest.raises(NotImplementedError, match="paged keys"):
+        ragged.vjp(attend, q)[1](q)
+    with pytest.raises(NotImplementedError, match="paged keys"):
+        ragged.jvp(attend, (q,), (q,))

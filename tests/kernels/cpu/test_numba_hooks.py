@@ -122,6 +122,24 @@ def test_a_kernel_compiles_without_any_one_hook(tmp_path):
     assert child.run(code, NUMBA_CACHE_DIR=tmp_path).split() == list(numba_hooks.NEEDS)
 
 
+def test_a_kernel_compiles_if_the_compilers_state_has_changed(tmp_path):
+    code = f"""
+        import sys
+        from numba.core.compiler import StateDict
+        from {__name__} import small_kernel_gives
+
+        def unknown_to_us(state, name, find=StateDict.__getattr__):
+            if sys._getframe(1).f_globals["__name__"].endswith(".numba_hooks"):
+                print("refused")
+                raise AttributeError(name)
+            return find(state, name)
+
+        StateDict.__getattr__ = unknown_to_us
+        assert small_kernel_gives() == (7, [0, 6, 12, 18])
+    """
+    assert set(child.run(code, NUMBA_CACHE_DIR=tmp_path).split()) == {"refused"}
+
+
 def test_an_operation_is_right_if_numba_has_moved_all_of_its_private_modules(tmp_path):
     code = """
         import pkgutil
