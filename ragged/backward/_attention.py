@@ -10,8 +10,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
 from ragged._core.typing import Kind, Operand
-from ragged._nn.attention import forward as _attention
-from ragged._nn.attention import scoring
+from ragged._nn.attention import forward, scoring
 from ragged._nn.attention.neighborhood import neighborhoods
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._primitives.attention import BIAS
@@ -70,7 +69,7 @@ def attention(
     array([1.5, 0.5, 1. ])
     """
     refuse_traced(q, k, v, mask, bias, alibi_slopes)
-    parameters, inputs, options, _ = _attention.checked(
+    parameters, inputs, options, _ = forward.checked(
         q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed, False
     )
     grad, d_lse, d_weights = _spread(grad, "grad", return_lse, return_weights)
@@ -79,17 +78,17 @@ def attention(
         raise TypeError("grad must hold the gradient of the result, of the lse, or of the weights")
     lse, (queries, _, values) = lse if given_lse is None else given_lse, inputs[:3]
     (q, k, v, bias), count = parameters, 3 if bias is None else 4
-    moving = parameters[: 3 + has_gradient(bias)]
     if d_weights is not None:  # The weights have no rule: their derivatives are a composition.
 
-        def forward(q: Any, k: Any, v: Any, bias: Any = bias) -> Any:
-            return _attention.attention(
+        def attend(q: Any, k: Any, v: Any, bias: Any = bias) -> Any:
+            return forward.attention(
                 q, k, v, causal=causal, window=window, scale=scale, mask=mask, bias=bias,
                 softcap=softcap, alibi_slopes=alibi_slopes, dropout=dropout, seed=seed,
                 return_lse=True, return_weights=True,
             )  # fmt: skip
 
-        pulled: tuple[Any, ...] = (*vjp(forward, *moving)[1]((grad, d_lse, d_weights)), None)
+        _, pullback = vjp(attend, *parameters[: 3 + has_gradient(bias)])
+        pulled: tuple[Any, ...] = (*pullback((grad, d_lse, d_weights)), None)
         return pulled[:count]
 
     def rows(a: Any, name: str, *features: int) -> Array | None:

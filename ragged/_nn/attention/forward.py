@@ -23,6 +23,7 @@ _MAX_HEAD_SIZE = 256
 # Positions within an item, and sums of two of them, fit in 32 bits. Row numbers have 64.
 MAX_LENGTH = 2**29
 _UNBOUNDED = -1
+_WRONG_AXES = "{} must be (batch, length, heads, features), not shape {}"
 
 
 class Options(TypedDict, total=False):
@@ -197,19 +198,14 @@ def _like(q: Any, rows: Array) -> Any:
 
 
 def _operand(a: Any, name: str) -> RaggedArray:
-    shape = a.shape
-    if len(shape) != 4:
-        raise ValueError(f"{name} must be (batch, length, heads, features), not shape {shape}")
+    if len(a.shape) != 4:
+        raise ValueError(_WRONG_AXES.format(name, a.shape))
     x = a if isinstance(a, RaggedArray) else from_dense(a)
     if (axes := x._layout.axes) != (1,):
-        advice = (
-            f"{name}.swapaxes(1, {axes[0]}) makes it so without a copy"
-            if len(axes) == 1
-            else "only the length can be ragged, and reshape merges ragged axes"
-        )
-        raise ValueError(
-            f"{name} must be (batch, length, heads, features), not shape {shape}; {advice}"
-        )
+        advice = "only the length can be ragged, and reshape merges ragged axes"
+        if len(axes) == 1:
+            advice = f"{name}.swapaxes(1, {axes[0]}) makes it so without a copy"
+        raise ValueError(f"{_WRONG_AXES.format(name, a.shape)}; {advice}")
     check_rows(x._dim, name)
     return x
 
