@@ -69,6 +69,14 @@ def matmul(a: Array, b: Array) -> Array:
     return np.matmul(a, b, out=allocate((*stack, a.shape[-2], b.shape[-1]), dtype))
 
 
+def take(a: Array, index: Array, axis: int) -> Array:
+    """Of indices that are in range. NumPy's own check would make it write to a buffer first."""
+    if type(a) is not np.ndarray:
+        return a.take(index, axis=axis)
+    out = allocate((*a.shape[:axis], *index.shape, *a.shape[axis + 1 :]), a.dtype)
+    return a.take(index, axis, out, mode="wrap")
+
+
 def concatenate(parts: Sequence[Array], axis: int, dtype: np.dtype[Any]) -> Array:
     """Of NumPy's arrays."""
     shape = list(parts[0].shape)

@@ -178,6 +178,6 @@ def _pair_up(items: Any, entries: list[Any], paired: list[int]) -> tuple[Any, li
 def _take_regular(x: Any, axis: int, index: Any) -> Any:
     values, (levels, ragged) = values_of(x), layout_of(x)
     with device_guard(values):
-        taken = values.take(move(index, device_of(values)), axis=values_axis(axis, ragged))
+        taken = allocation.take(values, move(index, device_of(values)), values_axis(axis, ragged))
     shifted = [other + (index.ndim - 1) * (other > axis) for other in ragged]
-    return assemble(allocation.aligned(taken), levels, shifted)
+    return assemble(taken, levels, shifted)

@@ -515,6 +515,8 @@ def _reduce(
     is_index = op in ("argmin", "argmax")
     if is_index and (isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0):
         raise TypeError(f"{op} takes one axis or None, not {axis}")
+    if is_index and dtype is not None:
+        raise TypeError(f"{op} always gives int64, and takes no dtype")
     dtype = dtype if dtype is None else check_dtype(dtype)
     is_flat = is_index and axis is None
     segmented, options = reduction_step(ravel(x) if is_flat else x, op, axis, empty, dtype, ddof)

@@ -76,16 +76,18 @@ class NdarrayMethods:
         return reduce(self, "all", axis, out, keepdims, empty)
 
     def argmin(
-        self, axis: int | None = None, out: Any = None, *, keepdims: bool = False, empty: Any = None
-    ) -> Any:
+        self, axis: int | None = None, out: Any = None, *, keepdims: bool = False,
+        empty: Any = None, dtype: None = None,  # CuPy's function passes it on.
+    ) -> Any:  # fmt: skip
         """Where the first least element lies along `axis`. See `ragged.argmin`."""
-        return reduce(self, "argmin", axis, out, keepdims, empty)
+        return reduce(self, "argmin", axis, out, keepdims, empty, dtype)
 
     def argmax(
-        self, axis: int | None = None, out: Any = None, *, keepdims: bool = False, empty: Any = None
-    ) -> Any:
+        self, axis: int | None = None, out: Any = None, *, keepdims: bool = False,
+        empty: Any = None, dtype: None = None,  # CuPy's function passes it on.
+    ) -> Any:  # fmt: skip
         """Where the first greatest element lies along `axis`. See `ragged.argmax`."""
-        return reduce(self, "argmax", axis, out, keepdims, empty)
+        return reduce(self, "argmax", axis, out, keepdims, empty, dtype)
 
     @overload
     def cumsum(self, axis: int, dtype: Any = None, out: Any = None) -> RaggedArray: ...

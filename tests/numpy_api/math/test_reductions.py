@@ -251,6 +251,8 @@ def test_methods_keep_numpys_positional_order(device):
     assert_same_bits(np.amax(x, 1, None, True), np.array([[3], [5]]))
     with pytest.raises(TypeError, match=r"multiple values for argument .dtype."):
         x.sum(1, np.float32, dtype=np.float32)
+    with pytest.raises(TypeError, match="takes no dtype"):
+        x.argmax(1, dtype=np.float32)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, FLOAT32])
