@@ -1,10 +1,11 @@
 """Run a model over many batches, keeping every core busy."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 import ragged
 from ragged import RaggedArray
@@ -30,7 +31,13 @@ def map_batches(
         return
     ragged.set_num_threads(1)
     try:
-        with threadpool_limits(threads // workers, "blas"), ThreadPoolExecutor(workers) as pool:
+        with _blas().limit(limits=threads // workers), ThreadPoolExecutor(workers) as pool:
             yield from pool.map(model, batches)
     finally:
         ragged.set_num_threads(threads)
+
+
+@functools.cache
+def _blas() -> Any:
+    """Finding the libraries takes milliseconds, which is too long for every training step."""
+    return ThreadpoolController().select(user_api="blas")
