@@ -79,7 +79,7 @@ class Segmented:
         """What `values` is to `x`, for another array of that shape."""
         other = values_of(other)
         other = _rows.gather(other, self._swapped.rows) if self._swapped else other
-        return self._as_items(rewrap(self._x, other), self._axes, self._given[2])[0]
+        return Segmented(rewrap(self._x, other), self._axes, self._given[2]).values
 
     def restore(self, rows: Array, *, indices: bool = False) -> Any:
         """Undo `rows_of`. With `indices`, the rows hold places along the one chosen axis."""
