@@ -310,9 +310,14 @@ def test_malloc_still_gives_back_what_the_program_frees():
 @pytest.mark.parametrize(("limit", "field"), [("RLIMIT_AS", 0), ("RLIMIT_DATA", 5)])
 def test_under_a_limit_freed_results_leave_room_for_anybody(limit, field):
     code = f"""
-import resource
+import resource, time
 results = [large() for _ in range(8)]
 large()
+# malloc reserves 64 MB of addresses for a new thread, so the reaper must have run by now.
+host_memory._spares._wake_ups.put(None)
+while not host_memory._spares._wake_ups.empty():
+    time.sleep(0.001)
+assert host_memory._spares.mappings
 size = int(open("/proc/self/statm").read().split()[{field}]) * 4096
 resource.setrlimit(resource.{limit}, (size, -1))
 del results
