@@ -81,13 +81,14 @@ INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &ge
       const i64 k_start = PAGED ? item * params.most_pages : __ldg(params.k_offsets + item);
       Geometry band{int(__ldg(params.q_offsets + item + 1) - q_start),
                     int(__ldg(params.k_lengths + item))};
+      const bool is_taken = takes(params, band.rows, band.columns);
       band.set_band(params, item);
       if (TRANSPOSED) band = band.transposed();
       // First keys and last queries first: under a causal mask they have the most work.
       const int last = (band.rows + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
       const int turn = number - first_number(item);
       const int first_row = (TRANSPOSED ? turn : last - turn) * BLOCK_ROWS;
-      geometry = band, is_spare = turn > last;
+      geometry = band, is_spare = turn > last || !is_taken;
       begin({band.walked_from(first_row), first_row, int(blockIdx.x % heads), q_start, k_start});
     }
   }

@@ -41,9 +41,17 @@ struct AttentionParams {
   int heads, key_heads, group;  // GQA: `group` query heads share each key head.
   int left, right, top_left;
   int num_splits, page_size;
+  int least_length, most_length;  // Of the items that this launch computes. Both are included.
   const int *page_table;  // (items, most_pages)
   i64 most_pages;
   Scoring scoring;
   const i64 *sizes[AXES];
   Window windows[AXES];
 };
+
+// Whether this launch computes an item, in any pass. Other launches compute the other items. Large
+// tiles pay only if both sides fill them, so an item's *length* is that of its shorter side.
+INLINE bool takes(const AttentionParams &params, i64 queries, i64 keys) {
+  const i64 length = min(queries, keys);
+  return params.least_length <= length && length <= params.most_length;
+}

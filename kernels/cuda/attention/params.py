@@ -9,6 +9,7 @@ import numpy as np
 from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, alignment, architecture, seed_arguments
 from ragged.kernels.interface import Array, AttentionParams, NeighborhoodParams, PerPair, Window
 
+ANY_LENGTH = 2**31 - 1
 _AXES = 3
 _NO_WINDOW = Window(size=1, stride=1, dilation=1, causal=False)
 
@@ -35,6 +36,7 @@ Struct = _struct(
     (c_int64, "items query_total"),
     (c_double, "scale"),
     (c_int, "heads key_heads group left right top_left num_splits page_size"),
+    (c_int, "least_length most_length"),
     (c_void_p, "page_table"),
     (c_int64, "most_pages"),
     (_Scoring, "scoring"),
@@ -72,6 +74,7 @@ class Problem:
         (rows, heads, head), (self.key_total, key_heads, value_head) = q.shape, v.shape
         self.struct = s = Struct(query_total=rows, scale=params.scale, heads=heads, num_splits=1)
         self.record = np.frombuffer(s, RECORD)
+        s.most_length = ANY_LENGTH
         s.key_heads, s.group = key_heads, heads // max(key_heads, 1)
         itemsize = q.itemsize
         in_bytes = [out.data.ptr, head * itemsize, value_head * itemsize]
