@@ -37,13 +37,17 @@ class Launch(NamedTuple):
     def source(self) -> str:
         return launch.source(self.kernel.file, self.defines)
 
+    @property
+    def target(self) -> machine_code.Target:
+        return "90a" if self.kernel.hopper else self.arch
+
     def define(self, name: str) -> int:
         """0 if the variant has none of that name."""
         found = re.search(rf"^#define {name} (\d+)$", self.defines, re.M)
         return int(found[1]) if found else 0
 
     def resources(self) -> machine_code.Resources:
-        return machine_code.resources(self.source, self.kernel.name, self.arch)
+        return machine_code.resources(self.source, self.kernel.name, self.target)
 
     def resident_warps(self) -> int:
         return machine_code.resident_warps(self.resources(), self.threads, self.shared, self.arch)
@@ -54,7 +58,7 @@ class Launch(NamedTuple):
         features = sum(map(self.define, _PRODUCTS[self.kernel.name]))
         mma = self.define("WARP_ROWS") * columns * features // (16 * 8 * 16)
         copies = columns * (self.define("HEAD") + self.define("VALUE_HEAD")) // (8 * self.threads)
-        code = sass.parse(machine_code.disassembly(self.source, self.kernel.name, self.arch))
+        code = sass.parse(machine_code.disassembly(self.source, self.kernel.name, self.target))
         return sass.shortest_lap(code, mma, copies)
 
     def others_per_mma(self) -> float:

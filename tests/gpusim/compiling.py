@@ -24,6 +24,8 @@ def speed_up_nvrtc() -> None:
             options += ("--pch", f"--pch-dir={headers}")
         elif not program.name_expressions and _is_our_variant(program.src, options):
             return machine_code.ptx(program.src).encode(), None  # Cubins are made from it too.
+        elif "-arch=sm_90a" in options and program.src:
+            return machine_code.ptx(program.src, "90a").encode(), None
         return compile_anew(program, options, *rest)
 
     def remove_headers() -> None:

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from .architectures import ARCHITECTURES
 from .build import cache_directory
@@ -18,6 +18,8 @@ from .build import cache_directory
 OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
 # NVRTC spends two thirds of its time making PTX, and makes the same for these architectures.
 _SAME_PTX = (80, 90)
+
+Target: TypeAlias = int | Literal["90a"]
 
 
 class Resources(NamedTuple):
@@ -81,18 +83,20 @@ def _nvrtc(source: str, target: str) -> bytes:
         nvrtc.destroyProgram(program)
 
 
-def ptx(source: str) -> str:
-    """For sm_90."""
-    return _cached(lambda: _nvrtc(source, "compute_90"), source, "compute_90").decode()
+def ptx(source: str, arch: Target = 90) -> str:
+    target = f"compute_{arch}"
+    return _cached(lambda: _nvrtc(source, target), source, target).decode()
 
 
-def _assemble(source: str, arch: int) -> bytes:
-    if arch not in _SAME_PTX or (ptxas := _ptxas()) is None:
+def _assemble(source: str, arch: Target) -> bytes:
+    if arch not in (*_SAME_PTX, "90a") or (ptxas := _ptxas()) is None:
         return _nvrtc(source, f"sm_{arch}")
+    if arch in _SAME_PTX:
+        text = ptx(source).replace(".target sm_90", f".target sm_{arch}")
+    else:
+        text = ptx(source, arch)
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "k.ptx").write_text(
-            ptx(source).replace(".target sm_90", f".target sm_{arch}")
-        )
+        Path(scratch, "k.ptx").write_text(text)
         command = [str(ptxas), "-v", f"-arch=sm_{arch}", "k.ptx", "-o", "k.cubin"]
         done = subprocess.run(command, cwd=scratch, capture_output=True)
         if done.returncode:
@@ -100,11 +104,11 @@ def _assemble(source: str, arch: int) -> bytes:
         return b"%s\0%s" % (done.stderr, Path(scratch, "k.cubin").read_bytes())
 
 
-def _log_and_cubin(source: str, arch: int) -> list[bytes]:
+def _log_and_cubin(source: str, arch: Target) -> list[bytes]:
     return _cached(lambda: _assemble(source, arch), source, arch).split(b"\0", 1)
 
 
-def resources(source: str, kernel: str, arch: int) -> Resources:
+def resources(source: str, kernel: str, arch: Target) -> Resources:
     log = _log_and_cubin(source, arch)[0].decode()
     report = log.split(f"Function properties for {kernel}\n")[1].partition("Compil")[0]
     stack, stores, loads = map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", report))
@@ -124,7 +128,7 @@ def resident_warps(used: Resources, threads: int, dynamic_shared: int, arch: int
     return warps * min(by_registers, by_shared, by_threads, limits.blocks_per_multiprocessor)
 
 
-def disassembly(source: str, kernel: str, arch: int) -> str:
+def disassembly(source: str, kernel: str, arch: Target) -> str:
     """The kernel's SASS."""
     if (nvdisasm := wheel_file("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
         raise RuntimeError("reading SASS needs nvidia-cuda-nvdisasm; install it")

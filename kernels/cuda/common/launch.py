@@ -60,11 +60,15 @@ _SCALARS = {"int": i32, "u64": u64, "i64": i64, "double": f64}
 
 
 class Kernel:
-    """An `extern "C"` function in a `.cu` file, whose name starts a line there."""
+    """An `extern "C"` function in a `.cu` file, whose name starts a line there.
 
-    def __init__(self, file: str, name: str) -> None:
+    With `hopper` it is compiled for sm_90a, which has wgmma and runs only on sm_90.
+    """
+
+    def __init__(self, file: str, name: str, *, hopper: bool = False) -> None:
         self.file = file
         self.name = name
+        self.hopper = hopper
         self._are_i64: list[bool] = []
         self._casts: dict[tuple[type, ...], _Casts] = {}
         self._loaded: dict[tuple[Defines, int], Any] = {}
@@ -119,7 +123,7 @@ class Kernel:
 
     def _load(self, defines: Defines, device: int, shared: int) -> Any:
         architecture(device)  # Refuses an old GPU, on which only some kernels would fail.
-        raw = _module(self.file, defines).get_function(self.name)
+        raw = _module(self.file, defines, self.hopper).get_function(self.name)
         if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
             raw.max_dynamic_shared_size_bytes = shared
         self._loaded[defines, device] = raw.kernel  # That of this device.
@@ -127,8 +131,8 @@ class Kernel:
 
 
 @functools.cache
-def _module(file: str, defines: Defines) -> Any:
-    return cupy.RawModule(code=source(file, defines))
+def _module(file: str, defines: Defines, hopper: bool) -> Any:
+    return cupy.RawModule(code=source(file, defines), options=("-arch=sm_90a",) if hopper else ())
 
 
 def source(file: str, defines: Defines) -> str:
