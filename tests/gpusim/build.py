@@ -83,6 +83,7 @@ def shared_library(name: str, sources: Mapping[str, str]) -> Path:
     return library
 
 
+@functools.cache
 def interpreter_library() -> Path:
     files = [*NATIVE.glob("*.cpp"), *NATIVE.glob("*.h")]
     return shared_library("interpreter", {path.name: path.read_text() for path in files})

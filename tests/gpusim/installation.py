@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import os
 import sys
+from ctypes import CDLL
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ from .engine import Engine
 from .redirect import redirect, refusal
 from .runtime import Runtime
 
+_DRIVER = "libcuda.so.1"
 _LIBRARIES = "cupy_backends.cuda.libs"
 
 # CuPy's precompiled device code. Without a driver it would fail silently and write nothing.
@@ -41,10 +43,17 @@ class _AbsentLibrary(ModuleType):
         return refusal(f"{self.__name__}.{name}")
 
 
+class _LibraryOrSimulator(CDLL):
+    """Opens the interpreter in place of the driver, for the calls that CuPy does not wrap."""
+
+    def __init__(self, name: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(build.interpreter_library() if name == _DRIVER else name, *args, **kwargs)
+
+
 def real_gpu_present() -> bool:
     """Whether the CUDA driver finds a device. Creates no context and does not import CuPy."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = CDLL(_DRIVER)
     except OSError:
         return False
     count = ctypes.c_int()
@@ -106,6 +115,7 @@ def install() -> None:
     # Without the pool every array has exact bounds, starts unwritten and is really freed.
     cupy.cuda.set_allocator(None)
     speed_up_nvrtc()
+    ctypes.CDLL = _LibraryOrSimulator  # type: ignore[misc]
     for module, names in _PRECOMPILED_FUNCTIONS.items():
         for name in names:
             setattr(sys.modules[module], name, refusal(f"{module}.{name}"))
