@@ -96,3 +96,16 @@ def restore_thread_count(monkeypatch):
 @pytest.fixture
 def on_the_cpu(monkeypatch):
     monkeypatch.setattr(ragged._buffers.devices, "_default", "cpu")
+
+
+@pytest.fixture
+def few_multiprocessors(monkeypatch):
+    """Device 0 reports 3, so that each block of a persistent kernel takes several tasks."""
+    import cupy
+
+    from ragged.kernels.cuda.common.hopper import multiprocessors
+
+    monkeypatch.setitem(cupy.cuda.Device(0).attributes, "MultiProcessorCount", 3)
+    multiprocessors.cache_clear()
+    yield 3
+    multiprocessors.cache_clear()
