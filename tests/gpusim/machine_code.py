@@ -117,6 +117,14 @@ def resources(source: str, kernel: str, arch: Target) -> Resources:
     return Resources(registers, stack + stores + loads, static)
 
 
+def notes(source: str, kernel: str, arch: Target) -> list[str]:
+    """Where ptxas gave up on wgmma or `setmaxnreg` as written. It says so only in `info` lines."""
+    log = _log_and_cubin(source, arch)[0].decode()
+    others = set(re.findall(r"entry function ('\w+')", log)) - {f"'{kernel}'"}
+    found = re.findall(r"\(C75\d\d\).*", log)
+    return [note for note in found if not any(name in note for name in others)]
+
+
 def resident_warps(used: Resources, threads: int, dynamic_shared: int, arch: int) -> int:
     """How many a multiprocessor holds, from sm_80 on, by the rules of `cuda_occupancy.h`."""
     limits, warps = ARCHITECTURES[str(arch)], -(-threads // 32)

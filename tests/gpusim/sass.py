@@ -24,7 +24,7 @@ def parse(listing: str) -> list[Instruction]:
     code = []
     for place, (guard, opcode, rest) in enumerate(lines):
         # ptxas writes some long jumps as calls, and some conditions as operands.
-        jumps = opcode in ("BRA", "CALL")
+        jumps = opcode in ("BRA", "BRX", "CALL")
         targets = [labels[name] for name in re.findall(r"\.L\w+", rest)] if jumps else []
         always_leaves = (targets or opcode in ("EXIT", "RET")) and not guard and "," not in rest
         if not always_leaves and place + 1 < len(lines):
