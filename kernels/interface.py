@@ -23,6 +23,7 @@ Reduction: TypeAlias = Literal[
     "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax",
 ]  # fmt: skip
 Seed: TypeAlias = Any  # An int; or, on a GPU only, a uint64 array (1,) that holds it.
+ANY_LENGTH = 2**31 - 1  # No item of attention is longer.
 Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
 Norm: TypeAlias = Literal["layer", "rms", "l2"]
 Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"]
@@ -136,6 +137,9 @@ class AttentionParams(NamedTuple):
     Query i sits at key position p = i + Lk - Lq (p = i if `top_left`) and sees the keys from
     p - left to p + right; -1 leaves a side unbounded. `scale` is any finite number. The two of a
     hidden pair have no effect on each other, in results or in derivatives, whatever they hold.
+
+    No item has both more queries and more keys than `longest`. That only spares launches that would
+    have no work, so any true bound gives the same bits.
     """
 
     q: Array
@@ -151,6 +155,7 @@ class AttentionParams(NamedTuple):
     scoring: Scoring | None = None
     page_table: Array | None = None
     page_size: int = 0
+    longest: int = ANY_LENGTH
 
 
 class NeighborhoodParams(NamedTuple):

@@ -18,6 +18,7 @@ from ragged._primitives.base import (
 )
 from ragged._primitives.operation import Call
 from ragged.kernels.interface import (
+    ANY_LENGTH,
     Array,
     AttentionParams,
     Kernels,
@@ -31,7 +32,7 @@ class Inputs(NamedTuple):
     """The arrays that `attention` takes. A call with no scoring option passes only the first six.
 
     The options are `scale`, `left`, `right` and `top_left`, then `page_size` if there is a page
-    table, and the keywords of `_scoring` if there is a scoring option.
+    table, `longest` if that is known, and the keywords of `_scoring` if there is a scoring option.
     """
 
     q: Array
@@ -61,11 +62,11 @@ class Form(NamedTuple):
 
 def _params(
     a: Inputs, *, scale: float, left: int, right: int, top_left: bool, page_size: int = 0,
-    **options: Any,
+    longest: int = ANY_LENGTH, **options: Any,
 ) -> AttentionParams:  # fmt: skip
     return AttentionParams(
         a.q, a.k, a.v, a.q_offsets, a.k_offsets, a.k_lengths, scale, left, right, top_left,
-        _scoring(a, **options) if options else None, a.page_table, page_size,
+        _scoring(a, **options) if options else None, a.page_table, page_size, longest,
     )  # fmt: skip
 
 

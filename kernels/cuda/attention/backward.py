@@ -44,6 +44,6 @@ def _launch(
         return
     if problem.traits.scored:
         problem.struct.scoring.extra = per_pair(extra)
-    variant = sweep_variant(result, problem.traits, length_class_of(rows, problem.sequences))
-    blocks = (rows // variant.block_rows + problem.struct.items) * heads
+    variant = sweep_variant(result, problem.traits, length_class_of(rows, problem))
+    blocks = problem.blocks(rows, variant.block_rows) * heads
     kernel(variant.defines, blocks, variant.threads, *arrays, problem.record, shared=variant.shared)

@@ -74,22 +74,26 @@ INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &ge
   __shared__ bool is_spare;
   if (threadIdx.x < WARP) {
     const i64 number = blockIdx.x / heads;
-    const BlockNumbers first_number{TRANSPOSED ? params.k_offsets : params.q_offsets};
+    const BlockNumbers first_number{TRANSPOSED ? params.k_offsets : params.q_offsets,
+                                    params.least_length};
     const i64 item = first_number.item_of(number, params.items);
     if (threadIdx.x == 0) {
       const i64 q_start = __ldg(params.q_offsets + item);
       const i64 k_start = PAGED ? item * params.most_pages : __ldg(params.k_offsets + item);
       Geometry band{int(__ldg(params.q_offsets + item + 1) - q_start),
                     int(__ldg(params.k_lengths + item))};
-      const bool is_taken = takes(params, band.rows, band.columns);
-      band.set_band(params, item);
-      if (TRANSPOSED) band = band.transposed();
-      // First keys and last queries first: under a causal mask they have the most work.
-      const int last = (band.rows + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
+      const int last = ((TRANSPOSED ? band.columns : band.rows) + BLOCK_ROWS - 1) / BLOCK_ROWS - 1;
       const int turn = number - first_number(item);
-      const int first_row = (TRANSPOSED ? turn : last - turn) * BLOCK_ROWS;
-      geometry = band, is_spare = turn > last || !is_taken;
-      begin({band.walked_from(first_row), first_row, int(blockIdx.x % heads), q_start, k_start});
+      const bool has_work = turn <= last && (takes(params, band.rows, band.columns) ||
+                                             (params.redo && params.redo[item]));
+      is_spare = !has_work;
+      if (has_work) {
+        band.set_band(params, item);
+        geometry = band = TRANSPOSED ? band.transposed() : band;
+        // First keys and last queries first: under a causal mask they have the most work.
+        const int first_row = (TRANSPOSED ? turn : last - turn) * BLOCK_ROWS;
+        begin({band.walked_from(first_row), first_row, int(blockIdx.x % heads), q_start, k_start});
+      }
     }
   }
   __syncthreads();

@@ -56,11 +56,17 @@ struct Divisor {
 
 // Item b's blocks of rows start at number offsets[b] / BLOCK_ROWS + b. That leaves every item
 // enough numbers, and needs only the row and item counts for the grid; spare blocks return.
+//
+// The `+ b` is for each item's last, partly filled block. A launch of long items needs that only
+// once in `least_length` rows, so thousands of short items between them cost it no blocks.
 struct BlockNumbers {
   const i64 *offsets;
+  int least_length = 0;
 
   INLINE i64 operator()(i64 item) const {
-    return i64(u64(__ldg(offsets + item)) / BLOCK_ROWS) + item;
+    const u64 start = __ldg(offsets + item);
+    const u64 long_items = start >> 31 - __clz(least_length | 1);  // At most, before this one.
+    return start / BLOCK_ROWS + (least_length ? min(u64(item), long_items) : item);
   }
   // The whole warp must call this.
   INLINE i64 item_of(i64 number, i64 items) const {

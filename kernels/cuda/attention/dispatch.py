@@ -1,18 +1,22 @@
 """Attention's entry points. Each describes its call as a `Problem`, and hands that to a back end.
 
-This is the only module that names a back end, which is a launcher with the signature of `forward`
-or `backward`. Everything that a choice between two would depend on is in `problem.traits`.
+This is the only module that names a back end, which is a launcher such as `forward`. If a batch may
+hold long items, one launch takes those and a second takes the rest. long_items.py says which.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 from ragged.kernels.cuda.attention.backward import backward, tangent, weights
 from ragged.kernels.cuda.attention.forward import forward
+from ragged.kernels.cuda.attention.long_items import NONE_SHORTER, least_for_large_tiles
 from ragged.kernels.cuda.attention.params import Problem
 from ragged.kernels.interface import Array, AttentionParams, NeighborhoodParams, PerPair, Scoring
 
 
 def attention(params: AttentionParams | NeighborhoodParams, out: Array, lse: Array) -> None:
     if lse.size:
-        forward(Problem(params, out), out, lse)
+        _by_length(forward, Problem(params, out), out, lse)
 
 
 def attention_backward(
@@ -23,7 +27,7 @@ def attention_backward(
         params = _scored(params)
         if not d_bias.by_query or params.left >= 0 or params.right >= 0:
             _clear(d_bias.values)
-    backward(Problem(params, out, d_out=d_out), out, lse, d_lse, d_q, d_k, d_v, d_bias)
+    _by_length(backward, Problem(params, out, d_out=d_out), out, lse, d_lse, d_q, d_k, d_v, d_bias)
 
 
 def attention_tangent(
@@ -32,7 +36,8 @@ def attention_tangent(
 ) -> None:  # fmt: skip
     if t_bias is not None and isinstance(params, AttentionParams):
         params = _scored(params)
-    tangent(Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v), out, lse, t_out, t_lse, t_bias)
+    problem = Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v)
+    _by_length(tangent, problem, out, lse, t_out, t_lse, t_bias)
 
 
 def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, out: Array) -> None:
@@ -41,7 +46,7 @@ def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, 
     if params.left >= 0 or params.right >= 0:
         _clear(out)
     problem = Problem(_scored(params)._replace(v=params.k), out)  # No variant depends on v.
-    weights(problem, lse, PerPair(out, pair_offsets, by_query=True, by_key=True))
+    _by_length(weights, problem, lse, PerPair(out, pair_offsets, by_query=True, by_key=True))
 
 
 neighborhood, neighborhood_tangent = attention, attention_tangent
@@ -52,6 +57,16 @@ def neighborhood_backward(
     d_v: Array,
 ) -> None:  # fmt: skip
     backward(Problem(params, out, d_out=d_out), out, lse, None, d_q, d_k, d_v, None)
+
+
+def _by_length(launch: Callable[..., None], problem: Problem, *arrays: Any) -> None:
+    if problem.longest >= NONE_SHORTER:
+        s, least = problem.struct, least_for_large_tiles(problem)
+        if problem.longest >= least:
+            s.least_length = least
+            launch(problem, *arrays)
+            s.least_length, s.most_length = 0, least - 1
+    launch(problem, *arrays)
 
 
 def _scored(params: AttentionParams) -> AttentionParams:

@@ -16,7 +16,7 @@ _attention = Kernel("attention/forward.cu", "attention")
 _combine = Kernel("attention/combine.cu", "attention_combine")
 
 
-def _num_splits(problem: Problem) -> int:
+def num_splits(problem: Problem) -> int:
     """Among how many blocks to split the keys of each tile of queries, judging by the totals."""
     s, keys = problem.struct, problem.key_total
     if problem.traits.neighborhood or keys < 2 * _LEAST_KEYS_IN_SPLIT * s.items:
@@ -30,13 +30,13 @@ def _num_splits(problem: Problem) -> int:
 
 def forward(problem: Problem, out: Array, lse: Array) -> None:
     (rows, heads, value_head), traits = out.shape, problem.traits
-    length_class = length_class_of(rows, problem.sequences)
-    problem.struct.num_splits = splits = _num_splits(problem) if length_class == 0 else 1
+    length_class = length_class_of(rows, problem)
+    problem.struct.num_splits = splits = num_splits(problem) if length_class == 0 else 1
     variant = forward_variant(traits, length_class, splits > 1)
     results = [out, lse]
     if splits > 1:
         results = [empty((rows, heads, splits, size), lse.dtype, lse) for size in (value_head, 2)]
-    blocks = (rows // variant.block_rows + problem.struct.items) * heads * splits
+    blocks = problem.blocks(rows, variant.block_rows) * heads * splits
     _attention(
         variant.defines, blocks, variant.threads, *results, problem.record, shared=variant.shared
     )

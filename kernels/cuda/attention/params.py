@@ -7,9 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, alignment, architecture, seed_arguments
-from ragged.kernels.interface import Array, AttentionParams, NeighborhoodParams, PerPair, Window
+from ragged.kernels.interface import (
+    ANY_LENGTH,
+    Array,
+    AttentionParams,
+    NeighborhoodParams,
+    PerPair,
+    Window,
+)
 
-ANY_LENGTH = 2**31 - 1
 _AXES = 3
 _NO_WINDOW = Window(size=1, stride=1, dilation=1, causal=False)
 
@@ -37,6 +43,7 @@ Struct = _struct(
     (c_double, "scale"),
     (c_int, "heads key_heads group left right top_left num_splits page_size"),
     (c_int, "least_length most_length"),
+    (c_void_p, "redo"),
     (c_void_p, "page_table"),
     (c_int64, "most_pages"),
     (_Scoring, "scoring"),
@@ -91,6 +98,12 @@ class Problem:
         aligned, arch = alignment(*in_bytes) == WIDEST_ACCESS, architecture(out.data.device_id)
         self.traits = Traits(q.dtype, head, value_head, aligned, arch, *kind)
 
+    def blocks(self, rows: int, block_rows: int) -> int:
+        """How many numbers `BlockNumbers` in blocks.cuh gives out, for the blocks of one head."""
+        items, least = self.struct.items, self.struct.least_length
+        taken = min(items, rows >> least.bit_length() - 1) if least else items
+        return int(rows // block_rows + taken)
+
     def _set_band(self, params: AttentionParams) -> None:
         s = self.struct
         s.q_offsets, s.k_lengths = params.q_offsets.data.ptr, params.k_lengths.data.ptr
@@ -102,6 +115,7 @@ class Problem:
             s.page_table, s.most_pages = table.data.ptr, table.shape[1]
             s.page_size = params.page_size
             self.key_total = table.size * params.page_size  # At most; only the device has lengths.
+        self.longest = min(params.longest, len(params.q), self.key_total)
         if (scoring := params.scoring) is not None:
             seed, held_seed = seed_arguments(scoring.seed)
             s.scoring = _Scoring(
@@ -115,6 +129,7 @@ class Problem:
         s.q_offsets, s.items = params.offsets.data.ptr, params.offsets.size - 1
         s.sizes = tuple(map(_address, params.sizes))
         s.windows = (*params.windows, *[_NO_WINDOW] * _AXES)[:_AXES]
+        self.longest = 0  # Boxes are not chosen by length.
         # Dilation cuts each item into groups that do not see each other. Tiles must suit those.
         self.sequences = s.items * math.prod(window.dilation for window in params.windows)
 

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from ragged.kernels.cuda.attention.params import Traits
+from ragged.kernels.cuda.attention.params import Problem, Traits
 from ragged.kernels.cuda.common.launch import WARP, Defines, c_type, ceil_div, defines
 
 # Bytes of shared memory for each column of a tile, in the `Mask` of neighborhood/boxes.cuh.
@@ -26,8 +26,14 @@ class Variant(NamedTuple):
     shared: int
 
 
-def length_class_of(rows: int, items: int) -> int:
-    """0, 1 or 2 for short, middling or long items: large tiles pay only where items fill them."""
+def length_class_of(rows: int, problem: Problem) -> int:
+    """0, 1 or 2 for short, middling or long items: large tiles pay only where items fill them.
+
+    A launch of the long items alone has class 2. Any other goes by the mean of the whole batch.
+    """
+    if problem.struct.least_length:
+        return 2
+    items = problem.sequences
     return (rows >= 40 * items) + (rows >= 384 * items)
 
 

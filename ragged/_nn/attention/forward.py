@@ -10,6 +10,7 @@ from ragged._buffers.dtypes import is_float
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, describe_difference
+from ragged._core.gpu_segments import GpuSegments
 from ragged._core.operands import unwrap
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
@@ -173,6 +174,9 @@ def checked(
     band = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
     inputs = queries._values, keys._values, values._values, *cuts
     options: dict[str, Any] = {"scale": checked_scale(scale, queries)} | band
+    if type(queries._segments) is type(keys._segments) is GpuSegments:
+        # Rounded up, since JAX compiles again for each new value of an option.
+        options["longest"] = (1 << min(queries._dim._max, keys._dim._max).bit_length()) - 1
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:
         return Problem((q, k, v, None), inputs, options)
 
