@@ -15,7 +15,7 @@ def describe(source: str, kernel: str) -> str:
     code = sass.parse(machine_code.disassembly(source, kernel, "90a"))
     lines = [
         f"{kernel}: {used.registers} registers at launch, "
-        f"{hopper_sass.registers_in_use(code)} in use, {used.local_bytes} bytes of stack and spills",
+        f"{hopper_sass.registers_in_use(code)} in use, {used.local_bytes} bytes of spills",
         f"notes from ptxas: {machine_code.notes(source, kernel, '90a') or 'none'}",
         f"writes under a running wgmma: {hopper_sass.overwrites(code) or 'none'}",
     ]

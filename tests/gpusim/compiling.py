@@ -8,7 +8,7 @@ from typing import Any
 
 from . import machine_code
 
-_AS_FOR_CUBINS = {*machine_code.OPTIONS, "-arch=compute_90"}
+_TARGETS: tuple[machine_code.Target, ...] = (90, "90a")
 
 
 def speed_up_nvrtc() -> None:
@@ -22,10 +22,8 @@ def speed_up_nvrtc() -> None:
             # Parsing these is half the cost of CuPy's own kernels. Its switch for precompiling
             # them would write to the working folder, and slow our kernels, which include none.
             options += ("--pch", f"--pch-dir={headers}")
-        elif not program.name_expressions and _is_our_variant(program.src, options):
-            return machine_code.ptx(program.src).encode(), None  # Cubins are made from it too.
-        elif "-arch=sm_90a" in options and program.src:
-            return machine_code.ptx(program.src, "90a").encode(), None
+        elif not program.name_expressions and (arch := _target_of_variant(program.src, options)):
+            return machine_code.ptx(program.src, arch).encode(), None  # Cubins are made from it.
         return compile_anew(program, options, *rest)
 
     def remove_headers() -> None:
@@ -36,6 +34,10 @@ def speed_up_nvrtc() -> None:
     atexit.register(remove_headers)
 
 
-def _is_our_variant(source: str, options: tuple[str, ...]) -> bool:
+def _target_of_variant(source: str, options: tuple[str, ...]) -> machine_code.Target | None:
+    """None unless this is one of the library's kernels, with the options of `machine_code`."""
     but_includes = {option for option in options if not option.startswith("-I")}
-    return source.startswith("#define ") and but_includes == _AS_FOR_CUBINS
+    for arch in _TARGETS if source.startswith("#define ") else ():
+        if but_includes == {*machine_code.OPTIONS, f"-arch=compute_{arch}"}:
+            return arch
+    return None

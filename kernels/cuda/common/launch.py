@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import cupy
 import numpy as np
+from cupy.cuda import compiler, driver
 from cupy.cuda.runtime import getDevice
 
 from ragged.kernels.interface import Array
@@ -123,16 +124,37 @@ class Kernel:
 
     def _load(self, defines: Defines, device: int, shared: int) -> Any:
         architecture(device)  # Refuses an old GPU, on which only some kernels would fail.
-        raw = _module(self.file, defines, self.hopper).get_function(self.name)
+        if self.hopper:
+            function = _hopper_module(self.file, defines).get_function(self.name)
+        else:
+            function = _module(self.file, defines).get_function(self.name).kernel
         if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
-            raw.max_dynamic_shared_size_bytes = shared
-        self._loaded[defines, device] = raw.kernel  # That of this device.
-        return raw.kernel
+            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, limit, shared)
+        self._loaded[defines, device] = function  # That of this device.
+        return function
 
 
 @functools.cache
-def _module(file: str, defines: Defines, hopper: bool) -> Any:
-    return cupy.RawModule(code=source(file, defines), options=("-arch=sm_90a",) if hopper else ())
+def _module(file: str, defines: Defines) -> Any:
+    return cupy.RawModule(code=source(file, defines))
+
+
+class _ArchitectureName(str):
+    """CuPy writes it after `sm_`, but also compares it with others as a number."""
+
+    def __int__(self) -> int:
+        return int(self.removesuffix("a"))
+
+
+def _hopper_module(file: str, defines: Defines) -> Any:
+    """Compiled for sm_90a, through CuPy's disk cache, and loaded on the current device.
+
+    `RawModule` always adds an `-arch` of its own, and NVRTC 12 refuses a second one.
+    """
+    return compiler._compile_module_with_cache(
+        source(file, defines), ("--std=c++17",), arch=_ArchitectureName("90a")
+    )
 
 
 def source(file: str, defines: Defines) -> str:
