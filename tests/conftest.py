@@ -100,12 +100,17 @@ def on_the_cpu(monkeypatch):
 
 @pytest.fixture
 def few_multiprocessors(monkeypatch):
-    """Device 0 reports 3, so that each block of a persistent kernel takes several tasks."""
+    """Devices report 3, so that each block of a persistent kernel takes several tasks."""
     import cupy
 
     from ragged.kernels.cuda.common.hopper import multiprocessors
 
-    monkeypatch.setitem(cupy.cuda.Device(0).attributes, "MultiProcessorCount", 3)
+    runtime, ask = cupy.cuda.runtime, cupy.cuda.runtime.deviceGetAttribute
+
+    def answer(attribute, device):
+        return 3 if attribute == runtime.cudaDevAttrMultiProcessorCount else ask(attribute, device)
+
+    monkeypatch.setattr(runtime, "deviceGetAttribute", answer)
     multiprocessors.cache_clear()
     yield 3
     multiprocessors.cache_clear()
