@@ -17,6 +17,12 @@ INLINE void start_chunk_copy(u32 to, const void *from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(to), "l"(from) : "memory");
 }
 
+// Writes zeros, and reads nothing, unless `copy`.
+INLINE void start_chunk_copy_or_zero(u32 to, const void *from, bool copy) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :: "r"(to), "l"(from), "r"(copy ? 16 : 0) : "memory");
+}
+
 template <int BYTES> INLINE void start_copy(void *to, const void *from) {
   if constexpr (!SM80_OR_LATER || BYTES < 4) {
     *static_cast<Bytes<BYTES> *>(to) = __ldg(static_cast<const Bytes<BYTES> *>(from));
@@ -34,8 +40,7 @@ template <int BYTES> INLINE void start_copy_or_zero(void *to, const void *from, 
     *static_cast<Bytes<BYTES> *>(to) =
         copy ? __ldg(static_cast<const Bytes<BYTES> *>(from)) : Bytes<BYTES>{};
   } else if constexpr (BYTES == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"(shared_address(to)), "l"(from), "r"(copy ? 16 : 0) : "memory");
+    start_chunk_copy_or_zero(shared_address(to), from, copy);
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
                  :: "r"(shared_address(to)), "l"(from), "n"(BYTES), "r"(copy ? BYTES : 0)
