@@ -114,3 +114,13 @@ def few_multiprocessors(monkeypatch):
     multiprocessors.cache_clear()
     yield 3
     multiprocessors.cache_clear()
+
+
+@pytest.fixture
+def on_hopper(monkeypatch, few_multiprocessors):
+    """Switches on the kernels for sm_90a, whatever RAGGED_HOPPER says."""
+    from ragged.kernels.cuda.common import hopper, launch
+
+    if launch.architecture(0) != 90:
+        pytest.skip("needs an sm_90 GPU")
+    monkeypatch.setattr(hopper, "is_switched_on", lambda: True)

@@ -60,7 +60,7 @@ def ragged_map(
 
     A copy gives zeros only outside the map's extents, and an item ends in the middle of the array.
     So rows have two axes, both with the stride of a row: a span of 256, and the row at which that
-    span ends. A copy of n rows starts n before the span's end, and the rest of its box lies outside.
+    span ends. A copy of n rows starts n before the end, so the rest of its box lies outside.
     The map starts 255 rows before the array, but no copy reads those.
     """
     rows, heads, features = shape
