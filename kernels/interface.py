@@ -137,9 +137,6 @@ class AttentionParams(NamedTuple):
     Query i sits at key position p = i + Lk - Lq (p = i if `top_left`) and sees the keys from
     p - left to p + right; -1 leaves a side unbounded. `scale` is any finite number. The two of a
     hidden pair have no effect on each other, in results or in derivatives, whatever they hold.
-
-    No item has both more queries and more keys than `longest`. That only spares launches that would
-    have no work, so any true bound gives the same bits.
     """
 
     q: Array
@@ -155,6 +152,14 @@ class AttentionParams(NamedTuple):
     scoring: Scoring | None = None
     page_table: Array | None = None
     page_size: int = 0
+
+
+class BoundedAttentionParams(AttentionParams):
+    """A problem in which no item has both more queries and more keys than `longest`.
+
+    That only spares a GPU launches that would have no work, so any true bound gives the same bits.
+    """
+
     longest: int = ANY_LENGTH
 
 

@@ -21,6 +21,7 @@ from ragged.kernels.interface import (
     ANY_LENGTH,
     Array,
     AttentionParams,
+    BoundedAttentionParams,
     Kernels,
     NeighborhoodParams,
     PerPair,
@@ -64,10 +65,12 @@ def _params(
     a: Inputs, *, scale: float, left: int, right: int, top_left: bool, page_size: int = 0,
     longest: int = ANY_LENGTH, **options: Any,
 ) -> AttentionParams:  # fmt: skip
-    return AttentionParams(
+    params = BoundedAttentionParams(
         a.q, a.k, a.v, a.q_offsets, a.k_offsets, a.k_lengths, scale, left, right, top_left,
-        _scoring(a, **options) if options else None, a.page_table, page_size, longest,
+        _scoring(a, **options) if options else None, a.page_table, page_size,
     )  # fmt: skip
+    params.longest = longest
+    return params
 
 
 def _unpaged(*inputs: Array) -> Inputs:

@@ -46,7 +46,7 @@ def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, 
     if params.left >= 0 or params.right >= 0:
         _clear(out)
     problem = Problem(_scored(params)._replace(v=params.k), out)  # No variant depends on v.
-    _by_length(weights, problem, lse, PerPair(out, pair_offsets, by_query=True, by_key=True))
+    weights(problem, lse, PerPair(out, pair_offsets, by_query=True, by_key=True))
 
 
 neighborhood, neighborhood_tangent = attention, attention_tangent
@@ -71,7 +71,7 @@ def _by_length(launch: Callable[..., None], problem: Problem, *arrays: Any) -> N
 
 def _scored(params: AttentionParams) -> AttentionParams:
     """Only the scored variants read or write a number for each pair."""
-    return params._replace(scoring=params.scoring or Scoring())
+    return params if params.scoring else params._replace(scoring=Scoring())
 
 
 def _clear(a: Array) -> None:

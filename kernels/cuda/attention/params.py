@@ -11,6 +11,7 @@ from ragged.kernels.interface import (
     ANY_LENGTH,
     Array,
     AttentionParams,
+    BoundedAttentionParams,
     NeighborhoodParams,
     PerPair,
     Window,
@@ -115,7 +116,8 @@ class Problem:
             s.page_table, s.most_pages = table.data.ptr, table.shape[1]
             s.page_size = params.page_size
             self.key_total = table.size * params.page_size  # At most; only the device has lengths.
-        self.longest = min(params.longest, len(params.q), self.key_total)
+        longest = params.longest if isinstance(params, BoundedAttentionParams) else ANY_LENGTH
+        self.longest = min(longest, len(params.q), self.key_total)
         if (scoring := params.scoring) is not None:
             seed, held_seed = seed_arguments(scoring.seed)
             s.scoring = _Scoring(
