@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 class Work:
     instructions: int = 0
     mma: int = 0
+    wgmma: int = 0
     global_bytes: int = 0
+    bulk_bytes: int = 0
     global_accesses: Counter[int] = field(default_factory=Counter)
     shared_wavefronts: int = 0
     ideal_wavefronts: int = 0

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from .faults import DeviceFault
 
+_REGISTERS = 65536  # Of a multiprocessor.
+
 _COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _LINE_DIRECTIVE = re.compile(r"^[ \t]*\.(?:version|target|address_size|file|loc)\s.*", re.MULTILINE)
 _HEADER = re.compile(r"\s*([^;{=]*(?:=[^;]*)?)([;{])")
@@ -52,6 +54,19 @@ class Function:
         """The three extents of .maxntid or .reqntid."""
         match = re.search(rf"\.{name}\s+([\d, ]+)", self.directives)
         return (*map(int, match[1].split(",")), 1, 1)[:3] if match else None
+
+    def initial_registers(self) -> int:
+        """What ptxas gives each thread if there is a setmaxnreg, or 0 if it ignores that."""
+        asked = re.findall(r"setmaxnreg[.\w]+\s+(\w+)", self.body)
+        threads = self.thread_directive("reqntid") or self.thread_directive("maxntid")
+        blocks = re.search(r"\.minnctapersm\s+(\d+)", self.directives)
+        if limit := re.search(r"\.maxnreg\s+(\d+)", self.directives):
+            return int(limit[1])
+        if not (asked and threads and blocks):
+            return 0
+        warpgroups = -(-math.prod(threads) // 128) * int(blocks[1])
+        room = _REGISTERS // (128 * warpgroups) // 8 * 8
+        return min(room, max(literal(count, "u32") for count in asked))
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,15 @@ void reduce(Warp& warp, const Instruction& instruction, Mask mask) {
     }
 }
 
+// The results are the chosen lane's number, and whether this lane is it.
+void elect(Warp& warp, const Instruction& instruction, Mask mask) {
+    for (int lane : Lanes{mask}) {
+        int chosen = *Lanes{group_of(warp, instruction, mask, lane)};
+        warp.operand(instruction, 0)->lane[lane] = chosen;
+        warp.operand(instruction, 1)->lane[lane] = lane == chosen;
+    }
+}
+
 void active_mask(Warp& warp, const Instruction& instruction, Mask mask) {
     fill(*warp.operand(instruction, 0), mask, mask);
 }
@@ -110,6 +119,9 @@ bool decode_collective(Decoder& d) {
         d.require_architecture(80);
         d.operation.variant = d.take_one({"add", "min", "max", "and", "or", "xor"});
         d.use(d.take_one({"s32", "u32", "b32"}) == 0 ? reduce<S32> : reduce<U32>, 3);
+    } else if (d.name == "elect") {
+        d.require_architecture(90);
+        d.use(elect, 3);
     } else {
         return false;
     }

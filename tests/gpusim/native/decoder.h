@@ -44,6 +44,8 @@ public:
 
     void require(bool condition) const;
     void require_architecture(int least);
+    void require_hopper();
+    void allow_no_later_architecture() { is_specific_ = true; }
     void use(Handler handler, size_t operands);
     Operation finish(int architecture);
 
@@ -95,9 +97,13 @@ public:
 private:
     std::vector<std::string_view> modifiers_;
     int needed_ = 0;  // the least architecture that has the instruction
+    bool is_specific_ = false;
 };
 
+inline void do_nothing(Warp&, const Instruction&, Mask) {}
+
 // Each family returns whether the opcode's name is one of its own.
+bool decode_bulk_copy(Decoder&);
 bool decode_collective(Decoder&);
 bool decode_comparison(Decoder&);
 bool decode_control(Decoder&);
@@ -105,8 +111,11 @@ bool decode_conversion(Decoder&);
 bool decode_float(Decoder&);
 bool decode_integer(Decoder&);
 bool decode_matrix(Decoder&);
+bool decode_mbarrier(Decoder&);
 bool decode_memory(Decoder&);
 bool decode_move(Decoder&);
+bool decode_warp_roles(Decoder&);
+bool decode_wgmma(Decoder&);
 
 // Takes .sat or .relu, if there is one, as an epilogue on a result of this type.
 void take_clamp(Decoder&, Type);

@@ -297,7 +297,6 @@ void settle_copies(Warp& warp, const Instruction& instruction, Mask mask) {
 }
 
 void publish(Warp&, const Instruction&, Mask) { global_memory.fence(); }
-void do_nothing(Warp&, const Instruction&, Mask) {}
 
 void take_space(Decoder& d) {
     d.operation.space = Space(1 + d.take_any({"global", "shared", "local", "param", "const"}));

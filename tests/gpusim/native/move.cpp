@@ -38,6 +38,7 @@ void copy(Warp& warp, const Instruction& instruction, Mask mask) {
 void decode_mov(Decoder& d) {
     Type type = d.take_type();
     int operands = d.operation.operands;
+    if (d.signature == "rr") d.operation.register_use = RegisterUse::copy;
     if (operands == 2) return d.use(type.bits == 64 ? copy<2> : copy<1>, 2);
     d.require((operands == 3 || operands == 5) && type.bits >= 8 * (operands - 1));
     d.operation.variant = type.bits / (operands - 1);
