@@ -244,6 +244,14 @@ def test_a_fault_names_its_kernel_block_thread_and_instruction():
     assert instruction.strip().startswith("st.global.")
 
 
+def test_only_a_compare_and_swap_may_start_from_unwritten_memory():
+    data = cupy.empty(64, "int32")
+    with pytest.raises(DeviceFault, match="uninitialised global read"):
+        run("atomicAdd(data + t, 1);", data)
+    run("data[32 + t] = atomicCAS(data + t, 0, 1);", data)
+    assert set(data.get().view("uint32")) == {0xA5A5A5A5}
+
+
 def test_unwritten_global_memory_is_tracked_by_the_byte():
     data = cupy.empty(128, "uint8")
     data[:127] = 1

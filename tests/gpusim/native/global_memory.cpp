@@ -113,6 +113,14 @@ void GlobalMemory::begin_block() {
     fenced_.push_back(false);
 }
 
+void GlobalMemory::claim(uint64_t address, int size, int lane) {
+    Place place = locate_on_device(address, size, lane);
+    if (place.allocation->least_readable == kUnwritten) return;
+    for (int byte = 0; byte < size; ++byte)
+        if (place.stamps()[byte] == kUnwritten)
+            place.stamps()[byte] = kSettled, place.bytes()[byte] = 0xa5;
+}
+
 void GlobalMemory::reject(Place place, uint64_t address, uint64_t size, int lane) const {
     if (!place.allocation)
         fail(lane, "out-of-bounds global access: 0x%" PRIx64 " is in no allocation", address);

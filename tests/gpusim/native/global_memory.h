@@ -62,6 +62,9 @@ public:
     // After a fence other blocks may touch what this block writes.
     void fence() { fenced_.back() = true; }
 
+    // A compare-and-swap may start from whatever the memory held. Unwritten bytes become junk.
+    void claim(uint64_t address, int size, int lane);
+
     // Adds valid bytes of one allocation to the launch's footprint.
     void touch(uint64_t begin, uint64_t end, Access, int kind);
 

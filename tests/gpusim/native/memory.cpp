@@ -243,6 +243,8 @@ void atomic(Warp& warp, const Instruction& instruction, Mask mask) {
         operation.variant == kCompareAndSwap ? warp.operand(instruction, 3) : value;
     for (int lane : Lanes{mask}) {
         T old;
+        if (operation.variant == kCompareAndSwap && operation.space == Space::global)
+            global_memory.claim(request.address(lane), sizeof(T), lane);
         request.read<sizeof(T)>(lane, bytes_of(&old), Access::coherent);
         T updated = Update(operation.variant, old, Integer<T>::get(value, lane),
                            Integer<T>::get(replacement, lane));
