@@ -27,4 +27,5 @@ def uses_hopper(device: int) -> bool:
 @functools.cache
 def multiprocessors(device: int) -> int:
     """A persistent kernel has one block on each."""
-    return int(cupy.cuda.Device(device).attributes["MultiProcessorCount"])
+    runtime = cupy.cuda.runtime
+    return int(runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, device))
