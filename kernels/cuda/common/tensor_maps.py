@@ -70,3 +70,24 @@ def ragged_map(
         strides=(row_stride, PANEL * _HALF_BYTES, head_stride, row_stride),
         box=(PANEL, box_rows, box_columns // PANEL, 1, 1),
     )
+
+
+@functools.lru_cache(maxsize=1024)
+def matrix_map(
+    address: int, shape: tuple[int, int, int, int], strides: tuple[int, int, int], box_lines: int
+) -> Any:
+    """Of halves (starts, heads, lines, length), whose box is one panel. Strides are in elements.
+
+    Unlike in `ragged_map`, the length need not be whole panels. With 0 for `lines`, each start has
+    one line, and a copy can stop at any of them by the same means as there.
+    """
+    starts, heads, lines, length = shape
+    start_stride, head_stride, line_stride = (_HALF_BYTES * stride for stride in strides)
+    if not lines:
+        address, lines = address - (_SPAN - 1) * line_stride, _SPAN
+    return tensor_map(
+        address,
+        extents=(length, lines, heads, starts),
+        strides=(line_stride, head_stride or line_stride, start_stride or line_stride),
+        box=(PANEL, box_lines, 1, 1),
+    )

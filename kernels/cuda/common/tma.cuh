@@ -25,3 +25,10 @@ INLINE void start_bulk_load(SharedTile<ROWS, COLUMNS> to, const TensorMap &map, 
                   "r"(first + count - 1), "r"(full.address)
                : "memory");
 }
+
+// Copies the box at these coordinates of a map with four axes, the contiguous one first.
+INLINE void start_box_load(u32 to, const TensorMap &map, int x, int y, int z, int w, Barrier full) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6];"
+               :: "r"(to), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(full.address) : "memory");
+}

@@ -1,31 +1,34 @@
-"""The launcher for `matmul.cu` and `split_k.cu`."""
+"""The launcher for `matmul.cu`. It hands the products that suit wgmma to `sm90/`."""
 
-import numpy as np
-
-from ragged.kernels.cuda.common.launch import Kernel, architecture, c_type, ceil_div, defines, empty
+from ragged.kernels.cuda.common.launch import Kernel, architecture, ceil_div
+from ragged.kernels.cuda.matmul import split_k
+from ragged.kernels.cuda.matmul.sm90 import matmul as sm90
 from ragged.kernels.cuda.matmul.tiling import SHORTEST_SPLIT, choose
 from ragged.kernels.interface import Array, Matrices
-from ragged.kernels.matrices import Product, describe, partial_slots, split_bits
+from ragged.kernels.matrices import Product, describe, split_bits
 
 # Enough blocks that the last ones to start, or the longest, leave the device idle only briefly.
 _MOST_SPLITS = 2048
-_REDUCE_THREADS = 256
 
 _grouped_gemm = Kernel("matmul/matmul.cu", "grouped_gemm")
-_split_k_reduce = Kernel("matmul/split_k.cu", "split_k_reduce")
 
 
 def grouped_matmul(
     a: Matrices, b: Matrices, out: Matrices, m: Array | int, k: Array | int, n: Array | int, *,
     groups: int, totals: tuple[int, int, int],
 ) -> None:  # fmt: skip
-    if groups and out.values.size:
-        _multiply(describe(a, b, out, (m, k, n), totals), groups)
+    if not (groups and out.values.size):
+        return
+    product = describe(a, b, out, (m, k, n), totals)
+    if (tiles := sm90.tiles_for(product, groups)) and sm90.supports(product, groups):
+        sm90.multiply(product, groups, tiles)
+    else:
+        _multiply(product, groups)
 
 
 def _multiply(product: Product, groups: int) -> None:
     a, b, out, m, k, n = product
-    heads, dtype = out.values.shape[1], out.values.dtype
+    heads = out.values.shape[1]
     variant = choose(product, groups, architecture(out.values.data.device_id))
     tiles = heads
     for side, tile in ((m, variant.rows), (n, variant.columns)):
@@ -36,9 +39,7 @@ def _multiply(product: Product, groups: int) -> None:
         bits = split_bits(k, tiles, shortest=SHORTEST_SPLIT, units=_MOST_SPLITS)
         splits = max(ceil_div(k.size, 1 << bits), 1)
         numbers = (k.total >> bits) + groups if k.is_ragged else groups * splits
-        if slots := partial_slots(k, bits):
-            sums = np.dtype(np.float32) if dtype.itemsize == 2 else dtype
-            partials = empty((slots, heads, m.size, n.size), sums, out.values)
+        partials = split_k.partial_sums(product, bits)
     else:
         elements, numbers = _ragged_numbers(product, groups, variant.rows, variant.columns)
         numbers, mostly_empty = min(elements, numbers), elements < numbers
@@ -52,12 +53,7 @@ def _multiply(product: Product, groups: int) -> None:
     )  # fmt: skip
     # For a ragged k, even if none is split: the launches must not depend on the batch.
     if partials is not None or (product.is_dense and k.is_ragged):
-        reducing = defines(T=c_type(dtype), K_RAGGED=k.is_ragged, THREADS=_REDUCE_THREADS)
-        _split_k_reduce(
-            reducing, ceil_div(k.total, 1 << bits) * tiles, _REDUCE_THREADS,
-            out.values, partials, out.starts, *out.strides,
-            m.size, k.offsets, k.size, n.size, groups, heads, tiles, bits,
-        )  # fmt: skip
+        split_k.add_up(product, partials, groups, tiles, bits)
 
 
 def _ragged_numbers(product: Product, groups: int, rows: int, columns: int) -> tuple[int, int]:

@@ -51,7 +51,7 @@ def choose(product: Product, groups: int, arch: int) -> Variant:
     depth = min(_tile(k, groups), _USUAL_TILE) if k.is_ragged else next_power_of_two(k.size)
     return _variant(
         out.values.dtype, arch, (m.is_ragged, k.is_ragged, n.is_ragged),
-        (a.are_rows, b.are_rows), (_access(a, m, k), _access(b, k, n), _access(out, m, n)),
+        (a.are_rows, b.are_rows), (access_of(a, m, k), access_of(b, k, n), access_of(out, m, n)),
         rows, min(depth, 2 * _LARGE_TILE), columns,
     )  # fmt: skip
 
@@ -67,7 +67,7 @@ def _tile(side: Side, groups: int) -> int:
     return _USUAL_TILE if wastes_half_a_tile and side.size < 512 else _LARGE_TILE
 
 
-def _access(lines: Lines, rows: Side, columns: Side) -> str:
+def access_of(lines: Lines, rows: Side, columns: Side) -> str:
     values, _, are_rows, start_stride, head_stride, line_stride, step = lines
     along = columns if are_rows else rows
     if step != 1:
