@@ -41,7 +41,7 @@ STEPS = (
 PARTS = ("tests", "timings", *dict.fromkeys(step.part for step in STEPS if step.part))
 
 BRIDGE_FOLDER = "tests/interop"
-_FIRST = re.compile("attention|neighborhood|maxsim|layer|autodiff/|test_hardware")
+_FIRST = re.compile("attention|neighborhood|maxsim|layer|autodiff/|test_hardware|test_hopper")
 
 
 def step_of_test(name: str) -> str:

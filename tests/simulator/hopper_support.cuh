@@ -19,8 +19,8 @@ __device__ void arrive_expecting(u64* barrier, int bytes) {
   PTX("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(at(barrier)), "r"(bytes));
 }
 __device__ void wait(u64* barrier, int parity) {
-  PTX("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }"
-      :: "r"(at(barrier)), "r"(parity));
+  PTX("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+      "@!p bra AGAIN; }" :: "r"(at(barrier)), "r"(parity));
 }
 
 __device__ void sync_at(int barrier, int threads) {

@@ -19,12 +19,12 @@ EXPECT = "sizeof(Operands))"
 IN_THE_PIPELINE = {
     "no wait for the load": ("wait(full + stage, step / 2 % 2);", "", "no wait for a bulk load"),
     "no wait for a free stage": (
-        "wait(empty + stage, (step / 2 + 1) % 2);", "", "write with no wait for a bulk load",
+        "wait(empty + stage, (step / 2 + 1) % 2);", "", "could count for phase 0",
     ),
     "wrong first parity": ("step / 2 + 1", "step / 2", "deadlock.* 8 arrivals and 0 bytes"),
     "too few bytes expected": (EXPECT, "sizeof operands->a)", "read with no wait for a bulk load"),
     "too many bytes expected": (EXPECT, "16 + " + EXPECT, "deadlock.* 0 arrivals and 16 bytes"),
-    "stage freed by 4 warps of 8": ("empty + t, 8", "empty + t, 4", "could miss a phase"),
+    "stage freed by 4 warps of 8": ("empty + t, 8", "empty + t, 4", "could count for phase 0"),
     "stage freed before the wait": (
         f"{AWAIT}\n    {RELEASE}", RELEASE + AWAIT, "write with no wait for a wgmma",
     ),
@@ -137,6 +137,18 @@ ALONE = {
         "more arrivals than it expects",
         """if (t != 0) return;
         PTX("mbarrier.arrive.shared::cta.b64 _, [%0], <<2|1>>;" :: "r"(at(&barrier)));""",
+    ),
+    "arrival that may fall in either phase": (
+        "could count for phase 0",
+        """if (t == 0) arrive(&barrier);
+        if (t == 32) { <<|wait(&barrier, 0);>> arrive(&barrier); }""",
+    ),
+    "wait that may miss its phase": (
+        "warp 1 could miss a phase",
+        """if (t == 0) arrive(&barrier);
+        if (t >= 32) wait(&barrier, 0);
+        <<|__syncthreads();>>
+        if (t == 127) arrive(&barrier);""",
     ),
     "reader that only arrives": (
         "read with no wait for an access by warp 0",

@@ -12,7 +12,7 @@ constexpr uint32_t kChunk = Ordering::kChunk, kSectorBytes = 32, kBoxAlignment =
 
 BulkStores& stores_of(Warp& warp, int lane) { return warp.hopper->warps[warp.index].stores[lane]; }
 
-// One lane's copy. A load's last operand but for a cache hint is its mbarrier.
+// One lane's copy. A store has no mbarrier.
 template <bool Store>
 class Copy {
 public:
@@ -28,7 +28,7 @@ public:
     }
 
     // Only the first `inside` of the `size` bytes are in global memory. The rest load as zeros.
-    void move_row(uint64_t global, uint32_t shared, uint32_t size, uint32_t inside, uint32_t width) {
+    void move_row(uint64_t global, uint32_t shared, uint32_t size, uint32_t inside, int width) {
         int thread = warp_.index * kLanes + lane_;
         for (uint32_t at = 0; at < size; at += kChunk) {
             uint8_t chunk[kChunk] = {};
@@ -102,7 +102,8 @@ void copy_box(Warp& warp, const Instruction& instruction, Mask mask) {
         // Each row has `before` bytes left of the array, and then `inside` bytes within it.
         int64_t size = map.box[0] * element, first = corner[0] * element;
         int64_t before = std::clamp<int64_t>(-first, 0, size);
-        int64_t inside = std::clamp<int64_t>(map.extents[0] * element - first, before, size) - before;
+        int64_t end = std::clamp<int64_t>(map.extents[0] * element - first, before, size);
+        int64_t inside = end - before;
         Copy<Store> copy(warp, lane, Store ? 0 : value(rank + 2) + instruction.offset[1]);
         for (int64_t row = 0; row < rows; ++row, shared += size) {
             uint64_t global = map.address + first + before;

@@ -44,6 +44,15 @@ void end_phase_if_due(MBarrier& barrier, int lane) {
     }
 }
 
+// An arrival that nothing holds back could come before the last phase ends, and count for that one.
+void release_into_phase(Warp& warp, MBarrier& barrier, int lane) {
+    Ordering& ordering = warp.hopper->ordering;
+    if (barrier.phase && !ordering.clock(warp.index).covers(barrier.previous_epoch()))
+        fail(lane, "mbarrier: this arrival could count for phase %u, as it has no wait for its end",
+             barrier.phase - 1);
+    ordering.release(warp.index, barrier.arriving);
+}
+
 void initialise(Warp& warp, const Instruction& instruction, Mask mask) {
     Ordering& ordering = warp.hopper->ordering;
     for (int lane : Lanes{mask}) {
@@ -78,12 +87,11 @@ void invalidate(Warp& warp, const Instruction& instruction, Mask mask) {
 // Its result is a token for the phase that it arrives in.
 template <bool ExpectsBytes>
 void arrive(Warp& warp, const Instruction& instruction, Mask mask) {
-    const MBarrier* previous = nullptr;
     for (int lane : Lanes{mask}) {
         MBarrier& barrier = mbarrier_at(warp, address_at(warp, instruction, 1, lane), lane);
-        uint32_t amount = instruction.operation.operands == 3 ? warp.value(instruction, 2, lane) : 1;
-        if (std::exchange(previous, &barrier) != &barrier)
-            warp.hopper->ordering.release(warp.index, barrier.arriving);
+        bool has_amount = instruction.operation.operands == 3;
+        uint32_t amount = has_amount ? warp.value(instruction, 2, lane) : 1;
+        release_into_phase(warp, barrier, lane);
         U64::put(warp.operand(instruction, 0), lane, barrier.phase);
         if (ExpectsBytes) barrier.bytes += amount;
         barrier.pending -= ExpectsBytes ? 1 : amount;
@@ -102,12 +110,10 @@ void expect_bytes(Warp& warp, const Instruction& instruction, Mask mask) {
 // cp.async.mbarrier.arrive. Without .noinc it holds the phase open, but is none of its arrivals.
 template <bool Counts>
 void arrive_after_copies(Warp& warp, const Instruction& instruction, Mask mask) {
-    const MBarrier* previous = nullptr;
     for (int lane : Lanes{mask}) {
         MBarrier& barrier = mbarrier_at(warp, address_at(warp, instruction, 0, lane), lane);
         warp.shared->hand_over_copies(warp.index * kLanes + lane, barrier.epoch());
-        if (std::exchange(previous, &barrier) != &barrier)
-            warp.hopper->ordering.release(warp.index, barrier.arriving);
+        release_into_phase(warp, barrier, lane);
         barrier.pending -= Counts;
         end_phase_if_due(barrier, lane);
     }
@@ -143,7 +149,7 @@ void wait_for_phase(Warp& warp, const Instruction& instruction, Mask mask) {
 MBarrier& mbarrier_at(Warp& warp, uint32_t address, int lane) {
     auto found = warp.hopper->mbarriers.find(address);
     if (found == warp.hopper->mbarriers.end() || !found->second.is_live)
-        fail(lane, "no mbarrier at %u, or a race with an mbarrier.init that has yet to run", address);
+        fail(lane, "no mbarrier at %u, or a race with an init that has yet to run", address);
     if (!warp.hopper->ordering.clock(warp.index).covers(found->second.initialised))
         fail(lane, "shared race at %u: no barrier since mbarrier.init", address);
     return found->second;

@@ -34,7 +34,7 @@ void Ordering::end_block() {
 
 uint32_t Ordering::new_agent(const char* work, int lane) {
     if (kFixedAgents + work_.size() == Clock::kMostAgents)
-        fail(lane, "over %zu mbarriers and threads with bulk stores are not simulated", work_.size());
+        fail(lane, "over %zu mbarriers and storing threads are not simulated", work_.size());
     work_.push_back(work);
     return kFixedAgents + work_.size() - 1;
 }
@@ -124,8 +124,9 @@ void Ordering::write(uint32_t address, int size, Writer writer, Epoch epoch, boo
         if (!commutes) require_written_before(history, address, "write", thread);
         for (Epoch read : history.reads)
             if (!clocks_[thread / kLanes].covers(read))
-                fail(thread % kLanes, "shared race at %u: write with no wait for %s, which reads it",
-                     address, describe(read.agent).c_str());
+                fail(thread % kLanes,
+                     "shared race at %u: write with no wait for %s, which reads it", address,
+                     describe(read.agent).c_str());
         history.reads.clear();
         history.written = epoch, history.writer = writer;
     }

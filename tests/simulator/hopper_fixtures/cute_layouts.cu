@@ -1,4 +1,4 @@
-// (64, 64) times the transpose of (64, 64), in the layouts and with the descriptors that CuTe picks.
+// (64, 64) times the transpose of (64, 64), with the layouts and descriptors that CuTe picks.
 // Ordinary stores fill shared memory. With bulk copies, a swizzle that was wrong in the same way in
 // the copy and in the product would go unnoticed.
 #include <cute/tensor.hpp>
