@@ -47,7 +47,8 @@ class _LibraryOrSimulator(CDLL):
     """Opens the interpreter in place of the driver, for the calls that CuPy does not wrap."""
 
     def __init__(self, name: Any, *args: Any, **kwargs: Any) -> None:
-        super().__init__(build.interpreter_library() if name == _DRIVER else name, *args, **kwargs)
+        path = str(build.interpreter_library()) if name == _DRIVER else name
+        super().__init__(path, *args, **kwargs)
 
 
 def real_gpu_present() -> bool:
