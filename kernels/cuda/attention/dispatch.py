@@ -7,16 +7,18 @@ hold long items, one launch takes those and a second takes the rest. long_items.
 from collections.abc import Callable
 from typing import Any
 
+from ragged.kernels.cuda.attention import long_items
 from ragged.kernels.cuda.attention.backward import backward, tangent, weights
 from ragged.kernels.cuda.attention.forward import forward
-from ragged.kernels.cuda.attention.long_items import NONE_SHORTER, least_for_large_tiles
 from ragged.kernels.cuda.attention.params import Problem
+from ragged.kernels.cuda.attention.sm90.forward import forward as sm90_forward
+from ragged.kernels.cuda.attention.sm90.traits import supports
 from ragged.kernels.interface import Array, AttentionParams, NeighborhoodParams, PerPair, Scoring
 
 
 def attention(params: AttentionParams | NeighborhoodParams, out: Array, lse: Array) -> None:
     if lse.size:
-        _by_length(forward, Problem(params, out), out, lse)
+        _by_length(forward, sm90_forward, Problem(params, out), out, lse)
 
 
 def attention_backward(
@@ -27,7 +29,8 @@ def attention_backward(
         params = _scored(params)
         if not d_bias.by_query or params.left >= 0 or params.right >= 0:
             _clear(d_bias.values)
-    _by_length(backward, Problem(params, out, d_out=d_out), out, lse, d_lse, d_q, d_k, d_v, d_bias)
+    problem = Problem(params, out, d_out=d_out)
+    _by_length(backward, None, problem, out, lse, d_lse, d_q, d_k, d_v, d_bias)
 
 
 def attention_tangent(
@@ -37,7 +40,7 @@ def attention_tangent(
     if t_bias is not None and isinstance(params, AttentionParams):
         params = _scored(params)
     problem = Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v)
-    _by_length(tangent, problem, out, lse, t_out, t_lse, t_bias)
+    _by_length(tangent, None, problem, out, lse, t_out, t_lse, t_bias)
 
 
 def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, out: Array) -> None:
@@ -59,14 +62,20 @@ def neighborhood_backward(
     backward(Problem(params, out, d_out=d_out), out, lse, None, d_q, d_k, d_v, None)
 
 
-def _by_length(launch: Callable[..., None], problem: Problem, *arrays: Any) -> None:
-    if problem.longest >= NONE_SHORTER:
-        s, least = problem.struct, least_for_large_tiles(problem)
+def _by_length(
+    general: Callable[..., None], sm90: Callable[..., Array] | None, problem: Problem, *arrays: Any
+) -> None:
+    """The last launch is never left out, since it also redoes what `sm90` has given up on."""
+    if problem.longest >= long_items.NONE_SHORTER:
+        if sm90 and supports(problem):
+            first, least = sm90, long_items.least_for_wgmma(problem)
+        else:
+            first, least = general, long_items.least_for_large_tiles(problem)
         if problem.longest >= least:
-            s.least_length = least
-            launch(problem, *arrays)
-            s.least_length, s.most_length = 0, least - 1
-    launch(problem, *arrays)
+            problem.struct.least_length = least
+            _redo = first(problem, *arrays)  # Kept until the last launch.
+            problem.struct.least_length, problem.struct.most_length = 0, least - 1
+    general(problem, *arrays)
 
 
 def _scored(params: AttentionParams) -> AttentionParams:

@@ -21,6 +21,8 @@ def num_splits(problem: Problem) -> int:
     s, keys = problem.struct, problem.key_total
     if problem.traits.neighborhood or keys < 2 * _LEAST_KEYS_IN_SPLIT * s.items:
         return 1
+    if length_class_of(s.query_total, problem) > 0:
+        return 1
     # The queries line up with one end of the keys, so only the window's far side limits their keys.
     reach = s.right if s.top_left else s.left
     seen = keys if reach < 0 else min(keys, reach + s.query_total)
@@ -30,9 +32,8 @@ def num_splits(problem: Problem) -> int:
 
 def forward(problem: Problem, out: Array, lse: Array) -> None:
     (rows, heads, value_head), traits = out.shape, problem.traits
-    length_class = length_class_of(rows, problem)
-    problem.struct.num_splits = splits = num_splits(problem) if length_class == 0 else 1
-    variant = forward_variant(traits, length_class, splits > 1)
+    problem.struct.num_splits = splits = num_splits(problem)
+    variant = forward_variant(traits, length_class_of(rows, problem), splits > 1)
     results = [out, lse]
     if splits > 1:
         results = [empty((rows, heads, splits, size), lse.dtype, lse) for size in (value_head, 2)]
