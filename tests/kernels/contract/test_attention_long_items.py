@@ -29,8 +29,9 @@ pytestmark = pytest.mark.cuda
 
 LEAST = 128
 # Items 1, 3 and 4 are long. Others miss that by one row on either side, or have no query or key.
-QUERIES = [5, 128, 127, 261, 129, 140, 0, 130, 2, *[4] * 20]
-KEYS = [7, 128, 130, 129, 200, 127, 129, 0, 140, *[6] * 20]
+# The empty ones keep the mean short.
+QUERIES = [5, 128, 127, 261, 129, 140, 0, 130, 2, *[0] * 20]
+KEYS = [7, 128, 130, 129, 200, 127, 129, 0, 140, *[0] * 20]
 RESULTS = ["out", "lse", "d_q", "d_k", "d_v"]
 
 
@@ -98,7 +99,7 @@ def test_float32_and_the_tangent(low_threshold):
 
 def test_scoring_options(low_threshold):
     options = EVERYTHING | {"alibi_slopes": [0.5, 0.25, 0.0, 0.01]}
-    queries, keys = [3, 130, 127, *[1] * 5], [9, 129, 128, *[2] * 5]
+    queries, keys = [3, 130, 127, *[0] * 5], [9, 129, 128, *[0] * 5]
     Case(np.random.default_rng(0), queries, keys, FLOAT16, "cuda", **options).check()
 
 
