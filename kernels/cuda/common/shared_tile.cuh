@@ -32,6 +32,13 @@ template <int ROWS, int COLUMNS> struct SharedTile {
   INLINE u32 chunk_address(u32 row, u32 chunk) const {
     return address + chunk / 8 * PANEL_BYTES + 128 * row + 16 * ((chunk ^ row) % 8);
   }
+  template <class Half> INLINE Pack<Half, 8> read_chunk(u32 row, int panel, u32 chunk) const {
+    const u32 from = chunk_address(row, chunk) + panel * PANEL_BYTES;
+    uint4 x;
+    asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "r"(from));
+    return bit_cast<Pack<Half, 8>>(x);
+  }
 
   // An operand that is summed over the 16 columns from 16 * step on. It starts at row `first`, a
   // multiple of 8.
