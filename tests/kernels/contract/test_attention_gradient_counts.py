@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.interface import AttentionParams
+from ragged.kernels.interface import BoundedAttentionParams
 from tests import gpusim
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, lognormal_lengths, offsets_of
 
@@ -28,7 +28,9 @@ def measured(kernel, lengths, size=64, dtype=FLOAT16, heads=(1, 1), left=-1, rig
         rest = q, lse, *map(cupy.empty_like, (q, k, k))
     else:
         rest = q, k, k, *map(cupy.empty_like, (q, lse))
-    params = AttentionParams(q, k, k, offsets, offsets, cupy.asarray(lengths), 1, left, right)
+    cuts = offsets, offsets, cupy.asarray(lengths)
+    params = BoundedAttentionParams(q, k, k, *cuts, 1, left, right)
+    params.longest = max(lengths)
     with gpusim.measure() as counts:
         getattr(cuda, "attention_" + kernel)(params, q, lse, *rest)
     return counts
