@@ -14,7 +14,7 @@ _weights = Kernel("attention/weights.cu", "attention_weights")
 
 def backward(
     problem: Problem, out: Array, lse: Array, d_lse: Array | None, d_q: Array, d_k: Array,
-    d_v: Array, d_bias: PerPair | None,
+    d_v: Array, d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
     queries, heads = lse.shape
     terms = empty((heads, queries, 2), lse.dtype, lse)

@@ -11,6 +11,7 @@ from ragged.kernels.cuda.attention import long_items
 from ragged.kernels.cuda.attention.backward import backward, tangent, weights
 from ragged.kernels.cuda.attention.forward import forward
 from ragged.kernels.cuda.attention.params import Problem
+from ragged.kernels.cuda.attention.sm90.backward import backward as sm90_backward
 from ragged.kernels.cuda.attention.sm90.forward import forward as sm90_forward
 from ragged.kernels.cuda.attention.sm90.traits import supports
 from ragged.kernels.interface import Array, AttentionParams, NeighborhoodParams, PerPair, Scoring
@@ -25,12 +26,13 @@ def attention_backward(
     params: AttentionParams, out: Array, lse: Array, d_out: Array, d_lse: Array | None, d_q: Array,
     d_k: Array, d_v: Array, d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
-    if d_bias is not None:
-        params = _scored(params)
-        if not d_bias.by_query or params.left >= 0 or params.right >= 0:
-            _clear(d_bias.values)
-    problem = Problem(params, out, d_out=d_out)
-    _by_length(backward, None, problem, out, lse, d_lse, d_q, d_k, d_v, d_bias)
+    arrays = out, lse, d_lse, d_q, d_k, d_v
+    if d_bias is None:
+        _by_length(backward, sm90_backward, Problem(params, out, d_out=d_out), *arrays)
+        return
+    if not d_bias.by_query or params.left >= 0 or params.right >= 0:
+        _clear(d_bias.values)
+    _by_length(backward, None, Problem(_scored(params), out, d_out=d_out), *arrays, d_bias)
 
 
 def attention_tangent(
@@ -59,7 +61,7 @@ def neighborhood_backward(
     params: NeighborhoodParams, out: Array, lse: Array, d_out: Array, d_q: Array, d_k: Array,
     d_v: Array,
 ) -> None:  # fmt: skip
-    backward(Problem(params, out, d_out=d_out), out, lse, None, d_q, d_k, d_v, None)
+    backward(Problem(params, out, d_out=d_out), out, lse, None, d_q, d_k, d_v)
 
 
 def _by_length(
