@@ -61,7 +61,9 @@ struct Consumer {
   Choose<TRANSPOSED, ColumnTerms, RowTerms> terms;
   Gradient of_first, of_v;
 
-  INLINE int first_row(const Task &of) const { return of.first_row + number * WARPGROUP_ROWS; }
+  INLINE static int first_row(const Task &of) {
+    return of.first_row + (threadIdx.x / WARPGROUP - 1) * WARPGROUP_ROWS;
+  }
 
   // Returns false if there is none.
   INLINE bool begin_task() {
