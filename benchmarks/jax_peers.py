@@ -1,6 +1,7 @@
 """JAX's segment operations, jitted, and told all that they can use: sorted ids, all in range."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,22 +20,26 @@ def _jitted(function: Callable[[Any, Any], Any], x: RaggedArray) -> Contender:
     return Contender(lambda: compiled(values, ids).block_until_ready())
 
 
-def segment_sum(x: RaggedArray) -> Contender:
+def sum_of_segments(values: Any, ids: Any, items: int) -> Any:
     import jax
 
-    return _jitted(lambda values, ids: jax.ops.segment_sum(values, ids, len(x), **_PROMISES), x)
+    return jax.ops.segment_sum(values, ids, items, **_PROMISES)
+
+
+def softmax_of_segments(values: Any, ids: Any, items: int) -> Any:
+    import jax
+
+    tops = jax.ops.segment_max(values, ids, items, **_PROMISES)
+    weights = jax.numpy.exp(values - tops.at[ids].get(**_PROMISES))
+    return weights / sum_of_segments(weights, ids, items).at[ids].get(**_PROMISES)
+
+
+def segment_sum(x: RaggedArray) -> Contender:
+    return _jitted(partial(sum_of_segments, items=len(x)), x)
 
 
 def segment_softmax(x: RaggedArray) -> Contender:
-    import jax
-
-    def softmax(values: Any, ids: Any) -> Any:
-        tops = jax.ops.segment_max(values, ids, len(x), **_PROMISES)
-        weights = jax.numpy.exp(values - tops.at[ids].get(**_PROMISES))
-        sums = jax.ops.segment_sum(weights, ids, len(x), **_PROMISES)
-        return weights / sums.at[ids].get(**_PROMISES)
-
-    return _jitted(softmax, x)
+    return _jitted(partial(softmax_of_segments, items=len(x)), x)
 
 
 def maxsim(query: Any, documents: RaggedArray) -> Contender:

@@ -113,16 +113,32 @@ def mask_from_padded(x: RaggedArray, padded: Any) -> Contender:
     return Contender(lambda: dense[mask])
 
 
-def applied(function: Callable[..., Any], arrays: Sequence[Any], grad: Any = None) -> Contender:
-    """A function of the arrays' values. With `grad`, its gradients by all of them, end to end."""
+def differentiated(
+    function: Callable[..., Any], inputs: Sequence[Any], upstream: Any, backward_only: bool
+) -> Callable[[], Any]:
+    """A call that gives the gradients by all the inputs. It may leave out the forward pass."""
+    import torch
+
+    leaves = [a.requires_grad_() for a in inputs]
+    if backward_only:
+        return partial(torch.autograd.grad, function(*leaves), leaves, upstream, retain_graph=True)
+    return lambda: torch.autograd.grad(function(*leaves), leaves, upstream)
+
+
+def applied(
+    function: Callable[..., Any],
+    arrays: Sequence[Any],
+    grad: Any = None,
+    backward_only: bool = False,
+) -> Contender:
+    """A function of the arrays' values. With `grad`, its gradients by all of them."""
     import torch
 
     inputs = [tensor(getattr(a, "values", a)) for a in arrays]
     if grad is None:
         return Contender(partial(function, *inputs))
-    leaves, upstream = [a.requires_grad_() for a in inputs], tensor(getattr(grad, "values", grad))
     return Contender(
-        lambda: torch.autograd.grad(function(*leaves), leaves, upstream),
+        differentiated(function, inputs, tensor(getattr(grad, "values", grad)), backward_only),
         lambda found: torch.cat([a.flatten() for a in found]),
     )
 
@@ -198,17 +214,6 @@ def sdpa_nested(q: RaggedArray, k: RaggedArray, v: RaggedArray, causal: bool) ->
     return Contender(
         lambda: sdpa(*nested, is_causal=causal), lambda out: out.transpose(1, 2).values()
     )
-
-
-def varlen_attn(
-    qkv: Sequence[RaggedArray], grad: RaggedArray | None, window: tuple[int, int]
-) -> Contender:
-    """-1 leaves a side of the window open."""
-    from torch.nn.attention.varlen import varlen_attn as varlen
-
-    q, k, _ = qkv
-    cuts = *(tensor(x.offsets.astype(np.int32)) for x in (q, k)), q.max_length, k.max_length
-    return applied(lambda *three: varlen(*three, *cuts, window_size=window), qkv, grad)
 
 
 def embedding_bag(table: Any, index: RaggedArray, mode: str) -> Contender:

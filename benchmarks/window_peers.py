@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Contender
-from benchmarks.torch_peers import tensor
+from benchmarks.torch_peers import differentiated, tensor
 from ragged import RaggedArray
 
 # 128 pixels, the block that flex_attention's GPU kernels are made for.
@@ -94,9 +94,14 @@ def listed_blocks(meet: Any) -> tuple[Any, Any]:
 
 
 def compiled_flex(
-    qkv: Sequence[RaggedArray], grad: RaggedArray | None, order: Any, **options: Any
+    qkv: Sequence[RaggedArray],
+    grad: RaggedArray | None,
+    order: Any,
+    backward_only: bool = False,
+    **options: Any,
 ) -> Contender:
-    """On all rows as one sequence, in that order. With `grad`, the gradients, end to end."""
+    """On the rows as one sequence, in that order. With `grad`, the gradients. A row that the order
+    names again is only filler."""
     import torch
     from torch.nn.attention.flex_attention import flex_attention
 
@@ -104,14 +109,14 @@ def compiled_flex(
         return _heads_first(tensor(a.values)[order])
 
     def as_ours(a: Any) -> Any:
-        return a[0].transpose(0, 1)[np.argsort(order)].flatten()
+        return a[0].transpose(0, 1)[np.unique(order, return_index=True)[1]].flatten()
 
-    three = [laid_out(a).requires_grad_(grad is not None) for a in qkv]
-    attend = partial(torch.compile(flex_attention, dynamic=False), *three, **options)
+    attend = partial(torch.compile(flex_attention, dynamic=False, fullgraph=True), **options)
+    torch._dynamo.config.recompile_limit = 256  # Each shape and each mask is a variant.
+    three = [laid_out(a) for a in qkv]
     if grad is None:
-        return Contender(attend, as_ours)
-    upstream = laid_out(grad)
-    return Contender(
-        lambda: torch.autograd.grad(attend(), three, upstream),
-        lambda found: torch.cat([as_ours(a) for a in found]),
-    )
+        return Contender(partial(attend, *three), as_ours)
+    # A backward pass that runs again must not write over what the forward pass saved.
+    with torch._functorch.config.patch(donated_buffer=False):
+        call = differentiated(attend, three, laid_out(grad), backward_only)
+    return Contender(call, lambda found: torch.cat([as_ours(a) for a in found]))

@@ -1,5 +1,6 @@
-"""The GPU benchmark's rows for reductions, padding, sorts, scans, bags and products."""
+"""The GPU benchmark's rows for reductions, padding, sorts, scans and bags."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 import ragged
 from benchmarks import torch_peers as peers
+from benchmarks.gpu import array_peers
 from benchmarks.gpu.goals import STREAMING
 from benchmarks.gpu.rows import (
     Rows,
@@ -19,7 +21,7 @@ from benchmarks.gpu.rows import (
     random_values,
     size,
 )
-from benchmarks.harness import OURS, Entries, with_one_huge_item
+from benchmarks.harness import OURS, Contender, Entries, with_one_huge_item
 from ragged import RaggedArray
 
 
@@ -50,18 +52,30 @@ def _stored(x: RaggedArray) -> int:
     return int(x.nbytes + 8 * len(x))
 
 
+_REDUCERS: dict[str, dict[str, Callable[[RaggedArray], Contender]]] = {
+    "sum": {
+        "segment_reduce": peers.segment_reduce_sum,
+        "index_add_": array_peers.index_add_sum,
+        "scatter_reduce": array_peers.scatter_reduce_sum,
+        "JAX": array_peers.jax_sum,
+        "nested": peers.nested_sum,
+    },
+    "softmax": {
+        "segment_reduce": peers.segment_reduce_softmax,
+        "scatter_reduce": array_peers.scatter_reduce_softmax,
+        "JAX": array_peers.jax_softmax,
+        "nested": peers.nested_softmax,
+    },
+}
+
+
 def _reduction(name: str, batch: _Batch) -> Setup:
     x = batch.random()
-    segment_reduce, nested, written = {
-        "sum": (peers.segment_reduce_sum, peers.nested_sum, len(x) * x.nbytes // len(x.values)),
-        "softmax": (peers.segment_reduce_softmax, peers.nested_softmax, x.nbytes),
-    }[name]
-    entries: Entries = {
-        OURS: ours(getattr(ragged, name), x, axis=1),
-        "segment_reduce": partial(segment_reduce, x),
-    }
-    if len(x) * x.max_length < 50 * len(x.values):  # Nested tensors pad in order to reduce.
-        entries["nested"] = partial(nested, x)
+    written = len(x) * x.nbytes // len(x.values) if name == "sum" else x.nbytes
+    entries: Entries = {OURS: ours(getattr(ragged, name), x, axis=1)}
+    entries |= {peer: partial(prepare, x) for peer, prepare in _REDUCERS[name].items()}
+    if len(x) * x.max_length >= 50 * len(x.values):  # Nested tensors pad in order to reduce.
+        del entries["nested"]
     # Loose, since peers add up serially, and some in bfloat16.
     tolerance = 2e-3 if batch.dtype is np.float32 else 0.2
     return Setup(entries, tolerance, _stored(x) + written, goal=STREAMING)
@@ -137,31 +151,3 @@ def idioms() -> Rows:
         yield f"cumsum, {batch.title}", partial(_cumsum, batch)
         yield f"x - means, {batch.title}", partial(_centred, batch)
     yield "embedding_bag, 4,096 bags of mean 128 from 1M x 128", _bags
-
-
-def _product(form: str, head: int, dtype: Any) -> Setup:
-    lengths, heads = lengths_of(256, 128), size(8, 2)
-    x, y = (random_array(lengths, (heads, head), dtype, seed).swapaxes(1, 2) for seed in (0, 1))
-    match form:
-        case "x @ w":
-            a, b = x, random_values((len(x), heads, head, head), dtype)
-        case "x.mT @ y":
-            a, b = x.mT, y
-        case "x @ y.mT":
-            a, b = x, y.mT
-        case _:
-            a, b = x @ y.mT, y
-    entries: Entries = {
-        OURS: ours(ragged.matmul, a, b),
-        "torch loop": partial(peers.loop_matmul, a, b),
-        "padded": partial(peers.padded_matmul, a, b),
-    }
-    products = lengths * (head if form in ("x @ w", "x.mT @ y") else lengths)
-    return Setup(entries, 2e-3, flops=2 * int(products.sum()) * heads * head)
-
-
-def matmul() -> Rows:
-    for head, dtype in [(64, np.float16), (256, np.float16), (64, np.float32)]:
-        for form in ("x @ w", "x.mT @ y", "x @ y.mT", "scores @ y"):
-            title = f"{form}, 256 items of mean 128, 8 heads of {head}, {np.dtype(dtype)}"
-            yield title, partial(_product, form, head, dtype)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import ragged
+from benchmarks.gpu.protocol import Unavailable
 from benchmarks.gpu.rows import Rows, Setup, lengths_of, ours, passes, random_array, size
 from benchmarks.harness import OURS, Call, Contender, Entries
 from tests import gpusim
@@ -31,7 +32,7 @@ def _attention(x: Any) -> Any:
 
 def _require_cuda(has_it: bool, name: str) -> None:
     if not has_it and not gpusim.installed():
-        raise ModuleNotFoundError(f"needs {name} with CUDA", name=name)
+        raise Unavailable(f"needs {name} with CUDA")
 
 
 def _repeated(call: Call, wait: _Function = lambda result: result) -> Call:

@@ -1,4 +1,4 @@
-"""Attention's options as PyTorch offers them: compiled `flex_attention` on packed items."""
+"""Compiled `flex_attention` on packed items, with a block mask that keeps the items apart."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from ragged import RaggedArray
 _BLOCK = 128
 
 
-def causal_block_mask(lengths: Any, device: Any) -> Any:
+def block_mask(lengths: Any, causal: bool, device: Any) -> Any:
     """What `create_block_mask` finds, without its table of every pair of rows."""
     import torch
     from torch.nn.attention.flex_attention import BlockMask
@@ -23,27 +23,46 @@ def causal_block_mask(lengths: Any, device: Any) -> Any:
     items = np.repeat(np.arange(len(lengths)), lengths)
     starts = np.arange(0, len(items), _BLOCK)
     first, last = items[starts], items[np.minimum(starts + _BLOCK, len(items)) - 1]
-    full = np.tril(last[:, None] == first, -1)
-    full[-1] &= len(items) % _BLOCK == 0
-    in_part = np.tril(first[:, None] <= last) & ~full
+    meet = (first[:, None] <= last) & (first <= last[:, None])
+    is_one_item = (first == last) & (starts + _BLOCK <= len(items))
+    full = meet & is_one_item & is_one_item[:, None]
+    if causal:
+        meet, full = np.tril(meet), np.tril(full, -1)
     put = partial(torch.as_tensor, dtype=torch.int32, device=device)
     item = put(items)
+
+    def sees(batch: Any, head: Any, query: Any, key: Any) -> Any:
+        together = item[query] == item[key]
+        return together & (key <= query) if causal else together
+
     return BlockMask.from_kv_blocks(
-        *map(put, [*listed_blocks(in_part), *listed_blocks(full)]),
+        *map(put, [*listed_blocks(meet & ~full), *listed_blocks(full)]),
         BLOCK_SIZE=_BLOCK,
-        mask_mod=lambda batch, head, query, key: (item[query] == item[key]) & (key <= query),
+        mask_mod=sees,
         seq_lengths=(len(items), len(items)),
     )
 
 
-def causal_attention(
-    qkv: Sequence[RaggedArray], grad: RaggedArray | None, softcap: float = 0, **arrays: Any
+def attention(
+    qkv: Sequence[RaggedArray],
+    grad: RaggedArray | None,
+    backward_only: bool = False,
+    *,
+    causal: bool,
+    softcap: float = 0,
+    **arrays: Any,
 ) -> Contender:
     """The keywords are ours. A bias or a mask has one value for each key."""
     import torch
 
     q, k, _ = qkv
-    flat = {name: tensor(getattr(a, "values", a)).flatten() for name, a in arrays.items()}
+    # One more item fills the last block, which spares flex's kernels their checks of bounds.
+    lengths = np.append(q.shape[1].lengths, -len(q.values) % _BLOCK)
+    order = np.arange(lengths.sum()) % len(q.values)
+    flat = {
+        name: tensor(a.values).flatten()[order] if isinstance(a, RaggedArray) else tensor(a)
+        for name, a in arrays.items()
+    }
 
     def score_mod(score: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
         if softcap:
@@ -57,8 +76,9 @@ def causal_attention(
     return compiled_flex(
         qkv,
         grad,
-        np.arange(len(q.values)),
+        order,
+        backward_only,
         score_mod=score_mod,
-        block_mask=causal_block_mask(q.shape[1].lengths, tensor(q.values).device),
+        block_mask=block_mask(lengths, causal, tensor(q.values).device),
         enable_gqa=q.shape[2] != k.shape[2],
     )

@@ -22,7 +22,25 @@ class Goal(NamedTuple):
         return f"{goal}: {'met' if found >= self.ratio else '**missed**'} at {form.format(found)}"
 
 
+class Rate(NamedTuple):
+    """The least TFLOP/s, for a row of so many operations."""
+
+    flops: int
+    least: int
+
+    def verdict(self, times: dict[str, float]) -> str:
+        is_met = self.flops / times[OURS] >= self.least * 1e12
+        return f"{self.least} TFLOP/s: {'met' if is_met else '**missed**'}"
+
+
 STREAMING = Goal(COPY, 0.85)
+MIXED = Goal("ours on the halves apart", 1 / 1.1)
+EXPERTS = Goal("_grouped_mm", 1)
+
+
+def for_long_attention(flops: int, causal: bool, backward: bool) -> Rate:
+    """At a mean length of 2,048, with heads of 128."""
+    return Rate(flops, 350 if backward else 450 if causal else 520)
 
 
 def for_attention(mean_length: int) -> Goal:

@@ -55,6 +55,10 @@ class Ready(NamedTuple):
     """Of the modules that could not be imported."""
 
 
+class Unavailable(Exception):
+    """This machine cannot run a row or a peer, which is then skipped."""
+
+
 def is_missing_package(error: BaseException | None) -> bool:
     """Work that needs one is skipped. Any other error of an import is a failure."""
     if not isinstance(error, ModuleNotFoundError) or error.name is None:

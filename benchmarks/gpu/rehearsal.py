@@ -3,14 +3,18 @@
 The rows' own code is that which runs on hardware. Peers get CPU tensors.
 """
 
+import contextlib
 import inspect
-import itertools
+import math
+import sys
+import types
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from benchmarks.gpu import protocol
+from benchmarks.gpu.attention_peers import FLASH_MODULES
 from tests import gpusim
 
 
@@ -37,7 +41,7 @@ def _cross_through_the_host() -> None:
     def as_cupy(a: Any, **options: Any) -> Any:
         if isinstance(a, cupy.ndarray):
             return to_cupy(a, **options)
-        if a.dtype is torch.bfloat16:
+        if isinstance(a, torch.Tensor) and a.dtype is torch.bfloat16:
             return as_cupy(a.view(torch.int16)).view(ml_dtypes.bfloat16)
         return cupy.asarray(np.from_dlpack(a))
 
@@ -51,35 +55,70 @@ def _cross_through_the_host() -> None:
     cupy.from_dlpack, torch.from_dlpack = as_cupy, as_torch
 
 
-def _attend_on_the_cpu() -> None:
-    """There torch has no `varlen_attn`, no causal nested attention and no gradient of flex."""
+def _packed(
+    qkv: Sequence[Any],
+    cuts: Sequence[Any],
+    window: tuple[int, int],
+    softcap: float = 0,
+    alibi_slopes: Any = None,
+) -> Any:
+    """Attention with flash-attention's arguments, as one masked product in float32."""
     import torch
+
+    q, k, v = (a.float().transpose(0, 1) for a in qkv)
+    k, v = (a.repeat_interleave(len(q) // len(a), 0) for a in (k, v))
+    scores = q @ k.mT * q.shape[2] ** -0.5
+    if softcap:
+        scores = softcap * (scores / softcap).tanh()
+    # For each row, its item, and its distance from that item's end.
+    (q_item, q_left), (k_item, k_left) = (
+        (item := torch.repeat_interleave(at.diff()), at[item + 1] - torch.arange(at[-1]))
+        for at in cuts
+    )
+    back = k_left - q_left[:, None]
+    if alibi_slopes is not None:
+        scores = scores - alibi_slopes[:, None, None] * back.abs()
+    left, right = (side if side >= 0 else math.inf for side in window)
+    seen = (q_item[:, None] == k_item) & (back <= left) & (-back <= right)
+    return (scores.where(seen, -math.inf).softmax(2) @ v).transpose(0, 1).to(qkv[0].dtype)
+
+
+def _flash_attention(
+    *args: Any, causal: bool, window_size: tuple[int, int], num_splits: int = 1, **options: Any
+) -> Any:
+    return _packed(args[:3], args[3:5], (window_size[0], 0) if causal else window_size, **options)
+
+
+def _cudnn(*args: Any, is_causal: bool) -> Any:
+    return [_packed(args[:3], args[4:6], (-1, 0 if is_causal else -1))]
+
+
+def _attend_on_the_cpu() -> None:
+    """There we have no flash-attention and no cuDNN, and torch has no causal nested attention and
+    no gradient of flex."""
+    import torch
+    from torch.nn import attention
     from torch.nn.attention import flex_attention, varlen
 
     signature = inspect.signature(varlen.varlen_attn)
     sdpa = torch.nn.functional.scaled_dot_product_attention
 
-    def packed(qkv: Sequence[Any], cuts: Sequence[Any], window: tuple[int, int]) -> Any:
-        q, k, _ = qkv
-        left, right = (side if side >= 0 else len(k) for side in window)
-        seen = torch.zeros(len(q), len(k), dtype=torch.bool)
-        for rows, keys in zip(*(itertools.pairwise(a.tolist()) for a in cuts), strict=True):
-            item = seen[slice(*rows), slice(*keys)].fill_(True)
-            shift = item.shape[1] - item.shape[0]
-            item.copy_(item.tril(shift + right).triu(shift - left))
-        return sdpa(*(a.transpose(0, 1) for a in qkv), seen).transpose(0, 1)
-
     def varlen_attn(*args: Any, **options: Any) -> Any:
         given = signature.bind(*args, **options).args
-        return packed(given[:3], given[3:5], options["window_size"])
+        return _packed(given[:3], given[3:5], options["window_size"])
 
     def maybe_nested(*qkv: Any, **options: Any) -> Any:
         if not (qkv[0].is_nested and options.get("is_causal")):
             return sdpa(*qkv, **options)
         offsets = qkv[0].offsets()
-        out = packed([a.transpose(1, 2).values() for a in qkv], [offsets] * 2, (-1, 0))
+        out = _packed([a.transpose(1, 2).values() for a in qkv], [offsets] * 2, (-1, 0))
         return torch.nested.nested_tensor_from_jagged(out, offsets).transpose(1, 2)
 
+    for name in FLASH_MODULES.values():
+        sys.modules[name] = types.ModuleType(name)
+        vars(sys.modules[name]).update(flash_attn_varlen_func=_flash_attention)
+    torch.ops.aten._cudnn_attention_forward = _cudnn
+    attention.sdpa_kernel = contextlib.nullcontext
     varlen.varlen_attn, torch.nn.functional.scaled_dot_product_attention = varlen_attn, maybe_nested
     flex_attention._validate_device = lambda *_: None
     # Inductor would spend minutes in the C++ compiler.

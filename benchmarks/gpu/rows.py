@@ -1,18 +1,25 @@
 """What a row of the GPU benchmark is, and the inputs that the rows share."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import enum
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import cupy
 import numpy as np
 
 import ragged
-from benchmarks.gpu.goals import Goal
+from benchmarks.gpu.goals import Goal, Rate
 from benchmarks.harness import Contender, Entries, lognormal_lengths
 from tests import gpusim
 
-FLEX = "flex"
+
+class Pass(enum.Enum):
+    """What is timed, with the words that end the row's title."""
+
+    FORWARD = ""
+    BACKWARD = ", backward alone"
+    BOTH = ", forward and backward"
 
 
 class Setup(NamedTuple):
@@ -22,7 +29,7 @@ class Setup(NamedTuple):
     tolerance: float
     traffic: int = 0
     flops: int = 0
-    goal: Goal | None = None
+    goal: Goal | Rate | None = None
 
 
 # Each row's title, and what makes its input. So rows can be named without touching the GPU.
@@ -33,6 +40,7 @@ def size(on_a_gpu: int, on_the_simulator: int) -> int:
     return min(on_a_gpu, on_the_simulator) if gpusim.installed() else on_a_gpu
 
 
+@cache
 def lengths_of(items: int, mean: int) -> Any:
     return lognormal_lengths(size(items, 4), size(mean, 6))
 
@@ -55,6 +63,10 @@ def values_of(a: Any) -> Any:
     return a.values if isinstance(a, ragged.RaggedArray) else a
 
 
+def joined(arrays: Iterable[Any]) -> Any:
+    return cupy.concatenate([values_of(a).ravel() for a in arrays])
+
+
 def ours(
     function: Callable[..., Any], *arrays: Any, grad: Any = None, **options: Any
 ) -> Callable[[], Contender]:
@@ -62,13 +74,10 @@ def ours(
     function = partial(function, **options)
     if grad is None:
         return lambda: Contender(partial(function, *arrays), values_of)
-    return lambda: Contender(
-        lambda: ragged.vjp(function, *arrays)[1](grad),
-        lambda found: cupy.concatenate([values_of(a).ravel() for a in found]),
-    )
+    return lambda: Contender(lambda: ragged.vjp(function, *arrays)[1](grad), joined)
 
 
 def passes(title: str, setup: Callable[[bool], Setup]) -> Rows:
     """A row for the forward pass, and one for both."""
     yield title, partial(setup, False)
-    yield f"{title}, forward and backward", partial(setup, True)
+    yield title + Pass.BOTH.value, partial(setup, True)

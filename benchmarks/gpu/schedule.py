@@ -43,6 +43,8 @@ class Schedule:
     queues: dict[str, deque[Job]] = dataclasses.field(default_factory=dict)
     """The jobs left of each step, once a worker has listed them."""
     deadline: float = 0
+    compiled_by: dict[Job, Worker] = dataclasses.field(default_factory=dict)
+    """A row is timed by the worker that compiled it, since not everything is cached on disk."""
 
     def run(self) -> None:
         """Until `deadline`, which a signal's handler may bring forward."""
@@ -82,7 +84,7 @@ class Schedule:
             return
         if step.kind == "timings":
             self._clear_the_gpu()
-            self._keep_a_few(self.rows)
+            self._dismiss_the_spare(self.rows)
         self.report.heading(step.title)
         while step.kind == "timings" and self._has_work(step) and not self._has_idle(self.rows):
             self._hand_out(step)  # It starts a worker, which may take longer than the turn.
@@ -94,19 +96,23 @@ class Schedule:
         if step.kind == "timings":
             self._clear_the_gpu()
 
-    def _keep_a_few(self, pool: Pool) -> None:
-        """One times the rows, and the others stand by in case it crashes."""
+    def _dismiss_the_spare(self, pool: Pool) -> None:
+        """Those stay that compiled a row, and a few that stand by in case one crashes."""
         kept = [worker for worker in pool.workers if worker.is_ready][:3] or pool.workers[:1]
+        kept += self.compiled_by.values()
         self._dismiss([worker for worker in pool.workers if worker not in kept])
 
     def _hand_out(self, step: Step) -> None:
         pool, queue = self._pool(step), self.queues.get(step.title)
         room = 1 if step.kind == "timings" else self.size
         room -= sum(not worker.is_idle for worker in self._all())
-        for worker in pool.workers:
-            if worker.is_idle and queue and room > 0:
-                worker.give(Order(queue.popleft(), step is COMPILING))
-                room -= 1
+        while queue and room > 0 and (idle := [w for w in pool.workers if w.is_idle]):
+            job = queue.popleft()
+            worker = self.compiled_by[job] if self.compiled_by.get(job) in idle else idle[0]
+            worker.give(Order(job, step is COMPILING))
+            if step is COMPILING:
+                self.compiled_by[job] = worker
+            room -= 1
         starting = sum(not worker.is_ready for worker in pool.workers)
         for _ in range(room if queue is None else min(room, len(queue) - starting)):
             pool.workers.append(pool.start(pool.left_out))

@@ -17,26 +17,27 @@ class Step(NamedTuple):
         return {self.kind, self.part} - {""}
 
 
-BRIDGE_TESTS = Step("tests of the bridges", "tests", 21, "bridges")
-FIRST_TESTS = Step("tests of attention, layers, MaxSim and gradients", "tests", 22)
+BRIDGE_TESTS = Step("tests of the bridges", "tests", 16, "bridges")
+FIRST_TESTS = Step("tests of attention, layers, MaxSim and gradients", "tests", 18)
 # Rows are timed one at a time, so their kernels are compiled beforehand, on all cores.
-COMPILING = Step("compiling", "compiling", 10)
-BRIDGES = Step("calls through the bridges", "timings", 5, "bridges")
-BACKWARD = Step("attention, forward and backward", "timings", 2, "attention")
-OPTIONS = Step("attention's options", "timings", 4, "attention")
-LAYERS = Step("layers", "timings", 3, "layers")
-NEIGHBORHOODS = Step("neighborhood attention", "timings", 2, "neighborhoods")
-MAXSIM = Step("MaxSim", "timings", 2, "maxsim")
+COMPILING = Step("compiling", "compiling", 28)
+BACKWARD = Step("attention's backward pass", "timings", 2, "attention")
 ATTENTION = Step("attention", "timings", 3, "attention")
-REDUCTIONS = Step("sums and softmax", "timings", 3, "reductions")
+TRAINING = Step("a training step", "timings", 1, "training")
+MATMUL = Step("matmul", "timings", 2, "matmul")
+REDUCTIONS = Step("sums and softmax", "timings", 2, "reductions")
 PADDING = Step("padding", "timings", 1, "padding")
-IDIOMS = Step("sorts, scans and bags", "timings", 2, "idioms")
-MATMUL = Step("matmul", "timings", 3, "matmul")
-OTHER_TESTS = Step("other tests", "tests", 17)
+BRIDGES = Step("calls through the bridges", "timings", 2, "bridges")
+OPTIONS = Step("attention's options", "timings", 2, "attention")
+NEIGHBORHOODS = Step("neighborhood attention", "timings", 1, "neighborhoods")
+LAYERS = Step("layers", "timings", 1, "layers")
+MAXSIM = Step("MaxSim", "timings", 1, "maxsim")
+IDIOMS = Step("sorts, scans and bags", "timings", 1, "idioms")
+OTHER_TESTS = Step("other tests", "tests", 10)
 
 STEPS = (
-    BRIDGE_TESTS, FIRST_TESTS, COMPILING, BRIDGES, BACKWARD, OPTIONS, LAYERS, NEIGHBORHOODS, MAXSIM,
-    ATTENTION, REDUCTIONS, PADDING, IDIOMS, MATMUL, OTHER_TESTS,
+    BRIDGE_TESTS, FIRST_TESTS, COMPILING, BACKWARD, ATTENTION, TRAINING, MATMUL, REDUCTIONS,
+    PADDING, BRIDGES, OPTIONS, NEIGHBORHOODS, LAYERS, MAXSIM, IDIOMS, OTHER_TESTS,
 )  # fmt: skip
 PARTS = ("tests", "timings", *dict.fromkeys(step.part for step in STEPS if step.part))
 

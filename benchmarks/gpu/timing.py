@@ -11,13 +11,22 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import cupy
-import numpy as np
 
-from benchmarks.gpu import array_rows, attention_rows, bridge_rows, layer_rows, protocol, steps
+from benchmarks.gpu import (
+    array_rows,
+    attention_rows,
+    bridge_rows,
+    layer_rows,
+    matmul_rows,
+    option_rows,
+    protocol,
+    steps,
+    training_rows,
+)
 from benchmarks.gpu.clocks import ROUNDS, DeviceClock, loop_clock
 from benchmarks.gpu.goals import COPY
 from benchmarks.gpu.protocol import Job, Order, Outcome, Ready
-from benchmarks.gpu.rows import FLEX, Setup, size
+from benchmarks.gpu.rows import Setup, size
 from benchmarks.harness import (
     OURS,
     Call,
@@ -34,27 +43,44 @@ from tests import gpusim
 _ROWS_OF_STEPS = {
     steps.BRIDGES: bridge_rows.bridges,
     steps.BACKWARD: attention_rows.backward,
-    steps.OPTIONS: attention_rows.options,
+    steps.OPTIONS: option_rows.options,
     steps.LAYERS: layer_rows.layers,
-    steps.NEIGHBORHOODS: attention_rows.neighborhoods,
+    steps.NEIGHBORHOODS: option_rows.neighborhoods,
     steps.MAXSIM: layer_rows.maxsim,
     steps.ATTENTION: attention_rows.forward,
     steps.REDUCTIONS: array_rows.reductions,
     steps.PADDING: array_rows.padding,
     steps.IDIOMS: array_rows.idioms,
-    steps.MATMUL: array_rows.matmul,
+    steps.MATMUL: matmul_rows.matmul,
+    steps.TRAINING: training_rows.training,
 }
 ROWS: dict[Job, Callable[[], Setup]] = {
     Job(step.title, title): setup
-    for step, rows in _ROWS_OF_STEPS.items()
-    for title, setup in rows()
+    for step in steps.STEPS
+    if step.kind == "timings"
+    for title, setup in _ROWS_OF_STEPS[step]()
 }
-_SECONDS_PER_ROW = 2
+# After the third round of a row's contenders, no other starts once this time has passed.
+_SECONDS_ON_THE_DEVICE, _SECONDS_WITH_PYTHON = 0.2, 0.1
+_ELEMENTS_AT_ONCE = 2**25
 
 
 def _distance(result: Any, expected: Any) -> float:
-    result, expected = (cupy.from_dlpack(a).astype(np.float32).ravel() for a in (result, expected))
-    return math.sqrt(((result - expected) ** 2).sum() / (expected**2).sum())
+    """In parts, since all workers share the GPU's memory."""
+    result, expected = (cupy.from_dlpack(a).ravel() for a in (result, expected))
+    if result.size != expected.size:
+        return math.inf
+    error = norm = 0.0
+    for at in range(0, result.size, _ELEMENTS_AT_ONCE):
+        found, wanted = (a[at : at + _ELEMENTS_AT_ONCE].astype("f") for a in (result, expected))
+        error += float(((found - wanted) ** 2).sum())
+        norm += float((wanted**2).sum())
+    return math.sqrt(error / norm)
+
+
+def _peers(times: dict[str, float]) -> list[str]:
+    """The fastest first. Neither a copy nor another call of ours is a peer."""
+    return [n for n in peers_by_speed(times) if n != COPY and not n.startswith("ours ")]
 
 
 def kernel_cells(setup: Setup, times: dict[str, float], looped: dict[str, float]) -> dict[str, str]:
@@ -66,7 +92,7 @@ def kernel_cells(setup: Setup, times: dict[str, float], looped: dict[str, float]
         rate = f"{setup.flops / times[OURS] / 1e12:.0f} TFLOP/s"
 
     def ratio(among: dict[str, float]) -> str:
-        peers = [name for name in peers_by_speed(among) if name != COPY]
+        peers = _peers(among)
         return f"{among[peers[0]] / among[OURS]:.2f}x" if peers else ""
 
     return {
@@ -81,17 +107,22 @@ def kernel_cells(setup: Setup, times: dict[str, float], looped: dict[str, float]
 
 def _time_kernels(setup: Setup, calls: dict[str, Call]) -> dict[str, str]:
     clock = DeviceClock()
-    times = looped = interleave(calls, clock, ROUNDS, _SECONDS_PER_ROW)
-    fastest = min((times[name] for name in peers_by_speed(times)), default=math.inf)
-    if fastest < 0.02 or gpusim.installed():  # Python plays no part in longer calls.
-        near = {n: calls[n] for n in calls if n == OURS or times[n] < 10 * max(fastest, 1e-4)}
-        looped = interleave(near, loop_clock, size(5, 1), _SECONDS_PER_ROW)
+    times = interleave(calls, clock, ROUNDS, _SECONDS_ON_THE_DEVICE)
+    # Python adds well under 0.5 ms to the fastest peer, so a slower one cannot overtake it.
+    limit = min((times[name] for name in _peers(times)), default=0) + 5e-4
+    near = {
+        name: calls[name] for name in (OURS, *_peers(times)) if name == OURS or times[name] < limit
+    }
+    repeats = {calls[name]: size(10 if times[name] < 1e-3 else 2, 1) for name in near}
+    looped = interleave(
+        near, lambda call: loop_clock(call, repeats[call]), size(5, 1), _SECONDS_WITH_PYTHON
+    )
     copy = {COPY: clock.copy_time(setup.traffic)} if setup.traffic else {}
     return kernel_cells(setup, times | copy, looped)
 
 
 def _time_bridge(calls: dict[str, Call]) -> dict[str, str]:
-    totals = interleave(calls, partial(loop_clock, calls=1), size(7, 1), _SECONDS_PER_ROW)
+    totals = interleave(calls, partial(loop_clock, calls=1), size(7, 1), _SECONDS_WITH_PYTHON)
     bridged, plain = (
         totals.get(n, math.nan) / bridge_rows.CALLS for n in (OURS, bridge_rows.ON_CUPY)
     )
@@ -102,10 +133,14 @@ def _time_bridge(calls: dict[str, Call]) -> dict[str, str]:
     }
 
 
+def _is_a_skip(error: Exception) -> bool:
+    return isinstance(error, protocol.Unavailable) or protocol.is_missing_package(error)
+
+
 def _measure(job: Job) -> Outcome:
     setup = ROWS[job]()
     calls, errors = checked_calls(setup.entries, _distance, setup.tolerance)
-    skipped = {name: e for name, e in errors.items() if protocol.is_missing_package(e)}
+    skipped = {name: e for name, e in errors.items() if _is_a_skip(e)}
     failed = {name: error for name, error in errors.items() if name not in skipped}
     try:
         cells = (
@@ -124,20 +159,17 @@ def _measure(job: Job) -> Outcome:
 
 
 def _compile(job: Job) -> Outcome:
-    """Into the caches on disk. The other peers compile nothing, and some take gigabytes."""
-    entries = ROWS[job]().entries
-    for name in (OURS, FLEX):
-        if name in entries:
-            entries[name]().call()
+    """Makes every call once. Some of what that compiles, such as cuDNN's plans, stays only in this
+    process. Padded products compile nothing, and take gigabytes."""
+    entries = {name: each for name, each in ROWS[job]().entries.items() if name != "padded"}
+    checked_calls(entries, _distance, math.inf)
+    DeviceClock().copy_time(2, rounds=1)
     return Outcome(job, "passed")
 
 
 def _release() -> None:
-    """Neither CuPy's pool nor torch's can use what the other keeps. Dynamo stops compiling a
-    function at its ninth variant."""
+    """Neither CuPy's pool nor torch's can use what the other keeps."""
     with contextlib.suppress(RuntimeError):  # `protocol.serve` tells of a GPU that is unusable.
-        if "torch._dynamo" in sys.modules:
-            sys.modules["torch"].compiler.reset()
         gc.collect()
         gc.freeze()  # Or each row would walk the frameworks' modules again.
         cupy.get_default_memory_pool().free_all_blocks()
@@ -149,7 +181,7 @@ def _run(order: Order) -> Outcome:
     try:
         outcome = (_compile if order.only_compiles else _measure)(order.job)
     except Exception as error:
-        if protocol.is_missing_package(error):
+        if _is_a_skip(error):
             outcome = Outcome(order.job, "skipped", str(error))
         else:
             outcome = Outcome(order.job, "failed", traceback.format_exc())

@@ -89,6 +89,9 @@ def test_an_unknown_table_is_refused():
         (goals.STREAMING, "85% of copy: **missed** at 80%"),
         (goals.for_attention(16), "2.00x of varlen_attn: **missed** at 1.50x"),
         (goals.for_attention(2048), "1.00x of varlen_attn: met at 1.50x"),
+        (goals.for_long_attention(5 * 10**15, False, False), "520 TFLOP/s: **missed**"),
+        (goals.for_long_attention(5 * 10**15, True, False), "450 TFLOP/s: met"),
+        (goals.for_long_attention(4 * 10**15, False, True), "350 TFLOP/s: met"),
         (goals.Goal("absent", 1), "1.00x of absent: not measured"),
     ],
 )
@@ -103,17 +106,26 @@ def test_a_row_sets_ours_against_the_fastest_peer_and_a_copy_is_no_peer():
         "125 µs", "80% of a copy at 3.00 TB/s", "85% of copy: **missed** at 80%", "2.00x", "1.50x",
         "fast 250 µs, slow 2.0 ms",
     ]  # fmt: skip
+    apart = {OURS: 1.2e-3, goals.MIXED.rival: 1e-3, "peer": 2.4e-3}
+    mixed = list(timing.kernel_cells(Setup({}, 0, goal=goals.MIXED), apart, apart).values())
+    assert mixed[2:4] == ["0.91x of ours on the halves apart: **missed** at 0.83x", "2.00x"]
     alone = timing.kernel_cells(Setup({}, 0, flops=10**11), {OURS: 1e-3}, {OURS: 1e-3})
     assert list(alone.values()) == ["1.0 ms", "100 TFLOP/s", "", "", "", ""]
 
 
 @pytest.mark.parametrize("lengths", [[400, 3, 130, 300], [256, 384]])
-def test_flex_gets_the_blocks_that_torch_would_choose(lengths):
+@pytest.mark.parametrize("causal", [False, True])
+def test_flex_gets_the_blocks_that_torch_would_choose(lengths, causal):
     torch = pytest.importorskip("torch")
-    ours, rows = flex_peers.causal_block_mask(lengths, "cpu"), sum(lengths)
+    ours, rows = flex_peers.block_mask(lengths, causal, "cpu"), sum(lengths)
     items = torch.repeat_interleave(torch.tensor(lengths))
     theirs = torch.nn.attention.flex_attention.create_block_mask(
-        lambda b, h, q, k: (items[q] == items[k]) & (k <= q), 1, 1, rows, rows, "cpu"
+        lambda b, h, q, k: (items[q] == items[k]) & ((k <= q) | (not causal)),
+        1,
+        1,
+        rows,
+        rows,
+        "cpu",
     )
     assert theirs.full_kv_num_blocks.any()
     for name in ("kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices"):

@@ -1,0 +1,109 @@
+"""The GPU benchmark's rows for attention's options, and for neighborhood attention."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+import ragged
+from benchmarks import window_peers
+from benchmarks.gpu import attention_peers as peers
+from benchmarks.gpu import flex_peers
+from benchmarks.gpu.attention_rows import HEADS, TOLERANCE, Batch, flops, inputs, keys_seen
+from benchmarks.gpu.rows import Pass, Rows, Setup, lengths_of, ours, passes, random_array, size
+from benchmarks.harness import OURS, Entries
+
+_PARAGRAPHS = Batch(128, 512, 64)
+
+
+def _pass(both_ways: bool) -> Pass:
+    return Pass.BOTH if both_ways else Pass.FORWARD
+
+
+def _window(both_ways: bool) -> Setup:
+    qkv, grad = _PARAGRAPHS.random(_pass(both_ways))
+    window = (size(127, 2), 0)
+    entries: Entries = {OURS: ours(ragged.attention, *qkv, grad=grad, window=window)}
+    entries |= peers.flash_entries(window, qkv, grad)
+    keys = np.minimum(keys_seen(qkv[0], True), window[0] + 1)
+    return Setup(entries, TOLERANCE, flops=flops(qkv[0], keys, _pass(both_ways)))
+
+
+def _by_key(k: Any) -> Any:
+    """A number for each key, which is 0 for an item's first, so that every query sees one."""
+    return (k.positions() % 5).astype(k.dtype)[:, None, None]
+
+
+def _flash_with(options: dict[str, Any], qkv: list[Any], grad: Any) -> Entries:
+    """Both versions have soft caps and GQA, under our keywords. Only 2 has ALiBi."""
+    entries: Entries = {}
+    for name, module in peers.FLASH_MODULES.items():
+        if options.keys() <= {"softcap", *["alibi_slopes"] * (module == "flash_attn")}:
+            kernel = partial(peers.flash_attention, module, peers.CAUSAL, **options)
+            entries[name] = partial(peers.packed, kernel, qkv, grad)
+    return entries
+
+
+def _causal(options_for: Callable[[Any], dict[str, Any]], group: int, both_ways: bool) -> Setup:
+    qkv, grad = _PARAGRAPHS.random(_pass(both_ways), group)
+    options = options_for(qkv[1])
+    attend = partial(ours, ragged.attention, *qkv, grad=grad, causal=True)
+    work = flops(qkv[0], keys_seen(qkv[0], True), _pass(both_ways))
+    if "dropout" in options:  # No peer draws our mask, so the two are not meant to agree.
+        return Setup({OURS: attend(**options), "ours without": attend()}, math.inf, flops=work)
+    entries: Entries = {
+        OURS: attend(**options),
+        "flex": partial(flex_peers.attention, qkv, grad, causal=True, **options),
+    }
+    return Setup(entries | _flash_with(options, qkv, grad), TOLERANCE, flops=work)
+
+
+def _decoding() -> Setup:
+    lengths, features = lengths_of(8, 16384), (size(HEADS, 1), 128)
+    q = random_array(np.ones_like(lengths), features, np.float16)
+    k, v = (random_array(lengths, features, np.float16, seed) for seed in (1, 2))
+    entries: Entries = {OURS: ours(ragged.attention, q, k, v)}
+    entries |= peers.flash_entries(peers.FULL, (q, k, v), None)
+    # Version 3 splits the keys only if it is told to choose how.
+    splitting = partial(peers.flash_attention, "flash_attn_interface", peers.FULL, num_splits=0)
+    entries["FlashAttention-3"] = partial(peers.packed, splitting, (q, k, v), None)
+    return Setup(entries, TOLERANCE, k.nbytes + v.nbytes)
+
+
+def options() -> Rows:
+    yield "attention of one query, 8 items of mean 16,384, 8 heads of 128, float16", _decoding
+    yield from passes(f"attention within 128 keys, {_PARAGRAPHS}", _window)
+    options_by_name: dict[str, Callable[[Any], dict[str, Any]]] = {
+        "a soft cap": lambda k: {"softcap": 3.0},
+        "ALiBi": lambda k: {"alibi_slopes": cupy.asarray(0.5 ** np.arange(1, k.shape[2] + 1), "f")},
+        "a bias by key": lambda k: {"bias": _by_key(k)},
+        "a mask by key": lambda k: {"mask": _by_key(k) < 4},
+        "dropout": lambda k: {"dropout": 0.1, "seed": 0},
+    }
+    for name, each in options_by_name.items():
+        yield from passes(f"causal attention with {name}, {_PARAGRAPHS}", partial(_causal, each, 1))
+    grouped = partial(_causal, lambda k: {}, 4)
+    yield from passes(f"causal attention with 2 key heads, {_PARAGRAPHS}", grouped)
+
+
+def _neighborhood(kernel: int, head: int, both_ways: bool) -> Setup:
+    sides = size(16, kernel), size(64, kernel + 2)
+    sizes = np.random.default_rng(0).integers(*sides, (size(32, 2), 2), endpoint=True)
+    qkv, grad = inputs(sizes, (size(4, 1), head), np.float16, _pass(both_ways))
+    entries: Entries = {
+        OURS: ours(ragged.neighborhood_attention, *qkv, grad=grad, kernel_size=kernel),
+        "flex": partial(window_peers.flex, qkv, sizes, kernel, grad=grad),
+    }
+    if not both_ways:
+        entries["masked SDPA per image"] = partial(window_peers.masked_sdpa, qkv, sizes, kernel)
+    work = flops(qkv[0], kernel**2 * sizes.prod(1), _pass(both_ways))
+    return Setup(entries, TOLERANCE, flops=work)
+
+
+def neighborhoods() -> Rows:
+    for kernel, head in [(7, 32), (13, 64)]:
+        batch = f"32 images of 16 to 64 a side, window {kernel}, 4 heads of {head}, float16"
+        yield from passes(f"neighborhood attention, {batch}", partial(_neighborhood, kernel, head))
