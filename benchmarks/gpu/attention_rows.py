@@ -154,5 +154,5 @@ def forward() -> Rows:
 
 def backward() -> Rows:
     yield from _rows(LONG, Pass.BACKWARD)
-    yield f"attention, {_MIXED}{Pass.BACKWARD.value}", partial(_mixed, Pass.BACKWARD, False)
+    yield f"causal attention, {_MIXED}{Pass.BACKWARD.value}", partial(_mixed, Pass.BACKWARD, True)
     yield from _rows([Batch(1024, 128, 64), Batch(2048, 16, 64)], Pass.BOTH)

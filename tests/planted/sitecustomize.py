@@ -3,6 +3,7 @@
 import os
 
 from benchmarks import torch_peers
+from benchmarks.gpu.protocol import Unavailable
 from benchmarks.harness import Contender
 
 right_mask = torch_peers.mask_from_padded
@@ -16,6 +17,10 @@ def out_of_memory(x):
     raise MemoryError("a planted lack of memory")
 
 
+def unavailable(x, per_item):
+    raise Unavailable("needs a planted GPU")
+
+
 def crash(x):
     os.abort()
 
@@ -23,3 +28,4 @@ def crash(x):
 torch_peers.mask_from_padded = wrong_result
 torch_peers.pad_sequence = out_of_memory
 torch_peers.sort_twice = crash
+torch_peers.subtract_per_item = unavailable

@@ -18,8 +18,9 @@ PLANTED = Path("tests/planted")
 # Rows that run no code which others do not, and would compile more kernels.
 REPEATS = (
     "through .*attention|through (torch.compile with|JAX).*backward|1,024 items|mean 2,048|8M"
-    "|bfloat16|heads of (256|64, float32)|window 13|^attention, 2,048|(sum|softmax|padded), 1M"
-    "|64 items of mean 128, 8|x 128, half|^MaxSim, 32.*float32|(with|_norm|ize|lu|out|ry).*backward"
+    "|(128|512), bfloat16|64 experts|^attention, half.*16$|heads of (256|64, float32)|window 13|^attention, 2,048"
+    "|(sum|softmax|padded), 1M|64 items of mean 128, 8|x 128, half|^MaxSim, 32.*float32"
+    "|(with|_norm|ize|lu|out|ry).*backward"
 )
 
 
@@ -131,7 +132,7 @@ def test_each_fault_of_a_test_is_named_and_spares_the_others(tmp_path):
 
 def test_a_faulty_peer_marks_its_row_and_later_rows_go_on(tmp_path):
     planted = os.pathsep.join(map(str, [ROOT / PLANTED, ROOT]))
-    wanted = "padded, 4,096|sort, one|cumsum, 4,096"
+    wanted = "padded, 4,096|sort, one|(cumsum|means), 4,096"
     check = Check(tmp_path, "padding", "idioms", "--workers=2", "-k", wanted, PYTHONPATH=planted)
     assert not check.finish()
     wide = "4,096 items of mean 128 x 128"
@@ -140,7 +141,8 @@ def test_a_faulty_peer_marks_its_row_and_later_rows_go_on(tmp_path):
     assert f"| from padded, {wide} (**mask FAILED**) | nested |" in check.report
     assert "mask differs from ours by 0.5" in check.section(f"FAILED: `from padded, {wide}`")
     assert "in crash" in check.section("FAILED: `sort, one item of 2**24`")
-    assert check.summary(steps.IDIOMS) == ["1", "1", "0", "0", "0", "FAILED"]
+    assert f"- index_select: needs a planted GPU (`x - means, {wide}`)" in check.report
+    assert check.summary(steps.IDIOMS) == ["2", "1", "0", "0", "0", "FAILED"]
     assert "s: compiling" in check.report and "matmul" not in check.report
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -26,6 +27,7 @@ class Worker:
         self.order, self.since = order, self.machine.now
         busy = [worker for worker in self.machine.workers if not worker.is_idle]
         self.machine.given.append((order, len(busy)))
+        self.machine.takers[order.job].append(self)
 
     def receive(self):
         age = self.machine.now - self.since
@@ -44,6 +46,7 @@ def run(monkeypatch):
     def run(count_for, seconds_for):
         jobs = [Job(s.title, f"{s.title} {n}") for s in LISTED for n in range(count_for(s))]
         machine = SimpleNamespace(now=0, workers=[], given=[], jobs=jobs, seconds_for=seconds_for)
+        machine.takers = defaultdict(list)
 
         def wait(connections, seconds):
             machine.now += seconds
@@ -77,6 +80,14 @@ def test_with_too_much_to_do_every_step_has_a_turn_and_rows_run_alone(run):
     assert not machine.passed and machine.report.count("| CUT OFF |") == len(LISTED)
     counts = re.findall(r"\| (\d+) \| 0 \| (\d+) \| 0 \| (\d+) \|", machine.report)
     assert sum(int(n) for row in counts for n in row) == len(machine.jobs)
+
+
+def test_a_row_is_timed_by_the_worker_that_compiled_it(run):
+    machine = run(lambda step: 5, lambda job: 1)
+    titles = [step.title for step in STEPS if step.kind == "timings"]
+    pairs = [takers for job, takers in machine.takers.items() if job.step in titles]
+    assert all(compiled is timed for compiled, timed in pairs)
+    assert len({timed for _, timed in pairs}) == WORKERS
 
 
 def test_a_step_that_overruns_its_turn_gets_the_time_that_others_leave(run):
