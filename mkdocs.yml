@@ -74,6 +74,7 @@ nav:
       - internals/cpu-kernels.md
       - internals/cuda-kernels.md
       - internals/cuda-attention.md
+      - internals/cuda-hopper.md
       - internals/simulator.md
       - internals/gpu-counts.md
       - internals/gpu-check.md
