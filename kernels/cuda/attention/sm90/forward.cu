@@ -23,7 +23,7 @@ struct Consumer {
   Range keys, unmasked;  // The task's keys, and those that all of this warp's queries see.
 
   RoundedSums<T, TILE> weights;
-  Sums<HEAD> outputs;
+  Sums<HEAD> outputs = {};  // Left undefined, they make NVRTC before 12.9 serialise every wgmma.
 
   INLINE Consumer(const AttentionParams &params, T *out, float *lse, Pipeline pipeline, int number)
       : params(params), out(out), lse(lse), pipeline(pipeline), number(number) {}
