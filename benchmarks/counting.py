@@ -3,18 +3,18 @@
 import contextlib
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from unittest import mock
 
 import numpy as np
 
 import ragged
-from ragged.kernels.cuda.attention import params
-from ragged.kernels.cuda.common import launch
-from ragged.kernels.cuda.matmul import matmul
+from ragged.kernels import cuda
+from ragged.kernels.cuda import api  # noqa: F401  Loads every launcher, for `as_architecture`.
+from ragged.kernels.cuda.common import hopper, launch
 from tests import gpusim
 from tests.gpusim import machine_code, sass
 
@@ -32,6 +32,7 @@ class Launch(NamedTuple):
     threads: int
     shared: int
     arch: int
+    struct_bytes: tuple[int, ...]  # Of each struct among the arguments.
 
     @property
     def source(self) -> str:
@@ -52,33 +53,46 @@ class Launch(NamedTuple):
     def resident_warps(self) -> int:
         return machine_code.resident_warps(self.resources(), self.threads, self.shared, self.arch)
 
+    def code(self) -> list[sass.Instruction]:
+        return sass.parse(machine_code.disassembly(self.source, self.kernel.name, self.target))
+
     def inner_loop(self) -> list[sass.Instruction]:
         """What a warp of attention on tensor cores issues for one tile that needs no mask."""
         columns = self.define("TILE")
         features = sum(map(self.define, _PRODUCTS[self.kernel.name]))
         mma = self.define("WARP_ROWS") * columns * features // (16 * 8 * 16)
         copies = columns * (self.define("HEAD") + self.define("VALUE_HEAD")) // (8 * self.threads)
-        code = sass.parse(machine_code.disassembly(self.source, self.kernel.name, self.target))
-        return sass.shortest_lap(code, mma, copies)
+        return sass.shortest_lap(self.code(), mma, copies)
 
     def others_per_mma(self) -> float:
         opcodes = [instruction.opcode for instruction in self.inner_loop()]
         return len(opcodes) / opcodes.count("HMMA") - 1
 
 
-def launches_of(work: Callable[[], Any], arch: int) -> list[Launch]:
+@contextlib.contextmanager
+def as_architecture(arch: int | Literal["90a"]) -> Iterator[int]:
+    """The launchers choose as on that GPU. Only "90a" has the kernels for Hopper switched on."""
+    number = 90 if arch == "90a" else arch
+    with contextlib.ExitStack() as patches:
+        for name, module in list(sys.modules.items()):
+            is_launcher = name.startswith(cuda.__name__) and module is not launch
+            if is_launcher and hasattr(module, "architecture"):
+                patches.enter_context(mock.patch.object(module, "architecture", lambda _: number))
+        patches.enter_context(mock.patch.object(hopper, "is_switched_on", lambda: arch == "90a"))
+        yield number
+
+
+def launches_of(work: Callable[[], Any], arch: int | Literal["90a"]) -> list[Launch]:
     """What `work` would launch on `arch`. None of the library's kernels runs."""
     found = []
 
     def note(
-        kernel: launch.Kernel, defines: str, blocks: int, threads: int, *_: Any, shared: int = 0
+        kernel: launch.Kernel, defines: str, _: int, threads: int, *arguments: Any, shared: int = 0
     ) -> None:
-        found.append(Launch(kernel, defines, threads, shared, arch))
+        structs = tuple(a.nbytes for a in arguments if isinstance(a, np.ndarray))
+        found.append(Launch(kernel, defines, threads, shared, number, structs))
 
-    with contextlib.ExitStack() as patches:
-        for module in (params, matmul):
-            patches.enter_context(mock.patch.object(module, "architecture", lambda device: arch))
-        patches.enter_context(mock.patch.object(launch.Kernel, "__call__", note))
+    with as_architecture(arch) as number, mock.patch.object(launch.Kernel, "__call__", note):
         work()
     return found
 

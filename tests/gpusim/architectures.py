@@ -24,13 +24,14 @@ class Architecture:
     blocks_per_multiprocessor: int
 
 
-# The multiprocessor counts are those of a T4, A100, RTX 3090, L4, H100 and RTX 5090.
+# The multiprocessor counts are those of a T4, A100, RTX 3090, L4, H100, B200 and RTX 5090.
 ARCHITECTURES = {
     "75": Architecture(75, 40, 64 * KB, 64 * KB, 1024, 16),
     "80": Architecture(80, 108, 164 * KB, 163 * KB, 2048, 32),
     "86": Architecture(86, 82, 100 * KB, 99 * KB, 1536, 16),
     "89": Architecture(89, 58, 100 * KB, 99 * KB, 1536, 24),
     "90": Architecture(90, 132, 228 * KB, 227 * KB, 2048, 32),
+    "100": Architecture(100, 148, 228 * KB, 227 * KB, 2048, 32),
     "120": Architecture(120, 170, 100 * KB, 99 * KB, 1536, 24),
 }
 

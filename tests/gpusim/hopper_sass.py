@@ -14,9 +14,9 @@ Running = dict[tuple[str, int], int]
 
 _PRODUCT = re.compile(r"HGMMA\.64x(\d+)x\d+\.F(\d+)\S* R(\d+), (?:R(\d+))?")
 # A result comes first, or after predicates. These start with a register that they only read.
-_RESULT = re.compile(r"(?:@\S+ )?(\S+) (?:U?P\w+, )*R(\d+)")
+_RESULT = re.compile(r"(?:@\S+ )?(\w\S*) (?:U?P\w+, )*R(\d+)")
 _NO_RESULT = re.compile(
-    r"\w*SETP|FCHK|R2P|R2UR|REDUX|BAR|BRX|CALL|RET|WARPSYNC|NANOSLEEP|HGMMA|BMOV.32 B"
+    r"\w*SETP|FCHK|R2P|R2UR|REDUX|BAR|BRX|CALL|RET|WARPSYNC|NANOSLEEP|BMOV.32 B"
 )
 _TWO_RESULTS = re.compile(
     r"\S*\.(64|WIDE)\b|CS2R(?!\.32)|D(ADD|MUL|FMA)|LDSM\S*\.2$|(F2F|I2F|FRND)\.F64|F2I\.[US]64"
@@ -26,7 +26,9 @@ _FOUR_RESULTS = re.compile(r"\S*\.128\b|LDSM\S*\.4$|HMMA\.\d+\.F32")
 
 
 def written(instruction: Instruction) -> range:
-    """The registers that an instruction other than a product writes."""
+    """The registers that an instruction writes."""
+    if instruction.opcode == "HGMMA":
+        return _operands(instruction)[0]
     found = _RESULT.match(instruction.text)
     if not found or _NO_RESULT.match(found[1]):
         return range(0)
@@ -48,9 +50,7 @@ def _operands(product: Instruction) -> tuple[range, range]:
 
 def registers_in_use(code: list[Instruction]) -> int:
     """By the greediest warp. ptxas reports those at launch, before `setmaxnreg` shares them out."""
-    return max(
-        (_operands(each)[0] if each.opcode == "HGMMA" else written(each)).stop for each in code
-    )
+    return max(written(instruction).stop for instruction in code)
 
 
 def _either(one: Running, other: Running) -> Running:
@@ -86,7 +86,7 @@ def overwrites(code: list[Instruction]) -> list[str]:
     found = []
     for at, running in sorted(before.items()):
         if code[at].opcode == "HGMMA":  # Products may follow one another into the same sums.
-            uses = [("a", r) for r in _operands(code[at])[0]]
+            uses = [("a", r) for r in written(code[at])]
         else:
             uses = [(role, r) for r in written(code[at]) for role in ("sums", "a")]
         if any(use in running for use in uses):

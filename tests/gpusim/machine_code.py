@@ -11,15 +11,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
+from . import nvrtc12
 from .architectures import ARCHITECTURES
 from .build import cache_directory
 
 # Those that CuPy gives.
 OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
-# NVRTC spends two thirds of its time making PTX, and makes the same for these architectures.
-_SAME_PTX = (80, 90)
 
-Target: TypeAlias = int | Literal["90a"]
+Target: TypeAlias = int | Literal["90a", "90a by NVRTC 12"]
+# NVRTC spends two thirds of its time making PTX, and makes the same for some architectures.
+_PTX_FROM: dict[Target, Target] = {80: 90, 90: 90, "90a": "90a", 100: 120, 120: 120}
 
 
 class Resources(NamedTuple):
@@ -89,12 +90,10 @@ def ptx(source: str, arch: Target = 90) -> str:
 
 
 def _assemble(source: str, arch: Target) -> bytes:
-    if arch not in (*_SAME_PTX, "90a") or (ptxas := _ptxas()) is None:
+    if arch not in _PTX_FROM or (ptxas := _ptxas()) is None:
         return _nvrtc(source, f"sm_{arch}")
-    if arch in _SAME_PTX:
-        text = ptx(source).replace(".target sm_90", f".target sm_{arch}")
-    else:
-        text = ptx(source, arch)
+    like = _PTX_FROM[arch]
+    text = ptx(source, like).replace(f".target sm_{like}", f".target sm_{arch}")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "k.ptx").write_text(text)
         command = [str(ptxas), "-v", f"-arch=sm_{arch}", "k.ptx", "-o", "k.cubin"]
@@ -105,6 +104,10 @@ def _assemble(source: str, arch: Target) -> bytes:
 
 
 def _log_and_cubin(source: str, arch: Target) -> list[bytes]:
+    if arch == "90a by NVRTC 12":
+        options = (*OPTIONS, "--ptxas-options=-v", "-arch=sm_90a")
+        key = source, arch, nvrtc12.wheel().version
+        return _cached(lambda: nvrtc12.compile_cubin(source, options), *key).split(b"\0", 1)
     return _cached(lambda: _assemble(source, arch), source, arch).split(b"\0", 1)
 
 
@@ -136,12 +139,13 @@ def resident_warps(used: Resources, threads: int, dynamic_shared: int, arch: int
     return warps * min(by_registers, by_shared, by_threads, limits.blocks_per_multiprocessor)
 
 
-def disassembly(source: str, kernel: str, arch: Target) -> str:
-    """The kernel's SASS."""
+def disassembly(source: str, kernel: str, arch: Target, *options: str) -> str:
+    """The kernel's SASS. `options` are those of nvdisasm."""
     if (nvdisasm := wheel_file("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
         raise RuntimeError("reading SASS needs nvidia-cuda-nvdisasm; install it")
     with tempfile.NamedTemporaryFile() as file:
         file.write(_log_and_cubin(source, arch)[1])
         file.flush()
-        listing = subprocess.check_output([nvdisasm, "-c", file.name], text=True)
-    return listing.split(f"\n.text.{kernel}:\n")[1].partition("\n//-----")[0]
+        command = [nvdisasm, "-c", *options, file.name]
+        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return listing.split(f"\n.text.{kernel}:")[1].partition("\n//-----")[0]

@@ -155,6 +155,7 @@ for instruction in ("max.NaN.f32 %0, %0, %0;", "{.reg .b16 h; cvt.rn.bf16.s32 h,
         "80 163 ran sm_90",
         "86 99 ran sm_90",
         "90 227 ran ran",
+        "100 227 ran ran",
         "120 99 ran ran",
     ],
 )

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import itertools
 import pkgutil
 
 import cupy
@@ -28,14 +29,13 @@ from tests.gpusim import machine_code
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
 # The shared memory that one block may ask for.
-SHARED_KIB = {75: 64, 80: 163, 86: 99, 90: 227, 120: 99}
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 90: 227, 100: 227, 120: 99}
 PTX_TYPES = {
     launch.pointer: ("ub", 8),
     launch.i32: ("usb", 4),
     launch.i64: ("usb", 8),
     launch.u64: ("usb", 8),
     launch.f64: ("f", 8),
-    launch.record: ("b", RECORD.itemsize),
 }
 KERNELS = [
     value
@@ -136,6 +136,17 @@ def neighborhood_kernels(*problems):
         cuda.neighborhood_tangent(*forward, x, x, x, x, lse)
 
 
+def long_attention(size, dtype):
+    """With every option that has variants of its own for sm_90a."""
+    x, cuts = cupy.empty((4_096, 1, size), dtype), cupy.empty(2, np.int64)
+    lse, table = cupy.empty((4_096, 1), FLOAT32), cupy.empty((1, 256), np.int32)
+    for scoring in (None, Scoring(softcap=30.0)):
+        params = AttentionParams(x, x, x, cuts, cuts, cuts[:1], 1, scoring=scoring)
+        cuda.attention(params, x, lse)
+        cuda.attention(params._replace(k_offsets=None, page_table=table, page_size=16), x, lse)
+        cuda.attention_backward(params, x, lse, x, None, x, x, x)
+
+
 def runs_and_masks():
     for features, dtype in [((), np.uint8), ((3,), FLOAT32), ((128,), FLOAT32)]:
         x = blank(9, features, dtype)
@@ -183,6 +194,15 @@ def grouped_products(*problems):
         x @ cupy.empty((1, size, size), dtype)
         x.mT @ x
         x @ x.mT @ x
+
+
+def large_products(dtype):
+    """The two sizes get the wide and the narrow tiles for sm_90a."""
+    for size in (2_048, 384):
+        x, w = blank(32_768, (size,), dtype), cupy.empty((1, size, size), dtype)
+        x @ w
+        x @ w.mT
+        x.mT @ x
 
 
 def maxsims():
@@ -246,6 +266,20 @@ FAMILIES = {
         (9, 33, FLOAT32),
     ),
 }
+# Together these launch every variant for sm_90a. test_hopper_builds.py reads their machine code.
+HOPPER_FAMILIES = {
+    f"attention, heads of {size} {dtype}": functools.partial(long_attention, size, dtype)
+    for size, dtype in itertools.product((64, 128, 256), (FLOAT16, BFLOAT16))
+} | {
+    f"products, {dtype}": functools.partial(large_products, dtype) for dtype in (FLOAT16, BFLOAT16)
+}
+
+
+def launches_on_hopper():
+    """Of every family, and so of every kernel."""
+    for arch, families in [(90, FAMILIES), ("90a", HOPPER_FAMILIES)]:
+        for work in families.values():
+            yield from launches_of(work, arch)
 
 
 @pytest.mark.parametrize("arch", SHARED_KIB)
@@ -278,15 +312,15 @@ def test_attention_fits_in_shared_memory_at_every_head_size(arch):
 
 def test_declared_parameters_match_the_ptx():
     variants = {}
-    for work in FAMILIES.values():
-        for each in launches_of(work, 90):
-            geometry = each.define("NEIGHBORHOOD"), each.define("SCORED")
-            variants.setdefault((each.kernel, geometry), each.source)
+    for each in launches_on_hopper():
+        geometry = each.define("NEIGHBORHOOD"), each.define("SCORED")
+        variants.setdefault((each.kernel, geometry), each)
     assert {kernel for kernel, _ in variants} == set(KERNELS)
-    for (kernel, _), source in variants.items():
-        found = gpusim.kernel_parameters(machine_code.ptx(source))[kernel.name]
+    for (kernel, _), each in variants.items():
+        found = gpusim.kernel_parameters(machine_code.ptx(each.source, each.target))[kernel.name]
+        structs = iter(each.struct_bytes)
         for parameter, (name, kind) in zip(found, kernel.parameters.items(), strict=True):
-            kinds, size = PTX_TYPES[kind]
+            kinds, size = ("b", next(structs)) if kind is launch.record else PTX_TYPES[kind]
             assert (parameter.type[0] in kinds, parameter.size) == (True, size), (kernel.name, name)
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.counting import launches_of
 from ragged.kernels import cuda
-from tests.kernels.cuda.test_builds import FAMILIES
+from tests.kernels.cuda.test_builds import launches_on_hopper
 
 ROOT = Path(cuda.__file__).parent
 SOURCES = {
@@ -40,14 +39,13 @@ def listed_in(source):
 def macros():
     """For each file, those that are defined when it is compiled. Nothing is compiled here."""
     defined = collections.defaultdict(set)
-    for work in FAMILIES.values():
-        for each in launches_of(work, 90):
-            for file in with_headers(each.kernel.file):
-                defined[file].update(re.findall(r"^#define (\w+)", each.defines, re.M))
+    for each in launches_on_hopper():
+        for file in with_headers(each.kernel.file):
+            defined[file].update(re.findall(r"^#define (\w+)", each.defines, re.M))
     return dict(defined)
 
 
 @pytest.mark.parametrize("file", SOURCES)
 def test_a_file_lists_the_macros_that_it_uses(file, macros):
-    assert file in macros, "no call in FAMILIES compiles this file"
+    assert file in macros, "no family in test_builds.py compiles this file"
     assert sorted(listed_in(SOURCES[file])) == sorted(macros[file] & names_in(SOURCES[file]))

@@ -3,7 +3,7 @@
 //
 // A block has one warpgroup that loads, and then WARPS warps that compute, 16 rows each.
 //
-// Macros: HEAD, WARPS, TILE.
+// Macros: T, HEAD, TILE.
 #include "attention/geometry.cuh"
 #include "attention/sm90/schedule.cuh"
 #include "common/mbarrier.cuh"

@@ -1,0 +1,114 @@
+"""What ptxas may do to a kernel for sm_90a with no error. The simulator runs PTX, and sees none."""
+
+import re
+import uuid
+from pathlib import Path
+
+import pytest
+from cupy.cuda import compiler
+
+from benchmarks.counting import launches_of
+from ragged.kernels.cuda.common import launch
+from tests.gpusim import hopper_sass, machine_code, nvrtc12, sass
+from tests.kernels.cuda.test_builds import HOPPER_FAMILIES, SHARED_KIB, launches_on_hopper
+
+pytestmark = pytest.mark.simulator
+
+TARGETS = ("90a", "90a by NVRTC 12")
+FORWARD = "attention_sm90"
+PLANTED = Path(__file__).with_name("planted_wgmma.cu")
+PLANTED_FAULTS = {
+    "SPILLS": "spills",
+    "READS_EARLY": "notes",
+    "LOADS_EARLY": "writes under a running wgmma",
+    "WAITS_EARLY": "softmax does not overlap",
+}
+
+
+def faults(source, kernel, target, must_overlap):
+    code = sass.parse(machine_code.disassembly(source, kernel, target))
+    inner_loop = hopper_sass.laps(code)[0]
+    exponentials = hopper_sass.count(inner_loop, "MUFU.EX2")
+    overlapped = hopper_sass.overlapped_exponentials(inner_loop)
+    is_serial = must_overlap and not overlapped > 0.9 * exponentials
+    found = {
+        "spills": machine_code.resources(source, kernel, target).local_bytes,
+        "notes": machine_code.notes(source, kernel, target),
+        "writes under a running wgmma": hopper_sass.overwrites(code),
+        "softmax does not overlap": is_serial and f"{overlapped} of {exponentials} exponentials do",
+    }
+    return {name: detail for name, detail in found.items() if detail}
+
+
+def faults_of(each, target):
+    return faults(each.source, each.kernel.name, target, each.kernel.name == FORWARD)
+
+
+def one_variant_of_each_kernel():
+    """The last is the one with the widest heads and the most options."""
+    variants = {each.kernel.name: each for each in launches_on_hopper() if each.kernel.hopper}
+    assert FORWARD in variants
+    return variants.values()
+
+
+@pytest.mark.parametrize("family", HOPPER_FAMILIES)
+def test_every_variant_is_compiled_as_it_was_written(family):
+    launches = {e for e in launches_of(HOPPER_FAMILIES[family], "90a") if "sm90/" in e.kernel.file}
+    assert any(each.kernel.hopper for each in launches)
+    for each in launches:
+        variant, used = f"{each.kernel.name}\n{each.defines}", each.resources()
+        assert each.shared + used.static_shared <= SHARED_KIB[90] * 1024, variant
+        assert used.local_bytes == 0, variant
+        if each.kernel.hopper:
+            assert faults_of(each, "90a") == {}, variant
+
+
+def test_nvrtc_12_compiles_each_kernel_as_it_was_written():
+    for each in one_variant_of_each_kernel():
+        assert faults_of(each, "90a by NVRTC 12") == {}, f"{each.kernel.name}\n{each.defines}"
+
+
+def planted(fault=None):
+    macros = launch.defines(**{name: name == fault for name in PLANTED_FAULTS})
+    return macros + PLANTED.read_text()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("fault", PLANTED_FAULTS)
+def test_each_guard_finds_its_planted_fault(fault, target):
+    assert faults(planted(), "planted", target, must_overlap=True) == {}
+    assert PLANTED_FAULTS[fault] in faults(planted(fault), "planted", target, must_overlap=True)
+
+
+def test_the_scan_knows_which_registers_each_instruction_writes():
+    """nvdisasm draws a column for each register, with `^` or `x` where it is written."""
+    for each in one_variant_of_each_kernel():
+        chart = machine_code.disassembly(
+            each.source, each.kernel.name, "90a", "--print-life-ranges", "--life-range-mode=narrow"
+        )
+        rows = re.findall(r"^ +/\*\w+\*/.*;.*?// \| +\d+ ([^|]*)", chart, re.M)
+        for instruction, marks in zip(each.code(), rows, strict=True):
+            drawn = {register for register, mark in enumerate(marks) if mark in "^x"}
+            if instruction.opcode != "CALL":  # Under a running wgmma, a call gets a note.
+                assert set(hopper_sass.written(instruction)) == drawn, instruction.text
+
+
+def test_the_launcher_gives_options_that_nvrtc_12_accepts(monkeypatch):
+    """It compiles once, and finds the result on disk the next time."""
+    given, compile_program = [], compiler._NVRTCProgram.compile
+
+    def note(program, options, *rest):
+        if "planted" in program.src:
+            given.append(options)
+        return compile_program(program, options, *rest)
+
+    monkeypatch.setattr(compiler._NVRTCProgram, "compile", note)
+    unseen = launch.defines(**dict.fromkeys(PLANTED_FAULTS, 0), UNSEEN=uuid.uuid4().hex)
+    for _ in range(2):
+        launch._hopper_module(str(PLANTED), unseen)
+    # For the simulator CuPy asks for PTX, and for a GPU it asks for the same as a cubin.
+    (options,) = ([word.replace("compute_", "sm_") for word in words] for words in given)
+    assert sorted(options) == sorted([*machine_code.OPTIONS, "-arch=sm_90a"])
+    nvrtc12.compile_cubin(planted(), options)
+    with pytest.raises(RuntimeError, match="arch"):
+        nvrtc12.compile_cubin(planted(), [*options, "-arch=sm_90"])
