@@ -20,6 +20,7 @@ from benchmarks.gpu import steps
 from benchmarks.gpu.report import Report
 from benchmarks.gpu.schedule import Pool, Schedule
 from benchmarks.gpu.workers import Worker
+from tests.gpusim.architectures import chosen_architecture
 
 _NEEDED = ("numpy", "ml_dtypes", "array_api_compat", "numba", "threadpoolctl", "cupy", "pytest")
 _MOST_WORKERS, _GPU_BYTES_FOR_A_WORKER = 16, 4 * 2**30
@@ -57,8 +58,8 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _machine(simulates: bool) -> tuple[str, int]:
-    """Its description, and how many workers it has room for."""
+def _machine(simulates: bool) -> tuple[str, int, bool]:
+    """Its description, how many workers it has room for, and whether its GPU is a Hopper."""
     if missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
         sys.exit(f"gpu-check needs these packages, which are missing: {', '.join(missing)}")
     import cupy
@@ -66,12 +67,13 @@ def _machine(simulates: bool) -> tuple[str, int]:
     room = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
     if simulates:
         name = "**SIMULATED** at tiny sizes, with torch and JAX on the CPU. Nothing is timed"
+        is_hopper = chosen_architecture().number == 90
     else:
         try:
             gpu = cupy.cuda.runtime.getDeviceProperties(0)
         except RuntimeError as error:
             sys.exit(f"gpu-check finds no GPU ({error}); --simulate rehearses without one")
-        name = gpu["name"].decode()
+        name, is_hopper = gpu["name"].decode(), gpu["major"] == 9
         room = max(min(room, gpu["totalGlobalMem"] // _GPU_BYTES_FOR_A_WORKER), 1)
     versions = [f"Python {platform.python_version()}", f"CuPy {cupy.__version__}"]
     versions.append("NVRTC {}.{}".format(*cupy.cuda.nvrtc.getVersion()))
@@ -80,19 +82,23 @@ def _machine(simulates: bool) -> tuple[str, int]:
         versions.append(
             f"{package} {importlib.metadata.version(package) if is_there else 'missing'}"
         )
-    return f"{name}. {', '.join(versions)}", room
+    return f"{name}. {', '.join(versions)}", room, is_hopper
 
 
-def _chosen_steps(parts: Sequence[str], size: int) -> list[steps.Step]:
-    chosen = [step for step in steps.STEPS if step.names & {*(parts or steps.PARTS)}]
+def _with_compiling(chosen: Sequence[steps.Step], size: int) -> list[steps.Step]:
     compiles_ahead = size > 1 and any(step.kind == "timings" for step in chosen)
     return [s for s in steps.STEPS if s in chosen or (s is steps.COMPILING and compiles_ahead)]
+
+
+def _hopper_switch() -> str:
+    """Rows are timed with the Hopper path on, whatever the library's default, unless told not to."""
+    return os.environ.get("RAGGED_HOPPER", "").strip() or "1"
 
 
 def _pools(options: argparse.Namespace, scratch: str) -> tuple[Pool, Pool]:
     devices = {"GPUSIM": "1", "JAX_PLATFORMS": "cpu"} if options.simulate else {"GPUSIM": "0"}
     variables = _VARIABLES | devices
-    wants_all_tests = not options.parts or "tests" in options.parts
+    wants_all_tests = not options.parts or {"tests", steps.HOPPER} & {*options.parts}
     paths = options.tests or ["tests" if wants_all_tests else steps.BRIDGE_FOLDER]
 
     def for_tests(left_out: Sequence[str]) -> Worker:
@@ -101,14 +107,18 @@ def _pools(options: argparse.Namespace, scratch: str) -> tuple[Pool, Pool]:
         return Worker("benchmarks.gpu.testing", arguments, variables)
 
     for_rows = "benchmarks.gpu.rehearsal" if options.simulate else "benchmarks.gpu.timing"
-    return Pool("tests", for_tests), Pool("timings", lambda _: Worker(for_rows, [], variables))
+    timed = variables | {"RAGGED_HOPPER": _hopper_switch()}
+    return Pool("tests", for_tests), Pool("timings", lambda _: Worker(for_rows, [], timed))
 
 
 def _check(options: argparse.Namespace, report: Report, scratch: str) -> bool:
     deadline = time.monotonic() + options.seconds
-    machine, room = _machine(options.simulate)
+    machine, room, is_hopper = _machine(options.simulate)
     size = options.workers or room
-    chosen, wanted = _chosen_steps(options.parts, size), options.k or re.compile("")
+    named = [step for step in steps.STEPS if step.names & {*(options.parts or steps.PARTS)}]
+    skipped = [step for step in named if step.part == steps.HOPPER and not is_hopper]
+    chosen = _with_compiling([step for step in named if step not in skipped], size)
+    wanted = options.k or re.compile("")
     schedule = Schedule(
         chosen, *_pools(options, scratch), report, size, options.patience,
         lambda name: bool(wanted.search(name)), deadline=deadline,
@@ -116,6 +126,11 @@ def _check(options: argparse.Namespace, report: Report, scratch: str) -> bool:
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, lambda *_: setattr(schedule, "deadline", 0))
     report.paragraph(f"# GPU check\n\n{machine}; {size} workers.")
+    if skipped:
+        titles = " and ".join(f'"{step.title}"' for step in skipped)
+        report.paragraph(f"Skipped, since this GPU is not a Hopper: {titles}.")
+    if is_hopper and any(step.kind == "timings" for step in chosen):
+        report.paragraph(f"Rows are timed with `RAGGED_HOPPER={_hopper_switch()}`.")
     schedule.run()
     unreached = {s.title: schedule.queues.get(s.title) for s in chosen if s is not steps.COMPILING}
     if options.k or options.tests:  # A step that these leave empty was not asked for.

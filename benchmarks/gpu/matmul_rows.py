@@ -1,6 +1,5 @@
 """The GPU benchmark's rows for grouped products."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,9 @@ from benchmarks import torch_peers as peers
 from benchmarks.gpu import array_peers, goals
 from benchmarks.gpu.rows import Rows, Setup, lengths_of, ours, random_array, random_values, size
 from benchmarks.harness import OURS, Entries
+
+# A layer of a mixture of experts, and its gradients by the rows and by the weights.
+EXPERT_FORMS = ("x @ w", "grad @ w.mT", "x.mT @ grad")
 
 
 def _product(form: str, head: int, dtype: Any) -> Setup:
@@ -56,16 +58,14 @@ def _experts(form: str, experts: int, mean: int) -> Setup:
     return Setup(entries, 1e-2, flops=flops, goal=goals.EXPERTS)
 
 
-def expert_rows(setup: Callable[[str, int, int], Setup]) -> Rows:
-    """A layer of a mixture of experts, and its gradients by the rows and by the weights."""
-    for experts, mean in [(8, 4096), (64, 1024)]:
-        for form in ("x @ w", "grad @ w.mT", "x.mT @ grad"):
-            title = f"{form}, {experts} experts of 2,048 x 2,048 with mean {mean:,}, bfloat16"
-            yield title, partial(setup, form, experts, mean)
+def expert_title(form: str, experts: int, mean: int) -> str:
+    return f"{form}, {experts} experts of 2,048 x 2,048 with mean {mean:,}, bfloat16"
 
 
 def matmul() -> Rows:
-    yield from expert_rows(_experts)
+    for experts, mean in [(8, 4096), (64, 1024)]:
+        for form in EXPERT_FORMS:
+            yield expert_title(form, experts, mean), partial(_experts, form, experts, mean)
     for head, dtype in [(64, np.float16), (256, np.float16), (64, np.float32)]:
         for form in ("x @ w", "x.mT @ y", "x @ y.mT", "scores @ y"):
             title = f"{form}, 256 items of mean 128, 8 heads of {head}, {np.dtype(dtype)}"

@@ -18,7 +18,7 @@ from benchmarks.gpu.attention_peers import FLASH_MODULES
 from tests import gpusim
 
 
-class _Generator:
+class Generator:
     """CuPy's is precompiled, so the simulator cannot run it."""
 
     def __init__(self, seed: int) -> None:
@@ -132,7 +132,7 @@ def main() -> None:
 
     from benchmarks.gpu import timing
 
-    cupy.random.default_rng = _Generator
+    cupy.random.default_rng = Generator
     _cross_through_the_host()
     _attend_on_the_cpu()
     timing.serve(connection)

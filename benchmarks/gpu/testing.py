@@ -4,6 +4,7 @@ import contextlib
 import re
 import sys
 from collections import Counter
+from collections.abc import Collection
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -20,20 +21,20 @@ _OPTIONS = [
 ]  # fmt: skip
 
 
-def _job(name: str) -> Job:
-    return Job(step_of_test(name), name)
+def _job(name: str, fixtures: Collection[str] = ()) -> Job:
+    return Job(step_of_test(name, fixtures), name)
 
 
-def _outcome(name: str, reports: list[Any]) -> Outcome:
+def _outcome(job: Job, reports: list[Any]) -> Outcome:
     if failures := [report for report in reports if report.failed]:
         printed = [f"{title}:\n{text}" for title, text in reports[-1].sections]
         tracebacks = [report.longreprtext for report in failures]
-        return Outcome(_job(name), "failed", "\n".join(tracebacks + printed))
+        return Outcome(job, "failed", "\n".join(tracebacks + printed))
     for report in reports:
         if report.skipped:
             reason = report.wasxfail if hasattr(report, "wasxfail") else report.longrepr[2]
-            return Outcome(_job(name), "skipped", reason.removeprefix("Skipped: "))
-    return Outcome(_job(name), "passed")
+            return Outcome(job, "skipped", reason.removeprefix("Skipped: "))
+    return Outcome(job, "passed")
 
 
 def _in_turns(names: list[str]) -> list[str]:
@@ -82,7 +83,7 @@ class _Plugin:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            self._unlisted.setdefault(report.nodeid, _outcome(report.nodeid, [report]))
+            self._unlisted.setdefault(report.nodeid, _outcome(_job(report.nodeid), [report]))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
@@ -92,7 +93,7 @@ class _Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        items = {item.nodeid: item for item in session.items}
+        items: dict[str, Any] = {item.nodeid: item for item in session.items}
 
         def run(order: Order) -> Outcome:
             if order.job.name not in items:
@@ -100,9 +101,9 @@ class _Plugin:
             self._reports.clear()
             session.config.hook.pytest_runtest_protocol(item=items[order.job.name], nextitem=None)
             _release()
-            return _outcome(order.job.name, self._reports)
+            return _outcome(order.job, self._reports)
 
-        jobs = [_job(name) for name in _in_turns(list(items))]
+        jobs = [_job(name, items[name].fixturenames) for name in _in_turns(list(items))]
         protocol.serve(self._connection, Ready(jobs, list(self._unlisted.values())), run)
         return True
 

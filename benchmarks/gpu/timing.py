@@ -16,6 +16,7 @@ from benchmarks.gpu import (
     array_rows,
     attention_rows,
     bridge_rows,
+    hopper_rows,
     layer_rows,
     matmul_rows,
     option_rows,
@@ -41,6 +42,7 @@ from benchmarks.harness import (
 from tests import gpusim
 
 _ROWS_OF_STEPS = {
+    steps.HOPPER_RACES: hopper_rows.races,
     steps.BRIDGES: bridge_rows.bridges,
     steps.BACKWARD: attention_rows.backward,
     steps.OPTIONS: option_rows.options,
@@ -63,6 +65,7 @@ ROWS: dict[Job, Callable[[], Setup]] = {
 # After the third round of a row's contenders, no other starts once this time has passed.
 _SECONDS_ON_THE_DEVICE, _SECONDS_WITH_PYTHON = 0.2, 0.1
 _ELEMENTS_AT_ONCE = 2**25
+_NOISE = 1.02  # A choice must beat ours by more than this.
 
 
 def _distance(result: Any, expected: Any) -> float:
@@ -121,7 +124,7 @@ def _time_kernels(setup: Setup, calls: dict[str, Call]) -> dict[str, str]:
     return kernel_cells(setup, times | copy, looped)
 
 
-def _time_bridge(calls: dict[str, Call]) -> dict[str, str]:
+def _time_bridge(setup: Setup, calls: dict[str, Call]) -> dict[str, str]:
     totals = interleave(calls, partial(loop_clock, calls=1), size(7, 1), _SECONDS_WITH_PYTHON)
     bridged, plain = (
         totals.get(n, math.nan) / bridge_rows.CALLS for n in (OURS, bridge_rows.ON_CUPY)
@@ -131,6 +134,24 @@ def _time_bridge(calls: dict[str, Call]) -> dict[str, str]:
         f"on {bridge_rows.ON_CUPY}": duration(plain),
         "the bridge adds": f"{(bridged - plain) * 1e6:+.0f} µs",
     }
+
+
+def race_cells(setup: Setup, times: dict[str, float]) -> dict[str, str]:
+    fastest = min(times, key=times.__getitem__)
+    speeds = (f"{name} {times[OURS] / times[name]:.2f}x" for name in peers_by_speed(times))
+    return {
+        "ours": duration(times[OURS]),
+        "rate": f"{setup.flops / times[OURS] / 1e12:.0f} TFLOP/s",
+        "to choose": f"**{fastest}**" if times[OURS] > _NOISE * times[fastest] else "ours",
+        "speeds, as multiples of ours": ", ".join(speeds),
+    }
+
+
+def _time_race(setup: Setup, calls: dict[str, Call]) -> dict[str, str]:
+    return race_cells(setup, interleave(calls, DeviceClock(), ROUNDS, _SECONDS_ON_THE_DEVICE))
+
+
+_TIMERS = {steps.BRIDGES.title: _time_bridge, steps.HOPPER_RACES.title: _time_race}
 
 
 def _is_a_skip(error: Exception) -> bool:
@@ -143,9 +164,7 @@ def _measure(job: Job) -> Outcome:
     skipped = {name: e for name, e in errors.items() if _is_a_skip(e)}
     failed = {name: error for name, error in errors.items() if name not in skipped}
     try:
-        cells = (
-            _time_bridge(calls) if job.step == steps.BRIDGES.title else _time_kernels(setup, calls)
-        )
+        cells = _TIMERS.get(job.step, _time_kernels)(setup, calls)
     except Exception as error:  # A peer that failed may be the cause, so both are told.
         cells, failed["the timing"] = {}, error
     if gpusim.installed():

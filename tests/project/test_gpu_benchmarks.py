@@ -8,10 +8,10 @@ import pytest
 
 import ragged
 from benchmarks import count_tables, counting
-from benchmarks.gpu import flex_peers, goals, timing
+from benchmarks.gpu import flex_peers, goals, hopper_rows, rehearsal, timing
 from benchmarks.gpu.rows import Setup
 from benchmarks.harness import OURS
-from ragged.kernels.cuda.common import launch
+from ragged.kernels.cuda.common import hopper, launch
 from tests import gpusim
 from tests.gpusim.counts import KernelCounts
 from tests.simulator.support import python
@@ -111,6 +111,37 @@ def test_a_row_sets_ours_against_the_fastest_peer_and_a_copy_is_no_peer():
     assert mixed[2:4] == ["0.91x of ours on the halves apart: **missed** at 0.83x", "2.00x"]
     alone = timing.kernel_cells(Setup({}, 0, flops=10**11), {OURS: 1e-3}, {OURS: 1e-3})
     assert list(alone.values()) == ["1.0 ms", "100 TFLOP/s", "", "", "", ""]
+
+
+def test_a_race_of_our_choices_names_only_a_clear_winner():
+    setup, times = Setup({}, 0, flops=5 * 10**11), {OURS: 1e-3, "slow": 2e-3, "near": 0.99e-3}
+    assert list(timing.race_cells(setup, times).values()) == [
+        "1.0 ms", "500 TFLOP/s", "ours", "near 1.01x, slow 0.50x",
+    ]  # fmt: skip
+    assert timing.race_cells(setup, times | {"fast": 0.9e-3})["to choose"] == "**fast**"
+
+
+@pytest.mark.simulator
+def test_the_races_on_a_hopper_launch_what_they_name(on_hopper, monkeypatch):
+    """So a race cannot go on timing the same kernel twice, once the library chooses elsewhere."""
+    monkeypatch.setattr(cupy.random, "default_rng", rehearsal.Generator)
+
+    def variants(prepare):
+        made = []
+        counting.launches_of(lambda: made.append(prepare()), 90)
+        found = [each for each in counting.launches_of(made[0].call, 90) if each.kernel.hopper]
+        assert all(each.shared <= hopper.SHARED_BYTES for each in found)
+        return tuple(each.defines for each in found)
+
+    for title, setup in hopper_rows.races():
+        launched = {name: variants(prepare) for name, prepare in setup().entries.items()}
+        if title.startswith("the path of"):
+            assert launched["wgmma from 1"] and not launched["mma.sync"], title
+        else:
+            if "mma.sync" in launched:  # Ours is then one of the others.
+                assert not launched.pop("mma.sync"), title
+                del launched[OURS]
+            assert all(launched.values()) and len({*launched.values()}) == len(launched) > 1, title
 
 
 @pytest.mark.parametrize("lengths", [[400, 3, 130, 300], [256, 384]])

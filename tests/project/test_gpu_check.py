@@ -15,12 +15,14 @@ from benchmarks.gpu import steps, timing
 
 ROOT = Path(__file__).parents[2]
 PLANTED = Path("tests/planted")
+HOPPER_TEST = "XXX"
 # Rows that run no code which others do not, and would compile more kernels.
 REPEATS = (
     "through .*attention|through (torch.compile with|JAX).*backward|1,024 items|mean 2,048|8M"
     "|(128|512), bfloat16|64 experts|^attention, half.*16$|heads of (256|64, float32)|window 13"
     "|^attention, 2,048|(sum|softmax|padded), 1M|64 items of mean 128, 8|x 128, half"
     "|^MaxSim, 32.*float32|(with|_norm|ize|lu|out|ry).*backward"
+    "|^the path of (?!.*mean 128, 8 heads of 64, bfloat16$)|^the path and the tiles of (?!x @ w)"
 )
 
 
@@ -79,6 +81,7 @@ def has_ended(pid):
 
 def test_every_step_runs_in_order_and_no_time_is_given(tmp_path):
     tests = [
+        HOPPER_TEST,
         "tests/core/test_dim.py::test_equal_by_value",
         "tests/autodiff/test_refusals.py::test_writes_and_escapes[cuda-<lambda>0-dense]",
         "tests/interop/jax/test_buckets.py::test_items_stay_and_fillers_share_the_rest[cuda-0]",
@@ -95,7 +98,7 @@ def test_every_step_runs_in_order_and_no_time_is_given(tmp_path):
     assert "**SIMULATED**" in check.report and not re.search(
         r"\d( µs| ms|x|%| TFLOP)", check.report
     )
-    assert "Skipped:" not in check.report
+    assert "Skipped" not in check.report and "timed with `RAGGED_HOPPER=1`" in check.report
     assert re.sub(r"^\(\d+ s, .*\n", "", check.printed, flags=re.M).count(check.report) == 1
 
 
@@ -174,6 +177,14 @@ def test_a_part_in_which_nothing_ran_is_no_pass(tmp_path, arguments):
     check = Check(tmp_path, "--workers=1", *arguments)
     assert not check.finish()
     assert "| NOTHING RAN |" in check.report and "| passed |\n" not in check.report
+
+
+def test_another_gpu_skips_the_hopper_part_by_name(tmp_path):
+    check = Check(tmp_path, "hopper", "--workers=2", GPUSIM_ARCH="80")
+    assert not check.finish()  # Nothing ran.
+    titles = f'"{steps.HOPPER_TESTS.title}" and "{steps.HOPPER_RACES.title}"'
+    assert f"Skipped, since this GPU is not a Hopper: {titles}." in check.report
+    assert re.findall(r"^## At \d+ s: (.*)", check.report, re.M) == ["summary"]
 
 
 def test_an_unknown_part_is_refused(tmp_path):
