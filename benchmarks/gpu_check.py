@@ -20,7 +20,6 @@ from benchmarks.gpu import steps
 from benchmarks.gpu.report import Report
 from benchmarks.gpu.schedule import Pool, Schedule
 from benchmarks.gpu.workers import Worker
-from tests.gpusim.architectures import chosen_architecture
 
 _NEEDED = ("numpy", "ml_dtypes", "array_api_compat", "numba", "threadpoolctl", "cupy", "pytest")
 _MOST_WORKERS, _GPU_BYTES_FOR_A_WORKER = 16, 4 * 2**30
@@ -64,6 +63,8 @@ def _machine(simulates: bool) -> tuple[str, int, bool]:
         sys.exit(f"gpu-check needs these packages, which are missing: {', '.join(missing)}")
     import cupy
 
+    from tests.gpusim.architectures import chosen_architecture
+
     room = min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
     if simulates:
         name = "**SIMULATED** at tiny sizes, with torch and JAX on the CPU. Nothing is timed"
@@ -91,7 +92,7 @@ def _with_compiling(chosen: Sequence[steps.Step], size: int) -> list[steps.Step]
 
 
 def _hopper_switch() -> str:
-    """Rows are timed with the Hopper path on, whatever the library's default, unless told not to."""
+    """Rows are timed with the Hopper path on, whatever its default, unless the user says not."""
     return os.environ.get("RAGGED_HOPPER", "").strip() or "1"
 
 

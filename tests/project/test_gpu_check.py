@@ -15,7 +15,6 @@ from benchmarks.gpu import steps, timing
 
 ROOT = Path(__file__).parents[2]
 PLANTED = Path("tests/planted")
-HOPPER_TEST = "XXX"
 # Rows that run no code which others do not, and would compile more kernels.
 REPEATS = (
     "through .*attention|through (torch.compile with|JAX).*backward|1,024 items|mean 2,048|8M"
@@ -81,7 +80,7 @@ def has_ended(pid):
 
 def test_every_step_runs_in_order_and_no_time_is_given(tmp_path):
     tests = [
-        HOPPER_TEST,
+        "tests/simulator/test_hopper_fixtures.py::test_products_compiled_by_cute_are_exact[no_swizzle]",
         "tests/core/test_dim.py::test_equal_by_value",
         "tests/autodiff/test_refusals.py::test_writes_and_escapes[cuda-<lambda>0-dense]",
         "tests/interop/jax/test_buckets.py::test_items_stay_and_fillers_share_the_rest[cuda-0]",
