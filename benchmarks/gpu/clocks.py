@@ -1,8 +1,9 @@
 """Two ways to time a call on a GPU: the device's work alone, and with the host's."""
 
+import dataclasses
 import time
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import cupy
 import numpy as np
@@ -13,7 +14,8 @@ from benchmarks.harness import OURS, Call, interleave
 ROUNDS = size(11, 1)
 
 
-class JaxCall(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class JaxCall:
     """JAX runs on a stream of its own, which events on the default stream do not see."""
 
     call: Call

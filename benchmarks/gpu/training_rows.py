@@ -85,8 +85,8 @@ def _padded(tokens: Any, targets: Any) -> Contender:
     from torch.nn import functional
 
     def attend(*qkv: Any) -> Any:
-        heads_first = (a.transpose(1, 2) for a in qkv)
-        return functional.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(1, 2)
+        q, k, v = (a.transpose(1, 2) for a in qkv)
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
 
     return _step(tensor(tokens.to_padded()), tensor(targets.to_padded(_IGNORED)), attend)
 
