@@ -13,7 +13,15 @@ from ragged.kernels.interface import Matrices
 from tests import gpusim
 from tests.kernels.contract.test_matmul_kernels import Problem, counted, problem
 from tests.kernels.cuda.test_graphs import Captured
-from tests.support import BFLOAT16, FLOAT16, FLOAT32, assert_same_bits, host, lognormal_lengths
+from tests.support import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    assert_same_bits,
+    host,
+    lognormal_lengths,
+)
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("on_hopper")]
 
@@ -133,7 +141,7 @@ def test_what_a_map_cannot_describe_stays_on_the_general_kernels():
 
 @pytest.mark.parametrize(
     ("lengths", "side", "expected"),
-    [([900, 0, 124], 2048, True), ([9, 70], 256, False), ([1] * 9_000, 16, False)],
+    [([900, 0, 124], 2048, True), ([9, 70], 256, False), ([50] * 700, 256, False)],
 )
 def test_only_large_products_are_taken(lengths, side, expected):
     x = ragged.from_lengths(cupy.empty((sum(lengths), side), BFLOAT16), lengths)
@@ -142,6 +150,47 @@ def test_only_large_products_are_taken(lengths, side, expected):
         assert is_on_wgmma(work) == expected
         with mock.patch.object(hopper, "is_switched_on", lambda: False):
             assert not is_on_wgmma(work)
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs", "expected"),
+    [
+        (32_768, 256, 512, sm90.WIDE),
+        (32_768, 256, 384, sm90.NARROW),
+        (800, 2048, 2048, sm90.NARROW),
+        (128, 65_536, 256, None),
+    ],
+)
+def test_the_tiles_suit_the_width_and_fill_the_device(rows, inputs, outputs, expected, monkeypatch):
+    monkeypatch.setattr(hopper, "multiprocessors", lambda _: 132)
+    x = ragged.from_lengths(cupy.empty((rows, inputs), BFLOAT16), [rows])
+    with mock.patch.object(sm90, "multiply") as multiply:
+        is_on_wgmma(lambda: x @ cupy.empty((1, inputs, outputs), BFLOAT16))
+    assert (multiply.call_args.args[-1] if multiply.called else None) == expected
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.usefixtures("any_size")
+def test_a_layer_and_both_its_gradients(is_transposed):
+    rng, lengths = np.random.default_rng(0), [70, 0, 3]
+    # Small integers make every sum exact.
+    shapes = (73, 24), (73, 40), (3, 40, 24) if is_transposed else (3, 24, 40)
+    rows, grad_rows, weights = (rng.integers(-1, 2, s).astype(BFLOAT16) for s in shapes)
+    x = ragged.from_lengths(cupy.asarray(rows), lengths)
+
+    def layer(x, w):
+        return x @ (w.swapaxes(1, 2) if is_transposed else w)
+
+    with mock.patch.object(sm90, "multiply", wraps=sm90.multiply) as multiply:
+        y, pull_back = ragged.vjp(layer, x, cupy.asarray(weights))
+        d_x, d_w = pull_back(y.with_values(cupy.asarray(grad_rows)))
+    assert multiply.call_count == 3
+
+    for expert, own in enumerate([slice(0, 70), slice(70, 70), slice(70, 73)]):
+        a, g, w = (v.astype(FLOAT64) for v in (rows[own], grad_rows[own], weights[expert]))
+        w, by_weights = (w.T, g.T @ a) if is_transposed else (w, a.T @ g)
+        for found, expected in [(y, a @ w), (d_x, g @ w.T), (d_w, by_weights)]:
+            np.testing.assert_array_equal(host(found[expert]).astype(FLOAT64), expected)
 
 
 @pytest.mark.parametrize("form", ["x @ w", "x.mT @ y"])
@@ -164,6 +213,8 @@ def test_the_costs_of_a_batch(form):
     counts = counted(experts(form, [130, 60], 384, 256))
     assert (counts.launches, counts.waits, counts.uploads) == (1, 0, 0)
     assert counts.shared_wavefronts <= 1.02 * counts.ideal_wavefronts
+    # Both experts' rows are rounded up to 64, and not to a tile's 128.
+    assert counts.mma == (192 + 64) * 384 * 256 // (16 * 8 * 16)
 
 
 @pytest.mark.skipif(gpusim.installed(), reason="needs a real GPU")

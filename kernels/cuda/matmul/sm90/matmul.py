@@ -16,8 +16,9 @@ from ragged.kernels.matrices import Lines, Product, split_bits
 _HALF_BYTES = 2
 _ROWS = 128  # Of a tile.
 _INDEX_BITS = 30  # Sizes and the numbers of tasks have 32 bits in the kernel. This leaves room.
-# Below any of these, the kernels on mma.sync are as fast.
+# Below any of these, launching or memory sets the time, and wgmma has little to gain.
 _LEAST_MULTIPLY_ADDS, _LEAST_SIDE, _LEAST_MEAN = 2**31, 256, 64
+_NARROW_TIME = 0.58  # Of a wide tile's. It has half the products, but two thirds of the loads.
 _SPLITS_PER_BLOCK = 4
 
 _grouped_gemm = Kernel("matmul/sm90/matmul.cu", "grouped_gemm_sm90", hopper=True)
@@ -67,13 +68,22 @@ def tiles_for(product: Product, groups: int) -> Tiles | None:
     """None leaves the product to the kernels on mma.sync."""
     _, _, out, m, k, n = product
     total, side = (k.total, m.size) if k.is_ragged else (m.total, k.size)
+    heads = out.values.shape[1]
     if (
-        total * side * n.size * out.values.shape[1] < _LEAST_MULTIPLY_ADDS
+        total * side * n.size * heads < _LEAST_MULTIPLY_ADDS
         or min(side, n.size) < _LEAST_SIDE
         or total < _LEAST_MEAN * groups
     ):
         return None
-    return NARROW if -n.size % WIDE.columns >= NARROW.columns and n.size < 1024 else WIDE
+    if k.is_ragged:
+        down = heads * ceil_div(m.size, _ROWS) * max(groups, total // SHORTEST_SPLIT)
+    else:  # An item's last tile is half full, on average.
+        down = heads * (total // _ROWS + ceil_div(groups, 2))
+    wide, narrow = down * ceil_div(n.size, WIDE.columns), down * ceil_div(n.size, NARROW.columns)
+    blocks = hopper.multiprocessors(out.values.data.device_id)
+    if 2 * narrow < blocks:  # Smaller tiles would keep more multiprocessors busy.
+        return None
+    return NARROW if _NARROW_TIME * ceil_div(narrow, blocks) < ceil_div(wide, blocks) else WIDE
 
 
 @functools.cache
