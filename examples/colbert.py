@@ -45,7 +45,7 @@ class ColBert:
             if "linear.weight" not in stored.keys():  # noqa: SIM118  It is no mapping.
                 raise checkpoint.ModelError(f"{model} is no ColBERT model: it has no linear.weight")
             projection = stored.get_tensor("linear.weight").astype(np.float32)
-        self.projection = ragged.array([projection], device=ragged.default_device())[0]
+        self.projection = ragged.asarray(projection, device=ragged.default_device())
         self.bert = minilm.Bert(config, weights)
         self.id_of = self.tokenizer.get_vocab()
         self.is_word = np.ones(len(self.id_of), bool)
@@ -58,7 +58,7 @@ class ColBert:
 
     def documents(self, ids: RaggedArray) -> Any:
         """(B, L*, D), without the vectors of punctuation."""
-        is_word = ragged.array([self.is_word], device=ids.device)[0]
+        is_word = ragged.asarray(self.is_word, device=ids.device)
         return self._project(self.bert(ids)[ragged.take(is_word, ids)])
 
     def queries(self, texts: Sequence[str]) -> Any:

@@ -30,14 +30,14 @@ def load(shrink: int) -> RaggedArray:
 
 def with_noise(images: RaggedArray, rng: Any) -> RaggedArray:
     noise = rng.standard_normal(images.values.shape, np.float32) * NOISE
-    noisy: RaggedArray = images + images.with_values(noise).to_device(images.device)
+    noisy: RaggedArray = images + images.with_values(ragged.asarray(noise, device=images.device))
     return noisy
 
 
 def initial_weights(rng: Any) -> dict[str, Any]:
     def matrix(rows: int, columns: int, gain: float = 1.0) -> Any:
-        values = rng.normal(0, gain / columns**0.5, (1, rows, columns))
-        return ragged.array(values, np.float32, device=ragged.default_device()).values
+        values = rng.normal(0, gain / columns**0.5, (rows, columns))
+        return ragged.asarray(values, np.float32, device=ragged.default_device())
 
     layers = [{"qkv": matrix(3 * _WIDTH, _WIDTH), "mix": matrix(_WIDTH, _WIDTH)} for _ in _WINDOWS]
     first = {"in": matrix(_WIDTH, 3, 4), "in_bias": matrix(1, _WIDTH)[0]}

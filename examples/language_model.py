@@ -27,7 +27,7 @@ def initial_weights(config: Config, seed: int) -> Weights:
 
     def matrix(rows: int, columns: int, gain: float = 1.0) -> Any:
         values = rng.normal(0, gain / columns**0.5, (rows, columns)).astype(np.float32)
-        return ragged.from_dense(values[None]).to_device(ragged.default_device()).values
+        return ragged.asarray(values, device=ragged.default_device())
 
     def layer() -> Weights:
         damping = (2 * config.layers) ** -0.5  # So that the layers' sum starts with variance 1.

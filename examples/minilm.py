@@ -28,7 +28,7 @@ class Bert:
                 names = (f"{layer}.attention.self.{of}.{kind}" for of in ("query", "key", "value"))
                 weights[f"{layer}.qkv.{kind}"] = np.concatenate([weights.pop(n) for n in names])
         device = ragged.default_device()
-        self.weights = {name: ragged.array([a], device=device)[0] for name, a in weights.items()}
+        self.weights = {name: ragged.asarray(a, device=device) for name, a in weights.items()}
 
     def __call__(self, ids: RaggedArray) -> Any:
         """Token ids (B, L*) to one vector per token, (B, L*, D)."""
@@ -70,6 +70,5 @@ def embed(bert: Bert, ids: RaggedArray) -> Any:
     """One unit vector per text, as a (B, D) NumPy array."""
     tokens = bert(ids)
     pooled = tokens[:, 0] if bert.pooling == "cls" else tokens.mean(axis=1)
-    if ids.device != "cpu":
-        pooled = pooled.get()
+    pooled = ragged.asarray(pooled, device="cpu")
     return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)

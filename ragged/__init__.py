@@ -4,6 +4,28 @@ import importlib as _importlib
 import os as _os
 from types import ModuleType as _ModuleType
 
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    e,
+    float16,
+    float32,
+    float64,
+    inf,
+    int8,
+    int16,
+    int32,
+    int64,
+    nan,
+    newaxis,
+    pi,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
 if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     # A checkout without symlinks: `kernels` and `interop` lie beside this package.
     __path__.append(_os.path.dirname(__path__[0]))
@@ -19,6 +41,7 @@ from ragged._nn.attention.neighborhood import neighborhood_attention
 from ragged._nn.maxsim import maxsim
 from ragged._numpy import methods as _methods  # noqa: F401
 from ragged._numpy.creation.builder import Builder
+from ragged._numpy.creation.converting import asarray, astype, copy
 from ragged._numpy.creation.filling import (
     arange,
     empty,
@@ -42,11 +65,40 @@ from ragged._numpy.creation.padding import from_padded
 from ragged._numpy.indexing.embedding_bag import embedding_bag
 from ragged._numpy.indexing.take import take
 from ragged._numpy.indexing.take_along_axis import take_along_axis
+from ragged._numpy.inspection import API_VERSIONS as _API_VERSIONS
+from ragged._numpy.inspection import NamespaceInfo as __array_namespace_info__  # noqa: F401
+from ragged._numpy.inspection import (
+    can_cast,
+    finfo,
+    iinfo,
+    iscomplexobj,
+    isdtype,
+    isrealobj,
+    may_share_memory,
+    ndim,
+    result_type,
+    shape,
+    shares_memory,
+    size,
+)
 from ragged._numpy.manipulation.axes import expand_dims, squeeze
 from ragged._numpy.manipulation.balancing import balanced_split
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate, split, stack
-from ragged._numpy.math.logic import allclose, array_equal, clip, where
+from ragged._numpy.manipulation.rearranging import (
+    broadcast_arrays,
+    broadcast_shapes,
+    matrix_transpose,
+    moveaxis,
+    ravel,
+    reshape,
+    swapaxes,
+    transpose,
+    unstack,
+)
+from ragged._numpy.math.cumulative import cumulative_prod, cumulative_sum
+from ragged._numpy.math.grids import eye, linspace, meshgrid
+from ragged._numpy.math.logic import allclose, array_equal, array_equiv, clip, isclose, where
 from ragged._numpy.math.matmul import matmul
 from ragged._numpy.math.reductions import (
     all,
@@ -65,6 +117,19 @@ from ragged._numpy.math.reductions import (
 )  # fmt: skip
 from ragged._numpy.math.scans import cumprod, cumsum, diff, flip
 from ragged._numpy.math.softmax import log_softmax, softmax
+from ragged._numpy.math.special import (
+    angle,
+    fix,
+    imag,
+    iscomplex,
+    isneginf,
+    isposinf,
+    isreal,
+    nan_to_num,
+    real,
+    round,
+    sinc,
+)
 from ragged._numpy.math.ufuncs import (
     abs,
     absolute,
@@ -157,6 +222,13 @@ from ragged._numpy.math.ufuncs import (
 from ragged._numpy.sorting.sort import argsort, sort, topk
 from ragged.kernels.threads import get_num_threads, set_num_threads
 
+# Second names, of NumPy or of the array API standard.
+acos, acosh, asin, asinh = arccos, arccosh, arcsin, arcsinh
+atan, atan2, atanh, pow = arctan, arctan2, arctanh, power
+bitwise_invert, bitwise_not = invert, invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+amax, amin, around, concat, permute_dims = max, min, round, concatenate, transpose
+
 
 def __getattr__(name: str) -> _ModuleType:
     """`ragged.interop` imports this package, so it is loaded only when it is first named."""
@@ -166,12 +238,31 @@ def __getattr__(name: str) -> _ModuleType:
 
 
 __version__ = "0.1.0"
+__array_api_version__ = _API_VERSIONS[-1]
 
 __all__ = [  # noqa: RUF022
     # The array, and making one.
     "Builder", "Dim", "RaggedArray", "arange", "array", "empty", "empty_like", "from_dense",
     "from_dlpack", "from_lengths", "from_offsets", "from_padded", "from_segment_ids", "full",
     "full_like", "ones", "ones_like", "zeros", "zeros_like",
+    # Conversions, ranges and grids.
+    "asarray", "astype", "copy", "eye", "linspace", "meshgrid",
+    # Dtypes and constants, which are NumPy's own.
+    "bool", "complex128", "complex64", "e", "float16", "float32", "float64", "inf", "int16",
+    "int32", "int64", "int8", "nan", "newaxis", "pi", "uint16", "uint32", "uint64", "uint8",
+    # Questions about an array.
+    "can_cast", "finfo", "iinfo", "iscomplexobj", "isdtype", "isrealobj", "may_share_memory",
+    "ndim", "result_type", "shape", "shares_memory", "size",
+    # Rearranging.
+    "broadcast_arrays", "broadcast_shapes", "matrix_transpose", "moveaxis", "ravel", "reshape",
+    "swapaxes", "transpose", "unstack",
+    # Elementwise functions that are not ufuncs, and the standard's scans.
+    "angle", "array_equiv", "cumulative_prod", "cumulative_sum", "fix", "imag", "isclose",
+    "iscomplex", "isneginf", "isposinf", "isreal", "nan_to_num", "real", "round", "sinc",
+    # Second names.
+    "acos", "acosh", "amax", "amin", "around", "asin", "asinh", "atan", "atan2", "atanh",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_right_shift", "concat",
+    "permute_dims", "pow",
     # Settings.
     "default_device", "get_num_threads", "set_default_device", "set_num_threads",
     # Files, and sharing work.

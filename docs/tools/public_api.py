@@ -11,6 +11,7 @@ import re
 from typing import Any
 
 import griffe
+import numpy as np
 
 MODULES = ("ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask")
 
@@ -30,6 +31,11 @@ class PublicApi(griffe.Extension):
 
 
 def _described(name: str, value: Any) -> griffe.Object:
+    if vars(np).get(name, np) is value:
+        return griffe.Attribute(name, docstring=griffe.Docstring(f"`numpy.{name}` itself."))
+    if inspect.isfunction(value) and value.__name__ != name and _has_both(name, value):
+        text = f"Another name for `{value.__name__}`."
+        return griffe.Attribute(name, docstring=griffe.Docstring(text))
     docstring = _docstring(value)
     if inspect.isfunction(value):
         return griffe.Function(name, parameters=_parameters(value), docstring=docstring)
@@ -41,6 +47,12 @@ def _described(name: str, value: Any) -> griffe.Object:
         if not member.startswith("_"):
             described.set_member(member, _described(member, getattr(value, member)))
     return described
+
+
+def _has_both(name: str, function: Any) -> bool:
+    """Whether `ragged` exports the function under this name and under its own."""
+    exports = vars(importlib.import_module("ragged"))
+    return exports.get(name) is exports.get(function.__name__) is function
 
 
 def _parameters(function: Any) -> griffe.Parameters:

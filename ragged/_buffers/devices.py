@@ -97,6 +97,10 @@ def _why_no_gpu() -> str | None:
         return f"CuPy finds no GPU ({error})"
 
 
+def gpu_count() -> int:
+    return 0 if _why_no_gpu() else int(sys.modules["cupy"].cuda.runtime.getDeviceCount())
+
+
 def _has_usable_gpu() -> bool:
     try:
         _check_architecture(load_cupy().cuda.runtime.getDevice())

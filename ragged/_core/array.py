@@ -219,7 +219,9 @@ class RaggedArray(_Methods):
         return self._holding(self._values.pin_memory())
 
     @bridged_method
-    def to_device(self, device: Any, *, non_blocking: bool = False) -> RaggedArray:
+    def to_device(
+        self, device: Any, *, non_blocking: bool = False, stream: None = None
+    ) -> RaggedArray:
         """This array on a device.
 
         Parameters
@@ -229,6 +231,8 @@ class RaggedArray(_Methods):
         non_blocking
             Lets pinned torch values go to a GPU with no wait. Other uploads never wait, and a
             download always does.
+        stream
+            Only None, as the array API standard allows: the copy runs in the current stream.
 
         Returns
         -------
@@ -240,6 +244,8 @@ class RaggedArray(_Methods):
         >>> ragged.arange([2, 1]).to_device("cpu").device
         'cpu'
         """
+        if stream is not None:
+            raise ValueError("to_device runs in the current stream; call it under `with stream:`")
         return self.with_values(move(self._values, parse_device(device), non_blocking))
 
     @bridged_method

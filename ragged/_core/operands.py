@@ -172,6 +172,24 @@ def cast(a: Array, dtype: DType) -> Array:
         return astype(a, dtype)
 
 
+def converted(a: Any, dtype: DType | None, device: Any, copy: bool | None) -> Any:
+    """An array in a dtype and on a device. `copy` is True, False, or None for only if needed."""
+    if copy is not None and not isinstance(copy, bool | np.bool_):
+        raise TypeError(f"copy must be True, False or None, not {copy!r}")
+    x, values = unwrap(a, "the array")
+    dtype, home = x.dtype if dtype is None else dtype, device_of(values)
+    device = home if device is None else parse_device(device)
+    if dtype == a.dtype and device == home:
+        with device_guard(values):
+            return rewrap(x, astype(values, dtype)) if copy else x
+    if copy is not None and not copy:
+        raise ValueError(
+            f"copy=False, but {a.dtype} on {home} must be copied to be {dtype} on {device}"
+        )
+    x = on_device(x, device)
+    return rewrap(x, cast(values_of(x), dtype))
+
+
 def as_floats(a: Array, function: str) -> Array:
     require_real(a.dtype, function)
     return cast(a, floating(a.dtype))

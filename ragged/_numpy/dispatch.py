@@ -8,23 +8,14 @@ import numpy as np
 
 from ragged._buffers.tracer import Tracer
 from ragged._core.array import RaggedArray
-from ragged._core.public import NUMPY_FUNCTIONS, implements
+from ragged._core.public import NUMPY_FUNCTIONS
 from ragged._numpy import traced
-
-# These only call a method or read an attribute.
-implements(np.astype)(lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy))
-implements(np.copy)(lambda x: x.copy())
-implements(np.matrix_transpose)(lambda x: x.mT)
-implements(np.ndim)(lambda x: x.ndim)
-implements(np.shape)(lambda x: x.shape)
-implements(np.size)(lambda x, axis=None: x.size if axis is None else x.shape[axis])
-implements(np.swapaxes)(lambda x, axis1, axis2: x.swapaxes(axis1, axis2))
-implements(np.transpose)(lambda x, axes=None: x.transpose(axes))
 
 
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if (ours := NUMPY_FUNCTIONS.get(function)) is not None:
-        if len(args) > ours.__code__.co_argcount:
+        code = ours.__code__
+        if len(args) > code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
             args, options = _later_as_keywords(function, args, options)
         if options and (renamed := _renamed(function)):
             options = {renamed.get(key, key): a for key, a in options.items()}

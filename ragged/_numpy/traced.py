@@ -14,7 +14,6 @@ from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.tracer import Tracer, refuse_write, untraced
 from ragged._core.operands import cast, on_one_device
 from ragged._core.shape import normalize_axes
-from ragged._numpy.manipulation.axes import moveaxis
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.math import reductions
 from ragged._numpy.math.einsum import einsum
@@ -176,7 +175,7 @@ def _column_stack(tup: Sequence[Any]) -> Array:
 
 
 _NO_REPEATS = "delete diag diagonal fliplr flipud roll rot90"
-_CONSTANT = "argpartition argwhere iscomplexobj isneginf isposinf nonzero result_type searchsorted"
+_CONSTANT = "argpartition argwhere nonzero searchsorted"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_rearranged, name, True) for name in _NO_REPEATS.split()},
@@ -199,7 +198,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tensordot": _tensordot,
     "tile": partial(_rearranged, "tile", False),
     "trace": _trace,
-    "unstack": lambda x, axis=0: tuple(moveaxis(x, axis, 0)),
     "vdot": _vdot,
     "vector_norm": _vector_norm,
     "vstack": lambda tup: concatenate(_lined_up(tup, 2), 0),

@@ -134,6 +134,11 @@ CALLS = {
     "round": [lambda x: x.round(1)],
     "around": [lambda table: np.around(table)],
     "nan_to_num": [lambda x: np.nan_to_num(ragged.where(x > 0, x, np.nan))],
+    "fix": [lambda row: ragged.fix(row)],
+    "angle": [lambda row: ragged.angle(row)],
+    "sinc": [lambda row: (np.sinc(row), ragged.sinc(row / 999), ragged.sinc(row * 0))],
+    "cumulative_sum": [lambda row: np.cumulative_sum(row, axis=1, include_initial=True)],
+    "cumulative_prod": [lambda row: np.cumulative_prod(row, axis=1, include_initial=True)],
     "real": [lambda x: x.real],
     "imag": [lambda x: x.imag],
     # Making arrays.
@@ -142,6 +147,16 @@ CALLS = {
         lambda x: (ragged.array(x), ragged.array([x[3], x[0].mT[:, :2].mT.repeat(2, 2)])),
         lambda table, cube: (ragged.array([table, cube[0, :2, :3]]), ragged.array(cube)),
     ],
+    "asarray": [
+        lambda x, table: (ragged.asarray(x, copy=True), ragged.asarray([table, table])),
+        lambda table: ragged.asarray(ragged.asarray(table, device="cpu"), device=table.device),
+    ],
+    "linspace": [
+        lambda features, more: ragged.linspace(features, more, LENGTHS),
+        lambda row: np.linspace(row, 2, 3, retstep=True, axis=-1),
+    ],
+    "meshgrid": [lambda row, five: np.meshgrid(row, five)],
+    "broadcast_arrays": [lambda x, item: np.broadcast_arrays(x, item)],
     "from_dense": [lambda cube: ragged.from_dense(cube.swapaxes(0, 1))],
     "from_lengths": [lambda table: ragged.from_lengths(table, [(2, 2), (1, 1)])],
     "from_offsets": [lambda table: ragged.from_offsets(table, [1, 1, 4])],
@@ -324,9 +339,7 @@ CALLS = {
     "trace": [lambda cube: cube.trace()],
     "tril": [lambda table: np.tril(table)],
     "triu": [lambda table: np.triu(table, 1)],
-    "unstack": [
-        lambda table: np.unstack(table, axis=1) if table.device == "cpu" else tuple(table.T)
-    ],
+    "unstack": [lambda x, table: (*ragged.unstack(x, axis=2), *ragged.unstack(table, axis=1))],
     "vector_norm": [
         lambda cube: (
             np.linalg.vector_norm(cube, ord=3)
@@ -340,6 +353,7 @@ CALLS = {
 
 # Their results are integers or truth values, or do not depend on the elements of any float array.
 CONSTANT = """
+    array_equiv eye iscomplex isreal isrealobj
     all allclose any arange argmax argmin argsort argwhere array_equal
     argpartition iscomplexobj isneginf isposinf bitwise_and bitwise_or
     bitwise_xor count_nonzero device dtype empty empty_like equal gcd greater greater_equal invert
@@ -350,8 +364,16 @@ CONSTANT = """
 """
 # These take no array, stop the gradient, or refuse a traced array: see test_refusals.py.
 NO_OPERATION = """
+    bool complex64 complex128 e float16 float32 float64 inf int8 int16 int32 int64 nan newaxis pi
+    uint8 uint16 uint32 uint64 broadcast_shapes can_cast finfo iinfo isdtype may_share_memory
+    shares_memory
     Builder Dim backward balanced_split default_device detach get_num_threads grad jvp load nn
     pin_memory save set_default_device set_num_threads tolist value_and_grad vjp
+"""
+# Each is the very function that another name has.
+SECOND_NAMES = """
+    acos acosh asin asinh atan atan2 atanh bitwise_invert bitwise_left_shift bitwise_not
+    bitwise_right_shift concat permute_dims pow
 """
 _NAMED = {*CALLS, *CONSTANT.split(), *NO_OPERATION.split()}
 CALLS |= {

@@ -4,16 +4,19 @@ test_examples_in_docs.py runs the examples.
 """
 
 import inspect
+import operator
 import re
 
 import numpy as np
 import pytest
 
-from tests.project.test_public_names import public_names
+from tests.project.test_public_names import is_numpys_own, public_names
 
-PUBLIC = dict(public_names())
+PUBLIC = {name: value for name, value in public_names() if not is_numpys_own(name, value)}
 # A method that only calls a function may leave its description to that.
 REFERENCE = re.compile(r"See `(ragged(?:\.\w+)+)`\.$")
+# And a function that adds nothing to NumPy's may be one line, which leaves the rest to NumPy.
+AS_IN_NUMPY = re.compile(r".* as in `numpy\.((?:\w+\.)*\w+)`\.")
 
 
 def is_method(name):
@@ -65,6 +68,9 @@ def test_a_callable_is_described_in_full(name):
     if reference and is_method(name):
         assert reference[1] in CALLABLES
         assert reference[1].rpartition(".")[2] == name.rpartition(".")[2]
+    elif theirs := AS_IN_NUMPY.fullmatch(inspect.getdoc(PUBLIC[name]) or ""):
+        assert operator.attrgetter(theirs[1])(np) is not None
+        assert theirs[1].rpartition(".")[2] == PUBLIC[name].__name__
     else:
         assert faults_of(PUBLIC[name]) == []
 

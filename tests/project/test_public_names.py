@@ -10,6 +10,7 @@ import importlib
 import inspect
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ragged._core.public import NUMPY_FUNCTIONS
@@ -20,8 +21,13 @@ MODULES = ["ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.i
 INTERNAL = ("__annotate", "__getattr__", "__init__")
 
 
+def is_numpys_own(name, value):
+    """As the dtypes and the constants are."""
+    return vars(np).get(name.rpartition(".")[2], np) is value
+
+
 def described(name, value):
-    if not (inspect.isfunction(value) or inspect.isclass(value)):
+    if is_numpys_own(name, value) or not (inspect.isfunction(value) or inspect.isclass(value)):
         return name
     parameters = inspect.signature(value).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in parameters if not p.name.startswith("_")]
@@ -33,7 +39,8 @@ def public_names():
         for name in sorted(module.__all__):
             value, name = getattr(module, name), f"{module.__name__}.{name}"
             yield name, value
-            for member in dir(value) if inspect.isclass(value) else ():
+            is_our_class = inspect.isclass(value) and not is_numpys_own(name, value)
+            for member in dir(value) if is_our_class else ():
                 if not member.startswith("_"):
                     yield f"{name}.{member}", getattr(value, member)
 
@@ -54,7 +61,9 @@ def protocol_lines():
         f"numpy.{owner.__name__}.{f.__name__}" if owner else f"numpy.{f.__name__}"
         for f, owner in owners.items()
     )
-    return lines + [f"numpy.{name}, if traced" for name in sorted(traced.FUNCTIONS)]
+    # A function that takes ragged arrays takes traced ones too.
+    names = {*traced.FUNCTIONS, *(f.__name__ for f, owner in owners.items() if not owner)}
+    return lines + [f"numpy.{name}, if traced" for name in sorted(names)]
 
 
 SNAPSHOTS = {"api.txt": public_lines, "protocols.txt": protocol_lines}

@@ -1,7 +1,8 @@
 """New arrays of a given shape. A shape with no Dim gives a dense array."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, overload
 
 import numpy as np
 
@@ -19,13 +20,23 @@ from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import assemble, cast, is_array, is_traced, rewrap, unwrap, values_of
+from ragged._core.operands import (
+    assemble,
+    cast,
+    is_array,
+    is_host_scalar,
+    is_traced,
+    rewrap,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.shape import parse_shape, regular_sizes
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.from_buffers import as_layout
 from ragged._numpy.manipulation.broadcasting import broadcast_to, check_broadcasts_to
 from ragged.kernels.host_memory import allocate
+from ragged.kernels.interface import Array
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex | Dim]
 
@@ -270,15 +281,28 @@ def ones_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kin
     return _full_like(x, 1, dtype, device)
 
 
-def arange(lengths: Any, *, dtype: Any = None, device: Any = None) -> RaggedArray:
-    """Items that count from 0 up to these lengths.
+@overload
+def arange(
+    lengths: Dim | Sequence[Any], *, dtype: Any = None, device: Any = None
+) -> RaggedArray: ...
+@overload
+def arange(
+    lengths: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
+) -> Any: ...
+def arange(
+    lengths: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
+) -> Any:
+    """Items that count from 0 up to these lengths. Of numbers, NumPy's dense range.
 
     Parameters
     ----------
     lengths : (B,)
-        Or any other form that `from_lengths` takes; the count is along the last ragged axis.
+        Or any other form that `from_lengths` takes; the count is along the last ragged axis. A
+        number is where a dense range stops, or where it starts if there is a `stop`.
+    stop, step
+        Numbers, for a dense range only.
     dtype
-        By default int64.
+        By default int64, or float64 if one of the numbers is a float.
     device
         By default that of `lengths` if it is an array, else `default_device()`.
 
@@ -292,6 +316,13 @@ def arange(lengths: Any, *, dtype: Any = None, device: Any = None) -> RaggedArra
     >>> ragged.arange([3, 0, 2]).tolist()
     [[0, 1, 2], [], [0, 1]]
     """
+    if is_host_scalar(lengths) or getattr(lengths, "shape", None) == ():
+        return _dense_range(lengths, stop, step, dtype, device)
+    if stop is not None or step != 1:
+        raise TypeError(
+            "arange takes stop and step only after a number; for a range in each item, write "
+            "start[:, None] + step * ragged.arange(lengths)"
+        )
     dtype = INT64 if dtype is None else check_dtype(dtype)
     if device is None:
         device = device_of(values_of(lengths)) if is_array(lengths) else default_device()
@@ -303,3 +334,14 @@ def arange(lengths: Any, *, dtype: Any = None, device: Any = None) -> RaggedArra
     require_room("an array", (levels.rows,), INT64, device)
     values = _rows.number_rows(runs, move(np.empty(0), device), positions=True)
     return assemble(cast(values, dtype), levels, range(1, levels.count + 1))  # type: ignore[no-any-return]
+
+
+def _dense_range(start: Any, stop: Any, step: Any, dtype: Any, device: Any) -> Array:
+    given = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (a.item() if hasattr(a, "item") else a for a in given)
+    dtype = np.result_type(start, stop, step) if dtype is None else check_dtype(dtype)
+    device = default_device() if device is None else parse_device(device)
+    if step == 0:
+        raise ValueError("the step of arange cannot be 0")
+    require_room("a range", (math.ceil((stop - start) / step),), dtype, device)
+    return move(np.arange(start, stop, step, dtype), device)

@@ -1,7 +1,7 @@
 """Ragged arrays around buffers that exist already."""
 
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -21,7 +21,16 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, cast, is_traced, layout_of, primal, unwrap, values_of
+from ragged._core.operands import (
+    assemble,
+    cast,
+    converted,
+    is_traced,
+    layout_of,
+    primal,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.shape import Layout, check_rows, checked_levels, parse_shape
 from ragged._numpy.manipulation.axes import make_ragged
@@ -238,7 +247,15 @@ def from_dense(a: Any) -> RaggedArray:
         return from_lengths(values, uniform(items, length))
 
 
-def from_dlpack(values: Any, offsets: Any) -> RaggedArray:
+@overload
+def from_dlpack(values: Any, *, device: Any = None, copy: bool | None = None) -> Any: ...
+@overload
+def from_dlpack(
+    values: Any, offsets: Any, *, device: Any = None, copy: bool | None = None
+) -> RaggedArray: ...
+def from_dlpack(
+    values: Any, offsets: Any = None, *, device: Any = None, copy: bool | None = None
+) -> Any:
     """`from_offsets` on the memory of any DLPack producers, such as torch or JAX arrays.
 
     Parameters
@@ -246,7 +263,9 @@ def from_dlpack(values: Any, offsets: Any) -> RaggedArray:
     values : (rows, ...)
         A buffer on the CPU or on a CUDA GPU.
     offsets : (B + 1,)
-        As in `from_offsets`.
+        As in `from_offsets`. Without them the result is dense.
+    device, copy
+        As in `asarray`.
 
     Returns
     -------
@@ -258,4 +277,5 @@ def from_dlpack(values: Any, offsets: Any) -> RaggedArray:
     >>> ragged.from_dlpack(np.arange(3), np.array([0, 2, 3])).tolist()
     [[0, 1], [2]]
     """
-    return from_offsets(dlpack.to_dense(values), offsets)
+    x = converted(dlpack.to_dense(values), None, device, copy)
+    return x if offsets is None else from_offsets(x, offsets)

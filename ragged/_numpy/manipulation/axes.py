@@ -11,7 +11,7 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.operands import assemble, assemble_ragged, layout_of, unwrap, values_of
-from ragged._core.public import implements, public
+from ragged._core.public import public
 from ragged._core.shape import (
     NO_AXIS_BEFORE_THE_BATCH,
     check_axis_count,
@@ -46,7 +46,6 @@ def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
     return assemble_ragged(values, levels, sorted(map(order.index, ragged)))
 
 
-@implements(np.moveaxis)
 def moveaxis(x: Any, source: Any, destination: Any) -> Any:
     """Of a ragged or a dense array."""
     return x.transpose(moved_order(x.ndim, source, destination))

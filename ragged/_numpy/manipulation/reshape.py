@@ -12,25 +12,16 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, assemble_ragged, values_of
-from ragged._core.public import implements
 from ragged._core.shape import Shape, check_axis_count, check_legal, checked_levels
 from ragged._numpy.manipulation.axes import in_logical_order, make_ragged, make_regular
 from ragged.kernels.interface import Array
 
 
-@implements(np.ravel)
 def ravel(x: Any) -> Array:
     """All elements of a ragged or dense array, as one dense vector."""
     values = values_of(in_logical_order(x) if isinstance(x, RaggedArray) else x)
     with device_guard(values):
         return allocation.reshape(values, -1)
-
-
-@implements(np.reshape)
-def _numpy_reshape(x: Any, shape: Any, order: str = "C") -> Any:
-    if order != "C":
-        raise ValueError(f"ragged and traced arrays reshape only in order 'C', not {order!r}")
-    return x.reshape(shape)
 
 
 def reshape(x: RaggedArray, shape: tuple[Any, ...]) -> Any:

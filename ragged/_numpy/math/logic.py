@@ -25,6 +25,7 @@ from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.nesting import is_sequence
 from ragged._numpy.manipulation.axes import make_ragged
+from ragged._numpy.manipulation.broadcasting import broadcast_shape
 from ragged._numpy.math.elementwise import apply_to_values, run
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
@@ -123,8 +124,10 @@ def clip(
     return into(out, apply_to_values(lambda _, v: allocation.copy(v), a) if result is a else result)  # type: ignore[no-any-return]
 
 
-@implements(np.isclose)
+@public(np.isclose)
 def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+    """Where `abs(a - b) <= atol + rtol * abs(b)`, as in `numpy.isclose`."""
+
     def close(xp: Any, *operands: Any) -> Array:
         arrays = map(xp.asarray, operands)
         first, second = (a.astype(np.float32) if is_half(a.dtype) else a for a in arrays)
@@ -191,6 +194,17 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
         return (a == b) | ((a != a) & (b != b)) if equal_nan else a == b
 
     return _all(apply_to_values(equal, first, second))
+
+
+@public(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> bool:
+    """Whether two arrays broadcast and are then equal, as in `numpy.array_equiv`."""
+    first, second = on_one_device(_parsed(a1, a2), ("one array", "the other"))
+    try:
+        broadcast_shape([first, second])
+    except ValueError:
+        return False
+    return _all(run(np.equal, (first, second)))
 
 
 def _parsed(a: Any, b: Any) -> list[Any]:

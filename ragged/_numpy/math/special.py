@@ -1,39 +1,116 @@
-"""NumPy's elementwise functions that are not ufuncs: `round`, `real`, `imag` and `nan_to_num`."""
+"""NumPy's elementwise functions that are not ufuncs, such as `round`, `real` and `nan_to_num`."""
 
 from typing import Any
 
 import numpy as np
 
 from ragged._buffers.allocation import aligned
-from ragged._buffers.dtypes import is_float
+from ragged._buffers.dtypes import FLOAT64, floating, is_float, require_real, wide_dtype
 from ragged._buffers.tracer import refuse_write
-from ragged._core.operands import concrete, into, is_traced
-from ragged._core.public import implements
-from ragged._numpy.math.elementwise import apply_to_values
+from ragged._core.operands import cast, concrete, into, is_traced, rewrap, unwrap, values_of
+from ragged._core.public import public
+from ragged._core.typing import Kind, Operand
+from ragged._numpy.math.elementwise import apply_to_values, run
 from ragged._numpy.math.logic import where
 from ragged.kernels.interface import Array
 
 
-@implements(np.round, np.around)
-def round(x: Any, decimals: int = 0, out: Any = None) -> Any:
-    return into(out, _of_library("round", x, **_plain(decimals=decimals)))
+@public(np.round, np.around, by_first=True)
+def round(x: Operand[Kind], decimals: int = 0, out: Any = None) -> Kind:
+    """The elements rounded, with ties to even, as in `numpy.round`."""
+    a, _ = unwrap(x)
+    if is_traced(a) and is_float(a.dtype) and type(decimals) is int and decimals == 0:
+        return into(out, run(np.rint, (a,)))  # type: ignore[no-any-return]
+    return into(out, _of_library("round", a, **_plain(decimals=decimals)))  # type: ignore[no-any-return]
 
 
-@implements(np.real)
-def real(x: Any) -> Any:
-    return _keeping_gradient("real", x)
+@public(np.fix)
+def fix(x: Operand[Kind], out: Any = None) -> Kind:
+    """The elements rounded toward zero, as in `numpy.fix`."""
+    return into(out, run(np.trunc, (x,)))  # type: ignore[no-any-return]
 
 
-@implements(np.imag)
-def imag(x: Any) -> Any:
-    return _of_library("imag", x)
+@public(np.real)
+def real(x: Operand[Kind]) -> Kind:
+    """The real parts, as in `numpy.real`."""
+    a, _ = unwrap(x)
+    return _of_library("real", a) if a.dtype.kind == "c" else a  # type: ignore[no-any-return]
 
 
-@implements(np.nan_to_num)
-def _nan_to_num(x: Any, copy: bool = True, **replacements: Any) -> Any:
-    if is_traced(x) and not copy:
+@public(np.imag)
+def imag(x: Operand[Kind]) -> Kind:
+    """The imaginary parts, as in `numpy.imag`."""
+    return _of_library("imag", unwrap(x)[0])  # type: ignore[no-any-return]
+
+
+@public(np.angle)
+def angle(z: Operand[Kind], deg: bool = False) -> Kind:
+    """The angles of complex numbers, as in `numpy.angle`."""
+    a, _ = unwrap(z)
+    radians = run(np.arctan2, (imag(a), real(a)) if a.dtype.kind == "c" else (0, a))
+    return radians * (180 / np.pi) if deg else radians  # type: ignore[no-any-return]
+
+
+@public(np.iscomplex)
+def iscomplex(x: Operand[Kind]) -> Kind:
+    """Where the imaginary part is not zero, as in `numpy.iscomplex`."""
+    a, _ = unwrap(x)
+    return run(np.not_equal, (imag(a), 0)) if a.dtype.kind == "c" else run(np.less, (a, a))  # type: ignore[no-any-return]
+
+
+@public(np.isreal)
+def isreal(x: Operand[Kind]) -> Kind:
+    """Where the imaginary part is zero, as in `numpy.isreal`."""
+    return run(np.logical_not, (iscomplex(x),))  # type: ignore[no-any-return]
+
+
+@public(np.isposinf)
+def isposinf(x: Operand[Kind], out: Any = None) -> Kind:
+    """Where the elements are +inf, as in `numpy.isposinf`."""
+    require_real(unwrap(x)[0].dtype, "isposinf")
+    return into(out, run(np.equal, (x, np.inf)))  # type: ignore[no-any-return]
+
+
+@public(np.isneginf)
+def isneginf(x: Operand[Kind], out: Any = None) -> Kind:
+    """Where the elements are -inf, as in `numpy.isneginf`."""
+    require_real(unwrap(x)[0].dtype, "isneginf")
+    return into(out, run(np.equal, (x, -np.inf)))  # type: ignore[no-any-return]
+
+
+@public(np.sinc)
+def sinc(x: Operand[Kind]) -> Kind:
+    """`sin(pi x) / (pi x)`, which is 1 at 0, as in `numpy.sinc`."""
+    a, values = unwrap(x)
+    dtype = a.dtype if a.dtype.kind == "c" else floating(a.dtype)
+    turn = run(np.multiply, (rewrap(a, cast(values, wide_dtype(dtype))), np.pi))
+    # Near 0 the quotient's derivative is a difference of huge terms, so a series stands in.
+    is_small = abs(turn) < (0.01 if np.finfo(turn.dtype).dtype == FLOAT64 else 0.25)
+    small, large = where(is_small, turn, 0), where(is_small, 1, turn)
+    square = small * small
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
+    result = where(is_small, series, run(np.sin, (large,)) / large)
+    return rewrap(a, cast(values_of(result), dtype))  # type: ignore[no-any-return]
+
+
+@public(np.nan_to_num, by_first=True)
+def nan_to_num(
+    x: Operand[Kind], copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Kind:
+    """Finite numbers in place of NaN and the infinities, as in `numpy.nan_to_num`."""
+    a, _ = unwrap(x)
+    options = _plain(nan=nan, posinf=posinf, neginf=neginf)
+    if is_traced(a) and not copy:
         refuse_write()
-    return _keeping_gradient("nan_to_num", x, copy=copy, **_plain(**replacements))
+    if not is_float(a.dtype) or (a.dtype.kind == "f" and not is_traced(a)):
+        return _of_library("nan_to_num", a, copy=copy, **options)  # type: ignore[no-any-return]
+    # NumPy leaves bfloat16 as it is, and has no gradients.
+    largest = np.nextafter(a.dtype.type(np.inf), a.dtype.type(0))
+    given = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
+    nan, high, low = (a.dtype.type(n.item() if is_traced(n) else n) for n in given)
+    with np.errstate(invalid="ignore"):
+        result = where(run(np.isfinite, (a,)), a, where(a > 0, high, where(a < 0, low, nan)))
+    return into(None if copy else a, result)  # type: ignore[no-any-return]
 
 
 def _plain(**options: Any) -> dict[str, Any]:
@@ -48,11 +125,3 @@ def _of_library(name: str, x: Any, **options: Any) -> Any:
         return result if result is a or result.base is not None else aligned(result)
 
     return apply_to_values(call, concrete(x))
-
-
-def _keeping_gradient(name: str, x: Any, **options: Any) -> Any:
-    """`_of_library` for a function that leaves finite floats as they are."""
-    if not (is_traced(x) and is_float(x.dtype)):
-        return _of_library(name, x, **options)
-    nan, high, low = getattr(np, name)(np.array([np.nan, np.inf, -np.inf], x.dtype), **options)
-    return where(np.isfinite(x), x, where(x > 0, high, where(x < 0, low, nan)))

@@ -9,6 +9,7 @@ from ragged._buffers.allocation import call_ufunc, result_dtypes
 from ragged._buffers.boundary import bridged
 from ragged._core.array import RaggedArray
 from ragged._numpy.dispatch import dispatch, dispatch_ufunc_method
+from ragged._numpy.inspection import array_namespace
 from ragged._numpy.math.elementwise import apply_ufunc
 from ragged._numpy.math.reductions import count_nonzero
 from ragged.kernels.host_memory import allocate
@@ -81,6 +82,9 @@ class Operators:
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __neg__, __pos__ = _unary("negative"), _unary("positive")
     __abs__, __invert__ = _unary("absolute"), _unary("invert")
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return array_namespace(api_version)
 
     @bridged
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.dtypes import require_real
+from ragged._buffers.dtypes import is_float, require_real
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.operands import rewrap, unwrap, values_of
@@ -15,18 +15,33 @@ from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.elementwise import run
 from ragged.kernels.interface import Array
 
 
 @overload
-def sort(x: Operand[Kind], axis: int = -1, kind: Any = None, *, stable: Any = None) -> Kind: ...
+def sort(
+    x: Operand[Kind],
+    axis: int = -1,
+    kind: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool = False,
+) -> Kind: ...
 @overload
-def sort(x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any: ...
+def sort(
+    x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: bool = False
+) -> Any: ...
 @public(np.sort)
 def sort(
-    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    x: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
 ) -> Any:
-    """A copy in ascending order, with NaN last.
+    """A sorted copy, with NaN last.
 
     Parameters
     ----------
@@ -37,6 +52,8 @@ def sort(
         first.
     kind, stable
         Ignored: the sort is always stable, and so right for any `kind`.
+    descending
+        The greatest first. Ties keep their order, and NaN is still last.
 
     Returns
     -------
@@ -48,16 +65,30 @@ def sort(
     >>> ragged.sort(ragged.array([[3, 1, 2], [], [5, 4]])).tolist()
     [[1, 2, 3], [], [4, 5]]
     """
-    return _sort(x, axis, indices=False)
+    return _sort_with_nan_last(x, axis, False, descending)
 
 
 @overload
-def argsort(x: Operand[Kind], axis: int = -1, kind: Any = None, *, stable: Any = None) -> Kind: ...
+def argsort(
+    x: Operand[Kind],
+    axis: int = -1,
+    kind: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool = False,
+) -> Kind: ...
 @overload
-def argsort(x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any: ...
+def argsort(
+    x: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: bool = False
+) -> Any: ...
 @public(np.argsort, by_first=True)
 def argsort(
-    x: Any, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None
+    x: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
 ) -> Any:
     """The indices along an axis, within each item, that put its entries in order.
 
@@ -70,6 +101,8 @@ def argsort(
         first.
     kind, stable
         Ignored: the sort is always stable, and so right for any `kind`.
+    descending
+        The greatest first. Ties keep their order, and NaN is still last.
 
     Returns
     -------
@@ -81,7 +114,7 @@ def argsort(
     >>> ragged.argsort(ragged.array([[3, 1, 2], [], [5, 4]])).tolist()
     [[1, 2, 0], [], [1, 0]]
     """
-    return _sort(x, axis, indices=True)
+    return _sort_with_nan_last(x, axis, True, descending)
 
 
 @public()
@@ -120,6 +153,15 @@ def topk(x: Operand[Kind], k: SupportsIndex, axis: int = -1) -> tuple[Kind, Kind
     places = _sort(a, axis, indices=True, descending=True)[(*(slice(None),) * axis, slice(k))]
     places = rewrap(places, _primitives.packed(values_of(places)))
     return take_along_axis(a, places, axis, check=False), places
+
+
+def _sort_with_nan_last(x: Any, axis: int | None, indices: bool, descending: bool) -> Any:
+    """The kernel takes NaN for the greatest, so floats descend as their negatives ascend."""
+    x, _ = unwrap(x)
+    if not (descending and is_float(x.dtype)):
+        return _sort(x, axis, indices, bool(descending))
+    result = _sort(run(np.negative, (x,)), axis, indices)
+    return result if indices else run(np.negative, (result,))
 
 
 def _sort(x: Any, axis: int | None, indices: bool, descending: bool = False) -> Any:
