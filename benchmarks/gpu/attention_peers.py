@@ -23,6 +23,8 @@ Varlen: TypeAlias = Callable[..., Any]
 
 FULL, CAUSAL = (-1, -1), (-1, 0)
 FLASH_MODULES = {"FlashAttention-2": "flash_attn", "FlashAttention-3": "flash_attn_interface"}
+# Torch's words if it cannot build a plan, and if SDPA may use no other back end.
+_REFUSALS = ("cuDNN Frontend error", "No available kernel")
 
 
 def capability() -> int:
@@ -89,6 +91,18 @@ def cudnn_padded(qkv: Sequence[RaggedArray], causal: bool) -> Contender:
             return padded.call()
 
     return Contender(call, padded.comparable)
+
+
+def if_cudnn_can(prepare: Callable[[], Contender]) -> Contender:
+    """Which heads and masks cuDNN has kernels for depends on its version, and shows at a call."""
+    try:
+        contender = prepare()
+        contender.call()
+    except RuntimeError as error:
+        if not str(error).startswith(_REFUSALS):
+            raise
+        raise Unavailable(str(error).partition("\n")[0]) from None
+    return contender
 
 
 def packed(

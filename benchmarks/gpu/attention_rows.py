@@ -76,10 +76,11 @@ def _entries(qkv: list[Any], grad: Any, causal: bool, which: Pass) -> Entries:
     entries |= peers.flash_entries(peers.CAUSAL if causal else peers.FULL, qkv, grad, alone)
     entries["flex"] = partial(flex_peers.attention, qkv, grad, alone, causal=causal)
     if which is Pass.FORWARD or pads_little:  # Its backward pass pads its scratch memory.
-        cudnn = partial(peers.cudnn_ragged, causal)
-        entries["cuDNN ragged"] = partial(peers.packed, cudnn, qkv, grad, alone)
+        cudnn = partial(peers.packed, partial(peers.cudnn_ragged, causal), qkv, grad, alone)
+        entries["cuDNN ragged"] = partial(peers.if_cudnn_can, cudnn)
     if which is Pass.FORWARD and pads_little:
-        entries["cuDNN padded"] = partial(peers.cudnn_padded, qkv, causal)
+        cudnn = partial(peers.cudnn_padded, qkv, causal)
+        entries["cuDNN padded"] = partial(peers.if_cudnn_can, cudnn)
     return entries
 
 

@@ -33,8 +33,8 @@ class DeviceClock:
     the call. CuPy and PyTorch both use the default stream.
     """
 
-    def __init__(self) -> None:
-        self._large = cupy.ones(size(2**28, 4), np.float32)
+    def __init__(self, floats: int = 2**28) -> None:
+        self._large = cupy.ones(size(floats, 4), np.float32)
         self._events = cupy.cuda.Event(), cupy.cuda.Event()
 
     def __call__(self, call: Call) -> float:
@@ -54,11 +54,11 @@ class DeviceClock:
         delay = min(loop_clock(call.next_to_nothing, 1) for _ in range(3))
         return loop_clock(call, 1) - delay
 
-    def copy_time(self, traffic: int, rounds: int = ROUNDS) -> float:
+    def copy_time(self, traffic: int) -> float:
         """The time of a device copy that reads and writes this many bytes in all."""
         source, target = (cupy.ones(traffic // 2, np.uint8) for _ in range(2))
         copy = partial(target.data.copy_from_device_async, source.data, source.nbytes)
-        return interleave({OURS: copy}, self, rounds)[OURS]
+        return interleave({OURS: copy}, self, ROUNDS)[OURS]
 
 
 def loop_clock(call: Call, calls: int) -> float:

@@ -63,7 +63,7 @@ ROWS: dict[Job, Callable[[], Setup]] = {
     for title, setup in _ROWS_OF_STEPS[step]()
 }
 # After the third round of a row's contenders, no other starts once this time has passed.
-_SECONDS_ON_THE_DEVICE, _SECONDS_WITH_PYTHON = 0.2, 0.1
+_SECONDS_ON_THE_DEVICE, _SECONDS_WITH_PYTHON = 0.3, 0.1
 _ELEMENTS_AT_ONCE = 2**25
 _NOISE = 1.02  # A choice must beat ours by more than this.
 
@@ -182,7 +182,7 @@ def _compile(job: Job) -> Outcome:
     process. Padded products compile nothing, and take gigabytes."""
     entries = {name: each for name, each in ROWS[job]().entries.items() if name != "padded"}
     checked_calls(entries, _distance, math.inf)
-    DeviceClock().copy_time(2, rounds=1)
+    DeviceClock(2**20)(lambda: None)
     return Outcome(job, "passed")
 
 

@@ -8,9 +8,10 @@ import pytest
 
 import ragged
 from benchmarks import count_tables, counting
-from benchmarks.gpu import flex_peers, goals, hopper_rows, rehearsal, timing
+from benchmarks.gpu import attention_peers, flex_peers, goals, hopper_rows, rehearsal, timing
+from benchmarks.gpu.protocol import Unavailable
 from benchmarks.gpu.rows import Setup
-from benchmarks.harness import OURS
+from benchmarks.harness import OURS, Contender
 from ragged.kernels.cuda.common import hopper, launch
 from tests import gpusim
 from tests.gpusim.counts import KernelCounts
@@ -111,6 +112,18 @@ def test_a_row_sets_ours_against_the_fastest_peer_and_a_copy_is_no_peer():
     assert mixed[2:4] == ["0.91x of ours on the halves apart: **missed** at 0.83x", "2.00x"]
     alone = timing.kernel_cells(Setup({}, 0, flops=10**11), {OURS: 1e-3}, {OURS: 1e-3})
     assert list(alone.values()) == ["1.0 ms", "100 TFLOP/s", "", "", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("message", "raised"),
+    [("cuDNN Frontend error: no plan", Unavailable), ("CUDA error: illegal access", RuntimeError)],
+)
+def test_cudnn_is_skipped_only_if_it_has_no_kernel(message, raised):
+    def call():
+        raise RuntimeError(message)
+
+    with pytest.raises(raised, match=message):
+        attention_peers.if_cudnn_can(lambda: Contender(call))
 
 
 def test_a_race_of_our_choices_names_only_a_clear_winner():
