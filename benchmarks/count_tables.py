@@ -31,7 +31,7 @@ class Work(NamedTuple):
     must_move: int  # Bytes: the inputs, their offsets and the results.
 
 
-def _array(lengths: Any, features: tuple[int, ...], dtype: Any = np.float32) -> Any:
+def random_array(lengths: Any, features: tuple[int, ...], dtype: Any = np.float32) -> Any:
     values = np.random.default_rng(0).standard_normal((lengths.sum(), *features), np.float32)
     return ragged.from_lengths(cupy.asarray(values.astype(dtype)), lengths)
 
@@ -39,12 +39,12 @@ def _array(lengths: Any, features: tuple[int, ...], dtype: Any = np.float32) -> 
 def _segment_work() -> Iterator[Work]:
     short, wide = lognormal_lengths(2**16, 8), lognormal_lengths(128, 128)
     for name, x, everything in [
-        ("scalars", _array(short, ()), True),
-        ("scalars, skewed", _array(with_one_huge_item(short), ()), False),
-        ("rows of 128", _array(wide, (128,)), True),
-        ("rows of 128, skewed", _array(with_one_huge_item(wide), (128,)), False),
-        ("rows of 75", _array(wide, (75,)), False),
-        ("rows of 512 bfloat16", _array(wide[:48], (512,), ml_dtypes.bfloat16), False),
+        ("scalars", random_array(short, ()), True),
+        ("scalars, skewed", random_array(with_one_huge_item(short), ()), False),
+        ("rows of 128", random_array(wide, (128,)), True),
+        ("rows of 128, skewed", random_array(with_one_huge_item(wide), (128,)), False),
+        ("rows of 75", random_array(wide, (75,)), False),
+        ("rows of 512 bfloat16", random_array(wide[:48], (512,), ml_dtypes.bfloat16), False),
     ]:
         read = x.nbytes + 8 * len(x)
         means = x.mean(axis=1, keepdims=True)
@@ -70,7 +70,7 @@ def _segment_work() -> Iterator[Work]:
 
 
 def _layer_work() -> Iterator[Work]:
-    x = _array(lognormal_lengths(32, 128), (384,), np.float16)
+    x = random_array(lognormal_lengths(32, 128), (384,), np.float16)
     weight, bias = x.values[:2]
     heads, name = x.reshape(*x.shape[:2], 6, 64), "rows of 384 float16"
     yield Work(f"layer_norm, {name}", partial(nn.layer_norm, x, weight, bias), 2 * x.nbytes)
@@ -83,9 +83,9 @@ def _streaming_work() -> list[Work]:
     return [*_segment_work(), *_layer_work()]
 
 
-def _attention(lengths: Any, size: int, causal: bool) -> tuple[Call, Call]:
+def attention_passes(lengths: Any, size: int, causal: bool) -> tuple[Call, Call]:
     """The forward and the backward, with one head in float16."""
-    x = _array(lengths, (1, size), np.float16)
+    x = random_array(lengths, (1, size), np.float16)
     forward = partial(ragged.attention, x, x, x, causal=causal)
     result, lse = forward(return_lse=True)
     return forward, partial(backward.attention, x, x, x, x, causal=causal, result=result, lse=lse)
@@ -116,7 +116,7 @@ def attention() -> Iterator[str]:
     for name, n in batches.items():
         for causal in (False, True):
             useful = (n * (n + 1) // 2 if causal else n * n).sum() * 64 / (16 * 8 * 16)
-            passes = list(map(simulated, _attention(n, 64, causal)))
+            passes = list(map(simulated, attention_passes(n, 64, causal)))
             columns = [
                 [f"{c.mma / useful / each:.2f}" for c, each in zip(passes, (2, 7), strict=True)],
                 [f"{share_of_wide_accesses(c):.0%}" for c in passes],
@@ -129,7 +129,7 @@ def attention() -> Iterator[str]:
 def _attention_work(*means: int) -> Iterator[tuple[str, Call]]:
     for size in (64, 128):
         for mean in means:
-            for call in _attention(np.array([mean]), size, False):
+            for call in attention_passes(np.array([mean]), size, False):
                 yield f"heads of {size}, mean {mean}", call
 
 
@@ -146,7 +146,7 @@ def inner_loops() -> Iterator[str]:
 
 def registers() -> Iterator[str]:
     yield table_head(["kernel", "work", "registers", "spilled bytes", "resident warps of 64"])
-    x = _array(np.array([128]), (64,), np.float16)
+    x = random_array(np.array([128]), (64,), np.float16)
     head = x[:, :, None, :32]
     others: list[tuple[str, Call]] = [
         ("x @ w, heads of 64", partial(ragged.matmul, x, x.values[None, :64])),
@@ -178,9 +178,9 @@ def launches() -> Iterator[str]:
     yield table_head(
         ["call", "launches", "waits", "uploads", "Python calls: launchers", "above them"]
     )
-    x = _array(np.array([5, 15]), (2, 64), np.float16)
+    x = random_array(np.array([5, 15]), (2, 64), np.float16)
     heads, matrices = x.swapaxes(1, 2), cupy.ones((2, 2, 64, 64), np.float16)
-    forward, gradient = _attention(np.array([5, 15]), 64, False)
+    forward, gradient = attention_passes(np.array([5, 15]), 64, False)
     ragged.set_default_device("cuda")
     config = language_model.Config()
     trainer = training.Trainer(language_model.initial_weights(config, seed=0), config)

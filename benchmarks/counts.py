@@ -10,15 +10,16 @@ from tests import gpusim
 
 def main() -> None:
     gpusim.install()
-    from benchmarks.count_tables import TABLES
+    from benchmarks import count_hopper_tables, count_tables
 
+    tables = count_tables.TABLES | count_hopper_tables.TABLES
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(TABLES)} (default: all)")
-    names = parser.parse_args().tables or TABLES
-    if unknown := [name for name in names if name not in TABLES]:
-        parser.error(f"there is no table {unknown[0]!r}; choose from {', '.join(TABLES)}")
+    parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(tables)} (default: all)")
+    names = parser.parse_args().tables or tables
+    if unknown := [name for name in names if name not in tables]:
+        parser.error(f"there is no table {unknown[0]!r}; choose from {', '.join(tables)}")
     for name in names:
-        for line in (*TABLES[name](), ""):
+        for line in (*tables[name](), ""):
             print(line, flush=True)
 
 

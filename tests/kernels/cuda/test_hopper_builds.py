@@ -45,7 +45,6 @@ def faults_of(each, target):
 
 
 def one_variant_of_each_kernel():
-    """The last is the one with the widest heads and the most options."""
     variants = {each.kernel.name: each for each in launches_on_hopper() if each.kernel.hopper}
     assert FORWARD in variants
     return variants.values()
@@ -63,8 +62,11 @@ def test_every_variant_is_compiled_as_it_was_written(family):
             assert faults_of(each, "90a") == {}, variant
 
 
-def test_nvrtc_12_compiles_each_kernel_as_it_was_written():
-    for each in one_variant_of_each_kernel():
+@pytest.mark.parametrize("family", ["attention, heads of 128 bfloat16", "products, bfloat16"])
+def test_nvrtc_12_compiles_the_commonest_variants_as_they_were_written(family):
+    launches = {each for each in launches_of(HOPPER_FAMILIES[family], "90a") if each.kernel.hopper}
+    assert launches
+    for each in launches:
         assert faults_of(each, "90a by NVRTC 12") == {}, f"{each.kernel.name}\n{each.defines}"
 
 
@@ -86,8 +88,8 @@ def test_the_scan_knows_which_registers_each_instruction_writes():
         chart = machine_code.disassembly(
             each.source, each.kernel.name, "90a", "--print-life-ranges", "--life-range-mode=narrow"
         )
-        rows = re.findall(r"^ +/\*\w+\*/.*;.*?// \| +\d+ ([^|]*)", chart, re.M)
-        for instruction, marks in zip(each.code(), rows, strict=True):
+        rows = re.findall(r"^ +/\*\w+\*/.*;.*?// \| +(?:\d+ )?([^|]*)", chart, re.M)
+        for instruction, marks in zip(sass.parse(chart), rows, strict=True):
             drawn = {register for register, mark in enumerate(marks) if mark in "^x"}
             if instruction.opcode != "CALL":  # Under a running wgmma, a call gets a note.
                 assert set(hopper_sass.written(instruction)) == drawn, instruction.text

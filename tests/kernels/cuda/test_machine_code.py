@@ -1,10 +1,11 @@
-"""Occupancy and inner loops in the cubins for sm_80 and sm_90, as the pinned NVRTC makes them."""
+"""Occupancy and inner loops in the cubins for sm_80, sm_90 and sm_90a, from the pinned NVRTC."""
 
 import cupy
 import numpy as np
 import pytest
 
 import ragged
+from benchmarks import count_hopper_tables
 from benchmarks.counting import launches_of, simulated
 from tests.kernels.cuda.test_builds import attention, attention_derivatives, blank
 from tests.support import BFLOAT16, FLOAT16, FLOAT32
@@ -56,6 +57,39 @@ def test_a_lap_has_the_products_that_one_more_tile_costs_a_warp():
         mma.append(simulated(lambda k=k: ragged.attention(q, k, k)).mma)
     warps = 128 // found.define("WARP_ROWS")
     assert mma[1] - mma[0] == warps * [each.opcode for each in found.inner_loop()].count("HMMA")
+
+
+def cells(table):
+    _, *lines = table
+    return {title: rest for title, *rest in (line[2:-2].split(" | ") for line in lines)}
+
+
+def test_the_kernels_for_sm_90a_keep_their_short_inner_loops():
+    limits = {
+        "forward, heads of 64": 37,
+        "forward, heads of 128": 29,
+        "forward, heads of 256": 18,
+        "backward, heads of 128: dQ": 19,
+        "backward, heads of 128: dK and dV": 16,
+        "`x @ w`": 14,
+        "`x.mT @ y`": 14,
+    }
+    table = cells(count_hopper_tables.loops())
+    for title, most in limits.items():
+        assert 1 < float(table[title][2]) <= most, title
+
+
+def test_whole_tiles_waste_no_wgmma_and_the_launches_are_fixed():
+    table = cells(count_hopper_tables.work({"whole": np.array([384]), "ragged": np.array([9, 130])}))
+    for title, most_launches in [
+        ("attention, forward", 3),
+        ("attention, backward", 6),
+        ("`x @ w`", 1),
+    ]:
+        launches, whole, partial = table[title]
+        assert 0 < int(launches) <= most_launches, title
+        assert int(partial.removesuffix("%")) < 60, title
+        assert whole == "100%", title
 
 
 def round_trip(x, axis):
