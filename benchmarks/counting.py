@@ -14,7 +14,7 @@ import numpy as np
 import ragged
 from ragged.kernels import cuda
 from ragged.kernels.cuda import api  # noqa: F401  Loads every launcher, for `as_architecture`.
-from ragged.kernels.cuda.common import hopper, launch
+from ragged.kernels.cuda.common import hopper, launch, tensor_maps
 from tests import gpusim
 from tests.gpusim import machine_code, sass
 
@@ -82,6 +82,19 @@ def as_architecture(arch: int | Literal["90a"]) -> Iterator[int]:
         yield number
 
 
+@contextlib.contextmanager
+def _blank_tensor_maps() -> Iterator[None]:
+    """The driver of an older GPU may refuse to make real ones."""
+    try:
+        with mock.patch.object(
+            tensor_maps, "tensor_map", return_value=np.zeros(1, tensor_maps.TENSOR_MAP)
+        ):
+            yield
+    finally:
+        tensor_maps.ragged_map.cache_clear()
+        tensor_maps.matrix_map.cache_clear()
+
+
 def launches_of(work: Callable[[], Any], arch: int | Literal["90a"]) -> list[Launch]:
     """What `work` would launch on `arch`. None of the library's kernels runs."""
     found = []
@@ -92,7 +105,11 @@ def launches_of(work: Callable[[], Any], arch: int | Literal["90a"]) -> list[Lau
         structs = tuple(a.nbytes for a in arguments if isinstance(a, np.ndarray))
         found.append(Launch(kernel, defines, threads, shared, number, structs))
 
-    with as_architecture(arch) as number, mock.patch.object(launch.Kernel, "__call__", note):
+    with (
+        as_architecture(arch) as number,
+        _blank_tensor_maps(),
+        mock.patch.object(launch.Kernel, "__call__", note),
+    ):
         work()
     return found
 

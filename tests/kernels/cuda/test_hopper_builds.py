@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from cupy.cuda import compiler
 
+from benchmarks import inspect_kernel
 from benchmarks.counting import launches_of
 from ragged.kernels.cuda.common import launch
 from tests.gpusim import hopper_sass, machine_code, nvrtc12, sass
@@ -80,6 +81,16 @@ def planted(fault=None):
 def test_each_guard_finds_its_planted_fault(fault, target):
     assert faults(planted(), "planted", target, must_overlap=True) == {}
     assert PLANTED_FAULTS[fault] in faults(planted(fault), "planted", target, must_overlap=True)
+
+
+def test_the_command_shows_a_variants_faults_and_its_inner_loop(capsys):
+    macros = [f"{name}={int(name == 'LOADS_EARLY')}" for name in PLANTED_FAULTS]
+    inspect_kernel.main([str(PLANTED), "planted", *macros])
+    shown = capsys.readouterr().out
+    assert (
+        "0 bytes of spills\nnotes from ptxas: none\nwrites under a running wgmma: ['LDSM" in shown
+    )
+    assert re.search(r"inner loop: 2 HGMMA, [\d.]+ other instructions for each, 1 of 1 exp", shown)
 
 
 def test_the_scan_knows_which_registers_each_instruction_writes():
