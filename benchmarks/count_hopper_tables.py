@@ -64,7 +64,8 @@ def loops() -> Iterator[str]:
     yield table_head([
         "work", "registers", "HGMMA in a lap", "others / HGMMA", "exponentials that overlap",
     ])  # fmt: skip
-    calls, one_item = {}, np.array([256])
+    calls: dict[str, Call] = {}
+    one_item = np.array([256])
     for size in (64, 128, 256):
         forward, gradient = attention_passes(one_item, size, False)
         calls |= {f"forward, heads of {size}": forward, f"backward, heads of {size}": gradient}

@@ -5,7 +5,7 @@
 // weights times its values. It takes the softmax of the first while the second runs. The steps run
 // on from one task to the next, so the tensor cores do not wait at either end of a task.
 //
-// Macros: T, HEAD, GATHER, TILE, STAGES, PING_PONG, LOADER_REGISTERS.
+// Macros: T, HEAD, GATHER, WARP_ROWS, TILE, STAGES, PING_PONG, LOADER_REGISTERS.
 #include "attention/sm90/forward_loader.cuh"
 #include "attention/sm90/softmax.cuh"
 
