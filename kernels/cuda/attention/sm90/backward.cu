@@ -9,41 +9,9 @@
 // and starts the new tile's scores and d_weights. It turns those into weights and d_scores during
 // the others' turns. The steps run on from one task to the next, as in forward.cu.
 //
-// Macros: T, HEAD, SOFTCAP, D_K, D_V, TILE, DRAIN, TURNS, LOADER_REGISTERS.
+// Macros: T, HEAD, SOFTCAP, D_V, TILE, LOADER_REGISTERS.
+#include "attention/sm90/backward_sums.cuh"
 #include "attention/sm90/backward_terms.cuh"
-
-// The gradient of a consumer's 64 rows: the sum, over tiles, of `factors` times the walked operand.
-struct Gradient {
-  RoundedSums<T, TILE> factors;
-  Sums<HEAD> sums;
-
-  INLINE void pin() { factors.pin(), sums.pin(); }
-  INLINE void clear() {
-    sums.for_each([](float &x, int, int) { x = 0; });
-  }
-  INLINE void start_adding(WalkedTile tile) {
-    UNROLL for (int i = 0; i < TILE / 16; i++) multiply(sums, factors, i, tile.over_rows(i), true);
-  }
-
-  INLINE void write(T *to, float scale, const AttentionParams &params, const Task &task,
-                    int first_row) {
-    // A hidden NaN or inf spoils a whole row, or one feature in every row.
-    float probe = 0;
-    UNROLL for (int n = 0; n < sums.COLUMNS; n++) probe = fmaf(sums.at(0, n), 0, probe);
-    const i64 start = TRANSPOSED ? task.k_start : task.q_start;
-    const int heads = TRANSPOSED ? params.key_heads : params.heads;
-    UNROLL for (int m = 0; m < 2; m++) {
-      const int row = first_row + sums.row(m);
-      const bool exists = row < task.geometry.rows;
-      T *features = to + ((start + row) * heads + task.head) * HEAD;
-      sums.put_row<T>(m, scale, [&](int column, Pack<T, 8> chunk) {
-        if (exists) store(features + column, chunk);
-      });
-      if (exists && fmaf(sums.at(m, 0), 0, probe) != 0) flag_for_redo(params, task);
-    }
-    __syncwarp();
-  }
-};
 
 struct Consumer {
   const AttentionParams &params;
@@ -56,7 +24,7 @@ struct Consumer {
   const Turns turns{number};
 
   const Task *task;
-  int steps_left, column;    // The next tile starts at `column`.
+  int steps_left, column;   // The next tile starts at `column`.
   Range columns, unmasked;  // The task's columns, and those that all of this warp's rows see.
   Choose<TRANSPOSED, ColumnTerms, RowTerms> terms;
   Gradient of_first, of_v;
@@ -71,12 +39,15 @@ struct Consumer {
     steps_left = uniform(task->tiles) * laps_of(params);
     if (steps_left == 0) return false;
     columns = {uniform(task->columns.begin), uniform(task->columns.end)}, column = columns.begin;
-    const Range all = task->geometry.seen_by_all(task->first_row + (threadIdx.x / WARP - 4) * WARP_ROWS);
+    const int warps_first_row = task->first_row + (threadIdx.x / WARP - 4) * WARP_ROWS;
+    const Range all = task->geometry.seen_by_all(warps_first_row);
     unmasked = {uniform(all.begin), uniform(all.end)};
     return true;
   }
 
   INLINE void start_dots(Sums<TILE> &dots, HeldTile held, WalkedTile walked) const {
+    // With a single stage the address is constant, and all its descriptors would stay in registers.
+    asm volatile("" : "+r"(walked.address));
     dots.pin();
     begin_products();
     UNROLL for (int i = 0; i < HEAD / 16; i++) {
@@ -118,7 +89,7 @@ struct Consumer {
     if (D_V) of_v.write(d_v, 1, params, done, first_row(done));
   }
 
-  // Makes the gradients' factors, once the products of both tiles have been started.
+  // Makes the gradients' factors, from two products that are still running.
   INLINE void differentiate(Sums<TILE> &scores, Sums<TILE> &d_weights) {
     auto weight_of = [&](float score, int m, int n) {
       return power_of_two(fmaf(score, scaling.scale, -terms.shift(pipeline, m, n)));
@@ -127,7 +98,8 @@ struct Consumer {
     scores.pin();
     scaling.cap(scores);
     if (!unmasked.covers(column, TILE)) {
-      hide_unseen(scores, task->geometry, first_row(*task), {column, columns.end}, -infinity<float>());
+      const Range rest{column, columns.end};
+      hide_unseen(scores, task->geometry, first_row(*task), rest, -infinity<float>());
     }
     // A cap's slope needs the score, so then the weight cannot take its place yet.
     constexpr bool KEEPS_SCORES = SOFTCAP && D_SCORES;
@@ -154,27 +126,24 @@ struct Consumer {
     if (!D_SCORES) __syncwarp(), pipeline.firsts.release();
   }
 
-  // Takes the next tile. `meanwhile` runs once the sums have all earlier ones.
+  // Takes the next tile. In a task's first step, `meanwhile` may use the last task's sums.
   template <bool HAS_LAST_TILE, bool BEGINS_TASK, class Meanwhile>
   INLINE void step(Meanwhile meanwhile) {
-    constexpr bool DRAINS = DRAIN || BEGINS_TASK;
     Sums<TILE> scores, d_weights;
-    if (TURNS) turns.take();
+    turns.take();
     if (HAS_LAST_TILE) start_adding_last_tile();
-    if (TURNS == 3) turns.pass();
-    if (HAS_LAST_TILE && DRAINS) await_last_tile<0>();
+    // d_weights take the registers of the last tile's factors, so they must wait for that product.
+    // The scores fill that wait, but in a task's first step ptxas has no registers for this.
+    if (HAS_LAST_TILE && BEGINS_TASK) await_last_tile<0>();
     if (BEGINS_TASK) pipeline.held.wait_until_full();
     pipeline.firsts.wait_until_full();
-    if (TURNS == 3) turns.take();
     start_dots(scores, pipeline.held_tile(0), pipeline.first_tile());
-    if (TURNS == 2) turns.pass();
-    // There are no registers for d_weights until the last tile's factors are free.
-    if (!DRAINS) await_last_tile<1>();
+    if (!BEGINS_TASK) await_last_tile<1>();
     if (D_SCORES) {
       pipeline.seconds.wait_until_full();
       start_dots(d_weights, pipeline.held_tile(1), pipeline.second_tile());
     }
-    if (TURNS % 2) turns.pass();
+    turns.pass();
     meanwhile();
     differentiate(scores, d_weights);
     pipeline.firsts.advance(), pipeline.seconds.advance();
@@ -188,7 +157,7 @@ struct Consumer {
     };
     if (!begin_task()) return;
     pipeline.held.uses = number;
-    if (TURNS) turns.open();
+    turns.open();
     step<false, true>(begin_terms);
     for (;;) {
       of_first.clear(), of_v.clear();

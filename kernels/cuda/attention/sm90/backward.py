@@ -20,14 +20,13 @@ _backward = Kernel("attention/sm90/backward.cu", "attention_backward_sm90", hopp
 
 
 class Tiles(NamedTuple):
+    """backward_loader.cuh explains the stages."""
+
     consumers: int
     columns: int
     held_stages: int
     first_stages: int
     second_stages: int
-    turns: int = 1
-    drain: bool = False
-    prefetch: bool = True
 
 
 @functools.cache
@@ -36,7 +35,7 @@ def tiles_for(traits: Traits) -> dict[Pass, Tiles]:
     if traits.head == 64:
         return {"q": Tiles(2, 128, 4, 4, 4), "kv": Tiles(2, 128, 4, 4, 4)}
     if traits.head == 128:
-        return {"q": Tiles(2, 96, 3, 3, 2), "kv": Tiles(2, 64, 4, 3, 3)}
+        return {"q": Tiles(2, 96, 3, 3, 2), "kv": Tiles(2, 80, 3, 3, 3)}
     return {"q": Tiles(2, 64, 2, 2, 1), "k": Tiles(2, 64, 2, 2, 1), "v": Tiles(2, 80, 2, 2, 2)}
 
 
@@ -49,7 +48,6 @@ def _variant(traits: Traits, made: Pass, tiles: Tiles) -> Variant:
         traits, tiles.consumers, (held + walked) * traits.head * traits.dtype.itemsize + terms,
         D_Q="q" in made, D_K="k" in made, D_V="v" in made, TILE=tiles.columns,
         HELD_STAGES=tiles.held_stages, FIRST_STAGES=tiles.first_stages,
-        TURNS=tiles.turns, DRAIN=tiles.drain, PREFETCH=tiles.prefetch,
         SECOND_STAGES=tiles.second_stages, LOADER_REGISTERS=32 if tiles.consumers == 3 else 24,
     )  # fmt: skip
 

@@ -6,14 +6,16 @@
 // the rows of one consumer. So even a single spare stage lets the next task start at once.
 //
 // Macros: T, HEAD, D_Q, D_K, D_V, WARPS, TILE, HELD_STAGES, FIRST_STAGES, SECOND_STAGES,
-// PREFETCH, SHARED_BYTES.
+// SHARED_BYTES.
 #include "attention/sm90/tasks.cuh"
 #include "common/tma.cuh"
 #include "common/wgmma.cuh"
 
-constexpr bool TRANSPOSED = !D_Q;       // Rows are keys, and columns are queries.
+constexpr bool TRANSPOSED = !D_Q;      // Rows are keys, and columns are queries.
 constexpr bool D_SCORES = D_Q || D_K;  // d_v alone needs only the weights.
-static_assert(D_Q != (D_K || D_V) && HELD_STAGES >= CONSUMERS && FIRST_STAGES > D_SCORES);
+static_assert(D_Q != (D_K || D_V));
+// An operand that is added to a gradient is still in use when the next tile begins.
+static_assert(HELD_STAGES >= CONSUMERS && FIRST_STAGES > D_SCORES && SECOND_STAGES > D_V);
 
 typedef SharedTile<WARPGROUP_ROWS, HEAD> HeldTile;
 typedef SharedTile<TILE, HEAD> WalkedTile;
@@ -84,7 +86,7 @@ struct Loader {
       if (uniform(task.tiles) == 0) return;
       const int start = TRANSPOSED ? task.k_start : task.q_start, head = task.head;
       const int first_row = task.first_row, rows = task.geometry.rows;
-      if (D_Q && PREFETCH) prefetch_outputs(out, start + first_row, rows - first_row, head);
+      if (D_Q) prefetch_outputs(out, start + first_row, rows - first_row, head);
       __syncwarp();
       NO_UNROLL for (int consumer = 0; consumer < CONSUMERS; consumer++, ring.advance()) {
         // A consumer with no rows gets the last one, and writes nothing.
