@@ -9,7 +9,7 @@
 // and starts the new tile's scores and d_weights. It turns those into weights and d_scores during
 // the others' turns. The steps run on from one task to the next, as in forward.cu.
 //
-// Macros: T, HEAD, SOFTCAP, D_V, TILE, LOADER_REGISTERS.
+// Macros: T, HEAD, SOFTCAP, D_V, WARP_ROWS, TILE, LOADER_REGISTERS.
 #include "attention/sm90/backward_sums.cuh"
 #include "attention/sm90/backward_terms.cuh"
 
