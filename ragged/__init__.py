@@ -220,6 +220,7 @@ from ragged._numpy.math.ufuncs import (
     trunc,
 )  # fmt: skip
 from ragged._numpy.sorting.sort import argsort, sort, topk
+from ragged._numpy.unsupported import refuse_name as _refuse_name
 from ragged.kernels.threads import get_num_threads, set_num_threads
 
 # Second names, of NumPy or of the array API standard.
@@ -233,7 +234,7 @@ amax, amin, around, concat, permute_dims = max, min, round, concatenate, transpo
 def __getattr__(name: str) -> _ModuleType:
     """`ragged.interop` imports this package, so it is loaded only when it is first named."""
     if name != "interop":
-        raise AttributeError(f"module 'ragged' has no attribute {name!r}")
+        _refuse_name(__name__, name)
     return _importlib.import_module("ragged.interop")
 
 

@@ -44,7 +44,7 @@ def _described(name: str, value: Any) -> griffe.Object:
     described = griffe.Class(name, docstring=docstring)
     described.set_member("__init__", griffe.Function("__init__", parameters=_parameters(value)))
     for member in dir(value):
-        if not member.startswith("_"):
+        if not member.startswith("_") and hasattr(value, member):
             described.set_member(member, _described(member, getattr(value, member)))
     return described
 

@@ -89,6 +89,11 @@ def primal(x: Any) -> Any:
     return rewrap(x, (a := values_of(x))._trace.constant(a)) if is_traced(x) else x
 
 
+def is_abstract(x: Any) -> bool:
+    """Whether `x` stands for values to come, as under a compiler."""
+    return is_traced(primal(x))
+
+
 def concrete(x: Any) -> Any:
     """`primal` for a use that must read the values now."""
     return rewrap(x, (a := values_of(x))._trace.concrete(a)) if is_traced(x) else x

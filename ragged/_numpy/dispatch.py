@@ -9,7 +9,7 @@ import numpy as np
 from ragged._buffers.tracer import Tracer
 from ragged._core.array import RaggedArray
 from ragged._core.public import NUMPY_FUNCTIONS
-from ragged._numpy import traced
+from ragged._numpy import traced, unsupported
 
 
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -24,20 +24,17 @@ def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     given += [a for each in given if isinstance(each, list | tuple) for a in each]
     if Tracer in map(type, given) and RaggedArray not in map(type, given):
         return traced.dispatch(function, args, options)
-    raise TypeError(
-        f"{function.__name__} is not supported on ragged arrays; call it on each item, as in "
-        "[f(item) for item in x], where axis 1 becomes axis 0. For all elements together, call "
-        "it on x.ravel()"
-    )
+    name = unsupported.name_of(function)
+    raise TypeError(f"{name} is not supported on ragged arrays: {unsupported.explanation(name)}")
 
 
 def dispatch_ufunc_method(
     ufunc: np.ufunc, method: str, operands: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
     if (ours := NUMPY_FUNCTIONS.get(getattr(ufunc, method))) is None:
-        raise TypeError(
-            f"{ufunc.__name__}.{method} is not supported on ragged arrays or traced ones"
-        )
+        name = f"{ufunc.__name__}.{method}"
+        reason = unsupported.explanation(name, listed_as=f"ufunc.{method}")
+        raise TypeError(f"{name} is not supported on ragged arrays or traced ones: {reason}")
     if "out" in options:
         (options["out"],) = options["out"]
     return ours(*operands, **{"axis": 0} | _without_no_dtype(options))

@@ -26,6 +26,7 @@ def test_both_rules_match_finite_differences(device, name):
 
 def test_no_public_function_is_left_out():
     members = [name for name in dir(ragged.RaggedArray) if not name.startswith("_")]
+    members = [name for name in members if hasattr(ragged.RaggedArray, name)]
     public = {*ragged.__all__, *ragged.nn.__all__, *members, "__getitem__"}
     public |= {f.__name__ for f in NUMPY_FUNCTIONS} - {"reduce", "accumulate"} | {*traced.FUNCTIONS}
     public -= set(SECOND_NAMES.split())

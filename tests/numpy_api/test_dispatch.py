@@ -145,14 +145,14 @@ def test_cupy_is_untouched():
 
 def test_unsupported_functions_raise(device):
     x = ragged.array([[1.0, 2.0], [3.0]])
-    for function in (np.median, np.unique, np.linalg.norm, np.fft.fft, np.nonzero, np.asarray):
+    for function in (np.polyint, np.packbits, np.linalg.svd, np.fft.fft, np.diagflat, np.asarray):
         with pytest.raises(TypeError):
             function(x)
     if device != "cpu":
         for function in (cupy.median, cupy.unique, cupy.nonzero, cupy.asarray):
             with pytest.raises(CUPYS_REFUSALS):
                 function(x)
-    for call in (lambda: np.add.at(x, 0, 1), lambda: np.sum(x, where=True), lambda: np.where(x)):
+    for call in (lambda: np.add.at(x, 0, 1), lambda: np.exp(x, where=True), lambda: np.where(x, 1)):
         with pytest.raises(TypeError):
             call()
 

@@ -41,7 +41,7 @@ def public_names():
             yield name, value
             is_our_class = inspect.isclass(value) and not is_numpys_own(name, value)
             for member in dir(value) if is_our_class else ():
-                if not member.startswith("_"):
+                if not member.startswith("_") and hasattr(value, member):
                     yield f"{name}.{member}", getattr(value, member)
 
 

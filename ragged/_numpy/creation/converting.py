@@ -8,6 +8,7 @@ from ragged._buffers import allocation
 from ragged._buffers.devices import default_device, device_guard, parse_device
 from ragged._buffers.dtypes import DType, check_dtype
 from ragged._buffers.inputs import UnevenLists, as_dense, read_column, refuse_foreign
+from ragged._core.dim import Dim
 from ragged._core.operands import converted, is_array, on_device, rewrap, unwrap
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
@@ -58,7 +59,7 @@ def _read(a: Any, dtype: DType | None, device: str | None) -> Any:
     refuse_foreign(a, "the array")
     if type(a) in (list, tuple) and any(map(is_array, a)):
         shapes = [np.shape(item) for item in a]
-        is_block = all(type(size) is int for size in shapes[0]) and len(set(shapes)) == 1
+        is_block = Dim not in map(type, shapes[0]) and all(s == shapes[0] for s in shapes)
         return stack(a) if is_block else array(a, dtype, device=device)
     try:
         found = as_dense(a, "the array", "cpu")

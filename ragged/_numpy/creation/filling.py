@@ -333,7 +333,7 @@ def arange(
         scalar_of(runs.max - 1, dtype, "the greatest entry")
     require_room("an array", (levels.rows,), INT64, device)
     values = _rows.number_rows(runs, move(np.empty(0), device), positions=True)
-    return assemble(cast(values, dtype), levels, range(1, levels.count + 1))  # type: ignore[no-any-return]
+    return assemble(cast(values, dtype), levels, range(1, levels.count + 1))
 
 
 def _dense_range(start: Any, stop: Any, step: Any, dtype: Any, device: Any) -> Array:
@@ -344,4 +344,4 @@ def _dense_range(start: Any, stop: Any, step: Any, dtype: Any, device: Any) -> A
     if step == 0:
         raise ValueError("the step of arange cannot be 0")
     require_room("a range", (math.ceil((stop - start) / step),), dtype, device)
-    return move(np.arange(start, stop, step, dtype), device)
+    return move(np.arange(start, stop, step, dtype=dtype), device)

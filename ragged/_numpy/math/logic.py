@@ -6,12 +6,13 @@ import numpy as np
 
 from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, device_of, is_dense
-from ragged._buffers.dtypes import is_half
+from ragged._buffers.dtypes import floating, is_half, wide_dtype
 from ragged._core.array import RaggedArray
 from ragged._core.operands import (
     concrete,
     has_shape,
     into,
+    is_abstract,
     is_array,
     is_host_scalar,
     is_traced,
@@ -133,7 +134,21 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
         first, second = (a.astype(np.float32) if is_half(a.dtype) else a for a in arrays)
         return allocation.aligned(xp.isclose(first, second, float(rtol), float(atol), equal_nan))
 
-    return apply_to_values(close, concrete(a), concrete(b))
+    if not (is_abstract(a) or is_abstract(b)):
+        return apply_to_values(close, concrete(a), concrete(b))
+    # Under a compiler, of ufuncs. Integers must not wrap, and halves must hold the tolerance.
+    a, b = map(_as_wide_floats, (a, b))
+    is_near = abs(run(np.subtract, (a, b))) <= float(atol) + float(rtol) * abs(b)
+    found = is_near & run(np.isfinite, (b,)) | run(np.equal, (a, b))
+    return found | run(np.isnan, (a,)) & run(np.isnan, (b,)) if equal_nan else found
+
+
+def _as_wide_floats(x: Any) -> Any:
+    if isinstance(x, int | float | complex):
+        return x
+    x, _ = unwrap(x)
+    dtype = x.dtype if x.dtype.kind == "c" else wide_dtype(floating(x.dtype))
+    return x.astype(dtype, copy=False)
 
 
 @public(np.allclose)

@@ -6,8 +6,18 @@ import numpy as np
 
 from ragged._buffers.allocation import aligned
 from ragged._buffers.dtypes import FLOAT64, floating, is_float, require_real, wide_dtype
+from ragged._buffers.inputs import as_int
 from ragged._buffers.tracer import refuse_write
-from ragged._core.operands import cast, concrete, into, is_traced, rewrap, unwrap, values_of
+from ragged._core.operands import (
+    cast,
+    concrete,
+    into,
+    is_abstract,
+    is_traced,
+    rewrap,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.math.elementwise import apply_to_values, run
@@ -19,8 +29,10 @@ from ragged.kernels.interface import Array
 def round(x: Operand[Kind], decimals: int = 0, out: Any = None) -> Kind:
     """The elements rounded, with ties to even, as in `numpy.round`."""
     a, _ = unwrap(x)
-    if is_traced(a) and is_float(a.dtype) and type(decimals) is int and decimals == 0:
-        return into(out, run(np.rint, (a,)))  # type: ignore[no-any-return]
+    if is_abstract(a) and is_float(a.dtype):  # NumPy's own steps.
+        scale = 10.0 ** abs(as_int(decimals, "decimals"))
+        scaled = run(np.rint, (a * scale if decimals >= 0 else a / scale,))
+        return into(out, scaled / scale if decimals >= 0 else scaled * scale)  # type: ignore[no-any-return]
     return into(out, _of_library("round", a, **_plain(decimals=decimals)))  # type: ignore[no-any-return]
 
 
@@ -40,7 +52,10 @@ def real(x: Operand[Kind]) -> Kind:
 @public(np.imag)
 def imag(x: Operand[Kind]) -> Kind:
     """The imaginary parts, as in `numpy.imag`."""
-    return _of_library("imag", unwrap(x)[0])  # type: ignore[no-any-return]
+    a, _ = unwrap(x)
+    if is_abstract(a) and a.dtype.kind != "c":
+        return run(np.less, (a, a)).astype(a.dtype)  # type: ignore[no-any-return]
+    return _of_library("imag", a)  # type: ignore[no-any-return]
 
 
 @public(np.angle)

@@ -12,6 +12,7 @@ from ragged._numpy.methods.ndarray import NdarrayMethods
 from ragged._numpy.methods.operators import Operators
 from ragged._numpy.methods.ragged_array import RaggedMethods
 from ragged._numpy.methods.tracer import TracerMethods
+from ragged._numpy.unsupported import ABSENT_ATTRIBUTES, Absent
 
 
 def _bind(target: type, *sources: type) -> None:
@@ -24,5 +25,7 @@ def _bind(target: type, *sources: type) -> None:
                 inspect.unwrap(member).__qualname__ = f"RaggedArray.{name}"
 
 
+for _name in ABSENT_ATTRIBUTES:
+    setattr(RaggedArray, _name, Absent(_name))
 _bind(RaggedArray, Operators, NdarrayMethods, RaggedMethods)
 _bind(Tracer, Operators, NdarrayMethods, TracerMethods)
