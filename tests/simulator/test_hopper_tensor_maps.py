@@ -6,6 +6,8 @@ import cupy
 import numpy as np
 import pytest
 
+from tests.gpusim import DeviceFault
+
 from .hopper_support import ON_HOPPER, encode, run, tensor_map
 
 pytestmark = ON_HOPPER
@@ -106,10 +108,12 @@ def test_a_load_stops_at_the_end_of_a_row_within_a_chunk():
     np.testing.assert_array_equal(image, values * (np.arange(16) < 11))
 
 
-def test_a_store_stops_at_the_end_of_a_row_within_a_chunk():
+@pytest.mark.simulator
+def test_a_store_faults_if_a_row_ends_within_a_chunk():
+    """A device would overwrite the rest of the 16 bytes."""
     values, array = numbered((4, 16)), cupy.zeros((4, 16), "u2")
-    copy(STORE, tensor_map(array[:, :11], (4, 16)), (0, 0), cupy.asarray(values))
-    np.testing.assert_array_equal(array.get(), values * (np.arange(16) < 11))
+    with pytest.raises(DeviceFault, match="all 16 bytes"):
+        copy(STORE, tensor_map(array[:, :11], (4, 16)), (0, 0), cupy.asarray(values))
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,8 @@ void copy_box(Warp& warp, const Instruction& instruction, Mask mask) {
         int64_t before = std::clamp<int64_t>(-first, 0, size);
         int64_t end = std::clamp<int64_t>(map.extents[0] * element - first, before, size);
         int64_t inside = end - before;
+        if (Store && inside % kChunk)
+            fail(lane, "out-of-bounds bulk store: it writes all 16 bytes in which a row ends");
         Copy<Store> copy(warp, lane, Store ? 0 : value(rank + 2) + instruction.offset[1]);
         for (int64_t row = 0; row < rows; ++row, shared += size) {
             uint64_t global = map.address + first + before;
