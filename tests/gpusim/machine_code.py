@@ -146,6 +146,6 @@ def disassembly(source: str, kernel: str, arch: Target, *options: str) -> str:
     with tempfile.NamedTemporaryFile() as file:
         file.write(_log_and_cubin(source, arch)[1])
         file.flush()
-        command = [nvdisasm, "-c", *options, file.name]
+        command = [str(nvdisasm), "-c", *options, file.name]
         listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return listing.split(f"\n.text.{kernel}:")[1].partition("\n//-----")[0]
