@@ -33,7 +33,7 @@ def length_class_of(rows: int, problem: Problem) -> int:
     """
     if problem.struct.least_length:
         return 2
-    items = problem.sequences
+    items: int = problem.sequences
     return (rows >= 40 * items) + (rows >= 384 * items)
 
 

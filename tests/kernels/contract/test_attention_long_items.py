@@ -166,10 +166,10 @@ def lognormal(items, mean):
     return lognormal_lengths(np.random.default_rng(0), items, mean).tolist()
 
 
-def kernels_launched(queries, keys=None, knows_lengths=True, **options):
-    """At the real thresholds, with 8 heads of 64. mma.sync goes by the rows of its blocks."""
+def kernels_launched(queries, keys=None, knows_lengths=True, dtype=FLOAT16, head=64, **options):
+    """At the real thresholds, with 8 heads. mma.sync goes by the rows of its blocks."""
     q, k = (
-        ragged.from_lengths(cupy.empty((sum(n), 8, 64), FLOAT16), n)
+        ragged.from_lengths(cupy.empty((sum(n), 8, head), dtype), n)
         for n in (queries, keys or queries)
     )
 
@@ -201,3 +201,11 @@ def test_a_launch_is_added_only_where_it_can_pay(path):
     assert kernels_launched(short + [4096] * 8, window=(15, 0)) == [16]
     assert kernels_launched([1] * 4096, [64] * 4095 + [4096]) == [16]
     assert kernels_launched([1] * 99 + [2048], [2048] * 100) == [16, "combine"]
+    assert kernels_launched([*short, 2048], dtype=FLOAT32, head=256) == [16]
+
+
+@pytest.mark.parametrize("items", [2048, 9000])
+def test_the_thresholds_are_as_documented(path, items):
+    least = 1024 if items == 2048 else 256 if path == "wgmma" else 512
+    assert kernels_launched([*[16] * items, least - 1]) == [16]
+    assert len(kernels_launched([*[16] * items, least])) == (3 if path == "wgmma" else 2)
