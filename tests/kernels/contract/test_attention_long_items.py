@@ -166,7 +166,7 @@ def lognormal(items, mean):
     return lognormal_lengths(np.random.default_rng(0), items, mean).tolist()
 
 
-def kernels_launched(queries, keys=None, knows_lengths=True, dtype=FLOAT16, head=64, **options):
+def launched(arch, queries, keys=None, knows_lengths=True, dtype=FLOAT16, head=64, **options):
     """At the real thresholds, with 8 heads. mma.sync goes by the rows of its blocks."""
     q, k = (
         ragged.from_lengths(cupy.empty((sum(n), 8, head), dtype), n)
@@ -184,28 +184,30 @@ def kernels_launched(queries, keys=None, knows_lengths=True, dtype=FLOAT16, head
         each.define("WARPS") * each.define("WARP_ROWS")
         if each.kernel.name == "attention"
         else each.kernel.name.removeprefix("attention_")
-        for each in launches_of(attend, 90)
+        for each in launches_of(attend, arch)
     ]
 
 
-def test_a_launch_is_added_only_where_it_can_pay(path):
-    short, long = lognormal(2048, 16), ["schedule", "sm90"] if path == "wgmma" else [128]
-    assert kernels_launched(short + [4096] * 8) == [*long, 16]
-    assert kernels_launched([4096] * 8) == ([*long, 128] if path == "wgmma" else long)
-    assert kernels_launched(short, knows_lengths=False) == [*long, 16]
-    assert kernels_launched([9, 30], knows_lengths=False) == [16]
-    assert kernels_launched(short + [4096] * 8, alibi_slopes=[0.5] * 8) == [64, 16]
-    assert kernels_launched([2048]) == ([*long, 128] if path == "wgmma" else long)
-    assert kernels_launched(short) == [16]
-    assert kernels_launched(lognormal(64, 128)) == [64]
-    assert kernels_launched(short + [4096] * 8, window=(15, 0)) == [16]
-    assert kernels_launched([1] * 4096, [64] * 4095 + [4096]) == [16]
-    assert kernels_launched([1] * 99 + [2048], [2048] * 100) == [16, "combine"]
-    assert kernels_launched([*short, 2048], dtype=FLOAT32, head=256) == [16]
+@pytest.mark.parametrize("arch", [90, "90a"])
+def test_a_launch_is_added_only_where_it_can_pay(arch):
+    short, long = lognormal(2048, 16), ["schedule", "sm90"] if arch == "90a" else [128]
+    assert launched(arch, short + [4096] * 8) == [*long, 16]
+    assert launched(arch, [4096] * 8) == ([*long, 128] if arch == "90a" else long)
+    assert launched(arch, short, knows_lengths=False) == [*long, 16]
+    assert launched(arch, [9, 30], knows_lengths=False) == [16]
+    assert launched(arch, short + [4096] * 8, alibi_slopes=[0.5] * 8) == [64, 16]
+    assert launched(arch, [2048]) == ([*long, 128] if arch == "90a" else long)
+    assert launched(arch, short) == [16]
+    assert launched(arch, lognormal(64, 128)) == [64]
+    assert launched(arch, short + [4096] * 8, window=(15, 0)) == [16]
+    assert launched(arch, [1] * 4096, [64] * 4095 + [4096]) == [16]
+    assert launched(arch, [1] * 99 + [2048], [2048] * 100) == [16, "combine"]
+    assert launched(arch, [*short, 2048], dtype=FLOAT32, head=256) == [16]
 
 
 @pytest.mark.parametrize("items", [2048, 9000])
-def test_the_thresholds_are_as_documented(path, items):
-    least = 1024 if items == 2048 else 256 if path == "wgmma" else 512
-    assert kernels_launched([*[16] * items, least - 1]) == [16]
-    assert len(kernels_launched([*[16] * items, least])) == (3 if path == "wgmma" else 2)
+@pytest.mark.parametrize("arch", [90, "90a"])
+def test_the_thresholds_are_as_documented(arch, items):
+    least = 1024 if items == 2048 else 256 if arch == "90a" else 512
+    assert launched(arch, [*[16] * items, least - 1]) == [16]
+    assert len(launched(arch, [*[16] * items, least])) == (3 if arch == "90a" else 2)
