@@ -5,8 +5,8 @@
 // Each group of WAYS lanes may have a target of its own. It probes WAYS keys at once, so that there
 // are few round trips to memory. The whole warp must call this.
 template <int WAYS, class Key> INLINE i64 last_item_up_to(i64 target, i64 items, Key key) {
-  static_assert(WAYS == 8 || WAYS == 32);
-  constexpr int BITS = WAYS == 8 ? 3 : 5;
+  static_assert(WAYS == 8 || WAYS == 16 || WAYS == 32);
+  constexpr int BITS = WAYS == 8 ? 3 : WAYS == 16 ? 4 : 5;
   const int lane = threadIdx.x % WARP, way = lane % WAYS;
   const u32 team = ALL_LANES >> (WARP - WAYS) << (lane - way);
   i64 found = 0;

@@ -4,31 +4,46 @@
 #include "common/merge_path.cuh"
 
 struct Pieces {
+  // A *run* is 32 rows from a multiple of 32 on, so a warp that takes one writes whole sectors.
+  struct alignas(8) Run {
+    u32 ends;   // Bit i is set if a piece ends with the run's row i.
+    u16 first;  // The piece of its first row.
+    u16 last;   // 0, unless it holds empty items, which `ends` cannot count. Then the piece
+                // of the next run's first row.
+  };
+
   Span span;
   int rows, count;
-  // A *run* is 32 rows from a multiple of 32 on, so a warp that takes one writes whole sectors.
   int lead;  // The rows of the first run that lie ahead of the span.
-  const u16 *bounds, *piece_of_run;  // The piece of each run's first row.
+  const u16 *bounds;
+  const Run *runs;
 
   // The whole block must call this, once.
-  INLINE Pieces(MergePath path, i64 items) {
-    __shared__ Coord coords[2];
-    __shared__ u16 shared_bounds[SPAN + 2], first_pieces[SPAN / WARP + 3];
-    bounds = shared_bounds, piece_of_run = first_pieces;
-    if (threadIdx.x < WARP) {
-      const int end = threadIdx.x / (WARP / 2);
-      const Coord coord = path.search(i64(blockIdx.x) + end, items);
-      if (threadIdx.x % (WARP / 2) == 0) coords[end] = coord;
-    }
-    __syncthreads();
-    span = {coords[0], coords[1]};
+  INLINE Pieces(MergePath path, i64 items) : span(path.find_span(blockIdx.x, gridDim.x, items)) {
+    __shared__ u16 shared_bounds[SPAN + 2];
+    __shared__ Run shared_runs[SPAN / WARP + 2];
+    bounds = shared_bounds, runs = shared_runs;
     path.load_bounds(span, shared_bounds);
     __syncthreads();
     rows = span.rows(), count = span.pieces(), lead = span.first.row % WARP;
-    for (int run = threadIdx.x; run * WARP < lead + rows + WARP; run += THREADS) {
-      first_pieces[run] = search(run * WARP - lead, 0, count - 1);
+    for (int run = threadIdx.x; run * WARP < lead + rows; run += THREADS) {
+      shared_runs[run] = describe_run(run * WARP - lead);
     }
     __syncthreads();
+  }
+
+  INLINE Run describe_run(int first_row) const {
+    Run run{0, u16(search(max(first_row, 0), 0, count - 1)), 0};
+    NO_UNROLL for (int next = run.first + 1; next < count; next++) {
+      const int last_row = bounds[next] - 1 - first_row;
+      if (last_row >= WARP) break;
+      if (run.ends >> last_row) {
+        run.last = search(first_row + WARP, next, count - 1);
+        break;
+      }
+      run.ends |= 1u << last_row;
+    }
+    return run;
   }
 
   INLINE int search(int row, int low, int high) const {
@@ -39,16 +54,16 @@ struct Pieces {
     return low;
   }
 
-  INLINE int of(int row) const {
-    const int run = u32(row + lead) / WARP;
-    return search(row, piece_of_run[run], piece_of_run[run + 1]);
+  INLINE int of(int row) const { return of(u32(row + lead) / WARP, u32(row + lead) % WARP); }
+
+  // The piece of row `place` of run `index`.
+  INLINE int of(int index, int place) const {
+    const Run run = load<1>(runs + index).at[0];
+    if (run.last) return search(index * WARP + place - lead, run.first, run.last);
+    return run.first + __popc(run.ends & (1u << place) - 1);
   }
 
   INLINE i64 from_item_start(int piece, int row) const {
     return row - bounds[piece] + (piece == 0 ? span.first.before : 0);
-  }
-
-  INLINE i64 to_item_end(int piece, int row) const {
-    return bounds[piece + 1] - row + (piece == count - 1 ? span.last.after : 0);
   }
 };

@@ -72,29 +72,19 @@ pad(Unit *out, const Unit *values, const i64 *offsets, i64 items, i64 slab_units
   });
 }
 
-// Where a row lies: in which item, and how far from that item's start and its end.
-struct Place {
-  i64 item, from_start, to_end;
-};
-
-// Fills this block's span of a ragged `out` with value_at(place).
+// Fills this block's span of a ragged `out` with value_at(piece, row).
 template <class T, class ValueAt>
-INLINE void fill_ragged(T *out, MergePath path, i64 items, ValueAt value_at) {
-  const Pieces pieces(path, items);
-  const Coord &first = pieces.span.first;
-  const int rows = pieces.rows;
-  for (int base = int(threadIdx.x) - pieces.lead; base < rows; base += BLOCK_UNITS) {
+INLINE void fill_ragged(T *out, const Pieces &pieces, ValueAt value_at) {
+  const int rows = pieces.rows, lane = threadIdx.x % WARP;
+  out += pieces.span.first.row;
+  NO_UNROLL for (int base = threadIdx.x - pieces.lead; base < rows; base += BLOCK_UNITS) {
+    const int run = u32(base + pieces.lead) / WARP;
     T batch[BATCH];
-    UNROLL for (int i = 0; i < BATCH; i++) {
-      const int row = base + i * THREADS;
-      if (u32(row) >= u32(rows)) continue;
-      const int p = pieces.of(row);
-      batch[i] = value_at(
-          Place{first.item + p, pieces.from_item_start(p, row), pieces.to_item_end(p, row)});
+    UNROLL for (int i = 0, row = base; i < BATCH; i++, row += THREADS) {
+      if (u32(row) < u32(rows)) batch[i] = value_at(pieces.of(run + i * THREADS / WARP, lane), row);
     }
-    UNROLL for (int i = 0; i < BATCH; i++) {
-      const int row = base + i * THREADS;
-      if (u32(row) < u32(rows)) out[first.row + row] = batch[i];
+    UNROLL for (int i = 0, row = base; i < BATCH; i++, row += THREADS) {
+      if (u32(row) < u32(rows)) (out + base)[i * THREADS] = batch[i];
     }
   }
 }
@@ -103,13 +93,24 @@ INLINE void fill_ragged(T *out, MergePath path, i64 items, ValueAt value_at) {
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 unpad(Unit *out, const Unit *padded, const i64 *offsets, i64 items, i64 slab_units, i64 row_units,
       int left) {
-  fill_ragged(out, MergePath{offsets, row_units}, items, [&](Place at) {
-    return __ldg(padded + at.item * slab_units + (left ? slab_units - at.to_end : at.from_start));
+  const Pieces pieces(MergePath{offsets, row_units}, items);
+  const Span &span = pieces.span;
+  // An item starts with its slab, or ends with it if `left`. So rows count from that bound of their
+  // piece. It is the item's own bound too, except where the span cuts the item.
+  const u16 *anchors = pieces.bounds + left;
+  const Unit *slabs = padded + (span.first.item + left) * slab_units;
+  const Unit *shifted = slabs + (left ? -span.last.after : span.first.before);
+  const int cut = left ? pieces.count - 1 : 0;
+  fill_ragged(out, pieces, [&](int piece, int row) {
+    const Unit *slab = (piece == cut ? shifted : slabs) + u32(piece) * slab_units;
+    return __ldg(slab + (row - anchors[piece]));
   });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 segment_ids(i64 *out, const i64 *offsets, i64 items, int positions) {
-  fill_ragged(out, MergePath{offsets, 1}, items,
-              [&](Place at) { return positions ? at.from_start : at.item; });
+  const Pieces pieces(MergePath{offsets, 1}, items);
+  fill_ragged(out, pieces, [&](int piece, int row) {
+    return positions ? pieces.from_item_start(piece, row) : pieces.span.first.item + piece;
+  });
 }

@@ -14,6 +14,9 @@ from ragged.kernels.cuda.common.launch import (
 from ragged.kernels.interface import Array
 
 _THREADS = 64
+_NARROW_SPAN_THREADS = (
+    128  # A span of narrow units is long, and its bounds take much shared memory.
+)
 _BATCH, _NARROW_BATCH = 4, 16  # Units in flight in each thread: of 16 bytes, and of fewer.
 # Enough that a span's search for its items is a small part of its traffic.
 _SPAN_BYTES = 32 * 1024
@@ -36,12 +39,12 @@ def _batch(unit: int) -> int:
 
 
 @functools.cache
-def _variant(unit: int, index_bytes: int = 8) -> Defines:
+def _variant(unit: int, index_bytes: int = 8, threads: int = _THREADS) -> Defines:
     index = "i64" if index_bytes == 8 else "int"
     return defines(
         UNIT_BYTES=unit,
-        THREADS=_THREADS,
-        MIN_BLOCKS=8,
+        THREADS=threads,
+        MIN_BLOCKS=512 // threads,
         BATCH=_batch(unit),
         SPAN=span_units(unit),
         Index=index,
@@ -83,9 +86,9 @@ def unpad(padded: Array, offsets: Array, out: Array, *, left: bool) -> None:
     unit, row_units = split_rows(padded, out)
     items, slab_units = len(padded), padded.shape[1] * row_units
     blocks = ceil_div(len(out) * row_units + items, span_units(unit))
-    _unpad(
-        _variant(unit), blocks, _THREADS, out, padded, offsets, items, slab_units, row_units, left
-    )
+    threads = _THREADS if unit == WIDEST_ACCESS else _NARROW_SPAN_THREADS
+    variant = _variant(unit, threads=threads)
+    _unpad(variant, blocks, threads, out, padded, offsets, items, slab_units, row_units, left)
 
 
 def segment_ids(offsets: Array, out: Array, *, positions: bool) -> None:
