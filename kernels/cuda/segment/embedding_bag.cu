@@ -63,10 +63,9 @@ bag_tiles(T *out, const T *table, const Index *index, const T *weights, const i6
           Coord *scratch, i64 features, i64 spans, i64 table_rows) {
   __shared__ Entries entries;
   __shared__ u16 bounds[SPAN + 2];
-  const CarryOuts carry_outs(scratch, spans, features);
-  Tile tile(carry_outs.coords, features);
+  Tile tile(scratch, features);
   tile.bounds = bounds;
-  const Results results(carry_outs, tile, out, 0, 0);
+  const Results results(tile, CarryOuts(tile, scratch, spans, 0), out, 0, 0);
   entries.load(tile, index, weights, table_rows);
   MergePath{offsets, 1}.load_bounds(tile.span, bounds);
   tile.distribute_pieces([&](auto team, Piece piece, int column) {

@@ -2,86 +2,125 @@
 //
 // Each such piece leaves its state as a *carry-out*. An item's *chain* of them is the tail of the
 // span where it starts, then the head of each later span. A chain is combined as a tree of fixed
-// shape, so the bits are the same on every run, and no thread has much to do.
+// shape, so the bits are the same on every run. A node has up to RADIX children. No warp waits for
+// another: whichever finishes a node's last child goes on to that node.
 //
-// Macros: FIXUP_THREADS, RADIX, STATE_BYTES, VECTOR.
-#include "segment/span_tree.cuh"
+// Macros: RADIX, SPAN, VECTOR.
+#include "segment/counter.cuh"
+#include "segment/fold.cuh"
 
 struct Chain {
-  i64 owner, length;  // The span with the tail, and the number of slots.
+  i64 item, first_row, rows;
+  u32 owner, length;  // The span with the tail, and the number of pieces.
+  int first_rows;     // Those of the tail.
+
+  // Of the item that is split at the start of span `index`.
+  INLINE Chain(const Coord &at, i64 index)
+      : item(at.item), first_row(at.row - at.before), rows(at.before + at.after) {
+    const i64 earlier = at.spans_before();
+    owner = index - earlier, length = earlier + at.spans_after();
+    first_rows = at.before - (earlier - 1) * SPAN;
+  }
+
+  // Of the head of span `index`, or of its tail.
+  INLINE Chain(const Span &span, i64 index, bool tail)
+      : Chain(tail ? span.last : span.first, index + tail) {}
+
+  // A span of one piece alone.
+  INLINE Span piece(u32 place) const {
+    auto coord = [&](i64 next) {
+      const i64 before = next == 0 ? 0 : next == length ? rows : first_rows + (next - 1) * SPAN;
+      return Coord{item, first_row + before, before, rows - before};
+    };
+    return {coord(place), coord(place + 1)};
+  }
 };
 
-// The scratch memory: the spans' coordinates, their tail slots, their head slots, and counters.
-// The last span has no tail and the first no head, so neither slot takes any room.
-struct CarryOuts : SpanTree {
+// The scratch memory, as one tile's slice sees it: the spans' coordinates, counters at each border
+// between two spans, the tail slots and the head slots. The last span has no tail and the first no
+// head, so neither slot takes any room.
+struct CarryOuts {
+  static constexpr int RADIX_BITS = 3;
+  static_assert(RADIX == 1 << RADIX_BITS);
+  // A node counts its finished children at the border ahead of the second. Softmax uses the other
+  // counters, at a chain's first border.
+  enum Purpose { CHILDREN, TICKETS, READERS, COUNTERS = 4 };
+
+  const Tile &tile;
+  u64 *counters, tag;
   State *tails, *heads;
 
-  INLINE CarryOuts(Coord *scratch, i64 spans, i64 features) : SpanTree(scratch, spans, features) {
-    tails = reinterpret_cast<State *>(scratch + spans + 1);
-    heads = tails + (spans - 2) * features;
-    arrivals = reinterpret_cast<u32 *>(tails) + 2 * (spans - 1) * features * (STATE_BYTES / 4);
+  INLINE CarryOuts(const Tile &tile, Coord *scratch, i64 spans, u64 tag) : tile(tile), tag(tag) {
+    counters = reinterpret_cast<u64 *>(scratch + spans + 1);
+    tails = reinterpret_cast<State *>(counters + (spans - 1) * tile.slices * COUNTERS);
+    tails += tile.first_feature;
+    heads = tails + (spans - 2) * tile.features;
   }
 
-  INLINE void keep(const Tile &tile, Piece piece, int column, States states) const {
-    State *slots = tile.is_head(piece) ? heads : tails;
-    store(slots + tile.index * features + tile.first_feature + column, states);
+  // At the border ahead of piece `place`.
+  INLINE Counter counter(const Chain &chain, u32 place, Purpose purpose) const {
+    const u64 border = chain.owner + place - 1;
+    return {counters + (border * tile.slices + tile.slice) * COUNTERS + purpose, tag};
   }
 
-  INLINE State *slot(Chain chain, i64 place, i64 feature) const {
-    return (place ? heads : tails) + (chain.owner + place) * features + feature;
+  INLINE State *slot(i64 span, bool head) const {
+    return (head ? heads : tails) + span * tile.features;
+  }
+  INLINE State *slot(const Chain &chain, u32 place) const {
+    return slot(chain.owner + place, place > 0);
   }
 
-  // Combines up to RADIX slots that lie `step` apart.
-  INLINE States combine_node(Chain chain, i64 first, i64 step, i64 feature) const {
-    constexpr int IN_FLIGHT = sizeof(States) <= 32 ? RADIX - 1 : 1;
-    States states = load_fresh<VECTOR>(slot(chain, first, feature));
-    NO_UNROLL
-    for (int child = 1; child < RADIX && first + child * step < chain.length; child += IN_FLIGHT) {
+  // Combines the slots of `children` nodes, each of `step` pieces, from `first` on.
+  INLINE States combine_node(const Chain &chain, u32 first, u32 step, int children,
+                             int column) const {
+    constexpr int IN_FLIGHT = sizeof(States) <= 4 ? RADIX - 1 : sizeof(States) <= 32 ? 3 : 1;
+    States states = load_fresh<VECTOR>(slot(chain, first) + column);
+    const State *next = slot(chain.owner + first, true) + column;
+    NO_UNROLL for (int child = 1; child < children; child += IN_FLIGHT) {
       States batch[IN_FLIGHT];
       UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
-        const i64 place = first + (child + i) * step;
-        if (place < chain.length) batch[i] = load_fresh<VECTOR>(slot(chain, place, feature));
+        if (child + i < children) batch[i] = load_fresh<VECTOR>(next += step * tile.features);
       }
       UNROLL for (int i = 0; i < IN_FLIGHT; i++) {
-        if (first + (child + i) * step >= chain.length) break;
-        states = combine(states, batch[i]);
+        if (child + i < children) states = combine(states, batch[i]);
       }
     }
     return states;
   }
 
-  // Combines the leaves from `first` on, and then each ancestor at which it is the last to arrive.
-  // Returns true in the one thread that reaches the root.
-  INLINE bool climb(Chain chain, i64 first, i64 feature, States &states) const {
-    for (i64 step = 1;;) {
-      states = combine_node(chain, first, step, feature);
-      step *= RADIX;
-      if (step >= chain.length) return true;
-      store(slot(chain, first, feature), states);
-      // A parent with one child is that child.
-      while (first &= -(step * RADIX), first + step >= chain.length) step *= RADIX;
-      const i64 steps_left = (chain.length - first + step - 1) >> (__ffsll(step) - 1);
-      const int children = min(steps_left, i64(RADIX));
-      if (!is_last_to_arrive(chain.owner + first + step, feature, children)) return false;
+  // Counts one of a node's children as done, and tells the whole warp whether it was the last.
+  INLINE bool is_last_to_arrive(const Chain &chain, u32 second_child, int children) const {
+    bool last = false;
+    __syncwarp();
+    if (threadIdx.x % WARP == 0) {
+      __threadfence();
+      last = counter(chain, second_child, CHILDREN).add_one(children) == children - 1;
+      if (last) __threadfence();
     }
+    __syncwarp();
+    return __any_sync(ALL_LANES, last);
   }
 
-  // Calls visit(owner, coord, feature, states) on the total of each chain; `coord` splits its item.
-  // The grid has a thread for each VECTOR features at each border between two spans.
-  template <class Visit> INLINE void fix_up(Visit visit) const {
-    const u64 thread = u64(blockIdx.x) * FIXUP_THREADS + threadIdx.x, vectors = features / VECTOR;
-    const i64 index = thread / vectors + 1, feature = thread % vectors * VECTOR;
-    if (index >= spans) return;
-    const Coord coord = coords[index];
-    if (coord.before == 0) return;
-    // The border lies just before this place in the chain. The thread at place 1 takes the first
-    // RADIX leaves, and those at the multiples of RADIX take the others.
-    const i64 place = coord.spans_before();
-    const Chain chain{index - place, place + coord.spans_after()};
-    if (place != 1 && place % RADIX) return;
-    States states;
-    if (climb(chain, place == 1 ? 0 : place, feature, states)) {
-      visit(chain.owner, coord, feature, states);
+  // A whole warp calls this for each piece, after its slot is written. If an earlier launch has
+  // filled all the slots (`leaves_are_done`), one call for each node of leaves is right instead.
+  // The warp that reaches the root calls finish(column, states) on the totals, and returns true.
+  template <class Finish>
+  INLINE bool climb(const Chain &chain, u32 place, bool leaves_are_done, Finish finish) const {
+    NO_UNROLL for (int bits = 0;; bits += RADIX_BITS) {
+      // This level has `nodes` nodes of `step` pieces. The siblings start with number `eldest`.
+      const u32 step = 1u << bits, nodes = (chain.length - 1 >> bits) + 1;
+      const u32 eldest = place >> bits & -RADIX, first = eldest << bits;
+      const int children = min(nodes - eldest, RADIX);
+      if (children == 1) continue;  // A parent with one child is that child.
+      const bool all_done = bits == 0 && leaves_are_done;
+      if (!all_done && !is_last_to_arrive(chain, first + step, children)) return false;
+      int column = threadIdx.x % WARP * VECTOR;
+      NO_UNROLL for (; column < tile.columns; column += WARP * VECTOR) {
+        const States states = combine_node(chain, first, step, children, column);
+        if (nodes <= RADIX) finish(column, states);
+        else store(slot(chain, first) + column, states);
+      }
+      if (nodes <= RADIX) return true;
     }
   }
 };

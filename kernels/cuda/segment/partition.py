@@ -1,40 +1,35 @@
-"""The launcher for `partition.cu`, which every operation on tiles starts with."""
+"""What every operation on tiles starts with: its scratch memory, and `partition.cu`."""
+
+import os
 
 from ragged.kernels.cuda.common import launch
-from ragged.kernels.cuda.common.launch import BYTE, Defines, Kernel, ceil_div
-from ragged.kernels.cuda.segment.tiling import (
-    COORD_BYTES,
-    FIXUP_THREADS,
-    RADIX,
-    SEARCH_THREADS,
-    Tiling,
-)
+from ragged.kernels.cuda.common.launch import BYTE, WARP, Defines, Kernel, ceil_div
+from ragged.kernels.cuda.segment.tiling import COORD_BYTES, FIXUP_THREADS, SEARCH_THREADS, Tiling
 from ragged.kernels.interface import Array
 
-_Grid = tuple[Defines, int, int]
+# Marks a counter of `counter.cuh` as in use. It is random, positive and fits in 63 bits.
+TAG = (int.from_bytes(os.urandom(6), "little") >> 1 | 1) << 16
 
 _partition = Kernel("segment/partition.cu", "partition")
 
 
 def partition(
-    tiling: Tiling, shape: tuple[int, int], offsets: Array, slots: int = 2
-) -> tuple[tuple[Array, int, int], _Grid, _Grid]:
-    """Cut the batch into spans. Return the scratch arguments, the tiles' grid and the fix-up's.
+    tiling: Tiling, shape: tuple[int, int], offsets: Array
+) -> tuple[tuple[Array, int, int], int]:
+    """Cut the batch into spans, unless the tiles find their own. `shape` is that of all the rows.
 
-    `shape` is that of all the items' rows. Each border between two spans gets `slots` rows of
-    carry-outs: two in fixup.cuh, one in carries.cuh.
+    Returns the kernels' arguments `scratch, features, spans`, and the number of tiles.
     """
     (rows, features), items = shape, offsets.size - 1
     spans = ceil_div(rows + items, tiling.span_length)
-    vectors = features // tiling.vector
-    states, counters = slots * (spans - 1) * features, (spans - 1) // RADIX * vectors
-    size = (spans + 1) * COORD_BYTES + states * tiling.state_bytes + 4 * counters
+    size = (spans + 1) * COORD_BYTES + (spans - 1) * tiling.border_bytes
     scratch = launch.empty((size,), BYTE, offsets)
-    blocks = ceil_div((spans + 1) * SEARCH_THREADS, tiling.threads)
-    _partition(tiling.partition_defines, blocks, tiling.threads, scratch, offsets, items, spans)
-    fixup_blocks = ceil_div(max(spans - 1, 1) * vectors, FIXUP_THREADS)
-    return (
-        (scratch, features, spans),
-        (tiling.defines, spans * tiling.slices, tiling.threads),
-        (tiling.defines, fixup_blocks, FIXUP_THREADS),
-    )
+    if not tiling.one_launch:
+        blocks = ceil_div((spans + 1) * SEARCH_THREADS, tiling.threads)
+        _partition(tiling.partition_defines, blocks, tiling.threads, scratch, offsets, items, spans)
+    return (scratch, features, spans), spans * tiling.slices
+
+
+def fixup_grid(tiling: Tiling, tiles: int) -> tuple[Defines, int, int]:
+    """That of `reduce_fixup`."""
+    return tiling.defines, ceil_div(tiles * WARP, FIXUP_THREADS), FIXUP_THREADS

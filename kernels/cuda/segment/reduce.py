@@ -1,8 +1,8 @@
 """The launcher for `reduce.cu`."""
 
 from ragged.kernels.cuda.common.launch import Kernel, alignment
-from ragged.kernels.cuda.segment.partition import partition
-from ragged.kernels.cuda.segment.tiling import choose_tiling
+from ragged.kernels.cuda.segment.partition import TAG, fixup_grid, partition
+from ragged.kernels.cuda.segment.tiling import choose_tiling, classify
 from ragged.kernels.interface import Array, Reduction
 
 _reduce_tiles = Kernel("segment/reduce.cu", "reduce_tiles")
@@ -14,9 +14,13 @@ def segment_reduce(
 ) -> None:
     if out.size == 0:
         return
-    aligned = alignment(values.data.ptr)
-    tiling = choose_tiling(op, values.dtype, out.dtype, out.shape[1], aligned)
-    scratch, tiles, fixup = partition(tiling, values.shape, offsets)
+    (items, features), aligned = out.shape, alignment(values.data.ptr)
+    tiling = choose_tiling(op, values.dtype, out.dtype, features, aligned, *classify(values, items))
+    scratch, tiles = partition(tiling, values.shape, offsets)
     empty_bits = int.from_bytes(empty.tobytes(), "little")
-    _reduce_tiles(*tiles, out, values, offsets, *scratch, empty_bits, ddof, shared=tiling.shared)
-    _reduce_fixup(*fixup, out, *scratch, ddof)
+    _reduce_tiles(
+        tiling.defines, tiles, tiling.threads,
+        out, values, offsets, *scratch, TAG, items, empty_bits, ddof, shared=tiling.shared,
+    )  # fmt: skip
+    if not tiling.one_launch:
+        _reduce_fixup(*fixup_grid(tiling, tiles), out, *scratch, TAG, ddof)

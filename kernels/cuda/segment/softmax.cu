@@ -1,79 +1,148 @@
 // Segmented softmax, or its logarithm if LOG. The Reducer is LogSumExp.
 //
-// An item that lies in one tile is read once. A split item is read twice: after `partition`, two
-// kernels find its maximum and sum, and leave them in the tail slot of its chain.
+// An item is read once if it lies in one tile, or if it fits in the strips of strip.cuh. Any other
+// is split, and read twice. STRETCH is 0 unless the items are short and of scalars. STRIP_ROWS is 0
+// unless they are longer and their rows are wide.
 //
-// Macros: T, THREADS, MIN_BLOCKS, COPY_BYTES, FIXUP_THREADS, LOG, SLICE, VECTOR.
-#include "segment/fixup.cuh"
+// With ONE_LAUNCH, `softmax_tiles` has two blocks for each tile, and does everything. Otherwise
+// `partition` runs before it, and `softmax_split_items` after, which takes GROUP spans to a block.
+//
+// Macros: T, THREADS, MIN_BLOCKS, COPY_BYTES, GROUP, LOG, ONE_LAUNCH, SPAN, STRETCH, STRIP_ROWS.
+#include "segment/normalise.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-softmax_split_pieces(const T *values, Coord *scratch, i64 features, i64 spans) {
-  const CarryOuts carry_outs(scratch, spans, features);
-  // Tiles go in reverse, so that the last kernel finds its first rows still in the L2 cache.
-  const Tile tile(carry_outs.coords, features, gridDim.x - 1 - blockIdx.x);
-  carry_outs.clear_counters(tile);
-  const Span &span = tile.span;
-  if (!span.has_head() && !span.has_tail()) return;
-  const int rows = span.rows();
-  const Piece head{0, 0, int(min(span.first.after, i64(rows)))};
-  const Piece tail{span.pieces() - 1, span.has_tail() ? rows - int(span.last.before) : rows, rows};
-  tile.start_loading(values, head.begin, head.end);
-  tile.start_loading(values, tail.begin, tail.end);
-  await_copies();
-  __syncthreads();
-  NO_UNROLL for (int i = !span.has_head(); i <= span.has_tail(); i++) {
-    tile.for_each_column(BlockTeam(), i ? tail : head, [&](auto team, Piece piece, int column) {
-      const States states = fold(tile, team, piece, column);
-      if (team.row() == 0 && column < tile.columns) carry_outs.keep(tile, piece, column, states);
+#if STRIP_ROWS
+#include "segment/strip.cuh"
+constexpr int LONGEST_IN_STRIPS = Strip::LONGEST;
+#else
+constexpr int LONGEST_IN_STRIPS = 0;
+#endif
+
+#if STRETCH
+#include "segment/stretch.cuh"
+
+// An infinite maximum makes some difference NaN, and with it the sum.
+INLINE void softmax_of_stretches(const Tile &tile, const T *values, const i64 *offsets,
+                                 StartFlags &flags) {
+  const Stretch stretch(tile, values, offsets, flags, [](int, u32) {});
+  T *cells = stretch.cells();
+  R *terms = stretch.workspace<R>() + threadIdx.x * STRETCH;
+  R totals[STRETCH] = {};
+  auto for_each_chunk = [&](auto work) {
+    if (!stretch.has_rows) return;
+    UNROLL for (int first = 0; first < STRETCH; first += CHUNK) work(first);
+  };
+
+  for_each_chunk([&](int first) {
+    const auto x = Packed<CHUNK>::read(cells + first);
+    UNROLL for (int i = 0; i < CHUNK; i++) totals[first + i] = x[i];
+  });
+  stretch.spread_totals(totals, -infinity<R>(), [](R a, R b) { return fmax(a, b); });
+  for_each_chunk([&](int first) {
+    const auto x = Packed<CHUNK>::read(cells + first);
+    Pack<R, CHUNK> kept;
+    UNROLL for (int i = 0; i < CHUNK; i++) {
+      const R shifted = x[i] - totals[first + i];
+      totals[first + i] = exponential(shifted);
+      kept.at[i] = LOG ? shifted : totals[first + i];
+    }
+    store_shared(terms + first, kept);
+  });
+  stretch.spread_totals(totals, R(0), [](R a, R b) { return a + b; });
+  for_each_chunk([&](int first) {
+    const auto kept = load<CHUNK>(terms + first);
+    *reinterpret_cast<Packed<CHUNK> *>(cells + first) = Packed<CHUNK>::of([&](int i) {
+      const R normaliser = normaliser_of(totals[first + i]);
+      return LOG ? kept.at[i] - normaliser : kept.at[i] * normaliser;
     });
+  });
+}
+#endif
+
+// The span without its head and its tail.
+INLINE Span whole_items(const Span &span) {
+  const Coord &first = span.first, &last = span.last;
+  if (last.before > SPAN) return {};
+  return {{first.item + span.has_head(), first.row + first.after},
+          {last.item, last.row - last.before}};
+}
+
+// Calls visit(chain, place) for the head and the tail of span `index`, if it has them: either for
+// those whose items fit in strips, or for the others.
+template <class Visit>
+INLINE void for_each_end(const Span &span, i64 index, bool in_strips, Visit visit) {
+  NO_UNROLL for (int tail = !span.has_head(); tail <= span.has_tail(); tail++) {
+    const Coord &at = tail ? span.last : span.first;
+    if ((at.before + at.after <= LONGEST_IN_STRIPS) != in_strips) continue;
+    const Chain chain(span, index, tail);
+    visit(chain, u32(index) - chain.owner);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(FIXUP_THREADS, 1)
-softmax_fixup(Coord *scratch, i64 features, i64 spans) {
-  const CarryOuts carry_outs(scratch, spans, features);
-  carry_outs.fix_up([&](i64 span, Coord, i64 feature, States states) {
-    store(carry_outs.tails + span * features + feature, states);
-  });
-}
+// From sm_100 on, the same code needs more registers, or it spills.
+constexpr int BLOCKS = __CUDA_ARCH__ >= 1000 ? MIN_BLOCKS * 3 / 4 : MIN_BLOCKS;
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 features,
-              i64 spans) {
-  const CarryOuts carry_outs(scratch, spans, features);
-  const Tile tile(carry_outs.coords, features);
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 features, i64 spans,
+              i64 tag, i64 items) {
+#if STRETCH
+  __shared__ StartFlags flags;
+  flags.clear();
+#endif
+  Tile tile(blockIdx.x, features);
+  // A tile's second block works only on its head and its tail.
+  const bool is_second = ONE_LAUNCH && tile.index >= spans;
+  if (is_second) tile.index -= spans;
+  const Span &span = ONE_LAUNCH ? MergePath{offsets, 1}.find_span(tile.index, spans, items)
+                                : tile.listed_span(scratch);
 
-  // The totals of the head and the tail arrive with the tile, in one request for the whole block.
-  __shared__ __align__(16) State totals[2][SLICE];
-  for (int i = threadIdx.x; i < 2 * tile.columns; i += THREADS) {
-    const int end = i >= tile.columns, column = i - end * tile.columns;
-    if (!(end ? tile.span.has_tail() : tile.span.has_head())) continue;
-    const i64 owner = tile.index - (end ? 0 : tile.span.first.spans_before());
-    start_copy<sizeof(State)>(totals[end] + column,
-                              carry_outs.tails + owner * features + tile.first_feature + column);
+  tile.cover(whole_items(span));
+  if (!is_second && tile.span.rows() > 0) {
+#if STRETCH
+    softmax_of_stretches(tile, values, offsets, flags);
+#else
+    tile.for_each_piece(values, offsets, [&](auto team, Piece piece, int column) {
+      normalise(tile, team, piece, column, fold(tile, team, piece, column));
+    });
+#endif
+    __syncthreads();
+    tile.store<COPY_BYTES>(tile.cells, out);
   }
 
-  tile.for_each_piece(values, offsets, [&](auto team, Piece piece, int column) {
-    States states;
-    if (tile.is_head(piece) || tile.is_tail(piece)) {
-      if (column >= tile.columns) return;
-      states = load<VECTOR>(totals[!tile.is_head(piece)] + column);
-    } else {
-      states = fold(tile, team, piece, column);
+#if STRIP_ROWS
+  for_each_end(span, tile.index, true, [&](const Chain &chain, u32 place) {
+    // The item's blocks deal its strips out among themselves.
+    constexpr int PER_TILE = ONE_LAUNCH ? 2 : 1;
+    const Strip strip(chain.rows);
+    const i64 first = chain.first_row * tile.features + tile.first_feature;
+    int i = place * PER_TILE + (ONE_LAUNCH && !is_second);
+    NO_UNROLL for (; i < strip.per_slice(); i += chain.length * PER_TILE) {
+      strip.softmax(out, values, first + i * strip.columns(), tile.features);
     }
-    R normaliser[VECTOR];
-    UNROLL for (int v = 0; v < VECTOR; v++) {
-      const State state = states.at[v];
-      const R sum = fabs(state.row_max) < infinity<R>() ? state.sum : not_a_number<R>();
-      normaliser[v] = LOG ? log(sum) : reciprocal(sum);
-    }
-    tile.for_each_row(team, piece, column, [&](Packed<VECTOR> x, int, Packed<VECTOR> &cell) {
-      cell = Packed<VECTOR>::of([&](int v) {
-        const R shifted = x[v] - states.at[v].row_max;
-        return LOG ? shifted - normaliser[v] : exponential(shifted) * normaliser[v];
-      });
-    });
   });
-  __syncthreads();
-  tile.store<COPY_BYTES>(tile.cells, out);
+#endif
+
+  for_each_end(span, tile.index, false, [&](const Chain &chain, u32 place) {
+    const SplitPieces pieces{tile, CarryOuts(tile, scratch, spans, tag), out, values};
+    if (ONE_LAUNCH) pieces.take_turn(chain);
+    else pieces.measure(chain, place);
+  });
 }
+
+#if !ONE_LAUNCH
+// Most spans have nothing left to do. The last go first, as the L2 cache may still hold their rows.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+softmax_split_items(T *out, const T *values, Coord *scratch, i64 features, i64 spans) {
+  __shared__ Coord coords[GROUP + 1];
+  Tile tile(gridDim.x - 1 - blockIdx.x, features);
+  const i64 first = tile.index * GROUP;
+  if (threadIdx.x <= GROUP) coords[threadIdx.x] = scratch[min(first + threadIdx.x, spans)];
+  __syncthreads();
+  const SplitPieces pieces{tile, CarryOuts(tile, scratch, spans, 0), out, values};
+  NO_UNROLL for (int i = 0; i < GROUP; i++) {
+    const Span &span = *reinterpret_cast<const Span *>(coords + i);
+    for_each_end(span, first + i, false, [&](const Chain &chain, u32 place) {
+      pieces.normalise(chain, place, [] {});
+    });
+  }
+}
+#endif

@@ -1,5 +1,5 @@
-// What the trees of fixup.cuh and carries.cuh share. A node has up to RADIX children. No thread
-// waits for another: whichever finishes a node's last child goes on to that node.
+// The counters of the tree in carries.cuh. A node has up to RADIX children. No thread waits for
+// another: whichever finishes a node's last child goes on to that node.
 // Macros: THREADS, RADIX, VECTOR.
 #include "segment/fold.cuh"
 

@@ -20,32 +20,60 @@ struct Tile {
   i64 index;  // Of the span.
   Span span;
   i64 features, first_feature;
+  u32 slice, slices;
   int columns;  // The features in this slice. The last may have fewer than SLICE.
   T *cells;     // Row r of the span starts at cells + r * SLICE.
   u16 *bounds;
 
-  INLINE Tile(const Coord *coords, i64 all_features, u32 block = blockIdx.x)
-      : features(WHOLE_ROWS ? SLICE : all_features) {
-    __shared__ Span shared_span;
-    // Neighbouring blocks take the slices of the same rows.
-    const u32 slices = (features + SLICE - 1) / SLICE;
-    index = block / slices;
-    first_feature = i64(block % slices) * SLICE;
+  // Neighbouring tiles take the slices of the same rows. `cover` must follow.
+  INLINE Tile(u32 number, i64 all_features) : features(WHOLE_ROWS ? SLICE : all_features) {
+    slices = (features + SLICE - 1) / SLICE;
+    index = number / slices, slice = number % slices;
+    first_feature = i64(slice) * SLICE;
     columns = min(i64(SLICE), features - first_feature);
-    if (threadIdx.x < sizeof(Span) / sizeof(uint4)) {
-      reinterpret_cast<uint4 *>(&shared_span)[threadIdx.x] =
-          __ldg(reinterpret_cast<const uint4 *>(coords + index) + threadIdx.x);
-    }
-    __syncthreads();
-    span = shared_span;
+  }
+
+  // Makes room in shared memory for these rows.
+  INLINE void cover(const Span &rows) {
+    span = rows;
     const int lead = lead_of<T>();
     cells = dynamic_shared<T>() + lead;
     bounds = dynamic_shared<u16>() + ((lead + span.rows() * SLICE) * sizeof(T) + 1) / 2;
   }
 
+  // The tile's span as `partition` listed it, in shared memory. The whole block must call this.
+  INLINE const Span &listed_span(const Coord *coords) const {
+    __shared__ Span listed;
+    if (threadIdx.x < sizeof(Span) / sizeof(uint4)) {
+      reinterpret_cast<uint4 *>(&listed)[threadIdx.x] =
+          __ldg(reinterpret_cast<const uint4 *>(coords + index) + threadIdx.x);
+    }
+    __syncthreads();
+    return listed;
+  }
+
+  INLINE Tile(const Coord *coords, i64 all_features, u32 number = blockIdx.x)
+      : Tile(number, all_features) {
+    cover(listed_span(coords));
+  }
+
   // Whole rows are one run of memory. Skipping this many cells aligns it alike in shared memory.
   template <class Cell> INLINE int lead_of() const {
     return WHOLE_ROWS ? u32(span.first.row) * SLICE % int(CACHE_LINE / sizeof(Cell)) : 0;
+  }
+
+  // One thread's evenly spaced accesses. Each uses up STEP of what is `left`.
+  template <int BYTES, int STEP, int CELLS_APART, class Cell, class Element, class Move>
+  INLINE static void move_run(Cell *cell, Element *element, i64 apart, int left, Move move) {
+    constexpr int BATCH = 4;
+    NO_UNROLL for (; left > (BATCH - 1) * STEP; left -= BATCH * STEP) {
+      UNROLL for (int i = 0; i < BATCH; i++, cell += CELLS_APART, element += apart) {
+        move(cell, element, Bytes<BYTES>());
+      }
+    }
+    UNROLL for (int i = 0; i < BATCH - 1; i++, cell += CELLS_APART, element += apart) {
+      if (i * STEP < left) move(cell, element, Bytes<BYTES>());
+    }
   }
 
   // Calls move(cell, element, unit) on all of rows [begin, end) of the tile and of `array`,
@@ -56,16 +84,15 @@ struct Tile {
     const i64 origin = span.first.row * features + first_feature;
     array += origin;
     if constexpr (WHOLE_ROWS) {
+      constexpr int STEP = THREADS * COPY;
       const int lead = origin & (LINE - 1), first = begin * SLICE, last = end * SLICE;
       const int body = min(first + (-(lead + first) & (COPY - 1)), last);
       const int rest = body + ((last - body) & -COPY);
       // Stepping back to a line's start makes each warp touch whole lines.
       int i = body - ((lead + body) & (LINE - 1) & -COPY) + threadIdx.x * COPY;
       if (i >= body && i < rest) move(cells + i, array + i, Bytes<BYTES>());
-      _Pragma("unroll 4")
-      for (i += THREADS * COPY; i < rest; i += THREADS * COPY) {
-        move(cells + i, array + i, Bytes<BYTES>());
-      }
+      i += STEP;
+      move_run<BYTES, STEP, STEP>(cells + i, array + i, STEP, rest - i, move);
       // The few elements at both ends that fill no whole unit.
       const int edge = first + threadIdx.x + (first + threadIdx.x < body ? 0 : rest - body);
       if (edge < last) move(cells + edge, array + edge, Bytes<sizeof(Cell)>());
@@ -77,11 +104,9 @@ struct Tile {
       UNROLL for (int pass = 0; pass < SLICE; pass += ACROSS * COPY) {
         const int column = pass + threadIdx.x % ACROSS * COPY;
         if (column >= columns) return;
-        Element *element = array + first_row * features + column;
-        _Pragma("unroll 4")
-        for (int row = first_row; row < end; row += DOWN, element += DOWN * features) {
-          move(cells + row * SLICE + column, element, Bytes<BYTES>());
-        }
+        move_run<BYTES, DOWN, DOWN * SLICE>(cells + first_row * SLICE + column,
+                                            array + first_row * features + column, DOWN * features,
+                                            end - first_row, move);
       }
     }
   }

@@ -30,6 +30,7 @@ from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, REDUCTIONS
 
 # The shared memory that one block may ask for.
 SHARED_KIB = {75: 64, 80: 163, 86: 99, 90: 227, 100: 227, 120: 99}
+MANY_WAVES = 2**17  # Rows of 512 bytes, too many for one launch of a reduction.
 PTX_TYPES = {
     launch.pointer: ("ub", 8),
     launch.i32: ("usb", 4),
@@ -49,6 +50,10 @@ def blank(length, features, dtype):
     return ragged.from_lengths(cupy.empty((length, *features), dtype), [length])
 
 
+def short_scalars(dtype):
+    return ragged.from_lengths(cupy.empty(9, dtype), [4, 5])
+
+
 def conversions():
     for features, dtype in [((), np.uint8), ((), FLOAT32), ((64,), FLOAT32)]:
         x = blank(9, features, dtype)
@@ -62,9 +67,15 @@ def reductions():
         getattr(ragged, op)(blank(9_000, features, dtype), axis=1)
     for op, dtype in [("var", np.int8), ("argmax", FLOAT64), ("sum", FLOAT32), ("prod", FLOAT32)]:
         getattr(ragged, op)(blank(9_000, (128,), dtype), axis=1)
+    for op, dtype in [("sum", FLOAT32), ("mean", BFLOAT16), ("max", FLOAT64)]:
+        getattr(ragged, op)(short_scalars(dtype), axis=1)
+    blank(MANY_WAVES, (128,), FLOAT32).sum(axis=1)
 
 
 def softmaxes():
+    ragged.softmax(short_scalars(FLOAT32), 1)
+    ragged.log_softmax(short_scalars(FLOAT16), 1)
+    ragged.softmax(blank(MANY_WAVES, (128,), FLOAT32), 1)
     ragged.softmax(blank(9_000, (), FLOAT32), 1)
     ragged.softmax(blank(9_000, (128,), FLOAT16), 1)
     ragged.log_softmax(blank(9_000, (128,), FLOAT64), 1)

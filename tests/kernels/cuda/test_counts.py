@@ -73,7 +73,7 @@ def test_softmax_reads_its_input_at_most_twice(name, huge_item):
 
 
 @pytest.mark.parametrize(
-    ("name", "limits"), [("scalars", (380, 950)), ("wide halves", (145, 510)), ("odd", (145, 495))]
+    ("name", "limits"), [("scalars", (230, 610)), ("wide halves", (145, 420)), ("odd", (130, 490))]
 )
 def test_sum_and_softmax_spend_few_instructions_on_each_kib(name, limits):
     x = batch(*BATCHES[name])

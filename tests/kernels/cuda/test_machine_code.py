@@ -7,7 +7,7 @@ import pytest
 import ragged
 from benchmarks import count_hopper_tables
 from benchmarks.counting import launches_of, simulated
-from tests.kernels.cuda.test_builds import attention, attention_derivatives, blank
+from tests.kernels.cuda.test_builds import attention, attention_derivatives, blank, short_scalars
 from tests.support import BFLOAT16, FLOAT16, FLOAT32
 
 pytestmark = pytest.mark.simulator
@@ -114,6 +114,15 @@ def round_trip(x, axis):
 )
 def test_streaming_kernels_keep_their_occupancy_on_sm_90(kernel, operation, features, warps):
     x = blank(9_000, features, FLOAT32)
+    assert launch_of(kernel, lambda: operation(x, axis=1), 90).resident_warps() >= warps
+
+
+@pytest.mark.parametrize(
+    ("kernel", "operation", "warps"),
+    [("reduce_tiles", np.sum, 48), ("softmax_tiles", ragged.softmax, 32)],
+)
+def test_stretches_keep_their_occupancy_on_sm_90(kernel, operation, warps):
+    x = short_scalars(FLOAT32)
     assert launch_of(kernel, lambda: operation(x, axis=1), 90).resident_warps() >= warps
 
 
