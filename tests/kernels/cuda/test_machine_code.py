@@ -80,9 +80,9 @@ def test_the_kernels_for_sm_90a_keep_their_short_inner_loops():
 
 
 def test_whole_tiles_waste_no_wgmma_and_the_launches_are_fixed():
-    table = cells(
-        count_hopper_tables.work({"whole": np.array([384]), "ragged": np.array([9, 130])})
-    )
+    # Tiles have 80, 96 or 128 rows.
+    batches = {"whole": np.array([1_920]), "ragged": np.array([9, 130])}
+    table = cells(count_hopper_tables.work(batches))
     for title, most_launches in [
         ("attention, forward", 3),
         ("attention, backward", 6),
