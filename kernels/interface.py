@@ -20,7 +20,7 @@ import numpy as np
 Array: TypeAlias = Any
 Reduction: TypeAlias = Literal[
     "sum", "prod", "mean", "var", "std", "min", "max",
-    "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax",
+    "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax", "nansum", "count_nan",
 ]  # fmt: skip
 Seed: TypeAlias = Any  # An int; or, on a GPU only, a uint64 array (1,) that holds it.
 ANY_LENGTH = 2**31 - 1  # No item of attention is longer.
@@ -282,6 +282,8 @@ class Kernels(Protocol):
         | any, all                  | any of these  | bool; NaN is true                          |
         | count_nonzero             | any of these  | int64                                      |
         | argmin, argmax            | any of these  | int64, item-local: first NaN, or first tie |
+        | nansum                    | float32 or 64 | the same dtype; NaN counts as 0            |
+        | count_nan                 | floats        | int64                                      |
 
         var and std divide by max(rows - ddof, 0), and stay accurate under a large mean.
         Long float sums are blocked, so that their error does not grow with the length.
@@ -323,6 +325,25 @@ class Kernels(Protocol):
         `out` (N,) gets the keys, bit for bit, or with `indices` their int64 places within the item.
         Every NaN is greater than +inf, and equal to any other; -0.0 equals 0.0. Equal keys keep
         their order, also if `descending`.
+        """
+
+    def segment_select(self, keys: Array, offsets: Array, ranks: Array, out: Array) -> None:
+        """Find the keys that an ascending `segment_sort` would put at `ranks` (B, R) of each item.
+
+        `out` (B, R) gets their rows of `keys` (N,). Both are int64. Each rank is below its item's
+        length, but that those of an empty item may be any, and give N.
+        """
+
+    def segment_partition(
+        self, keys: Array, offsets: Array, out_offsets: Array, out: Array, *, rank: int,
+        descending: bool,
+    ) -> None:  # fmt: skip
+        """Split each item of `keys` (N,) at its pivot: the key that `segment_sort` puts at `rank`.
+
+        A negative rank counts from the item's end, and one beyond the item is taken to the nearest.
+        `out` gets int64 places within the item: those that the sort puts before the pivot, the
+        pivot's, and the others. Each side is in rising order. Its items have `out_offsets`, and
+        each is as long as that of `keys` or ends with the pivot.
         """
 
     def embedding_bag(

@@ -219,7 +219,31 @@ from ragged._numpy.math.ufuncs import (
     true_divide,
     trunc,
 )  # fmt: skip
-from ragged._numpy.sorting.sort import argsort, sort, topk
+from ragged._numpy.sorting.partition import argpartition, partition, topk
+from ragged._numpy.sorting.sort import argsort, sort
+from ragged._numpy.statistics import ufunc_reductions as _ufunc_reductions  # noqa: F401
+from ragged._numpy.statistics.moments import average, corrcoef, cov, ptp
+from ragged._numpy.statistics.nans import (
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from ragged._numpy.statistics.quantiles import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
+)
 from ragged._numpy.unsupported import refuse_name as _refuse_name
 from ragged.kernels.threads import get_num_threads, set_num_threads
 
@@ -282,6 +306,12 @@ __all__ = [  # noqa: RUF022
     # Reductions.
     "all", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "max", "mean", "min", "prod",
     "std", "sum", "var",
+    # Statistics and selection.
+    "argpartition", "average", "corrcoef", "cov", "median", "partition", "percentile", "ptp",
+    "quantile",
+    # Statistics that skip NaN.
+    "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin",
+    "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar",
     # Ufuncs.
     "abs", "absolute", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2",
     "arctanh", "bitwise_and", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "conj", "conjugate",

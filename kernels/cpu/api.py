@@ -26,4 +26,5 @@ from .segment.embedding_bag import embedding_bag
 from .segment.reduce import segment_reduce
 from .segment.scan import segment_scan
 from .segment.softmax import segment_softmax
+from .select.select import segment_partition, segment_select
 from .sort.sort import segment_sort

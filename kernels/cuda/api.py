@@ -33,4 +33,5 @@ from ragged.kernels.cuda.segment.embedding_bag import embedding_bag
 from ragged.kernels.cuda.segment.reduce import segment_reduce
 from ragged.kernels.cuda.segment.scan import segment_scan
 from ragged.kernels.cuda.segment.softmax import segment_softmax
+from ragged.kernels.cuda.select.select import segment_partition, segment_select
 from ragged.kernels.cuda.sort.sort import segment_sort

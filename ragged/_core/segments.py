@@ -141,16 +141,21 @@ def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool =
         return segmented.restore(kernel(segmented.values, segmented.offsets), indices=indices)
 
 
+def as_columns(values: Array, offsets: Array) -> tuple[Array, Array]:
+    """One long column and its offsets. The items of each feature follow the last one's."""
+    rows, features = values.shape
+    if features != 1:
+        shifts = _primitives.even_offsets(values, features, rows)
+        starts = (shifts[:-1, None] + offsets[:-1]).reshape(-1)
+        (offsets,) = _dense.concatenate(starts, shifts[-1:], axis=0)
+    return values.T.reshape(rows * features, 1), offsets
+
+
 def by_columns(kernel: ItemKernel) -> ItemKernel:
-    """`kernel` on one long column, in which the items of each feature follow the last one's."""
+    """`kernel` on the result of `as_columns`."""
 
     def on_columns(values: Array, offsets: Array) -> Array:
-        rows, features = values.shape
-        if features != 1:
-            shifts = _primitives.even_offsets(values, features, rows)
-            starts = (shifts[:-1, None] + offsets[:-1]).reshape(-1)
-            (offsets,) = _dense.concatenate(starts, shifts[-1:], axis=0)
-        return kernel(values.T.reshape(rows * features, 1), offsets).reshape(features, rows).T
+        return kernel(*as_columns(values, offsets)).reshape(values.shape[::-1]).T
 
     return on_columns
 

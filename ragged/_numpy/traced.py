@@ -129,18 +129,6 @@ def _vector_norm(x: Tracer, *, axis: Any = None, keepdims: bool = False, ord: fl
     return cast(where(is_zero, 0, where(is_zero, 1, total) ** (1 / ord)), x.dtype)
 
 
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Array:
-    if weights is None:
-        return reductions.mean(a, axis, keepdims=keepdims)
-    a, weights = on_one_device((a, weights), ("a", "weights"))
-    weights = cast(weights, np.result_type(a.dtype, weights.dtype))
-    if weights.shape != a.shape:
-        (along,) = normalize_axes(axis, a.ndim)
-        weights = weights.reshape([size if i == along else 1 for i, size in enumerate(a.shape)])
-    sums = [reductions.sum(terms, axis, keepdims=keepdims) for terms in (a * weights, weights)]
-    return sums[0] / sums[1]
-
-
 def _at_least(ndim: int, a: Any) -> Any:
     return a.reshape((1,) * (ndim - a.ndim) + a.shape)
 
@@ -175,7 +163,7 @@ def _column_stack(tup: Sequence[Any]) -> Array:
 
 
 _NO_REPEATS = "delete diag diagonal fliplr flipud roll rot90"
-_CONSTANT = "argpartition argwhere nonzero searchsorted"
+_CONSTANT = "argwhere nonzero searchsorted"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_rearranged, name, True) for name in _NO_REPEATS.split()},
@@ -185,7 +173,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "array_split": _array_split,
     "atleast_1d": lambda a: _at_least(1, a),
     "atleast_2d": lambda a: _at_least(2, a),
-    "average": _average,
     "column_stack": _column_stack,
     "dot": _contraction(-2),
     "einsum": einsum,

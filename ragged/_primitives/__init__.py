@@ -16,6 +16,8 @@ from ragged._primitives.layers import activation, cross_entropy, dropout, norm, 
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
 from ragged._primitives.matmul import dense_product, grouped_matmul
 from ragged._primitives.maxsim import maxsim_scores
+from ragged._primitives.pairwise import pairwise_reduce
+from ragged._primitives.quantiles import quantile_rows, weighted_quantile_rows
 from ragged._primitives.reduce import (
     even_offsets,
     segment_dense,
@@ -24,7 +26,7 @@ from ragged._primitives.reduce import (
 )
 from ragged._primitives.scan import segment_scan
 from ragged._primitives.softmax import segment_softmax
-from ragged._primitives.sort import segment_sort, stable_order
+from ragged._primitives.sort import segment_partition, segment_sort, stable_order
 
 __all__ = [
     "activation",
@@ -47,12 +49,15 @@ __all__ = [
     "norm",
     "packed",
     "pad",
+    "pairwise_reduce",
+    "quantile_rows",
     "repeat",
     "rotary",
     "scatter_add",
     "segment_arithmetic",
     "segment_dense",
     "segment_ids",
+    "segment_partition",
     "segment_reduce",
     "segment_scan",
     "segment_softmax",
@@ -61,4 +66,5 @@ __all__ = [
     "stable_order",
     "unpad",
     "valid_offsets",
+    "weighted_quantile_rows",
 ]  # fmt: skip

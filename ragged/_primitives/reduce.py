@@ -74,6 +74,8 @@ def _slopes(call: Call) -> Array:
     def per_row(a: Array) -> Array:
         return _primitives.repeat(a, offsets, len(values))
 
+    if op == "nansum":
+        return (values == values).astype(values.dtype)
     if op in ("min", "max"):
         extreme = per_row(_reduced(op, values, offsets) if out is None else out)
         wins = (values == extreme) | (values != values)

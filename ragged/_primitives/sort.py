@@ -1,4 +1,4 @@
-"""The sort of each item. Derivatives travel with their keys."""
+"""The sort and the partition of each item. Derivatives travel with their keys."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -32,6 +32,18 @@ class _SegmentSort(Primitive):
         return places + _primitives.repeat(offsets[:-1, None], offsets, len(keys))[:, 0]
 
 
+class _SegmentPartition(Primitive):
+    """`rows` is the total of `out_offsets`."""
+
+    differentiable = ()
+
+    def outputs(self, keys: Array, offsets: Array, *_: Array, rows: int, **options: Any) -> Outputs:
+        return [((rows,), offsets.dtype)]
+
+    def forward(self, kernels: Kernels, *arrays: Array, rows: int, **options: Any) -> None:
+        kernels.segment_partition(*arrays, **options)
+
+
 def stable_order(keys: Array) -> Array:
     """The `argsort` of a whole vector."""
     everything = _primitives.even_offsets(keys, 1, len(keys))
@@ -39,3 +51,4 @@ def stable_order(keys: Array) -> Array:
 
 
 segment_sort = _SegmentSort()
+segment_partition = _SegmentPartition()

@@ -12,7 +12,7 @@ import numpy as np
 import ragged
 from ragged import Dim, nn
 from tests.support import put
-from tests.support.operations import OPERATIONS
+from tests.support.operations import OPERATIONS, with_gaps
 
 LENGTHS, OTHERS = Dim([3, 0, 1, 4]), Dim([2, 3, 0, 5])
 SHAPES = {
@@ -60,6 +60,10 @@ def along(name):
     return [lambda x: [getattr(ragged, name)(x, axis) for axis in (1, 0, 3)]]
 
 
+def skipping_nan(name):
+    return [lambda row: getattr(ragged, name)(with_gaps(row), 1)]
+
+
 def unary(name, domain=lambda a: a):
     function = getattr(ragged, name)
     return [lambda row: function(domain(row)), lambda number: function(domain(number))]
@@ -73,6 +77,10 @@ def binary(name, domain=lambda a: a):
         lambda table, features: function(domain(table), features),
         lambda row: (function(domain(row), 1.7), function(1.7, row)),
     ]
+
+
+def reduced(name):
+    return lambda row: getattr(np, name).reduce(row, 1)
 
 
 def positive(a):
@@ -94,8 +102,9 @@ def scores(x, k):
 ANY_NUMBER = """abs absolute arcsinh arctan cbrt ceil conj conjugate cos cosh deg2rad degrees exp
     exp2 expm1 fabs floor frexp modf negative positive rad2deg radians rint sign sin sinh square
     tanh trunc"""
-ANY_PAIR = """add arctan2 copysign divmod floor_divide fmax fmin fmod heaviside hypot logaddexp
-    logaddexp2 maximum minimum mod multiply nextafter remainder subtract"""
+ANY_PAIR = """add arctan2 copysign divmod floor_divide fmax fmin fmod heaviside logaddexp
+    maximum minimum mod multiply nextafter remainder subtract"""
+SKIPPING_NAN = "nancumprod nancumsum nanmax nanmean nanmedian nanmin nanprod nanstd nansum nanvar"
 
 CALLS = {
     **{name: unary(name) for name in ANY_NUMBER.split()},
@@ -114,10 +123,12 @@ CALLS = {
         ]
         for name in ("divide", "true_divide")
     },
+    **{name: [*binary(name), reduced(name)] for name in ("hypot", "logaddexp2")},
     "ldexp": [lambda row: ragged.ldexp(row, ids(row).astype(np.int32) - 2)],
     **{name: reduction(name) for name in ("sum", "prod", "mean", "min", "max", "logsumexp")},
     "var": [*reduction("var"), lambda x: x.var(1, ddof=0.5)],
-    "std": [*reduction("std"), lambda x: x.std(1, ddof=0.5)],
+    "std": [*reduction("std"), lambda x: x.std(1, ddof=0.5), lambda x: x.std(1, where=x > -1)],
+    **{name: skipping_nan(name) for name in SKIPPING_NAN.split()},
     "amin": [lambda x: np.amin(x, 1)],
     "amax": [lambda table: np.amax(table, 1)],
     **{
@@ -126,6 +137,22 @@ CALLS = {
     },
     "diff": [lambda x, item: ragged.diff(x, 2, 1, prepend=item), lambda table: np.diff(table)],
     "topk": [lambda x: ragged.topk(x, 2, 1), lambda table: ragged.topk(table, 2, 0)],
+    "partition": [lambda row, table: (ragged.partition(row, 1), np.partition(table, [0, 2], 0))],
+    "median": [lambda x: [ragged.median(x, axis) for axis in (1, 0, (1, 3))]],
+    "quantile": [
+        lambda row: ragged.quantile(row, [0.2, 0.7], 1),
+        lambda row: ragged.quantile(row, 0.4, 1, method="inverted_cdf", weights=ids(row) + 1),
+    ],
+    "percentile": [lambda table: np.percentile(table, 30, 0, method="hazen")],
+    "nanquantile": [lambda row: ragged.nanquantile(with_gaps(row), 0.3, 1)],
+    "nanpercentile": [lambda row: ragged.nanpercentile(with_gaps(row), 30, 1, method="nearest")],
+    "ptp": [lambda row: ragged.ptp(row, 1)],
+    "average": [
+        lambda table, five: (np.average(table, 0, positive(five)), np.average(table)),
+        lambda x, row: ragged.average(x, 1, positive(row), returned=True),
+    ],
+    "cov": [lambda row: ragged.cov(row, row * row, aweights=positive(row), bias=True)],
+    "corrcoef": [lambda row, table: (ragged.corrcoef(row, row**3), np.corrcoef(table))],
     "clip": [lambda x, item: ragged.clip(x, item, 1), lambda table: table.clip(-0.5, 0.5)],
     "where": [
         lambda x, item: ragged.where(x > 0, x, item),
@@ -302,7 +329,6 @@ CALLS = {
     "array_split": [lambda table: np.array_split(table, 3)],
     "atleast_1d": [lambda number: np.atleast_1d(number)],
     "atleast_2d": [lambda five: np.atleast_2d(five)],
-    "average": [lambda table, five: (np.average(table, 0, positive(five)), np.average(table))],
     "column_stack": [lambda table, five: np.column_stack([table, five])],
     "delete": [lambda table: np.delete(table, 1, 0)],
     "diag": [lambda table, five: (np.diag(table, 1), np.diag(five, -1))],
@@ -353,6 +379,7 @@ CALLS = {
 
 # Their results are integers or truth values, or do not depend on the elements of any float array.
 CONSTANT = """
+    nanargmax nanargmin
     array_equiv eye iscomplex isreal isrealobj
     all allclose any arange argmax argmin argsort argwhere array_equal
     argpartition iscomplexobj isneginf isposinf bitwise_and bitwise_or

@@ -51,6 +51,10 @@ def integers_in_place(x):
     return x
 
 
+def with_gaps(x):
+    return ragged.where(x > 0.5, np.nan, x)
+
+
 def scores(x):
     return x.swapaxes(1, 2) @ x.transpose(0, 2, 3, 1)
 
@@ -122,6 +126,15 @@ OPERATIONS = {
     "sort, descending": lambda x: ragged.sort(x, 1, descending=True),
     "argsort": lambda x: x.argsort(2),
     "topk": lambda x: ragged.topk(x, 2, 1)[0],
+    "partition": lambda x: ragged.partition(x, 1, 1),
+    "argpartition": lambda x: ragged.argpartition(x, -1, 2),
+    "median": lambda x: ragged.median(x, 1),
+    "quantile": lambda x: ragged.quantile(x, 0.3, 1, method="lower"),
+    "nanmean": lambda x: ragged.nanmean(with_gaps(x), 1),
+    "std of some": lambda x: x.std(1, where=x > 0),
+    "average": lambda x: ragged.average(x, 1, x * x),
+    "cov": lambda x: ragged.cov(x[:, :, 0], rowvar=False, dtype=x.dtype),
+    "bitwise_or.reduce": lambda x: np.bitwise_or.reduce(x > 0, 1),
     "take_along_axis": lambda x: ragged.take_along_axis(x, x.argsort(1), 1, check=False),
     "embedding_bag": lambda x: ragged.embedding_bag(ramp(x, 9, 3), x.positions(), check=False),
     "slice of rows": lambda x: x[::-1, 1:4],

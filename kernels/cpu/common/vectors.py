@@ -269,6 +269,12 @@ def lowest_bit(bits: Operand) -> Operand:
 
 
 @staged
+def count_bits(bits: Operand) -> Operand:
+    """How many bits of an int64 are set."""
+    return Vector("int64", SCALAR, call("llvm.ctpop.i64", bits.ir.type, bits.ir))
+
+
+@staged
 def bits_of(mask: Vector) -> Operand:
     """An int64 with a bit for each lane, from the lowest."""
     bits = builder().bitcast(mask.ir, ir.IntType(mask.lanes))

@@ -11,12 +11,12 @@ import numpy as np
 
 from ...interface import Array
 from ...threads import get_num_threads
-from ..common.codegen import SCALAR, Memory, Operand, Pointer, Vector, call
+from ..common.codegen import Memory, Operand, Pointer
 from ..common.compiler import Bytes, Indices, Kernel
 from ..common.launch import launch, share
 from ..common.staging import staged
 from ..common.target import LANES
-from ..common.vectors import bits_of, load_upto, lowest_bit, permute
+from ..common.vectors import bits_of, count_bits, load_upto, lowest_bit, permute
 from .moves import copy_spilling, units_of
 
 WORD = 64  # Rows whose bits are taken at once.
@@ -41,13 +41,13 @@ def compress(values: Array, keep: Array, out: Array) -> None:
         np.minimum(places.cumsum(), len(out), out=places)
     places[-1] = len(out)
     cost = values.nbytes + out.nbytes + rows
-    shuffles = _shuffles(2 if unit.stored == "uint64" else 1)
+    shuffles = shuffles_for(2 if unit.stored == "uint64" else 1)
     arguments = (values, rows, width, keep, shuffles, block, places, blocks, out)
     launch(_compress.variant(unit, unit), cost, *arguments)
 
 
 @functools.cache
-def _shuffles(lanes_per_row: int) -> Array:
+def shuffles_for(lanes_per_row: int) -> Array:
     """For each pattern of bits, the lanes in the order that puts those of kept rows first."""
     kept = np.arange(1 << SHUFFLE)[:, None] >> np.arange(SHUFFLE) // lanes_per_row & 1
     return np.argsort(1 - kept, axis=1, kind="stable").astype(np.uint8)
@@ -56,11 +56,6 @@ def _shuffles(lanes_per_row: int) -> Array:
 @staged
 def _kept_bits(keep: Pointer, available: Operand) -> Operand:
     return bits_of(load_upto(keep, available, WORD) != 0)
-
-
-@staged
-def _count_bits(bits: Operand) -> Operand:
-    return Vector("int64", SCALAR, call("llvm.ctpop.i64", bits.ir.type, bits.ir))
 
 
 @staged
@@ -73,7 +68,7 @@ def _pack_word(target: Pointer, source: Pointer, bits: Operand, shuffles: Pointe
         picks = (shuffles + pattern * SHUFFLE).load(SHUFFLE).to("uint32")
         packed = permute(Pointer(lanes, (source + row).ir).load(SHUFFLE), picks)
         Pointer(lanes, target.ir).store(packed)
-        target += _count_bits(pattern)
+        target += count_bits(pattern)
 
 
 @Kernel
@@ -84,7 +79,7 @@ def _count_kept(
     for index in range(first, last):
         count, stop = 0, (index + 1) * block
         for row in range(index * block, stop, WORD):
-            count += _count_bits(_kept_bits(keep + row, stop - row))
+            count += count_bits(_kept_bits(keep + row, stop - row))
         counts[index] = count
     return 0
 
@@ -101,7 +96,7 @@ def _compress(
         if width == 1 and bits and at + WORD <= limit and row + WORD <= stop:
             if CAN_SHUFFLE:
                 _pack_word(out + at, values + row, bits, shuffles)
-                at += _count_bits(bits)
+                at += count_bits(bits)
                 continue
             while bits:
                 out[at] = values[row + lowest_bit(bits)]

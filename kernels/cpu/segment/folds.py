@@ -37,7 +37,7 @@ from ..common.vectors import (
 )
 
 Term = Literal[
-    "value", "nonzero", "mantissa", "exponent",
+    "value", "nonzero", "number", "nan", "mantissa", "exponent",
     "deviation", "squared_deviation", "exp", "kept_exp", "position",
 ]  # fmt: skip
 # "fast_max" is a quicker "max" that may or may not pass a NaN on.
@@ -108,6 +108,10 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
             result = x
         case "nonzero":
             result = x != 0
+        case "number":
+            result = where(x == x, x, 0)
+        case "nan":
+            result = x != x
         case "mantissa":
             result, _ = mantissa_and_exponent(x)
         case "exponent":
@@ -126,7 +130,7 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
 @staged
 def _load_pivots(fold: Fold, pivots: Pointer, available: Operand, lanes: int) -> Vector:
     """A fold that has no pivots may be given any pointer for them."""
-    if fold.term in ("value", "nonzero", "mantissa", "exponent"):
+    if fold.term in ("value", "nonzero", "number", "nan", "mantissa", "exponent"):
         return coerce(0, pivots.memory.computed, lanes)
     return load_upto(pivots, available, lanes) if lanes else pivots.load(SCALAR)
 

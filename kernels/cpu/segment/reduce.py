@@ -59,6 +59,10 @@ def _single_fold(op: Reduction, dtype: np.dtype[Any]) -> tuple[Fold, Memory] | N
             return None
         case "sum" | "min" | "max":
             return Fold("value", op, natural.computed), natural
+        case "nansum":
+            return Fold("number", "sum", natural.computed), natural
+        case "count_nan":
+            return Fold("nan", "sum", "int64"), natural
         case "any" | "all" | "count_nonzero":
             return _NONZERO_FOLDS[op], _unsigned(natural)
     return None

@@ -144,6 +144,14 @@ struct CountNonzero : SumIn<i64> {
   INLINE static void add(State &s, Wide x, i64) { s += is_nonzero(x); }
 };
 
+struct CountNan : SumIn<i64> {
+  INLINE static void add(State &s, Wide x, i64) { s += x != x; }
+};
+
+struct NanSum : SumIn<R> {
+  INLINE static void add(State &s, Wide x, i64) { s = plus(s, x == x ? of(x) : 0); }
+};
+
 struct Any : CountNonzero {
   INLINE static bool finish(State s, i64, double) { return s > 0; }
 };

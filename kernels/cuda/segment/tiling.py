@@ -60,6 +60,8 @@ _REDUCERS: dict[Reduction, Reducer] = {
     "any": Reducer("Any", 8),
     "all": Reducer("All", 8),
     "count_nonzero": Reducer("CountNonzero", 8),
+    "count_nan": Reducer("CountNan", 8),
+    "nansum": Reducer("NanSum", 8),
     "logsumexp": Reducer("LogSumExp", 16),
     "argmin": Reducer("ArgExtreme<false>", 16),
     "argmax": Reducer("ArgExtreme<true>", 16),

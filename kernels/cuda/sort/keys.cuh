@@ -1,35 +1,19 @@
-// What both steps of a sort share: the order of keys, merging, and writing a sorted run.
+// What both steps of a sort share: merging, and writing a sorted run.
 //
 // Neither step moves keys within shared memory. Each sorts their 16-bit row numbers, the *sources*,
 // and gathers through those as it writes. A thread takes GRAIN rows. That is odd, so that threads
 // start in different banks.
 //
-// KEY is unsigned, of the keys' size. With INDICES the result is each key's *place* in its item, as
-// in argsort, and Place is a type that holds any.
+// With INDICES the result is each key's *place* in its item, as in argsort, and Place is a type
+// that holds any.
 //
-// Macros: THREADS, GRAIN, INDICES, KEY, OVERHANG, Place, SPAN.
-#include "common/numbers.cuh"
+// Macros: THREADS, GRAIN, INDICES, OVERHANG, Place, SPAN.
+#include "sort/ordering.cuh"
 
 constexpr int TILE = THREADS * GRAIN;
 static_assert(TILE == SPAN + OVERHANG && GRAIN % 2 == 1);
 
-typedef KEY Key;
 typedef Choose<INDICES, i64, Key> Out;
-
-// Turns a key's bits into its *order*, as kernels/ordering.py describes, but unsigned. No float
-// instruction sees a key, so subnormals are not taken for zero.
-struct Ordering {
-  static constexpr Key SIGN = Key(1) << (8 * sizeof(Key) - 1);
-  Key infinity, flip;
-
-  INLINE Ordering(i64 infinity, i64 flip) : infinity(infinity), flip(flip ^ SIGN) {}
-
-  INLINE Key operator()(Key bits) const {
-    const Key size = bits & (SIGN - 1);
-    const Key of_float = size > infinity ? SIGN - 1 : bits & SIGN ? -size : size;
-    return (infinity ? of_float : bits) ^ flip;
-  }
-};
 
 // Two sorted runs that lie back to back, and meet at `middle`.
 struct Runs {

@@ -1,6 +1,5 @@
 """Reductions over any axes of a ragged or a dense array."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -11,10 +10,8 @@ from ragged import _primitives
 from ragged._buffers.boundary import bridged_method
 from ragged._buffers.dtypes import (
     DType,
-    accumulator,
     check_dtype,
     floating,
-    require_real,
     scalar_of,
 )
 from ragged._core.array import RaggedArray
@@ -24,7 +21,8 @@ from ragged._core.rows import as_matrix
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.reshape import ravel
-from ragged.kernels.interface import Array, Reduction
+from ragged._numpy.math.terms import Terms, identity_of
+from ragged.kernels.interface import Reduction
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -32,7 +30,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 @public(np.sum, np.add.reduce)
 def sum(
     x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None,
-    out: Any = None,
+    out: Any = None, initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
     """The sum along `axis`.
 
@@ -51,6 +49,10 @@ def sum(
         What an empty item gives. By default that is 0.
     out
         An array to write the result to.
+    initial
+        A number that counts as one more element of every item.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
 
     Returns
     -------
@@ -66,13 +68,13 @@ def sum(
     >>> ragged.sum(x, axis=0)
     array([5, 7, 3])
     """
-    return _reduce(x, "sum", axis, out, keepdims, empty, dtype)
+    return _reduce(x, "sum", axis, out, keepdims, empty, dtype, where=where, initial=initial)
 
 
 @public(np.prod, np.multiply.reduce)
 def prod(
     x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None,
-    out: Any = None,
+    out: Any = None, initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
     """The product along `axis`.
 
@@ -91,6 +93,10 @@ def prod(
         What an empty item gives. By default that is 1.
     out
         An array to write the result to.
+    initial
+        A number that counts as one more element of every item.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
 
     Returns
     -------
@@ -103,13 +109,13 @@ def prod(
     >>> ragged.prod(ragged.array([[1, 2, 3], [], [4, 5]]), axis=1)
     array([ 6,  1, 20])
     """
-    return _reduce(x, "prod", axis, out, keepdims, empty, dtype)
+    return _reduce(x, "prod", axis, out, keepdims, empty, dtype, where=where, initial=initial)
 
 
 @public(np.mean)
 def mean(
     x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, empty: Any = None,
-    out: Any = None,
+    out: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
     """The mean along `axis`.
 
@@ -128,6 +134,8 @@ def mean(
         What an empty item gives. By default that is NaN.
     out
         An array to write the result to.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
 
     Returns
     -------
@@ -143,13 +151,14 @@ def mean(
     >>> ragged.mean(x, axis=1, empty=0)
     array([2. , 0. , 4.5])
     """
-    return _reduce(x, "mean", axis, out, keepdims, empty, dtype)
+    return _reduce(x, "mean", axis, out, keepdims, empty, dtype, where=where)
 
 
 @public(np.var)
 def var(
     x: Any, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
-    empty: Any = None, out: Any = None,
+    empty: Any = None, out: Any = None, where: Any = True, mean: Any = None,
+    correction: float | None = None,
 ) -> Any:  # fmt: skip
     """The variance along `axis`.
 
@@ -170,6 +179,12 @@ def var(
         What an empty item gives. By default that is NaN.
     out
         An array to write the result to.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
+    mean
+        The mean to measure from, in the shape that `keepdims` gives.
+    correction
+        Another name for `ddof`.
 
     Returns
     -------
@@ -182,13 +197,15 @@ def var(
     >>> ragged.var(ragged.array([[1, 2, 3], [4, 5]]), axis=1, ddof=1)
     array([1. , 0.5])
     """
-    return _reduce(x, "var", axis, out, keepdims, empty, dtype, ddof)
+    ddof = ddof_of(ddof, correction)
+    return _reduce(x, "var", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
 
 @public(np.std)
 def std(
     x: Any, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
-    empty: Any = None, out: Any = None,
+    empty: Any = None, out: Any = None, where: Any = True, mean: Any = None,
+    correction: float | None = None,
 ) -> Any:  # fmt: skip
     """The standard deviation along `axis`.
 
@@ -209,6 +226,12 @@ def std(
         What an empty item gives. By default that is NaN.
     out
         An array to write the result to.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
+    mean
+        The mean to measure from, in the shape that `keepdims` gives.
+    correction
+        Another name for `ddof`.
 
     Returns
     -------
@@ -221,13 +244,15 @@ def std(
     >>> ragged.std(ragged.array([[1, 5], [4]]), axis=1)
     array([2., 0.])
     """
-    return _reduce(x, "std", axis, out, keepdims, empty, dtype, ddof)
+    ddof = ddof_of(ddof, correction)
+    return _reduce(x, "std", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
 
 @public(np.min, np.amin, np.minimum.reduce)
 def min(
-    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-) -> Any:
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+    initial: Any = None, where: Any = True,
+) -> Any:  # fmt: skip
     """The least element along `axis`.
 
     Parameters
@@ -243,6 +268,10 @@ def min(
         What an empty item gives. By default that is +inf, or the greatest integer.
     out
         An array to write the result to.
+    initial
+        A number that counts as one more element of every item.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
 
     Returns
     -------
@@ -255,13 +284,14 @@ def min(
     >>> ragged.min(ragged.array([[3.0, 1.0], [], [4.0]]), axis=1)
     array([ 1., inf,  4.])
     """
-    return _reduce(x, "min", axis, out, keepdims, empty)
+    return _reduce(x, "min", axis, out, keepdims, empty, where=where, initial=initial)
 
 
 @public(np.max, np.amax, np.maximum.reduce)
 def max(
-    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-) -> Any:
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+    initial: Any = None, where: Any = True,
+) -> Any:  # fmt: skip
     """The greatest element along `axis`.
 
     Parameters
@@ -277,6 +307,10 @@ def max(
         What an empty item gives. By default that is -inf, or the least integer.
     out
         An array to write the result to.
+    initial
+        A number that counts as one more element of every item.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
 
     Returns
     -------
@@ -289,13 +323,14 @@ def max(
     >>> ragged.max(ragged.array([[3, 1], [], [4]]), axis=1, empty=0)
     array([3, 0, 4])
     """
-    return _reduce(x, "max", axis, out, keepdims, empty)
+    return _reduce(x, "max", axis, out, keepdims, empty, where=where, initial=initial)
 
 
 @public(np.any, np.logical_or.reduce)
 def any(
-    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-) -> Any:
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+    where: Any = True,
+) -> Any:  # fmt: skip
     """Whether any element along `axis` is nonzero.
 
     Parameters
@@ -311,6 +346,8 @@ def any(
         What an empty item gives. By default that is False.
     out
         An array to write the result to.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
 
     Returns
     -------
@@ -323,13 +360,14 @@ def any(
     >>> ragged.any(ragged.array([[0, 1], [], [0]]), axis=1)
     array([ True, False, False])
     """
-    return _reduce(x, "any", axis, out, keepdims, empty)
+    return _reduce(x, "any", axis, out, keepdims, empty, where=where)
 
 
 @public(np.all, np.logical_and.reduce)
 def all(
-    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-) -> Any:
+    x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+    where: Any = True,
+) -> Any:  # fmt: skip
     """Whether every element along `axis` is nonzero.
 
     Parameters
@@ -345,6 +383,8 @@ def all(
         What an empty item gives. By default that is True.
     out
         An array to write the result to.
+    where
+        Only the elements where this is true count. It broadcasts to `x`.
 
     Returns
     -------
@@ -357,7 +397,7 @@ def all(
     >>> ragged.all(ragged.array([[0, 1], [], [2]]), axis=1)
     array([False,  True,  True])
     """
-    return _reduce(x, "all", axis, out, keepdims, empty)
+    return _reduce(x, "all", axis, out, keepdims, empty, where=where)
 
 
 @public(np.count_nonzero)
@@ -503,12 +543,19 @@ def _reduce(
     empty: Any,
     dtype: Any = None,
     ddof: float = 0,
+    *,
+    where: Any = True,
+    initial: Any = None,
+    mean: Any = None,
+    skips_nan: bool = False,
 ) -> Any:
     x, values = unwrap(x)
-    is_plain = target is None and not keepdims and empty is None and dtype is None and ddof == 0
+    is_masked = where is not True or initial is not None or mean is not None or skips_nan
+    is_plain = target is None and empty is None and dtype is None
+    is_plain = is_plain and not (keepdims or ddof or is_masked)
     if is_plain and type(axis) is int and type(x) is RaggedArray and x._layout.axes == (axis,):
         # The commonest call, which on small arrays would spend most of its time below.
-        identity = _of_nothing(op, values.dtype)
+        identity = identity_of(op, values.dtype)
         offsets = x._segments.offsets
         out = _primitives.segment_reduce.directly(as_matrix(values), offsets, op, identity)
         return out if values.ndim == 2 else out.reshape(out.shape[0], *values.shape[1:])
@@ -520,7 +567,13 @@ def _reduce(
     dtype = dtype if dtype is None else check_dtype(dtype)
     is_flat = is_index and axis is None
     segmented, options = reduction_step(ravel(x) if is_flat else x, op, axis, empty, dtype, ddof)
-    (rows,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
+    if is_masked:
+        terms = Terms(segmented, x.shape, where, skips_nan)
+        rows = terms.reduced(
+            **options, is_empty_given=empty is not None, initial=initial, mean=mean
+        )
+    else:
+        (rows,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
     out = segmented.reduced(
         rows if dtype is None else cast(rows, dtype), keepdims, indices=is_index
     )
@@ -532,6 +585,12 @@ def _reduce(
 reduce = bridged_method(_reduce)  # For the methods, whose keywords would be slow to search.
 
 
+def ddof_of(ddof: float, correction: float | None) -> float:
+    if correction is not None and ddof != 0:
+        raise ValueError("correction is another name for ddof, so give only one of them")
+    return ddof if correction is None else correction
+
+
 def reduction_step(
     x: Any, op: Reduction, axis: Axes, empty: Any, dtype: DType | None, ddof: float
 ) -> tuple[Segmented, dict[str, Any]]:
@@ -539,38 +598,12 @@ def reduction_step(
     axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
     if not math.isfinite(ddof):
         raise ValueError(f"ddof must be finite, not {ddof}")
-    identity = _of_nothing(op, x.dtype)
+    identity = identity_of(op, x.dtype)
     if dtype is not None:
         if op not in ("sum", "prod") and dtype != floating(dtype):
             raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
-        identity, x = _of_nothing(op, dtype), rewrap(x, cast(values_of(x), dtype))
+        identity, x = identity_of(op, dtype), rewrap(x, cast(values_of(x), dtype))
     if empty is not None:
         result_dtype = identity.dtype if dtype is None else dtype
         identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)
     return Segmented(x, axes, "reduce"), {"op": op, "empty": identity, "ddof": float(ddof)}
-
-
-@functools.cache
-def _of_nothing(op: Reduction, dtype: DType) -> Array:
-    """What an empty item reduces to, as a 0-d array in the dtype of the result."""
-    require_real(dtype, op)
-    is_float = dtype == floating(dtype)
-    match op:
-        case "sum" | "prod":
-            return np.array(op == "prod").astype(accumulator(dtype))
-        case "mean" | "var" | "std":
-            return np.array(np.nan, floating(dtype))
-        case "logsumexp":
-            return np.array(-np.inf, floating(dtype))
-        case "min" | "max" if is_float:
-            return np.array(np.inf if op == "min" else -np.inf, dtype)
-        case "min" | "max" if dtype.kind == "b":
-            return np.array(op == "min")
-        case "min" | "max":
-            return np.array(np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min, dtype)
-        case "any" | "all":
-            return np.array(op == "all")
-        case "count_nonzero":
-            return np.array(0, np.int64)
-        case "argmin" | "argmax":
-            return np.array(-1, np.int64)

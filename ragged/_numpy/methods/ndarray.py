@@ -10,7 +10,7 @@ from ragged._numpy.manipulation.axes import squeeze
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math import scans, special
 from ragged._numpy.math.logic import clip
-from ragged._numpy.math.reductions import Axes, reduce
+from ragged._numpy.math.reductions import Axes, ddof_of, reduce
 from ragged._numpy.sorting.sort import argsort
 from ragged.kernels.interface import Array
 
@@ -18,62 +18,70 @@ from ragged.kernels.interface import Array
 class NdarrayMethods:
     def sum(
         self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
-        *, empty: Any = None,
+        initial: Any = None, where: Any = True, *, empty: Any = None,
     ) -> Any:  # fmt: skip
         """The sum along `axis`. See `ragged.sum`."""
-        return reduce(self, "sum", axis, out, keepdims, empty, dtype)
+        return reduce(self, "sum", axis, out, keepdims, empty, dtype, where=where, initial=initial)
 
     def prod(
         self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
-        *, empty: Any = None,
+        initial: Any = None, where: Any = True, *, empty: Any = None,
     ) -> Any:  # fmt: skip
         """The product along `axis`. See `ragged.prod`."""
-        return reduce(self, "prod", axis, out, keepdims, empty, dtype)
+        return reduce(self, "prod", axis, out, keepdims, empty, dtype, where=where, initial=initial)
 
     def mean(
-        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
-        *, empty: Any = None,
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *,
+        empty: Any = None, where: Any = True,
     ) -> Any:  # fmt: skip
         """The mean along `axis`. See `ragged.mean`."""
-        return reduce(self, "mean", axis, out, keepdims, empty, dtype)
+        return reduce(self, "mean", axis, out, keepdims, empty, dtype, where=where)
 
     def var(
         self, axis: Axes = None, dtype: Any = None, out: Any = None, ddof: float = 0,
-        keepdims: bool = False, *, empty: Any = None,
+        keepdims: bool = False, *, empty: Any = None, where: Any = True, mean: Any = None,
+        correction: float | None = None,
     ) -> Any:  # fmt: skip
         """The variance along `axis`. See `ragged.var`."""
-        return reduce(self, "var", axis, out, keepdims, empty, dtype, ddof)
+        ddof = ddof_of(ddof, correction)
+        return reduce(self, "var", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
     def std(
         self, axis: Axes = None, dtype: Any = None, out: Any = None, ddof: float = 0,
-        keepdims: bool = False, *, empty: Any = None,
+        keepdims: bool = False, *, empty: Any = None, where: Any = True, mean: Any = None,
+        correction: float | None = None,
     ) -> Any:  # fmt: skip
         """The standard deviation along `axis`. See `ragged.std`."""
-        return reduce(self, "std", axis, out, keepdims, empty, dtype, ddof)
+        ddof = ddof_of(ddof, correction)
+        return reduce(self, "std", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
     def min(
-        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
-    ) -> Any:
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, initial: Any = None,
+        where: Any = True, *, empty: Any = None,
+    ) -> Any:  # fmt: skip
         """The least element along `axis`. See `ragged.min`."""
-        return reduce(self, "min", axis, out, keepdims, empty)
+        return reduce(self, "min", axis, out, keepdims, empty, where=where, initial=initial)
 
     def max(
-        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
-    ) -> Any:
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, initial: Any = None,
+        where: Any = True, *, empty: Any = None,
+    ) -> Any:  # fmt: skip
         """The greatest element along `axis`. See `ragged.max`."""
-        return reduce(self, "max", axis, out, keepdims, empty)
+        return reduce(self, "max", axis, out, keepdims, empty, where=where, initial=initial)
 
     def any(
-        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
-    ) -> Any:
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None,
+        where: Any = True,
+    ) -> Any:  # fmt: skip
         """Whether any element along `axis` is nonzero. See `ragged.any`."""
-        return reduce(self, "any", axis, out, keepdims, empty)
+        return reduce(self, "any", axis, out, keepdims, empty, where=where)
 
     def all(
-        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None
-    ) -> Any:
+        self, axis: Axes = None, out: Any = None, keepdims: bool = False, *, empty: Any = None,
+        where: Any = True,
+    ) -> Any:  # fmt: skip
         """Whether every element along `axis` is nonzero. See `ragged.all`."""
-        return reduce(self, "all", axis, out, keepdims, empty)
+        return reduce(self, "all", axis, out, keepdims, empty, where=where)
 
     def argmin(
         self, axis: int | None = None, out: Any = None, *, keepdims: bool = False,

@@ -1,19 +1,16 @@
-"""Stable sorts, and the greatest entries of each item."""
+"""Stable sorts."""
 
-from typing import Any, SupportsIndex, overload
+from typing import Any, overload
 
 import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.dtypes import is_float, require_real
-from ragged._buffers.inputs import as_int
-from ragged._core.array import RaggedArray
-from ragged._core.operands import rewrap, unwrap, values_of
+from ragged._core.operands import unwrap
 from ragged._core.public import public
 from ragged._core.segments import along, by_columns
 from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
-from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math.elementwise import run
 from ragged.kernels.interface import Array
@@ -117,54 +114,16 @@ def argsort(
     return _sort_with_nan_last(x, axis, True, descending)
 
 
-@public()
-def topk(x: Operand[Kind], k: SupportsIndex, axis: int = -1) -> tuple[Kind, Kind]:
-    """The greatest entries along an axis, and their indices.
-
-    They come in descending order, with NaN greatest and the first of ties first.
-
-    Parameters
-    ----------
-    x
-        A ragged or a dense array.
-    k
-        How many to keep. A shorter item gives as many as it has.
-    axis
-        Any but the batch of a ragged `x`.
-
-    Returns
-    -------
-    values, indices : array
-        In the shape of `x`, but with length `min(k, L)` along `axis`. The indices are int64.
-
-    Examples
-    --------
-    >>> values, indices = ragged.topk(ragged.array([[3, 9, 4], [], [5]]), 2)
-    >>> values.tolist(), indices.tolist()
-    ([[9, 4], [], [5]], [[1, 2], [], [0]])
-    """
-    a, _ = unwrap(x)
-    k, axis = as_int(k, "k", 0), normalize_axis(axis, a.ndim)
-    if axis == 0 and isinstance(a, RaggedArray):
-        raise ValueError(
-            "topk works within items, not along axis 0; "
-            "topk(x.to_padded(-np.inf), k, axis=0) gives -inf where too few items are long enough"
-        )
-    places = _sort(a, axis, indices=True, descending=True)[(*(slice(None),) * axis, slice(k))]
-    places = rewrap(places, _primitives.packed(values_of(places)))
-    return take_along_axis(a, places, axis, check=False), places
-
-
 def _sort_with_nan_last(x: Any, axis: int | None, indices: bool, descending: bool) -> Any:
     """The kernel takes NaN for the greatest, so floats descend as their negatives ascend."""
     x, _ = unwrap(x)
     if not (descending and is_float(x.dtype)):
-        return _sort(x, axis, indices, bool(descending))
-    result = _sort(run(np.negative, (x,)), axis, indices)
+        return stable_sort(x, axis, indices, bool(descending))
+    result = stable_sort(run(np.negative, (x,)), axis, indices)
     return result if indices else run(np.negative, (result,))
 
 
-def _sort(x: Any, axis: int | None, indices: bool, descending: bool = False) -> Any:
+def stable_sort(x: Any, axis: int | None, indices: bool, descending: bool = False) -> Any:
     x, values = unwrap(x)
     require_real(values.dtype, "sorting")
     x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))

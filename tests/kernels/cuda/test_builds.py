@@ -186,6 +186,11 @@ def sorts():
         ragged.argsort(blank(9, (), dtype))
 
 
+def selections():
+    ragged.topk(blank(9_000, (), FLOAT16), 5)
+    ragged.nanmedian(blank(9_000, (), FLOAT64), 1)
+
+
 def bags():
     for features, dtype, mode, index in [
         (1, FLOAT32, "sum", np.int32),
@@ -246,6 +251,7 @@ FAMILIES = {
     "arithmetic": arithmetic,
     "scans": scans,
     "sorts": sorts,
+    "selections": selections,
     "bags": bags,
     "products of halves": lambda: grouped_products((9, 24, BFLOAT16), (3_000, 256, FLOAT16)),
     "exact products": lambda: grouped_products((3_000, 128, FLOAT32), (99, 33, FLOAT64)),
