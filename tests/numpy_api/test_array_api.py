@@ -168,6 +168,13 @@ def test_questions_about_shapes_and_dtypes(on_the_cpu):
     assert not ragged.isdtype(BFLOAT16, ragged.float32) and not ragged.isdtype(x.dtype, "integral")
 
 
+def test_a_descending_sort_keeps_subnormals(device):
+    x = ragged.array([[1e-42, np.nan, 3e-42, -0.0, -2e-42]], FLOAT32)
+    assert ragged.argsort(x, descending=True).tolist() == [[2, 0, 3, 4, 1]]
+    found = host(ragged.sort(x, descending=True).values)
+    assert found[:4].tobytes() == host(x.values)[[2, 0, 3, 4]].tobytes() and np.isnan(found[4])
+
+
 def test_nan_to_num_of_bfloat16(device):
     x = ragged.array([[np.nan, 1], [np.inf, -np.inf]], BFLOAT16)
     largest = float(ragged.finfo(x).max)

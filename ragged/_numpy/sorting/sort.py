@@ -6,7 +6,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.dtypes import is_float, require_real
-from ragged._core.operands import unwrap
+from ragged._core.operands import is_followed, unwrap
 from ragged._core.public import public
 from ragged._core.segments import along, by_columns
 from ragged._core.shape import normalize_axis
@@ -119,8 +119,14 @@ def _sort_with_nan_last(x: Any, axis: int | None, indices: bool, descending: boo
     x, _ = unwrap(x)
     if not (descending and is_float(x.dtype)):
         return stable_sort(x, axis, indices, bool(descending))
-    result = stable_sort(run(np.negative, (x,)), axis, indices)
-    return result if indices else run(np.negative, (result,))
+    result = stable_sort(_negated(x), axis, indices)
+    return result if indices else _negated(result)
+
+
+def _negated(x: Any) -> Any:
+    """On a GPU, `-x` flushes subnormals. `copysign` keeps them, but torch's has no slope at 0."""
+    negative = run(np.negative, (x,))
+    return negative if is_followed(x) else run(np.copysign, (x, negative))
 
 
 def stable_sort(x: Any, axis: int | None, indices: bool, descending: bool = False) -> Any:

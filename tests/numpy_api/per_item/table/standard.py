@@ -14,7 +14,7 @@ from tests.numpy_api.per_item.entries import (
     rows,
     shared,
 )
-from tests.support import FLOAT32, FLOAT64
+from tests.support import FLOAT16, FLOAT32, FLOAT64
 
 MATRICES = (rows(3),)
 COMPLEX_TOO = (FLOAT32, INT64, np.complex64)
@@ -48,7 +48,7 @@ TABLE = {
     "descending": Entry(
         lambda x: (ragged.sort(x, descending=True), ragged.argsort(x, descending=True)),
         lambda a: (a[descending_order(a)], descending_order(a)),
-        dtypes=(FLOAT32, INT64, UINT8),
+        dtypes=(FLOAT32, INT64, UINT8, FLOAT16),
         specials=INFINITIES,
     ),
     "unstack": Entry(Call(np.unstack, axis=2), operands=MATRICES),
