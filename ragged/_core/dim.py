@@ -1,5 +1,7 @@
 """A ragged axis: its lengths, checked once and shared by every array derived from it."""
 
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
@@ -51,6 +53,11 @@ class Dim:
     depth
         At depth 0 there is one length per item; at depth k, one per row of the k-th ragged axis.
 
+    Notes
+    -----
+    `+`, `-`, `*`, `//` and `%` give a new Dim. The other operand is an int, a Dim of the same
+    depth, or an integer for each length. A negative result raises ValueError.
+
     Examples
     --------
     >>> dim = ragged.Dim([3, 0, 2])
@@ -58,6 +65,8 @@ class Dim:
     (array([0, 3, 3, 5]), 0, 3)
     >>> dim == ragged.Dim(np.array([3, 0, 2], "uint8"))
     True
+    >>> (dim + 1) // 2
+    Dim([2, 0, 1])
     """
 
     __module__ = "ragged"
@@ -74,6 +83,8 @@ class Dim:
         "_total",
         "_twin",
     )
+
+    __array_ufunc__ = None  # So that `array * dim` comes here.
 
     _source: Any
 
@@ -196,6 +207,13 @@ class Dim:
             self._by_device[device] = GpuSegments(self.offsets, self.lengths, device)
         return self._by_device[device]
 
+    def _is_short(self) -> bool:
+        """Whether all lengths are known to be 0 or 1. The total spares most Dims a read."""
+        return not self._is_unknown() and self._total <= self._count and self._max <= 1
+
+    def _is_ones(self) -> bool:
+        return self._is_short() and self._total == self._count
+
     def _longest_over(self, limit: int) -> int:
         """The greatest length, or 0 if the total shows that none can exceed `limit`."""
         return self._max if self._total > limit else 0
@@ -248,6 +266,36 @@ class Dim:
         self._twin = other.lengths  # A loop compares the same pair again and again.
         return True
 
+    def __add__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.add, self, other)
+
+    def __radd__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.add, other, self)
+
+    def __sub__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.sub, self, other)
+
+    def __rsub__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.sub, other, self)
+
+    def __mul__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.mul, self, other)
+
+    def __rmul__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.mul, other, self)
+
+    def __floordiv__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.floordiv, self, other)
+
+    def __rfloordiv__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.floordiv, other, self)
+
+    def __mod__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.mod, self, other)
+
+    def __rmod__(self, other: Any) -> "Dim":
+        return _arithmetic(operator.mod, other, self)
+
     def __hash__(self) -> int:
         return hash((self._depth, self.lengths.size, self._total, self._min, self._max))
 
@@ -266,6 +314,27 @@ class Dim:
         shown = lengths if lengths.size <= 6 else [*lengths[:3], "...", *lengths[-2:]]
         depth = f", depth={self._depth}" if self._depth else ""
         return f"Dim([{', '.join(map(str, shown))}]{depth})"
+
+
+def _arithmetic(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Dim:
+    dim, other = (a, b) if isinstance(a, Dim) else (b, a)
+    if isinstance(other, Dim):
+        if other.depth != dim.depth:
+            raise ValueError(f"cannot combine Dims of depths {dim.depth} and {other.depth}")
+        numbers = other.lengths
+    elif isinstance(other, list | tuple | range) or getattr(other, "ndim", 0):
+        numbers = host_integers(other, "the other operand")
+    else:
+        numbers = np.array(as_int(other, "the other operand"), np.int64)
+    if numbers.ndim and numbers.size != dim._count:
+        raise ValueError(f"cannot combine {dim._count} lengths with {numbers.size} numbers")
+    left, right = (dim.lengths, numbers) if dim is a else (numbers, dim.lengths)
+    if op in (operator.floordiv, operator.mod):
+        if not right.all():
+            raise ZeroDivisionError("cannot divide lengths by 0")
+    elif (wraps := abs(op(left * 1.0, right)) >= 2**63).any():
+        raise ValueError(f"the lengths overflow int64 at item {wraps.argmax()}")
+    return Dim._owning(op(left, right), dim.depth)
 
 
 def uniform(items: int, length: int) -> Dim:

@@ -137,6 +137,15 @@ def assemble(values: Array, levels: Levels, axes: Iterable[int]) -> Any:
 assemble_ragged: Callable[[Array, Levels, Iterable[int]], RaggedArray] = assemble
 
 
+def items_joined(x: RaggedArray) -> Any:
+    """A view whose batch is the first ragged axis."""
+    levels, axes = x._layout
+    first = levels.upto(1)
+    dims = [dim if dim.depth else first.per_row(dim) for dim in levels.dims[1:]]
+    joined = Levels(first.rows).extended([dim._at_depth(dim.depth - 1) for dim in dims])
+    return assemble(x._values, joined, [axis - 1 for axis in axes[1:]])
+
+
 def has_shape(a: Any, shape: Shape) -> bool:
     """Whether all sizes and lengths are equal, whatever the depths of the Dims."""
     if a.ndim != len(shape):

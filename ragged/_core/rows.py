@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, device_of, move
-from ragged._core.dim import Dim
+from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged.kernels.interface import Array
 
@@ -81,6 +82,17 @@ def spread(values: Array, levels: Levels, level: int) -> Array:
     if level == levels.count:
         return values
     return repeat(values, levels.runs(level)._beside(values).offsets, levels.rows)
+
+
+def into_rows(values: Array, levels: Levels, axis: int, place: int) -> tuple[Array, Levels]:
+    """Make an axis of `values` a ragged one of equal lengths, with `place` others before it."""
+    size, others = values.shape[axis], [other for other in range(1, values.ndim) if other != axis]
+    with device_guard(values):
+        moved = values.transpose(0, axis, *others)
+        values = allocation.reshape(moved, levels.rows * size, *moved.shape[2:])
+    order = list(range(levels.count))
+    order.insert(place, levels.count)
+    return permute(values, levels.below(uniform(levels.items, size)), order)
 
 
 def permute(values: Array, levels: Levels, order: Sequence[int]) -> tuple[Array, Levels]:

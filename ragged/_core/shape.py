@@ -102,8 +102,8 @@ def check_independent(shape: Shape, axes: Collection[int], action: str) -> None:
                 if 1 <= axis <= size.depth:
                     raise ValueError(
                         f"cannot {action} axis {axis} of {shape}: the lengths of axis {other} "
-                        f"depend on it, so its entries do not line up. A reduction can take axis "
-                        f"{other} with it. {PADDING_ADVICE}{regular_advice(shape)}"
+                        f"depend on it, so its entries do not line up. {PADDING_ADVICE}"
+                        + regular_advice(shape)
                     )
 
 

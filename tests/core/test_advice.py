@@ -139,8 +139,9 @@ def test_along_the_batch(device):
 )
 def test_lists_that_do_not_line_up(device, axis, means):
     x = ragged.array(NESTED)
-    padded = follow(lambda: x.mean(axis), "x.to_padded(np.nan)", x=x)
+    padded = follow(lambda: ragged.diff(x, axis=axis), "x.to_padded(np.nan)", x=x)
     np.testing.assert_array_equal(np.nanmean(host(padded), axis), means)
+    np.testing.assert_array_equal(host(x.mean(axis).to_padded(np.nan)), means)
 
 
 def test_a_masked_array(on_the_cpu):

@@ -1,4 +1,5 @@
 import copy
+import operator
 import pickle
 
 import numpy as np
@@ -85,3 +86,28 @@ def test_repr():
 def test_bad_lengths(lengths, error, message):
     with pytest.raises(error, match=message):
         Dim(lengths)
+
+
+@pytest.mark.parametrize("op", ["add", "sub", "mul", "floordiv", "mod"])
+def test_arithmetic(op):
+    op, lengths, small = getattr(operator, op), np.array([7, 4, 9]), np.array([2, 4, 1])
+    for other in [2, np.uint8(2), small, small.astype(np.uint64), list(small), Dim(small, 1)]:
+        numbers = other.lengths if isinstance(other, Dim) else np.int64(other)
+        assert op(Dim(lengths, 1), other) == Dim(op(lengths, numbers), 1)
+    assert op(9, Dim(small)) == op(np.int64(9), Dim(small)) == Dim(op(9, small))
+    assert op(lengths, Dim(small)) == Dim(op(lengths, small))
+
+
+def test_arithmetic_that_gives_no_lengths():
+    dim = Dim([3, 0, 2])
+    for error, message, call in [
+        (ValueError, "item 1 has -1", lambda: dim - 1),
+        (ValueError, "3 lengths with 2 numbers", lambda: dim + Dim([1, 2])),
+        (ValueError, "depths 0 and 1", lambda: dim + Dim([1, 2, 3], 1)),
+        (ValueError, "overflow int64 at item 0", lambda: (dim + 1) * 2**62),
+        (ZeroDivisionError, "by 0", lambda: 6 // dim),
+        (TypeError, "must be an integer", lambda: dim * 0.5),
+        (TypeError, "unsupported operand", lambda: dim / 2),
+    ]:
+        with pytest.raises(error, match=message):
+            call()

@@ -36,21 +36,14 @@ def test_the_shapes_of_the_data_model(device):
 
 def test_what_the_legality_rule_forbids_suggests_a_way_round(device):
     x = ragged.array([[[1.0, 2.0], [3.0]], [[4.0]]])
-    images = ragged.from_lengths(x.values, [(1, 2), (2, 1)])
     for message, call in [
-        ("can take axis 2 with it", lambda: x.sum(1)),
-        ("lengths of axis 2 depend on it", lambda: x.sum(1, keepdims=True)),
-        ("softmax along axis 1.*to_padded", lambda: ragged.softmax(x, 1)),
-        ("sort along axis 1.*to_padded", lambda: ragged.sort(x, 1)),
-        ("accumulate along axis 1.*to_padded", lambda: ragged.cumsum(x, 1)),
+        ("greatest along axis 1.*to_padded", lambda: ragged.topk(x, 1, 1)),
         ("differences along axis 1.*to_padded", lambda: ragged.diff(x, axis=1)),
         ("cannot move behind axis 2.*to_padded", lambda: x.mT),
         ("Put it after that axis", lambda: x[:, None]),
         ("Put it after that axis", lambda: ragged.stack([x, x], 1)),
         ("Put it after that axis", lambda: ragged.zeros((2, 3, *x.shape[1:]))),
         ("Put it after that axis", lambda: x.reshape(2, 1, *x.shape[1:])),
-        ("do not line up.*to_padded", lambda: images.sum(0)),
-        ("do not line up", lambda: images.sum((0, 1))),
         ("form no matrix; x.to_padded", lambda: x @ x[..., None].reshape(2, -1, 1)),
         ("all axes before it", lambda: ragged.array([[[1], [1, 2]]], ragged_axes=2)),
         (

@@ -55,6 +55,14 @@ def with_gaps(x):
     return ragged.where(x > 0.5, np.nan, x)
 
 
+def lists(x):
+    """(B, L*, M*, D): each row holds a list of 0, 1 or 2 of its heads."""
+    lengths = np.minimum(np.arange(x.shape[1].offsets[-1]) % 3, x.shape[2])
+    kept = np.flatnonzero(np.arange(x.shape[2]) < lengths[:, None])
+    rows = ragged.take(x.values.reshape(len(lengths) * x.shape[2], x.shape[3]), kept)
+    return ragged.RaggedArray(rows, (*x.shape[:2], ragged.Dim(lengths, 1), x.shape[3]))
+
+
 def scores(x):
     return x.swapaxes(1, 2) @ x.transpose(0, 2, 3, 1)
 
@@ -100,6 +108,7 @@ OPERATIONS = {
     "scalar": lambda x: 2 * x,
     "ragged operand": lambda x: x * x.mT.mT,
     "list operand": lambda x: x * [2.0],
+    "a Dim of ones": lambda x: x - x[:, :1],
     "operand per item": lambda x: x * ramp(x, len(x), 1, *x.shape[2:]),
     "ufunc of a dense array": lambda x: ragged.multiply(x.values, 2),
     "in place": in_place,
@@ -117,6 +126,7 @@ OPERATIONS = {
     "maximum per item": lambda x: np.maximum(x, ramp(x, len(x), 1, 1, 1)),
     "integers in place": integers_in_place,
     "sum by position": lambda x: ragged.sum(x.swapaxes(1, 2).sum(0), 1),
+    "max of outer lists": lambda x: lists(x).max(1),
     "cumsum": lambda x: x.cumsum(1),
     "cumprod of features": lambda x: x.cumprod(2),
     "cumsum by position": lambda x: x.cumsum(0),

@@ -9,12 +9,22 @@ from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.inputs import as_int64
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
+from ragged._core.by_position import goes_by_position
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, is_traced, primal, require_countable, rewrap, values_of
+from ragged._core.operands import (
+    assemble,
+    concrete,
+    is_traced,
+    layout_of,
+    primal,
+    require_countable,
+    rewrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.segments import Segmented
-from ragged._core.shape import normalize_axis, regular_sizes
+from ragged._core.shape import normalize_axis, regular_sizes, values_axis
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.indexing.take import item_holding, table_and_index
 from ragged._numpy.manipulation.broadcasting import broadcast_to
@@ -38,7 +48,8 @@ def take_along_axis(
         Integers with as many axes as `x`, and any lengths along `axis`. The other axes broadcast.
         Negative ones count from the end.
     axis
-        Any but the batch of a ragged `x`. None flattens `x` first.
+        None flattens `x` first. Along the batch or an outer axis of nested lists, `index` has an
+        entry for each position, as `argmax` and `argsort` give.
     check
         As in `take`.
 
@@ -58,10 +69,10 @@ def take_along_axis(
     x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
     if ids.ndim != x.ndim:
         raise ValueError(f"index must have {x.ndim} axes, as x has, not shape {ids.shape}")
-    if axis == 0 and isinstance(x, RaggedArray):
-        raise ValueError("take_along_axis works within items; x[index] chooses items")
     device = device_of(values_of(x))
     ids = ids.to_device(device) if isinstance(ids, RaggedArray) else move(ids, device)
+    if goes_by_position(x.shape, (axis,)):
+        return _by_position(x, concrete(ids), axis, check)  # type: ignore[no-any-return]
     segmented = Segmented(x, (axis,), "index along")
     table, offsets, outer = segmented.values, segmented.offsets, segmented.outer
 
@@ -93,6 +104,56 @@ def take_along_axis(
         numbers = values_of(elements)
         taken = _rows.gather(table.reshape(-1), numbers.reshape(-1))
     return rewrap(elements, taken.reshape(numbers.shape))  # type: ignore[no-any-return]
+
+
+def _by_position(x: RaggedArray, index: Any, axis: int, check: bool) -> Any:
+    """`x[i, index[i, j, k], k]`, where the lists that `index` chooses among differ in length."""
+    for other, (size, given) in enumerate(zip(x.shape, index.shape, strict=True)):
+        if isinstance(size, Dim):  # One entry would be position 0 alone, and not be repeated.
+            fits = size.max <= 1 or not (given._is_ones() if isinstance(given, Dim) else given == 1)
+        else:
+            fits = isinstance(given, Dim) or given == size or (other and 1 in (given, size))
+        if other != axis and not fits:
+            raise ValueError(
+                f"index {index.shape} needs an entry for each position on axis {other} of "
+                f"{x.shape}; to choose whole lists, write x[index]"
+            )
+    levels, ragged = x._layout
+    with device_guard(numbers := values_of(index)):
+        places = [numbers if a == axis else _places(index, a, n) for a, n in enumerate(x.shape)]
+        at, total = _rows_at(places[0], 0, len(x), len(x), None), len(x)
+        for level, other in enumerate(ragged):
+            runs = levels.upto(level + 1).runs(level)
+            found, flat = runs._beside(numbers), at.reshape(-1)
+            starts, lengths = (
+                _rows.gather(a, flat).reshape(at.shape) for a in (found.starts, found.lengths)
+            )
+            at, total = _rows_at(places[other], starts, lengths, runs._total, None), runs._total
+        for other, size in enumerate(x.shape):
+            if other and other not in ragged:
+                at = _rows_at(places[other], at * size, (at < total) * size, total * size, None)
+                total *= size
+        if check and (outside := at == total).any():
+            where = item_holding(rewrap(index, at), int(outside.argmax()))
+            raise IndexError(f"an index{where} names no list along axis {axis} that is long enough")
+        return rewrap(index, _rows.gather(x._values.reshape(-1), at.reshape(-1)).reshape(at.shape))
+
+
+def _places(index: Any, axis: int, size: Any) -> Array:
+    """Each entry's place along an axis of `size`, which broadcasts against the values."""
+    numbers, (levels, ragged) = values_of(index), layout_of(index)
+    sizes, xp = [1] * numbers.ndim, namespace(numbers)
+    if axis and size == 1:
+        return xp.zeros(sizes, dtype=np.int64)
+    if axis in ragged:
+        level = ragged.index(axis) + 1
+        places = _rows.number_rows(levels.upto(level).runs(level - 1), numbers, positions=True)
+        return _rows.spread(places, levels, level).reshape(levels.rows, *sizes[1:])
+    if axis == 0:
+        places = _rows.spread(xp.arange(levels.items, dtype=np.int64), levels, 0)
+        return places.reshape(levels.rows, *sizes[1:])
+    count = sizes[values_axis(axis, ragged)] = index.shape[axis] if isinstance(size, Dim) else size
+    return xp.arange(count, dtype=np.int64).reshape(sizes)
 
 
 def rows_within(index: RaggedArray, source: Levels) -> Array:

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers import allocation
-from ragged._buffers.devices import device_guard
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
-from ragged._core.dim import Dim, uniform
+from ragged._core.dim import Dim
 from ragged._core.operands import assemble, assemble_ragged, layout_of, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import (
@@ -126,13 +124,8 @@ def make_ragged(x: Any, axes: Iterable[int]) -> Any:
         levels, ragged = layout_of(x)
         if axis in ragged:
             continue
-        values, size = values_of(x), x.shape[axis]
-        with device_guard(values):
-            moved = moveaxis(values, values_axis(axis, ragged), 1)
-            values = allocation.reshape(moved, levels.rows * size, *moved.shape[2:])
-        order = list(range(levels.count))
-        order.insert(sum(other < axis for other in ragged), levels.count)
-        values, levels = _rows.permute(values, levels.below(uniform(len(x), size)), order)
+        place = sum(other < axis for other in ragged)
+        values, levels = _rows.into_rows(values_of(x), levels, values_axis(axis, ragged), place)
         x = assemble(values, levels, sorted((*ragged, axis)))
     return x
 

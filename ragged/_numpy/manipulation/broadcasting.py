@@ -6,6 +6,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from ragged._buffers.devices import device_guard
+from ragged._buffers.tracer import refuse_abstract
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
@@ -27,7 +28,7 @@ def broadcast_to(x: Operand[Kind], shape: Sequence[SupportsIndex | Dim]) -> Kind
     x
         A ragged or a dense array.
     shape
-        Ints and Dims. A Dim matches an equal Dim or 1, and a ragged `x` cannot gain axes.
+        Ints and Dims. A Dim matches an equal Dim, 1 or a Dim of ones. A ragged `x` gains no axes.
 
     Returns
     -------
@@ -43,6 +44,7 @@ def broadcast_to(x: Operand[Kind], shape: Sequence[SupportsIndex | Dim]) -> Kind
     shape, layout = parse_shape(shape)
     check_broadcasts_to(a.shape, shape, layout)
     if not layout.axes:
+        values = own_rows(a, layout, len(shape)) if isinstance(a, RaggedArray) else values
         return _dense.broadcast_to(values, shape)  # type: ignore[no-any-return]
     sizes = (layout.levels.rows, *regular_sizes(shape))
     return assemble(_dense.broadcast_to(on_rows(a, layout, len(shape)), sizes), *layout)  # type: ignore[no-any-return]
@@ -73,11 +75,37 @@ def check_broadcasts_to(given: Shape, shape: Shape, layout: Layout) -> None:
     if not given or plainly_fits(given, shape):
         return
     if len(given) <= len(shape):
-        common, found = common_shape([shape, given], layout)
+        common, found = common_shape([shape, _ones_as_ints(given, shape)], layout)
         same_ints = (common[0], *regular_sizes(common)) == (shape[0], *regular_sizes(shape))
-        if found.axes == layout.axes and same_ints:
+        if found.axes == layout.axes and same_ints and not is_repeated(shape, common, found):
             return
     raise ValueError(f"cannot broadcast {given} to {shape}")
+
+
+def _ones_as_ints(given: Shape, shape: Shape) -> Shape:
+    """`given` with 1 for each Dim of ones that meets an int, and on which no other depends."""
+    pinned = max((size.depth for size in given if isinstance(size, Dim)), default=-1)
+    if pinned < 0 or len(given) != len(shape) or given[0] != shape[0]:
+        return given
+    return tuple(
+        1 if axis > pinned and _is_ones(size) and not isinstance(other, Dim) else size
+        for axis, (size, other) in enumerate(zip(given, shape, strict=True))
+    )
+
+
+def _is_ones(size: Any) -> bool:
+    return isinstance(size, Dim) and size._is_ones()
+
+
+def is_repeated(given: Shape, common: Shape, layout: Layout) -> bool:
+    """Whether a Dim in `given` is repeated to reach `common`, to which `given` broadcasts."""
+    return any(
+        isinstance(size, Dim)
+        and size is not other
+        and size._is_short()
+        and (not isinstance(other, Dim) or layout.levels.difference(size, other))
+        for size, other in zip(given, common, strict=False)
+    )
 
 
 def broadcast_shape(arrays: Sequence[Any]) -> Shape:
@@ -105,17 +133,35 @@ def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]
 
     common: list[Any] = []
     levels, axes = known.levels.upto(0), []
+    stretched: list[tuple[int, int]] = []  # Which of `ragged` is repeated, and along which axis.
     for axis in range(ndim):
         sizes = [shape[axis - ndim] for shape in shapes if len(shape) >= ndim - axis]
-        # Of Dims with equal lengths the shallowest leaves the most operations legal.
-        dims = sorted((size for size in sizes if isinstance(size, Dim)), key=lambda dim: dim.depth)
         ints = [size for size in sizes if not isinstance(size, Dim) and size != 1]
+        own = {n: shape[axis] for n, shape in enumerate(ragged) if isinstance(shape[axis], Dim)}
+        for n in own if stretched else ():
+            repeated = [along for which, along in stretched if which == n]
+            if (dim := _restated(ragged[n], axis, repeated, Layout(levels, tuple(axes)))) is None:
+                raise failure(f"the lengths of axis {axis} depend on an axis that meets an int")
+            own[n] = dim
+        # Of Dims with equal lengths the shallowest leaves the most operations legal.
+        dims = sorted(own.values(), key=lambda dim: dim.depth)
         if dims and ints:
-            raise failure(
-                f"ragged axis {axis} matches only an equal Dim or 1, not {ints[0]}. Give one entry "
-                "per item a length axis of 1 (keepdims=True), and one per row x.with_values()"
-                + regular_advice(*shapes)
-            )
+            if not all(map(_is_ones, dims)):
+                _refuse_if_unread(dims)
+                raise failure(
+                    f"ragged axis {axis} matches only an equal Dim or 1, not {ints[0]}. Give one "
+                    "entry per item a length axis of 1 (keepdims=True), and one per row "
+                    f"x.with_values(){regular_advice(*shapes)}"
+                )
+            stretched, dims = stretched + [(n, axis) for n in own], []
+        elif len(dims) > 1 and any(levels.difference(dims[0], dim) for dim in dims[1:]):
+            _refuse_if_unread(dims)
+            dims = [min(dims, key=lambda dim: (dim._is_ones(), dim._is_short()))]
+            for n, dim in own.items():
+                if cause := levels.difference(dims[0], dim):
+                    if not dim._is_short() or (cause := _gap(dim, dims[0], levels)):
+                        raise failure(cause)
+                    stretched.append((n, axis))
         if axis == 0 and ragged:
             ints.insert(0, ragged[0][0])
         if unequal := [size for size in ints if size != ints[0]]:
@@ -124,14 +170,57 @@ def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]
         if axis == 0 and common[0] != levels.items:
             levels = Levels(common[0])
         if dims:
-            for dim in dims[1:]:
-                if cause := levels.difference(dims[0], dim):
-                    raise failure(cause)
             axes.append(axis)
             cached = known.levels.upto(len(axes))
             same = cached.upto(levels.count) is levels and cached.dims[levels.count :] == (dims[0],)
             levels = cached if same else levels.below(dims[0])
     return tuple(common), Layout(levels, tuple(axes))
+
+
+def _gap(short: Dim, target: Dim, levels: Levels) -> str | None:
+    """Where a short Dim has nothing to repeat. It may be 0 with the target, as in `x[:, :1]`."""
+    if short._is_ones():
+        return None
+    rows = levels.upto(max(short.depth, target.depth))
+    lengths = rows.per_row(target).lengths * (rows.per_row(short).lengths == 0)
+    if not lengths.any():
+        return None
+    row = int((lengths > 0).argmax())
+    return f"{rows.name_of(row)} has length {lengths[row]} in one and 0 in the other"
+
+
+def _refuse_if_unread(dims: Sequence[Dim]) -> None:
+    """Only its lengths show whether an abstract Dim is of ones. An eager bridge then reads them."""
+    if any(dim._is_abstract and dim._total <= dim._count for dim in dims):
+        refuse_abstract("lengths")
+
+
+def _restated(shape: Shape, axis: int, repeated: list[int], common: Layout) -> Dim | None:
+    """The Dim at `axis` once the axes in `repeated` are, or None if no Dim can say it."""
+    dim: Dim = shape[axis]
+    while dim.depth in repeated and shape[dim.depth]._is_ones():
+        dim = dim._at_depth(dim.depth - 1)
+    depth = dim.depth
+    if all(along > depth for along in repeated):
+        return dim
+    if common.axes[depth - 1 : depth] != (depth,):
+        return None
+    places = common.levels.upto(depth).places()
+    own = Levels(shape[0]).extended(shape[1 : depth + 1])
+    rows = own.rows_at([0 if along in repeated else place for along, place in enumerate(places)])
+    return Dim._owning(dim.lengths[rows], depth)
+
+
+def _short_axes(own: Layout, layout: Layout) -> dict[int, Dim]:
+    """The Dims of an operand that may be repeated. Any entry along them is at place 0."""
+    if own.levels.dims == layout.levels.dims[: own.levels.count]:
+        return {}
+    common = dict(zip(layout.axes, layout.levels.dims, strict=True))
+    return {
+        axis: dim
+        for axis, dim in zip(own.axes, own.levels.dims, strict=True)
+        if dim is not common.get(axis) and dim._is_short() and dim != common.get(axis)
+    }
 
 
 def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
@@ -141,6 +230,7 @@ def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
         return values
     shape = (1,) * (ndim - operand.ndim) + operand.shape
     sizes = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
+    sizes = [1 if type(size) is Dim else size for size in sizes]
     with device_guard(values):
         return values.reshape(values.shape[0] if operand.ndim == ndim else 1, *sizes)
 
@@ -153,6 +243,10 @@ def level_of(operand: Any, layout: Layout, ndim: int) -> int | None:
     if not isinstance(operand, RaggedArray):
         return 0 if operand.ndim == ndim and operand.shape[0] != 1 else layout.levels.count
     axes = operand._layout.axes
+    if short := _short_axes(operand._layout, layout):
+        if not all(dim._is_ones() for dim in short.values()):
+            return None
+        axes = tuple(axis for axis in axes if axis not in short)
     return len(axes) if axes == layout.axes[: len(axes)] else None
 
 
@@ -163,6 +257,8 @@ def on_rows(operand: Any, layout: Layout, ndim: int) -> Array:
         return _rows.spread(values, levels, level)
     own = layout_of(operand)
     places = [*levels.upto(levels.count - 1).places(), 0]
-    starts = own.levels.rows_at([places[0], *(places[1 + layout.axes.index(a)] for a in own.axes)])
-    step = int(layout.axes[-1] in own.axes)
+    pairs = zip(own.axes, own.levels.dims, strict=True)
+    long = [axis for axis, dim in pairs if not dim._is_short()]
+    inner = (places[1 + layout.axes.index(axis)] if axis in long else 0 for axis in own.axes)
+    starts, step = own.levels.rows_at([places[0], *inner]), int(layout.axes[-1] in long)
     return _rows.copy_runs(values, _rows.Runs(levels.runs(levels.count - 1), starts, step))

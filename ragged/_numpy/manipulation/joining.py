@@ -13,7 +13,15 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, cast, into, on_one_device, unwrap, values_of
+from ragged._core.operands import (
+    assemble,
+    cast,
+    into,
+    items_joined,
+    on_one_device,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis, values_axis
 from ragged._core.typing import Kind, Operand
@@ -62,7 +70,7 @@ def concatenate(
     """
     dtype = None if dtype is None else check_dtype(dtype)
     if isinstance(arrays, RaggedArray) and axis == 0 and arrays._layout.axes[0] == 1:
-        joined = _items_joined(arrays)
+        joined = items_joined(arrays)
         return into(out, joined.copy() if dtype is None else joined.astype(dtype))
     parts = _parts(arrays)
     parts, axis = ([*map(ravel, parts)], 0) if axis is None else (parts, axis)
@@ -153,15 +161,6 @@ def _parts(arrays: Iterable[Any]) -> list[Any]:
     if not parts:
         raise ValueError("there must be at least one array to join")
     return parts
-
-
-def _items_joined(x: RaggedArray) -> Any:
-    """A view whose batch is the first ragged axis."""
-    levels, axes = x._layout
-    first = levels.upto(1)
-    dims = [dim if dim.depth else first.per_row(dim) for dim in levels.dims[1:]]
-    joined = Levels(first.rows).extended([dim._at_depth(dim.depth - 1) for dim in dims])
-    return assemble(x._values, joined, [axis - 1 for axis in axes[1:]])
 
 
 def _concatenate(parts: list[Any], axis: int, dtype: DType | None) -> Any:

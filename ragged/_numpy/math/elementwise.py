@@ -24,7 +24,7 @@ from ragged._buffers.tracer import Tracer, is_symbolic_size, is_weak, refuse_wri
 from ragged._core.array import RaggedArray
 from ragged._core.operands import assemble, cast, is_array, is_host_scalar, values_of
 from ragged._core.shape import Layout, regular_sizes
-from ragged._numpy.manipulation.broadcasting import common_shape, on_rows, plainly_fits
+from ragged._numpy.manipulation.broadcasting import common_shape, is_repeated, on_rows, plainly_fits
 from ragged._numpy.math import per_item
 from ragged._numpy.math.matmul import matmul
 from ragged._primitives import dense as _dense
@@ -134,7 +134,8 @@ def line_up(
         return placed[: len(operands)], model._layout
     shape, layout = common_shape(shapes, model._layout)
     for out in outs:
-        if out._layout.axes != layout.axes or regular_sizes(out.shape) != regular_sizes(shape):
+        fits = out._layout.axes == layout.axes and regular_sizes(out.shape) == regular_sizes(shape)
+        if not fits or is_repeated(out.shape, shape, layout):
             raise ValueError(f"a result of shape {shape} cannot be written to {out.shape}")
     return placed[: len(operands)], layout
 

@@ -26,6 +26,7 @@ from ragged._numpy.manipulation.axes import moveaxis
 from ragged._numpy.manipulation.broadcasting import (
     broadcast_to,
     common_shape,
+    is_repeated,
     on_rows,
     plainly_fits,
 )
@@ -173,6 +174,11 @@ def _common_stack(a: Any, b: Any) -> tuple[Shape, Layout]:
             stack, layout = common_shape([a.shape[:-2], b.shape[:-2]], x._layout)
         except ValueError as error:
             raise _mismatch(a, b, error) from None
+        for y in (a, b):
+            if is_repeated(y.shape[:-2], stack, layout):
+                raise _mismatch(
+                    a, b, "before the matrices, write 1 for a Dim of ones: x[:, 0, None]"
+                )
     for y in (a, b):
         if isinstance(y, RaggedArray) and len(y) != stack[0]:
             raise _mismatch(a, b, f"one has {len(y)} items and the other {stack[0]}")

@@ -13,7 +13,7 @@ from ragged._core.dim import ANY_LENGTH, Dim
 from ragged._core.operands import primal, unwrap
 from ragged._core.public import public
 from ragged._core.segments import Segmented, along, as_columns, by_columns
-from ragged._core.shape import normalize_axis
+from ragged._core.shape import check_independent, normalize_axis
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.sorting.sort import stable_sort
@@ -53,6 +53,7 @@ def topk(x: Operand[Kind], k: SupportsIndex, axis: int = -1) -> tuple[Kind, Kind
             "topk works within items, not along axis 0; "
             "topk(x.to_padded(-np.inf), k, axis=0) gives -inf where too few items are long enough"
         )
+    check_independent(a.shape, (axis,), "take the greatest along")
     require_real(a.dtype, "sorting")
     # The results are laid out as the first k entries are.
     source, target = (

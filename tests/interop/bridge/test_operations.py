@@ -24,6 +24,7 @@ UNTRACEABLE = {
     "array of items", "array of a block", "from_dlpack", "from_dense", "from_padded", "from a mask",
     "to_padded", "to a larger shape", "padding_mask", "deepcopy", "slice", "scores",
     "scores by values", "scores transposed", "scores reduced", "scores padded", "outer sum",
+    "max of outer lists", "a Dim of ones",
     "sum by position", "cumsum by position", "diff", "flip", "topk", "slice of rows",
     "items by index", "mask", "ragged index", "assign to a slice", "assign under a mask",
     "assign by index", "merge axes", "concatenate", "concatenate rows", "arange",
@@ -136,3 +137,21 @@ def test_every_ufunc_traces(framework):
 
     assert len(UFUNCS) > 80
     framework.trace(calls, framework.put(example()))
+
+
+def test_a_dim_of_ones_needs_the_lengths(framework):
+    x = example([3, 1, 2])
+    ones, theirs = framework.put(x[:, :1]), framework.put(x)
+    assert_same_result(interop.to_numpy(framework.finish(theirs - ones)), x - x[:, :1], "cpu")
+    with pytest.raises(Exception, match="only sizes are known"):
+        framework.trace(lambda a: a - ragged.from_lengths(a.values[:3], a.lengths * 0 + 1), theirs)
+    with pytest.raises(Exception, match="only sizes are known"):
+        framework.trace(lambda a: a.reshape(3, a.shape[1] * 2, 4), theirs)
+
+
+def test_a_dim_of_ones_that_the_host_has_not_read(on_the_cpu):
+    pytest.importorskip("torch")
+    x = example([3, 1, 2])
+    pair = [interop.to_torch(a, copy=True) for a in (x, x[:, :1])]
+    full, ones = (wrap_offsets(a.values, a.offsets, 1) for a in pair)
+    assert_same_result(interop.to_numpy(full - ones), x - x[:, :1], "cpu")

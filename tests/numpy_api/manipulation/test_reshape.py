@@ -1,6 +1,7 @@
 """`reshape`, against NumPy on each item."""
 
 import numpy as np
+import pytest
 
 import ragged
 from ragged import Dim
@@ -80,3 +81,18 @@ def test_bad_axes_and_shapes(device):
     ]:
         with refused(ValueError, message):
             call()
+
+
+def test_patching_pooling_and_upsampling_images_of_mixed_sizes(device):
+    images = [np.arange(h * w * 3.0).reshape(h, w, 3) for h, w in [(2, 6), (0, 2), (4, 2)]]
+    x = ragged.array(images, np.float32, ragged_axes=(1, 2))
+    B, H, W, C = x.shape
+    blocks = x.reshape(B, H // 2, 2, W // 2, 2, C)
+    each = [a.reshape(len(a) // 2, 2, a.shape[1] // 2, 2, 3) for a in images]
+    assert_tree(blocks.max((2, 4)), [a.max((1, 3)) for a in each])
+    patches = blocks.swapaxes(2, 3).reshape(B, H * W // 4, 4 * C)
+    assert_tree(patches, [a.swapaxes(1, 2).reshape(-1, 12) for a in each])
+    twice = ragged.broadcast_to(x[:, :, None, :, None], (B, H, 2, W, 2, C))
+    assert_tree(twice.reshape(B, 2 * H, 2 * W, C), [a.repeat(2, 0).repeat(2, 1) for a in images])
+    with pytest.raises(ValueError, match="item 0 has 36 elements, where the new shape has 0"):
+        x.reshape(B, H // 3, 3, W, C)
