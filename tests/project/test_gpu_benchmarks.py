@@ -60,8 +60,8 @@ def test_launches_are_few_and_their_python_is_short():
     _, *lines = count_tables.launches()
     table = {title: cells for title, *cells in (line[2:-2].split(" | ") for line in lines)}
     limits = {
-        "sum": (1, 11),
-        "softmax": (1, 11),
+        "sum": (1, 9),
+        "softmax": (1, 9),
         "to padded": (1, 8),
         "layer_norm": (1, 8),
         "a matrix for each item": (1, 28),

@@ -27,6 +27,7 @@ COORD_BYTES, SEARCH_THREADS = 32, 8
 RADIX, FIXUP_THREADS = 8, 128
 SOFTMAX_GROUP = 3
 # Up to this size, the tiles fill a large GPU about once, and each launch is much of the time.
+# It also keeps the counts of counter.cuh, two for each piece of an item, far below 2**16.
 ONE_LAUNCH_BYTES = 48 * 2**20
 SHORT = 48  # The mean length up to which a batch's items count as short.
 
@@ -127,10 +128,9 @@ def choose_tiling(
     reducer, itemsize = reducer_of(op, out_dtype), dtype.itemsize
     row_bytes = features * itemsize
     softmax = log_softmax is not None
-    more = {"LOG": bool(log_softmax), "GROUP": SOFTMAX_GROUP}
     one_number = op in _ONE_NUMBER and (itemsize >= 4 or dtype.kind not in "biu")
     if short and features == 1 and (softmax or one_number):
-        return _stretches(reducer, dtype, out_dtype, aligned, one_launch, softmax, more)
+        return _stretches(reducer, dtype, out_dtype, aligned, one_launch, log_softmax)
 
     in_sectors = row_bytes % SECTOR == 0 and aligned == WIDEST_ACCESS
     large_state = reducer.state_bytes > 8
@@ -160,13 +160,14 @@ def choose_tiling(
         threads=threads, resident_threads=resident_threads,
         span_length=span_length, overhang=overhang,
         shared=(span_length + overhang) * step_bytes + _SLACK_BYTES, one_launch=one_launch,
-        STRETCH=0, STRIP_ROWS=strips * span_bytes // (threads * WIDEST_ACCESS), **more,
+        STRETCH=0, STRIP_ROWS=strips * span_bytes // (threads * WIDEST_ACCESS),
+        LOG=bool(log_softmax), GROUP=SOFTMAX_GROUP,
     )  # fmt: skip
 
 
 def _stretches(
     reducer: Reducer, dtype: np.dtype[Any], out_dtype: np.dtype[Any], aligned: int,
-    one_launch: bool, softmax: bool, more_defines: dict[str, int],
+    one_launch: bool, log_softmax: bool | None,
 ) -> Tiling:  # fmt: skip
     """For `stretch.cuh`. Running totals that are wider than the values take cells of their own."""
     itemsize, total_size = dtype.itemsize, max(out_dtype.itemsize, 4)
@@ -177,9 +178,10 @@ def _stretches(
     return make_tiling(
         reducer, dtype, out_dtype, 1, 1, 1,
         copy_bytes=aligned, threads=_STRETCH_THREADS,
-        resident_threads=512 if total_size == 8 else 1024 if softmax else 1536,
+        resident_threads=512 if total_size == 8 else 1536 if log_softmax is None else 1024,
         span_length=cells - _STRETCH_OVERHANG - chunk, overhang=_STRETCH_OVERHANG,
-        shared=shared, one_launch=one_launch, STRETCH=stretch, STRIP_ROWS=0, **more_defines,
+        shared=shared, one_launch=one_launch, STRETCH=stretch, STRIP_ROWS=0,
+        LOG=bool(log_softmax), GROUP=SOFTMAX_GROUP,
     )  # fmt: skip
 
 
