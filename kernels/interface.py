@@ -22,6 +22,7 @@ Reduction: TypeAlias = Literal[
     "sum", "prod", "mean", "var", "std", "min", "max",
     "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax", "nansum", "count_nan",
 ]  # fmt: skip
+Side: TypeAlias = Literal["left", "right", "equal"]
 Seed: TypeAlias = Any  # An int; or, on a GPU only, a uint64 array (1,) that holds it.
 ANY_LENGTH = 2**31 - 1  # No item of attention is longer.
 Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
@@ -344,6 +345,18 @@ class Kernels(Protocol):
         `out` gets int64 places within the item: those that the sort puts before the pivot, the
         pivot's, and the others. Each side is in rising order. Its items have `out_offsets`, and
         each is as long as that of `keys` or ends with the pivot.
+        """
+
+    def segment_search(
+        self, keys: Array, key_offsets: Array, queries: Array, offsets: Array, out: Array, *,
+        side: Side,
+    ) -> None:  # fmt: skip
+        """Place each of `queries` (N,) among its item's `keys` (K,), which are in ascending order.
+
+        Both are bools, integers or floats, of any two dtypes, and compare exactly, in the order of
+        `segment_sort`. int64 `out` (N,) counts the item's keys that are less than the query, or for
+        "right" those that are not greater. For "equal" it is the place of the first key that equals
+        the query, or else -1; there a NaN equals nothing. Keys out of order give some such place.
         """
 
     def embedding_bag(

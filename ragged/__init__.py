@@ -63,6 +63,7 @@ from ragged._numpy.creation.from_buffers import (
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.padding import from_padded
 from ragged._numpy.indexing.embedding_bag import embedding_bag
+from ragged._numpy.indexing.nonzero import argwhere, flatnonzero, nonzero
 from ragged._numpy.indexing.take import take
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.inspection import API_VERSIONS as _API_VERSIONS
@@ -219,8 +220,20 @@ from ragged._numpy.math.ufuncs import (
     true_divide,
     trunc,
 )  # fmt: skip
+from ragged._numpy.sorting.histogram import bincount, histogram, histogram_bin_edges
+from ragged._numpy.sorting.interp import interp
+from ragged._numpy.sorting.lexsort import lexsort
 from ragged._numpy.sorting.partition import argpartition, partition, topk
+from ragged._numpy.sorting.search import digitize, isin, searchsorted
+from ragged._numpy.sorting.sets import intersect1d, setdiff1d, setxor1d, union1d
 from ragged._numpy.sorting.sort import argsort, sort
+from ragged._numpy.sorting.unique import (
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from ragged._numpy.statistics import ufunc_reductions as _ufunc_reductions  # noqa: F401
 from ragged._numpy.statistics.moments import average, corrcoef, cov, ptp
 from ragged._numpy.statistics.nans import (
@@ -284,6 +297,10 @@ __all__ = [  # noqa: RUF022
     # Elementwise functions that are not ufuncs, and the standard's scans.
     "angle", "array_equiv", "cumulative_prod", "cumulative_sum", "fix", "imag", "isclose",
     "iscomplex", "isneginf", "isposinf", "isreal", "nan_to_num", "real", "round", "sinc",
+    # Searching, sets and counts.
+    "argwhere", "bincount", "digitize", "flatnonzero", "histogram", "histogram_bin_edges", "interp",
+    "intersect1d", "isin", "lexsort", "nonzero", "searchsorted", "setdiff1d", "setxor1d", "union1d",
+    "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     # Second names.
     "acos", "acosh", "amax", "amin", "around", "asin", "asinh", "atan", "atan2", "atanh",
     "bitwise_invert", "bitwise_left_shift", "bitwise_not", "bitwise_right_shift", "concat",

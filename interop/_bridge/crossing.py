@@ -102,6 +102,8 @@ class Crossing:
             return a if self._bridge.owns(a._values) else self._leave_ragged(a)
         if type(a) in (tuple, list):
             return type(a)(map(self._leave, a))
+        if isinstance(a, tuple):  # A named one.
+            return type(a)(*map(self._leave, a))
         if type(a) is Dim and a._is_abstract:
             return self._leave_dim(a._source, a._total)[0]
         return self._bridge.result(a, self._arrays)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.devices import device_guard, namespace
-from ragged._buffers.tracer import Tracer, refuse_write, untraced
+from ragged._buffers.tracer import Tracer, refuse_write
 from ragged._core.operands import cast, on_one_device
 from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.joining import concatenate
@@ -153,22 +153,15 @@ def _trace(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return reductions.sum(FUNCTIONS["diagonal"](a, offset, axis1, axis2), -1)
 
 
-def _constant(name: str) -> Callable[..., Any]:
-    """A function whose result is whole numbers, truth values or a dtype."""
-    return lambda *args, **options: getattr(np, name)(*map(untraced, args), **options)
-
-
 def _column_stack(tup: Sequence[Any]) -> Array:
     return concatenate([a if a.ndim > 1 else a[:, None] for a in _lined_up(tup, 1)], 1)
 
 
 _NO_REPEATS = "delete diag diagonal fliplr flipud roll rot90"
-_CONSTANT = "argwhere nonzero searchsorted"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_rearranged, name, True) for name in _NO_REPEATS.split()},
     **{name: partial(_triangle, name) for name in ("tril", "triu")},
-    **{name: _constant(name) for name in _CONSTANT.split()},
     "append": lambda arr, values, axis=None: concatenate([arr, values], axis),
     "array_split": _array_split,
     "atleast_1d": lambda a: _at_least(1, a),

@@ -25,6 +25,7 @@ from ragged._primitives.reduce import (
     segment_sum,
 )
 from ragged._primitives.scan import segment_scan
+from ragged._primitives.search import segment_search
 from ragged._primitives.softmax import segment_softmax
 from ragged._primitives.sort import segment_partition, segment_sort, stable_order
 
@@ -60,6 +61,7 @@ __all__ = [
     "segment_partition",
     "segment_reduce",
     "segment_scan",
+    "segment_search",
     "segment_softmax",
     "segment_sort",
     "segment_sum",

@@ -348,6 +348,15 @@ CALLS = {
     "fliplr": [lambda table: np.fliplr(table)],
     "flipud": [lambda table: np.flipud(table)],
     "hstack": [lambda table, five: (np.hstack([table, table]), np.hstack([five, table[0]]))],
+    "interp": [
+        lambda row, five, number: ragged.interp(row, ragged.sort(five), five**2, number, -number),
+        lambda row, five: ragged.interp(five, row[2:], row[2:] ** 2, period=2),
+    ],
+    "histogram": [
+        lambda row: ragged.histogram(row, 3, weights=row * row, axis=1),
+        lambda row: ragged.histogram(row, [-1, 0, 3], density=True, weights=row * row)[0],
+    ],
+    "bincount": [lambda row: ragged.bincount(row.positions() % 2, row, 3)],
     "inner": [lambda cube, table: np.inner(cube, table)],
     "norm": [
         lambda table: np.linalg.norm(table),
@@ -387,6 +396,7 @@ CONSTANT = """
     is_contiguous isclose isfinite isinf isnan lcm left_shift lengths less less_equal logical_and
     logical_not logical_or logical_xor max_length min_length nbytes ndim nonzero not_equal offsets
     ones ones_like padding_mask positions result_type right_shift searchsorted segment_ids shape
+    digitize flatnonzero isin lexsort
     signbit size zeros zeros_like
 """
 # These take no array, stop the gradient, or refuse a traced array: see test_refusals.py.

@@ -19,7 +19,9 @@ PACKAGES = {
     "ragged": "ragged",
     "examples": "examples",
 }
-FAMILIES = "common checks copy segment sort matmul layers attention attention.neighborhood maxsim"
+FAMILIES = """
+    common checks copy segment sort search matmul layers attention attention.neighborhood maxsim
+"""
 TOPICS = "manipulation creation math indexing sorting"
 # From the bottom up. A module is in the layer with the longest name that it starts with. The layers
 # of one row do not know of each other.

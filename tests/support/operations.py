@@ -63,6 +63,10 @@ def lists(x):
     return ragged.RaggedArray(rows, (*x.shape[:2], ragged.Dim(lengths, 1), x.shape[3]))
 
 
+def series(x):
+    return x.sum((2, 3))
+
+
 def scores(x):
     return x.swapaxes(1, 2) @ x.transpose(0, 2, 3, 1)
 
@@ -145,6 +149,26 @@ OPERATIONS = {
     "average": lambda x: ragged.average(x, 1, x * x),
     "cov": lambda x: ragged.cov(x[:, :, 0], rowvar=False, dtype=x.dtype),
     "bitwise_or.reduce": lambda x: np.bitwise_or.reduce(x > 0, 1),
+    "lexsort": lambda x: ragged.lexsort((x, x.round()), 1),
+    "searchsorted": lambda x: ragged.searchsorted(ragged.sort(series(x)), x),
+    "digitize": lambda x: ragged.digitize(x, [1.0, 0.0, -1.0]),
+    "isin": lambda x: ragged.isin(x, x[:, :, 0]),
+    "interp": lambda x: ragged.interp(x[:, :, 0], ragged.sort(series(x)), series(x) ** 2),
+    "unique": lambda x: ragged.unique(series(x), axis=1),
+    "unique_values": ragged.unique_values,
+    "unique_counts": lambda x: ragged.unique_counts(x).values,
+    "unique_inverse": lambda x: ragged.unique_inverse(x).inverse_indices,
+    "unique_all": lambda x: ragged.unique_all(x).values,
+    "intersect1d": lambda x: ragged.intersect1d(x, x[:, :, 0]),
+    "union1d": lambda x: ragged.union1d(series(x), -series(x)),
+    "setdiff1d": lambda x: ragged.setdiff1d(x, x[:, :, 0]),
+    "setxor1d": lambda x: ragged.setxor1d(series(x), -series(x)),
+    "nonzero": lambda x: ragged.nonzero(x > 0)[1],
+    "argwhere": lambda x: ragged.argwhere(x > 0),
+    "flatnonzero": lambda x: ragged.flatnonzero(x > 0),
+    "histogram": lambda x: ragged.histogram(series(x), 3, weights=series(x), axis=1)[0],
+    "histogram_bin_edges": lambda x: ragged.histogram_bin_edges(series(x), 3, axis=1)[:, 1],
+    "bincount": lambda x: ragged.bincount(x.positions() // 2, series(x)),
     "take_along_axis": lambda x: ragged.take_along_axis(x, x.argsort(1), 1, check=False),
     "embedding_bag": lambda x: ragged.embedding_bag(ramp(x, 9, 3), x.positions(), check=False),
     "slice of rows": lambda x: x[::-1, 1:4],
@@ -203,6 +227,12 @@ WAITING = {
     "from_lengths", "from_offsets", "from_dlpack", "from_padded", "from a mask", "take", "mask",
     "ragged index", "assign by index", "arange", "take by host indices", "from_segment_ids",
 }  # fmt: skip
+# The shapes of their results depend on the values.
+COUNTING = {
+    "unique", "unique_values", "unique_counts", "unique_inverse", "unique_all", "intersect1d",
+    "union1d", "setdiff1d", "setxor1d", "nonzero", "argwhere", "flatnonzero", "bincount",
+}  # fmt: skip
+WAITING |= {*COUNTING, "histogram", "histogram_bin_edges"}
 # These take their input item by item.
 PER_ITEM = {"array of items", "builder"}
 

@@ -1,6 +1,6 @@
 """Choosing elements by a condition or by bounds, and comparing whole arrays."""
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -21,10 +21,11 @@ from ragged._core.operands import (
     unwrap,
     values_of,
 )
-from ragged._core.public import implements, public
+from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.nesting import is_sequence
+from ragged._numpy.indexing.nonzero import nonzero
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._numpy.manipulation.broadcasting import broadcast_shape
 from ragged._numpy.math.elementwise import apply_to_values, run
@@ -32,8 +33,12 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
 
-@public()
-def where(condition: Operand[Kind], x: Operand[Kind], y: Operand[Kind]) -> Kind:
+@overload
+def where(condition: Any) -> tuple[Any, ...]: ...
+@overload
+def where(condition: Operand[Kind], x: Operand[Kind], y: Operand[Kind]) -> Kind: ...
+@public(np.where)
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     """`x` where `condition` holds, and `y` elsewhere.
 
     Parameters
@@ -41,7 +46,7 @@ def where(condition: Operand[Kind], x: Operand[Kind], y: Operand[Kind]) -> Kind:
     condition
         It may be on the host, wherever the choices are.
     x, y
-        The choices: ragged arrays, dense arrays or scalars.
+        The choices: ragged arrays, dense arrays or scalars. With neither, this is `nonzero`.
 
     Returns
     -------
@@ -54,7 +59,11 @@ def where(condition: Operand[Kind], x: Operand[Kind], y: Operand[Kind]) -> Kind:
     >>> ragged.where(x > 0, x, 0).tolist()
     [[1, 0], [0]]
     """
-    mask: Any = condition
+    if x is None or y is None:
+        if x is not y:
+            raise TypeError("where needs both choices, or neither")
+        return nonzero(condition)
+    mask = condition
     if is_traced(mask) and mask.dtype != bool:
         mask = mask != 0
     choices = [values_of(a) for a in (x, y) if is_array(a) and not is_host_scalar(a)]
@@ -64,16 +73,7 @@ def where(condition: Operand[Kind], x: Operand[Kind], y: Operand[Kind]) -> Kind:
     def choose(xp: Any, c: Any, a: Any, b: Any) -> Array:
         return _dense.where(c if is_dense(c) else xp.asarray(c), a, b)[0]
 
-    return apply_to_values(choose, mask, x, y)  # type: ignore[no-any-return]
-
-
-@implements(np.where)
-def _numpy_where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    if x is None or y is None:
-        raise TypeError(
-            "where needs both choices; mask.positions()[mask] gives the places along axis 1"
-        )
-    return where(condition, x, y)
+    return apply_to_values(choose, mask, x, y)
 
 
 @public(np.clip)

@@ -11,7 +11,7 @@ from ragged.interop._bridge.crossing import wrap_offsets
 from tests.interop.frameworks import leaves
 from tests.interop.support import values_of
 from tests.support import FLOAT32, assert_close, random_array
-from tests.support.operations import OPERATIONS, WAITING, assert_same_result
+from tests.support.operations import COUNTING, OPERATIONS, WAITING, assert_same_result
 
 # These give NumPy or CuPy values by their nature.
 PLAIN = {"from_dlpack", "arange"}
@@ -30,6 +30,7 @@ UNTRACEABLE = {
     "assign by index", "merge axes", "concatenate", "concatenate rows", "arange",
     "from_segment_ids", "builder", "attention's weights", "lse",
 }  # fmt: skip
+UNTRACEABLE |= COUNTING
 # What those above do without the lengths, and the checks that `OPERATIONS` leaves out.
 TRACED = {
     **OPERATIONS,

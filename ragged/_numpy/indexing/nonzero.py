@@ -1,0 +1,91 @@
+"""The places of the elements that are not zero. Counting them costs one wait on a GPU."""
+
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.devices import device_guard, namespace
+from ragged._buffers.dtypes import INT64, is_float
+from ragged._core import rows as _rows
+from ragged._core.array import RaggedArray
+from ragged._core.operands import concrete, layout_of, rewrap, unwrap, values_of
+from ragged._core.public import public
+from ragged._numpy.manipulation.axes import in_logical_order
+from ragged._numpy.manipulation.reshape import ravel
+from ragged.kernels.interface import Array
+
+
+@public(np.nonzero)
+def nonzero(x: Any) -> tuple[Any, ...]:
+    """The indices of the elements that are not zero, in NumPy's order.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array. For ragged places along axis 1, use `mask.positions()[mask]`.
+
+    Returns
+    -------
+    tuple
+        A dense int64 vector for each axis. The first holds the items.
+
+    Examples
+    --------
+    >>> ragged.nonzero(ragged.array([[0, 5, 7], [], [2]]))
+    (array([0, 0, 2]), array([1, 2, 0]))
+    """
+    mask = _mask(x)
+    if mask.ndim == 0:
+        raise ValueError("nonzero needs an array with at least one axis")
+    mask = in_logical_order(mask) if isinstance(mask, RaggedArray) else mask
+    with device_guard(values := values_of(mask)):
+        rows, places = _true_places(mask), []
+        for size in values.shape[:0:-1]:
+            rows, place = divmod(rows, max(size, 1))
+            places.append(place)
+        levels, everything = layout_of(mask).levels, _primitives.even_offsets(rows, 1, len(rows))
+        for level in range(levels.count, 0, -1):
+            offsets = concrete(levels.upto(level).runs(level - 1)._beside(rows).offsets)
+            keys = offsets[1:], _primitives.even_offsets(rows, 1, len(offsets) - 1)
+            (above,) = _primitives.segment_search(*keys, rows, everything, side="right")
+            places.append(rows - _rows.gather(offsets, above))
+            rows = above
+    return rows, *places[::-1]
+
+
+@public(np.argwhere)
+def argwhere(x: Any) -> Any:
+    """A dense row of indices for each element that is not zero, as in `numpy.argwhere`."""
+    mask = _mask(x)
+    with device_guard(values := values_of(mask)):
+        if mask.ndim == 0:
+            return _true_places(mask)[:, None][:, :0]
+        return namespace(values).stack(nonzero(mask), axis=1)
+
+
+@public(np.flatnonzero)
+def flatnonzero(x: Any) -> Any:
+    """The indices in `x.ravel()` of the elements that are not zero, as in `numpy.flatnonzero`."""
+    return _true_places(_mask(x))
+
+
+def bits_and_sizes(floats: Array) -> tuple[Array, Array]:
+    """The bits of floats as integers, with the sign and without it."""
+    bits = _primitives.packed(floats).view(f"i{floats.itemsize}")
+    return bits, bits & np.iinfo(bits.dtype).max
+
+
+def _mask(x: Any) -> Any:
+    x, values = unwrap(concrete(x))
+    if values.dtype == bool:
+        return x
+    with device_guard(values):
+        if is_float(values.dtype):  # A GPU would take subnormals for zero.
+            values = bits_and_sizes(values.reshape(-1))[1].reshape(values.shape)
+        return rewrap(x, namespace(values).asarray(values != 0))
+
+
+def _true_places(mask: Any) -> Array:
+    with device_guard(flat := concrete(ravel(mask))):
+        return flat.nonzero()[0].astype(INT64, copy=False)

@@ -1,0 +1,116 @@
+"""Linear interpolation, item by item."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ragged._buffers.devices import device_guard
+from ragged._buffers.dtypes import FLOAT64, require_real
+from ragged._core import rows as _rows
+from ragged._core.operands import cast, on_one_device, rewrap, values_of
+from ragged._core.public import public
+from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
+from ragged._numpy.math.elementwise import run
+from ragged._numpy.math.logic import where
+from ragged._numpy.sorting.lists import Lists, queries_for
+from ragged._numpy.sorting.search import as_scalar, require_lists
+from ragged.kernels.interface import Array
+
+
+@public(np.interp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: float | None = None
+) -> Any:
+    """Interpolate linearly between the points of each item.
+
+    Parameters
+    ----------
+    x
+        Where to evaluate: item i uses the points of item i. All items share a scalar or a dense
+        vector.
+    xp, fp : (B, L*), (B, M) or (M,)
+        The points' coordinates, which must rise, and their values. All items share a dense vector.
+    left, right
+        The result before the first point and after the last, by default that point's value. Give
+        one for each item as `(B, 1)`.
+    period
+        The coordinates repeat with this period. `xp` may then be in any order, and `left` and
+        `right` are ignored.
+
+    Returns
+    -------
+    array
+        float64, in the shape of `x`. A shared `x` gains the leading axes of `xp`. An item that has
+        no points gives NaN.
+
+    Examples
+    --------
+    >>> times, values = ragged.array([[0, 4], [1, 2, 3]]), ragged.array([[0, 8], [5, 7, 1]])
+    >>> ragged.interp([1, 2.5], times, values)
+    array([[2., 5.],
+           [5., 4.]])
+    """
+    arrays = on_one_device((x, xp, fp), ("x", "xp", "fp"))
+    for a in arrays:
+        require_real(a.dtype, "interp")
+    x, xp, fp = (rewrap(a, cast(values_of(a), FLOAT64)) for a in arrays)
+    xp, fp = _points(xp, fp)
+    count = xp.ndim - 1
+    with device_guard(values_of(x)), np.errstate(all="ignore"):
+        if period is not None:
+            if not 0 < (period := abs(float(period))) < math.inf:
+                raise ValueError(f"period must be finite and not 0, unlike {period}")
+            x, xp, left, right = x % period, xp % period, None, None
+        knots, heights, queries = Lists(xp, count), Lists(fp, count), queries_for(xp, count, x, "x")
+        coordinates, values, at = knots.values, heights.values, queries.values
+        if period is not None:
+            order = knots.sorted(indices=True) + knots.spread(knots.offsets[:-1])
+            coordinates, values = _rows.gather(coordinates, order), _rows.gather(values, order)
+
+        first, last = queries.spread(knots.offsets[:-1]), queries.spread(knots.offsets[1:] - 1)
+        above = first + queries.places(coordinates, knots.offsets, "right")
+        is_before, is_after = above == first, above > last
+        ends = (first, last) if period is None else (last, first)
+        rows = where(is_before, ends[0], above - 1), where(is_after, ends[1], above)
+        x0, x1 = (_rows.gather(coordinates, row) for row in rows)
+        f0, f1 = (_rows.gather(values, row) for row in rows)
+        is_valid = (last >= first) & (at == at)
+        is_between = is_valid & ~(is_before | is_after)
+        if period is not None:
+            x0, x1 = where(is_before, x0 - period, x0), where(is_after, x1 + period, x1)
+            is_between = is_valid
+        result = queries.restore(where(is_valid, _line(at, x0, x1, f0, f1, is_between), np.nan))
+        if left is not None:
+            result = where(queries.restore(is_valid & is_before), left, result)
+        if right is not None:
+            result = where(queries.restore(is_valid & is_after & (at > x0)), right, result)
+    return as_scalar(result)
+
+
+def _points(xp: Any, fp: Any) -> tuple[Any, Any]:
+    """Both in one shape."""
+    require_lists(xp, "xp")
+    require_lists(fp, "fp")
+    sizes = xp.shape[-1], fp.shape[-1]
+    if sizes[0] != sizes[1] and 1 in sizes:  # Other sizes fail to broadcast.
+        raise ValueError(f"xp and fp must have equal lengths, unlike {xp.shape} and {fp.shape}")
+    if xp.ndim == fp.ndim == 1 and sizes[0] == 0:
+        raise ValueError("xp has no points")
+    shape = broadcast_shape([xp, fp])
+    return fitted(xp, shape), fitted(fp, shape)
+
+
+def _line(x: Array, x0: Array, x1: Array, f0: Array, f1: Array, is_between: Array) -> Array:
+    """The line through two points where `is_between`, and else `f0`.
+
+    What is not finite is kept out of the arithmetic, where it would spoil every gradient.
+    """
+    width, rise = x1 - x0, f1 - f0
+    has_width, has_rise = run(np.isfinite, (width,)), run(np.isfinite, (rise,))
+    is_smooth = is_between & has_width & has_rise
+    slope = where(is_smooth, rise, 0.0) / where(is_smooth, width, 1.0)
+    # An infinite value fills the whole interval. A point at infinity has no pull on it.
+    limit = where(has_rise, where(x0 == -np.inf, f1, f0), f0 + f1)
+    start = where(is_between & ~is_smooth & (x != x0), limit, f0)
+    return start + slope * where(is_smooth, x - x0, 0.0)
