@@ -64,7 +64,7 @@ def lists(x):
 
 
 def series(x):
-    return x.sum((2, 3))
+    return x.max((2, 3), empty=0)
 
 
 def scores(x):
@@ -153,7 +153,7 @@ OPERATIONS = {
     "searchsorted": lambda x: ragged.searchsorted(ragged.sort(series(x)), x),
     "digitize": lambda x: ragged.digitize(x, [1.0, 0.0, -1.0]),
     "isin": lambda x: ragged.isin(x, x[:, :, 0]),
-    "interp": lambda x: ragged.interp(x[:, :, 0], ragged.sort(series(x)), series(x) ** 2),
+    "interp": lambda x: ragged.interp(x[:, :, 0], ragged.sort(series(x)), -series(x)),
     "unique": lambda x: ragged.unique(series(x), axis=1),
     "unique_values": ragged.unique_values,
     "unique_counts": lambda x: ragged.unique_counts(x).values,
