@@ -63,7 +63,6 @@ from ragged._numpy.creation.from_buffers import (
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.padding import from_padded
 from ragged._numpy.indexing.embedding_bag import embedding_bag
-from ragged._numpy.indexing.nonzero import argwhere, flatnonzero, nonzero
 from ragged._numpy.indexing.take import take
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.inspection import API_VERSIONS as _API_VERSIONS
@@ -101,6 +100,7 @@ from ragged._numpy.math.cumulative import cumulative_prod, cumulative_sum
 from ragged._numpy.math.grids import eye, linspace, meshgrid
 from ragged._numpy.math.logic import allclose, array_equal, array_equiv, clip, isclose, where
 from ragged._numpy.math.matmul import matmul
+from ragged._numpy.math.nonzero import argwhere, flatnonzero, nonzero
 from ragged._numpy.math.reductions import (
     all,
     any,

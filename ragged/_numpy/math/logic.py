@@ -25,10 +25,10 @@ from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.nesting import is_sequence
-from ragged._numpy.indexing.nonzero import nonzero
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._numpy.manipulation.broadcasting import broadcast_shape
 from ragged._numpy.math.elementwise import apply_to_values, run
+from ragged._numpy.math.nonzero import nonzero
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 

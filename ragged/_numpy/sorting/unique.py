@@ -14,9 +14,9 @@ from ragged._core.levels import Levels
 from ragged._core.operands import assemble, concrete, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis
-from ragged._numpy.indexing.nonzero import bits_and_sizes
 from ragged._numpy.manipulation.axes import in_logical_order, moveaxis, regular_as
 from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.nonzero import bits_and_sizes
 from ragged.kernels.interface import Array
 from ragged.kernels.ordering import ordering_of
 
