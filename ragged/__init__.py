@@ -62,6 +62,37 @@ from ragged._numpy.creation.from_buffers import (
 )
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.padding import from_padded
+from ragged._numpy.editing.choosing import choose, select
+from ragged._numpy.editing.combinations import combinations
+from ragged._numpy.editing.entries import append, compress, delete, extract, insert, trim_zeros
+from ragged._numpy.editing.margins import pad
+from ragged._numpy.editing.repeating import repeat, resize, tile
+from ragged._numpy.editing.rolling import roll, shift
+from ragged._numpy.editing.shorthands import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    column_stack,
+    dsplit,
+    dstack,
+    fliplr,
+    flipud,
+    hsplit,
+    hstack,
+    rollaxis,
+    rot90,
+    vsplit,
+    vstack,
+)
+from ragged._numpy.editing.triangles import tril, triu
+from ragged._numpy.editing.writing import (
+    copyto,
+    fill_diagonal,
+    place,
+    put,
+    put_along_axis,
+    putmask,
+)
 from ragged._numpy.indexing.embedding_bag import embedding_bag
 from ragged._numpy.indexing.take import take
 from ragged._numpy.indexing.take_along_axis import take_along_axis
@@ -84,7 +115,7 @@ from ragged._numpy.inspection import (
 from ragged._numpy.manipulation.axes import expand_dims, squeeze
 from ragged._numpy.manipulation.balancing import balanced_split
 from ragged._numpy.manipulation.broadcasting import broadcast_to
-from ragged._numpy.manipulation.joining import concatenate, split, stack
+from ragged._numpy.manipulation.joining import array_split, concatenate, split, stack
 from ragged._numpy.manipulation.rearranging import (
     broadcast_arrays,
     broadcast_shapes,
@@ -317,6 +348,15 @@ __all__ = [  # noqa: RUF022
     # Shapes, joining and gathering.
     "broadcast_to", "concatenate", "expand_dims", "split", "squeeze", "stack", "take",
     "take_along_axis",
+    # Lengthening, shortening and moving entries.
+    "append", "combinations", "compress", "delete", "extract", "insert", "pad", "repeat", "resize",
+    "roll", "shift", "tile", "trim_zeros",
+    # Joins, splits and flips along fixed axes.
+    "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "column_stack", "dsplit", "dstack",
+    "fliplr", "flipud", "hsplit", "hstack", "rollaxis", "rot90", "vsplit", "vstack",
+    # Choosing elements, and writing to some.
+    "choose", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "select",
+    "tril", "triu",
     # Scans, order and comparison.
     "allclose", "argsort", "array_equal", "clip", "cumprod", "cumsum", "diff", "flip", "sort",
     "topk", "where",

@@ -3,7 +3,7 @@
 import inspect
 import math
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,13 +14,11 @@ from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.tracer import Tracer, refuse_write
 from ragged._core.operands import cast, on_one_device
 from ragged._core.shape import normalize_axes
-from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.math import reductions
 from ragged._numpy.math.einsum import einsum
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where
 from ragged._numpy.math.matmul import matmul
-from ragged._primitives import dense as _dense
 from ragged._primitives.operation import widened
 from ragged.kernels.interface import Array
 
@@ -28,7 +26,7 @@ from ragged.kernels.interface import Array
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name = function.__name__
     home = np.linalg if name in ("norm", "vector_norm") else np
-    if function is np.copyto or options.pop("out", None) is not None:
+    if options.pop("out", None) is not None:
         refuse_write()
     if name not in FUNCTIONS or function is not getattr(home, name):
         raise NotImplementedError(
@@ -49,35 +47,6 @@ def _rearranged(name: str, distinct: bool, a: Tracer, *args: Any, **options: Any
         index = xp.where(picked == 0, a.size, picked - 1).reshape(-1)
     (rows,) = _primitives.gather(a.reshape(a.size, 1), index, distinct=distinct)
     return rows.reshape(picked.shape)
-
-
-def _repeat(a: Tracer, repeats: Any, axis: int | None = None) -> Array:
-    if type(repeats) is not int or axis is None:
-        return _rearranged("repeat", False, a, repeats, axis=axis)
-    (along,) = normalize_axes(axis, a.ndim)
-    before, size, after = a.shape[:along], a.shape[along], a.shape[along + 1 :]
-    single = a.reshape(*before, size, 1, *after)
-    copies = _dense.broadcast_to(single, (*before, size, repeats, *after))
-    return copies.reshape(*before, size * repeats, *after)
-
-
-def _triangle(name: str, a: Tracer, k: int = 0) -> Array:
-    xp = namespace(a)
-    with device_guard(a):
-        kept = getattr(xp, name)(xp.ones(a.shape[-2:], dtype=bool), k=k)
-    return where(kept, a, a.dtype.type(0))
-
-
-def _pad(a: Tracer, pad_width: Any, mode: str = "constant", **options: Any) -> Array:
-    copying = mode in ("constant", "edge", "reflect", "symmetric", "wrap")
-    if not copying or "reflect_type" in options:
-        raise NotImplementedError(f"pad has no gradient rule for this mode, {mode!r}")
-    padded = _rearranged("pad", mode == "constant", a, pad_width, mode)
-    if not options:
-        return padded
-    with device_guard(a):
-        xp = namespace(a)
-        return padded + xp.pad(xp.zeros(a.shape, dtype=a.dtype), pad_width, mode, **options)
 
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
@@ -129,56 +98,21 @@ def _vector_norm(x: Tracer, *, axis: Any = None, keepdims: bool = False, ord: fl
     return cast(where(is_zero, 0, where(is_zero, 1, total) ** (1 / ord)), x.dtype)
 
 
-def _at_least(ndim: int, a: Any) -> Any:
-    return a.reshape((1,) * (ndim - a.ndim) + a.shape)
-
-
-def _lined_up(arrays: Sequence[Any], ndim: int) -> list[Any]:
-    return [_at_least(ndim, a) for a in on_one_device(arrays, ["a part"] * len(arrays))]
-
-
-def _hstack(tup: Sequence[Any]) -> Array:
-    parts = _lined_up(tup, 1)
-    return concatenate(parts, int(parts[0].ndim > 1))
-
-
-def _array_split(ary: Tracer, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    (along,) = normalize_axes(axis, ary.ndim)
-    parts = np.array_split(np.arange(ary.shape[along]), indices_or_sections)
-    keys = [slice(part[0], part[-1] + 1) if part.size else slice(0) for part in parts]
-    return [ary[(*[slice(None)] * along, key)] for key in keys]
-
-
 def _trace(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return reductions.sum(FUNCTIONS["diagonal"](a, offset, axis1, axis2), -1)
 
 
-def _column_stack(tup: Sequence[Any]) -> Array:
-    return concatenate([a if a.ndim > 1 else a[:, None] for a in _lined_up(tup, 1)], 1)
-
-
-_NO_REPEATS = "delete diag diagonal fliplr flipud roll rot90"
+_NO_REPEATS = "diag diagonal"
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_rearranged, name, True) for name in _NO_REPEATS.split()},
-    **{name: partial(_triangle, name) for name in ("tril", "triu")},
-    "append": lambda arr, values, axis=None: concatenate([arr, values], axis),
-    "array_split": _array_split,
-    "atleast_1d": lambda a: _at_least(1, a),
-    "atleast_2d": lambda a: _at_least(2, a),
-    "column_stack": _column_stack,
     "dot": _contraction(-2),
     "einsum": einsum,
-    "hstack": _hstack,
     "inner": _contraction(-1),
     "norm": _norm,
     "outer": _outer,
-    "pad": _pad,
-    "repeat": _repeat,
     "tensordot": _tensordot,
-    "tile": partial(_rearranged, "tile", False),
     "trace": _trace,
     "vdot": _vdot,
     "vector_norm": _vector_norm,
-    "vstack": lambda tup: concatenate(_lined_up(tup, 2), 0),
 }

@@ -11,7 +11,7 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, is_dense, move, namespace
-from ragged._buffers.dtypes import DType
+from ragged._buffers.dtypes import DType, is_half
 from ragged._buffers.tracer import Tracer, is_symbolic_size
 from ragged._primitives import dense_product
 from ragged._primitives.operation import (
@@ -129,8 +129,13 @@ class _Where(Operation):
     differentiable = (1, 2)
 
     def compute(self, condition: Array, a: Any, b: Any) -> list[Array]:
-        where = allocation.where if type(condition) is np.ndarray else namespace(condition).where
-        return [where(condition, a, b)]
+        if type(condition) is np.ndarray:
+            return [allocation.where(condition, a, b)]
+        out = namespace(condition).where(condition, a, b)
+        if any(is_half(x.dtype) for x in (a, b) if hasattr(x, "dtype")):  # CuPy widens bfloat16.
+            dtype = np.result_type(*(getattr(x, "dtype", x) for x in (a, b)))
+            out = out.astype(dtype, copy=False)
+        return [out]
 
     def vjp(self, call: Call, grad: Array) -> Sequence[Any]:
         (condition, *choices), zero = call.inputs, grad.dtype.type(0)

@@ -244,6 +244,48 @@ CALLS = {
     ],
     "stack": [lambda x, y: ragged.stack([x, y], 2), lambda number: np.stack([number, -number])],
     "split": [lambda x: ragged.split(x, [1, 3], 1), lambda table: np.split(table, 2, 1)],
+    "append": [
+        lambda table, five: np.append(table, five),
+        lambda x, item: ragged.append(x, item, 1),
+    ],
+    "array_split": [lambda table: np.array_split(table, 3)],
+    "atleast_1d": [lambda number: np.atleast_1d(number)],
+    "atleast_2d": [lambda five: np.atleast_2d(five)],
+    "atleast_3d": [lambda row: np.atleast_3d(row)],
+    "choose": [lambda row, number: ids(row, 3).choose([row, number, row * row])],
+    "column_stack": [lambda table, five: np.column_stack([table, five])],
+    "combinations": [lambda row: ragged.combinations(row)],
+    "compress": [lambda row: row.compress(row > 0, 1)],
+    "delete": [lambda table: np.delete(table, 1, 0), lambda x: np.delete(x, np.s_[::2], 1)],
+    "dsplit": [lambda x: np.dsplit(x, 2)],
+    "dstack": [lambda row: np.dstack([row, -row])],
+    "extract": [lambda row: np.extract(row > 0, row)],
+    "fliplr": [lambda table: np.fliplr(table)],
+    "flipud": [lambda table: np.flipud(table)],
+    "hsplit": [lambda row: np.hsplit(row, [2])],
+    "hstack": [lambda table, five: (np.hstack([table, table]), np.hstack([five, table[0]]))],
+    "insert": [lambda row, number: np.insert(row, [0, 0], number, 1)],
+    "pad": [
+        lambda table: (np.pad(table, 2, constant_values=3), np.pad(table, (1, 2), "reflect")),
+        lambda x, number: ragged.pad(x, 1, constant_values=number),
+        lambda x: np.pad(x[2:], 5, "wrap"),
+    ],
+    "repeat": [
+        lambda table: (table.repeat(2, 0), table.repeat([1, 0, 3, 2], 1), table.repeat(2)),
+        lambda x: (x.repeat(ids(x, 3), 1), x.repeat(2, 1)),
+    ],
+    "resize": [lambda row: np.resize(row, (3, 4))],
+    "roll": [lambda table: np.roll(table, 2, 0), lambda x: np.roll(x, [1, 2, 3, -1], 1)],
+    "rollaxis": [lambda x: np.rollaxis(x, 3, 1)],
+    "rot90": [lambda table: np.rot90(table)],
+    "select": [lambda row, number: np.select([row > 1, row < 0], [row, number], row * row)],
+    "shift": [lambda x, item: (ragged.shift(x, 2, fill=item), ragged.shift(x, -1, 3))],
+    "tile": [lambda table: np.tile(table, (2, 1, 2)), lambda row: np.tile(row, (2, 2))],
+    "tril": [lambda table: np.tril(table), lambda x, k: np.tril(scores(x, k))],
+    "trim_zeros": [lambda row: np.trim_zeros(ragged.where(row > 0, row, 0))],
+    "triu": [lambda table: np.triu(table, 1)],
+    "vsplit": [lambda row: np.vsplit(row, 2)],
+    "vstack": [lambda table, features: np.vstack([table, features])],
     # Lookups and products.
     "take": [
         lambda table: ragged.take(table, ids_of_rows(table) - 2),
@@ -325,12 +367,6 @@ CALLS = {
         ]
     ],
     # Functions that only dense arrays have.
-    "append": [lambda table, five: np.append(table, five)],
-    "array_split": [lambda table: np.array_split(table, 3)],
-    "atleast_1d": [lambda number: np.atleast_1d(number)],
-    "atleast_2d": [lambda five: np.atleast_2d(five)],
-    "column_stack": [lambda table, five: np.column_stack([table, five])],
-    "delete": [lambda table: np.delete(table, 1, 0)],
     "diag": [lambda table, five: (np.diag(table, 1), np.diag(five, -1))],
     "diagonal": [lambda cube: cube.diagonal(1, 0, 2)],
     "dot": [
@@ -345,9 +381,6 @@ CALLS = {
         lambda cube, table, five: np.einsum("...ij,ij,i", cube, table, five),
         lambda cube: (np.einsum("iji->j", cube), np.einsum("bij,bkj->bik", cube, cube[:1])),
     ],
-    "fliplr": [lambda table: np.fliplr(table)],
-    "flipud": [lambda table: np.flipud(table)],
-    "hstack": [lambda table, five: (np.hstack([table, table]), np.hstack([five, table[0]]))],
     "interp": [
         lambda row, five, number: ragged.interp(row, ragged.sort(five), five**2, number, -number),
         lambda row, five: ragged.interp(five, row[2:], row[2:] ** 2, period=2),
@@ -363,17 +396,10 @@ CALLS = {
         lambda table: [np.linalg.norm(table, p, 1) for p in (None, 1, 3, np.inf)],
     ],
     "outer": [lambda five, table: np.outer(five, table)],
-    "pad": [lambda table: (np.pad(table, 2, constant_values=3), np.pad(table, (1, 2), "reflect"))],
-    "repeat": [lambda table: (table.repeat(2, 0), table.repeat([1, 0, 3, 2], 1), table.repeat(2))],
-    "roll": [lambda table: np.roll(table, 2, 0)],
-    "rot90": [lambda table: np.rot90(table)],
     "tensordot": [
         lambda cube, table: (np.tensordot(cube, table), np.tensordot(cube, table, (0, 1)))
     ],
-    "tile": [lambda table: np.tile(table, (2, 1, 2))],
     "trace": [lambda cube: cube.trace()],
-    "tril": [lambda table: np.tril(table)],
-    "triu": [lambda table: np.triu(table, 1)],
     "unstack": [lambda x, table: (*ragged.unstack(x, axis=2), *ragged.unstack(table, axis=1))],
     "vector_norm": [
         lambda cube: (
@@ -383,7 +409,6 @@ CALLS = {
         )
     ],
     "vdot": [lambda table, cube: np.vdot(table, cube[0])],
-    "vstack": [lambda table, features: np.vstack([table, features])],
 }
 
 # Their results are integers or truth values, or do not depend on the elements of any float array.
@@ -401,6 +426,7 @@ CONSTANT = """
 """
 # These take no array, stop the gradient, or refuse a traced array: see test_refusals.py.
 NO_OPERATION = """
+    copyto fill fill_diagonal itemsize place put put_along_axis putmask
     bool complex64 complex128 e float16 float32 float64 inf int8 int16 int32 int64 nan newaxis pi
     uint8 uint16 uint32 uint64 broadcast_shapes can_cast finfo iinfo isdtype may_share_memory
     shares_memory

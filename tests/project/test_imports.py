@@ -22,7 +22,7 @@ PACKAGES = {
 FAMILIES = """
     common checks copy segment sort search matmul layers attention attention.neighborhood maxsim
 """
-TOPICS = "manipulation creation math indexing sorting"
+TOPICS = "manipulation creation math indexing sorting editing"
 # From the bottom up. A module is in the layer with the longest name that it starts with. The layers
 # of one row do not know of each other.
 ROWS = [

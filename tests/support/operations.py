@@ -38,6 +38,12 @@ def assigned(x, key, value):
     return x
 
 
+def put_along_rows(x):
+    y = x.copy()
+    ragged.put_along_axis(y, x.positions()[..., None, None] // 2, x, 1)
+    return y
+
+
 def built(x):
     builder = ragged.Builder(x.dtype, device=x.device)
     builder.extend(x)
@@ -184,6 +190,19 @@ OPERATIONS = {
     "concatenate rows": lambda x: ragged.concatenate([x, x[:, :1]], 1),
     "unstack": lambda x: ragged.unstack(ragged.moveaxis(x, 2, 3), axis=3)[1],
     "stack": lambda x: ragged.stack([x, -x], 2),
+    "roll": lambda x: ragged.roll(x, (2, -1), (1, 3)),
+    "shift": lambda x: ragged.shift(x, -1, fill=-100),
+    "shift each item": lambda x: ragged.shift(x, x.lengths - 3, fill=ramp(x, len(x), 1, 1, 1)),
+    "pad": lambda x: ragged.pad(x, {1: (1, 2)})[:, 3:],
+    "pad features": lambda x: ragged.pad(ragged.pad(x, {3: (1, 0)}), {2: 3}, "reflect"),
+    "repeat": lambda x: ragged.repeat(x, np.arange(len(x)) % 3, 1),
+    "tile": lambda x: ragged.tile(x.repeat(2, 2), 2),
+    "insert": lambda x: ragged.insert(x, 0, x[:, :1], 1),
+    "delete": lambda x: ragged.delete(ragged.append(x, 7, 1), [0, 0], 1),
+    "combinations": lambda x: ragged.combinations(x, 3)[1],
+    "tril": lambda x: ragged.tril(ragged.triu(x).swapaxes(1, 2), 1),
+    "select": lambda x: ragged.select([x > 1, x < 0], [x, 2], -x),
+    "assign along an axis": put_along_rows,
     "where": lambda x: ragged.where(x > 0, x, ramp(x, len(x), 1, 1, 1)),
     "clip": lambda x: x.clip(0, 1),
     "full_like": lambda x: ragged.full_like(x, 2),
@@ -224,6 +243,7 @@ OPERATIONS = {
 }
 # These need a result of the device to know a shape, or to check an index.
 WAITING = {
+    "assign along an axis",
     "from_lengths", "from_offsets", "from_dlpack", "from_padded", "from a mask", "take", "mask",
     "ragged index", "assign by index", "arange", "take by host indices", "from_segment_ids",
 }  # fmt: skip
@@ -249,5 +269,5 @@ def assert_same_result(actual, expected, device):
 
 WRITING = {
     "in place", "matmul in place", "assign to a slice", "assign under a mask", "assign by index",
-    "builder",
+    "assign along an axis", "builder",
 }  # fmt: skip

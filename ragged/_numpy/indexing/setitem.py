@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_guard, is_cupy, move, namespace, require_same_device
+from ragged._buffers.devices import (
+    device_guard,
+    device_of,
+    is_cupy,
+    move,
+    namespace,
+    require_same_device,
+)
 from ragged._buffers.inputs import UnevenLists, as_dense, column_library
 from ragged._buffers.memory import require_writable
 from ragged._buffers.tracer import refuse_write
@@ -34,7 +41,7 @@ def setitem(x: RaggedArray, key: Any, value: Any) -> None:
         target, rest = getitem.view(x, parsed)
         if getitem.is_view(rest):
             target = getitem.select(target, rest)
-            _write(target._values, _fitted(value, target.shape, x))
+            write(target._values, fitted_value(value, target.shape, x._values))
         elif not _filled_under_mask(target, rest, value):
             _scatter(target, rest, value)
 
@@ -45,17 +52,19 @@ def _set_in_item(x: RaggedArray, key: Key, value: Any) -> None:
         item[rest] = value
     elif any(isinstance(entry, np.ndarray) for entry in rest):
         picked = namespace(item).arange(item.size).reshape(item.shape)[rest]
-        _put(item, item.ndim, picked, _fitted(value, picked.shape, x), may_repeat=True)
+        write_at(
+            item, item.ndim, picked, fitted_value(value, picked.shape, x._values), may_repeat=True
+        )
     else:
         target = item[(*rest, ...)]
-        _write(target, _fitted(value, target.shape, x))
+        write(target, fitted_value(value, target.shape, x._values))
 
 
-def _fitted(value: Any, shape: Shape, x: RaggedArray) -> Array:
+def fitted_value(value: Any, shape: Shape, x: Array) -> Array:
     """The values of `value` broadcast to `shape`, in the dtype of `x` and on its device."""
     if is_array(value) and (value.ndim or is_cupy(value)):
         values = as_dense(values_of(value), "the value")
-        require_same_device(x._values, "the array", values, "the value")
+        require_same_device(x, "the array", values, "the value")
         value = rewrap(value, cast(values, x.dtype))
     else:
         value = _from_python(value, shape, x)
@@ -65,25 +74,26 @@ def _fitted(value: Any, shape: Shape, x: RaggedArray) -> Array:
     return values_of(broadcast_to(value, shape))
 
 
-def _from_python(value: Any, shape: Shape, x: RaggedArray) -> Any:
+def _from_python(value: Any, shape: Shape, x: Array) -> Any:
     """Lists are read as dense if that fits, and else as ragged where `shape` is."""
     axes = [axis for axis, size in enumerate(shape) if isinstance(size, Dim)]
     try:
         # An int beyond 64 bits has no dtype of its own, but may fit a float.
         found = np.empty(()) if isinstance(value, int) else as_dense(value, "the value", "cpu")
     except UnevenLists:
-        return array(value, x.dtype, device=x.device, ragged_axes=axes or None)
+        return array(value, x.dtype, device=device_of(x), ragged_axes=axes or None)
     if axes and found.ndim == len(shape):
         try:
             check_broadcasts_to(found.shape, *parse_shape(shape))
         except ValueError:
-            return array(value, x.dtype, device=x.device, ragged_axes=axes)
+            return array(value, x.dtype, device=device_of(x), ragged_axes=axes)
     # Python's numbers are checked against the dtype, where NumPy's would wrap.
     plain = value.item() if isinstance(value, np.generic | np.ndarray) else value
-    return move(np.array(found if column_library(value) else plain, x.dtype), x.device)
+    return move(np.array(found if column_library(value) else plain, x.dtype), device_of(x))
 
 
-def _write(target: Array, values: Array, **options: Any) -> None:
+def write(target: Array, values: Array, where: Array | None = None) -> None:
+    options = {} if where is None else {"where": _apart(where, target)}
     namespace(target).copyto(target, _apart(values, target), **options)
 
 
@@ -101,7 +111,7 @@ def _filled_under_mask(x: RaggedArray, key: Key, value: Any) -> bool:
     if mask.shape != x.shape[: mask.ndim] or any(entry is not ALL for entry in key.entries):
         return False
     where = broadcast_to(mask[(..., *(None,) * (x.ndim - mask.ndim))], x.shape)._values
-    _write(x._values, _fitted(value, (), x), where=_apart(where, x._values))
+    write(x._values, fitted_value(value, (), x._values), where)
     return True
 
 
@@ -119,10 +129,10 @@ def _scatter(x: RaggedArray, key: Key, value: Any) -> None:
     except IndexError:
         getitem.select(x, key)  # This names the item as the caller counts it.
         raise
-    values = _fitted(value, (*picked.shape, *target.shape[covered:]), x)
+    values = fitted_value(value, (*picked.shape, *target.shape[covered:]), x._values)
     indices: list[Any] = [*key.entries, key.leading]
     may_repeat = any(is_array(index) and index.dtype != bool for index in indices)
-    _put(target, covered, values_of(picked), values, may_repeat)
+    write_at(target, covered, values_of(picked), values, may_repeat)
 
 
 def _numbers(x: RaggedArray, batch: Any, sizes: tuple[int, ...]) -> tuple[RaggedArray, Any]:
@@ -141,7 +151,7 @@ def _numbers(x: RaggedArray, batch: Any, sizes: tuple[int, ...]) -> tuple[Ragged
     return assemble(rows.reshape(levels.rows, *sizes), levels, axes), batch
 
 
-def _put(target: Array, covered: int, numbers: Array, values: Array, may_repeat: bool) -> None:
+def write_at(target: Array, covered: int, numbers: Array, values: Array, may_repeat: bool) -> None:
     """Write to the places that `numbers` count out over the first `covered` axes."""
     xp, index, sizes = namespace(target), numbers.reshape(-1), target.shape[:covered]
     values = _apart(values, target).reshape(len(index), *target.shape[covered:])

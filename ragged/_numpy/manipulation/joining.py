@@ -11,13 +11,14 @@ from ragged._buffers.dtypes import DType, check_dtype
 from ragged._buffers.inputs import as_int, host_integers
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
-from ragged._core.dim import Dim
+from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged._core.operands import (
     assemble,
     cast,
     into,
     items_joined,
+    layout_of,
     on_one_device,
     unwrap,
     values_of,
@@ -72,7 +73,7 @@ def concatenate(
     if isinstance(arrays, RaggedArray) and axis == 0 and arrays._layout.axes[0] == 1:
         joined = items_joined(arrays)
         return into(out, joined.copy() if dtype is None else joined.astype(dtype))
-    parts = _parts(arrays)
+    parts = as_parts(arrays)
     parts, axis = ([*map(ravel, parts)], 0) if axis is None else (parts, axis)
     return into(out, _concatenate(parts, normalize_axis(axis, parts[0].ndim), dtype))
 
@@ -81,14 +82,14 @@ def concatenate(
 def stack(
     arrays: Iterable[Operand[Kind]], axis: int = 0, out: Any = None, *, dtype: Any = None
 ) -> Kind:
-    """Join arrays of one shape along a new regular axis.
+    """Join arrays along a new axis.
 
     Parameters
     ----------
     arrays
-        N ragged or dense arrays on one device.
+        N ragged or dense arrays on one device. Their ragged lengths may differ behind the new axis.
     axis
-        Where the new axis stands in the result. For ragged arrays it cannot be 0.
+        Where the new axis stands in the result.
     out
         An array of the result's shape to write it to.
     dtype
@@ -97,22 +98,59 @@ def stack(
     Returns
     -------
     array
-        With size N along `axis`: `(B, L*)` and `axis=-1` give `(B, L*, N)`.
+        With size N along `axis`: `(B, L*)` and `axis=-1` give `(B, L*, N)`. Where lengths depend
+        on the new axis, the result is nested lists: `axis=1` then gives `(B, N*, L*)`.
 
     Examples
     --------
     >>> x = ragged.array([[1, 2], [3]])
     >>> ragged.stack([x, -x], axis=-1).tolist()
     [[[1, -1], [2, -2]], [[3, -3]]]
+    >>> ragged.stack([x, x[:, 1:]], axis=1).tolist()
+    [[[1, 2], [2]], [[3], []]]
     """
-    parts = _parts(arrays)
+    parts = as_parts(arrays)
     axis = normalize_axis(axis, parts[0].ndim + 1)
-    if axis == 0 and any(isinstance(part, RaggedArray) for part in parts):
-        raise ValueError(
-            "stack cannot put an axis before the batch; give another axis, or use "
-            "ragged.array(arrays) to nest them or concatenate to join the batches"
-        )
-    return concatenate([expand_dims(part, axis) for part in parts], axis, out, dtype=dtype)  # type: ignore[no-any-return]
+    if nested := _nested_behind(parts, axis):
+        ragged = {*range(1, axis), *(a for part in parts for a in layout_of(part).axes)}
+        parts = [_in_lists_of_one(make_ragged(part, ragged), axis, nested) for part in parts]
+    else:
+        parts = [expand_dims(part, axis) for part in parts]
+    return concatenate(parts, axis, out, dtype=dtype)  # type: ignore[no-any-return]
+
+
+def _nested_behind(parts: list[Any], axis: int) -> set[int]:
+    """The axes whose lengths would depend on a new axis of `stack`."""
+    first = parts[0]
+    if any(a.ndim != first.ndim or (axis and a.shape[0] != first.shape[0]) for a in parts):
+        return set()  # `concatenate` says why they do not fit.
+    found = set()
+    for other in range(max(axis, 1), first.ndim):
+        if owners := [part for part in parts if isinstance(part.shape[other], Dim)]:
+            deepest = max(owners, key=lambda part: part.shape[other].depth)
+            dim, levels = deepest.shape[other], deepest._layout.levels
+            sizes = (part.shape[other] for part in parts)
+            dims = (s if isinstance(s, Dim) else uniform(len(deepest), s) for s in sizes)
+            if dim.depth >= axis or any(levels.difference(dim, each) for each in dims):
+                found.add(other)
+    return found
+
+
+def _in_lists_of_one(x: RaggedArray, axis: int, nested: set[int]) -> Any:
+    """`x` with a new ragged axis of length 1, on which the lengths of the `nested` axes depend."""
+    old, ragged = x._layout
+    if axis == 0:
+        levels = Levels(1).below(uniform(1, len(x)))
+    else:
+        levels = old.upto(axis - 1).below(uniform(len(x), 1))
+    for place, dim in zip(ragged, old.dims, strict=True):
+        if place in nested:
+            dim = old.upto(max(dim.depth, axis - 1)).per_row(dim)
+            levels = levels.below(dim._at_depth(dim.depth + 1))
+        elif place >= axis:
+            levels = levels.below(dim)
+    axes = sorted([max(axis, 1), *(place + (place >= axis) for place in ragged)])
+    return assemble(x._values, levels, axes)
 
 
 @public(np.split)
@@ -138,6 +176,16 @@ def split(x: Operand[Kind], indices_or_sections: Any, axis: int = 0) -> list[Kin
     >>> [part.tolist() for part in ragged.split(ragged.array([[1, 2, 3], [4]]), [2], axis=1)]
     [[[1, 2], [4]], [[3], []]]
     """
+    return _split(x, indices_or_sections, axis, evenly=True)
+
+
+@public(np.array_split)
+def array_split(x: Operand[Kind], indices_or_sections: Any, axis: int = 0) -> list[Kind]:
+    """`split`, but that an item's first parts may be one longer, as in `numpy.array_split`."""
+    return _split(x, indices_or_sections, axis, evenly=False)
+
+
+def _split(x: Any, indices_or_sections: Any, axis: int, *, evenly: bool) -> list[Any]:
     a, _ = unwrap(x)
     axis = normalize_axis(axis, a.ndim)
     size = a.shape[axis]
@@ -149,14 +197,15 @@ def split(x: Operand[Kind], indices_or_sections: Any, axis: int = 0) -> list[Kin
     else:
         count = as_int(indices_or_sections, "the number of sections", 1)
         each, left_over = divmod(size.lengths if isinstance(size, Dim) else size, count)
-        if np.any(left_over):
+        if evenly and np.any(left_over):
             place = f" of item {np.argmax(left_over > 0)}" if isinstance(size, Dim) else ""
             raise ValueError(f"axis {axis}{place} does not divide into {count} equal parts")
-        bounds = [each * i for i in range(count + 1)]
+        least: Any = np.minimum if isinstance(size, Dim) else min
+        bounds = [each * i + least(left_over, i) for i in range(count + 1)]
     return [a[(*(slice(None),) * axis, slice(*pair))] for pair in itertools.pairwise(bounds)]
 
 
-def _parts(arrays: Iterable[Any]) -> list[Any]:
+def as_parts(arrays: Iterable[Any]) -> list[Any]:
     parts = on_one_device(list(arrays), (f"part {number}" for number in itertools.count()))
     if not parts:
         raise ValueError("there must be at least one array to join")

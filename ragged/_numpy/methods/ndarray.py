@@ -5,6 +5,9 @@ from typing import Any, overload
 
 from ragged._buffers.boundary import bridged_method
 from ragged._core.array import RaggedArray
+from ragged._numpy.editing.choosing import choose
+from ragged._numpy.editing.entries import compress
+from ragged._numpy.editing.repeating import repeat
 from ragged._numpy.indexing.take import take_as_numpy_does
 from ragged._numpy.manipulation.axes import squeeze
 from ragged._numpy.manipulation.reshape import ravel
@@ -131,6 +134,18 @@ class NdarrayMethods:
         """Without axes of size 1. See `ragged.squeeze`."""
         return squeeze(self, axis)
 
+    def repeat(self, repeats: Any, axis: int | None = None) -> Any:
+        """Each entry repeated along `axis`. See `ragged.repeat`."""
+        return repeat(self, repeats, axis)
+
+    def compress(self, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+        """The entries along `axis` that `condition` marks. See `ragged.compress`."""
+        return compress(condition, self, axis, out)
+
+    def choose(self, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+        """Each element from the choice that this array names. See `ragged.choose`."""
+        return choose(self, choices, out, mode)
+
     @bridged_method
     def take(self, indices: Any, axis: int | None = None, out: Any = None) -> Any:
         """The entries at `indices` along `axis`, or among all elements. See `ragged.take`."""
@@ -177,6 +192,10 @@ class NdarrayMethods:
 
     def conj(self: Any) -> RaggedArray:
         """The complex conjugates. See `ragged.conj`."""
+        return self._apply("conjugate")  # type: ignore[no-any-return]
+
+    def conjugate(self: Any) -> RaggedArray:
+        """The complex conjugates. See `ragged.conjugate`."""
         return self._apply("conjugate")  # type: ignore[no-any-return]
 
     @property

@@ -13,6 +13,7 @@ from ragged._core.operands import assemble_ragged
 from ragged._core.shape import normalize_axis, swapped_order, unpack_varargs
 from ragged._numpy import printing
 from ragged._numpy.creation import padding
+from ragged._numpy.editing.writing import put
 from ragged._numpy.indexing.getitem import getitem
 from ragged._numpy.indexing.setitem import setitem
 from ragged._numpy.manipulation.axes import transpose
@@ -274,6 +275,34 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
         [[1, 2, 3], [4, 5]]
         """
         self[...] = sort(self, axis)
+
+    def fill(self: Any, value: Any) -> None:
+        """Set every element to one number, in place.
+
+        Parameters
+        ----------
+        value
+            A number that the dtype can hold.
+
+        Examples
+        --------
+        >>> x = ragged.array([[3, 1], [5]])
+        >>> x.fill(7)
+        >>> x.tolist()
+        [[7, 7], [7]]
+        """
+        if np.ndim(value):
+            raise ValueError("fill takes one number; x[...] = value takes an array")
+        self[...] = value
+
+    def put(self: Any, indices: Any, values: Any, mode: str = "raise") -> None:
+        """Write to places among all elements. See `ragged.put`."""
+        put(self, indices, values, mode)
+
+    @property
+    def itemsize(self: Any) -> int:
+        """The bytes that one element takes."""
+        return int(self.dtype.itemsize)
 
     @overload
     def __getitem__(self, key: slice | tuple[slice, ...] | RaggedArray) -> RaggedArray: ...

@@ -15,8 +15,6 @@ from ragged._primitives import dense as _dense
 
 
 class TracerMethods(Operators, NdarrayMethods):
-    conjugate = NdarrayMethods.conj
-
     @property
     def T(self: Any) -> Any:
         return self.transpose()
@@ -50,9 +48,6 @@ class TracerMethods(Operators, NdarrayMethods):
 
     def dot(self: Any, other: Any) -> Any:
         return np.dot(self, other)
-
-    def repeat(self: Any, repeats: Any, axis: int | None = None) -> Any:
-        return np.repeat(self, repeats, axis)
 
     def diagonal(self: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
         return np.diagonal(self, offset, axis1, axis2)

@@ -17,10 +17,17 @@ from tests.support.operations import COUNTING, OPERATIONS, WAITING, assert_same_
 PLAIN = {"from_dlpack", "arange"}
 REFUSED = {
     "torch": {"builder"},
-    "jax": {"builder", "assign to a slice", "assign under a mask", "assign by index"},
+    "jax": {
+        "builder",
+        "assign to a slice",
+        "assign under a mask",
+        "assign by index",
+        "assign along an axis",
+    },
 }
 # These need the lengths or the values, or write.
 UNTRACEABLE = {
+    "pad", "repeat", "insert", "delete", "combinations", "assign along an axis",
     "array of items", "array of a block", "from_dlpack", "from_dense", "from_padded", "from a mask",
     "to_padded", "to a larger shape", "padding_mask", "deepcopy", "slice", "scores",
     "scores by values", "scores transposed", "scores reduced", "scores padded", "outer sum",

@@ -70,10 +70,32 @@ def test_dense_parts_and_equal_sections(device):
         ("part 1 has .*broadcast_to", lambda: ragged.concatenate([x, marker[:1]], 1)),
         ("part 1: item 0 has length 1 in one and 2", lambda: ragged.concatenate([x, x[::-1]], 2)),
         ("at least one", lambda: ragged.concatenate([])),
-        ("before the batch", lambda: ragged.stack([x, x])),
+        ("part 1: item 0 has length 1 in one and 2", lambda: ragged.stack([x, x[::-1]], 2)),
         ("item 0 does not divide into 2", lambda: ragged.split(x, 2, 1)),
         ("size is not 1", lambda: ragged.squeeze(x, 1)),
         ("cannot broadcast", lambda: ragged.broadcast_to(x, (2, 2, 2))),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def stack_trees(trees, axis):
+    if axis == 0:
+        return list(trees)
+    return [stack_trees(nodes, axis - 1) for nodes in zip(*trees, strict=True)]
+
+
+@seeded(60)
+def test_stack_nests_parts_of_unequal_lengths(rng, device):
+    shape = random_shape(rng)
+    axis = int(rng.integers(max(a for a, size in enumerate(shape) if isinstance(size, Dim)) + 1))
+    other = partner(rng, shape, axis) if axis == 0 or isinstance(shape[axis], Dim) else shape
+    parts = [sample(rng, device, shape=each).x for each in (shape, other)]
+    assert np.stack(parts, axis).tolist() == stack_trees([a.tolist() for a in parts], axis)
+
+
+def test_stack_is_regular_only_where_no_length_depends_on_it():
+    x, y = ragged.array([[1, 2], []]), ragged.array([[3], [4]])
+    assert ragged.stack([x, y], 1).tolist() == [[[1, 2], [3]], [[], [4]]]
+    assert ragged.stack([x, [[3], [4]]], 1).tolist() == [[[1, 2], [3]], [[], [4]]]
+    assert ragged.stack([x, -x], 1).shape == (2, 2, Dim([2, 0]))

@@ -1,0 +1,87 @@
+"""All pairs, triples and so on of the entries of each item.
+
+Count places from the end of an item, as -L to -1. In itertools' order, the combinations of a short
+item are then the last ones of any longer item. So one table, made for the longest, serves all.
+"""
+
+import math
+
+import numpy as np
+
+from ragged._buffers.devices import device_guard, move
+from ragged._buffers.inputs import as_int
+from ragged._buffers.memory import require_room
+from ragged._core import rows as _rows
+from ragged._core.dim import Dim
+from ragged._core.operands import unwrap
+from ragged._core.public import public
+from ragged._core.shape import normalize_axis
+from ragged._core.typing import Kind, Operand
+from ragged._numpy.editing.lines import Lines
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
+
+
+@public(by_first=True)
+def combinations(x: Operand[Kind], n: int = 2, *, axis: int = 1) -> tuple[Kind, ...]:
+    """Every way to choose `n` entries of each item, in the order of `itertools.combinations`.
+
+    Parameters
+    ----------
+    x : (B, L*, ...)
+        A ragged or a dense array.
+    n
+        How many entries each combination has.
+    axis
+        The axis to choose along.
+
+    Returns
+    -------
+    tuple of arrays : (B, C*, ...)
+        The first entry of each combination, the second, and so on: `n` arrays of one shape. An item
+        with fewer than `n` entries has none.
+
+    Examples
+    --------
+    >>> first, second = ragged.combinations(ragged.array([[1, 2, 3], [4], [5, 6]]))
+    >>> first.tolist(), second.tolist()
+    ([[1, 1, 2], [], [5]], [[2, 3, 3], [], [6]])
+    """
+    a, values = unwrap(x)
+    n, lines = as_int(n, "n", 1), Lines(a, normalize_axis(axis, a.ndim))
+    if n == 1:
+        with device_guard(values):
+            return (a.copy(),)
+    estimates = _estimates(lines.dim.max, n)
+    lines.require_room("combinations", estimates.take(lines.lengths), n)
+    table, counts = _table(lines.dim.max, n, lines.device)
+    dim = Dim._owning(counts.take(lines.lengths))
+    tails, take = _rows.Runs(dim, len(table) - dim.lengths, 1), lines.taker(dim, from_end=True)
+    return tuple(take(_rows.copy_runs(table[:, member], tails)) for member in range(n))
+
+
+def _estimates(longest: int, n: int) -> Array:
+    """In floats, how many combinations each length from 0 to `longest` has."""
+    lengths = np.arange(n, longest + 1)
+    ratios = np.where(lengths > n, lengths / np.maximum(lengths - n, 1), 1)
+    with np.errstate(over="ignore"):
+        return np.concatenate([np.zeros(min(n, longest + 1)), np.cumprod(ratios)])
+
+
+def _table(longest: int, n: int, device: str) -> tuple[Array, Array]:
+    """The places (C, n) for the longest item, and how many combinations each length has.
+
+    Each step puts one more member in front: every choice of it, with the tail that can follow it.
+    """
+    choices = max(longest - n + 1, 0)
+    dtype = np.dtype(np.int32 if longest < 2**31 else np.int64)
+    require_room("the places of combinations", (math.comb(longest, n), n), dtype, device)
+    last = move(np.arange(-choices, 0, dtype=dtype)[:, None], device)
+    table, counts = last, np.arange(1, choices + 1)
+    with device_guard(last):
+        for members in range(1, n):
+            dim = Dim._owning(counts[::-1].copy())
+            first = _rows.repeat(last - members, dim._beside(last).offsets, dim._total)
+            rest = _rows.copy_runs(table, _rows.Runs(dim, len(table) - dim.lengths, 1))
+            table, counts = _dense.concatenate(first, rest, axis=1)[0], counts.cumsum()
+    return table, np.concatenate([np.zeros(longest + 1 - choices, np.int64), counts])

@@ -1,0 +1,140 @@
+"""Functions that pick entries along an axis: on every axis of any shape, and what they refuse."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import ragged
+from ragged import Dim
+from tests.support import BFLOAT16, host, put
+from tests.support.shapes import random_shape, sample, seeded
+
+# A call along an axis, and the places that it picks from a line of some length.
+PICKS = [
+    (lambda x, axis: np.roll(x, -4, axis), lambda a: np.roll(a, -4)),
+    (lambda x, axis: np.repeat(x, 2, axis), lambda a: np.repeat(a, 2)),
+    (lambda x, axis: np.tile(x, (3, *[1] * (x.ndim - axis - 1))), lambda a: np.tile(a, 3)),
+    (lambda x, axis: np.delete(x, np.s_[1::2], axis), lambda a: a[::2]),
+    (lambda x, axis: np.pad(x, {axis: (2, 5)}, "reflect"), lambda a: np.pad(a, (2, 5), "reflect")),
+    (lambda x, axis: np.insert(x, 0, x, axis), lambda a: np.tile(a, 2)),
+    (lambda x, axis: np.append(x, x, axis), lambda a: np.tile(a, 2)),
+    (
+        lambda x, axis: ragged.combinations(x, axis=axis)[1],
+        lambda a: [second for _, second in itertools.combinations(a, 2)],
+    ),
+]
+
+
+def picked(lists, axis, places):
+    if axis:
+        return [picked(inner, axis - 1, places) for inner in lists]
+    return [lists[place] for place in places(np.arange(len(lists)))]
+
+
+@seeded(60)
+def test_every_axis_of_any_shape(rng, device):
+    shortest = int(rng.integers(2))
+    x = sample(rng, device, shape=random_shape(rng, shortest)).x
+    axis = int(rng.integers(x.ndim))
+    for number, (call, places) in enumerate(PICKS):
+        if number != 4 or (shortest and len(x)):  # Nothing can be reflected from an empty line.
+            assert call(x, axis).tolist() == picked(x.tolist(), axis, places), number
+
+
+@seeded(40)
+def test_one_number_for_each_item(rng, device):
+    x = sample(rng, device, shape=random_shape(rng)).x
+    axis, numbers = int(rng.integers(1, x.ndim)), rng.integers(4, size=len(x))
+    for function in (np.roll, np.repeat):
+        assert function(x, numbers[:, None], axis).tolist() == [
+            picked(item, axis - 1, lambda a, n=n, f=function: f(a, n))
+            for item, n in zip(x.tolist(), numbers, strict=True)
+        ]
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, None])
+def test_dense_arrays_get_what_numpy_gives(device, axis):
+    a = np.arange(24, dtype=np.float32).reshape(4, 3, 2) % 23
+    size = a.size if axis is None else a.shape[axis]
+    for name, *args in [
+        ("roll", (1, 2), axis), ("repeat", 2, axis), ("repeat", np.arange(size), axis),
+        ("insert", 1, 5, axis), ("insert", [1], [5, 6], axis), ("insert", [0, -1], [5, 6], axis),
+        ("delete", [0, -1], axis), ("append", a.tolist(), axis), ("tile", (2, 1, 3, 2)),
+        ("pad", ((1, 0), (0, 4), (2, 2)), "symmetric"), ("pad", 1), ("tril", 1), ("rot90",),
+        ("trim_zeros",), ("flipud",),
+    ]:  # fmt: skip
+        found = getattr(ragged, name)(put(a, device), *args)
+        np.testing.assert_array_equal(host(found), getattr(np, name)(a, *args), name, strict=True)
+
+
+def test_vectors_for_each_list_of_nested_ones(device):
+    x = ragged.array([[[1, 2], [3]], [], [[4, 5, 6]]])
+    assert np.repeat(x, x % 3, 2).tolist() == [[[1, 2, 2], []], [], [[4, 5, 5]]]
+    assert np.repeat(x, [[2, 0], [], [1]], 1).tolist() == [[[1, 2], [1, 2]], [], [[4, 5, 6]]]
+    assert np.delete(x, [[0], [7], [-1]], 2).tolist() == [[[2], []], [], [[4, 5]]]
+    assert np.compress(x > 1, x, 2).tolist() == x[x > 1].tolist()
+    assert np.insert(x, 1, 0, 2).tolist() == [[[1, 0, 2], [3, 0]], [], [[4, 0, 5, 6]]]
+    assert ragged.shift(x, [1, 0, -1], 2).tolist() == [[[0, 1], [0]], [], [[5, 6, 0]]]
+
+
+def test_dtypes_stay(device):
+    x = ragged.array([[1, 2], [3]], BFLOAT16)
+    results = [ragged.shift(x), np.pad(x, 1), np.append(x, 1, 1), np.insert(x, 0, [4.5], 1)]
+    results += [np.where(x > 1, x, other) for other in (0, 0.5, x)]
+    assert {a.dtype for a in (*results, np.tril(x), np.select([x > 1], [x]))} == {BFLOAT16}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ragged.combinations(x, 4),
+        lambda x: ragged.combinations(x, 5000),
+        lambda x: np.repeat(x, 2**62, 1),
+        lambda x: np.repeat(x, 10**30),
+        lambda x: np.repeat(x, [2**62, 2**62], 1),
+        lambda x: np.repeat(x, ragged.full_like(x, 2**62, np.int64), 1),
+        lambda x: np.repeat(x[..., None][..., :0], 2**62, 1),
+        lambda x: np.tile(x[..., None], (10**4, 10**4, 10**4)),
+        lambda x: np.pad(x, 2**62),
+        lambda x: np.pad(x[..., None], 10**7, "edge"),
+        lambda x: np.resize(x, (2**40, 2**40)),
+    ],
+)
+def test_a_result_too_large_is_refused_before_any_of_it_is_made(call):
+    x = ragged.zeros((2, Dim([10**4, 4])), np.float32)
+    np.repeat(x, ragged.ones_like(x, np.int64), 1)  # Compiling takes memory too.
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match=r"cannot fit in memory: it takes [\d,.]+ GiB"):
+            call(x)
+        assert tracemalloc.get_traced_memory()[1] < 2**23
+    finally:
+        tracemalloc.stop()
+
+
+def test_refusals_name_their_cause(device):
+    x, nested = ragged.array([[1, 2, 3], [], [4]]), ragged.array([[[1], [2, 3]]])
+    for error, message, call in [
+        (ValueError, "axis 1 of item 1, which is empty", lambda: np.pad(x, 1, "edge")),
+        (ValueError, "at least 0", lambda: np.pad(x, (1, -1))),
+        (ValueError, "lengths of their own", lambda: np.pad(nested, 1)),
+        (ValueError, "the batch included", lambda: np.pad(nested, [(1, 1), (1, 1)])),
+        (ValueError, "lengths of their own", lambda: ragged.shift(x, axis=0)),
+        (ValueError, "does not fit in int64", lambda: ragged.shift(x, fill=np.nan)),
+        (ValueError, "each of the 3 items", lambda: np.roll(x, [1, 2], 1)),
+        (TypeError, "integer", lambda: ragged.shift(x, 0.5)),
+        (ValueError, "at least 0", lambda: np.repeat(x, x - 2, 1)),
+        (ValueError, "axis 1 of item 0 has 3", lambda: np.repeat(x, x[:, :1], 1)),
+        (ValueError, "batch must stay", lambda: np.tile(x, (2, 2, 2))),
+        (IndexError, "1 is out of range for axis 1 of item 1", lambda: np.insert(x, 1, 0, 1)),
+        (IndexError, "0 is out of range for axis 1 of item 1", lambda: np.delete(x, 0, 1)),
+        (IndexError, "out of range for axis 1 of item 1", lambda: np.compress([1], x, 1)),
+        (IndexError, "3 in item 0 is out of range for 3 choices", lambda: np.choose(x, [x, x, x])),
+        (ValueError, "300 does not fit", lambda: np.insert(x.astype(np.uint8), 0, [300], 1)),
+        (TypeError, "same_kind", lambda: np.copyto(x, x / 2)),
+        (ValueError, "at least 1", lambda: ragged.combinations(x, 0)),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
