@@ -18,6 +18,9 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
+Recurrence: TypeAlias = Literal[
+    "affine", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"
+]
 Reduction: TypeAlias = Literal[
     "sum", "prod", "mean", "var", "std", "min", "max",
     "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax", "nansum", "count_nan",
@@ -316,6 +319,29 @@ class Kernels(Protocol):
         `out` is (N, F), of the dtype that `segment_reduce` gives for `op`. Halves keep their
         running total in at least float32. A product of floats overflows or underflows only where
         one that is taken in order does.
+        """
+
+    def segment_recurrence(
+        self, b: Array, a: Array | None, initial: Array | None, offsets: Array, out: Array, *,
+        op: Recurrence, reverse: bool,
+    ) -> None:  # fmt: skip
+        """The general scan of each item's rows of `b` (N, F), from its last row if `reverse`.
+
+        "affine" is `out[t] = a[t] * out[t - 1] + b[t]`, on floats. Up to rounding it gives what
+        that loop gives in float64, whatever the products of `a` are. `a` is (N or 1, F or 1), of
+        any float dtype. `initial` stands before each item. It is (B or 1, F or 1), in `b`'s dtype.
+
+        Any other `op` is the `accumulate` of that ufunc, and `a` and `initial` are None.
+        """
+
+    def segment_correlate(
+        self, x: Array, taps: Array, x_offsets: Array, tap_offsets: Array | None, offsets: Array,
+        lags: Array, out: Array, *, step: int,
+    ) -> None:  # fmt: skip
+        """Within item i, `out[t]` is the sum over k of `x[t + lags[i] + step * k] * taps[k]`.
+
+        All three are vectors of one dtype, a float or int64, and sums have 64 bits. `step` is 1 or
+        -1. Terms outside the item are left out. With no `tap_offsets`, each item has all the taps.
         """
 
     def segment_sort(

@@ -251,6 +251,10 @@ from ragged._numpy.math.ufuncs import (
     true_divide,
     trunc,
 )  # fmt: skip
+from ragged._numpy.signal.calculus import ediff1d, gradient, trapezoid, unwrap
+from ragged._numpy.signal.polynomials import polyval, vander
+from ragged._numpy.signal.recurrences import cummax, cummin, linear_scan
+from ragged._numpy.signal.windows import convolve, correlate, sliding_window_view
 from ragged._numpy.sorting.histogram import bincount, histogram, histogram_bin_edges
 from ragged._numpy.sorting.interp import interp
 from ragged._numpy.sorting.lexsort import lexsort
@@ -357,6 +361,9 @@ __all__ = [  # noqa: RUF022
     # Choosing elements, and writing to some.
     "choose", "copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask", "select",
     "tril", "triu",
+    # Signals and windows.
+    "convolve", "correlate", "cummax", "cummin", "ediff1d", "gradient", "linear_scan", "polyval",
+    "sliding_window_view", "trapezoid", "unwrap", "vander",
     # Scans, order and comparison.
     "allclose", "argsort", "array_equal", "clip", "cumprod", "cumsum", "diff", "flip", "sort",
     "topk", "where",

@@ -21,6 +21,8 @@ from .layers.rotary import rotary
 from .matmul.matmul import grouped_matmul
 from .maxsim.forward import maxsim, maxsim_matches
 from .maxsim.rules import maxsim_document_gradient, maxsim_query_gradient, maxsim_tangent
+from .scan.correlate import segment_correlate
+from .scan.recurrence import segment_recurrence
 from .search.search import segment_search
 from .segment.arithmetic import segment_arithmetic
 from .segment.embedding_bag import embedding_bag

@@ -28,6 +28,8 @@ from ragged.kernels.cuda.maxsim.rules import (
     maxsim_query_gradient,
     maxsim_tangent,
 )
+from ragged.kernels.cuda.scan.correlate import segment_correlate
+from ragged.kernels.cuda.scan.recurrence import segment_recurrence
 from ragged.kernels.cuda.search.search import segment_search
 from ragged.kernels.cuda.segment.arithmetic import segment_arithmetic
 from ragged.kernels.cuda.segment.embedding_bag import embedding_bag

@@ -18,6 +18,7 @@ from ragged._primitives.matmul import dense_product, grouped_matmul
 from ragged._primitives.maxsim import maxsim_scores
 from ragged._primitives.pairwise import pairwise_reduce
 from ragged._primitives.quantiles import quantile_rows, weighted_quantile_rows
+from ragged._primitives.recurrence import linear_scan, running_ufunc, segment_correlate
 from ragged._primitives.reduce import (
     even_offsets,
     segment_dense,
@@ -45,6 +46,7 @@ __all__ = [
     "in_range",
     "inverse",
     "is_packed",
+    "linear_scan",
     "maxsim_scores",
     "neighborhood",
     "norm",
@@ -54,8 +56,10 @@ __all__ = [
     "quantile_rows",
     "repeat",
     "rotary",
+    "running_ufunc",
     "scatter_add",
     "segment_arithmetic",
+    "segment_correlate",
     "segment_dense",
     "segment_ids",
     "segment_partition",

@@ -135,6 +135,31 @@ CALLS = {
         name: along(name)
         for name in ("softmax", "log_softmax", "cumsum", "cumprod", "sort", "flip")
     },
+    **{name: along(name) for name in ("cummax", "cummin")},
+    "linear_scan": [
+        lambda x, y, item: ragged.linear_scan(x, y, initial=item),
+        lambda x, row, features: ragged.linear_scan(
+            row[..., None, None], x, initial=features, reverse=True
+        ),
+        lambda x, features, number: ragged.linear_scan(features, x, initial=number),
+        lambda row, number: (ragged.linear_scan(number, row, 0), np.logaddexp.accumulate(row, 1)),
+        lambda table, cube: ragged.linear_scan(table, cube, 2, initial=1),
+    ],
+    "sliding_window_view": [lambda x: ragged.sliding_window_view(x, (2, 3), (1, 3))],
+    "convolve": [
+        lambda row, five: (np.convolve(row, five, "same"), np.convolve(five, five[:2])),
+        lambda row, v: ragged.convolve(row, v[:, :, 0, 0]),
+    ],
+    "correlate": [
+        lambda row, five: (np.correlate(row, five, "full"), np.correlate(five, row)),
+        lambda row, v: ragged.correlate(row, v[:, :, 0, 0], "same"),
+    ],
+    "gradient": [
+        lambda x, row: np.gradient(x[::3], positive(row).cumsum(1)[::3], axis=1, edge_order=2),
+        lambda table, number: np.gradient(table, number),
+    ],
+    "trapezoid": [lambda x, row: np.trapezoid(x, row, axis=1), lambda table: np.trapezoid(table)],
+    "polyval": [lambda row, v, five: (np.polyval(five, row), np.polyval(v[:, :, 0, 0], row))],
     "diff": [lambda x, item: ragged.diff(x, 2, 1, prepend=item), lambda table: np.diff(table)],
     "topk": [lambda x: ragged.topk(x, 2, 1), lambda table: ragged.topk(table, 2, 0)],
     "partition": [lambda row, table: (ragged.partition(row, 1), np.partition(table, [0, 2], 0))],

@@ -20,9 +20,10 @@ PACKAGES = {
     "examples": "examples",
 }
 FAMILIES = """
-    common checks copy segment sort search matmul layers attention attention.neighborhood maxsim
+    common checks copy segment scan sort search matmul layers
+    attention attention.neighborhood maxsim
 """
-TOPICS = "manipulation creation math indexing sorting editing"
+TOPICS = "manipulation creation math indexing signal sorting editing"
 # From the bottom up. A module is in the layer with the longest name that it starts with. The layers
 # of one row do not know of each other.
 ROWS = [
@@ -61,7 +62,7 @@ UPWARD = {
     ("ragged._core.array", "ragged._numpy.methods.ragged_array", "types"),
 }
 # Gathering and summing are each other's transposes, so rules name primitives through their package.
-CALL_ONE_ANOTHER = "arithmetic attention copy layers lookups matmul maxsim reduce scan softmax sort"
+CALL_ONE_ANOTHER = "arithmetic attention copy layers lookups matmul maxsim recurrence reduce scan softmax sort"
 # A neighborhood is a geometry of attention's kernels, included under an `#if`.
 UPWARD_INCLUDES = {("attention/geometry.cuh", "attention/neighborhood/parts.cuh")}
 # Beside the standard library. `interop` and `examples` may import any other.

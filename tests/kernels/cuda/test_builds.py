@@ -179,6 +179,14 @@ def scans():
         blank(9_000, (128,), dtype).cumprod(1)
 
 
+def recurrences():
+    wide, narrow = blank(9_999, (128,), BFLOAT16), blank(9_999, (), FLOAT64)
+    ragged.linear_scan(wide, wide)
+    ragged.linear_scan(0.5, narrow)
+    ragged.cummax(blank(9_999, (), FLOAT32), 1)
+    ragged.convolve(narrow, narrow.values[:3])
+
+
 def sorts():
     for dtype in (np.uint8, FLOAT32, FLOAT64):
         ragged.sort(blank(9, (), dtype))
@@ -250,6 +258,7 @@ FAMILIES = {
     "runs and masks": runs_and_masks,
     "arithmetic": arithmetic,
     "scans": scans,
+    "recurrences": recurrences,
     "sorts": sorts,
     "selections": selections,
     "bags": bags,

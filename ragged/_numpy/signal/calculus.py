@@ -1,0 +1,225 @@
+"""Derivatives, integrals and phases of sampled signals."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.devices import device_guard
+from ragged._buffers.dtypes import DType, floating, is_float, require_real, wide_dtype
+from ragged._core import operands
+from ragged._core.array import RaggedArray
+from ragged._core.operands import cast, on_one_device, primal
+from ragged._core.public import public
+from ragged._core.rows import gather
+from ragged._core.segments import Segmented
+from ragged._core.shape import check_independent, normalize_axes, normalize_axis
+from ragged._core.typing import Kind, Operand
+from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
+from ragged._numpy.manipulation.joining import concatenate
+from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.logic import where
+from ragged._numpy.signal.neighbours import Places
+from ragged.kernels.interface import Array
+
+
+@public(np.gradient)
+def gradient(
+    f: Any, *spacings: Any, axis: int | Sequence[int] | None = None, edge_order: int = 1
+) -> Any:
+    """Slopes by central differences, and by one-sided ones at the ends of each item.
+
+    Parameters
+    ----------
+    f
+        A ragged or a dense array of samples.
+    *spacings
+        One number for all axes, or for each axis a number or the samples' coordinates. Those of a
+        ragged axis are ragged, and may lack the trailing axes of `f`.
+    axis
+        One axis or several, but not the batch of a ragged `f`. None takes all.
+    edge_order
+        1 or 2: the order of the differences at the ends. An item with no more samples gets NaN.
+
+    Returns
+    -------
+    array or tuple of arrays
+        Floats in the shape of `f`, for each axis.
+
+    Examples
+    --------
+    >>> ragged.gradient(ragged.array([[1, 4, 9], [2, 0]]), axis=1).tolist()
+    [[3.0, 4.0, 5.0], [-2.0, -2.0]]
+    """
+    f, *given = on_one_device((f, *spacings), ["f", *["a spacing"] * len(spacings)])
+    require_real(f.dtype, "gradient")
+    named = range(f.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    normalize_axes(tuple(named), f.ndim)  # Refuses an axis that is named twice.
+    if edge_order not in (1, 2):
+        raise ValueError(f"edge_order must be 1 or 2, not {edge_order!r}")
+    if not given or (len(given) == 1 and given[0].ndim == 0):
+        given = (given or [None]) * len(named)
+    if len(given) != len(named):
+        raise TypeError(f"gradient got {len(given)} spacings for {len(named)} axes")
+    pairs = zip(named, given, strict=True)
+    slopes = [_slopes(f, normalize_axis(a, f.ndim), spacing, edge_order) for a, spacing in pairs]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+    items, dtype = _along(f, axis, "gradient"), floating(f.dtype)
+    if isinstance(size := f.shape[axis], int) and size <= edge_order:
+        raise ValueError(f"gradient needs {edge_order + 1} samples, but axis {axis} has {size}")
+    is_even, wide = spacing is None or spacing.ndim == 0, wide_dtype(dtype)
+    with device_guard(items.values):
+        y, at = cast(items.values, wide), Places(items.values, items.offsets)
+        if not is_even:
+            x = items.rows_of(fitted(_aligned(spacing, f, axis), f.shape))
+            x = cast(x, wide_dtype(floating(x.dtype)))
+
+        def gap(low: Array, high: Array) -> Array:
+            """NaN where an item lacks one of the two rows."""
+            if is_even:
+                gaps = cast(high - low, wide)[:, None] * (1 if spacing is None else spacing)
+            else:
+                gaps = gather(x, high) - gather(x, low)
+            return where((low < high)[:, None], cast(gaps, wide), math.nan)
+
+        low, high = at.before(at.own), at.after(at.own)
+        slopes = (gather(y, high) - gather(y, low)) / gap(low, high)
+        if is_even and edge_order == 1:
+            return items.restore(cast(slopes, dtype))
+
+        # The slope of the parabola through three samples, at a distance t from the middle one.
+        is_last = (high == at.own)[:, None]
+        middle = where(low == at.own, high, where(high == at.own, low, at.own))
+        low, high = at.before(middle), at.after(middle)
+        is_whole = ((low < middle) & (middle < high))[:, None]
+        left, right = (where(is_whole, gap(*pair), 1) for pair in [(low, middle), (middle, high)])
+        t = where(at.is_first, -left, where(is_last, right, 0))
+        curved = (
+            gather(y, low) * ((2 * t - right) / (left * (left + right)))
+            + gather(y, middle) * ((right - left - 2 * t) / (left * right))
+            + gather(y, high) * ((2 * t + left) / (right * (left + right)))
+        )
+        # In an evenly spaced item, a NaN does not reach its own slope.
+        is_uneven = at.spread(_primitives.segment_sum(cast(left != right, wide), items.offsets)) > 0
+        is_end = at.is_first | is_last
+        slopes = where(is_uneven & ~is_end, curved, slopes)
+        if edge_order == 2:
+            slopes = where(is_end, where(is_whole, curved, math.nan), slopes)
+        return items.restore(cast(slopes, dtype))
+
+
+@public(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    """The integral along an axis, by the trapezoidal rule.
+
+    Parameters
+    ----------
+    y
+        A ragged or a dense array of samples.
+    x
+        Their coordinates. Those of a ragged axis are ragged, and may lack the trailing axes of `y`.
+    dx
+        Their spacing, if there is no `x`: a number, or an array with a 1 at `axis`.
+    axis
+        Any but the batch of a ragged `y`.
+
+    Returns
+    -------
+    array
+        Floats, without `axis`. An item of under two samples gives 0.
+
+    Examples
+    --------
+    >>> ragged.trapezoid(ragged.array([[1, 3, 3], [5]]), ragged.array([[0, 1, 3], [7]]))
+    array([8., 0.])
+    """
+    is_number = x is None and type(dx) in (int, float)
+    y, steps = on_one_device((y, dx if x is None else x), ("y", "dx" if x is None else "x"))
+    axis = normalize_axis(axis, y.ndim)
+    require_real(
+        dtype := y.dtype if is_number else np.result_type(y.dtype, steps.dtype), "trapezoid"
+    )
+    steps = steps if x is None else _aligned(steps, y, axis)
+    if x is None and steps.ndim >= y.ndim - axis and steps.shape[axis - y.ndim] != 1:
+        raise ValueError(f"dx must not vary along axis {axis}; pass the coordinates as x instead")
+    y, wide = fitted(y, broadcast_shape([y, steps])), wide_dtype(floating(dtype))
+    items = _along(y, axis, "trapezoid")
+    with device_guard(items.values):
+        rows, at = cast(items.values, wide), Places(items.values, items.offsets)
+        steps = steps if steps.ndim == 0 else items.rows_of(fitted(steps, y.shape))
+        if x is not None:
+            steps = cast(steps, _subtractable(steps.dtype))
+            steps = steps - where(at.is_first, 0, at.previous(steps))
+        heights = where(at.is_first, 0, rows / 2 + at.previous(rows) / 2)
+        areas = _primitives.segment_sum(
+            heights * where(at.is_first, 0, cast(steps, wide)), items.offsets
+        )
+        return items.reduced(cast(areas, floating(dtype)), keepdims=False)
+
+
+@public(np.unwrap, by_first=True)
+def unwrap(
+    p: Operand[Kind], discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
+) -> Kind:
+    """Undo jumps of whole periods within each item, as in `numpy.unwrap`."""
+    a, _ = operands.unwrap(p, "p")
+    require_real(a.dtype, "unwrap")
+    items = _along(a, normalize_axis(axis, a.ndim), "unwrap")
+    is_whole = not is_float(a.dtype) and isinstance(period, int | np.integer)
+    dtype = np.result_type(a.dtype, period) if is_whole else floating(a.dtype)
+    period = int(period) if is_whole else float(period)
+    half = period // 2 if is_whole else period / 2
+    with device_guard(items.values):
+        rows = cast(items.values, _subtractable(dtype))
+        at, fixed = Places(rows, items.offsets), primal(rows)
+        jumps = where(at.is_first, 0, fixed - where(at.is_first, 0, at.previous(fixed)))
+        least = (jumps + half) % period - half
+        if not (is_whole and period % 2):  # A jump of just half a period keeps its sign.
+            least = where((least == -half) & (jumps > 0), half, least)
+        is_small = abs(jumps) < (period / 2 if discont is None else float(discont))
+        steps = where(is_small | at.is_first, 0, least - jumps)
+        (turns,) = _primitives.segment_scan(steps, items.offsets, op="sum", dtype=rows.dtype)
+        return items.restore(cast(rows + turns, dtype))  # type: ignore[no-any-return]
+
+
+@public(np.ediff1d, by_first=True)
+def ediff1d(x: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    """The differences of all elements, flattened across the items, as in `numpy.ediff1d`."""
+    ends = {name: a for name, a in [("to_begin", to_begin), ("to_end", to_end)] if a is not None}
+    flat, *arrays = map(ravel, on_one_device((x, *ends.values()), ("x", *ends)))
+    for name, a in zip(ends, arrays, strict=True):
+        if not np.can_cast(a.dtype, flat.dtype, "same_kind"):
+            raise TypeError(f"{name} is {a.dtype}, which cannot be cast to {flat.dtype}")
+    with device_guard(flat):
+        parts = [cast(a, flat.dtype) for a in arrays]
+        parts.insert(to_begin is not None, flat[1:] - flat[:-1])
+    return concatenate(parts) if ends else parts[0]
+
+
+def _along(x: Any, axis: int, function: str) -> Segmented:
+    if isinstance(x, RaggedArray) and axis == 0:
+        raise ValueError(
+            f"the items differ in length, so {function} cannot go along the batch; pass axis=1 to "
+            "work within each item"
+        )
+    check_independent(x.shape, (axis,), f"take {function} along")
+    return Segmented(x, (axis,), f"take {function} along")
+
+
+def _aligned(x: Any, samples: Any, axis: int) -> Any:
+    """Coordinates along `axis`, with the trailing axes that they need to broadcast."""
+    require_real(x.dtype, "a coordinate")
+    if x.ndim == 0:
+        raise ValueError("coordinates need an axis")
+    missing = samples.ndim - (x.ndim if isinstance(x, RaggedArray) else axis + 1)
+    return x[(..., *[None] * missing)] if isinstance(x, RaggedArray) or x.ndim == 1 else x
+
+
+def _subtractable(dtype: DType) -> DType:
+    """In which differences neither wrap nor round much."""
+    return wide_dtype(dtype) if is_float(dtype) else np.dtype(np.int64)

@@ -1,0 +1,36 @@
+"""The rows beside each row of an item. No lengths are read, so compilers can trace all of this."""
+
+from typing import Any
+
+from ragged import _primitives
+from ragged._core import rows as _rows
+from ragged._numpy.math.ufuncs import maximum, minimum
+from ragged.kernels.interface import Array
+
+
+class Places:
+    """For each of `rows`: its `own` number, and those of its item's `first` and `last` rows."""
+
+    def __init__(self, rows: Array, offsets: Array) -> None:
+        self._offsets, self._count = offsets, rows.shape[0]
+        (positions,) = _primitives.segment_ids(offsets, rows=self._count, positions=True)
+        self.first = self.spread(offsets[:-1])
+        self.own = self.first + positions
+        self.is_first = (positions == 0)[:, None]
+
+    @property
+    def last(self) -> Array:
+        return self.spread(self._offsets[1:]) - 1
+
+    def spread(self, per_item: Array) -> Array:
+        return _rows.repeat(per_item, self._offsets, self._count)
+
+    def before(self, numbers: Array) -> Any:
+        """The rows before these. The first row of an item stands for the one that it lacks."""
+        return maximum(numbers - 1, self.first)
+
+    def after(self, numbers: Array) -> Any:
+        return minimum(numbers + 1, self.last)
+
+    def previous(self, rows: Array) -> Array:
+        return _rows.gather(rows, self.before(self.own))

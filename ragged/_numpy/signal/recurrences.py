@@ -1,0 +1,218 @@
+"""Running maxima and minima, linear recurrences, and the `accumulate` of other ufuncs."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ragged import _primitives
+from ragged._buffers.devices import device_guard, device_of
+from ragged._buffers.dtypes import DType, check_dtype, floating, is_float, require_real, wide_dtype
+from ragged._buffers.tracer import is_weak
+from ragged._core.array import RaggedArray
+from ragged._core.operands import (
+    cast,
+    into,
+    on_one_device,
+    primal,
+    rewrap,
+    unwrap,
+    values_of,
+)
+from ragged._core.public import public
+from ragged._core.segments import Segmented, along
+from ragged._core.shape import normalize_axis, regular_sizes
+from ragged._core.typing import Kind, Operand
+from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted, on_rows
+from ragged._numpy.math import ufuncs
+from ragged._numpy.math.logic import where
+from ragged._numpy.signal.neighbours import Places
+from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array, Recurrence
+
+
+@public()
+def cummax(x: Operand[Kind], axis: int) -> Kind:
+    """The running maximum along an axis, which starts anew in each item.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array. From a NaN on, an item's results are NaN; `np.fmax.accumulate`
+        skips them instead.
+    axis
+        As in `cumsum`.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Of tied elements, the latest gets the gradient.
+
+    Examples
+    --------
+    >>> ragged.cummax(ragged.array([[1, 3, 2], [], [5, 4]]), axis=1).tolist()
+    [[1, 3, 3], [], [5, 5]]
+    """
+    return _accumulate(np.maximum, x, axis)  # type: ignore[no-any-return]
+
+
+@public()
+def cummin(x: Operand[Kind], axis: int) -> Kind:
+    """The running minimum along an axis, which starts anew in each item.
+
+    Parameters
+    ----------
+    x
+        A ragged or a dense array. From a NaN on, an item's results are NaN; `np.fmin.accumulate`
+        skips them instead.
+    axis
+        As in `cumsum`.
+
+    Returns
+    -------
+    array
+        In the shape and dtype of `x`. Of tied elements, the latest gets the gradient.
+
+    Examples
+    --------
+    >>> ragged.cummin(ragged.array([[3, 1, 2], [], [4, 5]]), axis=1).tolist()
+    [[3, 1, 1], [], [4, 4]]
+    """
+    return _accumulate(np.minimum, x, axis)  # type: ignore[no-any-return]
+
+
+@public()
+def linear_scan(a: Any, b: Any, axis: int = 1, *, initial: Any = 0, reverse: bool = False) -> Any:
+    """The recurrence `h[t] = a[t] * h[t - 1] + b[t]` along an axis, anew in each item.
+
+    Parameters
+    ----------
+    a, b
+        Arrays that broadcast together. Often `a` is a number, or has one factor for each row, item
+        or feature.
+    axis
+        As in `cumsum`.
+    initial
+        What `h` is before an item's first row. It broadcasts to the shape without `axis`, or with a
+        1 there.
+    reverse
+        Start from each item's end: `h[t] = a[t] * h[t + 1] + b[t]`.
+
+    Returns
+    -------
+    array
+        `h`, as floats. It is carried in float64, and each result is rounded once.
+
+    Examples
+    --------
+    >>> rewards = ragged.array([[0, 0, 4], [2, 2]])
+    >>> ragged.linear_scan(0.5, rewards, reverse=True).tolist()
+    [[1.0, 2.0, 4.0], [3.0, 2.0]]
+    """
+    given = (b, a, initial)
+    b, a, initial = operands = on_one_device(given, ("b", "a", "initial"))
+    is_number = [is_weak(each) for each in given]
+    dtypes = [each.dtype for each, weak in zip(operands, is_number, strict=True) if not weak]
+    require_real(dtype := np.result_type(*dtypes or [float]), "linear_scan")
+    dtype = floating(dtype)
+    # As a half, a factor such as 0.999 would be 1.
+    a = _as(a, wide_dtype(dtype) if is_number[1] or a.dtype != dtype else dtype)
+    b = fitted(_as(b, dtype), broadcast_shape([b, a]))
+    axis = normalize_axis(axis, b.ndim)
+    items = Segmented(b, (axis,), "scan along")
+    with device_guard(items.values):
+        if (initial := _as(initial, dtype)).ndim:
+            shape = items.reduced_shape(keepdims=initial.ndim == b.ndim)
+            firsts = items.rows_of_reduced(fitted(initial, shape))
+        else:
+            firsts = initial.reshape(1, 1)
+        inputs = items.values, _factors(a, b, axis, items), firsts, items.offsets
+        return items.restore(_primitives.linear_scan(*inputs, reverse=bool(reverse))[0])
+
+
+def _as(x: Any, dtype: DType) -> Any:
+    return rewrap(x, cast(values_of(x), dtype))
+
+
+def _factors(a: Any, b: Any, axis: int, items: Segmented) -> Array:
+    """`a` beside `items.values`. Where it can, it stays one row or one column."""
+    if a.ndim == 0:
+        return a.reshape(1, 1)
+    if not isinstance(b, RaggedArray) or b._layout.axes != (axis,):
+        return items.rows_of(fitted(a, b.shape))
+    rows = on_rows(a, b._layout, b.ndim)
+    if math.prod(rows.shape[1:]) != 1:
+        rows = _dense.broadcast_to(rows, (rows.shape[0], *regular_sizes(b.shape)))
+    return rows.reshape(rows.shape[0], math.prod(rows.shape[1:]))
+
+
+def _running(op: Recurrence, rows: Array, offsets: Array) -> Array:
+    return _primitives.running_ufunc(rows, offsets, op=op)[0]
+
+
+def _skipping_nan(op: Recurrence, rows: Array, offsets: Array) -> Array:
+    if not is_float(rows.dtype):
+        return _running(op, rows, offsets)
+    is_number, worst = rows == rows, -math.inf if op == "maximum" else math.inf
+    best = _running(op, where(is_number, rows, worst), offsets)
+    return where(_running("maximum", is_number, offsets), best, math.nan)
+
+
+def _log_of_sums(exp: Any, log: Any, rows: Array, offsets: Array) -> Array:
+    """The online softmax: each sum is kept relative to the running maximum."""
+    rows = cast(rows, wide_dtype(rows.dtype))
+    row_max = _running("maximum", primal(rows), offsets)
+    is_finite = ufuncs.isfinite(row_max)
+    pivot = where(is_finite, row_max, 0)
+    rescale = exp(ufuncs.minimum(Places(rows, offsets).previous(pivot) - pivot, 0))
+    terms = exp(where(is_finite, rows, 0) - pivot) * is_finite
+    sums = _primitives.linear_scan(terms, rescale, _zero(terms), offsets, reverse=False)[0]
+    return row_max + log(where(is_finite, sums, 1))
+
+
+def _zero(like: Array) -> Array:
+    return unwrap(np.zeros((), like.dtype), "0", device_of(like))[1].reshape(1, 1)
+
+
+def _running_difference(rows: Array, offsets: Array) -> Array:
+    terms = where(Places(rows, offsets).is_first, rows, -rows)
+    dtype = rows.dtype if is_float(rows.dtype) else np.dtype(f"{rows.dtype.kind}8")
+    return _primitives.segment_scan(terms, offsets, op="sum", dtype=dtype)[0]
+
+
+_KERNELS: dict[np.ufunc, Callable[[Array, Array], Array]] = {
+    np.maximum: functools.partial(_running, "maximum"),
+    np.minimum: functools.partial(_running, "minimum"),
+    np.fmax: functools.partial(_skipping_nan, "maximum"),
+    np.fmin: functools.partial(_skipping_nan, "minimum"),
+    np.logical_or: functools.partial(_running, "maximum"),
+    np.logical_and: functools.partial(_running, "minimum"),
+    np.logical_xor: functools.partial(_running, "bitwise_xor"),
+    np.bitwise_or: functools.partial(_running, "bitwise_or"),
+    np.bitwise_and: functools.partial(_running, "bitwise_and"),
+    np.bitwise_xor: functools.partial(_running, "bitwise_xor"),
+    np.logaddexp: functools.partial(_log_of_sums, ufuncs.exp, ufuncs.log),
+    np.logaddexp2: functools.partial(_log_of_sums, ufuncs.exp2, ufuncs.log2),
+    np.subtract: _running_difference,
+}
+
+
+def _accumulate(ufunc: np.ufunc, x: Any, axis: int, dtype: Any = None) -> Any:
+    x, values = unwrap(x)
+    dtype = values.dtype if dtype is None else check_dtype(dtype)
+    require_real(dtype, f"{ufunc.__name__}.accumulate")
+    dtype = ufunc.resolve_dtypes((dtype, dtype, None))[2]  # Raises if the ufunc has no such loop.
+    result = along(_as(x, dtype), normalize_axis(axis, x.ndim), _KERNELS[ufunc], "accumulate along")
+    return _as(result, dtype)
+
+
+def _declare(ufunc: np.ufunc) -> None:
+    @public(ufunc.accumulate, by_first=True)
+    def accumulate(x: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+        return into(out, _accumulate(ufunc, x, axis, dtype))
+
+
+for _ufunc in _KERNELS:
+    _declare(_ufunc)
