@@ -25,6 +25,7 @@ from benchmarks import (
     interop_races,
     out_of_core,
     scaling,
+    scan_races,
     start_up,
     torch_peers,
     training_races,
@@ -48,6 +49,7 @@ _ROOT = Path(__file__).resolve().parent.parent
 _ROWS = {
     **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
     **interop_races.ROWS,
+    **scan_races.ROWS,
 }  # fmt: skip
 _ROW_NAMES = [*_ROWS, "demo", "demo-sorted", "start-up", "scaling", "cores", "out-of-core"]
 _ROUNDS, _SECONDS_PER_ROW = 31, 4

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import math
 import sys
 import traceback
@@ -21,6 +22,7 @@ from benchmarks.gpu import (
     matmul_rows,
     option_rows,
     protocol,
+    scan_rows,
     steps,
     training_rows,
 )
@@ -52,7 +54,7 @@ _ROWS_OF_STEPS = {
     steps.ATTENTION: attention_rows.forward,
     steps.REDUCTIONS: array_rows.reductions,
     steps.PADDING: array_rows.padding,
-    steps.IDIOMS: array_rows.idioms,
+    steps.IDIOMS: lambda: itertools.chain(array_rows.idioms(), scan_rows.scans()),
     steps.MATMUL: matmul_rows.matmul,
     steps.TRAINING: training_rows.training,
 }

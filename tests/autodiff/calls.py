@@ -147,7 +147,7 @@ CALLS = {
     ],
     "sliding_window_view": [lambda x: ragged.sliding_window_view(x, (2, 3), (1, 3))],
     "convolve": [
-        lambda row, five: (np.convolve(row, five, "same"), np.convolve(five, five[:2])),
+        lambda row, five: (np.convolve(row, five, "same"), ragged.convolve(five, five[:2])),
         lambda row, v: ragged.convolve(row, v[:, :, 0, 0]),
     ],
     "correlate": [

@@ -62,7 +62,9 @@ UPWARD = {
     ("ragged._core.array", "ragged._numpy.methods.ragged_array", "types"),
 }
 # Gathering and summing are each other's transposes, so rules name primitives through their package.
-CALL_ONE_ANOTHER = "arithmetic attention copy layers lookups matmul maxsim recurrence reduce scan softmax sort"
+CALL_ONE_ANOTHER = (
+    "arithmetic attention copy layers lookups matmul maxsim recurrence reduce scan softmax sort"
+)
 # A neighborhood is a geometry of attention's kernels, included under an `#if`.
 UPWARD_INCLUDES = {("attention/geometry.cuh", "attention/neighborhood/parts.cuh")}
 # Beside the standard library. `interop` and `examples` may import any other.

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...host_memory import allocate
 from ...interface import Array, Recurrence
-from ..common.codegen import Memory, Operand, Pointer, Vector, coerce, is_float
+from ..common.codegen import Memory, Operand, Pointer, Vector, coerce, is_float, repeat
 from ..common.compiler import Flag, Indices, Kernel, memory_of
 from ..common.launch import launch, share_items
 from ..common.staging import staged
@@ -25,6 +25,7 @@ from ..common.vectors import (
     maximum,
     minimum,
     prefetch,
+    quotient,
     splat,
     store,
     store_upto,
@@ -170,6 +171,25 @@ def _factors(
     return splat(a[at], a) if spread else load_upto(a + at + column, size - at - column)
 
 
+@staged
+def _whole_vectors(
+    step: Step, a: Pointer, b: Pointer, spread: bool, ahead: Operand, count: Operand,
+    state: Pointer, out: Pointer,
+) -> None:  # fmt: skip
+    """Take `state` through the first `count` features of one row."""
+    varies = step.op == "affine" and not spread
+    factors = splat(a[0], a)
+    with repeat(quotient(count, LANES), hot=True) as vector:
+        column = vector * LANES
+        for source in (a, b) if varies else (b,):
+            prefetch(source + ahead + column)
+        h = _next(
+            step, load(state + column), load(a + column) if varies else factors, load(b + column)
+        )
+        store(state + column, h)
+        store(out + column, h)
+
+
 @Kernel
 def _scan_scalars(
     step: Step, a: Pointer, b: Pointer, spread: Flag, walk: Walk, carries: Pointer,
@@ -202,7 +222,7 @@ def _scan_rows(
     """Going down, lanes past the last feature spill into the next row, which is written later."""
     first, last = share_items(walk.offsets, walk.runs, part, parts)
     features, size, skipped = walk.features, walk.rows * walk.features, 0
-    ahead = AHEAD * walk.direction
+    ahead, whole = AHEAD * walk.direction, features & -LANES
     for run in range(first, last):
         start, rows = walk.starts[run], walk.offsets[run + 1] - walk.offsets[run]
         if rows > longest:
@@ -215,15 +235,14 @@ def _scan_rows(
         row = start + (rows - 1 if walk.direction < 0 else 0)
         for _ in range(rows):
             at, a_at = row * features, row * walk.a_stride
-            room = features if walk.direction < 0 else limit - at
-            for column in range(0, features, LANES):
-                prefetch(b + (at + column + ahead))
-                prefetch(a + (a_at + column + ahead))
-                factors = _factors(step, a, spread, a_at, column, walk.a_size)
-                terms = load_upto(b + (at + column), size - at - column)
-                h = _next(step, load(state + column), factors, terms)
-                store(state + column, h)
-                store_upto(out + (at + column), h, room - column)
+            _whole_vectors(step, a + a_at, b + at, spread, ahead, whole, state, out + at)
+            if whole < features:
+                factors = _factors(step, a, spread, a_at, whole, walk.a_size)
+                terms = load_upto(b + (at + whole), size - at - whole)
+                h = _next(step, load(state + whole), factors, terms)
+                store(state + whole, h)
+                room = features if walk.direction < 0 else limit - at
+                store_upto(out + (at + whole), h, room - whole)
             row += walk.direction
         for column in range(0, features if chunked else 0, LANES):
             store_upto(carry + column, load(state + column), features - column)

@@ -58,15 +58,14 @@ def segment_recurrence(
     flags = launch.empty((flag_bytes + 4 * ceil_div(items, 32),), BYTE, out)
     with out.device:
         flags.fill(0)
-    totals = launch.empty(((tiles - 1) * features * _STATE_BYTES,), BYTE, out)
+    totals = launch.empty((tiles * features * _STATE_BYTES,), BYTE, out)
     addresses = offsets.data.ptr, flags.data.ptr, flags.data.ptr + flag_bytes
     fields = (*map(_matrix, (a, b, initial)), *addresses, rows, features, items, reverse)
     params = np.array([fields], _PARAMS)
 
     _heads(variant, ceil_div(items, _THREADS), _THREADS, flags, params)
-    _totals(variant, (tiles - 1) * slices, _THREADS, totals, params)
-    if tiles > 2:
-        _carries(variant, features, _THREADS, totals, tiles - 1, features)
+    _totals(variant, max((tiles - 1) * slices, 1), _THREADS, totals, params)
+    _carries(variant, features if tiles > 2 else 1, _THREADS, totals, tiles - 1, features)
     _tiles(variant, tiles * slices, _THREADS, out, totals, params)
     if op == "affine":
         _in_order(variant, ceil_div(items, down), _THREADS, out, params)

@@ -1,10 +1,12 @@
 """The checks of `sweep` for runs, compression, per-item arithmetic, scans and bags."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
 
 from ragged.kernels.cpu import api as cpu
+from ragged.kernels.cpu.scan import recurrence
 from tests.kernels.cpu.guarded import (
     FEATURES,
     assert_close,
@@ -15,6 +17,7 @@ from tests.kernels.cpu.guarded import (
     output,
     random_offsets,
     random_values,
+    scratch_of_nan,
 )
 
 NO_ITEMS, NO_ROWS = np.zeros(1, np.int64), np.zeros(4, np.int64)
@@ -115,6 +118,36 @@ def check_scans(rng, dtype):
                 size = np.abs(item).cumsum(axis=0) if op == "sum" else len(item) * np.abs(expected)
                 scale = size * (1 if dtype.itemsize == 8 else 2.0**-29)
                 assert_close(out[start:stop], expected, ulps=2, scale=scale)
+
+
+def check_recurrences(rng, dtype):
+    for offsets, features in [*itertools.islice(batches(rng), len(FEATURES)), (NO_ROWS, 3)]:
+        shape, reverse = (offsets[-1], features), bool(rng.integers(2))
+        a = guarded(rng, rng.uniform(-1, 1, shape).astype(dtype))
+        b, out = random_values(rng, shape, dtype, special=True), output(rng, shape, dtype)
+        initial = random_values(rng, (len(offsets) - 1, features), dtype)
+        with mock.patch.multiple(recurrence, CHUNK_VALUES=1, CHUNK_ROWS=40), scratch_of_nan(rng):
+            cpu.segment_recurrence(b, a, initial, offsets, out, op="affine", reverse=reverse)
+        expected = b.astype(np.float64)
+        for h, start, stop in zip(initial.astype(np.float64), offsets, offsets[1:], strict=False):
+            for t in range(start, stop)[:: -1 if reverse else 1]:
+                expected[t] = h = a[t].astype(np.float64) * h + expected[t]
+        assert_close(out, expected, ulps=2, scale=10)
+
+
+def check_correlations(rng, dtype):
+    for count, step in itertools.product([1, 3, 40], [1, -1]):
+        offsets = random_offsets(rng)
+        x, taps = (random_values(rng, n, dtype) for n in (offsets[-1], count))
+        out, lags = output(rng, x.shape, dtype), guarded(rng, np.zeros_like(offsets[1:]))
+        cpu.segment_correlate(x, taps, offsets, None, offsets, lags, out, step=step)
+        for start, stop in filter(lambda ends: ends[0] < ends[1], itertools.pairwise(offsets)):
+            expected = np.convolve(
+                x[start:stop][::-step].astype(np.float64), taps.astype(np.float64)
+            )
+            assert_close(
+                out[start:stop], expected[: stop - start][::-step], ulps=2, scale=count * 9
+            )
 
 
 def reduce_bag(rows, mode):

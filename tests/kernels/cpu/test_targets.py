@@ -24,7 +24,7 @@ SWEEPS = {
 }
 ROW_SWEEPS = {
     "avx512": "runs:uint8 compress:int16 compress:float64 arithmetic:float64 scans:float32"
-    " bags:float32",
+    " bags:float32 recurrences:float32 correlations:float32",
     "avx2": "runs:float32 compress:uint8 compress:float32 arithmetic:float32 scans:float64"
     " scans:bool bags:bfloat16",
     "neon": "runs:int64 compress:int16 arithmetic:float16 scans:bfloat16 scans:int8 bags:float64",
