@@ -1,4 +1,4 @@
-"""Sort each item: short ones by ranks, longer ones by digits, and the longest on all threads."""
+"""Sort each item: short ones by ranks or tags, longer ones by digits, the longest on all threads."""
 
 import numpy as np
 
@@ -22,9 +22,13 @@ from .digits import (
 )
 from .keys import key_memory, local_indices
 from .ranks import SHORT_ROWS, sort_short_items
+from .tags import GAVE_UP, sort_by_tags
 
 # The longest item that is left to one thread.
 MEDIUM_ROWS = 1 << 18
+# For 64-bit keys, tags beat counting from this mean length on. A few items would not repay the
+# time to compile them.
+TAG_MEAN_ROWS, TAG_ITEMS = 24, 512
 _ROW_COST = 64
 
 
@@ -38,7 +42,11 @@ def segment_sort(
     items = offsets.size - 1
     cost = _ROW_COST * keys.size + 8 * items
     arguments = (indices, keys, *ordering, offsets, items, out)
-    longest = launch(sort_short_items.variant(*variant), cost, *arguments)
+    longest = GAVE_UP
+    if keys.itemsize == 8 and items >= TAG_ITEMS and keys.size >= TAG_MEAN_ROWS * items:
+        longest = launch(sort_by_tags.variant(*variant), cost, *arguments)
+    if longest == GAVE_UP:
+        longest = launch(sort_short_items.variant(*variant), cost, *arguments)
     if longest == 0:
         return
     room, long_items = longest, []

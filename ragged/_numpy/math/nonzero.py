@@ -70,10 +70,10 @@ def flatnonzero(x: Any) -> Any:
     return _true_places(_mask(x))
 
 
-def bits_and_sizes(floats: Array) -> tuple[Array, Array]:
-    """The bits of floats as integers, with the sign and without it."""
+def bits_and_zeros(floats: Array) -> tuple[Array, Array]:
+    """The bits of floats as integers, and which of them are either zero."""
     bits = _primitives.packed(floats).view(f"i{floats.itemsize}")
-    return bits, bits & np.iinfo(bits.dtype).max
+    return bits, (bits == 0) | (bits == np.iinfo(bits.dtype).min)
 
 
 def _mask(x: Any) -> Any:
@@ -82,7 +82,7 @@ def _mask(x: Any) -> Any:
         return x
     with device_guard(values):
         if is_float(values.dtype):  # A GPU would take subnormals for zero.
-            values = bits_and_sizes(values.reshape(-1))[1].reshape(values.shape)
+            return rewrap(x, (~bits_and_zeros(values.reshape(-1))[1]).reshape(values.shape))
         return rewrap(x, namespace(values).asarray(values != 0))
 
 

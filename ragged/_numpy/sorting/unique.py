@@ -16,9 +16,8 @@ from ragged._core.public import public
 from ragged._core.shape import normalize_axis
 from ragged._numpy.manipulation.axes import in_logical_order, moveaxis, regular_as
 from ragged._numpy.manipulation.reshape import ravel
-from ragged._numpy.math.nonzero import bits_and_sizes
+from ragged._numpy.math.nonzero import bits_and_zeros
 from ragged.kernels.interface import Array
-from ragged.kernels.ordering import ordering_of
 
 
 class UniqueAllResult(NamedTuple):
@@ -135,13 +134,12 @@ def run_starts(ordered: Array, offsets: Array, equal_nan: bool) -> Array:
     """Which of the sorted rows (N, F) differ from the one before, or start an item."""
     xp, rows = namespace(ordered), len(ordered)
     with device_guard(ordered):
-        if is_float(ordered.dtype):  # Bits are compared, since a GPU takes subnormals for zero.
-            bits, sizes = bits_and_sizes(ordered)
-            differs = (bits[1:] != bits[:-1]) & ((sizes[1:] | sizes[:-1]) != 0)
-            is_nan = sizes[:-1] > ordering_of(ordered.dtype, False).infinity
-            differs = differs & ~is_nan if equal_nan else differs | is_nan
-        else:
-            differs = ordered[1:] != ordered[:-1]
+        differs = ordered[1:] != ordered[:-1]
+        if is_float(ordered.dtype) and ordered.itemsize < 8:  # A GPU takes subnormals for zero.
+            bits, is_zero = bits_and_zeros(ordered)
+            differs |= (bits[1:] != bits[:-1]) & ~(is_zero[1:] & is_zero[:-1])
+        if is_float(ordered.dtype) and equal_nan:
+            differs &= ordered[:-1] == ordered[:-1]
         starts = xp.empty(rows + 1, dtype=bool)
         starts[1:rows] = differs[:, 0] if differs.shape[1] == 1 else differs.any(axis=1)
         starts[offsets] = True
