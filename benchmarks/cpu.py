@@ -26,6 +26,7 @@ from benchmarks import (
     out_of_core,
     scaling,
     scan_races,
+    search_races,
     start_up,
     torch_peers,
     training_races,
@@ -48,7 +49,7 @@ from ragged.kernels.cpu.common.target import MACHINE, SHAPE_NAME
 _ROOT = Path(__file__).resolve().parent.parent
 _ROWS = {
     **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
-    **interop_races.ROWS,
+    **interop_races.ROWS, **search_races.ROWS,
     **scan_races.ROWS,
 }  # fmt: skip
 _ROW_NAMES = [*_ROWS, "demo", "demo-sorted", "start-up", "scaling", "cores", "out-of-core"]
@@ -57,7 +58,7 @@ _LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transform
 # XLA sizes its pools by the last two, or else by the process's affinity.
 _THREAD_VARIABLES = (
     "RAGGED_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS", "RAYON_NUM_THREADS", "NPROC", "PJRT_NPROC",
+    "VECLIB_MAXIMUM_THREADS", "RAYON_NUM_THREADS", "NPROC", "PJRT_NPROC", "POLARS_MAX_THREADS",
 )  # fmt: skip
 # Both are needed: with a name alone, Numba keeps the host's features.
 _ONLY_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": ""}

@@ -36,6 +36,8 @@ def _bags(x: RaggedArray) -> Call:
 # The smaller number of items, and what prepares the call.
 _WORK: dict[str, tuple[int, Callable[[RaggedArray], Call]]] = {
     "sort": (10**6, lambda x: partial(ragged.sort, x)),
+    "searchsorted": (10**6, lambda x: partial(ragged.searchsorted, ragged.sort(x), x)),
+    "unique": (10**6, lambda x: partial(ragged.unique, x, axis=1)),
     "cumsum": (10**6, lambda x: partial(x.cumsum, 1)),
     "x[mask]": (10**6, lambda x: partial(x.__getitem__, x > 0)),
     "x[:, 1:5]": (10**6, lambda x: lambda: x[:, 1:5]),

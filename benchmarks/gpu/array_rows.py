@@ -9,7 +9,7 @@ import numpy as np
 
 import ragged
 from benchmarks import torch_peers as peers
-from benchmarks.gpu import array_peers
+from benchmarks.gpu import array_peers, search_rows
 from benchmarks.gpu.goals import STREAMING
 from benchmarks.gpu.rows import (
     Rows,
@@ -150,4 +150,5 @@ def idioms() -> Rows:
     for batch in (_MANY, _WIDE):
         yield f"cumsum, {batch.title}", partial(_cumsum, batch)
         yield f"x - means, {batch.title}", partial(_centred, batch)
+    yield from search_rows.searches()
     yield "embedding_bag, 4,096 bags of mean 128 from 1M x 128", _bags

@@ -123,7 +123,7 @@ def refuse_abstract(what: str) -> NoReturn:
     )
 
 
-_DESCRIBING = frozenset({"device", "flags", "itemsize", "nbytes", "nonzero", "size", "strides"})
+_DESCRIBING = frozenset({"device", "flags", "itemsize", "nbytes", "size", "strides"})
 _WRITING = frozenset({"fill", "partition", "put", "resize", "sort"})
 _LEAVING = frozenset({"get", "tobytes", "tofile", "view"})
 for _name in ("complex", "dlpack", "dlpack_device", "reduce_ex"):

@@ -1,4 +1,4 @@
-"""Sort each item: short ones by ranks or tags, longer ones by digits, the longest on all threads."""
+"""Sort each item: short ones by ranks or tags, others by digits, the longest on all threads."""
 
 import numpy as np
 

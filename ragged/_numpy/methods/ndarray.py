@@ -13,7 +13,9 @@ from ragged._numpy.manipulation.axes import squeeze
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math import scans, special
 from ragged._numpy.math.logic import clip
+from ragged._numpy.math.nonzero import nonzero
 from ragged._numpy.math.reductions import Axes, ddof_of, reduce
+from ragged._numpy.sorting.search import searchsorted
 from ragged._numpy.sorting.sort import argsort
 from ragged.kernels.interface import Array
 
@@ -125,6 +127,14 @@ class NdarrayMethods:
     ) -> Any:
         """The indices that sort along `axis`. See `ragged.argsort`."""
         return argsort(self, axis, kind, stable=stable)
+
+    def searchsorted(self, v: Any, side: Any = "left", sorter: Any = None) -> Any:
+        """Where values belong along the last axis, which is sorted. See `ragged.searchsorted`."""
+        return searchsorted(self, v, side, sorter)
+
+    def nonzero(self) -> tuple[Any, ...]:
+        """The indices of the elements that are not zero. See `ragged.nonzero`."""
+        return nonzero(self)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None) -> RaggedArray:
         """The elements held between two bounds. See `ragged.clip`."""

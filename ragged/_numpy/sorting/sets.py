@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged import _primitives
 from ragged._buffers.devices import device_of
 from ragged._buffers.dtypes import require_real
 from ragged._buffers.memory import require_room
@@ -53,7 +54,11 @@ def intersect1d(
     common = ordered[keep]
     found = [common._around(cast(common._values, np.result_type(a.dtype, b.dtype)))]
     if return_indices:
-        found += [argsort(a)[keep], take_along_axis(argsort(b), places[keep], 1, check=False)]
+        orders = argsort(a), take_along_axis(argsort(b), places, 1, check=False)
+        mask, rows = concrete(keep._values), common._values.shape[0]
+        for order in orders:  # Indexing would count the mask again, and wait.
+            (kept,) = _primitives.compress(order._values[:, None], mask, rows=rows)
+            found.append(common._around(kept[:, 0]))
     found = [each if is_ragged else each._values for each in found]
     return tuple(found) if return_indices else found[0]
 

@@ -140,12 +140,39 @@ def test_long_items_on_any_number_of_threads(dtype, threads, indices, monkeypatc
     check("cpu", hard_keys(rng, sum(lengths), dtype), lengths, indices, descending=threads == 3)
 
 
+@EITHER_RESULT
+def test_many_middling_items_of_64_bits(indices):
+    """Those are sorted by tags. Close keys share their leading bits, and the last too often."""
+    rng = np.random.default_rng(14)
+    lengths = rng.permutation([*range(ranks.SHORT_ROWS + 3), *[0, 40] * cpu_sorting.TAG_ITEMS])
+    rows = lengths.sum()
+    close = rng.integers(-9, 9, rows) << 59 | rng.integers(0, 2**42, rows)
+    for keys in (
+        hard_keys(rng, rows, np.dtype(np.float64)),
+        rng.standard_normal(rows),
+        close,
+        *(pattern(rng, rows) for pattern in PATTERNS.values()),
+        np.where(rng.random(rows) < 0.1, 2**62, rng.integers(0, 99, rows)),
+    ):
+        check("cpu", keys, lengths, indices, descending=indices)
+
+
 def sweep_between_guard_pages():
     from tests.kernels.cpu.sweep import guarded, output
 
     rng, short = np.random.default_rng(7), ranks.SHORT_ROWS
+    cpu_sorting.TAG_ITEMS = 1
     for dtype, indices in [(FLOAT32, False), (np.dtype(np.uint64), True)]:
-        for last in [*range(40), short, short + 1, 4_099, cpu_sorting.MEDIUM_ROWS + 3]:
+        for last in [
+            *range(40),
+            64,
+            100,
+            129,
+            short,
+            short + 1,
+            4_099,
+            cpu_sorting.MEDIUM_ROWS + 3,
+        ]:
             offsets = guarded(rng, offsets_of([*rng.integers(0, 30, rng.integers(3)), last]))
             keys = guarded(rng, hard_keys(rng, offsets[-1], dtype))
             out = output(rng, keys.shape, INT64 if indices else dtype)

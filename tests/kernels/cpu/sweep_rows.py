@@ -28,6 +28,20 @@ def random_bits(rng, shape, dtype):
     return guarded(rng, bits.view(dtype))
 
 
+def check_search(rng, dtype):
+    for key_lengths, lengths in [([0, 1, 0], [2, 8, 9]), ([7, 64, 33], [17, 0, 23])]:
+        key_offsets, offsets = (guarded(rng, np.cumsum([0, *n])) for n in (key_lengths, lengths))
+        keys = guarded(rng, np.sort(random_values(rng, key_offsets[-1], dtype)))
+        queries, out = random_values(rng, offsets[-1], dtype), output(rng, (offsets[-1],), np.int64)
+        cpu.segment_search(keys, key_offsets, queries, offsets, out, side="left")
+        items = zip(
+            np.split(keys, key_offsets[1:-1]), np.split(queries, offsets[1:-1]), strict=True
+        )
+        np.testing.assert_array_equal(out, np.concatenate([np.searchsorted(*a) for a in items]))
+        cpu.segment_search(keys, key_offsets, queries, offsets, out, side="equal")
+        assert (out < np.repeat(key_lengths, lengths)).all()
+
+
 def check_runs(rng, dtype):
     def check(values, offsets, starts, steps):
         lengths = np.diff(offsets)

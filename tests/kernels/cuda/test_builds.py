@@ -199,6 +199,11 @@ def selections():
     ragged.nanmedian(blank(9_000, (), FLOAT64), 1)
 
 
+def searches():
+    for dtypes in [(FLOAT32, FLOAT32), (np.int64, FLOAT64)]:
+        ragged.searchsorted(*(blank(9, (), dtype) for dtype in dtypes))
+
+
 def bags():
     for features, dtype, mode, index in [
         (1, FLOAT32, "sum", np.int32),
@@ -261,6 +266,7 @@ FAMILIES = {
     "recurrences": recurrences,
     "sorts": sorts,
     "selections": selections,
+    "searches": searches,
     "bags": bags,
     "products of halves": lambda: grouped_products((9, 24, BFLOAT16), (3_000, 256, FLOAT16)),
     "exact products": lambda: grouped_products((3_000, 128, FLOAT32), (99, 33, FLOAT64)),

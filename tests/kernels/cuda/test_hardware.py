@@ -70,6 +70,7 @@ def test_scans_and_selections_past_2_to_the_31_rows():
 
 
 SHARED_AMONG_BLOCKS = {
+    "searchsorted": lambda x: ragged.searchsorted(ragged.sort(x.mT), x.mT),
     "sort": lambda x: ragged.sort(x, 1),
     "argsort": lambda x: x.argsort(1),
     "cumsum": lambda x: x.cumsum(1),

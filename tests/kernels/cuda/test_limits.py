@@ -95,6 +95,7 @@ BY_ROWS = {
     "argmax": lambda x: x.argmax(1),
     "softmax": lambda x: ragged.softmax(x, 1),
     "cumsum": lambda x: x.cumsum(1),
+    "search": lambda x: ragged.isin(x, x),
     "sort": lambda x: (ragged.sort(keys := x[:, :, 0, 0]), keys.argsort()),
     "numbers": lambda x: (x.positions(), x.segment_ids() - len(x)),
     "runs": lambda x: x[:, ::-1],
