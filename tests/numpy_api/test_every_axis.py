@@ -70,6 +70,12 @@ REDUCING = {
 FINDING = twins("argmin argmax nanargmin nanargmax")
 MAPPING = {
     **twins("cumsum cumprod sort nancumsum nancumprod cumulative_sum"),
+    "cummax": (ragged.cummax, np.maximum.accumulate),
+    "cummin": (ragged.cummin, np.minimum.accumulate),
+    "linear_scan": (
+        lambda x, axis: ragged.linear_scan(1, x, axis, initial=2),
+        lambda a: a.cumsum() + 2,
+    ),
     "softmax": (ragged.softmax, softmax),
     "log_softmax": (ragged.log_softmax, lambda a: np.log(softmax(a))),
     "take_along_axis": (lambda x, axis: np.take_along_axis(x, x.argsort(axis), axis), np.sort),

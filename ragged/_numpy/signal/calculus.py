@@ -9,6 +9,7 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import DType, floating, is_float, require_real, wide_dtype
+from ragged._buffers.tracer import is_weak
 from ragged._core import operands
 from ragged._core.array import RaggedArray
 from ragged._core.operands import cast, on_one_device, primal
@@ -21,7 +22,7 @@ from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math.logic import where
-from ragged._numpy.signal.neighbours import Places
+from ragged._numpy.signal.common import Places, beside_numbers
 from ragged.kernels.interface import Array
 
 
@@ -37,7 +38,7 @@ def gradient(
         A ragged or a dense array of samples.
     *spacings
         One number for all axes, or for each axis a number or the samples' coordinates. Those of a
-        ragged axis are ragged, and may lack the trailing axes of `f`.
+        ragged axis are (B, L*), or have all axes of `f` up to that one.
     axis
         One axis or several, but not the batch of a ragged `f`. None takes all.
     edge_order
@@ -53,14 +54,15 @@ def gradient(
     >>> ragged.gradient(ragged.array([[1, 4, 9], [2, 0]]), axis=1).tolist()
     [[3.0, 4.0, 5.0], [-2.0, -2.0]]
     """
-    f, *given = on_one_device((f, *spacings), ["f", *["a spacing"] * len(spacings)])
+    f, _ = operands.unwrap(f, "f")
+    f, *given = beside_numbers({"f": f} | {f"spacing {i}": a for i, a in enumerate(spacings)})
     require_real(f.dtype, "gradient")
     named = range(f.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     normalize_axes(tuple(named), f.ndim)  # Refuses an axis that is named twice.
     if edge_order not in (1, 2):
         raise ValueError(f"edge_order must be 1 or 2, not {edge_order!r}")
-    if not given or (len(given) == 1 and given[0].ndim == 0):
-        given = (given or [None]) * len(named)
+    if not given or (len(given) == 1 and _is_number(given[0])):
+        given = (given or [1]) * len(named)
     if len(given) != len(named):
         raise TypeError(f"gradient got {len(given)} spacings for {len(named)} axes")
     pairs = zip(named, given, strict=True)
@@ -72,17 +74,17 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
     items, dtype = _along(f, axis, "gradient"), floating(f.dtype)
     if isinstance(size := f.shape[axis], int) and size <= edge_order:
         raise ValueError(f"gradient needs {edge_order + 1} samples, but axis {axis} has {size}")
-    is_even, wide = spacing is None or spacing.ndim == 0, wide_dtype(dtype)
+    is_even, wide = _is_number(spacing), wide_dtype(dtype)
     with device_guard(items.values):
         y, at = cast(items.values, wide), Places(items.values, items.offsets)
         if not is_even:
             x = items.rows_of(fitted(_aligned(spacing, f, axis), f.shape))
-            x = cast(x, wide_dtype(floating(x.dtype)))
+            x = cast(x, _subtractable(x.dtype))
 
         def gap(low: Array, high: Array) -> Array:
             """NaN where an item lacks one of the two rows."""
             if is_even:
-                gaps = cast(high - low, wide)[:, None] * (1 if spacing is None else spacing)
+                gaps = cast(high - low, wide)[:, None] * spacing
             else:
                 gaps = gather(x, high) - gather(x, low)
             return where((low < high)[:, None], cast(gaps, wide), math.nan)
@@ -122,7 +124,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y
         A ragged or a dense array of samples.
     x
-        Their coordinates. Those of a ragged axis are ragged, and may lack the trailing axes of `y`.
+        Their coordinates. Those of a ragged axis are (B, L*), or have all axes up to that one.
     dx
         Their spacing, if there is no `x`: a number, or an array with a 1 at `axis`.
     axis
@@ -138,27 +140,25 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     >>> ragged.trapezoid(ragged.array([[1, 3, 3], [5]]), ragged.array([[0, 1, 3], [7]]))
     array([8., 0.])
     """
-    is_number = x is None and type(dx) in (int, float)
-    y, steps = on_one_device((y, dx if x is None else x), ("y", "dx" if x is None else "x"))
-    axis = normalize_axis(axis, y.ndim)
-    require_real(
-        dtype := y.dtype if is_number else np.result_type(y.dtype, steps.dtype), "trapezoid"
-    )
-    steps = steps if x is None else _aligned(steps, y, axis)
-    if x is None and steps.ndim >= y.ndim - axis and steps.shape[axis - y.ndim] != 1:
+    y, steps = on_one_device((y, x), "yx") if x is not None else beside_numbers({"y": y, "dx": dx})
+    axis = normalize_axis(axis, getattr(y, "ndim", 0))
+    dtype = y.dtype if is_weak(steps) else np.result_type(y.dtype, steps.dtype)
+    require_real(dtype, "trapezoid")
+    if x is not None:
+        steps = _aligned(steps, y, axis)
+    elif not _is_number(steps) and (*[1] * y.ndim, *steps.shape)[axis - y.ndim] != 1:
         raise ValueError(f"dx must not vary along axis {axis}; pass the coordinates as x instead")
-    y, wide = fitted(y, broadcast_shape([y, steps])), wide_dtype(floating(dtype))
-    items = _along(y, axis, "trapezoid")
+    axis -= y.ndim  # Broadcasting may add leading axes.
+    y = y if _is_number(steps) else fitted(y, broadcast_shape([y, steps]))
+    items, wide = _along(y, axis + y.ndim, "trapezoid"), wide_dtype(floating(dtype))
     with device_guard(items.values):
         rows, at = cast(items.values, wide), Places(items.values, items.offsets)
-        steps = steps if steps.ndim == 0 else items.rows_of(fitted(steps, y.shape))
+        steps = steps if _is_number(steps) else items.rows_of(fitted(steps, y.shape))
         if x is not None:
             steps = cast(steps, _subtractable(steps.dtype))
-            steps = steps - where(at.is_first, 0, at.previous(steps))
+            steps = where(at.is_first, 0, steps - where(at.is_first, 0, at.previous(steps)))
         heights = where(at.is_first, 0, rows / 2 + at.previous(rows) / 2)
-        areas = _primitives.segment_sum(
-            heights * where(at.is_first, 0, cast(steps, wide)), items.offsets
-        )
+        areas = _primitives.segment_sum(cast(heights * steps, wide), items.offsets)
         return items.reduced(cast(areas, floating(dtype)), keepdims=False)
 
 
@@ -211,13 +211,24 @@ def _along(x: Any, axis: int, function: str) -> Segmented:
     return Segmented(x, (axis,), f"take {function} along")
 
 
+def _is_number(a: Any) -> bool:
+    return not getattr(a, "ndim", 0)
+
+
 def _aligned(x: Any, samples: Any, axis: int) -> Any:
-    """Coordinates along `axis`, with the trailing axes that they need to broadcast."""
+    """Coordinates along `axis`, with the axes that they need in order to broadcast."""
     require_real(x.dtype, "a coordinate")
-    if x.ndim == 0:
-        raise ValueError("coordinates need an axis")
-    missing = samples.ndim - (x.ndim if isinstance(x, RaggedArray) else axis + 1)
-    return x[(..., *[None] * missing)] if isinstance(x, RaggedArray) or x.ndim == 1 else x
+    after, given = [None] * (samples.ndim - axis - 1), x.shape
+    if isinstance(x, RaggedArray) and x.ndim == 2:
+        x = x[(slice(None), *[None] * (axis - 1), slice(None), *after)]
+    elif x.ndim == 1 or (isinstance(x, RaggedArray) and x.ndim == axis + 1):
+        x = x[(..., *after)]
+    size = x.shape[-1 - len(after)] if x.ndim > len(after) else None
+    if size is None or (isinstance(size, int) and size != samples.shape[axis]):
+        raise ValueError(
+            f"coordinates of shape {given} do not match axis {axis} of {samples.shape}"
+        )
+    return x
 
 
 def _subtractable(dtype: DType) -> DType:

@@ -15,7 +15,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.operands import (
     cast,
     into,
-    on_one_device,
+    is_array,
     primal,
     rewrap,
     unwrap,
@@ -25,10 +25,11 @@ from ragged._core.public import public
 from ragged._core.segments import Segmented, along
 from ragged._core.shape import normalize_axis, regular_sizes
 from ragged._core.typing import Kind, Operand
+from ragged._numpy.creation.filling import full
 from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted, on_rows
 from ragged._numpy.math import ufuncs
 from ragged._numpy.math.logic import where
-from ragged._numpy.signal.neighbours import Places
+from ragged._numpy.signal.common import Places, beside_numbers
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array, Recurrence
 
@@ -111,19 +112,18 @@ def linear_scan(a: Any, b: Any, axis: int = 1, *, initial: Any = 0, reverse: boo
     >>> ragged.linear_scan(0.5, rewards, reverse=True).tolist()
     [[1.0, 2.0, 4.0], [3.0, 2.0]]
     """
-    given = (b, a, initial)
-    b, a, initial = operands = on_one_device(given, ("b", "a", "initial"))
-    is_number = [is_weak(each) for each in given]
-    dtypes = [each.dtype for each, weak in zip(operands, is_number, strict=True) if not weak]
+    b, a, initial = operands = beside_numbers({"b": b, "a": a, "initial": initial})
+    dtypes = [each.dtype for each in operands if not is_weak(each)]
     require_real(dtype := np.result_type(*dtypes or [float]), "linear_scan")
-    dtype = floating(dtype)
+    dtype, device = floating(dtype), next(map(_device, filter(is_array, operands)), "cpu")
     # As a half, a factor such as 0.999 would be 1.
-    a = _as(a, wide_dtype(dtype) if is_number[1] or a.dtype != dtype else dtype)
-    b = fitted(_as(b, dtype), broadcast_shape([b, a]))
+    a = _as(a, wide_dtype(dtype) if is_weak(a) or a.dtype != dtype else dtype, device)
+    b, initial = _as(b, dtype, device), _as(initial, dtype, device)
+    b = fitted(b, broadcast_shape([b, a])) if a.ndim and a.shape != b.shape else b
     axis = normalize_axis(axis, b.ndim)
     items = Segmented(b, (axis,), "scan along")
     with device_guard(items.values):
-        if (initial := _as(initial, dtype)).ndim:
+        if initial.ndim:
             shape = items.reduced_shape(keepdims=initial.ndim == b.ndim)
             firsts = items.rows_of_reduced(fitted(initial, shape))
         else:
@@ -132,8 +132,15 @@ def linear_scan(a: Any, b: Any, axis: int = 1, *, initial: Any = 0, reverse: boo
         return items.restore(_primitives.linear_scan(*inputs, reverse=bool(reverse))[0])
 
 
-def _as(x: Any, dtype: DType) -> Any:
-    return rewrap(x, cast(values_of(x), dtype))
+def _device(x: Any) -> str:
+    return device_of(values_of(x))
+
+
+def _as(x: Any, dtype: DType, device: str = "cpu") -> Any:
+    """A number is filled in on `device`, as a CUDA graph could not hold its upload."""
+    if is_array(x):
+        return rewrap(x, cast(values_of(x), dtype))
+    return full((), x, dtype, device=device)
 
 
 def _factors(a: Any, b: Any, axis: int, items: Segmented) -> Array:
@@ -168,12 +175,9 @@ def _log_of_sums(exp: Any, log: Any, rows: Array, offsets: Array) -> Array:
     pivot = where(is_finite, row_max, 0)
     rescale = exp(ufuncs.minimum(Places(rows, offsets).previous(pivot) - pivot, 0))
     terms = exp(where(is_finite, rows, 0) - pivot) * is_finite
-    sums = _primitives.linear_scan(terms, rescale, _zero(terms), offsets, reverse=False)[0]
+    zero = _as(0, terms.dtype, _device(terms)).reshape(1, 1)
+    sums = _primitives.linear_scan(terms, rescale, zero, offsets, reverse=False)[0]
     return row_max + log(where(is_finite, sums, 1))
-
-
-def _zero(like: Array) -> Array:
-    return unwrap(np.zeros((), like.dtype), "0", device_of(like))[1].reshape(1, 1)
 
 
 def _running_difference(rows: Array, offsets: Array) -> Array:

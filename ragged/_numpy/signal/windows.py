@@ -204,7 +204,8 @@ def _vectors(x: Any, function: str) -> Any:
     if x.ndim > (2 if isinstance(x, RaggedArray) else 1):
         raise ValueError(
             f"{function} takes ragged arrays of shape (B, L*) and dense vectors, not {x.shape}; "
-            "for rows of features write `ragged.sliding_window_view(x, len(taps), axis=1) @ taps`"
+            "for rows of features write `ragged.sliding_window_view(x, len(v), axis=1) @ v`, "
+            "which correlates; `v[::-1]` convolves"
         )
     if not isinstance(x, RaggedArray) and x.shape == (0,):
         raise ValueError(f"{function} cannot take an empty vector")

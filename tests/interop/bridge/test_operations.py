@@ -38,6 +38,7 @@ UNTRACEABLE = {
     "from_segment_ids", "builder", "attention's weights", "lse",
 }  # fmt: skip
 UNTRACEABLE |= COUNTING
+UNTRACEABLE |= {"sliding_window_view", "convolve", "correlate"}
 # What those above do without the lengths, and the checks that `OPERATIONS` leaves out.
 TRACED = {
     **OPERATIONS,

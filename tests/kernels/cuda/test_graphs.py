@@ -79,6 +79,17 @@ def two_batches():
     return [random_array(rng, [3, 0, 50, 2, 9], (2, 4), FLOAT32, "cuda")[0] for rng in rngs]
 
 
+def test_a_graph_holds_recurrences_and_slopes_with_plain_numbers():
+    def smoothed(x):
+        slopes = np.gradient(ragged.linear_scan(0.5, ragged.cummax(x, 1)), 0.1, axis=1)
+        return np.trapezoid(slopes, dx=2, axis=1)
+
+    x, other = two_batches()
+    graph = Captured(lambda: smoothed(x))
+    x.values[...] = other.values
+    assert_same_bits(graph.replay(), smoothed(other))
+
+
 def test_a_replay_gives_the_bits_of_the_calls_themselves():
     x, other = two_batches()
     graph = Captured(lambda: pipeline(x))

@@ -1,11 +1,19 @@
-"""The rows beside each row of an item. No lengths are read, so compilers can trace all of this."""
+"""What this folder's functions share. No lengths are read, so compilers can trace all of it."""
 
 from typing import Any
 
 from ragged import _primitives
 from ragged._core import rows as _rows
+from ragged._core.operands import on_one_device
 from ragged._numpy.math.ufuncs import maximum, minimum
 from ragged.kernels.interface import Array
+
+
+def beside_numbers(operands: dict[str, Any]) -> list[Any]:
+    """`on_one_device`, except that Python's real numbers stay as they are."""
+    arrays = {name: a for name, a in operands.items() if type(a) not in (bool, int, float)}
+    placed = dict(zip(arrays, on_one_device(arrays.values(), arrays), strict=True))
+    return list((operands | placed).values())
 
 
 class Places:
