@@ -46,6 +46,7 @@ nav:
       - guide/arrays.md
       - guide/indexing.md
       - guide/operations.md
+      - guide/time-series.md
       - guide/attention.md
       - guide/gradients.md
       - guide/devices.md

@@ -177,7 +177,10 @@ def move(a: Array, device: str, non_blocking: bool = False) -> Array:
     cupy, index = load_cupy(), int(device.removeprefix("cuda:"))
     _check_architecture(index)
     with cupy.cuda.Device(index):
-        return cupy.asarray(a) if isinstance(a, np.ndarray) else copy_to_gpu(a, index)
+        if not isinstance(a, np.ndarray):
+            return copy_to_gpu(a, index)
+        # A CUDA graph cannot hold an upload, not even of nothing.
+        return cupy.asarray(a) if a.size else cupy.empty(a.shape, a.dtype)
 
 
 _namespaces: dict[type, Any] = {}

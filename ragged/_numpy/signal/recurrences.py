@@ -21,7 +21,7 @@ from ragged._core.operands import (
     unwrap,
     values_of,
 )
-from ragged._core.public import public
+from ragged._core.public import implements, public
 from ragged._core.segments import Segmented, along
 from ragged._core.shape import normalize_axis, regular_sizes
 from ragged._core.typing import Kind, Operand
@@ -213,7 +213,7 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: int, dtype: Any = None) -> Any:
 
 
 def _declare(ufunc: np.ufunc) -> None:
-    @public(ufunc.accumulate, by_first=True)
+    @implements(ufunc.accumulate)
     def accumulate(x: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
         return into(out, _accumulate(ufunc, x, axis, dtype))
 

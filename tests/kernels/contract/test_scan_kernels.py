@@ -85,6 +85,15 @@ def test_regrouping_changes_no_result(device, case, reverse):
     np.testing.assert_allclose(found, loop(lengths, b, a, initial, reverse), rtol=1e-12)
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "case", ["zeros", "growth from 0", "products overflow", "products underflow", "an old NaN"]
+)
+def test_a_gpu_does_these_in_parallel(monkeypatch, case):
+    monkeypatch.setattr("ragged.kernels.cuda.scan.recurrence._in_order", lambda *_: None)
+    test_regrouping_changes_no_result("cuda", case, reverse=False)
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
     ("op", "dtype", "features"),

@@ -73,7 +73,7 @@ def test_a_convolution_and_its_gradients_hold_no_windows():
         (lambda x: sliding_window_view(x, 2), ValueError, "pass axis="),
         (lambda x: sliding_window_view(x, 2, 0), ValueError, "along the batch"),
         (lambda x: sliding_window_view(x, 2, 1, writeable=True), ValueError, "a copy"),
-        (lambda x: sliding_window_view(x[:, [0] * 10**6], 500_000, 1), MemoryError, "cannot fit"),
+        (lambda x: sliding_window_view(x.repeat(10**6, 1), 10**6, 1), MemoryError, "cannot fit"),
         (lambda x: np.convolve(x, x[:1]), ValueError, "2 items and v has 1"),
         (lambda x: np.convolve(x, []), ValueError, "empty vector"),
         (lambda x: np.convolve(x[..., None], [1]), ValueError, "sliding_window_view"),
