@@ -26,7 +26,7 @@ INLINE i64 item_of(const i64 *offsets, i64 row, i64 low, i64 high) {
   return low;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 correlate(T *__restrict__ out, const T *__restrict__ x, const T *__restrict__ taps,
           const i64 *x_offsets, const i64 *tap_offsets, const i64 *offsets, const i64 *lags,
           i64 items, i64 rows, i64 shared_taps, int step) {

@@ -84,7 +84,7 @@ template <class S> struct Stretch {
 };
 
 // A thread for each item. The flags start as zeros.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 recurrence_heads(u32 *head_flags, ScanParams p) {
   const i64 item = i64(blockIdx.x) * THREADS + threadIdx.x;
   if (item >= p.items) return;
@@ -109,7 +109,7 @@ recurrence_totals(State *totals, ScanParams p) {
 }
 
 // A block for each feature scans `count` totals in place.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 recurrence_carries(State *totals, i64 count, i64 features) {
   const i64 share = (count + THREADS - 1) / THREADS;
   const i64 begin = threadIdx.x * share, end = min(begin + share, count);
@@ -141,7 +141,7 @@ recurrence_tiles(T *out, const State *carries, ScanParams p) {
 }
 
 // The plain loop, for the items that regrouping has changed. ACROSS threads take each item.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 recurrence_in_order(T *out, ScanParams p) {
   const i64 item = i64(blockIdx.x) * DOWN + threadIdx.x / ACROSS;
   if (item >= p.items || !(p.suspects[item / 32] >> item % 32 & 1)) return;
