@@ -64,7 +64,8 @@ from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.padding import from_padded
 from ragged._numpy.editing.choosing import choose, select
 from ragged._numpy.editing.combinations import combinations
-from ragged._numpy.editing.entries import append, compress, delete, extract, insert, trim_zeros
+from ragged._numpy.editing.deleting import compress, delete, extract, trim_zeros
+from ragged._numpy.editing.inserting import append, insert
 from ragged._numpy.editing.margins import pad
 from ragged._numpy.editing.repeating import repeat, resize, tile
 from ragged._numpy.editing.rolling import roll, shift

@@ -81,6 +81,22 @@ def _copy_row(target: Bytes, source: Bytes, size: int) -> None:
         copy(target, source, size)
 
 
+@helper
+def _gather_scalars(
+    table: Bytes, table_rows: int, index: Pointer, start: int, stop: int, out: Bytes, size: int
+) -> int:
+    """Copy rows up to the first whose index is negative or out of range, and return that row.
+
+    The loop is so short that many loads are in flight with no prefetch.
+    """
+    for row in range(start, stop):
+        source = index[row]
+        if np.uint64(source) >= np.uint64(table_rows):
+            return row
+        copy(out + row * size, table + source * size, size)
+    return stop
+
+
 @Kernel
 def _gather(
     table: Bytes,
@@ -95,6 +111,10 @@ def _gather(
     zeros = local_array(out, PATTERN)
     store(zeros, splat(0, out, PATTERN))
     start, stop = share(rows, part, parts)
+    if row_bytes == 4:
+        start = _gather_scalars(table, table_rows, index, start, stop, out, 4)
+    elif row_bytes == 8:
+        start = _gather_scalars(table, table_rows, index, start, stop, out, 8)
     for row in range(start, stop):
         prefetch(table + index[min(row + GATHER_AHEAD, stop - 1)] * row_bytes)
         source = index[row]

@@ -13,13 +13,16 @@ from ragged._buffers.inputs import as_int
 from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.dim import Dim
-from ragged._core.operands import unwrap
+from ragged._core.operands import is_abstract, unwrap
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.editing.lines import Lines
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
+
+# Rows after the table. The CPU copies 64 bytes at a time, and slowly where it cannot read as many.
+_SPARE = 64
 
 
 @public(by_first=True)
@@ -53,11 +56,19 @@ def combinations(x: Operand[Kind], n: int = 2, *, axis: int = 1) -> tuple[Kind, 
         with device_guard(values):
             return (a.copy(),)
     estimates = _estimates(lines.dim.max, n)
-    lines.require_room("combinations", estimates.take(lines.lengths), n)
+    growth = (
+        n * float(estimates[-1]) / max(lines.dim.max, 1)
+    )  # No item grows more than the longest.
+    if is_abstract(a) or not 0 < growth * values.nbytes < 2**30:
+        lines.require_room("combinations", estimates[lines.lengths], n)
     table, counts = _table(lines.dim.max, n, lines.device)
-    dim = Dim._owning(counts.take(lines.lengths))
+    dim = Dim._owning(counts[lines.lengths])
     tails, take = _rows.Runs(dim, len(table) - dim.lengths, 1), lines.taker(dim, from_end=True)
-    return tuple(take(_rows.copy_runs(table[:, member], tails)) for member in range(n))
+    with device_guard(table):
+        (table,) = _dense.concatenate(
+            table, move(np.zeros((_SPARE, n), table.dtype), lines.device), axis=0
+        )
+        return tuple(take(_rows.copy_runs(table[:, member], tails)) for member in range(n))
 
 
 def _estimates(longest: int, n: int) -> Array:
@@ -74,7 +85,7 @@ def _table(longest: int, n: int, device: str) -> tuple[Array, Array]:
     Each step puts one more member in front: every choice of it, with the tail that can follow it.
     """
     choices = max(longest - n + 1, 0)
-    dtype = np.dtype(np.int32 if longest < 2**31 else np.int64)
+    dtype = np.min_scalar_type(-longest - 1)  # Narrow places are quicker to copy.
     require_room("the places of combinations", (math.comb(longest, n), n), dtype, device)
     last = move(np.arange(-choices, 0, dtype=dtype)[:, None], device)
     table, counts = last, np.arange(1, choices + 1)

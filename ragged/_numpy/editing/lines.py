@@ -5,7 +5,7 @@ regular axis that all items treat alike, are one line. So `repeat`, `delete` and
 work out places for `(lines, L*)` alone, and `Lines` moves whatever lies at those places.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ import numpy as np
 from ragged._buffers.allocation import call_ufunc
 from ragged._buffers.devices import device_guard, device_of, move, require_host_or_same_device
 from ragged._buffers.inputs import UnevenLists, as_int, as_int64, host_integers, imported
-from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
@@ -21,7 +20,6 @@ from ragged._core.levels import Levels
 from ragged._core.operands import (
     assemble,
     concrete,
-    is_abstract,
     layout_of,
     on_device,
     rewrap,
@@ -31,6 +29,7 @@ from ragged._core.operands import (
 from ragged._core.shape import values_axis
 from ragged._numpy.creation.filling import arange
 from ragged._numpy.creation.from_items import array
+from ragged._numpy.editing.room import require_room_for_sizes
 from ragged._numpy.indexing.ragged_keys import check_leading_axes
 from ragged._numpy.indexing.selection import Selection
 from ragged._numpy.manipulation.axes import make_ragged, moveaxis
@@ -124,7 +123,7 @@ class Lines:
 
     def require_room(self, what: str, lengths: Array, copies: int = 1) -> None:
         """For results with lines of these float `lengths`."""
-        _require_room(what, self.x, {self.axis: (lengths, self._owner)}, copies)
+        require_room_for_sizes(what, self.x, {self.axis: (lengths, self._owner)}, copies)
 
     def take(self, places: RaggedArray) -> Any:
         """The entries at `places`, which are `(lines, K*)` and in range."""
@@ -200,50 +199,3 @@ def check_one_per_item(shape: tuple[int, ...], name: str, x: Any) -> None:
             f"{name} must be one number, or one for each of the {x.shape[0]} items, not of shape "
             f"{shape}"
         )
-
-
-def require_room_to_grow(what: str, x: Any, growth: Mapping[int, tuple[Any, Any]]) -> None:
-    """For `x` with each size of some axes `times` as large, `plus` more: results of `per_item`."""
-    if is_abstract(x):
-        return
-    levels, sizes = layout_of(x).levels if x.ndim else Levels(1), {}
-    for axis, pair in growth.items():
-        size = x.shape[axis]
-        owner = levels.upto(size.depth if isinstance(size, Dim) else 0)
-        times, plus = (owner.spread(a[:, 0] * 1.0, 0) if np.ndim(a) else float(a) for a in pair)
-        lengths = (size.lengths if isinstance(size, Dim) else size) * times + plus
-        sizes[axis] = lengths, owner if np.ndim(lengths) else None
-    _require_room(what, x, sizes, 1)
-
-
-def _require_room(
-    what: str, x: Any, sizes: Mapping[int, tuple[Array, Levels | None]], copies: int
-) -> None:
-    """`sizes` has float lengths for some axes, and the level with a row for each, if any.
-
-    The count is in floats, as it may overflow int64. A size of 0 beside others counts as 1, so
-    that no length overflows either. Nested lists are taken to grow evenly.
-    """
-    if is_abstract(x):
-        return
-    (levels, ragged), values = layout_of(x), values_of(x)
-    owners = [owner for _, owner in sizes.values() if owner is not None]
-    is_even = not owners and not {*sizes} & {*ragged}  # Then the lengths need not be read.
-    depth = levels.count if is_even else max([levels.max_depth, *(o.count for o in owners)])
-    leaves = levels.upto(depth)
-    count: Any = float(copies * leaves.rows) if is_even else np.full(leaves.rows, float(copies))
-
-    def on_leaves(lengths: Any, owner: Levels | None) -> Any:
-        return lengths if owner is None else leaves.spread(lengths, owner.count)
-
-    with np.errstate(over="ignore"):
-        for axis, size in enumerate(x.shape):
-            is_counted = axis == 0 or axis in ragged[:depth]  # By the rows of `leaves`.
-            if is_counted and axis not in sizes:
-                continue
-            old = on_leaves(size.lengths, levels.upto(size.depth)) if axis in ragged else size
-            new = np.maximum(on_leaves(*sizes[axis]) if axis in sizes else old, 1)
-            count = count * new / (np.maximum(old, 1) if is_counted else 1)
-            count = np.maximum(count, new) if is_even and axis in sizes else count
-        total = round(min(float(np.sum(count)), 1e300))
-    require_room(f"the flattened result of {what}", (total,), values.dtype, device_of(values))

@@ -12,8 +12,9 @@ from ragged._core.operands import unwrap
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
-from ragged._numpy.editing.lines import Lines, per_item, require_room_to_grow
+from ragged._numpy.editing.lines import Lines, per_item
 from ragged._numpy.editing.rolling import as_fill, require_fillable
+from ragged._numpy.editing.room import require_room_to_grow
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.math.elementwise import run

@@ -24,7 +24,8 @@ from ragged._core.shape import (
 )
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.filling import zeros
-from ragged._numpy.editing.lines import Lines, as_argument, per_item, require_room_to_grow
+from ragged._numpy.editing.lines import Lines, as_argument, per_item
+from ragged._numpy.editing.room import require_room_to_grow
 from ragged._numpy.manipulation.rearranging import reshape
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._primitives import dense as _dense

@@ -6,7 +6,7 @@ from typing import Any, overload
 from ragged._buffers.boundary import bridged_method
 from ragged._core.array import RaggedArray
 from ragged._numpy.editing.choosing import choose
-from ragged._numpy.editing.entries import compress
+from ragged._numpy.editing.deleting import compress
 from ragged._numpy.editing.repeating import repeat
 from ragged._numpy.indexing.take import take_as_numpy_does
 from ragged._numpy.manipulation.axes import squeeze
