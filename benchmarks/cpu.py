@@ -19,6 +19,7 @@ import numpy as np
 
 from benchmarks import (
     ceilings,
+    combination_races,
     cores,
     cpu_races,
     idiom_races,
@@ -51,6 +52,7 @@ _ROWS = {
     **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
     **interop_races.ROWS, **search_races.ROWS,
     **scan_races.ROWS,
+    **combination_races.ROWS,
 }  # fmt: skip
 _ROW_NAMES = [*_ROWS, "demo", "demo-sorted", "start-up", "scaling", "cores", "out-of-core"]
 _ROUNDS, _SECONDS_PER_ROW = 31, 4

@@ -76,6 +76,7 @@ def test_vectors_for_each_list_of_nested_ones(device):
     assert np.delete(x, [[0], [7], [-1]], 2).tolist() == [[[2], []], [], [[4, 5]]]
     assert np.compress(x > 1, x, 2).tolist() == x[x > 1].tolist()
     assert np.insert(x, 1, 0, 2).tolist() == [[[1, 0, 2], [3, 0]], [], [[4, 0, 5, 6]]]
+    assert np.insert(x[0], [0, 2], [7, 8], 0).tolist() == [[7, 8], [1, 2], [3], [7, 8]]
     assert ragged.shift(x, [1, 0, -1], 2).tolist() == [[[0, 1], [0]], [], [[5, 6, 0]]]
 
 
@@ -138,3 +139,15 @@ def test_refusals_name_their_cause(device):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_methods_are_their_functions(device):
+    x = ragged.array([[3, 0, 2], [5, 4]])
+    for name, *args in [("argpartition", 1), ("searchsorted", 9), ("repeat", 2, 1), ("conjugate",)]:
+        assert ragged.array_equal(getattr(x, name)(*args), getattr(np, name)(x, *args))
+    assert [a.tolist() for a in x.nonzero()] == [[0, 0, 1, 1], [0, 2, 0, 1]]
+    x.partition(1)
+    x.put([-1], 7)
+    assert (x.tolist(), x.itemsize) == ([[0, 2, 3], [4, 7]], 8)
+    x.fill(6)
+    assert x.tolist() == [[6, 6, 6], [6, 6]]

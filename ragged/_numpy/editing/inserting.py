@@ -15,6 +15,7 @@ from ragged._core.shape import normalize_axis
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.editing.deleting import flattened_unless, places_named
 from ragged._numpy.editing.lines import Lines, as_argument
+from ragged._numpy.editing.repeating import repeat
 from ragged._numpy.editing.rolling import as_fill, holds_lists
 from ragged._numpy.manipulation.axes import moveaxis
 from ragged._numpy.manipulation.broadcasting import fitted
@@ -98,7 +99,9 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     if size is None:
         is_even = not isinstance(obj, slice | RaggedArray) and obj.dtype != bool
         size = obj.shape[-1] if is_even else lines.shape_with(index._dim.lengths)[axis]
-        size = new.shape[axis] if holds_lists(a, axis) else size
+        if holds_lists(a, axis):  # Lists do not broadcast.
+            new = repeat(new, size, axis) if is_even and new.shape[axis] == 1 else new
+            size = new.shape[axis]
     joined = Lines(concatenate([lines.x, _block(new, a, axis, size)], axis), axis, obj)
     if len(joined.lengths) != len(lines.lengths):
         raise ValueError("values has lengths for each list, so obj needs a vector for each too")

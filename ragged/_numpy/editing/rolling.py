@@ -110,7 +110,9 @@ def shift(x: Operand[Kind], by: Any = 1, axis: int = 1, *, fill: Any = 0) -> Kin
     a, _ = unwrap(x)
     axis = normalize_axis(axis, a.ndim)
     require_fillable(a, axis, "shift")
-    return _moved(a, by, axis, as_fill(fill, "fill", a))  # type: ignore[no-any-return]
+    is_number = is_host_scalar(fill) and not is_traced(fill)  # A CUDA graph cannot upload it.
+    fill = scalar_of(fill, a.dtype, "fill")[()] if is_number else as_fill(fill, "fill", a)
+    return _moved(a, by, axis, fill)  # type: ignore[no-any-return]
 
 
 def holds_lists(x: Any, axis: int) -> bool:

@@ -19,9 +19,9 @@ from ragged.kernels.interface import Array
 
 def require_room_to_grow(what: str, x: Any, growth: Mapping[int, tuple[Any, Any]]) -> None:
     """For `x` with each size of some axes `times` as large, `plus` more: results of `per_item`."""
-    if is_abstract(x):
+    if not growth or is_abstract(x):
         return
-    levels, sizes = layout_of(x).levels if x.ndim else Levels(1), {}
+    levels, sizes = layout_of(x).levels, {}
     for axis, pair in growth.items():
         size = x.shape[axis]
         owner = levels.upto(size.depth if isinstance(size, Dim) else 0)

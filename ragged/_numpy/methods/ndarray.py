@@ -15,6 +15,7 @@ from ragged._numpy.math import scans, special
 from ragged._numpy.math.logic import clip
 from ragged._numpy.math.nonzero import nonzero
 from ragged._numpy.math.reductions import Axes, ddof_of, reduce
+from ragged._numpy.sorting.partition import argpartition
 from ragged._numpy.sorting.search import searchsorted
 from ragged._numpy.sorting.sort import argsort
 from ragged.kernels.interface import Array
@@ -127,6 +128,10 @@ class NdarrayMethods:
     ) -> Any:
         """The indices that sort along `axis`. See `ragged.argsort`."""
         return argsort(self, axis, kind, stable=stable)
+
+    def argpartition(self, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Any:
+        """The indices that partition along `axis`. See `ragged.argpartition`."""
+        return argpartition(self, kth, axis, kind)
 
     def searchsorted(self, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         """Where values belong along the last axis, which is sorted. See `ragged.searchsorted`."""

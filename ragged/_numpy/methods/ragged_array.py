@@ -21,6 +21,7 @@ from ragged._numpy.manipulation.reshape import ravel, reshape
 from ragged._numpy.math.elementwise import apply_operator, run
 from ragged._numpy.methods.ndarray import NdarrayMethods
 from ragged._numpy.methods.operators import Operators
+from ragged._numpy.sorting.partition import partition
 from ragged._numpy.sorting.sort import sort
 from ragged.kernels.interface import Array
 
@@ -275,6 +276,10 @@ class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
         [[1, 2, 3], [4, 5]]
         """
         self[...] = sort(self, axis)
+
+    def partition(self: Any, kth: Any, axis: int = -1, kind: str = "introselect") -> None:
+        """Partition along `axis` in place, as ndarray does. See `ragged.partition`."""
+        self[...] = partition(self, kth, axis, kind)
 
     def fill(self: Any, value: Any) -> None:
         """Set every element to one number, in place.
