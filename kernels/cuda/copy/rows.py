@@ -14,9 +14,8 @@ from ragged.kernels.cuda.common.launch import (
 from ragged.kernels.interface import Array
 
 _THREADS = 64
-_NARROW_SPAN_THREADS = (
-    128  # A span of narrow units is long, and its bounds take much shared memory.
-)
+# A span of narrow units is long, and its bounds take much shared memory.
+_NARROW_SPAN_THREADS = 128
 _BATCH, _NARROW_BATCH = 4, 16  # Units in flight in each thread: of 16 bytes, and of fewer.
 # Enough that a span's search for its items is a small part of its traffic.
 _SPAN_BYTES = 32 * 1024

@@ -65,7 +65,7 @@ bag_tiles(T *out, const T *table, const Index *index, const T *weights, const i6
   __shared__ u16 bounds[SPAN + 2];
   Tile tile(scratch, features);
   tile.bounds = bounds;
-  const Results results(tile, CarryOuts(tile, scratch, spans, 0), out, 0, 0);
+  const Results results(tile, CarryOuts(tile, scratch, spans), out, 0, 0);
   entries.load(tile, index, weights, table_rows);
   MergePath{offsets, 1}.load_bounds(tile.span, bounds);
   tile.distribute_pieces([&](auto team, Piece piece, int column) {

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ragged.kernels.cuda.common.launch import WARP, WIDEST_ACCESS, Kernel, alignment, c_type
-from ragged.kernels.cuda.segment.partition import TAG, fixup_grid, partition
+from ragged.kernels.cuda.segment.partition import fixup_grid, partition
 from ragged.kernels.cuda.segment.tiling import (
     Tiling,
     even_slice,
@@ -58,4 +58,4 @@ def embedding_bag(
         tiling.defines, tiles, tiling.threads,
         out, table, index, weights, offsets, *scratch, table_rows,
     )  # fmt: skip
-    _bag_fixup(*fixup_grid(tiling, tiles), out, *scratch, TAG, 0.0)
+    _bag_fixup(*fixup_grid(tiling, tiles), out, *scratch, 0.0)

@@ -6,7 +6,6 @@
 // another: whichever finishes a node's last child goes on to that node.
 //
 // Macros: RADIX, SPAN, VECTOR.
-#include "segment/counter.cuh"
 #include "segment/fold.cuh"
 
 struct Chain {
@@ -38,29 +37,29 @@ struct Chain {
 
 // The scratch memory, as one tile's slice sees it: the spans' coordinates, counters at each border
 // between two spans, the tail slots and the head slots. The last span has no tail and the first no
-// head, so neither slot takes any room.
+// head, so neither slot takes any room. The counters must start at zero; partition.py sees to that.
 struct CarryOuts {
   static constexpr int RADIX_BITS = 3;
   static_assert(RADIX == 1 << RADIX_BITS);
-  // A node counts its finished children at the border ahead of the second. Softmax uses the other
-  // counters, at a chain's first border.
-  enum Purpose { CHILDREN, TICKETS, READERS, COUNTERS = 4 };
+  // A node counts its finished children at the border ahead of the second, which no other node
+  // shares. Softmax uses the other counters, at a chain's first border.
+  enum Purpose { CHILDREN, TICKETS, HAS_TOTAL, COUNTERS = 4 };
 
   const Tile &tile;
-  u64 *counters, tag;
+  u32 *counters;
   State *tails, *heads;
 
-  INLINE CarryOuts(const Tile &tile, Coord *scratch, i64 spans, u64 tag) : tile(tile), tag(tag) {
-    counters = reinterpret_cast<u64 *>(scratch + spans + 1);
+  INLINE CarryOuts(const Tile &tile, Coord *scratch, i64 spans) : tile(tile) {
+    counters = reinterpret_cast<u32 *>(scratch + spans + 1);
     tails = reinterpret_cast<State *>(counters + (spans - 1) * tile.slices * COUNTERS);
     tails += tile.first_feature;
     heads = tails + (spans - 2) * tile.features;
   }
 
   // At the border ahead of piece `place`.
-  INLINE Counter counter(const Chain &chain, u32 place, Purpose purpose) const {
+  INLINE u32 *counter(const Chain &chain, u32 place, Purpose purpose) const {
     const u64 border = chain.owner + place - 1;
-    return {counters + (border * tile.slices + tile.slice) * COUNTERS + purpose, tag};
+    return counters + (border * tile.slices + tile.slice) * COUNTERS + purpose;
   }
 
   INLINE State *slot(i64 span, bool head) const {
@@ -89,12 +88,14 @@ struct CarryOuts {
   }
 
   // Counts one of a node's children as done, and tells the whole warp whether it was the last.
+  // The first fence publishes every slot that was written before the barrier. The second comes
+  // ahead of the warp's reads of the other children's slots.
   INLINE bool is_last_to_arrive(const Chain &chain, u32 second_child, int children) const {
     bool last = false;
     __syncwarp();
     if (threadIdx.x % WARP == 0) {
       __threadfence();
-      last = counter(chain, second_child, CHILDREN).add_one(children) == children - 1;
+      last = atomicAdd(counter(chain, second_child, CHILDREN), 1) == children - 1;
       if (last) __threadfence();
     }
     __syncwarp();

@@ -79,22 +79,21 @@ struct SplitPieces {
   // for blocks that are already running, and that wait for nothing themselves.
   INLINE void take_turn(const Chain &chain) const {
     __shared__ u32 ticket;
-    if (threadIdx.x == 0) {
-      ticket = carry_outs.counter(chain, 1, CarryOuts::TICKETS).add_one(2 * chain.length);
-    }
+    if (threadIdx.x == 0) ticket = atomicAdd(carry_outs.counter(chain, 1, CarryOuts::TICKETS), 1);
     __syncthreads();
-    // Counts the block that completes the total, and then each block that has read it.
-    const Counter readers = carry_outs.counter(chain, 1, CarryOuts::READERS);
+    volatile u32 *has_total = carry_outs.counter(chain, 1, CarryOuts::HAS_TOTAL);
     if (ticket < chain.length) {
       if (!measure(chain, ticket)) return;
       __syncwarp();
-      __threadfence();
+      if (threadIdx.x == 0) __threadfence(), *has_total = 1;
     } else {
       normalise(chain, ticket - chain.length, [&] {
-        if (threadIdx.x == 0) readers.await_first(), __threadfence();
+        if (threadIdx.x == 0) {
+          while (!*has_total) __nanosleep(100);
+          __threadfence();
+        }
         __syncthreads();
       });
     }
-    if (threadIdx.x == 0) readers.add_one(chain.length + 1);
   }
 };

@@ -1,14 +1,9 @@
 """What every operation on tiles starts with: its scratch memory, and `partition.cu`."""
 
-import os
-
 from ragged.kernels.cuda.common import launch
 from ragged.kernels.cuda.common.launch import BYTE, WARP, Defines, Kernel, ceil_div
 from ragged.kernels.cuda.segment.tiling import COORD_BYTES, FIXUP_THREADS, SEARCH_THREADS, Tiling
 from ragged.kernels.interface import Array
-
-# Marks a counter of `counter.cuh` as in use. It is random, positive and fits in 63 bits.
-TAG = (int.from_bytes(os.urandom(6), "little") >> 1 | 1) << 16
 
 _partition = Kernel("segment/partition.cu", "partition")
 
@@ -16,17 +11,24 @@ _partition = Kernel("segment/partition.cu", "partition")
 def partition(
     tiling: Tiling, shape: tuple[int, int], offsets: Array
 ) -> tuple[tuple[Array, int, int], int]:
-    """Cut the batch into spans, unless the tiles find their own. `shape` is that of all the rows.
+    """Cut the batch into spans, unless the tiles find their own, and clear the fix-up's counters.
 
-    Returns the kernels' arguments `scratch, features, spans`, and the number of tiles.
+    `shape` is that of all the rows. Returns the kernels' arguments `scratch, features, spans`, and
+    the number of tiles.
     """
     (rows, features), items = shape, offsets.size - 1
     spans = ceil_div(rows + items, tiling.span_length)
-    size = (spans + 1) * COORD_BYTES + (spans - 1) * tiling.border_bytes
-    scratch = launch.empty((size,), BYTE, offsets)
+    coord_bytes, counter_bytes = (spans + 1) * COORD_BYTES, (spans - 1) * tiling.counter_bytes
+    scratch = launch.empty((coord_bytes + (spans - 1) * tiling.border_bytes,), BYTE, offsets)
     if not tiling.one_launch:
         blocks = ceil_div((spans + 1) * SEARCH_THREADS, tiling.threads)
-        _partition(tiling.partition_defines, blocks, tiling.threads, scratch, offsets, items, spans)
+        _partition(
+            tiling.partition_defines, blocks, tiling.threads,
+            scratch, offsets, items, spans, counter_bytes,
+        )  # fmt: skip
+    elif counter_bytes:
+        with scratch.device:
+            (scratch.data + coord_bytes).memset_async(0, counter_bytes)
     return (scratch, features, spans), spans * tiling.slices
 
 

@@ -53,7 +53,7 @@ INLINE void reduce_stretches(const Tile &tile, const T *values, const i64 *offse
 
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 reduce_tiles(Out *out, const T *values, const i64 *offsets, Coord *scratch, i64 features, i64 spans,
-             i64 tag, i64 items, u64 empty_bits, double ddof) {
+             i64 items, u64 empty_bits, double ddof) {
 #if STRETCH
   __shared__ StartFlags flags;
   flags.clear();
@@ -62,7 +62,7 @@ reduce_tiles(Out *out, const T *values, const i64 *offsets, Coord *scratch, i64 
   const Span &span = ONE_LAUNCH ? MergePath{offsets, 1}.find_span(tile.index, spans, items)
                                 : tile.listed_span(scratch);
   tile.cover(span);
-  const Results results(tile, CarryOuts(tile, scratch, spans, tag), out, empty_bits, ddof);
+  const Results results(tile, CarryOuts(tile, scratch, spans), out, empty_bits, ddof);
 #if STRETCH
   reduce_stretches(tile, values, offsets, flags, results);
 #else

@@ -1,7 +1,7 @@
 """The launcher for `reduce.cu`."""
 
 from ragged.kernels.cuda.common.launch import Kernel, alignment
-from ragged.kernels.cuda.segment.partition import TAG, fixup_grid, partition
+from ragged.kernels.cuda.segment.partition import fixup_grid, partition
 from ragged.kernels.cuda.segment.tiling import choose_tiling, classify
 from ragged.kernels.interface import Array, Reduction
 
@@ -20,7 +20,7 @@ def segment_reduce(
     empty_bits = int.from_bytes(empty.tobytes(), "little")
     _reduce_tiles(
         tiling.defines, tiles, tiling.threads,
-        out, values, offsets, *scratch, TAG, items, empty_bits, ddof, shared=tiling.shared,
+        out, values, offsets, *scratch, items, empty_bits, ddof, shared=tiling.shared,
     )  # fmt: skip
     if not tiling.one_launch:
-        _reduce_fixup(*fixup_grid(tiling, tiles), out, *scratch, TAG, ddof)
+        _reduce_fixup(*fixup_grid(tiling, tiles), out, *scratch, ddof)

@@ -54,7 +54,7 @@ struct Results {
 
 // The fix-up as a launch of its own. The grid has a warp for each tile.
 extern "C" __global__ void __launch_bounds__(FIXUP_THREADS, 1)
-reduce_fixup(Out *out, Coord *scratch, i64 features, i64 spans, i64 tag, double ddof) {
+reduce_fixup(Out *out, Coord *scratch, i64 features, i64 spans, double ddof) {
   const Tile tile(blockIdx.x * (FIXUP_THREADS / WARP) + threadIdx.x / WARP, features);
   if (tile.index >= spans) return;
   const Coord coord = scratch[tile.index];
@@ -63,5 +63,5 @@ reduce_fixup(Out *out, Coord *scratch, i64 features, i64 spans, i64 tag, double 
   // The warp at place 1 takes the first RADIX leaves, and those at its multiples take the others.
   const u32 place = tile.index - chain.owner;
   if (place != 1 && place % RADIX) return;
-  Results(tile, CarryOuts(tile, scratch, spans, tag), out, 0, ddof).climb(chain, place, true);
+  Results(tile, CarryOuts(tile, scratch, spans), out, 0, ddof).climb(chain, place, true);
 }

@@ -83,7 +83,7 @@ constexpr int BLOCKS = __CUDA_ARCH__ >= 1000 ? MIN_BLOCKS * 3 / 4 : MIN_BLOCKS;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 features, i64 spans,
-              i64 tag, i64 items) {
+              i64 items) {
 #if STRETCH
   __shared__ StartFlags flags;
   flags.clear();
@@ -122,7 +122,7 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 f
 #endif
 
   for_each_end(span, tile.index, false, [&](const Chain &chain, u32 place) {
-    const SplitPieces pieces{tile, CarryOuts(tile, scratch, spans, tag), out, values};
+    const SplitPieces pieces{tile, CarryOuts(tile, scratch, spans), out, values};
     if (ONE_LAUNCH) pieces.take_turn(chain);
     else pieces.measure(chain, place);
   });
@@ -137,7 +137,7 @@ softmax_split_items(T *out, const T *values, Coord *scratch, i64 features, i64 s
   const i64 first = tile.index * GROUP;
   if (threadIdx.x <= GROUP) coords[threadIdx.x] = scratch[min(first + threadIdx.x, spans)];
   __syncthreads();
-  const SplitPieces pieces{tile, CarryOuts(tile, scratch, spans, 0), out, values};
+  const SplitPieces pieces{tile, CarryOuts(tile, scratch, spans), out, values};
   NO_UNROLL for (int i = 0; i < GROUP; i++) {
     const Span &span = *reinterpret_cast<const Span *>(coords + i);
     for_each_end(span, first + i, false, [&](const Chain &chain, u32 place) {

@@ -1,7 +1,7 @@
 """The launcher for `softmax.cu`."""
 
 from ragged.kernels.cuda.common.launch import Kernel, alignment, ceil_div
-from ragged.kernels.cuda.segment.partition import TAG, partition
+from ragged.kernels.cuda.segment.partition import partition
 from ragged.kernels.cuda.segment.tiling import SOFTMAX_GROUP, choose_tiling, classify
 from ragged.kernels.interface import Array
 
@@ -19,7 +19,7 @@ def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> 
     (scratch, features, spans), tiles = partition(tiling, values.shape, offsets)
     _softmax_tiles(
         tiling.defines, 2 * tiles if tiling.one_launch else tiles, tiling.threads,
-        out, values, offsets, scratch, features, spans, TAG, items, shared=tiling.shared,
+        out, values, offsets, scratch, features, spans, items, shared=tiling.shared,
     )  # fmt: skip
     if not tiling.one_launch:
         _softmax_split_items(

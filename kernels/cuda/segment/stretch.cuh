@@ -4,7 +4,7 @@
 //
 // A stretch is an odd number of 16-byte *chunks*, which puts neighbours in different banks.
 //
-// Macros: T, THREADS, OVERHANG, SLICE, SPAN, STRETCH.
+// Macros: T, THREADS, Out, OVERHANG, SLICE, SPAN, STRETCH.
 #include "segment/tile.cuh"
 
 constexpr int CHUNK = 16 / sizeof(T);
@@ -58,6 +58,7 @@ struct Stretch {
 
   // An X for each cell of the stretches: the cell itself if it is large enough.
   template <class X> INLINE X *workspace() const {
+    static_assert(sizeof(X) == (sizeof(Out) < 4 ? 4 : sizeof(Out)), "as tiling.py makes room");
     if constexpr (sizeof(X) == sizeof(T)) return reinterpret_cast<X *>(first_cell);
     constexpr int TILE_BYTES = (THREADS + 1) * STRETCH * sizeof(T) + 2 * CACHE_LINE;
     return reinterpret_cast<X *>(dynamic_shared<u8>() + TILE_BYTES);

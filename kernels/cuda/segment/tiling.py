@@ -27,7 +27,6 @@ COORD_BYTES, SEARCH_THREADS = 32, 8
 RADIX, FIXUP_THREADS = 8, 128
 SOFTMAX_GROUP = 3
 # Up to this size, the tiles fill a large GPU about once, and each launch is much of the time.
-# It also keeps the counts of counter.cuh, two for each piece of an item, far below 2**16.
 ONE_LAUNCH_BYTES = 48 * 2**20
 SHORT = 48  # The mean length up to which a batch's items count as short.
 
@@ -42,7 +41,7 @@ _STRETCH_THREADS, _STRETCH_OVERHANG = 256, 256
 _STRETCH_CHUNKS, _WIDENED_STRETCH_CHUNKS = 7, 3
 _ONE_NUMBER = ("sum", "mean", "min", "max")  # Their states are as wide as their results.
 _STRIP_SLICE_BYTES = 256
-_COUNTER_BYTES = 4 * 8  # Of one slice at one border, in fixup.cuh.
+_COUNTER_BYTES = 4 * 4  # Of one slice at one border, in fixup.cuh.
 
 
 class Reducer(NamedTuple):
@@ -77,6 +76,7 @@ class Tiling(NamedTuple):
     slices: int
     shared: int
     border_bytes: int  # The scratch memory for each border between two spans.
+    counter_bytes: int  # The part of that which `partition` clears.
     vector: int
     one_launch: bool
 
@@ -214,10 +214,11 @@ def make_tiling(
         **more_defines,
     )
     slices, carry_outs = ceil_div(features, width), features * reducer.state_bytes
-    if scan:  # As in carries.cuh.
+    counter_bytes = 0 if scan else slices * _COUNTER_BYTES
+    if scan:  # As in carries.cuh. A scan's tiles clear its counters.
         border_bytes = carry_outs + ceil_div(4 * features // vector, RADIX)
     else:
-        border_bytes = 2 * carry_outs + slices * _COUNTER_BYTES
+        border_bytes = 2 * carry_outs + counter_bytes
     return Tiling(
         defines=chosen,
         partition_defines=defines(**spans, COORD_BYTES=COORD_BYTES, SEARCH_THREADS=SEARCH_THREADS),
@@ -226,6 +227,7 @@ def make_tiling(
         slices=slices,
         shared=shared,
         border_bytes=border_bytes,
+        counter_bytes=counter_bytes,
         vector=vector,
         one_launch=one_launch,
     )

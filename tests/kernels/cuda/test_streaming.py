@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels.cuda.segment import partition, tiling
+from ragged.kernels.cuda.segment import tiling
 from tests import gpusim
 from tests.kernels.contract.support import place
 from tests.kernels.cuda.test_graphs import Captured
@@ -64,8 +64,19 @@ def check(op, x):
 @pytest.mark.simulator
 @EVERY_BATCH
 @pytest.mark.parametrize("op", ["sum", "var", "softmax", "log_softmax"])
-def test_a_batch_that_fits_one_wave_takes_one_launch_and_no_memset(name, op):
+def test_a_batch_that_fits_one_wave_takes_one_launch_and_a_small_memset(name, op):
     x = batch(*BATCHES[name])
+    apply(op, x)
+    with gpusim.measure() as counts:
+        apply(op, x)
+    assert counts.launches == 1
+    assert 0 < counts.global_bytes - counts.kernels[0].global_bytes < x.values.nbytes / 500
+
+
+@pytest.mark.simulator
+@BOTH
+def test_a_batch_of_one_span_takes_no_memset(op):
+    x = batch([5, 15], (128,))
     apply(op, x)
     with gpusim.measure() as counts:
         apply(op, x)
@@ -87,20 +98,21 @@ def test_one_launch_and_three_give_the_same_bits(monkeypatch, name, op):
 
 
 @BOTH
-@pytest.mark.parametrize("junk", [0, 1, 2**64 - 1, partition.TAG ^ 1 << 16], ids=range(4))
-def test_counters_start_from_any_junk_and_leave_no_tag(op, junk):
+@pytest.mark.parametrize("one_launch_bytes", [tiling.ONE_LAUNCH_BYTES, 0], ids=["one", "three"])
+@pytest.mark.parametrize("junk", [1, 2**32 - 1])
+def test_no_result_depends_on_what_the_scratch_memory_held(monkeypatch, op, one_launch_bytes, junk):
+    monkeypatch.setattr(tiling, "ONE_LAUNCH_BYTES", one_launch_bytes)
     x, blocks = batch(*BATCHES["wide"]), []
     expected = apply(op, x)
 
     def allocate(size):
         with cupy.cuda.using_allocator(cupy.cuda.memory._malloc):
-            blocks.append(cupy.asarray(np.full(size // 8 + 1, junk, np.uint64)))
+            blocks.append(cupy.asarray(np.full(size // 4 + 1, junk, np.uint32)))
         return blocks[-1].data
 
     with cupy.cuda.using_allocator(allocate):
         assert_same_bits(apply(op, x), expected)
     assert len(blocks) == 2  # The result and the scratch memory.
-    assert not any((host(block) >> 16 == partition.TAG >> 16).any() for block in blocks)
 
 
 @BOTH
