@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, alignment, architecture, seed_arguments
+from ragged.kernels.cuda.common.launch import WIDEST_ACCESS, architecture, seed_arguments
 from ragged.kernels.interface import (
     ANY_LENGTH,
     Array,
@@ -96,7 +96,7 @@ class Problem:
         else:
             self._set_neighborhood(params)
             kind = True, False, False
-        aligned, arch = alignment(*in_bytes) == WIDEST_ACCESS, architecture(out.data.device_id)
+        aligned, arch = math.gcd(*in_bytes) % WIDEST_ACCESS == 0, architecture(out.data.device_id)
         self.traits = Traits(q.dtype, head, value_head, aligned, arch, *kind)
 
     def blocks(self, rows: int, block_rows: int) -> int:

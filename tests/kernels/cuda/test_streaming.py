@@ -138,7 +138,7 @@ def short_lengths():
         ("sum", FLOAT32, False), ("sum", FLOAT32, True), ("mean", BFLOAT16, False),
         ("max", FLOAT64, False), ("sum", np.int32, False), ("min", np.int32, False),
         ("softmax", FLOAT32, False), ("softmax", FLOAT16, True), ("log_softmax", FLOAT32, False),
-        ("log_softmax", FLOAT64, False),
+        ("log_softmax", FLOAT64, False), ("mean", np.int32, False),
     ],
     ids=str,
 )  # fmt: skip
