@@ -28,6 +28,7 @@ from benchmarks import (
     scaling,
     scan_races,
     search_races,
+    select_races,
     start_up,
     torch_peers,
     training_races,
@@ -53,6 +54,7 @@ _ROWS = {
     **interop_races.ROWS, **search_races.ROWS,
     **scan_races.ROWS,
     **combination_races.ROWS,
+    **select_races.ROWS,
 }  # fmt: skip
 _ROW_NAMES = [*_ROWS, "demo", "demo-sorted", "start-up", "scaling", "cores", "out-of-core"]
 _ROUNDS, _SECONDS_PER_ROW = 31, 4

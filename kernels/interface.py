@@ -23,7 +23,8 @@ Recurrence: TypeAlias = Literal[
 ]
 Reduction: TypeAlias = Literal[
     "sum", "prod", "mean", "var", "std", "min", "max",
-    "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax", "nansum", "count_nan",
+    "any", "all", "count_nonzero", "logsumexp", "argmin", "argmax", "nansum", "nanmean",
+    "count_nan",
 ]  # fmt: skip
 Side: TypeAlias = Literal["left", "right", "equal"]
 Seed: TypeAlias = Any  # An int; or, on a GPU only, a uint64 array (1,) that holds it.
@@ -286,7 +287,7 @@ class Kernels(Protocol):
         | any, all                  | any of these  | bool; NaN is true                          |
         | count_nonzero             | any of these  | int64                                      |
         | argmin, argmax            | any of these  | int64, item-local: first NaN, or first tie |
-        | nansum                    | float32 or 64 | the same dtype; NaN counts as 0            |
+        | nansum, nanmean           | float32 or 64 | the same dtype; 0 and NaN if all are NaN   |
         | count_nan                 | floats        | int64                                      |
 
         var and std divide by max(rows - ddof, 0), and stay accurate under a large mean.
@@ -354,11 +355,14 @@ class Kernels(Protocol):
         their order, also if `descending`.
         """
 
-    def segment_select(self, keys: Array, offsets: Array, ranks: Array, out: Array) -> None:
-        """Find the keys that an ascending `segment_sort` would put at `ranks` (B, R) of each item.
+    def segment_select(
+        self, keys: Array, offsets: Array, ranks: Array, out: Array, *, nan_wins: bool
+    ) -> None:
+        """Find the keys that an ascending `segment_sort` would put at `ranks` (R, B) of each item.
 
-        `out` (B, R) gets their rows of `keys` (N,). Both are int64. Each rank is below its item's
-        length, but that those of an empty item may be any, and give N.
+        `out` (R, B) gets their rows of `keys` (N,). Both are int64. Each rank is below its item's
+        length, but that those of an empty item may be any, and give N. With `nan_wins`, an item
+        that holds a NaN takes its last rank for each.
         """
 
     def segment_partition(

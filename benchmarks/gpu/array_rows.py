@@ -9,7 +9,7 @@ import numpy as np
 
 import ragged
 from benchmarks import torch_peers as peers
-from benchmarks.gpu import array_peers, search_rows
+from benchmarks.gpu import array_peers, search_rows, select_rows
 from benchmarks.gpu.goals import STREAMING
 from benchmarks.gpu.rows import (
     Rows,
@@ -147,6 +147,7 @@ def idioms() -> Rows:
     for batch in (_MANY, _Batch("4,096 items of mean 2,048", 4096, 2048)):
         yield f"sort, {batch.title}", partial(_sort, batch)
     yield "sort, one item of 2**24", partial(_sort, None)
+    yield from select_rows.selections()
     for batch in (_MANY, _WIDE):
         yield f"cumsum, {batch.title}", partial(_cumsum, batch)
         yield f"x - means, {batch.title}", partial(_centred, batch)

@@ -34,7 +34,7 @@ def _rank(method: str, count: Array, q: Array) -> Array:
     """The fractional rank of each quantile among `count` numbers. It rounds as NumPy's does."""
     xp = namespace(count)
     match method:
-        case "linear" | "median":
+        case "linear":
             return (count - 1) * q
         case "lower" | "higher" | "nearest":
             return {"lower": xp.floor, "higher": xp.ceil, "nearest": xp.rint}[method](
@@ -52,18 +52,28 @@ def _rank(method: str, count: Array, q: Array) -> Array:
     return count * q + (alpha + q * (1 - alpha - beta)) - 1
 
 
-def _levels_beside(keys: Array, q: Sequence[float]) -> Array:
-    """Filled in by the device, since a CUDA graph cannot hold an upload."""
-    levels = namespace(keys).empty(len(q), dtype=FLOAT64)
-    for place, level in enumerate(q):
-        levels[place : place + 1].fill(level)
-    return levels
+def _fill_ranks(method: str, q: Sequence[float], count: Array, ranks: Array, shares: Array) -> None:
+    xp, last = namespace(count), count - 1
+    if method == "median":
+        ranks[0, 0], ranks[1, 0], shares[0] = last >> 1, count >> 1, last & 1
+        shares *= 0.5
+        return
+    levels = xp.empty((len(q), 1), dtype=FLOAT64)
+    for place, level in enumerate(q):  # A CUDA graph could not hold an upload.
+        levels[place].fill(level)
+    rank = _rank(method, count.astype(FLOAT64), levels)
+    below = xp.floor(rank)
+    is_averaged = method == "averaged_inverted_cdf"
+    shares[...] = xp.where(rank == below, 0.5, 1) if is_averaged else rank - below
+    below = below.astype(INT64)
+    for side in range(len(ranks)):
+        xp.minimum(xp.maximum(below + side, 0), last, out=ranks[side])
 
 
 def _nan_counts(keys: Array, offsets: Array) -> Array | int:
     if not is_float(keys.dtype):
         return 0
-    return _primitives.segment_reduce.directly(keys[:, None], offsets, "count_nan", _ZERO)
+    return _primitives.segment_reduce.directly(keys[:, None], offsets, "count_nan", _ZERO)[:, 0]
 
 
 def _sorted_rows(keys: Array, offsets: Array) -> Array:
@@ -77,7 +87,7 @@ def _at(vector: Array, index: Array) -> Array:
 
 
 class _QuantileRows(Primitive):
-    """Gives `rows` (B, Q, 1 or 2), the second row's share of each quantile, and `is_empty` (B, 1).
+    """Gives `rows` (1 or 2, Q, B), the second row's share of each quantile, and `is_empty` (B,).
 
     An item with a NaN gets a row that holds one, unless `skips_nan`. An empty item gets any row.
     """
@@ -87,11 +97,11 @@ class _QuantileRows(Primitive):
     def outputs(
         self, keys: Array, offsets: Array, *, q: Any, method: str, **options: Any
     ) -> Outputs:
-        sizes = (offsets.size - 1, len(q))
+        sizes = (len(q), offsets.size - 1)
         return [
-            ((*sizes, 1 if method in PICKING_METHODS else 2), INT64),
-            (sizes, np.dtype(options["dtype"])),
-            ((sizes[0], 1), np.dtype(bool)),
+            ((1 if method in PICKING_METHODS else 2, *sizes), INT64),
+            (sizes, options["dtype"]),
+            (sizes[1:], np.dtype(bool)),
         ]
 
     def forward(
@@ -99,29 +109,19 @@ class _QuantileRows(Primitive):
         **_: Any,
     ) -> None:  # fmt: skip
         keys, offsets, rows, shares, is_empty = arrays
-        xp = namespace(keys)
         with device_guard(keys):
-            lengths, nans = (offsets[1:] - offsets[:-1])[:, None], _nan_counts(keys, offsets)
-            count = lengths - nans if skips_nan else lengths
+            count = offsets[1:] - offsets[:-1]
+            count -= _nan_counts(keys, offsets) if skips_nan else 0
             is_empty[...] = count == 0
-            last = xp.maximum(count - 1, 0).astype(FLOAT64)
-            is_median = method == "median"
-            rank = _rank(method, last + 1, _levels_beside(keys, q))
-            if not skips_nan and is_float(keys.dtype):
-                rank = xp.where(nans > 0, last, rank)
-            below = xp.floor(rank)
-            is_averaged = method == "averaged_inverted_cdf"
-            shares[...] = xp.where(rank == below, 0.5, 1) if is_averaged else rank - below
             ranks = kernels.empty(rows.shape, INT64, rows)
-            for side in range(rows.shape[2]):
-                ranks[..., side] = xp.minimum(xp.maximum(below + side, 0), last)
-            if is_median:  # That of an odd count needs no second row.
-                ranks[..., 1] = xp.ceil(rank)
-            if len(q) > _MOST_SELECTIONS:
-                rows[...] = _at(_sorted_rows(keys, offsets), ranks + offsets[:-1, None, None])
-            else:
-                shape = (len(rows), len(q) * rows.shape[2])
-                kernels.segment_select(keys, offsets, ranks.reshape(shape), rows.reshape(shape))
+            _fill_ranks(method, q, namespace(keys).maximum(count, 1, out=count), ranks, shares)
+            if len(q) <= _MOST_SELECTIONS:
+                shape = (len(rows) * len(q), len(count))
+                arrays = (keys, offsets, ranks.reshape(shape), rows.reshape(shape))
+                return kernels.segment_select(*arrays, nan_wins=not skips_nan)
+            if not skips_nan:
+                ranks += (count - 1 - ranks) * (_nan_counts(keys, offsets) > 0)
+            rows[...] = _at(_sorted_rows(keys, offsets), ranks + offsets[:-1])
 
 
 class _WeightedQuantileRows(Primitive):
@@ -131,7 +131,7 @@ class _WeightedQuantileRows(Primitive):
 
     def outputs(self, keys: Array, offsets: Array, weights: Array, *, q: Any, **_: Any) -> Outputs:
         items = offsets.size - 1
-        return [((items, len(q), 1), INT64), ((items, 1), np.dtype(bool))]
+        return [((1, len(q), items), INT64), ((items,), np.dtype(bool))]
 
     def forward(
         self, kernels: Kernels, *arrays: Array, q: Sequence[float], skips_nan: bool
@@ -139,23 +139,23 @@ class _WeightedQuantileRows(Primitive):
         keys, offsets, weights, rows, is_empty = arrays
         xp = namespace(keys)
         with device_guard(keys):
-            order, last = _sorted_rows(keys, offsets), offsets[1:, None] - 1
+            order, last = _sorted_rows(keys, offsets), offsets[1:] - 1
             weights = xp.where(keys == keys, weights, 0) if skips_nan else weights
             weights = _at(weights.astype(FLOAT64), order)[:, None]
             (running,) = _primitives.segment_scan(weights, offsets, op="sum", dtype=FLOAT64)
             totals = _at(running[:, 0], last)
-            is_empty[...] = (totals == 0) | (last < offsets[:-1, None])
-            cdf = running / _primitives.repeat(xp.where(is_empty, 1, totals), offsets, len(keys))
-            # The first row that has weight and reaches q; rounding may leave the last one short.
-            weighs = weights > 0
-            numbers = xp.arange(len(keys), dtype=INT64)[:, None]
+            is_empty[...] = (totals == 0) | (last < offsets[:-1])
+            totals = xp.where(is_empty, 1, totals)[:, None]
+            cdf = running / _primitives.repeat(totals, offsets, len(keys))
+            # The first row that has weight and reaches q. Rounding may leave even the last short.
+            weighs, numbers = weights > 0, xp.arange(len(keys), dtype=INT64)[:, None]
             extreme = _primitives.segment_reduce.directly
             final = extreme(xp.where(weighs, numbers, 0), offsets, "max", _ZERO)
             nans = 0 if skips_nan else _nan_counts(keys, offsets)
-            for column, level in enumerate(q):
+            for place, level in enumerate(q):
                 reaching = xp.where(weighs & (cdf >= level), numbers, len(keys))
-                first = xp.minimum(extreme(reaching, offsets, "min", _ZERO), final)
-                rows[:, column] = _at(order, first + (last - first) * (nans > 0))
+                first = xp.minimum(extreme(reaching, offsets, "min", _ZERO), final)[:, 0]
+                rows[0, place] = _at(order, first + (last - first) * (nans > 0))
 
 
 quantile_rows = _QuantileRows()

@@ -76,6 +76,9 @@ def _slopes(call: Call) -> Array:
 
     if op == "nansum":
         return (values == values).astype(values.dtype)
+    if op == "nanmean":
+        count = _reduced("count_nonzero", values == values, offsets, np.dtype(np.int64))
+        return xp.where(values == values, per_row(1 / count.astype(values.dtype)), 0)
     if op in ("min", "max"):
         extreme = per_row(_reduced(op, values, offsets) if out is None else out)
         wins = (values == extreme) | (values != values)

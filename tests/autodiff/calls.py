@@ -161,8 +161,14 @@ CALLS = {
     "trapezoid": [lambda x, row: np.trapezoid(x, row, axis=1), lambda table: np.trapezoid(table)],
     "polyval": [lambda row, v, five: (np.polyval(five, row), np.polyval(v[:, :, 0, 0], row))],
     "diff": [lambda x, item: ragged.diff(x, 2, 1, prepend=item), lambda table: np.diff(table)],
-    "topk": [lambda x: ragged.topk(x, 2, 1), lambda table: ragged.topk(table, 2, 0)],
-    "partition": [lambda row, table: (ragged.partition(row, 1), np.partition(table, [0, 2], 0))],
+    "topk": [
+        lambda x: ragged.topk(x, 2, 1),
+        lambda table: ragged.topk(table, 2, 0),
+        lambda cube: ragged.topk(cube.reshape(-1), 3),
+    ],
+    "partition": [
+        lambda row, table: (ragged.partition(row, 1), ragged.partition(table, [0, 2], 0))
+    ],
     "median": [lambda x: [ragged.median(x, axis) for axis in (1, 0, (1, 3))]],
     "quantile": [
         lambda row: ragged.quantile(row, [0.2, 0.7], 1),

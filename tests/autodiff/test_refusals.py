@@ -74,7 +74,7 @@ def test_a_plain_arrays_method_cannot_take_a_traced_one(device):
     [
         (lambda a: np.linalg.inv(a), "inv has no gradient rule"),
         (lambda a: np.fft.fft(a), "fft has no gradient rule"),
-        (lambda a: np.median(a), "median has no gradient rule"),
+        (lambda a: np.linalg.det(a), "det has no gradient rule"),
         (lambda a: np.pad(a, 1, "mean"), "pad has the modes"),
         (lambda a: np.linalg.norm(a, 2), "matrix norm"),
         (lambda a: a * 1j, "complex"),

@@ -20,10 +20,10 @@ PACKAGES = {
     "examples": "examples",
 }
 FAMILIES = """
-    common checks copy segment scan sort search matmul layers
+    common checks copy segment scan sort search select matmul layers
     attention attention.neighborhood maxsim
 """
-TOPICS = "manipulation creation math indexing signal sorting editing"
+TOPICS = "manipulation creation math indexing signal sorting editing statistics"
 # From the bottom up. A module is in the layer with the longest name that it starts with. The layers
 # of one row do not know of each other.
 ROWS = [
@@ -64,6 +64,7 @@ UPWARD = {
 # Gathering and summing are each other's transposes, so rules name primitives through their package.
 CALL_ONE_ANOTHER = (
     "arithmetic attention copy layers lookups matmul maxsim recurrence reduce scan softmax sort"
+    " quantiles"
 )
 # A neighborhood is a geometry of attention's kernels, included under an `#if`.
 UPWARD_INCLUDES = {("attention/geometry.cuh", "attention/neighborhood/parts.cuh")}

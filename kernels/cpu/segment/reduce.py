@@ -16,6 +16,7 @@ from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import load_upto, maximum, splat, sqrt, store_upto, where
 from .folds import Combiner, Fold
+from .nanmean import nanmean_series
 from .scaled_products import multiply_items
 from .split import fold_items
 
@@ -36,6 +37,8 @@ def segment_reduce(
         fold, reading = single
         wraps = op in ("sum", "prod") and out.dtype.kind == "u"
         fold_items(fold, values, reading, offsets, None, empty, out.view("i8") if wraps else out)
+    elif op == "nanmean":
+        _nanmean(values, offsets, out, empty)
     elif op == "prod":
         multiply_items(values, offsets, offsets, empty, out)
     elif op in ("argmin", "argmax"):
@@ -81,6 +84,19 @@ def _extremes(values: Array, offsets: Array, combiner: Combiner) -> Array:
     fold = Fold("value", combiner, memory.computed)
     fold_items(fold, values, memory, offsets, None, None, extremes)
     return extremes
+
+
+def _nanmean(values: Array, offsets: Array, out: Array, empty: Array) -> None:
+    if values.shape[1] == 1:
+        memory = memory_of(values.dtype)
+        arguments = (values, offsets, len(out), float(empty), out)
+        if not launch(nanmean_series.variant(memory, memory), values.nbytes, *arguments):
+            return
+    nans, lengths = allocate(out.shape, offsets.dtype), np.diff(offsets)[:, None]
+    segment_reduce(values, offsets, nans, op="count_nan", empty=np.zeros((), np.int64), ddof=0)
+    segment_reduce(values, offsets, out, op="nansum", empty=empty, ddof=0)
+    with np.errstate(invalid="ignore"):
+        np.divide(out, lengths - nans, out=out, where=lengths > 0)
 
 
 def _reduce_to_floats(

@@ -7,27 +7,44 @@ import numpy as np
 from ...interface import Array
 from ...ordering import Ordering, ordering_of
 from ..common.codegen import Pointer
-from ..common.compiler import Bytes, Indices, Kernel
+from ..common.compiler import Bytes, Indices, Kernel, helper
 from ..common.launch import PART_COST, launch, share_items
+from ..common.vectors import local_int32s, prefetch
 from ..copy.compress import shuffles_for
-from ..sort.keys import key_memory
+from ..segment.reduce import segment_reduce
+from ..sort.keys import key_memory, local_orders
 from .chunks import Pivot
+from .networks import SHORT_ROWS, place_by_tags, rank_tags
 from .quickselect import SLACK, as_orders, select
-from .sweeps import deal, find_tie, least_above
+from .sweeps import deal, find_tie, least_above, nan_order
 
 # The longest item that is left to one thread.
 MEDIUM_ROWS = 1 << 20
 _ITEM_COST = 512
+_AHEAD = 256  # How many keys ahead of a short item to prefetch.
 
 
-def segment_select(keys: Array, offsets: Array, ranks: Array, out: Array) -> None:
+def segment_select(
+    keys: Array, offsets: Array, ranks: Array, out: Array, *, nan_wins: bool
+) -> None:
     if out.size == 0:
         return
-    ordering, columns = ordering_of(keys.dtype, False), ranks.shape[1]
-    for item in _run(_select_items, keys, ordering, offsets, ranks, columns, out):
-        own = keys[offsets[item] : offsets[item + 1]]
-        for rank in set(ranks[item].tolist()):
-            out[item, ranks[item] == rank] = offsets[item] + Pivot(own, ordering, rank).place()
+    ordering = ordering_of(keys.dtype, False)
+    nan_wins = nan_wins and ordering.infinity != 0
+    for item in _run(_select_items, keys, ordering, offsets, ranks, len(ranks), nan_wins, out):
+        own, wanted = keys[offsets[item] : offsets[item + 1]], ranks[:, item]
+        if nan_wins and _holds_nan(own):
+            wanted = np.full_like(wanted, own.size - 1)
+        for rank in set(wanted.tolist()):
+            out[wanted == rank, item] = offsets[item] + Pivot(own, ordering, rank).place()
+
+
+def _holds_nan(keys: Array) -> bool:
+    count, zero = np.empty((1, 1), np.int64), np.zeros((), np.int64)
+    segment_reduce(
+        keys[:, None], np.array([0, keys.size]), count, op="count_nan", empty=zero, ddof=0
+    )
+    return bool(count[0, 0])
 
 
 def segment_partition(
@@ -60,37 +77,57 @@ def _run(
     return long_items
 
 
+@helper
+def _next_key(
+    keys: Pointer, rows: int, available: int, infinity: int, flip: int, order: int, place: int
+) -> tuple[int, int]:
+    """The order and the place of the key that ranks after this one."""
+    first = place + 1
+    while True:
+        later = find_tie(keys + first, rows - first, available - first, infinity, flip, order, 0)
+        if later >= 0:
+            return order, first + later
+        order, first = least_above(keys, rows, available, infinity, flip, order), 0
+
+
 @Kernel
 def _select_items(
     keys: Pointer, infinity: int, flip: int, offsets: Indices, items: int, ranks: Indices,
-    columns: int, out: Indices, shuffles: Bytes, room: int, scratch: Bytes, part: int, parts: int,
+    count: int, nan_wins: bool, out: Indices, shuffles: Bytes, room: int, scratch: Bytes,
+    part: int, parts: int,
 ) -> int:  # fmt: skip
     first, stop = share_items(offsets, items, part, parts)
-    orders = as_orders(scratch, keys)
+    orders, short_orders = as_orders(scratch, keys), local_orders(keys, SHORT_ROWS)
+    tags, nan = local_int32s(SHORT_ROWS), nan_order(keys)
     for item in range(first, stop):
         start, rows = offsets[item], offsets[item + 1] - offsets[item]
         own, available = keys + start, offsets[items] - start
-        last, order, place = -2, 0, offsets[items] - start
-        for at in range(item * columns, (item + 1) * columns):
-            rank = ranks[at]
-            if rank != last and 0 < rows <= room:
-                # The rank after the last is the next tie, or else the first of the next order.
-                skip, later, tie = place + 1, -1, 0
-                if rank == last + 1:
-                    later = find_tie(
-                        own + skip, rows - skip, available - skip, infinity, flip, order, 0
-                    )
-                    if later < 0:
-                        order = least_above(own, rows, available, infinity, flip, order)
-                else:
+        if not 0 < rows <= room:
+            for index in range(count):
+                out[index * items + item] = offsets[items]
+            continue
+        depth, has_nan = 0, False
+        if rows <= SHORT_ROWS:
+            prefetch(own + _AHEAD, SHORT_ROWS)
+            greatest, depth = rank_tags(own, rows, available, infinity, flip, short_orders, tags)
+            has_nan = nan_wins and greatest == nan
+        elif nan_wins:
+            has_nan = find_tie(own, rows, available, infinity, flip, nan, 0) >= 0
+        searched, order, found = -2, 0, 0  # The last search's rank, and what it found.
+        for index in range(count):
+            rank, place = rows - 1 if has_nan else ranks[index * items + item], -1
+            if rows <= SHORT_ROWS:
+                place = place_by_tags(short_orders, tags, depth, rows, rank)
+            if place < 0:
+                if rank == searched + 1:
+                    order, found = _next_key(own, rows, available, infinity, flip, order, found)
+                elif rank != searched:
                     order, tie = select(
                         own, rows, available, infinity, flip, rank, shuffles, orders
                     )
-                if later < 0:
-                    place = find_tie(own, rows, available, infinity, flip, order, tie)
-                else:
-                    place = skip + later
-            out[at], last = start + place, rank
+                    found = find_tie(own, rows, available, infinity, flip, order, tie)
+                searched, place = rank, found
+            out[index * items + item] = start + place
     return 0
 
 

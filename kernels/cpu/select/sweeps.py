@@ -29,6 +29,11 @@ def greatest_order(keys: Pointer) -> Operand:
 
 
 @staged
+def nan_order(keys: Pointer) -> Operand:
+    return coerce((1 << (8 * keys.itemsize - 1)) - 1, "int64")
+
+
+@staged
 def _present(rows: Operand) -> Operand:
     """A bit for each lane that holds one of `rows`."""
     return (coerce(1, "int64") << minimum(rows, LANES)) - 1

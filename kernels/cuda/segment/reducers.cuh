@@ -152,6 +152,19 @@ struct NanSum : SumIn<R> {
   INLINE static void add(State &s, Wide x, i64) { s = plus(s, x == x ? of(x) : 0); }
 };
 
+struct NanMean : OnePass {
+  // Eight bytes for the sum whatever its type, so that a state has no unwritten padding.
+  struct State { u64 bits; i64 count; };
+  INLINE static R sum(State s) { return bit_cast<R>(s.bits); }
+  INLINE static State of(R sum, i64 count) { return {bit_cast<Bytes<sizeof(R)>>(sum), count}; }
+  INLINE static State start() { return {}; }
+  INLINE static State combine(State a, State b) {
+    return of(plus(sum(a), sum(b)), a.count + b.count);
+  }
+  INLINE static void add(State &s, Wide x, i64) { s = combine(s, of(x == x ? R(x) : 0, x == x)); }
+  INLINE static R finish(State s, i64, double) { return quotient(sum(s), R(s.count)); }
+};
+
 struct Any : CountNonzero {
   INLINE static bool finish(State s, i64, double) { return s > 0; }
 };

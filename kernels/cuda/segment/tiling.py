@@ -62,6 +62,7 @@ _REDUCERS: dict[Reduction, Reducer] = {
     "count_nonzero": Reducer("CountNonzero", 8),
     "count_nan": Reducer("CountNan", 8),
     "nansum": Reducer("NanSum", 8),
+    "nanmean": Reducer("NanMean", 16),
     "logsumexp": Reducer("LogSumExp", 16),
     "argmin": Reducer("ArgExtreme<false>", 16),
     "argmax": Reducer("ArgExtreme<true>", 16),

@@ -26,10 +26,10 @@ static_assert(sizeof(State) == STATE_BYTES, "as the launcher has it");
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 select_items(i64 *out, const Key *keys, const i64 *offsets, i64 items, const i64 *table,
-             i64 columns, i64 wanted, i64 infinity, i64 flip, State *states) {
+             const i64 *nans, i64 columns, i64 wanted, i64 infinity, i64 flip, State *states) {
   const i64 item = warp_number() / columns, column = warp_number() % columns;
   if (item >= items) return;
-  const Search search(out, keys, offsets, table, columns, wanted, item, column);
+  const Search search({out, keys, offsets, table, nans, items, wanted}, item, column);
   Pivot pivot{0, search.rank};
   if (search.rows == 0) {
     if (!PARTITION && lane() == 0) *search.out = offsets[items];
@@ -98,12 +98,13 @@ template <class AroundOf> INLINE void sum_earlier(AroundOf around_of, i64 pieces
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 select_pieces(i64 *out, const Key *keys, const i64 *offsets, i64 items, const i64 *table,
-              i64 columns, i64 wanted, i64 infinity, i64 flip, State *states, i64 rows, int step) {
+              const i64 *nans, i64 columns, i64 wanted, i64 infinity, i64 flip, State *states,
+              i64 rows, int step) {
   const i64 chunk = warp_number() / columns, column = warp_number() % columns;
   const i64 begin = chunk * CHUNK, end = min(begin + CHUNK, rows);
   NO_UNROLL for (i64 row = begin; row < end;) {  // The items of the chunk's first and last rows.
     const i64 item = last_item_up_to<WARP>(row, items, [&](i64 i) { return __ldg(offsets + i); });
-    const Search search(out, keys, offsets, table, columns, wanted, item, column);
+    const Search search({out, keys, offsets, table, nans, items, wanted}, item, column);
     const i64 first = max(begin, search.start), stop = min(end, search.start + search.rows);
     row = max(stop, end - 1);
     if (search.rows <= CHUNK) continue;

@@ -44,6 +44,16 @@ struct Pivot {
   }
 };
 
+// What a launch is given. With PARTITION, `table` is the offsets of `out` and the rank is `wanted`.
+// Otherwise it is the ranks, `columns` for each item; and `nans`, if it is not null,
+// counts the NaNs that win.
+struct Batch {
+  i64 *out;
+  const Key *keys;
+  const i64 *offsets, *table, *nans;
+  i64 items, wanted;
+};
+
 // One rank of one item.
 struct Search {
   const Key *keys;
@@ -51,15 +61,15 @@ struct Search {
   i64 *out;
   bool is_whole;  // Whether a partition goes on after its pivot.
 
-  // With PARTITION, `table` is the offsets of `out`. Otherwise it is the ranks, `columns` an item.
-  INLINE Search(i64 *all_out, const Key *all_keys, const i64 *offsets, const i64 *table,
-                i64 columns, i64 wanted, i64 item, i64 column) {
-    start = offsets[item], rows = offsets[item + 1] - start, keys = all_keys + start;
+  INLINE Search(const Batch &batch, i64 item, i64 column) {
+    start = batch.offsets[item], rows = batch.offsets[item + 1] - start, keys = batch.keys + start;
     if constexpr (PARTITION) {
-      rank = min(max(wanted < 0 ? wanted + rows : wanted, i64(0)), rows - 1);
-      out = all_out + table[item], is_whole = table[item + 1] - table[item] == rows;
+      rank = min(max(batch.wanted + (batch.wanted < 0 ? rows : 0), i64(0)), rows - 1);
+      out = batch.out + batch.table[item];
+      is_whole = batch.table[item + 1] - batch.table[item] == rows;
     } else {
-      rank = table[item * columns + column], out = all_out + item * columns + column;
+      const i64 at = column * batch.items + item;
+      rank = batch.nans && batch.nans[item] ? rows - 1 : batch.table[at], out = batch.out + at;
     }
   }
 };

@@ -55,6 +55,9 @@ class Terms:
     ) -> Array:  # fmt: skip
         """A row for each item. One with no terms gets `empty`, which has the result's dtype."""
         with device_guard(self._values), np.errstate(all="ignore"):
+            if op == "mean" and self._skips_nan and self._mask is None:
+                rows = cast(reduce_rows("nanmean", self._floats, self._offsets), empty.dtype)
+                return self._or(rows, empty) if is_empty_given else rows
             if op in ("mean", "var", "std"):
                 rows = self._mean(self._floats) if op == "mean" else self._spread(op, ddof, mean)
                 return self._or(cast(rows, empty.dtype), empty)
@@ -155,7 +158,7 @@ def identity_of(op: Reduction, dtype: DType) -> Array:
     match op:
         case "sum" | "prod":
             return np.array(op == "prod").astype(accumulator(dtype))
-        case "mean" | "var" | "std":
+        case "mean" | "nanmean" | "var" | "std":
             return np.array(np.nan, floating(dtype))
         case "logsumexp":
             return np.array(-np.inf, floating(dtype))

@@ -1,5 +1,6 @@
 """Orders that are only partial: the greatest entries, and partitions."""
 
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -10,14 +11,18 @@ from ragged._buffers.dtypes import require_real
 from ragged._buffers.inputs import as_int, host_integers
 from ragged._core.array import RaggedArray
 from ragged._core.dim import ANY_LENGTH, Dim
-from ragged._core.operands import primal, unwrap
+from ragged._core.operands import primal, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.segments import Segmented, along, as_columns, by_columns
 from ragged._core.shape import check_independent, normalize_axis
 from ragged._core.typing import Kind, Operand
+from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.sorting.sort import stable_sort
 from ragged.kernels.interface import Array
+
+# Items that are shorter on average are sorted whole, which is quicker.
+_LEAST_SELECTED_LENGTH = 64
 
 
 @public()
@@ -55,11 +60,18 @@ def topk(x: Operand[Kind], k: SupportsIndex, axis: int = -1) -> tuple[Kind, Kind
         )
     check_independent(a.shape, (axis,), "take the greatest along")
     require_real(a.dtype, "sorting")
-    # The results are laid out as the first k entries are.
-    source, target = (
-        Segmented(each, (axis,), "sort along")
-        for each in (a, a[(*(slice(None),) * axis, slice(k))])
-    )
+    size, first = a.shape[axis], (*(slice(None),) * axis, slice(k))
+    rows, items = (size._total, size._count) if isinstance(size, Dim) else (size, 1)
+    if rows >= items * max(2 * k, _LEAST_SELECTED_LENGTH):
+        return _greatest(a, a[first], axis, k)
+    places = stable_sort(a, axis, indices=True, descending=True)[first]
+    places = rewrap(places, _primitives.packed(values_of(places)))
+    return take_along_axis(a, places, axis, check=False), places
+
+
+def _greatest(x: Any, like: Any, axis: int, k: int) -> tuple[Any, Any]:
+    """`topk` that sorts only what it keeps. The results have the shape of `like`."""
+    source, target = (Segmented(a, (axis,), "sort along") for a in (x, like))
     with device_guard(source.values):
         column, offsets = as_columns(source.values, source.offsets)
         _, kept = as_columns(target.values, target.offsets)
@@ -131,7 +143,7 @@ def _partition(x: Any, kth: Any, axis: int | None, indices: bool) -> Any:
     x, values = unwrap(x)
     require_real(values.dtype, "partition")
     x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
-    is_one = isinstance(kth, int | np.integer) or getattr(kth, "ndim", 1) == 0
+    is_one = not isinstance(kth, Sequence) and getattr(kth, "ndim", 0) == 0
     ranks = [as_int(kth, "kth")] if is_one else host_integers(kth, "kth").tolist()
     size = x.shape[axis]
     for rank in ranks:

@@ -248,12 +248,12 @@ def _quantiles(
             )
         found = _primitives.gather(column, rows.reshape(-1))[0].reshape(rows.shape)
         if method in PICKING_METHODS:
-            found = found[..., 0]
+            found = found[0]
         else:
             found = cast(found, wide_dtype(dtype))
-            found = cast(_between(found[..., 0], found[..., 1], shares, method is None), dtype)
-        found = where(is_empty, fill[()], found).reshape(features, items, len(q))
-        results = [segmented.reduced(found[..., i].T, keepdims) for i in range(len(q))]
+            found = cast(_between(found[0], found[1], shares, method is None), dtype)
+        found = where(is_empty, fill[()], found).reshape(len(q), features, items)
+        results = [segmented.reduced(found[i].T, keepdims) for i in range(len(q))]
         if np.ndim(levels):
             return (stack(results) if results else found).reshape(*levels.shape, *shape)
     return results[0] if results[0].ndim else results[0][()]

@@ -6,6 +6,7 @@ The others are declared with those functions: `np.add.reduce` is `sum`, and `np.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,14 @@ def _scale(values: Array, offsets: Array, default: int) -> Array:
     return choose(run(np.isfinite, (greatest,)) & (greatest != 0), greatest, default)
 
 
+# Of bools, the bitwise ufuncs are the logical ones, which have kernels.
+_OF_BOOLS: dict[Any, Callable[..., Array]] = {
+    np.bitwise_and: partial(reduce_rows, "all"),
+    np.bitwise_or: partial(reduce_rows, "any"),
+    np.bitwise_xor: _parity,
+}
+
+
 def _declare(ufunc: Any, identity: float, reduce: Callable[..., Array] | None = None) -> None:
     """Without `reduce`, the ufunc itself joins the rows in pairs."""
 
@@ -74,12 +83,12 @@ def _declare(ufunc: Any, identity: float, reduce: Callable[..., Array] | None = 
         segmented = Segmented(x, axes, "reduce")
         arrays = segmented.values, segmented.offsets
         with device_guard(values), np.errstate(all="ignore"):
-            if reduce is None:
+            if (kernel := _OF_BOOLS.get(ufunc, reduce) if dtype.kind == "b" else reduce) is None:
                 (rows,) = _primitives.pairwise_reduce(
                     *arrays, ufunc=ufunc.__name__, identity=neutral
                 )
             else:
-                rows = reduce(*arrays)
+                rows = kernel(*arrays)
             if initial is not None:
                 rows = run(ufunc, (rows, scalar_of(initial, rows.dtype, "initial")[()]))
             result = segmented.reduced(cast(rows, dtype), keepdims)

@@ -55,6 +55,9 @@ TRACED = {
     "round to tenths": lambda x: ragged.round(x, 1),
     "isclose": lambda x: ragged.isclose(x, x[:, :, :1], atol=0.5) ^ ragged.isclose(x, 1, 0.5),
     "imag": ragged.imag,
+    "weighted quantile": lambda x: ragged.quantile(x, 0.5, 1, method="inverted_cdf", weights=x * x),
+    "gcd.reduce": lambda x: np.gcd.reduce(x.positions() * 2, 1),
+    "quantiles": lambda x: ragged.nanquantile(x, [0.25, 0.5], 1),
     "asarray of a list": lambda x: ragged.asarray([x.values, x.values]),
 }
 UFUNCS = [

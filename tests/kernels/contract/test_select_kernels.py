@@ -15,19 +15,22 @@ from tests.support import FLOAT16, FLOAT32, FLOAT64, host, offsets_of
 BATCHES = [
     [],
     [0, 0],
-    [*range(35), 0, 64, 65, 300],
+    [*range(35), 0, 64, 65, 128, 129, 300],
     # Long items that start on a chunk's border, share a chunk, and end just past a border.
     [CHUNK, CHUNK + 1, 2 * CHUNK + 5, 0, 3, 2 * CHUNK - 8, 0],
 ]
 
 
-def check_select(device, keys, lengths, rng):
-    offsets, lengths = offsets_of(lengths), np.array(lengths, np.int64)[:, None]
+def check_select(device, keys, lengths, rng, nan_wins=False):
+    offsets, lengths = offsets_of(lengths), np.array(lengths, np.int64)
     first = (rng.random(lengths.shape) * lengths).astype(np.int64)
-    ranks = np.minimum(first + np.array([0, 1, 1] if device == "cpu" else [0, 1]), lengths - 1)
-    rows = expected(keys, offsets, True, False) + offsets[:-1].repeat(lengths[:, 0])
-    wanted = np.append(rows, len(keys))[np.where(lengths > 0, offsets[:-1, None] + ranks, -1)]
-    found = run("segment_select", device, (keys, offsets, ranks), ranks.shape, np.int64, True)
+    ranks = np.minimum(np.add.outer([0, 1, 1] if device == "cpu" else [0, 1], first), lengths - 1)
+    has_nan = np.diff(np.append(0, np.cumsum(keys != keys))[offsets]) > 0
+    taken = offsets[:-1] + np.where(has_nan & nan_wins, lengths - 1, ranks)
+    rows = expected(keys, offsets, True, False) + offsets[:-1].repeat(lengths)
+    inputs = (keys, offsets, ranks)
+    found = run("segment_select", device, inputs, ranks.shape, np.int64, True, nan_wins=nan_wins)
+    wanted = np.append(rows, len(keys))[np.where(lengths > 0, taken, -1)]
     np.testing.assert_array_equal(host(found), wanted)
 
 
@@ -62,6 +65,24 @@ def test_any_keys_at_any_lengths(device, dtype):
 def test_keys_of_two_bytes(device):
     rng = np.random.default_rng(0)
     check_select(device, hard_keys(rng, CHUNK + 99, FLOAT16), [9, 50, CHUNK + 40], rng)
+
+
+def test_a_nan_wins_in_its_own_item_alone(device, monkeypatch):
+    monkeypatch.setattr(cpu_selection, "MEDIUM_ROWS", 4 * CHUNK)
+    rng, lengths = (
+        np.random.default_rng(0),
+        np.repeat([5, 200, 70_000 if device == "cpu" else 2_100], 2),
+    )
+    keys = rng.random(lengths.sum(), FLOAT32)
+    keys[offsets_of(lengths)[::2][:-1] + 3] = np.nan
+    check_select(device, keys, lengths, rng, nan_wins=True)
+
+
+def test_short_items_whose_keys_differ_only_in_their_last_bits():
+    rng, lengths = np.random.default_rng(0), np.arange(1, 140)
+    keys = 1 + rng.integers(0, 9, lengths.sum()) * 2.0**-52
+    keys[offsets_of(lengths)[:-1]] = -1e300
+    check_select("cpu", keys, lengths, rng)
 
 
 def test_an_item_of_more_pieces_than_a_warp_has_lanes(device):

@@ -164,6 +164,22 @@ def check_correlations(rng, dtype):
             )
 
 
+def check_selection(rng, dtype):
+    for lengths in ([3], [0, 16, 17, 40, 127], [130, 2, 0], [5, 2_500]):
+        offsets, items = np.cumsum([0, *lengths]), np.flatnonzero(lengths)
+        keys = random_values(rng, offsets[-1], dtype, special=True)
+        ranks = np.outer([2, 3], lengths) // 6
+        rows = output(rng, ranks.shape, np.int64)
+        cpu.segment_select(keys, offsets, ranks, rows, nan_wins=False)
+        places = output(rng, keys.shape, np.int64)
+        cpu.segment_partition(keys, offsets, offsets, places, rank=-2, descending=False)
+        for item, start in zip(items, offsets[items], strict=True):
+            order = np.argsort(keys[start : offsets[item + 1]], stable=True)
+            np.testing.assert_array_equal(rows[:, item] - start, order[ranks[:, item]])
+            expected = [*np.sort(order[:-2]), *order[-2:]]
+            np.testing.assert_array_equal(places[start : offsets[item + 1]], expected)
+
+
 def reduce_bag(rows, mode):
     """The result for the rows of one bag, and the size that its error is relative to."""
     if not len(rows) or mode == "max":

@@ -195,8 +195,11 @@ def sorts():
 
 
 def selections():
-    ragged.topk(blank(9_000, (), FLOAT16), 5)
-    ragged.nanmedian(blank(9_000, (), FLOAT64), 1)
+    offsets, ranks = cupy.array([0, 9_000]), cupy.zeros((1, 1), np.int64)
+    keys = cupy.empty(9_000, FLOAT16)
+    cuda.segment_partition(keys, offsets, offsets, cupy.empty(9_000, int), rank=5, descending=True)
+    cuda.segment_select(cupy.empty(9_000), offsets, ranks, ranks.copy(), nan_wins=True)
+    ragged.nanmean(blank(9_000, (4,), FLOAT32), 1)
 
 
 def searches():

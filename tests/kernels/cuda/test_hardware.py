@@ -73,6 +73,8 @@ SHARED_AMONG_BLOCKS = {
     "searchsorted": lambda x: ragged.searchsorted(ragged.sort(x.mT), x.mT),
     "sort": lambda x: ragged.sort(x, 1),
     "argsort": lambda x: x.argsort(1),
+    "median": lambda x: ragged.median(x, 1),
+    "argpartition": lambda x: ragged.argpartition(x, 99, 1),
     "cumsum": lambda x: x.cumsum(1),
     "mask": lambda x: x[x[..., 0] > 0],
     "bag": lambda x: ragged.embedding_bag(x.values[:9], x[..., 0].astype(int)),

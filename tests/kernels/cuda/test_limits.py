@@ -97,6 +97,7 @@ BY_ROWS = {
     "cumsum": lambda x: x.cumsum(1),
     "search": lambda x: ragged.isin(x, x),
     "sort": lambda x: (ragged.sort(keys := x[:, :, 0, 0]), keys.argsort()),
+    "select": lambda x: (ragged.median(keys := x[:, :, 0, 0], 1), ragged.argpartition(keys, 1)),
     "numbers": lambda x: (x.positions(), x.segment_ids() - len(x)),
     "runs": lambda x: x[:, ::-1],
     "mask": lambda x: x[x[:, :, 0, 0] > 0],
