@@ -61,6 +61,7 @@ nav:
   - Reference:
       - Classes: reference/classes.md
       - Functions: reference/functions.md
+      - ragged.linalg: reference/linalg.md
       - ragged.nn: reference/nn.md
       - ragged.backward: reference/backward.md
       - ragged.interop: reference/interop.md

@@ -30,7 +30,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     # A checkout without symlinks: `kernels` and `interop` lie beside this package.
     __path__.append(_os.path.dirname(__path__[0]))
 
-from ragged import backward, nn
+from ragged import backward, linalg, nn
 from ragged._autodiff.transforms import detach, grad, jvp, value_and_grad, vjp
 from ragged._buffers.devices import default_device, set_default_device
 from ragged._core.array import RaggedArray
@@ -40,6 +40,20 @@ from ragged._nn.attention.forward import attention
 from ragged._nn.attention.neighborhood import neighborhood_attention
 from ragged._nn.maxsim import maxsim
 from ragged._numpy import methods as _methods  # noqa: F401
+from ragged._numpy.algebra.diagonals import diag, diagonal, trace
+from ragged._numpy.algebra.einsum import einsum
+from ragged._numpy.algebra.products import (
+    cross,
+    dot,
+    inner,
+    kron,
+    matvec,
+    outer,
+    tensordot,
+    vdot,
+    vecdot,
+    vecmat,
+)
 from ragged._numpy.creation.builder import Builder
 from ragged._numpy.creation.converting import asarray, astype, copy
 from ragged._numpy.creation.filling import (
@@ -368,6 +382,9 @@ __all__ = [  # noqa: RUF022
     # Scans, order and comparison.
     "allclose", "argsort", "array_equal", "clip", "cumprod", "cumsum", "diff", "flip", "sort",
     "topk", "where",
+    # Algebra.
+    "cross", "diag", "diagonal", "dot", "einsum", "inner", "kron", "linalg", "matvec", "outer",
+    "tensordot", "trace", "vdot", "vecdot", "vecmat",
     # Reductions.
     "all", "any", "argmax", "argmin", "count_nonzero", "logsumexp", "max", "mean", "min", "prod",
     "std", "sum", "var",

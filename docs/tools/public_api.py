@@ -13,7 +13,10 @@ from typing import Any
 import griffe
 import numpy as np
 
-MODULES = ("ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask")
+MODULES = (
+    "ragged", "ragged.linalg", "ragged.nn", "ragged.backward", "ragged.interop",
+    "ragged.interop.dask",
+)  # fmt: skip
 
 
 class PublicApi(griffe.Extension):

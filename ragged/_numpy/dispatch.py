@@ -9,7 +9,7 @@ import numpy as np
 from ragged._buffers.tracer import Tracer
 from ragged._core.array import RaggedArray
 from ragged._core.public import NUMPY_FUNCTIONS
-from ragged._numpy import traced, unsupported
+from ragged._numpy import unsupported
 
 
 def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -23,7 +23,10 @@ def dispatch(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     given = [*args, *options.values()]
     given += [a for each in given if isinstance(each, list | tuple) for a in each]
     if Tracer in map(type, given) and RaggedArray not in map(type, given):
-        return traced.dispatch(function, args, options)
+        raise NotImplementedError(
+            f"{function.__name__} has no gradient rule; compose it of functions that have one, or "
+            "make its arguments constants with ragged.detach"
+        )
     name = unsupported.name_of(function)
     raise TypeError(f"{name} is not supported on ragged arrays: {unsupported.explanation(name)}")
 
@@ -37,7 +40,8 @@ def dispatch_ufunc_method(
         raise TypeError(f"{name} is not supported on ragged arrays or traced ones: {reason}")
     if "out" in options:
         (options["out"],) = options["out"]
-    return ours(*operands, **{"axis": 0} | _without_no_dtype(options))
+    defaults = {} if method == "outer" else {"axis": 0}
+    return ours(*operands, **defaults | _without_no_dtype(options))
 
 
 def _without_no_dtype(options: dict[str, Any]) -> dict[str, Any]:

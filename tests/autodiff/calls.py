@@ -398,8 +398,8 @@ CALLS = {
         ]
     ],
     # Functions that only dense arrays have.
-    "diag": [lambda table, five: (np.diag(table, 1), np.diag(five, -1))],
-    "diagonal": [lambda cube: cube.diagonal(1, 0, 2)],
+    "diag": [lambda table, five, row: (np.diag(table, 1), np.diag(five, -1), np.diag(row, 1))],
+    "diagonal": [lambda cube, x: (cube.diagonal(1, 0, 2), x.diagonal(-1, 1, 3))],
     "dot": [
         lambda cube, table, number: (
             np.dot(table, cube.mT),
@@ -407,7 +407,17 @@ CALLS = {
             np.dot(table, number),
         )
     ],
+    "cross": [lambda x, features: np.cross(x[..., :3], features[1:])],
+    "kron": [lambda row, five: (np.kron(row, row), np.kron(five, five))],
+    "matrix_norm": [lambda x: [np.linalg.matrix_norm(x, ord=p) for p in ("fro", 1, -np.inf)]],
+    "matrix_power": [lambda cube: np.linalg.matrix_power(cube[:, :4], 3)],
+    "matvec": [lambda table, x: ragged.matvec(table, x)],
+    "multi_dot": [lambda x, table, five: np.linalg.multi_dot([x[:, :, 0], table.T, five])],
+    "vecdot": [lambda x, y, item: (np.vecdot(x, y, axis=1), np.vecdot(x, item))],
+    "vecmat": [lambda row, x: ragged.vecmat(row, x[:, :, 0])],
     "einsum": [
+        lambda x, k, v: np.einsum("bqhd,bkhd,bkhe->bqhe", x, k, v),
+        lambda x, y: (np.einsum("blhd,blhe->bde", x, y), np.einsum("blhd,blhe->de", x, y)),
         lambda cube, table: np.einsum("bij,kj->kb", cube, table),
         lambda cube, table, five: np.einsum("...ij,ij,i", cube, table, five),
         lambda cube: (np.einsum("iji->j", cube), np.einsum("bij,bkj->bik", cube, cube[:1])),
@@ -424,6 +434,7 @@ CALLS = {
     "inner": [lambda cube, table: np.inner(cube, table)],
     "norm": [
         lambda table: np.linalg.norm(table),
+        lambda row: [np.linalg.norm(row, p, 1) for p in (2, 0.5, 3)],
         lambda table: [np.linalg.norm(table, p, 1) for p in (None, 1, 3, np.inf)],
     ],
     "outer": [lambda five, table: np.outer(five, table)],
@@ -462,6 +473,7 @@ NO_OPERATION = """
     uint8 uint16 uint32 uint64 broadcast_shapes can_cast finfo iinfo isdtype may_share_memory
     shares_memory
     Builder Dim backward balanced_split default_device detach get_num_threads grad jvp load nn
+    linalg
     pin_memory save set_default_device set_num_threads tolist value_and_grad vjp
 """
 # Each is the very function that another name has.

@@ -5,7 +5,6 @@ import pytest
 
 import ragged
 from ragged._core.public import NUMPY_FUNCTIONS
-from ragged._numpy import traced
 from ragged._primitives.operation import Operation
 from tests.autodiff.calls import CALLS, CONSTANT, NO_OPERATION, SECOND_NAMES, argument
 from tests.autodiff.checker import check_derivatives
@@ -28,7 +27,7 @@ def test_no_public_function_is_left_out():
     members = [name for name in dir(ragged.RaggedArray) if not name.startswith("_")]
     members = [name for name in members if hasattr(ragged.RaggedArray, name)]
     public = {*ragged.__all__, *ragged.nn.__all__, *members, "__getitem__"}
-    public |= {f.__name__ for f in NUMPY_FUNCTIONS} - {"reduce", "accumulate"} | {*traced.FUNCTIONS}
+    public |= {f.__name__ for f in NUMPY_FUNCTIONS} - {"reduce", "accumulate"}
     public -= set(SECOND_NAMES.split())
     for name in SECOND_NAMES.split():
         assert getattr(ragged, name) is getattr(ragged, getattr(np, name).__name__)

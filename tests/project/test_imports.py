@@ -23,7 +23,7 @@ FAMILIES = """
     common checks copy segment scan sort search select matmul layers
     attention attention.neighborhood maxsim
 """
-TOPICS = "manipulation creation math indexing signal sorting editing statistics"
+TOPICS = "manipulation creation math indexing algebra signal sorting editing statistics"
 # From the bottom up. A module is in the layer with the longest name that it starts with. The layers
 # of one row do not know of each other.
 ROWS = [
@@ -39,7 +39,7 @@ ROWS = [
     "ragged._nn",
     "ragged._nn.attention ragged._io",
     "ragged._autodiff",
-    "ragged.nn ragged.backward",
+    "ragged.linalg ragged.nn ragged.backward",
     "ragged",
     "ragged.interop._bridge",
     "ragged.interop._torch ragged.interop._jax ragged.interop._lists",
@@ -145,7 +145,7 @@ def test_every_folder_is_a_layer():
     """But an `sm90` folder is part of its family, whose entry points choose between the two."""
     packages = {name for name, path in MODULES.items() if path.stem == "__init__"}
     packages = {name.removesuffix(".sm90") for name in packages}
-    assert packages | {"ragged.kernels", "ragged.nn"} == set(HEIGHTS)
+    assert packages | {"ragged.kernels", "ragged.linalg", "ragged.nn"} == set(HEIGHTS)
 
 
 def test_no_layer_imports_one_above_it(edges):

@@ -34,7 +34,7 @@ def test_the_reference_has_every_public_name_with_its_docstring(reference):
         summary = words_of((value.__doc__ or "").partition("\n")[0])
         if not summary or summary not in words_of(re.sub("<.*?>", "", reference.get(name, ""))):
             missing.append(name)
-    assert missing == ["ragged.backward", "ragged.nn"]  # Each of these is a page.
+    assert missing == ["ragged.backward", "ragged.linalg", "ragged.nn"]  # Each of these is a page.
 
 
 def test_the_reference_renders_the_sections_of_a_docstring(reference):

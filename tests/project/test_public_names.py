@@ -14,10 +14,12 @@ import numpy as np
 import pytest
 
 from ragged._core.public import NUMPY_FUNCTIONS
-from ragged._numpy import traced
 
 STORED = Path(__file__).parents[1] / "stored"
-MODULES = ["ragged", "ragged.nn", "ragged.backward", "ragged.interop", "ragged.interop.dask"]
+MODULES = [
+    "ragged", "ragged.linalg", "ragged.nn", "ragged.backward", "ragged.interop",
+    "ragged.interop.dask",
+]  # fmt: skip
 INTERNAL = ("__annotate", "__getattr__", "__init__")
 
 
@@ -58,11 +60,13 @@ def protocol_lines():
                 lines.append(f"{name}.{member}")
     owners = {f: getattr(f, "__self__", None) for f in NUMPY_FUNCTIONS}
     lines += sorted(
-        f"numpy.{owner.__name__}.{f.__name__}" if owner else f"numpy.{f.__name__}"
-        for f, owner in owners.items()
+        {
+            f"numpy.{of.__name__}.{f.__name__}" if of else f"numpy.{f.__name__}"
+            for f, of in owners.items()
+        }
     )
     # A function that takes ragged arrays takes traced ones too.
-    names = {*traced.FUNCTIONS, *(f.__name__ for f, owner in owners.items() if not owner)}
+    names = {f.__name__ for f, owner in owners.items() if not owner}
     return lines + [f"numpy.{name}, if traced" for name in sorted(names)]
 
 

@@ -79,7 +79,7 @@ def swapaxes(x: Operand[Kind], axis1: int, axis2: int) -> Kind:
     return unwrap(x)[0].swapaxes(axis1, axis2)  # type: ignore[no-any-return]
 
 
-@public(np.matrix_transpose)
+@public(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Operand[Kind]) -> Kind:
     """The last two axes exchanged, as in `numpy.matrix_transpose`."""
     return unwrap(x)[0].swapaxes(-1, -2)  # type: ignore[no-any-return]

@@ -23,6 +23,7 @@ from ragged._buffers.memory import require_writable
 from ragged._buffers.tracer import Tracer, is_symbolic_size, is_weak, refuse_write, untraced
 from ragged._core.array import RaggedArray
 from ragged._core.operands import assemble, cast, is_array, is_host_scalar, values_of
+from ragged._core.public import NUMPY_FUNCTIONS
 from ragged._core.shape import Layout, regular_sizes
 from ragged._numpy.manipulation.broadcasting import common_shape, is_repeated, on_rows, plainly_fits
 from ragged._numpy.math import per_item
@@ -33,6 +34,7 @@ from ragged.kernels.interface import Array
 _SCALARS = (int, float, complex, np.generic)
 _OPERANDS = (RaggedArray, *_SCALARS, list, tuple, range)
 _OPTIONS = {"dtype", "casting"}
+_OWN_OPTIONS = {"vecdot": {"axis", "keepdims"}}
 
 
 def apply_operator(ufunc: np.ufunc, a: Any, b: Any, outs: Sequence[Any] = ()) -> Any:
@@ -46,7 +48,7 @@ def apply_operator(ufunc: np.ufunc, a: Any, b: Any, outs: Sequence[Any] = ()) ->
 def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:
     """Call a NumPy or CuPy ufunc, with its usual arguments, on arrays of either kind."""
     name, inputs = ufunc.__name__.removeprefix("cupy_"), ufunc.nin
-    if options and (unknown := options.keys() - _OPTIONS):
+    if options and (unknown := options.keys() - _OPTIONS - _OWN_OPTIONS.get(name, set())):
         raise TypeError(
             f"{name} does not take {', '.join(sorted(unknown))}= on ragged arrays or traced ones"
         )
@@ -60,6 +62,8 @@ def apply_ufunc(ufunc: Any, *args: Any, out: Any = None, **options: Any) -> Any:
     if ufunc is np.matmul and not options:
         return matmul(*operands, *outs)
     if getattr(ufunc, "signature", None):
+        if ufunc in NUMPY_FUNCTIONS and not options.keys() & _OPTIONS:
+            return NUMPY_FUNCTIONS[ufunc](*operands, *outs, **options)
         raise TypeError(
             f"{name} is not supported on ragged arrays, or traced ones, with these arguments"
         )

@@ -34,7 +34,7 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array, Matrices
 
 
-@public(autocast="half")
+@public(np.linalg.matmul, autocast="half")
 def matmul(a: Any, b: Any, out: Any = None) -> Any:
     """The product of the matrices in the last two axes, item by item.
 

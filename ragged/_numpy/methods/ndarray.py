@@ -5,6 +5,7 @@ from typing import Any, overload
 
 from ragged._buffers.boundary import bridged_method
 from ragged._core.array import RaggedArray
+from ragged._numpy.algebra import diagonals, products
 from ragged._numpy.editing.choosing import choose
 from ragged._numpy.editing.deleting import compress
 from ragged._numpy.editing.repeating import repeat
@@ -165,6 +166,20 @@ class NdarrayMethods:
     def take(self, indices: Any, axis: int | None = None, out: Any = None) -> Any:
         """The entries at `indices` along `axis`, or among all elements. See `ragged.take`."""
         return take_as_numpy_does(self, indices, axis, out)
+
+    def dot(self, b: Any, out: Any = None) -> Any:
+        """The dot product. See `ragged.dot`."""
+        return products.dot(self, b, out)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+        """The entries `[i, i + offset]` along two axes. See `ragged.diagonal`."""
+        return diagonals.diagonal(self, offset, axis1, axis2)
+
+    def trace(
+        self, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+    ) -> Any:
+        """The sum of a diagonal. See `ragged.trace`."""
+        return diagonals.trace(self, offset, axis1, axis2, dtype, out)
 
     @bridged_method
     def ravel(self) -> Array:

@@ -46,15 +46,6 @@ class TracerMethods(Operators, NdarrayMethods):
     def flatten(self: Any) -> Any:
         return self.reshape(-1)
 
-    def dot(self: Any, other: Any) -> Any:
-        return np.dot(self, other)
-
-    def diagonal(self: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-        return np.diagonal(self, offset, axis1, axis2)
-
-    def trace(self: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
-        return np.trace(self, offset, axis1, axis2)
-
     def _operate(self: Any, name: str, a: Any, b: Any, outs: tuple[Any, ...] = ()) -> Any:
         # NumPy's scalars cannot be written to, so `total += x` only gives the name a new value.
         result = apply_operator(getattr(np, name), a, b, () if self._is_scalar else outs)

@@ -31,6 +31,7 @@ UNTRACEABLE = {
     "array of items", "array of a block", "from_dlpack", "from_dense", "from_padded", "from a mask",
     "to_padded", "to a larger shape", "padding_mask", "deepcopy", "slice", "scores",
     "scores by values", "scores transposed", "scores reduced", "scores padded", "outer sum",
+    "trace", "outer",
     "max of outer lists", "a Dim of ones",
     "sum by position", "cumsum by position", "diff", "flip", "topk", "slice of rows",
     "items by index", "mask", "ragged index", "assign to a slice", "assign under a mask",
@@ -63,7 +64,7 @@ TRACED = {
 UFUNCS = [
     name
     for name in ragged.__all__
-    if isinstance(getattr(np, name, None), np.ufunc) and name != "matmul"
+    if isinstance(getattr(np, name, None), np.ufunc) and not getattr(np, name).signature
 ]
 
 

@@ -192,9 +192,9 @@ def test_bad_operands(device):
         (TypeError, "does not take where=", lambda: np.add(x, 1, where=False)),
         (TypeError, "dtype of an operand", lambda: x + np.str_("a")),
         (TypeError, "takes 2 operand", lambda: ragged.add(x)),
-        (TypeError, "outer is not supported", lambda: np.add.outer(x, x)),
-        (TypeError, "vecdot is not supported", lambda: np.vecdot(x, x)),
-        (TypeError, "norm is not supported", lambda: np.linalg.norm(x)),
+        (TypeError, "reduceat is not supported", lambda: np.add.reduceat(x, [0])),
+        (TypeError, "vecdot is not supported", lambda: np.vecdot(x, x, dtype=float)),
+        (TypeError, "det is not supported", lambda: np.linalg.det(x)),
     ]:
         with refused(error, message):
             call()
