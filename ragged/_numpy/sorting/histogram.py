@@ -87,7 +87,7 @@ def histogram(
             counts = _totals(x, edges, None)
         else:
             sums = _totals(x, edges, _axis_last(_as(weights, accumulator(weights.dtype)), axis))
-            counts = _as(sums, weights.dtype)
+            counts = sums if weights.dtype == bool else _as(sums, weights.dtype)
         if density:
             counts, widths = _as(counts, FLOAT64), _as(edges, FLOAT64)
             total = reductions.sum(counts, -1, keepdims=True)

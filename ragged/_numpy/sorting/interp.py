@@ -8,6 +8,7 @@ import numpy as np
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import FLOAT64, require_real
 from ragged._core import rows as _rows
+from ragged._core.dim import Dim
 from ragged._core.operands import cast, on_one_device, rewrap, values_of
 from ragged._core.public import public
 from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
@@ -33,7 +34,7 @@ def interp(
         The points' coordinates, which must rise, and their values. All items share a dense vector.
     left, right
         The result before the first point and after the last, by default that point's value. Give
-        one for each item as `(B, 1)`.
+        one for each item as `(B, 1)`, or as `(B,)` if `x` is a scalar.
     period
         The coordinates repeat with this period. `xp` may then be in any order, and `left` and
         `right` are ignored.
@@ -82,9 +83,10 @@ def interp(
             is_between = is_valid
         result = queries.restore(where(is_valid, _line(at, x0, x1, f0, f1, is_between), np.nan))
         if left is not None:
-            result = where(queries.restore(is_valid & is_before), left, result)
+            result = _with_end(result, queries.restore(is_valid & is_before), left, "left")
         if right is not None:
-            result = where(queries.restore(is_valid & is_after & (at > x0)), right, result)
+            is_beyond = queries.restore(is_valid & is_after & (at > x0))
+            result = _with_end(result, is_beyond, right, "right")
     return as_scalar(result)
 
 
@@ -92,13 +94,30 @@ def _points(xp: Any, fp: Any) -> tuple[Any, Any]:
     """Both in one shape."""
     require_lists(xp, "xp")
     require_lists(fp, "fp")
-    sizes = xp.shape[-1], fp.shape[-1]
-    if sizes[0] != sizes[1] and 1 in sizes:  # Other sizes fail to broadcast.
+    if not _are_equally_long(xp, fp):
         raise ValueError(f"xp and fp must have equal lengths, unlike {xp.shape} and {fp.shape}")
-    if xp.ndim == fp.ndim == 1 and sizes[0] == 0:
+    if xp.ndim == fp.ndim == 1 and xp.shape[0] == 0:
         raise ValueError("xp has no points")
     shape = broadcast_shape([xp, fp])
     return fitted(xp, shape), fitted(fp, shape)
+
+
+def _are_equally_long(a: Any, b: Any) -> bool:
+    """Along the last axis, where a length of 1 must not broadcast."""
+    size, other = a.shape[-1], b.shape[-1]
+    if isinstance(size, Dim) and isinstance(other, Dim):
+        return (
+            a.ndim == b.ndim and len(a) == len(b) and not a._layout.levels.difference(size, other)
+        )
+    if isinstance(size, Dim):
+        return bool((size.lengths == other).all())
+    return _are_equally_long(b, a) if isinstance(other, Dim) else bool(size == other)
+
+
+def _with_end(result: Any, is_beyond: Any, end: Any, name: str) -> Any:
+    if np.ndim(end):  # It must not widen the result.
+        end = fitted(on_one_device((result, end), ("x", name))[1], result.shape)
+    return where(is_beyond, end, result)
 
 
 def _line(x: Array, x0: Array, x1: Array, f0: Array, f1: Array, is_between: Array) -> Array:

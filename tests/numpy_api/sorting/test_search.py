@@ -111,6 +111,11 @@ def test_interp_beside_infinite_points_and_values():
     assert_same(ragged.interp(x, xp, fp), np.interp(x, xp, fp))
 
 
+def test_each_item_may_have_its_own_ends():
+    xp, ends = array([[0, 2], [1]]), np.array([[7], [8]])
+    assert ragged.interp([-1, 1, 3], xp, xp, ends, -ends).tolist() == [[7, 1, -7], [8, 1, -8]]
+
+
 def test_no_nan_reaches_the_gradient_of_another_item():
     xp, x = array([[0.0, 2.0], [], [0.0, 1.0]]), array([[0.0, 9.0], [0.5], [0.5]])
     fp = xp.with_values(np.array([1, 5, np.nan, np.inf]))
@@ -128,6 +133,8 @@ REFUSALS = {
     "rise or fall": lambda x: np.digitize(x, [0, 2, 1]),
     "equal lengths": lambda x: np.interp(x, [1, 2], [3]),
     "have equal lengths": lambda x: np.interp(0, x, x.max(1, keepdims=True, empty=0)),
+    "must have equal lengths": lambda x: np.interp(0, x, x[:, :1]),
+    "broadcast": lambda x: np.interp(0, x, x, left=np.ones((3, 1))),
     "no points": lambda x: np.interp(x, [], []),
     "period must": lambda x: np.interp(x, x, x, period=0),
     "tuple of arrays": ragged.lexsort,
