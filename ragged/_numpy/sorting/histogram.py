@@ -217,7 +217,8 @@ def _with_edges(x: Any, bins: Any, limits: tuple[float, float] | None) -> tuple[
         require_room("the edges", (lists, count + 1), x.dtype, device)
         if limits is None:
             return x, _between_extremes(x, count)
-        edges = np.histogram_bin_edges(np.empty(0, x.dtype), count, tuple(map(float, limits)))
+        low, high = map(float, limits)
+        edges = np.histogram_bin_edges(np.empty(0, x.dtype), count, (low, high))
     edges = on_device(edges, device)
     is_shared = leading and not isinstance(edges, RaggedArray)
     return x, broadcast_to(edges, (*leading, edges.shape[-1])) if is_shared else edges

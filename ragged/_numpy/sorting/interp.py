@@ -106,9 +106,7 @@ def _are_equally_long(a: Any, b: Any) -> bool:
     """Along the last axis, where a length of 1 must not broadcast."""
     size, other = a.shape[-1], b.shape[-1]
     if isinstance(size, Dim) and isinstance(other, Dim):
-        return (
-            a.ndim == b.ndim and len(a) == len(b) and not a._layout.levels.difference(size, other)
-        )
+        return a.shape[0] == b.shape[0] and not a._layout.levels.difference(size, other)
     if isinstance(size, Dim):
         return bool((size.lengths == other).all())
     return _are_equally_long(b, a) if isinstance(other, Dim) else bool(size == other)
