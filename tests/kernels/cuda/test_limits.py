@@ -95,7 +95,7 @@ BY_ROWS = {
     "argmax": lambda x: x.argmax(1),
     "softmax": lambda x: ragged.softmax(x, 1),
     "cumsum": lambda x: x.cumsum(1),
-    "search": lambda x: ragged.isin(x, x),
+    "search": lambda x: ragged.searchsorted(ragged.sort(keys := x[:, :, 0, 0]), keys),
     "sort": lambda x: (ragged.sort(keys := x[:, :, 0, 0]), keys.argsort()),
     "select": lambda x: (ragged.median(keys := x[:, :, 0, 0], 1), ragged.argpartition(keys, 1)),
     "numbers": lambda x: (x.positions(), x.segment_ids() - len(x)),
