@@ -18,13 +18,12 @@ _SCALARS = ("100,000 series of mean 50", 100_000, 50, ())
 _ROWS = ("1,024 items of mean 128 x 128", 1024, 128, (128,))
 
 
-def _random(items: int, mean: int, features: tuple[int, ...], seed: int = 0) -> RaggedArray:
+def _random(items: int, mean: int, features: tuple[int, ...], *, seed: int = 0) -> RaggedArray:
     lengths = lognormal_lengths(items, mean)
     values = np.random.default_rng(seed).random((lengths.sum(), *features), np.float32)
     return ragged.from_lengths(values, lengths)
 
 
-@numba.njit
 def _loop_of_scalars(a: Any, b: Any, offsets: Any) -> Any:
     out = np.empty_like(b)
     for item in range(len(offsets) - 1):
@@ -34,7 +33,6 @@ def _loop_of_scalars(a: Any, b: Any, offsets: Any) -> Any:
     return out
 
 
-@numba.njit
 def _loop_of_rows(a: Any, b: Any, offsets: Any) -> Any:
     out, h = np.empty_like(b), np.empty(b.shape[1], b.dtype)
     for item in range(len(offsets) - 1):
@@ -48,7 +46,7 @@ def _loop_of_rows(a: Any, b: Any, offsets: Any) -> Any:
 def _linear_scan(title: str, *sizes: Any) -> Race:
     b = _random(*sizes)
     a = b.with_values(_random(*sizes, seed=1).values)
-    loop = _loop_of_scalars if b.ndim == 2 else _loop_of_rows
+    loop = numba.njit(_loop_of_scalars if b.ndim == 2 else _loop_of_rows)
     entries: Entries = {
         OURS: ours(ragged.linear_scan, a, b),
         "a Numba loop": lambda: Contender(partial(loop, a.values, b.values, b.offsets)),

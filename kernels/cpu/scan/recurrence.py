@@ -263,7 +263,8 @@ def _with_earlier(step: Step, total: Vector, weight: Vector, b: Vector) -> Vecto
 def _is_forgotten(step: Step, weight: Vector, features: Operand) -> Vector:
     if step.op != "affine":
         return coerce(False, "bool")
-    return bits_of((weight.intrinsic("fabs") > FORGOTTEN) & first_lanes(features)) == 0
+    remembered: Vector = bits_of((weight.intrinsic("fabs") > FORGOTTEN) & first_lanes(features))
+    return remembered < 1
 
 
 @Kernel

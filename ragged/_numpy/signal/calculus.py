@@ -22,6 +22,7 @@ from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math.logic import where
+from ragged._numpy.math.ufuncs import add, subtract
 from ragged._numpy.signal.common import Places, beside_numbers
 from ragged.kernels.interface import Array
 
@@ -184,7 +185,7 @@ def unwrap(
         is_small = abs(jumps) < (period / 2 if discont is None else float(discont))
         steps = where(is_small | at.is_first, 0, least - jumps)
         (turns,) = _primitives.segment_scan(steps, items.offsets, op="sum", dtype=rows.dtype)
-        return items.restore(cast(rows + turns, dtype))  # type: ignore[no-any-return]
+        return items.restore(cast(add(rows, turns), dtype))  # type: ignore[no-any-return]
 
 
 @public(np.ediff1d, by_first=True)
@@ -197,7 +198,7 @@ def ediff1d(x: Any, to_end: Any = None, to_begin: Any = None) -> Any:
             raise TypeError(f"{name} is {a.dtype}, which cannot be cast to {flat.dtype}")
     with device_guard(flat):
         parts = [cast(a, flat.dtype) for a in arrays]
-        parts.insert(to_begin is not None, flat[1:] - flat[:-1])
+        parts.insert(to_begin is not None, subtract(flat[1:], flat[:-1]))
     return concatenate(parts) if ends else parts[0]
 
 

@@ -89,8 +89,12 @@ def _windows(x: Any, size: int, axis: int) -> Any:
     sizes = (*values.shape[:place], count, *values.shape[place + 1 :], size)
     require_room("the windows", sizes, values.dtype, device_of(values))
     numbers = _primitives.even_offsets(values, x.shape[axis], 1)
-    windows = values[(*[ALL] * place, numbers[:count, None] + numbers[:size])]
-    return rewrap(x, _to_last(windows, place + 1))
+    others = [other for other in range(values.ndim) if other != place]
+    index = (numbers[:count, None] + numbers[:size]).reshape(count * size)
+    rows = _rows.gather(values.transpose(place, *others), index)
+    windows = rows.reshape(count, size, *rows.shape[1:])
+    order = *range(2, 2 + place), 0, *range(2 + place, windows.ndim), 1
+    return rewrap(x, windows.transpose(*order))
 
 
 def _ragged_windows(x: RaggedArray, size: int, level: int) -> Any:
@@ -116,11 +120,8 @@ def _ragged_windows(x: RaggedArray, size: int, level: int) -> Any:
     (rows,) = _primitives.copy_runs(
         rows, offsets, starts, steps, rows=count * size, step=1, distinct=False
     )
-    return assemble(_to_last(rows.reshape(count, size, *values.shape[1:]), 1), first.levels, axes)
-
-
-def _to_last(a: Array, axis: int) -> Array:
-    return a.transpose(*(other for other in range(a.ndim) if other != axis), axis)
+    windows = rows.reshape(count, size, *values.shape[1:])
+    return assemble(windows.transpose(0, *range(2, windows.ndim), 1), first.levels, axes)
 
 
 @public(np.convolve)

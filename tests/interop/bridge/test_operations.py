@@ -52,6 +52,7 @@ TRACED = {
     "take_along_axis, checked": lambda x: ragged.take_along_axis(x, x.argsort(1), 1),
     "take_along_axis of features": lambda x: ragged.take_along_axis(x, x.argsort(3), 3),
     "mean of bags": lambda x: ragged.embedding_bag(x.values, x.positions(), "mean"),
+    "windows of features": lambda x: ragged.sliding_window_view(x, 2, 2),
     "nan_to_num": np.nan_to_num,
     "round to tenths": lambda x: ragged.round(x, 1),
     "isclose": lambda x: ragged.isclose(x, x[:, :, :1], atol=0.5) ^ ragged.isclose(x, 1, 0.5),
