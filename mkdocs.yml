@@ -45,6 +45,7 @@ nav:
       - guide/data-model.md
       - guide/arrays.md
       - guide/indexing.md
+      - guide/numpy.md
       - guide/operations.md
       - guide/time-series.md
       - guide/attention.md

@@ -13,8 +13,10 @@ class Reason(NamedTuple):
     names: str  # As under `np.`; a method is "ndarray.f" or "ufunc.f".
 
 
-_LOWER = "An item has no batch axis, so a positive axis= is one lower there"
-_EACH = f"To apply it to each item alone, write `[{{f}}(item) for item in x]`. {_LOWER}"
+_EACH = (
+    "To apply it to each item alone, write `[{f}(item) for item in x]`, with zip for several "
+    "ragged arguments. An item has no batch axis, so a positive axis= is one lower there"
+)
 _EACH_ON_THE_HOST = _EACH.replace("in x]", 'in x.to_device("cpu")]')
 
 UNKNOWN = Reason("this release has no ragged form of it", _EACH_ON_THE_HOST, "")
@@ -30,8 +32,9 @@ REASONS = [
     Reason(
         "it has no ragged form",
         _EACH_ON_THE_HOST,
-        """block diag_indices_from diagflat histogramdd ix_ packbits poly polyadd polyder polydiv
-        polyint polymul polysub sort_complex tril_indices_from triu_indices_from unpackbits""",
+        """block diag_indices_from diagflat histogram2d histogramdd ix_ packbits poly polyadd
+        polyder polydiv polyint polymul polysub sort_complex tril_indices_from triu_indices_from
+        unpackbits""",
     ),
     Reason(
         "it would call a Python function for every slice",
@@ -55,12 +58,14 @@ REASONS = [
     ),
     Reason(
         "it follows from linspace",
-        "Space logarithms evenly, as in `np.exp(np.linspace(np.log(x), np.log(y), 5, axis=-1))`",
-        "geomspace logspace",
+        "For positive ends, write `np.exp(np.linspace(np.log(x), np.log(y), 5, axis=-1))`",
+        "geomspace",
     ),
+    Reason("it follows from linspace", "Write `10 ** np.linspace(x, y, 5, axis=-1)`", "logspace"),
     Reason(
         "it needs one shape for all items",
-        "With one width for all, write `np.divmod(index, width)` or `row * width + column`",
+        "For two axes, of one width in all items, write "
+        "`np.divmod(index, width)` or `row * width + column`",
         "ravel_multi_index unravel_index",
     ),
     Reason(
@@ -111,7 +116,7 @@ REASONS = [
         promote_types rec recarray record s_ sctypeDict set_printoptions setbufsize seterr
         seterrcall short show_config show_runtime signedinteger single str_ strings test testing
         timedelta64 typecodes typename typing ubyte ufunc uint uintc uintp ulong ulonglong
-        unsignedinteger ushort void linalg.LinAlgError linalg.test""",
+        unsignedinteger ushort void linalg.LinAlgError""",
     ),
     Reason(
         "the batch must stay the first axis",

@@ -86,6 +86,8 @@ def test_advice_that_composes_other_functions(device):
     (found,) = advised(lambda: np.geomspace(x, x + 1, 5, axis=-1), x=x, y=x + 1)
     flat = host(x.values)
     np.testing.assert_allclose(host(found.values), np.geomspace(flat, flat + 1, 5, axis=-1))
+    (found,) = advised(lambda: np.logspace(x, x + 1, 5, axis=-1), x=x, y=x + 1)
+    np.testing.assert_allclose(host(found.values), np.logspace(flat, flat + 1, 5, axis=-1))
 
     blocks = x[..., None] * [1, 2]
     (found,) = advised(lambda: np.apply_over_axes(np.sum, blocks, (1, 2)), x=blocks)
