@@ -11,9 +11,8 @@ from tests.project.test_examples_in_docs import FENCE, ROOT, docstrings, files, 
 
 FILE = r"[\w*./-]*[\w*]\.(?:py|cuh?|cpp|h|md|svg|toml|cfg|yml)\b(?![.(]?\w)"
 IN_A_TOP_FOLDER = r"(?:ragged|kernels|interop|examples|benchmarks|docs|tests)/[\w*./-]*[\w*]"
-QUOTED_FOLDER = (
-    r"(?<=`)[\w*./-]+/(?:\w+\.\*)?(?=`)"  # Also one stem in it, as in `native/traffic.*`.
-)
+# Also one stem in it, as in `native/traffic.*`. The operator of floor division is no folder.
+QUOTED_FOLDER = r"(?<=`)(?!//`)[\w*./-]+/(?:\w+\.\*)?(?=`)"
 NAME = re.compile(rf"(?<![\w*./-])(?:{FILE}|{IN_A_TOP_FOLDER})|{QUOTED_FOLDER}")
 # What a command writes, and the headers of other projects.
 NOT_IN_THE_TREE = {"gpu-report.md", "site/", "cuda_occupancy.h", "dlpack.h"}
