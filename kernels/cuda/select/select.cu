@@ -6,7 +6,7 @@
 // last piece of an item to finish a step joins the counts of all. They are integers, so the order
 // of the atomics changes nothing.
 //
-// Macros: THREADS, CHUNK, PARTITION, STATE_BYTES.
+// Macros: THREADS, MIN_BLOCKS, CHUNK, PARTITION, STATE_BYTES.
 #include "common/search.cuh"
 #include "select/warp.cuh"
 
@@ -24,7 +24,7 @@ struct State {
 };
 static_assert(sizeof(State) == STATE_BYTES, "as the launcher has it");
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 select_items(i64 *out, const Key *keys, const i64 *offsets, i64 items, const i64 *table,
              const i64 *nans, i64 columns, i64 wanted, i64 infinity, i64 flip, State *states) {
   const i64 item = warp_number() / columns, column = warp_number() % columns;
@@ -96,7 +96,7 @@ template <class AroundOf> INLINE void sum_earlier(AroundOf around_of, i64 pieces
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 select_pieces(i64 *out, const Key *keys, const i64 *offsets, i64 items, const i64 *table,
               const i64 *nans, i64 columns, i64 wanted, i64 infinity, i64 flip, State *states,
               i64 rows, int step) {

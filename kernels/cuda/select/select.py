@@ -41,6 +41,7 @@ def _search(
         KEY=f"u{8 * keys.itemsize}",
         PARTITION=rank is not None,
         THREADS=THREADS,
+        MIN_BLOCKS=6,
         CHUNK=CHUNK,
         STATE_BYTES=_STATE_BYTES,
     )
