@@ -120,15 +120,17 @@ def test_a_store_faults_if_a_row_ends_within_a_chunk():
     ("rows", "first", "count"), [(1, 0, 1), (90, 0, 64), (90, 7, 5), (90, 60, 30), (2000, 1999, 1)]
 )
 def test_a_map_with_two_axes_of_rows_stops_at_any_row(rows, first, count):
-    """One axis is a span of 256 rows, and the other the row at which that span ends."""
+    """They are a span, and the row at which it ends. A third takes a span off, by wrapping."""
+    span = 2**30
 
     def ragged_map(array):
-        start, pitch = array.data.ptr - 255 * array.strides[0], array.strides[0]
-        status, made = encode(start, (rows, 256, 64), (pitch, pitch, 2), (1, 64, 64), 128)
+        pitch = array.strides[0]
+        extents, strides = (span + 1, rows + 1, span, 64), (2**34 - pitch, pitch, pitch, 2)
+        status, made = encode(array.data.ptr, extents, strides, (1, 1, 64, 64), 128)
         assert status == 0
         return made
 
-    values, corner = numbered((rows, 64)), (first + count - 1, 256 - count, 0)
+    values, corner = numbered((rows, 64)), (span, first + count, span - count, 0)
     item = np.s_[first : first + count]
     source, target = cupy.asarray(values), cupy.zeros((rows, 64), "u2")
     image = copy(LOAD, ragged_map(source), corner, cupy.empty((64, 64), "u2"))

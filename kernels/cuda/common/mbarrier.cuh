@@ -78,6 +78,7 @@ template <int DEPTH> struct Ring {
     UNROLL for (int i = 0; i < DEPTH; i++) {
       Barrier{barriers + 16 * i}.init(writers), Barrier{barriers + 16 * i + 8}.init(reading_warps);
     }
+    fence_async_proxy();  // Bulk copies report to these barriers.
   }
 
   INLINE u32 stage() const { return uses % DEPTH; }
@@ -87,10 +88,12 @@ template <int DEPTH> struct Ring {
   INLINE void wait_until_free() const { free().wait((uses / DEPTH + 1) % 2); }
   INLINE Barrier full() const { return {barriers + 16 * stage()}; }
 
-  // A reader waits until it is full. When all its lanes are done, each warp releases it.
+  // A reader waits until it is full, and then each warp releases it. One lane arrives for all, so
+  // a __syncwarp or a wait for products must come between the warp's last read and `release`.
   INLINE void wait_until_full() const { full().wait(uses / DEPTH % 2); }
   INLINE void release() const {
-    asm volatile("{ .reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %1, 0;"
+                 "  @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
                  :: "r"(free().address), "r"(threadIdx.x % WARP) : "memory");
   }
 

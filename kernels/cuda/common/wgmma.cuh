@@ -20,7 +20,8 @@ template <int LATEST = 0> INLINE void await_products() {
 // leave the tensor cores idle, but it moves nothing across a loop that it must keep. This one never
 // repeats: sums are flushed to zero, so none is the least subnormal.
 INLINE void finish_before_waiting(float sum) {
-  asm volatile("{ .reg .pred p; AGAIN: setp.eq.b32 p, %0, 1; @p nanosleep.u32 0; @p bra.uni AGAIN; }"
+  asm volatile("{ .reg .pred p; AGAIN: setp.eq.b32 p, %0, 1;"
+               "  @p nanosleep.u32 0; @p bra.uni AGAIN; }"
                :: "r"(__float_as_uint(sum)) : "memory");
 }
 

@@ -1,5 +1,5 @@
-// The wgmma instruction for each width N. Inline PTX has no arrays, so it must name each of its N / 2
-// sums. wgmma.cuh is the interface.
+// The wgmma instruction for each width N. Inline PTX has no arrays, so it must name each of its
+// N / 2 sums. wgmma.cuh is the interface.
 #include "common/numbers.cuh"
 
 #define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -40,9 +40,10 @@
 #define SUMS_256 SUMS_240, EIGHT(120)
 
 // `p` says whether to add to the old sums. The two 1s are the signs of A and B.
-#define WGMMA_OF(TYPE, N, ADD, A_AND_B, TRANSPOSES, ...)                                       \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADD ", 0; wgmma.mma_async.sync.aligned.m64n" #N \
-               "k16.f32." TYPE "." TYPE " {" NAMES_##N "}, " A_AND_B ", p, 1, 1, " TRANSPOSES "; }" \
+#define WGMMA_OF(TYPE, N, ADD, A_AND_B, TRANSPOSES, ...)                          \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADD ", 0;"                       \
+               " wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE   \
+               " {" NAMES_##N "}, " A_AND_B ", p, 1, 1, " TRANSPOSES "; }"        \
                : SUMS_##N : __VA_ARGS__)
 #define WGMMA(...) \
   if constexpr (is_same<Half, f16>) WGMMA_OF("f16", __VA_ARGS__); else WGMMA_OF("bf16", __VA_ARGS__)
@@ -60,13 +61,9 @@
           "r"(add), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(B_MN_MAJOR));   \
   }
 
-DEFINE_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
-DEFINE_WGMMA(48, 24, 25, 26, 27, 28, 29, 30)
 DEFINE_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
 DEFINE_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
 DEFINE_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
 DEFINE_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
-DEFINE_WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
 DEFINE_WGMMA(176, 88, 89, 90, 91, 92, 93, 94)
-DEFINE_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
 DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)

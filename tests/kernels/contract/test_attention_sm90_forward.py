@@ -1,12 +1,14 @@
 """Attention's forward kernel for sm_90a, called directly, so that no other kernel can mend it."""
 
+from unittest import mock
+
 import cupy
 import numpy as np
 import pytest
 
 from ragged.kernels.cuda.attention.params import Problem
 from ragged.kernels.cuda.attention.sm90 import forward, traits
-from ragged.kernels.cuda.common import hopper
+from ragged.kernels.cuda.common import hopper, tensor_maps
 from ragged.kernels.interface import AttentionParams, PerPair, Scoring
 from tests import gpusim
 from tests.kernels.contract.test_attention_pages import Cache
@@ -103,6 +105,38 @@ def test_scores_that_rise_from_tile_to_tile():
     batch = Batch([20], [700], heads=(1, 1))
     batch.q[:, :, 0], batch.k[:, 0, 0] = 8, np.repeat([14, 13, 7, 6, 2, 1, 0], 100)
     batch.check(attend(batch.params()))
+
+
+def test_a_key_that_makes_one_row_rescale_changes_no_bit_of_rows_that_do_not_see_it():
+    batch = Batch([16], [300], heads=(1, 1))
+    before = attend(batch.params(left=200))
+    batch.k[84] = 3 * batch.q[0]  # Only the first query sees it.
+    after = attend(batch.params(left=200))
+    batch.check(after, left=200)
+    for a, b in zip(before[:2], after[:2], strict=True):
+        assert a[1:].tobytes() == b[1:].tobytes()
+
+
+def test_a_weight_that_overflows_in_a_tile_of_huge_negative_scores_is_flagged():
+    """The rounding error of such a score may be a weight that fits a float, but not a half."""
+    lengths = [16] * 12
+    batch = Batch(lengths, [256] * len(lengths), heads=(1, 1))
+    q, k = batch.q.reshape(-1, 16, 64), batch.k.reshape(-1, 256, 64)
+    q[..., 0] = k[..., 0] = 0
+    q[:, 8, 0], k[:, 128:, 0] = 60_000 - 32 * np.arange(len(lengths)), -60_000
+    results = attend(batch.params())
+    flagged = np.flatnonzero(results[2]).tolist()
+    assert flagged
+    batch.check(results, flagged=flagged)
+
+
+def test_every_map_starts_at_its_array():
+    """A device may fault on one that starts in unmapped memory, which the simulator allows."""
+    params = Batch([9], [9]).params()
+    tensor_maps.ragged_map.cache_clear()
+    with mock.patch.object(tensor_maps, "tensor_map", wraps=tensor_maps.tensor_map) as encode:
+        attend(params)
+    assert [call.args[1] for call in encode.call_args_list] == [a.data.ptr for a in params[:3]]
 
 
 def test_short_items_are_left_alone():

@@ -57,7 +57,7 @@ def backward(
     d_v: Array,
 ) -> Array:  # fmt: skip
     """Returns the flags of the items that must be computed again."""
-    passes = tiles_for(problem.traits)
+    passes, device = tiles_for(problem.traits), out.data.device_id
     queries, heads = lse.shape
     terms = empty((heads, 2, queries), lse.dtype, lse)
     flags = redo_flags(problem, out)
@@ -72,7 +72,8 @@ def backward(
         _backward(
             variant.defines, tasks.blocks, variant.threads, d_q if made == "q" else d_k, d_v, terms,
             out, lse, d_lse, tasks.memory, problem.record,
-            *(map_of(problem, name, WARPGROUP_ROWS) for name in held),
-            *(map_of(problem, name, tiles.columns) for name in walked), shared=variant.shared,
+            *(map_of(problem, name, WARPGROUP_ROWS, device) for name in held),
+            *(map_of(problem, name, tiles.columns, device) for name in walked),
+            shared=variant.shared,
         )  # fmt: skip
     return flags

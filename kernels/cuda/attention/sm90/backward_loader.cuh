@@ -97,7 +97,7 @@ struct Loader {
           ring.full().arrive_expecting(HELD_OPERANDS * HeldTile::BYTES);
           UNROLL for (int i = 0; i < HELD_OPERANDS; i++) {
             const TensorMap &map = i ? maps.second : maps.first;
-            start_bulk_load(pipeline.held_tile(i), map, start + first, count, head, ring.full());
+            start_ragged_load(pipeline.held_tile(i), map, start + first, count, head, ring.full());
           }
         }
       }
@@ -109,7 +109,7 @@ struct Loader {
     TaskRing publishing = pipeline.tasks;
     publish_next<TRANSPOSED>(publishing, schedule, params);
     walk([&](int first, int count, int head, bool is_time_to_claim) {
-      load(pipeline.firsts, pipeline.first_tile(), map, first, count, head);
+      fill_stage(pipeline.firsts, pipeline.first_tile(), map, first, count, head);
       if (TRANSPOSED) load_terms(shifts_of(terms, params, head) + first, count);
       pipeline.firsts.advance();
       if (is_time_to_claim) publish_next<TRANSPOSED>(publishing, schedule, params);
@@ -119,7 +119,7 @@ struct Loader {
 
   INLINE void load_seconds(const TensorMap &map) {
     walk([&](int first, int count, int head, bool) {
-      load(pipeline.seconds, pipeline.second_tile(), map, first, count, head);
+      fill_stage(pipeline.seconds, pipeline.second_tile(), map, first, count, head);
       pipeline.seconds.advance();
     });
   }
@@ -142,15 +142,6 @@ struct Loader {
         if (columns.end - first > TILE) first += TILE;
         else first = columns.begin, head++;
       }
-    }
-  }
-
-  template <int DEPTH> INLINE static void load(const Ring<DEPTH> &ring, WalkedTile to,
-                                               const TensorMap &map, int first, int count, int head) {
-    ring.wait_until_free();
-    if (is_elected()) {
-      ring.full().arrive_expecting(to.BYTES);
-      start_bulk_load(to, map, first, count, head, ring.full());
     }
   }
 

@@ -41,7 +41,7 @@ struct RowTerms {
         UNROLL for (int e = 0; e < 8; e++) dot += widen(d_outs.at[e]) * widen(outs[m][i].at[e]);
       }
       deltas[m] = sum_over_lanes<4>(dot) - d_lses[m];
-      // A query that sees no key has an lse of -inf. All its scores are hidden, so any shift will do.
+      // A query that sees no key has an lse of -inf. Its scores are hidden, so any shift will do.
       shifts[m] = lses[m] == -infinity<float>() ? 0 : lses[m] * float(LOG2_E);
     }
     UNROLL for (int m = 0; m < 2; m++) {

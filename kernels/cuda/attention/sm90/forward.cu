@@ -5,7 +5,7 @@
 // weights times its values. It takes the softmax of the first while the second runs. The steps run
 // on from one task to the next, so the tensor cores do not wait at either end of a task.
 //
-// Macros: T, HEAD, GATHER, WARP_ROWS, TILE, STAGES, PING_PONG, LOADER_REGISTERS.
+// Macros: T, HEAD, GATHER, WARP_ROWS, TILE, STAGES, LOADER_REGISTERS.
 #include "attention/sm90/forward_loader.cuh"
 #include "attention/sm90/softmax.cuh"
 
@@ -93,9 +93,9 @@ struct Consumer {
   template <bool FIRST> INLINE void step(TileSoftmax &softmax, bool add) {
     Sums<TILE> scores;
     await_tile(pipeline.keys);
-    if (PING_PONG) turns.take();
+    turns.take();
     start_scores(scores), start_outputs(add);
-    if (PING_PONG) turns.pass();
+    turns.pass();
     await_products<1>();
     make_weights<FIRST>(scores, softmax);
     finish_before_waiting(softmax.row_sum[0] + softmax.row_sum[1]);
@@ -120,7 +120,9 @@ struct Consumer {
         if (exists) store(out + place * HEAD + column, chunk);
       });
       if (exists && threadIdx.x % 4 == 0) lse[place] = (shift + log_base_two(sum)) * float(LN_2);
-      const bool is_sound = fabsf(shift) + fmaf(sum, 0, probe) < LARGEST_MODEST_SCORE;
+      // A weight that overflowed, in a tile of huge scores, spoils every feature of its own row.
+      const float zero_if_finite = fmaf(outputs.at(m, 0), 0, fmaf(sum, 0, probe));
+      const bool is_sound = fabsf(shift) + zero_if_finite < LARGEST_MODEST_SCORE;
       if (exists && !is_sound) flag_for_redo(params, done);
     }
     __syncwarp();
@@ -128,7 +130,7 @@ struct Consumer {
 
   INLINE void run() {
     if (!begin_task()) return;
-    if (PING_PONG) turns.open();
+    turns.open();
     TileSoftmax softmax;
     Sums<TILE> scores;
     await_tile(pipeline.keys);
@@ -156,7 +158,8 @@ struct Consumer {
 };
 
 extern "C" __global__ void __launch_bounds__(WARPGROUP + THREADS, 1)
-attention_sm90(T *out, float *lse, Schedule *schedule, const __grid_constant__ AttentionParams params,
+attention_sm90(T *out, float *lse, Schedule *schedule,
+               const __grid_constant__ AttentionParams params,
                const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
                const __grid_constant__ TensorMap v) {
   const Pipeline pipeline;

@@ -19,9 +19,7 @@ class Tiles(NamedTuple):
     keys: int
     stages: int
     query_stages: int
-    gather: bool = False
-    ping_pong: bool = True
-    lazy: bool = True
+    gather: bool = False  # Keys and values come by cp.async.
 
 
 @functools.cache
@@ -39,20 +37,19 @@ def _variant(traits: Traits, tiles: Tiles) -> Variant:
     return persistent_variant(
         traits, tiles.consumers, rows * traits.head * traits.dtype.itemsize, TILE=tiles.keys,
         STAGES=tiles.stages, QUERY_STAGES=tiles.query_stages, GATHER=tiles.gather,
-        PING_PONG=tiles.ping_pong, LAZY_RESCALE=tiles.lazy,
         LOADER_REGISTERS=32 if tiles.consumers == 3 else 40 if tiles.gather else 24,
     )  # fmt: skip
 
 
 def forward(problem: Problem, out: Array, lse: Array) -> Array:
     """Returns the flags of the items that must be computed again."""
-    tiles = tiles_for(problem.traits)
+    tiles, device = tiles_for(problem.traits), out.data.device_id
     variant = _variant(problem.traits, tiles)
     flags = redo_flags(problem, out)
     tasks = schedule(problem, variant.block_rows, out)
-    q = k = v = map_of(problem, "q", variant.block_rows)
+    q = k = v = map_of(problem, "q", variant.block_rows, device)
     if not tiles.gather:
-        k, v = map_of(problem, "k", tiles.keys), map_of(problem, "v", tiles.keys)
+        k, v = (map_of(problem, name, tiles.keys, device) for name in "kv")
     _attention(
         variant.defines, tasks.blocks, variant.threads, out, lse, tasks.memory, problem.record,
         q, k, v, shared=variant.shared,

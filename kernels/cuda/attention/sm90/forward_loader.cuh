@@ -29,7 +29,9 @@ struct Pipeline {
     keys.init(WRITERS, WARPS), values.init(WRITERS, WARPS);
   }
 
-  INLINE QueryTile query_tile() const { return QueryTile{aligned_dynamic_shared()}[queries.stage()]; }
+  INLINE QueryTile query_tile() const {
+    return QueryTile{aligned_dynamic_shared()}[queries.stage()];
+  }
   INLINE KeyTile key_tile() const { return first_key_tile()[keys.stage()]; }
   INLINE KeyTile value_tile() const { return first_key_tile()[STAGES + values.stage()]; }
 
@@ -82,26 +84,19 @@ INLINE void run_loader(Pipeline pipeline, Schedule *schedule, const AttentionPar
   auto load = [&](Ring<STAGES> &ring, KeyTile to, const TensorMap &map, const Strided &array,
                   Place at) {
     const Range keys = key_tile_of(at.task->columns, at.tile);
-    const int first = at.task->k_start + keys.begin;
-    ring.wait_until_free();
     if constexpr (GATHER) {
+      ring.wait_until_free();
       start_gathering(to, params, array, *at.task, at.key_head, keys, by_page);
       ring.full().arrive_after_copies();
-    } else if (is_elected()) {
-      ring.full().arrive_expecting(to.BYTES);
-      start_bulk_load(to, map, first, keys.size(), at.key_head, ring.full());
+    } else {
+      fill_stage(ring, to, map, at.task->k_start + keys.begin, keys.size(), at.key_head);
     }
     ring.advance();
   };
   auto load_queries = [&](const Task &task) {
-    auto &ring = pipeline.queries;
-    ring.wait_until_free();
-    if (is_elected()) {
-      ring.full().arrive_expecting(QueryTile::BYTES);
-      start_bulk_load(pipeline.query_tile(), maps.q, task.q_start + task.first_row,
-                      task.geometry.rows - task.first_row, task.head, ring.full());
-    }
-    ring.advance();
+    fill_stage(pipeline.queries, pipeline.query_tile(), maps.q, task.q_start + task.first_row,
+               task.geometry.rows - task.first_row, task.head);
+    pipeline.queries.advance();
   };
 
   // Values lag one tile behind keys, as the consumers use them, from task to task too.

@@ -1,4 +1,4 @@
-// The list of work that schedule.cu writes and the persistent kernels read. schedule.py has its size.
+// The list of work that schedule.cu writes and the persistent kernels read. schedule.py sizes it.
 #include "common/numbers.cuh"
 
 // One tile of an item's rows, in every head. An item's tiles follow one another in the list.

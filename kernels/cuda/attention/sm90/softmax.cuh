@@ -1,6 +1,4 @@
 // The online softmax of a thread's two queries, over tiles of wgmma's sums.
-//
-// Macros: LAZY_RESCALE.
 #include "attention/sm90/scores.cuh"
 #include "attention/softmax.cuh"
 
@@ -26,12 +24,14 @@ struct TileSoftmax {
       largest[m] = fold_row(scores, m, [](float a, float b) { return fmaxf(a, b); });
     }
     const float rise = fmaxf(largest[0] - row_max[0], largest[1] - row_max[1]) * scale;
-    has_moved = FIRST || !LAZY_RESCALE || __any_sync(ALL_LANES, rise > LARGEST_EXPONENT);
+    has_moved = FIRST || __any_sync(ALL_LANES, rise > LARGEST_EXPONENT);
     if (has_moved) {
       UNROLL for (int m = 0; m < 2; m++) {
         const float before = row_max[m];
         float now = fmaxf(before, largest[m]);
-        now = fmaxf(now, shuffle_xor(now, 1)), row_max[m] = fmaxf(now, shuffle_xor(now, 2));
+        now = fmaxf(now, shuffle_xor(now, 1)), now = fmaxf(now, shuffle_xor(now, 2));
+        // Each row decides for itself. Else a key that it does not see could change its rounding.
+        if (FIRST || (now - before) * scale > LARGEST_EXPONENT) row_max[m] = now;
         if (FIRST) continue;
         rescale[m] = before == row_max[m] ? 1 : power_of_two((before - row_max[m]) * scale);
         row_sum[m] *= rescale[m];

@@ -64,7 +64,10 @@ __shared__ Task published[4];
 template <bool TRANSPOSED>
 INLINE void publish_next(TaskRing &ring, Schedule *schedule, const AttentionParams &params) {
   ring.wait_until_free();
-  if (is_elected()) claim<TRANSPOSED>(published[ring.stage()], schedule, params), ring.full().arrive();
+  if (is_elected()) {
+    claim<TRANSPOSED>(published[ring.stage()], schedule, params);
+    ring.full().arrive();
+  }
   __syncwarp();
   ring.advance();
 }
@@ -91,5 +94,7 @@ struct Turns {
     if (consumer == CONSUMERS - 1) pass();
   }
   INLINE void take() const { sync_at(1 + consumer, 2 * WARPGROUP); }
-  INLINE void pass() const { arrive_at(consumer == CONSUMERS - 1 ? 1 : 2 + consumer, 2 * WARPGROUP); }
+  INLINE void pass() const {
+    arrive_at(consumer == CONSUMERS - 1 ? 1 : 2 + consumer, 2 * WARPGROUP);
+  }
 };

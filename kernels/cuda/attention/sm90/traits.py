@@ -29,7 +29,7 @@ def supports(problem: Problem) -> bool:
         return False
     mapped = ("q",) if traits.paged else ("q", "k", "v", "d_out") if s.d_out.data else "qkv"
     layouts = (_layout(problem, name) for name in mapped)
-    return all(can_map(address, shape[0], *strides) for address, shape, *strides in layouts)
+    return all(can_map(shape[0], *strides) for _, shape, *strides in layouts)
 
 
 def _has_only_a_cap(scoring: Any) -> bool:
@@ -49,9 +49,9 @@ def _layout(problem: Problem, name: str) -> tuple[int, tuple[int, int, int], int
     return a.data or 0, shape, _HALF_BYTES * a.row_stride, _HALF_BYTES * head_stride
 
 
-def map_of(problem: Problem, name: str, box_rows: int) -> Any:
+def map_of(problem: Problem, name: str, box_rows: int, device: int) -> Any:
     """The tensor map of "q", "k", "v" or "d_out", for tiles of so many rows of one head."""
-    return ragged_map(*_layout(problem, name), box_rows, problem.traits.head)
+    return ragged_map(device, *_layout(problem, name), box_rows)
 
 
 def persistent_variant(traits: Traits, consumers: int, shared: int, **more: int) -> Variant:

@@ -14,6 +14,8 @@ __shared__ u64 barriers[2 * (STAGES + TASKS_AHEAD)];
 struct Pipeline {
   Ring<STAGES> stages{shared_address(barriers)};
   Ring<TASKS_AHEAD> tasks{shared_address(barriers) + Ring<STAGES>::BYTES};
+
+  INLINE void init() const { stages.init(1, 4 * CONSUMERS), tasks.init(1, 4 * CONSUMERS); }
 };
 
 // An empty sum takes one step too, over zeros.
@@ -24,7 +26,7 @@ INLINE int steps_of(const Target &target) { return max(target.depth - 1, 0) / TI
 INLINE void run_loader(Pipeline pipeline, const Batch &batch, u32 *claimed, const TensorMap &a,
                        const TensorMap &b) {
   auto &[stages, tasks] = pipeline;
-  if (is_elected()) prefetch(a), prefetch(b);
+  if (is_elected()) prefetch_map(a), prefetch_map(b);
   TaskFinder finder(batch);
   for (u32 number = blockIdx.x;;) {
     const Task task = finder.find(number);
@@ -118,13 +120,14 @@ INLINE void run_consumer(Pipeline pipeline, const Batch &batch, T *out, float *p
 extern "C" __global__ void __launch_bounds__((1 + CONSUMERS) * WARPGROUP, 1)
 grouped_gemm_sm90(T *out, float *partials, u32 *claimed, const __grid_constant__ TensorMap a,
                   const __grid_constant__ TensorMap b, const i64 *out_starts, const i64 *a_starts,
-                  const i64 *b_starts, const i64 *offsets, i64 out_start_stride, i64 out_head_stride,
-                  i64 out_line_stride, i64 groups, i64 heads, i64 m, i64 k, i64 n, i64 split_bits) {
+                  const i64 *b_starts, const i64 *offsets, i64 out_start_stride,
+                  i64 out_head_stride, i64 out_line_stride, i64 groups, i64 heads, i64 m, i64 k,
+                  i64 n, i64 split_bits) {
   const Batch batch{a_starts, b_starts, offsets,
                     {out_starts, out_start_stride, out_head_stride, out_line_stride, 1},
                     int(groups), int(heads), int(m), int(k), int(n), int(split_bits)};
   const Pipeline pipeline;
-  if (threadIdx.x == 0) pipeline.stages.init(1, 4 * CONSUMERS), pipeline.tasks.init(1, 4 * CONSUMERS);
+  if (threadIdx.x == 0) pipeline.init();
   __syncthreads();
   const int warp = uniform(threadIdx.x / WARP);
   if (warp < 4) {

@@ -8,7 +8,7 @@ import numpy as np
 
 from ragged.kernels.cuda.common import hopper
 from ragged.kernels.cuda.common.launch import Kernel, c_type, ceil_div, defines
-from ragged.kernels.cuda.common.tensor_maps import PANEL, can_map, matrix_map
+from ragged.kernels.cuda.common.tensor_maps import PANEL, can_map, matrix_map, ragged_map
 from ragged.kernels.cuda.matmul import split_k
 from ragged.kernels.cuda.matmul.tiling import SHORTEST_SPLIT, Variant, access_of
 from ragged.kernels.matrices import Lines, Product, split_bits
@@ -60,7 +60,7 @@ def _can_map(lines: Lines) -> bool:
         (lines.start_stride > 0 or (starts, lines.start_stride) == (1, 0))
         and lines.values.size > 0
         and starts >> _INDEX_BITS == 0
-        and can_map(lines.values.data.ptr, starts, line, head)
+        and can_map(starts, line, head)
     )
 
 
@@ -98,8 +98,14 @@ def _variant(dtype: np.dtype[Any], k_ragged: bool, b_rows: bool, tiles: Tiles) -
 
 
 def _map(lines: Lines, count: int, length: int, box_lines: int) -> Any:
-    shape = (*lines.values.shape[:2], count, length)
-    return matrix_map(lines.values.data.ptr, shape, lines.strides[:3], box_lines)
+    """Of matrices with `count` lines of that `length`. A count of 0 says that it is ragged."""
+    memory, (starts, heads) = lines.values.data, lines.values.shape[:2]
+    # An axis of size 1 may have a stride of 0, which a map may not.
+    start, head, line = (_HALF_BYTES * (each or lines.line_stride) for each in lines.strides[:3])
+    place = memory.device_id, memory.ptr
+    if count:
+        return matrix_map(*place, (starts, heads, count, length), (start, head, line), box_lines)
+    return ragged_map(*place, (starts, heads, length), line, head, box_lines)
 
 
 def multiply(product: Product, groups: int, tiles: Tiles) -> None:

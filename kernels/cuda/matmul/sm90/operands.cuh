@@ -6,7 +6,7 @@
 constexpr int TILE_K = PANEL;
 
 // One stage of an operand: WIDTH along m or n, by TILE_K. If K_MAJOR, its lines run along k. If
-// RAGGED, their number differs among groups. Its map is a `matrix_map`.
+// RAGGED, their number differs among groups, and its map is a `ragged_map`. Else a `matrix_map`.
 template <int WIDTH, bool K_MAJOR, bool RAGGED> struct Operand {
   static constexpr int LINES = K_MAJOR ? WIDTH : TILE_K;
   typedef SharedTile<LINES, K_MAJOR ? TILE_K : WIDTH> Tile;
@@ -16,11 +16,9 @@ template <int WIDTH, bool K_MAJOR, bool RAGGED> struct Operand {
   INLINE void start_load(const TensorMap &map, int start, int head, int place, int width, int k,
                          int depth, Barrier full) const {
     const int line = K_MAJOR ? place : k, lines = K_MAJOR ? width : depth;
-    UNROLL for (int i = 0; i < Tile::PANELS; i++) {
-      start_box_load(tile.address + i * Tile::PANEL_BYTES, map, (K_MAJOR ? k : place) + i * PANEL,
-                     RAGGED ? MAP_SPAN - lines : line, head,
-                     RAGGED ? start + line + lines - 1 : start, full);
-    }
+    const int along = K_MAJOR ? k : place;
+    if constexpr (RAGGED) start_ragged_load(tile, map, start + line, lines, head, full, along);
+    else start_matrix_load(tile, map, start, head, line, along, full);
   }
 
   // The 16 of k from 16 * step on, and m or n from `first` on.

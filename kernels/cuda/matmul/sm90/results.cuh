@@ -12,15 +12,8 @@ INLINE void store_matrices(u32 address, const u32 *regs) {
                :: "r"(address), "r"(regs[0]), "r"(regs[1]), "r"(regs[2]), "r"(regs[3]) : "memory");
 }
 
-INLINE uint4 read_chunk(u32 address) {
-  uint4 x;
-  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w) : "r"(address) : "memory");
-  return x;
-}
-
-// Finished sums, rounded. They wait in registers, and leave a panel at a time while the tensor cores
-// work on the next tile.
+// Finished sums, rounded. They wait in registers, and leave a panel at a time while the tensor
+// cores work on the next tile.
 struct Results {
   typedef SharedTile<WARP_ROWS, PANEL> Buffer;
   Buffer buffer;  // This warp's own. A panel passes through it, to be stored in whole cache lines.
@@ -46,7 +39,7 @@ struct Results {
     __syncwarp();
     const int column = panel * PANEL + lane % 8 * 8;
     UNROLL for (int row = lane / 8, i = 0; i < WARP_ROWS / 4; i++, row += 4) {
-      const auto chunk = bit_cast<Pack<T, 8>>(read_chunk(buffer.chunk_address(row, lane % 8)));
+      const Pack<T, 8> chunk = buffer.read_chunk<T>(row, 0, lane % 8);
       if (row < rows && column < columns) store(corner + row * line_stride + column, chunk);
     }
     __syncwarp();

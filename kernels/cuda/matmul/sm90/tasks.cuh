@@ -56,7 +56,7 @@ class TaskFinder {
   }
 
   INLINE Task task_in(int group, u32 own) const {
-    const auto start = [&](const i64 *starts) { return starts ? int(__ldg(starts + group)) : group; };
+    auto start = [&](const i64 *starts) { return starts ? int(__ldg(starts + group)) : group; };
     Task task;
     task.a_start = start(batch.a_starts), task.b_start = start(batch.b_starts);
     const int length = length_of(group), n = batch.n;
