@@ -37,7 +37,8 @@ def _described(name: str, value: Any) -> griffe.Object:
     if vars(np).get(name, np) is value:
         return griffe.Attribute(name, docstring=griffe.Docstring(f"`numpy.{name}` itself."))
     if inspect.isfunction(value) and value.__name__ != name and _has_both(name, value):
-        text = f"Another name for `{value.__name__}`."
+        summary = (value.__doc__ or "").partition("\n")[0]
+        text = _markdown(f"Another name for `{value.__name__}`. {summary}")
         return griffe.Attribute(name, docstring=griffe.Docstring(text))
     docstring = _docstring(value)
     if inspect.isfunction(value):

@@ -10,7 +10,7 @@ import pytest
 from docs.tools import chart, windows
 from tests.kernels.cpu import child
 from tests.project.test_imports import HEIGHTS, PACKAGES, ROOT
-from tests.project.test_public_names import public_names
+from tests.project.test_public_names import is_numpys_own, public_names
 
 DOCS = ROOT / "docs"
 
@@ -32,6 +32,8 @@ def test_the_reference_has_every_public_name_with_its_docstring(reference):
     missing = []
     for name, value in public_names():
         summary = words_of((value.__doc__ or "").partition("\n")[0])
+        if is_numpys_own(name, value):
+            summary = f"numpy {name.rpartition('.')[2]} itself"
         if not summary or summary not in words_of(re.sub("<.*?>", "", reference.get(name, ""))):
             missing.append(name)
     assert missing == ["ragged.backward", "ragged.linalg", "ragged.nn"]  # Each of these is a page.
