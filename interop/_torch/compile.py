@@ -10,6 +10,7 @@ import torch
 
 import ragged
 from ragged._buffers.boundary import DECLARATIONS, bridge_among, bridge_of
+from ragged._core import dim as _dim
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged.interop._bridge.crossing import ragged_axes, wrap_offsets
@@ -17,6 +18,10 @@ from ragged.interop._torch import guard, internals
 
 # A call that breaks the graph must run eagerly. All bridged functions share one code object.
 internals.never_compile_frames_of(ragged.sum)
+# Arithmetic on Dims reads their lengths. Dynamo would trace its NumPy calls as tensors, and fail.
+_dim._arithmetic = torch.compiler.disable(
+    _dim._arithmetic, reason="under torch.compile only sizes are known, and a new Dim needs lengths"
+)
 
 
 def call_in_graph(number: int, args: Any, options: Any) -> Any:

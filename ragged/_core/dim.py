@@ -322,7 +322,7 @@ def _arithmetic(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Dim:
         if other.depth != dim.depth:
             raise ValueError(f"cannot combine Dims of depths {dim.depth} and {other.depth}")
         numbers = other.lengths
-    elif isinstance(other, list | tuple | range) or getattr(other, "ndim", 0):
+    elif isinstance(other, list | tuple | range) or getattr(other, "ndim", 0) > 0:
         numbers = host_integers(other, "the other operand")
     else:
         numbers = np.array(as_int(other, "the other operand"), np.int64)

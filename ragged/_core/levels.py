@@ -120,6 +120,8 @@ class Levels:
         if self.count == 0:
             return places[0]
         above = self._parent.rows_at(places[:-1])
+        if (dim := self.dims[-1]).min == dim.max:  # This spares a length for every row above.
+            return above * dim.max + places[-1]
         return self.runs(self.count - 1).offsets.take(above, mode="clip") + places[-1]
 
     def difference(self, a: Dim, b: Dim) -> str | None:

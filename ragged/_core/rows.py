@@ -8,10 +8,12 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers import allocation
-from ragged._buffers.devices import device_guard, device_of, move
+from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged.kernels.interface import Array
+
+_MANY_ROWS = 2**14  # Below this, one kernel over short runs is quicker than several.
 
 
 class Runs(NamedTuple):
@@ -95,6 +97,28 @@ def into_rows(values: Array, levels: Levels, axis: int, place: int) -> tuple[Arr
     return permute(values, levels.below(uniform(levels.items, size)), order)
 
 
+def _permuted_in_blocks(values: Array, levels: Levels, moved: Levels, source: list[int]) -> Array:
+    """`permute`, where the last axis has one short length, as the side of a patch does.
+
+    The host would need a run for every few rows. It gives runs of such blocks instead.
+    """
+    blocks = moved.upto(moved.count - 1)
+    outer = blocks.upto(blocks.count - 1).places()
+    first, next_block, next_row = (
+        levels.rows_at([[*outer, *place][new] for new in source])
+        for place in ((0, 0), (1, 0), (0, 1))
+    )
+    size, lengths = moved.dims[-1].max, blocks.runs(blocks.count - 1).lengths
+    # The first row of every block, then the second row of every block, and so on.
+    starts = (first + np.arange(size)[:, None] * (next_row - first)).ravel()
+    runs = Runs(Dim._owning(np.tile(lengths, size)), starts, np.tile(next_block - first, size))
+    with device_guard(values):
+        numbers = copy_runs(namespace(values).arange(levels.rows, dtype=np.int64), runs)
+        numbers = numbers.reshape(size, blocks.rows).T.reshape(-1)
+        (out,) = _primitives.gather(as_matrix(values), numbers, distinct=True)
+        return out.reshape(moved.rows, *values.shape[1:])
+
+
 def permute(values: Array, levels: Levels, order: Sequence[int]) -> tuple[Array, Levels]:
     """Reorder ragged axes, numbered from 0. None may come to stand before one it depends on."""
     same = next((new for new, old in enumerate(order) if new != old), len(order))
@@ -115,6 +139,9 @@ def permute(values: Array, levels: Levels, order: Sequence[int]) -> tuple[Array,
     longer = [old for old in order if not levels.dims[old].min == levels.dims[old].max == 1]
     if longer == sorted(longer):  # Only axes of length 1 move, so no row does.
         return values, moved
+    last = moved.dims[-1]
+    if moved.rows >= _MANY_ROWS and last.min == last.max <= 32 and not moved.max_depth:
+        return _permuted_in_blocks(values, levels, moved, source), moved
     outer = moved.upto(moved.count - 1).places()
     first, second = (levels.rows_at([[*outer, last][new] for new in source]) for last in (0, 1))
     runs = Runs(moved.runs(moved.count - 1), first, second - first)

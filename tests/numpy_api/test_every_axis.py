@@ -65,6 +65,7 @@ REDUCING = {
     **twins("sum prod mean var std min max any all count_nonzero"),
     **twins("nansum nanprod nanmean nanvar nanstd nanmin nanmax median nanmedian ptp average"),
     "quantile": (numpys("quantile", 0.3),) * 2,
+    "vector_norm": (np.linalg.vector_norm,) * 2,
     "logsumexp": (ragged.logsumexp, lambda a: np.log(np.exp(a).sum())),
 }
 FINDING = twins("argmin argmax nanargmin nanargmax")
@@ -80,10 +81,14 @@ MAPPING = {
     "log_softmax": (ragged.log_softmax, lambda a: np.log(softmax(a))),
     "take_along_axis": (lambda x, axis: np.take_along_axis(x, x.argsort(axis), axis), np.sort),
 }
-ORDERING = {"argsort": (numpys("argsort"), numpys("argsort", stable=True))}
-# These change the length of the axis, and so refuse BY_POSITION.
+ORDERING = {
+    "argsort": (numpys("argsort"), numpys("argsort", stable=True)),
+    "lexsort": (lambda x, axis: np.lexsort((x,), axis), np.argsort),
+}
+# These pair neighbours or change the length of the axis, and so refuse BY_POSITION.
 RESIZING = {
     **twins("diff"),
+    "unwrap": (numpys("unwrap", period=1),) * 2,
     "topk": (lambda x, axis: ragged.topk(x, 2, axis)[0], lambda a: np.sort(a)[::-1][:2]),
 }
 
@@ -159,7 +164,7 @@ def test_resizing(name, kind, on_the_cpu):
     (shape, axis), (ours, theirs) = KINDS[kind], RESIZING[name]
     x = on(shape, "cpu")
     if kind in BY_POSITION:
-        with pytest.raises(ValueError, match="to_padded"):
+        with pytest.raises(ValueError, match=r"do not line up|differ in length|within items"):
             ours(x, axis=axis)
         return
     expected = {
@@ -168,6 +173,12 @@ def test_resizing(name, kind, on_the_cpu):
         for place, value in enumerate(theirs(values))
     }
     assert_has(ours(x, axis=axis), expected)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_vecdot(kind, on_the_cpu):
+    x, axis = on(KINDS[kind][0], "cpu"), KINDS[kind][1]
+    assert_has(np.vecdot(x, x, axis=axis), elements((x * x).sum(axis)))
 
 
 def moved(lists, axis, function):
@@ -180,6 +191,9 @@ def test_moving_whole_entries(kind, on_the_cpu):
     x, axis = on(shape, "cpu"), axis % len(shape)
     assert np.flip(x, axis).tolist() == moved(x.tolist(), axis, lambda a: a[::-1])
     assert np.concatenate([x, x], axis).tolist() == moved(x.tolist(), axis, lambda a: a + a)
+    assert np.roll(x, 1, axis).tolist() == moved(x.tolist(), axis, lambda a: a[-1:] + a[:-1])
+    twice = moved(x.tolist(), axis, lambda a: [entry for entry in a for _ in range(2)])
+    assert np.repeat(x, 2, axis).tolist() == twice
     if not isinstance(x.shape[axis], Dim) or x.shape[axis].min:
         ends = moved(x.tolist(), axis, lambda a: [a[-1], a[0]])
         assert np.take(x, [-1, 0], axis).tolist() == ends

@@ -113,7 +113,7 @@ def _product(a: Factor, b: Factor, later: set[Any]) -> Factor:
         inner = [label for label in inner if label in ragged][-1:]
     stack = [label for label in labels if label not in rows + inner + columns]
     k = functools.reduce(operator.mul, [sizes[label] for label in inner])
-    m, n = (sizes[x[0]] if len(x) == 1 else math.prod(map(sizes.get, x)) for x in (rows, columns))  # type: ignore[arg-type]
+    m, n = (sizes[x[0]] if len(x) == 1 else math.prod(sizes[y] for y in x) for x in (rows, columns))
     left = _merged(a.in_order(stack + rows + inner), len(stack), m, k)
     right = _merged(b.in_order(stack + columns + inner), len(stack), n, k)
     product = matmul(left, right.mT)

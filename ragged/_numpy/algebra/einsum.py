@@ -107,7 +107,12 @@ def contract(arrays: Sequence[Any], terms: Sequence[Labels], wanted: Labels) -> 
         rest = [factor for n, factor in enumerate(factors) if n not in (first, second)]
         later = {*wanted, *(label for factor in rest for label in factor.labels)}
         factors = [contract_pair(factors[first], factors[second], later, not rest), *rest]
-    result = factors[0].summed(set(wanted)).in_order(wanted)
+    (last,) = factors
+    if last.pinned({*wanted}) - {*wanted}:  # After a sum by position the axes may not move.
+        kept = iter(wanted)
+        order = [next(kept) if label in wanted else label for label in last.labels]
+        last = Factor(last.in_order(order), order)
+    result = last.summed({*wanted}).in_order(wanted)
     result = rewrap(result, cast(values_of(result), dtype))
     return result if result.ndim else result[()]
 

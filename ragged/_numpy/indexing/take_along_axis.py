@@ -112,7 +112,7 @@ def _by_position(x: RaggedArray, index: Any, axis: int, check: bool) -> Any:
         if isinstance(size, Dim):  # One entry would be position 0 alone, and not be repeated.
             fits = size.max <= 1 or not (given._is_ones() if isinstance(given, Dim) else given == 1)
         else:
-            fits = isinstance(given, Dim) or given == size or (other and 1 in (given, size))
+            fits = isinstance(given, Dim) or given == size or (other > 0 and 1 in (given, size))
         if other != axis and not fits:
             raise ValueError(
                 f"index {index.shape} needs an entry for each position on axis {other} of "

@@ -1,5 +1,6 @@
 """NumPy's broadcasting rule on logical shapes, carried over to `values`."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
@@ -17,6 +18,8 @@ from ragged._core.shape import Layout, Shape, parse_shape, regular_advice, regul
 from ragged._core.typing import Kind, Operand
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
+
+_depth = operator.attrgetter("_depth")
 
 
 @public(np.broadcast_to, takes_dim=True)
@@ -132,19 +135,20 @@ def common_shape(shapes: Sequence[Shape], known: Layout) -> tuple[Shape, Layout]
         raise failure(f"one has {counts[0]} items and the other {counts[1]}")
 
     common: list[Any] = []
-    levels, axes = known.levels.upto(0), []
+    axes: list[int] = []
+    levels = known.levels.upto(0)
     stretched: list[tuple[int, int]] = []  # Which of `ragged` is repeated, and along which axis.
     for axis in range(ndim):
         sizes = [shape[axis - ndim] for shape in shapes if len(shape) >= ndim - axis]
         ints = [size for size in sizes if not isinstance(size, Dim) and size != 1]
-        own = {n: shape[axis] for n, shape in enumerate(ragged) if isinstance(shape[axis], Dim)}
+        own = {n: shape[axis] for n, shape in enumerate(ragged) if type(shape[axis]) is Dim}
         for n in own if stretched else ():
             repeated = [along for which, along in stretched if which == n]
             if (dim := _restated(ragged[n], axis, repeated, Layout(levels, tuple(axes)))) is None:
                 raise failure(f"the lengths of axis {axis} depend on an axis that meets an int")
             own[n] = dim
         # Of Dims with equal lengths the shallowest leaves the most operations legal.
-        dims = sorted(own.values(), key=lambda dim: dim.depth)
+        dims = sorted(own.values(), key=_depth) if own else []
         if dims and ints:
             if not all(map(_is_ones, dims)):
                 _refuse_if_unread(dims)
@@ -229,8 +233,7 @@ def own_rows(operand: Any, layout: Layout, ndim: int) -> Array:
     if isinstance(operand, RaggedArray) and operand._layout.axes == layout.axes:
         return values
     shape = (1,) * (ndim - operand.ndim) + operand.shape
-    sizes = [shape[axis] for axis in range(1, ndim) if axis not in layout.axes]
-    sizes = [1 if type(size) is Dim else size for size in sizes]
+    sizes = [1 if type(s) is Dim else s for a, s in enumerate(shape) if a and a not in layout.axes]
     with device_guard(values):
         return values.reshape(values.shape[0] if operand.ndim == ndim else 1, *sizes)
 
@@ -243,7 +246,8 @@ def level_of(operand: Any, layout: Layout, ndim: int) -> int | None:
     if not isinstance(operand, RaggedArray):
         return 0 if operand.ndim == ndim and operand.shape[0] != 1 else layout.levels.count
     axes = operand._layout.axes
-    if short := _short_axes(operand._layout, layout):
+    is_own = operand._layout.levels is layout.levels
+    if not is_own and (short := _short_axes(operand._layout, layout)):
         if not all(dim._is_ones() for dim in short.values()):
             return None
         axes = tuple(axis for axis in axes if axis not in short)

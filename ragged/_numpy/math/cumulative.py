@@ -9,7 +9,7 @@ from ragged._buffers.devices import device_of
 from ragged._core.array import RaggedArray
 from ragged._core.operands import into, unwrap
 from ragged._core.public import public
-from ragged._core.shape import normalize_axis
+from ragged._core.shape import check_independent, normalize_axis
 from ragged._numpy.creation.filling import full
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.math.scans import cumprod, cumsum
@@ -43,5 +43,6 @@ def _running(scan: Callable[..., Any], x: Any, axis: Any, dtype: Any, initial: i
     axis = normalize_axis(axis or 0, result.ndim)
     if axis == 0 and isinstance(result, RaggedArray):
         raise ValueError("include_initial along the batch would add an item of no known length")
+    check_independent(result.shape, (axis,), "include an initial value along")
     thin = (*result.shape[:axis], 1, *result.shape[axis + 1 :])
     return concatenate([full(thin, initial, result.dtype, device=device_of(values)), result], axis)

@@ -71,6 +71,14 @@ def test_what_needs_lengths_breaks_the_graph():
     assert torch.allclose(torch.compile(function, backend="aot_eager")(x), function(x))
 
 
+def test_arithmetic_on_dims_breaks_the_graph():
+    def pooled(x):
+        return x.reshape(len(x), x.shape[1] // 2, 2).sum(2)
+
+    x = ragged.from_lengths(torch.arange(6.0), [2, 4])
+    assert torch.compile(pooled, backend="eager")(x).tolist() == [[1], [5, 9]]
+
+
 def test_a_compiled_function_may_be_the_first_to_make_a_ragged_array():
     code = """
 import torch, ragged

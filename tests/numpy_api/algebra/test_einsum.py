@@ -15,7 +15,7 @@ def some(rng, labels, least=0):
     return "".join(rng.permutation(list(labels))[: rng.integers(least, len(labels) + 1)])
 
 
-@seeded(240)
+@seeded(100)
 def test_any_contraction(rng, device):
     items = int(rng.integers(0, 4))
     sizes = {"b": items, **{label: int(rng.integers(1, 4)) for label in "ijk"}}

@@ -83,8 +83,9 @@ def test_bad_axes_and_shapes(device):
             call()
 
 
-def test_patching_pooling_and_upsampling_images_of_mixed_sizes(device):
-    images = [np.arange(h * w * 3.0).reshape(h, w, 3) for h, w in [(2, 6), (0, 2), (4, 2)]]
+@pytest.mark.parametrize("height", [4, 8200], ids=["few rows", "many rows"])
+def test_patching_pooling_and_upsampling_images_of_mixed_sizes(device, height):
+    images = [np.arange(h * w * 3.0).reshape(h, w, 3) for h, w in [(2, 6), (0, 2), (height, 2)]]
     x = ragged.array(images, np.float32, ragged_axes=(1, 2))
     B, H, W, C = x.shape
     blocks = x.reshape(B, H // 2, 2, W // 2, 2, C)
