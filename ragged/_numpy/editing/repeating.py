@@ -59,7 +59,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
     [[2, 2], [3, 3, 3]]
     """
     a, _ = unwrap(x)
-    counts = repeats if type(repeats) is int else as_argument(repeats, "repeats", a)
+    counts: Any = repeats if type(repeats) is int else as_argument(repeats, "repeats", a)
     if axis is None:
         if isinstance(counts, RaggedArray):
             counts = ravel(counts + zeros(a.shape, bool, device=counts.device))

@@ -15,7 +15,11 @@ from ragged._numpy.manipulation.joining import as_parts, concatenate, split
 from ragged._numpy.math.scans import flip
 
 # For each wanted number of axes, where an array with fewer gets new ones.
-_NEW_AXES = {1: [(0,)], 2: [(0, 1), (0,)], 3: [(0, 1, 2), (0, 2), (2,)]}
+_NEW_AXES: dict[int, list[tuple[int, ...]]] = {
+    1: [(0,)],
+    2: [(0, 1), (0,)],
+    3: [(0, 1, 2), (0, 2), (2,)],
+}
 
 
 def _at_least(ndim: int, x: Any) -> Any:
@@ -108,7 +112,7 @@ def rot90(x: Operand[Kind], k: int = 1, axes: Sequence[int] = (0, 1)) -> Kind:
     a, turns = unwrap(x)[0], as_int(k, "k") % 4
     if len(plane := normalize_axes(axes, a.ndim)) != 2:
         raise ValueError(f"rot90 needs two axes, not {axes}")
-    a = flip(a, [(), plane[1], plane, plane[0]][turns])
+    a = flip(a, [(), plane[1:], plane, plane[:1]][turns])
     return a.swapaxes(*plane) if turns % 2 else a  # type: ignore[no-any-return]
 
 
