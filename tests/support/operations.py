@@ -211,7 +211,9 @@ OPERATIONS = {
     "stack": lambda x: ragged.stack([x, -x], 2),
     "roll": lambda x: ragged.roll(x, (2, -1), (1, 3)),
     "shift": lambda x: ragged.shift(x, -1, fill=-100),
-    "shift each item": lambda x: ragged.shift(x, x.lengths - 3, fill=ramp(x, len(x), 1, 1, 1)),
+    "shift each item": lambda x: ragged.shift(
+        x, ragged.subtract(x.lengths, 3), fill=ramp(x, len(x), 1, 1, 1)
+    ),
     "pad": lambda x: ragged.pad(x, {1: (1, 2)})[:, 3:],
     "pad features": lambda x: ragged.pad(ragged.pad(x, {3: (1, 0)}), {2: 3}, "reflect"),
     "repeat": lambda x: ragged.repeat(x, np.arange(len(x)) % 3, 1),

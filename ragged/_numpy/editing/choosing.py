@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers.devices import device_guard, device_of
+from ragged._buffers.dtypes import INT64
 from ragged._buffers.inputs import as_int64
-from ragged._core.operands import into, is_array, on_device, on_one_device, rewrap, values_of
+from ragged._core.operands import (
+    converted,
+    into,
+    is_array,
+    on_device,
+    on_one_device,
+    rewrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._numpy.indexing.take import as_index, row_numbers
 from ragged._numpy.math.logic import clip, where
@@ -39,7 +48,9 @@ def choose(index: Any, choices: Iterable[Any], out: Any = None, mode: str = "rai
     if not (choices := list(choices)):
         raise ValueError("choose needs at least one choice")
     model = next(filter(is_array, [*choices, index]), np.empty(0))
-    index = index.astype(np.int32) if is_array(index) and index.dtype == bool else index
+    index = (
+        converted(index, INT64, None, None) if is_array(index) and index.dtype == bool else index
+    )
     index = as_index(index, "index", values_of(model), "a choice")
     count, shape = len(choices), values_of(index).shape
     numbers = row_numbers(count, index, mode == "raise", extent="{} choices", least=0)
@@ -60,5 +71,5 @@ def _in_one_dtype(choices: list[Any], beside: Any) -> list[Any]:
     triples = list(zip(choices, arrays, is_number, strict=True))
     dtype = np.result_type(*(given if weak else a.dtype for given, a, weak in triples))
     return [
-        dtype.type(given) if weak else a.astype(dtype, copy=False) for given, a, weak in triples
+        dtype.type(given) if weak else converted(a, dtype, None, None) for given, a, weak in triples
     ]

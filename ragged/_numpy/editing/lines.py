@@ -12,6 +12,7 @@ import numpy as np
 
 from ragged._buffers.allocation import call_ufunc
 from ragged._buffers.devices import device_guard, device_of, move, require_host_or_same_device
+from ragged._buffers.dtypes import INT64
 from ragged._buffers.inputs import UnevenLists, as_int, as_int64, host_integers, imported
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
@@ -19,6 +20,7 @@ from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged._core.operands import (
     assemble,
+    cast,
     concrete,
     layout_of,
     on_device,
@@ -33,6 +35,7 @@ from ragged._numpy.editing.room import require_room_for_sizes
 from ragged._numpy.indexing.ragged_keys import check_leading_axes
 from ragged._numpy.indexing.selection import Selection
 from ragged._numpy.manipulation.axes import make_ragged, moveaxis
+from ragged._numpy.manipulation.reshape import ravel
 from ragged.kernels.interface import Array
 
 
@@ -80,7 +83,7 @@ class Lines:
         """A result of `as_argument` as `(lines, K*)`, on its own device."""
         count, owner = len(self.lengths), self._owner
         if owner is None or a.ndim < 2:
-            a = assemble(values_of(a.reshape(-1)), Levels(1).below(uniform(1, a.size)), (1,))
+            a = assemble(ravel(a), Levels(1).below(uniform(1, a.size)), (1,))
             return a if count == 1 else a[np.zeros(count, np.int64)]  # type: ignore[no-any-return]
         if len(a) != owner.items:
             raise ValueError(f"{name} has {len(a)} items, but the array has {owner.items}")
@@ -133,7 +136,7 @@ class Lines:
         """`take` for flat places in lines of these lengths. `from_end` says all are negative."""
         x, owner = self.x, self._owner
         if owner is None:
-            return lambda places: _take_shared(x, self.axis, places)
+            return lambda places: _take_shared(x, self.axis, cast(places, INT64))
         (levels, axes), values = x._layout, x._values
         level = axes.index(self.axis) + 1
         above = levels.upto(level - 1)
