@@ -64,7 +64,7 @@ class Pivot:
         _order_at.variant(key_memory(dtype.itemsize))(
             orders, count, self._rank - less, shuffles, pair
         )
-        return pair.tolist()  # type: ignore[no-any-return]
+        return pair.tolist()
 
 
 @Kernel

@@ -24,7 +24,7 @@ from ..common.vectors import (
     store,
     where,
 )
-from .sweeps import count_around, greatest_order, sift
+from .sweeps import count_around, greatest_order, sift, sift_few
 
 # So few orders are ranked by counting, with no branch.
 FEW = 16
@@ -32,6 +32,8 @@ FEW = 16
 SLACK = max(FEW, LANES)
 SAMPLED_ROWS = 2048
 MOST_SAMPLES = 4096
+# For a rank among the first 1 / _SPARSE of an item, as in `topk`, a branch on each vector pays.
+_SPARSE = 128
 _ENDLESS = 1 << 62
 
 
@@ -123,7 +125,10 @@ def select(
     if rows >= SAMPLED_ROWS:
         low, high = bracket(keys, rows, infinity, flip, rank, shuffles, orders)
     while True:
-        less, count = sift(keys, rows, available, infinity, flip, low, high, shuffles, orders)
+        if low == least and high != greatest and rank < rows // _SPARSE:
+            less, count = 0, sift_few(keys, rows, available, infinity, flip, high, shuffles, orders)
+        else:
+            less, count = sift(keys, rows, available, infinity, flip, low, high, shuffles, orders)
         if less <= rank < less + count:
             return order_at(orders, count, rank - less, shuffles)
         low, high = least, greatest

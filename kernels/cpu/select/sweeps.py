@@ -4,6 +4,8 @@ Each takes `rows` keys from memory that ends after `available`. A key's *tie* is
 keys of its item have its order. So an order and a tie name one key, as a stable sort would.
 """
 
+import functools
+
 from ..common.codegen import Operand, Pointer, Vector, builder, coerce, llvm_type
 from ..common.compiler import Bytes, Indices, helper
 from ..common.staging import staged
@@ -16,11 +18,15 @@ from ..common.vectors import (
     minimum,
     narrow,
     permute,
+    prefetch_soon,
     viewed_as,
     where,
 )
 from ..copy.compress import SHUFFLE
 from ..sort.keys import load_orders
+
+_BLOCK = 4 * LANES
+_AHEAD = 512  # How many keys ahead to prefetch.
 
 
 @staged
@@ -73,10 +79,8 @@ def count_around(
     """How many keys are less than `order`, and how many equal."""
     less = equal = 0
     for at in range(0, rows, LANES):
-        orders, present = (
-            load_orders(keys + at, available - at, infinity, flip),
-            _present(rows - at),
-        )
+        orders = load_orders(keys + at, available - at, infinity, flip)
+        present = _present(rows - at)
         less += count_bits(bits_of(orders < order) & present)
         equal += count_bits(bits_of(orders == order) & present)
     return less, equal
@@ -93,16 +97,46 @@ def sift(
     """
     less = count = 0
     for at in range(0, rows, LANES):
-        orders, present = (
-            load_orders(keys + at, available - at, infinity, flip),
-            _present(rows - at),
-        )
+        orders = load_orders(keys + at, available - at, infinity, flip)
+        present = _present(rows - at)
         below = bits_of(orders < low) & present
         bits = present & ~(below | bits_of(orders > high))
         _pack(kept + count, orders, bits, shuffles)
         less += count_bits(below)
         count += count_bits(bits)
     return less, count
+
+
+@staged
+def _reaches(keys: Pointer, infinity: Operand, flip: Operand, bound: Operand) -> Operand:
+    orders = [load_orders(keys + at, LANES, infinity, flip) for at in range(0, _BLOCK, LANES)]
+    return bits_of(functools.reduce(minimum, orders) <= bound)
+
+
+@helper
+def _skip_greater(keys: Pointer, at: int, stop: int, infinity: int, flip: int, bound: int) -> int:
+    """Step over whole blocks of keys that are all greater than `bound`."""
+    while at + _BLOCK <= stop and not _reaches(keys + at, infinity, flip, bound):
+        prefetch_soon(keys + at + _AHEAD, _BLOCK)
+        at += _BLOCK
+    return at
+
+
+@helper
+def sift_few(
+    keys: Pointer, rows: int, available: int, infinity: int, flip: int, high: int, shuffles: Bytes,
+    kept: Pointer,
+) -> int:  # fmt: skip
+    """`sift` with no lower bound, for when most vectors hold nothing to keep. Return the count."""
+    count, at = 0, 0
+    while at < rows:
+        at = _skip_greater(keys, at, rows, infinity, flip, high)
+        for _ in range(_BLOCK // LANES):
+            orders = load_orders(keys + at, available - at, infinity, flip)
+            bits = bits_of(orders <= high) & _present(max(rows - at, 0))
+            _pack(kept + count, orders, bits, shuffles)
+            count, at = count + count_bits(bits), at + LANES
+    return count
 
 
 @helper
@@ -149,13 +183,11 @@ def deal(
     """
     front = less + min(ties, tie)
     back = rank + first - front + (ties <= tie)
-    for at in range(first, stop, LANES):
-        orders, present = (
-            load_orders(keys + at, available - at, infinity, flip),
-            _present(stop - at),
-        )
-        if not is_whole and not bits_of(orders <= order):
-            continue
+    following = first
+    while following < stop:
+        at = following if is_whole else _skip_greater(keys, following, stop, infinity, flip, order)
+        orders = load_orders(keys + at, available - at, infinity, flip)
+        present, following = _present(stop - at), at + LANES
         ahead, equal = bits_of(orders < order) & present, bits_of(orders == order) & present
         pivot = 0
         while equal and ties <= tie:
