@@ -27,8 +27,8 @@ class Bert:
             for kind in ("weight", "bias"):
                 names = (f"{layer}.attention.self.{of}.{kind}" for of in ("query", "key", "value"))
                 weights[f"{layer}.qkv.{kind}"] = np.concatenate([weights.pop(n) for n in names])
-        device = ragged.default_device()
-        self.weights = {name: ragged.asarray(a, device=device) for name, a in weights.items()}
+        device = ragged.default_device()  # They are copied, since fine-tuning writes to them.
+        self.weights = {n: ragged.asarray(a, device=device, copy=True) for n, a in weights.items()}
 
     def __call__(self, ids: RaggedArray) -> Any:
         """Token ids (B, L*) to one vector per token, (B, L*, D)."""
