@@ -41,7 +41,6 @@ def test_what_the_legality_rule_forbids_suggests_a_way_round(device):
         ("differences along axis 1.*to_padded", lambda: ragged.diff(x, axis=1)),
         ("cannot move behind axis 2.*to_padded", lambda: x.mT),
         ("Put it after that axis", lambda: x[:, None]),
-        ("Put it after that axis", lambda: ragged.stack([x, x], 1)),
         ("Put it after that axis", lambda: ragged.zeros((2, 3, *x.shape[1:]))),
         ("Put it after that axis", lambda: x.reshape(2, 1, *x.shape[1:])),
         ("form no matrix; x.to_padded", lambda: x @ x[..., None].reshape(2, -1, 1)),
@@ -55,3 +54,4 @@ def test_what_the_legality_rule_forbids_suggests_a_way_round(device):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+    assert ragged.stack([x, x], 1).tolist() == [[item, item] for item in x.tolist()]
