@@ -186,6 +186,11 @@ def cast(a: Array, dtype: DType) -> Array:
         return astype(a, dtype)
 
 
+def in_dtype(x: Any, dtype: DType) -> Any:
+    """`cast` of a ragged or a dense array."""
+    return rewrap(x, cast(values_of(x), dtype))
+
+
 def converted(a: Any, dtype: DType | None, device: Any, copy: bool | None) -> Any:
     """An array in a dtype and on a device. `copy` is True, False, or None for only if needed."""
     if copy is not None and not isinstance(copy, bool | np.bool_):
@@ -201,7 +206,7 @@ def converted(a: Any, dtype: DType | None, device: Any, copy: bool | None) -> An
             f"copy=False, but {a.dtype} on {home} must be copied to be {dtype} on {device}"
         )
     x = on_device(x, device)
-    return rewrap(x, cast(values_of(x), dtype))
+    return in_dtype(x, dtype)
 
 
 def as_floats(a: Array, function: str) -> Array:

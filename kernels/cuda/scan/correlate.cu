@@ -2,7 +2,7 @@
 // Neighbouring results read nearly the same values, so those come from the L1 cache.
 //
 // Macros: T, THREADS, TEAM.
-#include "common/numbers.cuh"
+#include "scan/item_of.cuh"
 
 typedef Choose<is_float<T>, double, u64> Total;
 
@@ -14,16 +14,6 @@ template <class X> INLINE Total total_of(X x) {
 template <class X> INLINE X rounded(Total total) {
   if constexpr (is_float<X>) return narrow<X>(convert<Real<X>>(total));
   else return total;
-}
-
-// The last item in [low, high) that starts at or before `row`.
-INLINE i64 item_of(const i64 *offsets, i64 row, i64 low, i64 high) {
-  NO_UNROLL while (high - low > 1) {
-    const i64 middle = (low + high) / 2;
-    if (offsets[middle] <= row) low = middle;
-    else high = middle;
-  }
-  return low;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)

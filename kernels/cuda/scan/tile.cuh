@@ -5,7 +5,7 @@
 // scan is reversed. Nothing else knows the direction.
 //
 // Macros: T, THREADS, ACROSS, Factor, STRETCH.
-#include "common/numbers.cuh"
+#include "scan/item_of.cuh"
 
 constexpr int DOWN = THREADS / ACROSS, ROWS = DOWN * STRETCH;
 static_assert(32 % STRETCH == 0, "a stretch's head flags lie in one word");
@@ -30,17 +30,7 @@ struct ScanParams {
 
   INLINE i64 row_at(i64 position) const { return reverse ? rows - 1 - position : position; }
   INLINE u32 heads_from(i64 position) const { return head_flags[position / 32] >> position % 32; }
-
-  INLINE i64 item_at(i64 position) const {
-    const i64 row = row_at(position);
-    i64 low = 0, high = items;
-    NO_UNROLL while (high - low > 1) {
-      const i64 middle = (low + high) / 2;
-      if (offsets[middle] <= row) low = middle;
-      else high = middle;
-    }
-    return low;
-  }
+  INLINE i64 item_at(i64 position) const { return item_of(offsets, row_at(position), 0, items); }
 };
 
 struct Tile {

@@ -8,7 +8,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.devices import device_guard
-from ragged._buffers.dtypes import DType, floating, is_float, require_real, wide_dtype
+from ragged._buffers.dtypes import INT64, DType, floating, is_float, require_real, wide_dtype
 from ragged._buffers.tracer import is_weak
 from ragged._core import operands
 from ragged._core.array import RaggedArray
@@ -22,8 +22,8 @@ from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math.logic import where
-from ragged._numpy.math.ufuncs import add, subtract
-from ragged._numpy.signal.common import Places, beside_numbers
+from ragged._numpy.math.ufuncs import add, isfinite, subtract
+from ragged._numpy.signal.common import Places, beside_numbers, listed
 from ragged.kernels.interface import Array
 
 
@@ -58,7 +58,7 @@ def gradient(
     f, _ = operands.unwrap(f, "f")
     f, *given = beside_numbers({"f": f} | {f"spacing {i}": a for i, a in enumerate(spacings)})
     require_real(f.dtype, "gradient")
-    named = range(f.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
+    named = listed(range(f.ndim) if axis is None else axis)
     normalize_axes(tuple(named), f.ndim)  # Refuses an axis that is named twice.
     if edge_order not in (1, 2):
         raise ValueError(f"edge_order must be 1 or 2, not {edge_order!r}")
@@ -102,10 +102,14 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         is_whole = ((low < middle) & (middle < high))[:, None]
         left, right = (where(is_whole, gap(*pair), 1) for pair in [(low, middle), (middle, high)])
         t = where(at.is_first, -left, where(is_last, right, 0))
+        # The weights add up to 0, so the samples' common level is taken out before it can round.
+        # No two gaps are multiplied, since that could leave the range.
+        centre = gather(y, middle)
+        level = where(isfinite(centre), primal(centre), 0)
         curved = (
-            gather(y, low) * ((2 * t - right) / (left * (left + right)))
-            + gather(y, middle) * ((right - left - 2 * t) / (left * right))
-            + gather(y, high) * ((2 * t + left) / (right * (left + right)))
+            (gather(y, low) - level) * ((2 * t - right) / (left + right) / left)
+            + (centre - level) * ((right - left - 2 * t) / left / right)
+            + (gather(y, high) - level) * ((2 * t + left) / (left + right) / right)
         )
         # In an evenly spaced item, a NaN does not reach its own slope.
         is_uneven = at.spread(_primitives.segment_sum(cast(left != right, wide), items.offsets)) > 0
@@ -167,12 +171,29 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def unwrap(
     p: Operand[Kind], discont: float | None = None, axis: int = -1, *, period: float = 2 * math.pi
 ) -> Kind:
-    """Undo jumps of whole periods within each item, as in `numpy.unwrap`."""
+    """Undo jumps of whole periods within each item.
+
+    Parameters
+    ----------
+    p, discont, axis, period
+        As in `numpy.unwrap`.
+
+    Returns
+    -------
+    array
+        Floats, unless `p` and `period` are integers. Those widen to int64 if they are unsigned or
+        cannot hold the period; uint64 stays.
+
+    Examples
+    --------
+    >>> ragged.unwrap(ragged.array([[250, 4, 9], [7]], dtype="uint8"), period=256).tolist()
+    [[250, 260, 265], [7]]
+    """
     a, _ = operands.unwrap(p, "p")
     require_real(a.dtype, "unwrap")
     items = _along(a, normalize_axis(axis, a.ndim), "unwrap")
     is_whole = not is_float(a.dtype) and isinstance(period, int | np.integer)
-    dtype = np.result_type(a.dtype, period) if is_whole else floating(a.dtype)
+    dtype = _unwrapped_dtype(a.dtype, period) if is_whole else floating(a.dtype)
     period = int(period) if is_whole else float(period)
     half = period // 2 if is_whole else period / 2
     with device_guard(items.values):
@@ -200,6 +221,14 @@ def ediff1d(x: Any, to_end: Any = None, to_begin: Any = None) -> Any:
         parts = [cast(a, flat.dtype) for a in arrays]
         parts.insert(to_begin is not None, subtract(flat[1:], flat[:-1]))
     return concatenate(parts) if ends else parts[0]
+
+
+def _unwrapped_dtype(dtype: DType, period: Any) -> DType:
+    """A counter that wraps at the end of its dtype needs a wider one."""
+    if dtype == np.uint64:
+        return dtype
+    dtype = np.result_type(dtype, period)
+    return dtype if dtype.kind == "i" and abs(period) <= np.iinfo(dtype).max else INT64
 
 
 def _along(x: Any, axis: int, function: str) -> Segmented:
@@ -234,4 +263,4 @@ def _aligned(x: Any, samples: Any, axis: int) -> Any:
 
 def _subtractable(dtype: DType) -> DType:
     """In which differences neither wrap nor round much."""
-    return wide_dtype(dtype) if is_float(dtype) else np.dtype(np.int64)
+    return wide_dtype(dtype) if is_float(dtype) else INT64

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ragged import _primitives
 from ragged._core import rows as _rows
 from ragged._core.operands import on_one_device
@@ -14,6 +16,11 @@ def beside_numbers(operands: dict[str, Any]) -> list[Any]:
     arrays = {name: a for name, a in operands.items() if type(a) not in (bool, int, float)}
     placed = dict(zip(arrays, on_one_device(arrays.values(), arrays), strict=True))
     return list((operands | placed).values())
+
+
+def listed(numbers: Any) -> list[Any]:
+    """One number or several, as a list."""
+    return list(numbers) if np.iterable(numbers) else [numbers]
 
 
 class Places:

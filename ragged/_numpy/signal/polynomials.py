@@ -6,7 +6,7 @@ import numpy as np
 
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
-from ragged._core.operands import cast, on_one_device, rewrap, unwrap
+from ragged._core.operands import in_dtype, on_one_device, unwrap
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.filling import ones_like, zeros_like
@@ -57,7 +57,7 @@ def polyval(p: Any, x: Any) -> Any:
 @public(np.vander)
 def vander(x: Operand[Kind], N: int | None = None, increasing: bool = False) -> Kind:
     """The powers of each element below `N`, along a new last axis, as in `numpy.vander`."""
-    a, values = unwrap(x)
+    a, _ = unwrap(x)
     if a.ndim != 1 + isinstance(a, RaggedArray):
         raise ValueError(
             f"vander takes a vector, or a ragged array of shape (B, L*), not {a.shape}"
@@ -65,7 +65,7 @@ def vander(x: Operand[Kind], N: int | None = None, increasing: bool = False) -> 
     if N is None and isinstance(a, RaggedArray):
         raise ValueError("the items differ in length, so vander needs N, the number of columns")
     count = a.shape[0] if N is None else as_int(N, "N", 0)
-    a = rewrap(a, cast(values, np.promote_types(a.dtype, int)))
+    a = in_dtype(a, np.promote_types(a.dtype, int))
     powers = [ones_like(a)]
     for _ in range(count - 1):
         powers.append(multiply(powers[-1], a))

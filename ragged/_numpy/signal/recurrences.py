@@ -14,10 +14,10 @@ from ragged._buffers.tracer import is_weak
 from ragged._core.array import RaggedArray
 from ragged._core.operands import (
     cast,
+    in_dtype,
     into,
     is_array,
     primal,
-    rewrap,
     unwrap,
     values_of,
 )
@@ -136,11 +136,9 @@ def _device(x: Any) -> str:
     return device_of(values_of(x))
 
 
-def _as(x: Any, dtype: DType, device: str = "cpu") -> Any:
+def _as(x: Any, dtype: DType, device: str) -> Any:
     """A number is filled in on `device`, as a CUDA graph could not hold its upload."""
-    if is_array(x):
-        return rewrap(x, cast(values_of(x), dtype))
-    return full((), x, dtype, device=device)
+    return in_dtype(x, dtype) if is_array(x) else full((), x, dtype, device=device)
 
 
 def _factors(a: Any, b: Any, axis: int, items: Segmented) -> Array:
@@ -208,8 +206,9 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: int, dtype: Any = None) -> Any:
     dtype = values.dtype if dtype is None else check_dtype(dtype)
     require_real(dtype, f"{ufunc.__name__}.accumulate")
     dtype = ufunc.resolve_dtypes((dtype, dtype, None))[2]  # Raises if the ufunc has no such loop.
-    result = along(_as(x, dtype), normalize_axis(axis, x.ndim), _KERNELS[ufunc], "accumulate along")
-    return _as(result, dtype)
+    axis = normalize_axis(axis, x.ndim)
+    result = along(in_dtype(x, dtype), axis, _KERNELS[ufunc], "accumulate along")
+    return in_dtype(result, dtype)
 
 
 def _declare(ufunc: np.ufunc) -> None:

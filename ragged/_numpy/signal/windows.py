@@ -20,7 +20,9 @@ from ragged._core.shape import check_axis_count, check_independent, normalize_ax
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.indexing.keys import ALL
 from ragged._numpy.indexing.selection import Selection
+from ragged._numpy.manipulation.axes import make_ragged
 from ragged._numpy.math.scans import flip
+from ragged._numpy.signal.common import listed
 from ragged.kernels.interface import Array
 
 
@@ -56,9 +58,9 @@ def sliding_window_view(
     result, _ = unwrap(x)
     if writeable:
         raise ValueError("the windows are a copy, so writing to them would not change x")
-    sizes = _each(window_shape)
+    sizes = listed(window_shape)
     axes = [
-        normalize_axis(a, result.ndim) for a in _each(range(result.ndim) if axis is None else axis)
+        normalize_axis(a, result.ndim) for a in listed(range(result.ndim) if axis is None else axis)
     ]
     if len(sizes) != len(axes):
         raise ValueError(
@@ -69,10 +71,6 @@ def sliding_window_view(
         with device_guard(values_of(result)):
             result = _windows(result, as_int(size, "window_shape", 1), place)
     return result  # type: ignore[no-any-return]
-
-
-def _each(numbers: Any) -> list[Any]:
-    return list(numbers) if np.iterable(numbers) else [numbers]
 
 
 def _windows(x: Any, size: int, axis: int) -> Any:
@@ -131,7 +129,8 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     Parameters
     ----------
     a, v
-        Ragged arrays of shape (B, L*), or dense vectors, which all items share.
+        Ragged arrays of shape (B, L*), or dense vectors, which all items share. Beside a ragged
+        array, a dense (B, K) has a vector for each item.
     mode
         For lengths m >= n, "full" gives m + n - 1 results, "same" the middle m, and "valid" the
         m - n + 1 in which the shorter lies within the longer. Either may be the longer.
@@ -156,7 +155,8 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     Parameters
     ----------
     a, v
-        Ragged arrays of shape (B, L*), or dense vectors, which all items share.
+        Ragged arrays of shape (B, L*), or dense vectors, which all items share. Beside a ragged
+        array, a dense (B, K) has a vector for each item.
     mode
         "valid", "same" or "full", as in `convolve`.
 
@@ -176,7 +176,8 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 def _slide(a: Any, v: Any, mode: str, function: str) -> Any:
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
-    a, v = (_vectors(each, function) for each in on_one_device((a, v), "av"))
+    a, v = on_one_device((a, v), "av")
+    a, v = _vectors(a, v, function), _vectors(v, a, function)
     require_real(dtype := np.result_type(a.dtype, v.dtype), function)
     batches = {len(each) for each in (a, v) if isinstance(each, RaggedArray)}
     if len(batches) > 1:
@@ -201,7 +202,9 @@ def _slide(a: Any, v: Any, mode: str, function: str) -> Any:
     return assemble(out, Levels(len(a)).below(dim), (1,)) if batches else out
 
 
-def _vectors(x: Any, function: str) -> Any:
+def _vectors(x: Any, other: Any, function: str) -> Any:
+    if x.ndim == 2 and isinstance(other, RaggedArray):
+        x = make_ragged(x, [1])
     if x.ndim > (2 if isinstance(x, RaggedArray) else 1):
         raise ValueError(
             f"{function} takes ragged arrays of shape (B, L*) and dense vectors, not {x.shape}; "

@@ -13,13 +13,12 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import (
-    cast,
     concrete,
     has_shape,
+    in_dtype,
     on_device,
     on_one_device,
     primal,
-    rewrap,
     unwrap,
     values_of,
 )
@@ -86,10 +85,12 @@ def histogram(
         if weights is None:
             counts = _totals(x, edges, None)
         else:
-            sums = _totals(x, edges, _axis_last(_as(weights, accumulator(weights.dtype)), axis))
-            counts = sums if weights.dtype == bool else _as(sums, weights.dtype)
+            sums = _totals(
+                x, edges, _axis_last(in_dtype(weights, accumulator(weights.dtype)), axis)
+            )
+            counts = sums if density or weights.dtype == bool else in_dtype(sums, weights.dtype)
         if density:
-            counts, widths = _as(counts, FLOAT64), _as(edges, FLOAT64)
+            counts, widths = in_dtype(counts, FLOAT64), in_dtype(edges, FLOAT64)
             total = reductions.sum(counts, -1, keepdims=True)
             counts = counts / (widths[..., 1:] - widths[..., :-1]) / total
     return counts, edges
@@ -162,7 +163,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     if x.ndim != 2:
         raise ValueError(f"bincount takes (B, L*) or a vector, not {x.shape}; reshape it first")
     with device_guard(values_of(x)):
-        x = _as(concrete(x), INT64)  # A uint64 that wraps is refused with the negative ones.
+        x = in_dtype(concrete(x), INT64)  # A uint64 that wraps is refused with the negative ones.
         extremes = [reductions.min(x, 1, empty=0), reductions.max(x, 1, empty=-1)]
         least, most = move(concrete(concatenate(extremes)), "cpu").reshape(2, len(x))
         if (least < 0).any():
@@ -171,11 +172,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
         bins = np.maximum(most + 1.0, minlength).sum()
         require_room("the counts", (int(bins),), INT64, device)
         edges = arange(Dim(np.maximum(most + 1, minlength) + 1), device=device)
-        return _totals(x, edges, None if weights is None else _as(weights, FLOAT64))
-
-
-def _as(x: Any, dtype: Any) -> Any:
-    return rewrap(x, cast(values_of(x), dtype))
+        return _totals(x, edges, None if weights is None else in_dtype(weights, FLOAT64))
 
 
 def _with_weights(x: Any, weights: Any, function: str) -> tuple[Any, Any]:
@@ -212,7 +209,7 @@ def _with_edges(x: Any, bins: Any, limits: tuple[float, float] | None) -> tuple[
             edges = checked(edges, rises, "the edges in bins must rise")
     else:
         count = as_int(bins, "bins", 1)
-        x = _as(x, wide_dtype(floating(x.dtype)))
+        x = in_dtype(x, wide_dtype(floating(x.dtype)))
         lists = next((s._total for s in leading[::-1] if isinstance(s, Dim)), (*leading, 1)[0])
         require_room("the edges", (lists, count + 1), x.dtype, device)
         if limits is None:

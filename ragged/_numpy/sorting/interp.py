@@ -9,7 +9,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import FLOAT64, require_real
 from ragged._core import rows as _rows
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, on_one_device, rewrap, values_of
+from ragged._core.operands import in_dtype, on_one_device, values_of
 from ragged._core.public import public
 from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
 from ragged._numpy.math.elementwise import run
@@ -55,7 +55,7 @@ def interp(
     arrays = on_one_device((x, xp, fp), ("x", "xp", "fp"))
     for a in arrays:
         require_real(a.dtype, "interp")
-    x, xp, fp = (rewrap(a, cast(values_of(a), FLOAT64)) for a in arrays)
+    x, xp, fp = (in_dtype(a, FLOAT64) for a in arrays)
     xp, fp = _points(xp, fp)
     count = xp.ndim - 1
     with device_guard(values_of(x)), np.errstate(all="ignore"):

@@ -1,11 +1,14 @@
 """View an array as flat lists, one for each entry of its leading axes, and search among them."""
 
 import math
+from collections.abc import Sequence, Set
 from typing import Any
+
+import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.devices import device_guard, device_of
-from ragged._buffers.dtypes import INT64, require_real
+from ragged._buffers.dtypes import FLOAT64, INT64, require_real
 from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
@@ -13,6 +16,8 @@ from ragged._core.dim import Dim
 from ragged._core.operands import (
     cast,
     is_abstract,
+    on_device,
+    on_one_device,
     primal,
     require_countable,
     rewrap,
@@ -91,6 +96,34 @@ def queries_for(keys: Any, count: int, queries: Any, name: str) -> Lists:
         return Lists(broadcast_to(queries, (*leading, *own)), count)
     except (IndexError, ValueError) as error:
         raise ValueError(f"{problem}, or be a dense vector that all share") from error
+
+
+def exact_operands(operands: Sequence[Any], names: Sequence[str]) -> list[Any]:
+    """`on_one_device`, with no integer rounded."""
+    return list(map(unrounded, operands, on_one_device(operands, names)))
+
+
+def unrounded(data: Any, array: Any) -> Any:
+    """The `array` made of `data`. NumPy would make floats of hashes such as [2**63 + 1, 5]."""
+    if not isinstance(data, list | tuple) or array.dtype != FLOAT64 or not _are_integers(data):
+        return array
+    numbers = np.array(data, object)
+    if numbers.max(initial=0) <= 2**53:
+        return array
+    if numbers.min() < 0:
+        raise ValueError(f"uint64 cannot hold {numbers.min()}, which is beside {numbers.max()}")
+    return on_device(numbers.astype(np.uint64), device_of(array))
+
+
+def _are_integers(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return all(map(_are_integers, data))
+    return isinstance(data, int | np.integer)
+
+
+def members(collection: Any) -> Any:
+    """A Python set as a list. Anything else stays as it is."""
+    return list(collection) if isinstance(collection, Set) else collection
 
 
 def checked(result: Any, is_right: Any, message: str) -> Any:

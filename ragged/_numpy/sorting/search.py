@@ -20,7 +20,14 @@ from ragged._core.operands import (
 from ragged._core.public import public
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.math.logic import where
-from ragged._numpy.sorting.lists import Lists, checked, queries_for
+from ragged._numpy.sorting.lists import (
+    Lists,
+    checked,
+    exact_operands,
+    members,
+    queries_for,
+    unrounded,
+)
 from ragged._primitives.reduce import segment_sum
 from ragged.kernels.interface import Side
 
@@ -60,7 +67,7 @@ def searchsorted(
     """
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', not {side!r}")
-    a, v = map(primal, on_one_device((a, v), ("a", "v")))
+    a, v = map(primal, exact_operands((a, v), ("a", "v")))
     require_lists(a, "a")
     if sorter is not None:
         a, sorter = on_one_device((a, sorter), ("a", "sorter"))
@@ -148,7 +155,8 @@ def isin(
     >>> ragged.isin(x, ragged.array([[2], [5, 1]])).tolist()
     [[False, True, False], [True, True]]
     """
-    x, test = map(primal, on_one_device((element, test_elements), ("element", "test_elements")))
+    operands = element, members(test_elements)
+    x, test = map(primal, exact_operands(operands, ("element", "test_elements")))
     require_real(test.dtype, "isin")
     count = int(isinstance(test, RaggedArray))
     keys, queries = Lists(test, count), queries_for(test, count, x, "element")
@@ -172,8 +180,8 @@ def require_lists(a: Any, name: str) -> None:
 def with_bins(x: Any, bins: Any) -> list[Any]:
     """Checked arrays. Bins that are Python data stay on the host, where checks need no wait."""
     if is_array(bins):
-        return on_one_device((x, bins), ("x", "bins"))
-    return [unwrap(x)[0], unwrap(bins, "bins", "cpu")[0]]
+        return exact_operands((x, bins), ("x", "bins"))
+    return [unrounded(x, unwrap(x)[0]), unrounded(bins, unwrap(bins, "bins", "cpu")[0])]
 
 
 def in_order(lists: Lists, *, descending: bool) -> Any:

@@ -10,13 +10,14 @@ from ragged._buffers.devices import device_of
 from ragged._buffers.dtypes import require_real
 from ragged._buffers.memory import require_room
 from ragged._core.array import RaggedArray
-from ragged._core.operands import cast, concrete, on_one_device
+from ragged._core.operands import cast, concrete
 from ragged._core.public import public
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.sorting.lists import exact_operands, members
 from ragged._numpy.sorting.search import isin, search
 from ragged._numpy.sorting.sort import argsort, sort
 from ragged._numpy.sorting.unique import as_one_item, run_starts, unique
@@ -145,7 +146,7 @@ def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
 
 def _as_sets(ar1: Any, ar2: Any) -> tuple[Any, Any, bool]:
     """Both as (B, L*), and whether either was ragged. If not, they have one item."""
-    a, b = on_one_device((ar1, ar2), ("ar1", "ar2"))
+    a, b = exact_operands((members(ar1), members(ar2)), ("ar1", "ar2"))
     for each in (a, b):
         require_real(each.dtype, "a set operation")
         concrete(each)  # Under a compiler this raises, and says why.

@@ -38,6 +38,29 @@ def test_integer_times_are_subtracted_exactly():
     assert np.trapezoid(y, times).tolist() == [6]
 
 
+@pytest.mark.parametrize("edge_order", [1, 2])
+@pytest.mark.parametrize(("level", "unit"), [(1e6, 1), (0, 1e20), (0, 1e-30)])
+def test_float32_slopes_survive_a_high_level_and_any_unit_of_time(level, unit, edge_order):
+    y, times = np.array([3, 1, 4, 0, 7]) + level, np.array([0, 1, 3, 4, 8]) * unit
+    samples = ragged.array([y], dtype=np.float32)
+    found = np.gradient(samples, ragged.array([times]), axis=1, edge_order=edge_order)
+    np.testing.assert_allclose(found[0], np.gradient(y, times, edge_order=edge_order), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint32])
+def test_a_counter_that_wraps_with_its_dtype_is_unwrapped(dtype):
+    period = 256 ** np.dtype(dtype).itemsize
+    counts = np.arange(6) * (period // 3)
+    assert_each(np.unwrap(ragged.array([counts.astype(dtype)]), period=period), [counts])
+
+
+@pytest.mark.parametrize("function", [np.convolve, np.correlate])
+def test_a_dense_matrix_has_taps_for_each_item(function):
+    items, taps = [[1.0, 2.0, 4.0], [3.0]], np.array([[1.0, 10.0], [2.0, 5.0]])
+    assert_each(function(ragged.array(items), taps), map(function, items, taps))
+    assert_each(function(taps, ragged.array(items)), map(function, taps, items))
+
+
 def test_a_plain_factor_is_not_rounded_to_a_half():
     h = ragged.linear_scan(0.999, ragged.zeros((1, ragged.Dim([1_000])), BFLOAT16), initial=1)
     assert h.dtype == BFLOAT16

@@ -21,6 +21,28 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(host(got), wanted, strict=True)
 
 
+def test_a_list_of_hashes_is_not_rounded():
+    hashes = [5, 2**63 + 1, 2**64 - 1]
+    x = array([[2**63, 2**63 + 1], [2**64 - 1, 5]], dtype=np.uint64)
+    assert np.isin(x, hashes).tolist() == [[False, True], [True, True]]
+    assert np.setdiff1d(x, hashes).tolist() == [[2**63], []]
+    assert np.searchsorted(hashes, x, "right").tolist() == [[1, 2], [3, 1]]
+    assert np.digitize(x, hashes).tolist() == [[1, 2], [3, 1]]
+    with pytest.raises(ValueError, match="cannot hold -1"):
+        np.isin(x, [-1, 2**63 + 1])
+
+
+def test_a_python_set_is_a_set():
+    assert np.isin(array(ITEMS), {3.0, 0.0}).tolist() == [[True, False, True], [], [False, True]]
+    assert np.intersect1d(array(ITEMS), {3.0, 0.0}).tolist() == [[3], [], [0]]
+
+
+def test_a_density_does_not_overflow_with_its_weights():
+    x = array([[0.0, 0.0, 2.0]])
+    weights = x.with_values(np.full(3, 200, np.uint8))
+    assert np.histogram(x, 2, density=True, weights=weights)[0].tolist() == [2 / 3, 1 / 3]
+
+
 DENSE = {
     "searchsorted of a scalar": lambda xp, a: xp.searchsorted(ragged.sort(a.ravel()), a[0, 1]),
     "digitize": lambda xp, a: xp.digitize(a, [2, 2, 0]),
