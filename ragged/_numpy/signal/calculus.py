@@ -82,16 +82,18 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
             x = items.rows_of(fitted(_aligned(spacing, f, axis), f.shape))
             x = cast(x, _subtractable(x.dtype))
 
-        def gap(low: Array, high: Array) -> Array:
-            """NaN where an item lacks one of the two rows."""
+        def gap(low: Array, high: Array, exists: Array) -> Array:
+            """1 where an item is too short. A NaN here would reach the derivatives."""
             if is_even:
                 gaps = cast(high - low, wide)[:, None] * spacing
             else:
                 gaps = gather(x, high) - gather(x, low)
-            return where((low < high)[:, None], cast(gaps, wide), math.nan)
+            return where(exists, cast(gaps, wide), 1)
 
         low, high = at.before(at.own), at.after(at.own)
-        slopes = (gather(y, high) - gather(y, low)) / gap(low, high)
+        has_two = (low < high)[:, None]
+        rises = gather(y, high) - gather(y, low)
+        slopes = where(has_two, rises / gap(low, high, has_two), math.nan)
         if is_even and edge_order == 1:
             return items.restore(cast(slopes, dtype))
 
@@ -100,7 +102,7 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         middle = where(low == at.own, high, where(high == at.own, low, at.own))
         low, high = at.before(middle), at.after(middle)
         is_whole = ((low < middle) & (middle < high))[:, None]
-        left, right = (where(is_whole, gap(*pair), 1) for pair in [(low, middle), (middle, high)])
+        left, right = gap(low, middle, is_whole), gap(middle, high, is_whole)
         t = where(at.is_first, -left, where(is_last, right, 0))
         # The weights add up to 0, so the samples' common level is taken out before it can round.
         # No two gaps are multiplied, since that could leave the range.

@@ -61,6 +61,14 @@ def test_a_dense_matrix_has_taps_for_each_item(function):
     assert_each(function(taps, ragged.array(items)), map(function, taps, items))
 
 
+@pytest.mark.parametrize("edge_order", [1, 2])
+def test_an_item_too_short_for_slopes_adds_nothing_to_a_derivative(edge_order):
+    def loss(x):
+        return np.gradient(x * x, x, axis=1, edge_order=edge_order)[0].sum()
+
+    assert ragged.grad(loss)(ragged.array([[0.0, 1.0, 3.0], [2.0]]))[1].tolist() == [0]
+
+
 def test_a_plain_factor_is_not_rounded_to_a_half():
     h = ragged.linear_scan(0.999, ragged.zeros((1, ragged.Dim([1_000])), BFLOAT16), initial=1)
     assert h.dtype == BFLOAT16
