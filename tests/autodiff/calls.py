@@ -306,7 +306,7 @@ CALLS = {
         lambda x: (x.repeat(ids(x, 3), 1), x.repeat(2, 1)),
     ],
     "resize": [lambda row: np.resize(row, (3, 4))],
-    "roll": [lambda table: np.roll(table, 2, 0), lambda x: np.roll(x, [1, 2, 3, -1], 1)],
+    "roll": [lambda table: np.roll(table, 2, 0), lambda x: np.roll(x, [[1], [2], [3], [-1]], 1)],
     "rollaxis": [lambda x: np.rollaxis(x, 3, 1)],
     "rot90": [lambda table: np.rot90(table)],
     "select": [lambda row, number: np.select([row > 1, row < 0], [row, number], row * row)],

@@ -80,6 +80,20 @@ def test_vectors_for_each_list_of_nested_ones(device):
     assert ragged.shift(x, [1, 0, -1], 2).tolist() == [[[0, 1], [0]], [], [[5, 6, 0]]]
 
 
+def test_a_vector_is_never_read_otherwise_than_numpy_reads_it(device):
+    x, vector = ragged.array([[1, 2], [3, 4]]), put(np.array([1, 2]), device)
+    for call, for_each_item in [
+        (lambda a: np.roll(x, a, 1), [[2, 1], [3, 4]]),
+        (lambda a: np.repeat(x, a, 1), [[1, 2], [3, 3, 4, 4]]),
+        (lambda a: np.insert(x, 0, a, 1), [[1, 1, 2], [2, 3, 4]]),
+    ]:
+        with pytest.raises(ValueError, match=r"\[:, None\]"):
+            call(vector)
+        assert call(vector[:, None]).tolist() == for_each_item
+    assert np.insert(x, 0, vector[None], 1).tolist() == [[1, 2, 1, 2], [1, 2, 3, 4]]
+    assert np.roll(x, [1], 1).tolist() == [[2, 1], [4, 3]]
+
+
 def test_dtypes_stay(device):
     x = ragged.array([[1, 2], [3]], BFLOAT16)
     results = [ragged.shift(x), np.pad(x, 1), np.append(x, 1, 1), np.insert(x, 0, [4.5], 1)]
@@ -94,7 +108,7 @@ def test_dtypes_stay(device):
         lambda x: ragged.combinations(x, 5000),
         lambda x: np.repeat(x, 2**62, 1),
         lambda x: np.repeat(x, 10**30),
-        lambda x: np.repeat(x, [2**62, 2**62], 1),
+        lambda x: np.repeat(x, [[2**62], [2**62]], 1),
         lambda x: np.repeat(x, ragged.full_like(x, 2**62, np.int64), 1),
         lambda x: np.repeat(x[..., None][..., :0], 2**62, 1),
         lambda x: np.tile(x[..., None], (10**4, 10**4, 10**4)),
@@ -124,7 +138,7 @@ def test_refusals_name_their_cause(device):
         (ValueError, "the batch included", lambda: np.pad(nested, [(1, 1), (1, 1)])),
         (ValueError, "lengths of their own", lambda: ragged.shift(x, axis=0)),
         (ValueError, "does not fit in int64", lambda: ragged.shift(x, fill=np.nan)),
-        (ValueError, "each of the 3 items", lambda: np.roll(x, [1, 2], 1)),
+        (ValueError, "each of the 3 items", lambda: np.roll(x, [[1], [2]], 1)),
         (TypeError, "integer", lambda: ragged.shift(x, 0.5)),
         (ValueError, "at least 0", lambda: np.repeat(x, x - 2, 1)),
         (ValueError, "axis 1 of item 0 has 3", lambda: np.repeat(x, x[:, :1], 1)),

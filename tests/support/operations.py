@@ -216,7 +216,7 @@ OPERATIONS = {
     ),
     "pad": lambda x: ragged.pad(x, {1: (1, 2)})[:, 3:],
     "pad features": lambda x: ragged.pad(ragged.pad(x, {3: (1, 0)}), {2: 3}, "reflect"),
-    "repeat": lambda x: ragged.repeat(x, np.arange(len(x)) % 3, 1),
+    "repeat": lambda x: ragged.repeat(x, np.arange(len(x))[:, None] % 3, 1),
     "tile": lambda x: ragged.tile(x.repeat(2, 2), 2),
     "insert": lambda x: ragged.insert(x, 0, x[:, :1], 1),
     "delete": lambda x: ragged.delete(ragged.append(x, 7, 1), [0, 0], 1),

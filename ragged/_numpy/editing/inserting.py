@@ -70,7 +70,7 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         indices for each. Bools mark places. Indices on a GPU cost a wait.
     values
         One entry for each index, or any number for a single index. They are cast to the dtype of
-        `x`. An array with fewer axes than a ragged `x` is read as NumPy would for each item.
+        `x`. An array with fewer axes than a ragged `x` serves all items.
     axis
         None flattens `x` first.
 
@@ -91,8 +91,14 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     new = as_fill(_parsed(values, a, a.dtype), "values", a)
     first = int(isinstance(a, RaggedArray) and axis > 0)  # The first axis that NumPy would see.
     is_whole = isinstance(a, RaggedArray) and (new.ndim == a.ndim or axis == 0)
-    new = _with_all_axes(new, a.ndim)
+    given, new = new.shape, _with_all_axes(new, a.ndim)
     if getattr(obj, "ndim", 1) == 0 and not is_whole:
+        if first and new.shape[1] != 1:  # NumPy reads these one way for a batch, one for an item.
+            raise ValueError(
+                f"values of shape {given} could be an entry for each item, or several for all. "
+                f"Give them {a.ndim} axes, with the new entries along axis {axis}: along axis 1, "
+                "values[:, None] has one for each item, and values[None] serves all"
+            )
         new = moveaxis(new, first, axis)
     is_single = not isinstance(obj, slice | RaggedArray) and obj.shape[-1:] in ((), (1,))
     size = new.shape[axis] if is_single and obj.dtype != bool else None

@@ -42,8 +42,8 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
         A ragged or a dense array.
     repeats
         One count for all entries, a column `(B, 1)` with one for each item, or a ragged `(B, L*)`
-        with one for each entry. A vector has one for each entry of a regular axis, as in NumPy,
-        and along a ragged axis one for each item. Counts on a GPU cost a wait.
+        with one for each entry. A vector has one for each entry along `axis`, as in NumPy. Counts
+        on a GPU cost a wait.
     axis
         Along the batch whole items repeat. None flattens `x` and `repeats` first.
 
@@ -67,8 +67,13 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Any:
     axis = normalize_axis(axis, a.ndim)
     if type(counts) is int or counts.shape in ((), (1,)):
         times = as_int(counts if type(counts) is int else int(counts.item()), "repeats", 0)
-    elif counts.shape[1:] == (1,) or (counts.ndim == 1 and isinstance(a.shape[axis], Dim)):
+    elif counts.shape[1:] == (1,):
         times = per_item(counts, "repeats", a, 0)
+    elif counts.ndim == 1 and isinstance(a.shape[axis], Dim):
+        raise ValueError(
+            f"a vector has a count for each entry, but axis {axis} is ragged; give a ragged array "
+            "of counts, or for one count for each item a column, as in repeats[:, None]"
+        )
     else:
         return _repeat_entries(a, counts, axis)
     require_room_to_grow("repeat", a, {axis: (times, 0)})

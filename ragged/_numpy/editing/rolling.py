@@ -45,8 +45,8 @@ def roll(x: Operand[Kind], shift: Any, axis: Any = None) -> Kind:
     x
         A ragged or a dense array.
     shift
-        How far towards the end: a number, or one for each of several axes. Along one axis of a
-        ragged array, a vector has one for each item, as a column `(B, 1)` has for any array.
+        How far towards the end: a number, or one for each of several axes. Along one axis, a
+        column `(B, 1)` has one for each item.
     axis
         One axis or several. Along the batch whole items move. None rolls all elements as one
         vector, so they cross from item to item.
@@ -69,9 +69,14 @@ def roll(x: Operand[Kind], shift: Any, axis: Any = None) -> Kind:
         return regular_as(rewrap(ordered, rolled), a.shape) if a.ndim else rolled  # type: ignore[no-any-return]
     axes = [normalize_axis(each, a.ndim) for each in (axis if np.ndim(axis) else [axis])]
     is_vector = isinstance(shift, tuple | list) or np.ndim(shift) > 0
-    is_per_item = np.ndim(axis) == 0 and axes != [0]
-    if not is_vector or (is_per_item and (isinstance(a, RaggedArray) or np.ndim(shift) == 2)):
+    is_within_items = np.ndim(axis) == 0 and axes != [0]
+    if not is_vector or (is_within_items and np.ndim(shift) == 2):
         shifts = [shift] * len(axes)
+    elif is_within_items and isinstance(a, RaggedArray) and len(shift) != 1:
+        raise ValueError(
+            "NumPy adds up a vector of shifts along one axis; for that, give their sum. For one "
+            "shift for each item, give a column, as in shift[:, None]"
+        )
     else:
         shifts = list(shift) * (len(axes) if len(shift) == 1 else 1)
         axes *= len(shifts) if len(axes) == 1 else 1

@@ -201,7 +201,7 @@ def _levels(q: Any, whole: int) -> Any:
         q = move(concrete(q), "cpu")
     if not np.all((q >= 0) & (q <= whole)):
         raise ValueError(f"q must be from 0 to {whole}, not {q}")
-    return q / whole
+    return q if whole == 1 else q / whole
 
 
 def _quantiles(
@@ -215,6 +215,9 @@ def _quantiles(
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     if weights is not None and method != "inverted_cdf":
         raise ValueError(f'only method="inverted_cdf" takes weights, not {method!r}')
+    if np.result_type(levels).kind in "biu":
+        # As in NumPy, the integers 0 and 1 pick the extremes, even infinite or huge ones.
+        levels, method = levels / 1, "lower" if method == "linear" else method
     dtype = x.dtype if method in PICKING_METHODS else floating(x.dtype)
     if method not in PICKING_METHODS and type(levels) is not float:
         dtype = np.result_type(dtype, levels.dtype)

@@ -175,3 +175,13 @@ def test_weights_reduce_the_freedom_of_a_covariance():
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call(example(features=(3,)))
+
+
+@pytest.mark.parametrize(
+    "items", [[[1.0, INF, 2.0], [-INF, 0.0]], [[2**62 + 1, 5], [-(2**62) - 1]]]
+)
+@pytest.mark.parametrize("q", [0, 1, [1, 0]])
+def test_integer_quantiles_are_the_exact_extremes(device, items, q):
+    expected = np.array([[min(item), max(item)] for item in items]).T[q]
+    found = np.quantile(ragged.array(items), q, axis=1)
+    np.testing.assert_array_equal(host(found), expected, strict=True)

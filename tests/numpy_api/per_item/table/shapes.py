@@ -50,7 +50,7 @@ TABLE = {
     "pad": Entry(Call(np.pad, (1, 2), constant_values=(3, 4)), operands=MATRICES),
     **{f"pad, {mode}": padded(mode) for mode in ("edge", "reflect", "symmetric", "wrap")},
     "roll": Entry(Call(np.roll, (-3, 1), axis=(1, 2)), operands=MATRICES),
-    "roll each item": Entry(Call(np.roll, axis=1), operands=(rows(), per_item(dtype=INT64))),
+    "roll each item": Entry(Call(np.roll, axis=1), operands=(rows(), per_item(1, dtype=INT64))),
     "roll all": Entry(lambda x: np.roll(x, 4).ravel(), operands=MATRICES, flat=True),
     "shift": Entry(
         lambda x: ragged.shift(x, 2, fill=1),
@@ -61,7 +61,7 @@ TABLE = {
     "repeat": Entry(Call(np.repeat, 3, axis=1), operands=MATRICES),
     "repeat features": Entry(Call(np.repeat, [2, 0, 1], axis=2), operands=MATRICES),
     "repeat each item": Entry(
-        Call(np.repeat, axis=1), operands=(rows(), per_item(dtype=INT64, prepare=abs))
+        Call(np.repeat, axis=1), operands=(rows(), per_item(1, dtype=INT64, prepare=abs))
     ),
     "repeat each entry": Entry(Call(np.repeat, axis=1), operands=(rows(3), COUNTS)),
     "repeat all": Entry(Call(np.repeat), operands=(rows(), COUNTS), flat=True),
@@ -74,7 +74,7 @@ TABLE = {
         lambda a, b, at: np.insert(a, at, b),
         operands=(rows(), rows(), INDICES),
     ),
-    "insert rows": Entry(Call(np.insert, 0, [[1, 2, 3], [4, 5, 6]], axis=1), operands=MATRICES),
+    "insert rows": Entry(Call(np.insert, [0], [[1, 2, 3], [4, 5, 6]], axis=1), operands=MATRICES),
     "insert at a slice": Entry(Call(np.insert, np.s_[1::2], 7, axis=1)),
     "insert features": Entry(Call(np.insert, [3, -2], [8, 9], axis=2), operands=MATRICES),
     "delete": Entry(Call(np.delete, axis=1), operands=(rows(3), INDICES)),
