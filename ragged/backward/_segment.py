@@ -4,21 +4,24 @@ from typing import Any
 
 from ragged import _primitives
 from ragged._autodiff.checks import accept, shaped_like
+from ragged._autodiff.transforms import vjp
 from ragged._buffers.dtypes import check_dtype, is_float
 from ragged._core.operands import values_of
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
-from ragged._numpy.math.reductions import Axes, reduction_step
+from ragged._numpy.math.reductions import Axes, ddof_of, reduce, reduction_step
 from ragged._numpy.math.softmax import ACTION
 from ragged._primitives.operation import Call
 from ragged.backward._common import floats, pull
 from ragged.kernels.interface import Reduction
 
+_ALL_TERMS = {"where": True, "initial": None, "mean": None}
+
 
 def sum(
     grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
-    empty: Any = None, result: Any = None,
+    empty: Any = None, initial: Any = None, where: Any = True, result: Any = None,
 ) -> Kind:  # fmt: skip
     """The backward pass of `ragged.sum`.
 
@@ -26,7 +29,7 @@ def sum(
     ----------
     grad
         The gradient of the result, in its shape.
-    x, axis, dtype, keepdims, empty
+    x, axis, dtype, keepdims, empty, initial, where
         As in the forward call.
     result
         The forward call's result. This rule does not need it.
@@ -42,12 +45,13 @@ def sum(
     >>> ragged.backward.sum(np.ones(2), x, axis=1).tolist()
     [[1.0, 1.0], [1.0]]
     """
-    return _through_reduction("sum", grad, x, axis, keepdims, empty, result, dtype)
+    terms = {"initial": initial, "where": where}
+    return _through_reduction("sum", grad, x, axis, keepdims, empty, result, dtype, terms=terms)
 
 
 def prod(
     grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
-    empty: Any = None, result: Any = None,
+    empty: Any = None, initial: Any = None, where: Any = True, result: Any = None,
 ) -> Kind:  # fmt: skip
     """The backward pass of `ragged.prod`.
 
@@ -55,7 +59,7 @@ def prod(
     ----------
     grad
         The gradient of the result, in its shape.
-    x, axis, dtype, keepdims, empty
+    x, axis, dtype, keepdims, empty, initial, where
         As in the forward call.
     result
         The forward call's result. This rule does not need it.
@@ -71,12 +75,13 @@ def prod(
     >>> ragged.backward.prod(np.ones(2), x, axis=1).tolist()
     [[3.0, 1.0], [1.0]]
     """
-    return _through_reduction("prod", grad, x, axis, keepdims, empty, result, dtype)
+    terms = {"initial": initial, "where": where}
+    return _through_reduction("prod", grad, x, axis, keepdims, empty, result, dtype, terms=terms)
 
 
 def mean(
     grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
-    empty: Any = None, result: Any = None,
+    empty: Any = None, where: Any = True, result: Any = None,
 ) -> Kind:  # fmt: skip
     """The backward pass of `ragged.mean`.
 
@@ -84,7 +89,7 @@ def mean(
     ----------
     grad
         The gradient of the result, in its shape.
-    x, axis, dtype, keepdims, empty
+    x, axis, dtype, keepdims, empty, where
         As in the forward call.
     result
         The forward call's result. This rule does not need it.
@@ -100,12 +105,14 @@ def mean(
     >>> ragged.backward.mean(np.ones(2), x, axis=1).tolist()
     [[0.5, 0.5], [1.0]]
     """
-    return _through_reduction("mean", grad, x, axis, keepdims, empty, result, dtype)
+    terms = {"where": where}
+    return _through_reduction("mean", grad, x, axis, keepdims, empty, result, dtype, terms=terms)
 
 
 def var(
     grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, ddof: float = 0,
-    keepdims: bool = False, empty: Any = None, result: Any = None,
+    keepdims: bool = False, empty: Any = None, where: Any = True, mean: Any = None,
+    correction: float | None = None, result: Any = None,
 ) -> Kind:  # fmt: skip
     """The backward pass of `ragged.var`.
 
@@ -113,7 +120,7 @@ def var(
     ----------
     grad
         The gradient of the result, in its shape.
-    x, axis, dtype, ddof, keepdims, empty
+    x, axis, dtype, ddof, keepdims, empty, where, mean, correction
         As in the forward call.
     result
         The forward call's result. This rule does not need it.
@@ -129,12 +136,17 @@ def var(
     >>> ragged.backward.var(np.ones(2), x, axis=1).tolist()
     [[-1.0, 1.0], [0.0]]
     """
-    return _through_reduction("var", grad, x, axis, keepdims, empty, result, dtype, ddof)
+    terms = {"where": where, "mean": mean}
+    ddof = ddof_of(ddof, correction)
+    return _through_reduction(
+        "var", grad, x, axis, keepdims, empty, result, dtype, ddof, terms=terms
+    )
 
 
 def std(
     grad: Any, x: Operand[Kind], axis: Axes = None, *, dtype: Any = None, ddof: float = 0,
-    keepdims: bool = False, empty: Any = None, result: Any = None,
+    keepdims: bool = False, empty: Any = None, where: Any = True, mean: Any = None,
+    correction: float | None = None, result: Any = None,
 ) -> Kind:  # fmt: skip
     """The backward pass of `ragged.std`.
 
@@ -142,7 +154,7 @@ def std(
     ----------
     grad
         The gradient of the result, in its shape.
-    x, axis, dtype, ddof, keepdims, empty
+    x, axis, dtype, ddof, keepdims, empty, where, mean, correction
         As in the forward call.
     result
         The forward call's result. This rule does not need it.
@@ -158,12 +170,16 @@ def std(
     >>> ragged.backward.std(np.ones(2), x, axis=1).tolist()
     [[-0.5, 0.5], [0.0]]
     """
-    return _through_reduction("std", grad, x, axis, keepdims, empty, result, dtype, ddof)
+    terms = {"where": where, "mean": mean}
+    ddof = ddof_of(ddof, correction)
+    return _through_reduction(
+        "std", grad, x, axis, keepdims, empty, result, dtype, ddof, terms=terms
+    )
 
 
 def min(
     grad: Any, x: Operand[Kind], axis: Axes = None, *, keepdims: bool = False, empty: Any = None,
-    result: Any = None,
+    initial: Any = None, where: Any = True, result: Any = None,
 ) -> Kind:  # fmt: skip
     """The backward pass of `ragged.min`.
 
@@ -173,7 +189,7 @@ def min(
     ----------
     grad
         The gradient of the result, in its shape.
-    x, axis, keepdims, empty
+    x, axis, keepdims, empty, initial, where
         As in the forward call.
     result
         The forward call's result, which saves finding it again.
@@ -189,12 +205,13 @@ def min(
     >>> ragged.backward.min(np.ones(2), x, axis=1).tolist()
     [[1.0, 0.0], [1.0]]
     """
-    return _through_reduction("min", grad, x, axis, keepdims, empty, result)
+    terms = {"initial": initial, "where": where}
+    return _through_reduction("min", grad, x, axis, keepdims, empty, result, terms=terms)
 
 
 def max(
     grad: Any, x: Operand[Kind], axis: Axes = None, *, keepdims: bool = False, empty: Any = None,
-    result: Any = None,
+    initial: Any = None, where: Any = True, result: Any = None,
 ) -> Kind:  # fmt: skip
     """The backward pass of `ragged.max`.
 
@@ -204,7 +221,7 @@ def max(
     ----------
     grad
         The gradient of the result, in its shape.
-    x, axis, keepdims, empty
+    x, axis, keepdims, empty, initial, where
         As in the forward call.
     result
         The forward call's result, which saves finding it again.
@@ -220,7 +237,8 @@ def max(
     >>> ragged.backward.max(np.ones(2), x, axis=1).tolist()
     [[0.0, 1.0], [1.0]]
     """
-    return _through_reduction("max", grad, x, axis, keepdims, empty, result)
+    terms = {"initial": initial, "where": where}
+    return _through_reduction("max", grad, x, axis, keepdims, empty, result, terms=terms)
 
 
 def logsumexp(
@@ -254,11 +272,17 @@ def logsumexp(
 
 def _through_reduction(
     op: Reduction, grad: Any, x: Operand[Kind], axis: Axes, keepdims: bool, empty: Any, result: Any,
-    dtype: Any = None, ddof: float = 0,
+    dtype: Any = None, ddof: float = 0, terms: dict[str, Any] | None = None,
 ) -> Kind:  # fmt: skip
     x, _ = floats(x)
     if dtype is not None and not is_float(dtype := check_dtype(dtype)):
         raise TypeError(f"a {op} of dtype {dtype} has no gradient")
+    if terms and any(a is not _ALL_TERMS[name] for name, a in terms.items()):
+        # Such a call is composed of several operations, so it has no single rule.
+        pullback = vjp(
+            lambda x: reduce(x, op, axis, None, keepdims, empty, dtype, ddof, **terms), x
+        )[1]
+        return pullback(grad)[0]  # type: ignore[no-any-return]
     segmented, options = reduction_step(x, op, axis, empty, dtype, ddof)
     shape, values = segmented.reduced_shape(keepdims), segmented.values
     grad = segmented.rows_of_reduced(accept(grad, "grad", shape, values))

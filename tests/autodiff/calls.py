@@ -174,7 +174,7 @@ CALLS = {
         lambda row: ragged.quantile(row, [0.2, 0.7], 1),
         lambda row: ragged.quantile(row, 0.4, 1, method="inverted_cdf", weights=ids(row) + 1),
     ],
-    "percentile": [lambda table: np.percentile(table, 30, 0, method="hazen")],
+    "percentile": [lambda table: ragged.percentile(table, 30, 0, method="hazen")],
     "nanquantile": [lambda row: ragged.nanquantile(with_gaps(row), 0.3, 1)],
     "nanpercentile": [lambda row: ragged.nanpercentile(with_gaps(row), 30, 1, method="nearest")],
     "ptp": [lambda row: ragged.ptp(row, 1)],

@@ -55,6 +55,24 @@ def test_they_take_the_arguments_of_their_forward(name):
     assert list(ours)[2:][: len(positional)] == positional
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("sum", {"initial": 5}, [1, 1, 0, 1]),
+        ("prod", {"initial": 2}, [6, 2, 0, 2]),
+        ("mean", {}, [0.5, 0.5, 0, 1]),
+        ("max", {"initial": 2.5}, [0, 1, 0, 0]),
+        ("min", {}, [1, 0, 0, 1]),
+        ("var", {"mean": 0.0}, [1, 3, 0, 4]),
+        ("std", {"correction": 0}, [-0.5, 0.5, 0, 0]),
+    ],
+)
+def test_reductions_of_only_some_elements(device, name, options, expected):
+    x = ragged.array([[1.0, 3.0, np.nan], [2.0]])
+    found = getattr(backward, name)(put(np.ones(2), device), x, 1, where=x == x, **options)
+    np.testing.assert_allclose(host(found.values), expected)
+
+
 def test_what_has_no_gradient_gives_none(device):
     x = ragged.array([[[1.0, 2.0]], []])
     weight = put(np.ones((2, 2), int), device)
