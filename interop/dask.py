@@ -23,7 +23,7 @@ from ragged._core.operands import as_plain, on_device, rewrap, unwrap, values_of
 from ragged._core.shape import normalize_axes
 from ragged._numpy.creation.from_items import as_axes
 from ragged._numpy.manipulation.balancing import rows_of
-from ragged._numpy.math.reductions import Axes
+from ragged._numpy.math.reductions import Axes, ddof_of
 from ragged.interop._bridge.hand_off import to_numpy
 from ragged.interop._dask import partial_reductions, shards
 from ragged.interop._dask.cluster import connect, distributed
@@ -321,7 +321,7 @@ class Collection:
 
     def sum(
         self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
-        empty: Any = None, out: Any = None,
+        empty: Any = None, out: Any = None, initial: Any = None, where: Any = True,
     ) -> Any:  # fmt: skip
         """The sum along `axis`.
 
@@ -329,7 +329,7 @@ class Collection:
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        dtype, keepdims, empty, out
+        dtype, keepdims, empty, out, initial, where
             As in `ragged.sum`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -344,11 +344,13 @@ class Collection:
         >>> parts.sum(1).compute(), parts.sum().item()
         (array([ 3, 12]), 15)
         """
-        return self._reduce("sum", axis, keepdims, empty, out, dtype=dtype)
+        return self._reduce(
+            "sum", axis, keepdims, empty, out, dtype=dtype, initial=initial, where=where
+        )
 
     def prod(
         self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
-        empty: Any = None, out: Any = None,
+        empty: Any = None, out: Any = None, initial: Any = None, where: Any = True,
     ) -> Any:  # fmt: skip
         """The product along `axis`.
 
@@ -356,7 +358,7 @@ class Collection:
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        dtype, keepdims, empty, out
+        dtype, keepdims, empty, out, initial, where
             As in `ragged.prod`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -371,11 +373,13 @@ class Collection:
         >>> parts.prod(1).compute(), parts.prod().item()
         (array([2, 0]), 0)
         """
-        return self._reduce("prod", axis, keepdims, empty, out, dtype=dtype)
+        return self._reduce(
+            "prod", axis, keepdims, empty, out, dtype=dtype, initial=initial, where=where
+        )
 
     def mean(
         self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False,
-        empty: Any = None, out: Any = None,
+        empty: Any = None, out: Any = None, where: Any = True,
     ) -> Any:  # fmt: skip
         """The mean along `axis`.
 
@@ -383,7 +387,7 @@ class Collection:
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        dtype, keepdims, empty, out
+        dtype, keepdims, empty, out, where
             As in `ragged.mean`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -398,11 +402,12 @@ class Collection:
         >>> parts.mean(1).compute(), parts.mean().item()
         (array([1.5, 4. ]), 3.0)
         """
-        return self._reduce("mean", axis, keepdims, empty, out, dtype=dtype)
+        return self._reduce("mean", axis, keepdims, empty, out, dtype=dtype, where=where)
 
     def var(
         self, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
-        empty: Any = None, out: Any = None,
+        empty: Any = None, out: Any = None, where: Any = True, mean: Any = None,
+        correction: float | None = None,
     ) -> Any:  # fmt: skip
         """The variance along `axis`.
 
@@ -410,9 +415,9 @@ class Collection:
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        ddof
+        ddof, correction
             The divisor is the count less this.
-        dtype, keepdims, empty, out
+        dtype, keepdims, empty, out, where, mean
             As in `ragged.var`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -427,11 +432,22 @@ class Collection:
         >>> parts.var(1).compute().round(2), parts.var().round(2).item()
         (array([ 0.25, 10.67]), 8.0)
         """
-        return self._reduce("var", axis, keepdims, empty, out, dtype=dtype, ddof=ddof)
+        return self._reduce(
+            "var",
+            axis,
+            keepdims,
+            empty,
+            out,
+            dtype=dtype,
+            ddof=ddof_of(ddof, correction),
+            where=where,
+            mean=mean,
+        )
 
     def std(
         self, axis: Axes = None, *, dtype: Any = None, ddof: float = 0, keepdims: bool = False,
-        empty: Any = None, out: Any = None,
+        empty: Any = None, out: Any = None, where: Any = True, mean: Any = None,
+        correction: float | None = None,
     ) -> Any:  # fmt: skip
         """The standard deviation along `axis`.
 
@@ -439,9 +455,9 @@ class Collection:
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        ddof
+        ddof, correction
             The divisor is the count less this.
-        dtype, keepdims, empty, out
+        dtype, keepdims, empty, out, where, mean
             As in `ragged.std`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -456,18 +472,29 @@ class Collection:
         >>> parts.std(1).compute().round(2), parts.std().round(2).item()
         (array([0.5 , 3.27]), 2.83)
         """
-        return self._reduce("std", axis, keepdims, empty, out, dtype=dtype, ddof=ddof)
+        return self._reduce(
+            "std",
+            axis,
+            keepdims,
+            empty,
+            out,
+            dtype=dtype,
+            ddof=ddof_of(ddof, correction),
+            where=where,
+            mean=mean,
+        )
 
     def min(
-        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-    ) -> Any:
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+        initial: Any = None, where: Any = True,
+    ) -> Any:  # fmt: skip
         """The least element along `axis`.
 
         Parameters
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        keepdims, empty, out
+        keepdims, empty, out, initial, where
             As in `ragged.min`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -482,18 +509,19 @@ class Collection:
         >>> parts.min(1).compute(), parts.min().item()
         (array([1, 0]), 0)
         """
-        return self._reduce("min", axis, keepdims, empty, out)
+        return self._reduce("min", axis, keepdims, empty, out, initial=initial, where=where)
 
     def max(
-        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-    ) -> Any:
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+        initial: Any = None, where: Any = True,
+    ) -> Any:  # fmt: skip
         """The greatest element along `axis`.
 
         Parameters
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        keepdims, empty, out
+        keepdims, empty, out, initial, where
             As in `ragged.max`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -508,7 +536,7 @@ class Collection:
         >>> parts.max(1).compute(), parts.max().item()
         (array([2, 8]), 8)
         """
-        return self._reduce("max", axis, keepdims, empty, out)
+        return self._reduce("max", axis, keepdims, empty, out, initial=initial, where=where)
 
     def argmin(
         self, axis: int | None = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
@@ -563,15 +591,16 @@ class Collection:
         return self._reduce("argmax", axis, keepdims, empty, out)  # type: ignore[no-any-return]
 
     def any(
-        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-    ) -> Any:
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+        where: Any = True,
+    ) -> Any:  # fmt: skip
         """Whether any element along `axis` is nonzero.
 
         Parameters
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        keepdims, empty, out
+        keepdims, empty, out, where
             As in `ragged.any`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -586,18 +615,19 @@ class Collection:
         >>> parts.any(1).compute(), parts.any().item()
         (array([ True,  True]), True)
         """
-        return self._reduce("any", axis, keepdims, empty, out)
+        return self._reduce("any", axis, keepdims, empty, out, where=where)
 
     def all(
-        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
-    ) -> Any:
+        self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
+        where: Any = True,
+    ) -> Any:  # fmt: skip
         """Whether every element along `axis` is nonzero.
 
         Parameters
         ----------
         axis
             Axes within the items; or None for all; or axis 0 together with every ragged axis.
-        keepdims, empty, out
+        keepdims, empty, out, where
             As in `ragged.all`, for each partition. Not for a reduction over the batch.
 
         Returns
@@ -612,7 +642,7 @@ class Collection:
         >>> parts.all(1).compute(), parts.all().item()
         (array([ True, False]), False)
         """
-        return self._reduce("all", axis, keepdims, empty, out)
+        return self._reduce("all", axis, keepdims, empty, out, where=where)
 
     def count_nonzero(
         self, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None
@@ -667,6 +697,11 @@ class Collection:
         return self._reduce("logsumexp", axis, keepdims, empty, out)
 
     def _reduce(self, op: str, axis: Any, keepdims: bool, empty: Any, out: Any, **more: Any) -> Any:
+        if any(getattr(more.get(name), "ndim", 0) for name in ("where", "mean")):
+            raise TypeError(
+                f"an array for {op}'s where or mean would not fit each partition; make it in "
+                f"map_partitions, as in lambda x: x.{op}(1, where=x > 0)"
+            )
         if axis is not None and 0 not in np.atleast_1d(axis):
             options = {"keepdims": keepdims, "empty": empty, "out": out, **more}
             return self._then(partial(_reduce_items, op, axis=axis, **options))
@@ -674,6 +709,8 @@ class Collection:
             raise ValueError(f"{op} works within items, so it needs an axis other than 0")
         if keepdims or any(a is not None for a in (more.get("dtype"), empty, out)):
             raise TypeError(f"{op} over all partitions takes no dtype, keepdims, empty or out")
+        if more.get("where", True) is not True or more.get("mean", more.get("initial")) is not None:
+            raise TypeError(f"{op} over all partitions takes no where, initial or mean")
         summaries = self._gather(partial(partial_reductions.summarize, op, axis))
         return partial_reductions.combine(op, [*itertools.chain(*summaries)], more.get("ddof", 0))
 

@@ -56,10 +56,9 @@ def combinations(x: Operand[Kind], n: int = 2, *, axis: int = 1) -> tuple[Kind, 
         with device_guard(values):
             return (a.copy(),)
     estimates = _estimates(lines.dim.max, n)
-    growth = (
-        n * float(estimates[-1]) / max(lines.dim.max, 1)
-    )  # No item grows more than the longest.
-    if is_abstract(a) or not 0 < growth * values.nbytes < 2**30:
+    # No item grows more than the longest.
+    growth = n * float(estimates[-1]) / max(lines.dim.max, 1)
+    if is_abstract(a) or not 0 < growth * values.size * values.dtype.itemsize < 2**30:
         lines.require_room("combinations", estimates[lines.lengths], n)
     table, counts = _table(lines.dim.max, n, lines.device)
     dim = Dim._owning(counts[lines.lengths])

@@ -95,6 +95,17 @@ def test_a_reduction_has_the_options_of_its_function(client, op):
             method(**{name: options[name]})
 
 
+def test_numpys_further_keywords(client):
+    x = corpus(np.float64)
+    parts = rd.from_array(x, 2, client=client)
+    assert_same_bits(parts.max(1, initial=0.5).compute(), x.max(1, initial=0.5))
+    assert parts.var(correction=1) == pytest.approx(x.values.var(ddof=1))
+    with pytest.raises(TypeError, match="over all partitions takes no where, initial or mean"):
+        parts.sum(initial=1)
+    with pytest.raises(TypeError, match="make it in map_partitions"):
+        parts.sum(1, where=x > 0)
+
+
 def test_whole_reductions_of_large_means_integers_and_nothing(client):
     x = corpus(np.float64) + 1e8
     parts = rd.from_array(x, 6, client=client)

@@ -179,7 +179,9 @@ def test_embeddings_stored_as_lists_of_lists(receive, make):
     x, nested = receive(make(rows), ragged_axes=1), receive(make(rows))
     assert (x.shape, x.tolist()) == ((3, Dim([2, 0, 1]), 2), rows)
     assert not x.values.flags.writeable
-    for use in (lambda a: a.mean(axis=1), lambda a: a @ weight, lambda a: ragged.maxsim(weight, a)):
+    assert nested.mean(axis=1).tolist() == [[2.0, 3.0], [], [5.0, 6.0]]
+    uses = lambda a: np.diff(a, axis=1), lambda a: a @ weight, lambda a: ragged.maxsim(weight, a)
+    for use in uses:
         with pytest.raises(ValueError, match="all its lengths are 2: pass ragged_axes=1 to"):
             use(nested)
     with pytest.raises(ValueError, match=r"along axis 2 item 1, at \[0\], has length 1"):
@@ -204,7 +206,7 @@ def test_ragged_axes_copies_only_to_reorder():
     with pytest.raises(ValueError, match="ragged_axes changes their order"):
         from_arrow(column, ragged_axes=2, copy=False)
     with pytest.raises(ValueError, match=r"x\.to_padded\(np\.nan\)$"):  # Here the lengths vary.
-        from_arrow(column).mean(axis=1)
+        np.diff(from_arrow(column), axis=1)
 
 
 @pytest.mark.parametrize("receive", [ragged.array, from_arrow])
