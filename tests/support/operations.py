@@ -164,7 +164,7 @@ OPERATIONS = {
     "sort, descending": lambda x: ragged.sort(x, 1, descending=True),
     "argsort": lambda x: x.argsort(2),
     "topk": lambda x: ragged.topk(x, 2, 1)[0],
-    "topk of many": lambda x: ragged.topk(x[..., :1] * ramp(x, 64), 2)[0],
+    "topk of many": lambda x: ragged.topk(x.sum(3, keepdims=True) * ramp(x, 64), 2)[0],
     "partition": lambda x: ragged.partition(x, 1, 1),
     "argpartition": lambda x: ragged.argpartition(x, -1, 2),
     "median": lambda x: ragged.median(x, 1),

@@ -229,8 +229,9 @@ def test_numpy_functions_reach_the_reductions(device):
     x = ragged.array([[1, 2], [], [5]])
     assert host(np.sum(x, axis=1)).tolist() == [3, 0, 5]
     assert int(np.max(x)) == 5
-    with pytest.raises(TypeError, match="median is not supported"):
-        np.median(x)
+    assert float(np.median(x)) == 2
+    with pytest.raises(TypeError, match="polyfit is not supported"):
+        np.polyfit(x, x, 1)
 
 
 @pytest.mark.parametrize("op", [op for op in REDUCTIONS if op != "logsumexp"])
