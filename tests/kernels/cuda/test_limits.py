@@ -97,7 +97,11 @@ BY_ROWS = {
     "cumsum": lambda x: x.cumsum(1),
     "search": lambda x: ragged.searchsorted(ragged.sort(keys := x[:, :, 0, 0]), keys),
     "sort": lambda x: (ragged.sort(keys := x[:, :, 0, 0]), keys.argsort()),
-    "select": lambda x: (ragged.median(keys := x[:, :, 0, 0], 1), ragged.argpartition(keys, 1)),
+    # One rank for each item: with two, the last items' first would lie in the middle of a grid.
+    "select": lambda x: (
+        ragged.quantile(keys := x[:, :, 0, 0], 0.5, 1, method="lower"),
+        ragged.argpartition(keys, 1),
+    ),
     "numbers": lambda x: (x.positions(), x.segment_ids() - len(x)),
     "runs": lambda x: x[:, ::-1],
     "mask": lambda x: x[x[:, :, 0, 0] > 0],
