@@ -35,6 +35,14 @@ def far(monkeypatch):
     )
     # jvp's copy of its tangents would touch every page, which only kernels are spared here.
     monkeypatch.setattr(ragged._autodiff.transforms, "compact_copy", lambda a: a)
+    arange = cupy.arange
+
+    def longer_ends(*args, **options):
+        """It makes offsets, which must be real for all the spans that ENDS blocks can list."""
+        with gpusim.only_the_ends(1024 * ENDS):
+            return arange(*args, **options)
+
+    monkeypatch.setattr(cupy, "arange", longer_ends)
     with gpusim.only_the_ends(ENDS):
         yield
 
