@@ -192,7 +192,9 @@ OPERATIONS = {
     "argwhere": lambda x: ragged.argwhere(x > 0),
     "flatnonzero": lambda x: ragged.flatnonzero(x > 0),
     "histogram": lambda x: ragged.histogram(series(x), 3, weights=series(x), axis=1)[0],
-    "histogram_bin_edges": lambda x: ragged.histogram_bin_edges(series(x), 3, axis=1)[:, 1],
+    "histogram_bin_edges": lambda x: ragged.sum(
+        ragged.histogram_bin_edges(series(x), 3, axis=1), 1
+    ),
     "bincount": lambda x: ragged.bincount(x.positions() // 2, series(x)),
     "take_along_axis": lambda x: ragged.take_along_axis(x, x.argsort(1), 1, check=False),
     "embedding_bag": lambda x: ragged.embedding_bag(ramp(x, 9, 3), x.positions(), check=False),

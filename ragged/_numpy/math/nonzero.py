@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import aligned
 from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import INT64, is_float
 from ragged._core import rows as _rows
@@ -51,7 +52,7 @@ def nonzero(x: Any) -> tuple[Any, ...]:
             (above,) = _primitives.segment_search(*keys, rows, everything, side="right")
             places.append(rows - _rows.gather(offsets, above))
             rows = above
-    return rows, *places[::-1]
+    return tuple(map(aligned, (rows, *places[::-1])))
 
 
 @public(np.argwhere)
@@ -61,13 +62,13 @@ def argwhere(x: Any) -> Any:
     with device_guard(values := values_of(mask)):
         if mask.ndim == 0:
             return _true_places(mask)[:, None][:, :0]
-        return namespace(values).stack(nonzero(mask), axis=1)
+        return aligned(namespace(values).stack(nonzero(mask), axis=1))
 
 
 @public(np.flatnonzero)
 def flatnonzero(x: Any) -> Any:
     """The indices in `x.ravel()` of the elements that are not zero, as in `numpy.flatnonzero`."""
-    return _true_places(_mask(x))
+    return aligned(_true_places(_mask(x)))
 
 
 def bits_and_zeros(floats: Array) -> tuple[Array, Array]:

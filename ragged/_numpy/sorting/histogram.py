@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import aligned
 from ragged._buffers.devices import device_guard, device_of, move
 from ragged._buffers.dtypes import FLOAT64, INT64, accumulator, floating, require_real, wide_dtype
 from ragged._buffers.inputs import as_int
@@ -93,7 +94,7 @@ def histogram(
             counts, widths = in_dtype(counts, FLOAT64), in_dtype(edges, FLOAT64)
             total = reductions.sum(counts, -1, keepdims=True)
             counts = counts / (widths[..., 1:] - widths[..., :-1]) / total
-    return counts, edges
+    return aligned(counts), aligned(edges)
 
 
 @public(np.histogram_bin_edges)
@@ -124,7 +125,7 @@ def histogram_bin_edges(
            [2.5, 3. , 3.5]])
     """
     x, _ = _with_weights(x, weights, "histogram_bin_edges")
-    return _with_edges(_axis_last(x, axis), bins, range)[1]
+    return aligned(_with_edges(_axis_last(x, axis), bins, range)[1])
 
 
 @public(np.bincount)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import aligned
 from ragged._buffers.devices import device_guard, device_of
 from ragged._buffers.dtypes import require_real
 from ragged._core.array import RaggedArray
@@ -162,7 +163,7 @@ def isin(
     keys, queries = Lists(test, count), queries_for(test, count, x, "element")
     with device_guard(queries.values):
         places = queries.places(keys.sorted(), keys.offsets, "equal")
-        return queries.restore(places < 0 if invert else places >= 0)
+        return queries.restore(aligned(places < 0 if invert else places >= 0))
 
 
 def search(keys: Any, queries: Any, side: Side, name: str) -> Any:

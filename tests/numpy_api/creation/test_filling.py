@@ -33,6 +33,6 @@ def test_a_fill_with_no_axes(device):
 def test_arange(device):
     counted = ragged.arange(put(np.array([2, 0, 1], np.uint8), device), dtype="float32")
     assert (counted.tolist(), counted.dtype, counted.device) == ([[0, 1], [], [0]], FLOAT32, device)
-    with pytest.raises(TypeError, match="positional"):  # NumPy would read it as the stop.
+    with pytest.raises(TypeError, match="takes stop and step only after a number"):
         ragged.arange([2, 0, 1], "float32")
     assert ragged.arange(ragged.array([[1, 2], []])).tolist() == [[[0], [0, 1]], []]

@@ -23,7 +23,7 @@ from tests.support import (
 )
 
 UFUNCS = [name for name in ragged.__all__ if isinstance(getattr(np, name, None), np.ufunc)]
-UFUNCS.remove("matmul")
+UFUNCS = [name for name in UFUNCS if getattr(np, name).signature is None]  # Not the products.
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"]
 BITWISE = ["and", "or", "xor", "lshift", "rshift"]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
