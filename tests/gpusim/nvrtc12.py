@@ -3,8 +3,8 @@
 import ctypes
 import functools
 import importlib.metadata
-import locale
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
@@ -31,8 +31,13 @@ def _output(program: ctypes.c_void_p, name: str) -> bytes:
 
 def compile_cubin(source: str, options: Sequence[str]) -> bytes:
     """The log, a zero byte and the cubin."""
+    # NVRTC 12 leaves its thread in the C locale, where Python reads text files as ASCII.
+    with ThreadPoolExecutor(1) as elsewhere:
+        return elsewhere.submit(_compile, source, options).result()
+
+
+def _compile(source: str, options: Sequence[str]) -> bytes:
     nvrtc, program = _library(), ctypes.c_void_p()
-    before = locale.setlocale(locale.LC_ALL)  # NVRTC 12 leaves it at "C", so files read as ASCII.
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     try:
         words = (ctypes.c_char_p * len(options))(*map(str.encode, options))
@@ -43,4 +48,3 @@ def compile_cubin(source: str, options: Sequence[str]) -> bytes:
         return b"%s\0%s" % (log, _output(program, "CUBIN"))
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-        locale.setlocale(locale.LC_ALL, before)
