@@ -1,5 +1,6 @@
 """Every test that takes `device` runs on "cpu" and on "cuda": a real GPU, or else the simulator."""
 
+import ctypes
 import gc
 import os
 
@@ -76,6 +77,9 @@ def pytest_report_header():
 
 
 def pytest_runtest_setup(item):
+    # NVRTC leaves its thread in the C locale after making a cubin, and torch then reads its own
+    # templates as ASCII. -1 is LC_GLOBAL_LOCALE.
+    ctypes.CDLL(None).uselocale(ctypes.c_void_p(-1))
     if item.get_closest_marker("simulator") and not SIMULATED:
         pytest.skip("needs the simulator; set GPUSIM=1")
 

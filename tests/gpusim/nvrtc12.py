@@ -4,7 +4,6 @@ import ctypes
 import functools
 import importlib.metadata
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
@@ -31,12 +30,6 @@ def _output(program: ctypes.c_void_p, name: str) -> bytes:
 
 def compile_cubin(source: str, options: Sequence[str]) -> bytes:
     """The log, a zero byte and the cubin."""
-    # NVRTC 12 leaves its thread in the C locale, where Python reads text files as ASCII.
-    with ThreadPoolExecutor(1) as elsewhere:
-        return elsewhere.submit(_compile, source, options).result()
-
-
-def _compile(source: str, options: Sequence[str]) -> bytes:
     nvrtc, program = _library(), ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     try:
