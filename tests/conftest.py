@@ -77,8 +77,8 @@ def pytest_report_header():
 
 
 def pytest_runtest_setup(item):
-    # NVRTC leaves its thread in the C locale after making a cubin, and torch then reads its own
-    # templates as ASCII. -1 is LC_GLOBAL_LOCALE.
+    # Once NVRTC 12 is loaded, compiling leaves the thread in the C locale, and torch then reads its
+    # own templates as ASCII. -1 is LC_GLOBAL_LOCALE.
     ctypes.CDLL(None).uselocale(ctypes.c_void_p(-1))
     if item.get_closest_marker("simulator") and not SIMULATED:
         pytest.skip("needs the simulator; set GPUSIM=1")
