@@ -123,11 +123,17 @@ def _line(x: Array, x0: Array, x1: Array, f0: Array, f1: Array, is_between: Arra
 
     What is not finite is kept out of the arithmetic, where it would spoil every gradient.
     """
+    # The difference of two finite numbers may overflow, but not that of their halves.
+    across, up = (where(run(np.isfinite, (d,)), 1.0, 0.5) for d in (x1 - x0, f1 - f0))
+    x, x0, x1, f0, f1 = x * across, x0 * across, x1 * across, f0 * up, f1 * up
     width, rise = x1 - x0, f1 - f0
     has_width, has_rise = run(np.isfinite, (width,)), run(np.isfinite, (rise,))
     is_smooth = is_between & has_width & has_rise
-    slope = where(is_smooth, rise, 0.0) / where(is_smooth, width, 1.0)
+    width, rise = where(is_smooth, width, 1.0), where(is_smooth, rise, 0.0)
+    # Where the slope would overflow, distances are measured in widths.
+    unit = where(run(np.isfinite, (rise / width,)), 1.0, width)
+    slope = rise / (width / unit)
     # An infinite value fills the whole interval. A point at infinity has no pull on it.
     limit = where(has_rise, where(x0 == -np.inf, f1, f0), f0 + f1)
     start = where(is_between & ~is_smooth & (x != x0), limit, f0)
-    return start + slope * where(is_smooth, x - x0, 0.0)
+    return (start + slope * (where(is_smooth, x - x0, 0.0) / unit)) / up

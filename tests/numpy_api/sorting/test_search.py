@@ -202,3 +202,18 @@ def test_only_new_lengths_and_checks_cost_a_wait(waits, call):
     with gpusim.measure() as counts:
         call(x)
     assert counts.waits == waits
+
+
+@pytest.mark.parametrize(
+    ("x", "xp", "fp", "expected"),
+    [
+        ([0, 2.0**1022], [-(2.0**1023), 2.0**1023], [0, 4], [2, 3]),
+        ([0.25, 0.5], [0, 1], [-(2.0**1023), 2.0**1023], [-(2.0**1022), 0]),
+        ([0, 5e-324], [0, 5e-324], [1, 2], [1, 2]),
+        ([0, 2.0**-1000], [0, 2.0**-999], [0, 2.0**1000], [0, 2.0**999]),
+    ],
+    ids=["width", "rise", "subnormal width", "slope"],
+)
+def test_interp_where_a_difference_or_the_slope_overflows(device, x, xp, fp, expected):
+    found = ragged.interp(*(ragged.array([a], np.float64) for a in (x, xp, fp)))
+    assert found.tolist() == [expected]
