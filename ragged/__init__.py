@@ -37,6 +37,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._io.storage import load, save
 from ragged._nn.attention.forward import attention
+from ragged._nn.attention.merge import merge_attention
 from ragged._nn.attention.neighborhood import neighborhood_attention
 from ragged._nn.maxsim import maxsim
 from ragged._numpy import methods as _methods  # noqa: F401
@@ -360,7 +361,8 @@ __all__ = [  # noqa: RUF022
     # Files, and sharing work.
     "balanced_split", "load", "save",
     # Layers.
-    "attention", "embedding_bag", "log_softmax", "matmul", "maxsim", "neighborhood_attention", "nn",
+    "attention", "embedding_bag", "log_softmax", "matmul", "maxsim", "merge_attention",
+    "neighborhood_attention", "nn",
     "softmax",
     # Gradients.
     "backward", "detach", "grad", "jvp", "value_and_grad", "vjp",

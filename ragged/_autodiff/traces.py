@@ -53,6 +53,8 @@ class Trace(ABC):
     def is_followed(self, link: Any) -> bool:
         return True
 
+    expects_gradient = is_followed
+
     def constant(self, a: Tracer) -> Array:
         """The values of `a`, for a use that no gradient can follow."""
         return a._value

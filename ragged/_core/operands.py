@@ -78,6 +78,11 @@ def is_followed(x: Any) -> bool:
     return is_traced(x) and bool((a := values_of(x))._trace.is_followed(a._link))
 
 
+def expects_gradient(x: Any) -> bool:
+    """Whether a backward pass is likely enough to reach `x` that work may be done for it now."""
+    return is_traced(x) and bool((a := values_of(x))._trace.expects_gradient(a._link))
+
+
 def require_countable(numbers: Any, count: int) -> None:
     """Before arithmetic on int64 `numbers` that reaches `count`: JAX may hold them in 32 bits."""
     if is_traced(numbers):

@@ -13,6 +13,7 @@ from ragged._primitives.base import is_packed, packed
 from ragged._primitives.checks import in_range, valid_offsets
 from ragged._primitives.copy import compress, copy_runs, pad, repeat, segment_ids, unpad
 from ragged._primitives.layers import activation, cross_entropy, dropout, norm, rotary
+from ragged._primitives.linear_loss import linear_cross_entropy
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
 from ragged._primitives.matmul import dense_product, grouped_matmul
 from ragged._primitives.maxsim import maxsim_scores
@@ -46,6 +47,7 @@ __all__ = [
     "in_range",
     "inverse",
     "is_packed",
+    "linear_cross_entropy",
     "linear_scan",
     "maxsim_scores",
     "neighborhood",

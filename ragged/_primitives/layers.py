@@ -14,7 +14,7 @@ from ragged._primitives.base import (
     seed_of,
     with_packed_heads,
 )
-from ragged._primitives.operation import Call, Linear, total, widened
+from ragged._primitives.operation import Call, Linear, in_places, total, widened
 from ragged.kernels.interface import Array, Kernels
 
 
@@ -30,7 +30,7 @@ class _Norm(ShapedLikeInput):
     def vjp(self, call: Call, grad: Array) -> Sequence[Any]:
         x, weight, _ = call.inputs
         d_x, *sums = _norm_backward(x, weight, grad, sums=call.wanted[1:], **call.options)
-        return d_x, *_in_places(sums, call.wanted[1:])
+        return d_x, *in_places(sums, call.wanted[1:])
 
     def jvp(self, call: Call, t_x: Array, t_weight: Array, t_bias: Array) -> Sequence[Any]:
         (x, weight, _), terms = call.inputs, []
@@ -54,13 +54,8 @@ class _NormBackward(Backward):
         self, kernels: Kernels, *arrays: Array, sums: Sequence[bool], **options: Any
     ) -> None:
         x, weight, grad, d_x, *others = arrays
-        d_weight, d_bias = _in_places(others, sums)
+        d_weight, d_bias = in_places(others, sums)
         kernels.norm_backward(x, weight, grad, d_x, d_weight, d_bias, **options)
-
-
-def _in_places(arrays: Sequence[Array], present: Sequence[bool]) -> list[Any]:
-    rest = iter(arrays)
-    return [next(rest) if is_present else None for is_present in present]
 
 
 class _Activation(ShapedLikeInput):

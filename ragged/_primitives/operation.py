@@ -101,6 +101,12 @@ def or_zeros(a: Array | None, like: Any, beside: Array) -> Array:
         return namespace(beside).zeros(like.shape, dtype=like.dtype)
 
 
+def in_places(arrays: Sequence[Array], present: Sequence[bool]) -> list[Any]:
+    """An entry for each flag: the next array where it is set, and None elsewhere."""
+    rest = iter(arrays)
+    return [next(rest) if is_present else None for is_present in present]
+
+
 def total(terms: Iterable[Array | None]) -> Array | None:
     """The sum of the terms that are not None."""
     present = [term for term in terms if term is not None]

@@ -31,6 +31,7 @@ from ragged.backward._layers import (
     dropout,
     gelu,
     layer_norm,
+    linear_cross_entropy,
     normalize,
     relu,
     rms_norm,
@@ -54,7 +55,8 @@ from ragged.backward._segment import (
 
 __all__ = [
     "abs", "add", "attention", "cross_entropy", "divide", "dropout", "embedding_bag", "exp",
-    "from_padded", "gelu", "layer_norm", "linear", "log", "log_softmax", "logsumexp", "matmul",
+    "from_padded", "gelu", "layer_norm", "linear", "linear_cross_entropy", "log", "log_softmax",
+    "logsumexp", "matmul",
     "max", "maximum", "maxsim", "mean", "min", "minimum", "multiply", "negative",
     "neighborhood_attention", "normalize", "power", "prod", "relu", "remainder", "rms_norm",
     "rotary", "silu", "softmax", "sqrt", "square", "std", "subtract", "sum", "take", "tanh",

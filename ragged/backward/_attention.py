@@ -8,7 +8,7 @@ from ragged._autodiff.checks import accept, refuse_traced
 from ragged._autodiff.transforms import vjp
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
-from ragged._core.operands import values_of
+from ragged._core.operands import unwrap, values_of
 from ragged._core.typing import Kind, Operand
 from ragged._nn.attention import forward, scoring
 from ragged._nn.attention.neighborhood import neighborhoods
@@ -32,6 +32,7 @@ def attention(
     bias: Any = None,
     softcap: float | None = None,
     alibi_slopes: Any = None,
+    sinks: Any = None,
     dropout: float = 0.0,
     seed: Any = None,
     return_lse: bool = False,
@@ -46,7 +47,7 @@ def attention(
     grad
         The gradient of the result, in its shape. If the forward call returns a tuple, this may be
         one too, with None for 0.
-    q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed
+    q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, sinks, dropout, seed
         As in the forward call.
     return_lse, return_weights
         As in the forward call. They say what a tuple in `grad` or `result` holds.
@@ -60,6 +61,8 @@ def attention(
         In the shapes and dtype of q, k and v.
     d_bias
         Only if there is a `bias`, in its shape. It is None for a bias of integers.
+    d_sinks
+        Likewise, only if there are `sinks`.
 
     Examples
     --------
@@ -68,7 +71,8 @@ def attention(
     >>> d_v.values.ravel().round(6)  # Each key's total weight.
     array([1.5, 0.5, 1. ])
     """
-    refuse_traced(q, k, v, mask, bias, alibi_slopes)
+    refuse_traced(q, k, v, mask, bias, alibi_slopes, sinks)
+    k, v = unwrap(k, "k")[0], unwrap(v, "v")[0]
     parameters, inputs, options, _ = forward.checked(
         q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed, False
     )
@@ -77,19 +81,28 @@ def attention(
     if grad is None and d_lse is None and d_weights is None:
         raise TypeError("grad must hold the gradient of the result, of the lse, or of the weights")
     lse, (queries, _, values) = lse if given_lse is None else given_lse, inputs[:3]
-    (q, k, v, bias), count = parameters, 3 if bias is None else 4
-    if d_weights is not None:  # The weights have no rule: their derivatives are a composition.
+    q, bias = parameters[0], parameters[3]
+    # Weights, sinks and repeated keys are composed around the kernel, and so are their derivatives.
+    if (
+        d_weights is not None
+        or sinks is not None
+        or k is not parameters[1]
+        or v is not parameters[2]
+    ):
+        given = {"q": q, "k": k, "v": v, "bias": bias}
+        given["sinks"] = None if sinks is None else unwrap(sinks, "sinks", "cpu")[0]
+        floats = {name: a for name, a in given.items() if has_gradient(a)}
 
-        def attend(q: Any, k: Any, v: Any, bias: Any = bias) -> Any:
+        def attend(floats: dict[str, Any]) -> Any:
             return forward.attention(
-                q, k, v, causal=causal, window=window, scale=scale, mask=mask, bias=bias,
+                **given | floats, causal=causal, window=window, scale=scale, mask=mask,
                 softcap=softcap, alibi_slopes=alibi_slopes, dropout=dropout, seed=seed,
-                return_lse=True, return_weights=True,
+                return_lse=True, return_weights=d_weights is not None,
             )  # fmt: skip
 
-        _, pullback = vjp(attend, *parameters[: 3 + has_gradient(bias)])
-        pulled: tuple[Any, ...] = (*pullback((grad, d_lse, d_weights)), None)
-        return pulled[:count]
+        _, pullback = vjp(attend, floats)
+        (by_name,) = pullback((grad, d_lse) if d_weights is None else (grad, d_lse, d_weights))
+        return tuple(by_name.get(name) for name, a in given.items() if a is not None)
 
     def rows(a: Any, name: str, *features: int) -> Array | None:
         if a is None:
@@ -109,7 +122,7 @@ def attention(
     if has_gradient(bias):  # Back through the broadcasts and casts that laid it out.
         laid_out, back = vjp(lambda bias: scoring.as_pairs(bias, "bias", q, k)[0], bias)
         d_bias = values_of(back(or_zeros(found[BIAS], laid_out, queries))[0])
-    return gradients(parameters, [*found[:3], d_bias], queries)[:count]
+    return gradients(parameters, [*found[:3], d_bias], queries)[: 3 + (bias is not None)]
 
 
 def _spread(given: Any, name: str, has_lse: bool, has_weights: bool) -> tuple[Any, Any, Any]:

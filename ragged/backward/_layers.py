@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from ragged import _primitives
-from ragged._autodiff.checks import accept, shaped_like
+from ragged._autodiff.checks import accept, refuse_traced, shaped_like
 from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
@@ -12,6 +12,7 @@ from ragged._core.typing import Kind, Operand
 from ragged._nn import layers, losses
 from ragged._primitives.operation import Call
 from ragged.backward._common import floats, gradients, has_gradient, pull
+from ragged.kernels.interface import Array
 
 
 def layer_norm(
@@ -266,14 +267,58 @@ def cross_entropy(
     >>> ragged.backward.cross_entropy(1, logits, [[1], []]).tolist()
     [[[0.5, -0.5]], []]
     """
-    logits, values = floats(logits, "logits")
+    logits, _ = floats(logits, "logits")
     problem = losses.classification(logits, targets, ignore_index, reduction, check)
-    shape, dtype = logits.shape[:-1] if reduction == "none" else (), wide_dtype(values.dtype)
-    grad = values_of(accept(grad, "grad", shape, values, dtype))
+    grad = _of_each_loss(grad, problem)
     outputs = _primitives.cross_entropy(*problem.inputs, **problem.options)
-    with device_guard(values):
-        grad = grad.reshape(-1) * problem.share(dtype) if reduction == "mean" else grad.reshape(-1)
-        grad = namespace(values).broadcast_to(grad, outputs[0].shape)
     call = Call(problem.inputs, outputs, problem.options, (True, False))
     rows = pull(_primitives.cross_entropy, call, grad)[0]
     return shaped_like(logits, rows)  # type: ignore[no-any-return]
+
+
+def linear_cross_entropy(
+    grad: Any,
+    x: Operand[Kind],
+    weight: Any,
+    targets: Any,
+    *,
+    bias: Any = None,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    check: bool = True,
+) -> tuple[Kind, Any, Any]:
+    """The backward pass of `ragged.nn.linear_cross_entropy`, which makes the logits again.
+
+    Parameters
+    ----------
+    grad
+        The gradient of the result, in its shape.
+    x, weight, targets, bias, ignore_index, reduction, check
+        As in the forward call.
+
+    Returns
+    -------
+    d_x, d_weight, d_bias
+        In the shapes and dtypes of their parameters. The last is None if there is no bias.
+
+    Examples
+    --------
+    >>> x = ragged.array([[[2.0]], []])
+    >>> ragged.backward.linear_cross_entropy(1, x, np.zeros((2, 1)), [[1], []])[1].tolist()
+    [[1.0], [-1.0]]
+    """
+    refuse_traced(x, weight, bias)
+    problem = losses.linear_classification(x, weight, targets, bias, ignore_index, reduction, check)
+    grad, wanted = _of_each_loss(grad, problem), list(map(has_gradient, problem.parameters))
+    call = Call(problem.inputs, (), problem.options | {"ahead": (False,) * 3}, wanted)
+    return gradients(problem.parameters, pull(_primitives.linear_cross_entropy, call, grad), grad)
+
+
+def _of_each_loss(grad: Any, problem: losses.Classification) -> Array:
+    """The gradient of each row's loss, from that of the reduced result."""
+    rows, dtype = problem.inputs[0], wide_dtype(problem.inputs[0].dtype)
+    shape = problem.parameters[0].shape[:-1] if problem.reduction == "none" else ()
+    grad = values_of(accept(grad, "grad", shape, rows, dtype)).reshape(-1)
+    with device_guard(rows):
+        grad = grad * problem.share(dtype) if problem.reduction == "mean" else grad
+        return namespace(rows).broadcast_to(grad, (len(rows),))

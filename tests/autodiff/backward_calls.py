@@ -47,6 +47,10 @@ CALLS = {
         (["logits", "ids"], {"ignore_index": 4, "reduction": reduction})
         for reduction in ("mean", "sum", "none")
     ],
+    "linear_cross_entropy": [
+        (["logits", "table", "ids"], {"ignore_index": 4, "reduction": reduction})
+        for reduction in ("mean", "sum", "none")
+    ],
 }
 
 

@@ -361,6 +361,10 @@ CALLS = {
             return_lse=True,
             return_weights=True,
         ),
+        lambda x, k, five: ragged.attention(
+            x, k, k, sinks=five[:2], return_lse=True, return_weights=True
+        ),
+        lambda x, k, v: [ragged.attention(x, k[3:], v[3:], causal=each) for each in (False, True)],
         lambda x, y, row: ragged.attention(x, y, x, bias=row[:, None, None], causal=True),
         lambda x, row: ragged.attention(x, x, x, bias=row[:, None, :, None], return_lse=True),
     ],
@@ -390,6 +394,17 @@ CALLS = {
     "rotary": [
         lambda x: nn.rotary(heads_first(x)),
         lambda cube: nn.rotary(cube, [0.5, 9, 2, 3, 4], base=10, interleaved=True),
+    ],
+    "linear_cross_entropy": [
+        lambda x, table, five: [
+            nn.linear_cross_entropy(
+                x[:, :, 0], table, ids(x), bias=five, ignore_index=2, reduction=reduction
+            )
+            for reduction in ("mean", "sum", "none")
+        ]
+    ],
+    "merge_attention": [
+        lambda x, y, row: ragged.merge_attention([x, y], [y[..., 0], x[..., 1] + row[..., None]])
     ],
     "cross_entropy": [
         lambda x: [

@@ -16,7 +16,8 @@ DIFFERENTIATED = """
     multiply neighborhood_attention normalize prod rms_norm rotary softmax sort std sum take
     take_along_axis to_padded where
 """.split()  # noqa: SIM905
-DIFFERENTIATED += ["correlate", "cummax", "linear_scan"]
+DIFFERENTIATED += ["correlate", "cummax", "linear_cross_entropy", "linear_scan", "merge_attention"]
+DIFFERENTIATED += ["attention with sinks", "attention to shared keys"]
 PRIMITIVES = {
     type(p) for p in vars(_primitives).values() if isinstance(p, Primitive) and p.differentiable
 }

@@ -158,7 +158,7 @@ def test_bad_operands(device):
 
     x = ones()
     for error, message, arguments, options in [
-        (ValueError, "q has 2 items but k has 1", (x, ones([5]), ones([5])), {}),
+        (ValueError, "q has 2 items but k has 3", (x, *[ones([1, 2, 2])] * 2), {}),
         (ValueError, "item 0 has length 2 in one and 3", (x, x, ones([3, 2])), {}),
         (ValueError, "heads of 8 but k has heads of 4", (x, ones(size=4), x), {}),
         (ValueError, "4 heads of q cannot be shared among the 3", (x, *[ones(heads=3)] * 2), {}),

@@ -11,12 +11,14 @@ from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, describe_difference
 from ragged._core.gpu_segments import GpuSegments
-from ragged._core.operands import unwrap
+from ragged._core.operands import cast, in_dtype, unwrap
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
-from ragged._nn.attention import scoring
+from ragged._nn.attention import merge, scoring
 from ragged._nn.attention.weights import weights_of
 from ragged._numpy.creation.from_buffers import from_dense
+from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._numpy.math.ufuncs import multiply
 from ragged._primitives.attention import Inputs
 from ragged.kernels.interface import Array
 
@@ -37,6 +39,7 @@ class Options(TypedDict, total=False):
     bias: Any
     softcap: float | None
     alibi_slopes: Any
+    sinks: Any
     dropout: float
     seed: Any
 
@@ -56,8 +59,8 @@ def attention(
     q: Any, k: Any, v: Any, *, return_lse: bool = False, return_weights: bool = False,
     **options: Unpack[Options],
 ) -> Any: ...  # fmt: skip
-# The bias and the slopes go into the scores, which are float32 anyway.
-@public(autocast="half", uncast=("bias", "alibi_slopes"))
+# The bias, the slopes and the sinks go into the scores, which are float32 anyway.
+@public(autocast="half", uncast=("bias", "alibi_slopes", "sinks"))
 def attention(
     q: Any,
     k: Any,
@@ -70,6 +73,7 @@ def attention(
     bias: Any = None,
     softcap: float | None = None,
     alibi_slopes: Any = None,
+    sinks: Any = None,
     dropout: float = 0.0,
     seed: Any = None,
     return_lse: bool = False,
@@ -89,7 +93,8 @@ def attention(
     q : (B, Lq*, H, D)
         The queries. q, k and v share one floating dtype, and D and Dv are at most 256.
     k : (B, Lk*, Hkv, D)
-        The keys. Query head h reads key head `h // (H // Hkv)`, as in GQA.
+        The keys. Query head h reads key head `h // (H // Hkv)`, as in GQA. With a batch of 1,
+        k and v are shared by all items.
     v : (B, Lk*, Hkv, Dv)
         The values.
     causal : bool or "top_left"
@@ -106,6 +111,9 @@ def attention(
         A score s becomes `softcap * tanh(s / softcap)`.
     alibi_slopes : (H,) or (B, H)
         A score loses its head's slope times the distance from the query to the key.
+    sinks : (H,)
+        A logit for each head that joins every softmax, and the lse, but has no value. They have a
+        gradient.
     dropout
         The probability that a weight is zeroed. The others are scaled up to make up for it.
     seed
@@ -136,14 +144,22 @@ def attention(
         q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed,
         return_weights,
     )  # fmt: skip
-    out, lse = _primitives.flash_attention(*problem.inputs, **problem.options)
     q = problem.parameters[0]
+    sinks = None if sinks is None else merge.as_sinks(sinks, q)
+    out, lse = _primitives.flash_attention(*problem.inputs, **problem.options)
+    weights = weights_of(problem, _like(q, lse), lse) if return_weights else None
+    if sinks is not None:
+        share = merge.share_of_keys(lse, sinks)
+        out = cast(multiply(out, share[:, :, None]), out.dtype)
+        lse = merge.lse_with(lse, sinks) if return_lse else lse
+        if weights is not None:
+            weights = in_dtype(
+                multiply(weights, _like(q, share).swapaxes(1, 2)[..., None]), out.dtype
+            )
     if not (return_lse or return_weights):
         return _like(q, out)
-    results = [_like(q, out), *([_like(q, lse)] if return_lse else [])]
-    if return_weights:
-        results.append(weights_of(problem, _like(q, lse), lse))
-    return tuple(results)
+    results = _like(q, out), *([_like(q, lse)] if return_lse else [])
+    return (*results, weights) if return_weights else results
 
 
 class Problem(NamedTuple):
@@ -162,7 +178,16 @@ def checked(
     """The checks and the shape logic of both `attention` and `backward.attention`."""
     q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
     queries, keys, values = _operand(q, "q"), _operand(k, "k"), _operand(v, "v")
-    check_heads(queries, keys, values)
+    items, is_shared = queries._shape[0], False
+    if keys._shape[0] != items or values._shape[0] != items:
+        # Where all queries are treated alike, they can be one item. Else each item needs its keys.
+        by_place = causal or window is not None or dropout or return_weights
+        alike = mask is bias is slopes is None and not by_place
+        is_shared = alike and keys._shape[0] == values._shape[0] == 1 and _fits_one_item(queries)
+        if not is_shared:
+            k, v = _for_each_item(k, items), _for_each_item(v, items)
+            keys, values = _operand(k, "k"), _operand(v, "v")
+    check_heads(queries, keys, values, is_shared)
     if keys._dim is not values._dim and not keys._dim._matches(values._dim):
         raise ValueError(
             f"k and v must have equal lengths, but {describe_difference(keys._dim, values._dim)}"
@@ -171,12 +196,15 @@ def checked(
         raise ValueError(f"causal must be True, False or 'top_left', not {causal!r}")
     left, right = _window_sides(window)
     cuts = queries._segments.offsets, keys._segments.offsets, keys._segments.lengths
+    if is_shared:
+        cuts = cuts[0][::items], *cuts[1:]
     band = {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
     inputs = queries._values, keys._values, values._values, *cuts
     options: dict[str, Any] = {"scale": checked_scale(scale, queries)} | band
     if type(queries._segments) is type(keys._segments) is GpuSegments:
         # Rounded up, since JAX compiles again for each new value of an option.
-        options["longest"] = (1 << min(queries._dim._max, keys._dim._max).bit_length()) - 1
+        longest = min(queries._dim._total if is_shared else queries._dim._max, keys._dim._max)
+        options["longest"] = (1 << longest.bit_length()) - 1
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:
         return Problem((q, k, v, None), inputs, options)
 
@@ -193,6 +221,18 @@ def checked(
     options |= {"softcap": scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
     scored = Inputs(*inputs, biases, masks, offsets, scoring.as_slopes(slopes, q), held)
     return Problem((q, k, v, bias), scored, options, pairs)
+
+
+def _fits_one_item(queries: RaggedArray) -> bool:
+    return bool(queries._shape[0] and queries._dim._total <= MAX_LENGTH)
+
+
+def _for_each_item(a: Any, items: int) -> Any:
+    if a.shape[0] != 1:
+        return a
+    if isinstance(a, RaggedArray):
+        return from_dense(broadcast_to(a._values, (items, *a._values.shape)))
+    return broadcast_to(a, (items, *a.shape[1:]))
 
 
 def _like(q: Any, rows: Array) -> Any:
@@ -220,7 +260,7 @@ def check_rows(rows: Dim, name: str) -> None:
         raise ValueError(f"item {item} of {name} has {rows.max} rows; the limit is {MAX_LENGTH}")
 
 
-def check_heads(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
+def check_heads(q: RaggedArray, k: RaggedArray, v: RaggedArray, is_shared: bool = False) -> None:
     """Check that q, k and v agree in everything but their lengths."""
     if not q._segments is k._segments is v._segments:
         require_same_device(q._values, "q", k._values, "k")
@@ -233,7 +273,7 @@ def check_heads(q: RaggedArray, k: RaggedArray, v: RaggedArray) -> None:
     for a, name in ((q, "q"), (k, "k"), (v, "v")):
         if not 1 <= (size := a._shape[-1]) <= _MAX_HEAD_SIZE:
             raise ValueError(f"{name} has heads of {size}; the size must be 1 to {_MAX_HEAD_SIZE}")
-        if a._shape[0] != q._shape[0]:
+        if a._shape[0] != q._shape[0] and not is_shared:
             raise ValueError(f"q has {q._shape[0]} items but {name} has {a._shape[0]}")
     (heads, size), (key_heads, key_size) = q._shape[-2:], k._shape[-2:]
     if size != key_size:
