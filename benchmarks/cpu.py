@@ -24,6 +24,7 @@ from benchmarks import (
     cpu_races,
     idiom_races,
     interop_races,
+    loss_races,
     out_of_core,
     scaling,
     scan_races,
@@ -52,11 +53,21 @@ _ROOT = Path(__file__).resolve().parent.parent
 _ROWS = {
     **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
     **interop_races.ROWS, **search_races.ROWS,
+    **loss_races.ROWS,
     **scan_races.ROWS,
     **combination_races.ROWS,
     **select_races.ROWS,
 }  # fmt: skip
-_ROW_NAMES = [*_ROWS, "demo", "demo-sorted", "start-up", "scaling", "cores", "out-of-core"]
+_ROW_NAMES = [
+    *_ROWS,
+    "demo",
+    "demo-sorted",
+    "loss-memory",
+    "start-up",
+    "scaling",
+    "cores",
+    "out-of-core",
+]
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
 _LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
 # XLA sizes its pools by the last two, or else by the process's affinity.
@@ -146,6 +157,8 @@ def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
             notes.append(f"skipped {name} ({cause})")
     if notes:
         yield "\n" + "\n".join(f"- {note}" for note in notes)
+    if "loss-memory" in names and threads == min(options.threads):
+        yield from loss_races.memory_table()
     if "start-up" in names and threads == min(options.threads):
         yield from start_up.table()
     if "cores" in names and threads == max(options.threads) and threads > 1:

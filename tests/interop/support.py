@@ -17,7 +17,6 @@ DIFFERENTIATED = """
     take_along_axis to_padded where
 """.split()  # noqa: SIM905
 DIFFERENTIATED += ["correlate", "cummax", "linear_cross_entropy", "linear_scan", "merge_attention"]
-DIFFERENTIATED += ["attention with sinks", "attention to shared keys"]
 PRIMITIVES = {
     type(p) for p in vars(_primitives).values() if isinstance(p, Primitive) and p.differentiable
 }

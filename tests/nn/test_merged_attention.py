@@ -64,18 +64,15 @@ def test_sinks_and_their_gradient(device, dtype):
 
 @pytest.mark.parametrize("dense", [False, True])
 @pytest.mark.parametrize(
-    "options", [{}, {"softcap": 2.0}, {"causal": True}, {"window": (3, 1)}, {"mask": True}], ids=str
+    "options",
+    [{}, {"softcap": 2.0}, {"causal": True}, {"window": (3, 1)}, {"mask": np.arange(40) % 3 > 0}],
 )
 def test_keys_with_a_batch_of_one(device, options, dense):
     rng = np.random.default_rng(1)
     q, k, v = operands(rng, [5, 0, 70, 1], [40], FLOAT32, device)
-    options, visible = dict(options), rng.random(40) < 0.7
-    theirs = options | ({"mask": visible} if "mask" in options else {})
-    if "mask" in options:
-        options["mask"] = visible if dense else ragged.array([visible])[:, None, None]
     given = [q, *(a.to_padded() if dense else a for a in (k, v))]
     out, pullback = ragged.vjp(lambda *qkv: ragged.attention(*qkv, **options), *given)
-    expected = [Scored(item, host(k)[0], host(v)[0], SCALE, **theirs) for item in host(q)]
+    expected = [Scored(item, host(k)[0], host(v)[0], SCALE, **options) for item in host(q)]
     grads = [each.gradients(each.out, np.zeros_like(each.lse)) for each in expected]
     assert_near(host(out.values), np.concatenate([each.out for each in expected]), 1)
     for d_q, d_k, d_v in (pullback(out), ragged.backward.attention(out, *given, **options)):

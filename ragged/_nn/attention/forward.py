@@ -230,9 +230,8 @@ def _fits_one_item(queries: RaggedArray) -> bool:
 def _for_each_item(a: Any, items: int) -> Any:
     if a.shape[0] != 1:
         return a
-    if isinstance(a, RaggedArray):
-        return from_dense(broadcast_to(a._values, (items, *a._values.shape)))
-    return broadcast_to(a, (items, *a.shape[1:]))
+    rows = a._values if isinstance(a, RaggedArray) else a[0]
+    return broadcast_to(rows, (items, *rows.shape))
 
 
 def _like(q: Any, rows: Array) -> Any:
