@@ -157,7 +157,7 @@ def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
             notes.append(f"skipped {name} ({cause})")
     if notes:
         yield "\n" + "\n".join(f"- {note}" for note in notes)
-    if "loss-memory" in names and threads == min(options.threads):
+    if "loss-memory" in names and threads == min(options.threads) and sys.platform == "linux":
         yield from loss_races.memory_table()
     if "start-up" in names and threads == min(options.threads):
         yield from start_up.table()

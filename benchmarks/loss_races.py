@@ -1,10 +1,11 @@
 """A language model's last layer and its loss, forward and backward: the time and the memory."""
 
-import resource
+import re
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,14 @@ def _peak_mebibytes(name: str) -> float:
     """What one step adds to the resident memory of a new process that holds its inputs."""
     step = _ENTRIES[name]()
     ragged.nn.linear_cross_entropy(np.ones((1, 1), "float32"), np.ones((1, 1), "float32"), [0])
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _mebibytes("VmRSS")
     step.call()
-    added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    return added / (2**20 if sys.platform == "darwin" else 2**10)
+    return _mebibytes("VmHWM") - before
+
+
+def _mebibytes(field: str) -> float:
+    """Not from `getrusage`, whose peak starts at that of the parent process."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def memory_table() -> Iterator[str]:
