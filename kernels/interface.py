@@ -159,6 +159,20 @@ class AttentionParams(NamedTuple):
     page_size: int = 0
 
 
+class PageNumbering(NamedTuple):
+    """How the `pages` of a pool, of `page_size` rows each, become pages of `AttentionParams`.
+
+    Each is cut into `parts`, and part i of page p gets the number `p * page_step + i * part_step`.
+    """
+
+    pages: int
+    page_size: int
+    longest: int
+    parts: int = 1
+    page_step: int = 1
+    part_step: int = 0
+
+
 class BoundedAttentionParams(AttentionParams):
     """A problem in which no item has both more queries and more keys than `longest`.
 
@@ -239,6 +253,20 @@ class Kernels(Protocol):
         """Copy int64 `offsets`, which are not trusted, and fail as `check_range` does if need be.
 
         They must rise from 0 to `rows`, by at most `longest` a step, and equal `twin` if given.
+        """
+
+    def check_pages(
+        self, table: Array, lengths: Array, numbering: PageNumbering, out_table: Array,
+        out_lengths: Array, *, compare: bool,
+    ) -> None:  # fmt: skip
+        """Turn a page table that is not trusted into one for `AttentionParams`, or fail.
+
+        `table` (B, W) and `lengths` (B,) are int32 or int64, with any strides. Each length must be
+        from 0 to `numbering.longest`, and each entry up to an item's last page must name a page.
+        `out_table` is int32 (B, W * parts), with 0 after the last page, and `out_lengths` is int64.
+        With `compare` the two are not written, and must hold those results already.
+
+        The CPU raises IndexError or ValueError, and a GPU fails a device-side assertion.
         """
 
     def gather(self, table: Array, index: Array, out: Array) -> None:

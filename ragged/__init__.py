@@ -36,9 +36,11 @@ from ragged._buffers.devices import default_device, set_default_device
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._io.storage import load, save
+from ragged._nn.attention.cache import KVCache
 from ragged._nn.attention.forward import attention
 from ragged._nn.attention.merge import merge_attention
 from ragged._nn.attention.neighborhood import neighborhood_attention
+from ragged._nn.attention.pages import paged
 from ragged._nn.maxsim import maxsim
 from ragged._numpy import methods as _methods  # noqa: F401
 from ragged._numpy.algebra.diagonals import diag, diagonal, trace
@@ -362,8 +364,9 @@ __all__ = [  # noqa: RUF022
     "balanced_split", "load", "save",
     # Layers.
     "attention", "embedding_bag", "log_softmax", "matmul", "maxsim", "merge_attention",
-    "neighborhood_attention", "nn",
-    "softmax",
+    "neighborhood_attention", "nn", "softmax",
+    # Serving.
+    "KVCache", "paged",
     # Gradients.
     "backward", "detach", "grad", "jvp", "value_and_grad", "vjp",
     # Shapes, joining and gathering.

@@ -76,6 +76,7 @@ class Bridge(Trace):
     """
 
     name: str
+    is_writable = False  # Whether its arrays can be written to in place.
     dense_operations: Mapping[str, Any]  # The framework's own, by the names in `dense.KINDS`.
     operators: Mapping[str, Any]  # By their ufuncs' names. They take its arrays, and numbers.
 
@@ -184,6 +185,10 @@ class Bridge(Trace):
     def same_layout(self, a: Any, b: Any) -> bool:
         """A quick test that two operands are the framework's, of one shape and on one device."""
         return type(a) is type(b) and a._segments is b._segments and a._shape is b._shape
+
+    def eagerly(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call a function that keeps state on the host, out of the sight of any compiler."""
+        return function(*args)
 
     def mark_rows_dynamic(self, values: Any) -> None:
         """Tell the framework's compiler that the row total varies from batch to batch."""

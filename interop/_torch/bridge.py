@@ -36,6 +36,7 @@ _DETACH = vars(RaggedArray.detach)["_number"]
 class _Torch(Bridge):
     name, dense_operations, operators = "torch", KINDS, OPERATORS
     is_followed = staticmethod(autograd.is_followed)
+    is_writable = True
     view = staticmethod(autograd.plain_view)
 
     def owns(self, a: Any) -> bool:
@@ -144,6 +145,12 @@ class _Torch(Bridge):
 
     def even_offsets(self, beside: Tracer, items: Any, length: Any) -> Tracer:
         return self.traced(torch.arange(items + 1, device=beside._link.device) * length)
+
+    @torch.compiler.disable(  # type: ignore[untyped-decorator]
+        reason="a KVCache counts its rows on the host; inside a graph, use ragged.paged"
+    )
+    def eagerly(self, function: Any, *args: Any) -> Any:
+        return function(*args)
 
     def mark_rows_dynamic(self, values: Any) -> None:
         if not self.is_abstract(values):

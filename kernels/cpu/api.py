@@ -10,6 +10,7 @@ from .attention.tangent import attention_tangent
 from .attention.weights import attention_weights
 from .checks.bounds import check_offsets, check_range
 from .checks.fingerprint import check_fingerprint, fingerprint
+from .checks.pages import check_pages
 from .copy.compress import compress
 from .copy.rows import gather, pad, segment_ids, unpad
 from .copy.runs import copy_runs

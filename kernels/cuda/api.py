@@ -11,6 +11,7 @@ from ragged.kernels.cuda.attention.dispatch import (
 )
 from ragged.kernels.cuda.checks.bounds import check_offsets, check_range
 from ragged.kernels.cuda.checks.fingerprint import check_fingerprint, fingerprint
+from ragged.kernels.cuda.checks.pages import check_pages
 from ragged.kernels.cuda.common.launch import empty
 from ragged.kernels.cuda.copy.compress import compress
 from ragged.kernels.cuda.copy.rows import gather, pad, segment_ids, unpad

@@ -17,6 +17,7 @@ from ragged._primitives.linear_loss import linear_cross_entropy
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
 from ragged._primitives.matmul import dense_product, grouped_matmul
 from ragged._primitives.maxsim import maxsim_scores
+from ragged._primitives.paged import paged_attention
 from ragged._primitives.pairwise import pairwise_reduce
 from ragged._primitives.quantiles import quantile_rows, weighted_quantile_rows
 from ragged._primitives.recurrence import linear_scan, running_ufunc, segment_correlate
@@ -54,6 +55,7 @@ __all__ = [
     "norm",
     "packed",
     "pad",
+    "paged_attention",
     "pairwise_reduce",
     "quantile_rows",
     "repeat",

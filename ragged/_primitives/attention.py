@@ -61,7 +61,7 @@ class Form(NamedTuple):
     by_key: bool
 
 
-def _params(
+def attention_params(
     a: Inputs, *, scale: float, left: int, right: int, top_left: bool, page_size: int = 0,
     longest: int = ANY_LENGTH, **options: Any,
 ) -> AttentionParams:  # fmt: skip
@@ -126,7 +126,7 @@ class _Attention(_Flash):
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
         *inputs, out, lse = arrays
-        kernels.attention(_params(Inputs(*inputs), **options), out, lse)
+        kernels.attention(attention_params(Inputs(*inputs), **options), out, lse)
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Any]:
         a, (out, lse) = _unpaged(*call.inputs), map(packed, call.outputs)
@@ -141,7 +141,7 @@ class _Attention(_Flash):
             # What is added to all of a query's scores moves nothing but its lse.
             d_scores = namespace(lse).where(lse == -np.inf, 0, d_lse)
         d_out, d_lse = _laid_out(_or_zeros(d_out, out), d_lse)
-        params = _params(a, **call.options)
+        params = attention_params(a, **call.options)
         kernels.attention_backward(params, out, lse, d_out, d_lse, d_q, d_k, d_v, table)
         d_bias = _summed_to(d_scores, a.bias) if d_scores is not None and d_scores.size else None
         return [d_q, d_k, d_v, None, None, None, d_bias]
@@ -151,7 +151,7 @@ class _Attention(_Flash):
         (out, lse), (t_out, t_lse) = map(packed, call.outputs), _empty_like(*call.outputs)
         t_q, t_k, t_v = map(_or_zeros, (t.q, t.k, t.v), (a.q, a.k, a.v))
         t_bias = _per_pair(t.bias, call.options.get("bias"), a)
-        params = _params(a, **call.options)
+        params = attention_params(a, **call.options)
         kernels_for(out).attention_tangent(params, out, lse, t_q, t_k, t_v, t_out, t_lse, t_bias)
         return t_out, t_lse
 
@@ -168,7 +168,7 @@ class _Weights(Primitive):
     def forward(self, kernels: Kernels, lse: Array, *arrays: Array, **options: Any) -> None:
         *inputs, out = arrays
         a = _unpaged(*inputs)
-        kernels.attention_weights(_params(a, **options), lse, a.pair_offsets, out)
+        kernels.attention_weights(attention_params(a, **options), lse, a.pair_offsets, out)
 
 
 class _Neighborhood(_Flash):

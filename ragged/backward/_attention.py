@@ -10,7 +10,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import unwrap, values_of
 from ragged._core.typing import Kind, Operand
-from ragged._nn.attention import forward, scoring
+from ragged._nn.attention import forward, problem, scoring
 from ragged._nn.attention.neighborhood import neighborhoods
 from ragged._numpy.manipulation.axes import make_ragged
 from ragged._primitives.attention import BIAS
@@ -73,7 +73,7 @@ def attention(
     """
     refuse_traced(q, k, v, mask, bias, alibi_slopes, sinks)
     k, v = unwrap(k, "k")[0], unwrap(v, "v")[0]
-    parameters, inputs, options, _ = forward.checked(
+    parameters, inputs, options, _ = problem.checked(
         q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed, False
     )
     grad, d_lse, d_weights = _spread(grad, "grad", return_lse, return_weights)

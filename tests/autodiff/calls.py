@@ -488,7 +488,7 @@ NO_OPERATION = """
     uint8 uint16 uint32 uint64 broadcast_shapes can_cast finfo iinfo isdtype may_share_memory
     shares_memory
     Builder Dim backward balanced_split default_device detach get_num_threads grad jvp load nn
-    linalg
+    KVCache linalg paged
     pin_memory save set_default_device set_num_threads tolist value_and_grad vjp
 """
 # Each is the very function that another name has.

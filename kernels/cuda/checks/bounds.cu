@@ -4,14 +4,7 @@
 // kernels read that copy, so they run after the check. MESSAGE reports a number out of range.
 //
 // Macros: T, THREADS, MESSAGE.
-#include "common/numbers.cuh"
-
-// Unlike `assert`, this prints the message rather than the source text of its argument.
-INLINE void require(bool holds, const char *message) {
-  if (!holds) __assertfail(message, "ragged", 0, "check", sizeof(char));
-}
-
-INLINE i64 thread_index() { return i64(blockIdx.x) * THREADS + threadIdx.x; }
+#include "checks/require.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 check_range(T *__restrict__ out, const T *__restrict__ numbers, i64 size, i64 least, i64 stop,

@@ -10,7 +10,7 @@ from ragged._core.dim import Dim
 from ragged._core.operands import unwrap
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
-from ragged._nn.attention.forward import MAX_LENGTH, check_heads, check_rows, checked_scale
+from ragged._nn.attention.problem import MAX_LENGTH, check_heads, check_rows, checked_scale
 from ragged._numpy.manipulation.axes import make_ragged, regular_as
 from ragged.kernels.interface import Array, Window
 

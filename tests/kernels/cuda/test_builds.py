@@ -20,6 +20,7 @@ from ragged.kernels.interface import (
     AttentionParams,
     Matches,
     NeighborhoodParams,
+    PageNumbering,
     Pairs,
     Scoring,
     Window,
@@ -256,6 +257,8 @@ def checks():
     numbers, cuts = cupy.empty(9, np.int32), cupy.empty(2, np.int64)
     cuda.check_range(numbers, numbers, least=0, stop=9, ignored=None, error=IndexError, message="")
     cuda.check_offsets(cuts, None, cuts, rows=9, longest=9)
+    table, numbering = numbers[None], PageNumbering(9, 1, 9)
+    cuda.check_pages(table, numbers[:1], numbering, table, cuts[:1], compare=False)
     cuda.fingerprint(numbers, cuts[:1])
     cuda.check_fingerprint(numbers, cuts[:1])
 

@@ -1,0 +1,122 @@
+"""The checks and the shape logic of attention over paged keys. No length of a key is read here."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from ragged import _primitives
+from ragged._buffers import allocation
+from ragged._buffers.devices import (
+    device_guard,
+    is_cupy,
+    require_host_or_same_device,
+    require_same_device,
+)
+from ragged._buffers.inputs import as_dense
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.gpu_segments import GpuSegments
+from ragged._core.operands import unwrap
+from ragged._nn.attention import scoring
+from ragged._nn.attention.problem import (
+    MAX_LENGTH,
+    Problem,
+    as_operand,
+    band_of,
+    check_features,
+    checked_scale,
+    rounded_up,
+)
+from ragged._primitives.paged import PagedInputs
+from ragged.kernels.interface import Array
+
+_NO_PAIRS = (
+    "the host does not know the lengths of paged keys, and so not the number of pairs; attention "
+    "over them returns no weights, and a mask or bias is of keys or of queries. Use causal and "
+    "window, or ragged keys"
+)
+
+
+def checked_with_pages(
+    q: Any, k: Any, v: Any, causal: Any, window: Any, scale: float | None, mask: Any, bias: Any,
+    softcap: Any, slopes: Any, dropout: Any, seed: Any, return_weights: bool,
+) -> Problem:  # fmt: skip
+    """As `checked`, where k and v are the parts of a `Paged`. v has no table if it is that of k."""
+    q = unwrap(q, "q")[0]
+    rows, offsets, longest = _queries(q)
+    pools = [_pool(parts["pages"], name, rows) for parts, name in ((k, "k"), (v, "v"))]
+    check_features(rows, *pools)
+    table, lengths = _indices(k, rows)
+    twins = _indices(v, rows) if "table" in v else (None, None)
+    if pools[0].shape[:2] != pools[1].shape[:2]:
+        raise ValueError(
+            "k and v must have as many pages, of as many rows, unlike pools of shapes "
+            f"{pools[0].shape} and {pools[1].shape}"
+        )
+    if twins[0] is not None and twins[0].shape != table.shape:
+        raise ValueError(
+            f"paged k and v must have the same table, not shapes {table.shape} and {twins[0].shape}"
+        )
+    items, is_plain = q.shape[0], mask is bias is slopes is None and not dropout
+    if table.shape[0] != items:
+        if table.shape[0] != 1:
+            raise ValueError(f"q has {items} items but k has {table.shape[0]}")
+        # Where all queries are treated alike, they can be one item, which reads the keys once.
+        if is_plain and not causal and window is None and items and rows.shape[0] <= MAX_LENGTH:
+            offsets, longest = offsets[::items], rows.shape[0]
+    if return_weights:
+        raise TypeError(_NO_PAIRS)
+    options = {"scale": checked_scale(scale, q), "is_trusted": "trusted" in k and "table" not in v}
+    options |= band_of(causal, window)
+    if type(longest) is int and is_cupy(rows):
+        options["longest"] = rounded_up(min(longest, MAX_LENGTH))
+    inputs = rows, *pools, offsets, table, lengths, *twins
+    if is_plain and softcap is None:
+        return Problem((q,), inputs, options)
+
+    keys = SimpleNamespace(shape=(items, table.shape[1] * pools[0].shape[1]))
+    biases, options["bias"] = scoring.as_pairs(_one_sided(bias, "bias", q), "bias", q, keys)
+    masks, options["mask"] = scoring.as_pairs(_one_sided(mask, "mask", q), "mask", q, keys)
+    held, options["dropout"] = scoring.as_dropout(dropout, seed, q)
+    options |= {"softcap": scoring.as_softcap(softcap), "pairs": 0}
+    scored = PagedInputs(*inputs, biases, masks, scoring.as_slopes(slopes, q), held)
+    return Problem((q,), scored, options)
+
+
+def _queries(q: Any) -> tuple[Array, Array, Any]:
+    """Their rows, their offsets, and the most that an item has if the host knows that."""
+    if isinstance(q, RaggedArray) or q.ndim != 4 or q.shape[1] > MAX_LENGTH:
+        x = as_operand(q, "q")
+        longest = x._dim._max if type(x._segments) is GpuSegments else None
+        return x._values, x._segments.offsets, longest
+    # A Dim would upload its offsets, which a CUDA graph cannot hold.
+    items, length, heads, size = q.shape
+    with device_guard(q):
+        rows = allocation.reshape(q, items * length, heads, size)
+    return rows, _primitives.even_offsets(rows, items, length), length
+
+
+def _pool(pages: Any, name: str, q: Array) -> Array:
+    pool = as_dense(pages, name)
+    require_same_device(q, "q", pool, name)
+    if pool.dtype != q.dtype or (pool is not pages and pool.dtype != pages.dtype):
+        raise TypeError(
+            f"q is {q.dtype} but the pages of {name} are {pages.dtype}. Pages are read in place "
+            "and never converted, under autocast either; store them in the dtype of q"
+        )
+    return pool
+
+
+def _indices(parts: dict[str, Any], q: Array) -> tuple[Array, Array]:
+    table, lengths = as_dense(parts["table"], "table"), as_dense(parts["lengths"], "lengths")
+    for a, name in ((table, "table"), (lengths, "lengths")):
+        if a.dtype.kind not in "iu" and a.size:
+            raise TypeError(f"{name} must be integers, not {a.dtype}")
+        require_host_or_same_device(q, "q", a, name)
+    return table, lengths
+
+
+def _one_sided(a: Any, name: str, q: Any) -> Any:
+    a = scoring.as_table(a, name, q)
+    if a is not None and all(isinstance(n, Dim) or n != 1 for n in (1, 1, *a.shape)[-2:]):
+        raise TypeError(_NO_PAIRS)
+    return a
