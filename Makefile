@@ -16,10 +16,13 @@ PYTEST_ON_ALL_CORES := OPENBLAS_THREAD_TIMEOUT=16 OMP_WAIT_POLICY=passive \
 	GLIBC_TUNABLES=glibc.malloc.tcache_count=1000 \
 	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo train test test-quick test-slow lint docs bench counts gpu-check
+.PHONY: demo generate train test test-quick test-slow lint docs bench counts gpu-check
 
 demo: $(DEMO_VENV)
 	@.venv-demo/bin/python -m examples.search $(ARGS)
+
+generate: $(DEMO_VENV)
+	@.venv-demo/bin/python -m examples.generate $(ARGS)
 
 train: $(DEMO_VENV)
 	@.venv-demo/bin/python -m examples.train $(ARGS)

@@ -35,11 +35,11 @@ class Checkpoint(NamedTuple):
 
 def load(model: str = DEFAULT_MODEL, max_tokens: int = MAX_TOKENS) -> Checkpoint:
     """The settings, the float32 weights, and a tokenizer that truncates and does not pad."""
-    config = _read(model, "config.json", lambda path: dict(json.loads(path.read_bytes())))
+    config = read(model, "config.json", lambda path: dict(json.loads(path.read_bytes())))
     _check_architecture(model, config)  # Before the large download.
     config["pooling"] = _pooling(model)
-    tokenizer = _read(model, "tokenizer.json", lambda path: Tokenizer.from_file(str(path)))
-    stored = _read(model, "model.safetensors", safetensors.numpy.load_file)
+    tokenizer = read(model, "tokenizer.json", lambda path: Tokenizer.from_file(str(path)))
+    stored = read(model, "model.safetensors", safetensors.numpy.load_file)
     weights = _encoder_weights(model, config, stored)
     if tokenizer.get_vocab_size() > len(weights["embeddings.word_embeddings.weight"]):
         raise ModelError(f"{model}: tokenizer.json has more tokens than the weights have")
@@ -90,7 +90,8 @@ def _download(model: str, filename: str) -> str:
         raise ModelError(f"cannot download {filename} of {model}: {_first_line(error)}") from error
 
 
-def _read(model: str, filename: str, parse: Any) -> Any:
+def read(model: str, filename: str, parse: Any) -> Any:
+    """`parse` of the path of one of a model's files."""
     path = locate(model, filename)
     try:
         return parse(path)
@@ -121,12 +122,12 @@ def _check_architecture(model: str, config: dict[str, Any]) -> None:
 
 def _pooling(model: str) -> str:
     """How the model was trained to make one vector of a text: "mean" or "cls"."""
-    if not _is_at_hand(model, "model.safetensors"):  # A cached model is used without the hub.
+    if not is_at_hand(model, "model.safetensors"):  # A cached model is used without the hub.
         with contextlib.suppress(ModelError):
             locate(model, _POOLING)
-    if not _is_at_hand(model, _POOLING):
+    if not is_at_hand(model, _POOLING):
         return "mean"
-    settings = _read(model, _POOLING, lambda path: dict(json.loads(path.read_bytes())))
+    settings = read(model, _POOLING, lambda path: dict(json.loads(path.read_bytes())))
     flags = [key for key, is_on in settings.items() if key.startswith("pooling_mode_") and is_on]
     mode = str(settings.get("pooling_mode") or " and ".join(flags) or "mean")
     mode = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "cls"}.get(mode, mode)
@@ -135,7 +136,7 @@ def _pooling(model: str) -> str:
     return mode
 
 
-def _is_at_hand(model: str, filename: str) -> bool:
+def is_at_hand(model: str, filename: str) -> bool:
     if (folder := Path(model).expanduser()).is_dir():
         return (folder / filename).is_file()
     return isinstance(hub.try_to_load_from_cache(model, filename), str)

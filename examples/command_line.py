@@ -31,13 +31,18 @@ def valid_text(text: str) -> str:
     return text
 
 
-def parser_for_a_text(module: str, description: str | None) -> argparse.ArgumentParser:
+def new_parser(module: str, description: str | None) -> argparse.ArgumentParser:
+    """It also makes the output streams take any text."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A file or a pipe gets UTF-8, whatever the locale. A console may lack some characters.
             is_chosen = stream.isatty() or "PYTHONIOENCODING" in os.environ
             stream.reconfigure(encoding=None if is_chosen else "utf-8", errors="backslashreplace")
-    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+    return argparse.ArgumentParser(prog=f"python -m {module}", description=description)
+
+
+def parser_for_a_text(module: str, description: str | None) -> argparse.ArgumentParser:
+    parser = new_parser(module, description)
     add = parser.add_argument
     add("file", nargs="?", help="a text file, or - for standard input (default: Python's manual)")
     add("--encoding", help="the file's encoding (default: detected)")
@@ -53,6 +58,11 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 def say(line: str = "", stream: Any = None) -> None:
     """Print a line, without the characters that would move the cursor or reorder the text."""
     print(_UNSAFE.sub(" ", line), file=stream, flush=True)
+
+
+def write(text: str) -> None:
+    """As `say`, for a piece of running text, which keeps its line breaks and tabs."""
+    print(_UNSAFE.sub(lambda c: c[0] if c[0] in "\n\t" else " ", text), end="", flush=True)
 
 
 def read_paragraphs(options: argparse.Namespace) -> list[str]:
