@@ -225,7 +225,11 @@ class Bridge(Trace):
 
     def call(self, number: int, args: Any, options: Any) -> Any:
         """A public function, on arguments of which some are the framework's."""
-        crossing, function = Crossing(self, self.traced), DECLARATIONS[number].function
+        return self.run(DECLARATIONS[number].function, args, options, self.traced)
+
+    def run(self, function: Any, args: Any, options: Any, convert: Callable[[Any], Tracer]) -> Any:
+        """`convert` makes the Tracer for each of the framework's arrays among the arguments."""
+        crossing = Crossing(self, convert)
         try:
             return crossing.run(function, args, options)
         except (IndexError, TypeError, ValueError) as error:
@@ -235,13 +239,13 @@ class Bridge(Trace):
                 if not isinstance(error, WriteRefused):
                     raise
                 return self.write(error, function, args, options)
-        return Bridge.call(self, number, args, options)
+        return self.run(function, args, options, convert)
 
     def traced(self, a: Any, dtype: DType | None = None) -> Tracer:
         """A Tracer for `a`. Kernels see it as `dtype`, which may be wider than its own."""
         held, device = self.describe(a)
         dtype = held if dtype is None else dtype
-        tracer = Tracer(_empty_array(dtype, device), self, a, False)
+        tracer = Tracer(empty_array(dtype, device), self, a, False)
         tracer._outline = ArraySpec(a.shape, dtype)
         return tracer
 
@@ -294,5 +298,5 @@ def _apply_operator(name: str, a: Any, b: Any) -> Any:
 
 
 @functools.cache
-def _empty_array(dtype: DType, device: str) -> Array:
+def empty_array(dtype: DType, device: str) -> Array:
     return move(np.empty(0, check_dtype(dtype)), device)

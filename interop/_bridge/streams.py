@@ -1,7 +1,6 @@
 """Run CuPy's work as part of another library's: on its device and stream, with its memory."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ragged._buffers.devices import load_cupy
@@ -15,21 +14,41 @@ class _Stream:
         return 0, self._handle
 
 
-@contextlib.contextmanager
-def on_external_stream(
-    device: int, stream: int, allocate: Callable[[int], Any] | None = None
-) -> Iterator[None]:
-    """`allocate(size)` gives the address of new memory, and an object that keeps it alive."""
-    cupy = load_cupy()
+class on_external_stream:
+    """A context. `allocate(size)` gives the address of new memory, and an object that holds it.
 
-    def allocator(size: int) -> Any:
-        assert allocate is not None
-        address, owner = allocate(size)
-        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device), 0)
+    It is no generator, and nor are its parts, since every eager call on a GPU enters it.
+    """
 
-    with (
-        cupy.cuda.Device(device),  # A stream's handle does not say which device it is on.
-        cupy.cuda.Stream.from_external(_Stream(stream)) if stream else cupy.cuda.Stream.null,
-        contextlib.nullcontext() if allocate is None else cupy.cuda.using_allocator(allocator),
-    ):
-        yield
+    def __init__(
+        self, device: int, stream: int, allocate: Callable[[int], Any] | None = None
+    ) -> None:
+        self._cuda = cuda = load_cupy().cuda
+        self._index, self._allocate = device, allocate
+        self._device = cuda.Device(device)  # A stream's handle does not say which it is on.
+        self._handle = stream
+
+    def __enter__(self) -> None:
+        cuda, handle = self._cuda, self._handle
+        self._device.__enter__()
+        try:
+            self._stream = (
+                cuda.Stream.from_external(_Stream(handle)) if handle else cuda.Stream.null
+            )
+            self._stream.__enter__()
+        except BaseException:
+            self._device.__exit__(None, None, None)
+            raise
+        self._allocator_before = cuda.memory._get_thread_local_allocator()
+        if self._allocate is not None:
+            cuda.memory._set_thread_local_allocator(self._allocator)
+
+    def __exit__(self, *error: Any) -> None:
+        self._cuda.memory._set_thread_local_allocator(self._allocator_before)
+        self._stream.__exit__(*error)
+        self._device.__exit__(*error)
+
+    def _allocator(self, size: int) -> Any:
+        assert self._allocate is not None
+        (address, owner), cuda = self._allocate(size), self._cuda
+        return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, self._index), 0)

@@ -5,6 +5,7 @@ but gives zeros under `torch.func.jvp`.
 """
 
 import base64
+import functools
 import io
 import pickle
 from collections.abc import Callable, Sequence
@@ -16,16 +17,22 @@ from ragged._autodiff.snapshots import Snapshot
 from ragged._buffers.devices import is_dense
 from ragged.interop._bridge.plan import Plan, spread
 from ragged.interop._torch import internals, memory
-from ragged.interop._torch.memory import adopt, torch_dtype, torch_stream, view
+from ragged.interop._torch.memory import adopt_result, brief_view, torch_dtype, torch_stream, view
+
+
+def _in_this_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
+    """Run `step` on NumPy or CuPy views of the tensors. Other arguments pass as they are."""
+    views = [brief_view(a) if isinstance(a, torch.Tensor) else a for a in arrays]
+    return tuple(map(adopt_result, step(*views)))
+
+
+def _in_torchs_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
+    with torch_stream(memory.device_of(next(filter(torch.is_tensor, arrays)))):
+        return _in_this_stream(step, *arrays)
 
 
 # A backward pass may run inside a compiled function, and Dynamo must not trace NumPy's calls.
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _on_views(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
-    """Run `step` on NumPy or CuPy views of the tensors. Other arguments pass as they are."""
-    with torch_stream(memory.device_of(next(filter(torch.is_tensor, arrays)))):
-        views = (view(a, is_brief=True) if isinstance(a, torch.Tensor) else a for a in arrays)
-        return tuple(map(adopt, step(*views)))
+_on_views = torch.compiler.disable(_in_torchs_stream)
 
 
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
@@ -56,7 +63,55 @@ class _NonTensors:
         return [self.constants[p] if t is None and p < self.plan.arity else t for p, t in pairs]
 
 
+class _Reverse(torch.autograd.Function):  # type: ignore[misc]
+    """Reverse mode alone. With no `setup_context`, `apply` takes a fraction of the time."""
+
+    @staticmethod
+    def forward(ctx: Any, held: tuple[Any, ...], *inputs: Any) -> Any:
+        """`held` is the forward step, the plan, its `kept`, and whether to take snapshots."""
+        step, plan, kept, may_change = held
+        outputs = step(*inputs)
+        _save(ctx, plan, kept, (*inputs, *outputs), may_change)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
+        plan, found = ctx.plan, {}
+        if any(grad is not None for grad in grads):
+            pairs = zip(ctx.constants, ctx.saved_tensors, strict=True)
+            kept = [tensor if constant is None else constant for constant, tensor in pairs]
+
+            def step(*arrays: Any) -> Any:
+                for snapshot in ctx.snapshots:
+                    snapshot.check()  # Here, as a step runs in torch's stream.
+                return plan.vjp(arrays[: len(kept)], arrays[len(kept) :])
+
+            may_be_followed = torch.is_grad_enabled() or internals.is_intercepted()
+            run = _Opaque.apply if may_be_followed else _on_views
+            found = dict(zip(plan.sources, run(step, *kept, *grads), strict=True))
+        return None, *map(found.get, range(plan.arity))
+
+
+def _save(ctx: Any, plan: Plan, kept: list[int], arrays: Sequence[Any], may_change: bool) -> None:
+    """Torch notices writes to its tensors. NumPy's or CuPy's arrays need snapshots."""
+    tensors, constants, snapshots = [], [], []
+    for place in kept:
+        is_tensor = isinstance(a := arrays[place], torch.Tensor)
+        if may_change and not is_tensor:
+            snapshots.append(Snapshot(a))
+            a = snapshots[-1].values
+        tensors.append(a if is_tensor else None)
+        constants.append(None if is_tensor else a)
+    ctx.plan, ctx.constants, ctx.snapshots = plan, constants, snapshots
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors)
+
+
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
+    """Both modes, and `torch.func`."""
+
+    backward = staticmethod(_Reverse.backward)
+
     @staticmethod
     def forward(held: _NonTensors, *tensors: Any) -> Any:
         return _on_views(held.plan.forward, *held.filled(range(len(tensors)), tensors))
@@ -64,31 +119,10 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         ctx.held, *tensors = inputs
-        ctx.plan = ctx.held.plan.wanting([t is not None and t.requires_grad for t in tensors])
-        ctx.set_materialize_grads(False)
-        arrays = [*tensors, *output]
-        if any(ctx.plan.wanted):
-            kept = ctx.plan.kept()
-            ctx.save_for_backward(*(arrays[place] for place in kept))
-            # torch notices writes to its tensors, but not to NumPy's or CuPy's arrays.
-            constants = enumerate(ctx.held.constants)
-            ctx.snapshots = {p: Snapshot(a) for p, a in constants if a is not None and p in kept}
-        ctx.save_for_forward(*arrays)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        plan, found = ctx.plan, {}
-        if any(grad is not None for grad in grads):
-            pairs = zip(plan.kept(), ctx.saved_tensors, strict=True)
-            kept = [ctx.snapshots[p].values if p in ctx.snapshots else t for p, t in pairs]
-
-            def step(*arrays: Any) -> Any:
-                for snapshot in ctx.snapshots.values():
-                    snapshot.check()  # Here, as a step runs in torch's stream.
-                return plan.vjp(arrays[: len(kept)], arrays[len(kept) :])
-
-            found = dict(zip(plan.sources, _Opaque.apply(step, *kept, *grads), strict=True))
-        return None, *map(found.get, range(plan.arity))
+        plan = ctx.held.plan.wanting([t is not None and t.requires_grad for t in tensors])
+        arrays = [*ctx.held.filled(range(len(tensors)), tensors), *output]
+        _save(ctx, plan, plan.kept() if any(plan.wanted) else [], arrays, may_change=True)
+        ctx.save_for_forward(*tensors, *output)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
@@ -123,10 +157,31 @@ def plain_view(tensor: Any) -> Any:
 
 
 def run_eagerly(plan: Plan, inputs: Sequence[Any]) -> Any:
-    tensors = [a if isinstance(a, torch.Tensor) else None for a in inputs]
-    if internals.in_functorch_transform() or any(t is not None and is_followed(t) for t in tensors):
-        return _Eager.apply(_NonTensors(plan, inputs), *tensors)
-    return _on_views(plan.forward, *inputs)
+    if internals.is_intercepted():
+        tensors = [a if isinstance(a, torch.Tensor) else None for a in inputs]
+        given = (tensor for tensor in tensors if tensor is not None)
+        if internals.in_functorch_transform() or any(map(is_followed, given)):
+            return _Eager.apply(_NonTensors(plan, inputs), *tensors)
+        return _on_views(plan.forward, *inputs)
+    step = functools.partial(_in_torchs_stream, plan.forward)
+    return _with_gradient(step, plan, inputs, may_change=True)(*inputs)
+
+
+def prepared(plan: Plan, inputs: Sequence[Any]) -> Callable[..., Any]:
+    """`run_eagerly` for inputs like these, in `torch_stream`. Their plain arrays are Dims' own."""
+    compute = functools.partial(plan.operation.compute, **plan.options)
+    return _with_gradient(functools.partial(_in_this_stream, compute), plan, inputs, False)
+
+
+def _with_gradient(
+    step: Callable[..., Any], plan: Plan, inputs: Sequence[Any], may_change: bool
+) -> Callable[..., Any]:
+    if not torch.is_grad_enabled():
+        return step
+    if not any(wanted := [isinstance(a, torch.Tensor) and a.requires_grad for a in inputs]):
+        return step
+    plan = plan.wanting(wanted)
+    return functools.partial(_Reverse.apply, (step, plan, plan.kept(), may_change))
 
 
 def _encoded(plan: Plan) -> tuple[str, list[Any]]:

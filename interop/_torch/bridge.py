@@ -1,5 +1,6 @@
 """The bridge to PyTorch. Importing it registers RaggedArray with torch's pytrees."""
 
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -22,9 +23,11 @@ from ragged._primitives.operation import Operation
 from ragged.interop._bridge.bridge import Bridge
 from ragged.interop._bridge.crossing import Crossing, ragged_sizes, with_regular_sizes_of
 from ragged.interop._bridge.plan import Plan
-from ragged.interop._torch import autograd, guard, internals, memory
+from ragged.interop._torch import autograd, guard, internals, memory, replay
 from ragged.interop._torch.compile import call_in_graph
 from ragged.interop._torch.dense import IN_PLACE, KINDS, OPERATORS
+from ragged.interop._torch.recording import Recording
+from ragged.interop._torch.signature import Signature
 from ragged.kernels.interface import Array
 
 # Autograd saves the operands of these, and would not notice NumPy's or CuPy's writes to them.
@@ -169,17 +172,35 @@ class _Torch(Bridge):
             return call_in_graph(number, args, options)
         if (result := self.try_fast_path(number, args, options)) is not None:
             return result
-        is_fake = internals.in_fake_mode()
-        if torch.jit.is_tracing() or (internals.make_fx_mode() is not None and not is_fake):
+        is_intercepted = internals.is_intercepted()
+        is_fake = is_intercepted and internals.in_fake_mode()
+        if is_intercepted and (
+            torch.jit.is_tracing() or (internals.make_fx_mode() is not None and not is_fake)
+        ):
             raise TypeError("tracing would make ragged's results constants; use torch.compile")
-        tensors = _tensors(args, options)
-        first = next((a for a in tensors if a.is_cuda), tensors[0])
-        if (kind := first.device.type) in ("cpu", "cuda") and torch.is_autocast_enabled(kind):
-            args, options = _autocast(DECLARATIONS[number], kind, args, options)
+        if internals.is_any_autocast_enabled():
+            args, options = _autocast(DECLARATIONS[number], args, options)
         if is_fake:
             return super().call(number, args, options)
-        with memory.torch_stream(memory.device_of(first)):
-            return super().call(number, args, options)
+        if is_intercepted or (call := Signature(number, args, options)).key is None:
+            with memory.torch_stream(memory.device_of(_leading_tensor(args, options))):
+                return super().call(number, args, options)
+        if call.device == "cpu":
+            return self._call_or_replay(call, number, args, options)
+        with memory.torch_stream(call.device):
+            return self._call_or_replay(call, number, args, options)
+
+    def _call_or_replay(self, call: Signature, number: int, args: Any, options: Any) -> Any:
+        if (program := replay.programs.get(call.key)) is not None:
+            for x in call.arrays:
+                guard.check(x)
+            try:
+                return program.run(self, call)
+            except (IndexError, TypeError, ValueError):
+                pass  # Nothing has been written, and the shape logic may have more to say.
+        elif replay.is_due(call.key):
+            return _Recorder(call).call(number, args, options)
+        return super().call(number, args, options)
 
     def write(self, refusal: WriteRefused, function: Any, args: Any, options: Any) -> Any:
         tensors = _tensors(args, options)
@@ -192,6 +213,33 @@ class _Torch(Bridge):
         return result
 
 
+class _Recorder(_Torch):
+    """The bridge for one call, which it records."""
+
+    def __init__(self, call: Signature) -> None:
+        self._key, self._recording = call.key, Recording(call)
+
+    def call(self, number: int, args: Any, options: Any) -> Any:
+        recording = self._recording
+        function = functools.partial(recording.run, DECLARATIONS[number].function)
+        result = self.run(function, args, options, lambda a: recording.given(self.traced(a)))
+        replay.keep(self._key, recording.program)
+        return result
+
+    def apply(self, operation: Operation, inputs: Sequence[Any], options: Any) -> list[Any]:
+        try:
+            results = super().apply(operation, inputs, options)
+        except BaseException:
+            self._recording.is_spoilt = True  # The shape logic may catch it, and go another way.
+            raise
+        self._recording.note(operation, inputs, options, results)
+        return results
+
+    def constant(self, a: Tracer) -> Any:
+        self._recording.is_spoilt = True  # What follows may depend on the values.
+        return super().constant(a)
+
+
 @bridged
 def _broadcast_like(a: Any, like: Any) -> Any:
     return ragged.broadcast_to(on_one_device((like, a), ("one operand", "another"))[1], like.shape)
@@ -201,8 +249,17 @@ def _tensors(*arguments: Any) -> list[Any]:
     return list(map(values_of, guard.arrays_in(arguments)))
 
 
-def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
+def _leading_tensor(*arguments: Any) -> Any:
+    """The one whose device a call runs on."""
+    tensors = _tensors(*arguments)
+    return next((a for a in tensors if a.is_cuda), tensors[0])
+
+
+def _autocast(declared: Declaration, args: Any, options: Any) -> Any:
     if declared.autocast is None:
+        return args, options
+    kind = _leading_tensor(args, options).device.type
+    if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
         return args, options
     dtype = torch.get_autocast_dtype(kind) if declared.autocast == "half" else torch.float32
 
@@ -213,10 +270,12 @@ def _autocast(declared: Declaration, kind: str, args: Any, options: Any) -> Any:
         return leaf._holding(values.to(dtype)) if type(leaf) is RaggedArray else values.to(dtype)
 
     def cast_all(a: Any) -> Any:
+        if a is None or isinstance(a, (RaggedArray, torch.Tensor, int, float, str)):
+            return cast(a)  # A tree takes far longer to walk.
         return internals.tree_map(cast, a, is_leaf=lambda leaf: type(leaf) is RaggedArray)
 
     options = {key: a if key in declared.uncast else cast_all(a) for key, a in options.items()}
-    return cast_all(args), options
+    return tuple(map(cast_all, args)), options
 
 
 def _flatten(x: RaggedArray) -> tuple[list[Any], Any]:

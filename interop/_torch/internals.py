@@ -40,6 +40,9 @@ nonstrict_trace = torch._dynamo.nonstrict_trace
 assert_async = torch._assert_async
 """An assertion that a graph keeps, and that runs on the device. A public one would wait for it."""
 
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+"""On any kind of device. The public query takes one kind, and finding that costs more."""
+
 _APPLY = torch.autograd.Function.apply.__func__.__code__
 _TRACED_APPLY = "AutogradFunctionApplyVariable.call_function"
 
@@ -57,6 +60,22 @@ def make_fx_mode() -> Any:
 def in_dual_level() -> bool:
     """Whether forward mode is on. The public `unpack_dual` asks about one tensor only."""
     return bool(torch.autograd.forward_ad._current_level >= 0)
+
+
+def is_intercepted() -> bool:
+    """Whether a mode, a transform, a tracer or forward mode sees torch's operations."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._len_torch_function_stack()
+        or in_functorch_transform()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def current_stream_handle(index: int) -> int:
+    """That of a GPU. The public `current_stream` builds an object, for several microseconds."""
+    return torch._C._cuda_getCurrentRawStream(index)  # type: ignore[no-any-return]
 
 
 def in_backward_pass() -> bool:

@@ -1,7 +1,9 @@
 """Tensors as NumPy or CuPy arrays, and back."""
 
 import contextlib
+import ctypes
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,9 @@ from ragged.interop._bridge.streams import on_external_stream
 from ragged.interop._torch import internals
 from ragged.kernels.interface import Array
 
+PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})  # A subclass may have no memory.
 _ON_THE_HOST = contextlib.nullcontext()
+_bytes_from = (ctypes.c_char * (sys.maxsize // 2)).from_address
 
 
 @functools.cache
@@ -24,14 +28,16 @@ def numpy_dtype(dtype: Any) -> DType:
     return check_dtype(dtype, "the dtype of a tensor")
 
 
+@functools.cache
 def torch_dtype(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
 
 def device_of(tensor: Any) -> str:
-    return str(tensor.device)
+    return "cpu" if tensor.is_cpu else str(tensor.device)
 
 
+@functools.cache
 def torch_device(device: str) -> Any:
     return torch.device(device)
 
@@ -41,14 +47,40 @@ def torch_stream(device: str) -> contextlib.AbstractContextManager[Any]:
     if not device.startswith("cuda"):
         return _ON_THE_HOST
     index = int(device.removeprefix("cuda:"))
-    stream = torch.cuda.current_stream(index).cuda_stream
+    stream = internals.current_stream_handle(index)
     return on_external_stream(index, stream, functools.partial(new_storage, device))
 
 
 def new_storage(device: str, size: int) -> tuple[int, Any]:
     """The address of new memory from torch's allocator, and its owner."""
     storage = torch.UntypedStorage(size, device=torch_device(device))
-    return storage.data_ptr(), storage
+    return address_of(storage), storage
+
+
+def address_of(storage: Any) -> int:
+    return storage.data_ptr()  # type: ignore[no-any-return]
+
+
+def brief_view(tensor: Any) -> Array:
+    """`view` for one step in `torch_stream`. As no stream needs ordering, a pointer will do."""
+    try:
+        is_plain = type(tensor) in PLAIN_TENSORS and not (tensor.is_neg() or tensor.is_conj())
+        address = is_plain and tensor.data_ptr()
+    except RuntimeError:  # A wrapper that has outlived its transform has no storage.
+        address = 0
+    if not address:
+        return view(tensor, is_brief=True)
+    dtype, strides = numpy_dtype(tensor.dtype), None
+    if not tensor.is_contiguous():
+        strides = tuple([step * dtype.itemsize for step in tensor.stride()])
+    if (device := device_of(tensor)) == "cpu":
+        buffer = _bytes_from(address)
+        buffer.owner = tensor  # type: ignore[attr-defined]
+        return np.ndarray(tensor.shape, dtype, buffer, 0, strides)
+    cupy, storage, index = sys.modules["cupy"], tensor.untyped_storage(), int(device[5:])
+    whole = cupy.cuda.UnownedMemory(address_of(storage), storage.nbytes(), tensor, index)
+    start = cupy.cuda.MemoryPointer(whole, tensor.storage_offset() * dtype.itemsize)
+    return cupy.ndarray(tuple(tensor.shape), dtype, start, strides)
 
 
 def view(tensor: Any, *, is_brief: bool = False) -> Array:
@@ -88,6 +120,19 @@ def adopt(a: Array, copy: bool | None = None) -> Any:
     return torch.from_numpy(a)
 
 
+def adopt_result(a: Array) -> Any:
+    """`adopt` in `torch_stream`. Most results are new and packed, which spares them its checks."""
+    if type(a) is np.ndarray:
+        if a.flags.carray and a.dtype.kind != "V":
+            try:
+                return torch.from_numpy(a)
+            except ValueError:  # The flags ignore the stride of an axis of 1, and torch does not.
+                return adopt(a)
+    elif a.base is None and a.flags.c_contiguous:
+        return _from_cupy(a)
+    return adopt(a)
+
+
 def _from_cupy(a: Array) -> Any:
     """Memory that torch allocated goes back to it as the original storage.
 
@@ -101,14 +146,14 @@ def _from_cupy(a: Array) -> Any:
             return torch.empty(a.shape, dtype=dtype, device=torch_device(f"cuda:{a.device.id}"))
         if not isinstance(storage, torch.UntypedStorage):
             return torch.from_dlpack(a)
-        start, *steps = (count // a.itemsize for count in (a.data.ptr - memory.ptr, *a.strides))
+        start, *steps = [count // a.itemsize for count in (a.data.ptr - memory.ptr, *a.strides)]
         tensor = torch.empty(0, dtype=dtype, device=storage.device)
         return tensor.set_(storage, start, a.shape, steps)
 
 
 def may_overlap(a: Any, b: Any) -> bool:
     """Whether two tensors may share memory, other than element for element."""
-    is_plain = {type(a), type(b)} <= {torch.Tensor, torch.nn.Parameter}
+    is_plain = {type(a), type(b)} <= PLAIN_TENSORS
     if torch.compiler.is_compiling() or internals.in_functorch_transform() or not is_plain:
         return True  # They may have no addresses.
     if (a.data_ptr(), a.stride(), a.dtype) == (b.data_ptr(), b.stride(), b.dtype):
@@ -133,7 +178,7 @@ def await_written(notes: dict[Any, Any]) -> None:
     """Order the current stream, once, after the write that `share_among_streams` noted."""
     if "written" in notes:
         index, event, ordered = notes["written"]
-        stream = torch.cuda.current_stream(index)
-        if stream.cuda_stream not in ordered and not torch.cuda.is_current_stream_capturing():
-            stream.wait_event(event)
-            ordered.add(stream.cuda_stream)
+        handle = internals.current_stream_handle(index)
+        if handle not in ordered and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.current_stream(index).wait_event(event)
+            ordered.add(handle)

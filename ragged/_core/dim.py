@@ -1,5 +1,6 @@
 """A ragged axis: its lengths, checked once and shared by every array derived from it."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -15,6 +16,7 @@ from ragged._core.gpu_segments import GpuSegments
 from ragged.kernels.interface import Array
 
 ANY_LENGTH = 2**62
+_serials = itertools.count()
 Int64Array: TypeAlias = "np.ndarray[Any, np.dtype[np.int64]]"
 
 
@@ -79,6 +81,7 @@ class Dim:
         "_is_abstract",
         "_max",
         "_min",
+        "_serial",
         "_source",
         "_total",
         "_twin",
@@ -166,6 +169,7 @@ class Dim:
         self._count, self._total = self._host.lengths.size, int(self._host.offsets[-1])
         self._exports: dict[str, Any] = {}  # The offsets in each framework, on each device.
         self._twin: Array | None = None
+        self._serial = next(_serials)  # Names it in caches. Unlike an id, it is never used again.
         self._is_abstract, self._source = False, None  # Last: it tells threads that all is set.
 
     def _at_depth(self, depth: int) -> "Dim":

@@ -64,6 +64,8 @@ def _start(a: Array) -> int:
 class Primitive(Operation):
     """An operation that runs one of our kernels."""
 
+    is_custom = False  # Whether a user's Python decides what it does, anew at each call.
+
     @abstractmethod
     def outputs(self, *inputs: Any, **options: Any) -> Outputs:
         """The shape and dtype of each output, from those of the inputs and the options alone."""

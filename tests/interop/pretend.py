@@ -1,7 +1,7 @@
 """Lets the CPU builds of torch and JAX play their GPU builds, on the simulator.
 
 Every array of the framework is said to be on "cuda:0", and the simulator borrows its bytes. Only
-the device's name, its streams and DLPack are faked: the bridges, CuPy and the kernels are real.
+the device's name, streams and pointers are faked: the bridges, CuPy and the kernels are real.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ def torch_on_a_gpu(monkeypatch):
     """Returns the `Stream` that torch says is current."""
     import torch
 
-    from ragged.interop._torch import memory
+    from ragged.interop._torch import internals, memory
 
     stream, new_storage = Stream(cupy.cuda.Stream()), memory.new_storage
 
@@ -55,8 +55,8 @@ def torch_on_a_gpu(monkeypatch):
         return storage.on_the_gpu
 
     def allocate(device, size):
-        _, storage = new_storage(device, size)
-        return pointer(storage.fill_(0xFF)).ptr, storage
+        address, storage = new_storage(device, size)
+        return address, storage.fill_(0xFF)
 
     def export(tensor, **options):
         storage, size = tensor.untyped_storage(), tensor.element_size()
@@ -74,6 +74,8 @@ def torch_on_a_gpu(monkeypatch):
     monkeypatch.setattr(memory, "device_of", lambda tensor: GPU)
     monkeypatch.setattr(memory, "torch_device", lambda device: torch.device("cpu"))
     monkeypatch.setattr(memory, "new_storage", allocate)
+    monkeypatch.setattr(memory, "address_of", lambda storage: pointer(storage).ptr)
+    monkeypatch.setattr(internals, "current_stream_handle", lambda index: stream.ptr)
     monkeypatch.setattr(torch.Tensor, "__dlpack__", export)
     monkeypatch.setattr(torch.Tensor, "__dlpack_device__", lambda tensor: CUDA)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
