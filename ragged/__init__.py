@@ -36,6 +36,7 @@ from ragged._buffers.devices import default_device, set_default_device
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._io.storage import load, save
+from ragged._io.torch_load import allow_in_torch_load as _allow_in_torch_load
 from ragged._nn.attention.cache import KVCache
 from ragged._nn.attention.forward import attention
 from ragged._nn.attention.merge import merge_attention
@@ -327,6 +328,8 @@ def __getattr__(name: str) -> _ModuleType:
         _refuse_name(__name__, name)
     return _importlib.import_module("ragged.interop")
 
+
+_allow_in_torch_load()
 
 __version__ = "0.1.0"
 __array_api_version__ = _API_VERSIONS[-1]

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -308,8 +308,9 @@ class Dim:
 
     __index__ = __int__
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Dim, (self.lengths, self._depth)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        # `torch.save` uses protocol 2, and by default `torch.load` reads no NumPy arrays.
+        return Dim, (self.lengths.tolist() if int(protocol) <= 2 else self.lengths, self._depth)
 
     def __repr__(self) -> str:
         if self._is_unknown():

@@ -127,7 +127,12 @@ REASONS = [
         "it concerns the memory of a dense array",
         "That array is `x.values`",
         """ndarray.base ndarray.byteswap ndarray.ctypes ndarray.data ndarray.flags ndarray.getfield
-        ndarray.setfield ndarray.setflags ndarray.strides ndarray.view""",
+        ndarray.setfield ndarray.setflags ndarray.strides""",
+    ),
+    Reason(
+        "it concerns the memory of a dense array",
+        "That array is `x.values`. For the `view` of a tensor, write `x.reshape(...)`",
+        "ndarray.view",
     ),
     Reason(
         "it takes all elements as one vector",

@@ -11,6 +11,7 @@ from ragged._core.array import RaggedArray
 from ragged._numpy.methods.ndarray import NdarrayMethods
 from ragged._numpy.methods.operators import Operators
 from ragged._numpy.methods.ragged_array import RaggedMethods
+from ragged._numpy.methods.tensor import SPELLINGS, OnlyOfTensors, TensorMethods
 from ragged._numpy.methods.tracer import TracerMethods
 from ragged._numpy.unsupported import ABSENT_ATTRIBUTES, Absent
 
@@ -27,5 +28,7 @@ def _bind(target: type, *sources: type) -> None:
 
 for _name in ABSENT_ATTRIBUTES:
     setattr(RaggedArray, _name, Absent(_name))
-_bind(RaggedArray, Operators, NdarrayMethods, RaggedMethods)
+for _name in SPELLINGS:
+    setattr(RaggedArray, _name, OnlyOfTensors(_name))
+_bind(RaggedArray, Operators, NdarrayMethods, TensorMethods, RaggedMethods)
 _bind(Tracer, Operators, NdarrayMethods, TracerMethods)

@@ -21,12 +21,13 @@ from ragged._numpy.manipulation.reshape import ravel, reshape
 from ragged._numpy.math.elementwise import apply_operator, run
 from ragged._numpy.methods.ndarray import NdarrayMethods
 from ragged._numpy.methods.operators import Operators
+from ragged._numpy.methods.tensor import TensorMethods
 from ragged._numpy.sorting.partition import partition
 from ragged._numpy.sorting.sort import sort
 from ragged.kernels.interface import Array
 
 
-class RaggedMethods(Operators, NdarrayMethods, RaggedBase):
+class RaggedMethods(Operators, NdarrayMethods, TensorMethods, RaggedBase):
     def unbind(self: Any) -> tuple[Any, ...]:
         """The items, as views.
 
