@@ -63,6 +63,7 @@ _ROW_NAMES = [
     "demo",
     "demo-sorted",
     "loss-memory",
+    "serving",
     "start-up",
     "scaling",
     "cores",
@@ -128,12 +129,22 @@ def _demo_row(options: argparse.Namespace, threads: int, by_length: bool) -> cpu
     return cpu_races.Row(race, 1.2 if by_length else 4)
 
 
+def _serving_race(layers: int | None) -> Race:
+    from benchmarks.serving_race import serving_race
+    from examples.checkpoint import ModelError
+
+    try:
+        return serving_race(layers)
+    except ModelError as error:
+        raise _Skipped(error) from error
+
+
 def _measure(row: cpu_races.Row, threads: int, limits: ceilings.Ceilings, notes: list[str]) -> str:
     race = row.race()
     calls, skipped = race.prepare(_distance)
     notes += skipped
     clock = wall_time if threads == 1 else settled_time
-    times = interleave(calls, clock, _ROUNDS, _SECONDS_PER_ROW)
+    times = interleave(calls, clock, race.rounds or _ROUNDS, _SECONDS_PER_ROW)
     cells = [race.title, duration(times[OURS]), limits.share(race.work, times[OURS])]
     target = f"{row.target:g}x"
     if not (order := peers_by_speed(times)):
@@ -145,6 +156,7 @@ def _measure(row: cpu_races.Row, threads: int, limits: ceilings.Ceilings, notes:
 def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
     demo = partial(_demo_row, options, threads)
     rows, limits = {**_ROWS, "demo": demo(False), "demo-sorted": demo(True)}, ceilings.measure()
+    rows["serving"] = cpu_races.Row(partial(_serving_race, options.serving_layers), 1.5)
     notes: list[str] = []
     yield f"\n### {threads} thread{'s' * (threads > 1)}, {SHAPE_NAME} for {MACHINE[1]}\n"
     yield f"Ceilings: {limits}. Matrix products: {_product_rates()}.\n"
@@ -219,6 +231,7 @@ def _options() -> argparse.Namespace:
     add("--avx2", action="store_true", help="restrict our kernels, and no peer, to AVX2")
     add("--model", help="the demo's model: a name on the hub, or a folder")
     add("--demo-batches", type=int, help="batches in the demo's row (default: 4 per thread)")
+    add("--serving-layers", type=int, choices=range(1, 31), metavar="N", help="default: all 30")
     add("--confined", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in _ROW_NAMES]:

@@ -57,6 +57,8 @@ class Race:
     tolerance: float = 1e-4
     work: Work | None = None
     """None where the interpreter is the limit, and not the hardware."""
+    rounds: int | None = None
+    """Given where a turn takes minutes, and so varies little."""
 
     def prepare(self, distance: Callable[[Any, Any], float]) -> tuple[dict[str, Call], list[str]]:
         """The warmed-up calls that agree with ours, and a note on each peer that is left out."""

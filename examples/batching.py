@@ -30,6 +30,8 @@ def generate(
     A step takes at most `step_tokens`. So a long prompt goes in over several steps, beside the
     single tokens of the answers that are under way.
     """
+    if not all(len(request.prompt) and request.max_tokens > 0 for request in requests):
+        raise ValueError("each request needs a prompt, and room for a token")
     cache, waiting = ragged.KVCache(), collections.deque(range(len(requests)))
     unread: dict[int, Sequence[int]] = {}  # For each running request, what the model has not seen.
     left = [request.max_tokens for request in requests]

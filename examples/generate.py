@@ -85,6 +85,8 @@ def _answer(options: argparse.Namespace) -> None:
             )
         requests.append(batching.Request(tokens, min(options.max_tokens, context - len(tokens))))
     model = llama.load(name, config)
+    if chat.tokenizer.get_vocab_size() > len(model.embedding):
+        raise ModelError(f"{name}: tokenizer.json has more tokens than the weights have")
     sampling = batching.Sampling(options.temperature, options.top_p, options.seed)
 
     say("Loading the kernels (the first run compiles them) ...")

@@ -55,7 +55,7 @@ class Llama:
         """Add (B, L*) tokens to the requests. Returns the (B, vocabulary) logits of the next."""
         starts = ragged.asarray(cache.lengths(requests), device=ids.device)
         positions = ids.positions() + starts[:, None]
-        x = ragged.take(self.embedding, ids, check=False)
+        x = ragged.take(self.embedding, ids, check=False)  # A check would wait for the GPU.
         for number, layer in enumerate(self.layers):
             qkv = nn.rms_norm(x, layer["attention_norm"], self.eps) @ layer["qkv"]
             qkv = qkv.reshape(*ids.shape, self.heads + 2 * self.kv_heads, -1)
