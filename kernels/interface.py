@@ -29,6 +29,7 @@ Reduction: TypeAlias = Literal[
 Side: TypeAlias = Literal["left", "right", "equal"]
 Seed: TypeAlias = Any  # An int; or, on a GPU only, a uint64 array (1,) that holds it.
 ANY_LENGTH = 2**31 - 1  # No item of attention is longer.
+MAX_NARROW_HEAD = 256  # Wider heads have no derivatives, and no neighborhood attention.
 Arithmetic: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
 Norm: TypeAlias = Literal["layer", "rms", "l2"]
 Activation: TypeAlias = Literal["relu", "silu", "gelu", "gelu_tanh"]
@@ -124,8 +125,9 @@ class Scoring(NamedTuple):
 class AttentionParams(NamedTuple):
     """One attention problem, as the forward kernel and those of its derivatives all take it.
 
-    q is (Nq, H, D), k is (Nk, Hkv, D) and v is (Nk, Hkv, Dv): floats of one dtype, with D and Dv
-    from 1 to 256. They may have any row and head strides (whole elements, zero and negative too),
+    q is (Nq, H, D), k is (Nk, Hkv, D) and v is (Nk, Hkv, Dv): floats of one dtype. D is from 1 to
+    576 and Dv from 1 to 512, but for gradients and tangents both are at most MAX_NARROW_HEAD.
+    The three may have any row and head strides (whole elements, zero and negative too),
     and their last axis is contiguous. Head h reads kv head h // (H // Hkv), as in GQA.
 
     `q_offsets` and `k_offsets` cut the rows into items, as flash-attention's `cu_seqlens` do, and

@@ -19,6 +19,7 @@ from ragged._primitives.base import (
 from ragged._primitives.operation import Call
 from ragged.kernels.interface import (
     ANY_LENGTH,
+    MAX_NARROW_HEAD,
     Array,
     AttentionParams,
     BoundedAttentionParams,
@@ -80,6 +81,16 @@ def _unpaged(*inputs: Array) -> Inputs:
     return a
 
 
+def require_narrow_heads(q: Array, v: Array) -> None:
+    """A GPU's derivative kernels have no room for wider ones, and both devices refuse alike."""
+    if (size := max(q.shape[-1], v.shape[-1])) > MAX_NARROW_HEAD:
+        raise NotImplementedError(
+            f"attention with heads of {size} has no derivatives, only that with up to "
+            f"{MAX_NARROW_HEAD}; to train, write it as `ragged.softmax(scale * q @ k.mT, -1) @ v`, "
+            "with the heads moved before the lengths by swapaxes(1, 2)"
+        )
+
+
 def _scoring(
     a: Inputs, *, bias: Form, mask: Form, softcap: float, dropout: dict[str, Any], pairs: int
 ) -> Scoring:
@@ -129,6 +140,7 @@ class _Attention(_Flash):
         kernels.attention(attention_params(Inputs(*inputs), **options), out, lse)
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Any]:
+        require_narrow_heads(call.inputs[0], call.inputs[2])
         a, (out, lse) = _unpaged(*call.inputs), map(packed, call.outputs)
         kernels, (d_q, d_k, d_v) = kernels_for(out), _empty_like(a.q, a.k, a.v)
         form = call.options["bias"] if a.bias is not None and call.wanted[BIAS] else None
@@ -147,6 +159,7 @@ class _Attention(_Flash):
         return [d_q, d_k, d_v, None, None, None, d_bias]
 
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Array]:
+        require_narrow_heads(call.inputs[0], call.inputs[2])
         a, t = _unpaged(*call.inputs), Inputs(*_laid_out(*tangents))
         (out, lse), (t_out, t_lse) = map(packed, call.outputs), _empty_like(*call.outputs)
         t_q, t_k, t_v = map(_or_zeros, (t.q, t.k, t.v), (a.q, a.k, a.v))

@@ -13,7 +13,7 @@ from ragged._core.typing import Kind, Operand
 from ragged._nn.attention import forward, problem, scoring
 from ragged._nn.attention.neighborhood import neighborhoods
 from ragged._numpy.manipulation.axes import make_ragged
-from ragged._primitives.attention import BIAS
+from ragged._primitives.attention import BIAS, require_narrow_heads
 from ragged._primitives.operation import Call, or_zeros
 from ragged.backward._common import gradients, has_gradient, pull
 from ragged.kernels.interface import Array
@@ -76,6 +76,7 @@ def attention(
     parameters, inputs, options, _ = problem.checked(
         q, k, v, causal, window, scale, mask, bias, softcap, alibi_slopes, dropout, seed, False
     )
+    require_narrow_heads(inputs[0], inputs[2])
     grad, d_lse, d_weights = _spread(grad, "grad", return_lse, return_weights)
     result, given_lse, _ = _spread(result, "result", return_lse, return_weights)
     if grad is None and d_lse is None and d_weights is None:

@@ -163,7 +163,7 @@ def test_bad_operands(device):
         (ValueError, "heads of 8 but k has heads of 4", (x, ones(size=4), x), {}),
         (ValueError, "4 heads of q cannot be shared among the 3", (x, *[ones(heads=3)] * 2), {}),
         (ValueError, "k has 4 heads but v has 2", (x, x, ones(heads=2)), {}),
-        (ValueError, "1 to 256", (x, x, ones(size=257)), {}),
+        (ValueError, "1 to 512", (x, x, ones(size=513)), {}),
         (ValueError, r"swapaxes\(1, 2\)", (x.swapaxes(1, 2), x, x), {}),
         (ValueError, "batch, length, heads, features", (x[:, :, 0], x, x), {}),
         (TypeError, "float32, float64 and float32", (x, ones(dtype=np.float64), x), {}),

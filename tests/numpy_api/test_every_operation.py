@@ -28,7 +28,8 @@ def test_every_operation_on_a_batch_with_no_rows(device, name, items):
 def test_every_operation_on_rows_with_no_features(device, name):
     x = ragged.from_lengths(put(np.ones((3, 2, 0), FLOAT32), device), [2, 0, 1])
     if "attention" in name or name == "lse":
-        with pytest.raises(ValueError, match="must be 1 to 256"):
+        most = 256 if "neighborhood" in name else 576
+        with pytest.raises(ValueError, match=f"must be 1 to {most}"):
             OPERATIONS[name](x)
     elif name == "cross_entropy":
         with pytest.raises(ValueError, match="no classes"):

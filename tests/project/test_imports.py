@@ -142,9 +142,9 @@ def points_down(source, target):
 
 
 def test_every_folder_is_a_layer():
-    """But an `sm90` folder is part of its family, whose entry points choose between the two."""
+    """But `sm90` and `decode` are parts of their family, whose entry points choose among them."""
     packages = {name for name, path in MODULES.items() if path.stem == "__init__"}
-    packages = {name.removesuffix(".sm90") for name in packages}
+    packages = {name.removesuffix(".sm90").removesuffix(".decode") for name in packages}
     assert packages | {"ragged.kernels", "ragged.linalg", "ragged.nn"} == set(HEIGHTS)
 
 

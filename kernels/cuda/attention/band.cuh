@@ -11,7 +11,7 @@ struct Order {
 // Rows and columns are numbered within their item, which the caller keeps below 2**29 of each.
 struct Geometry {
   int rows, columns;
-  int reach_back, reach_ahead;  // Row i sees columns i - reach_back to i + reach_ahead.
+  int reach_back, reach_ahead;  // Query i sees columns i - reach_back to i + reach_ahead.
 
   // The rows must be queries. One thread calls this, for the whole block.
   INLINE void set_band(const AttentionParams &params, i64 item) {
@@ -28,7 +28,7 @@ struct Geometry {
   INLINE Range seen_by_any(int first, int count = WARP_ROWS) const {
     if (first >= rows) return {0, 0};
     const int last = min(first + count, rows) - 1;
-    return {max(first - reach_back, 0), min(last + reach_ahead + 1, columns)};
+    return {max(query_of(first) - reach_back, 0), min(query_of(last) + reach_ahead + 1, columns)};
   }
   // The columns that the block whose rows start at `first` walks.
   INLINE Range walked_from(int first) const {
@@ -42,7 +42,7 @@ struct Geometry {
   // The columns that all of a warp's rows see.
   INLINE Range seen_by_all(int first) const {
     const int last = min(first + WARP_ROWS, rows) - 1;
-    return {max(last - reach_back, 0), min(first + reach_ahead + 1, columns)};
+    return {max(query_of(last) - reach_back, 0), min(query_of(first) + reach_ahead + 1, columns)};
   }
 };
 

@@ -7,13 +7,17 @@
 // q and k have HEAD features, and v has VALUE_HEAD. If ALIGNED, their rows can be read 16 bytes at
 // a time. SCORED, PAGED and NEIGHBORHOOD say that the problem has scoring options, a page table or
 // windows. SHARED_BYTES is the launch's dynamic shared memory, against which layouts are checked.
+// DECODE says that the kernel is that of decode/, whose blocks hold all the heads of a GQA group.
 //
-// Macros: ALIGNED, NEIGHBORHOOD, PAGED, TENSOR_CORES, WARPS, WARP_ROWS.
+// The outputs of very wide values do not fit in one warp's registers. The block then has its WARPS
+// warps once for each of VALUE_SLICES slices of the features.
+//
+// Macros: ALIGNED, NEIGHBORHOOD, PAGED, DECODE, TENSOR_CORES, WARPS, WARP_ROWS, VALUE_SLICES.
 #include "attention/params.cuh"
 #include "common/async_copy.cuh"
 #include "common/search.cuh"
 
-constexpr int THREADS = WARPS * WARP, BLOCK_ROWS = WARPS * WARP_ROWS;
+constexpr int THREADS = VALUE_SLICES * WARPS * WARP, BLOCK_ROWS = WARPS * WARP_ROWS;
 
 // Tells the compiler that an address is in global memory, which it forgets once that is stored.
 template <class X> INLINE X *in_global(X *address) {
@@ -53,6 +57,18 @@ struct Divisor {
   }
   INLINE int divide(u32 number) const { return __umulhi(2 * number, inverse) >> shift; }
 };
+
+// GQA packing. If DECODE, an item has a row for each query and each head of one group, and heads
+// vary fastest. Otherwise a row is a query. One thread sets this, before the block's first barrier.
+__shared__ struct {
+  int size;
+  Divisor by_size;
+} gqa_group;
+
+INLINE int query_of(int row) { return DECODE ? gqa_group.by_size.divide(row) : row; }
+INLINE int head_of(int first_head, int row) {
+  return DECODE ? first_head + row - query_of(row) * gqa_group.size : first_head;
+}
 
 // Item b's blocks of rows start at number offsets[b] / BLOCK_ROWS + b. That leaves every item
 // enough numbers, and needs only the row and item counts for the grid; spare blocks return.

@@ -2,6 +2,7 @@
 
 This is the only module that names a back end, which is a launcher such as `forward`. If a batch may
 hold long items, one launch takes those and a second takes the rest. long_items.py says which.
+Before both, the kernels of decode/ may take the items that have only a few queries.
 """
 
 from collections.abc import Callable
@@ -9,17 +10,33 @@ from typing import Any
 
 from ragged.kernels.cuda.attention import long_items
 from ragged.kernels.cuda.attention.backward import backward, tangent, weights
+from ragged.kernels.cuda.attention.decode.launch import decode, longest_step
 from ragged.kernels.cuda.attention.forward import forward
 from ragged.kernels.cuda.attention.params import Problem
 from ragged.kernels.cuda.attention.sm90.backward import backward as sm90_backward
 from ragged.kernels.cuda.attention.sm90.forward import forward as sm90_forward
 from ragged.kernels.cuda.attention.sm90.traits import supports
-from ragged.kernels.interface import Array, AttentionParams, NeighborhoodParams, PerPair, Scoring
+from ragged.kernels.interface import (
+    ANY_LENGTH,
+    Array,
+    AttentionParams,
+    NeighborhoodParams,
+    PerPair,
+    Scoring,
+)
 
 
 def attention(params: AttentionParams | NeighborhoodParams, out: Array, lse: Array) -> None:
-    if lse.size:
-        _by_length(forward, sm90_forward, Problem(params, out), out, lse)
+    if lse.size == 0:
+        return
+    problem = Problem(params, out)
+    if step := longest_step(problem):
+        problem.struct.most_length = step
+        decode(problem, out, lse)
+        if problem.longest <= step:
+            return
+        problem.struct.least_length, problem.struct.most_length = step + 1, ANY_LENGTH
+    _by_length(forward, sm90_forward, problem, out, lse)
 
 
 def attention_backward(
@@ -74,9 +91,9 @@ def _by_length(
         else:
             first, least = general, long_items.least_for_large_tiles(problem)
         if problem.longest >= least:
-            problem.struct.least_length = least
+            shortest, problem.struct.least_length = problem.struct.least_length, least
             _redo = first(problem, *arrays)  # Kept until the last launch.
-            problem.struct.least_length, problem.struct.most_length = 0, least - 1
+            problem.struct.least_length, problem.struct.most_length = shortest, least - 1
     general(problem, *arrays)
 
 

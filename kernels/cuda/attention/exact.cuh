@@ -1,7 +1,7 @@
 // The forward pass in plain float32 or float64 arithmetic, for those and for halves on sm_75.
 //
-// Macros: HEAD, VALUE_HEAD, SCORED, WARPS, WARP_ROWS, TILE, SHARED_BYTES.
-#include "attention/task.cuh"
+// Macros: HEAD, VALUE_HEAD, SCORED, PAGED, DECODE, WARPS, WARP_ROWS, TILE, SHARED_BYTES.
+#include "attention/lookahead.cuh"
 
 typedef VectorRows<HEAD, 1, true> KeyRows;  // Queries too.
 typedef VectorRows<VALUE_HEAD, ROW_LANES, false> ValueRows;
@@ -23,17 +23,23 @@ INLINE void attend(const Task &task) {
 
   OutputTile<VALUE_HEAD> outputs;
   OnlineSoftmax softmax[THREAD_ROWS];
+  PageLookahead<1> pages;
+  if (!block_sees.is_empty()) pages.look_up(task.k, block_sees.begin);
   for (int first_key = block_sees.begin; first_key < block_sees.end; first_key += TILE) {
     if (first_key == block_sees.begin) {
       const int count = min(task.geometry.rows - task.first_query, BLOCK_ROWS);
       const int rows = (count + WARP_ROWS - 1) / WARP_ROWS * WARP_ROWS;
       queries.start_loading<THREADS>(task.q, task.first_query, count, rows, threadIdx.x);
-    } else {
-      __syncthreads();
     }
+    pages.publish(task.k, 0);
+    if (first_key > block_sees.begin || (DECODE && PAGED)) __syncthreads();
+    pages.look_up(task.k, first_key + TILE);
     const int count = block_sees.end - first_key;
-    keys.start_loading<THREADS>(task.k, first_key, count, TILE, threadIdx.x);
-    values.start_loading<THREADS>(task.v, first_key, count, TILE, threadIdx.x);
+    auto start_loading = [&](auto tile, const KeySource &from) {
+      const auto source = pages.source(from, 0, first_key);
+      tile.template start_loading<THREADS>(source, first_key, count, TILE, threadIdx.x);
+    };
+    start_loading(keys, task.k), start_loading(values, task.v);
     mask.fill(task.geometry, first_key);
     await_copies();
     __syncthreads();

@@ -30,6 +30,17 @@ INLINE Rows rows_of(Order order, const Strided &array, i64 start, int head) {
   return {order, array.data + start * stride + head * array.head_stride, stride};
 }
 
+// An item's queries in all the heads of a GQA group, by the numbers of their packed rows.
+struct alignas(16) GroupRows {
+  static constexpr bool IS_EVEN = false;
+  Rows first_head;
+  i64 head_stride;
+
+  INLINE const T *at(int row) const {
+    return first_head.at(query_of(row)) + head_of(0, row) * head_stride;
+  }
+};
+
 // An item's keys or values of one head, found through its row of the page table.
 struct alignas(16) PagedRows {
   static constexpr bool IS_EVEN = false;

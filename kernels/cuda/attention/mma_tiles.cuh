@@ -1,7 +1,7 @@
 // The tiles of tiles.cuh on tensor cores. Products go in blocks of 16 rows, 16 columns and 16
 // features. If HOLD, the warp's own rows stay in registers.
 //
-// Macros: T, ALIGNED, WARP_ROWS, HOLD.
+// Macros: T, ALIGNED, PAGED, DECODE, WARP_ROWS, HOLD.
 #include "attention/geometry.cuh"
 #include "common/mma.cuh"
 
@@ -13,7 +13,10 @@ INLINE int thread_row(int m) { return WarpSums<float, ROW_BLOCKS, 1>::row(m); }
 template <int ROWS, int GRAIN, int TEAM, int SIZE, class Source>
 INLINE void start_loading_rows(SharedRows<T, SIZE> to, Source from, int first, int count,
                                u32 member) {
-  if constexpr (Source::IS_EVEN) {
+  if constexpr (DECODE || (PAGED && !Source::IS_EVEN) || to.CHUNKS > WARP) {
+    to.template start_gathering_lines<ROWS, TEAM, ALIGNED>(
+        [&](int row) { return from.at(first + row); }, count, member);
+  } else if constexpr (Source::IS_EVEN) {
     to.template start_loading<ROWS, GRAIN, TEAM, ALIGNED>(from.at(0), from.stride, first, count,
                                                           member);
   } else {
@@ -25,7 +28,7 @@ INLINE void start_loading_rows(SharedRows<T, SIZE> to, Source from, int first, i
 template <int SIZE> struct Held : SharedRows<T, SIZE> {
   Fragment fragments[ROW_BLOCKS][Held::BLOCKS];
 
-  INLINE void start_loading(Rows from, int first, int count) const {
+  template <class Source> INLINE void start_loading(Source from, int first, int count) const {
     start_loading_rows<WARP_ROWS, WARP_ROWS, WARP>(*this, from, first, count, threadIdx.x % WARP);
   }
   // Call this once the rows have arrived.
@@ -89,9 +92,11 @@ template <int COLUMNS> struct ScoreTile : RegisterTile<COLUMNS> {
 template <int SIZE> struct OutputTile : RegisterTile<SIZE> {
   typedef SharedRows<T, SIZE> Layout;
 
-  // Adds block n of the rows of `tile`, times `weights`.
-  template <class Tile> INLINE void add_block(const HalfWeights &weights, const Tile &tile, int n) {
+  // Adds block n of the rows of `tile`, times `weights`. They have only so many `features`.
+  template <class Tile>
+  INLINE void add_block(const HalfWeights &weights, const Tile &tile, int n, int features = SIZE) {
     UNROLL for (int d = 0; d < Layout::BLOCKS; d++) {
+      if (16 * d >= features) break;
       const Fragment b = tile.right(n, d);
       UNROLL for (int m = 0; m < ROW_BLOCKS; m++) mma<T>(this->blocks[m][d], weights[m], b);
     }
@@ -107,11 +112,18 @@ template <int SIZE> struct OutputTile : RegisterTile<SIZE> {
     }
   }
 
-  // Writes finish(sum, feature) for each feature of this thread's row m, unrounded.
-  template <class Finish> INLINE void write_row(int m, float *to, Finish finish) {
-    UNROLL for (int n = 0; n < OutputTile::THREAD_COLUMNS; n++) {
+  // Writes finish(sum, feature) for the first `count` features of this thread's row m. If PAIRS,
+  // that is an even number, and `to` is aligned for two at a time.
+  template <bool PAIRS, class X, class Finish>
+  INLINE void write_features(int m, X *to, int count, Finish finish) {
+    constexpr int N = PAIRS ? 2 : 1;
+    UNROLL for (int n = 0; n < OutputTile::THREAD_COLUMNS; n += N) {
       const int feature = this->thread_column(n);
-      if (feature < SIZE) to[feature] = finish(this->at(m, n), feature);
+      Pack<X, N> numbers;
+      UNROLL for (int e = 0; e < N; e++) {
+        numbers.at[e] = narrow<X>(finish(this->at(m, n + e), feature + e));
+      }
+      if (feature < count) store(to + feature, numbers);
     }
   }
 

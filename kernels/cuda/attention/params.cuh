@@ -40,7 +40,7 @@ struct AttentionParams {
   double scale;
   int heads, key_heads, group;  // GQA: `group` query heads share each key head.
   int left, right, top_left;
-  int num_splits, page_size;
+  int page_size;
   int least_length, most_length;  // Of the items that this launch computes. Both are included.
   int *redo;  // (items). Not 0 if a kernel of sm90/ has left the item to the general kernels.
   const int *page_table;  // (items, most_pages)

@@ -17,6 +17,7 @@ from ragged.kernels.interface import (
     Window,
 )
 
+WIDEST_SLICE = 256  # The most features of which a warp on tensor cores can hold 16 rows of sums.
 _AXES = 3
 _NO_WINDOW = Window(size=1, stride=1, dilation=1, causal=False)
 
@@ -42,7 +43,7 @@ Struct = _struct(
     (c_void_p, "q_offsets k_offsets k_lengths"),
     (c_int64, "items query_total"),
     (c_double, "scale"),
-    (c_int, "heads key_heads group left right top_left num_splits page_size"),
+    (c_int, "heads key_heads group left right top_left page_size"),
     (c_int, "least_length most_length"),
     (c_void_p, "redo"),
     (c_void_p, "page_table"),
@@ -65,6 +66,7 @@ class Traits(NamedTuple):
     neighborhood: bool
     scored: bool
     paged: bool
+    values_in_keys: bool  # Wide values are a view of the keys' first features, as in MLA.
 
 
 class Problem:
@@ -80,7 +82,7 @@ class Problem:
         """`derivatives` are strided operands besides q, k and v, under their fields' names."""
         q, k, v = params[:3]
         (rows, heads, head), (self.key_total, key_heads, value_head) = q.shape, v.shape
-        self.struct = s = Struct(query_total=rows, scale=params.scale, heads=heads, num_splits=1)
+        self.struct = s = Struct(query_total=rows, scale=params.scale, heads=heads)
         self.record = np.frombuffer(s, RECORD)
         s.most_length = ANY_LENGTH
         s.key_heads, s.group = key_heads, heads // max(key_heads, 1)
@@ -97,7 +99,11 @@ class Problem:
             self._set_neighborhood(params)
             kind = True, False, False
         aligned, arch = math.gcd(*in_bytes) % WIDEST_ACCESS == 0, architecture(out.data.device_id)
-        self.traits = Traits(q.dtype, head, value_head, aligned, arch, *kind)
+        in_keys = head >= value_head > WIDEST_SLICE and (
+            (s.k.data, s.k.row_stride) == (s.v.data, s.v.row_stride)
+            and (key_heads == 1 or s.k.head_stride == s.v.head_stride)
+        )
+        self.traits = Traits(q.dtype, head, value_head, aligned, arch, *kind, in_keys)
 
     def blocks(self, rows: int, block_rows: int) -> int:
         """How many numbers `BlockNumbers` in blocks.cuh gives out, for the blocks of one head."""

@@ -1,6 +1,6 @@
 // Applies the scoring options to a ScoreTile. Every pass scores its tiles through this.
 //
-// Macros: WARP_ROWS.
+// Macros: DECODE, WARP_ROWS.
 #include "attention/tiles.cuh"
 
 // Where a tile lies among an item's pairs, and what scoring has found out about this thread's.
@@ -31,7 +31,7 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
     for_each(d_softcap, [](R &x, int, int) { x = 1; });
     scorer.apply([&](auto option) {
       for_each(scores, [&](R &score, int m, int n) {
-        option({score, d_softcap.at(m, n), head, query(m, n), key(m, n)});
+        option({score, d_softcap.at(m, n), head_of(head, row(m)), query(m, n), key(m, n)});
       });
     });
   }
@@ -40,6 +40,7 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
   // lanes. So the lanes draw for the squares in turn, and then fetch their own bits by shuffles.
   INLINE void draw() {
     if (!scorer.dropout) return;
+    if constexpr (DECODE) return draw_each_pair();
     constexpr u32 ACROSS = COLUMNS / 2, SQUARES = WARP_ROWS / 2 * ACROSS;
     u32 drawn = 0;
     NO_UNROLL for (u32 turn = 0; turn * WARP < SQUARES; turn++) {
@@ -65,8 +66,16 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
   }
 
  private:
+  // Neighbouring rows of different heads share no square.
+  INLINE void draw_each_pair() {
+    NO_UNROLL for (int i = 0; i < THREAD_ROWS * Tile::THREAD_COLUMNS; i++) {
+      const int m = i / Tile::THREAD_COLUMNS, n = i % Tile::THREAD_COLUMNS;
+      if (scorer.dropout(head_of(head, row(m)), query(m, n), key(m, n)) == 0) dropped |= bit(m, n);
+    }
+  }
+
   INLINE int row(int m) const { return first_row + thread_row(m); }
   INLINE int column(int n) const { return first_column + Tile::thread_column(n); }
-  INLINE int query(int m, int n) const { return TRANSPOSED ? column(n) : row(m); }
+  INLINE int query(int m, int n) const { return TRANSPOSED ? column(n) : query_of(row(m)); }
   INLINE int key(int m, int n) const { return TRANSPOSED ? row(m) : column(n); }
 };

@@ -101,10 +101,12 @@ template <int SIZE> struct RowSum {
     return __all_sync(ALL_LANES, all);
   }
 
-  // Writes finish(sum, feature).
-  template <class X, class Finish> INLINE void write(X *to, Finish finish) const {
+  // Writes finish(sum, feature) for each of the `wanted` features.
+  template <class X, class Finish>
+  INLINE void write(X *to, Finish finish, Range wanted = {0, SIZE}) const {
     UNROLL for (int i = 0; i < COUNT; i++) {
-      if (i * WARP + lane_number() < SIZE) to[feature(i)] = narrow<X>(finish(at[i], feature(i)));
+      if (!wanted.covers(i * WARP + lane_number(), 1)) continue;
+      to[feature(i)] = narrow<X>(finish(at[i], feature(i)));
     }
   }
 };
@@ -118,16 +120,16 @@ template <int SIZE> struct QuerySums {
   // Calls add(pair, weight, first) for each run of 32 keys; lane i has key first + i. Returns false
   // if the first results can stand: the zeros of a query that sees no key, or, if `may_stop`, a row
   // that is NaN throughout.
-  template <class Source, class Add>
-  INLINE bool walk(const Geometry &geometry, int head, int query, Range keys, const Rows &q,
-                   const Source &k, R scale, bool may_stop, Add add) {
+  template <class Queries, class Keys, class Add>
+  INLINE bool walk(const Geometry &geometry, int head, int query, Range keys, const Queries &q,
+                   const Keys &k, R scale, bool may_stop, Add add) {
     NO_UNROLL for (int first = keys.begin; first < keys.end; first += WARP) {
       const int key = first + lane_number();
       const R dot = dot_as_in_tiles([&](int) { return q.at(query); },
                                     [&](int i) { return k.at(min(first + i, keys.end - 1)); });
       Pair pair;
       const bool is_seen = key < keys.end && geometry.sees(query, key);
-      if (is_seen) pair.set_score(head, query, key, dot, scale);
+      if (is_seen) pair.set_score(head_of(head, query), query_of(query), key, dot, scale);
       const R rescale = softmax.update_max<WARP>(pair.score);
       UNROLL for (R &sum : row.at) sum *= rescale;
       total *= rescale;

@@ -3,26 +3,32 @@
 import functools
 from typing import NamedTuple
 
-from ragged.kernels.cuda.attention.params import Problem, Traits
+from ragged.kernels.cuda.attention.params import WIDEST_SLICE, Problem, Traits
 from ragged.kernels.cuda.common.launch import WARP, Defines, c_type, ceil_div, defines
 
 # Bytes of shared memory for each column of a tile, in the `Mask` of neighborhood/boxes.cuh.
 MASK_BYTES = 8
 # A warp keeps its queries in registers if they and its outputs are so few blocks of 16 x 16.
 _MOST_BLOCKS_TO_HOLD_QUERIES = 16
+LONG = 128  # A launch that takes no shorter item has the largest tiles.
+# The shared memory that one block may have, and what of it the forward kernels declare statically.
+_SHARED_KIB, _SHARED_KIB_ELSEWHERE = {75: 64, 80: 163, 90: 227, 100: 227}, 99
+STATIC_SHARED = 1536
 
 
-class _Tiles(NamedTuple):
+class Tiles(NamedTuple):
     warps: int
     warp_queries: int
     keys: int
     min_blocks: int = 1
+    stages: int = 2  # On tensor cores.
 
 
 class Variant(NamedTuple):
     defines: Defines
     threads: int
     block_rows: int
+    tile: int
     shared: int
 
 
@@ -31,7 +37,7 @@ def length_class_of(rows: int, problem: Problem) -> int:
 
     A launch of the long items alone has class 2. Any other goes by the mean of the whole batch.
     """
-    if problem.struct.least_length:
+    if problem.struct.least_length >= LONG:
         return 2
     items: int = problem.sequences
     return (rows >= 40 * items) + (rows >= 384 * items)
@@ -47,79 +53,104 @@ def is_tuned(traits: Traits) -> bool:
     return is_plain and traits.arch in (80, 90) and traits.head % 16 == traits.value_head % 16 == 0
 
 
-def variant_of(traits: Traits, warps: int, warp_rows: int, shared: int, **more: int) -> Variant:
+def most_shared(traits: Traits) -> int:
+    return 1024 * _SHARED_KIB.get(traits.arch, _SHARED_KIB_ELSEWHERE)
+
+
+def variant_of(
+    traits: Traits, warps: int, warp_rows: int, shared: int, *, decode: bool = False,
+    value_slices: int = 1, **more: int,
+) -> Variant:  # fmt: skip
     """blocks.cuh explains the macros that all kernels share."""
     macros = defines(
         T=c_type(traits.dtype), HEAD=traits.head, VALUE_HEAD=traits.value_head,
         ALIGNED=traits.aligned, NEIGHBORHOOD=traits.neighborhood, SCORED=traits.scored,
-        PAGED=traits.paged, TENSOR_CORES=uses_tensor_cores(traits), WARPS=warps,
-        WARP_ROWS=warp_rows, SHARED_BYTES=shared, **more,
+        PAGED=traits.paged, DECODE=decode, TENSOR_CORES=uses_tensor_cores(traits), WARPS=warps,
+        WARP_ROWS=warp_rows, VALUE_SLICES=value_slices, SHARED_BYTES=shared, **more,
     )  # fmt: skip
-    return Variant(macros, warps * WARP, warps * warp_rows, shared)
+    return Variant(macros, value_slices * warps * WARP, warps * warp_rows, more["TILE"], shared)
 
 
-def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
+def _tensor_core_tiles(head: int, value_head: int, length_class: int, tuned: bool) -> Tiles:
     widest = max(head, value_head)
+    if widest > 256:
+        return Tiles(1 if length_class == 0 else 4, 16, 16)
     if widest > 128:
-        return _Tiles(1, 16, 16) if length_class == 0 else _Tiles(4, 16, 32)
+        return Tiles(1, 16, 16) if length_class == 0 else Tiles(4, 16, 32)
     if not tuned:
-        return (_Tiles(1, 16, 16), _Tiles(4, 16, 32), _Tiles(4, 16, 64))[length_class]
+        return (Tiles(1, 16, 16), Tiles(4, 16, 32), Tiles(4, 16, 64))[length_class]
     if widest > 64:
-        return (_Tiles(1, 16, 16, 12), _Tiles(2, 32, 32), _Tiles(4, 32, 32))[length_class]
-    return (_Tiles(1, 16, 16, 20), _Tiles(4, 16, 64, 4), _Tiles(4, 32, 64))[length_class]
+        return (Tiles(1, 16, 16, 12), Tiles(2, 32, 32), Tiles(4, 32, 32))[length_class]
+    return (Tiles(1, 16, 16, 20), Tiles(4, 16, 64, 4), Tiles(4, 32, 64))[length_class]
 
 
-def _tensor_core_boxes(head: int, value_head: int, length_class: int, tuned: bool) -> _Tiles:
+def _tensor_core_boxes(head: int, value_head: int, length_class: int, tuned: bool) -> Tiles:
     """A warp takes the fewest rows that it can, since it computes all columns that any sees."""
     widest = max(head, value_head)
     if length_class == 0:
-        return _Tiles(1, 16, 16)
+        return Tiles(1, 16, 16)
     if widest > 64:
-        return _Tiles(4, 16, 32)
-    return _Tiles(4, 16, 64, (4 if widest <= 32 else 3) if tuned else 1)
+        return Tiles(4, 16, 32)
+    return Tiles(4, 16, 64, (4 if widest <= 32 else 3) if tuned else 1)
 
 
-def _tensor_core_shared(head: int, value_head: int, tiles: _Tiles) -> int:
+def _tensor_core_shared(traits: Traits, tiles: Tiles) -> int:
     """The layout of mma.cuh."""
-    key_row, value_row = (32 * ceil_div(size, 16) for size in (head, value_head))
+    key_row, value_row = (32 * ceil_div(size, 16) for size in (traits.head, traits.value_head))
+    row = key_row + (0 if traits.values_in_keys else value_row) + MASK_BYTES * traits.neighborhood
     queries = tiles.warps * tiles.warp_queries
-    return queries * max(key_row, value_row) + 2 * tiles.keys * (key_row + value_row)
+    return queries * max(key_row, value_row) + tiles.stages * tiles.keys * row
 
 
-def _exact_tiles(head: int, value_head: int, length_class: int, number_bytes: int) -> _Tiles:
-    row_bytes = max(head, value_head) * number_bytes
+def exact_tiles(traits: Traits, length_class: int) -> Tiles:
+    row_bytes = max(traits.head, traits.value_head) * max(traits.dtype.itemsize, 4)
     if row_bytes > 1024:
-        return _Tiles(2, 4, 8)
+        return Tiles(2, 4, 8)
     if row_bytes > 512 or length_class == 0:
-        return _Tiles(2, 8, 16)
-    return _Tiles(4, 16, 32) if row_bytes <= 256 else _Tiles(2, 16, 32)
+        return Tiles(2, 8, 16)
+    return Tiles(4, 16, 32) if row_bytes <= 256 else Tiles(2, 16, 32)
 
 
-def _exact_shared(head: int, value_head: int, tiles: _Tiles, number_bytes: int) -> int:
+def _exact_shared(traits: Traits, tiles: Tiles) -> int:
     """The layout of exact.cuh."""
+    head, value_head, number_bytes = traits.head, traits.value_head, max(traits.dtype.itemsize, 4)
     key_row = 16 * (ceil_div(head * number_bytes, 16) | 1)
     value_row = 128 * ceil_div(value_head * number_bytes, 128)
     weight_row = (tiles.keys + 8) * number_bytes
     queries = tiles.warps * tiles.warp_queries
-    return queries * (key_row + weight_row) + tiles.keys * (key_row + value_row)
+    row = key_row + value_row + MASK_BYTES * traits.neighborhood
+    return queries * (key_row + weight_row) + tiles.keys * row
+
+
+def _smaller(tiles: Tiles) -> Tiles:
+    """Only the exact tiles of the widest heads come as far as the last step."""
+    if tiles.stages > 2:
+        return tiles._replace(stages=tiles.stages - 1)
+    if tiles.warps > 1:
+        return tiles._replace(warps=tiles.warps // 2)
+    return tiles._replace(keys=tiles.keys // 2)
+
+
+def fitted_variant(traits: Traits, tiles: Tiles, decode: bool = False) -> Variant:
+    """With the largest tiles up to `tiles` that fit in shared memory."""
+    tensor_cores = uses_tensor_cores(traits)
+    layout = _tensor_core_shared if tensor_cores else _exact_shared
+    while (shared := layout(traits, tiles)) > most_shared(traits) - STATIC_SHARED:
+        tiles = _smaller(tiles)
+    slices = ceil_div(traits.value_head, WIDEST_SLICE) if tensor_cores else 1
+    feature_blocks = ceil_div(traits.head, 16) + ceil_div(traits.value_head, 16)
+    return variant_of(
+        traits, tiles.warps, tiles.warp_queries, shared, decode=decode, value_slices=slices,
+        TILE=tiles.keys, STAGES=tiles.stages, VALUES_IN_KEYS=traits.values_in_keys,
+        HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
+        LAZY_RESCALE=tiles.warps > 1 and not (traits.scored or decode), MIN_BLOCKS=tiles.min_blocks,
+    )  # fmt: skip
 
 
 @functools.cache
-def forward_variant(traits: Traits, length_class: int, split_kv: bool) -> Variant:
-    head, value_head, tensor_cores = traits.head, traits.value_head, uses_tensor_cores(traits)
-    if tensor_cores:
-        choose = _tensor_core_boxes if traits.neighborhood else _tensor_core_tiles
-        tiles = choose(head, value_head, length_class, is_tuned(traits) and not split_kv)
-        shared = _tensor_core_shared(head, value_head, tiles)
-    else:
-        number_bytes = max(traits.dtype.itemsize, 4)
-        tiles = _exact_tiles(head, value_head, length_class, number_bytes)
-        shared = _exact_shared(head, value_head, tiles, number_bytes)
-    if traits.neighborhood:
-        shared += (2 if tensor_cores else 1) * tiles.keys * MASK_BYTES
-    feature_blocks = ceil_div(head, 16) + ceil_div(value_head, 16)
-    return variant_of(
-        traits, tiles.warps, tiles.warp_queries, shared, TILE=tiles.keys, SPLIT_KV=split_kv,
-        HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
-        LAZY_RESCALE=tiles.warps > 1 and not traits.scored, MIN_BLOCKS=tiles.min_blocks,
-    )  # fmt: skip
+def forward_variant(traits: Traits, length_class: int) -> Variant:
+    if not uses_tensor_cores(traits):
+        return fitted_variant(traits, exact_tiles(traits, length_class))
+    choose = _tensor_core_boxes if traits.neighborhood else _tensor_core_tiles
+    tiles = choose(traits.head, traits.value_head, length_class, is_tuned(traits))
+    return fitted_variant(traits, tiles)

@@ -112,6 +112,32 @@ template <class X, int WIDTH> struct SharedRows {
     }
   }
 
+  // The same, for rows of any width, with every copy written out so that none waits for another's
+  // address. Up to 8 lanes share a row, which they find once and then read a cache line at a time.
+  // row_at(row) is called for all ROWS, and those past `count` become zeros.
+  template <int ROWS, int TEAM, bool VECTORS, class RowAt>
+  INLINE void start_gathering_lines(RowAt row_at, int count, u32 member) const {
+    constexpr int LANES = CHUNKS >= 8 ? 8 : CHUNKS >= 4 ? 4 : 2, AT_ONCE = TEAM / LANES;
+    const u32 lane = member % LANES, first = member % TEAM / LANES;
+    UNROLL for (int i = 0; i < ROWS; i += AT_ONCE) {
+      const int row = first + i;
+      if (ROWS % AT_ONCE && row >= ROWS) break;
+      const X *from = row_at(row) + PER_CHUNK * lane;
+      // The swizzle repeats every LANES chunks.
+      X *to = chunk_at(row, lane);
+      const int present = row < count ? WIDTH - PER_CHUNK * lane : 0;
+      _Pragma("unroll (VECTORS ? CHUNKS : 1)")
+      for (int at = 0; at < PADDED; at += LANES * PER_CHUNK) {
+        if (CHUNKS % LANES && at + PER_CHUNK * lane >= PADDED) break;
+        if constexpr (VECTORS) {
+          start_copy_or_zero<16>(to + at, from + at, WIDTH == PADDED ? row < count : at < present);
+        } else {
+          start_filling<false>(to + at, from + at, [&](int e) { return at + e < present; });
+        }
+      }
+    }
+  }
+
   // The 16 x 16 block at (16 * row_block, 16 * column_block), as a left operand.
   INLINE Fragment left(int row_block, int column_block) const {
     return fragment<false>(down_first(), row_block, column_block);

@@ -80,7 +80,8 @@ def attention(
     Parameters
     ----------
     q : (B, Lq*, H, D)
-        The queries. q, k and v share one floating dtype, and D and Dv are at most 256.
+        The queries. q, k and v share one floating dtype. D is at most 576 and Dv at most 512, and
+        for derivatives both are at most 256.
     k : (B, Lk*, Hkv, D)
         The keys. Query head h reads key head `h // (H // Hkv)`, as in GQA. With a batch of 1,
         k and v are shared by all items.

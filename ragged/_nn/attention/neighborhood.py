@@ -12,7 +12,7 @@ from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._nn.attention.problem import MAX_LENGTH, check_heads, check_rows, checked_scale
 from ragged._numpy.manipulation.axes import make_ragged, regular_as
-from ragged.kernels.interface import Array, Window
+from ragged.kernels.interface import MAX_NARROW_HEAD, Array, Window
 
 
 @public(autocast="half")
@@ -89,6 +89,9 @@ def neighborhoods(
         _check_axes(a, name, parameters[0].ndim)
     windows = _windows(parameters[0].ndim - 3, kernel_size, stride, dilation, causal)
     grids = q, k, v = [make_ragged(a, range(1, a.ndim - 2)) for a in parameters]
+    for a, name in zip(grids, "qkv", strict=True):
+        if not 1 <= (size := a.shape[-1]) <= MAX_NARROW_HEAD:
+            raise ValueError(f"{name} has heads of {size}; the size must be 1 to {MAX_NARROW_HEAD}")
     check_heads(q, k, v)
     levels = q._layout.levels
     for other, name in ((k, "k"), (v, "v")):

@@ -17,7 +17,7 @@ from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._primitives.attention import Inputs
 from ragged.kernels.interface import Array
 
-_MAX_HEAD_SIZE = 256
+_MAX_HEAD_SIZES = {"q": 576, "k": 576, "v": 512}  # Those of MLA.
 # Positions within an item, and sums of two of them, fit in 32 bits. Row numbers have 64.
 MAX_LENGTH = 2**29
 _UNBOUNDED = -1
@@ -134,8 +134,8 @@ def check_features(q: Array, k: Array, v: Array) -> None:
             f"q, k and v must share one floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
         )
     for shape, name in zip(shapes, "qkv", strict=True):
-        if not 1 <= (size := shape[-1]) <= _MAX_HEAD_SIZE:
-            raise ValueError(f"{name} has heads of {size}; the size must be 1 to {_MAX_HEAD_SIZE}")
+        if not 1 <= (size := shape[-1]) <= (most := _MAX_HEAD_SIZES[name]):
+            raise ValueError(f"{name} has heads of {size}; the size must be 1 to {most}")
     (heads, size), (key_heads, key_size) = shapes[0][-2:], shapes[1][-2:]
     if size != key_size:
         raise ValueError(f"q has heads of {size} but k has heads of {key_size}")

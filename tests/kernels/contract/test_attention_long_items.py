@@ -200,8 +200,13 @@ def test_a_launch_is_added_only_where_it_can_pay(arch):
     assert launched(arch, short) == [16]
     assert launched(arch, lognormal(64, 128)) == [64]
     assert launched(arch, short + [4096] * 8, window=(15, 0)) == [16]
-    assert launched(arch, [1] * 4096, [64] * 4095 + [4096]) == [16]
-    assert launched(arch, [1] * 99 + [2048], [2048] * 100) == [16, "combine"]
+    steps = ["plan", "decode", "combine"]
+    assert launched(arch, [1] * 4096, [64] * 4095 + [4096]) == steps
+    assert launched(arch, [1] * 99 + [2048], [2048] * 100) == [
+        *steps,
+        *long,
+        *[128] * (arch == "90a"),
+    ]
     assert launched(arch, [*short, 2048], dtype=FLOAT32, head=256) == [16]
 
 

@@ -100,27 +100,28 @@ def test_a_window_with_options_of_keys_costs_as_much_as_it_is_long(kernel):
 @pytest.mark.parametrize(
     ("queries", "keys", "options", "left", "dtype", "share"),
     [
-        (1, 100_000, None, -1, FLOAT16, 1 / 2000),
-        (4, 100_000, None, 8191, FLOAT16, 1 / 200),
-        (4, 20_000, tuple(OPTIONS), -1, FLOAT16, 1 / 400),
-        (2, 20_000, None, -1, FLOAT32, 1 / 400),
+        (1, 100_000, None, -1, FLOAT16, 1 / 300),
+        (4, 100_000, None, 8191, FLOAT16, 1 / 5),
+        (4, 20_000, tuple(OPTIONS), -1, FLOAT16, 1 / 14),
+        (2, 20_000, None, -1, FLOAT32, 1 / 45),
     ],
     ids=["plain", "window", "options", "float32"],
 )
 def test_no_block_does_much_of_a_decoding_step(queries, keys, options, left, dtype, share):
+    """A block serves all 8 heads, and a split has more keys the more queries it has."""
     counts = measured(
         "forward", (queries,), (keys,), options, dtype, heads=(8, 1), left=left, right=0
     )
     busiest = max(kernel.block_instructions.max() for kernel in counts.kernels)
     assert busiest <= share * counts.instructions
     assert counts.shared_wavefronts <= 1.1 * counts.ideal_wavefronts
-    assert (counts.waits, counts.uploads, counts.launches) == (0, 0, 2)
+    assert (counts.waits, counts.uploads, counts.launches) == (0, 0, 3)
 
 
 @pytest.mark.parametrize("left", [-1, 4095])
-def test_the_pieces_read_each_visible_key_once_for_each_head(left):
+def test_the_splits_read_each_visible_key_once(left):
     counts = measured("forward", (1,), (20_000,), left=left, right=0)
-    must_read = 2 * (20_000 if left < 0 else left + 1) * 2 * 32 * FLOAT16.itemsize
+    must_read = (20_000 if left < 0 else left + 1) * 2 * 32 * FLOAT16.itemsize
     assert must_read <= counts.global_bytes <= 1.1 * must_read
 
 

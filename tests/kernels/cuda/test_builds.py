@@ -14,6 +14,7 @@ from benchmarks.counting import launches_of
 from ragged.kernels import cuda as package
 from ragged.kernels.cuda import api as cuda
 from ragged.kernels.cuda.attention.params import RECORD
+from ragged.kernels.cuda.attention.tiling import STATIC_SHARED
 from ragged.kernels.cuda.common import launch
 from ragged.kernels.cuda.layers import activation, elementwise
 from ragged.kernels.interface import (
@@ -126,8 +127,17 @@ def scored_attention(*problems):
 
 def decoding(*problems):
     for size, dtype, softcap in problems:
-        q, k = blank(1, (1, size), dtype), blank(999, (1, size), dtype)
-        ragged.attention(q, k, k, softcap=softcap)
+        for heads in (1, 32):
+            q, k = blank(1, (heads, size), dtype), blank(999, (1, size), dtype)
+            ragged.attention(q, k, k, softcap=softcap)
+
+
+def wide_heads(*problems):
+    """The values are a view of the keys, or lie apart."""
+    for length, heads, size, dtype, is_view in problems:
+        q, k = blank(length, (heads, size), dtype), blank(999, (1, size), dtype)
+        v = (k if is_view else blank(999, (1, size), dtype))[..., :512]
+        ragged.attention(q, k, v)
 
 
 def paged_attention(*problems):
@@ -297,6 +307,7 @@ FAMILIES = {
     # On sm_75 these take the path of float32.
     "scored attention": lambda: scored_attention((99, 128, BFLOAT16)),
     "decoding": lambda: decoding((128, FLOAT16, None), (256, BFLOAT16, 30)),
+    "wide heads": lambda: wide_heads((1, 16, 576, BFLOAT16, True), (999, 1, 512, FLOAT16, False)),
     "paged keys": lambda: paged_attention((1, 128, FLOAT16), (999, 128, BFLOAT16)),
     "neighborhoods": lambda: neighborhood_kernels((999, 64, FLOAT16)),
     "exact attention": lambda: attention(
@@ -346,6 +357,15 @@ def test_attention_fits_in_shared_memory_at_every_head_size(arch):
         launches = launches_of(functools.partial(work, *sizes), arch)
         assert max(each.shared for each in launches) + static <= SHARED_KIB[arch] * 1024
     assert min(each.define("WARPS") for each in launches) == 1
+
+
+@pytest.mark.parametrize("arch", SHARED_KIB)
+def test_decoding_and_wide_heads_fit_in_shared_memory(arch):
+    sizes = itertools.product(
+        (1, 999), (1, 32), range(24, 577, 24), (FLOAT16, FLOAT32, FLOAT64), (False, True)
+    )
+    launches = launches_of(functools.partial(wide_heads, *sizes), arch)
+    assert max(each.shared for each in launches) + STATIC_SHARED <= SHARED_KIB[arch] * 1024
 
 
 def test_declared_parameters_match_the_ptx():

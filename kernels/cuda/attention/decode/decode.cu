@@ -1,0 +1,104 @@
+// Attention of a few queries over many keys, as in decoding. Reading the keys bounds its speed.
+//
+// A block holds an item's queries in all the heads of a GQA group, so they read their keys once.
+// plan.cuh says which keys of which items it walks. The inner loops are those of the forward pass.
+//
+// Macros: T, VALUE_HEAD, PAGED, TENSOR_CORES, TILE, MIN_BLOCKS.
+#include "attention/decode/combine.cuh"
+#include "attention/lookahead.cuh"
+#if TENSOR_CORES
+#include "attention/mma.cuh"
+#else
+#include "attention/exact.cuh"
+#endif
+
+// One block's way through its worker's share.
+struct Worker {
+  const AttentionParams &params;
+  const Plan *plan;
+  const int number, key_head;
+
+  INLINE i64 share() const { return plan ? __ldg(&plan->share) : 1; }
+  // Without a plan, items are numbered as by `BlockNumbers`, and some units are spare.
+  INLINE i64 first_unit(i64 item) const {
+    if (plan) return __ldg(plan->starts() + item);
+    return __ldg(params.q_offsets + item) * params.group / BLOCK_ROWS + item;
+  }
+
+  // Sets `task` to this worker's part of the row tile that `unit` lies in, and moves `unit` past
+  // the tile. Returns false if it has no part in that. One thread calls this.
+  INLINE bool begin(Task &task, i64 &unit, i64 item_number, T *out, R *lse, u8 *memory) const {
+    const Item item(params, item_number);
+    const i64 k_start =
+        PAGED ? item_number * params.most_pages : __ldg(params.k_offsets + item_number);
+    const i64 units = plan ? item.units_of_row_tile() : 1, item_start = first_unit(item_number);
+    const i64 row_tile = (unit - item_start) / units, start = item_start + row_tile * units;
+    const i64 size = share(), own_start = number * size;
+    unit = start + units;
+    // A small tile is not worth splitting. It goes whole to the worker in whose share it starts.
+    const bool is_small = 2 * units <= size;
+    if (row_tile >= item.row_tiles || (is_small && start < own_start)) return false;
+
+    Geometry band{item.queries, item.keys};
+    band.set_band(params, item_number);
+    band.rows *= params.group;
+    const int first_row = row_tile * BLOCK_ROWS;
+    Range keys = band.seen_by_any(first_row, BLOCK_ROWS);
+    task.split_outputs = nullptr;
+    if (!is_small && (start < own_start || unit > own_start + size)) {
+      // Only a tile's last split may end within a tile of keys, since no mask knows of splits.
+      auto key_at = [&](i64 at) {
+        const int tiles = min(max(at - start, i64(SETUP_UNITS)), units) - SETUP_UNITS;
+        return item.seen.begin + tiles * TILE;
+      };
+      keys = {max(key_at(own_start), keys.begin - (keys.begin - item.seen.begin) % TILE),
+              min(key_at(own_start + size), keys.end)};
+      const int first_worker = start / size, index = number - first_worker;
+      const int slot = Split::slot_of(first_worker, index);
+      const Scratch scratch(memory, params);
+      const i64 at = Scratch::first_row(params, slot, key_head);
+      task.split_outputs = scratch.outputs + at * VALUE_HEAD, task.split_stats = scratch.stats + at;
+      if (key_head == 0) {
+        scratch.splits[slot] = {int((unit - 1) / size) - first_worker + 1, index, first_row,
+                                min(band.rows - first_row, BLOCK_ROWS), item.q_start};
+      }
+    }
+    task.geometry = band;
+    const Part part{keys, first_row, key_head * params.group, item.q_start, k_start};
+    task.locate(params, out, lse, part);
+    return true;
+  }
+};
+
+// `plan` and the scratch `memory` are null if the call has no plan. From block to block key heads
+// vary fastest, since they lie side by side in memory.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+attention_decode(T *out, R *lse, const Plan *plan, u8 *memory, AttentionParams params) {
+  __shared__ Task task;
+  __shared__ i64 unit, end;
+  __shared__ bool has_work;
+  const Worker worker{params, plan, int(blockIdx.x / params.key_heads),
+                      int(blockIdx.x % params.key_heads)};
+  if (threadIdx.x == 0) {
+    gqa_group = {params.group, Divisor::of(params.group)};
+    const Plan shares = plan ? *plan : Plan{1, worker.first_unit(params.items)};
+    unit = worker.number * shares.share, end = min(unit + shares.share, shares.total);
+    if (plan && unit < end && worker.key_head == 0) {
+      Split *own = Scratch(memory, params).splits + 2 * worker.number;
+      own[0] = own[1] = {};
+    }
+  }
+  for (;;) {
+    __syncthreads();  // Every warp is done with the last task.
+    const i64 next = unit;
+    if (next >= end) return;
+    __syncthreads();
+    if (threadIdx.x < WARP) {
+      const i64 item = last_item_up_to<WARP>(next, params.items - 1,
+                                             [&](i64 i) { return worker.first_unit(i); });
+      if (threadIdx.x == 0) has_work = worker.begin(task, unit, item, out, lse, memory);
+    }
+    __syncthreads();
+    if (has_work) attend(task);
+  }
+}

@@ -1,0 +1,143 @@
+"""Which items are decoding steps, and the tiles and the launcher of `decode.cu`.
+
+Every choice follows from the totals and the options. Only the device knows each item's keys.
+"""
+
+import functools
+
+from ragged.kernels.cuda.attention import tiling
+from ragged.kernels.cuda.attention.params import Problem, Traits
+from ragged.kernels.cuda.attention.tiling import Tiles, Variant
+from ragged.kernels.cuda.common import hopper
+from ragged.kernels.cuda.common.launch import BYTE, WARP, Kernel, ceil_div, empty
+from ragged.kernels.interface import Array
+
+# As in plan.cuh and combine.cuh.
+_SETUP_UNITS, _SPLIT_BYTES, _PLAN_THREADS, _COMBINE_THREADS = 2, 32, 256, 128
+_WARP_ROWS = 16
+# A split reads so many times the bytes that it costs, and at least so many keys. But it need not
+# read more than a block does in the time of a few launches.
+_READS_PER_COST, _LEAST_KEYS_IN_SPLIT, _BYTES_THAT_REPAY_LAUNCHES = 15, 256, 2**20
+_MANY_KEYS = 512
+
+_plan = Kernel("attention/decode/decode.cu", "attention_plan")
+_decode = Kernel("attention/decode/decode.cu", "attention_decode")
+_combine = Kernel("attention/decode/decode.cu", "attention_combine")
+
+
+def longest_step(problem: Problem) -> int:
+    """Up to which length items go to `decode`, or 0 if none does.
+
+    They do if the keys far outnumber the queries. A causal call with spare keys has a KV cache, so
+    there a few will do: long prompts may be hiding steps among them.
+    """
+    s, keys = problem.struct, problem.key_total
+    queries, items = s.query_total, s.items
+    if keys < queries + 32 * items or problem.traits.neighborhood or queries * s.group >= 2**30:
+        return 0
+    has_few_queries = tiling.length_class_of(queries, problem) == 0
+    has_cache = problem.traits.paged or (s.right == 0 and not s.top_left)
+    if not (has_cache or keys >= 32 * queries or (has_few_queries and keys >= _MANY_KEYS * items)):
+        return 0
+    step = tiling.LONG - 1 if has_few_queries else 15
+    if items == 1 and queries > step:
+        return 0
+    return step if s.group > 1 or _needs_splits(problem, step) else 0
+
+
+def _likely_queries(problem: Problem) -> int:
+    """A guess at the queries of a step. Speculative ones are alike; others are mostly single."""
+    queries, items = problem.struct.query_total, problem.struct.items
+    mean = ceil_div(queries, items)
+    return int(mean if queries % items == 0 else min(2 * mean, max(queries - items + 1, 1)))
+
+
+def _key_bytes(traits: Traits) -> int:
+    return (
+        traits.head + (0 if traits.values_in_keys else traits.value_head)
+    ) * traits.dtype.itemsize
+
+
+def _most_keys_seen(problem: Problem, step: int) -> int:
+    """By the queries of one item."""
+    s = problem.struct
+    keys = s.most_pages * s.page_size if problem.traits.paged else problem.key_total
+    # The queries line up with one end of the keys, so only the window's far side limits their keys.
+    reach = s.right if s.top_left else s.left
+    return int(keys if reach < 0 else min(keys, reach + min(s.query_total, step)))
+
+
+def _needs_splits(problem: Problem, step: int) -> bool:
+    """If items are long on average, or if one that had all the keys would hold up the call."""
+    seen = _most_keys_seen(problem, step)
+    if seen < 2 * _LEAST_KEYS_IN_SPLIT:
+        return False
+    are_long: bool = problem.key_total >= _MANY_KEYS * problem.struct.items
+    return are_long or seen * _key_bytes(problem.traits) >= _BYTES_THAT_REPAY_LAUNCHES
+
+
+@functools.cache
+def decode_variant(traits: Traits, has_many_rows: bool) -> Variant:
+    """A stage has about 8 KiB, or twice that for four warps."""
+    if not tiling.uses_tensor_cores(traits):
+        return tiling.fitted_variant(traits, tiling.exact_tiles(traits, has_many_rows), decode=True)
+    features = traits.head + traits.value_head
+    if has_many_rows:
+        tiles = Tiles(4, _WARP_ROWS, 32 if features <= 256 else 16, stages=4)
+    else:
+        tiles = Tiles(1, _WARP_ROWS, 32 if features <= 128 else 16, stages=3)
+    return tiling.fitted_variant(traits, tiles, decode=True)
+
+
+@functools.cache
+def _resident_blocks(traits: Traits, variant: Variant) -> int:
+    """A multiprocessor's registers always hold eight warps, and more with small tiles."""
+    is_light = traits.head + traits.value_head <= 64 or not tiling.uses_tensor_cores(traits)
+    by_registers = (16 if is_light else 8) * WARP // variant.threads
+    # The driver keeps 1 KiB for each block.
+    by_shared = (tiling.most_shared(traits) + 1024) // (
+        variant.shared + tiling.STATIC_SHARED + 1024
+    )
+    return max(min(by_registers, by_shared), 1)
+
+
+def _least_share(traits: Traits, variant: Variant, rows: int) -> int:
+    """In tiles of keys. A split reads its queries, and its outputs are written and read again."""
+    size = traits.dtype.itemsize
+    cost = min(rows, variant.block_rows) * (
+        traits.head * size + 2 * traits.value_head * max(size, 4)
+    )
+    keys = min(_READS_PER_COST * cost, _BYTES_THAT_REPAY_LAUNCHES) // _key_bytes(traits)
+    return max(keys, _LEAST_KEYS_IN_SPLIT) // variant.tile
+
+
+def _workers(problem: Problem, variant: Variant, least_share: int, device: int) -> int:
+    """As many as run at once, unless the totals show that the plan will have fewer shares."""
+    s = problem.struct
+    keys = min(problem.key_total, s.items * _most_keys_seen(problem, s.most_length))
+    queries = min(_likely_queries(problem), s.most_length)
+    row_tiles = ceil_div(queries * s.group, variant.block_rows)
+    splits = row_tiles * (keys // variant.tile + s.items * (_SETUP_UNITS + 1)) // least_share
+    blocks = _resident_blocks(problem.traits, variant) * hopper.multiprocessors(device)
+    return int(max(min(max(splits - s.items, splits // 2), blocks // s.key_heads), 1))
+
+
+def decode(problem: Problem, out: Array, lse: Array) -> None:
+    """Computes the items up to the problem's `most_length`."""
+    s, traits, record = problem.struct, problem.traits, problem.record
+    queries = _likely_queries(problem)
+    variant = decode_variant(traits, queries * s.group > _WARP_ROWS)
+    macros, threads, shared = variant.defines, variant.threads, variant.shared
+    if not _needs_splits(problem, s.most_length):
+        blocks = (s.query_total * s.group // variant.block_rows + s.items) * s.key_heads
+        _decode(macros, blocks, threads, out, lse, None, None, record, shared=shared)
+        return
+    # Where the mean is that of prompts, the steps among them are taken to be single.
+    least_share = _least_share(traits, variant, (queries if queries <= 16 else 1) * s.group)
+    workers = _workers(problem, variant, least_share, out.data.device_id)
+    slot = _SPLIT_BYTES + s.key_heads * variant.block_rows * (2 + traits.value_head) * lse.itemsize
+    plan, scratch = (empty((n,), BYTE, out) for n in (8 * (s.items + 2), 2 * workers * slot))
+    blocks = workers * s.key_heads
+    _plan(macros, 1, _PLAN_THREADS, plan, record, workers, least_share)
+    _decode(macros, blocks, threads, out, lse, plan, scratch, record, shared=shared)
+    _combine(macros, blocks, _COMBINE_THREADS, out, lse, plan, scratch, record)
