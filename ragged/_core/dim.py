@@ -308,9 +308,14 @@ class Dim:
 
     __index__ = __int__
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dim, (self.lengths, self._depth)
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        if int(protocol) > 2:
+            return self.__reduce__()
         # `torch.save` uses protocol 2, and by default `torch.load` reads no NumPy arrays.
-        return Dim, (self.lengths.tolist() if int(protocol) <= 2 else self.lengths, self._depth)
+        return Dim, (self.lengths.tolist(), self._depth)
 
     def __repr__(self) -> str:
         if self._is_unknown():

@@ -43,7 +43,7 @@ ROWS = [
     "ragged",
     "ragged.interop._bridge",
     "ragged.interop._torch ragged.interop._jax ragged.interop._lists",
-    "ragged.interop._dask",
+    "ragged.interop._torch.functions ragged.interop._dask",
     "ragged.interop",
     "examples",
 ]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import ragged
 from ragged._core.dim import Dim
 from ragged._core.operands import values_of
-from ragged.interop._torch.functions.common import axis_of, in_dtype, rule_for
+from ragged.interop._torch.functions.common import in_dtype, rule_for
 from ragged.interop._torch.functions.joining import promoted
 
 
@@ -71,10 +71,8 @@ def normalize(function: Any, input: Any, p: float = 2.0, dim: Any = 1, eps: floa
 @rule_for(F.cosine_similarity)
 def cosine_similarity(function: Any, x1: Any, x2: Any, dim: int = 1, eps: float = 1e-8) -> Any:
     a, b = ragged.broadcast_arrays(*promoted([x1, x2]))
-    axis = axis_of(dim, a.ndim)
-    return torch.sum(
-        normalize(function, a, 2, axis, eps) * normalize(function, b, 2, axis, eps), axis
-    )
+    a, b = normalize(function, a, 2, dim, eps), normalize(function, b, 2, dim, eps)
+    return torch.sum(a * b, dim)
 
 
 @rule_for(F.pairwise_distance)

@@ -112,9 +112,8 @@ def median(function: Any, input: Any, dim: int | None = None, keepdim: bool = Fa
 def _of_rank(x: RaggedArray, axis: int, rank: Any, keepdim: bool) -> list[Any]:
     """The elements that a sort puts at `rank`, and their indices. An empty item's index is -1."""
     has_rank = is_at(x, axis, rank)
-    places = ragged.max(
-        _order(x.detach(), axis, False), axis, keepdims=True, where=has_rank, empty=-1
-    )
+    order = _order(x.detach(), axis, False)
+    places = ragged.max(order, axis, keepdims=True, where=has_rank, empty=-1)
     empty = math.nan if is_float(x) else 0
     values = ragged.max(x, axis, keepdims=keepdim, where=is_at(x, axis, places), empty=empty)
     return [values, places if keepdim else ragged.squeeze(places, axis)]
