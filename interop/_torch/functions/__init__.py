@@ -17,6 +17,7 @@ import ragged.interop._torch.functions.layers
 import ragged.interop._torch.functions.losses
 import ragged.interop._torch.functions.products
 import ragged.interop._torch.functions.reductions
+import ragged.interop._torch.functions.scans
 import ragged.interop._torch.functions.shapes
 import ragged.interop._torch.functions.sorting  # noqa: F401
 from ragged._core.array import RaggedArray

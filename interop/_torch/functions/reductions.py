@@ -1,9 +1,8 @@
-"""Reductions, softmax and scans, with torch's defaults and dtypes."""
+"""Reductions, with torch's defaults and dtypes."""
 
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 import ragged
 from ragged._core.array import RaggedArray
@@ -26,7 +25,7 @@ _OURS: dict[str, Any] = {
     "sum": ragged.sum, "nansum": ragged.nansum, "prod": ragged.prod, "mean": ragged.mean,
     "nanmean": ragged.nanmean, "amax": ragged.max, "amin": ragged.min, "all": ragged.all,
     "any": ragged.any, "argmax": ragged.argmax, "argmin": ragged.argmin, "var": ragged.var,
-    "std": ragged.std, "cumsum": ragged.cumsum, "cumprod": ragged.cumprod,
+    "std": ragged.std,
 }  # fmt: skip
 
 
@@ -197,43 +196,3 @@ def linalg_norm(
     if ord is None or (len(axes_of(dim, input.ndim)) == 1 and not isinstance(ord, str)):
         return vector_norm(function, input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
     return ragged.linalg.norm(in_dtype(input, dtype), ord, dim, keepdim)
-
-
-@rule_for(torch.softmax, torch.log_softmax, torch.special.softmax, torch.special.log_softmax)
-def softmax(function: Any, input: Any, dim: int, dtype: Any = None) -> Any:
-    axis, is_log = axis_of(dim, input.ndim), "log" in f"{function.__name__}"
-    if is_regular(input, axis):
-        twin = torch.log_softmax if is_log else torch.softmax
-        return around(input, twin(input.values, axis_in_values(input, axis), dtype=dtype))
-    x = autocast_to_float32(input) if dtype is None else in_dtype(input, dtype)
-    require_floats(function, x)
-    return (ragged.log_softmax if is_log else ragged.softmax)(x, axis)
-
-
-@rule_for(F.softmax, F.log_softmax, F.softmin)
-def softmax_layer(
-    function: Any, input: Any, dim: int | None = None, _stacklevel: int = 3, dtype: Any = None
-) -> Any:
-    name = f"{function.__name__}"
-    if dim is None:
-        raise TypeError(f"{name} of a ragged array needs dim=")
-    return softmax(function, -input if name == "softmin" else input, dim, dtype)
-
-
-@rule_for(torch.cumsum, torch.cumprod)
-def scan(function: Any, input: Any, dim: int, *, dtype: Any = None) -> Any:
-    if is_regular(input, axis := axis_of(dim, input.ndim)):
-        return around(input, function(input.values, axis_in_values(input, axis), dtype=dtype))
-    x = autocast_to_float32(input) if dtype is None else in_dtype(input, dtype)
-    return in_dtype(_OURS[f"{function.__name__}"](x, axis), dtype)
-
-
-@rule_for(torch.cummax, torch.cummin)
-def running_extreme(function: Any, input: Any, dim: int) -> Any:
-    if is_regular(input, axis := axis_of(dim, input.ndim)):
-        return around(input, function(input.values, axis_in_values(input, axis)))
-    is_max = f"{function.__name__}" == "cummax"
-    values = (ragged.cummax if is_max else ragged.cummin)(input, axis)
-    is_new = (input == values) | (input != input)  # The latest of ties, or of NaNs, has the index.
-    places = ragged.cummax(ragged.where(is_new, positions_along(input, axis), 0), axis)
-    return (torch.return_types.cummax if is_max else torch.return_types.cummin)([values, places])

@@ -202,5 +202,15 @@ def test_channels_are_dropped_for_a_whole_item():
 def test_most_operations_of_nested_tensors_are_right_and_none_is_wrong():
     command = [sys.executable, "-m", "tests.interop.torch.operator_database"]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[3], text=True)
-    right, _, total = printed.split()[:3]
+    right, _, total = printed.splitlines()[-1].split()[:3]
     assert int(right) >= 0.85 * int(total) > 150, printed
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+def test_gumbel_softmax_draws_torchs_noise(dim):
+    x = batch(lengths=(5,))
+    for hard in (False, True):
+        torch.manual_seed(0)
+        found = F.gumbel_softmax(x, 0.5, hard, dim=dim)
+        torch.manual_seed(0)
+        torch.testing.assert_close(found[0], F.gumbel_softmax(x[0][None], 0.5, hard, dim=dim)[0])

@@ -100,6 +100,16 @@ EAGER = {
         torch.topk(x, 2, 1), torch.topk(x, 2, 1, largest=False), torch.kthvalue(x, 2, 1, True),
         torch.quantile(x, 0.3, 1),
         torch.nanmedian(torch.where(x == torch.amax(x, 1, True), torch.nan, x), 1),
+        torch.searchsorted(torch.sort(x[:, :, 0]).values, y[:, :, 0].contiguous(), out_int32=True),
+    ),
+    "others": lambda x, y, w: (
+        torch.logcumsumexp(x, 1), torch.baddbmm(w, x.mT, y, beta=2, alpha=3), torch.nansum(x, 1),
+        torch.tensordot(x, w, 1), torch.linalg.cross(x[..., :3], y[..., :3]),
+        torch.movedim(x, 1, 2), torch.reshape(x, (len(x), x.shape[1], 2, 4)),
+        torch.broadcast_to(x[..., :1], (-1, -1, 3)), torch.broadcast_tensors(x, w[0]),
+        torch.take_along_dim(x, torch.argmax(y, 1, True), 1), torch.bucketize(x, w[0].sort()[0]),
+        torch.gather(x, 1, ids(y)[:, :, None] % 2), torch.unflatten(x, 1, (-1, 2)),
+        F.gaussian_nll_loss(x, y, torch.exp(y[..., :1]), reduction="none"),
     ),
     "pairs": lambda x, y, w: (
         attend(x[:, 1:], y, is_causal=True), attend(x, y, attn_mask=(x @ y.mT)[:, None] > -1),
