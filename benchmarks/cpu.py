@@ -25,6 +25,7 @@ from benchmarks import (
     idiom_races,
     interop_races,
     loss_races,
+    numba_races,
     out_of_core,
     scaling,
     scan_races,
@@ -55,6 +56,7 @@ _ROWS = {
     **interop_races.ROWS, **search_races.ROWS,
     **loss_races.ROWS,
     **scan_races.ROWS,
+    **numba_races.ROWS,
     **combination_races.ROWS,
     **select_races.ROWS,
 }  # fmt: skip

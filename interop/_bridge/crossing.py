@@ -87,8 +87,8 @@ class Crossing:
     def _enter_ragged(self, x: RaggedArray) -> Any:
         if x._shape is None:
             raise TypeError(
-                "JAX filled this RaggedArray with leaves that are not rows and integer offsets; "
-                "put its .values in another, with with_values"
+                "JAX filled this RaggedArray with leaves that are not rows and integer offsets, as "
+                "it does a gradient or a tangent g; x.with_values(g.values) has the lengths of x"
             )
         values = self._enter_dense(self._bridge.values_of(x))
         levels, axes = x._layout or (Levels(x._shape[0]).below(self._enter(x._dim)), ragged_axes(x))

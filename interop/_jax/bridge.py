@@ -15,6 +15,7 @@ from ragged._buffers.dtypes import INT64, DType, check_dtype
 from ragged._buffers.memory import is_private
 from ragged._buffers.tracer import Tracer
 from ragged._core.array import RaggedArray
+from ragged._core.operands import values_of
 from ragged._numpy.creation.from_buffers import from_offsets
 from ragged._numpy.manipulation.axes import moveaxis
 from ragged._primitives.base import Primitive
@@ -51,6 +52,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
 }
 
 
+_LINEAR = ("add", "subtract", "multiply", "divide")
 _notes: dict[int, dict[Any, Any]] = {}  # By the id of an array, as JAX's take no attributes.
 # The results of the checks that the current call has made.
 _checks: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("checks")
@@ -143,6 +145,14 @@ class _Jax(Bridge):
         results = primitive.run(plan, [self.operand(a) for a in inputs if a is not None])
         return [self.traced(a, out.dtype) for a, out in zip(results, plan.outputs, strict=True)]
 
+    def operator(self, name: str, a: Any, b: Any, in_place: bool) -> Any:
+        """A gradient or a tangent has no lengths. Nor has its product, as `custom_jvp` demands."""
+        for derivative, other in ((a, b), (b, a)):
+            is_derivative = type(derivative) is RaggedArray and derivative._shape is None
+            if is_derivative and name in _LINEAR and _lines_up(derivative, other):
+                return derivative._holding(self.operators[name](values_of(a), values_of(b)))
+        return super().operator(name, a, b, in_place)
+
     def call(self, number: int, args: Any, options: Any) -> Any:
         if (results := self.try_fast_path(number, args, options)) is not None:
             return results
@@ -160,6 +170,23 @@ class _Jax(Bridge):
         meant = [check_dtype(options["dtype"])] if options.get("dtype") is not None else given
         fitting = [dtype for dtype in meant if memory.held_as(dtype) == result.dtype]
         return max(fitting, key=lambda dtype: dtype.itemsize, default=None)
+
+
+def _lines_up(derivative: RaggedArray, other: Any) -> bool:
+    """Whether the values of the two broadcast just as the arrays would."""
+    values, axis = derivative._values, derivative._dim  # `_unflatten` keeps the axis there.
+    if type(axis) is not int:
+        return False
+    if type(other) is not RaggedArray:
+        return bool(np.ndim(other) <= values.ndim - axis)
+    if not isinstance(other._values, jax.Array) or other._values.ndim != values.ndim:
+        return False
+    if other._shape is None:
+        axes, offsets = [other._dim], other._segments[0]
+    else:
+        axes, offsets = crossing.ragged_axes(other), other._segments
+    has_sizes = offsets.shape == derivative._segments[0].shape and len(other._values) == len(values)
+    return bool(axes == [axis] and has_sizes)
 
 
 def _flatten(x: RaggedArray) -> tuple[tuple[Any, ...], Any]:

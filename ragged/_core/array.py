@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
@@ -188,6 +190,8 @@ class RaggedArray(_Methods):
         >>> ragged.arange([2, 1]).with_values(np.ones((3, 4))).shape
         (2, Dim([2, 1]), 4)
         """
+        if self._shape is None:  # JAX's gradients and tangents have no offsets.
+            return self._holding(values)
         if bridge_of(values) is not None:
             return _with_values(values, self)
         values = as_dense(values, "values", self.device)
@@ -330,6 +334,17 @@ class RaggedArray(_Methods):
         from ragged.interop._torch.functions import dispatch
 
         return dispatch(function, args, options or {})
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this when it meets a class that it does not know."""
+        if "numba" in sys.modules:
+            from ragged.interop._numba import type_of
+
+            # Introspection must not fail. Numba next calls `type_of` itself, and shows the error.
+            with contextlib.suppress(TypeError):
+                return type_of(self)
+        raise AttributeError("_numba_type_")
 
     def __len__(self) -> int:
         return self._shape[0]  # type: ignore[no-any-return]

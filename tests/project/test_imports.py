@@ -54,6 +54,7 @@ UPWARD = {
     ("ragged._buffers.boundary", "ragged.interop._jax.bridge", "lazy"),
     ("ragged._buffers.boundary", "ragged.interop._torch.bridge", "lazy"),
     ("ragged._buffers.inputs", "ragged.interop._lists.columns", "lazy"),
+    ("ragged._core.array", "ragged.interop._numba", "lazy"),
     ("ragged._core.array", "ragged.interop._torch.functions", "lazy"),
     ("ragged.interop._bridge.hand_off", "ragged.interop._jax.bridge", "lazy"),
     ("ragged.interop._bridge.hand_off", "ragged.interop._torch.bridge", "lazy"),

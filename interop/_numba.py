@@ -1,0 +1,253 @@
+"""A RaggedArray as a type of Numba's. It loads when Numba first asks for an array's type.
+
+Compiled code holds the values and the offsets, as two of Numba's arrays. An item is a view that
+owns a reference, so it may outlive the call. Items are made inline, where Numba can cancel the
+count's increment against its decrement: the two atomics would cost more than a short item does.
+"""
+
+import functools
+import operator
+from typing import Any, NoReturn
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils, imputils
+from numba.extending import (
+    NativeValue,
+    box,
+    lower_builtin,
+    make_attribute_wrapper,
+    models,
+    register_model,
+    type_callable,
+    typeof_impl,
+    unbox,
+)
+
+from ragged._buffers.boundary import bridge_of
+from ragged._buffers.dtypes import DType, is_half
+from ragged._buffers.memory import is_read_only
+from ragged._buffers.tracer import Tracer
+from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble
+from ragged._core.shape import check_rows
+from ragged.kernels.interface import Array
+
+_OFFSETS = types.Array(types.int64, 1, "C", readonly=True)
+
+
+class RaggedType(types.IterableType):  # type: ignore[misc]
+    """`axis` is the ragged one. Numba's cache on disk names this class."""
+
+    def __init__(self, values: Any, axis: int) -> None:
+        self.values, self.axis = values, axis
+        self.item = values if axis == 1 else values.copy(layout="A")
+        super().__init__(f"RaggedArray({values}, ragged axis {axis})")
+
+    @property
+    def iterator_type(self) -> "ItemIterator":
+        return ItemIterator(self)
+
+
+class ItemIterator(types.SimpleIteratorType):  # type: ignore[misc]
+    def __init__(self, array: RaggedType) -> None:
+        self.array = array
+        super().__init__(f"iter({array})", array.item)
+
+
+@register_model(RaggedType)
+class _RaggedModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: RaggedType) -> None:
+        super().__init__(manager, kind, [("values", kind.values), ("offsets", _OFFSETS)])
+
+
+@register_model(ItemIterator)
+class _IteratorModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: ItemIterator) -> None:
+        members = [("array", kind.array), ("index", types.EphemeralPointer(types.intp))]
+        super().__init__(manager, kind, members)
+
+
+make_attribute_wrapper(RaggedType, "values", "values")
+make_attribute_wrapper(RaggedType, "offsets", "offsets")
+
+
+@typeof_impl.register(RaggedArray)
+def type_of(x: RaggedArray, context: Any = None) -> RaggedType:
+    axes = [axis for axis, size in enumerate(x._shape or ()) if type(size) is Dim]
+    values = _host_values(x)
+    if len(axes) != 1:
+        _refuse(f"one ragged axis, not shape {x.shape}; pass x.values and each Dim's offsets")
+    return _type(
+        values.dtype, values.ndim, values.flags.c_contiguous, is_read_only(values), axes[0]
+    )
+
+
+@functools.cache
+def _type(dtype: DType, ndim: int, is_contiguous: bool, readonly: bool, axis: int) -> RaggedType:
+    if is_half(dtype):
+        _refuse(f"no {dtype}; pass x.astype('float32')")
+    layout = "C" if is_contiguous else "A"
+    return RaggedType(types.Array(numba.from_dtype(dtype), ndim, layout, readonly=readonly), axis)
+
+
+def _host_values(x: RaggedArray) -> Array:
+    if type(values := x.values) is np.ndarray:
+        return values
+    bridge = bridge_of(values)
+    if type(values) is Tracer or (
+        bridge and (bridge.is_abstract(values) or bridge.is_followed(values))
+    ):
+        _refuse(
+            "no values that are traced or need a gradient; make the function a ragged.custom_op, "
+            "or pass x.detach()"
+        )
+    if x.device != "cpu":
+        _refuse(f"values on the CPU, not on {x.device}; pass x.to_device('cpu')")
+    return bridge.view(values)
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise TypeError(f"Numba takes a RaggedArray with {reason}")
+
+
+def _to_buffers(x: RaggedArray) -> tuple[Array, Array]:
+    values, offsets = _host_values(x), x._dim.offsets
+    if len(values) != x._dim._total:  # A tensor can be resized in place.
+        check_rows(x._full_layout().levels, len(values))
+    return values, offsets
+
+
+def _from_buffers(buffers: tuple[Array, Array], axis: int) -> Any:
+    values, offsets = buffers
+    return assemble(values, Levels(len(offsets) - 1).below(Dim._owning(np.diff(offsets))), [axis])
+
+
+def _buffers_type(kind: RaggedType) -> Any:
+    return types.Tuple([kind.values, _OFFSETS])
+
+
+def _call(c: Any, function: Any, *arguments: Any) -> Any:
+    """Emit a call of a Python function. The result is a new reference, or NULL if it raised."""
+    callee = c.pyapi.unserialize(c.pyapi.serialize_object(function))
+    result = c.pyapi.call_function_objargs(callee, arguments)
+    c.pyapi.decref(callee)
+    return result
+
+
+@unbox(RaggedType)
+def _unbox(kind: RaggedType, obj: Any, c: Any) -> Any:
+    x = cgutils.create_struct_proxy(kind)(c.context, c.builder)
+    failed = cgutils.alloca_once_value(c.builder, cgutils.true_bit)
+    buffers = _call(c, _to_buffers, obj)
+    with c.builder.if_then(cgutils.is_not_null(c.builder, buffers), likely=True):
+        native = c.unbox(_buffers_type(kind), buffers)  # Each array now holds its Python object.
+        x.values, x.offsets = cgutils.unpack_tuple(c.builder, native.value, 2)
+        c.builder.store(native.is_error, failed)
+        c.pyapi.decref(buffers)
+    return NativeValue(x._getvalue(), is_error=c.builder.load(failed))
+
+
+@box(RaggedType)
+def _box(kind: RaggedType, value: Any, c: Any) -> Any:
+    x, pair = cgutils.create_struct_proxy(kind)(c.context, c.builder, value), _buffers_type(kind)
+    buffers = c.box(pair, c.context.make_tuple(c.builder, pair, [x.values, x.offsets]))
+    axis = c.pyapi.long_from_ssize_t(cgutils.intp_t(kind.axis))
+    result = _call(c, _from_buffers, buffers, axis)
+    c.pyapi.decref(buffers)
+    c.pyapi.decref(axis)
+    return result
+
+
+@imputils.lower_constant(RaggedType)
+def _constant(context: Any, builder: Any, kind: RaggedType, x: RaggedArray) -> NoReturn:
+    raise TypeError("Numba takes a RaggedArray as an argument, not as a global or in a closure")
+
+
+@type_callable(len)
+def _type_len(context: Any) -> Any:
+    return lambda x: types.intp if isinstance(x, RaggedType) else None
+
+
+@lower_builtin(len, RaggedType)
+def _len(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return _count(context, builder, signature.args[0], arguments[0])
+
+
+@type_callable(operator.getitem)
+def _type_getitem(context: Any) -> Any:
+    def typer(x: Any, index: Any) -> Any:
+        if isinstance(x, RaggedType) and isinstance(index, types.Integer):
+            return x.item(x, types.intp if index.signed else types.uintp)
+        return None
+
+    return typer
+
+
+@lower_builtin(operator.getitem, RaggedType, types.Integer)
+def _getitem(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    (kind, index_type), (x, index) = signature.args, arguments
+    count = _count(context, builder, kind, x)
+    if index_type.signed:
+        index = builder.select(cgutils.is_neg_int(builder, index), builder.add(index, count), index)
+    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", index, count)):
+        context.call_conv.return_user_exc(builder, IndexError, ("the item is out of range",))
+    item = _item(context, builder, kind, x, index)
+    return imputils.impl_ret_borrowed(context, builder, kind.item, item)
+
+
+@lower_builtin("getiter", RaggedType)
+def _getiter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    iterator = context.make_helper(builder, signature.return_type)
+    iterator.array = arguments[0]
+    iterator.index = cgutils.alloca_once_value(builder, cgutils.intp_t(0))
+    return imputils.impl_ret_borrowed(context, builder, signature.return_type, iterator._getvalue())
+
+
+@lower_builtin("iternext", ItemIterator)
+@imputils.iternext_impl(imputils.RefType.BORROWED)
+def _iternext(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
+    kind = signature.args[0].array
+    iterator = context.make_helper(builder, signature.args[0], arguments[0])
+    index = builder.load(iterator.index)
+    is_valid = builder.icmp_signed("<", index, _count(context, builder, kind, iterator.array))
+    result.set_valid(is_valid)
+    with builder.if_then(is_valid, likely=True):
+        result.yield_(_item(context, builder, kind, iterator.array, index))
+        builder.store(cgutils.increment_index(builder, index), iterator.index)
+
+
+def _offsets(context: Any, builder: Any, kind: RaggedType, x: Any) -> Any:
+    return context.make_helper(builder, _OFFSETS, context.make_helper(builder, kind, x).offsets)
+
+
+def _count(context: Any, builder: Any, kind: RaggedType, x: Any) -> Any:
+    return builder.sub(_offsets(context, builder, kind, x).nitems, cgutils.intp_t(1))
+
+
+def _item(context: Any, builder: Any, kind: RaggedType, x: Any, index: Any) -> Any:
+    """Emit a view of an item that is in range. It has no reference of its own yet."""
+    values = context.make_helper(builder, kind.values, context.make_helper(builder, kind, x).values)
+    bounds = builder.gep(_offsets(context, builder, kind, x).data, [index])
+    start, stop = builder.load(bounds), builder.load(cgutils.gep(builder, bounds, 1))
+    length = builder.sub(stop, start)
+    builder.assume(builder.icmp_signed(">=", length, cgutils.intp_t(0)))
+    _, *shape = cgutils.unpack_tuple(builder, values.shape)
+    row_stride, *strides = cgutils.unpack_tuple(builder, values.strides)
+    shape.insert(kind.axis - 1, length)
+    strides.insert(kind.axis - 1, row_stride)
+
+    item = context.make_helper(builder, kind.item)
+    context.populate_array(
+        item,
+        data=cgutils.pointer_add(builder, values.data, builder.mul(start, row_stride)),
+        shape=shape,
+        strides=strides,
+        itemsize=values.itemsize,
+        meminfo=values.meminfo,
+        parent=values.parent,
+    )
+    return item._getvalue()
