@@ -50,6 +50,7 @@ nav:
       - guide/time-series.md
       - guide/attention.md
       - guide/gradients.md
+      - guide/own-kernels.md
       - guide/devices.md
       - guide/storage.md
       - guide/scaling-out.md

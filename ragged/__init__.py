@@ -31,6 +31,7 @@ if not _os.path.isdir(_os.path.join(__path__[0], "kernels")):
     __path__.append(_os.path.dirname(__path__[0]))
 
 from ragged import backward, linalg, nn
+from ragged._autodiff.custom import custom_op
 from ragged._autodiff.transforms import detach, grad, jvp, value_and_grad, vjp
 from ragged._buffers.devices import default_device, set_default_device
 from ragged._core.array import RaggedArray
@@ -371,7 +372,7 @@ __all__ = [  # noqa: RUF022
     # Serving.
     "KVCache", "paged",
     # Gradients.
-    "backward", "detach", "grad", "jvp", "value_and_grad", "vjp",
+    "backward", "custom_op", "detach", "grad", "jvp", "value_and_grad", "vjp",
     # Shapes, joining and gathering.
     "broadcast_to", "concatenate", "expand_dims", "split", "squeeze", "stack", "take",
     "take_along_axis",

@@ -84,7 +84,8 @@ def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, step: _Step) -> tup
     outputs, plan = _forward.bind(*primals, step=step), step.plan
     given = plan.with_gaps([None if type(t) is ad.Zero else t for t in tangents])
     found: dict[int, Any] = {}
-    if plan.float_outputs and any(t is not None for t in given):
+    is_inexact = plan.float_outputs or any(out.dtype.kind == "c" for out in plan.outputs)
+    if is_inexact and any(t is not None for t in given):
         plan = plan.wanting([t is not None for t in given])
         places = plan.present(len(plan.arrays))
 

@@ -108,7 +108,8 @@ class _Torch(Bridge):
         else:
             given = [a._link if type(a) is Tracer else a for a in inputs]
             results = list(autograd.run_eagerly(plan, given))
-        if any(a.dtype == torch.uint64 for a in results) and inputs[0].dtype != np.uint64:
+        is_unsigned = not operation.is_custom and any(a.dtype == torch.uint64 for a in results)
+        if is_unsigned and inputs[0].dtype != np.uint64:
             results = [a.view(torch.int64) for a in results]  # As torch sums unsigned integers.
         return map(self.traced, results)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.boundary import bridge_of
-from ragged._buffers.devices import device_of, move
+from ragged._buffers.devices import device_of, is_cupy, move
 from ragged._buffers.inputs import as_int, host_integers
 from ragged._buffers.tracer import Tracer, refuse_abstract
 from ragged._core.gpu_segments import GpuSegments
@@ -123,6 +123,18 @@ class Dim:
         dim._is_abstract = True
         return dim
 
+    @staticmethod
+    def _lent(offsets: Array, total: int) -> "Dim":
+        """A Dim for a custom_op's rules, around the checked offsets that a running graph has.
+
+        On a GPU kernels read them in place, and the host does only if it is asked for lengths.
+        """
+        if isinstance(offsets, np.ndarray):
+            return Dim._owning(np.diff(offsets))
+        dim = Dim._around(offsets, total)
+        dim._by_device = {device_of(offsets): _AbstractSegments(offsets)}
+        return dim
+
     def __getattr__(self, name: str) -> Any:
         """Reached only for what `_around` left unset."""
         if name not in ("_by_device", "_exports", "_host", "_max", "_min", "_twin"):
@@ -137,17 +149,24 @@ class Dim:
             refuse_abstract("lengths")
         if source is not None:  # None if another thread has just read it.
             bridge = bridge_of(source)
-            offsets = host_integers(bridge.view(source), "offsets")
+            offsets = host_integers(source if bridge is None else bridge.view(source), "offsets")
             if offsets[0] != 0 or offsets[-1] != self._total:
                 raise ValueError(
                     f"the offsets run from {offsets[0]} to {offsets[-1]}, over {self._total} rows"
                 )
             self._measure(np.diff(offsets), 0)
-            self._exports[bridge.place_of(source)] = source
+            if bridge is not None:
+                self._exports[bridge.place_of(source)] = source
 
     def _is_unknown(self) -> bool:
         source = self._source
-        return source is not None and (self._is_abstract or bridge_of(source).is_abstract(source))
+        if source is None or self._is_abstract:
+            return self._is_abstract
+        return (bridge := bridge_of(source)) is not None and bool(bridge.is_abstract(source))
+
+    def _is_lent(self) -> bool:
+        """Whether it is from `_lent`, and its lengths are still on the GPU alone."""
+        return self._source is not None and not self._is_abstract and is_cupy(self._source)
 
     def _measure(self, lengths: Array, depth: int) -> None:
         least, most = (int(lengths.min()), int(lengths.max())) if lengths.size else (0, 0)
@@ -213,7 +232,9 @@ class Dim:
 
     def _is_short(self) -> bool:
         """Whether all lengths are known to be 0 or 1. The total spares most Dims a read."""
-        return not self._is_unknown() and self._total <= self._count and self._max <= 1
+        if self._source is not None and (self._is_unknown() or self._is_lent()):
+            return False
+        return self._total <= self._count and self._max <= 1
 
     def _is_ones(self) -> bool:
         return self._is_short() and self._total == self._count
@@ -229,6 +250,10 @@ class Dim:
 
     def _matches(self, other: "Dim") -> bool:
         """`==`, for Dims that must be equal. Abstract ones are compared as their graph runs."""
+        if self._source is not other._source:
+            for lent, twin in ((self, other), (other, self)):
+                if lent._is_lent():
+                    return lent._has_sizes_of(twin) and lent._assert_equal(twin)
         if self == other:
             return True
         traced, twin = (self, other) if self._is_abstract else (other, self)
@@ -236,6 +261,12 @@ class Dim:
             return False
         offsets = traced._source
         offsets._trace.keep(traced._checked(offsets, twin._beside(offsets).offsets, ANY_LENGTH))
+        return True
+
+    def _assert_equal(self, twin: "Dim") -> bool:
+        """For a Dim that `_is_lent`: compare the offsets on the GPU, with no wait."""
+        other = twin._beside(offsets := self._source).offsets
+        _primitives.valid_offsets(offsets, other, rows=self._total, longest=ANY_LENGTH)
         return True
 
     def _checked(self, offsets: Array, twin: Array | None, longest: int) -> Array:

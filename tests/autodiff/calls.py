@@ -487,6 +487,7 @@ NO_OPERATION = """
     bool complex64 complex128 e float16 float32 float64 inf int8 int16 int32 int64 nan newaxis pi
     uint8 uint16 uint32 uint64 broadcast_shapes can_cast finfo iinfo isdtype may_share_memory
     shares_memory
+    custom_op
     Builder Dim backward balanced_split default_device detach get_num_threads grad jvp load nn
     KVCache linalg paged
     pin_memory save set_default_device set_num_threads tolist value_and_grad vjp

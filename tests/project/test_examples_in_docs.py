@@ -20,6 +20,7 @@ import pytest
 import ragged
 from tests.kernels.cpu import child
 from tests.project.test_adding_an_operation import BLOCK
+from tests.support import own_kernels
 from tests.support.tiny_bert import TINY, WORDS, save_tiny
 
 ROOT = Path(__file__).parents[2]
@@ -139,12 +140,15 @@ def test_docstrings(path, text):
 @pytest.mark.parametrize("path", files("*.md"), ids=name_of)
 def test_pages(path, text):
     """A page is one session. Each script is a program, whose prints end in what they print."""
+    names = {}
     if path.name == "adding-an-operation.md":  # test_adding_an_operation.py runs these.
         text = BLOCK.sub("", text)
+    if path == own_kernels.PAGE:  # These are one program, which the session goes on with.
+        text, names = BLOCK.sub("", text), dict(vars(own_kernels.program()))
     assert stray_in_page(text) == []
 
     # A closing fence would be taken for expected output.
-    check_session(re.sub(r"^ *(```|~~~).*$", "", text, flags=re.M), path, 0, {})
+    check_session(re.sub(r"^ *(```|~~~).*$", "", text, flags=re.M), path, 0, names)
     for script in (code for _, _, kind, code in FENCE.findall(text) if kind == "python"):
         assert child.run(script).splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
 

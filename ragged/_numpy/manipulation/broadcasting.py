@@ -217,7 +217,8 @@ def _restated(shape: Shape, axis: int, repeated: list[int], common: Layout) -> D
 
 def _short_axes(own: Layout, layout: Layout) -> dict[int, Dim]:
     """The Dims of an operand that may be repeated. Any entry along them is at place 0."""
-    if own.levels.dims == layout.levels.dims[: own.levels.count]:
+    dims = own.levels.dims
+    if not any(map(Dim._is_short, dims)) or dims == layout.levels.dims[: own.levels.count]:
         return {}
     common = dict(zip(layout.axes, layout.levels.dims, strict=True))
     return {

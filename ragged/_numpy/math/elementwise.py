@@ -127,9 +127,11 @@ def line_up(
             if is_dense(a) and a.shape != model._shape[len(model._shape) - a.ndim :]:
                 shapes.append(a.shape)
         elif a is not model:
+            is_lent = False
             if a._segments is not model._segments:
                 require_same_device(model._values, "one operand", a._values, "another")
-            if a._shape != model._shape:
+                is_lent = a._dim._is_lent() or model._dim._is_lent()  # Then `!=` would wait.
+            if is_lent or a._shape != model._shape:
                 shapes.append(a._shape)
         placed.append(a)
     if len(shapes) == 1:
