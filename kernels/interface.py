@@ -265,7 +265,7 @@ class Kernels(Protocol):
 
         `table` (B, W) and `lengths` (B,) are int32 or int64, with any strides. Each length must be
         from 0 to `numbering.longest`, and each entry up to an item's last page must name a page.
-        `out_table` is int32 (B, W * parts), with 0 after the last page, and `out_lengths` is int64.
+        `out_table` is int32 (B, W * parts), unset after the last page, and `out_lengths` is int64.
         With `compare` the two are not written, and must hold those results already.
 
         The CPU raises IndexError or ValueError, and a GPU fails a device-side assertion.

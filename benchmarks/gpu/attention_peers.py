@@ -44,11 +44,11 @@ def cuts(q: RaggedArray, k: RaggedArray) -> tuple[Any, ...]:
     return *offsets, q.max_length, k.max_length
 
 
-def varlen_attn(window: Window) -> Varlen:
+def varlen_attn(window: Window, **options: Any) -> Varlen:
     """FlashAttention-2, as torch ships it."""
     from torch.nn.attention import varlen
 
-    return partial(varlen.varlen_attn, window_size=window)
+    return partial(varlen.varlen_attn, window_size=window, **options)
 
 
 def flash_attention(module: str, window: Window, **options: Any) -> Varlen:

@@ -33,6 +33,17 @@ class Rate(NamedTuple):
         return f"{self.least} TFLOP/s: {'met' if is_met else '**missed**'}"
 
 
+class Bandwidth(NamedTuple):
+    """Decoding's goal: a share of an H100's peak bandwidth, for a row that reads so many bytes."""
+
+    traffic: int
+
+    def verdict(self, times: dict[str, float]) -> str:
+        found = self.traffic / times[OURS] / 3.35e12
+        word = "met" if found >= 0.8 else "**missed**"
+        return f"80% of 3.35 TB/s (FlashInfer publishes 83%): {word} at {found:.0%}"
+
+
 STREAMING = Goal(COPY, 0.85)
 MIXED = Goal("ours on the halves apart", 1 / 1.1)
 EXPERTS = Goal("_grouped_mm", 1)

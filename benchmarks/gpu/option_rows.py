@@ -12,8 +12,8 @@ import ragged
 from benchmarks import window_peers
 from benchmarks.gpu import attention_peers as peers
 from benchmarks.gpu import flex_peers
-from benchmarks.gpu.attention_rows import HEADS, TOLERANCE, Batch, flops, inputs, keys_seen
-from benchmarks.gpu.rows import Pass, Rows, Setup, lengths_of, ours, passes, random_array, size
+from benchmarks.gpu.attention_rows import TOLERANCE, Batch, flops, inputs, keys_seen
+from benchmarks.gpu.rows import Pass, Rows, Setup, ours, passes, size
 from benchmarks.harness import OURS, Entries
 
 _PARAGRAPHS = Batch(128, 512, 64)
@@ -61,20 +61,7 @@ def _causal(options_for: Callable[[Any], dict[str, Any]], group: int, both_ways:
     return Setup(entries | _flash_with(options, qkv, grad), TOLERANCE, flops=work)
 
 
-def _decoding() -> Setup:
-    lengths, features = lengths_of(8, 16384), (size(HEADS, 1), 128)
-    q = random_array(np.ones_like(lengths), features, np.float16)
-    k, v = (random_array(lengths, features, np.float16, seed) for seed in (1, 2))
-    entries: Entries = {OURS: ours(ragged.attention, q, k, v)}
-    entries |= peers.flash_entries(peers.FULL, (q, k, v), None)
-    # Version 3 splits the keys only if it is told to choose how.
-    splitting = partial(peers.flash_attention, "flash_attn_interface", peers.FULL, num_splits=0)
-    entries["FlashAttention-3"] = partial(peers.packed, splitting, (q, k, v), None)
-    return Setup(entries, TOLERANCE, k.nbytes + v.nbytes)
-
-
 def options() -> Rows:
-    yield "attention of one query, 8 items of mean 16,384, 8 heads of 128, float16", _decoding
     yield from passes(f"attention within 128 keys, {_PARAGRAPHS}", _window)
     options_by_name: dict[str, Callable[[Any], dict[str, Any]]] = {
         "a soft cap": lambda k: {"softcap": 3.0},

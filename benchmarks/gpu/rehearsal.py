@@ -89,13 +89,46 @@ def _flash_attention(
     return _packed(args[:3], args[3:5], (window_size[0], 0) if causal else window_size, **options)
 
 
+def _paged(q: Any, pools: Sequence[Any], pages: Sequence[Any], lengths: Any) -> Any:
+    """q is (B, Lq, H, D), and `pages` has each item's page numbers."""
+    import torch
+
+    k, v = (
+        torch.cat([pool[own].flatten(0, 1)[:n] for own, n in zip(pages, lengths, strict=True)])
+        for pool in pools
+    )
+    cuts = torch.arange(len(q) + 1) * q.shape[1], torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    return _packed([q.flatten(0, 1), k, v], cuts, (-1, 0))
+
+
+def _flash_with_cache(
+    q: Any, *pools: Any, cache_seqlens: Any, page_table: Any, causal: bool, num_splits: int
+) -> Any:
+    return _paged(q, pools, page_table, cache_seqlens)
+
+
+class _FlashInferWrapper:
+    def __init__(self, workspace: Any, kv_layout: str, use_tensor_cores: bool) -> None:
+        pass
+
+    def plan(
+        self, indptr: Any, indices: Any, last_page_len: Any, num_qo_heads: int, num_kv_heads: int,
+        head_dim: int, page_size: int, q_data_type: Any,
+    ) -> None:  # fmt: skip
+        self._pages = indices.split(indptr.diff().tolist())
+        self._lengths = (indptr.diff() - 1) * page_size + last_page_len
+
+    def run(self, q: Any, pools: Sequence[Any]) -> Any:
+        return _paged(q[:, None], pools, self._pages, self._lengths)
+
+
 def _cudnn(*args: Any, is_causal: bool) -> Any:
     return [_packed(args[:3], args[4:6], (-1, 0 if is_causal else -1))]
 
 
 def _attend_on_the_cpu() -> None:
-    """There we have no flash-attention and no cuDNN, and torch has no causal nested attention and
-    no gradient of flex."""
+    """There we have no flash-attention, FlashInfer or cuDNN, and torch has no causal nested
+    attention and no gradient of flex."""
     import torch
     from torch.nn import attention
     from torch.nn.attention import flex_attention, varlen
@@ -117,6 +150,9 @@ def _attend_on_the_cpu() -> None:
     for name in FLASH_MODULES.values():
         sys.modules[name] = types.ModuleType(name)
         vars(sys.modules[name]).update(flash_attn_varlen_func=_flash_attention)
+    vars(sys.modules["flash_attn_interface"]).update(flash_attn_with_kvcache=_flash_with_cache)
+    sys.modules["flashinfer"] = types.ModuleType("flashinfer")
+    vars(sys.modules["flashinfer"]).update(BatchDecodeWithPagedKVCacheWrapper=_FlashInferWrapper)
     torch.ops.aten._cudnn_attention_forward = _cudnn
     attention.sdpa_kernel = contextlib.nullcontext
     varlen.varlen_attn, torch.nn.functional.scaled_dot_product_attention = varlen_attn, maybe_nested

@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 
 import ragged
-from benchmarks.gpu.goals import Goal, Rate
+from benchmarks.gpu.goals import Bandwidth, Goal, Rate
 from benchmarks.harness import Contender, Entries, lognormal_lengths
 from tests import gpusim
 
@@ -29,7 +29,7 @@ class Setup(NamedTuple):
     tolerance: float
     traffic: int = 0
     flops: int = 0
-    goal: Goal | Rate | None = None
+    goal: Goal | Rate | Bandwidth | None = None
 
 
 # Each row's title, and what makes its input. So rows can be named without touching the GPU.

@@ -24,8 +24,9 @@ HOPPER_TESTS = Step("tests of the Hopper path", "tests", 8, HOPPER)
 BRIDGE_TESTS = Step("tests of the bridges", "tests", 15, "bridges")
 FIRST_TESTS = Step("tests of attention, layers, MaxSim and gradients", "tests", 16)
 # Rows are timed one at a time, so their kernels are compiled beforehand, on all cores.
-COMPILING = Step("compiling", "compiling", 28)
+COMPILING = Step("compiling", "compiling", 27)
 HOPPER_RACES = Step("our choices on a Hopper", "timings", 3, HOPPER)
+DECODING = Step("decoding", "timings", 2, "decoding")
 BACKWARD = Step("attention's backward pass", "timings", 2, "attention")
 ATTENTION = Step("attention", "timings", 3, "attention")
 TRAINING = Step("a training step", "timings", 1, "training")
@@ -38,12 +39,12 @@ NEIGHBORHOODS = Step("neighborhood attention", "timings", 1, "neighborhoods")
 LAYERS = Step("layers", "timings", 1, "layers")
 MAXSIM = Step("MaxSim", "timings", 1, "maxsim")
 IDIOMS = Step("sorts, scans and bags", "timings", 1, "idioms")
-OTHER_TESTS = Step("other tests", "tests", 10)
+OTHER_TESTS = Step("other tests", "tests", 9)
 
 STEPS = (
-    HOPPER_TESTS, BRIDGE_TESTS, FIRST_TESTS, COMPILING, HOPPER_RACES, BACKWARD, ATTENTION, TRAINING,
-    MATMUL, REDUCTIONS, PADDING, BRIDGES, OPTIONS, NEIGHBORHOODS, LAYERS, MAXSIM, IDIOMS,
-    OTHER_TESTS,
+    HOPPER_TESTS, BRIDGE_TESTS, FIRST_TESTS, COMPILING, HOPPER_RACES, DECODING, BACKWARD, ATTENTION,
+    TRAINING, MATMUL, REDUCTIONS, PADDING, BRIDGES, OPTIONS, NEIGHBORHOODS, LAYERS, MAXSIM,
+    IDIOMS, OTHER_TESTS,
 )  # fmt: skip
 PARTS = ("tests", "timings", *dict.fromkeys(step.part for step in STEPS if step.part))
 

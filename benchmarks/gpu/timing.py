@@ -17,6 +17,7 @@ from benchmarks.gpu import (
     array_rows,
     attention_rows,
     bridge_rows,
+    decoding_rows,
     hopper_rows,
     layer_rows,
     matmul_rows,
@@ -46,6 +47,7 @@ from tests import gpusim
 _ROWS_OF_STEPS = {
     steps.HOPPER_RACES: hopper_rows.races,
     steps.BRIDGES: bridge_rows.bridges,
+    steps.DECODING: decoding_rows.decoding,
     steps.BACKWARD: attention_rows.backward,
     steps.OPTIONS: option_rows.options,
     steps.LAYERS: layer_rows.layers,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ragged
+from benchmarks.counting import as_architecture
 from tests.nn.test_attention_options import EVERYTHING, Case, assert_near, item_of
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, host, put
 
@@ -36,6 +37,12 @@ def check(case, **options):
 )
 def test_prompts_and_steps(device, dtype, head, value_head, queries, keys):
     check(wide_case(device, dtype, head, value_head, queries, keys, causal=True))
+
+
+@pytest.mark.cuda
+def test_the_tiles_that_fit_the_least_shared_memory():
+    with as_architecture(75):
+        check(wide_case("cuda", FLOAT64, 576, 512, [5, 1], [1030, 7], causal=True))
 
 
 def test_every_option_and_the_weights(device):

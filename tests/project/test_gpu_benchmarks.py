@@ -93,6 +93,7 @@ def test_an_unknown_table_is_refused():
         (goals.for_long_attention(5 * 10**15, False, False), "520 TFLOP/s: **missed**"),
         (goals.for_long_attention(5 * 10**15, True, False), "450 TFLOP/s: met"),
         (goals.for_long_attention(4 * 10**15, False, True), "350 TFLOP/s: met"),
+        (goals.Bandwidth(27 * 10**12), "80% of 3.35 TB/s (FlashInfer publishes 83%): met at 81%"),
         (goals.Goal("absent", 1), "1.00x of absent: not measured"),
     ],
 )

@@ -28,11 +28,9 @@ check_pages(i64 *__restrict__ out_lengths, int *__restrict__ out_table,
     return;
   }
   const i64 entry = place / parts;
-  i64 number = 0;
-  if (entry * page_size < length) {
-    const i64 page = table[item * item_stride + entry * entry_stride];
-    require(page >= 0 && page < pages, "the page table names a page that is out of range");
-    number = page * page_step + place % parts * part_step;
-  }
+  if (entry * page_size >= length) return;  // Most of a wide table, and attention reads none of it.
+  const i64 page = table[item * item_stride + entry * entry_stride];
+  require(page >= 0 && page < pages, "the page table names a page that is out of range");
+  const i64 number = page * page_step + place % parts * part_step;
   write_or_compare(out_table[item * width + place], number, compare);
 }

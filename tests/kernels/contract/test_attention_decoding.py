@@ -50,6 +50,12 @@ def test_random_steps(dtype, seed):
     check(step, step.attend())
 
 
+def test_a_prompt_that_would_leave_the_machine_idle_is_split_with_the_steps():
+    step = Step([1, 150, *[1] * 3], [40, 3000, *[600] * 3], (4, 2), 32, FLOAT16, window=(2500, 0))
+    check(step, step.attend())
+    assert kernels_of(step, False) == ["plan", "decode", "combine"]
+
+
 def test_a_worker_takes_many_items_when_the_machine_is_full(few_multiprocessors):
     keys = np.random.default_rng(0).integers(0, 200, 300)
     keys[[7, 290]] = 9000

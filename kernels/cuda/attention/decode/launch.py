@@ -10,7 +10,7 @@ from ragged.kernels.cuda.attention.params import Problem, Traits
 from ragged.kernels.cuda.attention.tiling import Tiles, Variant
 from ragged.kernels.cuda.common import hopper
 from ragged.kernels.cuda.common.launch import BYTE, WARP, Kernel, ceil_div, empty
-from ragged.kernels.interface import Array
+from ragged.kernels.interface import ANY_LENGTH, Array
 
 # As in plan.cuh and combine.cuh.
 _SETUP_UNITS, _SPLIT_BYTES, _PLAN_THREADS, _COMBINE_THREADS = 2, 32, 256, 128
@@ -18,7 +18,7 @@ _WARP_ROWS = 16
 # A split reads so many times the bytes that it costs, and at least so many keys. But it need not
 # read more than a block does in the time of a few launches.
 _READS_PER_COST, _LEAST_KEYS_IN_SPLIT, _BYTES_THAT_REPAY_LAUNCHES = 15, 256, 2**20
-_MANY_KEYS = 512
+_MANY_KEYS, _FEW_BLOCKS = 512, 64
 
 _plan = Kernel("attention/decode/decode.cu", "attention_plan")
 _decode = Kernel("attention/decode/decode.cu", "attention_decode")
@@ -39,6 +39,9 @@ def longest_step(problem: Problem) -> int:
     has_cache = problem.traits.paged or (s.right == 0 and not s.top_left)
     if not (has_cache or keys >= 32 * queries or (has_few_queries and keys >= _MANY_KEYS * items)):
         return 0
+    is_small = has_few_queries and queries * s.heads < _FEW_BLOCKS * tiling.LONG
+    if is_small and _needs_splits(problem, queries):
+        return ANY_LENGTH  # A prompt's large tiles could not fill the GPU, so it is split too.
     step = tiling.LONG - 1 if has_few_queries else 15
     if items == 1 and queries > step:
         return 0
