@@ -65,8 +65,7 @@ def logits(weights: Weights, config: Config, tokens: RaggedArray) -> Any:
 def total_loss(weights: Weights, config: Config, texts: RaggedArray) -> Any:
     """The cross-entropy of every token but each text's first, summed."""
     # Slices would have new lengths to upload, which a CUDA graph cannot hold.
-    predicted = ragged.where(texts.positions() > 0, texts, _IGNORED)
-    targets = texts.with_values(np.roll(predicted.values, -1))
+    targets = ragged.shift(texts, -1, fill=_IGNORED)
     scores = logits(weights, config, texts)
     return nn.cross_entropy(scores, targets, ignore_index=_IGNORED, reduction="sum", check=False)
 

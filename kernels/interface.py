@@ -287,6 +287,16 @@ class Kernels(Protocol):
         that is named exists, but an empty item's start and step may be anything.
         """
 
+    def segment_shift(
+        self, values: Array, offsets: Array, shifts: Array | int, out: Array, *,
+        fill: Array | None, reverse: bool,
+    ) -> None:  # fmt: skip
+        """Give row p of item b of `out` (N, F) row `p - shifts[b]` of that item of `values`.
+
+        `shifts` is any int64 (B,), or an int that serves all items; `reverse` negates it. Where the
+        item has no such row, `out` gets `fill`, as in `pad`. With None the rows wrap around.
+        """
+
     def compress(self, values: Array, keep: Array, out: Array) -> None:
         """Copy to `out` (M, F), in order, the rows of `values` (N, F) that bool `keep` marks.
 

@@ -77,9 +77,9 @@ from ragged._numpy.creation.from_buffers import (
     from_dlpack,
     from_lengths,
     from_offsets,
-    from_segment_ids,
 )
 from ragged._numpy.creation.from_items import array
+from ragged._numpy.creation.grouping import from_segment_ids
 from ragged._numpy.creation.padding import from_padded
 from ragged._numpy.editing.choosing import choose, select
 from ragged._numpy.editing.combinations import combinations

@@ -4,9 +4,11 @@ Dynamo records the call whole, without reading our shape logic, and AOTAutograd 
 tensors. So arguments must be what a graph can hold: anything else travels as a dict with one tag.
 """
 
-from typing import Any
+import inspect
+from typing import Any, NoReturn
 
 import torch
+import torch.utils.checkpoint
 
 import ragged
 from ragged._buffers.boundary import DECLARATIONS, bridge_among, bridge_of
@@ -16,11 +18,19 @@ from ragged._core.dim import Dim
 from ragged.interop._bridge.crossing import ragged_axes, wrap_offsets
 from ragged.interop._torch import guard, internals
 
+_CHECKPOINT_SETTINGS = {"preserve_rng_state"} | {
+    name
+    for name, parameter in inspect.signature(torch.utils.checkpoint.checkpoint).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY
+}
+
 # A call that breaks the graph must run eagerly. All bridged functions share one code object.
 internals.never_compile_frames_of(ragged.sum)
 # Arithmetic on Dims reads their lengths. Dynamo would trace its NumPy calls as tensors, and fail.
 _dim._arithmetic = torch.compiler.disable(
-    _dim._arithmetic, reason="under torch.compile only sizes are known, and a new Dim needs lengths"
+    _dim._arithmetic,
+    reason="under torch.compile only sizes are known, and a new Dim needs lengths; do it outside "
+    "the compiled function",
 )
 
 
@@ -31,6 +41,8 @@ def call_in_graph(number: int, args: Any, options: Any) -> Any:
         result = _call_traced(number, packed)
         if not (isinstance(result, dict) and "<refused>" in result):
             return packer.unpack(result)
+        (reason,) = result["<refused>"]
+        internals.graph_break(msg=reason)  # Under fullgraph=True, the user reads this.
     return _call_with_graph_break(number, args, options)
 
 
@@ -40,8 +52,8 @@ def _call(number: int, args: Any, options: Any) -> Any:
 
 _call_with_graph_break = torch.compiler.disable(
     _call,
-    reason="under torch.compile only sizes are known, and this call of ragged needs lengths, has "
-    "several ragged axes, is under torch.func, or is wrong; run it outside the compiled function",
+    reason="under torch.compile only sizes are known, and a graph holds only arrays of tensors "
+    "with one ragged axis, and their Dims; do it outside the compiled function",
 )
 
 
@@ -51,18 +63,36 @@ def _call_traced(number: int, packed: Any) -> Any:
     try:
         has_tangents = internals.in_functorch_transform() or internals.in_dual_level()
         if has_tangents and internals.in_fake_mode():
-            raise NotImplementedError("a custom operator has no forward rule, and would give zeros")
+            _refuse("torch.func or forward mode")  # A custom operator would give tangents of zero.
         args, options = packer.unpack(packed)
         if packer.has_dim and not DECLARATIONS[number].takes_dim:
-            raise NotImplementedError("this Dim need not have the total of the first array")
+            _refuse("a Dim in this call")  # It need not have the total of the first array.
         results = packer.pack(_call(number, args, options))
         if not packer.fits_graph:
-            raise NotImplementedError("a result has several ragged axes")
+            _refuse("a result with several ragged axes")
         return results
-    except (IndexError, NotImplementedError, TypeError, ValueError):
+    except (IndexError, NotImplementedError, TypeError, ValueError) as error:
         if not internals.in_fake_mode():
             raise
-        return {"<refused>": 0}  # Dynamo would put a message of its own in the error's place.
+        # Dynamo would put a message of its own in the error's place. It takes text only as a key.
+        return {"<refused>": {f"ragged: {error}": 0}}
+
+
+def _refuse(what: str) -> NoReturn:
+    raise NotImplementedError(
+        f"under torch.compile only sizes are known, and a graph cannot hold {what}; do it outside "
+        "the compiled function"
+    )
+
+
+def checkpoint_in_graph(checkpoint: Any, args: Any, options: Any) -> Any:
+    """`torch.utils.checkpoint`, which Dynamo hands to us if any argument is ragged.
+
+    The block's arguments go in a closure, where Dynamo finds their tensors by itself.
+    """
+    settings = {key: a for key, a in options.items() if key in _CHECKPOINT_SETTINGS}
+    others = {key: a for key, a in options.items() if key not in _CHECKPOINT_SETTINGS}
+    return checkpoint(lambda: args[0](*args[1:], **others), **settings)
 
 
 class _Packer:
@@ -124,7 +154,7 @@ class _Packer:
         if "<dim>" in a:
             # A graph has no symbol for its total. Where it is allowed, that is the first array's.
             if not self._dims:
-                raise NotImplementedError("under torch.compile, use x.with_values or x.offsets")
+                _refuse("a Dim with no ragged array")
             self.has_dim = True
             number, offsets = a["<dim>"]
             return self._dim(number, offsets, self._dims[0][0]._total)[0]

@@ -37,6 +37,12 @@ maybe_mark_dynamic = torch._dynamo.maybe_mark_dynamic
 nonstrict_trace = torch._dynamo.nonstrict_trace
 """Dynamo records such a function as one call. `allow_in_graph` takes no dicts as arguments."""
 
+graph_break = torch._dynamo.graph_break
+"""Ends the graph, with a message for this call. That of `torch.compiler.disable` is fixed."""
+
+CHECKPOINTS = ("tag_activation_checkpoint", "wrap_activation_checkpoint")
+"""The names under which Dynamo passes `torch.utils.checkpoint` to `__torch_function__`."""
+
 assert_async = torch._assert_async
 """An assertion that a graph keeps, and that runs on the device. A public one would wait for it."""
 

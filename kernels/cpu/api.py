@@ -14,6 +14,7 @@ from .checks.pages import check_pages
 from .copy.compress import compress
 from .copy.rows import gather, pad, segment_ids, unpad
 from .copy.runs import copy_runs
+from .copy.shift import segment_shift
 from .layers.activation import activation, activation_backward
 from .layers.cross_entropy import cross_entropy, cross_entropy_backward
 from .layers.dropout import dropout

@@ -16,6 +16,7 @@ from ragged.kernels.cuda.common.launch import empty
 from ragged.kernels.cuda.copy.compress import compress
 from ragged.kernels.cuda.copy.rows import gather, pad, segment_ids, unpad
 from ragged.kernels.cuda.copy.runs import copy_runs
+from ragged.kernels.cuda.copy.shift import segment_shift
 from ragged.kernels.cuda.layers.activation import activation, activation_backward
 from ragged.kernels.cuda.layers.cross_entropy import cross_entropy, cross_entropy_backward
 from ragged.kernels.cuda.layers.dropout import dropout

@@ -116,10 +116,11 @@ def refuse_leaving(*args: Any, **options: Any) -> NoReturn:
     )
 
 
-def refuse_abstract(what: str) -> NoReturn:
+def refuse_abstract(what: str, advice: str = "do it outside the compiled function") -> NoReturn:
+    """Only a caller that knows which function was called may name a keyword in its `advice`."""
     raise TypeError(
         f"this needs the {what} of an array, but under jax.jit or torch.compile only sizes are "
-        "known; do it outside the compiled function, or give its result's size as shape= or total="
+        f"known; {advice}"
     )
 
 

@@ -54,9 +54,13 @@ def as_matrix(values: Array) -> Array:
         return values.reshape(values.shape[0], math.prod(values.shape[1:]))
 
 
-def gather(values: Array, index: Array) -> Array:
-    """The rows at int32 or int64 `index` (M,), which may be on the host."""
-    (out,) = _primitives.gather(as_matrix(values), move(index, device_of(values)))
+def gather(values: Array, index: Array, *, distinct: bool = False) -> Array:
+    """The rows at int32 or int64 `index` (M,), which may be on the host.
+
+    `distinct` promises indices in range, none negative or repeated, for a cheaper gradient.
+    """
+    index = move(index, device_of(values))
+    (out,) = _primitives.gather(as_matrix(values), index, distinct=distinct)
     return out.reshape(out.shape[0], *values.shape[1:])
 
 

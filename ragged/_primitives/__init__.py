@@ -11,7 +11,15 @@ from ragged._primitives.arithmetic import segment_arithmetic
 from ragged._primitives.attention import attention_weights, flash_attention, neighborhood
 from ragged._primitives.base import is_packed, packed
 from ragged._primitives.checks import in_range, valid_offsets
-from ragged._primitives.copy import compress, copy_runs, pad, repeat, segment_ids, unpad
+from ragged._primitives.copy import (
+    compress,
+    copy_runs,
+    pad,
+    repeat,
+    segment_ids,
+    segment_shift,
+    unpad,
+)
 from ragged._primitives.layers import activation, cross_entropy, dropout, norm, rotary
 from ragged._primitives.linear_loss import linear_cross_entropy
 from ragged._primitives.lookups import embedding_bag, gather, inverse, scatter_add
@@ -30,7 +38,7 @@ from ragged._primitives.reduce import (
 from ragged._primitives.scan import segment_scan
 from ragged._primitives.search import segment_search
 from ragged._primitives.softmax import segment_softmax
-from ragged._primitives.sort import segment_partition, segment_sort, stable_order
+from ragged._primitives.sort import inverse_order, segment_partition, segment_sort, stable_order
 
 __all__ = [
     "activation",
@@ -47,6 +55,7 @@ __all__ = [
     "grouped_matmul",
     "in_range",
     "inverse",
+    "inverse_order",
     "is_packed",
     "linear_cross_entropy",
     "linear_scan",
@@ -70,6 +79,7 @@ __all__ = [
     "segment_reduce",
     "segment_scan",
     "segment_search",
+    "segment_shift",
     "segment_softmax",
     "segment_sort",
     "segment_sum",

@@ -7,7 +7,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.devices import namespace
-from ragged._primitives.base import Outputs, Primitive
+from ragged._primitives.base import Outputs, Primitive, ShapedLikeInput
 from ragged._primitives.operation import Call, Linear
 from ragged.kernels.interface import Array, Kernels
 
@@ -38,6 +38,24 @@ class _CopyRuns(Linear, Primitive):
         if starts is None:  # Only `repeat` leaves them out.
             return [_primitives.segment_sum(grad, offsets)]
         return [_copied_back(self, call, grad, call.options["distinct"])]
+
+
+class _SegmentShift(ShapedLikeInput):
+    """`shifts` holds a shift for each item, or is None if they all have `by`."""
+
+    def forward(self, kernels: Kernels, *arrays: Array, by: int, **options: Any) -> None:
+        values, offsets, shifts, out = arrays
+        kernels.segment_shift(values, offsets, by if shifts is None else shifts, out, **options)
+
+    def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
+        return self._with_zeros(call, grad, not call.options["reverse"])
+
+    def jvp(self, call: Call, tangent: Array, *_: None) -> Sequence[Array]:
+        return self._with_zeros(call, tangent, call.options["reverse"])
+
+    def _with_zeros(self, call: Call, values: Array, reverse: bool) -> Sequence[Array]:
+        fill = None if call.options["fill"] is None else np.zeros((), values.dtype)
+        return self(values, *call.inputs[1:], by=call.options["by"], fill=fill, reverse=reverse)
 
 
 class _Compress(Linear, Primitive):
@@ -104,6 +122,7 @@ def repeat(values: Array, offsets: Array, rows: int) -> Array:
 
 segment_ids = _SegmentIds()
 copy_runs = _CopyRuns()
+segment_shift = _SegmentShift()
 compress = _Compress()
 pad = _Pad()
 unpad = _Unpad()

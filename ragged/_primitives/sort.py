@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ragged import _primitives
-from ragged._primitives.base import Outputs, Primitive
+from ragged._buffers.devices import device_guard, namespace
+from ragged._primitives.base import Outputs, Primitive, ShapedLikeInput
 from ragged._primitives.operation import Call
 from ragged.kernels.interface import Array, Kernels
 
@@ -44,11 +45,23 @@ class _SegmentPartition(Primitive):
         kernels.segment_partition(*arrays, **options)
 
 
+class _InverseOrder(ShapedLikeInput):
+    """The permutation that undoes an int64 one, as its `argsort` would give."""
+
+    differentiable = ()
+
+    def forward(self, kernels: Kernels, *arrays: Array) -> None:
+        order, out = arrays
+        with device_guard(out):
+            out[order] = namespace(out).arange(len(out), dtype=out.dtype)
+
+
 def stable_order(keys: Array) -> Array:
     """The `argsort` of a whole vector."""
-    everything = _primitives.even_offsets(keys, 1, len(keys))
+    everything = _primitives.even_offsets(keys, 1, keys.shape[0])
     return segment_sort(keys, everything, indices=True, descending=False)[0]
 
 
 segment_sort = _SegmentSort()
 segment_partition = _SegmentPartition()
+inverse_order = _InverseOrder()

@@ -223,7 +223,10 @@ CALLS = {
         lambda cube: ragged.from_padded(cube, LENGTHS, side="left"),
         lambda cube: ragged.from_padded(cube, mask=cube[..., 0] > 0),
     ],
-    "from_segment_ids": [lambda table: ragged.from_segment_ids(table, [3, 0, 3, 1, 0])],
+    "from_segment_ids": [
+        lambda table: ragged.from_segment_ids(table, [3, 0, 3, 1, 0]),
+        lambda table: ragged.from_segment_ids(table, [[3, 0], [1, 1], [0, 2], [3, 1], [0, 3]]),
+    ],
     "full": [lambda item: ragged.full(SHAPES["x"], item)],
     "full_like": [lambda x, number: ragged.full_like(x, number)],
     "to_padded": [

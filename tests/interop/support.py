@@ -17,6 +17,7 @@ DIFFERENTIATED = """
     take_along_axis to_padded where
 """.split()  # noqa: SIM905
 DIFFERENTIATED += ["correlate", "cummax", "linear_cross_entropy", "linear_scan", "merge_attention"]
+DIFFERENTIATED += ["shift"]
 PRIMITIVES = {
     type(p) for p in vars(_primitives).values() if isinstance(p, Primitive) and p.differentiable
 }

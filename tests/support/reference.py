@@ -100,3 +100,14 @@ def attention(q, k, v, causal=False, window=None, scale=None):
     scores = np.where(mask, scores, -np.inf)
     weights = np.where(mask.any(axis=1, keepdims=True), softmax(scores, -1), 0)
     return (weights @ v).swapaxes(0, 1), logsumexp(scores, -1).T
+
+
+def shifted(values, offsets, shifts, *, fill, reverse):
+    """`Kernels.segment_shift`, in Python's integers."""
+    out = values.copy()
+    for item, by in enumerate(np.broadcast_to(shifts, len(offsets) - 1).tolist()):
+        rows, by = out[offsets[item] : offsets[item + 1]], -by if reverse else by
+        rows[...] = np.roll(rows, by % max(len(rows), 1), axis=0)
+        if fill is not None:
+            rows[slice(by) if by >= 0 else slice(by, None)] = fill
+    return out

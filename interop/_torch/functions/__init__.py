@@ -22,6 +22,8 @@ import ragged.interop._torch.functions.shapes
 import ragged.interop._torch.functions.sorting  # noqa: F401
 from ragged._core.array import RaggedArray
 from ragged._core.operands import values_of
+from ragged.interop._torch import internals
+from ragged.interop._torch.compile import checkpoint_in_graph
 from ragged.interop._torch.functions import operators, pointwise
 from ragged.interop._torch.functions.common import NUMBERS, RULES, fitted_to, has_shape_of
 
@@ -31,6 +33,8 @@ _POINTWISE = NUMBERS[torch.isclose]
 
 def dispatch(function: Any, args: Any, options: Any) -> Any:
     name = f"{function.__name__}"  # Dynamo treats the name as a constant only in an f-string.
+    if name in internals.CHECKPOINTS:
+        return checkpoint_in_graph(function, args, options)
     if operators.is_operator(name, args, options):
         return operators.operate(name, args)
     is_compiling = torch.compiler.is_dynamo_compiling()

@@ -57,6 +57,11 @@ def split_rows(source: Array, out: Array) -> tuple[int, int]:
     return unit, row_bytes // unit
 
 
+def fill_pattern(fill: Array) -> tuple[int, ...]:
+    """The widest unit, full of a 0-d NumPy array, as two 64-bit words."""
+    return struct.unpack("QQ", fill.tobytes() * (WIDEST_ACCESS // fill.itemsize))
+
+
 def gather(table: Array, index: Array, out: Array) -> None:
     unit, row_units = split_rows(table, out)
     units = index.size * row_units
@@ -71,7 +76,7 @@ def pad(values: Array, offsets: Array, out: Array, *, fill: Array, left: bool) -
     unit, row_units = split_rows(values, out)
     items, slab_units = len(out), out.shape[1] * row_units
     block_units = _THREADS * _batch(unit)
-    pattern = struct.unpack("QQ", fill.tobytes() * (WIDEST_ACCESS // fill.itemsize))
+    pattern = fill_pattern(fill)
     _pad(
         _variant(unit), ceil_div(items * slab_units, block_units), _THREADS,
         out, values, offsets, items, slab_units, row_units, *pattern, left,

@@ -1,7 +1,7 @@
 """Ragged arrays around buffers that exist already."""
 
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -11,13 +11,9 @@ from ragged._buffers.devices import (
     device_guard,
     device_of,
     move,
-    namespace,
-    require_host_or_same_device,
 )
 from ragged._buffers.dtypes import INT64
-from ragged._buffers.inputs import as_dense, as_int, extremes, host_integers, imported
-from ragged._buffers.memory import require_room
-from ragged._core import rows as _rows
+from ragged._buffers.inputs import as_dense, host_integers, imported
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
@@ -62,7 +58,7 @@ def from_lengths(values: Any, lengths: Any) -> RaggedArray:
     >>> ragged.from_lengths(np.arange(5), [(2, 2), (1, 1)]).tolist()
     [[[0, 1], [2, 3]], [[4]]]
     """
-    values = _with_rows(values)
+    values = with_rows(values)
     levels, axes = as_layout(lengths, values.shape[0])
     if axes[-1] != levels.count:
         raise ValueError("lengths holds an int before a Dim; use RaggedArray(values, shape)")
@@ -81,7 +77,7 @@ def nest(outer: Levels | Sequence[int], x: Any) -> RaggedArray:
     return assemble(values_of(x), levels, ragged)  # type: ignore[no-any-return]
 
 
-def _with_rows(values: Any) -> Any:
+def with_rows(values: Any) -> Any:
     values, _ = unwrap(values, "values")
     if values.ndim == 0:
         raise ValueError("values must have at least one axis")
@@ -130,56 +126,6 @@ def _running_totals(lengths: Array) -> Array:
 
 
 @public(by_first=True)
-def from_segment_ids(values: Any, ids: Any, count: SupportsIndex | None = None) -> RaggedArray:
-    """Copy each row of `values` into the item that its id names, keeping the rows' order.
-
-    Parameters
-    ----------
-    values : (rows, ...)
-        A dense array, or a ragged one whose items are the rows.
-    ids : (rows,)
-        Integers from 0, in any order.
-    count
-        The number of items, by default one more than the greatest id.
-
-    Returns
-    -------
-    RaggedArray : (count, L*, ...)
-        An item that no id names is empty.
-
-    Examples
-    --------
-    >>> ragged.from_segment_ids(np.array([10, 20, 30]), [2, 0, 2]).tolist()
-    [[20], [], [10, 30]]
-    """
-    values, ids = _with_rows(values), imported(ids, "ids")
-    buffer = values_of(values)
-    require_host_or_same_device(buffer, "values", ids, "ids")
-    if ids.dtype.kind not in "iu" and ids.size:
-        raise TypeError(f"ids must be integers, not {ids.dtype}")
-    if ids.shape != (values.shape[0],):
-        raise ValueError(
-            f"ids must have shape ({values.shape[0]},), one for each row, not {ids.shape}"
-        )
-    count = None if count is None else as_int(count, "count", 0)
-    ids = move(as_dense(ids, "ids"), device_of(buffer))
-    xp = namespace(ids)
-    with device_guard(ids):
-        least, most = extremes(ids) if ids.size else (0, -1)
-        if least < 0 or (count is not None and most >= count):
-            row = int(ids.argmin() if least < 0 else ids.argmax())
-            limit = "ids cannot be negative" if least < 0 else f"there are {count} items"
-            raise IndexError(f"row {row} has id {int(ids[row])}, but {limit}")
-        count = most + 1 if count is None else count
-        require_room("the lengths", (count,), INT64, "cpu")
-        keys = cast(ids, np.dtype(np.int32) if count < 2**31 else INT64)
-        order = _primitives.stable_order(keys)
-        offsets = xp.searchsorted(_rows.gather(keys, order), xp.arange(count + 1, dtype=keys.dtype))
-    grouped = values[order] if isinstance(values, RaggedArray) else _rows.gather(values, order)
-    return nest(Levels(count).below(Dim(np.diff(move(offsets, "cpu")))), grouped)
-
-
-@public(by_first=True)
 def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     """Make item i of rows `offsets[i]` to `offsets[i + 1]`, without a copy.
 
@@ -200,7 +146,7 @@ def from_offsets(values: Any, offsets: Any) -> RaggedArray:
     >>> ragged.from_offsets(np.arange(6), [2, 3, 5]).tolist()
     [[2], [3, 4]]
     """
-    values = _with_rows(values)
+    values = with_rows(values)
     if _is_abstract_vector(offsets):
         return from_lengths(values, offsets._trace.checked_dim(offsets, values.shape[0]))
     offsets = host_integers(offsets, "offsets")

@@ -11,11 +11,12 @@ from ragged._buffers.devices import device_guard, move, namespace, require_host_
 from ragged._buffers.dtypes import scalar_of
 from ragged._buffers.inputs import as_dense, as_int, imported
 from ragged._buffers.memory import require_room
+from ragged._buffers.tracer import refuse_abstract
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
-from ragged._core.operands import assemble, assemble_ragged
+from ragged._core.operands import assemble, assemble_ragged, is_abstract
 from ragged._core.public import public
 from ragged._core.shape import check_fits_below
 from ragged._numpy.creation.from_buffers import as_layout, from_lengths
@@ -61,8 +62,12 @@ def from_padded(
         raise ValueError(f"padded needs a batch axis and a length axis, not shape {padded.shape}")
     if lengths is not None and mask is not None:
         raise ValueError("give lengths or a mask, not both")
+    if is_abstract(mask):
+        refuse_abstract("values", "give lengths= in place of the mask, and their sum as total=")
     if mask is not None:
         return _under_mask(padded, real_entries(mask, padded), left)
+    if total is None and is_abstract(lengths):
+        refuse_abstract("values", "give the sum of the lengths as total=")
     levels, axes = as_layout(uniform(*padded.shape[:2]) if lengths is None else lengths, total)
     if total is not None and total != levels.rows:
         raise ValueError(f"total is {total}, but the lengths add up to {levels.rows}")
@@ -217,6 +222,8 @@ def padded_sizes(
     sizes = list(x.shape)
     for axis, multiple in zip(axes, multiples, strict=True):
         if not (isinstance(shape, Sequence) and len(shape) == x.ndim and shape[axis] is not None):
+            if sizes[axis]._is_abstract:
+                refuse_abstract("lengths", f"give shape=, with a width for axis {axis}")
             sizes[axis] = -(-sizes[axis].max // multiple) * multiple
     if shape is None:
         return tuple(sizes)

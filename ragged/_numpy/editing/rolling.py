@@ -30,7 +30,6 @@ from ragged._numpy.editing.lines import Lines, check_one_per_item, per_item
 from ragged._numpy.indexing.take import as_index
 from ragged._numpy.manipulation.axes import in_logical_order, regular_as
 from ragged._numpy.manipulation.broadcasting import fitted
-from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
@@ -158,42 +157,39 @@ def _roll_lists(x: Any, by: Any, axis: int) -> Any:
 
 
 def _moved(x: Any, by: Any, axis: int, fill: Any = None) -> Any:
-    """Each line's last `heads` entries go to its front. With a `fill`, it covers what wrapped."""
+    """`shift`, with a NumPy scalar or an array for `fill`; with None, `roll`."""
     segmented = Segmented(x, (axis,), "move entries along")
-    values, offsets = segmented.values, segmented.offsets
+    values = segmented.values
     with device_guard(values):
         by = _for_each_segment(by, "shift" if fill is None else "by", x, axis, segmented)
-        starts, ends = offsets[:-1], offsets[1:]
-        lengths, rows = ends - starts, values.shape[0]
-        if fill is None:
-            heads = by % run(np.maximum, (lengths, 1))
-        else:
-            clipped = run(np.minimum, (run(np.maximum, (by, -lengths)), lengths))
-            heads = clipped + (is_back := clipped < 0) * lengths
-        (bounds,) = _dense.concatenate(_paired(starts, starts + heads), offsets[-1:], axis=0)
-        sources = _paired(ends - heads, starts)
-        (moved,) = _primitives.copy_runs(
-            values, bounds, sources, None, rows=rows, step=1, distinct=True
-        )
-        if fill is None:
-            return segmented.restore(moved)
-        is_kept = _primitives.repeat(_paired(is_back, ~is_back)[:, None], bounds, rows)
-        if fill.ndim == 0:
-            return segmented.restore(_dense.where(is_kept, moved, fill)[0])
+        shifts, by = (None, by) if isinstance(by, int) else (by, 0)
+
+        def shifted(rows: Array, gap: Array | None) -> Array:
+            options = {"by": by, "fill": gap, "reverse": False}
+            return _primitives.segment_shift(rows, segmented.offsets, shifts, **options)[0]
+
+        if not is_array(fill):
+            return segmented.restore(shifted(values, None if fill is None else np.asarray(fill)))
+        moved = shifted(values, np.zeros((), values.dtype))
+        # The same move, of a column that is True throughout, shows where the gaps are.
+        is_kept = shifted(_true_column(segmented), np.zeros((), bool))
         is_kept = segmented.restore(_dense.broadcast_to(is_kept, moved.shape))
         return where(is_kept, segmented.restore(moved), fitted(fill, x.shape))
 
 
-def _paired(a: Array, b: Array) -> Array:
-    """`a[0], b[0], a[1], b[1], ...`"""
-    return _dense.concatenate(a[:, None], b[:, None], axis=1)[0].reshape(2 * a.shape[0])
+def _true_column(segmented: Segmented) -> Array:
+    """(rows, 1). It is made from the offsets, as a compiler may not know the number of rows."""
+    is_true = segmented.offsets[:1, None] == 0
+    return _dense.broadcast_to(is_true, (segmented.values.shape[0], 1))
 
 
 def _for_each_segment(by: Any, name: str, x: Any, axis: int, segmented: Segmented) -> Any:
     """A number as it is. One for each item is repeated for each of the item's segments."""
     values = values_of(x)
     if not is_traced(by) and not is_array(by) and np.ndim(by) == 0:
-        return as_int(by, name)
+        if not -(2**63) <= (number := as_int(by, name)) < 2**63:
+            raise ValueError(f"{name} must fit in int64, unlike {number}")
+        return number
     by = as_index(by, name, values, "x")
     if by.ndim and axis == 0:
         raise ValueError(f"along axis 0, {name} must be one number")
@@ -201,7 +197,7 @@ def _for_each_segment(by: Any, name: str, x: Any, axis: int, segmented: Segmente
         check_one_per_item(by.shape, name, x)
     by = as_int64(move(by, device_of(values)))
     if by.ndim == 0:
-        return by
+        return _dense.broadcast_to(by, (segmented.offsets.shape[0] - 1,))
     by, ragged = by.reshape(by.shape[0]), layout_of(x).axes
     by = by if segmented.outer is None else _rows.spread(by, segmented.outer, 0)
     times = 1 if axis in ragged else math.prod(values.shape[1 : values_axis(axis, ragged)])

@@ -6,8 +6,9 @@ import numpy as np
 
 from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, device_of, move
+from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
-from ragged._core.operands import assemble, layout_of, values_of
+from ragged._core.operands import assemble, is_abstract, layout_of, values_of
 from ragged._core.shape import values_axis
 from ragged._numpy.creation.from_buffers import nest
 from ragged._numpy.indexing import ragged_keys
@@ -20,9 +21,9 @@ from ragged._numpy.indexing.keys import (
     parse,
     within,
 )
-from ragged._numpy.indexing.selection import Selection
+from ragged._numpy.indexing.traced_selection import selection_of
 from ragged._numpy.indexing.views import item, run_of_items
-from ragged._numpy.manipulation.axes import expand_dims, make_ragged, make_regular
+from ragged._numpy.manipulation.axes import expand_dims, make_ragged, make_regular, moveaxis
 
 
 def getitem(x: RaggedArray, key: Any) -> Any:
@@ -125,14 +126,14 @@ def _by_entries(x: RaggedArray, entries: list[Any]) -> tuple[Any, list[int]]:
         raise IndexError(
             "index arrays pair up only with one on the batch; index one axis at a time"
         )
-    items = chosen_items(batch, len(x))
+    items = chosen_items(batch, x.shape[0])
     if paired:
         items, entries = _pair_up(items, entries, paired)
     originally_ragged = x._layout.axes
     x = make_ragged(x, [a for a, e in enumerate(entries) if a in paired or is_per_item(e)])
-    levels, ragged = x._layout
+    ragged = x._layout.axes
 
-    selection = Selection(levels, None if items is None else items.ravel())
+    selection = selection_of(x, None if items is None else items.ravel())
     made = [1] * len(entries)
     for axis in ragged:
         entry = entries[axis]
@@ -178,6 +179,12 @@ def _pair_up(items: Any, entries: list[Any], paired: list[int]) -> tuple[Any, li
 def _take_regular(x: Any, axis: int, index: Any) -> Any:
     values, (levels, ragged) = values_of(x), layout_of(x)
     with device_guard(values):
-        taken = allocation.take(values, move(index, device_of(values)), values_axis(axis, ragged))
+        index, inner = move(index, device_of(values)), values_axis(axis, ragged)
+        if is_abstract(values):  # The number of rows may be a symbol, so they are not numbered.
+            taken = _rows.gather(moveaxis(values, inner, 0), index.reshape(-1))
+            taken = taken.reshape(*index.shape, *taken.shape[1:])
+            taken = moveaxis(taken, range(index.ndim), range(inner, inner + index.ndim))
+        else:
+            taken = allocation.take(values, index, inner)
     shifted = [other + (index.ndim - 1) * (other > axis) for other in ragged]
     return assemble(taken, levels, shifted)

@@ -36,7 +36,7 @@ UNTRACEABLE = {
     "sum by position", "cumsum by position", "diff", "flip", "topk", "slice of rows",
     "items by index", "mask", "ragged index", "assign to a slice", "assign under a mask",
     "assign by index", "merge axes", "concatenate", "concatenate rows", "arange",
-    "from_segment_ids", "builder", "attention's weights", "lse",
+    "builder", "attention's weights", "lse",
 }  # fmt: skip
 UNTRACEABLE |= COUNTING
 UNTRACEABLE |= {"sliding_window_view", "convolve", "correlate"}
@@ -60,6 +60,10 @@ TRACED = {
     "weighted quantile": lambda x: ragged.quantile(x, 0.5, 1, method="inverted_cdf", weights=x * x),
     "gcd.reduce": lambda x: np.gcd.reduce(x.positions() * 2, 1),
     "quantiles": lambda x: ragged.nanquantile(x, [0.25, 0.5], 1),
+    "flip within items": lambda x: ragged.flip(x, (1, 2)),
+    "features by a table of indices": lambda x: x[:, :, :, [[3, 0], [1, 1], [0, 2]]],
+    "roll each item": lambda x: ragged.roll(x, x.lengths[:, None] // 2 - 7, 1),
+    "shift by an array": lambda x: ragged.shift(x, x.lengths[3] - 2),
     "asarray of a list": lambda x: ragged.asarray([x.values, x.values]),
 }
 UFUNCS = [
@@ -123,9 +127,8 @@ def test_on_offsets_that_the_host_has_not_read(name):
 @pytest.mark.parametrize("name", TRACED)
 def test_traced(framework, name):
     x = framework.put(example())
-    # Indexing numbers the rows on the host, and torch's total of them is a symbol.
-    if name in UNTRACEABLE or (name, framework.name) == ("features by index", "torch"):
-        messages = {"deepcopy": None, "features by index": "must be of integer|dtype object"}
+    if name in UNTRACEABLE:
+        messages = {"deepcopy": None}
         with pytest.raises(Exception, match=messages.get(name, "only sizes are known|writ")):
             framework.trace(TRACED[name], x)
         return

@@ -1,4 +1,4 @@
-"""`copy_runs` and `compress`, called directly and compared with NumPy bit for bit."""
+"""`copy_runs`, `segment_shift` and `compress`, called directly and checked bit for bit."""
 
 import itertools
 
@@ -23,6 +23,7 @@ from tests.support import (
     offsets_of,
     put,
 )
+from tests.support.reference import shifted
 
 COMPLEX128 = np.dtype(np.complex128)
 # Features and dtype: rows that move in units of every size, and rows wider than a block's share.
@@ -75,6 +76,23 @@ def test_runs_with_steps_and_no_starts(device):
 
 def test_runs_of_no_features(device):
     check_runs(device, np.zeros((5, 0), np.float32), [2, 3], np.array([3, 0]), 1)
+
+
+@for_rows([(1, UINT8), (1, FLOAT32), (3, FLOAT64), (2_500, COMPLEX128), (0, FLOAT32)])
+def test_shifts_and_rolls(device, features, dtype):
+    rng = np.random.default_rng(6)
+    for lengths in map(np.int64, batches(rng, max(features, 2))):
+        offsets = offsets_of(lengths)
+        values = random_bits(rng, (offsets[-1], features), dtype)
+        own = rng.integers(-2 * lengths - 1, 2 * lengths + 2)
+        own[::7], own[3::7] = -(2**63), 2**63 - 1
+        fill = random_bits(rng, (1,), dtype).reshape(())
+        for shifts, gap, reverse in [
+            (own, fill, False), (own, None, True), (1, fill, True), (-2, None, False),
+        ]:  # fmt: skip
+            inputs, options = (values, offsets, shifts), {"fill": gap, "reverse": reverse}
+            out = run("segment_shift", device, inputs, values.shape, dtype, **options)
+            assert_same_bits(out, shifted(*inputs, **options))
 
 
 def check_compress(device, values, keep, misalign=False):

@@ -19,6 +19,7 @@ from tests.kernels.cpu.guarded import (
     random_values,
     scratch_of_nan,
 )
+from tests.support.reference import shifted
 
 NO_ITEMS, NO_ROWS = np.zeros(1, np.int64), np.zeros(4, np.int64)
 
@@ -79,6 +80,17 @@ def check_runs(rng, dtype):
     check(random_bits(rng, (19 * 24, 1), dtype), guarded(rng, 19 * np.arange(25)), None, 24)
     # Seven times this step wraps round to 5.
     check(random_bits(rng, (20, 1), dtype), np.arange(21), None, (1 << 64) // 7 + 1)
+
+
+def check_shift(rng, dtype):
+    for features, reverse in itertools.product([1, *FEATURES, 1100], [False, True]):
+        offsets = random_offsets(rng, scale=rng.choice([3, 30]), long_item=1100 // features)
+        values = random_bits(rng, (offsets[-1], features), dtype)
+        shifts = guarded(rng, rng.integers(-40, 40, len(offsets) - 1))
+        for fill in (None, np.ones((), dtype)):
+            out, options = output(rng, values.shape, dtype), {"fill": fill, "reverse": reverse}
+            cpu.segment_shift(values, offsets, shifts, out, **options)
+            assert out.tobytes() == shifted(values, offsets, shifts, **options).tobytes()
 
 
 def check_compress(rng, dtype):

@@ -72,6 +72,9 @@ def row_results(values, offsets):
         "repeat": written(cpu.copy_runs, values, offsets, offsets[:-1], 0, **like_values),
         "reverse": written(cpu.copy_runs, values, offsets, offsets[1:] - 1, -1, **like_values),
         "transpose": written(cpu.copy_runs, values, columns, None, 40, **like_values),
+        "shift": written(
+            cpu.segment_shift, values, offsets, 3, **like_values, fill=None, reverse=False
+        ),
         "compress": written(cpu.compress, values, keep, shape=(keep.sum(), features)),
         "divide": written(
             cpu.segment_arithmetic, values, values[:items], offsets, **like_values,

@@ -61,6 +61,7 @@ def conversions():
         x = blank(9, features, dtype)
         ragged.from_padded(x.to_padded())
         ragged.take(x.values, x.positions(), check=False)
+        ragged.shift(x)
 
 
 def reductions():

@@ -41,10 +41,22 @@ def test_from_segment_ids(rng, device):
     assert_tree(grouped, [values[ids == item] for item in range(ids.max() + 1)])
 
 
+@pytest.mark.parametrize("ids_shape", [(9,), (9, 3), (9, 0), (0, 2)])
+def test_the_inverse_of_from_segment_ids_gives_the_rows_back(device, ids_shape):
+    rng = np.random.default_rng(0)
+    values, ids = random_values(rng, (ids_shape[0], 2), FLOAT32), rng.integers(4, size=ids_shape)
+    grouped, inverse = ragged.from_segment_ids(put(values, device), ids, 5, return_inverse=True)
+    assert_tree(grouped, [values[np.nonzero(ids == item)[0]] for item in range(5)])
+    assert ragged.take(grouped.segment_ids().values, inverse).tolist() == ids.tolist()
+    rows = np.indices(ids_shape)[0]
+    assert ragged.take(grouped.values, inverse).tolist() == values[rows].tolist()
+
+
 def test_bad_segment_ids(device):
     for error, message, ids, count in [
         (IndexError, "row 1 has id -1", [0, -1], None),
         (IndexError, "row 0 has id 2, but there are 2 items", [2, 0], 2),
+        (IndexError, "row 1 has id 5, but there are 2 items", [[0, 1], [5, 0]], 2),
         (TypeError, "integers, not float64", [0.0, 1.0], None),
         (ValueError, r"shape \(2,\)", [0], None),
         (MemoryError, "cannot fit", [0, 2**60], None),
