@@ -56,6 +56,7 @@ nav:
       - guide/scaling-out.md
       - guide/pytorch.md
       - guide/jax.md
+      - guide/compiling.md
       - guide/arrow.md
       - guide/migrating.md
       - guide/demo.md

@@ -18,7 +18,7 @@ from ragged._autodiff.traces import Trace
 from ragged._buffers.boundary import DECLARATIONS, bridged
 from ragged._buffers.devices import device_guard, is_dense, move
 from ragged._buffers.dtypes import INT64, DType, check_dtype, is_float
-from ragged._buffers.tracer import Tracer, WriteRefused, refuse_leaving
+from ragged._buffers.tracer import Tracer, WriteRefused, refuse_abstract, refuse_leaving
 from ragged._core.array import RaggedArray
 from ragged._core.dim import ANY_LENGTH, Dim
 from ragged._core.operands import cast
@@ -270,6 +270,10 @@ class Bridge(Trace):
         a = as_array(a)
         return self.adopt(a) if is_dense(a) else a
 
+    def lifted(self, a: Array) -> Tracer:
+        """A plain array as a constant of the compiler's graph."""
+        return self.traced(self.operand(a), a.dtype)
+
     def constant(self, a: Tracer) -> Any:
         """A plain view; or, if there are no values yet, a Tracer that no gradient follows."""
         if self.is_abstract(a._link):
@@ -285,6 +289,8 @@ class Bridge(Trace):
 
     def unfollowed(self, a: Tracer) -> Array:
         if is_float(a.dtype) and self.is_followed(a._link):
+            if self.is_abstract(self.stop_gradient(a._link)):  # `detach` would be no cure.
+                refuse_abstract("values")
             refuse_leaving()
         return self.concrete(a)
 

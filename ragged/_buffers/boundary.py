@@ -52,6 +52,13 @@ def bridge_of(a: Any) -> Any:
     return None
 
 
+def bridge_of_symbolic_sizes() -> Any:
+    """Only `torch.compile` has symbols for sizes."""
+    import ragged.interop._torch.bridge as for_torch
+
+    return for_torch.BRIDGE
+
+
 def bridge_among(arguments: Any, depth: int = 4) -> Any:
     """The first bridge among the arguments. Lists may contain themselves, hence `depth`."""
     for a in arguments:

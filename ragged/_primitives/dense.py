@@ -10,6 +10,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers import allocation
+from ragged._buffers.boundary import bridge_of_symbolic_sizes
 from ragged._buffers.devices import device_guard, is_dense, move, namespace
 from ragged._buffers.dtypes import DType, is_half
 from ragged._buffers.tracer import Tracer, is_symbolic_size
@@ -228,6 +229,8 @@ class _Product(Operation):
 
 
 def broadcast_to(a: Array, shape: tuple[int, ...]) -> Array:
+    if type(a) is not Tracer and is_symbolic_size(sum(shape)):  # NumPy would fix the size.
+        a = bridge_of_symbolic_sizes().lifted(a)
     return _broadcast(a, shape=shape)[0]
 
 

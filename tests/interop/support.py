@@ -1,11 +1,14 @@
 """What the tests of both frameworks share."""
 
 import inspect
+import re
+import traceback
 
 import numpy as np
 
 import ragged
 from ragged import _primitives, nn
+from ragged._buffers.boundary import DECLARATIONS
 from ragged._primitives.base import Primitive
 from tests.autodiff.calls import CALLS, argument, ids
 
@@ -91,3 +94,15 @@ def assert_all_near(found, expected):
     for got, wanted in zip(found, expected, strict=True):
         got = ragged.interop.to_numpy(got)
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-4 * abs(wanted).max())
+
+
+def assert_advice_exists(error):
+    """Each keyword that it names is one of the public function that was called. Returns them."""
+    ours = {declared.function.__code__: declared.function for declared in DECLARATIONS}
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    called = next((ours[code] for code in codes if code in ours), lambda: None)
+    keywords = set(re.findall(r"(\w+)=", str(error)))
+    assert keywords <= inspect.signature(called).parameters.keys(), (called, error)
+    for name in re.findall(r"ragged\.(\w+)", str(error)):
+        assert name in ragged.__all__, error
+    return keywords

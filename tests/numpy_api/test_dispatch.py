@@ -186,3 +186,16 @@ def test_pickle_sends_values_out_of_band(device, dtype, step):
         assert ragged.array_equal(each, x)
     if device == "cpu" and step == 1:
         assert np.shares_memory(loaded.values, x.values)
+
+
+def test_keywords_that_only_some_of_numpys_functions_have(device):
+    x = ragged.array([[1.5, -2.5], [4.5]])
+    for ufunc, expected in [(np.maximum, 1), (np.minimum, -2), (np.fmax, 1), (np.fmin, -2)]:
+        found = ufunc.reduce(x, 1, np.int64, keepdims=True)
+        assert (found.dtype, found.tolist()) == (np.int64, [[expected], [4]])
+    assert np.einsum("bl->b", x, dtype=np.int64, casting="unsafe").tolist() == [-1, 4]
+    with pytest.raises(TypeError, match="cannot cast float64 to int64"):
+        np.einsum("bl->b", x, dtype=np.int64, casting="safe")
+    assert np.full_like(x, 7, shape=(2, x.shape[1], 1)).tolist() == [[[7], [7]], [[7]]]
+    for like in (np.empty_like, np.zeros_like, np.ones_like):
+        assert (like(x, shape=3).shape, like(x, shape=3).dtype) == ((3,), x.dtype)

@@ -8,6 +8,7 @@ import pytest
 
 import ragged
 from ragged import Dim
+from tests import gpusim
 from tests.support import BFLOAT16, host, put
 from tests.support.shapes import random_shape, sample, seeded
 
@@ -92,6 +93,18 @@ def test_a_vector_is_never_read_otherwise_than_numpy_reads_it(device):
         assert call(vector[:, None]).tolist() == for_each_item
     assert np.insert(x, 0, vector[None], 1).tolist() == [[1, 2, 1, 2], [1, 2, 3, 4]]
     assert np.roll(x, [1], 1).tolist() == [[2, 1], [4, 3]]
+
+
+@pytest.mark.simulator
+def test_a_shift_or_a_roll_is_one_launch():
+    x = ragged.array([[1.0, 2.0, 3.0], [4.0]], np.float32, device="cuda")
+    for move in (lambda x: ragged.shift(x, -1, fill=-100), lambda x: np.roll(x, 1, 1)):
+        y, pullback = ragged.vjp(move, x)
+        with gpusim.measure() as forward:
+            move(x)
+        with gpusim.measure() as backward:
+            pullback(y)
+        assert (forward.launches, backward.launches) == (1, 1)
 
 
 def test_dtypes_stay(device):

@@ -18,7 +18,13 @@ from ragged._numpy.manipulation.broadcasting import broadcast_to
 
 
 @public(np.einsum, autocast="half")
-def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False) -> Any:
+def einsum(
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    casting: Any = "unsafe",
+    optimize: Any = False,
+) -> Any:
     """Sums of products, in Einstein's notation.
 
     Parameters
@@ -30,6 +36,8 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
         An array of the result's shape to write it to.
     dtype
         The operands are cast to it first, and the result has it.
+    casting
+        As in NumPy, the casts to `dtype` that are allowed. By default all are.
     optimize
         Ignored: the pair with the smallest result always goes first.
 
@@ -56,6 +64,11 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = F
         raise ValueError(f"the subscripts are for {len(terms)} operands, not {len(given)}")
     arrays = on_one_device(given, (f"operand {n}" for n in itertools.count()))
     if dtype is not None:
+        for a in arrays:
+            if not np.can_cast(a.dtype, check_dtype(dtype), casting):
+                raise TypeError(
+                    f"cannot cast {a.dtype} to {check_dtype(dtype)} by the rule {casting!r}"
+                )
         arrays = [rewrap(a, cast(values_of(a), check_dtype(dtype))) for a in arrays]
     terms = [_spelled_out(term, a.ndim) for term, a in zip(terms, arrays, strict=True)]
     return into(out, contract(arrays, terms, _result_labels(terms, wanted)))

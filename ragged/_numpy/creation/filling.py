@@ -23,6 +23,7 @@ from ragged._core.dim import Dim
 from ragged._core.operands import (
     assemble,
     cast,
+    is_abstract,
     is_array,
     is_host_scalar,
     is_traced,
@@ -117,11 +118,14 @@ def _full(shape: ShapeLike, fill_value: Any, dtype: Any, device: Any) -> Any:
         fill_value, "fill_value", None if device is None else parse_device(device)
     )
     check_broadcasts_to(fill.shape, *parse_shape(shape))
-    x = empty(shape, values.dtype if dtype is None else dtype, device=device or device_of(values))
+    dtype, device = values.dtype if dtype is None else dtype, device or device_of(values)
+    # Under a compiler `x` gives only the dtype and the device, as its sizes may be symbols.
+    x = empty(0 if is_abstract(fill) else shape, dtype, device=device)
     require_same_device(values_of(x), "the new array", values, "fill_value")
     with device_guard(values):
         if is_traced(fill):
-            return rewrap(x, values_of(broadcast_to(fill, x.shape)).astype(x.dtype, order="C"))
+            spread = broadcast_to(fill, shape)
+            return rewrap(spread, values_of(spread).astype(x.dtype, order="C"))
         values_of(x)[...] = values_of(broadcast_to(fill, x.shape))
     return x
 
@@ -177,14 +181,16 @@ def ones(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Any:
 
 
 @public(np.empty_like)
-def empty_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kind:
+def empty_like(
+    x: Operand[Kind], dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Kind:
     """An array with unwritten values, in the shape of another.
 
     Parameters
     ----------
     x
         A ragged or a dense array.
-    dtype, device
+    dtype, shape, device
         By default those of `x`.
 
     Returns
@@ -198,11 +204,16 @@ def empty_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Ki
     (2, Dim([2, 1]))
     """
     a, values = unwrap(x)
-    return empty(a.shape, a.dtype if dtype is None else dtype, device=device or device_of(values))  # type: ignore[no-any-return]
+    if is_abstract(values):
+        return _full_like(x, 0, dtype, shape, device)
+    dtype, device = a.dtype if dtype is None else dtype, device or device_of(values)
+    return empty(a.shape if shape is None else shape, dtype, device=device)  # type: ignore[no-any-return]
 
 
 @public(np.full_like)
-def full_like(x: Operand[Kind], fill_value: Any, dtype: Any = None, *, device: Any = None) -> Kind:
+def full_like(
+    x: Operand[Kind], fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Kind:
     """An array filled with a number, or with copies of an array, in the shape of another.
 
     Parameters
@@ -211,7 +222,7 @@ def full_like(x: Operand[Kind], fill_value: Any, dtype: Any = None, *, device: A
         A ragged or a dense array.
     fill_value
         A number that the dtype can hold, or an array that broadcasts to the shape of `x`.
-    dtype, device
+    dtype, shape, device
         By default those of `x`.
 
     Returns
@@ -224,24 +235,31 @@ def full_like(x: Operand[Kind], fill_value: Any, dtype: Any = None, *, device: A
     >>> ragged.full_like(ragged.arange([2, 1]), np.array([[7], [8]])).tolist()
     [[7, 7], [8]]
     """
-    return _full_like(x, fill_value, dtype, device)
+    return _full_like(x, fill_value, dtype, shape, device)
 
 
-def _full_like(x: Operand[Kind], fill_value: Any, dtype: Any, device: Any) -> Kind:
+def _full_like(x: Operand[Kind], fill_value: Any, dtype: Any, shape: Any, device: Any) -> Kind:
     a, values = unwrap(x)
     dtype, device = a.dtype if dtype is None else dtype, device or device_of(values)
-    return _full(a.shape, fill_value, dtype, device)  # type: ignore[no-any-return]
+    shape = a.shape if shape is None else shape
+    if is_abstract(values) and not is_traced(fill_value):
+        # A graph holds only the fill. A whole array would be a large constant, of one row total.
+        fill = _full(np.shape(fill_value), fill_value, dtype, device)
+        fill_value = rewrap(fill, values._trace.lifted(values_of(fill)))
+    return _full(shape, fill_value, dtype, device)  # type: ignore[no-any-return]
 
 
 @public(np.zeros_like)
-def zeros_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kind:
+def zeros_like(
+    x: Operand[Kind], dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Kind:
     """Zeros in the shape of another array.
 
     Parameters
     ----------
     x
         A ragged or a dense array.
-    dtype, device
+    dtype, shape, device
         By default those of `x`.
 
     Returns
@@ -254,18 +272,20 @@ def zeros_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Ki
     >>> ragged.zeros_like(ragged.arange([2, 1])).tolist()
     [[0, 0], [0]]
     """
-    return _full_like(x, 0, dtype, device)
+    return _full_like(x, 0, dtype, shape, device)
 
 
 @public(np.ones_like)
-def ones_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kind:
+def ones_like(
+    x: Operand[Kind], dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Kind:
     """Ones in the shape of another array.
 
     Parameters
     ----------
     x
         A ragged or a dense array.
-    dtype, device
+    dtype, shape, device
         By default those of `x`.
 
     Returns
@@ -278,7 +298,7 @@ def ones_like(x: Operand[Kind], dtype: Any = None, *, device: Any = None) -> Kin
     >>> ragged.ones_like(ragged.arange([2, 1]), "float32").tolist()
     [[1.0, 1.0], [1.0]]
     """
-    return _full_like(x, 1, dtype, device)
+    return _full_like(x, 1, dtype, shape, device)
 
 
 @overload

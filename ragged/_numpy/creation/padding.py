@@ -7,7 +7,13 @@ from typing import Any, SupportsIndex, TypeAlias
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, move, namespace, require_host_or_same_device
+from ragged._buffers.devices import (
+    device_guard,
+    device_of,
+    move,
+    namespace,
+    require_host_or_same_device,
+)
 from ragged._buffers.dtypes import scalar_of
 from ragged._buffers.inputs import as_dense, as_int, imported
 from ragged._buffers.memory import require_room
@@ -170,9 +176,15 @@ def _with_features(values: Array, features: tuple[int, ...], fill: Array) -> Arr
         for axis, size in enumerate(features, 1):
             if missing := size - values.shape[axis]:
                 shape = (*values.shape[:axis], missing, *values.shape[axis + 1 :])
-                more = namespace(values).full(shape, fill[()], dtype=fill.dtype)
-                (values,) = _dense.concatenate(values, more, axis=axis)
+                (values,) = _dense.concatenate(values, _filled(values, shape, fill), axis=axis)
     return values
+
+
+def _filled(beside: Array, shape: tuple[int, ...], fill: Array) -> Array:
+    """A compiler's graph gets one number to broadcast, as it may not know the number of rows."""
+    if not is_abstract(beside):
+        return namespace(beside).full(shape, fill[()], dtype=fill.dtype)
+    return _dense.broadcast_to(beside._trace.lifted(move(fill, device_of(beside))), shape)
 
 
 def padding_mask(
@@ -188,7 +200,7 @@ def padding_mask(
     sizes = [padded[axis] for axis in (0, *axes)]
     require_room("a padding mask", sizes, np.dtype(bool), x.device)
     with device_guard(x._values):
-        real = namespace(x._values).ones(levels.rows, dtype=bool)
+        real = _filled(x._values, (levels.rows,), np.array(True))
     ones = assemble(real, levels, range(1, len(sizes)))
     return to_padded(ones, False, sizes, None, side, truncate)
 
@@ -250,5 +262,11 @@ def _with_items(x: RaggedArray, items: int) -> Any:
         return x if items == len(x) else x[:items]
     levels, axes = x._layout
     more = (0, items - len(x))
+    if is_abstract(offsets := x._segments.offsets):
+        (offsets,) = _dense.concatenate(
+            offsets, _dense.broadcast_to(offsets[-1:], more[1:]), axis=0
+        )
+        dim = offsets._trace.checked_dim(offsets, levels.rows)
+        return assemble(x._values, Levels(items).below(dim), axes)
     dims = [dim if dim.depth else Dim(np.pad(dim.lengths, more)) for dim in levels.dims]
     return assemble(x._values, Levels(items).extended(dims), axes)

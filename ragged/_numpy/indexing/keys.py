@@ -7,8 +7,9 @@ import numpy as np
 
 from ragged._buffers.devices import is_dense, move
 from ragged._buffers.inputs import UnevenLists, as_int64, column_library, imported
+from ragged._buffers.tracer import refuse_abstract
 from ragged._core.array import RaggedArray
-from ragged._core.operands import as_plain
+from ragged._core.operands import as_plain, is_abstract
 from ragged._core.shape import NO_AXIS_BEFORE_THE_BATCH, Shape
 
 ALL = slice(None)
@@ -30,7 +31,7 @@ class Key(NamedTuple):
 
 def parse(key: Any, shape: Shape) -> Key:
     given = list(key) if isinstance(key, tuple) else [key]
-    leading = as_plain(given.pop(0)) if given and isinstance(given[0], RaggedArray) else None
+    leading = _leading(given.pop(0)) if given and isinstance(given[0], RaggedArray) else None
     entries = [ALL] * (0 if leading is None else axes_taken(leading)) + list(map(_entry, given))
 
     ellipses = [place for place, entry in enumerate(entries) if entry is ...]
@@ -44,6 +45,13 @@ def parse(key: Any, shape: Shape) -> Key:
     if entries[0] is None:
         raise IndexError(NO_AXIS_BEFORE_THE_BATCH)
     return Key(entries, leading)
+
+
+def _leading(index: RaggedArray) -> Any:
+    if is_abstract(index):
+        way = "ragged.where" if index.dtype == bool else "ragged.take_along_axis"
+        refuse_abstract("values", f"do it outside the compiled function, or use {way}")
+    return as_plain(index)
 
 
 def axes_taken(index: RaggedArray) -> int:
@@ -130,6 +138,7 @@ def within(entry: Any, size: int, axis: int, place: str = "") -> Any:
                 f"the mask has {len(entry)} entries, but axis {axis}{place} has {size}"
             )
         return np.flatnonzero(entry)
+    size = size if isinstance(entry, int) else int(size)  # NumPy cannot add a compiler's symbol.
     outside = (entry < -size) | (entry >= size)
     if outside if isinstance(entry, int) else outside.any():
         index = entry if isinstance(entry, int) else entry[outside][0]

@@ -3,10 +3,12 @@
 from typing import Any
 
 from ragged import _primitives
+from ragged._buffers.tracer import refuse_abstract
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import ANY_LENGTH
 from ragged._core.operands import is_abstract
+from ragged._numpy.indexing.keys import ALL
 from ragged._numpy.indexing.selection import Selection
 from ragged.kernels.interface import Array
 
@@ -31,8 +33,11 @@ class _TracedSelection(Selection):
     def slice(self, entry: slice) -> None:
         if entry == _REVERSED:
             self._is_reversed, self.levels = True, self._source
-        else:
+        elif entry is ALL:
             super().slice(entry)
+        else:
+            advice = "do it outside the compiled function, or keep the lengths with ragged.shift"
+            refuse_abstract("lengths", advice)
 
     def index(self, entry: Any, axis: int) -> None:
         self._index = max(-ANY_LENGTH, min(entry, ANY_LENGTH))

@@ -196,7 +196,7 @@ def _split(x: Any, indices_or_sections: Any, axis: int, *, evenly: bool) -> list
         raise ValueError(f"the lengths of axis {axis} vary within items; split it at indices")
     else:
         count = as_int(indices_or_sections, "the number of sections", 1)
-        each, left_over = divmod(size.lengths if isinstance(size, Dim) else size, count)
+        each, left_over = divmod(size.lengths if isinstance(size, Dim) else int(size), count)
         if evenly and np.any(left_over):
             place = f" of item {np.argmax(left_over > 0)}" if isinstance(size, Dim) else ""
             raise ValueError(f"axis {axis}{place} does not divide into {count} equal parts")

@@ -248,7 +248,7 @@ def std(
     return _reduce(x, "std", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
 
-@public(np.min, np.amin, np.minimum.reduce)
+@public(np.min, np.amin)
 def min(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
     initial: Any = None, where: Any = True,
@@ -287,7 +287,7 @@ def min(
     return _reduce(x, "min", axis, out, keepdims, empty, where=where, initial=initial)
 
 
-@public(np.max, np.amax, np.maximum.reduce)
+@public(np.max, np.amax)
 def max(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
     initial: Any = None, where: Any = True,

@@ -46,7 +46,11 @@ def polyval(p: Any, x: Any) -> Any:
             y = add(multiply(y, x), p[place])
         return y
     spread = (None,) * (x.ndim - isinstance(x, RaggedArray))
-    padded, is_given = p.to_padded(side="left"), p.padding_mask(side="left")
+    shape = (None, p.max_length)
+    padded, is_given = (
+        p.to_padded(shape=shape, side="left"),
+        p.padding_mask(shape=shape, side="left"),
+    )
     y = multiply(zeros_like(x), zeros_like(p.lengths, p.dtype)[(slice(None), *spread)])
     for place in range(padded.shape[1]):
         key = (slice(None), place, *spread)

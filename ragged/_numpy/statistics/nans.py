@@ -153,7 +153,7 @@ def nanstd(
     return _skipping(x, "std", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
 
-@public(np.nanmin, np.fmin.reduce)
+@public(np.nanmin)
 def nanmin(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
     initial: Any = None, where: Any = True,
@@ -181,7 +181,7 @@ def nanmin(
     return _skipping(x, "min", axis, out, keepdims, empty, where=where, initial=initial)
 
 
-@public(np.nanmax, np.fmax.reduce)
+@public(np.nanmax)
 def nanmax(
     x: Any, axis: Axes = None, *, keepdims: bool = False, empty: Any = None, out: Any = None,
     initial: Any = None, where: Any = True,

@@ -1,7 +1,7 @@
 """`reduce` of the ufuncs that have no function of their own, such as `np.gcd.reduce`.
 
-The others are declared with those functions: `np.add.reduce` is `sum`, and `np.fmax.reduce` is
-`nanmax`. The rest depend on the order of their operands, and are refused.
+Most others are declared with those functions, as `np.add.reduce` is with `sum`.
+The rest depend on the order of their operands, and are refused.
 """
 
 import math
@@ -19,10 +19,12 @@ from ragged._core.public import implements
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.broadcasting import fitted
+from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where as choose
 from ragged._numpy.math.reductions import Axes
 from ragged._numpy.math.terms import reduce_rows, safe_sqrt
+from ragged._numpy.statistics import nans
 from ragged.kernels.interface import Array
 
 
@@ -95,6 +97,18 @@ def _declare(ufunc: Any, identity: float, reduce: Callable[..., Array] | None = 
         return into(out, result if result.ndim else result[()])
 
 
+def _declare_extreme(ufunc: Any, function: Callable[..., Any]) -> None:
+    """Unlike `max` and its like, the ufunc's `reduce` takes a dtype to cast to first."""
+
+    @implements(ufunc.reduce)
+    def reduction(x: Any, axis: Axes = 0, dtype: Any = None, **options: Any) -> Any:
+        return function(x if dtype is None else x.astype(dtype, copy=False), axis, **options)
+
+
+_declare_extreme(np.minimum, reductions.min)
+_declare_extreme(np.maximum, reductions.max)
+_declare_extreme(np.fmin, nans.nanmin)
+_declare_extreme(np.fmax, nans.nanmax)
 _declare(np.logical_xor, 0, _parity)
 _declare(np.logaddexp, -math.inf, _logaddexp)
 _declare(np.logaddexp2, -math.inf, _logaddexp2)

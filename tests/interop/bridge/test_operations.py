@@ -9,9 +9,9 @@ import ragged
 from ragged import interop
 from ragged.interop._bridge.crossing import wrap_offsets
 from tests.interop.frameworks import leaves
-from tests.interop.support import values_of
+from tests.interop.support import assert_advice_exists, values_of
 from tests.support import FLOAT32, assert_close, random_array
-from tests.support.operations import COUNTING, OPERATIONS, WAITING, assert_same_result
+from tests.support.operations import COUNTING, OPERATIONS, WAITING, assert_same_result, ramp
 
 # These give NumPy or CuPy values by their nature.
 PLAIN = {"from_dlpack", "arange"}
@@ -29,7 +29,7 @@ REFUSED = {
 UNTRACEABLE = {
     "pad", "repeat", "insert", "delete", "combinations", "assign along an axis",
     "array of items", "array of a block", "from_dlpack", "from_dense", "from_padded", "from a mask",
-    "to_padded", "to a larger shape", "padding_mask", "deepcopy", "slice", "scores",
+    "to_padded", "deepcopy", "slice", "scores",
     "scores by values", "scores transposed", "scores reduced", "scores padded", "outer sum",
     "trace", "outer",
     "max of outer lists", "a Dim of ones",
@@ -64,6 +64,7 @@ TRACED = {
     "features by a table of indices": lambda x: x[:, :, :, [[3, 0], [1, 1], [0, 2]]],
     "roll each item": lambda x: ragged.roll(x, x.lengths[:, None] // 2 - 7, 1),
     "shift by an array": lambda x: ragged.shift(x, x.lengths[3] - 2),
+    "full_like of a column": lambda x: ragged.full_like(x, ramp(x, len(x), 1, 1, 1), np.int32),
     "asarray of a list": lambda x: ragged.asarray([x.values, x.values]),
 }
 UFUNCS = [
@@ -129,8 +130,10 @@ def test_traced(framework, name):
     x = framework.put(example())
     if name in UNTRACEABLE:
         messages = {"deepcopy": None}
-        with pytest.raises(Exception, match=messages.get(name, "only sizes are known|writ")):
+        with pytest.raises(Exception, match=messages.get(name, "only sizes are known|writ")) as e:
             framework.trace(TRACED[name], x)
+        if name not in messages:
+            assert_advice_exists(e.value)
         return
     graph, other = framework.trace(TRACED[name], x), example([4, 5, 0, 1])
     theirs = framework.put(other)
