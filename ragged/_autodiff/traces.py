@@ -55,6 +55,10 @@ class Trace(ABC):
 
     expects_gradient = is_followed
 
+    def is_abstract(self, link: Any, /) -> bool:
+        """Whether it stands for values to come, as under a compiler."""
+        return False
+
     def constant(self, a: Tracer) -> Array:
         """The values of `a`, for a use that no gradient can follow."""
         return a._value

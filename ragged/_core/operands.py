@@ -96,7 +96,7 @@ def primal(x: Any) -> Any:
 
 def is_abstract(x: Any) -> bool:
     """Whether `x` stands for values to come, as under a compiler."""
-    return is_traced(primal(x))
+    return is_traced(x) and bool((a := values_of(x))._trace.is_abstract(a._link))
 
 
 def concrete(x: Any) -> Any:
