@@ -5,10 +5,12 @@ import pytest
 
 import ragged
 from ragged import interop, linalg, nn
+from ragged.interop._bridge.crossing import wrap_offsets
 from tests.interop.support import assert_advice_exists
 
 pytestmark = pytest.mark.parametrize("device", ["cpu"], indirect=True)
 
+UFUNCS = {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
 FORMS = [
     lambda f, x: f(x),
     lambda f, x: f(x, x),
@@ -28,9 +30,6 @@ def public_functions():
     return [f for f in found if hasattr(f, "_number") and f.__name__ not in UFUNCS]
 
 
-UFUNCS = {name for name, value in vars(np).items() if isinstance(value, np.ufunc)}
-
-
 def test_every_function_names_only_its_own_keywords(framework):
     advised = {}
 
@@ -44,7 +43,12 @@ def test_every_function_names_only_its_own_keywords(framework):
                         advised[function.__name__] = assert_advice_exists(error)
         return x
 
-    framework.trace(calls, framework.put(example()))
+    x = framework.put(example())
+    if framework.name == "jax":
+        pytest.importorskip("jax").eval_shape(calls, x)
+    else:  # Recording a graph of all these calls would take far longer.
+        with pytest.importorskip("torch._subclasses").FakeTensorMode() as mode:
+            calls(wrap_offsets(mode.from_tensor(x.values), mode.from_tensor(x.offsets), 1))
     assert advised == {
         "to_padded": {"shape"},
         "padding_mask": {"shape"},
