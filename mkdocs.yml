@@ -49,6 +49,7 @@ nav:
       - guide/operations.md
       - guide/time-series.md
       - guide/attention.md
+      - guide/language-models.md
       - guide/gradients.md
       - guide/own-kernels.md
       - guide/devices.md
@@ -69,6 +70,7 @@ nav:
       - ragged.backward: reference/backward.md
       - ragged.interop: reference/interop.md
       - ragged.interop.dask: reference/dask.md
+      - ragged.interop.transformers: reference/transformers.md
       - reference/glossary.md
       - reference/limits.md
       - reference/performance.md

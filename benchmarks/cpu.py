@@ -36,6 +36,7 @@ from benchmarks import (
     training_races,
     window_races,
 )
+from benchmarks.finetuning_race import finetuning_race
 from benchmarks.harness import (
     OURS,
     Race,
@@ -66,6 +67,7 @@ _ROW_NAMES = [
     "demo-sorted",
     "loss-memory",
     "serving",
+    "fine-tuning",
     "start-up",
     "scaling",
     "cores",
@@ -141,6 +143,13 @@ def _serving_race(layers: int | None) -> Race:
         raise _Skipped(error) from error
 
 
+def _finetuning_race(layers: int | None) -> Race:
+    try:
+        return finetuning_race(layers)
+    except OSError as error:  # The model cannot be downloaded.
+        raise _Skipped(error) from error
+
+
 def _measure(row: cpu_races.Row, threads: int, limits: ceilings.Ceilings, notes: list[str]) -> str:
     race = row.race()
     calls, skipped = race.prepare(_distance)
@@ -159,6 +168,7 @@ def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
     demo = partial(_demo_row, options, threads)
     rows, limits = {**_ROWS, "demo": demo(False), "demo-sorted": demo(True)}, ceilings.measure()
     rows["serving"] = cpu_races.Row(partial(_serving_race, options.serving_layers), 1.5)
+    rows["fine-tuning"] = cpu_races.Row(partial(_finetuning_race, options.tuning_layers), 1.2)
     notes: list[str] = []
     yield f"\n### {threads} thread{'s' * (threads > 1)}, {SHAPE_NAME} for {MACHINE[1]}\n"
     yield f"Ceilings: {limits}. Matrix products: {_product_rates()}.\n"
@@ -234,6 +244,7 @@ def _options() -> argparse.Namespace:
     add("--model", help="the demo's model: a name on the hub, or a folder")
     add("--demo-batches", type=int, help="batches in the demo's row (default: 4 per thread)")
     add("--serving-layers", type=int, choices=range(1, 31), metavar="N", help="default: all 30")
+    add("--tuning-layers", type=int, choices=range(1, 31), metavar="N", help="default: all 30")
     add("--confined", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in _ROW_NAMES]:

@@ -1,5 +1,6 @@
 """Hand-off between ragged arrays and other libraries, none of which is imported until used."""
 
+from ragged.interop import transformers as transformers
 from ragged.interop._bridge.hand_off import cu_seqlens, to_cupy, to_jax, to_numpy, to_torch
 from ragged.interop._jax.buckets import pad_to_bucket
 from ragged.interop._lists.arrow import from_arrow, to_arrow

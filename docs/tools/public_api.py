@@ -15,7 +15,7 @@ import numpy as np
 
 MODULES = (
     "ragged", "ragged.linalg", "ragged.nn", "ragged.backward", "ragged.interop",
-    "ragged.interop.dask",
+    "ragged.interop.dask", "ragged.interop.transformers",
 )  # fmt: skip
 
 

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import pytest
 
+import ragged
+
 ROOT = Path(__file__).parents[2]
 PACKAGES = {
     "kernels": "ragged.kernels",
@@ -43,7 +45,7 @@ ROWS = [
     "ragged",
     "ragged.interop._bridge",
     "ragged.interop._torch ragged.interop._jax ragged.interop._lists",
-    "ragged.interop._torch.functions ragged.interop._dask",
+    "ragged.interop._torch.functions ragged.interop._dask ragged.interop._transformers",
     "ragged.interop",
     "examples",
 ]
@@ -198,6 +200,19 @@ def test_the_examples_import_nothing_private(edges):
     used = {e.target for e in edges if folder_of(e.source) == "examples"}
     assert "ragged" in used
     assert not [name for name in used if "._" in name or folder_of(name) == "kernels"]
+
+
+def test_the_backend_of_transformers_is_built_on_public_names(edges):
+    ours = ("ragged.interop.transformers", "ragged.interop._transformers")
+    inside = [name for name in MODULES if any(within(name, each) for each in ours)]
+    used = {e.target for e in edges if e.source in inside and folder_of(e.target)}
+    assert used - set(inside) == {"ragged"}
+    nodes = [node for name in inside for node in ast.walk(ast.parse(MODULES[name].read_bytes()))]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    named = {node.attr for node in attributes if ast.unparse(node.value) == "ragged"}
+    assert "attention" in named and named <= set(ragged.__all__)
+    private = {node.attr for node in attributes if re.match("_[^_]", node.attr)}
+    assert not private & {*dir(ragged.RaggedArray), *dir(ragged.Dim)}
 
 
 def test_no_folder_is_crowded():

@@ -18,7 +18,7 @@ from ragged._core.public import NUMPY_FUNCTIONS
 STORED = Path(__file__).parents[1] / "stored"
 MODULES = [
     "ragged", "ragged.linalg", "ragged.nn", "ragged.backward", "ragged.interop",
-    "ragged.interop.dask",
+    "ragged.interop.transformers", "ragged.interop.dask",
 ]  # fmt: skip
 INTERNAL = ("__annotate", "__getattr__", "__init__")
 
@@ -83,7 +83,7 @@ def test_the_interface_has_every_line_of_the_snapshot(name):
 def test_no_name_looks_public_without_being_so(module):
     found = importlib.import_module(module)
     visible = {name for name in vars(found) if not name.startswith("_")}
-    assert visible - {"dask", "interop", "kernels"} == set(found.__all__)
+    assert visible - {"dask", "interop", "kernels", "transformers"} == set(found.__all__)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,8 @@ def test_no_other_module_uses_torchs_private_names(private_attributes):
         and (uses := private_uses(source, private_attributes))
     }
     assert found.pop(INTERNALS) >= {"_version", "_maybe_max_seqlen", "torch._C._functorch"}
+    # The backend of `transformers` may use none of ragged's private modules, so it has its own.
+    assert found.pop(INTERNALS.parents[1] / "_transformers" / "internals.py") >= {"_getframe"}
     assert found == {}
 
 

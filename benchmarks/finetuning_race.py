@@ -1,0 +1,79 @@
+"""A fine-tuning step of a stock model, on ragged attention and on SDPA."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+import ragged
+from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_lengths
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+_TOKENS = 4096
+_MEAN_LENGTH = 400  # An instruction with its answer.
+
+
+def finetuning_race(layers: int | None) -> Race:
+    """Forward, backward and AdamW. Its rate is 0, so that all contenders have the same weights."""
+    import torch
+    import transformers
+
+    ragged.interop.transformers.register()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    depth = {} if layers is None else {"num_hidden_layers": layers}
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, **depth)
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=0, fused=True)
+    ends = np.cumsum(lognormal_lengths(_TOKENS, _MEAN_LENGTH))
+    ids = torch.from_numpy(np.random.default_rng(0).integers(model.config.vocab_size, size=_TOKENS))
+    documents = ids.tensor_split(ends[ends < _TOKENS].tolist())
+
+    def contender(attention: str, batches: list[dict[str, Any]]) -> Contender:
+        def step() -> Any:
+            model.set_attn_implementation(attention)
+            optimizer.zero_grad()
+            for batch in batches:
+                # With a cache, SDPA would let the documents of a packed batch see each other.
+                result = model(
+                    **batch, use_cache=False, num_items_in_batch=_TOKENS - len(documents)
+                )
+                result.loss.backward()
+                del result
+            optimizer.step()
+            return model.model.layers[0].self_attn.q_proj.weight.grad.numpy()
+
+        return Contender(step)
+
+    packed = [transformers.DataCollatorWithFlattening()([{"input_ids": a} for a in documents])]
+    entries: Entries = {
+        OURS: lambda: contender("ragged", packed),
+        "SDPA, packed": lambda: contender("sdpa", packed),
+        "SDPA, padded by length": lambda: contender("sdpa", _padded(documents)),
+    }
+    config = model.config
+    pairs = sum(len(a) * (len(a) + 1) // 2 for a in documents)
+    scores = 12 * pairs * config.hidden_size * config.num_hidden_layers
+    title = (
+        f"a packed fine-tuning step of SmolLM2-135M, {_TOKENS:,} tokens in {len(documents)} texts"
+    )
+    return Race(
+        title if layers is None else f"{title}, {layers} layers",
+        entries,
+        tolerance=1e-3,
+        work=Work(0, flops=6 * _TOKENS * model.num_parameters() + scores),
+        rounds=1,
+    )
+
+
+def _padded(documents: Any) -> list[dict[str, Any]]:
+    """Sorted batches whose gradients add up. Each needs no more memory than the packed one."""
+    import torch
+
+    batches, waiting = [], iter(sorted(documents, key=len, reverse=True))
+    for longest in waiting:
+        rows = [longest, *itertools.islice(waiting, _TOKENS // len(longest) - 1)]
+        labels = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100)
+        batches.append(
+            {"input_ids": labels.clamp(0), "attention_mask": labels >= 0, "labels": labels}
+        )
+    return batches
