@@ -76,6 +76,10 @@ class Signature:
                 key += kind, len(a)
                 if len(a) > _MOST_ENTRIES or not self._add(a, key):
                     return False
+            elif kind is dict and all(type(name) is str for name in a):  # As paged keys are.
+                key += kind, tuple(a)
+                if len(a) > _MOST_ENTRIES or not self._add(a.values(), key):
+                    return False
             elif kind is Dim and a._source is None and a._depth == 0:
                 self.levels.append(Levels(a._count).below(a))
                 key += kind, a._serial

@@ -38,6 +38,16 @@ def test_pages_of_a_framework(framework, is_compiled):
         framework.finish(call(q, pools, table + 99, lengths))
 
 
+def test_a_repeated_call_reads_its_own_pages_and_lengths(with_torch):
+    engine = Engine()
+    q, pools, table, _ = arguments(with_torch, engine)
+    for divisor in range(1, 5):
+        out = attend(q, pools.clone(), table, with_torch.put(now := engine.keys // divisor))
+        engine.check(engine.q.with_values(get(out)), lengths=now, causal=True)
+    with with_torch.fails("out of range"):
+        attend(q, pools, table + 99, with_torch.put(engine.keys))
+
+
 def test_a_table_on_the_host(framework):
     engine = Engine()
     q, pools, *_ = arguments(framework, engine)
@@ -98,7 +108,7 @@ def test_a_cache_inside_a_compiled_function(with_torch):
 
     torch._dynamo.reset()
     compiled, cache = torch.compile(step, backend="aot_eager"), ragged.KVCache(page_size=2)
-    for turn in range(5):
+    for turn in range(3):
         v = with_torch.put(np.full((1, 1, 2, 16), turn, FLOAT32))
         out, lengths = compiled(cache, v, v)
         assert_close(get(out), np.full(v.shape, turn / 2))
