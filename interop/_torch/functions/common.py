@@ -15,6 +15,10 @@ from ragged.interop._torch.bridge import BRIDGE
 
 RULES: list[Callable[..., Any]] = []
 NUMBERS: dict[Any, int] = {}  # For each of torch's functions, the place of its rule.
+# Dynamo would trace the NumPy calls on a Dim's lengths as if they were on tensors, and fail.
+reads_lengths: Callable[[Function], Function] = torch.compiler.disable(
+    reason="under torch.compile only sizes are known, and this call needs lengths"
+)
 
 
 def rule_for(*functions: Any) -> Callable[[Function], Function]:

@@ -6,7 +6,7 @@ import torch
 
 import ragged
 from ragged._core.dim import Dim
-from ragged.interop._torch.functions.common import at, axis_of, in_dtype, rule_for
+from ragged.interop._torch.functions.common import at, axis_of, in_dtype, reads_lengths, rule_for
 
 
 def promoted(arrays: Any) -> list[Any]:
@@ -36,6 +36,16 @@ def _cut(x: Any, axis: int, bounds: list[Any]) -> tuple[Any, ...]:
     return tuple([x[at(axis, slice(bounds[n], bounds[n + 1]))] for n in range(len(bounds) - 1)])
 
 
+@reads_lengths
+def _longest(dim: Dim) -> int:
+    return dim.max
+
+
+@reads_lengths
+def _is_always(dim: Dim, length: int) -> bool:
+    return bool((dim.lengths == length).all())
+
+
 @rule_for(torch.split)
 def split(function: Any, tensor: Any, split_size_or_sections: Any, dim: int = 0) -> Any:
     """There are as many parts as the longest item needs. A shorter one is empty in the last."""
@@ -44,7 +54,7 @@ def split(function: Any, tensor: Any, split_size_or_sections: Any, dim: int = 0)
     if step < 1:
         raise ValueError(f"parts must have a size of at least 1, not {step}")
     size = tensor.shape[axis := axis_of(dim, tensor.ndim)]
-    longest = size.max if isinstance(size, Dim) else size
+    longest = _longest(size) if isinstance(size, Dim) else size
     return _cut(tensor, axis, [n * step for n in range(max(-(-longest // step), 1) + 1)])
 
 
@@ -53,7 +63,7 @@ def split_with_sizes(function: Any, input: Any, split_sizes: Any, dim: int = 0) 
     size, bounds = input.shape[axis := axis_of(dim, input.ndim)], [0]
     for each in split_sizes:
         bounds.append(bounds[-1] + each)
-    fits = (size.lengths == bounds[-1]).all() if isinstance(size, Dim) else size == bounds[-1]
+    fits = _is_always(size, bounds[-1]) if isinstance(size, Dim) else size == bounds[-1]
     if not fits or any(each < 0 for each in split_sizes):
         raise ValueError(
             f"sizes {split_sizes} do not add up to axis {axis} of {input.shape}; "
@@ -68,12 +78,19 @@ def chunk(function: Any, input: Any, chunks: int, dim: int = 0) -> Any:
     if chunks < 1:
         raise ValueError(f"chunks must be at least 1, not {chunks}")
     size = input.shape[axis := axis_of(dim, input.ndim)]
-    if not isinstance(size, Dim) and size > 0:
-        return split(function, input, -(-size // chunks), axis)
-    if isinstance(size, Dim) and size.depth:
+    if isinstance(size, Dim):
+        return _chunks_of_items(input, axis, chunks)
+    if size == 0:
+        return _cut(input, axis, [0] * (chunks + 1))
+    return split(function, input, -(-size // chunks), axis)
+
+
+@reads_lengths
+def _chunks_of_items(x: Any, axis: int, chunks: int) -> Any:
+    if x.shape[axis].depth:
         raise ValueError(f"the lengths of axis {axis} vary within items; use torch.split")
-    steps = -(-size.lengths // chunks) if isinstance(size, Dim) else 0
-    return _cut(input, axis, [n * steps for n in range(chunks + 1)])
+    steps = -(-x.shape[axis].lengths // chunks)
+    return _cut(x, axis, [n * steps for n in range(chunks + 1)])
 
 
 @rule_for(torch.tensor_split)

@@ -6,6 +6,7 @@ import torch
 
 import ragged
 from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
 from ragged.interop._torch.functions.common import (
     around,
     autocast_to_float32,
@@ -126,10 +127,10 @@ def positions_along(x: RaggedArray, axis: int) -> Any:
 
 def is_at(x: RaggedArray, axis: int, places: Any) -> Any:
     """A mask of the elements at `places`, which has size 1 along the axis."""
-    if axis == 0:
+    if any(isinstance(size, Dim) and size.depth >= axis for size in x.shape):
         raise ValueError(
-            "along the batch this takes no ragged array; torch.amax, torch.argmax and ragged's "
-            "own functions go position by position, over the items that are long enough"
+            "along the batch, or an outer axis of nested lists, this takes no ragged array; "
+            "torch.amax, torch.argmax and ragged's own functions go position by position there"
         )
     return positions_along(x, axis) == places
 

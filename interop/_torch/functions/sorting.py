@@ -17,6 +17,7 @@ from ragged.interop._torch.functions.common import (
     axis_of,
     is_float,
     is_regular,
+    reads_lengths,
     require_floats,
     require_ragged,
     rule_for,
@@ -72,6 +73,7 @@ def topk(
     return torch.return_types.topk([_regular(a, axis, k) for a in both])
 
 
+@reads_lengths
 def require_length(function: Any, x: RaggedArray, axis: int, length: int, advice: str) -> None:
     if axis == 0:
         raise ValueError(f"torch's {function.__name__} works within items, not along the batch")

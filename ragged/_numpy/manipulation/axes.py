@@ -24,7 +24,7 @@ from ragged._core.typing import Kind, Operand
 def transpose(x: RaggedArray, axes: Sequence[Any] | None = None) -> RaggedArray:
     order = normalize_axes(range(x.ndim)[::-1] if axes is None else axes, x.ndim)
     if len(order) != x.ndim:
-        raise ValueError(f"transpose needs all {x.ndim} axes, not {axes}")
+        raise ValueError(f"transpose needs all {x.ndim} axes, not {axes}; swapaxes exchanges two")
     if order[0] != 0:
         raise ValueError(
             "the batch must stay the first axis, because the lengths depend on it; "

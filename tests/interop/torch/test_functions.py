@@ -214,3 +214,14 @@ def test_gumbel_softmax_draws_torchs_noise(dim):
         found = F.gumbel_softmax(x, 0.5, hard, dim=dim)
         torch.manual_seed(0)
         torch.testing.assert_close(found[0], F.gumbel_softmax(x[0][None], 0.5, hard, dim=dim)[0])
+
+
+def test_a_call_that_needs_lengths_breaks_the_graph():
+    def cut(x):
+        best = torch.topk(F.hardswish(x), 2, 1).values
+        return best, *torch.split(x, 2, 1), *torch.chunk(torch.sigmoid_(x * 2), 2, 1)
+
+    torch._dynamo.reset()
+    x = batch(lengths=(3, 2))
+    found = torch.compile(cut, backend="eager")(x)
+    assert [a.tolist() for a in found] == [a.tolist() for a in cut(x)]

@@ -6,7 +6,6 @@ import ragged
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
-LENGTHS = [4, 2, 6]
 
 
 def heads(x, count=2):
@@ -41,7 +40,6 @@ COMPILED = {
         torch.masked_fill(x, y[:, :, :1] > 0, 2.0), torch.where(x > 0, w[0], 0.5),
         torch.zeros_like(x, dtype=torch.int32), F.threshold(x, 0.1, 3.0), torch.frexp(x.detach()),
     ),
-    "in place": written,
     "sums": lambda x, y, w: (
         torch.sum(x, 1), torch.sum(x > 0, dim=(1, 2)), torch.mean(heads(x), 1), torch.prod(x, 1),
         torch.sum(x, axis=-1, keepdims=True), torch.var(x, 1), torch.std(x, 1, False, True),
@@ -90,6 +88,7 @@ COMPILED = {
     ),
 }  # fmt: skip
 EAGER = {
+    "in place": written,
     "ragged axes": lambda x, y, w: (
         torch.cat([x, y[:, :1]], 1), torch.tensor_split(x, 2, 1), torch.narrow(x, 1, -2, 2),
         torch.flip(x, [1]), torch.diff(x, dim=1, prepend=y), torch.flatten(x, 1), F.glu(x, 1),
@@ -125,16 +124,16 @@ def kinds(result):
     return (type(result), *map(kinds, result)) if isinstance(result, tuple) else None
 
 
-def check(call, run, framework):
+def check(call, run, framework, lengths=(4, 2, 6)):
     generator = torch.Generator().manual_seed(0)
-    leaves = [torch.randn(n, 8, generator=generator) for n in (sum(LENGTHS), sum(LENGTHS), 8)]
+    leaves = [torch.randn(n, 8, generator=generator) for n in (sum(lengths), sum(lengths), 8)]
     wide = [a.double().requires_grad_() for a in leaves]
     by_item = [
         call(a[None], b[None], wide[2])
-        for a, b in zip(wide[0].split(LENGTHS), wide[1].split(LENGTHS), strict=True)
+        for a, b in zip(wide[0].split(lengths), wide[1].split(lengths), strict=True)
     ]
     leaves = [framework.put(a.numpy()).requires_grad_() for a in leaves]
-    x = ragged.from_lengths(leaves[0], LENGTHS)
+    x = ragged.from_lengths(leaves[0], lengths)
     found = run(x, x.with_values(leaves[1]), leaves[2])
     assert kinds(found) == kinds(by_item[0])
     ours = theirs = 0
@@ -165,6 +164,19 @@ def test_values_types_and_gradients_are_torchs(name, with_torch):
     check(call, call, with_torch)
 
 
+def test_one_graph_serves_all_lengths(with_torch):
+    def block(x, y, w):
+        h = F.silu(torch.addcmul(x, y, torch.mean(x, 1, True)), inplace=True)
+        h = torch.cat([torch.softmax(torch.matmul(h, w), 1), h], -1)
+        return torch.max(h, 1), F.cross_entropy(channels(h), ids(y), reduction="none")
+
+    compiled = with_torch.compile(block)
+    check(block, compiled, with_torch)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        check(block, compiled, with_torch, (1, 9, 3))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.mark.parametrize("name", COMPILED)
 def test_they_compile_whole(name, with_torch):
