@@ -11,8 +11,9 @@ from examples import batching, checkpoint, llama, paragraphs
 from examples.batching import Request
 
 _REQUESTS, _PROMPTS, _ANSWERS = 32, (16, 1024), (8, 128)
-# The peers' best settings on one core, of those tried.
-_PADDED_BATCH, _BATCH_TOKENS, _PAGE_SIZE = 8, 256, 256
+# With its own defaults, `generate_batch` takes most of the memory, and scores 8,192 queries at once
+# against the keys of all requests.
+_PADDED_BATCH, _BATCH_TOKENS, _PAGE_SIZE = 8, 1024, 256
 
 
 def serving_race(layers: int | None = None) -> Race:

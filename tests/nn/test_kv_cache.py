@@ -269,8 +269,10 @@ def test_on_a_gpu_only_the_first_layer_uploads_and_nothing_waits():
             assert counts.waits == 0
             assert counts.uploads == 0 or layer == 0
         cache.fork(0, turn + 1)
-    for call in (lambda: cache.append([0, 1], step, step), lambda: ragged.attention(step, *kv)):
+    large = rows("cuda", 2, 99)
+    for call in (lambda: cache.append([0, 1], large, large), lambda: ragged.attention(step, *kv)):
         with pytest.raises(RuntimeError, match=r"use ragged\.paged"):
             Captured(call)
+    assert_close(ragged.attention(step, *kv), host(step))
     with pytest.raises(ValueError, match="this cache is on cuda:0"):
         cache.append([0, 1], host(step), host(step), 7)

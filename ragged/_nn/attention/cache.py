@@ -134,7 +134,7 @@ class KVCache:
         >>> cache.lengths(["a", "b"])
         array([3, 0])
         """
-        return eagerly(self._bridge, KVCache._lengths, self, requests, layer)  # type: ignore[no-any-return]
+        return eagerly(self._bridge, KVCache._count_rows, self, requests, layer)  # type: ignore[no-any-return]
 
     def fork(self, request: Hashable, new: Hashable) -> None:
         """Start a request with all the rows of another. They share each page until one writes.
@@ -225,6 +225,7 @@ class KVCache:
 
     def _plan(self, names: tuple[Hashable, ...], new: NewRows, layer: Layer) -> _Step:
         """Take the pages for an append, and upload its indices."""
+        uploaded_beside(new.k)  # Under capture a pool would grow, but its copy would not run.
         allocator, lengths, counts = self._allocator, self._lengths_of(layer), new.lengths
         by_name = {name: self._requests.get(name) or Request() for name in names}
         requests, ends = [by_name[name] for name in names], []
@@ -287,7 +288,7 @@ class KVCache:
         self._step = None
         return self._requests[name]
 
-    def _lengths(self, requests: Any, number: Any) -> Array:
+    def _count_rows(self, requests: Any, number: Any) -> Array:
         found = [self._requests.get(name) for name in as_names(requests)]
         if (layer := self._layers.get(as_int(number, "layer", 0))) is None:
             return np.zeros(len(found), np.int64)

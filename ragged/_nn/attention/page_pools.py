@@ -27,6 +27,7 @@ def _zeros(like: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _uploaded(like: Array, *arrays: Array) -> tuple[Array, ...]:
+    """With no arrays, this only refuses a stream that is being captured."""
     if is_cupy(like) and is_capturing(untraced(like).data.device_id):
         raise RuntimeError(
             "a KVCache counts its rows on the host, so a CUDA graph cannot replay it; use "
@@ -60,7 +61,7 @@ class Layer:
     """`pages` has the pools of k and v, and `rows` has views of them with all pages end to end."""
 
     def __init__(self, forms: tuple[Form, Form], k: Any, v: Any, page_size: int) -> None:
-        self.forms, self._lengths = forms, np.zeros(0, np.int64)
+        self.forms, self._by_slot = forms, np.zeros(0, np.int64)
         self.pages = self.rows = [zeros_beside(a, (0, page_size, *a.shape[1:])) for a in (k, v)]
 
     def grow(self, pages: int) -> None:
@@ -77,9 +78,9 @@ class Layer:
 
     def lengths_for(self, slots: int) -> Array:
         """The rows in each of at least so many slots. Those that it has not met are empty."""
-        if len(self._lengths) < slots:
-            self._lengths = np.concatenate([self._lengths, np.zeros(slots, np.int64)])
-        return self._lengths
+        if len(self._by_slot) < slots:
+            self._by_slot = np.concatenate([self._by_slot, np.zeros(slots, np.int64)])
+        return self._by_slot
 
 
 class PageTable:

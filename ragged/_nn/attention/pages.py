@@ -16,14 +16,14 @@ class Paged:
     `torch.compile` reads this class and the two functions below, so they stay plain.
     """
 
-    __slots__ = ("_lengths", "_pages", "_table")
+    __slots__ = ("_counts", "_pages", "_table")
 
     def __init__(self, pages: Any, table: Any, lengths: Any) -> None:
-        self._pages, self._table, self._lengths = pages, table, lengths
+        self._pages, self._table, self._counts = pages, table, lengths
 
     def _parts(self) -> dict[str, Any]:
         """In a form whose arrays the bridges and their compilers can see."""
-        return {"pages": self._pages, "table": self._table, "lengths": self._lengths}
+        return {"pages": self._pages, "table": self._table, "lengths": self._counts}
 
     @property
     def shape(self) -> tuple[int, ...]:
