@@ -168,7 +168,7 @@ def run_eagerly(plan: Plan, inputs: Sequence[Any]) -> Any:
 
 
 def prepared(plan: Plan, inputs: Sequence[Any]) -> Callable[..., Any]:
-    """`run_eagerly` for inputs like these, in `torch_stream`. Their plain arrays are Dims' own."""
+    """`run_eagerly` for inputs like these, in `torch_stream`. Nobody writes to the plain ones."""
     compute = functools.partial(plan.operation.compute, **plan.options)
     return _with_gradient(functools.partial(_in_this_stream, compute), plan, inputs, False)
 

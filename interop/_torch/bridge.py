@@ -18,7 +18,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import is_followed, on_one_device, values_of
 from ragged._io.torch_load import allow_in_torch_load
-from ragged._primitives import dense
+from ragged._primitives import dense, even_offsets
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import Operation
 from ragged.interop._bridge.bridge import Bridge
@@ -148,7 +148,9 @@ class _Torch(Bridge):
     def has_symbolic_sizes(self, a: Tracer) -> bool:
         return self.is_abstract(a._link)
 
-    def even_offsets(self, beside: Tracer, items: Any, length: Any) -> Tracer:
+    def even_offsets(self, beside: Tracer, items: Any, length: Any) -> Any:
+        if not self.has_symbolic_sizes(beside):
+            return super().even_offsets(beside, items, length)
         return self.traced(torch.arange(items + 1, device=beside._link.device) * length)
 
     @torch.compiler.disable(  # type: ignore[untyped-decorator]
@@ -236,6 +238,11 @@ class _Recorder(_Torch):
             raise
         self._recording.note(operation, inputs, options, results)
         return results
+
+    def even_offsets(self, beside: Tracer, items: Any, length: Any) -> Any:
+        return self._recording.made_by(
+            functools.partial(even_offsets, beside._value, items, length)
+        )
 
     def constant(self, a: Tracer) -> Any:
         self._recording.is_spoilt = True  # What follows may depend on the values.

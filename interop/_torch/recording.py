@@ -43,13 +43,19 @@ class Recording:
         self._slots: list[Any] = []
         self._lookups: list[Lookup] = []
         self._steps: list[Step] = []
-        self._tracers: dict[int, tuple[weakref.ref[Tracer], int]] = {}  # By id, with their slots.
+        self._named: dict[int, tuple[weakref.ref[Any], int]] = {}  # Arrays by id, and their slots.
         self._of_kernels: set[int] = set()  # The slots of primitives' results.
         self._given: list[RaggedArray] = []
 
     def given(self, a: Tracer) -> Tracer:
         """Note the next of the arguments' tensors."""
         self._name(a, self._new_slot())
+        return a
+
+    def made_by(self, make: Callable[[], Any]) -> Any:
+        """A plain array for kernels to read, which each replay will make anew."""
+        self._name(a := make(), slot := self._new_slot())
+        self._steps.append(Step(make, [], slice(slot, slot + 1), []))
         return a
 
     def note(self, operation: Operation, inputs: Any, options: Any, results: list[Tracer]) -> None:
@@ -77,7 +83,7 @@ class Recording:
 
     def _note(self, operation: Operation, inputs: Any, options: Any, results: list[Tracer]) -> None:
         # The target of a transfer may have come from the current device.
-        if operation is dense.transfer or len(self._steps) == _MOST_STEPS or not _is_fixed(options):
+        if operation is dense.transfer or len(self._steps) >= _MOST_STEPS or not _is_fixed(options):
             raise _Unrepeatable
         slots = [self._slot_of(a, isinstance(operation, Primitive)) for a in inputs]
         run: Callable[..., Any]
@@ -109,18 +115,17 @@ class Recording:
         self._slots.append(constant)
         return len(self._slots) - 1
 
-    def _name(self, a: Tracer, slot: int) -> None:
-        self._tracers[id(a)] = weakref.ref(a), slot
+    def _name(self, a: Any, slot: int) -> None:
+        self._named[id(a)] = weakref.ref(a), slot
 
     def _slot_of(self, a: Any, takes_offsets: bool = False) -> int:
         if a is None or type(a) in (bool, int, float, complex):
             return self._new_slot(a)
-        if type(a) is Tracer:
-            if id(a) in self._tracers and self._tracers[id(a)][0]() is a:
-                return self._tracers[id(a)][1]
-        elif takes_offsets and is_dense(a):
-            return self._looked_up(a)
-        raise _Unrepeatable
+        if type(a) is not Tracer and not (takes_offsets and is_dense(a)):
+            raise _Unrepeatable
+        if id(a) in self._named and self._named[id(a)][0]() is a:
+            return self._named[id(a)][1]
+        return self._looked_up(a)
 
     def _looked_up(self, a: Any) -> int:
         """Any other plain array would have to be kept, and a CUDA graph might outlive it."""

@@ -76,7 +76,7 @@ class Signature:
                 key += kind, len(a)
                 if len(a) > _MOST_ENTRIES or not self._add(a, key):
                     return False
-            elif kind is dict and all(type(name) is str for name in a):  # As paged keys are.
+            elif kind is dict and all(type(name) is str for name in a):
                 key += kind, tuple(a)
                 if len(a) > _MOST_ENTRIES or not self._add(a.values(), key):
                     return False

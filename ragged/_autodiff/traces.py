@@ -10,6 +10,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_float
 from ragged._buffers.tracer import Tracer, refuse_abstract, refuse_leaving, untraced
 from ragged._primitives.operation import Call, Operation, as_array
+from ragged._primitives.reduce import even_offsets
 from ragged.kernels.interface import Array
 
 
@@ -73,8 +74,12 @@ class Trace(ABC):
             return a._value.copy()
 
     def has_symbolic_sizes(self, a: Tracer) -> bool:
-        """Whether NumPy cannot make arrays to fit `a`. Such a trace offers `even_offsets`."""
+        """Whether the sizes of `a` may be symbols, as under `torch.compile`."""
         return False
+
+    def even_offsets(self, beside: Tracer, items: int, length: int) -> Array:
+        """Those of items of one length. A bridge may have symbols for these sizes."""
+        return even_offsets(beside._value, items, length)
 
     def check_count(self, count: int) -> None:  # noqa: B027
         """Raise if traced integers cannot number this many things."""

@@ -66,6 +66,8 @@ def bridge_among(arguments: Any, depth: int = 4) -> Any:
             continue
         if isinstance(a, RaggedBase) and type(a := a._values) in _ORDINARY:
             continue
+        if type(a).__name__ == "ndarray":  # CuPy's, which may not be imported here.
+            continue
         is_nested = depth > 0 and type(a) in (list, tuple)
         bridge = bridge_among(_samples(a), depth - 1) if is_nested else bridge_of(a)
         if bridge is not None:
@@ -88,9 +90,10 @@ def bridged(function: Function, *, by_first: bool = False, **declared: Any) -> F
 
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        bridge = bridge_among(args[:1] if by_first else args)
-        if bridge is None and options and not (by_first and args):
-            bridge = bridge_among([options.get(first)] if by_first else options.values())
+        if by_first:
+            bridge = bridge_among(args[:1] if args else [options.get(first)])
+        else:
+            bridge = bridge_among((*args, *options.values()) if options else args)
         if bridge is None:
             return function(*args, **options)
         return bridge.call(number, args, options)

@@ -124,7 +124,7 @@ def load_cupy() -> Any:
 
 def is_cupy(a: object) -> bool:
     cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(untraced(a), cupy.ndarray)
+    return cupy is not None and isinstance(a._value if type(a) is Tracer else a, cupy.ndarray)
 
 
 def is_dense(a: object) -> bool:
@@ -197,10 +197,11 @@ def namespace(a: Array) -> Any:
 
 
 def kernels_for(a: Array) -> Kernels:
-    return _kernels("cpu" if isinstance(a, np.ndarray) else "cuda")
+    return kernels_for_type(type(a))
 
 
 @functools.cache
-def _kernels(folder: str) -> Kernels:
+def kernels_for_type(kind: type) -> Kernels:
+    folder = "cpu" if issubclass(kind, np.ndarray) else "cuda"
     # Imported on first use, because Numba and CuPy are slow to load.
     return cast(Kernels, importlib.import_module(f"ragged.kernels.{folder}.api"))

@@ -29,10 +29,12 @@ def is_half(dtype: DType) -> bool:
     return dtype.name in ("float16", "bfloat16")
 
 
+@functools.lru_cache(maxsize=64)
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or is_half(dtype)
 
 
+@functools.lru_cache(maxsize=64)
 def is_supported(dtype: DType) -> bool:
     return dtype in _NUMPY_DTYPES or (is_half(dtype) and dtype.isnative)
 
@@ -65,6 +67,7 @@ def floating(dtype: DType) -> DType:
     return dtype if is_float(dtype) else FLOAT64
 
 
+@functools.lru_cache(maxsize=64)
 def wide_dtype(dtype: DType) -> DType:
     """float32 for halves."""
     return FLOAT32 if is_half(dtype) else dtype

@@ -86,8 +86,11 @@ def read_column(a: Any, name: str) -> Any:
 
 def dense_beside(a: Any, name: str, other: Array, other_name: str) -> Array:
     """`as_dense` for an argument that must be on the device of `other`."""
-    a = as_dense(a, name, device_of(other))
-    require_same_device(other, other_name, a, name)
+    device = device_of(other)
+    if type(a) is not type(other) or not is_supported(a.dtype):
+        a = as_dense(a, name, device)
+    if device_of(a) != device:
+        require_same_device(other, other_name, a, name)
     return a
 
 

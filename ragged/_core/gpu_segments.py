@@ -36,21 +36,19 @@ class GpuSegments:
         mark_private(lengths)
         return self._copies.keep((offsets, offsets[:-1], lengths))
 
-    def _here(self) -> tuple[Array, Array, Array]:
-        found = self._copies.find()
-        if found is None and self._copies.capturing():
-            # A graph can hold no upload, and its caller must order it after all that it reads.
-            found = self._copies.oldest()
+    def _for_a_new_stream(self) -> tuple[Array, Array, Array]:
+        # A graph can hold no upload, and its caller must order it after all that it reads.
+        found = self._copies.oldest() if self._copies.capturing() else None
         return found or self._keep(*self._upload())
 
     @property
     def offsets(self) -> Array:
-        return self._here()[0]
+        return (self._copies.find() or self._for_a_new_stream())[0]
 
     @property
     def starts(self) -> Array:
-        return self._here()[1]
+        return (self._copies.find() or self._for_a_new_stream())[1]
 
     @property
     def lengths(self) -> Array:
-        return self._here()[2]
+        return (self._copies.find() or self._for_a_new_stream())[2]

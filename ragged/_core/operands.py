@@ -17,7 +17,7 @@ from ragged._buffers.devices import (
     parse_device,
     require_same_device,
 )
-from ragged._buffers.dtypes import DType, floating, require_real
+from ragged._buffers.dtypes import DType, floating, is_float, require_real
 from ragged._buffers.inputs import as_dense
 from ragged._buffers.memory import require_writable
 from ragged._buffers.tracer import Tracer, is_symbolic_size, refuse_write, untraced
@@ -215,5 +215,7 @@ def converted(a: Any, dtype: DType | None, device: Any, copy: bool | None) -> An
 
 
 def as_floats(a: Array, function: str) -> Array:
+    if is_float(a.dtype):
+        return a
     require_real(a.dtype, function)
     return cast(a, floating(a.dtype))

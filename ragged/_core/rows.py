@@ -50,8 +50,11 @@ def as_matrix(values: Array) -> Array:
     """(rows, features), as kernels take it."""
     if values.ndim == 2:
         return values
+    rows, *features = values.shape
+    if values.flags.c_contiguous:  # No copy, so any device may be current.
+        return values.reshape(rows, math.prod(features))
     with device_guard(values):
-        return values.reshape(values.shape[0], math.prod(values.shape[1:]))
+        return values.reshape(rows, math.prod(features))
 
 
 def gather(values: Array, index: Array, *, distinct: bool = False) -> Array:

@@ -158,6 +158,10 @@ def _unpermuted(rows: Array, levels: Levels, moved: Levels, order: list[int]) ->
 
 def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool = False) -> Any:
     """Run a kernel along one axis. With `indices`, its results are places along that axis."""
+    if type(x) is RaggedArray and x._layout.axes == (axis,):  # Its items are the kernel's.
+        with device_guard(values := x._values):
+            rows = kernel(_rows.as_matrix(values), x._segments.offsets)
+            return x._holding(rows if values.ndim == 2 else rows.reshape(values.shape))
     segmented = Segmented(x, (axis,), action)
     with device_guard(segmented.values):
         return segmented.restore(kernel(segmented.values, segmented.offsets), indices=indices)

@@ -137,7 +137,7 @@ def values_axis(axis: int, ragged_axes: tuple[int, ...]) -> int:
 
 
 def normalize_axis(axis: Any, ndim: int) -> int:
-    number = as_int(axis, "axis")
+    number = axis if type(axis) is int else as_int(axis, "axis")
     if not -ndim <= number < ndim:
         raise np.exceptions.AxisError(number, ndim)
     return number % ndim

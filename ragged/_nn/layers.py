@@ -293,9 +293,10 @@ def norm_step(function: str, x: Any, weight: Any, bias: Any, eps: float) -> Step
     rows = floats_in_shape(values, function, math.prod(values.shape[:-1]), features)
     affine = []
     for a in (weight, bias):
-        if a is not None:
+        if a is not None and a.dtype != rows.dtype:
             require_real(a.dtype, function)
-        affine.append(None if a is None else cast(a, rows.dtype))
+            a = cast(a, rows.dtype)
+        affine.append(a)
     options = {"kind": _NORMS[function], "eps": float(eps)}
     return Step((x, weight, bias), _primitives.norm, (rows, *affine), options)
 
@@ -357,12 +358,12 @@ def floats_in_shape(values: Array, function: str, *shape: int) -> Array:
 
 
 def features_of(x: Any, function: str) -> int:
-    if x.ndim == 0 or isinstance(x.shape[-1], Dim):
-        advice = regular_advice(x.shape)
+    if not (shape := x.shape) or isinstance(shape[-1], Dim):
+        advice = regular_advice(shape)
         raise ValueError(
             f"{function} needs a regular last axis of features, unlike {x.shape}{advice}"
         )
-    return int(x.shape[-1])
+    return int(shape[-1])
 
 
 def _per_feature(a: Any, name: str, features: int, values: Array) -> Array | None:

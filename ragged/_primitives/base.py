@@ -1,5 +1,6 @@
 """What every primitive has: declared outputs, and inputs laid out as its kernel needs them."""
 
+import functools
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -8,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ragged._buffers import allocation
-from ragged._buffers.devices import device_guard, kernels_for, namespace
+from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType
-from ragged._buffers.tracer import untraced
+from ragged._buffers.tracer import Tracer, untraced
 from ragged._primitives.operation import Operation
 from ragged.kernels.interface import Array, Kernels
 
@@ -61,6 +62,25 @@ def _start(a: Array) -> int:
     return int(a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr)
 
 
+def packed(a: Array) -> Array:
+    # Every input of every kernel comes here, so plain arrays are tested without a call.
+    if type(a) is Tracer:
+        is_fit = is_packed(a)
+    elif isinstance(a, np.ndarray):
+        is_fit = (flags := a.flags).c_contiguous and flags.aligned
+    else:
+        is_fit = a.flags.c_contiguous and a.data.ptr % a.itemsize == 0
+    return a if is_fit else _packed_copy(a)
+
+
+def with_packed_heads(a: Array) -> Array:
+    """Rows of heads may lie anywhere, so that slices of a fused projection are read in place."""
+    if not (a.strides[-1] == a.itemsize if a.ndim == 3 else a.flags.c_contiguous):
+        return _packed_copy(a)
+    aligned = a.flags.aligned if isinstance(a, np.ndarray) else a.data.ptr % a.itemsize == 0
+    return a if aligned else _packed_copy(a)
+
+
 class Primitive(Operation):
     """An operation that runs one of our kernels."""
 
@@ -74,19 +94,19 @@ class Primitive(Operation):
     def forward(self, kernels: Kernels, *inputs_then_outputs: Any, **options: Any) -> None:
         """Fill the outputs."""
 
-    def lay_out(self, a: Array) -> Array:
-        """An input as the kernel needs it in memory; a copy only if it is not so already."""
-        return packed(a)
+    lay_out = staticmethod(packed)
+    """An input as the kernel needs it in memory; a copy only if it is not so already."""
 
     def compute(self, *inputs: Array | None, **options: Any) -> list[Array]:
         first = inputs[0]
-        kernels = kernels_for(first)
+        kernels, lay_out = kernels_for_type(type(first)), self.lay_out
         # Plain loops: a comprehension costs a call, and small inputs are bound by this method.
         arrays, outputs = [], []
         for a in inputs:
-            arrays.append(None if a is None else self.lay_out(a))
+            arrays.append(None if a is None else lay_out(a))
+        new = functools.partial(new_output, kernels) if _offers.buffers else kernels.empty
         for shape, dtype in self.outputs(*inputs, **options):
-            outputs.append(new_output(kernels, shape, dtype, first))
+            outputs.append(new(shape, dtype, first))
         self.forward(kernels, *arrays, *outputs, **options)
         return outputs
 
@@ -111,25 +131,12 @@ def seed_of(held: Array | None, seed: int) -> int | Array:
     return int(held[0]) if isinstance(held, np.ndarray) else held
 
 
-def packed(a: Array) -> Array:
-    if type(a) is np.ndarray and (flags := a.flags).c_contiguous and flags.aligned:
-        return a
-    return a if is_packed(a) else _packed_copy(a)
-
-
-def with_packed_heads(a: Array) -> Array:
-    """Rows of heads may lie anywhere, so that slices of a fused projection are read in place."""
-    if a.ndim != 3:
-        return packed(a)
-    return a if a.strides[-1] == a.itemsize and is_aligned(a) else _packed_copy(a)
-
-
 def is_packed(a: Array) -> bool:
     return bool(a.flags.c_contiguous) and is_aligned(a)
 
 
 def is_aligned(a: Array) -> bool:
-    a = untraced(a)
+    a = a._value if type(a) is Tracer else a
     aligned: bool = a.flags.aligned if isinstance(a, np.ndarray) else a.data.ptr % a.itemsize == 0
     return aligned
 

@@ -77,8 +77,7 @@ class _ActivationBackward(Backward, ShapedLikeInput):
 
 
 class _Rotary(Linear, ShapedLikeInput):
-    def lay_out(self, a: Array) -> Array:
-        return with_packed_heads(a)
+    lay_out = staticmethod(with_packed_heads)
 
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
         kernels.rotary(*arrays, **options)

@@ -12,7 +12,7 @@ from ragged._buffers.devices import namespace
 from ragged._buffers.dtypes import FLOAT32, FLOAT64, is_float
 from ragged._buffers.streams import is_capturing
 from ragged._buffers.tracer import Tracer
-from ragged._primitives.base import Outputs, Primitive, is_aligned
+from ragged._primitives.base import Outputs, Primitive, is_aligned, packed
 from ragged._primitives.operation import Call, total
 from ragged.kernels.interface import Array, Kernels, Matrices
 
@@ -35,8 +35,9 @@ class _GroupedMatmul(Primitive):
             return [((a.shape[1], rows), a.dtype)]
         return [((rows, a.shape[1], a.shape[2], b.shape[3]), a.dtype)]
 
-    def lay_out(self, a: Array) -> Array:
-        return a if a.ndim == 4 and is_aligned(a) else super().lay_out(a)
+    @staticmethod
+    def lay_out(a: Array) -> Array:
+        return a if a.ndim == 4 and is_aligned(a) else packed(a)
 
     def forward(
         self, kernels: Kernels, *arrays: Array, rows: int, sizes: Sequence[int], **options: Any

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, kernels_for, namespace
+from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import Outputs, Primitive, new_output, packed
@@ -28,7 +28,7 @@ class _SegmentReduce(Primitive):
         """A call on a Dim's own offsets. On small arrays, passing options on outlasts the work."""
         if type(values) is Tracer or type(offsets) is Tracer:
             return self(values, offsets, op=op, empty=empty, ddof=0.0)[0]
-        kernels = kernels_for(values)
+        kernels = kernels_for_type(type(values))
         out = new_output(kernels, (offsets.size - 1, values.shape[1]), empty.dtype, values)
         kernels.segment_reduce(packed(values), offsets, out, op=op, empty=empty, ddof=0.0)
         return out
@@ -136,7 +136,7 @@ def segment_dense(a: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def even_offsets(beside: Array, items: int, length: int) -> Array:
-    if type(beside) is Tracer and beside._trace.has_symbolic_sizes(beside):
+    if type(beside) is Tracer:
         return beside._trace.even_offsets(beside, items, length)
     xp = namespace(beside)
     with device_guard(beside):

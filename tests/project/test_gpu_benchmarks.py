@@ -35,7 +35,10 @@ def test_imbalance_sets_any_kernels_busiest_block_against_the_main_kernels_mean(
 
 def test_python_calls_are_counted_by_layer():
     x = ragged.from_lengths(np.ones(3), [3])
-    assert counting.python_calls(lambda: [launch.ceil_div(5, 2), launch.alignment(8)]) == (2, 0)
+    assert counting.python_calls(lambda: [launch.ceil_div(5, 2), launch.seed_arguments(8)]) == (
+        2,
+        0,
+    )
     assert counting.python_calls(lambda: len(x)) == (0, 1)
 
 

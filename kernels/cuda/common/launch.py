@@ -6,6 +6,7 @@ block, and uses whichever device is current. `Kernel` closes each of those gaps.
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -198,12 +199,8 @@ def c_type(dtype: np.dtype[Any]) -> str:
     return _C_TYPES[dtype.name]
 
 
-def alignment(*bytes_or_addresses: int) -> int:
-    """The widest access, in bytes, that divides all of these."""
-    bits = WIDEST_ACCESS
-    for number in bytes_or_addresses:
-        bits |= number
-    return bits & -bits
+alignment = functools.partial(math.gcd, WIDEST_ACCESS)
+"""The widest access, in bytes, that divides all of some sizes and addresses."""
 
 
 def ceil_div(a: int, b: int) -> int:

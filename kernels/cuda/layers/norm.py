@@ -14,8 +14,10 @@ _norm_rows = Kernel("layers/norm.cu", "norm_rows")
 
 def vector_width(x: Array, *others: Array | None) -> int:
     """The elements in the widest access that suits every row of these."""
-    addresses = [a.data.ptr for a in others if a is not None]
-    return int(alignment(x.shape[1] * x.itemsize, x.data.ptr, *addresses) // x.itemsize)
+    aligned = alignment(x.shape[1] * x.itemsize, x.data.ptr)
+    for a in others:
+        aligned = aligned if a is None else alignment(aligned, a.data.ptr)
+    return int(aligned // x.itemsize)
 
 
 @functools.lru_cache(maxsize=1024)

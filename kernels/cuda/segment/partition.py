@@ -17,7 +17,7 @@ def partition(
     the number of tiles.
     """
     (rows, features), items = shape, offsets.size - 1
-    spans = ceil_div(rows + items, tiling.span_length)
+    spans = -(-(rows + items) // tiling.span_length)
     coord_bytes, counter_bytes = (spans + 1) * COORD_BYTES, (spans - 1) * tiling.counter_bytes
     scratch = launch.empty((coord_bytes + (spans - 1) * tiling.border_bytes,), BYTE, offsets)
     if not tiling.one_launch:

@@ -38,7 +38,8 @@ def checked(
     softcap: Any, slopes: Any, dropout: Any, seed: Any, return_weights: bool,
 ) -> Problem:  # fmt: skip
     """The checks and the shape logic of both `attention` and `backward.attention`."""
-    q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
+    if not type(q) is type(k) is type(v) is RaggedArray:
+        q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
     queries, keys, values = as_operand(q, "q"), as_operand(k, "k"), as_operand(v, "v")
     items, is_shared = queries._shape[0], False
     if keys._shape[0] != items or values._shape[0] != items:
@@ -54,11 +55,12 @@ def checked(
         raise ValueError(
             f"k and v must have equal lengths, but {describe_difference(keys._dim, values._dim)}"
         )
-    cuts = queries._segments.offsets, keys._segments.offsets, keys._segments.lengths
+    offsets, of_keys = queries._segments.offsets, keys._segments
+    cuts = offsets, offsets if of_keys is queries._segments else of_keys.offsets, of_keys.lengths
     if is_shared:
         cuts = cuts[0][::items], *cuts[1:]
     inputs = queries._values, keys._values, values._values, *cuts
-    options: dict[str, Any] = {"scale": checked_scale(scale, queries)} | band_of(causal, window)
+    options: dict[str, Any] = {"scale": checked_scale(scale, inputs[0])} | band_of(causal, window)
     if type(queries._segments) is type(keys._segments) is GpuSegments:
         longest = min(queries._dim._total if is_shared else queries._dim._max, keys._dim._max)
         options["longest"] = rounded_up(longest)
@@ -69,14 +71,14 @@ def checked(
     biases, options["bias"] = scoring.as_pairs(bias, "bias", q, k)
     masks, options["mask"] = scoring.as_pairs(mask, "mask", q, k)
     held, options["dropout"] = scoring.as_dropout(dropout, seed, q)
-    pairs = offsets = None
+    pairs = pair_offsets = None
     forms = options["bias"], options["mask"]
     if return_weights or any(form and form.by_query and form.by_key for form in forms):
         scoring.require_lengths(queries.shape[1], keys.shape[1])
         pairs = queries._layout.levels.below(keys._dim)
-        offsets = pairs.runs(0)._beside(queries._values).offsets
+        pair_offsets = pairs.runs(0)._beside(queries._values).offsets
     options |= {"softcap": scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
-    scored = Inputs(*inputs, biases, masks, offsets, scoring.as_slopes(slopes, q), held)
+    scored = Inputs(*inputs, biases, masks, pair_offsets, scoring.as_slopes(slopes, q), held)
     return Problem((q, k, v, bias), scored, options, pairs)
 
 
@@ -97,15 +99,17 @@ def _for_each_item(a: Any, items: int) -> Any:
 
 
 def as_operand(a: Any, name: str) -> RaggedArray:
-    if len(a.shape) != 4:
+    is_ragged = isinstance(a, RaggedArray)
+    if len(a._shape if is_ragged else a.shape) != 4:
         raise ValueError(_WRONG_AXES.format(name, a.shape))
-    x = a if isinstance(a, RaggedArray) else from_dense(a)
+    x: RaggedArray = a if is_ragged else from_dense(a)
     if (axes := x._layout.axes) != (1,):
         advice = "only the length can be ragged, and reshape merges ragged axes"
         if len(axes) == 1:
             advice = f"{name}.swapaxes(1, {axes[0]}) makes it so without a copy"
         raise ValueError(f"{_WRONG_AXES.format(name, a.shape)}; {advice}")
-    check_rows(x._dim, name)
+    if x._dim._total > MAX_LENGTH:
+        check_rows(x._dim, name)
     return x
 
 
@@ -155,13 +159,11 @@ def checked_scale(scale: float | None, q: Any) -> float:
 def band_of(causal: Any, window: Any) -> dict[str, Any]:
     if causal not in (False, True, "top_left"):
         raise ValueError(f"causal must be True, False or 'top_left', not {causal!r}")
-    left, right = _window_sides(window)
+    left, right = (_UNBOUNDED, _UNBOUNDED) if window is None else _window_sides(window)
     return {"left": left, "right": 0 if causal else right, "top_left": causal == "top_left"}
 
 
-def _window_sides(window: Sequence[int | None] | None) -> tuple[int, int]:
-    if window is None:
-        return _UNBOUNDED, _UNBOUNDED
+def _window_sides(window: Sequence[int | None]) -> tuple[int, int]:
     if not hasattr(window, "__len__") or len(window) != 2:
         raise ValueError(f"window must be (left, right), each a count or None, not {window!r}")
     name = "a window side, if not None,"
