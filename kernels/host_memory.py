@@ -9,6 +9,7 @@ import math
 import mmap
 import os
 import sys
+import threading
 import tracemalloc
 from typing import Any
 
@@ -24,6 +25,7 @@ POOLED_SIZE = 128 << 10  # From this size on, `malloc` soon gives a freed block'
 ADVISED_SIZE = 4 << 20  # From this one NumPy, too, asks for huge pages.
 MAPPED_SIZE = 8 << 20  # And from this one it is worth a huge page more to have only whole ones.
 STREAMED_SIZE = 32 << 20  # As much as a last-level cache holds.
+KEPT_SCRATCH = 1 << 20  # Each thread keeps up to this much, as a lease costs a small call dearly.
 # Arrays that lie a multiple of 256 MB apart evict each other from AMD's first-level cache. So each
 # starts up to this many pages into its mapping: a prime, which no such distance is a multiple of.
 STAGGER = 61
@@ -35,6 +37,13 @@ _spares = Spares()
 if hasattr(os, "register_at_fork"):
     # After a fork both processes would have to copy each page to write to it.
     os.register_at_fork(before=_spares.release_all, after_in_child=_spares.reset)
+
+
+class _Scratch(threading.local):
+    kept: Array = np.empty(0, _BYTE)
+
+
+_scratch = _Scratch()
 
 
 class _Lease:
@@ -126,4 +135,10 @@ def suits_streaming(rows: Array) -> bool:
 
 
 def scratch_bytes(size: int) -> Array:
-    return allocate((size,), _BYTE)
+    """At least so many, for one run of a kernel on this thread."""
+    if size > KEPT_SCRATCH:
+        return allocate((size,), _BYTE)
+    if size > (kept := _scratch.kept).size:
+        block = np.empty(size + ALIGNMENT, _BYTE)
+        kept = _scratch.kept = block[-address_of(block) % ALIGNMENT :][:size]
+    return kept

@@ -136,5 +136,5 @@ def wrap_like(bridge: Any, inner: RaggedArray, values: Any) -> RaggedArray:
     else:
         bridge.await_offsets(offsets)
     x = inner._holding(values)
-    x._segments = offsets
+    x._segments, x._is_cut_off = offsets, False  # An unset slot is slow to test.
     return x

@@ -9,30 +9,19 @@ import functools
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ragged._autodiff.snapshots import Snapshot
 from ragged._buffers.devices import is_dense
 from ragged.interop._bridge.plan import Plan, spread
-from ragged.interop._torch import internals, memory
-from ragged.interop._torch.memory import adopt_result, brief_view, torch_dtype, torch_stream, view
-
-
-def _in_this_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
-    """Run `step` on NumPy or CuPy views of the tensors. Other arguments pass as they are."""
-    views = [brief_view(a) if isinstance(a, torch.Tensor) else a for a in arrays]
-    return tuple(map(adopt_result, step(*views)))
-
-
-def _in_torchs_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
-    with torch_stream(memory.device_of(next(filter(torch.is_tensor, arrays)))):
-        return _in_this_stream(step, *arrays)
-
+from ragged.interop._torch import internals
+from ragged.interop._torch.memory import torch_dtype, view
+from ragged.interop._torch.steps import in_torchs_stream, planned_forward
 
 # A backward pass may run inside a compiled function, and Dynamo must not trace NumPy's calls.
-_on_views = torch.compiler.disable(_in_torchs_stream)
+_on_views = torch.compiler.disable(in_torchs_stream)
 
 
 class _Opaque(torch.autograd.Function):  # type: ignore[misc]
@@ -63,48 +52,61 @@ class _NonTensors:
         return [self.constants[p] if t is None and p < self.plan.arity else t for p, t in pairs]
 
 
+class _Kept(NamedTuple):
+    """A plan, and the places of the tensors and of the plain arrays that its `vjp` reads."""
+
+    plan: Plan
+    tensors: list[int]
+    plain: list[int]
+    may_change: bool  # Torch notices writes to its tensors, but plain arrays need snapshots.
+
+    @staticmethod
+    def of(plan: Plan, inputs: Sequence[Any], may_change: bool) -> "_Kept":
+        plan = plan.wanting([isinstance(a, torch.Tensor) and a.requires_grad for a in inputs])
+        kept = _Kept(plan, [], [], may_change)
+        for place in plan.kept() if any(plan.wanted) else ():
+            is_tensor = place >= plan.arity or isinstance(inputs[place], torch.Tensor)
+            (kept.tensors if is_tensor else kept.plain).append(place)
+        return kept
+
+    def save(self, ctx: Any, arrays: Sequence[Any]) -> None:
+        plain = map(arrays.__getitem__, self.plain)
+        ctx.kept = self, list(map(Snapshot, plain) if self.may_change else plain)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*map(arrays.__getitem__, self.tensors))
+
+
 class _Reverse(torch.autograd.Function):  # type: ignore[misc]
     """Reverse mode alone. With no `setup_context`, `apply` takes a fraction of the time."""
 
     @staticmethod
-    def forward(ctx: Any, held: tuple[Any, ...], *inputs: Any) -> Any:
-        """`held` is the forward step, the plan, its `kept`, and whether to take snapshots."""
-        step, plan, kept, may_change = held
+    def forward(ctx: Any, held: tuple[Callable[..., Any], _Kept], *inputs: Any) -> Any:
+        step, kept = held
         outputs = step(*inputs)
-        _save(ctx, plan, kept, (*inputs, *outputs), may_change)
+        kept.save(ctx, inputs + outputs)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        plan, found = ctx.plan, {}
+        (kept, plain), found = ctx.kept, {}
+        plan, snapshots = kept.plan, plain if kept.may_change else []
         if any(grad is not None for grad in grads):
-            pairs = zip(ctx.constants, ctx.saved_tensors, strict=True)
-            kept = [tensor if constant is None else constant for constant, tensor in pairs]
+            saved = [*ctx.saved_tensors, *([a.values for a in snapshots] or plain)]
+            by_place = dict(zip(kept.tensors + kept.plain, saved, strict=True))
 
             def step(*arrays: Any) -> Any:
-                for snapshot in ctx.snapshots:
+                for snapshot in snapshots:
                     snapshot.check()  # Here, as a step runs in torch's stream.
-                return plan.vjp(arrays[: len(kept)], arrays[len(kept) :])
+                return plan.vjp(arrays[: len(saved)], arrays[len(saved) :])
 
             may_be_followed = torch.is_grad_enabled() or internals.is_intercepted()
             run = _Opaque.apply if may_be_followed else _on_views
-            found = dict(zip(plan.sources, run(step, *kept, *grads), strict=True))
+            made = run(step, *map(by_place.get, sorted(by_place)), *grads)
+            found = dict(zip(plan.sources, made, strict=True))
         return None, *map(found.get, range(plan.arity))
 
 
-def _save(ctx: Any, plan: Plan, kept: list[int], arrays: Sequence[Any], may_change: bool) -> None:
-    """Torch notices writes to its tensors. NumPy's or CuPy's arrays need snapshots."""
-    tensors, constants, snapshots = [], [], []
-    for place in kept:
-        is_tensor = isinstance(a := arrays[place], torch.Tensor)
-        if may_change and not is_tensor:
-            snapshots.append(Snapshot(a))
-            a = snapshots[-1].values
-        tensors.append(a if is_tensor else None)
-        constants.append(None if is_tensor else a)
-    ctx.plan, ctx.constants, ctx.snapshots = plan, constants, snapshots
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*tensors)
+_apply_reverse = internals.bare_apply(_Reverse)
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]
@@ -119,14 +121,13 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         ctx.held, *tensors = inputs
-        plan = ctx.held.plan.wanting([t is not None and t.requires_grad for t in tensors])
-        arrays = [*ctx.held.filled(range(len(tensors)), tensors), *output]
-        _save(ctx, plan, plan.kept() if any(plan.wanted) else [], arrays, may_change=True)
+        given = ctx.held.filled(range(len(tensors)), tensors)
+        _Kept.of(ctx.held.plan, given, may_change=True).save(ctx, [*given, *output])
         ctx.save_for_forward(*tensors, *output)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
-        plan = ctx.plan.wanting([t is not None for t in tangents])
+        plan = ctx.held.plan.wanting([t is not None for t in tangents])
         arrays = ctx.held.filled(range(len(plan.arrays)), ctx.saved_tensors)
         step = _flat(plan.jvp, len(arrays))
         made = _Opaque.apply(step, *arrays, *tangents) if plan.float_outputs else ()
@@ -157,31 +158,29 @@ def plain_view(tensor: Any) -> Any:
 
 
 def run_eagerly(plan: Plan, inputs: Sequence[Any]) -> Any:
-    if internals.is_intercepted():
-        tensors = [a if isinstance(a, torch.Tensor) else None for a in inputs]
-        given = (tensor for tensor in tensors if tensor is not None)
-        if internals.in_functorch_transform() or any(map(is_followed, given)):
-            return _Eager.apply(_NonTensors(plan, inputs), *tensors)
+    tensors = [a for a in inputs if isinstance(a, torch.Tensor)]
+    if internals.is_intercepted() or not all(map(internals.has_storage, tensors)):
+        if internals.in_functorch_transform() or any(map(is_followed, tensors)):
+            given = [a if isinstance(a, torch.Tensor) else None for a in inputs]
+            return _Eager.apply(_NonTensors(plan, inputs), *given)
         return _on_views(plan.forward, *inputs)
-    step = functools.partial(_in_torchs_stream, plan.forward)
+    step = functools.partial(in_torchs_stream, plan.forward)
     return _with_gradient(step, plan, inputs, may_change=True)(*inputs)
 
 
 def prepared(plan: Plan, inputs: Sequence[Any]) -> Callable[..., Any]:
     """`run_eagerly` for inputs like these, in `torch_stream`. Nobody writes to the plain ones."""
-    compute = functools.partial(plan.operation.compute, **plan.options)
-    return _with_gradient(functools.partial(_in_this_stream, compute), plan, inputs, False)
+    return _with_gradient(planned_forward(plan, inputs), plan, inputs, may_change=False)
 
 
 def _with_gradient(
     step: Callable[..., Any], plan: Plan, inputs: Sequence[Any], may_change: bool
 ) -> Callable[..., Any]:
-    if not torch.is_grad_enabled():
-        return step
-    if not any(wanted := [isinstance(a, torch.Tensor) and a.requires_grad for a in inputs]):
-        return step
-    plan = plan.wanting(wanted)
-    return functools.partial(_Reverse.apply, (step, plan, plan.kept(), may_change))
+    if torch.is_grad_enabled():
+        for a in inputs:
+            if isinstance(a, torch.Tensor) and a.requires_grad:
+                return functools.partial(_apply_reverse, (step, _Kept.of(plan, inputs, may_change)))
+    return step
 
 
 def _encoded(plan: Plan) -> tuple[str, list[Any]]:

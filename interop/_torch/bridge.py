@@ -47,11 +47,11 @@ class _Torch(Bridge):
         return isinstance(a, torch.Tensor)
 
     def describe(self, a: Any) -> tuple[DType, str]:
-        if a.is_nested or a.layout != torch.strided:
+        if a.is_nested or a.layout is not torch.strided:
             raise TypeError(
                 "a nested or sparse tensor is not dense; see ragged.interop.from_nested"
             )
-        if a.device.type not in ("cpu", "cuda"):
+        if not (a.is_cpu or a.is_cuda):
             raise ValueError(f"a tensor must be on the CPU or a CUDA GPU, not on {a.device}")
         return memory.numpy_dtype(a.dtype), memory.device_of(a)
 
@@ -80,8 +80,8 @@ class _Torch(Bridge):
         return offsets
 
     def await_offsets(self, offsets: Any) -> None:
-        if not internals.in_fake_mode():
-            memory.await_written(self.notes_on(offsets))
+        if "written" in (notes := self.notes_on(offsets)) and not internals.in_fake_mode():
+            memory.await_written(notes)
 
     def notes_on(self, a: Any) -> dict[Any, Any]:
         notes: dict[Any, Any] = vars(a).setdefault("_ragged_notes", {})
@@ -169,35 +169,38 @@ class _Torch(Bridge):
     def call(self, number: int, args: Any, options: Any) -> Any:
         if number == _DETACH:  # A fresh array has no mark, so the guard lets `detach` through.
             args = (args[0]._holding(args[0]._values),)
-        return guard.marked(self._call(number, args, options), (args, options))
-
-    def _call(self, number: int, args: Any, options: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return call_in_graph(number, args, options)
-        if (result := self.try_fast_path(number, args, options)) is not None:
+            return guard.marked(call_in_graph(number, args, options), (args, options))
+        if guard.may_be_inside() or internals.is_intercepted():
+            return guard.marked(self._call_intercepted(number, args, options), (args, options))
+        declared = DECLARATIONS[number]
+        if declared.ufunc and (result := self.try_fast_path(number, args, options)) is not None:
             return result
-        is_intercepted = internals.is_intercepted()
-        is_fake = is_intercepted and internals.in_fake_mode()
-        if is_intercepted and (
-            torch.jit.is_tracing() or (internals.make_fx_mode() is not None and not is_fake)
-        ):
-            raise TypeError("tracing would make ragged's results constants; use torch.compile")
-        if internals.is_any_autocast_enabled():
-            args, options = _autocast(DECLARATIONS[number], args, options)
-        if is_fake:
-            return super().call(number, args, options)
-        if is_intercepted or (call := Signature(number, args, options)).key is None:
-            with memory.torch_stream(memory.device_of(_leading_tensor(args, options))):
-                return super().call(number, args, options)
+        if declared.autocast and internals.is_any_autocast_enabled():
+            args, options = _autocast(declared, args, options)
+        if (call := Signature(number, args, options)).key is None:
+            return self._call_in_stream(number, args, options)
         if call.device == "cpu":
             return self._call_or_replay(call, number, args, options)
         with memory.torch_stream(call.device):
             return self._call_or_replay(call, number, args, options)
 
+    def _call_intercepted(self, number: int, args: Any, options: Any) -> Any:
+        """Inside a Function, a mode, a transform or a tracer. Nothing is replayed there."""
+        if (result := self.try_fast_path(number, args, options)) is not None:
+            return result
+        is_fake = internals.in_fake_mode()
+        if torch.jit.is_tracing() or (internals.make_fx_mode() is not None and not is_fake):
+            raise TypeError("tracing would make ragged's results constants; use torch.compile")
+        args, options = _autocast(DECLARATIONS[number], args, options)
+        return (super().call if is_fake else self._call_in_stream)(number, args, options)
+
+    def _call_in_stream(self, number: int, args: Any, options: Any) -> Any:
+        with memory.torch_stream(memory.device_of(_leading_tensor(args, options))):
+            return super().call(number, args, options)
+
     def _call_or_replay(self, call: Signature, number: int, args: Any, options: Any) -> Any:
         if (program := replay.programs.get(call.key)) is not None:
-            for x in call.arrays:
-                guard.check(x)
             try:
                 return program.run(self, call)
             except (IndexError, TypeError, ValueError):

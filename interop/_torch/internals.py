@@ -49,6 +49,9 @@ assert_async = torch._assert_async
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 """On any kind of device. The public query takes one kind, and finding that costs more."""
 
+has_storage = torch._C._has_storage
+"""False for sparse tensors and for `torch.func`'s wrappers. A public test takes several calls."""
+
 _APPLY = torch.autograd.Function.apply.__func__.__code__
 _TRACED_APPLY = "AutogradFunctionApplyVariable.call_function"
 
@@ -77,6 +80,11 @@ def is_intercepted() -> bool:
         or torch._C._is_tracing()
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def bare_apply(function: Any) -> Any:
+    """A Function's `apply`, without the Python by which it serves `torch.func` and its wrappers."""
+    return super(torch.autograd.Function, function).apply
 
 
 def current_stream_handle(index: int) -> int:

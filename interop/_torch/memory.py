@@ -20,7 +20,7 @@ from ragged.kernels.interface import Array
 
 PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})  # A subclass may have no memory.
 _ON_THE_HOST = contextlib.nullcontext()
-_bytes_from = (ctypes.c_char * (sys.maxsize // 2)).from_address
+bytes_from = (ctypes.c_char * (sys.maxsize // 2)).from_address
 
 
 @functools.cache
@@ -63,18 +63,14 @@ def address_of(storage: Any) -> int:
 
 def brief_view(tensor: Any) -> Array:
     """`view` for one step in `torch_stream`. As no stream needs ordering, a pointer will do."""
-    try:
-        is_plain = type(tensor) in PLAIN_TENSORS and not (tensor.is_neg() or tensor.is_conj())
-        address = is_plain and tensor.data_ptr()
-    except RuntimeError:  # A wrapper that has outlived its transform has no storage.
-        address = 0
-    if not address:
+    is_plain = type(tensor) in PLAIN_TENSORS and internals.has_storage(tensor)
+    if not is_plain or tensor.is_neg() or tensor.is_conj() or not (address := tensor.data_ptr()):
         return view(tensor, is_brief=True)
     dtype, strides = numpy_dtype(tensor.dtype), None
     if not tensor.is_contiguous():
         strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     if (device := device_of(tensor)) == "cpu":
-        buffer = _bytes_from(address)
+        buffer = bytes_from(address)
         buffer.owner = tensor  # type: ignore[attr-defined]
         return np.ndarray(tensor.shape, dtype, buffer, 0, strides)
     cupy, storage, index = sys.modules["cupy"], tensor.untyped_storage(), int(device[5:])
@@ -115,17 +111,19 @@ def adopt(a: Array, copy: bool | None = None) -> Any:
         a = a.copy(order="C") if cause or copy else a
         if not isinstance(a, np.ndarray):
             return _from_cupy(a)
-    if a.dtype.kind == "V":
-        return torch.from_numpy(a.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(a)
+    return _from_bfloat16(a) if a.dtype.kind == "V" else torch.from_numpy(a)
+
+
+def _from_bfloat16(a: Array) -> Any:
+    return torch.from_numpy(a.view(np.int16)).view(torch.bfloat16)
 
 
 def adopt_result(a: Array) -> Any:
     """`adopt` in `torch_stream`. Most results are new and packed, which spares them its checks."""
     if type(a) is np.ndarray:
-        if a.flags.carray and a.dtype.kind != "V":
+        if a.flags.carray:
             try:
-                return torch.from_numpy(a)
+                return _from_bfloat16(a) if a.dtype.kind == "V" else torch.from_numpy(a)
             except ValueError:  # The flags ignore the stride of an axis of 1, and torch does not.
                 return adopt(a)
     elif a.base is None and a.flags.c_contiguous:
@@ -176,9 +174,8 @@ def share_among_streams(offsets: Any, notes: dict[Any, Any]) -> None:
 
 def await_written(notes: dict[Any, Any]) -> None:
     """Order the current stream, once, after the write that `share_among_streams` noted."""
-    if "written" in notes:
-        index, event, ordered = notes["written"]
-        handle = internals.current_stream_handle(index)
-        if handle not in ordered and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.current_stream(index).wait_event(event)
-            ordered.add(handle)
+    index, event, ordered = notes["written"]
+    handle = internals.current_stream_handle(index)
+    if handle not in ordered and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.current_stream(index).wait_event(event)
+        ordered.add(handle)

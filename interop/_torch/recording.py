@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_of, is_dense
+from ragged._buffers.devices import is_dense
 from ragged._buffers.tracer import Tracer
 from ragged._core.array import RaggedArray
+from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._primitives import dense
 from ragged._primitives.base import Primitive
@@ -129,16 +130,16 @@ class Recording:
 
     def _looked_up(self, a: Any) -> int:
         """Any other plain array would have to be kept, and a CUDA graph might outlive it."""
+        device = self._call.device
         for argument, levels in enumerate(self._call.levels):
             for level, dim in list(levels._runs.items()):
-                segments = dim._by_device.get(device_of(a))
+                segments = dim._by_device.get(device)
                 for name in ("offsets", "lengths", "starts") if segments else ():
                     if getattr(segments, name) is a:
-                        source = argument, level, name
-                        if not any(known[1:4] == source for known in self._lookups):
-                            beside = empty_array(a.dtype, device_of(a))
-                            self._lookups.append(Lookup(self._new_slot(), *source, beside))
-                        return next(known.slot for known in self._lookups if known[1:4] == source)
+                        self._name(a, slot := self._new_slot())
+                        beside = empty_array(a.dtype, device)
+                        self._lookups.append(Lookup(slot, argument, level, name, beside))
+                        return slot
         raise _Unrepeatable
 
     def _finished(self, result: Any) -> Program:
@@ -150,7 +151,7 @@ class Recording:
                 step.last_reads.extend({*step.inputs, *made} - needed)
                 needed.update(step.inputs)
                 steps.append(step)
-        return Program(self._slots, self._lookups, steps[::-1], outline)
+        return Program(self._slots[len(self._call.tensors) :], self._lookups, steps[::-1], outline)
 
     def _outline(self, a: Any, needed: set[int]) -> Any:
         """`a` as a `Program.result`. The slots that it reads are added to `needed`."""
@@ -164,9 +165,9 @@ class Recording:
             return slot
         for argument, levels in enumerate(self._call.levels):
             if _are_same(levels, a._layout.levels):
-                return RaggedResult(
-                    slot, argument, a._layout.axes, values._trace.place_of(values._link)
-                )
+                sizes = tuple(None if type(size) is Dim else size for size in a._shape)
+                place = values._trace.place_of(values._link)
+                return RaggedResult(slot, argument, a._layout.axes, sizes, place)
         raise _Unrepeatable
 
 

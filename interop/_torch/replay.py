@@ -59,20 +59,22 @@ class RaggedResult(NamedTuple):
     slot: int
     argument: int
     axes: tuple[int, ...]
+    sizes: tuple[int | None, ...]  # Its shape, with None for each Dim.
     place: str  # The key of its offsets in `Dim._exports`.
 
 
 class Program(NamedTuple):
-    slots: list[Any]  # The arguments' tensors come first. Only the constants are filled in.
+    constants: list[Any]  # The slots that follow the arguments' tensors. Most start as None.
     lookups: list[Lookup]
     steps: list[Step]
     result: Any  # A slot, a `RaggedResult`, or a type of sequence and its entries.
 
     def run(self, bridge: Any, call: Signature) -> Any:
         """In torch's stream."""
-        slots = [*call.tensors, *self.slots[len(call.tensors) :]]
+        slots = call.tensors + self.constants
         for slot, argument, level, name, beside in self.lookups:
-            slots[slot] = getattr(call.levels[argument].runs(level)._beside(beside), name)
+            dim = call.levels[argument].runs(level)
+            slots[slot] = getattr(dim._by_device.get(call.device) or dim._beside(beside), name)
         for run, inputs, outputs, last_reads in self.steps:
             made = run(*map(slots.__getitem__, inputs))
             slots[outputs] = made if type(made) is tuple else (made,)
@@ -88,14 +90,13 @@ def _built(result: Any, slots: list[Any], bridge: Any, call: Signature) -> Any:
         kind, entries = result
         built = [_built(entry, slots, bridge, call) for entry in entries]
         return kind(built) if kind in (tuple, list) else kind(*built)
-    slot, argument, axes, place = result
+    slot, argument, axes, sizes, place = result
     levels, x = call.levels[argument], object.__new__(RaggedArray)
-    sizes = [levels.items, *slots[slot].shape[1:]]
-    for axis, dim in zip(axes, levels.dims, strict=True):
-        sizes.insert(axis, dim)
-    x._values, x._layout, x._shape = slots[slot], Layout(levels, axes), tuple(sizes)
-    x._dim = levels.dims[0]
-    x._segments = x._dim._exports[place]
+    shape, dims = list(sizes), levels.dims
+    for level, axis in enumerate(axes):
+        shape[axis] = dims[level]
+    x._values, x._layout, x._shape = slots[slot], Layout(levels, axes), tuple(shape)
+    x._dim, x._segments, x._is_cut_off = dims[0], dims[0]._exports[place], False
     if call.device != "cpu":
         bridge.await_offsets(x._segments)
     return x

@@ -22,12 +22,11 @@ class Signature:
     count: shape logic never sees those, and each operation reads them as it runs.
     """
 
-    __slots__ = ("arrays", "device", "key", "levels", "tensors")
+    __slots__ = ("device", "key", "levels", "tensors")
 
     def __init__(self, number: int, args: Any, options: dict[str, Any]) -> None:
         # Each is in the order of the arguments.
         self.tensors: list[Any] = []  # Dense ones, and the values of ragged arrays.
-        self.arrays: list[RaggedArray] = []
         self.levels: list[Levels] = []  # Of ragged arrays, and of bare Dims.
         self.device = ""
         key = [
@@ -38,18 +37,18 @@ class Signature:
             internals.is_any_autocast_enabled() and _autocast_state(),
             tuple(options),
         ]
-        is_whole = self._add((*args, *options.values()), key) and self.device
-        self.key = (self.device, *key) if is_whole else None
+        is_whole = self._add((*args, *options.values()) if options else args, key)
+        key.append(self.device)
+        self.key = tuple(key) if is_whole and self.device else None
 
     def _add(self, arguments: Any, key: list[Any]) -> bool:
         """Whether the key could take them all. One plain loop, as every call pays for it."""
         for a in arguments:
             kind = type(a)
             if kind is RaggedArray:
-                if a._layout is None:
+                if a._layout is None or getattr(a, "_is_cut_off", False):
                     return False
                 levels, axes = a._layout
-                self.arrays.append(a)
                 self.levels.append(levels)
                 key += kind, axes
                 for dim in levels.dims:
@@ -61,7 +60,7 @@ class Signature:
             if kind in _BY_VALUE:
                 key.append(a)
             elif kind in memory.PLAIN_TENSORS:
-                if a.is_nested or a.layout is not torch.strided:
+                if a.is_nested or not internals.has_storage(a):
                     return False
                 if (device := memory.device_of(a)) != self.device and self.device:
                     return False

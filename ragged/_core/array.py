@@ -48,7 +48,7 @@ class RaggedArray(_Methods):
     __module__ = "ragged"
     __slots__ = ("_dim", "_is_cut_off", "_layout", "_segments", "_shape", "_values")
     _dim: Dim  # That of the first ragged axis.
-    _is_cut_off: bool  # Set only by torch's bridge, on what an autograd.Function has made.
+    _is_cut_off: bool  # Made True only by torch's bridge, on what an autograd.Function has made.
     # Around a framework's values, `_segments` is its own offsets, and `_layout` may be None.
     _layout: Layout
     _segments: Any  # Those of `_dim` on the device of the values.

@@ -1,0 +1,64 @@
+"""Run a step of a `Plan` on tensors, through NumPy's or CuPy's views of them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ragged._buffers.devices import kernels_for_type
+from ragged._primitives.base import Primitive
+from ragged.interop._bridge.plan import Plan
+from ragged.interop._torch import memory
+from ragged.interop._torch.memory import adopt_result, brief_view, bytes_from
+
+_BASE = 64  # Any small address but 0, which NumPy would take for no buffer at all.
+
+
+def in_this_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
+    """Arguments that are no tensors pass as they are."""
+    views = [brief_view(a) if isinstance(a, torch.Tensor) else a for a in arrays]
+    return tuple(map(adopt_result, step(*views)))
+
+
+def in_torchs_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
+    with memory.torch_stream(memory.device_of(next(filter(torch.is_tensor, arrays)))):
+        return in_this_stream(step, *arrays)
+
+
+def planned_forward(plan: Plan, inputs: Sequence[Any]) -> Callable[..., tuple[Any, ...]]:
+    """The forward step for any inputs like these, in `torch_stream`. The plain ones are packed."""
+    operation, options = plan.operation, plan.options
+    general = functools.partial(in_this_stream, functools.partial(operation.compute, **options))
+    tensors = [
+        (place, spec.shape, spec.dtype, spec.itemsize)
+        for place, (a, spec) in enumerate(zip(inputs, plan.arrays, strict=False))
+        if isinstance(a, torch.Tensor)
+    ]
+    if (
+        type(operation).compute is not Primitive.compute
+        or any(memory.device_of(inputs[place]) != "cpu" for place, *_ in tensors)
+        or any(spec.dtype.kind == "c" or not spec.size for spec in plan.arrays if spec is not None)
+    ):
+        return general
+    kernels, arity = kernels_for_type(np.ndarray), plan.arity
+    outputs = [(spec.shape, spec.dtype) for spec in plan.outputs]
+    has_bfloat16 = any(dtype.kind == "V" for _, dtype in outputs)
+    adopt = adopt_result if has_bfloat16 else torch.from_numpy
+
+    def on_packed_host_tensors(*given: Any) -> tuple[Any, ...]:
+        """`Primitive.compute`, with all that the plan knows left out."""
+        arrays, buffer = list(given), bytes_from(_BASE)
+        buffer.owner = given  # type: ignore[attr-defined]
+        for place, shape, dtype, itemsize in tensors:
+            address = (tensor := given[place]).data_ptr()
+            if not address or address % itemsize or not tensor.is_contiguous() or tensor.is_neg():
+                return general(*given)
+            arrays[place] = np.ndarray(shape, dtype, buffer, address - _BASE)
+        for shape, dtype in outputs:
+            arrays.append(kernels.empty(shape, dtype, None))
+        operation.forward(kernels, *arrays, **options)
+        return tuple(map(adopt, arrays[arity:]))
+
+    return on_packed_host_tensors
