@@ -10,7 +10,7 @@ import ragged
 from benchmarks.cpu_races import SENTENCES, Row, attention_work
 from benchmarks.harness import OURS, Call, Contender, Entries, Race
 from benchmarks.training_races import attention_both_ways
-from ragged import RaggedArray, interop
+from ragged import RaggedArray, interop, nn
 
 _CALLS = 1000  # One call is too brief to time.
 _ROWS_IN = {"1 KB": 2**5, "1 GB": 2**25}
@@ -20,6 +20,13 @@ _TINY: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "x + 1": (lambda x: x + 1, lambda x: x + 1),
     "x + x": (lambda x: x + x, lambda x: x + x),
     "x.sum(axis=1)": (lambda x: x.sum(axis=1), lambda x: x.sum(dim=1)),
+}
+# Each takes three arrays of (B, L*, 1, 8), and a weight and a bias.
+_LAYERS: dict[str, Callable[..., Any]] = {
+    "sum": lambda x, k, v, weight, bias: x.sum(axis=1),
+    "softmax": lambda x, k, v, weight, bias: ragged.softmax(x, axis=1),
+    "layer_norm": lambda x, k, v, weight, bias: nn.layer_norm(x, weight, bias),
+    "attention": lambda x, k, v, weight, bias: ragged.attention(x, k, v, causal=True),
 }
 
 
@@ -74,6 +81,44 @@ def _tiny(expression: str, library: str) -> Race:
     return Race(f"{expression} on 1 KB of {library} values, {_CALLS:,} calls", entries, 0)
 
 
+def _on_tensors(name: str, with_gradient: bool, is_dim_new: bool = False) -> Race:
+    """One yardstick for all: a nested tensor's `sum`, which is among its cheapest kernels."""
+    import torch
+
+    rng, layer, lengths = np.random.default_rng(0), _LAYERS[name], _counting("1 KB").lengths
+    dense = [rng.standard_normal(size, np.float32) for size in [(32, 1, 8)] * 3 + [8, 8]]
+    tensors = [torch.tensor(a, requires_grad=with_gradient) for a in dense]
+
+    def arguments(arrays: list[Any]) -> list[Any]:
+        dim = ragged.Dim(lengths)
+        return [*(ragged.from_lengths(a, dim) for a in arrays[:3]), *arrays[3:]]
+
+    def as_numpy(y: Any) -> Any:
+        return interop.to_numpy(y.values if isinstance(y, RaggedArray) else y)
+
+    plain, given = arguments(dense), arguments(tensors)
+    offsets = given[0].offsets
+
+    def checked_sums(y: Any) -> Any:
+        """Ours is held to the same call on NumPy values, and the yardstick to their sums."""
+        np.testing.assert_array_equal(as_numpy(y), as_numpy(layer(*plain)))
+        return plain[0].sum(axis=1)
+
+    def new_nested() -> Any:
+        return torch.nested.nested_tensor_from_jagged(tensors[0], offsets.clone())
+
+    nested = new_nested()
+    ours, theirs = partial(layer, *given), lambda: nested.sum(dim=1)
+    if is_dim_new:
+        ours, theirs = lambda: layer(*arguments(tensors)), lambda: new_nested().sum(dim=1)
+    entries: Entries = {
+        OURS: partial(_repeated, ours, checked_sums),
+        "a nested tensor's sum": partial(_repeated, theirs, as_numpy),
+    }
+    how = ", recording a gradient" * with_gradient + ", making the arrays anew" * is_dim_new
+    return Race(f"{name} on 1 KB of torch values{how}, {_CALLS:,} calls", entries, 1e-6)
+
+
 def _through_torch(qkv: list[RaggedArray], grad: RaggedArray) -> Contender:
     import torch
 
@@ -121,7 +166,14 @@ ROWS = {
     "tiny-add": Row(partial(_tiny, "x + 1", "NumPy"), 20),
     "tiny-sum": Row(partial(_tiny, "x.sum(axis=1)", "NumPy"), 20),
     "torch-add": Row(partial(_tiny, "x + x", "torch"), 10),
-    "torch-sum": Row(partial(_tiny, "x.sum(axis=1)", "torch"), 1),
+    **{
+        f"torch-{name}{suffix}".replace("_", "-"): Row(
+            partial(_on_tensors, name, bool(suffix)), goal
+        )
+        for suffix, goal in (("", 5), ("-grad", 3))
+        for name in _LAYERS
+    },
+    "torch-new-dim": Row(partial(_on_tensors, "attention", False, is_dim_new=True), 1),
     "attention-torch": Row(partial(_attention, _through_torch, "torch's autograd"), 0.9),
     "attention-jax": Row(partial(_attention, _through_jax, "jax.jit of jax.vjp"), 0.9),
 }
