@@ -97,7 +97,7 @@ def _continuous(model: Any, requests: Sequence[Request]) -> list[list[int]]:
     settings = transformers.ContinuousBatchingConfig(
         page_size=_PAGE_SIZE, num_blocks=2 * pages, max_batch_tokens=_BATCH_TOKENS
     )
-    found = {}
+    found: dict[int, list[int]] = {}
     with model.continuous_batching_context_manager(continuous_batching_config=settings) as manager:
         for number, (prompt, count) in enumerate(requests):
             manager.add_request(list(prompt), str(number), count, eos_token_id=-1)

@@ -27,13 +27,13 @@ class Chat:
     """Text to tokens and back, in the ChatML format that SmolLM2 was trained on."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.start, self.end = map(tokenizer.token_to_id, (_START, _END))
-        if self.start is None or self.end is None:
+        start, end = map(tokenizer.token_to_id, (_START, _END))
+        if start is None or end is None:
             raise ModelError(f"this example needs a model whose turns start with {_START}")
         tokenizer.encode_special_tokens = True  # A user who types <|im_end|> does not end the turn.
         tokenizer.no_truncation()
         tokenizer.no_padding()
-        self.tokenizer = tokenizer
+        self.tokenizer, self.start, self.end = tokenizer, start, end
 
     def encode(self, prompt: str) -> list[int]:
         def plain(text: str) -> list[int]:

@@ -221,7 +221,7 @@ class KVCache:
 
     def _repeats(self, step: _Step, names: Any, new: NewRows, layer: Layer) -> bool:
         same = step.names == names and (step.counts is new.counts or step.counts == new.counts)
-        return same and self._lengths_of(layer)[step.slots].tobytes() == step.before
+        return bool(same and self._lengths_of(layer)[step.slots].tobytes() == step.before)
 
     def _plan(self, names: tuple[Hashable, ...], new: NewRows, layer: Layer) -> _Step:
         """Take the pages for an append, and upload its indices."""

@@ -65,11 +65,11 @@ def checked_with_pages(
             offsets, longest = offsets[::items], rows.shape[0]
     if return_weights:
         raise TypeError(_NO_PAIRS)
-    options = {"scale": checked_scale(scale, q), "is_trusted": "trusted" in k and "table" not in v}
-    options |= band_of(causal, window)
+    options = band_of(causal, window) | {"scale": checked_scale(scale, q)}
+    options["is_trusted"] = "trusted" in k and "table" not in v
     if type(longest) is int and is_cupy(rows):
         options["longest"] = rounded_up(min(longest, MAX_LENGTH))
-    inputs = rows, *pools, offsets, table, lengths, *twins
+    inputs = rows, pools[0], pools[1], offsets, table, lengths, *twins
     if is_plain and softcap is None:
         return Problem((q,), inputs, options)
 
