@@ -21,5 +21,5 @@ def allow_in_torch_load() -> None:
     They stand for functions there. Given the classes, a file could fill an instance's slots and
     so skip the checks of lengths, on which kernels rely.
     """
-    if hasattr(serialization := sys.modules.get("torch.serialization"), "add_safe_globals"):
-        serialization.add_safe_globals([(_array, "ragged.RaggedArray"), (_dim, "ragged.Dim")])
+    if allow := getattr(sys.modules.get("torch.serialization"), "add_safe_globals", None):
+        allow([(_array, "ragged.RaggedArray"), (_dim, "ragged.Dim")])

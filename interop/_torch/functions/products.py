@@ -49,7 +49,8 @@ def einsum(function: Any, equation: str, *operands: Any) -> Any:
 
 @rule_for(torch.tensordot)
 def tensordot(function: Any, a: Any, b: Any, dims: Any = 2) -> Any:
-    return ragged.tensordot(*_autocast([a, b]), dims)
+    a, b = _autocast([a, b])
+    return ragged.tensordot(a, b, dims)
 
 
 @rule_for(torch.linalg.vecdot)

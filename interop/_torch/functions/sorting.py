@@ -77,7 +77,7 @@ def topk(
 def require_length(function: Any, x: RaggedArray, axis: int, length: int, advice: str) -> None:
     if axis == 0:
         raise ValueError(f"torch's {function.__name__} works within items, not along the batch")
-    lengths = x.shape[axis].lengths  # type: ignore[union-attr]
+    lengths = x.shape[axis].lengths
     if length < 0 or (lengths.size and lengths.min() < length):
         raise ValueError(
             f"torch's {function.__name__} needs {length} entries along axis {axis} of {x.shape}; "
@@ -137,7 +137,7 @@ def quantile(
 @rule_for(torch.searchsorted)
 def searchsorted(
     function: Any, sorted_sequence: Any, input: Any, *, out_int32: bool = False,
-    right: bool = False, side: str | None = None, sorter: Any = None,
+    right: bool = False, side: Any = None, sorter: Any = None,
 ) -> Any:  # fmt: skip
     if right and side == "left":
         raise ValueError("right=True contradicts side='left'")

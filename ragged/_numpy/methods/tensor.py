@@ -8,7 +8,10 @@ from ragged._core.operands import values_of
 
 
 class TensorMethods:
-    def to(self: Any, *args: Any, **options: Any) -> RaggedArray:
+    def to(
+        self: Any, *args: Any, device: Any = None, dtype: Any = None, non_blocking: bool = False,
+        copy: bool = False, memory_format: Any = None,
+    ) -> RaggedArray:  # fmt: skip
         """This array on another device or in another dtype, as from `torch.Tensor.to`.
 
         Trainers and loaders call this to move a batch. The values stay in their library.
@@ -18,8 +21,14 @@ class TensorMethods:
         *args
             A device, a dtype, both in that order, or an array to take both from. Then
             `non_blocking` and `copy`.
-        **options
-            `device`, `dtype`, `non_blocking` and `copy`; for tensors, `memory_format` too.
+        device, dtype
+            The same, by name. None leaves each as it is.
+        non_blocking
+            As in `to_device`; for tensors, as in torch.
+        copy
+            Make a copy even if nothing changes.
+        memory_format
+            For tensors, `torch.preserve_format` or `torch.contiguous_format`.
 
         Returns
         -------
@@ -31,13 +40,14 @@ class TensorMethods:
         >>> ragged.arange([2, 1]).to("cpu", "float32").tolist()
         [[0.0, 1.0], [0.0]]
         """
+        if str(memory_format) not in ("None", "torch.preserve_format", "torch.contiguous_format"):
+            raise ValueError(f"a ragged array has no memory format {memory_format}")
+        named = {"device": device, "dtype": dtype, "memory_format": memory_format}
+        named |= {"non_blocking": non_blocking or None, "copy": copy or None}
+        options = {key: a for key, a in named.items() if a is not None}  # `args` may give the rest.
         if not hasattr(self._values, "untyped_storage"):
             return _converted(self, *_with_device_first(args), **options)
-        layout = str(options.get("memory_format"))
-        if layout not in ("None", "torch.preserve_format", "torch.contiguous_format"):
-            raise ValueError(f"a ragged array has no memory format {layout}")
-        args = tuple([values_of(a) for a in args])
-        values = self.values.to(*args, **{key: values_of(a) for key, a in options.items()})
+        values = self.values.to(*[values_of(a) for a in args], **options)
         return self if values is self._values else self.with_values(values)  # type: ignore[no-any-return]
 
 

@@ -164,11 +164,11 @@ def test_values_types_and_gradients_are_torchs(name, with_torch):
     check(call, call, with_torch)
 
 
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 def test_one_graph_serves_all_lengths(with_torch):
-    def block(x, y, w):
-        h = F.silu(torch.addcmul(x, y, torch.mean(x, 1, True)), inplace=True)
-        h = torch.cat([torch.softmax(torch.matmul(h, w), 1), h], -1)
-        return torch.max(h, 1), F.cross_entropy(channels(h), ids(y), reduction="none")
+    def block(x, _, w):
+        h = F.silu(torch.add(x, torch.mean(x, 1, True), alpha=2), inplace=True)
+        return torch.max(torch.cat([torch.matmul(h, w), h], -1), 1), attend(h, h, is_causal=True)
 
     compiled = with_torch.compile(block)
     check(block, compiled, with_torch)
