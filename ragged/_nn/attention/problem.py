@@ -138,7 +138,8 @@ def check_features(q: Array, k: Array, v: Array) -> None:
             f"q, k and v must share one floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
         )
     for shape, name in zip(shapes, "qkv", strict=True):
-        if not 1 <= (size := shape[-1]) <= (most := _MAX_HEAD_SIZES[name]):
+        size, most = shape[-1], _MAX_HEAD_SIZES[name]
+        if not 1 <= size <= most:
             raise ValueError(f"{name} has heads of {size}; the size must be 1 to {most}")
     (heads, size), (key_heads, key_size) = shapes[0][-2:], shapes[1][-2:]
     if size != key_size:
