@@ -22,6 +22,7 @@ from benchmarks import (
     combination_races,
     cores,
     cpu_races,
+    decode_races,
     idiom_races,
     interop_races,
     loss_races,
@@ -60,6 +61,7 @@ _ROWS = {
     **numba_races.ROWS,
     **combination_races.ROWS,
     **select_races.ROWS,
+    **decode_races.ROWS,
 }  # fmt: skip
 _ROW_NAMES = [
     *_ROWS,

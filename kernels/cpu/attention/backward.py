@@ -31,17 +31,22 @@ from .batch import (
     following,
     item_cost,
     item_of,
+    moved,
 )
 from .block import Band, keys_seen, shifted
 from .forward import attention
 from .gradients import Workspace, differentiate, lay_out, workspace_size
+from .mask_map import map_of
 from .pair import QUERY_BLOCK, Operands, Params, queries_seeing
 from .prefetch import Prefetcher, new_prefetcher
 from .row_stats import remainders_of
 from .scoring import ScoreMods, mods_of
+from .skipping import hidden_share, shown_run, varies_by_query
 
 SPAN = 3 * QUERY_BLOCK
 MOST_STRANDS = 16
+# Where a mask hides many cells, fewer queries go together, since they then see fewer keys.
+SPARSE_BLOCK, SPARSE_SHARE = 64, 0.25
 
 
 def attention_backward(
@@ -49,13 +54,15 @@ def attention_backward(
     d_k: Array, d_v: Array, d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
     q, k, v, scoring, batch = params.q, params.k, params.v, params.scoring, batch_of(params)
-    if d_bias is not None and (not d_bias.by_query or min(batch.left, batch.right) < UNBOUNDED):
-        d_bias.values.fill(0)  # The kernel adds to sums, and skips what is outside the band.
+    mask_map = map_of(params, batch)
+    may_skip = mask_map.given or min(batch.left, batch.right) < UNBOUNDED
+    if d_bias is not None and (may_skip or not d_bias.by_query):
+        d_bias.values.fill(0)  # The kernel adds to sums, and skips hidden keys.
     if lse.size == 0:
         d_k[...] = d_v[...] = 0
         return
     heads, dim, value_dim = q.shape[1], q.shape[2], v.shape[2]
-    mods = None if scoring is None and d_bias is None else mods_of(scoring, lse, d_bias)
+    mods = None if scoring is None and d_bias is None else mods_of(scoring, lse, d_bias, mask_map)
     memory, plain = memories_of(q.dtype)
     if memory != plain and scoring is not None and scoring.threshold:
         # Dropout scales up the rounding of `out`, which each query's delta would inherit.
@@ -114,11 +121,13 @@ def _round(source: Pointer, target: Pointer, size: int, part: int, parts: int) -
 
 
 @helper
-def _clear(a: Operands, item: Item, kv_head: int, strand: int, strands: int, span: int) -> None:
-    """Give zeros to the rows of a strand. A lone one skips those that `_meet` will write."""
+def _clear(
+    a: Operands, item: Item, kv_head: int, strand: int, strands: int, span: int, fresh: bool
+) -> None:
+    """Give zeros to the rows of a strand. If `fresh`, skip those that `_meet` will write."""
     row, queries, key_row, band = item.row, item.queries, item.key_row, item.band
     group = a.q.heads // a.k.heads
-    sighted = queries_seeing(band, queries) if strands == 1 else (0, 0)
+    sighted = queries_seeing(band, queries) if fresh else (0, 0)
     seen = keys_seen(band, sighted[0], sighted[1]) if sighted[0] < sighted[1] else (0, 0)
     for array, first_row, rows, skipped, heads in (
         (a.d_q, row, queries, sighted, group),
@@ -141,8 +150,10 @@ def _meet(
     """Add what some rows of queries and keys give each other. If `fresh`, write it instead."""
     group = a.q.heads // a.k.heads
     first, stop = queries_seeing(band, rows)
+    hidden = hidden_share(mods, item, Place(row, 0, key_row, 0), rows, band.keys)
+    most = SPARSE_BLOCK if hidden > SPARSE_SHARE and varies_by_query(mods) else QUERY_BLOCK
     # Blocks are of about one size, since a short last one would read its keys for little work.
-    blocks = max((stop - first + QUERY_BLOCK - 1) // QUERY_BLOCK, 1)
+    blocks = max((stop - first + most - 1) // most, 1)
     block = whole_panels(max((stop - first + blocks - 1) // blocks, 1))
     added_keys = 0 if fresh else band.keys
     for head in range(kv_head * group, (kv_head + 1) * group):
@@ -152,10 +163,20 @@ def _meet(
             after = following(
                 Place(row, head, key_row, kv_head), rows, band, query + queries, a.q.heads, group
             )
-            differentiate(
-                a, Place(row + query, head, key_row, kv_head), queries, local, not fresh,
-                added_keys, after, work, ahead, mods, item,
-            )  # fmt: skip
+            here, done = Place(row + query, head, key_row, kv_head), 0
+            while done < band.keys:
+                key, done = (
+                    shown_run(mods, item, here, queries, band.keys, done)
+                    if hidden
+                    else (0, band.keys)
+                )
+                run = shifted(local, 0, key, done - key)
+                start, end = queries_seeing(run, queries)
+                if start < end:
+                    differentiate(
+                        a, moved(here, start, key), end - start, shifted(run, start, 0, run.keys),
+                        not fresh, added_keys, after, work, ahead, mods, item,
+                    )  # fmt: skip
             added_keys = max(added_keys, keys_seen(local, 0, queries)[1])
 
 
@@ -171,10 +192,13 @@ def _backward(params: Params, turn: int, scratch: Pointer, part: int, parts: int
         units = a.k.heads * strands
         span = SPAN if strands > 1 else max(queries, keys, 1)
         first_unit, unit_stop = own_units(batch.costs, batch.items, number, units, part, parts)
+        corner = Place(item.row, 0, item.key_row, 0)
+        # If no block is skipped, a lone strand may write each row where it first meets it.
+        fresh = strands == 1 and hidden_share(params.mods, item, corner, queries, keys) == 0
         for unit in range(first_unit, unit_stop):
             kv_head, strand = unit // strands, unit % strands
             if turn == 0:
-                _clear(a, item, kv_head, strand, strands, span)
+                _clear(a, item, kv_head, strand, strands, span, fresh)
             partner, cycle = (strand + turn) % strands * span, strands * span
             for query in range(strand * span, queries, cycle):
                 first_key, key_stop = keys_seen(band, query, query + span)
@@ -182,6 +206,6 @@ def _backward(params: Params, turn: int, scratch: Pointer, part: int, parts: int
                     _meet(
                         a, item.row + query, min(span, queries - query), item.key_row + key,
                         kv_head, shifted(band, query, key, min(span, keys - key)),
-                        strands == 1, work, ahead, params.mods, item,
+                        fresh, work, ahead, params.mods, item,
                     )  # fmt: skip
     return 0

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...interface import Array, AttentionParams
+from ..common.codegen import Pointer
 from ..common.compiler import Indices, Kernel, helper
 from ..common.vectors import fill
 from .block import Band
@@ -39,11 +40,29 @@ def batch_of(params: AttentionParams) -> Batch:
     return Batch._make((q_offsets, k_offsets, k_lengths, costs, items, left, right, top_left))
 
 
-def as_heads(*arrays: Array) -> list[Heads]:
-    return [
-        Heads(a, a.strides[0] // a.itemsize, a.strides[1] // a.itemsize, *a.shape[1:])
-        for a in arrays
-    ]
+def as_heads(*arrays: Array) -> list[tuple[Array, int, int, int, int]]:
+    """The fields of `Heads`. Plain tuples are much quicker to make."""
+    fields = []
+    for array in arrays:
+        (_, heads, dim), (row_stride, head_stride, _), size = (
+            array.shape,
+            array.strides,
+            array.itemsize,
+        )
+        fields.append((array, row_stride // size, head_stride // size, heads, dim))
+    return fields
+
+
+class Operands(NamedTuple):
+    """Of the forward kernels."""
+
+    q: Heads
+    k: Heads
+    v: Heads
+    out: Heads
+    lse: Pointer
+    scale: float
+    refine: bool
 
 
 class Item(NamedTuple):
@@ -72,6 +91,11 @@ class Place(NamedTuple):
     head: int
     key_row: int
     kv_head: int
+
+
+@helper
+def moved(place: Place, queries: int, keys: int) -> Place:
+    return Place(place.row + queries, place.head, place.key_row + keys, place.kv_head)
 
 
 @helper

@@ -46,7 +46,7 @@ KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
 KEY_ROOM = KEY_BLOCK + TALLEST_TILE
 # This fits the largest head. It is an odd number of cache lines, so packed keys use all cache sets.
-KEY_STRIDE = 256 + 16
+KEY_STRIDE = 576 + 16
 # Long dot products are summed in blocks. That halves an error which gradients would magnify.
 SUM_BLOCK = 64
 

@@ -4,6 +4,8 @@ The unit of work is one head of up to QUERY_BLOCK queries of one item. It goes t
 sees a block at a time, so the scratch memory does not depend on any length. Inputs are read through
 their strides, and converted, as they are packed. If there are few queries, keys and values are read
 in place instead, and `split_kv.py` shares them among threads. Paged keys are packed page by page.
+
+Items that are decoding go to a kernel of their own, in `decode/`.
 """
 
 import math
@@ -25,11 +27,10 @@ from ..common.tiles import (
     whole_panels,
 )
 from ..common.vectors import load, splat, store, store_upto, where, whole_vectors
-from .batch import Batch, Item, Place, as_heads, batch_of, following, item_of, total_costs
+from .batch import Batch, Item, Operands, Place, as_heads, batch_of, following, item_of, moved
 from .block import (
     KEY_BLOCK,
     KEY_ROOM,
-    KEY_STRIDE,
     Band,
     finish_softmax,
     keys_seen,
@@ -38,25 +39,27 @@ from .block import (
     shifted,
     weigh_values,
 )
-from .paged import PageTable, translate
-from .prefetch import Heads, Prefetcher, enqueue, locate, new_prefetcher
-from .scoring import ScoreMods, adjust_panel, drop_panel, mods_of
-from .split_kv import Partials, combine, num_splits, reserve, split_keys, write_partials
+from .decode.kernel import decode
+from .mask_map import map_of
+from .paged import PageTable, page_table_of, translate
+from .plan import plan_of
+from .prefetch import Prefetcher, enqueue, locate, new_prefetcher
+from .scoring import NO_MODS, ScoreMods, adjust_panel, drop_panel, mods_of
+from .skipping import shown_span
+from .split_kv import (
+    SHORTEST_SPLIT,
+    Partials,
+    combine,
+    num_splits,
+    reserve,
+    split_keys,
+    write_partials,
+)
 from .tables import NOTHING
 
 QUERY_BLOCK = 384 // PANEL * PANEL
 # With so few queries, each value is read too seldom to repay packing it.
 FEW_QUERIES = PANEL
-
-
-class Operands(NamedTuple):
-    q: Heads
-    k: Heads
-    v: Heads
-    out: Heads
-    lse: Pointer
-    scale: float
-    refine: bool
 
 
 class Params(NamedTuple):
@@ -68,6 +71,8 @@ class Params(NamedTuple):
     page_table: PageTable | None
     partials: Partials
     key_rows: int
+    query_room: int
+    """The most queries in a unit of work, in whole panels."""
 
 
 _NO_PARTIALS = Partials(NOTHING, NOTHING)
@@ -78,23 +83,30 @@ def attention(params: AttentionParams, out: Array, lse: Array, refine: bool = Fa
     if lse.size == 0:
         return
     q, k, v, batch = params.q, params.k, params.v, batch_of(params)
-    most_keys, page_table = len(k), None
-    if params.page_table is not None:  # An item may have one page many times.
-        most_keys = params.page_table.shape[1] * params.page_size
-        page_table = PageTable(params.page_table, params.page_size)
-    partials, is_paged = reserve(batch, most_keys, out, lse), page_table is not None
-    # The plain variant has no split-KV and no pages. So there are three variants, and not eight.
-    has_mods = params.scoring is not None or partials is not None or is_paged
-    mods = mods_of(params.scoring, lse) if has_mods else None
+    (_, heads, dim), value_dim = q.shape, v.shape[2]
+    plan, partials = plan_of(params, batch, refine), _NO_PARTIALS
+    if plan.partials:
+        partials = reserve(plan.partials, plan.tables[batch.items + 1 :], out, lse)
     operands = (*as_heads(q, k, v, out), lse, params.scale, refine)
-    memory, plain = memories_of(q.dtype)
-    launch(
-        _attend.variant(memory, memory, memory, memory, plain, has_mods, is_paged, plain, plain),
-        total_costs.variant()(batch) * q.shape[1] * (q.shape[2] + v.shape[2]) * lse.itemsize // 16,
-        Params._make((operands, batch, mods, page_table, partials or _NO_PARTIALS, len(k))),
-        scratch=_workspace_size(q.shape[2], v.shape[2]) * lse.itemsize,
-    )
-    if partials is not None:
+    mods = params.scoring and mods_of(params.scoring, lse, None, map_of(params, batch))
+    if plan.decoding_cost:
+        decode(params, operands, batch, plan, mods or NO_MODS, partials, lse)
+    if plan.cost:
+        is_paged = params.page_table is not None
+        page_table = page_table_of(params) if is_paged else None
+        # The plain variant has no split-KV and no pages. So there are three variants, not eight.
+        if mods is None and (plan.split_items or is_paged):
+            mods = NO_MODS
+        memory, plain = memories_of(q.dtype)
+        # Small scratch memory is quicker to get.
+        rows = min(len(q) + -len(q) % PANEL, QUERY_BLOCK)
+        launch(
+            _attend.variant(*[memory] * 4, plain, mods is not None, is_paged, plain, plain),
+            plan.cost * heads * (dim + value_dim) * lse.itemsize // 16,
+            Params._make((operands, batch, mods, page_table, partials, len(k), rows)),
+            scratch=_workspace_size(rows, dim, value_dim) * lse.itemsize,
+        )
+    if plan.partials:
         combine(batch, partials, out, lse, refine)
 
 
@@ -109,20 +121,26 @@ class Workspace(NamedTuple):
     acc: Pointer
 
 
-def _workspace_size(dim: int, value_dim: int) -> int:
+def _workspace_size(rows: int, dim: int, value_dim: int) -> int:
     """The elements that `_lay_out` needs, or a few more."""
-    fixed = KEY_ROOM * (PANEL + KEY_STRIDE) + 2 * PANEL + 2 * QUERY_BLOCK
-    return fixed + QUERY_BLOCK * (dim + LANES) + (KEY_BLOCK + QUERY_BLOCK) * (value_dim + PANEL)
+    fixed = KEY_ROOM * (PANEL + dim + 32) + 2 * PANEL + 2 * QUERY_BLOCK
+    return fixed + rows * (dim + LANES) + (KEY_ROOM + rows) * (value_dim + PANEL)
 
 
 @helper
-def _lay_out(scratch: Pointer, dim: int, value_dim: int) -> Workspace:
+def _key_stride(dim: int) -> int:
+    """An odd number of cache lines, so that packed keys use all cache sets."""
+    return (dim + 15) & -16 | 16
+
+
+@helper
+def _lay_out(scratch: Pointer, rows: int, dim: int, value_dim: int) -> Workspace:
     rescale = scratch + KEY_ROOM * PANEL
     row_max = rescale + 2 * PANEL
     row_sum = row_max + QUERY_BLOCK
     keys = row_sum + QUERY_BLOCK
-    query_panels = keys + KEY_ROOM * KEY_STRIDE
-    value_panels = query_panels + QUERY_BLOCK * whole_vectors(dim)
+    query_panels = keys + KEY_ROOM * _key_stride(dim)
+    value_panels = query_panels + rows * whole_vectors(dim)
     acc = value_panels + KEY_BLOCK * whole_panels(value_dim)
     return Workspace(scratch, rescale, row_max, row_sum, keys, query_panels, value_panels, acc)
 
@@ -151,6 +169,7 @@ def _pack_keys(
 ) -> tuple[Matrix, Matrix]:
     """Pack a block of keys and values, a page at a time. Without pages the loop runs once."""
     k, v, done = params.operands.k, params.operands.v, 0
+    stride = _key_stride(k.dim)
     while True:
         first, count = translate(params.page_table, row + done, keys - done)
         # Tiles read whole vectors of values, and may read rows past the last key. One short tile
@@ -160,7 +179,7 @@ def _pack_keys(
         values_in_place = count == keys and SHORT_TILE < queries <= FEW_QUERIES
         key_block = pack(
             locate(k, first, head), k.row_stride, count, k.dim, keys_in_place,
-            work.keys + done * KEY_STRIDE, KEY_STRIDE, PANEL,
+            work.keys + done * stride, stride, PANEL,
         )  # fmt: skip
         value_block = pack(
             locate(v, first, head), v.row_stride, count, v.dim,
@@ -201,9 +220,12 @@ def _attend_block(
     last_key = max(key_stop - 1, first_key)  # Queries that see no key take one turn all the same.
     for key in range(first_key, last_key + 1, KEY_BLOCK):
         keys, is_last = min(KEY_BLOCK, key_stop - key), key + KEY_BLOCK > last_key
-        key_row = here.key_row + key
-        key_block, value_block = _pack_keys(params, key_row, here.kv_head, keys, queries, work)
-        next_key, next_head = key_row + keys, here.kv_head
+        next_key, next_head = here.key_row + key + keys, here.kv_head
+        skipped, shown = shown_span(params.mods, item, moved(here, 0, key), queries, keys)
+        block = moved(here, 0, key + skipped)
+        key_block, value_block = _pack_keys(
+            params, block.key_row, here.kv_head, shown, queries, work
+        )
         next_keys = min(KEY_BLOCK, key_stop - key - keys)
         if is_last:
             next_key, next_head, next_keys = after.key_row, after.kv_head, min(KEY_BLOCK, band.keys)
@@ -214,7 +236,11 @@ def _attend_block(
             if last < key or first >= key + KEY_BLOCK:
                 continue
             begins, ends = first >= key, is_whole and last < key + KEY_BLOCK
-            row, local = here.row + query, shifted(band, query, key, keys)
+            offset, width = shown_span(params.mods, item, moved(block, query, 0), count, shown)
+            if width == 0 and not begins and not ends:
+                continue
+            corner = moved(block, query, offset)
+            row, local = corner.row, shifted(band, query, key + skipped + offset, width)
             panel, acc = work.query_panels + query * panel_stride, work.acc + query * acc_stride
             row_max, row_sum = work.row_max + query, work.row_sum + query
             if begins:
@@ -227,8 +253,8 @@ def _attend_block(
                 enqueue(ahead, a.out, row, here.head, count)
             if is_last and query + count == queries:
                 enqueue(ahead, a.q, after.row, after.head, PANEL)
-            score(key_block, panel, count, a.q.dim, local, work.scores, PANEL, False, ahead)
-            corner = Place(row, here.head, key_row, here.kv_head)
+            own_keys, own_values = rows_from(key_block, offset), rows_from(value_block, offset)
+            score(own_keys, panel, count, a.q.dim, local, work.scores, PANEL, False, ahead)
             adjust_panel(params.mods, item, corner, count, local, work.scores)
             online_softmax(work.scores, count, local, row_max, row_sum, work.rescale)
             drop_panel(params.mods, item, corner, count, local, work.scores)
@@ -236,7 +262,7 @@ def _attend_block(
             _enqueue_keys(params.page_table, a, item, next_key, next_head, share, ahead)
             next_key, next_keys = next_key + share, next_keys - share
             weigh_values(
-                work.scores, (0, count), local, value_block, a.v.dim,
+                work.scores, (0, count), local, own_values, a.v.dim,
                 Matrix(acc, acc_stride, PANEL), not begins, work.rescale, ahead,
             )  # fmt: skip
             if ends:
@@ -246,14 +272,14 @@ def _attend_block(
 @Kernel
 def _attend(params: Params, scratch: Pointer, part: int, parts: int) -> int:
     a, batch, partials = params.operands, params.batch, params.partials
-    work, ahead = _lay_out(scratch, a.q.dim, a.v.dim), new_prefetcher()
+    work, ahead = _lay_out(scratch, params.query_room, a.q.dim, a.v.dim), new_prefetcher()
     heads, group = a.q.heads, a.q.heads // a.k.heads  # With GQA, a group shares one kv head.
     first_item, item_stop = own_items(batch.costs, batch.items, part, parts)
     for number in range(first_item, item_stop):
         item = item_of(batch, number)
         length, band = item.queries, item.band
         blocks = (length + QUERY_BLOCK - 1) // QUERY_BLOCK
-        splits = 1 if params.mods is None else num_splits(length, heads, band)
+        splits = 1 if params.mods is None else num_splits(length, heads, band, SHORTEST_SPLIT)
         units = heads * blocks * splits
         first_unit, unit_stop = own_units(batch.costs, batch.items, number, units, part, parts)
         for unit in range(first_unit, unit_stop):

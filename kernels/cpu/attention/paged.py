@@ -7,12 +7,21 @@ without pages, and only the steps that touch memory have to translate.
 
 from typing import NamedTuple
 
+from ...interface import AttentionParams
 from ..common.compiler import Int32s, optional
+from .tables import NOTHING
 
 
 class PageTable(NamedTuple):
     pages: Int32s
     page_size: int
+
+
+NO_PAGES = PageTable(NOTHING, 0)
+
+
+def page_table_of(params: AttentionParams) -> PageTable:
+    return PageTable(params.page_table, params.page_size)
 
 
 def _translate(table: PageTable, row: int, keys: int) -> tuple[int, int]:

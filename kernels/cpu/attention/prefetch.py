@@ -48,12 +48,12 @@ def new_prefetcher() -> Prefetcher:
 
 
 @staged
-def _address(pointer: Pointer) -> Operand:
+def address_of(pointer: Pointer) -> Operand:
     return Vector("int64", SCALAR, builder().ptrtoint(pointer.ir, ir.IntType(64)))
 
 
 @staged
-def _prefetch_at(address: Operand, size: int) -> None:
+def prefetch_at(address: Operand, size: int) -> None:
     byte = builder().inttoptr(address.ir, ir.IntType(8).as_pointer())
     prefetch_soon(Pointer(Memory("uint8", "uint8"), byte), size)
 
@@ -66,9 +66,9 @@ def enqueue(ahead: Prefetcher, array: Heads, row: int, head: int, rows: int) -> 
     if ahead[ROWS_LEFT] == 0 or ahead[RUN_STOP] == RUNS + MOST_RUNS * RUN_SIZE:
         ahead[ROWS_LEFT], ahead[FIRST_RUN], ahead[RUN_STOP] = 0, RUNS, RUNS
     run, first = ahead + ahead[RUN_STOP], locate(array, row, head)
-    start = _address(first) & -CACHE_LINE
-    run[ADDRESS], run[STRIDE] = start, _address(first + array.row_stride) - _address(first)
-    run[LINES], run[ROWS] = (_address(first + array.dim) - start - 1) // CACHE_LINE + 1, rows
+    start = address_of(first) & -CACHE_LINE
+    run[ADDRESS], run[STRIDE] = start, address_of(first + array.row_stride) - address_of(first)
+    run[LINES], run[ROWS] = (address_of(first + array.dim) - start - 1) // CACHE_LINE + 1, rows
     ahead[RUN_STOP] += RUN_SIZE
     ahead[ROWS_LEFT] += rows
 
@@ -88,10 +88,10 @@ def fetch_next(ahead: Prefetcher) -> None:
         for _ in range(rows):
             line, stop = address, address + lines * CACHE_LINE
             while line + BURST <= stop:
-                _prefetch_at(line, BURST)
+                prefetch_at(line, BURST)
                 line += BURST
             while line < stop:
-                _prefetch_at(line, CACHE_LINE)
+                prefetch_at(line, CACHE_LINE)
                 line += CACHE_LINE
             address += stride
         run[ADDRESS], run[ROWS] = address, run[ROWS] - rows

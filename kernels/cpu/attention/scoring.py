@@ -33,6 +33,7 @@ from ..common.vectors import (
 from ..layers.dropout import COUNTERS, WORD, philox
 from .batch import Item, Place
 from .block import KEY_ROOM, Band, keys_seen
+from .mask_map import NO_MAP, MaskMap, may_hide
 from .tables import NOTHING, Column, Table, as_flags, fetch, table_of
 
 # The size of a buffer for one column. Its rows are PANEL apart, and a pass may overrun them.
@@ -66,9 +67,12 @@ class ScoreMods(NamedTuple):
     dropout: Dropout
     derived: Table
     """The gradient or the tangent of the bias, or the weights."""
+    mask_map: MaskMap
 
 
-def mods_of(scoring: Scoring | None, lse: Array, derived: PerPair | None = None) -> ScoreMods:
+def mods_of(
+    scoring: Scoring | None, lse: Array, derived: PerPair | None = None, mask_map: MaskMap = NO_MAP
+) -> ScoreMods:
     mask, bias, slopes, softcap, threshold, kept_scale, seed = scoring or Scoring()
     if softcap:  # It and its inverse must both be normal. These limits are far from any score.
         least = float(np.finfo(lse.dtype).tiny) * 2**24
@@ -76,7 +80,12 @@ def mods_of(scoring: Scoring | None, lse: Array, derived: PerPair | None = None)
     alibi = Alibi(slopes is not None, NOTHING if slopes is None else slopes, lse.shape[1])
     kept_scale = kept_scale if threshold <= WORD else 0.0
     dropout = Dropout(min(threshold, WORD), kept_scale, seed & WORD, seed >> 32)
-    return ScoreMods(softcap, table_of(bias), alibi, table_of(mask), dropout, table_of(derived))
+    return ScoreMods(
+        softcap, table_of(bias), alibi, table_of(mask), dropout, table_of(derived), mask_map
+    )
+
+
+NO_MODS = mods_of(None, NOTHING[:, None])
 
 
 @helper
@@ -89,8 +98,8 @@ def column_of(item: Item, corner: Place, lane: int, queries: int, band: Band) ->
 
 
 @staged
-def _distances(first: Operand, like: Pointer) -> Vector:
-    """From a key to each query, if the first query sits `first` after it."""
+def distances(first: Operand, like: Pointer) -> Vector:
+    """From one position to a run of them, which begins `first` after it."""
     signed = constant("int32", range(LANES)) + coerce(first, "int32")
     return signed.to(like.memory.computed).intrinsic("fabs")
 
@@ -119,7 +128,7 @@ def _add_alibi(alibi: Alibi, column: Column, scores: Pointer, stride: int, posit
     first = position + column.query - column.key
     for key in range(column.start, column.stop):
         row = scores + key * stride
-        store(row, fma(_distances(first - key, scores), -slope, load(row)))
+        store(row, fma(distances(first - key, scores), -slope, load(row)))
 
 
 @helper
@@ -143,7 +152,7 @@ def adjust(
         _add_bias(mods.bias, column, scores, stride, buffer)
     if mods.alibi.given:
         _add_alibi(mods.alibi, column, scores, stride, item.position)
-    if mods.mask.given:
+    if mods.mask.given and may_hide(mods.mask_map, column):
         _apply_mask(mods.mask, column, scores, stride, buffer)
 
 

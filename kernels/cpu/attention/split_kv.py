@@ -9,8 +9,6 @@ nor the other items can change a bit.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ...host_memory import allocate
 from ...interface import Array
 from ..common.codegen import Pointer
@@ -29,7 +27,7 @@ from ..common.vectors import (
     where,
     whole_vectors,
 )
-from .batch import Batch, item_of
+from .batch import Batch
 from .block import Band, keys_seen
 
 MOST_QUERIES = 256  # They are one block, on every target.
@@ -38,11 +36,12 @@ ENOUGH_UNITS = 128
 
 
 @helper
-def num_splits(queries: int, heads: int, band: Band) -> int:
+def num_splits(queries: int, units: int, band: Band, shortest: int) -> int:
+    """For an item whose heads make so many units of work."""
     if not 0 < queries <= MOST_QUERIES:
         return 1
     start, stop = keys_seen(band, 0, queries)
-    return max(min((stop - start) // SHORTEST_SPLIT, (ENOUGH_UNITS + heads - 1) // heads), 1)
+    return max(min((stop - start) // shortest, (ENOUGH_UNITS + units - 1) // units), 1)
 
 
 @helper
@@ -59,26 +58,9 @@ class Partials(NamedTuple):
     values: Pointer
 
 
-def reserve(batch: Batch, most_keys: int, out: Array, lse: Array) -> Partials | None:
-    """Room for the partials, if any item is split. No item has more than `most_keys` keys."""
-    if most_keys < 2 * SHORTEST_SPLIT:
-        return None
-    offsets: Array = np.empty(batch.items + 1, np.int64)
-    count = _count_partials.variant()(batch, out.shape[1], offsets)
+def reserve(count: int, offsets: Array, out: Array, lse: Array) -> Partials:
     size = out.shape[2] + -out.shape[2] % LANES + 2 * LANES
-    return Partials(offsets, allocate((count, size), lse.dtype)) if count else None
-
-
-@Kernel
-def _count_partials(batch: Batch, heads: int, offsets: Indices) -> int:
-    offsets[0] = total = 0
-    for number in range(batch.items):
-        item = item_of(batch, number)
-        if item.band.keys >= 2 * SHORTEST_SPLIT:
-            splits = num_splits(item.queries, heads, item.band)
-            total += item.queries * heads * splits if splits > 1 else 0
-        offsets[number + 1] = total
-    return total
+    return Partials(offsets, allocate((count, size), lse.dtype))
 
 
 @helper

@@ -17,9 +17,10 @@ from ..common.launch import launch, own_items, own_units
 from ..common.target import LANES
 from ..common.tiles import PANEL, Matrix, clear, pack_transposed, rows_from, whole_panels
 from ..common.vectors import fma, load, load_upto, store_upto, whole_vectors
-from .batch import Item, Place, as_heads, batch_of, clear_rows, item_of, total_costs
+from .batch import Item, Place, as_heads, batch_of, clear_rows, item_of, moved, total_costs
 from .block import KEY_STRIDE, Band, keys_seen, pack_keys, score, shifted
 from .forward import attention
+from .mask_map import map_of
 from .pair import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -39,6 +40,7 @@ from .prefetch import Heads, Prefetcher, enqueue, locate, new_prefetcher
 from .row_stats import RowStats, remainders_of, set_stats, stats_at, stats_from
 from .scored_pair import scored_tangents
 from .scoring import ScoreMods, mods_of
+from .skipping import shown_span
 
 
 def attention_tangent(
@@ -48,7 +50,8 @@ def attention_tangent(
     if lse.size == 0:
         return
     q, k, v, scoring, batch = params.q, params.k, params.v, params.scoring, batch_of(params)
-    mods = None if scoring is None and t_bias is None else mods_of(scoring, lse, t_bias)
+    is_plain = scoring is None and t_bias is None
+    mods = None if is_plain else mods_of(scoring, lse, t_bias, map_of(params, batch))
     by_query = lse, remainders_of(lse, attention, params), t_lse, True
     operands = (*as_heads(q, k, v, out, t_q, t_k, t_v, t_out), *by_query, params.scale)
     memory, plain = memories_of(q.dtype)
@@ -192,8 +195,14 @@ def _tangent(params: Params, scratch: Pointer, part: int, parts: int) -> int:
             _begin(a, row + first, head, queries, work)
             first_key, key_stop = keys_seen(band, 0, queries)
             for key in range(first_key, key_stop, KEY_BLOCK):
-                local = shifted(band, 0, key, min(KEY_BLOCK, key_stop - key))
                 corner = Place(row + first, head, item.key_row + key, head // group)
-                _add_keys(a, corner, queries, local, work, ahead, params.mods, item)
+                width = min(KEY_BLOCK, key_stop - key)
+                skipped, shown = shown_span(params.mods, item, corner, queries, width)
+                if shown:
+                    corner, local = (
+                        moved(corner, 0, skipped),
+                        shifted(band, 0, key + skipped, shown),
+                    )
+                    _add_keys(a, corner, queries, local, work, ahead, params.mods, item)
             _finish(a, row + first, head, queries, work)
     return 0

@@ -19,6 +19,7 @@ from ragged.kernels.cpu import api as cpu
 from ragged.kernels.interface import AttentionParams
 from tests.kernels.cpu import (
     sweep_attention,
+    sweep_decoding,
     sweep_layers,
     sweep_maxsim,
     sweep_neighborhood,
@@ -215,7 +216,7 @@ if __name__ == "__main__":
     gc.set_threshold(50_000, 10, 100)  # Numba keeps millions of objects.
     warnings.simplefilter("ignore", RuntimeWarning)  # The references meet NaN and infinity.
     checks = vars(sweep_attention) | vars(sweep_layers) | vars(sweep_neighborhood)
-    checks |= vars(sweep_maxsim) | vars(sweep_rows) | globals()
+    checks |= vars(sweep_decoding) | vars(sweep_maxsim) | vars(sweep_rows) | globals()
     for argument in sys.argv[1:]:
         check, dtype_name = argument.split(":")
         checks[f"check_{check}"](np.random.default_rng(0), np.dtype(dtype_name))

@@ -14,13 +14,14 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 SWEEPS = {
     "avx512": "copies:int16 softmax:float32 streamed_softmax:float32 attention:float32"
     " attention:float64 exact_reductions:float32 float_reductions:int32"
-    " attention_derivatives:float32 neighborhood:float32 maxsim:float32",
+    " attention_derivatives:float32 neighborhood:float32 maxsim:float32 decoding:float32",
     "avx2": "copies:complex128 softmax:float64 streamed_softmax:float64 attention:float32"
     " exact_reductions:uint8 float_reductions:float32 half_conversions:bfloat16"
     " attention_derivatives:float32 neighborhood:float32 scoring:float32",
     "neon": "copies:uint8 softmax:bfloat16 streamed_softmax:bfloat16 attention:float32"
     " exact_reductions:int64 float_reductions:float64 half_conversions:float16"
-    " attention_derivatives:float32 neighborhood:float16 scoring:float32 maxsim:float16",
+    " attention_derivatives:float32 neighborhood:float16 scoring:float32 maxsim:float16"
+    " decoding:float64",
 }
 ROW_SWEEPS = {
     "avx512": "runs:uint8 compress:int16 compress:float64 arithmetic:float64 scans:float32"

@@ -13,9 +13,8 @@ from ...common.codegen import Pointer
 from ...common.compiler import Kernel, helper, memories_of
 from ...common.tiles import PANEL, Matrix, rows_from
 from ...common.vectors import splat, store
-from ..batch import as_heads
+from ..batch import Operands, as_heads
 from ..block import KEY_BLOCK, KEY_ROOM, finish_softmax, online_softmax, score, weigh_values
-from ..forward import Operands
 from ..prefetch import Prefetcher
 from .strip import (
     Strip,
