@@ -236,6 +236,7 @@ CALLS = {
     ],
     "values": [lambda x: x.values],
     "with_values": [lambda x: x.with_values(x.values[:, 0] ** 2)],
+    "to": [lambda x: x.to("cpu").to(x, copy=True)],
     "to_device": [
         lambda x: x.to_device("cpu").sum(1),
         lambda x: x.to_device("cpu").to_device(x.device),
