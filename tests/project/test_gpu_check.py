@@ -22,6 +22,7 @@ REPEATS = (
     "|^attention, 2,048|(sum|softmax|padded), 1M|64 items of mean 128, 8|x 128, half"
     "|^MaxSim, 32.*float32|(with|_norm|ize|lu|out|ry).*backward"
     "|^the path of (?!.*mean 128, 8 heads of 64, bfloat16$)|^the path and the tiles of (?!x @ w)"
+    "|^decoding, (?!64 requests of 4,096 keys, .*pages of 16$)"
 )
 
 

@@ -91,7 +91,8 @@ def _by_length(
         else:
             first, least = general, long_items.least_for_large_tiles(problem)
         if problem.longest >= least:
-            shortest, problem.struct.least_length = problem.struct.least_length, least
+            shortest = problem.struct.least_length  # Decoding has taken any shorter items.
+            problem.struct.least_length = least = max(least, shortest)
             _redo = first(problem, *arrays)  # Kept until the last launch.
             problem.struct.least_length, problem.struct.most_length = shortest, least - 1
     general(problem, *arrays)
