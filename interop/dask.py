@@ -23,7 +23,7 @@ from ragged._core.operands import as_plain, on_device, rewrap, unwrap, values_of
 from ragged._core.shape import normalize_axes
 from ragged._numpy.creation.from_items import as_axes
 from ragged._numpy.manipulation.balancing import rows_of
-from ragged._numpy.math.reductions import Axes, ddof_of
+from ragged._numpy.math.reducing import Axes, ddof_of
 from ragged.interop._bridge.hand_off import to_numpy
 from ragged.interop._dask import partial_reductions, shards
 from ragged.interop._dask.cluster import connect, distributed

@@ -10,7 +10,7 @@ from ragged._core.operands import values_of
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
-from ragged._numpy.math.reductions import Axes, ddof_of, reduce, reduction_step
+from ragged._numpy.math.reducing import Axes, ddof_of, reduce, reduction_step
 from ragged._numpy.math.softmax import ACTION
 from ragged._primitives.operation import Call
 from ragged.backward._common import floats, pull

@@ -12,7 +12,7 @@ from ragged._core.shape import normalize_axes
 from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where
-from ragged._numpy.math.reductions import Axes
+from ragged._numpy.math.reducing import Axes
 
 
 @public(np.linalg.norm, module="ragged.linalg")

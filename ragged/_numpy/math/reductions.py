@@ -1,30 +1,11 @@
-"""Reductions over any axes of a ragged or a dense array."""
+"""The public reductions, over any axes of a ragged or a dense array."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from ragged import _primitives
-from ragged._buffers.boundary import bridged_method
-from ragged._buffers.dtypes import (
-    DType,
-    check_dtype,
-    floating,
-    scalar_of,
-)
-from ragged._core.array import RaggedArray
-from ragged._core.operands import cast, into, rewrap, unwrap, values_of
 from ragged._core.public import public
-from ragged._core.rows import as_matrix
-from ragged._core.segments import Segmented
-from ragged._core.shape import normalize_axes
-from ragged._numpy.manipulation.reshape import ravel
-from ragged._numpy.math.terms import Terms, identity_of
-from ragged.kernels.interface import Reduction
-
-Axes: TypeAlias = int | Sequence[int] | None
+from ragged._numpy.math.reducing import Axes, ddof_of, plain_reduce
 
 
 @public(np.sum, np.add.reduce)
@@ -68,7 +49,7 @@ def sum(
     >>> ragged.sum(x, axis=0)
     array([5, 7, 3])
     """
-    return _reduce(x, "sum", axis, out, keepdims, empty, dtype, where=where, initial=initial)
+    return plain_reduce(x, "sum", axis, out, keepdims, empty, dtype, where=where, initial=initial)
 
 
 @public(np.prod, np.multiply.reduce)
@@ -109,7 +90,7 @@ def prod(
     >>> ragged.prod(ragged.array([[1, 2, 3], [], [4, 5]]), axis=1)
     array([ 6,  1, 20])
     """
-    return _reduce(x, "prod", axis, out, keepdims, empty, dtype, where=where, initial=initial)
+    return plain_reduce(x, "prod", axis, out, keepdims, empty, dtype, where=where, initial=initial)
 
 
 @public(np.mean)
@@ -151,7 +132,7 @@ def mean(
     >>> ragged.mean(x, axis=1, empty=0)
     array([2. , 0. , 4.5])
     """
-    return _reduce(x, "mean", axis, out, keepdims, empty, dtype, where=where)
+    return plain_reduce(x, "mean", axis, out, keepdims, empty, dtype, where=where)
 
 
 @public(np.var)
@@ -198,7 +179,7 @@ def var(
     array([1. , 0.5])
     """
     ddof = ddof_of(ddof, correction)
-    return _reduce(x, "var", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
+    return plain_reduce(x, "var", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
 
 @public(np.std)
@@ -245,7 +226,7 @@ def std(
     array([2., 0.])
     """
     ddof = ddof_of(ddof, correction)
-    return _reduce(x, "std", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
+    return plain_reduce(x, "std", axis, out, keepdims, empty, dtype, ddof, where=where, mean=mean)
 
 
 @public(np.min, np.amin)
@@ -284,7 +265,7 @@ def min(
     >>> ragged.min(ragged.array([[3.0, 1.0], [], [4.0]]), axis=1)
     array([ 1., inf,  4.])
     """
-    return _reduce(x, "min", axis, out, keepdims, empty, where=where, initial=initial)
+    return plain_reduce(x, "min", axis, out, keepdims, empty, where=where, initial=initial)
 
 
 @public(np.max, np.amax)
@@ -323,7 +304,7 @@ def max(
     >>> ragged.max(ragged.array([[3, 1], [], [4]]), axis=1, empty=0)
     array([3, 0, 4])
     """
-    return _reduce(x, "max", axis, out, keepdims, empty, where=where, initial=initial)
+    return plain_reduce(x, "max", axis, out, keepdims, empty, where=where, initial=initial)
 
 
 @public(np.any, np.logical_or.reduce)
@@ -360,7 +341,7 @@ def any(
     >>> ragged.any(ragged.array([[0, 1], [], [0]]), axis=1)
     array([ True, False, False])
     """
-    return _reduce(x, "any", axis, out, keepdims, empty, where=where)
+    return plain_reduce(x, "any", axis, out, keepdims, empty, where=where)
 
 
 @public(np.all, np.logical_and.reduce)
@@ -397,7 +378,7 @@ def all(
     >>> ragged.all(ragged.array([[0, 1], [], [2]]), axis=1)
     array([False,  True,  True])
     """
-    return _reduce(x, "all", axis, out, keepdims, empty, where=where)
+    return plain_reduce(x, "all", axis, out, keepdims, empty, where=where)
 
 
 @public(np.count_nonzero)
@@ -431,7 +412,7 @@ def count_nonzero(
     >>> ragged.count_nonzero(ragged.array([[0, 7, 7], [], [2]]), axis=1)
     array([2, 0, 1])
     """
-    return _reduce(x, "count_nonzero", axis, out, keepdims, empty)
+    return plain_reduce(x, "count_nonzero", axis, out, keepdims, empty)
 
 
 @public()
@@ -465,7 +446,7 @@ def logsumexp(
     >>> ragged.logsumexp(ragged.array([[1000.0, 1000.0], [2.0]]), axis=1).round(2)
     array([1000.69,    2.  ])
     """
-    return _reduce(x, "logsumexp", axis, out, keepdims, empty)
+    return plain_reduce(x, "logsumexp", axis, out, keepdims, empty)
 
 
 @public(np.argmin)
@@ -498,7 +479,7 @@ def argmin(
     >>> ragged.argmin(ragged.array([[3, 1, 1], [], [4]]), axis=1)
     array([ 1, -1,  0])
     """
-    return _reduce(x, "argmin", axis, out, keepdims, empty)
+    return plain_reduce(x, "argmin", axis, out, keepdims, empty)
 
 
 @public(np.argmax)
@@ -531,79 +512,4 @@ def argmax(
     >>> ragged.argmax(ragged.array([[3, 9, 9], [], [4]]), axis=1)
     array([ 1, -1,  0])
     """
-    return _reduce(x, "argmax", axis, out, keepdims, empty)
-
-
-def _reduce(
-    x: Any,
-    op: Reduction,
-    axis: Axes,
-    target: Any,
-    keepdims: bool,
-    empty: Any,
-    dtype: Any = None,
-    ddof: float = 0,
-    *,
-    where: Any = True,
-    initial: Any = None,
-    mean: Any = None,
-    skips_nan: bool = False,
-) -> Any:
-    x, values = unwrap(x)
-    is_masked = where is not True or initial is not None or mean is not None or skips_nan
-    is_plain = target is None and empty is None and dtype is None
-    is_plain = is_plain and not (keepdims or ddof or is_masked)
-    if is_plain and type(axis) is int and type(x) is RaggedArray and x._layout.axes == (axis,):
-        # The commonest call, which on small arrays would spend most of its time below.
-        identity = identity_of(op, values.dtype)
-        offsets = x._segments.offsets
-        out = _primitives.segment_reduce.directly(as_matrix(values), offsets, op, identity)
-        return out if values.ndim == 2 else out.reshape(out.shape[0], *values.shape[1:])
-    is_index = op in ("argmin", "argmax")
-    if is_index and (isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0):
-        raise TypeError(f"{op} takes one axis or None, not {axis}")
-    if is_index and dtype is not None:
-        raise TypeError(f"{op} always gives int64, and takes no dtype")
-    dtype = dtype if dtype is None else check_dtype(dtype)
-    is_flat = is_index and axis is None
-    segmented, options = reduction_step(ravel(x) if is_flat else x, op, axis, empty, dtype, ddof)
-    if is_masked:
-        terms = Terms(segmented, x.shape, where, skips_nan)
-        rows = terms.reduced(
-            **options, is_empty_given=empty is not None, initial=initial, mean=mean
-        )
-    else:
-        (rows,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
-    out = segmented.reduced(
-        rows if dtype is None else cast(rows, dtype), keepdims, indices=is_index
-    )
-    if is_flat and keepdims:
-        out = out.reshape((1,) * x.ndim)
-    return into(target, out if out.ndim else out[()])
-
-
-reduce = bridged_method(_reduce)  # For the methods, whose keywords would be slow to search.
-
-
-def ddof_of(ddof: float, correction: float | None) -> float:
-    if correction is not None and ddof != 0:
-        raise ValueError("correction is another name for ddof, so give only one of them")
-    return ddof if correction is None else correction
-
-
-def reduction_step(
-    x: Any, op: Reduction, axis: Axes, empty: Any, dtype: DType | None, ddof: float
-) -> tuple[Segmented, dict[str, Any]]:
-    """Check a call, for both passes, and give the inputs and options of its primitive."""
-    axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
-    if not math.isfinite(ddof):
-        raise ValueError(f"ddof must be finite, not {ddof}")
-    identity = identity_of(op, x.dtype)
-    if dtype is not None:
-        if op not in ("sum", "prod") and dtype != floating(dtype):
-            raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
-        identity, x = identity_of(op, dtype), rewrap(x, cast(values_of(x), dtype))
-    if empty is not None:
-        result_dtype = identity.dtype if dtype is None else dtype
-        identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)
-    return Segmented(x, axes, "reduce"), {"op": op, "empty": identity, "ddof": float(ddof)}
+    return plain_reduce(x, "argmax", axis, out, keepdims, empty)

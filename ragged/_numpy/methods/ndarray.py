@@ -15,7 +15,7 @@ from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math import scans, special
 from ragged._numpy.math.logic import clip
 from ragged._numpy.math.nonzero import nonzero
-from ragged._numpy.math.reductions import Axes, ddof_of, reduce
+from ragged._numpy.math.reducing import Axes, ddof_of, reduce
 from ragged._numpy.sorting.partition import argpartition
 from ragged._numpy.sorting.search import searchsorted
 from ragged._numpy.sorting.sort import argsort

@@ -22,7 +22,7 @@ from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import clip, where
 from ragged._numpy.math.matmul import matmul
-from ragged._numpy.math.reductions import Axes
+from ragged._numpy.math.reducing import Axes
 from ragged._numpy.math.terms import safe_sqrt
 from ragged._numpy.statistics.weights import checked, weights_for
 

@@ -9,7 +9,7 @@ from ragged._core.operands import unwrap
 from ragged._core.public import public
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where as choose
-from ragged._numpy.math.reductions import Axes, ddof_of, reduce
+from ragged._numpy.math.reducing import Axes, ddof_of, reduce
 from ragged._numpy.math.scans import cumprod, cumsum
 from ragged.kernels.interface import Reduction
 

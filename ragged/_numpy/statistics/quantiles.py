@@ -15,7 +15,7 @@ from ragged._core.segments import Segmented, as_columns
 from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.joining import stack
 from ragged._numpy.math.logic import where
-from ragged._numpy.math.reductions import Axes
+from ragged._numpy.math.reducing import Axes
 from ragged._numpy.statistics.weights import checked, weights_for
 from ragged._primitives.quantiles import METHODS, PICKING_METHODS
 from ragged.kernels.interface import Array

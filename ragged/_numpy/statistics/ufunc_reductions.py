@@ -22,7 +22,7 @@ from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where as choose
-from ragged._numpy.math.reductions import Axes
+from ragged._numpy.math.reducing import Axes
 from ragged._numpy.math.terms import reduce_rows, safe_sqrt
 from ragged._numpy.statistics import nans
 from ragged.kernels.interface import Array

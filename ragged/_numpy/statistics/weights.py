@@ -14,7 +14,7 @@ from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.manipulation.rearranging import transpose
 from ragged._numpy.math.elementwise import run
-from ragged._numpy.math.reductions import Axes
+from ragged._numpy.math.reducing import Axes
 
 
 def weights_for(x: Any, weights: Any, axis: Axes) -> Any:

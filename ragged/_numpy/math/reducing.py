@@ -1,0 +1,99 @@
+"""What all reductions share: the checks of a call, and its way to the kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from ragged import _primitives
+from ragged._buffers.boundary import bridged_method
+from ragged._buffers.dtypes import (
+    DType,
+    check_dtype,
+    floating,
+    scalar_of,
+)
+from ragged._core.array import RaggedArray
+from ragged._core.operands import cast, into, rewrap, unwrap, values_of
+from ragged._core.rows import as_matrix
+from ragged._core.segments import Segmented
+from ragged._core.shape import normalize_axes
+from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.terms import Terms, identity_of
+from ragged.kernels.interface import Reduction
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def plain_reduce(
+    x: Any,
+    op: Reduction,
+    axis: Axes,
+    target: Any,
+    keepdims: bool,
+    empty: Any,
+    dtype: Any = None,
+    ddof: float = 0,
+    *,
+    where: Any = True,
+    initial: Any = None,
+    mean: Any = None,
+    skips_nan: bool = False,
+) -> Any:
+    x, values = unwrap(x)
+    is_masked = where is not True or initial is not None or mean is not None or skips_nan
+    is_plain = target is None and empty is None and dtype is None
+    is_plain = is_plain and not (keepdims or ddof or is_masked)
+    if is_plain and type(axis) is int and type(x) is RaggedArray and x._layout.axes == (axis,):
+        # The commonest call, which on small arrays would spend most of its time below.
+        identity = identity_of(op, values.dtype)
+        offsets = x._segments.offsets
+        out = _primitives.segment_reduce.directly(as_matrix(values), offsets, op, identity)
+        return out if values.ndim == 2 else out.reshape(out.shape[0], *values.shape[1:])
+    is_index = op in ("argmin", "argmax")
+    if is_index and (isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0):
+        raise TypeError(f"{op} takes one axis or None, not {axis}")
+    if is_index and dtype is not None:
+        raise TypeError(f"{op} always gives int64, and takes no dtype")
+    dtype = dtype if dtype is None else check_dtype(dtype)
+    is_flat = is_index and axis is None
+    segmented, options = reduction_step(ravel(x) if is_flat else x, op, axis, empty, dtype, ddof)
+    if is_masked:
+        terms = Terms(segmented, x.shape, where, skips_nan)
+        rows = terms.reduced(
+            **options, is_empty_given=empty is not None, initial=initial, mean=mean
+        )
+    else:
+        (rows,) = _primitives.segment_reduce(segmented.values, segmented.offsets, **options)
+    out = segmented.reduced(
+        rows if dtype is None else cast(rows, dtype), keepdims, indices=is_index
+    )
+    if is_flat and keepdims:
+        out = out.reshape((1,) * x.ndim)
+    return into(target, out if out.ndim else out[()])
+
+
+reduce = bridged_method(plain_reduce)  # For the methods, whose keywords would be slow to search.
+
+
+def ddof_of(ddof: float, correction: float | None) -> float:
+    if correction is not None and ddof != 0:
+        raise ValueError("correction is another name for ddof, so give only one of them")
+    return ddof if correction is None else correction
+
+
+def reduction_step(
+    x: Any, op: Reduction, axis: Axes, empty: Any, dtype: DType | None, ddof: float
+) -> tuple[Segmented, dict[str, Any]]:
+    """Check a call, for both passes, and give the inputs and options of its primitive."""
+    axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
+    if not math.isfinite(ddof):
+        raise ValueError(f"ddof must be finite, not {ddof}")
+    identity = identity_of(op, x.dtype)
+    if dtype is not None:
+        if op not in ("sum", "prod") and dtype != floating(dtype):
+            raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
+        identity, x = identity_of(op, dtype), rewrap(x, cast(values_of(x), dtype))
+    if empty is not None:
+        result_dtype = identity.dtype if dtype is None else dtype
+        identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)
+    return Segmented(x, axes, "reduce"), {"op": op, "empty": identity, "ddof": float(ddof)}
