@@ -117,7 +117,8 @@ def _full(shape: ShapeLike, fill_value: Any, dtype: Any, device: Any) -> Any:
     fill, values = unwrap(
         fill_value, "fill_value", None if device is None else parse_device(device)
     )
-    check_broadcasts_to(fill.shape, *parse_shape(shape))
+    shape, layout = parse_shape(shape)
+    check_broadcasts_to(fill.shape, shape, layout)
     dtype, device = values.dtype if dtype is None else dtype, device or device_of(values)
     # Under a compiler `x` gives only the dtype and the device, as its sizes may be symbols.
     x = empty(0 if is_abstract(fill) else shape, dtype, device=device)
