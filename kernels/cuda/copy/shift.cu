@@ -1,6 +1,6 @@
 // Shifts or rolls the rows of each item, in units as in rows.cu. A step on the merge path is a unit.
 // Each item has its entry of `shifts`, or `shift` if that is null.
-// Macros: THREADS, MIN_BLOCKS, BATCH, SPAN, UNIT_BYTES.
+// Macros: THREADS, MIN_BLOCKS, BATCH, UNIT_BYTES.
 #include "copy/pieces.cuh"
 
 typedef Bytes<UNIT_BYTES> Unit;
