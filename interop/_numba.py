@@ -5,6 +5,8 @@ owns a reference, so it may outlive the call. Items are made inline, where Numba
 count's increment against its decrement: the two atomics would cost more than a short item does.
 """
 
+# mypy: allow-untyped-decorators
+
 import functools
 import operator
 from typing import Any, NoReturn
@@ -12,13 +14,14 @@ from typing import Any, NoReturn
 import numba
 import numpy as np
 from numba import types
-from numba.core import cgutils, imputils
+from numba.core import cgutils, imputils, ir, ir_utils
 from numba.extending import (
     NativeValue,
     box,
     lower_builtin,
     make_attribute_wrapper,
     models,
+    overload,
     register_model,
     type_callable,
     typeof_impl,
@@ -199,6 +202,16 @@ def _getitem(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return imputils.impl_ret_borrowed(context, builder, kind.item, item)
 
 
+@overload(operator.setitem)
+def _setitem(x: Any, index: Any, value: Any) -> Any:
+    """So that `x[i] += 1` works too."""
+
+    def assign(x: Any, index: Any, value: Any) -> Any:
+        x[index][...] = value
+
+    return assign if isinstance(x, RaggedType) and isinstance(index, types.Integer) else None
+
+
 @lower_builtin("getiter", RaggedType)
 def _getiter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     iterator = context.make_helper(builder, signature.return_type)
@@ -218,6 +231,24 @@ def _iternext(context: Any, builder: Any, signature: Any, arguments: Any, result
     with builder.if_then(is_valid, likely=True):
         result.yield_(_item(context, builder, kind, iterator.array, index))
         builder.store(cgutils.increment_index(builder, index), iterator.index)
+
+
+def _keep_writes(assign: Any, *state: Any) -> None:
+    """Tell Numba that a loop's variable may be a view of memory that outlives the function.
+
+    It does not follow views through iterators, so under `parallel=True` or beside a comprehension
+    it would drop `item[j] = value` as dead code. It inlines comprehensions before it has types.
+    """
+    _earlier_analysis(assign, *state)
+    _, typemap, _, _, argument_aliases = state
+    if isinstance(assign.value, ir.Expr) and assign.value.op in ("pair_first", "exhaust_iter"):
+        is_ours = typemap is None or any(isinstance(t, RaggedType) for t in typemap.values())
+        if is_ours and not ir_utils.is_immutable_type(assign.target.name, typemap):
+            argument_aliases.add(assign.target.name)
+
+
+_earlier_analysis = ir_utils.alias_analysis_extensions.get(ir.Assign, lambda *_: None)
+ir_utils.alias_analysis_extensions[ir.Assign] = _keep_writes
 
 
 def _offsets(context: Any, builder: Any, kind: RaggedType, x: Any) -> Any:

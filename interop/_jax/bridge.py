@@ -174,7 +174,8 @@ class _Jax(Bridge):
 
 def _lines_up(derivative: RaggedArray, other: Any) -> bool:
     """Whether the values of the two broadcast just as the arrays would."""
-    values, axis = derivative._values, derivative._dim  # `_unflatten` keeps the axis there.
+    values = derivative._values
+    axis: Any = derivative._dim  # `_unflatten` keeps it there.
     if type(axis) is not int:
         return False
     if type(other) is not RaggedArray:

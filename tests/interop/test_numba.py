@@ -66,10 +66,28 @@ def test_views_are_writable_if_the_values_are():
     x = ragged.array([[1.0, 2.0], [], [3.0]])
     fill(x, x * 10)
     assert x.tolist() == [[10, 20], [], [32]]
+
+    @numba.njit
+    def assign(x):
+        x[0] = 1
+        x[-1] += 2
+
+    assign(x)
+    assert x.tolist() == [[1, 1], [], [34]]
     x.values.flags.writeable = False
     assert not item(x, 0).flags.writeable
     with pytest.raises(numba.TypingError, match="readonly"):
         fill(x, x)
+
+
+def test_a_comprehension_does_not_make_a_write_dead_code():
+    @numba.njit
+    def write(x):
+        for each in x:
+            each[len(each) - 1] = 9
+        return [len(each) for each in x]
+
+    assert (write(x := ragged.array([[1, 2], [3]])), x.tolist()) == ([2, 1], [[1, 9], [9]])
 
 
 def test_an_array_and_its_buffers_can_be_returned():
@@ -159,9 +177,8 @@ def write(x, y):
     for i in numba.prange(len(x)):
         item = x[i]
         item[:1] = 7
-    for item in y:
-        for j in range(len(item)):
-            item[j] = 9
+    for item, _ in zip(y, x):  # Numba would take this write for dead code.
+        item[:] = 9
 x, y = (ragged.array([[1, 2], [], [3]], device="cpu") for _ in range(2))
 write(x, y)
 print(x.tolist(), y.tolist(), len(write.stats.cache_hits))

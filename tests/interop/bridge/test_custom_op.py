@@ -218,6 +218,30 @@ def test_options_may_change_under_torch_compile(with_torch):
 
 
 @on_one_device
+def test_a_graph_that_outlives_its_op_says_so(with_torch):
+    ops = [ragged.custom_op(lambda x: x * 2, vjp=lambda grad, x, result: grad * 2)]
+    x = example(with_torch)
+    out = with_torch.compile(lambda x: ops[0](x).sum())(x.with_values(x.values.requires_grad_()))
+    ops.clear(), gc.collect()
+    with pytest.raises(RuntimeError, match="<lambda>, which has been deleted"):
+        out.backward()
+
+
+@on_one_device
+def test_several_ragged_axes(framework):
+    op = ragged.custom_op(
+        lambda x: x.sum(axis=2),
+        vjp=lambda grad, x, result: ragged.backward.sum(grad, x, axis=2),
+        like=lambda x: x.sum(axis=2),
+    )
+    x = framework.put(ragged.array([[[1, 2], [3]], [], [[4, 5, 6]]], np.float32))
+    # These break torch's graph, so only JAX compiles.
+    step = with_gradients(framework, lambda x: op(x).values, framework.name == "jax")
+    out, grad = step(framework.put(np.float32([1, 2, 3])), x)
+    assert (out.tolist(), grad.tolist()) == ([3, 3, 15], [1, 1, 2, 3, 3, 3])
+
+
+@on_one_device
 def test_eager_calls_keep_no_op_alive(framework):
     forward = lambda x: x * 2  # noqa: E731
     x, alive = example(framework), weakref.ref(forward)
