@@ -1,29 +1,17 @@
-"""A RaggedArray as a type of Numba's. It loads when Numba first asks for an array's type.
-
-Compiled code holds the values and the offsets, as two of Numba's arrays. An item is a view that
-owns a reference, so it may outlive the call. Items are made inline, where Numba can cancel the
-count's increment against its decrement: the two atomics would cost more than a short item does.
-"""
+"""A RaggedArray into compiled code and out again. It loads when Numba first asks for a type."""
 
 # mypy: allow-untyped-decorators
 
 import functools
-import operator
 from typing import Any, NoReturn
 
 import numba
 import numpy as np
 from numba import types
-from numba.core import cgutils, imputils, ir, ir_utils
+from numba.core import cgutils, imputils
 from numba.extending import (
     NativeValue,
     box,
-    lower_builtin,
-    make_attribute_wrapper,
-    models,
-    overload,
-    register_model,
-    type_callable,
     typeof_impl,
     unbox,
 )
@@ -37,45 +25,8 @@ from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble
 from ragged._core.shape import check_rows
+from ragged.interop._numba_type import OFFSETS, RaggedType
 from ragged.kernels.interface import Array
-
-_OFFSETS = types.Array(types.int64, 1, "C", readonly=True)
-
-
-class RaggedType(types.IterableType):  # type: ignore[misc]
-    """`axis` is the ragged one. Numba's cache on disk names this class."""
-
-    def __init__(self, values: Any, axis: int) -> None:
-        self.values, self.axis = values, axis
-        self.item = values if axis == 1 else values.copy(layout="A")
-        super().__init__(f"RaggedArray({values}, ragged axis {axis})")
-
-    @property
-    def iterator_type(self) -> "ItemIterator":
-        return ItemIterator(self)
-
-
-class ItemIterator(types.SimpleIteratorType):  # type: ignore[misc]
-    def __init__(self, array: RaggedType) -> None:
-        self.array = array
-        super().__init__(f"iter({array})", array.item)
-
-
-@register_model(RaggedType)
-class _RaggedModel(models.StructModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: RaggedType) -> None:
-        super().__init__(manager, kind, [("values", kind.values), ("offsets", _OFFSETS)])
-
-
-@register_model(ItemIterator)
-class _IteratorModel(models.StructModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: ItemIterator) -> None:
-        members = [("array", kind.array), ("index", types.EphemeralPointer(types.intp))]
-        super().__init__(manager, kind, members)
-
-
-make_attribute_wrapper(RaggedType, "values", "values")
-make_attribute_wrapper(RaggedType, "offsets", "offsets")
 
 
 @typeof_impl.register(RaggedArray)
@@ -130,7 +81,7 @@ def _from_buffers(buffers: tuple[Array, Array], axis: int) -> Any:
 
 
 def _buffers_type(kind: RaggedType) -> Any:
-    return types.Tuple([kind.values, _OFFSETS])
+    return types.Tuple([kind.values, OFFSETS])
 
 
 def _call(c: Any, function: Any, *arguments: Any) -> Any:
@@ -168,117 +119,3 @@ def _box(kind: RaggedType, value: Any, c: Any) -> Any:
 @imputils.lower_constant(RaggedType)
 def _constant(context: Any, builder: Any, kind: RaggedType, x: RaggedArray) -> NoReturn:
     raise TypeError("Numba takes a RaggedArray as an argument, not as a global or in a closure")
-
-
-@type_callable(len)
-def _type_len(context: Any) -> Any:
-    return lambda x: types.intp if isinstance(x, RaggedType) else None
-
-
-@lower_builtin(len, RaggedType)
-def _len(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return _count(context, builder, signature.args[0], arguments[0])
-
-
-@type_callable(operator.getitem)
-def _type_getitem(context: Any) -> Any:
-    def typer(x: Any, index: Any) -> Any:
-        if isinstance(x, RaggedType) and isinstance(index, types.Integer):
-            return x.item(x, types.intp if index.signed else types.uintp)
-        return None
-
-    return typer
-
-
-@lower_builtin(operator.getitem, RaggedType, types.Integer)
-def _getitem(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    (kind, index_type), (x, index) = signature.args, arguments
-    count = _count(context, builder, kind, x)
-    if index_type.signed:
-        index = builder.select(cgutils.is_neg_int(builder, index), builder.add(index, count), index)
-    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", index, count)):
-        context.call_conv.return_user_exc(builder, IndexError, ("the item is out of range",))
-    item = _item(context, builder, kind, x, index)
-    return imputils.impl_ret_borrowed(context, builder, kind.item, item)
-
-
-@overload(operator.setitem)
-def _setitem(x: Any, index: Any, value: Any) -> Any:
-    """So that `x[i] += 1` works too."""
-
-    def assign(x: Any, index: Any, value: Any) -> Any:
-        x[index][...] = value
-
-    return assign if isinstance(x, RaggedType) and isinstance(index, types.Integer) else None
-
-
-@lower_builtin("getiter", RaggedType)
-def _getiter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    iterator = context.make_helper(builder, signature.return_type)
-    iterator.array = arguments[0]
-    iterator.index = cgutils.alloca_once_value(builder, cgutils.intp_t(0))
-    return imputils.impl_ret_borrowed(context, builder, signature.return_type, iterator._getvalue())
-
-
-@lower_builtin("iternext", ItemIterator)
-@imputils.iternext_impl(imputils.RefType.BORROWED)
-def _iternext(context: Any, builder: Any, signature: Any, arguments: Any, result: Any) -> None:
-    kind = signature.args[0].array
-    iterator = context.make_helper(builder, signature.args[0], arguments[0])
-    index = builder.load(iterator.index)
-    is_valid = builder.icmp_signed("<", index, _count(context, builder, kind, iterator.array))
-    result.set_valid(is_valid)
-    with builder.if_then(is_valid, likely=True):
-        result.yield_(_item(context, builder, kind, iterator.array, index))
-        builder.store(cgutils.increment_index(builder, index), iterator.index)
-
-
-def _keep_writes(assign: Any, *state: Any) -> None:
-    """Tell Numba that a loop's variable may be a view of memory that outlives the function.
-
-    It does not follow views through iterators, so under `parallel=True` or beside a comprehension
-    it would drop `item[j] = value` as dead code. It inlines comprehensions before it has types.
-    """
-    _earlier_analysis(assign, *state)
-    _, typemap, _, _, argument_aliases = state
-    if isinstance(assign.value, ir.Expr) and assign.value.op in ("pair_first", "exhaust_iter"):
-        is_ours = typemap is None or any(isinstance(t, RaggedType) for t in typemap.values())
-        if is_ours and not ir_utils.is_immutable_type(assign.target.name, typemap):
-            argument_aliases.add(assign.target.name)
-
-
-_earlier_analysis = ir_utils.alias_analysis_extensions.get(ir.Assign, lambda *_: None)
-ir_utils.alias_analysis_extensions[ir.Assign] = _keep_writes
-
-
-def _offsets(context: Any, builder: Any, kind: RaggedType, x: Any) -> Any:
-    return context.make_helper(builder, _OFFSETS, context.make_helper(builder, kind, x).offsets)
-
-
-def _count(context: Any, builder: Any, kind: RaggedType, x: Any) -> Any:
-    return builder.sub(_offsets(context, builder, kind, x).nitems, cgutils.intp_t(1))
-
-
-def _item(context: Any, builder: Any, kind: RaggedType, x: Any, index: Any) -> Any:
-    """Emit a view of an item that is in range. It has no reference of its own yet."""
-    values = context.make_helper(builder, kind.values, context.make_helper(builder, kind, x).values)
-    bounds = builder.gep(_offsets(context, builder, kind, x).data, [index])
-    start, stop = builder.load(bounds), builder.load(cgutils.gep(builder, bounds, 1))
-    length = builder.sub(stop, start)
-    builder.assume(builder.icmp_signed(">=", length, cgutils.intp_t(0)))
-    _, *shape = cgutils.unpack_tuple(builder, values.shape)
-    row_stride, *strides = cgutils.unpack_tuple(builder, values.strides)
-    shape.insert(kind.axis - 1, length)
-    strides.insert(kind.axis - 1, row_stride)
-
-    item = context.make_helper(builder, kind.item)
-    context.populate_array(
-        item,
-        data=cgutils.pointer_add(builder, values.data, builder.mul(start, row_stride)),
-        shape=shape,
-        strides=strides,
-        itemsize=values.itemsize,
-        meminfo=values.meminfo,
-        parent=values.parent,
-    )
-    return item._getvalue()

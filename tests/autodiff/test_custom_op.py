@@ -207,3 +207,10 @@ def test_nothing_outlives_its_user(on_the_cpu):
     del forward, option, x, op
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+def test_a_graph_that_outlives_its_op_says_so():
+    in_a_graph = pickle.dumps(ragged.custom_op(np.negative)._handle)
+    gc.collect()
+    with pytest.raises(RuntimeError, match="negative, which has been deleted"):
+        pickle.loads(in_a_graph)

@@ -218,16 +218,6 @@ def test_options_may_change_under_torch_compile(with_torch):
 
 
 @on_one_device
-def test_a_graph_that_outlives_its_op_says_so(with_torch):
-    ops = [ragged.custom_op(lambda x: x * 2, vjp=lambda grad, x, result: grad * 2)]
-    x = example(with_torch)
-    out = with_torch.compile(lambda x: ops[0](x).sum())(x.with_values(x.values.requires_grad_()))
-    ops.clear(), gc.collect()
-    with pytest.raises(RuntimeError, match="<lambda>, which has been deleted"):
-        out.backward()
-
-
-@on_one_device
 def test_several_ragged_axes(framework):
     op = ragged.custom_op(
         lambda x: x.sum(axis=2),
