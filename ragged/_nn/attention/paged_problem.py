@@ -69,7 +69,7 @@ def checked_with_pages(
     options["is_trusted"] = "trusted" in k and "table" not in v
     if type(longest) is int and is_cupy(rows):
         options["longest"] = rounded_up(min(longest, MAX_LENGTH))
-    inputs = rows, pools[0], pools[1], offsets, table, lengths, *twins
+    inputs = rows, pools[0], pools[1], offsets, table, lengths, twins[0], twins[1]
     if is_plain and softcap is None:
         return Problem((q,), inputs, options)
 
