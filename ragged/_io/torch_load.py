@@ -15,11 +15,31 @@ def _dim(lengths: Any, depth: int) -> Dim:
     return Dim(lengths, depth)
 
 
-def allow_in_torch_load() -> None:
-    """If torch has been imported, put our two names on its list.
+def _allow() -> bool:
+    """Put our two names on torch's list, if it has been imported.
 
     They stand for functions there. Given the classes, a file could fill an instance's slots and
     so skip the checks of lengths, on which kernels rely.
     """
     if allow := getattr(sys.modules.get("torch.serialization"), "add_safe_globals", None):
         allow([(_array, "ragged.RaggedArray"), (_dim, "ragged.Dim")])
+    return allow is not None
+
+
+class _TorchWatcher:
+    """A finder that finds nothing, and only sees torch's modules go by.
+
+    A program may load before it calls anything of ours, and torch has no hook for that. It stays
+    in `sys.meta_path`, since to leave during an import would make Python skip the next finder.
+    """
+
+    is_done = False
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        if not self.is_done and name.startswith("torch."):
+            self.is_done = _allow()
+
+
+def allow_in_torch_load() -> None:
+    if not _allow():
+        sys.meta_path.insert(0, _TorchWatcher())

@@ -86,9 +86,10 @@ def test_torch_load_reads_with_its_defaults(tmp_path):
     loaded = torch.load(tmp_path / "batch.pt")
     assert [a.tolist() for a in loaded.values()] == [ITEMS, (x * 2).tolist(), lists.tolist(), []]
     assert loaded["x"].shape[1] is loaded["y"].shape[1]
-    program = "import sys, torch, ragged; print(torch.load(sys.argv[1])['x'].values.tolist())"
-    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "batch.pt"])
-    assert printed.strip() == b"[1.0, 2.0, 3.0]"
+    for imports in ("torch, ragged", "ragged, torch"):
+        program = f"import sys, {imports}; print(torch.load(sys.argv[1])['x'].values.tolist())"
+        printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "batch.pt"])
+        assert printed.strip() == b"[1.0, 2.0, 3.0]"
 
 
 def test_a_file_cannot_set_lengths_that_were_never_checked():
