@@ -17,7 +17,6 @@ from ragged._buffers.tracer import Tracer, WriteRefused
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import is_followed, on_one_device, values_of
-from ragged._io.torch_load import allow_in_torch_load
 from ragged._primitives import dense, even_offsets
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import Operation
@@ -303,4 +302,3 @@ def _unflatten(leaves: Any, shape: Any) -> Any:
 
 BRIDGE = _Torch()
 internals.register_pytree_node(RaggedArray, _flatten, _unflatten)
-allow_in_torch_load()
