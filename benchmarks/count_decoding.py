@@ -37,7 +37,7 @@ class Step:
         self.table[np.arange(pages.max()) < pages[:, None]] = numbers
         if page_size:
             table = cupy.asarray(self.table)
-            self.kv = [ragged.paged(pool, table, self.lengths) for pool in self.pools]
+            self.kv: list[Any] = [ragged.paged(pool, table, self.lengths) for pool in self.pools]
         else:
             self.kv = [ragged.from_lengths(pool[:, 0], keys) for pool in self.pools]
 
