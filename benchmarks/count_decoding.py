@@ -35,6 +35,7 @@ class Step:
         numbers = rng.permutation(len(k)) if page_size else np.arange(len(k))
         self.table = np.zeros((len(keys), pages.max()), np.int32)
         self.table[np.arange(pages.max()) < pages[:, None]] = numbers
+        self.kv: list[Any]
         if page_size:
             table = cupy.asarray(self.table)
             self.kv: list[Any] = [ragged.paged(pool, table, self.lengths) for pool in self.pools]

@@ -58,7 +58,7 @@ def most_shared(traits: Traits) -> int:
 
 
 def variant_of(
-    traits: Traits, warps: int, warp_rows: int, shared: int, *, decode: bool = False,
+    traits: Traits, warps: int, warp_rows: int, shared: int, *, decode: int = False,
     value_slices: int = 1, **more: int,
 ) -> Variant:  # fmt: skip
     """blocks.cuh explains the macros that all kernels share."""
