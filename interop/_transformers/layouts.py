@@ -60,8 +60,8 @@ def layout_of(
     own_slots = (torch.arange(length, device=device) + start).clamp(0, width - 1)
     real = None if mask.real is None else mask.real.to(device)
     is_excused = role.is_relative and mask.refusal == documents.NO_POSITIONS  # T5 needs none.
-    if mask.position_ids is not None and mask.refusal is not None and not is_excused:
-        documents.refuse_packed(mask.position_ids, mask.refusal)
+    if packing.position_ids is not None and mask.refusal is not None and not is_excused:
+        documents.refuse_packed(packing.position_ids, mask.refusal)
 
     packing = documents.Packing(*[a if a is None else a.to(device) for a in packing])
     rows = torch.arange(batch, device=device)[:, None]

@@ -139,8 +139,12 @@ def make_mask(
     mask = Mask(shape, dtype, device, pattern, real, start, kv_offset, pairs)
     if pairs is None:
         mask.function = all_pairs
-    if real is None and q_length > 1:  # As in `transformers`, a padding mask rules packing out.
-        mask.position_ids, mask.refusal = documents.of_model(config)
+    positions, refusal = documents.of_model(config) if q_length > 1 else (None, None)
+    if real is None:  # As in `transformers`, a padding mask rules packing out.
+        mask.position_ids, mask.refusal = positions, refusal
+    elif positions is not None and refusal == documents.NO_POSITIONS:
+        # BART's decoder makes up a mask of ones. Positions in real padding may be anything.
+        documents.refuse_packed(positions * real.all(), refusal)
     return mask
 
 

@@ -157,6 +157,12 @@ def test_packing_that_a_model_cannot_follow_is_refused(family, has_offsets, mess
         tiny(family)(**packed(return_flash_attn_kwargs=has_offsets))
 
 
+def test_positions_that_a_head_drops_are_refused_too():
+    config = tiny("bart").config
+    with pytest.raises(ValueError, match="would count positions on"):
+        transformers.BartForCausalLM(config)(**packed())
+
+
 def test_generate_batch_refuses():
     with pytest.raises(ValueError, match="ragged"):
         tiny("llama").generate_batch([[5, 6]], transformers.GenerationConfig(max_new_tokens=1))
