@@ -47,8 +47,10 @@ def test_every_function_names_only_its_own_keywords(framework):
     if framework.name == "jax":
         pytest.importorskip("jax").eval_shape(calls, x)
     else:  # Recording a graph of all these calls would take far longer.
-        with pytest.importorskip("torch._subclasses").FakeTensorMode() as mode:
-            calls(wrap_offsets(mode.from_tensor(x.values), mode.from_tensor(x.offsets), 1))
+        mode = pytest.importorskip("torch._subclasses").FakeTensorMode()
+        values, offsets = map(mode.from_tensor, (x.values, x.offsets))
+        with mode:
+            calls(wrap_offsets(values, offsets, 1))
     assert advised == {
         "to_padded": {"shape"},
         "padding_mask": {"shape"},
