@@ -21,7 +21,7 @@ _TINY: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "x + x": (lambda x: x + x, lambda x: x + x),
     "x.sum(axis=1)": (lambda x: x.sum(axis=1), lambda x: x.sum(dim=1)),
 }
-# Each takes three arrays of (B, L*, 1, 8), and a weight and a bias.
+# Each takes three ragged arrays, a weight and a bias.
 _LAYERS: dict[str, Callable[..., Any]] = {
     "sum": lambda x, k, v, weight, bias: x.sum(axis=1),
     "softmax": lambda x, k, v, weight, bias: ragged.softmax(x, axis=1),
@@ -86,7 +86,8 @@ def _on_tensors(name: str, with_gradient: bool, is_dim_new: bool = False) -> Rac
     import torch
 
     rng, layer, lengths = np.random.default_rng(0), _LAYERS[name], _counting("1 KB").lengths
-    dense = [rng.standard_normal(size, np.float32) for size in [(32, 1, 8)] * 3 + [8, 8]]
+    shape = (32, 1, 8) if name == "attention" else (32, 8)
+    dense = [rng.standard_normal(size, np.float32) for size in [shape] * 3 + [8, 8]]
     tensors = [torch.tensor(a, requires_grad=with_gradient) for a in dense]
 
     def arguments(arrays: list[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Turn what the shape logic of one eager call does into a `Program`, where that is safe."""
 
 import functools
+import operator
 import types
 import weakref
 from collections.abc import Callable
@@ -99,6 +100,8 @@ class Recording:
             if slots[0] in self._of_kernels:  # Nobody else has it, so it needs no view.
                 return self._name(results[0], slots[0])
             run = _idle_reshape
+        elif operation is dense.reshape and results[0].ndim:
+            run = operator.methodcaller("reshape", *results[0].shape)  # Torch is slow with a tuple.
         else:
             run = functools.partial(KINDS[dense.KINDS[operation]], **options)
         first = len(self._slots)

@@ -12,6 +12,7 @@ from ragged._primitives.base import Primitive
 from ragged.interop._bridge.plan import Plan
 from ragged.interop._torch import memory
 from ragged.interop._torch.memory import adopt_result, brief_view, bytes_from
+from ragged.kernels.host_memory import POOLED_SIZE
 
 _BASE = 64  # Any small address but 0, which NumPy would take for no buffer at all.
 
@@ -39,26 +40,27 @@ def planned_forward(plan: Plan, inputs: Sequence[Any]) -> Callable[..., tuple[An
     if (
         type(operation).compute is not Primitive.compute
         or any(memory.device_of(inputs[place]) != "cpu" for place, *_ in tensors)
-        or any(spec.dtype.kind == "c" or not spec.size for spec in plan.arrays if spec is not None)
+        or any(spec.dtype.kind == "c" for spec in plan.arrays if spec is not None)
+        or not all(out.ndim and 0 < out.size * out.itemsize < POOLED_SIZE for out in plan.outputs)
     ):
         return general
-    kernels, arity = kernels_for_type(np.ndarray), plan.arity
-    outputs = [(spec.shape, spec.dtype) for spec in plan.outputs]
-    has_bfloat16 = any(dtype.kind == "V" for _, dtype in outputs)
-    adopt = adopt_result if has_bfloat16 else torch.from_numpy
+    kernels = kernels_for_type(np.ndarray)
+    outputs = [(spec.shape, spec.dtype, memory.torch_dtype(spec.dtype)) for spec in plan.outputs]
 
-    def on_packed_host_tensors(*given: Any) -> tuple[Any, ...]:
+    def on_small_host_tensors(*given: Any) -> tuple[Any, ...]:
         """`Primitive.compute`, with all that the plan knows left out."""
         arrays, buffer = list(given), bytes_from(_BASE)
-        buffer.owner = given  # type: ignore[attr-defined]
+        made: list[Any] = []
+        buffer.owner = given, made  # type: ignore[attr-defined]
         for place, shape, dtype, itemsize in tensors:
             address = (tensor := given[place]).data_ptr()
             if not address or address % itemsize or not tensor.is_contiguous() or tensor.is_neg():
                 return general(*given)
             arrays[place] = np.ndarray(shape, dtype, buffer, address - _BASE)
-        for shape, dtype in outputs:
-            arrays.append(kernels.empty(shape, dtype, None))
+        for shape, dtype, theirs in outputs:  # Torch aligns them as `host_memory` would.
+            made.append(tensor := torch.empty(*shape, dtype=theirs))
+            arrays.append(np.ndarray(shape, dtype, buffer, tensor.data_ptr() - _BASE))
         operation.forward(kernels, *arrays, **options)
-        return tuple(map(adopt, arrays[arity:]))
+        return tuple(made)
 
-    return on_packed_host_tensors
+    return on_small_host_tensors
