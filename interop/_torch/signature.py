@@ -9,6 +9,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged.interop._torch import internals, memory
+from ragged.interop._torch.memory import PLAIN_TENSORS
 
 _MOST_ENTRIES = 8  # A longer list is data, such as lengths, and is unlikely to come again.
 _BY_VALUE = frozenset({type(None), type(...), str, torch.dtype})
@@ -55,18 +56,18 @@ class Signature:
                     if dim._source is not None:
                         return False
                     key.append(dim._serial)
-                if (kind := type(a := a._values)) not in memory.PLAIN_TENSORS:
+                if (kind := type(a := a._values)) not in PLAIN_TENSORS:
                     return False
-            if kind in _BY_VALUE:
-                key.append(a)
-            elif kind in memory.PLAIN_TENSORS:
+            if kind in PLAIN_TENSORS:
                 if a.is_nested or not internals.has_storage(a):
                     return False
                 if (device := memory.device_of(a)) != self.device and self.device:
                     return False
                 self.device = device
                 self.tensors.append(a)
-                key += torch.Tensor, a.shape, a.dtype, a.requires_grad
+                key += a.shape, a.dtype, a.requires_grad
+            elif kind in _BY_VALUE:
+                key.append(a)
             elif kind is int or kind is bool:  # 1 == True, and yet only one of them is an axis.
                 key += kind, a
             elif kind is float:  # And 0.0 == -0.0.

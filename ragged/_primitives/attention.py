@@ -66,11 +66,11 @@ def attention_params(
     a: Inputs, *, scale: float, left: int, right: int, top_left: bool, page_size: int = 0,
     longest: int = ANY_LENGTH, **options: Any,
 ) -> AttentionParams:  # fmt: skip
-    params = BoundedAttentionParams(
-        a.q, a.k, a.v, a.q_offsets, a.k_offsets, a.k_lengths, scale, left, right, top_left,
-        _scoring(a, **options) if options else None, a.page_table, page_size,
-    )  # fmt: skip
-    params.longest = longest
+    scoring = _scoring(a, **options) if options else None
+    fields = *a[:6], scale, left, right, top_left, scoring, a.page_table, page_size
+    params = tuple.__new__(BoundedAttentionParams, fields)  # Its own constructor is far slower.
+    if longest != ANY_LENGTH:
+        params.longest = longest
     return params
 
 
