@@ -109,7 +109,8 @@ def _on_tensors(name: str, with_gradient: bool, is_dim_new: bool = False) -> Rac
         return torch.nested.nested_tensor_from_jagged(tensors[0], offsets.clone())
 
     nested = new_nested()
-    ours, theirs = partial(layer, *given), lambda: nested.sum(dim=1)
+    ours: Call = partial(layer, *given)
+    theirs: Call = partial(nested.sum, dim=1)
     if is_dim_new:
         ours, theirs = lambda: layer(*arguments(tensors)), lambda: new_nested().sum(dim=1)
     entries: Entries = {

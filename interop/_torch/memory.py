@@ -20,7 +20,7 @@ from ragged.kernels.interface import Array
 
 PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})  # A subclass may have no memory.
 _ON_THE_HOST = contextlib.nullcontext()
-bytes_from = (ctypes.c_char * (sys.maxsize // 2)).from_address
+bytes_from: Any = (ctypes.c_char * (sys.maxsize // 2)).from_address
 
 
 @functools.cache
@@ -71,7 +71,7 @@ def brief_view(tensor: Any) -> Array:
         strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     if (device := device_of(tensor)) == "cpu":
         buffer = bytes_from(address)
-        buffer.owner = tensor  # type: ignore[attr-defined]
+        buffer.owner = tensor
         return np.ndarray(tensor.shape, dtype, buffer, 0, strides)
     cupy, storage, index = sys.modules["cupy"], tensor.untyped_storage(), int(device[5:])
     whole = cupy.cuda.UnownedMemory(address_of(storage), storage.nbytes(), tensor, index)

@@ -59,7 +59,7 @@ class RaggedResult(NamedTuple):
     slot: int
     argument: int
     axes: tuple[int, ...]
-    sizes: tuple[int | None, ...]  # Its shape, with None for each Dim.
+    sizes: tuple[Any, ...]  # Its shape, with None for each Dim.
     place: str  # The key of its offsets in `Dim._exports`.
 
 

@@ -51,7 +51,7 @@ def planned_forward(plan: Plan, inputs: Sequence[Any]) -> Callable[..., tuple[An
         """`Primitive.compute`, with all that the plan knows left out."""
         arrays, buffer = list(given), bytes_from(_BASE)
         made: list[Any] = []
-        buffer.owner = given, made  # type: ignore[attr-defined]
+        buffer.owner = given, made
         for place, shape, dtype, itemsize in tensors:
             address = (tensor := given[place]).data_ptr()
             if not address or address % itemsize or not tensor.is_contiguous() or tensor.is_neg():

@@ -6,6 +6,7 @@ import importlib
 import os
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -200,8 +201,10 @@ def kernels_for(a: Array) -> Kernels:
     return kernels_for_type(type(a))
 
 
-@functools.cache
-def kernels_for_type(kind: type) -> Kernels:
+def _load_kernels(kind: type) -> Kernels:
     folder = "cpu" if issubclass(kind, np.ndarray) else "cuda"
     # Imported on first use, because Numba and CuPy are slow to load.
     return cast(Kernels, importlib.import_module(f"ragged.kernels.{folder}.api"))
+
+
+kernels_for_type: Callable[[type], Kernels] = functools.cache(_load_kernels)

@@ -191,6 +191,32 @@ def test_strides_and_lazy_negation_are_read_at_every_call(replays):
     assert replays
 
 
+def test_small_results_of_any_dtype_are_aligned_and_inputs_need_not_be():
+    x = tensors()
+    odd = torch.frombuffer(bytearray(321), dtype=torch.float32, offset=1).reshape(10, 2, 4)
+    for values in (x.values, x.values.bfloat16(), odd.copy_(x.values)):
+        warm(call := lambda values=values: ragged.softmax(x.with_values(values), 1))
+        assert outcome(call) == first_outcome(call) and call().values.data_ptr() % 64 == 0
+
+
+def test_a_custom_op_runs_all_its_python_at_every_call():
+    x, runs = tensors(), []
+    op = ragged.custom_op(
+        lambda a: runs.append("forward") or a * 2, like=lambda a: runs.append("like") or a
+    )
+    op(x)
+    once = list(runs)
+    warm(lambda: op(x))
+    assert "forward" in once and runs == once * 4
+
+
+def test_a_wrapper_that_outlives_its_transform_keeps_its_gradient():
+    x, weight, escaped = tensors(), torch.ones(10, 2, 4, requires_grad=True), []
+    torch.func.grad(lambda a: escaped.append(weight * 2) or a.sum())(x.values)
+    warm(lambda: ragged.sum(x.values, 0))
+    assert torch.autograd.grad(ragged.sum(escaped[0], 0).sum(), weight)[0].unique().tolist() == [2]
+
+
 def under(context, call):
     def wrapped():
         with context():
