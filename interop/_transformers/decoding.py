@@ -49,7 +49,7 @@ def attend_to_runs(q: Any, k: Any, v: Any, runs: Runs, bias: Any, options: dict[
         bias = bias.expand(*q.shape[:3], width).reshape(-1, group, width)
         bias = by_key(keys, bias.transpose(1, 2).reshape(-1, group))
     out, lse = ragged.attention(
-        queries, keys, values, mask=mask, bias=bias, return_lse=True, **options | {"sinks": None}
+        queries, keys, values, mask=mask, bias=bias, return_lse=True, **_but_sinks(options)
     )
     return _unfolded(out.values, lse.values, q, options["sinks"])
 
@@ -64,9 +64,13 @@ def attend_to_all(q: Any, k: Any, v: Any, mask: Any, bias: Any, options: dict[st
     ]
     out, lse = ragged.attention(
         q.reshape(items, 1, -1, q.shape[3]), k, v, mask=mask, bias=bias, return_lse=True,
-        **options | {"sinks": None},
+        **_but_sinks(options),
     )  # fmt: skip
     return _unfolded(out, lse, q, options["sinks"])
+
+
+def _but_sinks(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"sinks": None}
 
 
 def _unfolded(out: Any, lse: Any, q: Any, sinks: Any) -> Any:

@@ -81,7 +81,8 @@ def layout_of(
         query_items, count = key_items[:, own_slots], batch * width
 
     # A band counts distances in kept keys, so it needs a key for every query and for every hole.
-    kept, shown = real, None
+    kept: Any = real
+    shown = None
     if real is not None and pattern.right is not None and not role.drops_queries:
         kept, shown = None, real
     elif real is not None and pattern.left is not None:

@@ -72,7 +72,7 @@ def _is_t5(module: Any) -> bool:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _allows_flash_attention(kind: Any) -> bool:
     """A layer does not know its model, so all models in the file of its class must."""
-    models = [
+    models: list[Any] = [
         each
         for each in vars(sys.modules[kind.__module__]).values()
         if isinstance(each, type) and issubclass(each, PreTrainedModel)

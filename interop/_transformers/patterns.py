@@ -31,7 +31,7 @@ class Pattern:
     def __and__(self, other: "Pattern") -> "Pattern":
         mine = self.left, self.right, self.documents, self.chunks
         theirs = other.left, other.right, other.documents, other.chunks
-        pairs = list(zip(mine, theirs, strict=True))
+        pairs: list[tuple[Any, Any]] = list(zip(mine, theirs, strict=True))
         is_repeated = any(a is not None and b is not None for a, b in pairs)
         if is_repeated or not (self.is_known and other.is_known):
             return Pattern(is_known=False)
