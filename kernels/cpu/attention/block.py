@@ -45,8 +45,7 @@ from .prefetch import Heads, Prefetcher, fetch_next, locate, set_pace
 KEY_BLOCK = 128
 # A tile may run past the last key, so buffers with a row for each key have some to spare.
 KEY_ROOM = KEY_BLOCK + TALLEST_TILE
-# This fits the largest head. It is an odd number of cache lines, so packed keys use all cache sets.
-KEY_STRIDE = 576 + 16
+KEY_PADDING = 32  # `key_stride` adds less than this to a head.
 # Long dot products are summed in blocks. That halves an error which gradients would magnify.
 SUM_BLOCK = 64
 
@@ -80,10 +79,16 @@ def transposed(band: Band, queries: int) -> Band:
 
 
 @helper
+def key_stride(dim: int) -> int:
+    """Of packed keys: an odd number of cache lines, so that they use all cache sets."""
+    return (dim + 15) & -16 | 16
+
+
+@helper
 def pack_keys(source: Heads, row: int, head: int, keys: int, target: Pointer) -> Matrix:
-    """Copy one head of some keys or values to rows that are KEY_STRIDE apart."""
-    rows = locate(source, row, head)
-    return pack(rows, source.row_stride, keys, source.dim, False, target, KEY_STRIDE, PANEL)
+    """Copy one head of some keys or values to rows that are `key_stride` apart."""
+    rows, stride = locate(source, row, head), key_stride(source.dim)
+    return pack(rows, source.row_stride, keys, source.dim, False, target, stride, PANEL)
 
 
 @helper

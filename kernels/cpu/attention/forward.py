@@ -30,9 +30,11 @@ from ..common.vectors import load, splat, store, store_upto, where, whole_vector
 from .batch import Batch, Item, Operands, Place, as_heads, batch_of, following, item_of, moved
 from .block import (
     KEY_BLOCK,
+    KEY_PADDING,
     KEY_ROOM,
     Band,
     finish_softmax,
+    key_stride,
     keys_seen,
     online_softmax,
     score,
@@ -123,14 +125,8 @@ class Workspace(NamedTuple):
 
 def _workspace_size(rows: int, dim: int, value_dim: int) -> int:
     """The elements that `_lay_out` needs, or a few more."""
-    fixed = KEY_ROOM * (PANEL + dim + 32) + 2 * PANEL + 2 * QUERY_BLOCK
+    fixed = KEY_ROOM * (PANEL + dim + KEY_PADDING) + 2 * PANEL + 2 * QUERY_BLOCK
     return fixed + rows * (dim + LANES) + (KEY_ROOM + rows) * (value_dim + PANEL)
-
-
-@helper
-def _key_stride(dim: int) -> int:
-    """An odd number of cache lines, so that packed keys use all cache sets."""
-    return (dim + 15) & -16 | 16
 
 
 @helper
@@ -139,7 +135,7 @@ def _lay_out(scratch: Pointer, rows: int, dim: int, value_dim: int) -> Workspace
     row_max = rescale + 2 * PANEL
     row_sum = row_max + QUERY_BLOCK
     keys = row_sum + QUERY_BLOCK
-    query_panels = keys + KEY_ROOM * _key_stride(dim)
+    query_panels = keys + KEY_ROOM * key_stride(dim)
     value_panels = query_panels + rows * whole_vectors(dim)
     acc = value_panels + KEY_BLOCK * whole_panels(value_dim)
     return Workspace(scratch, rescale, row_max, row_sum, keys, query_panels, value_panels, acc)
@@ -169,7 +165,7 @@ def _pack_keys(
 ) -> tuple[Matrix, Matrix]:
     """Pack a block of keys and values, a page at a time. Without pages the loop runs once."""
     k, v, done = params.operands.k, params.operands.v, 0
-    stride = _key_stride(k.dim)
+    stride = key_stride(k.dim)
     while True:
         first, count = translate(params.page_table, row + done, keys - done)
         # Tiles read whole vectors of values, and may read rows past the last key. One short tile

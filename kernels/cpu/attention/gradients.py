@@ -15,7 +15,7 @@ from ..common.compiler import helper
 from ..common.tiles import PANEL, Matrix, clear, pack, pack_transposed, unpack, whole_panels
 from ..common.vectors import dot, whole_vectors
 from .batch import Item, Place
-from .block import KEY_STRIDE, Band, keys_seen, pack_keys, score, shifted, transposed
+from .block import KEY_PADDING, Band, key_stride, keys_seen, pack_keys, score, shifted, transposed
 from .pair import (
     KEY_BLOCK,
     KEY_ROOM,
@@ -55,7 +55,7 @@ class Workspace(NamedTuple):
 
 def workspace_size(dim: int, value_dim: int) -> int:
     """The elements that `lay_out` needs, or a few more."""
-    fixed = 2 * (SCORE_SIZE + KEY_ROOM * KEY_STRIDE) + 3 * QUERY_BLOCK
+    fixed = 2 * (SCORE_SIZE + KEY_ROOM * (max(dim, value_dim) + KEY_PADDING)) + 3 * QUERY_BLOCK
     widest = max(dim, value_dim) + PANEL
     return fixed + (5 * QUERY_ROOM + KEY_ROOM) * widest
 
@@ -65,12 +65,11 @@ def lay_out(scratch: Pointer, dim: int, value_dim: int) -> Workspace:
     width = whole_panels(max(dim, value_dim))
     block = QUERY_ROOM * width
     keys = scratch + 2 * SCORE_SIZE
-    stats = keys + 2 * KEY_ROOM * KEY_STRIDE
+    key_size = KEY_ROOM * key_stride(max(dim, value_dim))
+    stats = keys + 2 * key_size
     queries = stats + 3 * QUERY_BLOCK
     first = Side(scratch, keys, queries, queries + block)
-    second = Side(
-        scratch + SCORE_SIZE, keys + KEY_ROOM * KEY_STRIDE, queries + 2 * block, queries + 3 * block
-    )
+    second = Side(scratch + SCORE_SIZE, keys + key_size, queries + 2 * block, queries + 3 * block)
     return Workspace(
         (first, second), stats_at(stats, QUERY_BLOCK), queries + 5 * block, queries + 4 * block
     )
@@ -119,7 +118,7 @@ def _weigh_block(
             _enqueue_panel(a, here.row + packed, here.head, min(PANEL, queries - packed), ahead)
         for side, dim in ((work.sides[0], a.k.dim), (work.sides[1], a.v.dim)):
             score(
-                Matrix(side.key_rows, KEY_STRIDE, PANEL),
+                Matrix(side.key_rows, key_stride(dim), PANEL),
                 side.query_columns + query * whole_vectors(dim), count, dim, local,
                 side.scores + query, SCORE_STRIDE, False, ahead,
             )  # fmt: skip
@@ -157,7 +156,7 @@ def differentiate(
         # This many more queries see no later key, so their gradients are complete.
         count = (queries if is_last else min(max(keys - local.high + 1, 0), queries)) - finished
         enqueue(ahead, a.d_q, here.row + finished, here.head, count)
-        key_rows = Matrix(work.sides[0].key_rows, KEY_STRIDE, PANEL)
+        key_rows = Matrix(work.sides[0].key_rows, key_stride(a.k.dim), PANEL)
         rows = queries_seeing(local, queries)
         sum_by_query(d_scores, rows, local, key_rows, a.q.dim, query_sums, True, None, ahead)
         unpack(

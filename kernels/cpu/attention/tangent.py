@@ -18,7 +18,7 @@ from ..common.target import LANES
 from ..common.tiles import PANEL, Matrix, clear, pack_transposed, rows_from, whole_panels
 from ..common.vectors import fma, load, load_upto, store_upto, whole_vectors
 from .batch import Item, Place, as_heads, batch_of, clear_rows, item_of, moved, total_costs
-from .block import KEY_STRIDE, Band, keys_seen, pack_keys, score, shifted
+from .block import KEY_PADDING, Band, key_stride, keys_seen, pack_keys, score, shifted
 from .forward import attention
 from .mask_map import map_of
 from .pair import (
@@ -76,14 +76,14 @@ class Workspace(NamedTuple):
 
 def _workspace_size(dim: int, value_dim: int) -> int:
     """The elements that `_lay_out` needs, or a few more."""
-    fixed = 2 * SCORE_SIZE + KEY_ROOM * KEY_STRIDE + 4 * QUERY_BLOCK
+    fixed = 2 * SCORE_SIZE + KEY_ROOM * (max(dim, value_dim) + KEY_PADDING) + 4 * QUERY_BLOCK
     return fixed + 2 * QUERY_BLOCK * (dim + LANES) + QUERY_ROOM * (value_dim + PANEL)
 
 
 @helper
 def _lay_out(scratch: Pointer, dim: int, value_dim: int) -> Workspace:
     key_rows = scratch + 2 * SCORE_SIZE
-    totals = key_rows + KEY_ROOM * KEY_STRIDE
+    totals = key_rows + KEY_ROOM * key_stride(max(dim, value_dim))
     columns, block = totals + 4 * QUERY_BLOCK, QUERY_BLOCK * whole_vectors(dim)
     sums = Matrix(columns + 2 * block, whole_panels(value_dim), PANEL)
     return Workspace(

@@ -18,9 +18,10 @@ from ..common.vectors import cast_like, four_times, load, load_rows, local_array
 from .batch import UNBOUNDED, Batch, Item, Place, as_heads, batch_of, item_of, total_costs
 from .block import (
     KEY_BLOCK,
+    KEY_PADDING,
     KEY_ROOM,
-    KEY_STRIDE,
     Band,
+    key_stride,
     keys_seen,
     mask_band,
     pack_keys,
@@ -59,7 +60,7 @@ def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, 
         _weights.variant(memory, memory, *[plain] * 3),
         total_costs.variant()(batch) * heads * (dim + 32) * lse.itemsize // 16,
         Params._make((*as_heads(params.q, params.k), lse, remainders, params.scale, batch, mods)),
-        scratch=(KEY_ROOM * (PANEL + KEY_STRIDE) + (dim + LANES) * PANEL) * lse.itemsize,
+        scratch=(KEY_ROOM * (PANEL + dim + KEY_PADDING) + (dim + LANES) * PANEL) * lse.itemsize,
     )
 
 
@@ -92,7 +93,7 @@ def _write_panel(
 def _weights(params: Params, scratch: Pointer, part: int, parts: int) -> int:
     q, k, batch, group = params.q, params.k, params.batch, params.q.heads // params.k.heads
     scores, key_rows = scratch, scratch + KEY_ROOM * PANEL
-    panel, ahead = key_rows + KEY_ROOM * KEY_STRIDE, new_prefetcher()
+    panel, ahead = key_rows + KEY_ROOM * key_stride(k.dim), new_prefetcher()
     first_item, item_stop = own_items(batch.costs, batch.items, part, parts)
     for number in range(first_item, item_stop):
         item = item_of(batch, number)

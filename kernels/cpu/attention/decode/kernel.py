@@ -29,8 +29,8 @@ from .lookahead import KEY_BLOCK, ROWS, Lookahead, aim, fetch_round, new_lookahe
 from .softmax import RUN, adjust_row, first_lane, softmax_row
 from .tiles import MOST_READERS, SCORED_KEYS, WEIGHED_KEYS, score_tile, strip_width, weigh_tile
 
-# This block and the next must fit in the second-level cache. So wide rows make shorter blocks.
-BLOCK_BYTES = 1 << 17
+# This block and the next should stay well within the second-level cache, so wide rows halve them.
+BLOCK_BYTES = 1 << 16
 
 
 class Params(NamedTuple):
