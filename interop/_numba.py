@@ -25,6 +25,7 @@ from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble
 from ragged._core.shape import check_rows
+from ragged.interop import _numba_writes  # noqa: F401 (It registers itself with Numba.)
 from ragged.interop._numba_type import OFFSETS, RaggedType
 from ragged.kernels.interface import Array
 

@@ -11,7 +11,7 @@ import operator
 from typing import Any
 
 from numba import types
-from numba.core import cgutils, imputils, ir, ir_utils
+from numba.core import cgutils, imputils
 from numba.extending import (
     lower_builtin,
     make_attribute_wrapper,
@@ -21,6 +21,7 @@ from numba.extending import (
     type_callable,
 )
 
+NAME = "RaggedArray"
 OFFSETS = types.Array(types.int64, 1, "C", readonly=True)
 
 
@@ -30,7 +31,7 @@ class RaggedType(types.IterableType):  # type: ignore[misc]
     def __init__(self, values: Any, axis: int) -> None:
         self.values, self.axis = values, axis
         self.item = values if axis == 1 else values.copy(layout="A")
-        super().__init__(f"RaggedArray({values}, ragged axis {axis})")
+        super().__init__(f"{NAME}({values}, ragged axis {axis})")
 
     @property
     def iterator_type(self) -> "ItemIterator":
@@ -121,24 +122,6 @@ def _iternext(context: Any, builder: Any, signature: Any, arguments: Any, result
     with builder.if_then(is_valid, likely=True):
         result.yield_(_item(context, builder, kind, iterator.array, index))
         builder.store(cgutils.increment_index(builder, index), iterator.index)
-
-
-def _keep_writes(assign: Any, *state: Any) -> None:
-    """Tell Numba that a loop's variable may be a view of memory that outlives the function.
-
-    It does not follow views through iterators, so under `parallel=True` or beside a comprehension
-    it would drop `item[j] = value` as dead code. It inlines comprehensions before it has types.
-    """
-    _earlier_analysis(assign, *state)
-    _, typemap, _, _, argument_aliases = state
-    if isinstance(assign.value, ir.Expr) and assign.value.op in ("pair_first", "exhaust_iter"):
-        is_ours = typemap is None or any(isinstance(t, RaggedType) for t in typemap.values())
-        if is_ours and not ir_utils.is_immutable_type(assign.target.name, typemap):
-            argument_aliases.add(assign.target.name)
-
-
-_earlier_analysis = ir_utils.alias_analysis_extensions.get(ir.Assign, lambda *_: None)
-ir_utils.alias_analysis_extensions[ir.Assign] = _keep_writes
 
 
 def _offsets(context: Any, builder: Any, kind: RaggedType, x: Any) -> Any:

@@ -5,6 +5,7 @@ import sys
 import numba
 import numpy as np
 import pytest
+from numba.core import ir, ir_utils
 
 import ragged
 from ragged import interop
@@ -88,6 +89,30 @@ def test_a_comprehension_does_not_make_a_write_dead_code():
         return [len(each) for each in x]
 
     assert (write(x := ragged.array([[1, 2], [3]])), x.tolist()) == ([2, 1], [[1, 9], [9]])
+
+
+def test_a_write_is_kept_however_its_item_was_reached():
+    @numba.njit
+    def write(pair):
+        first = next(iter(pair[0]))
+        first[pair[1]] = 9
+        return [n for n in range(1)]  # noqa: C416
+
+    write((x := ragged.array([[1, 2], [3]]), 1))
+    assert x.tolist() == [[1, 9], [3]]
+
+
+def test_other_functions_are_compiled_as_if_ragged_were_not_there(monkeypatch):
+    def other(matrix):
+        for row in matrix:
+            row[len(row) - 1] = 9  # Numba 0.68 drops this.
+        return [n for n in range(1)]  # noqa: C416
+
+    callee, found, wanted = numba.njit(other), np.zeros((1, 1)), np.zeros((1, 1))
+    numba.njit(lambda x, matrix: callee(matrix))(ragged.array([[1]]), found)
+    monkeypatch.delitem(ir_utils.alias_analysis_extensions, ir.Assign)
+    numba.njit(other)(wanted)
+    assert found == wanted
 
 
 def test_an_array_and_its_buffers_can_be_returned():
