@@ -148,6 +148,8 @@ class Recording:
     def _finished(self, result: Any) -> Program:
         needed: set[int] = set()
         outline, steps = self._outline(result, needed), []
+        if not needed:  # A call that returns no array is made for its checks.
+            raise _Unrepeatable
         for step in reversed(self._steps):
             if step.run is not _idle_reshape or step.outputs.start in needed:
                 made = range(step.outputs.start, step.outputs.stop)
