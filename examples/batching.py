@@ -48,7 +48,7 @@ def generate(
                 room -= len(step[number])
         logits = model(cache, list(step), ragged.array(list(step.values())))
         # Only the last request of a step can have some of its prompt left.
-        if not (ready := [number for number in step if not unread[number]]):
+        if not (ready := [number for number in step if len(unread[number]) == 0]):
             continue
         chosen = sample(logits[: len(ready)], sampling, [rngs[n].random() for n in ready])
         for number, token in zip(ready, chosen, strict=True):

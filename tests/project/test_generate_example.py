@@ -97,6 +97,8 @@ def test_an_answer_depends_on_its_seed_and_not_on_its_batch(on_the_cpu):
     model, requests, sampling = llama.Llama(TINY, tiny_weights()), tiny_requests(), Sampling(1, 0.9)
     together = answers(model, requests, sampling)
     assert answers(model, requests, sampling, batch_size=1, step_tokens=1) == together
+    as_arrays = [Request(np.array(prompt), count) for prompt, count in requests]
+    assert answers(model, as_arrays, sampling, step_tokens=12) == together
     assert answers(model, requests, sampling._replace(seed=1)) != together
     assert answers(model, requests, sampling, [together[3][1]])[3] == together[3][:2]
     with pytest.raises(ValueError, match="needs a prompt"):
