@@ -4,6 +4,7 @@ Outside a public call such an array holds the framework's own values and offsets
 each becomes a Tracer, whose operations the bridge hands to the framework, and results turn back.
 """
 
+import contextlib
 import functools
 import math
 from abc import abstractmethod
@@ -189,6 +190,10 @@ class Bridge(Trace):
     def eagerly(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function that keeps state on the host, out of the sight of any compiler."""
         return function(*args)
+
+    def staying_writable(self) -> contextlib.AbstractContextManager[object]:
+        """Arrays made under this can be written to later, in whatever mode the framework is."""
+        return contextlib.nullcontext()
 
     def mark_rows_dynamic(self, values: Any) -> None:
         """Tell the framework's compiler that the row total varies from batch to batch."""

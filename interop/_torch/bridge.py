@@ -158,6 +158,9 @@ class _Torch(Bridge):
     def eagerly(self, function: Any, *args: Any) -> Any:
         return function(*args)
 
+    def staying_writable(self) -> Any:
+        return torch.inference_mode(False)
+
     def mark_rows_dynamic(self, values: Any) -> None:
         if not self.is_abstract(values):
             internals.maybe_mark_dynamic(values, 0)

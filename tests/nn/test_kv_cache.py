@@ -1,7 +1,9 @@
 """KVCache, against a plain array for each request and layer."""
 
 import collections
+import copy
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -218,6 +220,23 @@ def test_a_reused_page_shows_nothing_of_its_last_request(device):
     kv = cache.append(["a"], step, step)
     assert_close(ragged.attention(step, *kv), host(step))
     assert_close(ragged.attention(rows(device, 3, 1), *kv, causal=True), np.ones((3, 1, 2, 16)))
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda a: pickle.loads(pickle.dumps(a))])
+def test_a_copy_goes_its_own_way(device, copied):
+    cache, step = ragged.KVCache(), rows(device, 1, 1)
+    cache.append(["a"], step, step)
+    for each, fill in [(copied(cache), 3.0), (cache, 5.0)]:
+        kv = each.append(["a"], step, rows(device, 1, 1, fill))
+        assert_close(ragged.attention(step, *kv), np.full(step.shape, (1 + fill) / 2))
+
+
+def test_old_keys_keep_the_shape_that_a_mask_was_made_for():
+    cache, step = ragged.KVCache(page_size=2), rows("cpu", 1, 1)
+    keys, _ = cache.append(["a"], step, step)
+    cache.append(["a", "b"], *[rows("cpu", 2, 9)] * 2)
+    cache.free("b")
+    assert keys.shape == (1, 2, 2, 16)
 
 
 def test_a_dropped_cache_frees_its_pools_at_once():

@@ -42,7 +42,7 @@ class KVCache:
     """The keys and values of many requests, in pages, for every layer of a model.
 
     An append writes only its own rows, and makes no wait for a GPU. Heads, dtype, library and
-    device follow a layer's first append. Use a cache from one thread and one stream at a time.
+    device follow a layer's first append. Use a cache on one stream, from one thread at a time.
 
     Parameters
     ----------
@@ -227,7 +227,7 @@ class KVCache:
         """Take the pages for an append, and upload its indices."""
         uploaded_beside(new.k)  # Under capture a pool would grow, but its copy would not run.
         allocator, lengths, counts = self._allocator, self._lengths_of(layer), new.lengths
-        by_name = {name: self._requests.get(name) or Request() for name in names}
+        by_name = {name: self._get(name) or Request() for name in names}
         requests, ends = [by_name[name] for name in names], []
         writes: dict[Request, tuple[int, int]] = {}
         for request, count in zip(requests, counts.tolist(), strict=True):
@@ -281,15 +281,21 @@ class KVCache:
     def _lengths_of(self, layer: Layer) -> Array:
         return layer.lengths_for(len(self._requests) + len(self._free_slots))
 
+    def _get(self, name: Hashable) -> Request | None:
+        request = self._requests.get(name)
+        if request is None and bridge_of(name):  # It hashes by identity, so each would be new.
+            raise TypeError("a tensor cannot name a request; use its item(), or tolist() for many")
+        return request
+
     def _find(self, name: Hashable) -> Request:
         """For a change to it, after which the last step serves no more."""
-        if name not in self._requests:
+        if self._get(name) is None:
             raise KeyError(f"the cache holds no request named {name!r}")
         self._step = None
         return self._requests[name]
 
     def _count_rows(self, requests: Any, number: Any) -> Array:
-        found = [self._requests.get(name) for name in as_names(requests)]
+        found = [self._get(name) for name in as_names(requests)]
         if (layer := self._layers.get(as_int(number, "layer", 0))) is None:
             return np.zeros(len(found), np.int64)
         lengths = self._lengths_of(layer)
@@ -297,7 +303,7 @@ class KVCache:
 
     def _fork(self, name: Hashable, new_name: Hashable) -> None:
         request = self._find(name)
-        if new_name in self._requests:
+        if self._get(new_name) is not None:
             raise ValueError(f"the cache already holds a request named {new_name!r}; free it first")
         self._admit(new_name, new := Request())
         self._allocator.share(request, new)

@@ -62,15 +62,29 @@ class Layer:
 
     def __init__(self, forms: tuple[Form, Form], k: Any, v: Any, page_size: int) -> None:
         self.forms, self._by_slot = forms, np.zeros(0, np.int64)
-        self.pages = self.rows = [zeros_beside(a, (0, page_size, *a.shape[1:])) for a in (k, v)]
+        self._hold([zeros_beside(a, (0, page_size, *a.shape[1:])) for a in (k, v)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of `rows` would be no view of the copy of `pages`, so it is made anew."""
+        return vars(self) | {"rows": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._hold(self.pages)
+
+    def _hold(self, pools: list[Any]) -> None:
+        self.pages = pools
+        self.rows = [a.reshape(len(a) * a.shape[1], *a.shape[2:]) for a in pools]
 
     def grow(self, pages: int) -> None:
         if len(self.pages[0]) >= pages:
             return
-        grown = [zeros_beside(old, (pages, *old.shape[1:])) for old in self.pages]
-        for new, old in zip(grown, self.pages, strict=True):
-            new[: len(old)] = old
-        self.pages, self.rows = grown, [a.reshape(pages * a.shape[1], *a.shape[2:]) for a in grown]
+        bridge = bridge_of(self.pages[0])
+        with bridge.staying_writable() if bridge else contextlib.nullcontext():
+            grown = [zeros_beside(old, (pages, *old.shape[1:])) for old in self.pages]
+            for new, old in zip(grown, self.pages, strict=True):
+                new[: len(old)] = old
+            self._hold(grown)
 
     def copy_pages(self, sources: Any, targets: Any) -> None:
         for pool in self.pages:
@@ -102,7 +116,8 @@ class PageTable:
                     f"these keys are of request {name!r}, which has since been truncated or freed; "
                     "use those of a later append, which may add no rows"
                 )
-        (self.table,) = uploaded_beside(self.lengths, page_table(self._requests))
+        table = page_table(self._requests)[:, : self.table.shape[1]]  # The keys keep their shape.
+        (self.table,) = uploaded_beside(self.lengths, table.copy())
         self.epoch = self._allocator.epoch
 
 

@@ -98,6 +98,50 @@ def test_a_cache_makes_no_wait(with_torch):
     assert cache.lengths([0]) == 12
 
 
+def test_a_cache_outlives_inference_mode(with_torch):
+    import torch
+
+    cache = ragged.KVCache(page_size=2)
+    for turn in range(6):  # The pools grow in the even turns.
+        with torch.no_grad() if turn % 2 else torch.inference_mode():
+            v = with_torch.put(np.full((1, 1, 2, 16), turn, FLOAT32))
+            out = ragged.attention(v, *cache.append(["a"], 0 * v, v))
+        assert_close(get(out), np.full(v.shape, turn / 2))
+
+
+def test_a_tensor_names_no_request(with_torch):
+    import torch
+
+    cache, ids = ragged.KVCache(), torch.tensor([4])
+    step = with_torch.put(np.ones((1, 1, 2, 16), FLOAT32))
+    cache.append(ids, step, step)
+    for call in [
+        lambda: cache.append(list(ids), step, step),
+        lambda: cache.lengths(list(ids)),
+        lambda: cache.fork(4, ids[0] + 1),
+        lambda: cache.free(ids[0]),
+    ]:
+        with pytest.raises(TypeError, match="cannot name a request"):
+            call()
+    assert cache.lengths(ids) == 1
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_warm_cache_refuses_capture_before_its_pools_grow(with_torch):
+    import cupy
+
+    cache, step = ragged.KVCache(page_size=1), with_torch.put(np.ones((1, 1, 2, 16), FLOAT32))
+    with_torch.stream.inner = stream = cupy.cuda.Stream(non_blocking=True)
+    for _ in range(4):  # By now repeated calls are replayed, and the pools are full.
+        cache.append(["a"], step, step)
+    stream.begin_capture()
+    with pytest.raises(RuntimeError, match=r"use ragged\.paged"):
+        cache.append(["a"], step, step)
+    stream.end_capture()
+    assert len(cache._layers[0].pages[0]) == 4
+
+
 def test_a_cache_inside_a_compiled_function(with_torch):
     import torch
 
