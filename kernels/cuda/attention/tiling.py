@@ -13,7 +13,7 @@ _MOST_BLOCKS_TO_HOLD_QUERIES = 16
 LONG = 128  # A launch that takes no shorter item has the largest tiles.
 # The shared memory that one block may have, and what of it the forward kernels declare statically.
 _SHARED_KIB, _SHARED_KIB_ELSEWHERE = {75: 64, 80: 163, 90: 227, 100: 227}, 99
-STATIC_SHARED = 1536
+STATIC_SHARED = 1792
 
 
 class Tiles(NamedTuple):

@@ -53,7 +53,7 @@ def test_random_steps(dtype, seed):
 def test_a_prompt_that_would_leave_the_machine_idle_is_split_with_the_steps():
     step = Step([1, 150, *[1] * 3], [40, 3000, *[600] * 3], (4, 2), 32, FLOAT16, window=(2500, 0))
     check(step, step.attend())
-    assert kernels_of(step, False) == ["plan", "decode", "combine"]
+    assert kernels_of(step, False) == ["decode", "combine"]
 
 
 def test_a_worker_takes_many_items_when_the_machine_is_full(few_multiprocessors):
@@ -61,6 +61,14 @@ def test_a_worker_takes_many_items_when_the_machine_is_full(few_multiprocessors)
     keys[[7, 290]] = 9000
     step = Step([1] * 300, keys, (4, 2), 32, FLOAT16)
     check(step, step.attend())
+
+
+@pytest.mark.parametrize("items", [32, 33])
+def test_only_many_items_need_a_launch_for_their_plan(items):
+    keys = [*np.random.default_rng(0).integers(0, 300, items - 1), 16_000]
+    step = Step([1] * items, keys, (4, 2), 32, FLOAT16)
+    check(step, step.attend())
+    assert kernels_of(step, False) == [*["plan"] * (items > 32), "decode", "combine"]
 
 
 @BOTH_PATHS
@@ -93,7 +101,7 @@ def test_steps_among_prompts(request, monkeypatch, page_size, on_wgmma):
         results = step.attend()
     check(step, results)
     assert kernels_of(step, on_wgmma) == [
-        "plan", "decode", "combine", *["schedule", "sm90"] * on_wgmma, "attention",
+        "decode", "combine", *["schedule", "sm90"] * on_wgmma, "attention",
     ]  # fmt: skip
     (decoding,) = (each for each in counts.kernels if each.name == "attention_decode")
     steps_keys = 6000 + 900 + 70 + 1 + 3
@@ -117,7 +125,7 @@ def test_a_replayed_graph_splits_by_the_new_lengths():
 @pytest.mark.parametrize(
     ("queries", "keys", "heads", "dtype", "options"),
     [
-        (1, [2048] * 3, (8, 2), FLOAT16, {}),
+        (1, [2048] * 8, (12, 3), FLOAT16, {}),
         (1, [300, 700] * 6, (8, 1), FLOAT16, {}),
         (4, [3000, 5000], (8, 1), FLOAT16, {}),
         (1, [20_000, 900], (4, 1), FLOAT16, {"window": (2047, 0)}),
@@ -125,7 +133,10 @@ def test_a_replayed_graph_splits_by_the_new_lengths():
     ],
     ids=["even", "short", "speculative", "window", "float32"],
 )
-def test_decoding_reads_its_keys_once(queries, keys, heads, dtype, options, page_size):
+def test_decoding_reads_its_keys_once(request, queries, keys, heads, dtype, options, page_size):
+    """A group of many rows must fill the GPU for this. A smaller call trades bytes for blocks."""
+    if queries * heads[0] // heads[1] > 4:
+        request.getfixturevalue("few_multiprocessors")
     step = Step([queries] * len(keys), keys, heads, 128, dtype, page_size, causal=True, **options)
     counts = simulated(step.attend)
     assert step.key_bytes() <= counts.global_bytes <= 1.1 * step.key_bytes()
@@ -143,6 +154,22 @@ def test_no_block_does_much_when_one_request_holds_half_the_keys(page_size):
     # The grid for paged keys has spare blocks, for all the keys that the table has room for.
     assert page_size or imbalance(counts) <= 3
     assert counts.global_bytes <= 1.1 * step.key_bytes()
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("page_size", [0, 16])
+def test_a_skewed_batch_that_fills_the_machine_leaves_no_block_idle(few_multiprocessors, page_size):
+    step = Step([1] * len(SKEWED), SKEWED, (4, 1), 128, FLOAT16, page_size, causal=True)
+    counts = simulated(step.attend)
+    (decoding,) = (each for each in counts.kernels if each.name == "attention_decode")
+    assert len(working_blocks(counts)) == decoding.grid[0] >= 4 * few_multiprocessors
+    assert imbalance(counts) <= 3
+
+
+@pytest.mark.simulator
+def test_a_lone_speculative_request_has_a_block_for_every_256_keys():
+    step = Step([4], [4096], (8, 1), 128, FLOAT16, 16, causal=True)
+    assert len(working_blocks(simulated(step.attend))) >= 4096 / 256
 
 
 @pytest.mark.parametrize("arch", [80, 90])

@@ -100,22 +100,22 @@ def test_a_window_with_options_of_keys_costs_as_much_as_it_is_long(kernel):
 @pytest.mark.parametrize(
     ("queries", "keys", "options", "left", "dtype", "share"),
     [
-        (1, 100_000, None, -1, FLOAT16, 1 / 300),
-        (4, 100_000, None, 8191, FLOAT16, 1 / 5),
-        (4, 20_000, tuple(OPTIONS), -1, FLOAT16, 1 / 14),
-        (2, 20_000, None, -1, FLOAT32, 1 / 45),
+        (1, 100_000, None, -1, FLOAT16, 1 / 2000),
+        (4, 100_000, None, 8191, FLOAT16, 1 / 200),
+        (4, 20_000, tuple(OPTIONS), -1, FLOAT16, 1 / 400),
+        (2, 20_000, None, -1, FLOAT32, 1 / 400),
     ],
     ids=["plain", "window", "options", "float32"],
 )
 def test_no_block_does_much_of_a_decoding_step(queries, keys, options, left, dtype, share):
-    """A block serves all 8 heads, and a split has more keys the more queries it has."""
+    """`share` is for each head that a block serves. It serves all 8 from one read of its keys."""
     counts = measured(
         "forward", (queries,), (keys,), options, dtype, heads=(8, 1), left=left, right=0
     )
     busiest = max(kernel.block_instructions.max() for kernel in counts.kernels)
-    assert busiest <= share * counts.instructions
+    assert busiest / 8 <= share * counts.instructions
     assert counts.shared_wavefronts <= 1.1 * counts.ideal_wavefronts
-    assert (counts.waits, counts.uploads, counts.launches) == (0, 0, 3)
+    assert (counts.waits, counts.uploads, counts.launches) == (0, 0, 2)
 
 
 @pytest.mark.parametrize("left", [-1, 4095])

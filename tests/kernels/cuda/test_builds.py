@@ -129,7 +129,8 @@ def scored_attention(*problems):
 def decoding(*problems):
     for size, dtype, softcap in problems:
         for heads in (1, 32):
-            q, k = blank(1, (heads, size), dtype), blank(999, (1, size), dtype)
+            q = ragged.from_lengths(cupy.empty((33, heads, size), dtype), [1] * 33)
+            k = ragged.from_lengths(cupy.empty((33 * 512, 1, size), dtype), [512] * 33)
             ragged.attention(q, k, k, softcap=softcap)
 
 
@@ -367,6 +368,15 @@ def test_decoding_and_wide_heads_fit_in_shared_memory(arch):
     )
     launches = launches_of(functools.partial(wide_heads, *sizes), arch)
     assert max(each.shared for each in launches) + STATIC_SHARED <= SHARED_KIB[arch] * 1024
+
+
+def test_the_launcher_leaves_room_for_decodings_static_shared_memory():
+    """Pages, options and many rows need the most."""
+    q, pool = blank(1, (32, 32), FLOAT16), cupy.empty((64, 16, 1, 32), FLOAT16)
+    k = ragged.paged(pool, cupy.arange(64)[None], cupy.asarray([999]))
+    launches = launches_of(lambda: ragged.attention(q, k, k, softcap=30), 90)
+    (found,) = (each for each in launches if each.shared)
+    assert found.resources().static_shared <= STATIC_SHARED
 
 
 def test_declared_parameters_match_the_ptx():

@@ -8,9 +8,9 @@
 #include "attention/decode/plan.cuh"
 
 constexpr int COMBINE_THREADS = 128;
-// A lane takes N features, and WAYS lanes take turns at the splits of the same features.
-constexpr int N = VALUE_HEAD % 4 == 0 ? 4 : 1, WAYS = 4, ACROSS = WARP / WAYS;
-constexpr int AT_ONCE = 8;  // The splits that a lane loads before it uses any.
+constexpr int N = VALUE_HEAD % 4 == 0 ? 4 : 1;  // The features of a lane.
+constexpr int AT_ONCE = 8;                      // The splits that a lane loads before it uses any.
+constexpr int MOST_WAYS = 16;
 
 struct Partial {
   RowStats stats{-infinity<R>(), 0};
@@ -32,20 +32,24 @@ attention_combine(T *out, R *lse, const Plan *plan, u8 *memory, AttentionParams 
   constexpr int WARPS_IN_BLOCK = COMBINE_THREADS / WARP, PACKS = VALUE_HEAD / N;
   const Scratch scratch(memory, params);
   const int worker = blockIdx.x / params.key_heads, key_head = blockIdx.x % params.key_heads;
-  if (const Plan shares = *plan; worker * shares.share >= shares.total) return;
-  const int lane = threadIdx.x % WARP, way = lane / ACROSS;
+  if (const Plan made = *plan; worker * made.share >= made.total) return;
+  const int lane = threadIdx.x % WARP;
   for (int slot = 2 * worker; slot < 2 * worker + 2; slot++) {
     const Split split = scratch.splits[slot];
-    const int packs = split.rows * PACKS, stride = split.count * WARPS_IN_BLOCK * ACROSS;
+    // So many lanes take turns at the splits of the same features that each has few to wait for.
+    int ways = 1, across = WARP;
+    while (ways < MOST_WAYS && ways * AT_ONCE < split.count) ways *= 2, across /= 2;
+    const int way = lane * ways / WARP;
+    const int packs = split.rows * PACKS, stride = split.count * WARPS_IN_BLOCK * across;
     // Blocks vary faster than warps, so that a few rows are spread over many multiprocessors.
-    for (int first = (threadIdx.x / WARP * split.count + split.index) * ACROSS; first < packs;
+    for (int first = (threadIdx.x / WARP * split.count + split.index) * across; first < packs;
          first += stride) {
-      const int pack = min(first + lane % ACROSS, packs - 1), row = pack / PACKS;
+      const int pack = min(first + lane - way * across, packs - 1), row = pack / PACKS;
       Partial sum;
-      NO_UNROLL for (int begin = 0; begin < split.count; begin += WAYS * AT_ONCE) {
+      NO_UNROLL for (int begin = 0; begin < split.count; begin += ways * AT_ONCE) {
         Partial loaded[AT_ONCE];
         UNROLL for (int i = 0; i < AT_ONCE; i++) {
-          const int index = begin + i * WAYS + way;
+          const int index = begin + i * ways + way;
           if (index >= split.count) break;
           const int source = Split::slot_of(worker - split.index, index);
           const i64 at = Scratch::first_row(params, source, key_head);
@@ -53,10 +57,10 @@ attention_combine(T *out, R *lse, const Plan *plan, u8 *memory, AttentionParams 
           loaded[i].outputs = load<N>(scratch.outputs + at * VALUE_HEAD + pack * N);
         }
         UNROLL for (int i = 0; i < AT_ONCE; i++) {
-          if (begin + i * WAYS < split.count) sum.add(loaded[i]);
+          if (begin + i * ways < split.count) sum.add(loaded[i]);
         }
       }
-      UNROLL for (int distance = ACROSS; distance < WARP; distance *= 2) {
+      NO_UNROLL for (int distance = across; distance < WARP; distance *= 2) {
         sum.add(shuffle_xor(sum, distance));
       }
       if (way > 0 || first + lane >= packs) continue;

@@ -12,17 +12,31 @@
 #include "attention/exact.cuh"
 #endif
 
+__shared__ Plan shares;
+__shared__ i64 starts_of_few[FEW_ITEMS];
+
 // One block's way through its worker's share.
 struct Worker {
   const AttentionParams &params;
-  const Plan *plan;
+  Plan *plan;
   const int number, key_head;
 
-  INLINE i64 share() const { return plan ? __ldg(&plan->share) : 1; }
+  // Sets `shares`. The first warp calls this.
+  INLINE void find_plan(const Sharing &sharing) const {
+    if (plan && params.items <= FEW_ITEMS) {
+      const WarpUnits units(params, threadIdx.x);
+      starts_of_few[threadIdx.x] = units.before;
+      if (threadIdx.x == 0) shares = sharing.plan(units.total, params.items);
+      if (threadIdx.x == 0 && blockIdx.x == 0) *plan = shares;  // For combine.cuh.
+    } else if (threadIdx.x == 0) {
+      shares = plan ? *plan : Plan{1, first_unit(params.items)};
+    }
+  }
+
   // Without a plan, items are numbered as by `BlockNumbers`, and some units are spare.
   INLINE i64 first_unit(i64 item) const {
-    if (plan) return __ldg(plan->starts() + item);
-    return __ldg(params.q_offsets + item) * params.group / BLOCK_ROWS + item;
+    if (!plan) return __ldg(params.q_offsets + item) * params.group / BLOCK_ROWS + item;
+    return params.items <= FEW_ITEMS ? starts_of_few[item] : __ldg(plan->starts() + item);
   }
 
   // Sets `task` to this worker's part of the row tile that `unit` lies in, and moves `unit` past
@@ -33,7 +47,7 @@ struct Worker {
         PAGED ? item_number * params.most_pages : __ldg(params.k_offsets + item_number);
     const i64 units = plan ? item.units_of_row_tile() : 1, item_start = first_unit(item_number);
     const i64 row_tile = (unit - item_start) / units, start = item_start + row_tile * units;
-    const i64 size = share(), own_start = number * size;
+    const i64 size = shares.share, own_start = number * size;
     unit = start + units;
     // A small tile is not worth splitting. It goes whole to the worker in whose share it starts.
     const bool is_small = 2 * units <= size;
@@ -73,15 +87,15 @@ struct Worker {
 // `plan` and the scratch `memory` are null if the call has no plan. From block to block key heads
 // vary fastest, since they lie side by side in memory.
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-attention_decode(T *out, R *lse, const Plan *plan, u8 *memory, AttentionParams params) {
+attention_decode(T *out, R *lse, Plan *plan, u8 *memory, AttentionParams params, Sharing sharing) {
   __shared__ Task task;
   __shared__ i64 unit, end;
   __shared__ bool has_work;
   const Worker worker{params, plan, int(blockIdx.x / params.key_heads),
                       int(blockIdx.x % params.key_heads)};
+  if (threadIdx.x < WARP) worker.find_plan(sharing);
   if (threadIdx.x == 0) {
     gqa_group = {params.group, Divisor::of(params.group)};
-    const Plan shares = plan ? *plan : Plan{1, worker.first_unit(params.items)};
     unit = worker.number * shares.share, end = min(unit + shares.share, shares.total);
     if (plan && unit < end && worker.key_head == 0) {
       Split *own = Scratch(memory, params).splits + 2 * worker.number;

@@ -5,6 +5,8 @@ Every choice follows from the totals and the options. Only the device knows each
 
 import functools
 
+import numpy as np
+
 from ragged.kernels.cuda.attention import tiling
 from ragged.kernels.cuda.attention.params import Problem, Traits
 from ragged.kernels.cuda.attention.tiling import Tiles, Variant
@@ -13,11 +15,19 @@ from ragged.kernels.cuda.common.launch import BYTE, WARP, Kernel, ceil_div, empt
 from ragged.kernels.interface import ANY_LENGTH, Array
 
 # As in plan.cuh and combine.cuh.
-_SETUP_UNITS, _SPLIT_BYTES, _PLAN_THREADS, _COMBINE_THREADS = 2, 32, 256, 128
+_SETUP_UNITS, _FEW_ITEMS, _SPLIT_BYTES, _PLAN_THREADS, _COMBINE_THREADS = 2, WARP, 32, 256, 128
+_SHARING = np.dtype(
+    [(name, np.int32) for name in ("least_share", "workers", "least_to_fill", "workers_that_fill")]
+)
+_NO_SHARING = np.zeros(1, _SHARING)
 _WARP_ROWS = 16
-# A split reads so many times the bytes that it costs, and at least so many keys. But it need not
-# read more than a block does in the time of a few launches.
-_READS_PER_COST, _LEAST_KEYS_IN_SPLIT, _BYTES_THAT_REPAY_LAUNCHES = 15, 256, 2**20
+# A split reads so many times the bytes that it costs, of which so many go to finding its work. But
+# it need not read more than a block does in the time of a few launches.
+_READS_PER_COST, _BYTES_TO_FIND_WORK, _BYTES_THAT_REPAY_LAUNCHES = 20, 512, 2**20
+# Filling the GPU comes before that: until each multiprocessor has so many blocks, so many keys are
+# enough for a share. Its partial results then stay in the L2 cache.
+_BLOCKS_THAT_FILL, _KEYS_IN_SHARE_TO_FILL = 3, 192
+_LEAST_KEYS_IN_SHARE = 64
 _MANY_KEYS, _FEW_BLOCKS = 512, 64
 
 _plan = Kernel("attention/decode/decode.cu", "attention_plan")
@@ -73,7 +83,7 @@ def _most_keys_seen(problem: Problem, step: int) -> int:
 def _needs_splits(problem: Problem, step: int) -> bool:
     """If items are long on average, or if one that had all the keys would hold up the call."""
     seen = _most_keys_seen(problem, step)
-    if seen < 2 * _LEAST_KEYS_IN_SPLIT:
+    if seen < _MANY_KEYS:
         return False
     are_long: bool = problem.key_total >= _MANY_KEYS * problem.struct.items
     return are_long or seen * _key_bytes(problem.traits) >= _BYTES_THAT_REPAY_LAUNCHES
@@ -107,22 +117,30 @@ def _resident_blocks(traits: Traits, variant: Variant) -> int:
 def _least_share(traits: Traits, variant: Variant, rows: int) -> int:
     """In tiles of keys. A split reads its queries, and its outputs are written and read again."""
     size = traits.dtype.itemsize
-    cost = min(rows, variant.block_rows) * (
+    cost = _BYTES_TO_FIND_WORK + min(rows, variant.block_rows) * (
         traits.head * size + 2 * traits.value_head * max(size, 4)
     )
     keys = min(_READS_PER_COST * cost, _BYTES_THAT_REPAY_LAUNCHES) // _key_bytes(traits)
-    return max(keys, _LEAST_KEYS_IN_SPLIT) // variant.tile
+    return ceil_div(max(keys, _LEAST_KEYS_IN_SHARE), variant.tile)
 
 
-def _workers(problem: Problem, variant: Variant, least_share: int, device: int) -> int:
-    """As many as run at once, unless the totals show that the plan will have fewer shares."""
-    s = problem.struct
+def _sharing(problem: Problem, variant: Variant, queries: int, device: int) -> tuple[int, ...]:
+    """The `Sharing` of plan.cuh. Its workers all run at once, and the totals may call for fewer."""
+    s, traits = problem.struct, problem.traits
     keys = min(problem.key_total, s.items * _most_keys_seen(problem, s.most_length))
-    queries = min(_likely_queries(problem), s.most_length)
-    row_tiles = ceil_div(queries * s.group, variant.block_rows)
-    splits = row_tiles * (keys // variant.tile + s.items * (_SETUP_UNITS + 1)) // least_share
-    blocks = _resident_blocks(problem.traits, variant) * hopper.multiprocessors(device)
-    return int(max(min(max(splits - s.items, splits // 2), blocks // s.key_heads), 1))
+    row_tiles = ceil_div(min(queries, s.most_length) * s.group, variant.block_rows)
+    units = row_tiles * (keys // variant.tile + s.items * (_SETUP_UNITS + 1))
+    resident, multiprocessors = _resident_blocks(traits, variant), hopper.multiprocessors(device)
+
+    def workers(least_share: int, blocks: int) -> int:
+        splits, most = units // least_share, blocks * multiprocessors // s.key_heads
+        return int(max(min(max(splits - s.items, splits // 2), most), 1))
+
+    # Where the mean is that of prompts, the steps among them are taken to be single.
+    least_share = _least_share(traits, variant, (queries if queries <= 16 else 1) * s.group)
+    least_to_fill = _KEYS_IN_SHARE_TO_FILL // variant.tile
+    that_fill = workers(least_to_fill, min(resident, _BLOCKS_THAT_FILL))
+    return least_share, max(workers(least_share, resident), that_fill), least_to_fill, that_fill
 
 
 def decode(problem: Problem, out: Array, lse: Array) -> None:
@@ -133,14 +151,13 @@ def decode(problem: Problem, out: Array, lse: Array) -> None:
     macros, threads, shared = variant.defines, variant.threads, variant.shared
     if not _needs_splits(problem, s.most_length):
         blocks = (s.query_total * s.group // variant.block_rows + s.items) * s.key_heads
-        _decode(macros, blocks, threads, out, lse, None, None, record, shared=shared)
+        _decode(macros, blocks, threads, out, lse, None, None, record, _NO_SHARING, shared=shared)
         return
-    # Where the mean is that of prompts, the steps among them are taken to be single.
-    least_share = _least_share(traits, variant, (queries if queries <= 16 else 1) * s.group)
-    workers = _workers(problem, variant, least_share, out.data.device_id)
+    _, workers, _, _ = numbers = _sharing(problem, variant, queries, out.data.device_id)
+    sharing, blocks = np.array([numbers], _SHARING), workers * s.key_heads
     slot = _SPLIT_BYTES + s.key_heads * variant.block_rows * (2 + traits.value_head) * lse.itemsize
     plan, scratch = (empty((n,), BYTE, out) for n in (8 * (s.items + 2), 2 * workers * slot))
-    blocks = workers * s.key_heads
-    _plan(macros, 1, _PLAN_THREADS, plan, record, workers, least_share)
-    _decode(macros, blocks, threads, out, lse, plan, scratch, record, shared=shared)
+    if s.items > _FEW_ITEMS:
+        _plan(macros, 1, _PLAN_THREADS, plan, record, sharing)
+    _decode(macros, blocks, threads, out, lse, plan, scratch, record, sharing, shared=shared)
     _combine(macros, blocks, _COMBINE_THREADS, out, lse, plan, scratch, record)

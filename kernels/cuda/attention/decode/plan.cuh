@@ -6,17 +6,17 @@
 // So a long item is split among many workers, while one worker takes many short items.
 //
 // A call too small to need splits has no plan. Each row tile is then one unit and one share.
+// With up to FEW_ITEMS, each block works out the plan for itself, which saves a launch.
 //
 // Macros: TILE.
 #include "attention/task.cuh"
 
-constexpr int SETUP_UNITS = 2, PLAN_THREADS = 256;
+constexpr int SETUP_UNITS = 2, PLAN_THREADS = 256, FEW_ITEMS = WARP;
 
 struct alignas(16) Plan {
   i64 share, total;  // In units. Workers whose share would start past the total are spare.
-  // The first unit of each item.
+  // The first unit of each item, if `attention_plan` has run.
   INLINE i64 *starts() { return reinterpret_cast<i64 *>(this + 1); }
-  INLINE const i64 *starts() const { return reinterpret_cast<const i64 *>(this + 1); }
 };
 
 struct Item {
@@ -41,33 +41,55 @@ struct Item {
   INLINE i64 units() const { return i64(row_tiles) * units_of_row_tile(); }
 };
 
-// One block. A share is at least `least_share` units, which repay the traffic of one split. Where a
-// share's end cuts an item, that makes a split more, so many items call for larger shares.
-// `_workers` in launch.py bounds the number of shares by the same rule.
-extern "C" __global__ void __launch_bounds__(PLAN_THREADS)
-attention_plan(Plan *plan, AttentionParams params, int workers, int least_share) {
-  __shared__ i64 warp_totals[PLAN_THREADS / WARP];
-  const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  i64 total = 0;
-  for (i64 item = threadIdx.x; item - threadIdx.x < params.items; item += PLAN_THREADS) {
+// How large a share is. launch.py chooses these numbers, and bounds the shares by the same rule.
+struct Sharing {
+  int least_share, workers;              // Such a share repays the traffic of its split.
+  int least_to_fill, workers_that_fill;  // Smaller ones will do, until they fill the GPU.
+
+  INLINE Plan plan(i64 total, i64 items) const {
+    // Where a share's end cuts an item, that makes a split more. So many items get larger shares.
+    auto shares_of = [&](int least, i64 most) {
+      const i64 splits = total / least;
+      return min(max(max(splits - items, splits / 2), 1ll), most);
+    };
+    const i64 shares =
+        max(shares_of(least_share, workers), shares_of(least_to_fill, workers_that_fill));
+    return {max((total + shares - 1) / shares, 1ll), total};
+  }
+};
+
+// The units of a warp's items, one to a lane: those of the lanes before this one, and of all.
+struct WarpUnits {
+  i64 before, total;
+
+  INLINE WarpUnits(const AttentionParams &params, i64 item) {
     const i64 own = item < params.items ? Item(params, item).units() : 0;
     i64 end = own;
     UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
-      const i64 before = __shfl_up_sync(ALL_LANES, end, distance);
-      if (lane >= distance) end += before;
+      const i64 earlier = __shfl_up_sync(ALL_LANES, end, distance);
+      if (threadIdx.x % WARP >= distance) end += earlier;
     }
+    before = end - own, total = __shfl_sync(ALL_LANES, end, WARP - 1);
+  }
+};
+
+// One block, for more than FEW_ITEMS.
+extern "C" __global__ void __launch_bounds__(PLAN_THREADS)
+attention_plan(Plan *plan, AttentionParams params, Sharing sharing) {
+  __shared__ i64 warp_totals[PLAN_THREADS / WARP];
+  const int warp = threadIdx.x / WARP;
+  i64 total = 0;
+  for (i64 item = threadIdx.x; item - threadIdx.x < params.items; item += PLAN_THREADS) {
+    const WarpUnits units(params, item);
     __syncthreads();
-    if (lane == WARP - 1) warp_totals[warp] = end;
+    if (threadIdx.x % WARP == 0) warp_totals[warp] = units.total;
     __syncthreads();
     UNROLL for (int i = 0; i < PLAN_THREADS / WARP; i++) {
-      if (i == warp && item < params.items) plan->starts()[item] = total + end - own;
+      if (i == warp && item < params.items) plan->starts()[item] = total + units.before;
       total += warp_totals[i];
     }
   }
-  if (threadIdx.x > 0) return;
-  const i64 splits = total / least_share;
-  const i64 shares = min(max(max(splits - params.items, splits / 2), 1ll), i64(workers));
-  *plan = {max((total + shares - 1) / shares, 1ll), total};
+  if (threadIdx.x == 0) *plan = sharing.plan(total, params.items);
 }
 
 // The splits of a row tile belong to successive workers. A worker has at most two splits, so it has
