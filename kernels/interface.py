@@ -12,7 +12,7 @@ Kernels trust their caller, which has checked shapes, dtypes, devices and offset
 - The same input gives the same bits whatever the thread count, and a NaN stays in its own item.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -632,4 +632,17 @@ class Kernels(Protocol):
         """Fail with OVERWRITTEN unless `fingerprint` would give `expected`.
 
         The CPU raises RuntimeError, and a GPU fails a device-side assertion.
+        """
+
+
+class HostKernels(Kernels, Protocol):
+    """What the CPU has besides, since it can read lengths as it plans a launch."""
+
+    def prepared_attention(
+        self, params: AttentionParams, out: Array, lse: Array
+    ) -> Callable[..., None] | None:
+        """`attention` with its planning done, or None if that would save little.
+
+        Of q, k, v, `out` and `lse` it reads only shapes, strides and dtypes. The function takes
+        the first six of `params`, then `out` and `lse`: arrays like those, with the same offsets.
         """

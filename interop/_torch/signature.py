@@ -1,5 +1,6 @@
 """All that the shape logic of an eager call on tensors can depend on, as a key."""
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ragged.interop._torch.memory import PLAIN_TENSORS
 _MOST_ENTRIES = 8  # A longer list is data, such as lengths, and is unlikely to come again.
 _BY_VALUE = frozenset({type(None), type(...), str, torch.dtype})
 _SLICE_BOUNDS = frozenset({type(None), int})
+_bits_of = struct.Struct("d").pack
 
 
 class Signature:
@@ -70,8 +72,8 @@ class Signature:
                 key.append(a)
             elif kind is int or kind is bool:  # 1 == True, and yet only one of them is an axis.
                 key += kind, a
-            elif kind is float:  # And 0.0 == -0.0.
-                key += kind, a.hex()
+            elif kind is float:  # And 0.0 == -0.0, and NaN has a sign too.
+                key += kind, _bits_of(a)
             elif kind is tuple or kind is list:
                 key += kind, len(a)
                 if len(a) > _MOST_ENTRIES or not self._add(a, key):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from ragged.interop._bridge.plan import Plan
 from ragged.interop._torch import memory
 from ragged.interop._torch.memory import adopt_result, brief_view, bytes_from
 from ragged.kernels.host_memory import POOLED_SIZE
+from ragged.kernels.interface import HostKernels
 
 _BASE = 64  # Any small address but 0, which NumPy would take for no buffer at all.
+_HOST = torch.device("cpu")  # After `torch.set_default_tensor_type`, the default may be a GPU.
 
 
 def in_this_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
@@ -44,7 +46,11 @@ def planned_forward(plan: Plan, inputs: Sequence[Any]) -> Callable[..., tuple[An
         or not all(out.ndim and 0 < out.size * out.itemsize < POOLED_SIZE for out in plan.outputs)
     ):
         return general
-    kernels = kernels_for_type(np.ndarray)
+    known = [
+        spec if torch.is_tensor(a) else a for a, spec in zip(inputs, plan.arrays, strict=False)
+    ]
+    kernels = cast(HostKernels, kernels_for_type(np.ndarray))
+    forward = operation.prepared(kernels, *known, *plan.outputs, **options)
     outputs = [(spec.shape, spec.dtype, memory.torch_dtype(spec.dtype)) for spec in plan.outputs]
 
     def on_small_host_tensors(*given: Any) -> tuple[Any, ...]:
@@ -58,9 +64,9 @@ def planned_forward(plan: Plan, inputs: Sequence[Any]) -> Callable[..., tuple[An
                 return general(*given)
             arrays[place] = np.ndarray(shape, dtype, buffer, address - _BASE)
         for shape, dtype, theirs in outputs:  # Torch aligns them as `host_memory` would.
-            made.append(tensor := torch.empty(*shape, dtype=theirs))
+            made.append(tensor := torch.empty(*shape, dtype=theirs, device=_HOST))
             arrays.append(np.ndarray(shape, dtype, buffer, tensor.data_ptr() - _BASE))
-        operation.forward(kernels, *arrays, **options)
+        forward(*arrays)
         return tuple(made)
 
     return on_small_host_tensors

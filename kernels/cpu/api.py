@@ -1,8 +1,8 @@
-"""The functions of `kernels/interface.py`, for NumPy arrays."""
+"""The functions of `HostKernels` in `kernels/interface.py`, for NumPy arrays."""
 
 from ..host_memory import empty
 from .attention.backward import attention_backward
-from .attention.forward import attention
+from .attention.forward import attention, prepared_attention
 from .attention.neighborhood.backward import neighborhood_backward
 from .attention.neighborhood.forward import neighborhood
 from .attention.neighborhood.tangent import neighborhood_tangent

@@ -41,6 +41,10 @@ class GpuSegments:
         found = self._copies.oldest() if self._copies.capturing() else None
         return found or self._keep(*self._upload())
 
+    def current(self) -> tuple[Array, Array, Array]:
+        """The offsets, the starts and the lengths, for one query of the stream."""
+        return self._copies.find() or self._for_a_new_stream()
+
     @property
     def offsets(self) -> Array:
         return (self._copies.find() or self._for_a_new_stream())[0]

@@ -1,6 +1,6 @@
 """Flash attention, over a band or a neighborhood. Its rules recompute the weights from the lse."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from ragged.kernels.interface import (
     Array,
     AttentionParams,
     BoundedAttentionParams,
+    HostKernels,
     Kernels,
     NeighborhoodParams,
     PerPair,
@@ -138,6 +139,14 @@ class _Attention(_Flash):
     def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
         *inputs, out, lse = arrays
         kernels.attention(attention_params(Inputs(*inputs), **options), out, lse)
+
+    def prepared(self, kernels: HostKernels, *arrays: Any, **options: Any) -> Callable[..., None]:
+        *inputs, out, lse = arrays
+        planned = None
+        if len(inputs) == 6 and all(type(cuts) is np.ndarray for cuts in inputs[3:]):
+            params = attention_params(Inputs(*inputs), **options)
+            planned = kernels.prepared_attention(params, out, lse)
+        return planned or super().prepared(kernels, *arrays, **options)
 
     def vjp(self, call: Call, d_out: Array, d_lse: Array) -> Sequence[Any]:
         require_narrow_heads(call.inputs[0], call.inputs[2])

@@ -13,7 +13,7 @@ from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType
 from ragged._buffers.tracer import Tracer, untraced
 from ragged._primitives.operation import Operation
-from ragged.kernels.interface import Array, Kernels
+from ragged.kernels.interface import Array, HostKernels, Kernels
 
 Outputs: TypeAlias = Sequence[tuple[tuple[int, ...], DType]]
 
@@ -93,6 +93,14 @@ class Primitive(Operation):
     @abstractmethod
     def forward(self, kernels: Kernels, *inputs_then_outputs: Any, **options: Any) -> None:
         """Fill the outputs."""
+
+    def prepared(self, kernels: HostKernels, *arrays: Any, **options: Any) -> Callable[..., None]:
+        """`forward` as a function of its arrays alone, for repeats of one call on the host.
+
+        All are packed. Those that are NumPy's hold the same numbers at each repeat, and the others
+        are only outlines.
+        """
+        return functools.partial(self.forward, kernels, **options)
 
     lay_out = staticmethod(packed)
     """An input as the kernel needs it in memory; a copy only if it is not so already."""

@@ -10,7 +10,7 @@ from ragged import _primitives
 from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._buffers.tracer import Tracer
-from ragged._primitives.base import Outputs, Primitive, new_output, packed
+from ragged._primitives.base import Outputs, Primitive, packed
 from ragged._primitives.operation import Call, widened
 from ragged._primitives.scaled import Scaled
 from ragged._primitives.scan import products_of_others
@@ -29,7 +29,7 @@ class _SegmentReduce(Primitive):
         if type(values) is Tracer or type(offsets) is Tracer:
             return self(values, offsets, op=op, empty=empty, ddof=0.0)[0]
         kernels = kernels_for_type(type(values))
-        out = new_output(kernels, (offsets.size - 1, values.shape[1]), empty.dtype, values)
+        out = kernels.empty((offsets.size - 1, values.shape[1]), empty.dtype, values)
         kernels.segment_reduce(packed(values), offsets, out, op=op, empty=empty, ddof=0.0)
         return out
 

@@ -9,11 +9,12 @@ Items that are decoding go to a kernel of their own, in `decode/`.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ...interface import Array, AttentionParams
 from ..common.codegen import Pointer
-from ..common.compiler import Kernel, helper, memories_of
+from ..common.compiler import Compiled, Kernel, helper, memories_of
 from ..common.launch import launch, own_items, own_units
 from ..common.target import LANES
 from ..common.tiles import (
@@ -44,7 +45,7 @@ from .block import (
 from .decode.kernel import decode
 from .mask_map import map_of
 from .paged import PageTable, page_table_of, translate
-from .plan import plan_of
+from .plan import Plan, plan_of
 from .prefetch import Prefetcher, enqueue, locate, new_prefetcher
 from .scoring import NO_MODS, ScoreMods, adjust_panel, drop_panel, mods_of
 from .skipping import shown_span
@@ -62,6 +63,7 @@ from .tables import NOTHING
 QUERY_BLOCK = 384 // PANEL * PANEL
 # With so few queries, each value is read too seldom to repay packing it.
 FEW_QUERIES = PANEL
+_FEW_ITEMS = 1024  # A prepared launch keeps a cost for each.
 
 
 class Params(NamedTuple):
@@ -84,32 +86,65 @@ def attention(params: AttentionParams, out: Array, lse: Array, refine: bool = Fa
     """If `refine`, `lse` holds an earlier result, and is replaced by that result's remainder."""
     if lse.size == 0:
         return
-    q, k, v, batch = params.q, params.k, params.v, batch_of(params)
-    (_, heads, dim), value_dim = q.shape, v.shape[2]
+    batch = batch_of(params)
     plan, partials = plan_of(params, batch, refine), _NO_PARTIALS
     if plan.partials:
         partials = reserve(plan.partials, plan.tables[batch.items + 1 :], out, lse)
-    operands = (*as_heads(q, k, v, out), lse, params.scale, refine)
+    operands = (*as_heads(params.q, params.k, params.v, out), lse, params.scale, refine)
     mods = params.scoring and mods_of(params.scoring, lse, None, map_of(params, batch))
     if plan.decoding_cost:
         decode(params, operands, batch, plan, mods or NO_MODS, partials, lse)
     if plan.cost:
-        is_paged = params.page_table is not None
-        page_table = page_table_of(params) if is_paged else None
-        # The plain variant has no split-KV and no pages. So there are three variants, not eight.
-        if mods is None and (plan.split_items or is_paged):
-            mods = NO_MODS
-        memory, plain = memories_of(q.dtype)
-        # Small scratch memory is quicker to get.
-        rows = min(len(q) + -len(q) % PANEL, QUERY_BLOCK)
-        launch(
-            _attend.variant(*[memory] * 4, plain, mods is not None, is_paged, plain, plain),
-            plan.cost * heads * (dim + value_dim) * lse.itemsize // 16,
-            Params._make((operands, batch, mods, page_table, partials, len(k), rows)),
-            scratch=_workspace_size(rows, dim, value_dim) * lse.itemsize,
-        )
+        kernel, cost, scratch, rest = _launch_of(params, plan, mods, partials, lse.itemsize)
+        launch(kernel, cost, (operands, batch, *rest), scratch=scratch)
     if plan.partials:
         combine(batch, partials, out, lse, refine)
+
+
+def prepared_attention(
+    params: AttentionParams, out: Array, lse: Array
+) -> Callable[..., None] | None:
+    """Only for a small batch that takes one launch, where planning is much of the time."""
+    if params.scoring or params.page_table is not None or params.k_lengths.size > _FEW_ITEMS:
+        return None
+    batch = batch_of(params)
+    plan = plan_of(params, batch, refine=False)
+    if not (lse.size and plan.cost) or plan.decoding_cost or plan.partials:
+        return None
+    kernel, cost, scratch, rest = _launch_of(params, plan, None, _NO_PARTIALS, lse.itemsize)
+    of_q, of_k, of_v, of_out = (heads[1:] for heads in as_heads(*params[:3], out))
+    scale, of_batch = params.scale, batch[Batch._fields.index("costs") :]
+
+    def attend(
+        q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, k_lengths: Array,
+        out: Array, lse: Array,
+    ) -> None:  # fmt: skip
+        operands = (q, *of_q), (k, *of_k), (v, *of_v), (out, *of_out), lse, scale, False
+        batch = q_offsets, k_offsets, k_lengths, *of_batch
+        launch(kernel, cost, (operands, batch, *rest), scratch=scratch)
+
+    return attend
+
+
+def _launch_of(
+    params: AttentionParams, plan: Plan, mods: ScoreMods | None, partials: Partials, itemsize: int
+) -> tuple[Compiled, int, int, tuple[Any, ...]]:
+    """The variant of `_attend`, its cost and scratch bytes, and the `Params` after the batch."""
+    (queries, heads, dim), value_dim = params.q.shape, params.v.shape[2]
+    is_paged = params.page_table is not None
+    page_table = page_table_of(params) if is_paged else None
+    # The plain variant has no split-KV and no pages. So there are three variants, not eight.
+    if mods is None and (plan.split_items or is_paged):
+        mods = NO_MODS
+    memory, plain = memories_of(params.q.dtype)
+    # Small scratch memory is quicker to get.
+    rows = min(queries + -queries % PANEL, QUERY_BLOCK)
+    return (
+        _attend.variant(*[memory] * 4, plain, mods is not None, is_paged, plain, plain),
+        plan.cost * heads * (dim + value_dim) * itemsize // 16,
+        _workspace_size(rows, dim, value_dim) * itemsize,
+        (mods, page_table, partials, params.k.shape[0], rows),
+    )
 
 
 class Workspace(NamedTuple):

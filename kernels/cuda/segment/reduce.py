@@ -16,7 +16,10 @@ def segment_reduce(
         return
     (items, features), aligned = out.shape, alignment(values.data.ptr)
     tiling = choose_tiling(op, values.dtype, out.dtype, features, aligned, *classify(values, items))
-    scratch, tiles = partition(tiling, values.shape, offsets)
+    if tiling.one_launch and len(values) + items <= tiling.span_length:
+        scratch, tiles = (None, features, 1), tiling.slices  # One span splits no item.
+    else:
+        scratch, tiles = partition(tiling, values.shape, offsets)
     empty_bits = int.from_bytes(empty.tobytes(), "little")
     _reduce_tiles(
         tiling.defines, tiles, tiling.threads,

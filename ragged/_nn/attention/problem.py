@@ -55,13 +55,17 @@ def checked(
         raise ValueError(
             f"k and v must have equal lengths, but {describe_difference(keys._dim, values._dim)}"
         )
-    offsets, of_keys = queries._segments.offsets, keys._segments
-    cuts = offsets, offsets if of_keys is queries._segments else of_keys.offsets, of_keys.lengths
+    of_queries, of_keys = queries._segments, keys._segments
+    if type(of_keys) is GpuSegments:
+        k_offsets, _, k_lengths = of_keys.current()
+    else:
+        k_offsets, k_lengths = of_keys.offsets, of_keys.lengths
+    cuts = k_offsets if of_queries is of_keys else of_queries.offsets, k_offsets, k_lengths
     if is_shared:
         cuts = cuts[0][::items], *cuts[1:]
     inputs = queries._values, keys._values, values._values, *cuts
     options: dict[str, Any] = {"scale": checked_scale(scale, inputs[0])} | band_of(causal, window)
-    if type(queries._segments) is type(keys._segments) is GpuSegments:
+    if type(of_queries) is type(of_keys) is GpuSegments:
         longest = min(queries._dim._total if is_shared else queries._dim._max, keys._dim._max)
         options["longest"] = rounded_up(longest)
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:

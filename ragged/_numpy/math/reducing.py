@@ -39,16 +39,16 @@ def plain_reduce(
     mean: Any = None,
     skips_nan: bool = False,
 ) -> Any:
-    x, values = unwrap(x)
     is_masked = where is not True or initial is not None or mean is not None or skips_nan
     is_plain = target is None and empty is None and dtype is None
     is_plain = is_plain and not (keepdims or ddof or is_masked)
     if is_plain and type(axis) is int and type(x) is RaggedArray and x._layout.axes == (axis,):
         # The commonest call, which on small arrays would spend most of its time below.
+        values, offsets = x._values, x._segments.offsets
         identity = identity_of(op, values.dtype)
-        offsets = x._segments.offsets
         out = _primitives.segment_reduce.directly(as_matrix(values), offsets, op, identity)
         return out if values.ndim == 2 else out.reshape(out.shape[0], *values.shape[1:])
+    x, _ = unwrap(x)
     is_index = op in ("argmin", "argmax")
     if is_index and (isinstance(axis, Sequence) or getattr(axis, "ndim", 0) > 0):
         raise TypeError(f"{op} takes one axis or None, not {axis}")

@@ -19,10 +19,10 @@ CALLS = {
 }
 # The most: on CuPy values, on tensors, and on tensors with a new Dim, without and with a gradient.
 LIMITS = {
-    "sum": (17, 54, 175, 190),
+    "sum": (13, 52, 175, 190),
     "softmax": (26, 57, 175, 190),
     "layer_norm": (36, 47, 205, 220),
-    "attention": (44, 78, 235, 260),
+    "attention": (41, 78, 235, 260),
 }
 
 

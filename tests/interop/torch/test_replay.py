@@ -134,6 +134,37 @@ def test_one_array_twice_is_not_taken_for_two():
     assert_told_apart(lambda: ragged.attention(x, x, x), lambda: ragged.attention(x, y, y))
 
 
+@pytest.mark.parametrize(
+    ("queries", "keys", "is_planned_once"),
+    [
+        ([3, 0, 9, 2], [7, 4, 0, 5], True),
+        ([500, 400], [500, 400], True),  # On several threads.
+        ([1, 9], [40, 9], False),  # One item is decoding.
+        ([9], [2100], False),  # Its keys are split.
+        ([1] * 1025, [1] * 1025, False),
+    ],
+)
+def test_small_attention_is_planned_once_for_each_batch(queries, keys, is_planned_once):
+    from ragged.kernels.cpu.attention import forward
+
+    def draw(lengths, heads):
+        values = torch.randn(sum(lengths), heads, 16, generator=generator)
+        return ragged.from_lengths(values, lengths)
+
+    generator = torch.Generator().manual_seed(0)
+    for step in (1, -1):  # The same shapes, with other lengths.
+        q, k = draw(queries[::step], 2), draw(keys[::step], 1)
+
+        def attend(a, k=k):
+            return ragged.attention(a, k, k * 2, causal=True)
+
+        for with_gradient in (False, True):
+            assert_repeats(attend, q, with_gradient)
+        with mock.patch.object(forward, "plan_of", wraps=forward.plan_of) as plan_of:
+            attend(q)
+        assert plan_of.called != is_planned_once
+
+
 def test_the_key_has_the_lengths_axes_shape_dtype_and_requires_grad():
     x = tensors()
     others = [tensors(0, (2, 5, 0, 3)), x.swapaxes(1, 2), x[:, :, :1], x.astype("float64")]
@@ -154,6 +185,7 @@ def test_the_key_has_the_types_and_signs_of_numbers_and_the_names_of_keywords():
     x = tensors()
     assert_told_apart(*(lambda axis=axis: x.sum(axis) for axis in (1, True, 1.0)))
     assert_told_apart(*(lambda zero=zero: x.max(1, empty=zero) for zero in (0.0, -0.0)))
+    assert_told_apart(*(lambda n=n: ragged.copysign(x.values, n) for n in (np.nan, -np.nan)))
     assert_told_apart(lambda: ragged.max(x, 1, empty=True), lambda: ragged.max(x, 1, keepdims=True))
     assert_told_apart(*(lambda key=key: x[key] for key in (np.s_[:, :, :1], np.s_[:, :, 1:])))
     kinds = np.float64, np.dtype("f2"), torch.int32, "int8", np.dtype("bool")
