@@ -38,7 +38,7 @@ class Step:
         self.kv: list[Any]
         if page_size:
             table = cupy.asarray(self.table)
-            self.kv: list[Any] = [ragged.paged(pool, table, self.lengths) for pool in self.pools]
+            self.kv = [ragged.paged(pool, table, self.lengths) for pool in self.pools]
         else:
             self.kv = [ragged.from_lengths(pool[:, 0], keys) for pool in self.pools]
 
