@@ -52,6 +52,9 @@ is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 has_storage = torch._C._has_storage
 """False for sparse tensors and for `torch.func`'s wrappers. A public test takes several calls."""
 
+is_zero_tensor = torch.Tensor._is_zerotensor
+"""Whether it is zeros with no memory, as the gradient of `sgn` is. Nothing public shows that."""
+
 _APPLY = torch.autograd.Function.apply.__func__.__code__
 _TRACED_APPLY = "AutogradFunctionApplyVariable.call_function"
 

@@ -86,6 +86,14 @@ def view(tensor: Any, *, is_brief: bool = False) -> Array:
     view that `is_brief` goes through DLPack instead.
     """
     tensor = tensor.detach().resolve_conj().resolve_neg()
+    if is_brief and internals.is_zero_tensor(tensor):  # Nothing writes to a brief view.
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    elif internals.has_storage(tensor) and tensor.numel() and not tensor.data_ptr():
+        # Given a null pointer, NumPy would make an array of unwritten memory.
+        raise ValueError(
+            f"this {type(tensor).__name__} has no memory of its own: its storage was freed, or it "
+            "wraps other tensors. Pass a plain tensor, such as a DTensor's to_local()"
+        )
     if (device := device_of(tensor)) != "cpu":
         with torch.cuda.device(int(device.removeprefix("cuda:"))):  # Or torch will not export it.
             return dlpack.to_dense(tensor)

@@ -231,6 +231,28 @@ def test_small_results_of_any_dtype_are_aligned_and_inputs_need_not_be():
         assert outcome(call) == first_outcome(call) and call().values.data_ptr() % 64 == 0
 
 
+def test_zeros_that_have_no_memory_are_read_as_zeros(with_torch):
+    x = with_torch.put(example())
+    leaf, zeros = x.values.requires_grad_(), torch._efficientzerotensor
+    for _ in range(3):
+        assert not torch.autograd.grad(x.sum(1).sgn().sum(), leaf)[0].any()
+        assert not torch.autograd.grad(ragged.softmax(x, 1).values, leaf, zeros(10, 2, 4))[0].any()
+        assert not x.with_values(zeros(10, 2, 4)).sum(1).any()
+
+
+def test_any_other_tensor_that_has_no_memory_is_refused():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    x = tensors()
+    warm(lambda: x.sum(1))
+    freed = x.with_values(x.values.clone())
+    freed.values.untyped_storage().resize_(0)
+    for a in (freed, x.with_values(TwoTensor(x.values, x.values))):
+        for call in (lambda a=a: a.sum(1), lambda a=a: interop.to_numpy(a)):
+            with pytest.raises(ValueError, match="has no memory of its own"):
+                call()
+
+
 def test_a_custom_op_runs_all_its_python_at_every_call():
     x, runs = tensors(), []
     op = ragged.custom_op(
