@@ -15,14 +15,17 @@ def _dim(lengths: Any, depth: int) -> Dim:
     return Dim(lengths, depth)
 
 
-def _allow() -> bool:
-    """Put our two names on torch's list, if it has been imported.
+# These functions stand for the classes on torch's list. Given the classes, a file could fill an
+# instance's slots and so skip the checks of lengths, on which kernels rely. They bear the names
+# themselves, since before torch 2.6 a (function, name) pair on the list breaks every load.
+for _builder, _name in ((_array, "RaggedArray"), (_dim, "Dim")):
+    _builder.__module__, _builder.__name__, _builder.__qualname__ = "ragged", _name, _name
 
-    They stand for functions there. Given the classes, a file could fill an instance's slots and
-    so skip the checks of lengths, on which kernels rely.
-    """
+
+def _allow() -> bool:
+    """Put our two names on torch's list, if it has been imported."""
     if allow := getattr(sys.modules.get("torch.serialization"), "add_safe_globals", None):
-        allow([(_array, "ragged.RaggedArray"), (_dim, "ragged.Dim")])
+        allow([_array, _dim])
     return allow is not None
 
 

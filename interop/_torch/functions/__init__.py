@@ -50,6 +50,8 @@ def dispatch(function: Any, args: Any, options: Any) -> Any:
     _require_tensors(name, list(options.values()))
     options = {_NUMPY_KEYWORDS.get(key, key): a for key, a in options.items()}
     out = options.pop("out", None)
+    if out is not None and not _has_ragged((*args, *options.values())):
+        raise TypeError(f"torch's {name} of tensors gives a tensor; write it to out=x.values")
     result = RULES[number](function, *args, **options)
     return result if out is None else _into(out, result, name, casts=number == _POINTWISE)
 
@@ -76,6 +78,12 @@ def _require_tensors(name: str, arguments: Any) -> None:
                 )
         elif isinstance(a, (list, tuple)):
             _require_tensors(name, a)
+
+
+def _has_ragged(a: Any) -> bool:
+    if isinstance(a, (list, tuple)):
+        return any(_has_ragged(each) for each in a)
+    return isinstance(a, RaggedArray)
 
 
 def _into(out: Any, result: Any, name: str, *, casts: bool) -> Any:

@@ -15,14 +15,22 @@ from ragged.interop._torch.functions.common import (
 
 
 @rule_for(
-    F.binary_cross_entropy, F.binary_cross_entropy_with_logits, F.gaussian_nll_loss,
-    F.hinge_embedding_loss, F.huber_loss, F.l1_loss, F.margin_ranking_loss, F.mse_loss,
-    F.poisson_nll_loss, F.smooth_l1_loss, F.soft_margin_loss,
+    F.binary_cross_entropy, F.binary_cross_entropy_with_logits, F.hinge_embedding_loss,
+    F.huber_loss, F.l1_loss, F.margin_ranking_loss, F.mse_loss, F.poisson_nll_loss,
+    F.smooth_l1_loss, F.soft_margin_loss,
 )  # fmt: skip
 def elementwise_loss(function: Any, /, *args: Any, **options: Any) -> Any:
     model, args, options = on_rows(args, options)
     loss = function(*args, **options)
     return around(model, loss) if loss.ndim else loss
+
+
+@rule_for(F.gaussian_nll_loss)
+def gaussian_nll_loss(function: Any, input: Any, target: Any, var: Any, **options: Any) -> Any:
+    """Unlike in broadcasting, the axis that a `var` lacks is the last."""
+    if getattr(var, "ndim", None) == input.ndim - 1:
+        var = var[..., None]
+    return elementwise_loss(function, input, target, var, **options)
 
 
 @rule_for(F.kl_div)

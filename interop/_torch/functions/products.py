@@ -8,7 +8,7 @@ import torch.nn.functional as F
 import ragged
 from ragged._core.dim import Dim
 from ragged._core.operands import values_of
-from ragged.interop._torch.functions.common import in_dtype, rule_for
+from ragged.interop._torch.functions.common import in_dtype, is_float, rule_for
 from ragged.interop._torch.functions.joining import promoted
 
 
@@ -44,11 +44,26 @@ def baddbmm(
 @rule_for(torch.einsum)
 def einsum(function: Any, equation: str, *operands: Any) -> Any:
     is_listed = len(operands) == 1 and isinstance(operands[0], (list, tuple))
-    return ragged.einsum(equation, *_autocast(operands[0] if is_listed else operands))
+    arrays = operands[0] if is_listed else operands
+    terms, arrow, output = equation.replace(" ", "").partition("->")
+    kept = output if arrow else "."
+    dropped = [label for term in terms.split(",") for label in set(term) if label not in kept]
+    # Torch sums by `bmm` over a label that operands share, and by `sum` over any other.
+    has_product = len(set(dropped)) < len(dropped)
+    if not has_product and values_of(arrays[0]).is_cpu and torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):  # There it casts only for `bmm`.
+            return einsum(function, equation, *arrays)
+    arrays = _autocast(arrays)
+    if arrow and dropped and not has_product and not is_float(arrays[0]):
+        arrays = [in_dtype(a, torch.int64) for a in arrays]
+    return ragged.einsum(equation, *arrays)
 
 
 @rule_for(torch.tensordot)
 def tensordot(function: Any, a: Any, b: Any, dims: Any = 2) -> Any:
+    if values_of(a).is_cuda and torch.is_autocast_enabled("cuda"):  # There it only promotes.
+        with torch.autocast("cuda", enabled=False):
+            return tensordot(function, a, b, dims)
     a, b = _autocast([a, b])
     return ragged.tensordot(a, b, dims)
 

@@ -196,4 +196,5 @@ def linalg_norm(
     require_floats(function, input)
     if ord is None or (len(axes_of(dim, input.ndim)) == 1 and not isinstance(ord, str)):
         return vector_norm(function, input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
-    return ragged.linalg.norm(in_dtype(input, dtype), ord, dim, keepdim)
+    x = autocast_to_float32(input) if dtype is None else in_dtype(input, dtype)
+    return ragged.linalg.norm(x, ord, dim, keepdim)

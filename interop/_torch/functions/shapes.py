@@ -13,10 +13,12 @@ from ragged._core.operands import values_of
 from ragged.interop._torch.functions.common import (
     around,
     at,
+    autocast_to_float32,
     axes_of,
     axis_in_values,
     axis_of,
     fitted_to,
+    has_shape_of,
     is_regular,
     require_ragged,
     rule_for,
@@ -143,7 +145,7 @@ def triangle(function: Any, input: Any, diagonal: int = 0) -> Any:
 def diff(
     function: Any, input: Any, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
 ) -> Any:
-    parts = [a for a in (prepend, input, append) if a is not None]
+    parts = [a for a in (prepend, input, append) if a is not None and n]  # As in torch, at n=0.
     return ragged.diff(torch.cat(parts, dim) if len(parts) > 1 else input, n, dim)
 
 
@@ -162,7 +164,9 @@ def pad(function: Any, input: Any, pad: Any, mode: str = "constant", value: Any 
     widths = [(0, 0)] * (input.ndim - len(widths)) + widths
     if mode == "constant":
         return ragged.pad(input, widths, constant_values=value or 0)
-    return ragged.pad(input, widths, _PADDING[mode])
+    is_autocast = mode == "replicate" or (mode == "reflect" and len(pad) < 6)  # As torch has it.
+    x = autocast_to_float32(input, ("cpu",)) if is_autocast else input
+    return ragged.pad(x, widths, _PADDING[mode])
 
 
 @rule_for(torch.take_along_dim)
@@ -182,7 +186,14 @@ def gather(function: Any, input: Any, dim: int, index: Any) -> Any:
             raise ValueError(f"an index of shape {index.shape} is too large for {input.shape}")
         is_whole = is_whole or (not isinstance(size, Dim) and size == wanted)
         key.append(slice(None if is_whole else wanted))
-    return ragged.take_along_axis(input[tuple(key)], index, axis)
+    result = ragged.take_along_axis(input[tuple(key)], index, axis)
+    shares_ragged = any(n != axis and isinstance(s, Dim) for n, s in enumerate(index.shape))
+    if shares_ragged and not has_shape_of(result, index):  # Lengths of 1 have been broadcast.
+        raise ValueError(
+            f"an index of shape {index.shape} needs the lengths of {input.shape} on all axes but "
+            "dim; slice the input first, or broadcast with torch.take_along_dim"
+        )
+    return result
 
 
 @rule_for(torch.index_select)

@@ -13,6 +13,7 @@ from ragged._numpy.sorting.sort import stable_sort
 from ragged.interop._torch.functions.common import (
     around,
     at,
+    autocast_to_float32,
     axis_in_values,
     axis_of,
     is_float,
@@ -131,7 +132,8 @@ def quantile(
     if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
         raise ValueError(f"torch has no interpolation {interpolation!r}")
     ours = ragged.quantile if f"{function.__name__}" == "quantile" else ragged.nanquantile
-    return ours(input, q, dim, method=interpolation, keepdims=keepdim)
+    x = autocast_to_float32(input, ("cpu",))
+    return ours(x, q, dim, method=interpolation, keepdims=keepdim)
 
 
 @rule_for(torch.searchsorted)

@@ -75,13 +75,26 @@ def _converted(
 
 
 _FUNCTIONS = """
-    abs acos add addcdiv addcmul allclose amax amin aminmax asin atan atan2 bmm ceil chunk clamp
-    clamp_max clamp_min cos cosh count_nonzero cummax cummin diff div eq equal erf exp expm1 flip
-    floor gather ge gt index_put index_select is_complex is_floating_point isfinite isinf isnan
-    kthvalue le lerp log log10 log1p log2 log_softmax logical_and logical_not logical_or logsumexp
-    lt masked_fill masked_select matmul maximum median minimum movedim mul nan_to_num nanmean nansum
-    narrow ne neg norm pow quantile reciprocal relu repeat_interleave roll rsqrt select sigmoid sign
-    sin sinh softmax split sqrt square sub tan tanh topk tril triu unflatten unsqueeze
+    abs abs_ absolute acos acos_ acosh acosh_ add addcdiv addcmul allclose amax amin aminmax angle
+    arccos arccos_ arccosh arccosh_ arcsin arcsin_ arcsinh arcsinh_ arctan arctan2 arctan_ arctanh
+    arctanh_ asin asin_ asinh asinh_ atan atan2 atan_ atanh atanh_ baddbmm bernoulli bitwise_and
+    bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor bmm broadcast_to ceil
+    ceil_ chunk clamp clamp_ clamp_max clamp_max_ clamp_min clamp_min_ clip_ conj_physical
+    conj_physical_ copysign cos cos_ cosh cosh_ count_nonzero cummax cummin deg2rad deg2rad_ detach_
+    diff digamma div divide eq equal erf erf_ erfc erfc_ erfinv exp exp2 exp2_ exp_ expm1 expm1_ fix
+    fix_ flip float_power floor floor_ floor_divide fmax fmin fmod frac frac_ frexp gather gcd gcd_
+    ge greater greater_equal gt hardshrink heaviside hypot i0 i0_ igamma igammac index_put
+    index_select is_complex is_floating_point isclose isfinite isinf isnan isneginf isposinf isreal
+    kthvalue lcm lcm_ ldexp ldexp_ le lerp less less_equal lgamma log log10 log10_ log1p log1p_ log2
+    log2_ log_ log_softmax logaddexp logaddexp2 logcumsumexp logical_and logical_not logical_or
+    logical_xor logit logit_ logsumexp lt masked_fill masked_select matmul maximum median minimum
+    moveaxis movedim mul multiply mvlgamma nan_to_num nan_to_num_ nanmean nanmedian nanquantile
+    nansum narrow ne neg neg_ negative negative_ nextafter norm not_equal polygamma positive pow
+    prelu quantile rad2deg rad2deg_ reciprocal reciprocal_ relu relu_ remainder repeat_interleave
+    resolve_conj resolve_neg roll round_ rsqrt rsqrt_ select sgn sigmoid sigmoid_ sign signbit sin
+    sin_ sinc sinc_ sinh sinh_ softmax split split_with_sizes sqrt sqrt_ square square_ sub subtract
+    swapdims take_along_dim tan tan_ tanh tanh_ tensor_split topk tril triu true_divide trunc trunc_
+    unflatten unsqueeze xlogy xlogy_
 """
 _CASTS = {
     "bfloat16": "bfloat16", "bool": "bool", "byte": "uint8", "cdouble": "complex128",
@@ -91,29 +104,31 @@ _CASTS = {
 _OF_THE_VALUES = """
     data_ptr element_size grad grad_fn is_cpu is_cuda is_leaf is_pinned new_empty new_full new_ones
     new_tensor new_zeros record_stream register_hook requires_grad requires_grad_ retain_grad
+    storage_offset stride
 """
+_FOR_LAYERS = (
+    "A layer of torch that asks for it takes no ragged array. In place of nn.MultiheadAttention, "
+    "project with nn.Linear to q, k and v of shape (B, L*, H, D) and call "
+    "`ragged.attention(q, k, v)`. In place of nn.BatchNorm1d, write "
+    "`x.with_values(layer(x.values))`. Give any other each item as a batch of one: "
+    "`[layer(item[None]) for item in x]`"
+)
 SPELLINGS = {
     **{name: f"Write `torch.{name}(x, ...)`" for name in _FUNCTIONS.split()},
     **{name: f"Write `x.to(torch.{dtype})`" for name, dtype in _CASTS.items()},
     **{name: f"Write `x.values.{name}`" for name in _OF_THE_VALUES.split()},
     "add_": "Write `x += y`",
     "backward": "Write `x.sum().backward()`, or `x.values.backward(grad.values)`",
-    "clamp_": "Write `torch.clamp_(x, ...)`",
     "clone": "Write `x.copy()`",
     "copy_": "Write `x[...] = y`",
     "cpu": 'Write `x.to("cpu")`',
     "cuda": 'Write `x.to("cuda")`',
-    "dim": (
-        "Write `x.ndim`. A layer of torch that asks for it takes no ragged array. In place of "
-        "nn.MultiheadAttention, project with nn.Linear to q, k and v of shape (B, L*, H, D) and "
-        "call `ragged.attention(q, k, v)`. In place of nn.BatchNorm1d, write "
-        "`x.with_values(layer(x.values))`. Give any other each item as a batch of one: "
-        "`[layer(item[None]) for item in x]`"
-    ),
+    "dim": f"Write `x.ndim`. {_FOR_LAYERS}",
     "div_": "Write `x /= y`",
     "expand": "Write `ragged.broadcast_to(x, shape)`",
     "expand_as": "Write `ragged.broadcast_to(x, y.shape)`",
     "fill_": "Write `x.fill(value)`",
+    "is_nested": f"Write `isinstance(x, ragged.RaggedArray)`. {_FOR_LAYERS}",
     "masked_fill_": "Write `x = torch.masked_fill(x, mask, value)`",
     "mul_": "Write `x *= y`",
     "ndimension": "Write `x.ndim`",

@@ -18,6 +18,8 @@ import ragged
 CASTS = "bfloat16 bool byte cdouble cfloat chalf char double float half int long short"
 # Methods that only tensors have; functions that offer no hook; CUDA's alone; and one left out.
 KNOWN_MISSES = (*CASTS.split(), "masked.", "jiterator", "hash_tensor")
+# Only these have samples with no meaning: on a GPU, past an item's end, or with dim=0.
+PARTLY_MEANINGLESS = ("jiterator", "narrow", "unflatten", "unsqueeze")
 SPLITS = ("chunk", "narrow", "select", "split", "split_with_sizes")
 REFUSALS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 
@@ -136,7 +138,9 @@ def counts(op, cache):
     for sample in samples_of(op, cache):
         try:
             expected = expected_of(op, call, sample)
-        except (*REFUSALS, AssertionError):
+        except (AssertionError, RuntimeError, ValueError):
+            if not op.name.startswith(PARTLY_MEANINGLESS):
+                raise
             continue
         try:
             found = as_tuple(call(*sample.args, **sample.options))

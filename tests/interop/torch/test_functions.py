@@ -79,6 +79,8 @@ def test_a_write_lands_in_the_array_that_was_given():
         (lambda x: torch.exp(x, out=torch.empty(5, 4)), "but out has"),
         (lambda x: torch.exp(x, out=batch(torch.int64)), "but out is of"),
         (lambda x: torch.exp(x * torch.ones(4, requires_grad=True), out=x), "no gradient"),
+        (lambda x: torch.exp(x.values, out=x), "out=x.values"),
+        (lambda x: torch.gather(x[::2], 2, torch.argsort(x[::2, :1])), "needs the lengths"),
         (lambda x: torch.zeros(4).add_(x), "cannot be written to a tensor"),
         (lambda x: torch.clamp_(x[:, :, :1], min=x), "cannot broadcast"),
         (lambda x: torch.maximum(x, batch(lengths=(2, 0, 3))), "item 0 has length 3"),
@@ -158,6 +160,7 @@ def test_integers_get_torchs_dtypes(dtype):
         lambda a: torch.sum(a, 1, dtype=torch.int32), lambda a: torch.logsumexp(a, 1),
         lambda a: torch.mean(a, 1, dtype=torch.float32), lambda a: torch.cat([a, a * 0.5], 2),
         lambda a: torch.max(a, 1).values, lambda a: torch.add(a, torch.tensor(2), alpha=2),
+        lambda a: torch.einsum("bld->bd", a), lambda a: torch.einsum("bld,bld->bld", a, a),
     ):  # fmt: skip
         torch.testing.assert_close(call(x)[1], call(x[1][None])[0])
 
@@ -169,9 +172,46 @@ def test_autocast_gives_torchs_dtypes():
         lambda a: torch.einsum("bld,de->ble", a, w), lambda a: SDPA(a, a, a),
         lambda a: torch.prod(F.linear(a, w), 1), lambda a: torch.softmax(F.linear(a, w), 1),
         lambda a: F.mse_loss(F.linear(a, w), a, reduction="none"),
+        lambda a: torch.einsum("bld->bd", a), lambda a: torch.einsum("bld,bld->bld", a, a),
+        lambda a: torch.quantile(F.linear(a, w), 0.5, 1),
+        lambda a: F.pad(F.linear(a, w).mT, (1, 1), "reflect"),
     ):  # fmt: skip
         with torch.autocast("cpu", torch.bfloat16):
             torch.testing.assert_close(call(x)[1], call(x[1][None])[0], rtol=0.03, atol=0.03)
+
+
+def test_cudas_autocast_gives_torchs_dtypes():
+    """Fake tensors go through CUDA's autocast with no GPU."""
+    from ragged.interop._bridge.crossing import wrap_offsets
+
+    calls = (
+        lambda a: torch.sum(a, 1), lambda a: torch.nansum(a, 1), lambda a: torch.prod(a, 1),
+        lambda a: torch.mean(a, 1), lambda a: torch.var(a, 1), lambda a: torch.logsumexp(a, 1),
+        lambda a: torch.softmax(a, 1), lambda a: F.log_softmax(a, 1), lambda a: torch.cumsum(a, 1),
+        lambda a: torch.cumprod(a, 1), lambda a: torch.norm(a, dim=1), F.normalize,
+        lambda a: torch.linalg.norm(a, "fro", (1, 2)), lambda a: F.cosine_similarity(a, a),
+        lambda a: F.group_norm(a.mT, 2), lambda a: torch.einsum("bld,bld->bld", a, a),
+        lambda a: torch.tensordot(a, torch.ones(4, 4, device="cuda"), 1),
+        lambda a: torch.linalg.vecdot(a, a, dim=1),
+    )  # fmt: skip
+    with torch._subclasses.FakeTensorMode():
+        offsets = torch.empty(3, dtype=torch.int64, device="cuda")
+        torch.set_autocast_enabled("cuda", True)  # With no GPU, `torch.autocast` only warns.
+        try:
+            for dtype in (torch.float16, torch.float32):
+                dense = torch.empty(2, 3, 4, dtype=dtype, device="cuda")
+                x = wrap_offsets(dense.flatten(0, 1), offsets, 1)
+                assert [call(x).dtype for call in calls] == [call(dense).dtype for call in calls]
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+
+
+def test_a_variance_that_lacks_an_axis_lacks_the_last():
+    x = batch(lengths=(3, 2)).mT
+    for a, var in ((x, x.var(axis=2)), (x[:, :1], x.var(axis=2)[:, :1]), (x.mT, x.var(axis=1))):
+        found = F.gaussian_nll_loss(a, a * 2, var, reduction="none")
+        wanted = F.gaussian_nll_loss(a[1], a[1] * 2, var[1], reduction="none")
+        torch.testing.assert_close(found[1], wanted)
 
 
 @pytest.mark.parametrize("compiles", [False, True])

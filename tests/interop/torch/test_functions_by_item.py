@@ -94,6 +94,7 @@ EAGER = {
         torch.flip(x, [1]), torch.diff(x, dim=1, prepend=y), torch.flatten(x, 1), F.glu(x, 1),
         F.pad(x, (0, 0, 1, 2), value=3.0), F.pad(channels(x), (1, 0), "replicate"), torch.tril(x),
         torch.repeat_interleave(x, 2, 1), torch.index_select(x, 1, ids(w[None])[0] % 2),
+        torch.diff(x, 0, 1, prepend=y),
     ),
     "ranks": lambda x, y, w: (
         torch.topk(x, 2, 1), torch.topk(x, 2, 1, largest=False), torch.kthvalue(x, 2, 1, True),
@@ -174,6 +175,22 @@ def test_one_graph_serves_all_lengths(with_torch):
     check(block, compiled, with_torch)
     with torch.compiler.set_stance("fail_on_recompile"):
         check(block, compiled, with_torch, (1, 9, 3))
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_one_graph_holds_every_other_family(with_torch):
+    """A quick sample of the test below."""
+
+    def block(x, y, w):
+        return (
+            F.log_softmax(x, dim=1), torch.cumsum(x, 1), torch.var(x, 1), torch.sort(x, 1, True),
+            torch.gather(x, 2, torch.argsort(y)), torch.chunk(x, 2, 2), F.layer_norm(x, (8,)),
+            torch.einsum("bld,de->ble", x, w), F.mse_loss(x, y, reduction="none"),
+            F.cross_entropy(channels(x), torch.argmax(y, 2), reduction="none"),
+        )  # fmt: skip
+
+    torch._dynamo.reset()
+    check(block, torch.compile(block, fullgraph=True, backend="eager"), with_torch)
 
 
 @pytest.mark.slow

@@ -48,6 +48,26 @@ def test_to_keeps_the_gradient(with_torch, compiles):
     assert x.values.grad.tolist() == [2, 2, 2]
 
 
+def test_to_takes_tensors_to_a_gpu(with_torch, monkeypatch):
+    from ragged.interop._torch import memory
+
+    to = torch.Tensor.to
+    with monkeypatch.context() as patch:  # On a pretended GPU, all tensors are said to be there.
+        patch.setattr(memory, "device_of", lambda tensor: "cpu")
+        x = ragged.from_lengths(torch.tensor([1.0, 2.0, 3.0], requires_grad=True), [2, 0, 1])
+    if with_torch.is_pretended:
+        monkeypatch.setattr(
+            torch.Tensor, "to", lambda a, *args, **options: to(a, *args, **options)
+            if args != (with_torch.device,) else a.clone(),
+        )  # fmt: skip
+    there = x.to(with_torch.device, non_blocking=True)
+    assert (there.device, there.shape[1]) == (with_torch.device, x.shape[1])
+    assert there._segments is x.shape[1]._exports[f"torch {with_torch.device}"]
+    sums = there.sum(axis=1)
+    sums.sum().backward()
+    assert (sums.tolist(), x.values.grad.tolist()) == ([3, 0, 3], [1, 1, 1])
+
+
 def test_to_leaves_other_values_in_their_library(device):
     x = ragged.array(ITEMS, device="cpu")
     there = x.to(torch.device(device), torch.float32, non_blocking=True)
@@ -73,11 +93,18 @@ def test_a_method_of_tensors_alone_gives_our_spelling():
         assert hasattr(torch.Tensor, name)
         if f"torch.{name}(" in advice:
             assert functions._rule_number(getattr(torch, name)) >= 0, name
+    for name in set(dir(torch.Tensor)) & set(dir(torch)) - set(dir(x)):
+        is_function = callable(function := getattr(torch, name)) and name[0] != "_"
+        assert not is_function or functions._rule_number(function) < 0, name
     for name, advice in [("view", "x.reshape"), ("cuda", r'x.to\("cuda"\)'), ("dim", "x.ndim")]:
         with pytest.raises(AttributeError, match=advice):
             getattr(x, name)
-    with pytest.raises(AttributeError, match=r"MultiheadAttention.*ragged.attention\(q, k, v\)"):
-        torch.nn.MultiheadAttention(1, 1, batch_first=True)(*[x[..., None]] * 3)
+    attention = torch.nn.MultiheadAttention(1, 1, batch_first=True)
+    layer = torch.nn.TransformerEncoderLayer(1, 1, 1, batch_first=True)
+    encoder = torch.nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
+    for call in (lambda a: attention(a, a, a), layer, encoder):
+        with pytest.raises(AttributeError, match=r"MultiheadAtt.*ragged.attention\(q, k, v\)"):
+            call(x[..., None])
 
 
 def test_torch_load_reads_with_its_defaults(tmp_path):
@@ -90,6 +117,12 @@ def test_torch_load_reads_with_its_defaults(tmp_path):
         program = f"import sys, {imports}; print(torch.load(sys.argv[1])['x'].values.tolist())"
         printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "batch.pt"])
         assert printed.strip() == b"[1.0, 2.0, 3.0]"
+
+
+def test_older_torch_can_read_our_entries_on_its_list():
+    names = [f"{a.__module__}.{a.__name__}" for a in torch.serialization.get_safe_globals()
+             if not isinstance(a, tuple)]  # fmt: skip
+    assert {"ragged.RaggedArray", "ragged.Dim"} <= set(names)
 
 
 def test_a_file_cannot_set_lengths_that_were_never_checked():
