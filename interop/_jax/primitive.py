@@ -139,7 +139,12 @@ def _lowering(*arrays: Any, step: _Step) -> Any:
         on_gpu = kind in dlpack.CUDA_DEVICES
         with on_external_stream(device, context.stream) if on_gpu else contextlib.nullcontext():
             plain = dlpack.to_dense if on_gpu else _on_the_host
-            found = fill(list(map(plain, results)), lambda: step.compute(*map(plain, buffers)))
+            # A user's function may cache what it computes on the way, so that must not be XLA's.
+            found = fill(
+                list(map(plain, results)),
+                lambda: step.compute(*map(plain, buffers)),
+                offer=not step.plan.operation.is_custom,
+            )
             for a, result in zip(found, step.results, strict=True):
                 memory.require_fit(a, result.dtype)
 

@@ -30,12 +30,14 @@ class _Offers(threading.local):
 _offers = _Offers()
 
 
-def fill(targets: Sequence[Array], compute: Callable[[], Sequence[Array]]) -> Sequence[Array]:
+def fill(
+    targets: Sequence[Array], compute: Callable[[], Sequence[Array]], offer: bool = True
+) -> Sequence[Array]:
     """Put the results of `compute` in a framework's buffers, and return them as they came.
 
-    Primitives take those buffers for the first outputs that fit, which most often saves the copy.
+    With `offer`, primitives take them for the first outputs that fit, which often saves a copy.
     """
-    _offers.buffers = targets
+    _offers.buffers = targets if offer else ()
     try:
         results = compute()
     finally:

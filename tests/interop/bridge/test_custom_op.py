@@ -1,5 +1,6 @@
 """`custom_op` under torch and JAX, eager and compiled."""
 
+import functools
 import gc
 import weakref
 
@@ -239,3 +240,35 @@ def test_eager_calls_keep_no_op_alive(framework):
     del forward
     gc.collect()
     assert alive() is None
+
+
+def test_a_rule_may_cache_what_it_computes(with_jax):
+    """The table has the result's shape, and so would fit in XLA's buffer for that."""
+    ones = np.ones((1, 3, 1), "f4")
+    table = functools.cache(lambda on: ragged.array(list(ones), device=on).cumsum(1).values)
+    op = with_jax.compile(ragged.custom_op(lambda x: x.with_values(x.values * table(x.device))))
+    x = example(with_jax)[..., None]
+    assert [op(x).values.tolist() for _ in range(2)] == [[[1], [4], [9]]] * 2
+
+
+def test_repeated_calls_are_never_replayed(with_torch):
+    calls, x = [], example(with_torch)
+    op = ragged.custom_op(lambda x: x * len(calls), like=lambda x: calls.append(x.shape) or x)
+    assert [op(x).values.tolist()[0] for _ in range(4)] == [1, 2, 3, 4]
+
+
+@on_one_device
+def test_the_manuals_convolution_under_shard_map(with_jax):
+    import jax
+
+    conv, given = own_kernels.program().causal_conv, own_kernels.arguments([3, 1, 0, 4])
+    (x, w, grad), mesh = given[:3], jax.sharding.Mesh(jax.devices("cpu")[:2], "d")
+    cut, whole = jax.sharding.PartitionSpec("d"), jax.sharding.PartitionSpec()
+
+    @functools.partial(jax.shard_map, mesh=mesh, in_specs=(cut, whole, cut, cut), out_specs=whole)
+    def loss(values, w, lengths, grad):
+        out = conv(ragged.from_lengths(values, lengths), w)
+        return jax.lax.psum((out.values * grad).sum(), "d")
+
+    found = jax.jit(jax.grad(loss, (0, 1)))(x.values, w, x.lengths, grad.values)
+    assert_all_near(map(np.asarray, found), own_kernels.expected(*given)[1:3])
