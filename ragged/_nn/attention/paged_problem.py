@@ -3,28 +3,24 @@
 from types import SimpleNamespace
 from typing import Any
 
-from ragged import _primitives
-from ragged._buffers import allocation
 from ragged._buffers.devices import (
-    device_guard,
     is_cupy,
     require_host_or_same_device,
     require_same_device,
 )
 from ragged._buffers.inputs import as_dense
-from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.gpu_segments import GpuSegments
 from ragged._core.operands import unwrap
 from ragged._nn.attention import scoring
 from ragged._nn.attention.problem import (
     MAX_LENGTH,
     Problem,
-    as_operand,
     band_of,
     check_features,
     checked_scale,
+    longest_on_gpu,
     rounded_up,
+    rows_of,
 )
 from ragged._primitives.paged import PagedInputs
 from ragged.kernels.interface import Array
@@ -42,7 +38,9 @@ def checked_with_pages(
 ) -> Problem:  # fmt: skip
     """As `checked`, where k and v are the parts of a `Paged`. v has no table if it is that of k."""
     q = unwrap(q, "q")[0]
-    rows, offsets, longest = _queries(q)
+    queries = rows_of(q, "q")
+    rows, offsets = queries._values, queries._segments.offsets
+    longest = max(longest_on_gpu(queries), default=None)
     pools = [_pool(parts["pages"], name, rows) for parts, name in ((k, "k"), (v, "v"))]
     check_features(rows, *pools)
     table, lengths = _indices(k, rows)
@@ -80,19 +78,6 @@ def checked_with_pages(
     options |= {"softcap": scoring.as_softcap(softcap), "pairs": 0}
     scored = PagedInputs(*inputs, biases, masks, scoring.as_slopes(slopes, q), held)
     return Problem((q,), scored, options)
-
-
-def _queries(q: Any) -> tuple[Array, Array, Any]:
-    """Their rows, their offsets, and the most that an item has if the host knows that."""
-    if isinstance(q, RaggedArray) or q.ndim != 4 or q.shape[1] > MAX_LENGTH:
-        x = as_operand(q, "q")
-        longest = x._dim._max if type(x._segments) is GpuSegments else None
-        return x._values, x._segments.offsets, longest
-    # A Dim would upload its offsets, which a CUDA graph cannot hold.
-    items, length, heads, size = q.shape
-    with device_guard(q):
-        rows = allocation.reshape(q, items * length, heads, size)
-    return rows, _primitives.even_offsets(rows, items, length), length
 
 
 def _pool(pages: Any, name: str, q: Array) -> Array:

@@ -1,10 +1,12 @@
 """The checks and the shape logic of attention, up to the call of its primitive."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ragged._buffers.devices import require_same_device
+from ragged._buffers import allocation
+from ragged._buffers.devices import device_guard, is_cupy, require_same_device
 from ragged._buffers.dtypes import is_float
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
@@ -14,6 +16,7 @@ from ragged._core.operands import unwrap
 from ragged._nn.attention import scoring
 from ragged._numpy.creation.from_buffers import from_dense
 from ragged._numpy.manipulation.broadcasting import broadcast_to
+from ragged._primitives import even_offsets
 from ragged._primitives.attention import Inputs
 from ragged.kernels.interface import Array
 
@@ -33,6 +36,31 @@ class Problem(NamedTuple):
     pairs: Any = None  # The Levels of (B, Lq*, Lk*), if anything has an entry for each pair.
 
 
+class _DenseRows:
+    """A dense q, k or v, under the names that a RaggedArray has for the same things.
+
+    It has no Dim, whose offsets would be uploaded at each call, which a CUDA graph cannot hold.
+    """
+
+    def __init__(self, a: Array) -> None:
+        items, length, heads, size = self._shape = a.shape
+        with device_guard(a):
+            self._values = allocation.reshape(a, items * length, heads, size)
+
+    @property
+    def _segments(self) -> "_DenseRows":
+        return self
+
+    @functools.cached_property
+    def offsets(self) -> Array:
+        return even_offsets(self._values, *self._shape[:2])
+
+    @property
+    def lengths(self) -> Array:
+        with device_guard(self._values):
+            return self.offsets[1:] - self.offsets[:-1]
+
+
 def checked(
     q: Any, k: Any, v: Any, causal: Any, window: Any, scale: float | None, mask: Any, bias: Any,
     softcap: Any, slopes: Any, dropout: Any, seed: Any, return_weights: bool,
@@ -40,7 +68,7 @@ def checked(
     """The checks and the shape logic of both `attention` and `backward.attention`."""
     if not type(q) is type(k) is type(v) is RaggedArray:
         q, k, v = unwrap(q, "q")[0], unwrap(k, "k")[0], unwrap(v, "v")[0]
-    queries, keys, values = as_operand(q, "q"), as_operand(k, "k"), as_operand(v, "v")
+    queries, keys, values = rows_of(q, "q"), rows_of(k, "k"), rows_of(v, "v")
     items, is_shared = queries._shape[0], False
     if keys._shape[0] != items or values._shape[0] != items:
         # Where all queries are treated alike, they can be one item. Else each item needs its keys.
@@ -49,12 +77,10 @@ def checked(
         is_shared = alike and keys._shape[0] == values._shape[0] == 1 and _fits_one_item(queries)
         if not is_shared:
             k, v = _for_each_item(k, items), _for_each_item(v, items)
-            keys, values = as_operand(k, "k"), as_operand(v, "v")
+            keys, values = rows_of(k, "k"), rows_of(v, "v")
     check_heads(queries, keys, values, is_shared)
-    if keys._dim is not values._dim and not keys._dim._matches(values._dim):
-        raise ValueError(
-            f"k and v must have equal lengths, but {describe_difference(keys._dim, values._dim)}"
-        )
+    if keys._shape[1] is not values._shape[1]:
+        _check_lengths(k, v)
     of_queries, of_keys = queries._segments, keys._segments
     if type(of_keys) is GpuSegments:
         k_offsets, _, k_lengths = of_keys.current()
@@ -65,9 +91,9 @@ def checked(
         cuts = cuts[0][::items], *cuts[1:]
     inputs = queries._values, keys._values, values._values, *cuts
     options: dict[str, Any] = {"scale": checked_scale(scale, inputs[0])} | band_of(causal, window)
-    if type(of_queries) is type(of_keys) is GpuSegments:
-        longest = min(queries._dim._total if is_shared else queries._dim._max, keys._dim._max)
-        options["longest"] = rounded_up(longest)
+    if longest := longest_on_gpu(queries, keys):
+        most = inputs[0].shape[0] if is_shared else longest[0]
+        options["longest"] = rounded_up(min(most, longest[1]))
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:
         return Problem((q, k, v, None), inputs, options)
 
@@ -78,6 +104,7 @@ def checked(
     pairs = pair_offsets = None
     forms = options["bias"], options["mask"]
     if return_weights or any(form and form.by_query and form.by_key for form in forms):
+        queries, keys = rows_of(q, "q", needs_dim=True), rows_of(k, "k", needs_dim=True)
         scoring.require_lengths(queries.shape[1], keys.shape[1])
         pairs = queries._layout.levels.below(keys._dim)
         pair_offsets = pairs.runs(0)._beside(queries._values).offsets
@@ -91,8 +118,31 @@ def rounded_up(longest: int) -> int:
     return (1 << longest.bit_length()) - 1
 
 
-def _fits_one_item(queries: RaggedArray) -> bool:
-    return bool(queries._shape[0] and queries._dim._total <= MAX_LENGTH)
+def longest_on_gpu(*operands: Any) -> list[int]:
+    """The length of each one's longest item. Empty on the CPU, or if the host does not know all."""
+    found = []
+    for a in operands:
+        if type(a._segments) is GpuSegments:
+            found.append(a._dim._max)
+        elif type(a) is _DenseRows and is_cupy(a._values) and type(a._shape[1]) is int:
+            found.append(a._shape[1])
+        else:
+            return []
+    return found
+
+
+def _fits_one_item(queries: Any) -> bool:
+    return bool(queries._shape[0] and queries._values.shape[0] <= MAX_LENGTH)
+
+
+def _check_lengths(k: Any, v: Any) -> None:
+    is_dense = not isinstance(k, RaggedArray) and not isinstance(v, RaggedArray)
+    if not (is_dense and k.shape[1] == v.shape[1]):
+        first, second = (rows_of(*each, needs_dim=True)._dim for each in ((k, "k"), (v, "v")))
+        if not first._matches(second):
+            raise ValueError(
+                f"k and v must have equal lengths, but {describe_difference(first, second)}"
+            )
 
 
 def _for_each_item(a: Any, items: int) -> Any:
@@ -102,10 +152,13 @@ def _for_each_item(a: Any, items: int) -> Any:
     return broadcast_to(rows, (items, *rows.shape))
 
 
-def as_operand(a: Any, name: str) -> RaggedArray:
+def rows_of(a: Any, name: str, needs_dim: bool = False) -> Any:
+    """q, k or v as a RaggedArray, or as `_DenseRows`."""
     is_ragged = isinstance(a, RaggedArray)
     if len(a._shape if is_ragged else a.shape) != 4:
         raise ValueError(_WRONG_AXES.format(name, a.shape))
+    if not (is_ragged or needs_dim or a.shape[1] > MAX_LENGTH):
+        return _DenseRows(a)
     x: RaggedArray = a if is_ragged else from_dense(a)
     if (axes := x._layout.axes) != (1,):
         advice = "only the length can be ragged, and reshape merges ragged axes"

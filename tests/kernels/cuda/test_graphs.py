@@ -7,7 +7,7 @@ import pytest
 import ragged
 from examples import adamw, language_model
 from tests import gpusim
-from tests.support import FLOAT32, assert_close, assert_same_bits, host, random_array
+from tests.support import FLOAT32, assert_close, assert_same_bits, host, own_kernels, random_array
 
 pytestmark = pytest.mark.cuda
 
@@ -121,3 +121,40 @@ def test_dense_products_and_their_tangents_do_without_cublas():
 
     for found, expected in zip(Captured(call).replay(), call(), strict=True):
         assert_close(found.values, host(expected.values))
+
+
+def attend_to_a_prefix(q, prefix, sinks):
+    """The prefix is dense, and with `causal` it is copied for each item."""
+    parts = [
+        ragged.attention(q, prefix, prefix, return_lse=True, **options)
+        for options in ({"sinks": sinks}, {"causal": True})
+    ]
+    return ragged.merge_attention(*zip(*parts, strict=True))[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (attend_to_a_prefix, [(7, 4, 32), (1, 5, 2, 32), (4,)]),
+        (lambda x, kv: ragged.attention(x.values[None], kv, kv), [(7, 4, 32), (1, 5, 2, 32)]),
+        (lambda x, w: own_kernels.program().causal_conv(x, w), [(7, 2), (3, 2)]),
+        (
+            lambda x, w: ragged.nn.linear_cross_entropy(x, w, x.argmax(axis=2), check=False),
+            [(7, 6), (11, 6)],
+        ),
+    ],
+    ids=["prefix", "dense", "custom_op", "linear_cross_entropy"],
+)
+def test_a_graph_holds_a_gradient(function, shapes):
+    rng = np.random.default_rng(0)
+    values, *others = (cupy.asarray(rng.standard_normal(shape, "f4")) for shape in shapes)
+    x = ragged.from_lengths(values, [3, 0, 4])
+
+    def step():
+        return ragged.grad(lambda others: (function(x, *others) ** 2).sum())(others)
+
+    step()
+    graph = Captured(step)
+    values *= 2
+    for got, wanted in zip(graph.replay(), step(), strict=True):
+        np.testing.assert_allclose(got.get(), wanted.get(), rtol=1e-4, atol=1e-5)
