@@ -97,9 +97,6 @@ class Bridge(Trace):
     def is_followed(self, link: Any, /) -> bool:
         """Whether the framework may be taking a derivative through its array."""
 
-    def expects_gradient(self, link: Any, /) -> bool:
-        return self.is_followed(link)
-
     @abstractmethod
     def view(self, a: Any, /) -> Array:
         """Its memory as a NumPy or CuPy array."""

@@ -92,9 +92,6 @@ class _Jax(Bridge):
     def is_followed(self, link: Any) -> bool:
         return self.is_abstract(link)
 
-    def expects_gradient(self, link: Any) -> bool:
-        return False  # Under `jit` all arrays are followed, whether or not there is a `grad`.
-
     def operand(self, a: Any) -> Any:
         if type(a) is Tracer or not is_dense(a := as_array(a)):
             return super().operand(a)

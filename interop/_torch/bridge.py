@@ -45,6 +45,9 @@ class _Torch(Bridge):
     def owns(self, a: Any) -> bool:
         return isinstance(a, torch.Tensor)
 
+    def expects_gradient(self, link: Any) -> bool:
+        return bool(link.requires_grad and torch.is_grad_enabled())
+
     def describe(self, a: Any) -> tuple[DType, str]:
         if a.is_nested or a.layout is not torch.strided:
             raise TypeError(

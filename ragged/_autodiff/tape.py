@@ -47,6 +47,9 @@ class Tape(Trace):
         self.arguments, self._room = Allocations(), _ROOM_FOR_ARGUMENTS
         self._entries: list[Entry] = []
 
+    def expects_gradient(self, link: Any, /) -> bool:
+        return True
+
     def follow(self, operation: Operation, call: Call, links: list[Any]) -> list[Any]:
         needed = set(map(id, operation.residuals(call)))
         snapshots: dict[int, Snapshot] = {}

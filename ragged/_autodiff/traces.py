@@ -54,7 +54,9 @@ class Trace(ABC):
     def is_followed(self, link: Any) -> bool:
         return True
 
-    expects_gradient = is_followed
+    def expects_gradient(self, link: Any, /) -> bool:
+        """Whether a backward pass is likely to follow."""
+        return False
 
     def is_abstract(self, link: Any, /) -> bool:
         """Whether it stands for values to come, as under a compiler."""

@@ -101,6 +101,21 @@ def test_the_logits_of_all_rows_are_never_held(reduction):
     assert peak_bytes("cpu", lambda: ragged.grad(loss, (0, 1))(x, weight)) < 800 * 500 * 4 / 2
 
 
+def test_only_reverse_mode_finds_gradients_in_the_forward_pass(on_the_cpu, monkeypatch):
+    asked, accumulate = [], linear_loss._accumulate
+
+    def spy(*arguments):
+        asked.append([a is not None for a in arguments[-3:]])
+        accumulate(*arguments)
+
+    def loss(x):
+        return nn.linear_cross_entropy(x, np.ones((3, 2)), [0, 1])
+
+    monkeypatch.setattr(linear_loss, "_accumulate", spy)
+    ragged.jvp(loss, [x := np.ones((2, 2))], [x]), ragged.grad(loss)(x)
+    assert asked == [[False] * 3, [True, False, False]]
+
+
 def test_bad_arguments(device):
     x, weight = ragged.array([[[1.0, 2.0]], []]), put(np.ones((3, 2)), device)
     for error, message, arguments in [
