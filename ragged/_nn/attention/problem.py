@@ -119,12 +119,12 @@ def rounded_up(longest: int) -> int:
 
 
 def longest_on_gpu(*operands: Any) -> list[int]:
-    """The length of each one's longest item. Empty on the CPU, or if the host does not know all."""
+    """The length of each one's longest item. Empty on the CPU, or if any size is traced."""
     found = []
     for a in operands:
         if type(a._segments) is GpuSegments:
             found.append(a._dim._max)
-        elif type(a) is _DenseRows and is_cupy(a._values) and type(a._shape[1]) is int:
+        elif type(a) is _DenseRows and is_cupy(a._values) and {*map(type, a._shape[:2])} == {int}:
             found.append(a._shape[1])
         else:
             return []
