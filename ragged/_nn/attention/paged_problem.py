@@ -4,7 +4,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from ragged._buffers.devices import (
-    is_cupy,
     require_host_or_same_device,
     require_same_device,
 )
@@ -18,8 +17,7 @@ from ragged._nn.attention.problem import (
     band_of,
     check_features,
     checked_scale,
-    longest_on_gpu,
-    rounded_up,
+    length_bound,
     rows_of,
 )
 from ragged._primitives.paged import PagedInputs
@@ -39,8 +37,7 @@ def checked_with_pages(
     """As `checked`, where k and v are the parts of a `Paged`. v has no table if it is that of k."""
     q = unwrap(q, "q")[0]
     queries = rows_of(q, "q")
-    rows, offsets = queries._values, queries._segments.offsets
-    longest = max(longest_on_gpu(queries), default=None)
+    rows, offsets, is_shared = queries._values, queries._segments.offsets, False
     pools = [_pool(parts["pages"], name, rows) for parts, name in ((k, "k"), (v, "v"))]
     check_features(rows, *pools)
     table, lengths = _indices(k, rows)
@@ -60,13 +57,12 @@ def checked_with_pages(
             raise ValueError(f"q has {items} items but k has {table.shape[0]}")
         # Where all queries are treated alike, they can be one item, which reads the keys once.
         if is_plain and not causal and window is None and items and rows.shape[0] <= MAX_LENGTH:
-            offsets, longest = offsets[::items], rows.shape[0]
+            offsets, is_shared = offsets[::items], True
     if return_weights:
         raise TypeError(_NO_PAIRS)
     options = band_of(causal, window) | {"scale": checked_scale(scale, q)}
     options["is_trusted"] = "trusted" in k and "table" not in v
-    if type(longest) is int and is_cupy(rows):
-        options["longest"] = rounded_up(min(longest, MAX_LENGTH))
+    options |= length_bound([queries], is_shared)
     inputs = rows, pools[0], pools[1], offsets, table, lengths, twins[0], twins[1]
     if is_plain and softcap is None:
         return Problem((q,), inputs, options)

@@ -91,9 +91,7 @@ def checked(
         cuts = cuts[0][::items], *cuts[1:]
     inputs = queries._values, keys._values, values._values, *cuts
     options: dict[str, Any] = {"scale": checked_scale(scale, inputs[0])} | band_of(causal, window)
-    if longest := longest_on_gpu(queries, keys):
-        most = inputs[0].shape[0] if is_shared else longest[0]
-        options["longest"] = rounded_up(min(most, longest[1]))
+    options |= length_bound([queries, keys], is_shared)
     if mask is bias is softcap is slopes is None and not dropout and not return_weights:
         return Problem((q, k, v, None), inputs, options)
 
@@ -113,22 +111,22 @@ def checked(
     return Problem((q, k, v, bias), scored, options, pairs)
 
 
-def rounded_up(longest: int) -> int:
-    """A bound that takes few values, since JAX compiles again for each new value of an option."""
-    return (1 << longest.bit_length()) - 1
+def length_bound(operands: list[Any], is_shared: bool) -> dict[str, int]:
+    """The option `longest`, on a GPU where no size is traced. Shared queries, first, are one item.
 
-
-def longest_on_gpu(*operands: Any) -> list[int]:
-    """The length of each one's longest item. Empty on the CPU, or if any size is traced."""
-    found = []
+    It is rounded up to take few values, since JAX compiles again for each new value of an option.
+    """
+    lengths = []
     for a in operands:
         if type(a._segments) is GpuSegments:
-            found.append(a._dim._max)
+            lengths.append(a._dim._max)
         elif type(a) is _DenseRows and is_cupy(a._values) and {*map(type, a._shape[:2])} == {int}:
-            found.append(a._shape[1])
+            lengths.append(a._shape[1])
         else:
-            return []
-    return found
+            return {}
+    if is_shared:
+        lengths[0] = operands[0]._values.shape[0]
+    return {"longest": (1 << min(lengths).bit_length()) - 1}
 
 
 def _fits_one_item(queries: Any) -> bool:
