@@ -28,8 +28,17 @@ def finetuning_race(layers: int | None) -> Race:
     ids = torch.from_numpy(np.random.default_rng(0).integers(model.config.vocab_size, size=_TOKENS))
     documents = ids.tensor_split(ends[ends < _TOKENS].tolist())
 
+    config, all_layers = model.config, model.config.num_hidden_layers
+    for weight in model.parameters():
+        weight.grad = torch.zeros_like(weight)
+    optimizer.step()  # So that no timed step allocates its state.
+
     def contender(attention: str, batches: list[dict[str, Any]]) -> Contender:
+        # The first call only warms up and is compared with ours, and one layer serves for that.
+        depths = itertools.chain([1], itertools.repeat(all_layers))
+
         def step() -> Any:
+            config.num_hidden_layers = next(depths)
             model.set_attn_implementation(attention)
             optimizer.zero_grad()
             for batch in batches:
@@ -50,9 +59,8 @@ def finetuning_race(layers: int | None) -> Race:
         "SDPA, packed": lambda: contender("sdpa", packed),
         "SDPA, padded by length": lambda: contender("sdpa", _padded(documents)),
     }
-    config = model.config
     pairs = sum(len(a) * (len(a) + 1) // 2 for a in documents)
-    scores = 12 * pairs * config.hidden_size * config.num_hidden_layers
+    scores = 12 * pairs * config.hidden_size * all_layers
     title = (
         f"a packed fine-tuning step of SmolLM2-135M, {_TOKENS:,} tokens in {len(documents)} texts"
     )

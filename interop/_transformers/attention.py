@@ -6,7 +6,12 @@ import torch
 
 import ragged
 from ragged.interop._transformers import decoding, layouts
-from ragged.interop._transformers.documents import Packing, as_positions
+from ragged.interop._transformers.documents import (
+    Packing,
+    as_positions,
+    refuse_mixing,
+    refuse_offsets,
+)
 from ragged.interop._transformers.masks import Mask
 from ragged.interop._transformers.options import (
     attends_to_itself,
@@ -43,7 +48,7 @@ def attend(
         # From torch's generator, which checkpointing rewinds.
         options |= {"dropout": dropout, "seed": torch.randint(2**62, (), device=q.device)}
 
-    mask = attention_mask
+    mask, config = attention_mask, getattr(module, "config", None)
     if mask is None:
         is_causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
         mask = _implied_mask(q, k, is_causal, sliding_window)
@@ -51,7 +56,14 @@ def attend(
     if isinstance(mask, Mask) and (mask.tensor is not None or not _fits(mask, q, k)):
         mask = mask.as_tensor()
     if not isinstance(mask, Mask):
-        return _with_tensor(q, k, v, mask, bias, packing, output_attentions, options)
+        found = _with_tensor(q, k, v, mask, bias, packing, output_attentions, options)
+        if not isinstance(attention_mask, Mask):
+            refuse_mixing(config, mask, q.shape[2])
+        return found
+    is_marked = packing.position_ids is not None or cu_seq_lens_q is not None
+    refuse_offsets(mask.told, bias is not None, is_marked)
+    if attention_mask is None and not is_marked:
+        refuse_mixing(config, None, q.shape[2])
 
     pattern, length = mask.pattern, q.shape[2]
     window = {"window": (pattern.left, pattern.right)}
@@ -103,7 +115,7 @@ def _packing(mask: Any, position_ids: Any, of_queries: Any, of_keys: Any) -> Pac
         raise ValueError("pass both cu_seq_lens_q and cu_seq_lens_k, for as many documents each")
     if not isinstance(mask, Mask) or mask.real is not None:
         return Packing(None, of_queries, of_keys)
-    positions = as_positions(position_ids) if mask.position_ids is None else mask.position_ids
+    positions = as_positions(position_ids) if mask.asks_layers else mask.told.positions
     return Packing(positions, of_queries, of_keys)
 
 

@@ -59,15 +59,19 @@ def layout_of(
     start = mask.start.to(device) if isinstance(mask.start, torch.Tensor) else mask.start
     own_slots = (torch.arange(length, device=device) + start).clamp(0, width - 1)
     real = None if mask.real is None else mask.real.to(device)
-    is_excused = role.is_relative and mask.refusal == documents.NO_POSITIONS  # T5 needs none.
-    if packing.position_ids is not None and mask.refusal is not None and not is_excused:
-        documents.refuse_packed(packing.position_ids, mask.refusal)
+    if role.is_self:
+        packing = packing._replace(position_ids=mask.unless_cached(packing.position_ids))
+    refusal = None if documents.is_excused(mask.told, role.is_relative) else mask.told.refusal
+    if packing.position_ids is not None and refusal is not None:
+        documents.refuse_packed(packing.position_ids, refusal)
 
     packing = documents.Packing(*[a if a is None else a.to(device) for a in packing])
     rows = torch.arange(batch, device=device)[:, None]
     query_items, key_items, count = rows.expand(batch, length), rows.expand(batch, width), batch
     starts = None
     if role.is_self:
+        if pattern.documents is not None:  # The mask function has parted them already.
+            packing = packing._replace(position_ids=None)
         starts = documents.own_starts(
             packing, (batch, length), pattern.right == 0, role.is_relative
         )

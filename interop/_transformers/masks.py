@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import masking_utils
 
-from ragged.interop._transformers import documents
+from ragged.interop._transformers import documents, internals
 from ragged.interop._transformers.patterns import Pattern, pattern_of
 
 
@@ -31,8 +31,8 @@ class Mask:
         self.start = start  # Query i is key `start + i`. A static cache makes it a tensor.
         self.offset = offset  # How many keys a sliding cache has dropped.
         self.pairs = pairs  # (B, 1, Lq, Lk) bools, for a single query or an unknown pattern.
-        self.position_ids: Any = None  # The model's, where they may show documents.
-        self.refusal: str | None = None  # Why the model could not keep documents apart.
+        self.told = documents.Told()
+        self.asks_layers = True  # For their positions, since the model's are not known.
         self.layouts: list[tuple[Any, ...]] = []  # What `once` has kept.
         self.function: Callable[[], Any] | None = None  # Makes `pairs` where they are not held.
         self.tensor: Any = None
@@ -59,15 +59,26 @@ class Mask:
         self.layouts.append((make(), settings, tensors))
         return self.layouts[-1][0]
 
+    def unless_cached(self, positions: Any) -> Any:
+        """Tokens that follow cached ones go on with them, whatever their positions."""
+        cached = self.start + self.offset
+        if positions is None or not isinstance(cached, torch.Tensor):
+            return None if positions is None or cached > 0 else positions
+        rising = torch.arange(positions.shape[1], device=positions.device)
+        return torch.where(cached.to(positions.device) > 0, rising, positions)
+
     def as_tensor(self) -> Any:
         """The model may write to it, so from now on it is the mask."""
         if self.tensor is None:
             pairs = self.pairs if self.function is None else self.function()
-            if self.position_ids is not None and self.refusal is not None:
-                documents.refuse_packed(self.position_ids, self.refusal)
-            elif self.position_ids is not None and self.position_ids.shape[1] == self.shape[3]:
-                numbers = documents.first_tokens(self.position_ids).cumsum(1).to(pairs.device)
-                pairs = pairs & (numbers[:, None, :, None] == numbers[:, None, None, :])
+            positions = self.unless_cached(self.told.positions)
+            documents.refuse_offsets(self.told, False, positions is not None)
+            if positions is not None and self.told.refusal is not None:
+                documents.refuse_packed(positions, self.told.refusal)
+            elif positions is not None and self.pattern.documents is None:
+                numbers = documents.starts_of(positions).cumsum(1).to(pairs.device)
+                keys = torch.arange(self.shape[3], device=pairs.device).clamp(max=self.shape[2] - 1)
+                pairs = pairs & (numbers[:, None, :, None] == numbers[:, None, None, keys])
             zero = torch.zeros((), dtype=self.dtype, device=self.device)
             self.tensor = torch.where(pairs.to(self.device), zero, torch.finfo(self.dtype).min)
         return self.tensor
@@ -139,13 +150,28 @@ def make_mask(
     mask = Mask(shape, dtype, device, pattern, real, start, kv_offset, pairs)
     if pairs is None:
         mask.function = all_pairs
-    positions, refusal = documents.of_model(config) if q_length > 1 else (None, None)
-    if real is None:  # As in `transformers`, a padding mask rules packing out.
-        mask.position_ids, mask.refusal = positions, refusal
-    elif positions is not None and refusal == documents.NO_POSITIONS:
-        # BART's decoder makes up a mask of ones. Positions in real padding may be anything.
-        documents.refuse_packed(positions * real.all(), refusal)
+    if q_length > 1:
+        _note_packing(mask, config)
     return mask
+
+
+def _note_packing(mask: Mask, config: Any) -> None:
+    """As in `transformers`, the caller's padding mask rules packing out."""
+    call = internals.model_call(config, may_break=True)
+    told = documents.of_model(config, call, mask.shape[2])
+    if mask.real is None:
+        mask.told = told
+        mask.asks_layers = told.positions is None and not (call and "position_ids" in call.names)
+        return
+    mask.told = told._replace(positions=None)
+    positions = mask.unless_cached(told.positions)
+    if call is None or positions is None:
+        return
+    # Older models make up a mask if they get none.
+    if not call.is_exact:
+        documents.refuse_packed(positions * mask.real.all(), told.refusal or documents.OWN_MASK)
+    elif call.arguments.get("attention_mask") is None:
+        documents.refuse_packed(positions, told.refusal or documents.OWN_MASK)
 
 
 def _lines_up(pattern: Pattern, stop: Any, keys: int) -> bool:

@@ -23,6 +23,10 @@ _PAIRED = {
     **{f"{side}_{name}": n for side in ("encoder", "decoder")
        for name, n in (("layers", 2), ("attention_heads", 4), ("ffn_dim", 32))},
 }  # fmt: skip
+_LATENT = _COMMON | {
+    "num_key_value_heads": 4, "kv_lora_rank": 16, "q_lora_rank": 16, "qk_rope_head_dim": 8,
+    "qk_nope_head_dim": 8, "v_head_dim": 8,
+}  # fmt: skip
 DECODERS = {
     "llama": _GQA,
     "gpt2": _COMMON,
@@ -31,10 +35,7 @@ DECODERS = {
     "gemma3_text": _MIXED,
     "gpt_oss": _MIXED | _EXPERTS,  # Sinks.
     "llama4_text": _GQA | _EXPERTS | {"attention_chunk_size": 4, "intermediate_size_mlp": 32},
-    "deepseek_v3": _COMMON | {  # MLA, whose values are narrower than its keys.
-        "num_key_value_heads": 4, "kv_lora_rank": 16, "q_lora_rank": 16, "qk_rope_head_dim": 8,
-        "qk_nope_head_dim": 8, "v_head_dim": 8,
-    },
+    "deepseek_v3": _LATENT,  # MLA, whose values are narrower than its keys.
     "doge": _GQA,  # It computes a bias from its mask.
     "gpt_neox_japanese": _COMMON,  # It attends by itself.
 }  # fmt: skip
@@ -53,15 +54,18 @@ ENCODER_DECODERS = {
 OTHERS = {
     "whisper": _PAIRED | {"num_mel_bins": 4, "max_source_positions": 10},
     "vit": _COMMON | {"image_size": 8, "patch_size": 4},
+    "qwen2_vl_text": _GQA | {"rope_parameters": {"mrope_section": [2, 3, 3], "rope_theta": 1e4}},
 }
+_MORE_DECODERS = {
+    "lfm2": _GQA | {"layer_types": ["conv", "full_attention"]},
+    "deepseek_v32": _LATENT | {"index_topk": 4, "index_head_dim": 16, "index_n_heads": 4},
+    "gpt_bigcode": _COMMON,
+}
+_MORE_ENCODERS = {"layoutlm": _COMMON, "convbert": _COMMON | {"embedding_size": 64}}
 _KINDS = [
-    (DECODERS, transformers.AutoModelForCausalLM),
-    (ENCODERS, transformers.AutoModelForMaskedLM),
-    (ENCODER_DECODERS, transformers.AutoModelForSeq2SeqLM),
-    (
-        {"lfm2": _GQA | {"layer_types": ["conv", "full_attention"]}},
-        transformers.AutoModelForCausalLM,
-    ),
+    (DECODERS | _MORE_DECODERS, transformers.AutoModelForCausalLM),
+    (ENCODERS | _MORE_ENCODERS, transformers.AutoModelForMaskedLM),
+    (ENCODER_DECODERS | {"mvp": _PAIRED}, transformers.AutoModelForSeq2SeqLM),
     (OTHERS, transformers.AutoModel),
 ]
 

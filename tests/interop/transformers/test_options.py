@@ -143,26 +143,6 @@ def test_offsets_beside_a_mask_of_four_axes_are_refused():
         tiny("llama")(**batch, attention_mask=torch.zeros(1, 1, 20, 20))
 
 
-@pytest.mark.parametrize(
-    ("family", "has_offsets", "message"),
-    [
-        ("t5", False, "which source belongs to which target"),
-        ("lfm2", False, "layers other than attention"),
-        ("bart", False, "would count positions on"),
-        ("bart", True, "would count positions on"),
-    ],
-)
-def test_packing_that_a_model_cannot_follow_is_refused(family, has_offsets, message):
-    with pytest.raises(ValueError, match=message):
-        tiny(family)(**packed(return_flash_attn_kwargs=has_offsets))
-
-
-def test_positions_that_a_head_drops_are_refused_too():
-    config = tiny("bart").config
-    with pytest.raises(ValueError, match="would count positions on"):
-        transformers.BartForCausalLM(config)(**packed())
-
-
 def test_generate_batch_refuses():
     with pytest.raises(ValueError, match="ragged"):
         tiny("llama").generate_batch([[5, 6]], transformers.GenerationConfig(max_new_tokens=1))

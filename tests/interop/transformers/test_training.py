@@ -47,7 +47,7 @@ def test_trainer_on_packed_batches_takes_the_steps_of_padded_ones(tmp_path):
     assert_close(found, change(tiny("llama", "eager"), padded))
 
 
-def test_autocast(calls):
+def test_autocast():
     ours, eager = twins("llama")
     with torch.autocast("cpu", torch.bfloat16):
         found = ours(IDS, MASK).logits[REAL]
