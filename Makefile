@@ -46,7 +46,7 @@ lint: $(TEST_VENV)
 	.venv/bin/python -m mypy
 
 # Some machines set these variables, which hold OpenBLAS to slower code than it would choose.
-bench: $(TEST_VENV)
+bench: .venv/peers
 	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m benchmarks.cpu $(ARGS)
 
 counts: $(TEST_VENV)
@@ -68,6 +68,10 @@ endef
 $(TEST_VENV): $(wildcard requirements*.txt)
 	$(create_venv)
 	.venv/bin/python -m pip install -q -r requirements.txt -r $(CUDA_REQUIREMENTS)
+	@touch $@
+
+.venv/peers: $(TEST_VENV)
+	.venv/bin/python -m pip install -q -c requirements.txt -r requirements-bench.txt
 	@touch $@
 
 # No torch here. The versions are the ones that the tests use.

@@ -67,6 +67,7 @@ _ROW_NAMES = [
     *_ROWS,
     "demo",
     "demo-sorted",
+    "demo-int8",
     "loss-memory",
     "serving",
     "fine-tuning",
@@ -76,7 +77,7 @@ _ROW_NAMES = [
     "out-of-core",
 ]
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
-_LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers")
+_LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers", "onnxruntime")
 # XLA sizes its pools by the last two, or else by the process's affinity.
 _THREAD_VARIABLES = (
     "RAGGED_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
@@ -119,7 +120,9 @@ def _product_rates() -> str:
     return ", ".join(rates)
 
 
-def _demo_row(options: argparse.Namespace, threads: int, by_length: bool) -> cpu_races.Row:
+def _demo_row(
+    options: argparse.Namespace, threads: int, by_length: bool, in_int8: bool = False
+) -> cpu_races.Row:
     def race() -> Race:
         try:
             from benchmarks.demo_race import demo_race
@@ -128,11 +131,11 @@ def _demo_row(options: argparse.Namespace, threads: int, by_length: bool) -> cpu
             raise _Skipped(error) from error
         try:
             batch_count = options.demo_batches or 4 * threads
-            return demo_race(options.model or DEFAULT_MODEL, batch_count, by_length)
+            return demo_race(options.model or DEFAULT_MODEL, batch_count, by_length, in_int8)
         except ModelError as error:
             raise _Skipped(error) from error
 
-    return cpu_races.Row(race, 1.2 if by_length else 4)
+    return cpu_races.Row(race, 1 if in_int8 else 1.15 if by_length else 4)
 
 
 def _serving_race(layers: int | None) -> Race:
@@ -168,7 +171,10 @@ def _measure(row: cpu_races.Row, threads: int, limits: ceilings.Ceilings, notes:
 
 def _table(options: argparse.Namespace, threads: int) -> Iterator[str]:
     demo = partial(_demo_row, options, threads)
-    rows, limits = {**_ROWS, "demo": demo(False), "demo-sorted": demo(True)}, ceilings.measure()
+    rows, limits = (
+        {**_ROWS, "demo": demo(False), "demo-sorted": demo(True), "demo-int8": demo(True, True)},
+        ceilings.measure(),
+    )
     rows["serving"] = cpu_races.Row(partial(_serving_race, options.serving_layers), 1.5)
     rows["fine-tuning"] = cpu_races.Row(partial(_finetuning_race, options.tuning_layers), 1.2)
     notes: list[str] = []

@@ -1,21 +1,18 @@
-"""The demo's model beside `transformers`, from token ids to unit vectors, on the same batches."""
+"""The demo's model beside its peers, from token ids to unit vectors, on the same texts."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 import ragged
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
+from benchmarks.model_peers import in_onnx_runtime, in_transformers
 from examples import batches, checkpoint, minilm, paragraphs
-from ragged import RaggedArray
 
-_BATCH_SIZE = 32
+_BATCH_SIZE, _PEER_BATCH_SIZES = 32, (1, 8, 32)
 
 
-def demo_race(model: str, batch_count: int, by_length: bool) -> Race:
+def demo_race(model: str, batch_count: int, by_length: bool, in_int8: bool) -> Race:
     config, weights, tokenizer = checkpoint.load(model)
     texts = paragraphs.python_manual().paragraphs
     rng = np.random.default_rng(0)
@@ -30,12 +27,18 @@ def demo_race(model: str, batch_count: int, by_length: bool) -> Race:
     embed = partial(minilm.embed, minilm.Bert(config, weights))
     folder = str(checkpoint.locate(model, "config.json").parent)
     entries: Entries = {
-        OURS: lambda: Contender(lambda: list(batches.map_batches(embed, parts)), np.concatenate),
-        "transformers": partial(_transformers, folder, parts, 1),
+        OURS: lambda: Contender(lambda: list(batches.map_batches(embed, parts)), np.concatenate)
     }
-    # The peer may share out the work as the demo does, too.
-    if (workers := min(ragged.get_num_threads(), len(parts))) > 1:
-        entries["transformers, a batch per thread"] = partial(_transformers, folder, parts, workers)
+    for size in _PEER_BATCH_SIZES if by_length else [_BATCH_SIZE]:
+        smaller = [batch for part in parts for batch in batches.split(part, size)]
+        entries[f"transformers, batches of {size}"] = partial(in_transformers, folder, smaller, 1)
+        # The peer may share out the work as the demo does, too.
+        if (workers := min(ragged.get_num_threads(), len(smaller))) > 1:
+            shared_out = partial(in_transformers, folder, smaller, workers)
+            entries[f"transformers, a batch of {size} per thread"] = shared_out
+        if model == checkpoint.DEFAULT_MODEL:
+            name = f"ONNX Runtime{' in int8' * in_int8}, batches of {size}"
+            entries[name] = partial(in_onnx_runtime, smaller, in_int8)
     tokens = sum(part.size for part in parts)
     padding = sum(len(part) * part.max_length for part in parts) / tokens
     title = (
@@ -45,35 +48,5 @@ def demo_race(model: str, batch_count: int, by_length: bool) -> Race:
     pairs = sum(int((part.lengths**2).sum()) for part in parts)
     scores = 4 * pairs * config["hidden_size"] * config["num_hidden_layers"]
     work = Work(0, flops=2 * tokens * multiplied + scores)
-    return Race(f"{title} ({tokens:,} tokens, {padding:.2f}x if padded)", entries, work=work)
-
-
-def _transformers(folder: str, parts: Sequence[RaggedArray], workers: int) -> Contender:
-    import torch
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    bert = transformers.BertModel.from_pretrained(
-        folder, add_pooling_layer=False, attn_implementation="sdpa", dtype=torch.float32
-    ).eval()
-    padded = [[torch.from_numpy(a) for a in (p.to_padded(), p.padding_mask())] for p in parts]
-    threads = torch.get_num_threads()
-
-    def embed(batch: Sequence[Any]) -> Any:
-        ids, mask = batch
-        with torch.inference_mode():
-            tokens = bert(input_ids=ids, attention_mask=mask).last_hidden_state
-            return torch.nn.functional.normalize((mask[:, None].float() @ tokens)[:, 0])
-
-    def call() -> list[Any]:
-        if workers == 1:
-            return list(map(embed, padded))
-        try:
-            share_threads = partial(torch.set_num_threads, threads // workers)
-            with ThreadPoolExecutor(workers, initializer=share_threads) as pool:
-                return list(pool.map(embed, padded))
-        finally:
-            torch.set_num_threads(threads)
-
-    return Contender(call, torch.cat)
+    title += f" ({tokens:,} tokens, {padding:.2f}x if padded){', against int8' * in_int8}"
+    return Race(title, entries, 0.25 if in_int8 else 1e-4, work)

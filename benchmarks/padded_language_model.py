@@ -1,5 +1,6 @@
 """The example's language model and its optimiser, as they are usually written: padded, in torch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -45,13 +46,17 @@ class Trainer:
             fused=True,
         )
 
-    def step(self, batch: tuple[Any, ...], rate: float) -> float:
+    def step(self, groups: Sequence[tuple[Any, ...]], rate: float) -> float:
+        """One step on a batch that comes in padded groups, whose gradients add up."""
         self._optimiser.param_groups[0]["lr"] = rate
         self._optimiser.zero_grad()
-        loss = self._loss(*batch)
-        loss.backward()
+        count, mean = sum((targets != _IGNORED).sum() for _, targets, *_ in groups), 0.0
+        for group in groups:
+            loss = self._loss(*group) / count
+            loss.backward()
+            mean += float(loss.detach())
         self._optimiser.step()
-        return float(loss.detach())
+        return mean
 
     def _loss(self, tokens: Any, targets: Any, mask: Any, cos: Any, sin: Any) -> Any:
         def project(x: Any, gain: Any, matrix: Any) -> Any:
@@ -70,4 +75,4 @@ class Trainer:
             hidden = functional.gelu(project(x, layer["mlp_norm"], layer["up"]))
             x = x + functional.linear(hidden, layer["down"])
         scores = project(x, self._weights["norm"], self._weights["head"])
-        return functional.cross_entropy(scores.flatten(0, 1), targets.flatten())
+        return functional.cross_entropy(scores.flatten(0, 1), targets.flatten(), reduction="sum")

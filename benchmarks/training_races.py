@@ -37,6 +37,7 @@ def _attention(causal: bool) -> Race:
 def _training_steps() -> Race:
     """Each call takes the same steps, on from where the last left the weights."""
     from examples import language_model, paragraphs, training
+    from examples.batches import split
 
     config, texts = (
         language_model.Config(),
@@ -51,21 +52,25 @@ def _training_steps() -> Race:
     def ours() -> Contender:
         return steps(training.Trainer(language_model.initial_weights(config, 0), config), batches)
 
-    def padded() -> Contender:
+    def padded(size: int) -> Contender:
+        """Each batch is sorted by length, and padded in groups of this size."""
         from benchmarks import padded_language_model as peer
 
         trainer = peer.Trainer(language_model.initial_weights(config, 0), config)
-        return steps(trainer, [peer.pad(batch, config) for batch in batches])
+        in_order = (batch[np.argsort(batch.lengths)] for batch in batches)
+        return steps(trainer, [[peer.pad(a, config) for a in split(b, size)] for b in in_order])
 
     tokens = sum(batch.size for batch in batches)
     padding = sum(len(batch) * batch.max_length for batch in batches) / tokens
     weights = language_model.initial_weights(config, 0)
     in_layers = [a for layer in weights["layers"] for a in layer.values() if a.ndim == 2]
     multiplied = sum(a.size for a in [*in_layers, weights["head"]])
+    sizes = 1, 2, 4, training.BATCH_SIZE
     title = f"the example's training, {_STEPS} shuffled batches of {training.BATCH_SIZE}"
     return Race(
         f"{title} ({tokens:,} tokens, {padding:.1f}x if padded)",
-        {OURS: ours, "padded torch": padded},
+        {OURS: ours}
+        | {f"torch, padded in sorted groups of {n}": partial(padded, n) for n in sizes},
         work=Work(0, flops=6 * tokens * multiplied),
     )
 

@@ -38,7 +38,10 @@ def test_the_first_ten_losses_are_those_of_padded_pytorch(training, threads, mon
     weights = language_model.initial_weights(config, seed=0)
     theirs, ours = padded.Trainer(weights, config), training.Trainer(weights, config)
     losses = [
-        (ours.step(batch, rate), theirs.step(padded.pad(batch, config), rate))
+        (
+            ours.step(batch, rate),
+            theirs.step([padded.pad(a, config) for a in (batch[:1], batch[1:])], rate),
+        )
         for step, batch in enumerate(itertools.islice(training.shuffled_batches(texts, 4, 0), 10))
         for rate in [training.learning_rate(step, 700)]
     ]
