@@ -59,8 +59,8 @@ class _PagedAttention(Primitive):
         return [((rows, heads, v.shape[3]), q.dtype), ((rows, heads), wide_dtype(q.dtype))]
 
     def compute(self, *inputs: Array | None, **options: Any) -> list[Array]:
-        q, kernels = inputs[0], kernels_for(inputs[0])
-        outputs = [new_output(kernels, *spec, q) for spec in self.outputs(*inputs)]
+        q, kernels, (of_out, of_lse) = inputs[0], kernels_for(inputs[0]), self.outputs(*inputs)
+        outputs = [new_output(kernels, *of_out, q), new_output(kernels, *of_lse, q)]
         with device_guard(q):
             self.forward(kernels, *inputs, *outputs, **options)
         return outputs
@@ -105,6 +105,9 @@ def _as_rows(k: Array, v: Array, width: int) -> tuple[Array, Array, int, PageNum
     """Both pools as (rows, H, D) views, the size of the kernel's pages, and their numbers."""
     pages, page_size = k.shape[:2]
     longest = min(width * page_size, _MOST_ROWS)
+    if 0 < pages * page_size <= _MOST_ROWS and _is_plain(k) and _is_plain(v):  # The usual case.
+        k, v = k.reshape(-1, *k.shape[2:]), v.reshape(-1, *v.shape[2:])
+        return k, v, page_size, PageNumbering._make((pages, page_size, longest, 1, 1, 0))
     (k_unit, *steps), (v_unit, *v_steps) = _steps(k, "k"), _steps(v, "v")
     if steps != v_steps:
         alike = f"k and v must order their pages and rows alike, unlike {k.strides} and {v.strides}"
@@ -122,6 +125,10 @@ def _as_rows(k: Array, v: Array, width: int) -> tuple[Array, Array, int, PageNum
         raise ValueError(f"a pool of shape {k.shape} and strides {k.strides} is too large to page")
     numbering = PageNumbering(pages, page_size, longest, parts, page_step // size, row_step)
     return _rows(k, rows, k_unit), _rows(v, rows, v_unit), size, numbering
+
+
+def _is_plain(pool: Array) -> bool:
+    return bool(pool.flags.c_contiguous) and is_aligned(pool)
 
 
 def _steps(pool: Array, name: str) -> tuple[int, int, int]:
@@ -158,23 +165,23 @@ def _rows(pool: Array, rows: int, unit: int) -> Array:
 def _checked_table(a: PagedInputs, numbering: PageNumbering) -> Sequence[Array]:
     """A table and lengths for the kernel. What is all on the host is checked there, and raises."""
     given = [a.table, a.lengths] + ([] if a.v_table is None else [a.v_table, a.v_lengths])
-    on_host = [isinstance(x, np.ndarray) for x in given]
-    if any(on_host):
+    items, is_gpu = len(a.q_offsets) - 1, not isinstance(a.q, np.ndarray)
+    if is_gpu and any(on_host := [isinstance(x, np.ndarray) for x in given]):
         _refuse_capture(a.q, "the table or the lengths are on the host")
-    device, items = device_of(a.q), len(a.q_offsets) - 1
-    given = [_as_integers(x if all(on_host) else move(x, device), items) for x in given]
+        given = given if all(on_host) else [move(x, device_of(a.q)) for x in given]
+    given = [_as_integers(x, items) for x in given]
     first, kernels = given[0], kernels_for(given[0])
     table = kernels.empty((items, first.shape[1] * numbering.parts), _INT32, first)
     lengths = kernels.empty((items,), INT64, first)
     kernels.check_pages(given[0], given[1], numbering, table, lengths, compare=False)
     if a.v_table is not None:
         kernels.check_pages(given[2], given[3], numbering, table, lengths, compare=True)
-    return move(table, device), move(lengths, device)
+    return [move(x, device_of(a.q)) for x in (table, lengths)] if is_gpu else (table, lengths)
 
 
 def _as_integers(a: Array, items: int) -> Array:
     """With an entry for each item. The largest uint64 turn negative, and so fail the check."""
-    if a.dtype != _INT32 and a.dtype != INT64:
+    if a.dtype != INT64 and a.dtype != _INT32:
         a = a.astype(INT64)
     if not isinstance(a, np.ndarray) and not is_aligned(a):
         raise ValueError(f"a {a.dtype} GPU array must start at a multiple of {a.itemsize} bytes")

@@ -33,7 +33,8 @@ def batch_of(params: AttentionParams) -> Batch:
     _, _, _, q_offsets, k_offsets, k_lengths, _, left, right, top_left, _, table, page_size = params
     items = len(k_lengths)
     if table is not None:
-        k_offsets = np.arange(items, dtype=np.int64) * (table.shape[1] * page_size)
+        room = table.shape[1] * page_size or 1
+        k_offsets = np.arange(0, items * room, room, np.int64)
     left = left if 0 <= left < UNBOUNDED else UNBOUNDED
     right = right if 0 <= right < UNBOUNDED else UNBOUNDED
     costs = np.empty(items + 1, np.int64)

@@ -21,7 +21,7 @@ NO_PAGES = PageTable(NOTHING, 0)
 
 
 def page_table_of(params: AttentionParams) -> PageTable:
-    return PageTable(params.page_table, params.page_size)
+    return PageTable._make((params.page_table, params.page_size))
 
 
 def _translate(table: PageTable, row: int, keys: int) -> tuple[int, int]:

@@ -1,39 +1,60 @@
-"""The check of a page table. It is small beside its pages, so NumPy does it."""
+"""The check of a page table. Each layer of each step of decoding makes one, so it is a kernel."""
 
 import numpy as np
 
 from ...interface import Array, PageNumbering
+from ..common.compiler import Indices, Int32s, Kernel
+
+_BAD_LENGTH, _BAD_ENTRY, _UNLIKE = 1, 2, 3
 
 
 def check_pages(
     table: Array, lengths: Array, numbering: PageNumbering, out_table: Array, out_lengths: Array,
     *, compare: bool,
 ) -> None:  # fmt: skip
-    pages, page_size, longest, parts, page_step, part_step = numbering
-    if lengths.size == 0:
-        return
-    lengths = lengths.astype(np.int64)  # What is checked is a copy, which nobody else can write to.
-    if (most := int(lengths.max())) > longest or lengths.min() < 0:
-        item = np.argmax((lengths < 0) | (lengths > longest))
+    # What is checked is a copy, which nobody else can write to.
+    table, lengths = table.astype(np.int64, "C"), lengths.astype(np.int64, "C")
+    check = _check.variant()
+    found = check(table, lengths, *table.shape, numbering, out_table, out_lengths, compare)
+    place, fault = divmod(found, 4)
+    if fault == _BAD_LENGTH:
         raise ValueError(
-            f"item {item} has a length of {lengths[item]}, but its row of the page table holds "
-            f"from 0 to {longest} keys"
+            f"item {place} has a length of {lengths[place]}, but its row of the page table holds "
+            f"from 0 to {numbering.longest} keys"
         )
-    is_used = np.arange(0, most, page_size) < lengths[:, None]
-    numbers = table[:, : is_used.shape[1]] * is_used
-    if most and (numbers.max() >= pages or numbers.min() < 0):
-        item, entry = np.argwhere(is_used & ((numbers < 0) | (numbers >= pages)))[0]
+    if fault == _BAD_ENTRY:
+        item, entry = divmod(place, table.shape[1])
         raise IndexError(
-            f"entry ({item}, {entry}) of the page table is {numbers[item, entry]}, which is out of "
-            f"range for {pages} pages"
+            f"entry ({item}, {entry}) of the page table is {table[item, entry]}, which is out of "
+            f"range for {numbering.pages} pages"
         )
-    if page_step != 1:
-        numbers = numbers * np.int64(page_step)
-    if parts > 1:
-        numbers = numbers[..., None] + is_used[..., None] * np.arange(parts) * part_step
-        numbers = numbers.reshape(len(lengths), -1)
-    width = numbers.shape[1]
-    if not compare:
-        out_lengths[...], out_table[:, :width], out_table[:, width:] = lengths, numbers, 0
-    elif (out_lengths != lengths).any() or (out_table[:, :width] != numbers).any():
+    if fault == _UNLIKE:
         raise ValueError("paged k and v must have the same table and lengths")
+
+
+@Kernel
+def _check(
+    table: Indices, lengths: Indices, items: int, width: int, numbering: PageNumbering,
+    out_table: Int32s, out_lengths: Indices, compare: bool,
+) -> int:  # fmt: skip
+    """Return 0, or else a fault plus 4 times the place of the length or entry that has it."""
+    pages, page_size, longest, parts, page_step, part_step = numbering
+    for item in range(items):
+        if not 0 <= lengths[item] <= longest:
+            return 4 * item + _BAD_LENGTH
+    for item in range(items):
+        if not compare:
+            out_lengths[item] = lengths[item]
+        elif out_lengths[item] != lengths[item]:
+            return _UNLIKE
+        first = item * width
+        for place in range(first, first + (lengths[item] + page_size - 1) // page_size):
+            if not 0 <= table[place] < pages:
+                return 4 * place + _BAD_ENTRY
+            for part in range(parts):
+                number = table[place] * page_step + part * part_step
+                if not compare:
+                    out_table[place * parts + part] = number
+                elif out_table[place * parts + part] != number:
+                    return _UNLIKE
+    return 0

@@ -3,6 +3,8 @@
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from ragged._buffers.devices import (
     require_host_or_same_device,
     require_same_device,
@@ -38,7 +40,7 @@ def checked_with_pages(
     q = unwrap(q, "q")[0]
     queries = rows_of(q, "q")
     rows, offsets, is_shared = queries._values, queries._segments.offsets, False
-    pools = [_pool(parts["pages"], name, rows) for parts, name in ((k, "k"), (v, "v"))]
+    pools = _pool(k["pages"], "k", rows), _pool(v["pages"], "v", rows)
     check_features(rows, *pools)
     table, lengths = _indices(k, rows)
     twins = _indices(v, rows) if "table" in v else (None, None)
@@ -77,6 +79,8 @@ def checked_with_pages(
 
 
 def _pool(pages: Any, name: str, q: Array) -> Array:
+    if type(pages) is type(q) is np.ndarray and pages.dtype == q.dtype:
+        return pages
     pool = as_dense(pages, name)
     require_same_device(q, "q", pool, name)
     if pool.dtype != q.dtype or (pool is not pages and pool.dtype != pages.dtype):
@@ -88,12 +92,17 @@ def _pool(pages: Any, name: str, q: Array) -> Array:
 
 
 def _indices(parts: dict[str, Any], q: Array) -> tuple[Array, Array]:
-    table, lengths = as_dense(parts["table"], "table"), as_dense(parts["lengths"], "lengths")
-    for a, name in ((table, "table"), (lengths, "lengths")):
-        if a.dtype.kind not in "iu" and a.size:
-            raise TypeError(f"{name} must be integers, not {a.dtype}")
-        require_host_or_same_device(q, "q", a, name)
-    return table, lengths
+    return _integers(parts["table"], "table", q), _integers(parts["lengths"], "lengths", q)
+
+
+def _integers(a: Any, name: str, q: Array) -> Array:
+    if type(a) is np.ndarray and a.dtype.kind == "i" and a.dtype.isnative:
+        return a
+    a = as_dense(a, name)
+    if a.dtype.kind not in "iu" and a.size:
+        raise TypeError(f"{name} must be integers, not {a.dtype}")
+    require_host_or_same_device(q, "q", a, name)
+    return a
 
 
 def _one_sided(a: Any, name: str, q: Any) -> Any:

@@ -69,6 +69,9 @@ def call_every_kernel():
     cpu.attention_tangent(params, y, lse, x, x, x, x.copy(), lse.copy())
     # Of the kernels that take a scoring this is the smallest, and it has the steps of every option.
     cpu.attention_weights(params, lse, one, y[0])
+    cache, keys = np.ones((16, 1, 16), np.float32), np.array([0, 16])
+    step = AttentionParams(cache[:1], cache, cache, one, keys, keys[1:], 1.0)
+    cpu.attention(step, cache[:1].copy(), lse)
     given = NeighborhoodParams(q, q, q, one, [one[1:]], 1.0, [Window(1, 1, 1, False)]), out, lse
     cpu.neighborhood(*given)
     cpu.neighborhood_backward(*given, q, q.copy(), q.copy(), q.copy())

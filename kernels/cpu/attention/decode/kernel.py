@@ -29,8 +29,9 @@ from .lookahead import KEY_BLOCK, ROWS, Lookahead, aim, fetch_round, new_lookahe
 from .softmax import RUN, adjust_row, first_lane, softmax_row
 from .tiles import MOST_READERS, SCORED_KEYS, WEIGHED_KEYS, score_tile, strip_width, weigh_tile
 
-# This block and the next should stay well within the second-level cache, so wide rows halve them.
-BLOCK_BYTES = 1 << 16
+# This block and the next should fit in the first-level cache. Reading them back from the second
+# would take up the few misses that a core can have in flight, which the prefetches need.
+BLOCK_BYTES = 1 << 14
 
 
 class Params(NamedTuple):
@@ -54,7 +55,7 @@ def decode(
     """Write the results of the items that are decoding, or the partials of those that are split."""
     q, k, together = params.q, params.k, plan.kv_heads
     features = q.shape[2] + params.v.shape[2]
-    block = KEY_BLOCK if KEY_BLOCK * together * features * k.itemsize <= BLOCK_BYTES else RUN
+    block = min(BLOCK_BYTES // (together * features * k.itemsize) & -RUN or RUN, KEY_BLOCK)
     page_table = NO_PAGES if params.page_table is None else page_table_of(params)
     readers = plan.most_queries * together * q.shape[1] // k.shape[1]
     memory, plain = memories_of(q.dtype)

@@ -29,7 +29,7 @@ from ..scoring import ScoreMods, distances
 from ..tables import Column, find
 
 # So many keys go as one vector, which hides the latency of exp. Blocks are multiples of it.
-RUN = 32
+RUN = 16
 
 
 @helper
