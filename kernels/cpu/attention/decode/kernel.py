@@ -32,6 +32,8 @@ from .tiles import MOST_READERS, SCORED_KEYS, WEIGHED_KEYS, score_tile, strip_wi
 # This block and the next should fit in the first-level cache. Reading them back from the second
 # would take up the few misses that a core can have in flight, which the prefetches need.
 BLOCK_BYTES = 1 << 14
+# With more readers of a kv head than this, arithmetic is the limit, and long blocks save some.
+FEW_READERS = 16
 
 
 class Params(NamedTuple):
@@ -200,7 +202,7 @@ def _decode(params: Params, scratch: Pointer, part: int, parts: int) -> int:
     for number in range(first_item, item_stop):
         item = item_of(batch, number)
         splits, readers = decoding_splits(item, chunks), group * item.queries
-        units = chunks * splits
+        units, block = chunks * splits, params.block if readers <= FEW_READERS else KEY_BLOCK
         first_unit, unit_stop = own_units(costs, batch.items, number, units, part, parts)
         states = queries + together * readers * a.q.dim
         work = Workspace(scratch, rescale, queries, states)
@@ -218,7 +220,7 @@ def _decode(params: Params, scratch: Pointer, part: int, parts: int) -> int:
                 copy(rows, ahead + ROWS, KEY_BLOCK)
                 next_key = first_with(cells, SHOWS, key + keys, unit.stop)
                 upcoming, start = (unit, next_key) if next_key < unit.stop else (after, after.start)
-                next_keys = min(params.block, upcoming.stop - start)
+                next_keys = min(block, upcoming.stop - start)
                 _list_rows(params.page_table, upcoming.key_row + start, next_keys, ahead + ROWS)
                 rounds = unit.kv_heads * _rounds(a, readers, keys)
                 aim(ahead, a.k, a.v, upcoming.kv_head, upcoming.kv_heads, next_keys, rounds)
