@@ -34,7 +34,7 @@ def batch_of(params: AttentionParams) -> Batch:
     items = len(k_lengths)
     if table is not None:
         room = table.shape[1] * page_size or 1
-        k_offsets = np.arange(0, items * room, room, np.int64)
+        k_offsets = np.arange(0, items * room, room, dtype=np.int64)
     left = left if 0 <= left < UNBOUNDED else UNBOUNDED
     right = right if 0 <= right < UNBOUNDED else UNBOUNDED
     costs = np.empty(items + 1, np.int64)
