@@ -1,6 +1,7 @@
 """A fine-tuning step of a stock model, on ragged attention and on SDPA."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_l
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 _TOKENS = 4096
 _MEAN_LENGTH = 400  # An instruction with its answer.
+_BATCH = 4  # Texts in each padded batch.
 
 
 def finetuning_race(layers: int | None) -> Race:
@@ -28,20 +30,15 @@ def finetuning_race(layers: int | None) -> Race:
     ids = torch.from_numpy(np.random.default_rng(0).integers(model.config.vocab_size, size=_TOKENS))
     documents = ids.tensor_split(ends[ends < _TOKENS].tolist())
 
-    config, all_layers = model.config, model.config.num_hidden_layers
-    for weight in model.parameters():
-        weight.grad = torch.zeros_like(weight)
-    optimizer.step()  # So that no timed step allocates its state.
-
-    def contender(attention: str, batches: list[dict[str, Any]]) -> Contender:
-        # The first call only warms up and is compared with ours, and one layer serves for that.
-        depths = itertools.chain([1], itertools.repeat(all_layers))
+    def contender(attention: str, collate: Callable[[Any], list[dict[str, Any]]]) -> Contender:
+        # The first call only warms up and is compared with ours, so the texts' beginnings serve.
+        beginnings = [a[: len(a) // 16 + 1] for a in documents]
+        turns = itertools.chain([collate(beginnings)], itertools.repeat(collate(documents)))
 
         def step() -> Any:
-            config.num_hidden_layers = next(depths)
             model.set_attn_implementation(attention)
             optimizer.zero_grad()
-            for batch in batches:
+            for batch in next(turns):
                 # With a cache, SDPA would let the documents of a packed batch see each other.
                 result = model(
                     **batch, use_cache=False, num_items_in_batch=_TOKENS - len(documents)
@@ -53,14 +50,14 @@ def finetuning_race(layers: int | None) -> Race:
 
         return Contender(step)
 
-    packed = [transformers.DataCollatorWithFlattening()([{"input_ids": a} for a in documents])]
     entries: Entries = {
-        OURS: lambda: contender("ragged", packed),
-        "SDPA, packed": lambda: contender("sdpa", packed),
-        "SDPA, padded by length": lambda: contender("sdpa", _padded(documents)),
+        OURS: lambda: contender("ragged", _packed),
+        "SDPA, packed": lambda: contender("sdpa", _packed),
+        "SDPA, padded by length": lambda: contender("sdpa", _padded),
     }
+    config = model.config
     pairs = sum(len(a) * (len(a) + 1) // 2 for a in documents)
-    scores = 12 * pairs * config.hidden_size * all_layers
+    scores = 12 * pairs * config.hidden_size * config.num_hidden_layers
     title = (
         f"a packed fine-tuning step of SmolLM2-135M, {_TOKENS:,} tokens in {len(documents)} texts"
     )
@@ -73,13 +70,19 @@ def finetuning_race(layers: int | None) -> Race:
     )
 
 
+def _packed(documents: Any) -> list[dict[str, Any]]:
+    import transformers
+
+    return [transformers.DataCollatorWithFlattening()([{"input_ids": a} for a in documents])]
+
+
 def _padded(documents: Any) -> list[dict[str, Any]]:
-    """Sorted batches whose gradients add up. Each needs no more memory than the packed one."""
+    """Sorted batches whose gradients add up."""
     import torch
 
-    batches, waiting = [], iter(sorted(documents, key=len, reverse=True))
-    for longest in waiting:
-        rows = [longest, *itertools.islice(waiting, _TOKENS // len(longest) - 1)]
+    batches, by_length = [], sorted(documents, key=len)
+    for start in range(0, len(by_length), _BATCH):
+        rows = by_length[start : start + _BATCH]
         labels = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100)
         batches.append(
             {"input_ids": labels.clamp(0), "attention_mask": labels >= 0, "labels": labels}
