@@ -101,7 +101,7 @@ def copy_block(source: View, target: View, rows: int, columns: int) -> None:
 
 
 @helper
-def _left_operand(a: View, rows: int, depth: int, columns: int, room: Pointer) -> View:
+def left_operand(a: View, rows: int, depth: int, columns: int, room: Pointer) -> View:
     along_k = abs(a.column_stride) <= abs(a.row_stride)
     if is_plain(a.start) and (along_k or columns <= PANEL or abs(a.column_stride) <= COMPACT):
         return View(as_plain(a.start), a.row_stride, a.column_stride)
@@ -168,7 +168,7 @@ def multiply_block(block: Block, following: Block, scratch: Pointer) -> View:
     for done in range(passes):
         first = done * most_steps
         steps = min(depth - first, most_steps)
-        left = _left_operand(moved(a, 0, first), rows, steps, columns, scratch)
+        left = left_operand(moved(a, 0, first), rows, steps, columns, scratch)
         right = _right_operand(moved(b, first, 0), rows, steps, columns, scratch + LEFT_ROOM)
         is_last = first + steps == depth
         ahead, skipped = (following, 0) if is_last else (block, first + steps)

@@ -12,9 +12,10 @@ import numpy as np
 from ...host_memory import allocate
 from ...interface import Array, Matrices
 from ...matrices import Lines, Product, Side, describe, partial_slots, split_bits
+from ...threads import get_num_threads
 from ..common.codegen import Pointer
 from ..common.compiler import Indices, Kernel, helper, memories_of
-from ..common.launch import first_reaching, launch, share
+from ..common.launch import PARTS_PER_THREAD, first_reaching, launch, share
 from ..common.target import LANES
 from ..common.tiles import PANEL, PANEL_TILE
 from .block import (
@@ -29,7 +30,11 @@ from .block import (
     moved,
     multiply_block,
 )
+from .thin import THIN_COLUMNS, THIN_ROWS, Thin, multiply_if_thin, thin_workspace
 
+# A thin product has matrices of at least this side, and at most this k, which bounds its scratch.
+THIN_SIDE, THIN_DEPTH = 64, 1 << 15
+CACHE_BYTES = 8 << 20
 SHORTEST_SPLIT, MOST_SPLITS = 2048, 256
 UNCUT = 62  # The log2 of a split that is longer than any k.
 RAGGED = -1  # In place of a side's size.
@@ -53,6 +58,14 @@ def _is_better_transposed(product: Product) -> bool:
     return 0 < n.size < LANES and not a.are_rows and m.total > n.total
 
 
+def _is_thin(product: Product, groups: int) -> bool:
+    """Whether the mean group has few rows for a sizable matrix, and all lines are contiguous."""
+    a, b, out, m, k, n = product
+    is_contiguous = a.are_rows and out.are_rows and a.step == b.step == out.step == 1
+    is_sizable = min(k.size, n.size) >= THIN_SIDE and k.size <= THIN_DEPTH
+    return is_contiguous and is_sizable and m.total <= THIN_ROWS * groups
+
+
 def _multiply(product: Product, groups: int) -> None:
     a, b, out, m, k, n = product
     heads, (memory, plain) = out.values.shape[1], memories_of(out.values.dtype)
@@ -66,11 +79,19 @@ def _multiply(product: Product, groups: int) -> None:
             partials = allocate((slots, heads, m.size, n.size), sum_type)
     costs = np.empty(groups + 1, np.int64)
     cost = _estimate.variant()(*sides, groups, costs)
+    thin, widest, workspace = None, COLUMN_BLOCK, WORKSPACE
+    if partials is NO_INDICES and _is_thin(product, groups):
+        thin = b.are_rows, b.values.nbytes > CACHE_BYTES
+        workspace = max(WORKSPACE, thin_workspace(k.size))
+        # Wide blocks read longer runs of memory, but too few of them would leave threads idle.
+        if b.are_rows and min(groups, m.total) * heads >= PARTS_PER_THREAD * get_num_threads():
+            widest = THIN_COLUMNS
     any_was_cut = launch(
-        _multiply_blocks.variant(memory, memory, memory, plain, plain),
+        _multiply_blocks.variant(memory, memory, memory, thin is not None, plain, plain),
         cost * heads * sum_type.itemsize,
-        *(_layout(a, m, k), _layout(b, k, n), result, *sides, costs, groups, heads, bits, partials),
-        scratch=WORKSPACE * sum_type.itemsize,
+        *(_layout(a, m, k), _layout(b, k, n), result, *sides, costs, groups, heads, bits),
+        *(thin, widest, partials),
+        scratch=workspace * sum_type.itemsize,
     )
     if any_was_cut:
         arguments = result, sides[1], m.size, n.size, groups, heads, bits, partials
@@ -139,9 +160,10 @@ def _estimate(m: Sizes, k: Sizes, n: Sizes, groups: int, costs: Indices) -> int:
 @Kernel
 def _multiply_blocks(
     left: Layout, right: Layout, result: Layout, m: Sizes, k: Sizes, n: Sizes, costs: Indices,
-    groups: int, heads: int, bits: int, partials: Pointer, scratch: Pointer, part: int, parts: int,
+    groups: int, heads: int, bits: int, thin: Thin | None, widest: int, partials: Pointer,
+    scratch: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    """Returns 1 if it left any partial sums."""
+    """Returns 1 if it left any partial sums. A thin block has up to `widest` columns."""
     any_was_cut = 0
     # A group's cost is divided evenly among its units, and a part takes those that begin in its
     # share of the total. Costs are multiplied by `heads`, so that every unit's is at least 1.
@@ -159,7 +181,8 @@ def _multiply_blocks(
                 continue
             rows, depth, columns = _size(m, group), _size(k, group), _size(n, group)
             height, down = even_blocks(rows, ROW_BLOCK, PANEL_TILE)
-            width, across = even_blocks(columns, COLUMN_BLOCK, PANEL)
+            most_columns = COLUMN_BLOCK if rows > THIN_ROWS else widest
+            width, across = even_blocks(columns, most_columns, PANEL)
             splits = (max(depth - 1, 0) >> bits) + 1
             unit, unit_stop = 0, splits * down * heads * across
             if position < share_start or position + cost * heads > share_stop:
@@ -187,7 +210,7 @@ def _multiply_blocks(
             )  # fmt: skip
             unit += 1
 
-        if block.rows:
+        if block.rows and not multiply_if_thin(thin, block, following, scratch):
             sums = multiply_block(block, following, scratch)
             if block.partial != WHOLE:
                 target = View(partials + block.partial, n.size, 1)

@@ -12,6 +12,7 @@ import pytest
 
 import ragged
 from ragged.kernels.cpu import api as cpu
+from ragged.kernels.cpu.matmul import matmul as cpu_products
 from ragged.kernels.interface import Matrices
 from tests import gpusim
 from tests.kernels.cpu import child, sweep
@@ -268,6 +269,26 @@ def test_the_thread_count_changes_no_bit(form, monkeypatch):
         assert_same_bits(case.run("cpu"), alone)
 
 
+def thin_problems(dtype):
+    """Every count of rows that is thin and some that are not, for matrices stored either way."""
+    lengths = np.array([*range(19), 0, 40, 8])
+    for order, (k, n) in itertools.product(("rows", "columns"), [(64, 64), (261, 77), (67, 1100)]):
+        yield Problem(lengths, k, n, dtype, ("rows", order, "rows"), groups=len(lengths))
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
+def test_thin_items_have_the_bits_of_any_others(cache_bytes, monkeypatch):
+    monkeypatch.setattr(cpu_products, "CACHE_BYTES", cache_bytes)
+    for case in thin_problems(FLOAT32):
+        with monkeypatch.context() as patch:
+            patch.setattr(cpu_products, "THIN_DEPTH", 0)
+            general = case.run("cpu")
+        case.verify(general)
+        for threads in (1, 7):
+            monkeypatch.setattr(ragged.kernels.threads, "_requested", threads)
+            assert_same_bits(case.run("cpu"), general)
+
+
 def counted(case):
     call, _ = case.prepare("cuda")
     with gpusim.measure() as counts:
@@ -334,6 +355,8 @@ def check_between_guard_pages(dtype):
                 heads=int(rng.integers(1, 3)))
         for form, layout, _ in itertools.product(FORMS, layouts, range(3))
     ]  # fmt: skip
+    cpu_products.CACHE_BYTES = 0
+    cases += thin_problems(dtype)
     for case in [*cases, problem("x.mT @ y", [5, 4200], (7, 0, 21), dtype)]:
         result = sweep.guarded(rng, case.out.buffer, writable=True)
         case.check("cpu", functools.partial(sweep.guarded, rng), result)
