@@ -28,17 +28,21 @@ def _exchange(registers: list[Vector], mask: int) -> list[Vector]:
     return results
 
 
+def sorted_registers(registers: list[Vector]) -> list[Vector]:
+    """Of `count` registers, rank r ends up in lane `r // count` of register `r % count`."""
+    for level in range(1, (len(registers) * LANES).bit_length()):
+        for mask in ((1 << level) - 1, *(1 << step for step in reversed(range(level - 1)))):
+            registers = _exchange(registers, mask)
+    return registers
+
+
 @staged
 def _run_network(tags: Pointer, rows: Operand, size: int) -> None:
-    """Rank r ends up in lane `r // count` of register `r % count`."""
     count = size // LANES
     registers = [load(tags + at) for at in range(0, size, LANES)]
     for at in range(count // 2 if size > 16 else 0, count):  # A smaller network takes fewer rows.
         registers[at] = where(first_lanes(rows - at * LANES), registers[at], LAST_TAG)
-    for level in range(1, size.bit_length()):
-        for mask in ((1 << level) - 1, *(1 << step for step in reversed(range(level - 1)))):
-            registers = _exchange(registers, mask)
-    for at, register in enumerate(registers):
+    for at, register in enumerate(sorted_registers(registers)):
         store(tags + at * LANES, register)
 
 

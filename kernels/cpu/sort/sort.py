@@ -1,13 +1,15 @@
-"""Sort each item: short ones by ranks or tags, others by digits, the longest on all threads."""
+"""Sort each item: short ones by ranks or tags, others by digits, the longest also by pivots."""
 
 import numpy as np
 
 from ...interface import Array
-from ...ordering import ordering_of
+from ...ordering import Ordering, ordering_of
+from ...threads import get_num_threads
 from ..common.codegen import Pointer
 from ..common.compiler import Bytes, Flag, Indices, Kernel, memory_of
 from ..common.launch import PART_COST, launch, share_items
 from ..common.vectors import cast_like
+from ..copy.compress import CAN_SHUFFLE, shuffles_for
 from .chunks import sort_long_item
 from .digits import (
     BUCKETS,
@@ -21,10 +23,11 @@ from .digits import (
     take_survey,
 )
 from .keys import key_memory, local_indices
+from .quicksort import MOST_LEVELS, quicksort_items
 from .ranks import SHORT_ROWS, sort_short_items
 from .tags import GAVE_UP, sort_by_tags
 
-# The longest item that is left to one thread.
+# The longest item whose radix sort is left to one thread.
 MEDIUM_ROWS = 1 << 18
 # For 64-bit keys, tags beat counting from this mean length on. A few items would not repay the
 # time to compile them.
@@ -58,9 +61,27 @@ def segment_sort(
         scratch = room * (8 + 2 * keys.itemsize if indices else keys.itemsize)
         cost = min(cost, items * PART_COST)  # A part with no item would only hold scratch.
         launch(_sort_medium_items.variant(*variant), cost, *arguments, room, scratch=scratch)
+    if long_items and not indices and _quicksort(keys, ordering, offsets, long_items, out):
+        return
     for item in long_items:
         rows = slice(offsets[item], offsets[item + 1])
         sort_long_item(indices, keys[rows], ordering, out[rows])
+
+
+def _quicksort(
+    keys: Array, ordering: Ordering, offsets: Array, items: list[int], out: Array
+) -> bool:
+    """Whether it sorted them. An item takes one thread, so there must be work for most threads."""
+    if keys.itemsize != 4 or not CAN_SHUFFLE:
+        return False
+    chosen = np.array(items, np.int64)
+    lengths = offsets[chosen + 1] - offsets[chosen]
+    rows, longest = int(lengths.sum()), int(lengths.max())
+    if 3 * rows < 2 * longest * get_num_threads():
+        return False
+    arguments = keys, *ordering, offsets, chosen, len(items), shuffles_for(1), MOST_LEVELS, out
+    cost = min(_ROW_COST * rows, len(items) * PART_COST)
+    return not launch(quicksort_items.variant(), cost, *arguments, scratch=4 * longest)
 
 
 @Kernel

@@ -140,6 +140,24 @@ def test_long_items_on_any_number_of_threads(dtype, threads, indices, monkeypatc
     check("cpu", hard_keys(rng, sum(lengths), dtype), lengths, indices, descending=threads == 3)
 
 
+@pytest.mark.parametrize("levels", [cpu_sorting.MOST_LEVELS, 3], ids=["finishes", "gives up"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_quicksort_gives_the_bits_of_a_stable_sort(threads, levels, monkeypatch):
+    monkeypatch.setattr(ragged.kernels.threads, "_requested", threads)
+    monkeypatch.setattr(cpu_sorting, "MEDIUM_ROWS", ranks.SHORT_ROWS)
+    monkeypatch.setattr(cpu_sorting, "MOST_LEVELS", levels)
+    monkeypatch.setattr("ragged.kernels.cpu.sort.chunks._LEAST_CHUNK_ROWS", ranks.SHORT_ROWS)
+    rng = np.random.default_rng(15)
+    lengths = [9_000, 0, 5, *rng.integers(ranks.SHORT_ROWS, 5_000, 20)]
+    rows = sum(lengths)
+    normal = rng.standard_normal(rows, np.float32)
+    batches = [hard_keys(rng, rows, np.dtype(kind)) for kind in ("f4", "i4", "u4")]
+    batches += [normal, normal * (rng.random(rows) < 0.5), np.where(normal > 1, np.nan, normal)]
+    batches += [pattern(rng, rows).astype(np.int32) for pattern in PATTERNS.values()]
+    for keys, descending in itertools.product(batches, (False, True)):
+        check("cpu", keys, lengths, False, descending)
+
+
 @EITHER_RESULT
 def test_many_middling_items_of_64_bits(indices):
     """Those are sorted by tags. Close keys share their leading bits, and the last too often."""
@@ -162,6 +180,7 @@ def sweep_between_guard_pages():
 
     rng, short = np.random.default_rng(7), ranks.SHORT_ROWS
     cpu_sorting.TAG_ITEMS = 1
+    ragged.set_num_threads(1)  # Or one long item would get no quicksort.
     for dtype, indices in [(FLOAT32, False), (np.dtype(np.uint64), True)]:
         for last in [
             *range(40),
