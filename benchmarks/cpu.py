@@ -32,6 +32,7 @@ from benchmarks import (
     scan_races,
     search_races,
     select_races,
+    shape_races,
     start_up,
     torch_peers,
     training_races,
@@ -62,6 +63,7 @@ _ROWS = {
     **combination_races.ROWS,
     **select_races.ROWS,
     **decode_races.ROWS,
+    **shape_races.ROWS,
 }  # fmt: skip
 _ROW_NAMES = [
     *_ROWS,
