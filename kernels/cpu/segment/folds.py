@@ -301,6 +301,12 @@ def _fold_few_rows(
 
 
 @helper
+def rows_at_a_time(features: int) -> int:
+    """Wide rows are read strip by strip. Taking few at a time keeps that close to memory order."""
+    return 8 if features > 64 else 32
+
+
+@helper
 def fold_rows(
     fold: Fold, values: Pointer, rows: int, features: int, available: int, lead: int,
     pivots: Pointer, out: Pointer, room: int, kept: Pointer,
@@ -311,8 +317,7 @@ def fold_rows(
     `out` have `room` elements, and junk may be written to those after the totals. A "kept_exp" fold
     also writes its terms to `kept`, in rows that are padded to whole vectors.
     """
-    # Wide rows are read strip by strip. Taking few at a time keeps that close to memory order.
-    step = 8 if features > 64 else 32
+    step = rows_at_a_time(features)
     lead = max(lead, step * features)
     spare = local_array(out, SPARE_TOTALS)
     for block in range(0, rows, ROW_BLOCK):

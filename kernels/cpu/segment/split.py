@@ -17,6 +17,7 @@ from ..common.compiler import Compiled, Indices, Kernel, memory_of
 from ..common.launch import launch, share_items
 from ..common.vectors import fill
 from .folds import RUN_AHEAD, Fold, chunk_rows, fold_rows, fold_scalar_items
+from .wide_sum import suits_wide_sum, sum_wide_rows
 
 
 class Chunks(NamedTuple):
@@ -127,6 +128,8 @@ def _folder(
     writing = memory_of(out, fold.element)
     pivot_memory = reading if pivots is None else memory_of(pivots, reading.computed)
     kernel = _fold_scalars if features == 1 else _fold_features
+    if suits_wide_sum(fold, features):
+        kernel = sum_wide_rows
     return kernel.variant(fold, reading, pivot_memory, writing, writing), chunk_rows(features)
 
 
