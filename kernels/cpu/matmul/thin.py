@@ -194,8 +194,8 @@ def _multiply_by_columns(block: Block, following: View, scratch: Pointer) -> Non
         for row in range(0, rows, LANES):
             for place in range(0, group, LANES):
                 square = sums + (row * group + place * LANES)
-                target = moved(out, row, corner + place)
-                _transpose(square, LANES, group, target.start, out.row_stride, rows - row)
+                target = moved(out, row, corner + place).start
+                _transpose(square, LANES, group, target, out.row_stride, rows - row)
 
 
 def _multiply_if_thin(thin: Thin, block: Block, following: Block, scratch: Pointer) -> bool:
