@@ -635,8 +635,25 @@ class Kernels(Protocol):
         """
 
 
+HALF_STEP = 32  # The values that `half_ufunc` and `half_lookup` write, or skip, together.
+UNUSUAL_HALF = 0x7FFF  # A NaN in both kinds of half.
+
+
 class HostKernels(Kernels, Protocol):
-    """What the CPU has besides, since it can read lengths as it plans a launch."""
+    """What the CPU has besides: it can read lengths as it plans, and NumPy is slow on halves."""
+
+    def half_ufunc(self, x: Array, y: Array, out: Array, skipped: Array, *, op: str) -> bool:
+        """NumPy's ufunc `op` of halves or float32, rounded to `out`. For one operand, y is x.
+
+        An operand has the shape of `out`, and may be `out`. Or it is a vector that repeats: a
+        period of at least `HALF_STEP` values, and then its first `HALF_STEP` again.
+
+        `skipped` has a False for each step of `out`. A step with a NaN, a new infinity, or the
+        maximum or minimum of 0 and -0 is not written, and gets True. Returns whether any did.
+        """
+
+    def half_lookup(self, table: Array, x: Array, out: Array, skipped: Array) -> bool:
+        """`out = table[x]`, on the bits of halves. It skips a step that finds `UNUSUAL_HALF`."""
 
     def prepared_attention(
         self, params: AttentionParams, out: Array, lse: Array

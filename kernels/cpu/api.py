@@ -15,6 +15,7 @@ from .copy.compress import compress
 from .copy.rows import gather, pad, segment_ids, unpad
 from .copy.runs import copy_runs
 from .copy.shift import segment_shift
+from .halves.elementwise import half_lookup, half_ufunc
 from .layers.activation import activation, activation_backward
 from .layers.cross_entropy import cross_entropy, cross_entropy_backward
 from .layers.dropout import dropout

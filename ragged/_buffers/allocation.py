@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged._buffers.halves import LEAST_SIZE, try_cast, try_ufunc
 from ragged.kernels.host_memory import ALIGNMENT, address_of, allocate, zero_lazily
 from ragged.kernels.interface import Array
 
@@ -23,7 +24,8 @@ def astype(a: Array, dtype: np.dtype[Any], order: str = "K", *, copy: bool = Tru
         return a
     is_packed = order == "C" or a.flags.c_contiguous
     out = allocate(a.shape, dtype) if is_packed else _laid_out_as([a], a.shape, dtype)
-    out[...] = a
+    if a.size < LEAST_SIZE or not try_cast(a, out):
+        out[...] = a
     return out
 
 
@@ -117,10 +119,19 @@ def call_ufunc(ufunc: Callable[..., Any], *operands: Any, **options: Any) -> Any
             kinds.append(a.dtype)
         else:
             return ufunc(*operands, **options)
-    if not shape or "out" in options or not (dtypes := result_dtypes(ufunc, *kinds, **options)):
+    if "out" in options:
+        out = options["out"]
+        is_large = type(out) is np.ndarray and out.size >= LEAST_SIZE and len(options) == 1
+        if is_large and try_ufunc(ufunc, operands, out, is_new=False):
+            return out
         return ufunc(*operands, **options)
-    if is_packed and len(dtypes) == 1:
-        return ufunc(*operands, out=allocate(shape, dtypes[0]), **options)
+    if not shape or not (dtypes := result_dtypes(ufunc, *kinds, **options)):
+        return ufunc(*operands, **options)
+    if len(dtypes) == 1:
+        out = allocate(shape, dtypes[0]) if is_packed else _laid_out_as(operands, shape, dtypes[0])
+        if out.size >= LEAST_SIZE and not options and try_ufunc(ufunc, operands, out, is_new=True):
+            return out
+        return ufunc(*operands, out=out, **options)
     outs = tuple(_laid_out_as(operands, shape, dtype) for dtype in dtypes)
     return ufunc(*operands, out=outs, **options)
 

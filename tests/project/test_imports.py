@@ -22,7 +22,7 @@ PACKAGES = {
     "examples": "examples",
 }
 FAMILIES = """
-    common checks copy segment scan sort search select matmul layers
+    common checks copy segment scan sort search select matmul layers halves
     attention attention.neighborhood maxsim
 """
 TOPICS = "manipulation creation math indexing algebra signal sorting editing statistics"

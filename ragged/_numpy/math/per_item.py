@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import call_ufunc
 from ragged._buffers.devices import kernels_for, namespace
 from ragged._buffers.dtypes import is_float
+from ragged._buffers.halves import LEAST_SIZE
 from ragged._buffers.tracer import Tracer
 from ragged._core import rows as _rows
 from ragged._core.dim import Dim
@@ -45,7 +47,9 @@ def apply(
         return None
 
     def function(rows: Array, repeated: Array, **options: Any) -> Array:
-        return ufunc(*((repeated, rows) if reflected else (rows, repeated)), **options)
+        pair = (repeated, rows) if reflected else (rows, repeated)
+        is_large = rows.size >= LEAST_SIZE
+        return call_ufunc(ufunc, *pair, **options) if is_large else ufunc(*pair, **options)
 
     xp, out = namespace(full), outs[0] if outs else None
     if out is not None and out is not full and xp.may_share_memory(out, full):

@@ -7,6 +7,7 @@ import numpy as np
 
 from ragged._buffers.allocation import call_ufunc, result_dtypes
 from ragged._buffers.boundary import bridged
+from ragged._buffers.halves import LEAST_SIZE
 from ragged._core.array import RaggedArray
 from ragged._numpy.dispatch import dispatch, dispatch_ufunc_method
 from ragged._numpy.inspection import array_namespace
@@ -39,7 +40,9 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Ragge
                 b, kind = other._values, other._values.dtype
             if b is not None and a.flags.c_contiguous:
                 ufunc = getattr(np, name)
-                if reflected:
+                if a.size >= LEAST_SIZE and 2 in (a.itemsize, getattr(b, "itemsize", 0)):
+                    out = call_ufunc(ufunc, b, a) if reflected else call_ufunc(ufunc, a, b)
+                elif reflected:
                     out = ufunc(b, a, allocate(a.shape, result_dtypes(ufunc, kind, a.dtype)[0]))
                 else:
                     out = ufunc(a, b, allocate(a.shape, result_dtypes(ufunc, a.dtype, kind)[0]))

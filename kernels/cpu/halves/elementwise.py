@@ -1,0 +1,163 @@
+"""Elementwise work on halves, which NumPy does one value at a time.
+
+The kernels go in steps of `HALF_STEP` values. A step that holds an *unusual* value is not written,
+and is marked in `skipped` for NumPy to do. Unusual is whatever may raise a floating-point warning
+other than underflow, or has bits that IEEE 754 leaves open. `out` may be an operand.
+"""
+
+import operator
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from ...interface import HALF_STEP, UNUSUAL_HALF, Array
+from ..common.codegen import Memory, Operand, Pointer, Variable, Vector, builder, coerce, when
+from ..common.compiler import Bytes, Kernel, memory_of
+from ..common.launch import launch, share_blocks
+from ..common.staging import staged
+from ..common.vectors import (
+    bits_of,
+    load_upto,
+    local_array,
+    maximum,
+    minimum,
+    sqrt,
+    store,
+    store_upto,
+)
+
+_COMPARISONS = {
+    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt,
+    "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
+}  # fmt: skip
+_EXTREMES = {"maximum": operator.gt, "minimum": operator.lt}
+# float32 has over twice the digits of a half, so rounding to both is as good as rounding once.
+_ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "positive": lambda x, _: x,
+    "negative": lambda x, _: x * -1,
+    "absolute": lambda x, _: x.intrinsic("fabs"),
+    "square": lambda x, _: x * x,
+    "sqrt": lambda x, _: sqrt(x),
+    "reciprocal": lambda x, _: 1 / x,
+}
+_INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F800000}
+_BITS = Memory("uint16", "uint16")
+
+
+def half_ufunc(x: Array, y: Array, out: Array, skipped: Array, *, op: str) -> bool:
+    periods = [a.size if a.shape == out.shape else a.size - HALF_STEP for a in (x, y)]
+    # Halves of one kind are ordered by their bits, with no conversion.
+    as_stored = op not in _ARITHMETIC and x.dtype == y.dtype
+    memories = [
+        memory_of(a.dtype, memory_of(a.dtype).stored if as_stored else None) for a in (x, y)
+    ]
+    kernel = _apply.variant(op, *memories, memory_of(out.dtype))
+    return bool(launch(kernel, 4 * out.size, op, x, y, *periods, out.size, out, skipped))
+
+
+def half_lookup(table: Array, x: Array, out: Array, skipped: Array) -> bool:
+    kernel = _look_up.variant(_BITS, _BITS, _BITS)
+    return bool(launch(kernel, 8 * out.size, table, x, out.size, out, skipped))
+
+
+def _magnitude(x: Vector) -> Vector:
+    """The bits without the sign, which order as the sizes do, with NaNs last."""
+    if x.element == "float32":
+        return x.view("int32") & 0x7FFFFFFF
+    return x.view("int16") & 0x7FFF
+
+
+def _key(x: Vector) -> Vector:
+    """Integers that order as the numbers do. LLVM compares float16 one lane at a time."""
+    size = _magnitude(x)
+    return (x.view(size.element) < 0).select(0 - size, size)
+
+
+@staged
+def _result(op: str, x: Vector, y: Vector, out: Pointer) -> Vector:
+    if op in _COMPARISONS:
+        result = _COMPARISONS[op](_key(x), _key(y))
+    elif op in _EXTREMES:
+        result = _EXTREMES[op](_key(x), _key(y)).select(x, y)
+    else:
+        result = _ARITHMETIC[op](x, y)
+    return coerce(result, out.memory.stored, HALF_STEP)
+
+
+def _among_first(mask: Vector, count: Operand) -> Operand:
+    return bits_of(mask) & ((coerce(1, "int64") << minimum(count, HALF_STEP)) - 1)
+
+
+@staged
+def _is_unusual(op: str, x: Vector, y: Vector, result: Vector, count: Operand) -> Operand:
+    """Whether any of the first `count` lanes is. An infinity that is only passed on is not."""
+    if op not in _ARITHMETIC:
+        mask = maximum(_magnitude(x), _magnitude(y)) > _INFINITY_BITS[x.element]
+        if op in _EXTREMES:  # Libraries differ on which of 0 and -0 is greater.
+            bits = _magnitude(x).element
+            mask = mask | ((_key(x) == _key(y)) & (x.view(bits) != y.view(bits)))
+        return _among_first(mask, count) != 0
+    size, infinity = _magnitude(result), _INFINITY_BITS[result.element]
+    lanes = Variable(bits_of(size >= infinity))
+    with when(lanes.get() != 0):
+        x_is_finite, y_is_finite = (_magnitude(a) < _INFINITY_BITS["float32"] for a in (x, y))
+        is_new = (size == infinity) & x_is_finite & y_is_finite
+        lanes.set(_among_first(is_new | (size > infinity), count))
+    return lanes.get() != 0
+
+
+@Kernel
+def _apply(
+    op: str, x: Pointer, y: Pointer, x_period: int, y_period: int, size: int, out: Pointer,
+    skipped: Bytes, part: int, parts: int,
+) -> int:  # fmt: skip
+    first, stop = share_blocks(size, HALF_STEP, part, parts)
+    x_at, y_at, has_skipped = first % x_period, first % y_period, 0
+    for at in range(first, stop, HALF_STEP):
+        count = size - at
+        a, b = load_upto(x + x_at, count, HALF_STEP), load_upto(y + y_at, count, HALF_STEP)
+        result = _result(op, a, b, out)
+        if _is_unusual(op, a, b, result, count):
+            skipped[at // HALF_STEP] = has_skipped = 1
+        else:
+            store_upto(out + at, result, count)
+        x_at += HALF_STEP if x_at + HALF_STEP < x_period else HALF_STEP - x_period
+        y_at += HALF_STEP if y_at + HALF_STEP < y_period else HALF_STEP - y_period
+    return has_skipped
+
+
+@staged
+def _entries(table: Pointer, keys: Pointer) -> Vector:
+    """By plain loads, as gather instructions are no quicker and have no 16-bit form."""
+    found = coerce(0, "uint16", HALF_STEP).ir
+    for lane in range(HALF_STEP):
+        found = builder().insert_element(found, table[keys[lane]].ir, ir.IntType(32)(lane))
+    return Vector("uint16", HALF_STEP, found)
+
+
+@staged
+def _has_unusual(entries: Vector, count: Operand) -> Operand:
+    return _among_first(entries == UNUSUAL_HALF, count) != 0
+
+
+@Kernel
+def _look_up(
+    table: Pointer, x: Pointer, size: int, out: Pointer, skipped: Bytes, part: int, parts: int
+) -> int:
+    first, stop = share_blocks(size, HALF_STEP, part, parts)
+    last_keys, has_skipped = local_array(x, HALF_STEP), 0
+    for at in range(first, stop, HALF_STEP):
+        keys, count = x + at, size - at
+        if count < HALF_STEP:
+            store(last_keys, load_upto(keys, count, HALF_STEP))
+            keys = last_keys
+        result = _entries(table, keys)
+        if _has_unusual(result, count):
+            skipped[at // HALF_STEP] = has_skipped = 1
+        else:
+            store_upto(out + at, result, count)
+    return has_skipped
