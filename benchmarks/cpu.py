@@ -23,6 +23,7 @@ from benchmarks import (
     cores,
     cpu_races,
     decode_races,
+    half_races,
     idiom_races,
     interop_races,
     loss_races,
@@ -33,6 +34,7 @@ from benchmarks import (
     search_races,
     select_races,
     shape_races,
+    sparse_races,
     start_up,
     torch_peers,
     training_races,
@@ -64,6 +66,8 @@ _ROWS = {
     **select_races.ROWS,
     **decode_races.ROWS,
     **shape_races.ROWS,
+    **half_races.ROWS,
+    **sparse_races.ROWS,
 }  # fmt: skip
 _ROW_NAMES = [
     *_ROWS,

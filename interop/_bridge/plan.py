@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged._autodiff.checks import Allocations, as_own
+from ragged._buffers.allocation import astype
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_float
 from ragged._primitives.base import Primitive
+from ragged._primitives.lookups import sparse_bag
 from ragged._primitives.operation import Call, or_zeros
 from ragged.interop._bridge.bridge import ArraySpec
 from ragged.kernels.interface import Array
@@ -75,15 +77,20 @@ class Plan(NamedTuple):
 
     def vjp(self, kept: Sequence[Array], grads: Sequence[Array | None]) -> list[Array]:
         """From the arrays of `kept` and a gradient for each output, one for each of `sources`."""
-        arrays = list(self.arrays)
-        for place, a in zip(self.kept(), kept, strict=True):
-            arrays[place] = a
         grads = list(map(_widened, grads, self.outputs))
         beside = next(grad for grad in grads if grad is not None)
         with device_guard(beside), np.errstate(all="ignore"):
-            found = self.operation.vjp(self._call(arrays), *grads)
+            found = self.operation.vjp(self._call_of_kept(kept), *grads)
             pairs = [(found[place], self.arrays[place]) for place in self.sources]
             return _owned(pairs, [*kept, *grads], beside)
+
+    def sparse_vjp(self, kept: Sequence[Array], grads: Sequence[Array]) -> list[Array]:
+        """`vjp` of `sparse_bag`. The table's gradient comes as two arrays: ids, and their rows."""
+        with device_guard(grads[0]), np.errstate(all="ignore"):
+            ids, rows = sparse_bag.row_gradients(self._call_of_kept(kept), grads[0])
+            rows = astype(rows, self.arrays[0].dtype, "C", copy=not len(rows))
+        others = self._replace(wanted=(False, *self.wanted[1:]))
+        return [ids[None], rows, *(others.vjp(kept, grads) if any(others.wanted) else ())]
 
     def jvp(self, arrays: Sequence[Any], tangents: Sequence[Array | None]) -> list[Array]:
         """From all arrays and a tangent for each input, one for each of `float_outputs`."""
@@ -91,6 +98,12 @@ class Plan(NamedTuple):
             found = self.operation.jvp(self._call(arrays), *map(_widened, tangents, self.arrays))
             pairs = [(found[place], self.outputs[place]) for place in self.float_outputs]
             return _owned(pairs, [*arrays, *tangents], arrays[-1])
+
+    def _call_of_kept(self, kept: Sequence[Array]) -> Call:
+        arrays = list(self.arrays)
+        for place, a in zip(self.kept(), kept, strict=True):
+            arrays[place] = a
+        return self._call(arrays)
 
     def _call(self, arrays: Sequence[Any]) -> Call:
         arrays = list(map(_widened, arrays, self.arrays))

@@ -15,6 +15,7 @@ import torch
 
 from ragged._autodiff.snapshots import Snapshot
 from ragged._buffers.devices import is_dense
+from ragged._primitives.lookups import sparse_bag
 from ragged.interop._bridge.plan import Plan, spread
 from ragged.interop._torch import internals
 from ragged.interop._torch.memory import torch_dtype, view
@@ -38,6 +39,11 @@ class _Opaque(torch.autograd.Function):  # type: ignore[misc]
         raise NotImplementedError("ragged's kernels have no higher derivatives")
 
     jvp = backward
+
+
+def run_backward_step(step: Callable[..., Sequence[Any]], *arrays: Any) -> Any:
+    may_be_followed = torch.is_grad_enabled() or internals.is_intercepted()
+    return (_Opaque.apply if may_be_followed else _on_views)(step, *arrays)
 
 
 class _NonTensors:
@@ -93,15 +99,21 @@ class _Reverse(torch.autograd.Function):  # type: ignore[misc]
         if any(grad is not None for grad in grads):
             saved = [*ctx.saved_tensors, *([a.values for a in snapshots] or plain)]
             by_place = dict(zip(kept.tensors + kept.plain, saved, strict=True))
+            is_sparse = plan.operation is sparse_bag and plan.wanted[0]
+            rule = plan.sparse_vjp if is_sparse else plan.vjp
 
             def step(*arrays: Any) -> Any:
                 for snapshot in snapshots:
                     snapshot.check()  # Here, as a step runs in torch's stream.
-                return plan.vjp(arrays[: len(saved)], arrays[len(saved) :])
+                return rule(arrays[: len(saved)], arrays[len(saved) :])
 
-            may_be_followed = torch.is_grad_enabled() or internals.is_intercepted()
-            run = _Opaque.apply if may_be_followed else _on_views
-            made = run(step, *map(by_place.get, sorted(by_place)), *grads)
+            made = run_backward_step(step, *map(by_place.get, sorted(by_place)), *grads)
+            if is_sparse:
+                shape = plan.arrays[0].shape
+                d_table = torch.sparse_coo_tensor(
+                    *made[:2], shape, device=made[1].device, check_invariants=False
+                )
+                made = d_table, *made[2:]
             found = dict(zip(plan.sources, made, strict=True))
         return None, *map(found.get, range(plan.arity))
 

@@ -23,7 +23,7 @@ from ragged._primitives.operation import Operation
 from ragged.interop._bridge.bridge import Bridge
 from ragged.interop._bridge.crossing import Crossing, ragged_sizes, with_regular_sizes_of
 from ragged.interop._bridge.plan import Plan
-from ragged.interop._torch import autograd, guard, internals, memory, replay
+from ragged.interop._torch import autograd, guard, internals, memory, replay, sparse_bags
 from ragged.interop._torch.compile import call_in_graph
 from ragged.interop._torch.dense import IN_PLACE, KINDS, OPERATORS
 from ragged.interop._torch.recording import Recording
@@ -34,6 +34,7 @@ from ragged.kernels.interface import Array
 _SAVE_OPERANDS = (dense.elementwise, dense.product, dense.where)
 _AUTOCAST_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _DETACH = vars(RaggedArray.detach)["_number"]
+_EMBEDDING_BAG = vars(ragged.embedding_bag)["_number"]
 
 
 class _Torch(Bridge):
@@ -150,6 +151,9 @@ class _Torch(Bridge):
     def has_symbolic_sizes(self, a: Tracer) -> bool:
         return self.is_abstract(a._link)
 
+    def takes_sparse_gradient(self, link: Any, /) -> bool:
+        return not (self.is_abstract(link) or internals.in_functorch_transform())
+
     def even_offsets(self, beside: Tracer, items: Any, length: Any) -> Any:
         if not self.has_symbolic_sizes(beside):
             return super().even_offsets(beside, items, length)
@@ -180,6 +184,9 @@ class _Torch(Bridge):
             return guard.marked(self._call_intercepted(number, args, options), (args, options))
         declared = DECLARATIONS[number]
         if declared.ufunc and (result := self.try_fast_path(number, args, options)) is not None:
+            return result
+        is_bag = number == _EMBEDDING_BAG and "sparse" in options
+        if is_bag and (result := sparse_bags.try_short_cut(*args, **options)) is not None:
             return result
         if declared.autocast and internals.is_any_autocast_enabled():
             args, options = _autocast(declared, args, options)

@@ -79,6 +79,9 @@ class Trace(ABC):
         """Whether the sizes of `a` may be symbols, as under `torch.compile`."""
         return False
 
+    def takes_sparse_gradient(self, link: Any, /) -> bool:
+        return False
+
     def even_offsets(self, beside: Tracer, items: int, length: int) -> Array:
         """Those of items of one length. A bridge may have symbols for these sizes."""
         return even_offsets(beside._value, items, length)

@@ -92,6 +92,52 @@ class _EmbeddingBag(Primitive):
         return [total(self(a, index, b, offsets, **call.options)[0] for a, b in terms)]
 
 
+class _SparseBag(_EmbeddingBag):
+    """Bags whose table's gradient the bridge to torch takes from `row_gradients`, and not `vjp`.
+
+    `has_strays` is False if every id is known to be a row of the table.
+    """
+
+    def forward(self, kernels: Kernels, *arrays: Array, **options: Any) -> None:
+        options.pop("has_strays", None)
+        embedding_bag.forward(kernels, *arrays, **options)
+
+    def row_gradients(self, call: Call, grad: Array) -> tuple[Array, Array]:
+        """New int64 ids, and for each a term of the gradient of that row of the table.
+
+        Dropping an ignored id or a stray would need a wait. So it adds zeros to a row that is in
+        use, and a sparse optimizer still steps no other row.
+        """
+        (table, index, weights, offsets), ignored = call.inputs, call.options["ignored"]
+        xp, ids, is_mean = namespace(index), index.astype(INT64), call.options["mode"] == "mean"
+        if not ids.size or not table.shape[0]:
+            return ids[:0], grad[:0]
+        if is_mean or weights is not None:
+            grad = widened(grad)
+        if is_mean and ignored is None:
+            grad = grad / lengths_of(offsets, grad.dtype)
+        elif is_mean:
+            grad = grad / _counts(ids != ignored, offsets).astype(grad.dtype)
+        if call.options["has_strays"]:
+            is_used = (ids >= 0) & (ids < table.shape[0])
+            if ignored is not None:
+                is_used &= ids != ignored
+            (bags,) = _primitives.segment_ids(offsets, rows=ids.size, positions=False)
+            (terms,) = gather(grad, xp.where(is_used, bags, len(grad)))
+            ids = xp.where(is_used, ids, xp.where(is_used, ids, 0).max())
+            weights = None if weights is None else xp.where(is_used, widened(weights), 0)
+        else:
+            terms = _primitives.repeat(grad, offsets, ids.size)
+        if weights is not None:
+            terms *= widened(weights)[:, None]
+        return ids, terms
+
+
+def _counts(mask: Array, offsets: Array) -> Array:
+    """(B, 1): for how many ids of each bag the mask holds."""
+    return _primitives.segment_reduce.directly(mask[:, None], offsets, "sum", np.zeros((), INT64))
+
+
 def _ignored_last(inputs: Sequence[Array], ignored: int) -> tuple[Array, list[Array]]:
     """An order of the ids that puts the ignored ones last, and the inputs of bags in that order.
 
@@ -102,9 +148,7 @@ def _ignored_last(inputs: Sequence[Array], ignored: int) -> tuple[Array, list[Ar
     is_kept = index.astype(INT64, copy=False) != ignored
     twice = xp.concatenate([xp.arange(count, dtype=INT64)] * 2)[:, None]
     order = _primitives.compress(twice, xp.concatenate([is_kept, ~is_kept]), rows=count)[0][:, 0]
-    kept = _primitives.segment_reduce.directly(
-        is_kept[:, None], offsets, "sum", np.zeros((), INT64)
-    )
+    kept = _counts(is_kept, offsets)
     offsets = xp.concatenate([running_offsets(kept), xp.full(1, count, dtype=INT64)])
     return order, [table, _at(xp.where(is_kept, index, -1), order), _at(weights, order), offsets]
 
@@ -171,3 +215,4 @@ def _at(vector: Array | None, index: Array) -> Array:
 
 gather = _Gather()
 embedding_bag = _EmbeddingBag()
+sparse_bag = _SparseBag()

@@ -168,6 +168,7 @@ def embedding_bag(
     *,
     ignore_index: int | None = None,
     check: bool = True,
+    sparse: bool = False,
     result: Any = None,
 ) -> tuple[Any, Any]:
     """The backward pass of `ragged.embedding_bag`.
@@ -178,6 +179,8 @@ def embedding_bag(
         The gradient of the result, in its shape.
     table, index, mode, weights, ignore_index, check
         As in the forward call.
+    sparse
+        Must be False: only torch's autograd gives sparse gradients.
     result
         The forward call's result. In "max" it saves finding the maxima again.
 
@@ -193,6 +196,8 @@ def embedding_bag(
     >>> ragged.backward.embedding_bag(np.array([1.0, 10.0]), np.zeros(3), ids)
     (array([11.,  0.,  2.]), None)
     """
+    if sparse:
+        raise TypeError("only torch's autograd gives sparse gradients; leave out sparse=True")
     bags = bags_of(table, index, mode, weights, ignore_index, check)
     wanted = (has_gradient(bags.table), False, has_gradient(bags.weights), False)
     matrix, _, _, offsets = bags.inputs

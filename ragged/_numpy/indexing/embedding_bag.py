@@ -7,12 +7,13 @@ from ragged._buffers.devices import device_of, move
 from ragged._buffers.inputs import as_dense
 from ragged._core import rows as _rows
 from ragged._core.levels import Levels
-from ragged._core.operands import as_floats, assemble, cast, on_one_device
+from ragged._core.operands import as_floats, assemble, cast, is_traced, on_one_device
 from ragged._core.public import public
 from ragged._core.shape import check_axis_count
 from ragged._numpy.indexing.take import as_ignore_index, row_numbers, table_and_index
 from ragged._numpy.manipulation.axes import make_ragged, regular_as
 from ragged._numpy.manipulation.broadcasting import fitted
+from ragged._primitives.lookups import sparse_bag
 from ragged.kernels.interface import Array
 
 
@@ -25,6 +26,7 @@ def embedding_bag(
     *,
     ignore_index: int | None = None,
     check: bool = True,
+    sparse: bool = False,
 ) -> Any:
     """`take(table, index)` reduced along the last axis of `index`, with no gathered copy.
 
@@ -43,6 +45,9 @@ def embedding_bag(
         Ids equal to this, which may be negative, are left out, of a mean's count too.
     check
         As in `take`.
+    sparse
+        The table, a torch tensor of two axes, gets a sparse gradient with a row for each id, as
+        from torch's own option. Not for "max".
 
     Returns
     -------
@@ -60,8 +65,25 @@ def embedding_bag(
            [ 2. , 20. ]])
     """
     bags = bags_of(table, index, mode, weights, ignore_index, check)
+    if sparse:
+        _check_sparse(bags.table, mode)
+        has_strays = not check or ignore_index is not None
+        (out,) = sparse_bag(*bags.inputs, **bags.options, has_strays=has_strays)
+        return bags.laid_out(out, bags.index.ndim - 2)
     (out,) = _primitives.embedding_bag(*bags.inputs, **bags.options)
     return bags.laid_out(out.reshape(out.shape[0], *bags.table.shape[1:]), bags.index.ndim - 2)
+
+
+def _check_sparse(table: Array, mode: str) -> None:
+    if not (is_traced(table) and table._trace.takes_sparse_gradient(table._link)):
+        raise TypeError(
+            "sparse=True needs a table that is a torch tensor, outside torch.compile's graphs and "
+            "torch.func; leave it out for a dense gradient"
+        )
+    if mode == "max":
+        raise ValueError("mode='max' has no sparse gradient, as in torch; leave out sparse=True")
+    if table.ndim != 2:
+        raise ValueError(f"sparse=True needs a table of two axes, not of shape {table.shape}")
 
 
 class Bags(NamedTuple):
