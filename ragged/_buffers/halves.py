@@ -18,6 +18,7 @@ from ragged.kernels.interface import HALF_STEP, UNUSUAL_HALF, Array, HostKernels
 
 LEAST_SIZE = 1 << 15  # For fewer values, NumPy takes too little time to be worth loading Numba.
 _HALVES = 1 << 16  # How many there are.
+_NUMPYS_OWN = frozenset(a for a in vars(np).values() if isinstance(a, np.ufunc))
 _COMPUTED = frozenset({
     np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum,
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
@@ -41,7 +42,7 @@ def try_ufunc(ufunc: Any, operands: Sequence[Any], out: Any, *, is_new: bool) ->
     """`ufunc(*operands, out=out)`, if the kernels can do that. Returns whether so."""
     if not any(type(a) is np.ndarray and a.itemsize == 2 and _is_half(a.dtype) for a in operands):
         return False
-    if getattr(np, ufunc.__name__, None) is not ufunc or ufunc.nout != 1 or ufunc.signature:
+    if ufunc not in _NUMPYS_OWN or ufunc.nout != 1 or ufunc.signature:
         return False
     if not _can_write(out) or (arrays := _as_arrays(ufunc, operands, out)) is None:
         return False

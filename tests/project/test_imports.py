@@ -22,7 +22,7 @@ PACKAGES = {
     "examples": "examples",
 }
 FAMILIES = """
-    common checks copy segment scan sort search select matmul layers halves
+    common checks copy segment scan sort search select matmul layers
     attention attention.neighborhood maxsim
 """
 TOPICS = "manipulation creation math indexing algebra signal sorting editing statistics"
@@ -31,6 +31,7 @@ TOPICS = "manipulation creation math indexing algebra signal sorting editing sta
 ROWS = [
     "ragged.kernels",
     *(f"ragged.kernels.cpu.{name} ragged.kernels.cuda.{name}" for name in FAMILIES.split()),
+    "ragged.kernels.cpu.halves",
     "ragged.kernels.cpu ragged.kernels.cuda",
     "ragged._buffers",
     "ragged._primitives",
