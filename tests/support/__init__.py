@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ragged
+from ragged.kernels import host_memory
 from tests import gpusim
 
 FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
@@ -124,6 +125,7 @@ def peak_bytes(device, call):
     """The most that `call` holds at once."""
     call()
     if device == "cpu":
+        vars(host_memory._scratch).clear()  # So that the scratch of kernels counts.
         tracemalloc.start()
         call()
         _, peak = tracemalloc.get_traced_memory()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.allocation import aligned
+from ragged._buffers.allocation import aligned, empty_like
 from ragged._buffers.dtypes import FLOAT64, floating, is_float, require_real, wide_dtype
 from ragged._buffers.inputs import as_int
 from ragged._buffers.tracer import refuse_write
@@ -136,6 +136,8 @@ def _of_library(name: str, x: Any, **options: Any) -> Any:
     """By the function of that name in the library of the values. Its gradient is 0."""
 
     def call(xp: Any, a: Array) -> Array:
+        if name == "round" and xp is np and a.dtype.kind == "f" and a.ndim:
+            return np.round(a, **options, out=empty_like(a))  # Aligned, with no second copy.
         result = getattr(xp, name)(a, **options)
         return result if result is a or result.base is not None else aligned(result)
 
