@@ -57,10 +57,10 @@ def try_ufunc(ufunc: Any, operands: Sequence[Any], out: Any, *, is_new: bool) ->
             return False
         has_skipped = _kernels().half_ufunc(runs[0], runs[-1], out, skipped, op=op.__name__)
     else:
-        x, *others = (a for a in arrays if a.ndim)
-        if others or x.dtype != out.dtype or (table := _table_for(ufunc, arrays, out)) is None:
+        varying = [a for a in arrays if a.ndim]
+        if len(varying) != 1 or (table := _table_for(ufunc, arrays, out)) is None:
             return False
-        if (runs := _as_runs([x], out, is_spare=not shared, is_new=is_new)) is None:
+        if (runs := _as_runs(varying, out, is_spare=not shared, is_new=is_new)) is None:
             return False
         has_skipped = _kernels().half_lookup(table, runs[0], out, skipped)
     if has_skipped:
@@ -119,11 +119,17 @@ def _as_arrays(ufunc: np.ufunc, operands: Sequence[Any], out: Array) -> list[Arr
             return None
     if (loop := _loop_dtype(ufunc, out.dtype, *kinds)) is None:
         return None
-    for a in operands:  # Rounding must neither overflow, nor depend on the way that it takes.
-        most = 65504 if loop == np.float16 else 2**24 if type(a) is int else 3e38
-        if type(a) in (int, float) and most < abs(a) < math.inf:
-            return None
+    if not all(_rounds_one_way(a, loop) for a in operands if type(a) in (int, float)):
+        return None
     return [np.asarray(a, loop if type(a) in (int, float) else None) for a in operands]
+
+
+def _rounds_one_way(number: float, loop: DType) -> bool:
+    """With no overflow, and to the same value by way of float32, as a ufunc of bfloat16 goes."""
+    most = 65504 if loop == np.float16 else 2**24 if type(number) is int else 3e38
+    if most < abs(number) < math.inf:
+        return False
+    return float(loop.type(number)) == float(loop.type(np.float32(number)))
 
 
 def _broadcasts(a: Any, out: Array) -> bool:

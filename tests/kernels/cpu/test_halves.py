@@ -118,6 +118,18 @@ def test_scalars_and_broadcasts(dtype, launches):
         assert_same(outcome(np.multiply, x, y), outcome(call_ufunc, np.multiply, x, y))
 
 
+def test_a_number_just_past_a_tie_is_rounded_as_in_a_small_call(dtype):
+    x = np.tile(every(dtype), 4)
+    number = 1 + float(ml_dtypes.finfo(dtype).eps) / 2 + 2**-30  # As a float32, it is the tie.
+    for ufunc in (np.multiply, np.less, np.power):
+        check(ufunc, x, number)
+
+
+def test_one_value_fills_a_large_out(dtype):
+    x, out = np.array(0.5, dtype), np.zeros(5 * ROWS, dtype)
+    assert (call_ufunc(np.tanh, x, out=out) == np.tanh(x)).all()
+
+
 @pytest.mark.parametrize("ufunc", [np.divide, np.log])
 def test_writes_in_place_and_with_overlap(dtype, ufunc):
     size = 5 * ROWS
