@@ -218,8 +218,8 @@ def _describe_machine() -> str:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in present)
     return (
         f"{_processor()}; {versions}.\n"
-        "Times are medians, in float32 unless said. A share is of the tightest ceiling, and a ratio is the\n"
-        "fastest peer's time over ours. The goals are for one AVX-512 core."
+        "Times are medians, in float32 unless said. A share is of the tightest ceiling, and a\n"
+        "ratio is the fastest peer's time over ours. The goals are for one AVX-512 core."
     )
 
 

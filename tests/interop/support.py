@@ -23,7 +23,7 @@ DIFFERENTIATED += ["correlate", "cummax", "linear_cross_entropy", "linear_scan",
 DIFFERENTIATED += ["shift"]
 PRIMITIVES = {
     type(p) for p in vars(_primitives).values() if isinstance(p, Primitive) and p.differentiable
-}
+} - {type(_primitives.paged_attention)}  # Its rules only refuse.
 
 
 def calls_of(name):

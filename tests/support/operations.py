@@ -247,6 +247,9 @@ OPERATIONS = {
         x[:, :, 0], ramp(x, 3, x.shape[3]), x.positions() % 2, reduction="sum", check=False
     ),
     "merge_attention": lambda x: ragged.merge_attention([x, x * x], [x.sum(3), -x.sum(3)])[0],
+    "merge_attention of dense arrays": lambda x: ragged.merge_attention(
+        [x.values, x.values], [x.sum(axis=3).values, (x * x).sum(axis=3).values]
+    )[1],
     "attention with sinks": lambda x: ragged.attention(x, x, x, sinks=ramp(x, x.shape[2])),
     "attention to shared keys": lambda x: ragged.attention(x, *[ramp(x, 1, 3, *x.shape[2:])] * 2),
     "attention": lambda x: ragged.attention(x, x[..., ::-1], x, causal=True),

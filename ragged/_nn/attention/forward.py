@@ -5,7 +5,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 from ragged import _primitives
 from ragged._core.array import RaggedArray
-from ragged._core.operands import cast, in_dtype
+from ragged._core.operands import in_dtype
 from ragged._core.typing import Kind, Operand
 from ragged._nn.attention import merge
 from ragged._nn.attention.paged_problem import checked_with_pages
@@ -141,13 +141,10 @@ def attention(
     out, lse = primitive(*problem.inputs, **problem.options)
     weights = weights_of(problem, _like(q, lse), lse) if return_weights else None
     if sinks is not None:
-        share = merge.share_of_keys(lse, sinks)
-        out = cast(multiply(out, share[:, :, None]), out.dtype)
-        lse = merge.lse_with(lse, sinks) if return_lse else lse
+        out, lse, share = merge.with_sinks(out, lse, sinks, return_lse)
         if weights is not None:
-            weights = in_dtype(
-                multiply(weights, _like(q, share).swapaxes(1, 2)[..., None]), out.dtype
-            )
+            by_query = _like(q, share).swapaxes(1, 2)[..., None]
+            weights = in_dtype(multiply(weights, by_query), out.dtype)
     if not (return_lse or return_weights):
         return _like(q, out)
     results = _like(q, out), *([_like(q, lse)] if return_lse else [])

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_of, is_cupy, move, require_same_device
+from ragged._buffers.devices import device_guard, device_of, is_cupy, move, require_same_device
 from ragged._buffers.dtypes import is_float, require_real, wide_dtype
 from ragged._core.operands import has_shape, in_dtype, on_one_device, primal, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._nn.attention.scoring import held_in
 from ragged._numpy.math.logic import where
-from ragged._numpy.math.ufuncs import exp, log, logaddexp, maximum
+from ragged._numpy.math.ufuncs import exp, log, logaddexp, maximum, multiply
 from ragged.kernels.interface import Array
 
 
@@ -47,7 +47,7 @@ def merge_attention(outs: Sequence[Operand[Kind]], lses: Sequence[Any]) -> tuple
     array([ 8., 15.])
     """
     outs, lses = _checked_parts(outs, lses)
-    with np.errstate(all="ignore"):
+    with device_guard(values_of(outs[0])), np.errstate(all="ignore"):
         row_max = functools.reduce(maximum, map(primal, lses))
         is_blind = row_max == -np.inf
         row_max = where(is_blind, 0, row_max)
@@ -93,17 +93,12 @@ def as_sinks(sinks: Any, q: Any) -> Array:
     return move(held_in(values, wide_dtype(q.dtype)), device_of(values_of(q)))
 
 
-def share_of_keys(lse: Array, sinks: Array) -> Array:
-    """What the sinks leave of each softmax: `sigmoid(lse - sinks)`, with finite derivatives."""
-    with np.errstate(all="ignore"):
-        return exp(-logaddexp(0, sinks - _finite(lse)))
-
-
-def lse_with(lse: Array, sinks: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return where(lse == -np.inf, sinks, logaddexp(_finite(lse), sinks))
-
-
-def _finite(lse: Array) -> Array:
-    """A query may see no key and have no sink, and -inf less -inf is NaN."""
-    return where(lse == -np.inf, float(np.finfo(lse.dtype).min), lse)
+def with_sinks(out: Array, lse: Array, sinks: Array, needs_lse: bool) -> tuple[Array, Array, Array]:
+    """The rows of the result and of the lse, and the share of each softmax that the keys keep."""
+    with device_guard(lse), np.errstate(all="ignore"):
+        # A query may see no key and have no sink, and -inf less -inf is NaN.
+        is_blind = lse == -np.inf
+        finite = where(is_blind, float(np.finfo(lse.dtype).min), lse)
+        share = exp(-logaddexp(0, sinks - finite))  # A sigmoid whose derivative never overflows.
+        lse = where(is_blind, sinks, logaddexp(finite, sinks)) if needs_lse else None
+        return in_dtype(multiply(out, share[:, :, None]), out.dtype), lse, share

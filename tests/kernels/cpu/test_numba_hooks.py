@@ -48,14 +48,19 @@ def test_no_other_module_touches_a_private_hook():
     package = Path(ragged.__file__).parent
     folders = package, package / "kernels", package / "interop"  # Two of them may be links.
     files = {file.resolve() for folder in folders for file in folder.rglob("*.py")}
-    found = {
-        file.name
+    kernels = folders[1].resolve() / "cpu"
+    hooks = {
+        file: {*hooks_in(file.read_text(), is_kernel=file.is_relative_to(kernels))}
         for file in files
-        if any(
-            hooks_in(file.read_text(), is_kernel=file.is_relative_to(folders[1].resolve() / "cpu"))
-        )
     }
-    assert found == {"numba_hooks.py"}
+    found = {file.name: names for file, names in hooks.items() if names}
+    assert found.pop("numba_hooks.py")
+    # No kernel needs these. They load only when a user's own function takes a ragged array.
+    assert found == {
+        "_numba.py": {"numba.core.imputils"},
+        "_numba_type.py": {"numba.core.imputils"},
+        "_numba_writes.py": {"numba.core.event", "numba.core.ir", "numba.core.ir_utils"},
+    }
 
 
 def test_the_search_finds_each_kind_of_use():
