@@ -54,6 +54,7 @@ def finetuning_race(layers: int | None) -> Race:
         OURS: lambda: contender("ragged", _packed),
         "SDPA, packed": lambda: contender("sdpa", _packed),
         "SDPA, padded by length": lambda: contender("sdpa", _padded),
+        "SDPA, one text at a time": lambda: contender("sdpa", _alone),
     }
     config = model.config
     pairs = sum(len(a) * (len(a) + 1) // 2 for a in documents)
@@ -68,6 +69,10 @@ def finetuning_race(layers: int | None) -> Race:
         work=Work(0, flops=6 * _TOKENS * model.num_parameters() + scores),
         rounds=1,
     )
+
+
+def _alone(documents: Any) -> list[dict[str, Any]]:
+    return [{"input_ids": a[None], "labels": a[None]} for a in documents]
 
 
 def _packed(documents: Any) -> list[dict[str, Any]]:

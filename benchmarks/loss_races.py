@@ -62,7 +62,7 @@ def memory_table() -> Iterator[str]:
 
 
 def _race() -> Race:
-    return Race(_TITLE, _ENTRIES, work=Work(0, flops=6 * _ROWS * _FEATURES * _CLASSES))
+    return Race(_TITLE, _ENTRIES, work=Work(0, flops=6 * _ROWS * _FEATURES * _CLASSES), rounds=1)
 
 
 ROWS = {"linear-cross-entropy": Row(_race, 1)}

@@ -1,6 +1,7 @@
 """`make generate`'s model beside `transformers`: greedy answers to requests of unequal lengths."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,7 +35,19 @@ def serving_race(layers: int | None = None) -> Race:
         for length, end, count in zip(prompts, np.cumsum(prompts), answers, strict=True)
     ]
 
-    def ours() -> list[list[int]]:
+    def contender(serve: Callable[[Sequence[Request]], Any]) -> Contender:
+        # The first call only warms up and is compared with ours, so shortened requests serve.
+        short = [Request(prompt[: len(prompt) // 8], _ANSWERS[0]) for prompt, _ in requests]
+        turns = itertools.chain([short], itertools.repeat(requests))
+
+        def call() -> Any:
+            answers = serve(turn := next(turns))
+            assert list(map(len, answers)) == [request.max_tokens for request in turn]
+            return answers
+
+        return Contender(call)
+
+    def ours(requests: Sequence[Request]) -> list[list[int]]:
         found: list[list[int]] = [[] for _ in requests]
         for number, token, _ in batching.generate(model, requests, batching.Sampling(), []):
             found[number].append(token)
@@ -42,20 +55,15 @@ def serving_race(layers: int | None = None) -> Race:
 
     peer = partial(_stock_model, str(checkpoint.locate(name, "config.json").parent), layers)
     entries: Entries = {
-        OURS: lambda: Contender(ours, _outline),
-        "generate_batch": lambda: Contender(partial(_continuous, peer(), requests), _outline),
-        "padded generate, sorted": lambda: Contender(partial(_padded, peer(), requests), _outline),
+        OURS: lambda: contender(ours),
+        "generate_batch": lambda: contender(partial(_continuous, peer())),
+        "padded generate, sorted": lambda: contender(partial(_padded, peer())),
     }
     title = (
         f"serving {_REQUESTS} requests on {layers} layers of SmolLM2-135M "
         f"({sum(prompts):,} tokens in, {sum(answers):,} out)"
     )
     return Race(title, entries, tolerance=0, rounds=1)
-
-
-def _outline(answers: Sequence[Sequence[int]]) -> Any:
-    """Their lengths and first tokens. Rounding may settle a near tie differently later on."""
-    return [[len(answer), *answer[: _ANSWERS[0]]] for answer in answers]
 
 
 def _stock_model(folder: str, layers: int) -> Any:
