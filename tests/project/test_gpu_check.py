@@ -18,7 +18,8 @@ PLANTED = Path("tests/planted")
 # Rows that run no code which others do not, and would compile more kernels.
 REPEATS = (
     "through .*attention|through (torch.compile with|JAX).*backward|1,024 items|mean 2,048|8M"
-    "|(128|512), bfloat16|64 experts|^attention, half.*16$|heads of (256|64, float32)|window 13"
+    "|^(?!decoding).*(128|512), bfloat16|64 experts|^attention, half.*16$"
+    "|heads of (256|64, float32)|window 13"
     "|^attention, 2,048|(sum|softmax|padded), 1M|64 items of mean 128, 8|x 128, half"
     "|^MaxSim, 32.*float32|(with|_norm|ize|lu|out|ry).*backward"
     "|^the path of (?!.*mean 128, 8 heads of 64, bfloat16$)|^the path and the tiles of (?!x @ w)"
