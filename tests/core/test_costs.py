@@ -53,6 +53,8 @@ def test_embedding_bag_makes_no_gathered_copy(device):
 def test_memory_grows_in_proportion_to_the_data(name, monkeypatch):
     # Each further thread that larger work brings in holds a fixed amount of scratch.
     monkeypatch.setattr(ragged.kernels.threads, "_requested", 1)
+    # NumPy's own results are copied unless they happen to be aligned. Let none be, at any size.
+    monkeypatch.setattr(ragged._buffers.allocation, "address_of", lambda a: 1)
 
     def peak(repeats):
         lengths = [3, 0, 5, 2, 9] * repeats
