@@ -27,7 +27,7 @@ def test_every_operation_on_a_batch_with_no_rows(device, name, items):
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_every_operation_on_rows_with_no_features(device, name):
     x = ragged.from_lengths(put(np.ones((3, 2, 0), FLOAT32), device), [2, 0, 1])
-    if ("attention" in name and name != "merge_attention") or name == "lse":
+    if ("attention" in name and not name.startswith("merge_")) or name == "lse":
         most = 256 if "neighborhood" in name else 576
         with pytest.raises(ValueError, match=f"must be 1 to {most}"):
             OPERATIONS[name](x)
