@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import jax_peers
 from benchmarks.gpu.attention_peers import capability
 from benchmarks.gpu.clocks import JaxCall
 from benchmarks.gpu.protocol import Unavailable
 from benchmarks.harness import Contender
-from benchmarks.torch_peers import tensor
+from benchmarks.peers import jax_peers
+from benchmarks.peers.torch_peers import tensor
 from ragged import RaggedArray
 from tests import gpusim
 

@@ -8,7 +8,6 @@ import ml_dtypes
 import numpy as np
 
 import ragged
-from benchmarks import torch_peers as peers
 from benchmarks.gpu import array_peers, search_rows, select_rows
 from benchmarks.gpu.goals import STREAMING
 from benchmarks.gpu.rows import (
@@ -22,6 +21,7 @@ from benchmarks.gpu.rows import (
     size,
 )
 from benchmarks.harness import OURS, Contender, Entries, with_one_huge_item
+from benchmarks.peers import torch_peers as peers
 from ragged import RaggedArray
 
 

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from benchmarks import torch_peers
 from benchmarks.gpu.protocol import Unavailable
 from benchmarks.harness import Contender, Entries
+from benchmarks.peers import torch_peers
 from ragged import RaggedArray
 from tests import gpusim
 

@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 
 import ragged
-from benchmarks import torch_peers
 from benchmarks.gpu import attention_peers as peers
 from benchmarks.gpu import flex_peers, goals
 from benchmarks.gpu.rows import Pass, Rows, Setup, joined, lengths_of, ours, random_array, size
 from benchmarks.harness import OURS, Contender, Entries
+from benchmarks.peers import torch_peers
 
 HEADS, TOLERANCE = 8, 1e-2
 BFLOAT16 = ml_dtypes.bfloat16

@@ -14,7 +14,7 @@ from benchmarks.gpu.attention_rows import BFLOAT16, TOLERANCE
 from benchmarks.gpu.protocol import Unavailable
 from benchmarks.gpu.rows import Rows, Setup, lengths_of, ours, random_array, size
 from benchmarks.harness import OURS, Contender, Entries, with_one_huge_item
-from benchmarks.torch_peers import tensor
+from benchmarks.peers.torch_peers import tensor
 
 _PAGE, _HEAD = 16, 128
 

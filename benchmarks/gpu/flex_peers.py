@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Contender
-from benchmarks.torch_peers import tensor
-from benchmarks.window_peers import compiled_flex, listed_blocks
+from benchmarks.peers.torch_peers import tensor
+from benchmarks.peers.window_peers import compiled_flex, listed_blocks
 from ragged import RaggedArray
 
 _BLOCK = 128

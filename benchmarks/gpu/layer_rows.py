@@ -9,7 +9,6 @@ import cupy
 import numpy as np
 
 import ragged
-from benchmarks import torch_peers as peers
 from benchmarks.gpu.rows import (
     Rows,
     Setup,
@@ -22,6 +21,7 @@ from benchmarks.gpu.rows import (
     size,
 )
 from benchmarks.harness import OURS, Contender, Entries
+from benchmarks.peers import torch_peers as peers
 from ragged import nn
 
 _FEATURES, _HEAD = 384, 64

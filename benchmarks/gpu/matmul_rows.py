@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 
 import ragged
-from benchmarks import torch_peers as peers
 from benchmarks.gpu import array_peers, goals
 from benchmarks.gpu.rows import Rows, Setup, lengths_of, ours, random_array, random_values, size
 from benchmarks.harness import OURS, Entries
+from benchmarks.peers import torch_peers as peers
 
 # A layer of a mixture of experts, and its gradients by the rows and by the weights.
 EXPERT_FORMS = ("x @ w", "grad @ w.mT", "x.mT @ grad")

@@ -9,12 +9,12 @@ import cupy
 import numpy as np
 
 import ragged
-from benchmarks import window_peers
 from benchmarks.gpu import attention_peers as peers
 from benchmarks.gpu import flex_peers
 from benchmarks.gpu.attention_rows import TOLERANCE, Batch, flops, inputs, keys_seen
 from benchmarks.gpu.rows import Pass, Rows, Setup, ours, passes, size
 from benchmarks.harness import OURS, Entries
+from benchmarks.peers import window_peers
 
 _PARAGRAPHS = Batch(128, 512, 64)
 

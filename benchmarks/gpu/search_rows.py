@@ -8,7 +8,7 @@ import numpy as np
 import ragged
 from benchmarks.gpu.rows import Rows, Setup, lengths_of, ours, random_array, size
 from benchmarks.harness import OURS, Contender, Entries, with_one_huge_item
-from benchmarks.torch_peers import tensor
+from benchmarks.peers.torch_peers import tensor
 from ragged import RaggedArray
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks import torch_peers as peers
 from benchmarks.gpu.rows import Rows, Setup, lengths_of, ours, random_array, size
 from benchmarks.harness import OURS, Contender, Entries
+from benchmarks.peers import torch_peers as peers
 
 
 def _torch_topk(x: Any, k: int) -> Contender:

@@ -15,7 +15,7 @@ from benchmarks.gpu import attention_peers as peers
 from benchmarks.gpu.attention_rows import keys_seen
 from benchmarks.gpu.rows import Rows, Setup, lengths_of, random_indices, size, values_of
 from benchmarks.harness import OURS, Contender, Entries
-from benchmarks.torch_peers import tensor
+from benchmarks.peers.torch_peers import tensor
 
 _LAYERS, _HEADS, _HEAD, _TOKENS = size(2, 1), size(8, 2), size(128, 8), size(4096, 16)
 _WIDTH = _HEADS * _HEAD

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks.counting import as_architecture
+from benchmarks.counts.counting import as_architecture
 from tests.nn.test_attention_options import EVERYTHING, Case, assert_near, item_of
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, host, put
 

@@ -2,9 +2,9 @@
 
 import os
 
-from benchmarks import torch_peers
 from benchmarks.gpu.protocol import Unavailable
 from benchmarks.harness import Contender
+from benchmarks.peers import torch_peers
 
 right_mask = torch_peers.mask_from_padded
 

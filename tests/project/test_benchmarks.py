@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks.ceilings import Ceilings
-from benchmarks.cpu_races import attention_work
+from benchmarks.cpu.ceilings import Ceilings
+from benchmarks.cpu.cpu_races import attention_work
 from benchmarks.harness import OURS, Contender, Race, Work, with_one_huge_item
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks import count_tables, counting
+from benchmarks.counts import count_tables, counting
 from benchmarks.gpu import attention_peers, flex_peers, goals, hopper_rows, rehearsal, timing
 from benchmarks.gpu.protocol import Unavailable
 from benchmarks.gpu.rows import Setup

@@ -31,7 +31,7 @@ def training(monkeypatch):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_first_ten_losses_are_those_of_padded_pytorch(training, threads, monkeypatch):
-    from benchmarks import padded_language_model as padded
+    from benchmarks.peers import padded_language_model as padded
 
     monkeypatch.setattr(ragged.kernels.threads, "_requested", threads)
     config, texts = Config(), training.tokenize(paragraphs.python_manual().paragraphs)

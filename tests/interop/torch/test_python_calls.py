@@ -3,7 +3,7 @@
 import pytest
 
 import ragged
-from benchmarks.counting import python_calls
+from benchmarks.counts.counting import python_calls
 from ragged import interop, nn
 from tests.support import FLOAT16
 

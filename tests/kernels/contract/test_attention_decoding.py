@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks.count_decoding import Step, working_blocks
-from benchmarks.counting import imbalance, launches_of, simulated
+from benchmarks.counts.count_decoding import Step, working_blocks
+from benchmarks.counts.counting import imbalance, launches_of, simulated
 from ragged.kernels.cuda.attention import long_items
 from ragged.kernels.cuda.common import hopper
 from tests import gpusim

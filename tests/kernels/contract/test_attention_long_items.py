@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks.counting import launches_of
+from benchmarks.counts.counting import launches_of
 from ragged.kernels.cuda import api as cuda
 from ragged.kernels.cuda.attention import long_items
 from ragged.kernels.cuda.common import hopper

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks.counting import launches_of
+from benchmarks.counts.counting import launches_of
 from ragged.kernels import cuda as package
 from ragged.kernels.cuda import api as cuda
 from ragged.kernels.cuda.attention.params import RECORD

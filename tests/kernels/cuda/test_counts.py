@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks import counting
+from benchmarks.counts import counting
 from tests import gpusim
 from tests.support import (
     BFLOAT16,

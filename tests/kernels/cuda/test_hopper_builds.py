@@ -8,7 +8,7 @@ import pytest
 from cupy.cuda import compiler
 
 from benchmarks import inspect_kernel
-from benchmarks.counting import launches_of
+from benchmarks.counts.counting import launches_of
 from ragged.kernels.cuda.common import launch
 from tests.gpusim import hopper_sass, machine_code, nvrtc12, sass
 from tests.kernels.cuda.test_builds import HOPPER_FAMILIES, SHARED_KIB, launches_on_hopper

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import ragged
-from benchmarks import count_hopper_tables
-from benchmarks.counting import launches_of, simulated
+from benchmarks.counts import count_hopper_tables
+from benchmarks.counts.counting import launches_of, simulated
 from tests.kernels.cuda.test_builds import attention, attention_derivatives, blank, short_scalars
 from tests.support import BFLOAT16, FLOAT16, FLOAT32
 

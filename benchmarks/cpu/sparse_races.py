@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import Row
+from benchmarks.cpu.cpu_races import Row
 from benchmarks.harness import OURS, Contender, Race, lognormal_lengths
 
 _ROWS, _FEATURES, _MEAN = 524_288, 128, 32

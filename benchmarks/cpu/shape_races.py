@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 import ragged
-from benchmarks import torch_peers
-from benchmarks.cpu_races import Row, ours
+from benchmarks.cpu.cpu_races import Row, ours
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
+from benchmarks.peers import torch_peers
 
 _ROWS_PER_EXPERT = 8
 _ITEMS, _LENGTH = 4, 10**6

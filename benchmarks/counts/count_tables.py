@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 import ragged
-from benchmarks.counting import (
+from benchmarks.counts.counting import (
     imbalance,
     launches_of,
     python_calls,

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks import torch_peers
-from benchmarks.cpu_races import SENTENCES, Row, attention_work
+from benchmarks.cpu.cpu_races import SENTENCES, Row, attention_work
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
+from benchmarks.peers import torch_peers
 from ragged import RaggedArray
 
 _STEPS, _RATE = 6, 1e-3
@@ -54,7 +54,7 @@ def _training_steps() -> Race:
 
     def padded(size: int) -> Contender:
         """Each batch is sorted by length, and padded in groups of this size."""
-        from benchmarks import padded_language_model as peer
+        from benchmarks.peers import padded_language_model as peer
 
         trainer = peer.Trainer(language_model.initial_weights(config, 0), config)
         in_order = (batch[np.argsort(batch.lengths)] for batch in batches)

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import Row
+from benchmarks.cpu.cpu_races import Row
 from benchmarks.harness import OURS, Contender, Race, Work, lognormal_lengths
 
 _ITEMS, _MEAN, _FEATURES = 512, 128, 128

@@ -7,11 +7,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 import ragged
-from benchmarks import ceilings
-from benchmarks.cpu_races import PASSAGES, PHRASES, SENTENCES, Batch
+from benchmarks.cpu import ceilings
+from benchmarks.cpu.cpu_races import PASSAGES, PHRASES, SENTENCES, Batch
+from benchmarks.cpu.training_races import attention_both_ways
+from benchmarks.cpu.window_races import KERNEL, images
 from benchmarks.harness import Call, duration, interleave, settled_time, table_head, table_row
-from benchmarks.training_races import attention_both_ways
-from benchmarks.window_races import KERNEL, images
 
 _GOAL = 1.7  # On two cores.
 _FEW_SENTENCES = SENTENCES._replace(title="16 items of mean 128, 8 heads of 64", items=16)

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 import ragged
-from benchmarks import numpy_peers
-from benchmarks.cpu_races import Row, stored
+from benchmarks.cpu.cpu_races import Row, stored
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
+from benchmarks.peers import numpy_peers
 
 
 def _combinations(name: str, n: int) -> Race:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Contender
-from benchmarks.torch_peers import differentiated, tensor
+from benchmarks.peers.torch_peers import differentiated, tensor
 from ragged import RaggedArray
 
 # 128 pixels, the block that flex_attention's GPU kernels are made for.

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import SHORT
+from benchmarks.cpu.cpu_races import SHORT
 from benchmarks.harness import OURS, Call, duration, interleave, table_head, table_row, wall_time
 from ragged import RaggedArray
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import Row, ours
+from benchmarks.cpu.cpu_races import Row, ours
 from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_lengths
 from ragged import RaggedArray
 

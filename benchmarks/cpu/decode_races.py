@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import Row, ours
+from benchmarks.cpu.cpu_races import Row, ours
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
-from benchmarks.torch_peers import tensor
+from benchmarks.peers.torch_peers import tensor
 from ragged import RaggedArray
 
 _PAGE = 16

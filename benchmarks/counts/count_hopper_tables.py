@@ -9,8 +9,8 @@ from unittest import mock
 import cupy
 import numpy as np
 
-from benchmarks.count_tables import attention_passes, random_array
-from benchmarks.counting import as_architecture, launches_of, simulated
+from benchmarks.counts.count_tables import attention_passes, random_array
+from benchmarks.counts.counting import as_architecture, launches_of, simulated
 from benchmarks.harness import Call, lognormal_lengths, table_head, table_row
 from ragged.kernels.cuda.attention import long_items
 from ragged.kernels.cuda.matmul.sm90 import matmul as sm90_matmul

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import Row
+from benchmarks.cpu.cpu_races import Row
 from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_lengths
 from ragged import RaggedArray
 

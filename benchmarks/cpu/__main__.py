@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import (
+from benchmarks.cpu import (
     ceilings,
     combination_races,
     cores,
@@ -36,11 +36,10 @@ from benchmarks import (
     shape_races,
     sparse_races,
     start_up,
-    torch_peers,
     training_races,
     window_races,
 )
-from benchmarks.finetuning_race import finetuning_race
+from benchmarks.cpu.finetuning_race import finetuning_race
 from benchmarks.harness import (
     OURS,
     Race,
@@ -53,9 +52,10 @@ from benchmarks.harness import (
     table_row,
     wall_time,
 )
+from benchmarks.peers import torch_peers
 from ragged.kernels.cpu.common.target import MACHINE, SHAPE_NAME
 
-_ROOT = Path(__file__).resolve().parent.parent
+_ROOT = Path(__file__).resolve().parents[2]
 _ROWS = {
     **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
     **interop_races.ROWS, **search_races.ROWS,
@@ -131,7 +131,7 @@ def _demo_row(
 ) -> cpu_races.Row:
     def race() -> Race:
         try:
-            from benchmarks.demo_race import demo_race
+            from benchmarks.cpu.demo_race import demo_race
             from examples.checkpoint import DEFAULT_MODEL, ModelError
         except ImportError as error:
             raise _Skipped(error) from error
@@ -145,7 +145,7 @@ def _demo_row(
 
 
 def _serving_race(layers: int | None) -> Race:
-    from benchmarks.serving_race import serving_race
+    from benchmarks.cpu.serving_race import serving_race
     from examples.checkpoint import ModelError
 
     try:

@@ -6,7 +6,7 @@ import numpy as np
 
 import ragged
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
-from benchmarks.model_peers import in_onnx_runtime, in_transformers
+from benchmarks.peers.model_peers import in_onnx_runtime, in_transformers
 from examples import batches, checkpoint, minilm, paragraphs
 
 _BATCH_SIZE, _PEER_BATCH_SIZES = 32, (1, 8, 32)

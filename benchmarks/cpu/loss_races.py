@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import Row
+from benchmarks.cpu.cpu_races import Row
 from benchmarks.harness import OURS, Contender, Entries, Race, Work, table_head, table_row
 
 _ROWS, _FEATURES, _CLASSES = 8192, 576, 49152  # SmolLM2-135M's head.
@@ -55,7 +55,7 @@ def _mebibytes(field: str) -> float:
 
 
 def memory_table() -> Iterator[str]:
-    command = [sys.executable, "-m", "benchmarks.loss_races"]
+    command = [sys.executable, "-m", "benchmarks.cpu.loss_races"]
     ours, theirs = (float(subprocess.check_output([*command, name])) for name in _ENTRIES)
     yield "\n" + table_head(["peak memory", "ours", "torch", "share", "goal"])
     yield table_row([_TITLE, f"{ours:.0f} MiB", f"{theirs:.0f} MiB", f"{ours / theirs:.2f}", "0.2"])

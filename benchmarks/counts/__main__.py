@@ -10,7 +10,7 @@ from tests import gpusim
 
 def main() -> None:
     gpusim.install()
-    from benchmarks import count_decoding, count_hopper_tables, count_tables
+    from benchmarks.counts import count_decoding, count_hopper_tables, count_tables
 
     tables = count_tables.TABLES | count_decoding.TABLES | count_hopper_tables.TABLES
     parser = argparse.ArgumentParser(description=__doc__)

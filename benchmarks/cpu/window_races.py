@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks import window_peers
-from benchmarks.cpu_races import Row, ours
+from benchmarks.cpu.cpu_races import Row, ours
 from benchmarks.harness import OURS, Entries, Race, Work
+from benchmarks.peers import window_peers
 from ragged import RaggedArray
 
 _IMAGES, _SIDES, KERNEL, _HEADS = 32, (16, 64), 7, (4, 32)

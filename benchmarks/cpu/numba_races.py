@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import Row
+from benchmarks.cpu.cpu_races import Row
 from benchmarks.harness import OURS, Contender, Race, lognormal_lengths
 
 _ROWS = 3_000_000

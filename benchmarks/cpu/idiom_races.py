@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks import numpy_peers, torch_peers
-from benchmarks.cpu_races import SHORT, Batch, Row, ours, stored
+from benchmarks.cpu.cpu_races import SHORT, Batch, Row, ours, stored
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
+from benchmarks.peers import numpy_peers, torch_peers
 from ragged import RaggedArray
 
 _MATRICES = Batch("64 items of mean 128 x 64", 64, 128, (64,))

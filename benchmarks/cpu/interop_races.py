@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import ragged
-from benchmarks.cpu_races import SENTENCES, Row, attention_work
+from benchmarks.cpu.cpu_races import SENTENCES, Row, attention_work
+from benchmarks.cpu.training_races import attention_both_ways
 from benchmarks.harness import OURS, Call, Contender, Entries, Race
-from benchmarks.training_races import attention_both_ways
 from ragged import RaggedArray, interop, nn
 
 _CALLS = 1000  # One call is too brief to time.

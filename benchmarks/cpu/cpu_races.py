@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ragged
-from benchmarks import jax_peers, numpy_peers, torch_peers
 from benchmarks.harness import (
     OURS,
     Contender,
@@ -17,6 +16,7 @@ from benchmarks.harness import (
     lognormal_lengths,
     with_one_huge_item,
 )
+from benchmarks.peers import jax_peers, numpy_peers, torch_peers
 from ragged import RaggedArray
 
 

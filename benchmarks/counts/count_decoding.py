@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 import ragged
-from benchmarks.counting import simulated
+from benchmarks.counts.counting import simulated
 from benchmarks.harness import table_head, table_row
 
 
