@@ -7,7 +7,7 @@ import numpy as np
 import ragged
 from benchmarks.cpu.cpu_races import Row, stored
 from benchmarks.harness import OURS, Contender, Entries, Race, Work
-from benchmarks.peers import numpy_peers
+from benchmarks.peers import numba_peers, numpy_peers
 
 
 def _combinations(name: str, n: int) -> Race:
@@ -28,6 +28,7 @@ def _combinations(name: str, n: int) -> Race:
     entries: Entries = {
         OURS: lambda: Contender(call, lambda members: np.stack([a.values for a in members])),
         "Awkward": peer,
+        **numba_peers.entry(numba_peers.combinations, x, n),
     }
     work = Work(stored(x), sum(a.nbytes for a in call()))
     return Race(f"{name}, 1M events of mean 4 scalars", entries, 0, work)

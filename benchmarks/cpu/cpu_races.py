@@ -16,7 +16,7 @@ from benchmarks.harness import (
     lognormal_lengths,
     with_one_huge_item,
 )
-from benchmarks.peers import jax_peers, numpy_peers, torch_peers
+from benchmarks.peers import jax_peers, numba_peers, numpy_peers, polars_peers, torch_peers
 from ragged import RaggedArray
 
 
@@ -77,6 +77,10 @@ def _sum(batch: Batch) -> Race:
     if batch.features:
         entries["embedding_bag"] = partial(torch_peers.embedding_bag_sum, x)
         entries["torch loop"] = partial(torch_peers.loop_sum, x)
+        entries |= numba_peers.entry(numba_peers.sum_of_rows, x)
+    else:
+        entries["Polars"] = partial(polars_peers.of_lists, x, "sum")
+        entries |= numba_peers.entry(numba_peers.sum_of_scalars, x)
     return Race(f"sum, {batch.title}", entries, work=Work(stored(x), len(x) * x.values[0].nbytes))
 
 
@@ -91,6 +95,10 @@ def _softmax(batch: Batch) -> Race:
     }
     if batch.features:
         entries["torch loop"] = partial(torch_peers.loop_softmax, x)
+        entries |= numba_peers.entry(numba_peers.softmax_of_rows, x)
+    else:
+        entries |= polars_peers.entries(x, lambda c: (e := (c - c.max()).exp()) / e.sum())
+        entries |= numba_peers.entry(numba_peers.softmax_of_scalars, x)
     return Race(f"softmax, {batch.title}", entries, work=Work(stored(x), x.nbytes))
 
 

@@ -8,27 +8,48 @@ import numpy as np
 
 import ragged
 from benchmarks.cpu.cpu_races import SHORT, Batch, Row, ours, stored
-from benchmarks.harness import OURS, Contender, Entries, Race, Work
-from benchmarks.peers import numpy_peers, torch_peers
+from benchmarks.harness import OURS, Call, Contender, Entries, Race, Work
+from benchmarks.peers import numba_peers, numpy_peers, polars_peers, torch_peers
 from ragged import RaggedArray
 
 _MATRICES = Batch("64 items of mean 128 x 64", 64, 128, (64,))
 _BAGS = Batch("4,096 bags of mean 128 from 100,000 x 128", 4096, 128, ())
 
 
-def _against_awkward(title: str, make: Callable[[Any, Any], Callable[[], Any]]) -> Race:
-    """`make` takes a library and an array of it, and gives the call to time."""
-    x = SHORT.random()
+def _of_lists(title: str, x: RaggedArray, make: Callable[[Any, Any], Call], peers: Entries) -> Race:
+    """`make` takes ragged or Awkward and an array of it, and gives the call to time."""
 
-    def peer() -> Contender:
+    def in_awkward() -> Contender:
         import awkward
 
         call = make(awkward, numpy_peers.as_awkward(x))
         return Contender(call, lambda result: awkward.to_numpy(awkward.flatten(result)))
 
     call = make(ragged, x)
-    work = Work(stored(x), call().nbytes)
-    return Race(f"{title}, {SHORT.title}", {OURS: ours(call), "Awkward": peer}, 0, work)
+    entries = {OURS: ours(call), "Awkward": in_awkward, **peers}
+    return Race(f"{title}, {SHORT.title}", entries, 0, Work(stored(x), call().nbytes))
+
+
+def _sort() -> Race:
+    x = SHORT.random()
+    peers = numba_peers.entry(numba_peers.sort, x)
+    peers["Polars"] = partial(polars_peers.of_lists, x, "sort")
+    return _of_lists("sort", x, lambda library, a: partial(library.sort, a, 1), peers)
+
+
+def _mask() -> Race:
+    """Polars takes no mask of lists, so its time includes the comparison."""
+    x = SHORT.random()
+    peers = numba_peers.entry(numba_peers.masked, x, x.values > 0)
+    peers["Polars"] = partial(polars_peers.by_element, x, lambda c: c.filter(c > 0))
+    return _of_lists("x[mask]", x, lambda _, a: partial(a.__getitem__, a > 0), peers)
+
+
+def _slice(stop: int | None) -> Race:
+    x = SHORT.random()
+    peers = numba_peers.entry(numba_peers.sliced, x, 1, stop or x.max_length)
+    peers["Polars"] = partial(polars_peers.of_lists, x, "slice", 1, stop and stop - 1)
+    return _of_lists(f"x[:, 1:{stop or ''}]", x, lambda _, a: lambda: a[:, 1:stop], peers)
 
 
 def _product(form: str) -> Race:
@@ -76,12 +97,10 @@ def _from_lists(kind: type) -> Race:
 
 
 ROWS = {
-    "sort": Row(partial(_against_awkward, "sort", lambda lib, x: partial(lib.sort, x, 1)), 2),
-    "mask": Row(
-        partial(_against_awkward, "x[mask]", lambda _, x: partial(x.__getitem__, x > 0)), 2
-    ),
-    "slice": Row(partial(_against_awkward, "x[:, 1:5]", lambda _, x: lambda: x[:, 1:5]), 2),
-    "slice-tail": Row(partial(_against_awkward, "x[:, 1:]", lambda _, x: lambda: x[:, 1:]), 2),
+    "sort": Row(_sort, 2),
+    "mask": Row(_mask, 2),
+    "slice": Row(partial(_slice, 5), 2),
+    "slice-tail": Row(partial(_slice, None), 2),
     "matmul": Row(partial(_product, "x @ w"), 1.5),
     "matmul-gram": Row(partial(_product, "x.mT @ y"), 1.5),
     "matmul-scores": Row(partial(_product, "x @ y.mT"), 1.5),

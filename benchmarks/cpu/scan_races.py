@@ -1,15 +1,14 @@
 """The rows of the CPU benchmark for recurrences and rolling means."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 
 import ragged
 from benchmarks.cpu.cpu_races import Row, ours
-from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_lengths
+from benchmarks.harness import OURS, Entries, Race, Work, lognormal_lengths
+from benchmarks.peers import numba_peers, polars_peers
 from ragged import RaggedArray
 
 _WINDOW = 10
@@ -24,74 +23,36 @@ def _random(items: int, mean: int, features: tuple[int, ...], *, seed: int = 0) 
     return ragged.from_lengths(values, lengths)
 
 
-def _loop_of_scalars(a: Any, b: Any, offsets: Any) -> Any:
-    out = np.empty_like(b)
-    for item in range(len(offsets) - 1):
-        h = np.float32(0)
-        for t in range(offsets[item], offsets[item + 1]):
-            out[t] = h = a[t] * h + b[t]
-    return out
-
-
-def _loop_of_rows(a: Any, b: Any, offsets: Any) -> Any:
-    out, h = np.empty_like(b), np.empty(b.shape[1], b.dtype)
-    for item in range(len(offsets) - 1):
-        h[:] = 0
-        for t in range(offsets[item], offsets[item + 1]):
-            for feature in range(len(h)):
-                out[t, feature] = h[feature] = a[t, feature] * h[feature] + b[t, feature]
-    return out
-
-
 def _linear_scan(title: str, *sizes: Any) -> Race:
     b = _random(*sizes)
     a = b.with_values(_random(*sizes, seed=1).values)
-    loop = numba.njit(_loop_of_scalars if b.ndim == 2 else _loop_of_rows)
-    entries: Entries = {
-        OURS: ours(ragged.linear_scan, a, b),
-        "a Numba loop": lambda: Contender(partial(loop, a.values, b.values, b.offsets)),
-    }
+    loop = numba_peers.linear_scan_of_scalars if b.ndim == 2 else numba_peers.linear_scan_of_rows
+    entries = {OURS: ours(ragged.linear_scan, a, b), **numba_peers.entry(loop, a.values, b)}
     return Race(f"linear_scan, {title}", entries, work=Work(2 * b.nbytes, b.nbytes))
 
 
-def _polars(x: RaggedArray, expression: Callable[[Any], Any], as_lists: bool) -> Contender:
-    """A column for each feature: of lists, or of numbers beside a sorted column of items."""
-    import polars
-
-    names = [f"x{i}" for i in range(x.values[0].size)]
-    frame = polars.DataFrame(x.values.reshape(-1, len(names)), names, orient="row")
-    frame = frame.with_columns(item=x.segment_ids().values).set_sorted("item")
-    query = expression(polars.col(names)).over("item")
-    if as_lists:
-        frame = frame.group_by("item", maintain_order=True).agg(names).rechunk()
-        query = polars.col(names).list.eval(expression(polars.element()))
-
-    def comparable(result: Any) -> Any:
-        return (result.explode(names) if as_lists else result).drop_nulls().to_numpy()
-
-    return Contender(partial(frame.select, query), comparable)
-
-
-def _against_polars(title: str, x: RaggedArray, function: Any, expression: Any) -> Race:
-    entries: Entries = {
-        OURS: ours(function, x),
-        "Polars' over": partial(_polars, x, expression, False),
-        "Polars' list.eval": partial(_polars, x, expression, True),
-    }
-    return Race(title, entries, work=Work(x.nbytes, x.nbytes))
-
-
 def _cummax(title: str, *sizes: Any) -> Race:
-    running = partial(ragged.cummax, axis=1)
-    return _against_polars(f"cummax, {title}", _random(*sizes), running, lambda c: c.cum_max())
+    x = _random(*sizes)
+    loop = numba_peers.cummax_of_scalars if x.ndim == 2 else numba_peers.cummax_of_rows
+    entries: Entries = {
+        OURS: ours(ragged.cummax, x, axis=1),
+        **polars_peers.entries(x, lambda c: c.cum_max()),
+        **numba_peers.entry(loop, x),
+    }
+    return Race(f"cummax, {title}", entries, work=Work(x.nbytes, x.nbytes))
 
 
 def _rolling_mean(title: str, *sizes: Any) -> Race:
     def means(x: RaggedArray) -> Any:
         return np.convolve(x, np.full(_WINDOW, 1 / _WINDOW, x.dtype))[:, _WINDOW - 1 : 1 - _WINDOW]
 
-    title = f"rolling mean of {_WINDOW}, {title}"
-    return _against_polars(title, _random(*sizes), means, lambda c: c.rolling_mean(_WINDOW))
+    x = _random(*sizes)
+    entries: Entries = {
+        OURS: ours(means, x),
+        **polars_peers.entries(x, lambda c: c.rolling_mean(_WINDOW)),
+        **numba_peers.entry(numba_peers.rolling_mean, x, _WINDOW),
+    }
+    return Race(f"rolling mean of {_WINDOW}, {title}", entries, work=Work(x.nbytes, x.nbytes))
 
 
 ROWS = {

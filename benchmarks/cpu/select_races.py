@@ -9,7 +9,7 @@ import numpy as np
 import ragged
 from benchmarks.cpu.cpu_races import Row
 from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_lengths
-from ragged import RaggedArray
+from benchmarks.peers import numba_peers, polars_peers
 
 _SERIES, _MEAN = 100_000, 50
 _ITEMS, _LENGTH, _KEPT = 64, 50_000, 50
@@ -42,22 +42,14 @@ def _topk() -> Race:
     return Race(title, entries, 0, Work(x.nbytes, 12 * _ITEMS * _KEPT))
 
 
-def _polars(x: RaggedArray, method: str) -> Contender:
-    """Of a column of lists, with null for NaN, which is how Polars has gaps."""
-    import polars as pl
-
-    rows = pl.DataFrame({"series": x.segment_ids().values, "value": x.values}, nan_to_null=True)
-    lists = rows.group_by("series", maintain_order=True).agg("value")["value"].rechunk()
-    return Contender(getattr(lists.list, method), lambda found: found.to_numpy())
-
-
 def _of_series(function: Callable[..., Any], method: str, gaps: float) -> Race:
     rng, lengths = np.random.default_rng(0), lognormal_lengths(_SERIES, _MEAN)
     x = ragged.from_lengths(rng.standard_normal(lengths.sum()), lengths)
     x.values[(rng.random(x.size) < gaps) & (x.positions().values > 0)] = np.nan
     entries: Entries = {
         OURS: lambda: Contender(partial(function, x, 1)),
-        "Polars": partial(_polars, x, method),
+        "Polars": partial(polars_peers.of_lists, x, method),
+        **numba_peers.entry(getattr(numba_peers, function.__name__), x),
     }
     title = f"{function.__name__}, {_SERIES:,} series of mean {_MEAN}"
     return Race(title, entries, 1e-12, Work(x.nbytes, 8 * _SERIES))
