@@ -140,7 +140,7 @@ class _Torch(Bridge):
         elif type(b) in (int, float, bool):
             IN_PLACE[name](self.values_of(a), b)
         else:
-            if memory.may_overlap(a._values, other := _broadcast_like(b, a)._values):
+            if memory.may_overlap(a._values, other := fitted_to(b, a)._values):
                 other = other.clone()  # Torch would read what it has already written.
             IN_PLACE[name](self.values_of(a), other)
         return a
@@ -265,7 +265,8 @@ class _Recorder(_Torch):
 
 
 @bridged
-def _broadcast_like(a: Any, like: Any) -> Any:
+def fitted_to(a: Any, like: Any) -> Any:
+    """`a` broadcast to the shape of `like`."""
     return ragged.broadcast_to(on_one_device((like, a), ("one operand", "another"))[1], like.shape)
 
 

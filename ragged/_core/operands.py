@@ -164,6 +164,11 @@ def has_shape(a: Any, shape: Shape) -> bool:
     return True
 
 
+def as_scalar(a: Any) -> Any:
+    """As NumPy gives a result that has no axes."""
+    return a if a.ndim else a[()]
+
+
 def into(out: Any, result: Any) -> Any:
     """`result`, or `out` with the result written to it."""
     if out is None:

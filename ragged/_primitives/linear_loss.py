@@ -15,6 +15,7 @@ from ragged._buffers.allocation import astype
 from ragged._buffers.devices import device_guard, kernels_for, namespace
 from ragged._buffers.dtypes import is_half, wide_dtype
 from ragged._primitives.base import Outputs, Primitive, new_output
+from ragged._primitives.matmul import working_dtype
 from ragged._primitives.operation import Call, in_places, total, widened
 from ragged.kernels.interface import Array, Kernels
 
@@ -25,6 +26,7 @@ _CHUNKS, _EFFICIENT_ROWS, FEW_LOGITS = 8, 1024, 2**24
 
 class _Chunk(NamedTuple):
     rows: slice
+    is_ignored: Array  # (rows,)
     x: Array  # With zeros in ignored rows, whose NaN must not reach the weight's gradient.
     losses: Array
     slopes: Array | None  # Of each row's loss by its logits.
@@ -72,8 +74,8 @@ class _LinearCrossEntropy(Primitive):
         (x, weight, bias, targets), losses = call.inputs, call.outputs[0]
         xp, ignored = namespace(x), call.options["ignore_index"]
         weight, t_weight, t_bias = map(_for_blas, (weight, t_weight, t_bias))
-        tangent = xp.empty_like(losses)
-        for rows, part, _losses, slopes in _chunks(x, weight, bias, targets, ignored, True):
+        tangent, chunks = xp.empty_like(losses), _chunks(x, weight, bias, targets, ignored, True)
+        for rows, _is_ignored, part, _losses, slopes in chunks:
             pairs = (None if t_x is None else _for_blas(t_x[rows]), weight), (part, t_weight)
             terms = [_product(a, b.T) for a, b in pairs if a is not None and b is not None]
             moved = xp.where(slopes == 0, 0, widened(slopes) * total([*terms, t_bias]))
@@ -92,17 +94,17 @@ def _chunks(
     step = max(min(-(-len(x) // _CHUNKS), max(_EFFICIENT_ROWS, features)), FEW_LOGITS // classes, 1)
 
     def chunk(rows: slice) -> _Chunk:
-        is_ignored = (targets[rows] == ignore_index)[:, None]
-        part = _for_blas(xp.where(is_ignored, x.dtype.type(0), x[rows]).astype(x.dtype, copy=False))
+        is_ignored = targets[rows] == ignore_index
+        part = xp.where(is_ignored[:, None], x.dtype.type(0), x[rows])
+        part = _for_blas(part.astype(x.dtype, copy=False))
         inputs = _primitives.dense_product(part, weight.T, bias), targets[rows]
         options = {"ignore_index": ignore_index}
         outputs = _primitives.cross_entropy(*inputs, **options)
         if not slopes:
-            return _Chunk(rows, part, outputs[0], None)
+            return _Chunk(rows, is_ignored, part, outputs[0], None)
         call = Call(inputs, outputs, options, (True, False))
-        return _Chunk(
-            rows, part, outputs[0], *_primitives.cross_entropy.vjp(call, xp.ones_like(outputs[0]))
-        )
+        (found,) = _primitives.cross_entropy.vjp(call, xp.ones_like(outputs[0]))
+        return _Chunk(rows, is_ignored, part, outputs[0], found)
 
     return (chunk(slice(start, start + step)) for start in range(0, len(x), step))
 
@@ -117,13 +119,11 @@ def _accumulate(
     sums = [a for a in (d_weight, d_bias) if a is not None]
     for a in sums:
         a.fill(0)
-    has_slopes = d_x is not None or bool(sums)
+    chunks = _chunks(x, weight, bias, targets, ignore_index, d_x is not None or bool(sums))
     # The slopes lie between -1 and 1, where halves are at their best, so `grad` never scales them.
-    for rows, part, found, slopes in _chunks(x, weight, bias, targets, ignore_index, has_slopes):
-        counts = targets[rows] != ignore_index
-        factors = xp.where(counts, 1 if grad is None else grad[rows], 0).astype(found.dtype)[
-            :, None
-        ]
+    for rows, is_ignored, part, found, slopes in chunks:
+        factors = xp.where(is_ignored, 0, 1 if grad is None else grad[rows])
+        factors = factors.astype(found.dtype)[:, None]
         if losses is not None:
             losses[rows] = found
         if d_x is not None:
@@ -154,8 +154,7 @@ def _sum(a: Array, axis: int) -> Array:
 
 
 def _for_blas(a: Array | None) -> Array:
-    """NumPy has no BLAS for halves."""
-    return widened(a) if isinstance(a, np.ndarray) else a
+    return None if a is None else astype(a, working_dtype(a, a.dtype), copy=False)
 
 
 linear_cross_entropy = _LinearCrossEntropy()

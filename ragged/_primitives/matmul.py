@@ -8,8 +8,8 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.allocation import matmul
-from ragged._buffers.devices import namespace
-from ragged._buffers.dtypes import FLOAT32, FLOAT64, is_float
+from ragged._buffers.devices import is_cupy, namespace
+from ragged._buffers.dtypes import FLOAT32, FLOAT64, DType, is_float, is_half
 from ragged._buffers.streams import is_capturing
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import Outputs, Primitive, is_aligned, packed
@@ -114,6 +114,12 @@ class _Factor(NamedTuple):
         column, row = xp.divmod(xp.arange(count) - starts, heights)
         (moved,) = _primitives.gather(self.values[:, :, 0, 0], starts + row * widths + column)
         return moved[:, :, None, None]
+
+
+def working_dtype(a: Array, dtype: DType) -> DType:
+    """What a product of `a` in `dtype` is computed in. NumPy has no BLAS for halves."""
+    is_numpy = not is_cupy(a) and isinstance(a._outline if type(a) is Tracer else a, np.ndarray)
+    return FLOAT32 if is_half(dtype) and is_numpy else dtype
 
 
 def dense_product(a: Array, b: Array, bias: Array | None = None) -> Array:

@@ -16,7 +16,14 @@ from ragged._buffers.devices import device_guard, device_of, kernels_for, move, 
 from ragged._buffers.dtypes import INT64, wide_dtype
 from ragged._buffers.streams import is_capturing
 from ragged._primitives.attention import Inputs, attention_params
-from ragged._primitives.base import Outputs, Primitive, is_aligned, new_output, with_packed_heads
+from ragged._primitives.base import (
+    Outputs,
+    Primitive,
+    is_aligned,
+    is_packed,
+    new_output,
+    with_packed_heads,
+)
 from ragged._primitives.operation import Call
 from ragged.kernels.interface import Array, Kernels, PageNumbering
 
@@ -105,7 +112,7 @@ def _as_rows(k: Array, v: Array, width: int) -> tuple[Array, Array, int, PageNum
     """Both pools as (rows, H, D) views, the size of the kernel's pages, and their numbers."""
     pages, page_size = k.shape[:2]
     longest = min(width * page_size, _MOST_ROWS)
-    if 0 < pages * page_size <= _MOST_ROWS and _is_plain(k) and _is_plain(v):  # The usual case.
+    if 0 < pages * page_size <= _MOST_ROWS and is_packed(k) and is_packed(v):  # The usual case.
         k, v = k.reshape(-1, *k.shape[2:]), v.reshape(-1, *v.shape[2:])
         return k, v, page_size, PageNumbering._make((pages, page_size, longest, 1, 1, 0))
     (k_unit, *steps), (v_unit, *v_steps) = _steps(k, "k"), _steps(v, "v")
@@ -125,10 +132,6 @@ def _as_rows(k: Array, v: Array, width: int) -> tuple[Array, Array, int, PageNum
         raise ValueError(f"a pool of shape {k.shape} and strides {k.strides} is too large to page")
     numbering = PageNumbering(pages, page_size, longest, parts, page_step // size, row_step)
     return _rows(k, rows, k_unit), _rows(v, rows, v_unit), size, numbering
-
-
-def _is_plain(pool: Array) -> bool:
-    return bool(pool.flags.c_contiguous) and is_aligned(pool)
 
 
 def _steps(pool: Array, name: str) -> tuple[int, int, int]:

@@ -13,6 +13,7 @@ from ragged._core.operands import cast, on_one_device, values_of
 from ragged._nn.layers import linear_operands
 from ragged._numpy.math import matmul as _matmul
 from ragged._primitives import dense as _dense
+from ragged._primitives.matmul import working_dtype
 from ragged._primitives.operation import Call
 from ragged.backward._common import gradients, has_gradient, pull, unbroadcast
 from ragged.kernels.interface import Array
@@ -84,7 +85,7 @@ def linear(grad: Any, x: Any, weight: Any, bias: Any = None) -> tuple[Any, Any, 
 
 def _through_projection(grad: Any, x: Any, matrix: Array, bias: Array | None) -> Sequence[Any]:
     wanted, values = list(map(has_gradient, (x, matrix, bias))), values_of(x)
-    working, count = _matmul.working_dtype(values, grad.dtype), math.prod(values.shape[:-1])
+    working, count = working_dtype(values, grad.dtype), math.prod(values.shape[:-1])
     with device_guard(values):
         rows = cast(values, working).reshape(count, len(matrix))
         grads = cast(values_of(grad), working).reshape(count, matrix.shape[1])

@@ -23,9 +23,10 @@ import ragged.interop._torch.functions.sorting  # noqa: F401
 from ragged._core.array import RaggedArray
 from ragged._core.operands import values_of
 from ragged.interop._torch import internals
+from ragged.interop._torch.bridge import fitted_to
 from ragged.interop._torch.compile import checkpoint_in_graph
 from ragged.interop._torch.functions import operators, pointwise
-from ragged.interop._torch.functions.common import NUMBERS, RULES, fitted_to, has_shape_of
+from ragged.interop._torch.functions.common import NUMBERS, RULES, has_shape_of
 
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}  # Torch takes both.
 _POINTWISE = NUMBERS[torch.isclose]

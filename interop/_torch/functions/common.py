@@ -9,9 +9,9 @@ import ragged
 from ragged._buffers.boundary import Function, bridged
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import has_shape, on_one_device
+from ragged._core.operands import has_shape
 from ragged.interop._torch import guard
-from ragged.interop._torch.bridge import BRIDGE
+from ragged.interop._torch.bridge import BRIDGE, fitted_to
 
 RULES: list[Callable[..., Any]] = []
 NUMBERS: dict[Any, int] = {}  # For each of torch's functions, the place of its rule.
@@ -135,12 +135,6 @@ def _lines_up(a: Any, model: RaggedArray) -> bool:
     if isinstance(a, RaggedArray):
         return a is model or BRIDGE.same_layout(a, model)
     return bool(a.ndim <= feature_axes(model))
-
-
-@bridged
-def fitted_to(a: Any, like: Any) -> Any:
-    """`a` broadcast to the shape of `like`."""
-    return ragged.broadcast_to(on_one_device((like, a), ("one operand", "another"))[1], like.shape)
 
 
 @bridged

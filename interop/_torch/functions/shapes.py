@@ -10,6 +10,7 @@ import ragged
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import values_of
+from ragged.interop._torch.bridge import fitted_to
 from ragged.interop._torch.functions.common import (
     around,
     at,
@@ -17,7 +18,6 @@ from ragged.interop._torch.functions.common import (
     axes_of,
     axis_in_values,
     axis_of,
-    fitted_to,
     has_shape_of,
     is_regular,
     require_ragged,

@@ -13,7 +13,7 @@ TENSOR_MAP = np.dtype([("opaque", np.uint64, 16)])
 PANEL = 64  # As in shared_tile.cuh.
 _SPAN = 2**30  # MAP_SPAN of tma.cuh.
 _WRAP = 2**64 // _SPAN
-_HALF_BYTES, _MAP_ALIGNMENT = 2, 64
+_MAP_ALIGNMENT = 64
 _LARGEST_STRIDE, _LARGEST_COORDINATE = 2**40 - 1, 2**31 - 1
 # The driver's CU_TENSOR_MAP_ constants.
 _UINT16, _NOT_INTERLEAVED, _SWIZZLE_128, _L2_PROMOTION_128, _FILL_WITH_ZEROS = 1, 0, 3, 2, 0

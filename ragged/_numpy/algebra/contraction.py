@@ -11,7 +11,7 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import assemble, cast, rewrap, values_of
+from ragged._core.operands import assemble, in_dtype, values_of
 from ragged._numpy.manipulation.axes import expand_dims
 from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
@@ -42,8 +42,7 @@ class Factor(NamedTuple):
         return set(self.labels[: max(depths, default=-1) + 1])
 
     def widened(self) -> "Factor":
-        values = values_of(self.array)
-        return Factor(rewrap(self.array, cast(values, wide_dtype(values.dtype))), self.labels)
+        return Factor(in_dtype(self.array, wide_dtype(self.array.dtype)), self.labels)
 
     def summed(self, needed: set[Any]) -> "Factor":
         """Without the other labels. Halves become float32, and are rounded at the very end."""

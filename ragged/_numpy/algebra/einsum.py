@@ -10,7 +10,7 @@ import numpy as np
 from ragged._buffers.dtypes import check_dtype, wide_dtype
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, into, on_one_device, rewrap, values_of
+from ragged._core.operands import as_scalar, in_dtype, into, on_one_device
 from ragged._core.public import public
 from ragged._numpy.algebra.contraction import Factor, Labels, contract_pair
 from ragged._numpy.algebra.diagonals import diagonal
@@ -69,7 +69,7 @@ def einsum(
                 raise TypeError(
                     f"cannot cast {a.dtype} to {check_dtype(dtype)} by the rule {casting!r}"
                 )
-        arrays = [rewrap(a, cast(values_of(a), check_dtype(dtype))) for a in arrays]
+        arrays = [in_dtype(a, check_dtype(dtype)) for a in arrays]
     terms = [_spelled_out(term, a.ndim) for term, a in zip(terms, arrays, strict=True)]
     return into(out, contract(arrays, terms, _result_labels(terms, wanted)))
 
@@ -114,7 +114,7 @@ def contract(arrays: Sequence[Any], terms: Sequence[Labels], wanted: Labels) -> 
     dtype = np.result_type(*(a.dtype for a in arrays))
     working = wide_dtype(dtype) if len(arrays) > 2 else dtype  # Halves are rounded once.
     pairs = zip(arrays, terms, strict=True)
-    factors = _fitted([Factor(rewrap(a, cast(values_of(a), working)), term) for a, term in pairs])
+    factors = _fitted([Factor(in_dtype(a, working), term) for a, term in pairs])
     while len(factors) > 1:
         first, second = _smallest_pair(factors, wanted)
         rest = [factor for n, factor in enumerate(factors) if n not in (first, second)]
@@ -126,8 +126,7 @@ def contract(arrays: Sequence[Any], terms: Sequence[Labels], wanted: Labels) -> 
         order = [next(kept) if label in wanted else label for label in last.labels]
         last = Factor(last.in_order(order), order)
     result = last.summed({*wanted}).in_order(wanted)
-    result = rewrap(result, cast(values_of(result), dtype))
-    return result if result.ndim else result[()]
+    return as_scalar(in_dtype(result, dtype))
 
 
 def _fitted(factors: list[Factor]) -> list[Factor]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers.dtypes import DType, floating, wide_dtype
-from ragged._core.operands import cast, rewrap, unwrap, values_of
+from ragged._core.operands import as_scalar, in_dtype, unwrap
 from ragged._core.public import public
 from ragged._core.shape import normalize_axes
 from ragged._numpy.math import reductions
@@ -98,7 +98,7 @@ def _as_wide_floats(x: Any) -> tuple[Any, DType]:
     x, _ = unwrap(x)
     x = run(np.abs, (x,)) if x.dtype.kind == "c" else x
     dtype = floating(x.dtype)
-    return rewrap(x, cast(values_of(x), wide_dtype(dtype))), dtype
+    return in_dtype(x, wide_dtype(dtype)), dtype
 
 
 def _extreme(sizes: Any, sign: float, axis: Axes, keepdims: bool) -> Any:
@@ -116,5 +116,4 @@ def _power(base: Any, exponent: float) -> Any:
 
 
 def _rounded(result: Any, dtype: DType) -> Any:
-    result = rewrap(result, cast(values_of(result), dtype))
-    return result if result.ndim else result[()]
+    return as_scalar(in_dtype(result, dtype))

@@ -14,7 +14,15 @@ from ragged._buffers.dtypes import wide_dtype
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, into, is_host_scalar, on_one_device, rewrap, values_of
+from ragged._core.operands import (
+    cast,
+    in_dtype,
+    into,
+    is_host_scalar,
+    on_one_device,
+    rewrap,
+    values_of,
+)
 from ragged._core.public import implements, public
 from ragged._core.shape import normalize_axes, normalize_axis
 from ragged._numpy.algebra.contraction import Factor, Labels
@@ -244,4 +252,4 @@ def cross(
     )
     with device_guard(values_of(a)):
         result = concatenate([u[n - 2] * v[n - 1] - u[n - 1] * v[n - 2] for n in range(3)], -1)
-    return moveaxis(rewrap(result, cast(values_of(result), dtype)), -1, axisc)
+    return moveaxis(in_dtype(result, dtype), -1, axisc)

@@ -7,7 +7,7 @@ import numpy as np
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, on_one_device, rewrap, unwrap, values_of
+from ragged._core.operands import in_dtype, on_one_device, unwrap
 from ragged._core.public import public
 from ragged._numpy.algebra import diagonals, products
 from ragged._numpy.creation.filling import ones_like
@@ -57,7 +57,7 @@ def matrix_power(x: Any, n: int) -> Any:
     if n == 0:
         ones = ones_like(x, np.int64)
         is_on = run(np.equal, (cumsum(ones, -1), cumsum(ones, -2)))
-        return rewrap(is_on, cast(values_of(is_on), x.dtype))
+        return in_dtype(is_on, x.dtype)
     result = x
     for bit in f"{n:b}"[1:]:
         result = matmul(result, result)

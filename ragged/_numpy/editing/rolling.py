@@ -13,7 +13,7 @@ from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import (
-    cast,
+    in_dtype,
     is_array,
     is_host_scalar,
     is_traced,
@@ -141,7 +141,7 @@ def as_fill(fill: Any, name: str, x: Any) -> Any:
     if values.size and _rank(values.dtype) > _rank(x.dtype):
         raise TypeError(f"{name} is {values.dtype}, which does not fit in {x.dtype}")
     require_same_device(values_of(x), "x", values, name)
-    return rewrap(fill, cast(values, x.dtype))
+    return in_dtype(fill, x.dtype)
 
 
 def _rank(dtype: DType) -> int:

@@ -12,6 +12,7 @@ from ragged._buffers.tracer import Tracer
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.operands import (
+    as_scalar,
     assemble,
     into,
     is_array,
@@ -83,7 +84,7 @@ def _take(table: Any, index: Any, axis: int | None, check: bool) -> Any:
     taken = taken.reshape(values_of(ids).shape + table.shape[1:])
     if isinstance(ids, RaggedArray):
         return assemble(taken, *ids._layout)
-    return taken if taken.ndim else taken[()]
+    return as_scalar(taken)
 
 
 @implements(np.take)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.devices import device_guard, is_cupy, namespace
-from ragged._buffers.dtypes import FLOAT32, INT64, DType, is_float, is_half, require_real
-from ragged._buffers.tracer import Tracer
+from ragged._buffers.devices import device_guard, namespace
+from ragged._buffers.dtypes import INT64, DType, is_float, require_real
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import (
@@ -31,6 +30,7 @@ from ragged._numpy.manipulation.broadcasting import (
     plainly_fits,
 )
 from ragged._primitives import dense as _dense
+from ragged._primitives.matmul import working_dtype
 from ragged.kernels.interface import Array, Matrices
 
 
@@ -217,12 +217,6 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType, in_order: bool)
     if tuple(own_heads) != heads:
         values = _dense.broadcast_to(values, (values.shape[0], *heads, *sides))
     return Matrices(values.reshape(values.shape[0], math.prod(heads), *sides), starts)
-
-
-def working_dtype(a: Array, dtype: DType) -> DType:
-    # NumPy has no BLAS for halves.
-    is_numpy = not is_cupy(a) and isinstance(a._outline if type(a) is Tracer else a, np.ndarray)
-    return FLOAT32 if is_half(dtype) and is_numpy else dtype
 
 
 def project(a: Array, weight: Array, bias: Array | None = None) -> Array:

@@ -6,14 +6,9 @@ from typing import Any, TypeAlias
 
 from ragged import _primitives
 from ragged._buffers.boundary import bridged_method
-from ragged._buffers.dtypes import (
-    DType,
-    check_dtype,
-    floating,
-    scalar_of,
-)
+from ragged._buffers.dtypes import DType, check_dtype, floating, scalar_of
 from ragged._core.array import RaggedArray
-from ragged._core.operands import cast, into, rewrap, unwrap, values_of
+from ragged._core.operands import as_scalar, cast, in_dtype, into, unwrap
 from ragged._core.rows import as_matrix
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axes
@@ -69,7 +64,7 @@ def plain_reduce(
     )
     if is_flat and keepdims:
         out = out.reshape((1,) * x.ndim)
-    return into(target, out if out.ndim else out[()])
+    return into(target, as_scalar(out))
 
 
 reduce = bridged_method(plain_reduce)  # For the methods, whose keywords would be slow to search.
@@ -92,7 +87,7 @@ def reduction_step(
     if dtype is not None:
         if op not in ("sum", "prod") and dtype != floating(dtype):
             raise TypeError(f"{op} needs a real floating dtype, not {dtype}")
-        identity, x = identity_of(op, dtype), rewrap(x, cast(values_of(x), dtype))
+        identity, x = identity_of(op, dtype), in_dtype(x, dtype)
     if empty is not None:
         result_dtype = identity.dtype if dtype is None else dtype
         identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)

@@ -11,7 +11,7 @@ from ragged._buffers.dtypes import accumulator, check_dtype, require_real
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, into, rewrap, unwrap, values_of
+from ragged._core.operands import in_dtype, into, unwrap
 from ragged._core.public import public
 from ragged._core.segments import along
 from ragged._core.shape import check_independent, normalize_axes, normalize_axis
@@ -97,14 +97,14 @@ def _scan(op: Literal["sum", "prod"], x: Any, axis: int | None, dtype: Any) -> A
     if dtype is not None:
         dtype = check_dtype(dtype)
         require_real(dtype, f"cum{op}")
-        x = rewrap(x, cast(values, dtype))
+        x = in_dtype(x, dtype)
     x, axis = (ravel(x), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
 
     def kernel(rows: Array, offsets: Array) -> Array:
         return _primitives.segment_scan(rows, offsets, op=op, dtype=accumulator(rows.dtype))[0]
 
     result = along(x, axis, kernel, "accumulate along")
-    return result if dtype is None else rewrap(result, cast(values_of(result), dtype))
+    return result if dtype is None else in_dtype(result, dtype)
 
 
 @public(np.diff)

@@ -9,8 +9,8 @@ from ragged._buffers.dtypes import FLOAT64, floating, is_float, require_real, wi
 from ragged._buffers.inputs import as_int
 from ragged._buffers.tracer import refuse_write
 from ragged._core.operands import (
-    cast,
     concrete,
+    in_dtype,
     into,
     is_abstract,
     is_traced,
@@ -33,7 +33,11 @@ def round(x: Operand[Kind], decimals: int = 0, out: Any = None) -> Kind:
         scale = 10.0 ** abs(as_int(decimals, "decimals"))
         scaled = run(np.rint, (a * scale if decimals >= 0 else a / scale,))
         return into(out, scaled / scale if decimals >= 0 else scaled * scale)  # type: ignore[no-any-return]
-    return into(out, _of_library("round", a, **_plain(decimals=decimals)))  # type: ignore[no-any-return]
+    options, values = _plain(decimals=decimals), values_of(a := concrete(a))
+    if type(values) is np.ndarray and values.dtype.kind == "f" and values.ndim:
+        rounded = np.round(values, **options, out=empty_like(values))  # Aligned, with no copy.
+        return into(out, rewrap(a, rounded))  # type: ignore[no-any-return]
+    return into(out, _of_library("round", a, **options))  # type: ignore[no-any-return]
 
 
 @public(np.fix)
@@ -96,16 +100,16 @@ def isneginf(x: Operand[Kind], out: Any = None) -> Kind:
 @public(np.sinc)
 def sinc(x: Operand[Kind]) -> Kind:
     """`sin(pi x) / (pi x)`, which is 1 at 0, as in `numpy.sinc`."""
-    a, values = unwrap(x)
+    a, _ = unwrap(x)
     dtype = a.dtype if a.dtype.kind == "c" else floating(a.dtype)
-    turn = run(np.multiply, (rewrap(a, cast(values, wide_dtype(dtype))), np.pi))
+    turn = run(np.multiply, (in_dtype(a, wide_dtype(dtype)), np.pi))
     # Near 0 the quotient's derivative is a difference of huge terms, so a series stands in.
     is_small = abs(turn) < (0.01 if np.finfo(turn.dtype).dtype == FLOAT64 else 0.25)
     small, large = where(is_small, turn, 0), where(is_small, 1, turn)
     square = small * small
     series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
     result = where(is_small, series, run(np.sin, (large,)) / large)
-    return rewrap(a, cast(values_of(result), dtype))  # type: ignore[no-any-return]
+    return in_dtype(result, dtype)  # type: ignore[no-any-return]
 
 
 @public(np.nan_to_num, by_first=True)
@@ -136,8 +140,6 @@ def _of_library(name: str, x: Any, **options: Any) -> Any:
     """By the function of that name in the library of the values. Its gradient is 0."""
 
     def call(xp: Any, a: Array) -> Array:
-        if name == "round" and xp is np and a.dtype.kind == "f" and a.ndim:
-            return np.round(a, **options, out=empty_like(a))  # Aligned, with no second copy.
         result = getattr(xp, name)(a, **options)
         return result if result is a or result.base is not None else aligned(result)
 

@@ -9,13 +9,13 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import FLOAT64, require_real
 from ragged._core import rows as _rows
 from ragged._core.dim import Dim
-from ragged._core.operands import in_dtype, on_one_device, values_of
+from ragged._core.operands import as_scalar, in_dtype, on_one_device, values_of
 from ragged._core.public import public
 from ragged._numpy.manipulation.broadcasting import broadcast_shape, fitted
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where
 from ragged._numpy.sorting.lists import Lists, queries_for
-from ragged._numpy.sorting.search import as_scalar, require_lists
+from ragged._numpy.sorting.search import require_lists
 from ragged.kernels.interface import Array
 
 

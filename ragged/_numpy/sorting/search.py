@@ -10,6 +10,7 @@ from ragged._buffers.devices import device_guard, device_of
 from ragged._buffers.dtypes import require_real
 from ragged._core.array import RaggedArray
 from ragged._core.operands import (
+    as_scalar,
     has_shape,
     is_array,
     on_device,
@@ -191,8 +192,3 @@ def in_order(lists: Lists, *, descending: bool) -> Any:
     (positions,) = _primitives.segment_ids(lists.offsets, rows=rows, positions=True)
     moved = abs(lists.sorted(indices=True, descending=descending) - positions)
     return segment_sum(moved[:, None], lists.offsets)[:, 0] == 0
-
-
-def as_scalar(a: Any) -> Any:
-    """As NumPy gives a result that has no axes."""
-    return a if a.ndim else a[()]

@@ -15,7 +15,15 @@ from ragged._buffers.dtypes import (
     wide_dtype,
 )
 from ragged._core.array import RaggedArray
-from ragged._core.operands import cast, into, on_one_device, primal, rewrap, unwrap, values_of
+from ragged._core.operands import (
+    as_scalar,
+    in_dtype,
+    into,
+    on_one_device,
+    primal,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.math import reductions
@@ -68,7 +76,7 @@ def average(
     with device_guard(values), np.errstate(all="ignore"):
         total, weight = (reductions.sum(a, axis, keepdims=keepdims) for a in (x * weights, weights))
         result = where(weight == 0, fill, _as(total / where(weight == 0, 1, weight), dtype))
-    return (_unboxed(result), _unboxed(_as(weight, dtype))) if returned else _unboxed(result)
+    return (as_scalar(result), as_scalar(_as(weight, dtype))) if returned else as_scalar(result)
 
 
 @public(np.ptp)
@@ -214,9 +222,4 @@ def _matrices(result: Any, dtype: Any) -> Any:
 
 
 def _as(x: Any, dtype: Any) -> Any:
-    x, values = unwrap(x)
-    return rewrap(x, cast(values, dtype))
-
-
-def _unboxed(a: Any) -> Any:
-    return a if a.ndim else a[()]
+    return in_dtype(unwrap(x)[0], dtype)

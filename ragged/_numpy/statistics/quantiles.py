@@ -9,7 +9,7 @@ from ragged._buffers.devices import device_guard, move
 from ragged._buffers.dtypes import floating, is_float, require_real, scalar_of, wide_dtype
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, concrete, into, is_followed, primal, unwrap
+from ragged._core.operands import as_scalar, cast, concrete, into, is_followed, primal, unwrap
 from ragged._core.public import public
 from ragged._core.segments import Segmented, as_columns
 from ragged._core.shape import normalize_axes
@@ -259,7 +259,7 @@ def _quantiles(
         results = [segmented.reduced(found[i].T, keepdims) for i in range(len(q))]
         if np.ndim(levels):
             return (stack(results) if results else found).reshape(*levels.shape, *shape)
-    return results[0] if results[0].ndim else results[0][()]
+    return as_scalar(results[0])
 
 
 def _between(low: Array, high: Array, share: Array, is_median: bool) -> Array:

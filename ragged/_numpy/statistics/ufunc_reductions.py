@@ -14,7 +14,7 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers.devices import device_guard, device_of
 from ragged._buffers.dtypes import check_dtype, require_real, scalar_of, wide_dtype
-from ragged._core.operands import cast, into, on_device, primal, rewrap, unwrap
+from ragged._core.operands import as_scalar, cast, in_dtype, into, on_device, primal, unwrap
 from ragged._core.public import implements
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axes
@@ -77,7 +77,7 @@ def _declare(ufunc: Any, identity: float, reduce: Callable[..., Array] | None = 
         given = x.dtype if dtype is None else check_dtype(dtype)
         dtype = ufunc(*[np.empty(0, given)] * 2).dtype  # NumPy refuses what has no meaning.
         neutral = np.array(identity).astype(wide_dtype(dtype))
-        x = rewrap(x, cast(values, neutral.dtype))
+        x = in_dtype(x, neutral.dtype)
         if where is not True:
             mask = on_device(unwrap(where, "where")[0], device_of(values))
             x = choose(fitted(mask, x.shape), x, neutral[()])
@@ -94,7 +94,7 @@ def _declare(ufunc: Any, identity: float, reduce: Callable[..., Array] | None = 
             if initial is not None:
                 rows = run(ufunc, (rows, scalar_of(initial, rows.dtype, "initial")[()]))
             result = segmented.reduced(cast(rows, dtype), keepdims)
-        return into(out, result if result.ndim else result[()])
+        return into(out, as_scalar(result))
 
 
 def _declare_extreme(ufunc: Any, function: Callable[..., Any]) -> None:
