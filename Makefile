@@ -16,7 +16,7 @@ PYTEST_ON_ALL_CORES := OPENBLAS_THREAD_TIMEOUT=16 OMP_WAIT_POLICY=passive \
 	GLIBC_TUNABLES=glibc.malloc.tcache_count=1000 \
 	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo generate train test test-quick test-slow lint docs bench counts gpu-check
+.PHONY: demo generate train test test-quick test-slow lint docs bench sweep counts gpu-check
 
 demo: $(DEMO_VENV)
 	@.venv-demo/bin/python -m examples.search $(ARGS)
@@ -48,6 +48,9 @@ lint: $(TEST_VENV)
 # Some machines set these variables, which hold OpenBLAS to slower code than it would choose.
 bench: .venv/peers
 	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m benchmarks.cpu $(ARGS)
+
+sweep: $(TEST_VENV)
+	@env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv/bin/python -m benchmarks.sweep $(ARGS)
 
 counts: $(TEST_VENV)
 	@.venv/bin/python -m benchmarks.counts $(ARGS)

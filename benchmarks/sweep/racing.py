@@ -1,0 +1,183 @@
+"""One cell of the sweep: a case on one shape and dtype, checked and then timed."""
+
+import math
+import re
+import time
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+import ragged
+from benchmarks.harness import OURS, Call, Contender, checked_calls, interleave
+from benchmarks.sweep.cases import Case
+from benchmarks.sweep.helpers import NAMES
+from benchmarks.sweep.operands import PER_ITEM, RECIPES, Operands
+
+GOAL = 0.9
+SAMPLE = 128
+_TOLERANCES = {8: 1e-6, 4: 1e-3, 2: 5e-2}
+_KINDS = ("flat", "each", "torch", "torch_each", "torch_halves")
+
+
+class Cell(NamedTuple):
+    ratio: float
+    seconds: float
+    peer: str
+
+
+def race(case: Case, operands: Operands) -> Cell:
+    """A loop first runs over a sample of the items, and over all of them if it is then ahead."""
+    cell = _timed(case, operands, min(SAMPLE, operands.items))
+    if cell.ratio < GOAL and "each" in cell.peer and operands.items > SAMPLE:
+        return _timed(case, operands, operands.items)
+    return cell
+
+
+def _timed(case: Case, operands: Operands, items: int) -> Cell:
+    calls = checked(case, operands, items)
+    scale = operands.rows / operands.lengths[:items].sum()
+    # A clear result needs no more turns.
+    for rounds, clear in ((1, 2.0), (3, 1.0), (15, 0.0)):
+        times = interleave(calls, _cpu_time, rounds, seconds=0.05)
+        ours = times.pop(OURS)
+        whole = {name: taken * (scale if "each" in name else 1) for name, taken in times.items()}
+        peer = min(whole, key=whole.__getitem__)
+        if whole[peer] > clear * ours:
+            break
+    return Cell(whole[peer] / ours, ours, peer)
+
+
+def _cpu_time(call: Call) -> float:
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def checked(case: Case, operands: Operands, items: int) -> dict[str, Call]:
+    """Our call, and those of the peers. Loops run over the first `items` only.
+
+    A peer may refuse halves, or add them up too coarsely to agree. It then converts them first.
+    """
+    is_half = operands.dtype.itemsize == 2
+    kinds = [k for k in _KINDS if getattr(case, k) and (is_half or k != "torch_halves")]
+    distance = partial(_distance, is_sample=items < operands.items)
+    tolerance = 1e-2 if "dropout" in case.ours else 0.0
+    tolerance = max(tolerance, _TOLERANCES[operands.dtype.itemsize])
+
+    def attempt(kinds: list[str], widens: bool) -> tuple[dict[str, Call], dict[str, Exception]]:
+        entries = {k: partial(_contender, case, k, operands, items, widens) for k in kinds}
+        entries[OURS] = partial(_contender, case, OURS, operands, items, False)
+        return checked_calls(entries, distance, tolerance)
+
+    calls, errors = attempt(kinds, widens=False)
+    if errors and is_half:
+        widened, errors = attempt(list(errors), widens=True)
+        calls |= {f"{k} in float32": call for k, call in widened.items() if k != OURS}
+    for error in errors.values():
+        raise error
+    return calls
+
+
+def _contender(case: Case, kind: str, operands: Operands, items: int, widens: bool) -> Contender:
+    source = case.ours if kind == OURS else getattr(case, kind)
+    is_loop = "each" in kind
+    named = [name for name in RECIPES if re.search(_word(name), f"{source} {case.checked}")]
+    scope = {name: _operand(name, operands, kind, items) for name in named}
+    looped = [n for n in named if n in PER_ITEM or isinstance(operands[n], ragged.RaggedArray)]
+    scope |= NAMES | {"L": int(kind == OURS), "ITEMS": (slice(None),) * (kind == OURS)}
+    if kind == OURS:
+        scope["np"] = ragged
+    if widens:
+        scope["widened"] = _widened
+        halves = [n for n in named if getattr(operands[n], "dtype", None) == operands.dtype]
+        names = ", ".join(name for name in halves if re.search(_word(name), source))
+        source = f"(lambda {names}: {source})(*map(widened, [{names}]))"
+
+    def compiled(expression: str, parameters: list[str]) -> Any:
+        if is_loop:
+            names = ", ".join([*parameters, *looped])
+            expression = f"[{expression} for {names}, in zip({names})]"
+        return eval(f"lambda {', '.join(parameters)}: {expression}", scope)
+
+    check = compiled(case.checked or "result", ["result"])
+    return Contender(compiled(source, []), lambda result: _parts(check(result), is_loop))
+
+
+def _word(name: str) -> str:
+    return rf"(?<![\w.']){name}\b(?![=('])"
+
+
+def _operand(name: str, operands: Operands, kind: str, items: int) -> Any:
+    a = operands[name].copy() if name.startswith("out") else operands[name]
+    if kind == OURS:
+        return a
+    is_ragged = isinstance(a, ragged.RaggedArray)
+    if "each" in kind and (is_ragged or name in PER_ITEM):
+        a = list(a[:items])
+    elif is_ragged:
+        a = a.values
+    return _as_tensor(a) if "torch" in kind else a
+
+
+def _as_tensor(a: Any) -> Any:
+    if isinstance(a, list):
+        return [_as_tensor(item) for item in a]
+    if not isinstance(a, np.ndarray | np.generic):
+        return a
+    a = np.asarray(a)
+    if a.dtype.name == "bfloat16":
+        return torch.from_numpy(a.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(a)
+
+
+def _widened(a: Any) -> Any:
+    return a.float() if isinstance(a, torch.Tensor) else a.astype(np.float32)
+
+
+class _Parts(NamedTuple):
+    """The arrays of a result, each flattened."""
+
+    arrays: list[Any]
+    is_loop: bool
+
+
+def _parts(result: Any, is_loop: bool) -> _Parts:
+    if is_loop:
+        is_several = isinstance(result[0], tuple)
+        parts = map(list, zip(*result, strict=True)) if is_several else [result]
+    elif isinstance(result, tuple | list) and len(result) < 4:
+        parts = result  # type: ignore[assignment]
+    else:
+        parts = [result]
+    return _Parts([_flattened(part) for part in parts if part is not None], is_loop)
+
+
+def _flattened(a: Any) -> Any:
+    if isinstance(a, ragged.RaggedArray):
+        a = a.values
+    elif isinstance(a, torch.Tensor):
+        a = (a.float() if a.dtype == torch.bfloat16 else a).detach().numpy()
+    elif isinstance(a, list | tuple):
+        if len(a) and isinstance(a[0], np.ndarray | list):
+            return np.concatenate(a, axis=None)
+        return np.concatenate([_flattened(item) for item in a])
+    return np.ravel(a)
+
+
+def _distance(theirs: _Parts, ours: _Parts, *, is_sample: bool) -> float:
+    """The greatest relative error of a part. A sample's results are the first of ours."""
+    worst = 0.0
+    for a, expected in zip(theirs.arrays, ours.arrays, strict=True):
+        if is_sample and theirs.is_loop:
+            expected = expected[: a.size]
+        if a.size != expected.size:
+            return math.inf
+        if a.dtype == expected.dtype and a.tobytes() == expected.tobytes():
+            continue
+        wide = np.result_type(a.dtype, expected.dtype, np.float32)
+        a, expected = a.astype(wide, copy=False), expected.astype(wide, copy=False)
+        error = np.linalg.norm(a - expected) / max(np.linalg.norm(expected), 1e-30)
+        worst = max(worst, float(error) if np.isfinite(error) else math.inf)
+    return worst
