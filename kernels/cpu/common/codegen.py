@@ -162,6 +162,10 @@ class Vector:
         picked = builder().shuffle_vector(self.ir, second.ir, mask.ir)
         return Vector(self.element, mask.lanes, picked)
 
+    def opaque(self) -> Vector:
+        """The same scalar integer, with its origin hidden from LLVM."""
+        return Vector(self.element, self.lanes, _hidden(self.ir))
+
     def view(self, element: str) -> Vector:
         """The same bits as another element of the same size."""
         return self._cast("bitcast", element)
@@ -186,6 +190,10 @@ class Vector:
     def _cast(self, instruction: str, element: str) -> Vector:
         emit = getattr(builder(), instruction)
         return Vector(element, self.lanes, emit(self.ir, llvm_type(element, self.lanes)))
+
+
+def _hidden(value: Any) -> Any:
+    return builder().asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], False)
 
 
 def _llvm_half(lanes: int) -> Any:
@@ -267,8 +275,7 @@ class Pointer:
 
     def opaque(self) -> Pointer:
         """The same address, with its origin hidden from LLVM, which keeps it in a register."""
-        identity = ir.FunctionType(self.ir.type, [self.ir.type])
-        return Pointer(self.memory, builder().asm(identity, "", "=r,0", [self.ir], False))
+        return Pointer(self.memory, _hidden(self.ir))
 
     def _as_pointer_to(self, lanes: int) -> Any:
         return builder().bitcast(self.ir, llvm_type(self.memory.stored, lanes).as_pointer())

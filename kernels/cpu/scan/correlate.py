@@ -8,9 +8,22 @@ from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import launch, share_rows
 from ..common.staging import staged
 from ..common.target import LANES
-from ..common.vectors import lane_numbers, load, local_array, splat, store, store_upto, where
+from ..common.vectors import (
+    bits_of,
+    fma,
+    lane_numbers,
+    load,
+    load_upto,
+    splat,
+    stack_array,
+    store,
+    store_upto,
+    where,
+)
 
 BLOCK = 2 * LANES  # Results that are summed together: four registers hide the latency of a sum.
+SPAN = 512  # The most results, and the most taps, that one window of widened values serves.
+WINDOW = 2 * SPAN
 
 
 class Items(NamedTuple):
@@ -38,10 +51,13 @@ def segment_correlate(
 
 
 @staged
-def _inside(terms: Vector, place: Operand, length: Operand) -> Vector:
-    """0 in the lanes outside the item. Masking the product keeps NaN and infinities out too."""
-    places = (lane_numbers(BLOCK) + place).view("uint64")
-    return where(places < length.view("uint64"), terms, 0)
+def _widened_array(like: Pointer, count: int) -> Pointer:
+    return stack_array(like.memory.computed, count + BLOCK)
+
+
+@staged
+def _is_inside(place: Operand, length: Operand) -> Vector:
+    return (lane_numbers(BLOCK) + place).view("uint64") < length.view("uint64")
 
 
 @helper
@@ -51,35 +67,79 @@ def _taps_that_meet(place: int, places: int, length: int, count: int, step: int)
     return max(low, 0), min(low + length + places - 1, count)
 
 
+@helper
+def _widen(target: Pointer, source: Pointer, count: int, available: int) -> None:
+    """Convert at least `count` values. `available` may be read."""
+    for at in range(0, count, BLOCK):
+        store(target + at, load_upto(source + at, available - at, BLOCK))
+
+
+@helper
+def _clear(target: Pointer, count: int) -> None:
+    for at in range(0, count, BLOCK):
+        store(target + at, splat(0, target, BLOCK))
+
+
+@helper
+def _fill_window(
+    window: Pointer, item: Pointer, length: int, available: int, first: int, count: int
+) -> None:
+    """Widen `count` values from place `first` on, with zeros for those outside the item."""
+    before = min(max(-first, 0), count)
+    inside = max(min(length - first, count) - before, 0)
+    _clear(window, before)
+    _widen(window + before, item + (first + before), inside, available - first - before)
+    _clear(window + (before + inside), count - before - inside)
+
+
+@helper
+def _are_finite(values: Pointer, count: int) -> bool:
+    """It looks at whole blocks, so it may say no because of a later value."""
+    found = 0
+    for at in range(0, count, BLOCK):
+        found |= bits_of(load(values + at, BLOCK) * 0 != 0)
+    return found == 0
+
+
 @Kernel
 def _correlate(
     x: Pointer, taps: Pointer, batch: Items, step: int, out: Pointer, part: int, parts: int
 ) -> int:
     """What spills past the end of one item's results, the next overwrites."""
     item, row, stop = share_rows(batch.offsets, batch.items, part, parts)
-    size, edge = batch.x_offsets[batch.items], local_array(x, BLOCK)
+    size = batch.x_offsets[batch.items]
+    tap_size = batch.tap_offsets[batch.items if batch.tap_stride else 1]
+    window, weights = _widened_array(x, WINDOW), _widened_array(x, SPAN)
+    totals, held, are_finite = _widened_array(x, SPAN), (0, 0), True
     while row < stop:
         end = min(batch.offsets[item + 1], stop)
         start, own = batch.x_offsets[item], item * batch.tap_stride
         length, first_tap = batch.x_offsets[item + 1] - start, batch.tap_offsets[own]
-        count = batch.tap_offsets[own + 1] - first_tap
-        for at in range(row, end, BLOCK):
-            place, total = at - batch.offsets[item] + batch.lags[item], splat(0, x, BLOCK)
-            low, high = _taps_that_meet(place, BLOCK, length, count, step)
-            near, far = place + step * low, place + step * (high - 1)
-            if min(near, far) >= 0 and max(near, far) + BLOCK <= length:
-                for k in range(low, high):
-                    total += load(x + (start + place + step * k), BLOCK) * taps[first_tap + k]
-            else:
-                for k in range(low, high):
-                    here = place + step * k
-                    source = x + (start + here)
-                    if start + here < 0 or start + here + BLOCK > size:
-                        store(edge, splat(0, x, BLOCK))
-                        for lane in range(max(-here, 0), min(length - here, BLOCK)):
-                            edge[lane] = source[lane]
-                        source = edge
-                    total += _inside(load(source, BLOCK) * taps[first_tap + k], here, length)
-            store_upto(out + at, total, stop - at)
+        tap_count = batch.tap_offsets[own + 1] - first_tap
+        for at in range(row, end, SPAN):
+            place, places = at - batch.offsets[item] + batch.lags[item], min(end - at, SPAN)
+            low, high = _taps_that_meet(place, places, length, tap_count, step)
+            for k in range(low, max(high, low + 1), SPAN):
+                count = max(min(high - k, SPAN), 0)
+                if held != (first_tap + k, count):  # Shared taps are seldom widened again.
+                    held = (first_tap + k, count)
+                    _widen(weights, taps + held[0], count, tap_size - held[0])
+                    are_finite = _are_finite(weights, count)
+                near, width = place + min(step * k, step * (k + count - 1)), places + count - 1
+                _fill_window(window, x + start, length, size - start, near, width)
+                for block in range(0, places, BLOCK):
+                    total = splat(0, x, BLOCK) if k == low else load(totals + block, BLOCK)
+                    here = place + block + step * k
+                    source = window + (here - near)
+                    if are_finite:
+                        for j in range(count):
+                            total = fma(load(source + step * j, BLOCK), weights[j], total)
+                    else:  # Those zeros would turn such a tap into NaN.
+                        for j in range(count):
+                            more = fma(load(source + step * j, BLOCK), weights[j], total)
+                            total = where(_is_inside(here + step * j, length), more, total)
+                    store(totals + block, total)
+                    # Adding 0 removes -0, whose sign would depend on where a part begins.
+                    store_upto(out + (at + block), total + 0, stop - at - block)
         row, item = max(row, end), item + 1
     return 0

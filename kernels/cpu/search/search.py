@@ -51,7 +51,7 @@ def _find(
 
     def precedes(place: Vector, query: Vector) -> Operand:
         found = _less(query, keys[place]) ^ 1 if right else _less(keys[place], query)
-        return found.to("int64")
+        return found.to("int64").opaque()  # Or LLVM makes a branch of it, which is mispredicted.
 
     # The answer lies from `place` to `place + left`. Each step halves `left`, rounding up.
     with repeat(_steps(length)):
@@ -88,12 +88,14 @@ def _search(
                 out[at] = -1 if equal else 0
             row = end
             continue
-        while row + GROUP <= end:
-            _find(right, own, length, queries + row, out + row, GROUP)
-            row += GROUP
         while row < end:
-            _find(right, own, length, queries + row, out + row, 1)
-            row += 1
+            # What a group writes past the item's end, the next items overwrite.
+            if end - row > 2 and row + GROUP <= stop:
+                _find(right, own, length, queries + row, out + row, GROUP)
+                row = min(row + GROUP, end)
+            else:
+                _find(right, own, length, queries + row, out + row, 1)
+                row += 1
         for at in range(first, end if equal else first):
             place = out[at]
             is_found = (place < length) & _is_at_least(queries[at], own[min(place, length - 1)])

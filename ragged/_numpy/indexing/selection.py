@@ -157,12 +157,16 @@ def _clip(start: Any, stop: Any, step: int, lengths: Array) -> tuple[Any, Array]
             return np.minimum(high, bound) if bound >= 0 else np.maximum(lengths + bound, low)
         return np.clip(bound + lengths * (bound < 0), low, high)
 
-    if step > 0:
-        # A start past the end needs no clipping, as the count is then 0.
-        first = start if isinstance(start, int) and start >= 0 else inside(start, low)
-        counts = inside(stop, high) - first
+    if step > 0 and isinstance(start, int) and isinstance(stop, int) and 0 <= start <= stop:
+        first, counts = start, np.clip(lengths, start, stop)  # The usual slice, in two passes.
+        counts -= start
     else:
-        first = inside(start, high)
-        counts = first - inside(stop, low)
-    np.maximum(counts, 0, out=counts)
+        if step > 0:
+            # A start past the end needs no clipping, as the count is then 0.
+            first = start if isinstance(start, int) and start >= 0 else inside(start, low)
+            counts = inside(stop, high) - first
+        else:
+            first = inside(start, high)
+            counts = first - inside(stop, low)
+        np.maximum(counts, 0, out=counts)
     return first, counts if abs(step) == 1 else (counts + (abs(step) - 1)) // abs(step)

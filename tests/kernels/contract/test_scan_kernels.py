@@ -128,6 +128,7 @@ def test_more_tiles_than_a_block_has_threads(device):
     ("lengths", "taps", "results"),
     [
         ([0, 300, 2, 5, 40], [3, 20, 9, 0, 1], [2, 330, 0, 4, 40]),
+        ([700, 30], [600, 3], [1_400, 5]),  # More taps and results than a CPU takes at once.
         ([500, 0, 3], [450, 2, 3], [5, 1, 2]),  # A warp for each result.
         ([20_000, 3], [9_000, 3], [2, 1]),  # A block for each.
     ],
