@@ -4,6 +4,7 @@ A ratio is the peer's time over ours. All take turns on one thread, in CPU time 
 """
 
 import argparse
+import functools
 import itertools
 import sys
 import warnings
@@ -42,10 +43,10 @@ def _sweep(options: argparse.Namespace) -> tuple[_Results, list[str]]:
     failures = []
     for dtype, shape in itertools.product(options.dtypes, options.shapes):
         print(f"{shape} {dtype}", file=sys.stderr)
-        operands = {quadratic: Operands(shape, dtype, quadratic) for quadratic in (False, True)}
+        operands = functools.cache(functools.partial(Operands, shape, dtype))
         for case in (case for case in results if case.only in shape):
             try:
-                cell = results[case][shape, dtype] = race(case, operands[case.quadratic])
+                cell = results[case][shape, dtype] = race(case, operands)
             except Exception as error:
                 failures.append(f"`{case.ours}`, {shape} {dtype}: {error!r:.200}")
                 continue

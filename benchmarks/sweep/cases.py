@@ -38,8 +38,8 @@ def as_ours(expression: str) -> str:
     return re.sub(r"\bL\b", "1", re.sub(r"\bnp\.", "rg.", expression))
 
 
-def on_flat(*expressions: str, only: str = "") -> list[Case]:
-    """Ours is the same expression."""
+def on_flat(*expressions: str, only: str = "tiny") -> list[Case]:
+    """Ours is the same expression. Lengths do not matter to it, so the most items are the worst."""
     return [Case(as_ours(e), flat=e, only=only) for e in expressions]
 
 

@@ -24,7 +24,7 @@ def _ufunc(ufunc: np.ufunc) -> Case:
     name = ufunc.__name__
     call = f"{name}({_OPERANDS.get(name, 'unit' if ufunc.nin == 1 else 'unit, unit2')})"
     in_torch = f"torch.{call}" if name in _IN_TORCH.split() else ""
-    return Case(f"rg.{call}", flat=f"np.{call}", torch_halves=in_torch)
+    return Case(f"rg.{call}", flat=f"np.{call}", torch_halves=in_torch, only="tiny-narrow")
 
 
 _UFUNCS = {f for name in ragged.__all__ if isinstance(f := vars(np).get(name), np.ufunc)}
@@ -63,9 +63,9 @@ CASES = [
         "np.dot(x, weight)", "np.inner(x, weight)", "np.tensordot(x, weight, 1)",
         "np.linalg.tensordot(x, weight, axes=1)", "np.matvec(weight, x)", "np.vecmat(x, weight)",
         "np.linalg.multi_dot([x, weight, weight])", "np.einsum('...d,...d->...', x, y)",
-        only="wide",
+        only="tiny-wide",
     ),
-    *on_flat("np.vander(x, 4)", only="narrow"),
+    *on_flat("np.vander(x, 4)", only="tiny-narrow"),
     Case("x[..., ::2].contiguous()", flat="x[..., ::2].copy()", only="wide"),
     *(
         Case(as_ours(e.format("c")), flat=e.format("np.repeat(c[:, 0], n, 0)"), each=e.format("c"))

@@ -19,13 +19,14 @@ def _with_backward(forward: Case, grad: str, inputs: str) -> list[Case]:
 
 
 def _layer(ours: str, torch: str, inputs: str = "x", grad: str = "z") -> list[Case]:
-    return _with_backward(Case(f"rg.nn.{ours}", torch=torch, only="wide"), grad, inputs)
+    return _with_backward(Case(f"rg.nn.{ours}", torch=torch, only="tiny-wide"), grad, inputs)
 
 
 def _backward(call: str, torch: str = "", each: str = "", grad: str = "z") -> Case:
     """Only the gradient, where another table has the function itself."""
     inputs = call.partition("(")[2].removesuffix(")").removesuffix(", 1")
-    return _with_backward(Case(f"rg.{call}", torch=torch, torch_each=each), grad, inputs)[1]
+    forward = Case(f"rg.{call}", torch=torch, torch_each=each, only="" if each else "tiny-narrow")
+    return _with_backward(forward, grad, inputs)[1]
 
 
 _UFUNCS = [

@@ -10,7 +10,6 @@ import numpy as np
 import ragged
 from benchmarks.harness import lognormal_lengths
 
-ELEMENTS = 1 << 20
 FEATURES = 64
 HUGE_ITEMS = 4
 MEAN_LENGTHS = {"tiny": 3, "usual": 100}
@@ -24,7 +23,7 @@ DTYPES = {
 class Operands:
     """Each is made at its first use. `quadratic` limits an item's pairs of rows to `elements`."""
 
-    def __init__(self, shape: str, dtype: str, quadratic: bool, elements: int = ELEMENTS) -> None:
+    def __init__(self, shape: str, dtype: str, quadratic: bool, elements: int) -> None:
         size, width = shape.split("-")
         self.row = (FEATURES,) if width == "wide" else ()
         rows = elements // math.prod(self.row)
@@ -48,7 +47,9 @@ class Operands:
         return self._made[name]
 
     def normal(self, *shape: int) -> Any:
-        return self.rng.standard_normal(shape).astype(self.dtype)
+        return self.rng.standard_normal(shape, np.result_type(self.dtype, np.float32)).astype(
+            self.dtype
+        )
 
     def between(self, low: float, high: float) -> Any:
         return self.ragged(self.rng.uniform(low, high, (self.rows, *self.row)).astype(self.dtype))

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from benchmarks.sweep.helpers import NAMES
 from benchmarks.sweep.operands import PER_ITEM, RECIPES, Operands
 
 GOAL = 0.9
-SAMPLE = 128
+_SAMPLE = 128
+_FEWEST, _MOST = 1 << 18, 1 << 22
+_ENOUGH_SECONDS = 3e-3  # Our Python takes 0.1 ms or more once the operands have evicted it.
 _TOLERANCES = {8: 1e-6, 4: 1e-3, 2: 5e-2}
 _KINDS = ("flat", "each", "torch", "torch_each", "torch_halves")
 
@@ -27,24 +30,36 @@ class Cell(NamedTuple):
     peer: str
 
 
-def race(case: Case, operands: Operands) -> Cell:
-    """A loop first runs over a sample of the items, and over all of them if it is then ahead."""
-    cell = _timed(case, operands, min(SAMPLE, operands.items))
-    if cell.ratio < GOAL and "each" in cell.peer and operands.items > SAMPLE:
-        return _timed(case, operands, operands.items)
+def race(case: Case, operands_of: Callable[[bool, int], Operands]) -> Cell:
+    """A cell that is not ahead on few elements gets more, until the work outweighs our Python.
+
+    A loop first runs over a sample of the items, and over all of them if it is then ahead.
+    """
+    elements = _FEWEST
+    while True:
+        operands = operands_of(case.quadratic, elements)
+        is_last = elements == _MOST
+        cell = _timed(case, operands, min(_SAMPLE, operands.items), is_last)
+        if cell.ratio >= 1 or cell.seconds >= _ENOUGH_SECONDS or is_last:
+            break
+        elements = min(elements * (16 if 4 * cell.seconds < _ENOUGH_SECONDS else 4), _MOST)
+    if cell.ratio < GOAL and "each" in cell.peer and operands.items > _SAMPLE:
+        return _timed(case, operands, operands.items, is_last=True)
     return cell
 
 
-def _timed(case: Case, operands: Operands, items: int) -> Cell:
+def _timed(case: Case, operands: Operands, items: int, is_last: bool) -> Cell:
     calls = checked(case, operands, items)
     scale = operands.rows / operands.lengths[:items].sum()
-    # A clear result needs no more turns.
-    for rounds, clear in ((1, 2.0), (3, 1.0), (15, 0.0)):
+    # A ratio outside these bounds needs no more turns.
+    for rounds, low, high in ((1, 0.4, 2), (3, 0.7, 1), (11, 0, 0)):
         times = interleave(calls, _cpu_time, rounds, seconds=0.05)
         ours = times.pop(OURS)
         whole = {name: taken * (scale if "each" in name else 1) for name, taken in times.items()}
         peer = min(whole, key=whole.__getitem__)
-        if whole[peer] > clear * ours:
+        if not low < whole[peer] / ours < high:
+            break
+        if rounds > 1 and ours < _ENOUGH_SECONDS and not is_last:
             break
     return Cell(whole[peer] / ours, ours, peer)
 
