@@ -16,12 +16,19 @@ from ragged._buffers.dtypes import DType
 from ragged._buffers.tracer import Tracer, WriteRefused
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
+from ragged._core.levels import Levels
 from ragged._core.operands import is_followed, on_one_device, values_of
+from ragged._core.shape import Layout, check_axis_count
 from ragged._primitives import dense, even_offsets
 from ragged._primitives.base import Primitive
 from ragged._primitives.operation import Operation
 from ragged.interop._bridge.bridge import Bridge
-from ragged.interop._bridge.crossing import Crossing, ragged_sizes, with_regular_sizes_of
+from ragged.interop._bridge.crossing import (
+    Crossing,
+    ragged_sizes,
+    with_regular_sizes_of,
+    wrap_offsets,
+)
 from ragged.interop._bridge.plan import Plan
 from ragged.interop._torch import autograd, guard, internals, memory, replay, sparse_bags
 from ragged.interop._torch.compile import call_in_graph
@@ -34,6 +41,7 @@ from ragged.kernels.interface import Array
 _SAVE_OPERANDS = (dense.elementwise, dense.product, dense.where)
 _AUTOCAST_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _DETACH = vars(RaggedArray.detach)["_number"]
+_FROM_LENGTHS = vars(ragged.from_lengths)["_number"]
 _EMBEDDING_BAG = vars(ragged.embedding_bag)["_number"]
 
 
@@ -185,6 +193,8 @@ class _Torch(Bridge):
         declared = DECLARATIONS[number]
         if declared.ufunc and (result := self.try_fast_path(number, args, options)) is not None:
             return result
+        if number == _FROM_LENGTHS and (result := self._try_known_dim(args, options)) is not None:
+            return result
         is_bag = number == _EMBEDDING_BAG and "sparse" in options
         if is_bag and (result := sparse_bags.try_short_cut(*args, **options)) is not None:
             return result
@@ -196,6 +206,25 @@ class _Torch(Bridge):
             return self._call_or_replay(call, number, args, options)
         with memory.torch_stream(call.device):
             return self._call_or_replay(call, number, args, options)
+
+    def _try_known_dim(self, args: Any, options: Any) -> RaggedArray | None:
+        """`from_lengths` with a Dim that has met a tensor on this device already; else None."""
+        if options or len(args) != 2:
+            return None
+        values, dim = args
+        if type(values) not in memory.PLAIN_TENSORS or type(dim) is not Dim:
+            return None
+        if dim._source is not None or dim._depth or not internals.has_storage(values):
+            return None
+        offsets = dim._exports.get(self.place_of(values))
+        if offsets is None or values.is_nested or values.shape[:1] != (dim._total,):
+            return None
+        check_axis_count(values.ndim + 1)
+        self.describe(values)  # It refuses what no kernel takes.
+        self.await_offsets(offsets)
+        x = wrap_offsets(values, offsets, 1, dim)
+        x._layout, x._is_cut_off = Layout(Levels(dim._count).below(dim), (1,)), False
+        return x
 
     def _call_intercepted(self, number: int, args: Any, options: Any) -> Any:
         """Inside a Function, a mode, a transform or a tracer. Nothing is replayed there."""

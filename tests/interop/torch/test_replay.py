@@ -432,3 +432,20 @@ def test_threads_share_programs_while_the_cache_is_cleared(monkeypatch):
             assert list(pool.map(outcome, calls * 20)) == expected * 20
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_more_tensors_on_one_dim_need_no_record_and_are_still_checked():
+    dim, values = ragged.Dim([2, 0, 3]), torch.ones(5, 2, requires_grad=True)
+    keys = set(replay.programs)
+    first, *later = (ragged.from_lengths(values, dim) for _ in range(3))
+    assert set(replay.programs) == keys
+    for x in later:
+        assert x.values is values and x.shape == first.shape and x.shape[1] is dim
+        assert x.offsets.tolist() == [0, 2, 2, 5]
+        assert (x + first).sum(axis=1).tolist() == [[4, 4], [0, 0], [6, 6]]
+    for wrong in (torch.ones(4, 2), torch.ones(())):
+        with pytest.raises(ValueError, match=r"rows|one axis"):
+            ragged.from_lengths(wrong, dim)
+    for wrong in (torch.ones(5).to_sparse(), torch.ones(5).to(torch.float8_e5m2)):
+        with pytest.raises(TypeError):
+            ragged.from_lengths(wrong, dim)
