@@ -26,9 +26,8 @@ class Llama:
         self.eps, self.base = config.get("rms_norm_eps", 1e-6), config.get("rope_theta", 1e4)
 
         def joined(prefix: str, *names: str) -> Any:
-            """Matrices become (in, out), which BLAS multiplies by a few rows sooner."""
             parts = [weights[f"{prefix}{name}.weight"] for name in names]
-            values = np.concatenate(parts).T.astype(np.float32, order="C")
+            values = np.concatenate(parts).astype(np.float32, copy=False)
             return ragged.asarray(values, device=ragged.default_device())
 
         self.layers = [
@@ -43,11 +42,8 @@ class Llama:
             }
             for prefix in (f"model.layers.{n}." for n in range(config["num_hidden_layers"]))
         ]
-        self.norm, table = joined("model.", "norm"), weights["model.embed_tokens.weight"]
-        self.embedding = ragged.asarray(table, np.float32, device=ragged.default_device())
-        self.head = joined(
-            "", "model.embed_tokens" if config.get("tie_word_embeddings") else "lm_head"
-        )
+        self.norm, self.embedding = joined("model.", "norm"), joined("model.", "embed_tokens")
+        self.head = self.embedding if config.get("tie_word_embeddings") else joined("", "lm_head")
 
     def __call__(
         self, cache: ragged.KVCache, requests: Sequence[Hashable], ids: RaggedArray
@@ -57,18 +53,18 @@ class Llama:
         positions = ids.positions() + starts[:, None]
         x = ragged.take(self.embedding, ids, check=False)  # A check would wait for the GPU.
         for number, layer in enumerate(self.layers):
-            qkv = nn.rms_norm(x, layer["attention_norm"], self.eps) @ layer["qkv"]
+            qkv = nn.linear(nn.rms_norm(x, layer["attention_norm"], self.eps), layer["qkv"])
             qkv = qkv.reshape(*ids.shape, self.heads + 2 * self.kv_heads, -1)
             qk = nn.rotary(qkv[:, :, : -self.kv_heads], positions, base=self.base)
             q, k, v = qk[:, :, : self.heads], qk[:, :, self.heads :], qkv[:, :, -self.kv_heads :]
             keys, values = cache.append(requests, k, v, layer=number)
             mixed = ragged.attention(q, keys, values, causal=True)
-            x += mixed.reshape(*ids.shape, -1) @ layer["mix"]
+            x += nn.linear(mixed.reshape(*ids.shape, -1), layer["mix"])
             normed = nn.rms_norm(x, layer["mlp_norm"], self.eps)
-            hidden = nn.silu(normed @ layer["gate"])
-            hidden *= normed @ layer["up"]
-            x += hidden @ layer["down"]
-        return ragged.matmul(nn.rms_norm(x[:, -1], self.norm, self.eps), self.head)
+            hidden = nn.silu(nn.linear(normed, layer["gate"]))
+            hidden *= nn.linear(normed, layer["up"])
+            x += nn.linear(hidden, layer["down"])
+        return nn.linear(nn.rms_norm(x[:, -1], self.norm, self.eps), self.head)
 
 
 def load_config(model: str) -> dict[str, Any]:

@@ -43,7 +43,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
     "concatenate": lambda *parts, axis: jnp.concatenate(parts, axis),
     "convert": lambda a, dtype, order: a.astype(memory.held_as(dtype)),
     "elementwise": _elementwise,
-    "product": lambda a, b, bias, by_columns: a @ b if bias is None else a @ b + bias,
+    "product": lambda a, b, bias, **_: a @ b if bias is None else a @ b + bias,
     "reshape": jnp.reshape,
     "transfer": lambda a, device, **_: jax.device_put(a, memory.jax_device(device)),
     "transpose": lambda a, order: a.transpose(order),

@@ -82,7 +82,7 @@ def convert(a: Any, *, dtype: DType, order: str) -> Any:
     return a.to(torch_dtype(dtype), copy=True, memory_format=layout)
 
 
-def product(a: Any, b: Any, bias: Any, *, by_columns: bool) -> Any:
+def product(a: Any, b: Any, bias: Any, **_: Any) -> Any:
     return a @ b if bias is None else torch.addmm(bias.to(a.dtype), a, b)
 
 

@@ -21,6 +21,7 @@ from .layers.cross_entropy import cross_entropy, cross_entropy_backward
 from .layers.dropout import dropout
 from .layers.norm import norm, norm_backward
 from .layers.rotary import rotary
+from .matmul.linear import linear
 from .matmul.matmul import grouped_matmul
 from .maxsim.forward import maxsim, maxsim_matches
 from .maxsim.rules import maxsim_document_gradient, maxsim_query_gradient, maxsim_tangent

@@ -45,7 +45,8 @@ def linear(x: Operand[Kind], weight: Any, bias: Any = None) -> Kind:
     [[[112], [134]], [[156]]]
     """
     a, weight, bias = linear_operands(x, weight, bias)
-    return rewrap(a, project(values_of(a), weight.T, bias))  # type: ignore[no-any-return]
+    product = project(values_of(a), weight.T, bias, in_layer=True)
+    return rewrap(a, product)  # type: ignore[no-any-return]
 
 
 @public(module="ragged.nn")

@@ -15,6 +15,7 @@ from ragged._buffers.devices import device_guard, is_dense, move, namespace
 from ragged._buffers.dtypes import DType, is_half
 from ragged._buffers.tracer import Tracer, is_symbolic_size
 from ragged._primitives import dense_product
+from ragged._primitives.matmul import layer_product
 from ragged._primitives.operation import (
     Call,
     Linear,
@@ -199,12 +200,15 @@ class _Product(Operation):
     """`a @ b + bias`, where both have two axes or more and one dtype, and `bias` may be None.
 
     `by_columns` says that `b` is a transposed matrix, whose gradient had best be one too.
+    `in_layer` says that the call is `nn.linear`'s.
     """
 
     differentiable = (0, 1, 2)
 
-    def compute(self, a: Array, b: Array, bias: Array | None, **_: Any) -> list[Array]:
-        return [dense_product(a, b, bias)]
+    def compute(
+        self, a: Array, b: Array, bias: Array | None, *, in_layer: bool = False, **_: Any
+    ) -> list[Array]:
+        return [(layer_product if in_layer else dense_product)(a, b, bias)]
 
     def residuals(self, call: Call) -> Iterable[Any]:
         return [call.inputs[1 - place] for place in (0, 1) if call.wanted[place]]

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.allocation import matmul
-from ragged._buffers.devices import is_cupy, namespace
+from ragged._buffers.devices import is_cupy, kernels_for_type, namespace
 from ragged._buffers.dtypes import FLOAT32, FLOAT64, DType, is_float, is_half
 from ragged._buffers.streams import is_capturing
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import Outputs, Primitive, is_aligned, packed
 from ragged._primitives.operation import Call, total
-from ragged.kernels.interface import Array, Kernels, Matrices
+from ragged.kernels.host_memory import allocate
+from ragged.kernels.interface import Array, HostKernels, Kernels, Matrices
 
 _THREADED_PRODUCT = 1 << 18  # The multiply-adds from which BLAS may wake its threads.
 
@@ -133,6 +134,19 @@ def dense_product(a: Array, b: Array, bias: Array | None = None) -> Array:
     if bias is not None:
         product += bias
     return product
+
+
+def layer_product(a: Array, b: Array, bias: Array | None) -> Array:
+    """`dense_product` for `nn.linear`, which unlike `@` may load a kernel to beat OpenBLAS."""
+    if type(a) is np.ndarray and _wakes_blas(a, b) and a.dtype == FLOAT32:
+        from ragged.kernels.serial_gemm import find_library
+
+        if find_library() is not None:
+            out = allocate((len(a), b.shape[1]), FLOAT32)
+            if cast(HostKernels, kernels_for_type(np.ndarray)).linear(a, b.T, bias, out):
+                return out
+            del out  # So that BLAS's result can have its memory.
+    return dense_product(a, b, bias)
 
 
 def _wakes_blas(a: Array, b: Array) -> bool:

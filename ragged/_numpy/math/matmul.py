@@ -219,12 +219,13 @@ def _operand(x: Any, stack: Shape, layout: Layout, dtype: DType, in_order: bool)
     return Matrices(values.reshape(values.shape[0], math.prod(heads), *sides), starts)
 
 
-def project(a: Array, weight: Array, bias: Array | None = None) -> Array:
+def project(a: Array, weight: Array, bias: Array | None = None, *, in_layer: bool = False) -> Array:
     """`a @ weight + bias` on checked dense arrays, through one 2-D product."""
     dtype = np.result_type(a.dtype, weight.dtype, *([] if bias is None else [bias.dtype]))
     working = working_dtype(a, dtype)
     with device_guard(a):
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).astype(working, copy=False)
         matrix = (weight if weight.ndim == 2 else weight[:, None]).astype(working, copy=False)
-        (product,) = _dense.product(rows, matrix, bias, by_columns=not matrix.flags.c_contiguous)
+        by_columns = not matrix.flags.c_contiguous
+        (product,) = _dense.product(rows, matrix, bias, by_columns=by_columns, in_layer=in_layer)
         return cast(product, dtype).reshape(a.shape[:-1] + weight.shape[1:])

@@ -1,0 +1,191 @@
+"""`x @ weight.T + bias` in float32, for a weight that is stored by rows, as a layer's is.
+
+BLAS packs both operands, clears the result before it sums, and leaves the bias to another pass.
+Here `x` is read in place and the bias joins the sums in registers. For a few rows of `x` the weight
+is not packed either, so it is read once, in memory order.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...interface import Array
+from ...threads import get_num_threads
+from ..common.codegen import SCALAR, Memory, Operand, Pointer, Vector, repeat, when
+from ..common.compiler import Kernel
+from ..common.launch import PART_COST, PARTS_PER_THREAD, launch, share
+from ..common.staging import staged
+from ..common.target import FUSES_MULTIPLY_ADD, LANES, SHAPE_NAME
+from ..common.tiles import PANEL, PANEL_TILE, Tile
+from ..common.vectors import (
+    fma,
+    load,
+    narrow,
+    prefetch,
+    prefetch_run,
+    quotient,
+    reduce_each,
+    store,
+    transpose,
+    where,
+)
+from .block import even_blocks
+
+_FLOATS = Memory("float32", "float32")
+FEW_ROWS = 48  # Up to here, packing the weight costs more than adding up the lanes of dot products.
+_DOT_ROWS, _DOT_COLUMNS = 3, 4
+_DOT_LEAD = 128  # The least distance of a prefetch, in elements.
+# A packed block of the weight takes 192 KB, and stays in the second-level cache.
+_ROW_BLOCK, _DEPTH_BLOCK, _COLUMN_BLOCK = 240, 384, 128
+_UNROLL, _LEAD = 4, 8  # Steps of a tile: in one turn of its loop, and ahead of it in a prefetch.
+# Only here has `_by_panels` been timed against OpenBLAS.
+_PANELS_BEAT_BLAS = SHAPE_NAME == "avx2" and FUSES_MULTIPLY_ADD
+
+
+class Rows(NamedTuple):
+    start: Pointer
+    stride: int
+
+
+def linear(x: Array, weight: Array, bias: Array | None, out: Array) -> bool:
+    (rows, depth), columns = x.shape, len(weight)
+    if depth % LANES or columns % (_DOT_COLUMNS if rows <= FEW_ROWS else PANEL):
+        return False
+    if not (rows <= FEW_ROWS or _PANELS_BEAT_BLAS) or not (_has_rows(x) and _has_rows(weight)):
+        return False
+    bias = np.zeros(columns, x.dtype) if bias is None else np.require(bias, x.dtype, "CA")
+    matrices = [(a, a.strides[0] // a.itemsize) for a in (x, weight)]
+    arguments, cost = (*matrices, bias, out, rows, depth, columns), weight.size * (rows // 16 + 4)
+    if rows <= FEW_ROWS:
+        launch(_by_dots.variant(*[_FLOATS] * 4), cost, *arguments)
+    else:  # Each part packs the weight's blocks again, so there should be few.
+        cost = min(cost, get_num_threads() * PARTS_PER_THREAD * PART_COST)
+        room = _DEPTH_BLOCK * _COLUMN_BLOCK * x.itemsize
+        launch(_by_panels.variant(*[_FLOATS] * 5), cost, *arguments, scratch=room)
+    return True
+
+
+def _has_rows(a: Array) -> bool:
+    return bool(a.flags.aligned and a.strides[1] == a.itemsize)
+
+
+@staged
+def _pack_square(source: Pointer, stride: Operand, target: Pointer) -> None:
+    """Transpose it into a panel, and prefetch the square below."""
+    for row in range(LANES, 2 * LANES):
+        prefetch(source + row * stride)
+    for step, x in enumerate(transpose([load(source + row * stride) for row in range(LANES)])):
+        store(target + step * PANEL, x)
+
+
+@staged
+def _multiply_panel(
+    rows: Operand, steps: Operand, x: Pointer, x_stride: Operand, panel: Pointer,
+    addend: Pointer, addend_stride: Operand, out: Pointer, out_stride: Operand,
+) -> None:  # fmt: skip
+    """One tile. If it has too few `rows` it repeats the last, so `addend` is all read first."""
+    tile = Tile(PANEL_TILE, range(0, PANEL, LANES), "float32")
+    real_rows = [where(rows > row, row, rows - 1) for row in tile.rows]
+    starts = [(x + row * x_stride).opaque() for row in real_rows]
+    for row in real_rows:
+        prefetch(out + row * out_stride, PANEL, level=1)
+    with repeat(quotient(steps, _UNROLL), hot=True) as turn:
+        for step in (turn * _UNROLL + ahead for ahead in range(_UNROLL)):
+            line = panel + step * PANEL
+            prefetch(line + _LEAD * PANEL, PANEL, level=1)
+            right = [load(line + column) for column in tile.columns]
+            tile.add_outer_product((start[step] for start in starts), right)
+    for (row, column), total in tile.sums.items():
+        total.set(total.get() + load(addend + (real_rows[row] * addend_stride + column)))
+    for (row, column), total in tile.sums.items():
+        store(out + (real_rows[row] * out_stride + column), total.get())
+
+
+@Kernel
+def _by_panels(
+    x: Rows, weight: Rows, bias: Pointer, out: Pointer, rows: int, depth: int, columns: int,
+    panels: Pointer, part: int, parts: int,
+) -> int:  # fmt: skip
+    """A unit is a block of the result. Those of a part that lie in one column share a packing."""
+    height, down = even_blocks(rows, _ROW_BLOCK, PANEL_TILE)
+    width, across = even_blocks(columns, _COLUMN_BLOCK, PANEL)
+    most_steps = even_blocks(depth, _DEPTH_BLOCK, LANES)[0]
+    unit, unit_stop = share(down * across, part, parts)
+    while unit < unit_stop:
+        left, top = unit // down * width, unit % down
+        blocks = min(down - top, unit_stop - unit)
+        count, bottom = min(width, columns - left), min((top + blocks) * height, rows)
+        unit += blocks
+        for first in range(0, depth, most_steps):
+            steps = min(depth - first, most_steps)
+            for column in range(0, count, LANES):
+                source = weight.start + ((left + column) * weight.stride + first)
+                target = panels + ((column & -PANEL) * steps + (column & PANEL - 1))
+                for step in range(0, steps, LANES):
+                    _pack_square(source + step, weight.stride, target + step * PANEL)
+            for row in range(top * height, bottom, PANEL_TILE):
+                lines = x.start + (row * x.stride + first)
+                ahead = PANEL_TILE
+                for column in range(0, count, PANEL):
+                    if ahead < 2 * PANEL_TILE:  # One of the next tile's rows.
+                        prefetch_run(lines + ahead * x.stride, steps)
+                        ahead += 1
+                    target = out + (row * columns + left + column)
+                    addend = target if first else bias + (left + column)
+                    _multiply_panel(
+                        bottom - row, steps, lines, x.stride, panels + column * steps,
+                        addend, columns if first else 0, target, columns,
+                    )  # fmt: skip
+    return 0
+
+
+@staged
+def _multiply_dots(
+    rows: Operand, depth: Operand, x: Pointer, x_stride: Operand, line: Pointer,
+    line_stride: Operand, bias: Pointer, out: Pointer, out_stride: Operand, gap: Operand,
+    ahead: Operand, pace: Operand,
+) -> None:  # fmt: skip
+    """Dot each of the `rows` with _DOT_COLUMNS lines of the weight, for columns `gap` apart.
+
+    It prefetches from `ahead` elements into each line, and moves that on by `pace` at each step.
+    """
+    for height in range(1, _DOT_ROWS + 1):
+        with when(rows == height):
+            tile = Tile(height, range(0, _DOT_COLUMNS * LANES, LANES), "float32")
+            starts = [(x + row * x_stride).opaque() for row in tile.rows]
+            lines = [(line + n * line_stride).opaque() for n in range(_DOT_COLUMNS)]
+            with repeat(quotient(depth, LANES), hot=True) as step:
+                left = [load(start + step * LANES) for start in starts]
+                for column, start in zip(tile.columns, lines, strict=True):
+                    prefetch(start + (ahead + step * pace))
+                    right = load(start + step * LANES)
+                    for row in tile.rows:
+                        total = tile.sums[row, column]
+                        total.set(fma(left[row], right, total.get()))
+            for row in tile.rows:
+                sums = reduce_each(Vector.__add__, [tile.sums[row, c].get() for c in tile.columns])
+                dots = narrow(Vector.__add__, sums, _DOT_COLUMNS)
+                for n in range(_DOT_COLUMNS):
+                    dot = narrow(Vector.__add__, dots.shuffle([n]), SCALAR)
+                    out[row * out_stride + n * gap] = dot + bias[n * gap]
+
+
+@Kernel
+def _by_dots(
+    x: Rows, weight: Rows, bias: Pointer, out: Pointer, rows: int, depth: int, columns: int,
+    part: int, parts: int,
+) -> int:  # fmt: skip
+    """A tile's lines lie far apart, so that each moves through memory as one long stream."""
+    tiles, gap = (rows + _DOT_ROWS - 1) // _DOT_ROWS, columns // _DOT_COLUMNS
+    pace = (LANES + tiles - 1) // tiles
+    ahead = _DOT_LEAD if tiles == 1 else max(depth, _DOT_LEAD)  # Tiles share out the next line.
+    first, stop = share(gap, part, parts)
+    for column in range(first, stop):
+        line = weight.start + column * weight.stride
+        for row in range(0, rows, _DOT_ROWS):
+            _multiply_dots(
+                min(rows - row, _DOT_ROWS), depth, x.start + row * x.stride, x.stride,
+                line, gap * weight.stride, bias + column, out + (row * columns + column), columns,
+                gap, ahead + row // _DOT_ROWS * depth // tiles, pace,
+            )  # fmt: skip
+    return 0
