@@ -62,7 +62,6 @@ from ragged._numpy.algebra.products import (
 from ragged._numpy.creation.builder import Builder
 from ragged._numpy.creation.converting import asarray, astype, copy
 from ragged._numpy.creation.filling import (
-    arange,
     empty,
     empty_like,
     full,
@@ -81,6 +80,7 @@ from ragged._numpy.creation.from_buffers import (
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.creation.grouping import from_segment_ids
 from ragged._numpy.creation.padding import from_padded
+from ragged._numpy.creation.ranges import arange
 from ragged._numpy.editing.choosing import choose, select
 from ragged._numpy.editing.combinations import combinations
 from ragged._numpy.editing.deleting import compress, delete, extract, trim_zeros

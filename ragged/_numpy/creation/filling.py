@@ -1,8 +1,7 @@
 """New arrays of a given shape. A shape with no Dim gives a dense array."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias, overload
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -15,29 +14,15 @@ from ragged._buffers.devices import (
     parse_device,
     require_same_device,
 )
-from ragged._buffers.dtypes import FLOAT64, INT64, check_dtype, scalar_of
+from ragged._buffers.dtypes import FLOAT64, check_dtype, scalar_of
 from ragged._buffers.memory import require_room
-from ragged._core import rows as _rows
-from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import (
-    assemble,
-    cast,
-    is_abstract,
-    is_array,
-    is_host_scalar,
-    is_traced,
-    rewrap,
-    unwrap,
-    values_of,
-)
+from ragged._core.operands import assemble, is_abstract, is_traced, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import parse_shape, regular_sizes
 from ragged._core.typing import Kind, Operand
-from ragged._numpy.creation.from_buffers import as_layout
 from ragged._numpy.manipulation.broadcasting import broadcast_to, check_broadcasts_to
 from ragged.kernels.host_memory import allocate
-from ragged.kernels.interface import Array
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex | Dim]
 
@@ -300,69 +285,3 @@ def ones_like(
     [[1.0, 1.0], [1.0]]
     """
     return _full_like(x, 1, dtype, shape, device)
-
-
-@overload
-def arange(
-    lengths: Dim | Sequence[Any], *, dtype: Any = None, device: Any = None
-) -> RaggedArray: ...
-@overload
-def arange(
-    lengths: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
-) -> Any: ...
-def arange(
-    lengths: Any, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
-) -> Any:
-    """Items that count from 0 up to these lengths. Of numbers, NumPy's dense range.
-
-    Parameters
-    ----------
-    lengths : (B,)
-        Or any other form that `from_lengths` takes; the count is along the last ragged axis. A
-        number is where a dense range stops, or where it starts if there is a `stop`.
-    stop, step
-        Numbers, for a dense range only.
-    dtype
-        By default int64, or float64 if one of the numbers is a float.
-    device
-        By default that of `lengths` if it is an array, else `default_device()`.
-
-    Returns
-    -------
-    RaggedArray : (B, L*)
-        Item i holds `0, 1, ..., lengths[i] - 1`.
-
-    Examples
-    --------
-    >>> ragged.arange([3, 0, 2]).tolist()
-    [[0, 1, 2], [], [0, 1]]
-    """
-    if is_host_scalar(lengths) or getattr(lengths, "shape", None) == ():
-        return _dense_range(lengths, stop, step, dtype, device)
-    if stop is not None or step != 1:
-        raise TypeError(
-            "arange takes stop and step only after a number; for a range in each item, write "
-            "start[:, None] + step * ragged.arange(lengths)"
-        )
-    dtype = INT64 if dtype is None else check_dtype(dtype)
-    if device is None:
-        device = device_of(values_of(lengths)) if is_array(lengths) else default_device()
-    device = parse_device(device)
-    levels, _ = as_layout(lengths)
-    runs = levels.runs(levels.count - 1)
-    if runs.max:
-        scalar_of(runs.max - 1, dtype, "the greatest entry")
-    require_room("an array", (levels.rows,), INT64, device)
-    values = _rows.number_rows(runs, move(np.empty(0), device), positions=True)
-    return assemble(cast(values, dtype), levels, range(1, levels.count + 1))
-
-
-def _dense_range(start: Any, stop: Any, step: Any, dtype: Any, device: Any) -> Array:
-    given = (0, start, step) if stop is None else (start, stop, step)
-    start, stop, step = (a.item() if hasattr(a, "item") else a for a in given)
-    dtype = np.result_type(start, stop, step) if dtype is None else check_dtype(dtype)
-    device = default_device() if device is None else parse_device(device)
-    if step == 0:
-        raise ValueError("the step of arange cannot be 0")
-    require_room("a range", (math.ceil((stop - start) / step),), dtype, device)
-    return move(np.arange(start, stop, step, dtype=dtype), device)

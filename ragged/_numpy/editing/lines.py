@@ -29,8 +29,8 @@ from ragged._core.operands import (
     values_of,
 )
 from ragged._core.shape import values_axis
-from ragged._numpy.creation.filling import arange
 from ragged._numpy.creation.from_items import array
+from ragged._numpy.creation.ranges import arange
 from ragged._numpy.editing.room import require_room_for_sizes
 from ragged._numpy.indexing.ragged_keys import check_leading_axes
 from ragged._numpy.indexing.selection import Selection

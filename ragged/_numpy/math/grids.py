@@ -12,7 +12,7 @@ from ragged._core.dim import Dim
 from ragged._core.operands import is_array, is_host_scalar, on_one_device, values_of
 from ragged._core.public import public
 from ragged._numpy.creation.converting import asarray
-from ragged._numpy.creation.filling import arange
+from ragged._numpy.creation.ranges import arange
 from ragged._numpy.manipulation.axes import expand_dims, moveaxis
 from ragged._numpy.manipulation.rearranging import broadcast_arrays
 from ragged._numpy.math.elementwise import run

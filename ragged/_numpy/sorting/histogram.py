@@ -25,7 +25,7 @@ from ragged._core.operands import (
 )
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis
-from ragged._numpy.creation.filling import arange
+from ragged._numpy.creation.ranges import arange
 from ragged._numpy.manipulation.axes import moveaxis
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate
