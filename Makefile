@@ -16,7 +16,7 @@ PYTEST_ON_ALL_CORES := OPENBLAS_THREAD_TIMEOUT=16 OMP_WAIT_POLICY=passive \
 	GLIBC_TUNABLES=glibc.malloc.tcache_count=1000 \
 	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo generate train test test-quick test-slow lint docs bench sweep counts gpu-check
+.PHONY: demo generate train test test-quick test-slow try-install lint docs bench sweep counts gpu-check
 
 demo: $(DEMO_VENV)
 	@.venv-demo/bin/python -m examples.search $(ARGS)
@@ -36,6 +36,10 @@ test-quick: $(TEST_VENV)
 # One at a time, because each takes gigabytes.
 test-slow: $(TEST_VENV)
 	.venv/bin/python -m pytest -m slow $(ARGS)
+
+# In a venv that it then removes. make try-install PYTHON=python3.11 ARGS="--oldest --git"
+try-install:
+	@$(PYTHON) tests/project/try_install.py $(ARGS)
 
 docs: $(TEST_VENV)
 	.venv/bin/python -m mkdocs build --strict $(ARGS)
