@@ -20,7 +20,7 @@ from ragged._core.operands import (
     values_of,
 )
 from ragged._core.public import public
-from ragged._nn.layers import features_of, floats_in_shape, linear_operands
+from ragged._nn.steps import features_of, floats_in_shape, linear_operands
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.indexing.take import as_ignore_index, row_numbers
 from ragged._numpy.math import reductions

@@ -9,7 +9,7 @@ from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.operands import values_of
 from ragged._core.typing import Kind, Operand
-from ragged._nn import layers, losses
+from ragged._nn import losses, steps
 from ragged._primitives.operation import Call
 from ragged.backward._common import floats, gradients, has_gradient, pull
 from ragged.kernels.interface import Array
@@ -40,7 +40,7 @@ def layer_norm(
     >>> d_weight.round(3), d_bias
     (array([-1.,  1.]), None)
     """
-    return _through(layers.norm_step("layer_norm", x, weight, bias, eps), grad)
+    return _through(steps.norm_step("layer_norm", x, weight, bias, eps), grad)
 
 
 def rms_norm(grad: Any, x: Any, weight: Any = None, eps: float = 1e-6) -> tuple[Any, ...]:
@@ -66,7 +66,7 @@ def rms_norm(grad: Any, x: Any, weight: Any = None, eps: float = 1e-6) -> tuple[
     >>> d_weight.round(2)
     array([0.85, 1.13])
     """
-    return _through(layers.norm_step("rms_norm", x, weight, None, eps), grad)[:2]
+    return _through(steps.norm_step("rms_norm", x, weight, None, eps), grad)[:2]
 
 
 def normalize(grad: Any, x: Operand[Kind], *, eps: float = 1e-12) -> Kind:
@@ -90,7 +90,7 @@ def normalize(grad: Any, x: Operand[Kind], *, eps: float = 1e-12) -> Kind:
     >>> ragged.backward.normalize(ragged.ones_like(x), x).values.round(3)
     array([[ 0.032, -0.024]])
     """
-    return _only_x(grad, x, lambda a: layers.norm_step("normalize", a, None, None, eps))
+    return _only_x(grad, x, lambda a: steps.norm_step("normalize", a, None, None, eps))
 
 
 def relu(grad: Any, x: Operand[Kind]) -> Kind:
@@ -114,7 +114,7 @@ def relu(grad: Any, x: Operand[Kind]) -> Kind:
     >>> ragged.backward.relu(ragged.ones_like(x), x).tolist()
     [[0.0, 0.0], [1.0]]
     """
-    return _only_x(grad, x, lambda a: layers.activation_step("relu", a))
+    return _only_x(grad, x, lambda a: steps.activation_step("relu", a))
 
 
 def silu(grad: Any, x: Operand[Kind]) -> Kind:
@@ -138,7 +138,7 @@ def silu(grad: Any, x: Operand[Kind]) -> Kind:
     >>> ragged.backward.silu(ragged.ones_like(x), x).values.round(2)
     array([0.07, 0.5 , 1.09])
     """
-    return _only_x(grad, x, lambda a: layers.activation_step("silu", a))
+    return _only_x(grad, x, lambda a: steps.activation_step("silu", a))
 
 
 def gelu(grad: Any, x: Operand[Kind], approximate: bool | str = False) -> Kind:
@@ -162,7 +162,7 @@ def gelu(grad: Any, x: Operand[Kind], approximate: bool | str = False) -> Kind:
     >>> ragged.backward.gelu(ragged.ones_like(x), x).values.round(2)
     array([-0.08,  0.5 ,  1.09])
     """
-    return _only_x(grad, x, lambda a: layers.activation_step(layers.gelu_kind(approximate), a))
+    return _only_x(grad, x, lambda a: steps.activation_step(steps.gelu_kind(approximate), a))
 
 
 def dropout(grad: Any, x: Operand[Kind], p: float, seed: Any) -> Kind:
@@ -189,7 +189,7 @@ def dropout(grad: Any, x: Operand[Kind], p: float, seed: Any) -> Kind:
     >>> ragged.array_equal(d_x, ragged.nn.dropout(x, 0.5, seed=7))
     True
     """
-    return _only_x(grad, x, lambda a: layers.dropout_step(a, p, seed))
+    return _only_x(grad, x, lambda a: steps.dropout_step(a, p, seed))
 
 
 def rotary(
@@ -220,14 +220,14 @@ def rotary(
     >>> ragged.allclose(ragged.backward.rotary(ragged.nn.rotary(x), x), x)
     True
     """
-    return _only_x(grad, x, lambda a: layers.rotary_step(a, positions, base, interleaved))
+    return _only_x(grad, x, lambda a: steps.rotary_step(a, positions, base, interleaved))
 
 
-def _only_x(grad: Any, x: Operand[Kind], step_of: Callable[[Any], layers.Step]) -> Kind:
+def _only_x(grad: Any, x: Operand[Kind], step_of: Callable[[Any], steps.Step]) -> Kind:
     return _through(step_of(floats(x)[0]), grad)[0]  # type: ignore[no-any-return]
 
 
-def _through(step: layers.Step, grad: Any) -> tuple[Any, ...]:
+def _through(step: steps.Step, grad: Any) -> tuple[Any, ...]:
     wanted, rows = list(map(has_gradient, step.parameters)), step.inputs[0]
     grad = values_of(accept(grad, "grad", step.parameters[0].shape, rows))
     with device_guard(grad):

@@ -10,7 +10,7 @@ from ragged._autodiff.checks import accept
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import floating
 from ragged._core.operands import cast, on_one_device, values_of
-from ragged._nn.layers import linear_operands
+from ragged._nn.steps import linear_operands
 from ragged._numpy.math import matmul as _matmul
 from ragged._primitives import dense as _dense
 from ragged._primitives.matmul import working_dtype
