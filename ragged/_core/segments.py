@@ -41,7 +41,7 @@ class Segmented:
     _inner: Levels | None = None  # The same with those chosen after them, if any is ragged.
     _by_position: ByPosition | None = None
 
-    def __init__(self, x: Any, axes: tuple[int, ...], action: str) -> None:
+    def __init__(self, x: Any, axes: tuple[int, ...]) -> None:
         self._x, self._axes = x, axes
         may_depend = isinstance(x, RaggedArray) and axes and axes[0] <= x._layout.levels.max_depth
         if may_depend and goes_by_position(x._shape, axes):
@@ -156,13 +156,13 @@ def _unpermuted(rows: Array, levels: Levels, moved: Levels, order: list[int]) ->
     return _rows.gather(rows, _primitives.inverse(numbers, levels.rows))
 
 
-def along(x: Any, axis: int, kernel: ItemKernel, action: str, *, indices: bool = False) -> Any:
+def along(x: Any, axis: int, kernel: ItemKernel, *, indices: bool = False) -> Any:
     """Run a kernel along one axis. With `indices`, its results are places along that axis."""
     if type(x) is RaggedArray and x._layout.axes == (axis,):  # Its items are the kernel's.
         with device_guard(values := x._values):
             rows = kernel(_rows.as_matrix(values), x._segments.offsets)
             return x._holding(rows if values.ndim == 2 else rows.reshape(values.shape))
-    segmented = Segmented(x, (axis,), action)
+    segmented = Segmented(x, (axis,))
     with device_guard(segmented.values):
         return segmented.restore(kernel(segmented.values, segmented.offsets), indices=indices)
 

@@ -11,7 +11,6 @@ from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.math.reducing import Axes, ddof_of, reduce, reduction_step
-from ragged._numpy.math.softmax import ACTION
 from ragged._primitives.operation import Call
 from ragged.backward._common import floats, pull
 from ragged.kernels.interface import Reduction
@@ -348,7 +347,7 @@ def log_softmax(grad: Any, x: Operand[Kind], axis: int = -1, *, result: Any = No
 def _through_softmax(grad: Any, x: Operand[Kind], axis: int, result: Any, log: bool) -> Kind:
     given, values = floats(x)
     axis, grad = normalize_axis(axis, given.ndim), accept(grad, "grad", given.shape, values)
-    segmented = Segmented(given, (axis,), ACTION)
+    segmented = Segmented(given, (axis,))
     inputs = segmented.values, segmented.offsets
     if result is None:
         outputs = _primitives.segment_softmax(*inputs, log=log)

@@ -158,7 +158,7 @@ def _roll_lists(x: Any, by: Any, axis: int) -> Any:
 
 def _moved(x: Any, by: Any, axis: int, fill: Any = None) -> Any:
     """`shift`, with a NumPy scalar or an array for `fill`; with None, `roll`."""
-    segmented = Segmented(x, (axis,), "move entries along")
+    segmented = Segmented(x, (axis,))
     values = segmented.values
     with device_guard(values):
         by = _for_each_segment(by, "shift" if fill is None else "by", x, axis, segmented)

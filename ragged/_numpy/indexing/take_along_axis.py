@@ -73,7 +73,7 @@ def take_along_axis(
     ids = ids.to_device(device) if isinstance(ids, RaggedArray) else move(ids, device)
     if goes_by_position(x.shape, (axis,)):
         return _by_position(x, concrete(ids), axis, check)  # type: ignore[no-any-return]
-    segmented = Segmented(x, (axis,), "index along")
+    segmented = Segmented(x, (axis,))
     table, offsets, outer = segmented.values, segmented.offsets, segmented.outer
 
     # These axes make up the columns of the table, and the others its items.

@@ -91,4 +91,4 @@ def reduction_step(
     if empty is not None:
         result_dtype = identity.dtype if dtype is None else dtype
         identity = scalar_of(empty, result_dtype, "empty").astype(identity.dtype)
-    return Segmented(x, axes, "reduce"), {"op": op, "empty": identity, "ddof": float(ddof)}
+    return Segmented(x, axes), {"op": op, "empty": identity, "ddof": float(ddof)}

@@ -103,7 +103,7 @@ def _scan(op: Literal["sum", "prod"], x: Any, axis: int | None, dtype: Any) -> A
     def kernel(rows: Array, offsets: Array) -> Array:
         return _primitives.segment_scan(rows, offsets, op=op, dtype=accumulator(rows.dtype))[0]
 
-    result = along(x, axis, kernel, "accumulate along")
+    result = along(x, axis, kernel)
     return result if dtype is None else in_dtype(result, dtype)
 
 

@@ -12,8 +12,6 @@ from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
 from ragged.kernels.interface import Array
 
-ACTION = "take the softmax along"
-
 
 @public()
 def softmax(x: Operand[Kind], axis: int = -1) -> Kind:
@@ -76,5 +74,5 @@ def _softmax(x: Any, axis: int, log: bool) -> Any:
 
     # Scores come from matmul with each head's rows together, and the next one wants them so.
     if isinstance(x, RaggedArray) and x._layout.levels.count > 1 and is_head_major(values):
-        return along(x, axis, by_columns(kernel), ACTION)
-    return along(x, axis, kernel, ACTION)
+        return along(x, axis, by_columns(kernel))
+    return along(x, axis, kernel)

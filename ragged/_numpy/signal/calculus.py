@@ -240,7 +240,7 @@ def _along(x: Any, axis: int, function: str) -> Segmented:
             "work within each item"
         )
     check_independent(x.shape, (axis,), f"take {function} along")
-    return Segmented(x, (axis,), f"take {function} along")
+    return Segmented(x, (axis,))
 
 
 def _is_number(a: Any) -> bool:

@@ -121,7 +121,7 @@ def linear_scan(a: Any, b: Any, axis: int = 1, *, initial: Any = 0, reverse: boo
     b, initial = _as(b, dtype, device), _as(initial, dtype, device)
     b = fitted(b, broadcast_shape([b, a])) if a.ndim and a.shape != b.shape else b
     axis = normalize_axis(axis, b.ndim)
-    items = Segmented(b, (axis,), "scan along")
+    items = Segmented(b, (axis,))
     with device_guard(items.values):
         if initial.ndim:
             shape = items.reduced_shape(keepdims=initial.ndim == b.ndim)
@@ -207,7 +207,7 @@ def _accumulate(ufunc: np.ufunc, x: Any, axis: int, dtype: Any = None) -> Any:
     require_real(dtype, f"{ufunc.__name__}.accumulate")
     dtype = ufunc.resolve_dtypes((dtype, dtype, None))[2]  # Raises if the ufunc has no such loop.
     axis = normalize_axis(axis, x.ndim)
-    result = along(in_dtype(x, dtype), axis, _KERNELS[ufunc], "accumulate along")
+    result = along(in_dtype(x, dtype), axis, _KERNELS[ufunc])
     return in_dtype(result, dtype)
 
 

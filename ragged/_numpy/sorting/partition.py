@@ -71,7 +71,7 @@ def topk(x: Operand[Kind], k: SupportsIndex, axis: int = -1) -> tuple[Kind, Kind
 
 def _greatest(x: Any, like: Any, axis: int, k: int) -> tuple[Any, Any]:
     """`topk` that sorts only what it keeps. The results have the shape of `like`."""
-    source, target = (Segmented(a, (axis,), "sort along") for a in (x, like))
+    source, target = (Segmented(a, (axis,)) for a in (x, like))
     with device_guard(source.values):
         column, offsets = as_columns(source.values, source.offsets)
         _, kept = as_columns(target.values, target.offsets)
@@ -161,7 +161,7 @@ def _partition(x: Any, kth: Any, axis: int | None, indices: bool) -> Any:
     def kernel(rows: Array, offsets: Array) -> Array:
         return _primitives.packed(columns(rows, offsets))
 
-    return along(x, axis, kernel, "partition along", indices=indices)
+    return along(x, axis, kernel, indices=indices)
 
 
 def _partitioning(

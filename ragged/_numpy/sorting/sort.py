@@ -142,4 +142,4 @@ def stable_sort(x: Any, axis: int | None, indices: bool, descending: bool = Fals
     def kernel(keys: Array, offsets: Array) -> Array:
         return _primitives.packed(columns(keys, offsets))
 
-    return along(x, axis, kernel, "sort along", indices=indices)
+    return along(x, axis, kernel, indices=indices)

@@ -223,7 +223,7 @@ def _quantiles(
         dtype = np.result_type(dtype, levels.dtype)
     fill = scalar_of((np.nan if is_float(dtype) else 0) if empty is None else empty, dtype, "empty")
     axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
-    segmented = Segmented(x, axes, "reduce")
+    segmented = Segmented(x, axes)
     shape = segmented.reduced_shape(keepdims)
     if np.ndim(levels) and any(isinstance(size, Dim) for size in shape):
         raise ValueError(

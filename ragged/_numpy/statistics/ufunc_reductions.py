@@ -82,7 +82,7 @@ def _declare(ufunc: Any, identity: float, reduce: Callable[..., Array] | None = 
             mask = on_device(unwrap(where, "where")[0], device_of(values))
             x = choose(fitted(mask, x.shape), x, neutral[()])
         axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
-        segmented = Segmented(x, axes, "reduce")
+        segmented = Segmented(x, axes)
         arrays = segmented.values, segmented.offsets
         with device_guard(values), np.errstate(all="ignore"):
             if (kernel := _OF_BOOLS.get(ufunc, reduce) if dtype.kind == "b" else reduce) is None:
