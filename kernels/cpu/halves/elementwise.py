@@ -11,7 +11,17 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from ...interface import HALF_STEP, UNUSUAL_HALF, Array
-from ..common.codegen import Memory, Operand, Pointer, Variable, Vector, builder, coerce, when
+from ..common.codegen import (
+    Memory,
+    Operand,
+    Pointer,
+    Variable,
+    Vector,
+    builder,
+    coerce,
+    llvm_type,
+    when,
+)
 from ..common.compiler import Bytes, Kernel, memory_of
 from ..common.launch import launch, share_blocks
 from ..common.staging import staged
@@ -21,6 +31,7 @@ from ..common.vectors import (
     local_array,
     maximum,
     minimum,
+    prefetch,
     sqrt,
     store,
     store_upto,
@@ -46,12 +57,14 @@ _ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
 }
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F800000}
 _BITS = Memory("uint16", "uint16")
+_UPPER = 0xFFFF0000
+_AHEAD = 1024  # How far to prefetch, in elements.
 
 
 def half_ufunc(x: Array, y: Array, out: Array, skipped: Array, *, op: str) -> bool:
     periods = [a.size if a.shape == out.shape else a.size - HALF_STEP for a in (x, y)]
-    # Halves of one kind are ordered by their bits, with no conversion.
-    as_stored = op not in _ARITHMETIC and x.dtype == y.dtype
+    # Halves of one kind are ordered by their bits, and only arithmetic widens them.
+    as_stored = x.dtype == y.dtype
     memories = [
         memory_of(a.dtype, memory_of(a.dtype).stored if as_stored else None) for a in (x, y)
     ]
@@ -77,14 +90,32 @@ def _key(x: Vector) -> Vector:
     return (x.view(size.element) < 0).select(0 - size, size)
 
 
+def _in_pairs(function: Callable[[Vector, Vector], Vector], x: Vector, y: Vector) -> Vector:
+    """Arithmetic on bfloat16 with no shuffle: a 32-bit lane holds two, which are widened in place.
+
+    A NaN stays one. Its low 16 bits are zeros, as the operands' are, so rounding carries nothing.
+    """
+    pairs = [builder().bitcast(a.ir, llvm_type("uint32", a.lanes // 2)) for a in (x, y)]
+    u, v = (Vector("uint32", x.lanes // 2, bits) for bits in pairs)
+
+    def rounded(a: Vector, b: Vector) -> Vector:
+        bits = function(a.view("float32"), b.view("float32")).view("uint32")
+        return bits + 0x7FFF + (bits >> 16 & 1)
+
+    both = rounded(u << 16, v << 16) >> 16 | rounded(u & _UPPER, v & _UPPER) & _UPPER
+    return Vector(x.element, x.lanes, builder().bitcast(both.ir, x.ir.type))
+
+
 @staged
 def _result(op: str, x: Vector, y: Vector, out: Pointer) -> Vector:
     if op in _COMPARISONS:
         result = _COMPARISONS[op](_key(x), _key(y))
     elif op in _EXTREMES:
         result = _EXTREMES[op](_key(x), _key(y)).select(x, y)
+    elif x.element == out.memory.stored == "bfloat16":
+        result = _in_pairs(_ARITHMETIC[op], x, y)
     else:
-        result = _ARITHMETIC[op](x, y)
+        result = _ARITHMETIC[op](x.to("float32"), y.to("float32"))
     return coerce(result, out.memory.stored, HALF_STEP)
 
 
@@ -104,7 +135,7 @@ def _is_unusual(op: str, x: Vector, y: Vector, result: Vector, count: Operand) -
     size, infinity = _magnitude(result), _INFINITY_BITS[result.element]
     lanes = Variable(bits_of(size >= infinity))
     with when(lanes.get() != 0):
-        x_is_finite, y_is_finite = (_magnitude(a) < _INFINITY_BITS["float32"] for a in (x, y))
+        x_is_finite, y_is_finite = (_magnitude(a) < _INFINITY_BITS[a.element] for a in (x, y))
         is_new = (size == infinity) & x_is_finite & y_is_finite
         lanes.set(_among_first(is_new | (size > infinity), count))
     return lanes.get() != 0
@@ -119,6 +150,8 @@ def _apply(
     x_at, y_at, has_skipped = first % x_period, first % y_period, 0
     for at in range(first, stop, HALF_STEP):
         count = size - at
+        prefetch(x + (x_at + _AHEAD), HALF_STEP)
+        prefetch(y + (y_at + _AHEAD), HALF_STEP)
         a, b = load_upto(x + x_at, count, HALF_STEP), load_upto(y + y_at, count, HALF_STEP)
         result = _result(op, a, b, out)
         if _is_unusual(op, a, b, result, count):
