@@ -95,16 +95,6 @@ def _split_exponent(x: Vector) -> tuple[Vector, Vector]:
     return r, (shifted.view(precision.integer) << precision.mantissa_bits).view(x.element)
 
 
-def mantissa_and_exponent(x: Vector) -> tuple[Vector, Vector]:
-    """m from 1 to 2 in size and an integer n, such that x = m * 2**n; or 0, inf or NaN as m."""
-    integer, width, bias, *_ = _PRECISIONS[x.element]
-    is_tiny, full = x.intrinsic("fabs") < 2.0 ** (1 - bias), 2 * bias + 1
-    bits = where(is_tiny, x * 2.0**width, x).view(integer)
-    field = bits >> width & full
-    shift = where((field == 0) | (field == full), 0, field - bias)
-    return (bits - (shift << width)).view(x.element), where(is_tiny, shift - width, shift)
-
-
 @staged
 def exp(x: Vector, short_chains: bool = False) -> Vector:
     """exp(x) for x <= 0 or NaN. Results far into the subnormals are 0.

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..common.codegen import SCALAR, Operand, Pointer, Vector, coerce, is_float
 from ..common.compiler import Indices, helper
-from ..common.elementary import exp, mantissa_and_exponent
+from ..common.elementary import exp
 from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import (
@@ -26,6 +26,7 @@ from ..common.vectors import (
     maximum,
     minimum,
     narrow,
+    opaque,
     prefetch,
     prefetch_soon,
     reduce_each,
@@ -37,8 +38,8 @@ from ..common.vectors import (
 )
 
 Term = Literal[
-    "value", "nonzero", "number", "nan", "mantissa", "exponent",
-    "deviation", "squared_deviation", "exp", "kept_exp", "position",
+    "value", "nonzero", "number", "nan", "deviation", "squared_deviation", "exp", "kept_exp",
+    "position",
 ]  # fmt: skip
 # "fast_max" is a quicker "max" that may or may not pass a NaN on.
 Combiner = Literal["sum", "prod", "min", "max", "fast_max"]
@@ -112,10 +113,6 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
             result = where(x == x, x, 0)
         case "nan":
             result = x != x
-        case "mantissa":
-            result, _ = mantissa_and_exponent(x)
-        case "exponent":
-            _, result = mantissa_and_exponent(x)
         case "deviation":
             result = x - pivot
         case "squared_deviation":
@@ -130,7 +127,7 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
 @staged
 def _load_pivots(fold: Fold, pivots: Pointer, available: Operand, lanes: int) -> Vector:
     """A fold that has no pivots may be given any pointer for them."""
-    if fold.term in ("value", "nonzero", "number", "nan", "mantissa", "exponent"):
+    if fold.term in ("value", "nonzero", "number", "nan"):
         return coerce(0, pivots.memory.computed, lanes)
     return load_upto(pivots, available, lanes) if lanes else pivots.load(SCALAR)
 
@@ -284,7 +281,8 @@ def _fold_few_rows(
             strip = combine(fold, strip, strip_terms)
         if not fresh:
             strip = combine(fold, load(totals + column, STRIP), strip)
-        store(totals + column, strip)
+        # Unless the address is opaque, LLVM stores a maximum under a mask, which is slow on AMD.
+        store(opaque(totals + column), strip)
     # Lanes past the last feature hold the start of the next row, and are never used.
     for column in range(in_strips, features, LANES):
         lane_pivots = _load_pivots(fold, pivots + column, room - column, LANES)
@@ -297,7 +295,7 @@ def _fold_few_rows(
             total = combine(fold, total, terms)
         if not fresh:
             total = combine(fold, load_upto(totals + column, room - column), total)
-        store_upto(totals + column, total, room - column)
+        store_upto(opaque(totals + column), total, room - column)
 
 
 @helper
@@ -332,4 +330,4 @@ def fold_rows(
             first = stop
         for column in range(0, features if block else 0, LANES):
             total = combine(fold, load_upto(out + column, room - column), load(spare + column))
-            store_upto(out + column, total, room - column)
+            store_upto(opaque(out + column), total, room - column)

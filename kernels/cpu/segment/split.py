@@ -107,15 +107,14 @@ def launch_fold(
     pivots: Array | None,
     empty: Array | None,
     out: Array,
-    longest: int | None = None,
 ) -> int:
-    """Returns 1 if it skipped an item of more rows than `longest`, by default `chunk_rows`."""
+    """Returns 1 if it skipped an item of more than `chunk_rows`."""
     items, features = out.shape
     pivot_dtype = None if pivots is None else pivots.dtype
     kernel, most = _folder(fold, reading, features, pivot_dtype, out.dtype)
     return launch(
         kernel, values.nbytes + out.nbytes + 32 * items,
-        fold, values, values.size, features, starts, offsets, items, longest or most,
+        fold, values, values.size, features, starts, offsets, items, most,
         values if pivots is None else pivots, _ZERO if empty is None else np.asarray(empty), out,
     )  # fmt: skip
 
