@@ -2,7 +2,7 @@
 
 import ragged
 from ragged import nn
-from tests.autodiff.calls import argument, ids, positive
+from tests.autodiff.calls.arguments import argument, ids, positive
 
 ITEMWISE = "sum prod mean var std min max logsumexp softmax log_softmax"
 BINARY = "add subtract multiply divide true_divide remainder maximum minimum"

@@ -6,7 +6,8 @@ import pytest
 import ragged
 from ragged._core.public import NUMPY_FUNCTIONS
 from ragged._primitives.operation import Operation
-from tests.autodiff.calls import CALLS, CONSTANT, NO_OPERATION, SECOND_NAMES, argument
+from tests.autodiff.calls import CALLS, CONSTANT, NO_OPERATION, SECOND_NAMES
+from tests.autodiff.calls.arguments import argument
 from tests.autodiff.checker import check_derivatives
 
 

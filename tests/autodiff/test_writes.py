@@ -10,7 +10,8 @@ from ragged import nn
 from ragged._autodiff import snapshots, tape
 from ragged._core.operands import values_of
 from tests import gpusim
-from tests.autodiff.calls import CALLS, argument
+from tests.autodiff.calls import CALLS
+from tests.autodiff.calls.arguments import argument
 from tests.autodiff.checker import joined, leaves, random_like
 from tests.support import FLOAT32, host, peak_bytes, put
 

@@ -10,9 +10,10 @@ import ragged
 from ragged import _primitives, nn
 from ragged._buffers.boundary import DECLARATIONS
 from ragged._primitives.base import Primitive
-from tests.autodiff.calls import CALLS, argument, ids
+from tests.autodiff.calls import CALLS
+from tests.autodiff.calls.arguments import argument, ids
 
-# The calls of tests/autodiff/calls.py that reach a primitive, or a dense operation.
+# The calls of tests/autodiff/calls/ that reach a primitive, or a dense operation.
 DIFFERENTIATED = """
     __getitem__ add attention broadcast_to concatenate cross_entropy cumprod cumsum dropout
     embedding_bag from_padded gelu layer_norm linear log_softmax logsumexp matmul max maxsim mean

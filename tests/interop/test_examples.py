@@ -6,7 +6,8 @@ import pytest
 import ragged
 from examples import topics
 from ragged import interop
-from tests.project.test_demo import TINY, random_ids, real_model, tiny_weights
+from tests.project.demo.support import random_ids, real_model
+from tests.support.tiny_bert import TINY, tiny_weights
 
 
 @pytest.fixture(autouse=True)
