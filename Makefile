@@ -12,8 +12,9 @@ CUDA_REQUIREMENTS := requirements-$(or $(GPU),simulator).txt
 TEST_VENV := .venv/installed-$(or $(GPU),simulator)
 DEMO_VENV := .venv-demo/installed-$(or $(GPU),cpu)
 # Every core has a worker, so idle threads must not spin. The compilers spend a tenth in malloc.
+# With no bytecode kept, each of the tests' many child processes would compile the package again.
 PYTEST_ON_ALL_CORES := OPENBLAS_THREAD_TIMEOUT=16 OMP_WAIT_POLICY=passive \
-	GLIBC_TUNABLES=glibc.malloc.tcache_count=1000 \
+	PYTHONDONTWRITEBYTECODE= GLIBC_TUNABLES=glibc.malloc.tcache_count=1000 \
 	.venv/bin/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo generate train test test-quick test-slow try-install lint docs bench sweep counts gpu-check

@@ -9,9 +9,20 @@ import pytest
 import ragged
 from tests import gpusim
 
+# By default the collector takes a third of the time in which the frameworks are imported.
+gc.set_threshold(50_000, 10, 100)
+
 SIMULATED = os.environ.get("GPUSIM") == "1" or not gpusim.real_gpu_present()
 if SIMULATED:
     gpusim.install()
+    # The frameworks' graphs are tiny and run once, so their code need not be fast. These leave the
+    # passes over a graph as they are, and spare most of the time that making machine code takes.
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    )
+    os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+    os.environ.setdefault("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 # Else the first worker that uses JAX takes 75% of the GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -19,7 +30,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # kernel variants by the dozen.
 LEFT_OUT_WHEN_QUICK = (
     "kernels", "interop", "simulator", "test_against_torch.py", "test_*benchmarks.py",
-    "test_gpu_check*.py", "test_demo.py", "test_*example*.py", "test_manual.py",
+    "test_gpu_check*.py", "demo", "test_*example*.py", "test_manual.py",
     "test_packaging.py", "test_adding_an_operation.py",
 )  # fmt: skip
 
@@ -41,9 +52,16 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_collection_finish():
-    """Or the collector keeps walking the frameworks' modules, and all that Numba has compiled."""
+    """Or the collector keeps walking the frameworks' modules."""
     gc.freeze()
-    gc.set_threshold(50_000, 10, 100)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_what_survives():
+    """Or it keeps walking all that Numba, torch and JAX have compiled for earlier files."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_configure(config):

@@ -1,3 +1,5 @@
+import logging.handlers
+
 import numpy as np
 import pytest
 
@@ -32,20 +34,23 @@ def test_check_grads_passes_for_every_primitive(monkeypatch):
     from jax.test_util import check_grads
 
     seen, compute = set(), Primitive.compute
-    monkeypatch.setattr(
-        Primitive, "compute", lambda p, *a, **o: seen.add(type(p)) or compute(p, *a, **o)
-    )
+
+    def noted(primitive, *args, **options):
+        seen.add(type(primitive))
+        return compute(primitive, *args, **options)
+
     for name in DIFFERENTIATED:
         for call, args in calls_of(name):
             function = on_values(call, args, lambda a: a.dtype.kind == "f")
+            # Empty items give constants that are not finite. To mask one takes several compiles.
+            masks = [np.isfinite(out) for out in function(*map(values_of, args))]
 
-            def finite(*arrays, function=function):  # Empty items give constants that are not.
-                return [
-                    jnp.where(jnp.isfinite(out), out, 0)
-                    for out in function(*map(jnp.asarray, arrays))
-                ]
+            def finite(*arrays, function=function, masks=masks):
+                pairs = zip(masks, function(*map(jnp.asarray, arrays)), strict=True)
+                return [out if mask.all() else jnp.where(mask, out, 0) for mask, out in pairs]
 
-            with jax.enable_x64():
+            with jax.enable_x64(), monkeypatch.context() as patch:
+                patch.setattr(Primitive, "compute", noted)
                 try:
                     check_grads(finite, list(map(values_of, args)), order=1, eps=1e-6)
                 except Exception as error:
@@ -143,15 +148,17 @@ def test_donation_spares_the_arrays_that_share_the_offsets():
     assert x.values.is_deleted() and other.lengths.tolist() == [2, 1]
 
 
-def test_vmap_with_no_jit_compiles_once(caplog):
+def test_vmap_with_no_jit_compiles_once(monkeypatch):
+    log = logging.handlers.BufferingHandler(capacity=10_000)
+    monkeypatch.setattr(logging.getLogger("jax"), "handlers", [log])
     sums = jax.vmap(lambda values: ragged.from_lengths(values, [2, 5]).sum(1))
     stack = jnp.ones((3, 7))
     compiles = []
     for _ in range(2):
-        caplog.clear()
+        log.flush()
         with jax.log_compiles():
             assert sums(stack).tolist() == [[2, 5]] * 3
-        compiles.append("Compiling" in caplog.text)
+        compiles.append(any("Compiling" in record.getMessage() for record in log.buffer))
     assert compiles == [True, False]
 
 
