@@ -7,6 +7,7 @@ docstring that reads as code. Python in any other place fails, as nothing would 
 import ast
 import contextlib
 import doctest
+import functools
 import importlib
 import re
 import string
@@ -31,7 +32,8 @@ PROMPT = re.compile(r"^[ #]*>>> ", re.M)
 
 def files(pattern):
     found = (path for folder in FOLDERS for path in (ROOT / folder).rglob(pattern))
-    return sorted({path.resolve() for path in (*found, *ROOT.glob(pattern))})
+    kept = (path for path in (*found, *ROOT.glob(pattern)) if "__pycache__" not in path.parts)
+    return sorted({path.resolve() for path in kept})
 
 
 def name_of(path):
@@ -52,13 +54,24 @@ def scripts_among(text):
     return [part for part in re.split(r"\n\s*\n", text) if is_script(part)]
 
 
+def statements_in(node):
+    """At any depth. Most of a tree's nodes are in expressions, which hold no statement."""
+    for child_node in ast.iter_child_nodes(node):
+        if not isinstance(child_node, ast.expr):
+            yield child_node
+            yield from statements_in(child_node)
+
+
+@functools.cache
 def docstrings(source):
     """The text and the first line of each, those of attributes included."""
-    for node in ast.walk(ast.parse(source)):
+    found = []
+    for node in statements_in(ast.parse(source)):
         match node:
             case ast.Expr(value=ast.Constant(value=str(text))):
                 first, _, rest = text.partition("\n")
-                yield f"{first}\n{textwrap.dedent(rest)}", node.lineno - 1
+                found.append((f"{first}\n{textwrap.dedent(rest)}", node.lineno - 1))
+    return found
 
 
 def stray_in_source(source):

@@ -1,5 +1,6 @@
 """Every file and folder that the manual, a comment or a docstring names is there."""
 
+import functools
 import io
 import re
 import tokenize
@@ -19,10 +20,13 @@ NOT_IN_THE_TREE = {"gpu-report.md", "site/", "cuda_occupancy.h", "dlpack.h"}
 PATHS = [PurePosixPath("/", name_of(path)) for path in files("*") if ROOT in path.parents]
 
 
+@functools.cache
 def exists(name):
     """A name may leave out the folders above it, and may hold a `*`."""
     pattern = re.sub("^ragged/(?=kernels|interop)", "", name.lstrip("./"))  # Those two are links.
-    return name in NOT_IN_THE_TREE or any(path.match(pattern) for path in PATHS)
+    last = PurePosixPath(pattern).name
+    likely = (path for path in PATHS if "*" in last or path.name == last)
+    return name in NOT_IN_THE_TREE or any(path.match(pattern) for path in likely)
 
 
 def missing_from(text):

@@ -147,17 +147,23 @@ def refused(error, message):
     assert counts.launches == 0
 
 
+def assert_equal(actual, expected):
+    """NumPy's assertion, for arrays of one shape. It is slow, so it sees only those that differ."""
+    if not (actual == expected).all():
+        np.testing.assert_array_equal(actual, expected)
+
+
 def assert_close(actual, expected, scale=1.0):
     """Exact for integers. For floats, within TOLERANCE of the larger of `expected` and `scale`."""
     actual, expected = host(actual), np.asarray(expected)
     assert actual.shape == expected.shape
     if actual.dtype not in TOLERANCE:
-        np.testing.assert_array_equal(actual, expected)
+        assert_equal(actual, expected)
         return
     tolerance = TOLERANCE[actual.dtype]
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(expected)
-    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    assert_equal(actual[~finite], expected[~finite])
     bound = tolerance * np.maximum(abs(expected), scale)[finite]
     error = abs(actual[finite] - expected[finite])
     assert (error <= bound).all(), f"{np.max(error / bound):.3g} times the tolerance"

@@ -12,7 +12,17 @@ import numpy as np
 
 import ragged
 from ragged import Dim
-from tests.support import BFLOAT16, FLOAT32, FLOAT64, REALS, assert_close, host, put, random_values
+from tests.support import (
+    BFLOAT16,
+    FLOAT32,
+    FLOAT64,
+    REALS,
+    assert_close,
+    assert_equal,
+    host,
+    put,
+    random_values,
+)
 
 SOME_DTYPES = [np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64), BFLOAT16, FLOAT32, FLOAT64]
 
@@ -135,7 +145,7 @@ def assert_tree(actual, expected, scale=None):
                 compare(*pair)
         elif scale is None:
             assert got.shape == np.shape(wanted)
-            np.testing.assert_array_equal(*(np.asarray(a).astype(complex) for a in (got, wanted)))
+            assert_equal(*(np.asarray(a).astype(complex) for a in (got, wanted)))
         else:
             assert_close(got, wanted, scale)
 
