@@ -22,7 +22,6 @@ from ..common.vectors import (
     load,
     narrow,
     prefetch,
-    prefetch_run,
     quotient,
     reduce_each,
     store,
@@ -35,8 +34,8 @@ _FLOATS = Memory("float32", "float32")
 FEW_ROWS = 48  # Up to here, packing the weight costs more than adding up the lanes of dot products.
 _DOT_ROWS, _DOT_COLUMNS = 3, 4
 _DOT_LEAD = 128  # The least distance of a prefetch, in elements.
-# A packed block of the weight takes 192 KB, and stays in the second-level cache.
-_ROW_BLOCK, _DEPTH_BLOCK, _COLUMN_BLOCK = 240, 384, 128
+# A packed block of the weight takes up to 256 KB, and stays in the second-level cache.
+_ROW_BLOCK, _DEPTH_BLOCK, _COLUMN_BLOCK = 240, 512, 128
 _UNROLL, _LEAD = 4, 8  # Steps of a tile: in one turn of its loop, and ahead of it in a prefetch.
 # Only here has `_by_panels` been timed against OpenBLAS.
 _PANELS_BEAT_BLAS = SHAPE_NAME == "avx2" and FUSES_MULTIPLY_ADD
@@ -81,16 +80,20 @@ def _pack_square(source: Pointer, stride: Operand, target: Pointer) -> None:
 @staged
 def _multiply_panel(
     rows: Operand, steps: Operand, x: Pointer, x_stride: Operand, panel: Pointer,
-    addend: Pointer, addend_stride: Operand, out: Pointer, out_stride: Operand,
+    addend: Pointer, addend_stride: Operand, out: Pointer, out_stride: Operand, ahead: Pointer,
 ) -> None:  # fmt: skip
-    """One tile. If it has too few `rows` it repeats the last, so `addend` is all read first."""
+    """One tile, which prefetches `steps` elements from `ahead` on.
+
+    If it has too few `rows` it repeats the last, so `addend` is all read before `out` is written.
+    """
     tile = Tile(PANEL_TILE, range(0, PANEL, LANES), "float32")
     real_rows = [where(rows > row, row, rows - 1) for row in tile.rows]
     starts = [(x + row * x_stride).opaque() for row in real_rows]
     for row in real_rows:
         prefetch(out + row * out_stride, PANEL, level=1)
     with repeat(quotient(steps, _UNROLL), hot=True) as turn:
-        for step in (turn * _UNROLL + ahead for ahead in range(_UNROLL)):
+        prefetch(ahead + turn * _UNROLL)
+        for step in (turn * _UNROLL + place for place in range(_UNROLL)):
             line = panel + step * PANEL
             prefetch(line + _LEAD * PANEL, PANEL, level=1)
             right = [load(line + column) for column in tile.columns]
@@ -123,18 +126,23 @@ def _by_panels(
                 target = panels + ((column & -PANEL) * steps + (column & PANEL - 1))
                 for step in range(0, steps, LANES):
                     _pack_square(source + step, weight.stride, target + step * PANEL)
+            next_block = weight.start + (left * weight.stride + first + steps)
+            if first + steps == depth:
+                next_block = weight.start + (left + width) * weight.stride
             for row in range(top * height, bottom, PANEL_TILE):
                 lines = x.start + (row * x.stride + first)
-                ahead = PANEL_TILE
                 for column in range(0, count, PANEL):
-                    if ahead < 2 * PANEL_TILE:  # One of the next tile's rows.
-                        prefetch_run(lines + ahead * x.stride, steps)
-                        ahead += 1
+                    # A row's first tiles prefetch the next rows, and any others the next block.
+                    tile, spare = column // PANEL, count // PANEL - PANEL_TILE
+                    ahead = lines + (PANEL_TILE + tile) * x.stride
+                    if tile >= PANEL_TILE:
+                        line = (bottom - 1 - row) // PANEL_TILE * spare + tile - PANEL_TILE
+                        ahead = next_block + line * weight.stride if line < width else lines
                     target = out + (row * columns + left + column)
                     addend = target if first else bias + (left + column)
                     _multiply_panel(
                         bottom - row, steps, lines, x.stride, panels + column * steps,
-                        addend, columns if first else 0, target, columns,
+                        addend, columns if first else 0, target, columns, ahead,
                     )  # fmt: skip
     return 0
 
