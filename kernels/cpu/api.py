@@ -2,7 +2,7 @@
 
 from ..host_memory import empty
 from .attention.backward import attention_backward
-from .attention.forward import attention, prepared_attention
+from .attention.launch import attention, prepared_attention
 from .attention.neighborhood.backward import neighborhood_backward
 from .attention.neighborhood.forward import neighborhood
 from .attention.neighborhood.tangent import neighborhood_tangent

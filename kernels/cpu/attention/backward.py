@@ -34,8 +34,8 @@ from .batch import (
     moved,
 )
 from .block import Band, keys_seen, shifted
-from .forward import attention
 from .gradients import Workspace, differentiate, lay_out, workspace_size
+from .launch import attention
 from .mask_map import map_of
 from .pair import QUERY_BLOCK, Operands, Params, queries_seeing
 from .prefetch import Prefetcher, new_prefetcher

@@ -4,18 +4,14 @@ The unit of work is one head of up to QUERY_BLOCK queries of one item. It goes t
 sees a block at a time, so the scratch memory does not depend on any length. Inputs are read through
 their strides, and converted, as they are packed. If there are few queries, keys and values are read
 in place instead, and `split_kv.py` shares them among threads. Paged keys are packed page by page.
-
-Items that are decoding go to a kernel of their own, in `decode/`.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...interface import Array, AttentionParams
 from ..common.codegen import Pointer
-from ..common.compiler import Compiled, Kernel, helper, memories_of
-from ..common.launch import launch, own_items, own_units
+from ..common.compiler import Kernel, helper
+from ..common.launch import own_items, own_units
 from ..common.target import LANES
 from ..common.tiles import (
     PANEL,
@@ -28,7 +24,7 @@ from ..common.tiles import (
     whole_panels,
 )
 from ..common.vectors import load, splat, store, store_upto, where, whole_vectors
-from .batch import Batch, Item, Operands, Place, as_heads, batch_of, following, item_of, moved
+from .batch import Batch, Item, Operands, Place, following, item_of, moved
 from .block import (
     KEY_BLOCK,
     KEY_PADDING,
@@ -42,28 +38,21 @@ from .block import (
     shifted,
     weigh_values,
 )
-from .decode.kernel import decode
-from .mask_map import map_of
-from .paged import PageTable, page_table_of, translate
-from .plan import Plan, plan_of
+from .paged import PageTable, translate
 from .prefetch import Prefetcher, enqueue, locate, new_prefetcher
-from .scoring import NO_MODS, ScoreMods, adjust_panel, drop_panel, mods_of
+from .scoring import ScoreMods, adjust_panel, drop_panel
 from .skipping import shown_span
 from .split_kv import (
     SHORTEST_SPLIT,
     Partials,
-    combine,
     num_splits,
-    reserve,
     split_keys,
     write_partials,
 )
-from .tables import NOTHING
 
 QUERY_BLOCK = 384 // PANEL * PANEL
 # With so few queries, each value is read too seldom to repay packing it.
 FEW_QUERIES = PANEL
-_FEW_ITEMS = 1024  # A prepared launch keeps a cost for each.
 
 
 class Params(NamedTuple):
@@ -79,74 +68,6 @@ class Params(NamedTuple):
     """The most queries in a unit of work, in whole panels."""
 
 
-_NO_PARTIALS = Partials(NOTHING, NOTHING)
-
-
-def attention(params: AttentionParams, out: Array, lse: Array, refine: bool = False) -> None:
-    """If `refine`, `lse` holds an earlier result, and is replaced by that result's remainder."""
-    if lse.size == 0:
-        return
-    batch = batch_of(params)
-    plan, partials = plan_of(params, batch, refine), _NO_PARTIALS
-    if plan.partials:
-        partials = reserve(plan.partials, plan.tables[batch.items + 1 :], out, lse)
-    operands = (*as_heads(params.q, params.k, params.v, out), lse, params.scale, refine)
-    mods = params.scoring and mods_of(params.scoring, lse, None, map_of(params, batch))
-    if plan.decoding_cost:
-        decode(params, operands, batch, plan, mods or NO_MODS, partials, lse)
-    if plan.cost:
-        kernel, cost, scratch, rest = _launch_of(params, plan, mods, partials, lse.itemsize)
-        launch(kernel, cost, (operands, batch, *rest), scratch=scratch)
-    if plan.partials:
-        combine(batch, partials, out, lse, refine)
-
-
-def prepared_attention(
-    params: AttentionParams, out: Array, lse: Array
-) -> Callable[..., None] | None:
-    """Only for a small batch that takes one launch, where planning is much of the time."""
-    if params.scoring or params.page_table is not None or params.k_lengths.size > _FEW_ITEMS:
-        return None
-    batch = batch_of(params)
-    plan = plan_of(params, batch, refine=False)
-    if not (lse.size and plan.cost) or plan.decoding_cost or plan.partials:
-        return None
-    kernel, cost, scratch, rest = _launch_of(params, plan, None, _NO_PARTIALS, lse.itemsize)
-    of_q, of_k, of_v, of_out = (heads[1:] for heads in as_heads(*params[:3], out))
-    scale, of_batch = params.scale, batch[Batch._fields.index("costs") :]
-
-    def attend(
-        q: Array, k: Array, v: Array, q_offsets: Array, k_offsets: Array, k_lengths: Array,
-        out: Array, lse: Array,
-    ) -> None:  # fmt: skip
-        operands = (q, *of_q), (k, *of_k), (v, *of_v), (out, *of_out), lse, scale, False
-        batch = q_offsets, k_offsets, k_lengths, *of_batch
-        launch(kernel, cost, (operands, batch, *rest), scratch=scratch)
-
-    return attend
-
-
-def _launch_of(
-    params: AttentionParams, plan: Plan, mods: ScoreMods | None, partials: Partials, itemsize: int
-) -> tuple[Compiled, int, int, tuple[Any, ...]]:
-    """The variant of `_attend`, its cost and scratch bytes, and the `Params` after the batch."""
-    (queries, heads, dim), value_dim = params.q.shape, params.v.shape[2]
-    is_paged = params.page_table is not None
-    page_table = page_table_of(params) if is_paged else None
-    # The plain variant has no split-KV and no pages. So there are three variants, not eight.
-    if mods is None and (plan.split_items or is_paged):
-        mods = NO_MODS
-    memory, plain = memories_of(params.q.dtype)
-    # Small scratch memory is quicker to get.
-    rows = min(queries + -queries % PANEL, QUERY_BLOCK)
-    return (
-        _attend.variant(*[memory] * 4, plain, mods is not None, is_paged, plain, plain),
-        plan.cost * heads * (dim + value_dim) * itemsize // 16,
-        _workspace_size(rows, dim, value_dim) * itemsize,
-        (mods, page_table, partials, params.k.shape[0], rows),
-    )
-
-
 class Workspace(NamedTuple):
     scores: Pointer
     rescale: Pointer
@@ -158,7 +79,7 @@ class Workspace(NamedTuple):
     acc: Pointer
 
 
-def _workspace_size(rows: int, dim: int, value_dim: int) -> int:
+def workspace_size(rows: int, dim: int, value_dim: int) -> int:
     """The elements that `_lay_out` needs, or a few more."""
     fixed = KEY_ROOM * (PANEL + dim + KEY_PADDING) + 2 * PANEL + 2 * QUERY_BLOCK
     return fixed + rows * (dim + LANES) + (KEY_ROOM + rows) * (value_dim + PANEL)
@@ -301,7 +222,7 @@ def _attend_block(
 
 
 @Kernel
-def _attend(params: Params, scratch: Pointer, part: int, parts: int) -> int:
+def attend(params: Params, scratch: Pointer, part: int, parts: int) -> int:
     a, batch, partials = params.operands, params.batch, params.partials
     work, ahead = _lay_out(scratch, params.query_room, a.q.dim, a.v.dim), new_prefetcher()
     heads, group = a.q.heads, a.q.heads // a.k.heads  # With GQA, a group shares one kv head.

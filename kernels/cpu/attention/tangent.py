@@ -19,7 +19,7 @@ from ..common.tiles import PANEL, Matrix, clear, pack_transposed, rows_from, who
 from ..common.vectors import fma, load, load_upto, store_upto, whole_vectors
 from .batch import Item, Place, as_heads, batch_of, clear_rows, item_of, moved, total_costs
 from .block import KEY_PADDING, Band, key_stride, keys_seen, pack_keys, score, shifted
-from .forward import attention
+from .launch import attention
 from .mask_map import map_of
 from .pair import (
     KEY_BLOCK,

@@ -28,7 +28,7 @@ from .block import (
     score,
     shifted,
 )
-from .forward import attention
+from .launch import attention
 from .prefetch import Heads, locate, new_prefetcher
 from .row_stats import remainders_of
 from .scoring import COLUMN_SIZE, ScoreMods, adjust, column_of, dropout_factors, mods_of, multiply

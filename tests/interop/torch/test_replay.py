@@ -145,7 +145,7 @@ def test_one_array_twice_is_not_taken_for_two():
     ],
 )
 def test_small_attention_is_planned_once_for_each_batch(queries, keys, is_planned_once):
-    from ragged.kernels.cpu.attention import forward
+    from ragged.kernels.cpu.attention import launch
 
     def draw(lengths, heads):
         values = torch.randn(sum(lengths), heads, 16, generator=generator)
@@ -160,7 +160,7 @@ def test_small_attention_is_planned_once_for_each_batch(queries, keys, is_planne
 
         for with_gradient in (False, True):
             assert_repeats(attend, q, with_gradient)
-        with mock.patch.object(forward, "plan_of", wraps=forward.plan_of) as plan_of:
+        with mock.patch.object(launch, "plan_of", wraps=launch.plan_of) as plan_of:
             attend(q)
         assert plan_of.called != is_planned_once
 
