@@ -3,21 +3,26 @@
 import functools
 import hashlib
 import inspect
+import logging
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
-from types import FunctionType, UnionType
+from types import UnionType
 from typing import Annotated, Any, TypeAlias, get_args, get_origin
 
 import llvmlite
 import numba
 import numpy as np
-from numba.extending import overload
+from numba.extending import intrinsic
 
-from .codegen import HALVES, Memory, Pointer
-from .numba_hooks import MISSING, compiler_lock, jit_helper, jit_kernel, jit_options
-from .staging import Function, OptionType, PointerType
+from .codegen import HALVES, Memory, Pointer, coerce, emitting_to
+from .numba_hooks import MISSING, compiler_lock, jit_kernel
+from .numba_types import OptionType, PointerType, from_numba
+from .staging import helper as helper
+from .staging import optional as optional
 from .target import MACHINE, SHAPE_NAME
+from .translate import inline
+from .values import Arithmetic
 
 Indices: TypeAlias = Annotated[Pointer, Memory("int64", "int64")]
 Bytes: TypeAlias = Annotated[Pointer, Memory("uint8", "uint8")]
@@ -46,24 +51,6 @@ def memories_of(dtype: np.dtype[Any]) -> tuple[Memory, Memory]:
     """`memory_of` arrays of `dtype`, and of the *plain* ones that hold what is computed from it."""
     memory = memory_of(dtype)
     return memory, Memory(memory.computed, memory.computed)
-
-
-def helper(function: Function) -> Function:
-    """A function that kernels call. It is compiled for each set of argument types, and inlined."""
-    compiled: Function = jit_helper(function)
-    return compiled
-
-
-def optional(
-    function: Callable[..., Any], otherwise: Callable[..., Any] = lambda *arguments: None
-) -> Callable[..., Any]:
-    """A helper that is not even compiled where its first argument is None: `otherwise` is."""
-
-    def choose(*arguments: Any) -> Callable[..., Any]:
-        return otherwise if arguments[0] == numba.none else function
-
-    overload(function, jit_options=jit_options(inlined=True), strict=False)(choose)
-    return function
 
 
 def _type_of(annotation: Any, choices: Iterator[Hashable]) -> Any:
@@ -115,7 +102,7 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., int]) -> None:
-        self._function = function
+        self._function = helper(function)
         self._entry_points: dict[tuple[Hashable, ...], Compiled] = {}
 
     def variant(self, *choices: Hashable) -> Compiled:
@@ -137,16 +124,37 @@ class Kernel:
         return numba.int64(*parameters)
 
     def _dispatcher(self, choices: tuple[Hashable, ...]) -> Any:
-        """Wrap a copy of the function, under a name that identifies its machine code.
+        """Numba compiles a function that only calls the body, named after its machine code.
 
         Numba names cache files and symbols after the function. With this name, each file only ever
         holds one thing: processes cannot mix up entries, and an edit or a new target finds none.
         """
         original = self._function
         digest = hashlib.sha256(repr((_FINGERPRINT, choices)).encode()).hexdigest()
-        function = FunctionType(original.__code__, original.__globals__)
+        names = ", ".join(inspect.signature(original).parameters)
+        # The original's file decides where the cache is.
+        code = compile(f"lambda {names}: _body(({names},))", inspect.getfile(original), "eval")
+        function = eval(code, {"__name__": original.__module__, "_body": _body_of(original)})
+        function.__name__ = original.__name__
         function.__qualname__ = f"{original.__name__}_{digest[:20]}"
         return jit_kernel(function)
+
+
+@functools.cache
+def _body_of(function: Callable[..., int]) -> Any:
+    """A Numba intrinsic that emits `function`, given a tuple of its arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, registers: Any) -> Any:
+        name = f"{function.__module__.partition('.cpu.')[2]}.{function.__name__.lstrip('_')}"
+        logging.getLogger("ragged").info("Compiling the CPU kernel %s", name)
+        # Kernels unroll by hand. This stops LLVM from unrolling their loops further, which takes
+        # long to compile and slows the short loops of short items.
+        builder.function.attributes.add("optsize")
+        with emitting_to(builder):
+            arguments = from_numba(signature.args[0], registers[0])
+            return coerce(inline(function, arguments, Arithmetic(context)), "int64").ir
+
+    return intrinsic(lambda typing, arguments: (numba.int64(arguments), emit))
 
 
 def _fingerprint() -> str:

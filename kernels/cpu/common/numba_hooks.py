@@ -3,8 +3,7 @@
 | hook           | without it                                                           |
 | "lock"         | we lock our own compilations, and a fork does not wait for any other |
 | "target"       | kernels have the vector shape of a generic processor                 |
-| "pipeline"     | compiling takes half as long again                                   |
-| "literals"     | a helper is compiled again for each constant that it is given        |
+| "pipeline"     | LLVM optimises each kernel twice, which takes a third longer         |
 | "cache"        | each process compiles for itself                                     |
 | each jit flag  | kernels have checks, wrappers or calls that they do not need         |
 
@@ -25,26 +24,24 @@ import numba
 from llvmlite import binding
 
 # Kernels allocate nothing and raise nothing, so they need neither Numba's runtime nor its checks.
-_KERNEL_FLAGS = {"no_cfunc_wrapper": True, "_nrt": False, "no_rewrites": True}
-_INLINED_FLAGS = {**_KERNEL_FLAGS, "forceinline": True, "no_cpython_wrapper": True}
+_FLAGS = {"no_cfunc_wrapper": True, "_nrt": False, "no_rewrites": True}
 # What each hook needs of `numba.core`, as "module:owner attribute attribute ...".
+_RUNTIME = "runtime.nrt:rtsys initialize"
 NEEDS = {
     "lock": ["compiler_lock:global_compiler_lock acquire release"],
     "target": ["registry:cpu_target target_context", "codegen:JITCPUCodegen magic_tuple"],
     "pipeline": [
         "compiler:Compiler compile_extra",
-        "compiler:Flags no_compile",
-        "compiler:CompileResult entry_point fndesc target_context",
-        "cpu:CPUContext codegen insert_user_function",
+        "cpu:CPUContext codegen",
         "codegen:JITCPUCodegen create_library",
-        "codegen:JITCodeLibrary _optimize_final_module _finalize_final_module _finalized",
+        "codegen:JITCodeLibrary enable_object_caching _optimize_functions",
     ],
-    "literals": ["dispatcher:Dispatcher get_call_template"],
     "cache": [
-        "caching:FunctionCache save_overload",
+        _RUNTIME,
+        "caching:FunctionCache _load_overload save_overload",
         "caching:IndexDataCacheFile _open_for_write _load_index _load_data _data_path",
     ],
-} | {flag: [f"cpu:CPUTargetOptions {flag}"] for flag in _INLINED_FLAGS}
+} | {flag: [f"cpu:CPUTargetOptions {flag}"] for flag in _FLAGS}
 
 
 def _find(need: str) -> Any:
@@ -77,24 +74,12 @@ def target_machine() -> Any:
     return _find(NEEDS["target"][0]).target_context.codegen().magic_tuple()
 
 
-def jit_options(*, inlined: bool) -> dict[str, Any]:
-    flags = _INLINED_FLAGS if inlined else _KERNEL_FLAGS
-    return {"error_model": "numpy"} | {name: flags[name] for name in flags.keys() - MISSING}
-
-
-def jit_helper(function: Callable[..., Any]) -> Any:
-    """A dispatcher that only compiled code may call."""
-    pipeline = None if "pipeline" in MISSING else _InlinedOnly
-    dispatcher = numba.njit(pipeline_class=pipeline, **jit_options(inlined=True))(function)
-    if "literals" not in MISSING:
-        resolve, unliteral = dispatcher.get_call_template, numba.types.unliteral
-        dispatcher.get_call_template = lambda args, kws: resolve(tuple(map(unliteral, args)), kws)
-    return dispatcher
-
-
 def jit_kernel(function: Callable[..., int]) -> Any:
     """A dispatcher that releases the GIL, and keeps its machine code on disk if it can."""
-    dispatcher = numba.njit(nogil=True, **jit_options(inlined=False))(function)
+    flags = {name: _FLAGS[name] for name in _FLAGS.keys() - MISSING}
+    pipeline = None if "pipeline" in MISSING else _OptimisedOnce
+    jit = numba.njit(nogil=True, error_model="numpy", pipeline_class=pipeline, **flags)
+    dispatcher = jit(function)
     if "cache" not in MISSING:
         # Numba raises RuntimeError if no folder is writable.
         with contextlib.suppress(RuntimeError, AttributeError, TypeError):
@@ -102,25 +87,17 @@ def jit_kernel(function: Callable[..., int]) -> Any:
     return dispatcher
 
 
-class _InlinedOnly(_find("compiler:Compiler") or object):  # type: ignore[misc]
-    """Leaves a helper as LLVM's IR, since no one calls it until it is part of a kernel.
-
-    Numba would optimise it and make machine code of it, and again within each helper that calls it.
-    """
+class _OptimisedOnce(_find("compiler:Compiler") or object):  # type: ignore[misc]
+    """Numba would optimise each function alone, and then again with the rest of its module."""
 
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        try:  # Only an instance has these, so `NEEDS` cannot look for them.
-            state, flags, _ = self.state, self.state.flags, self.state.library
-            library = state.targetctx.codegen().create_library(function.__qualname__)
-        except AttributeError:
-            return super().compile_extra(function)
-        library._optimize_final_module = lambda: None
-        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
-        state.library, flags.no_compile = library, True
-        result = super().compile_extra(function)
-        key = list[None]().copy  # Numba knows a function by a builtin, which is never called.
-        result.target_context.insert_user_function(key, result.fndesc, [library])
-        return result._replace(entry_point=key)
+        # Only an instance has these, so `NEEDS` cannot look for them.
+        with contextlib.suppress(AttributeError):
+            library = self.state.targetctx.codegen().create_library(function.__qualname__)
+            library.enable_object_caching()
+            library._optimize_functions = lambda module: None
+            self.state.library = library
+        return super().compile_extra(function)
 
 
 class _CheckedCache(_find("caching:FunctionCache") or object):  # type: ignore[misc]
@@ -132,6 +109,12 @@ class _CheckedCache(_find("caching:FunctionCache") or object):  # type: ignore[m
         super().__init__(function)
         stamp = self._cache_file._source_stamp
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile, which takes up to a second."""
+        _find(_RUNTIME).initialize(context)  # Unless it is optimised, a wrapper links to this.
+        with contextlib.suppress(OSError):
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):

@@ -33,9 +33,9 @@ class Install:
         shutil.copytree(Path(cpu.__file__).parents[1], self.kernels.parent, ignore=ignored)
         (root / "ragged" / "__init__.py").touch()
 
-    def start(self, dtype="float32", **variables):
+    def start(self, dtype="float32", program=GELU, **variables):
         folders = {"NUMBA_CACHE_DIR": None, "XDG_CACHE_HOME": None, "HOME": self.home}
-        return child.start("-c", GELU, dtype, cwd=self.root, **(folders | variables))
+        return child.start("-c", program, dtype, cwd=self.root, **(folders | variables))
 
     def gelu(self, dtype="float32", **variables):
         return child.finish(self.start(dtype, **variables))
@@ -58,6 +58,18 @@ def test_a_later_process_loads_the_kernel_until_something_changes(install):
     dependency = install.kernels / "common" / "elementary.py"
     dependency.write_text(dependency.read_text() + "\n\ndef normal_tail(a):\n    return a * 0.5\n")
     assert install.gelu() == "0.50 1"
+
+
+def test_a_compile_is_logged_and_nothing_is_printed_unless_asked_for(install):
+    logged = "import logging, sys; logging.basicConfig(level='INFO', stream=sys.stdout)" + GELU
+    record = "INFO:ragged:Compiling the CPU kernel layers.activation.activation"
+    assert child.finish(install.start(program=logged)).splitlines() == [record, COMPILED]
+    assert child.finish(install.start(program=logged)) == LOADED
+    assert install.start("float64").communicate() == (COMPILED + "\n", "")
+
+
+def test_an_unoptimised_kernel_finds_what_it_links_to_when_it_is_loaded(install):
+    assert [install.gelu(NUMBA_OPT=0) for _ in range(2)] == [COMPILED, LOADED]
 
 
 def test_processes_that_fill_the_cache_together_do_not_mix_up_variants(install):

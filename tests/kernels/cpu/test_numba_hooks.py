@@ -13,8 +13,7 @@ import ragged
 from ragged.kernels.cpu.common import numba_hooks
 from tests.kernels.cpu import child
 
-EXTENSION_API = {"numba", "numba.types", "numba.core.cgutils", "numba.core.typing.signature"}
-EXTENSION_API |= {"numba.core.typing.templates"}
+EXTENSION_API = {"numba", "numba.types", "numba.core.cgutils"}
 ATTRIBUTES = {
     name for needs in numba_hooks.NEEDS.values() for need in needs for name in need.split()[1:]
 }
@@ -67,7 +66,7 @@ def test_the_search_finds_each_kind_of_use():
     uses = [
         "from numba.core import caching", "import numba.core.compiler_lock", "numba.core.registry",
         "from numba.extending import _Intrinsic", "dispatcher._cache = 1", "library._anything()",
-        "f(_nrt=False)", "{'no_rewrites': True}", "dispatcher.get_call_template",
+        "f(_nrt=False)", "{'no_rewrites': True}", "library.enable_object_caching",
     ]  # fmt: skip
     assert [use for use in uses if not any(hooks_in(use, is_kernel=True))] == []
 
@@ -96,8 +95,14 @@ def small_kernel_gives():
 
     global load, store, scaled, absent  # A kernel is no closure.
     load, store = vectors.load, vectors.store
-    scaled = compiler.helper(lambda x, factor: x * factor)
-    absent = compiler.optional(lambda pointer: pointer[0])
+
+    @compiler.helper
+    def scaled(x, factor):
+        return x * factor
+
+    @compiler.optional
+    def absent(pointer):
+        return pointer[0]
 
     @compiler.Kernel
     def kernel(x: Pointer) -> int:

@@ -7,6 +7,7 @@ from ....interface import NeighborhoodParams
 from ...common.codegen import Pointer
 from ...common.compiler import Compiled, helper
 from ...common.launch import launch, own_items, own_units
+from ...common.staging import staged
 from ...common.tiles import rows_from
 from ..prefetch import Prefetcher, new_prefetcher
 from .plan import Grids, plan
@@ -61,7 +62,7 @@ def for_each_patch(by_key: Callable[[Any], Any], step: Callable[..., None]) -> C
     `by_key` picks the operands with a row for each key. Those rows are packed into `work.halo` as
     they come into view.
     """
-    sources = helper(by_key)
+    sources = staged(by_key)
 
     @helper
     def walk(a: Any, strip: Strip, kv_head: int, work: Any, ahead: Prefetcher) -> None:
