@@ -1,12 +1,14 @@
 """What the examples' command lines share: reading a text, choosing a device, and printing."""
 
 import argparse
+import contextlib
 import io
+import logging
 import os
 import re
 import sys
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +87,19 @@ def _read(options: argparse.Namespace) -> paragraphs.Text:
         raise paragraphs.TextError(f"cannot read {options.file}: {cause}") from error
 
 
+@contextlib.contextmanager
+def _telling_of_compiles() -> Iterator[None]:
+    """The library logs each kernel that it has to compile. Show that on standard error."""
+    logger, handler = logging.getLogger("ragged"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+
+
 def run(
     work: Callable[[argparse.Namespace], None],
     parser: argparse.ArgumentParser,
@@ -97,7 +112,8 @@ def run(
     except (ValueError, RuntimeError) as error:
         parser.error(str(error))
     try:
-        work(options)
+        with _telling_of_compiles():
+            work(options)
     except (paragraphs.TextError, expected) as error:
         say(f"error: {error}", sys.stderr)
         return 1

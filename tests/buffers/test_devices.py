@@ -170,7 +170,7 @@ for call in (
         call()
     except RuntimeError as error:
         print(error)
-assert not ragged.kernels.cuda.common.launch._module.cache_info().currsize
+assert not ragged.kernels.cuda.common.launch._raw_kernel.cache_info().currsize
 """
 
 

@@ -6,6 +6,7 @@ block, and uses whichever device is current. `Kernel` closes each of those gaps.
 
 import functools
 import itertools
+import logging
 import math
 import re
 from collections.abc import Callable
@@ -128,7 +129,9 @@ class Kernel:
         if self.hopper:
             function = _hopper_module(self.file, defines).get_function(self.name)
         else:
-            function = _module(self.file, defines).get_function(self.name).kernel
+            raw = _raw_kernel(self.file, defines, self.name)
+            raw.compile(log_stream=_CompileLog(self.file))
+            function = raw.kernel
         if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
             limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(function.ptr, limit, shared)
@@ -136,9 +139,21 @@ class Kernel:
         return function
 
 
+class _CompileLog(NamedTuple):
+    """CuPy writes to it when NVRTC has run, and not when it finds the result on disk.
+
+    Equal ones let the kernels of a file share a module.
+    """
+
+    file: str
+
+    def write(self, warnings: str) -> None:
+        logging.getLogger("ragged").info("Compiled the CUDA kernels of %s", self.file)
+
+
 @functools.cache
-def _module(file: str, defines: Defines) -> Any:
-    return cupy.RawModule(code=source(file, defines))
+def _raw_kernel(file: str, defines: Defines, name: str) -> Any:
+    return cupy.RawKernel(source(file, defines), name)
 
 
 class _ArchitectureName(str):
@@ -154,7 +169,10 @@ def _hopper_module(file: str, defines: Defines) -> Any:
     `RawModule` always adds an `-arch` of its own, and NVRTC 12 refuses a second one.
     """
     return compiler._compile_module_with_cache(
-        source(file, defines), ("--std=c++17",), arch=_ArchitectureName("90a")
+        source(file, defines),
+        ("--std=c++17",),
+        arch=_ArchitectureName("90a"),
+        log_stream=_CompileLog(file),
     )
 
 

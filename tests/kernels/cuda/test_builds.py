@@ -4,6 +4,8 @@ import functools
 import importlib
 import itertools
 import pkgutil
+import unittest
+import uuid
 
 import cupy
 import numpy as np
@@ -400,6 +402,19 @@ def test_parameters_are_read_from_the_signature():
         ("threshold", launch.u64), ("scale", launch.f64), ("seed", launch.u64),
         ("held_seed", launch.pointer),
     ]  # fmt: skip
+
+
+@pytest.mark.cuda
+def test_a_file_is_logged_when_it_is_compiled_and_not_when_it_is_found(tmp_path):
+    file, out = tmp_path / "two.cu", cupy.zeros(1, np.int32)
+    text = 'extern "C" __global__ void\n{}(int* out) {{ ++*out; }}\n'
+    file.write_text(f"// {uuid.uuid4()}\n" + text.format("first") + text.format("second"))
+    with unittest.TestCase().assertLogs("ragged", "INFO") as logged:
+        launch.Kernel(str(file), "first")("", 1, 1, out)
+        cupy.clear_memo()  # As in a new process.
+        launch.Kernel(str(file), "second")("", 1, 1, out)
+    assert logged.output == [f"INFO:ragged:Compiled the CUDA kernels of {file}"]
+    assert out.get() == 2
 
 
 @pytest.mark.cuda
