@@ -16,6 +16,7 @@ from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import (
     bits_of,
+    count_bits,
     first_lanes,
     lane_numbers,
     load,
@@ -102,6 +103,11 @@ def combine(fold: Fold, total: Vector, term: Vector) -> Vector:
     return where(replaces | (term != term) if is_float(fold.element) else replaces, term, total)
 
 
+def _is_pivot(x: Vector, pivot: Operand) -> Operand:
+    """The pivot is NaN if any value is."""
+    return (x == pivot) | (x != x)
+
+
 @staged
 def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
     match fold.term:
@@ -119,8 +125,8 @@ def _terms(fold: Fold, x: Vector, pivot: Operand, position: Operand) -> Vector:
             result = (x - pivot) * (x - pivot)
         case "exp" | "kept_exp":
             result = exp(x - pivot)
-        case "position":  # The pivot is NaN if any value is.
-            result = where((x == pivot) | (x != x), coerce(position, "int64", x.lanes), NOWHERE)
+        case "position":
+            result = where(_is_pivot(x, pivot), coerce(position, "int64", x.lanes), NOWHERE)
     return result.to(fold.element)
 
 
@@ -168,6 +174,34 @@ def _fold_window(
     return _narrow(fold, where(first_lanes(count, window), terms, identity(fold, window)), LANES)
 
 
+def _asks_yes_or_no(fold: Fold) -> bool:
+    """Then a whole window's answers are the bits of one integer, and need not be widened."""
+    return fold.term == "position" or (fold.term in ("nonzero", "nan") and fold.combiner == "sum")
+
+
+@staged
+def _empty_block(fold: Fold) -> Vector:
+    return identity(fold, SCALAR if _asks_yes_or_no(fold) else WINDOW)
+
+
+@staged
+def _add_to_block(fold: Fold, block: Vector, x: Vector, pivot: Operand, start: Operand) -> Vector:
+    """Fold in the whole window `x`, which begins at the position `start`."""
+    if not _asks_yes_or_no(fold):
+        return combine(fold, block, _terms(fold, x, pivot, start))
+    if fold.term == "position":
+        bits = bits_of(_is_pivot(x, pivot))
+        return minimum(block, where(bits != 0, start + lowest_bit(bits | 1 << WINDOW), NOWHERE))
+    return block + count_bits(bits_of(x != (0 if fold.term == "nonzero" else x)))
+
+
+@staged
+def _block_to_lanes(fold: Fold, block: Vector) -> Vector:
+    if _asks_yes_or_no(fold):
+        return where(first_lanes(1), block, identity(fold, LANES))
+    return _narrow(fold, block, LANES)
+
+
 @helper
 def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot: Operand) -> Vector:
     """Fold `length` adjacent scalars to LANES partial totals. `available` may be read."""
@@ -175,14 +209,13 @@ def _fold_to_lanes(fold: Fold, run: Pointer, length: int, available: int, pivot:
     totals = _fold_window(fold, run, whole, length - whole, available, pivot, WINDOW)
     done = 0
     while done < whole:
-        block = identity(fold, WINDOW)
+        block = _empty_block(fold)
         block_stop = min(done + RUN_BLOCK, whole)
         while done < block_stop:
             prefetch(run + (done + RUN_AHEAD), WINDOW)
-            terms = _terms(fold, load(run + done, WINDOW), pivot, lane_numbers(WINDOW) + done)
-            block = combine(fold, block, terms)
+            block = _add_to_block(fold, block, load(run + done, WINDOW), pivot, done)
             done += WINDOW
-        totals = combine(fold, totals, _narrow(fold, block, LANES))
+        totals = combine(fold, totals, _block_to_lanes(fold, block))
     return totals
 
 

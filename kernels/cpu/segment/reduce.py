@@ -15,12 +15,14 @@ from ..common.launch import launch, share
 from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import load_upto, maximum, splat, sqrt, store_upto, where
-from .folds import Combiner, Fold
+from .folds import Combiner, Fold, chunk_rows
 from .nanmean import nanmean_series
 from .scaled_products import multiply_items
-from .split import fold_items
+from .split import cut, fold_each_chunk, fold_items, launch_fold, running_total
 
 _FLOAT64 = np.dtype(np.float64)
+_POSITION = Fold("position", "min", "int64")
+_LEAST_CHUNKS = 4  # To a mean item, for it to pay that only one of them is searched.
 _NONZERO_FOLDS = {
     "any": Fold("nonzero", "max", "int32"),
     "all": Fold("nonzero", "min", "int32"),
@@ -42,9 +44,7 @@ def segment_reduce(
     elif op == "prod":
         multiply_items(values, offsets, offsets, empty, out)
     elif op in ("argmin", "argmax"):
-        extremes = _extremes(values, offsets, "min" if op == "argmin" else "max")
-        fold = Fold("position", "min", "int64")
-        fold_items(fold, values, memory_of(values.dtype), offsets, extremes, empty, out)
+        _positions(values, offsets, "min" if op == "argmin" else "max", empty, out)
     else:
         _reduce_to_floats(values, offsets, out, op, empty, ddof)
 
@@ -84,6 +84,27 @@ def _extremes(values: Array, offsets: Array, combiner: Combiner) -> Array:
     fold = Fold("value", combiner, memory.computed)
     fold_items(fold, values, memory, offsets, None, None, extremes)
     return extremes
+
+
+def _positions(values: Array, offsets: Array, combiner: Combiner, empty: Array, out: Array) -> None:
+    """Where each extreme first is. Of long series, only the chunk that holds it is read twice."""
+    memory, rows = memory_of(values.dtype), chunk_rows(1)
+    if values.shape[1] > 1 or len(values) < _LEAST_CHUNKS * rows * len(out):
+        extremes = _extremes(values, offsets, combiner)
+        fold_items(_POSITION, values, memory, offsets, extremes, empty, out)
+        return
+    chunks = cut(offsets, 0, rows)
+    extremes = allocate((len(chunks.starts), 1), values.dtype)
+    fold_each_chunk(
+        Fold("value", combiner, memory.computed), values, memory, chunks, None, extremes
+    )
+    found = allocate((len(chunks.items), 1), out.dtype)
+    _positions(extremes, chunks.item_offsets, combiner, empty, found)
+    best = chunks.item_offsets[:-1] + found[:, 0]
+    totals = running_total(np.diff(chunks.offsets)[best])
+    launch_fold(_POSITION, values, memory, chunks.starts[best], totals, extremes[best], None, found)
+    out[...] = empty
+    out[chunks.items] = found + chunks.positions[best, None]
 
 
 def _nanmean(values: Array, offsets: Array, out: Array, empty: Array) -> None:

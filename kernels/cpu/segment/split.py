@@ -35,7 +35,7 @@ class Chunks(NamedTuple):
     """The running total of the chunks' lengths, from 0."""
 
 
-def _running_total(counts: Array) -> Array:
+def running_total(counts: Array) -> Array:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts)])
 
 
@@ -44,12 +44,12 @@ def cut(offsets: Array, longest: int, rows: int) -> Chunks:
     lengths = offsets[1:] - offsets[:-1]
     items = np.flatnonzero(lengths > longest)
     counts = -(-lengths[items] // rows)
-    item_offsets = _running_total(counts)
+    item_offsets = running_total(counts)
     owners = np.repeat(np.arange(len(items)), counts)
     positions = (np.arange(len(owners)) - item_offsets[owners]) * rows
     sizes = np.minimum(lengths[items][owners] - positions, rows)
     starts = offsets[items][owners] + positions
-    return Chunks(items, item_offsets, owners, positions, starts, _running_total(sizes))
+    return Chunks(items, item_offsets, owners, positions, starts, running_total(sizes))
 
 
 def fold_items(
