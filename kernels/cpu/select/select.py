@@ -12,9 +12,10 @@ from ..common.launch import PART_COST, launch, share_items
 from ..common.vectors import local_int32s, prefetch
 from ..copy.compress import shuffles_for
 from ..segment.reduce import segment_reduce
+from ..sort.bitonic import NETWORK_ROWS
 from ..sort.keys import key_memory, local_orders
 from .chunks import Pivot
-from .networks import SHORT_ROWS, place_by_tags, rank_tags
+from .networks import SHORT_ROWS, SPARE_TAGS, order_window, place_by_tags, write_tags
 from .quickselect import SLACK, as_orders, select
 from .sweeps import deal, find_tie, least_above, nan_order
 
@@ -31,7 +32,8 @@ def segment_select(
         return
     ordering = ordering_of(keys.dtype, False)
     nan_wins = nan_wins and ordering.infinity != 0
-    for item in _run(_select_items, keys, ordering, offsets, ranks, len(ranks), nan_wins, out):
+    others = ranks, len(ranks), nan_wins, out, shuffles_for(1)
+    for item in _run(_select_items, keys, ordering, offsets, *others):
         own, wanted = keys[offsets[item] : offsets[item + 1]], ranks[:, item]
         if nan_wins and _holds_nan(own):
             wanted = np.full_like(wanted, own.size - 1)
@@ -93,12 +95,12 @@ def _next_key(
 @Kernel
 def _select_items(
     keys: Pointer, infinity: int, flip: int, offsets: Indices, items: int, ranks: Indices,
-    count: int, nan_wins: bool, out: Indices, shuffles: Bytes, room: int, scratch: Bytes,
-    part: int, parts: int,
+    count: int, nan_wins: bool, out: Indices, tag_shuffles: Bytes, shuffles: Bytes, room: int,
+    scratch: Bytes, part: int, parts: int,
 ) -> int:  # fmt: skip
     first, stop = share_items(offsets, items, part, parts)
     orders, short_orders = as_orders(scratch, keys), local_orders(keys, SHORT_ROWS)
-    tags, nan = local_int32s(SHORT_ROWS), nan_order(keys)
+    tags, spare, nan = local_int32s(SHORT_ROWS), local_int32s(SPARE_TAGS), nan_order(keys)
     for item in range(first, stop):
         start, rows = offsets[item], offsets[item + 1] - offsets[item]
         own, available = keys + start, offsets[items] - start
@@ -106,18 +108,28 @@ def _select_items(
             for index in range(count):
                 out[index * items + item] = offsets[items]
             continue
-        depth, has_nan = 0, False
+        mask, doubt, has_nan = 0, 0, False
+        window, lowest, size, depth = tags, 0, 0, 0
         if rows <= SHORT_ROWS:
-            prefetch(own + _AHEAD, SHORT_ROWS)
-            greatest, depth = rank_tags(own, rows, available, infinity, flip, short_orders, tags)
+            prefetch(own + _AHEAD, NETWORK_ROWS)
+            greatest, mask, doubt = write_tags(
+                own, rows, available, infinity, flip, short_orders, tags
+            )
             has_nan = nan_wins and greatest == nan
         elif nan_wins:
             has_nan = find_tie(own, rows, available, infinity, flip, nan, 0) >= 0
         searched, order, found = -2, 0, 0  # The last search's rank, and what it found.
         for index in range(count):
             rank, place = rows - 1 if has_nan else ranks[index * items + item], -1
-            if rows <= SHORT_ROWS:
-                place = place_by_tags(short_orders, tags, depth, rows, rank)
+            if rows <= SHORT_ROWS and (size or index == 0):
+                if not lowest <= rank < lowest + size:
+                    window, lowest, size, depth = order_window(
+                        tags, rows, rank, doubt, tag_shuffles, spare
+                    )
+                if size:
+                    place = place_by_tags(
+                        short_orders, window, depth, size, rank - lowest, mask, doubt
+                    )
             if place < 0:
                 if rank == searched + 1:
                     order, found = _next_key(own, rows, available, infinity, flip, order, found)

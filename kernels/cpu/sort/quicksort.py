@@ -1,4 +1,4 @@
-"""A quicksort in whole vectors, for long items of 32-bit keys whose places are not wanted.
+"""A quicksort in whole vectors, for items of 32-bit keys whose places are not wanted.
 
 It sorts the orders, and turns them back into keys. Only zeros and NaNs are equal with different
 bits, so those alone are then put back in their first order, which makes the sort stable.
@@ -6,12 +6,11 @@ bits, so those alone are then put back in their first order, which makes the sor
 
 from ..common.codegen import Operand, Pointer, Variable, Vector, coerce, constant
 from ..common.compiler import Bytes, Indices, Int32s, Kernel, helper
-from ..common.launch import share
+from ..common.launch import share_items
 from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import (
     bits_of,
-    count_bits,
     each_vector,
     fill,
     first_lanes,
@@ -19,19 +18,17 @@ from ..common.vectors import (
     load_upto,
     local_int32s,
     lowest_bit,
-    maximum,
     minimum,
-    permute,
-    quotient,
     store,
     store_upto,
     sum_lanes,
     transpose,
     where,
 )
-from ..copy.compress import SHUFFLE, WORD
+from ..copy.compress import WORD
 from .bitonic import LAST_TAG, sorted_registers
-from .keys import load_orders, local_indices, unrolled
+from .keys import load_orders, local_indices
+from .pivots import next_random, partition, pick_pivot, sorted_lanes
 
 SQUARE = LANES * LANES
 LEAF_ROWS = 2 * SQUARE  # What the network takes.
@@ -47,47 +44,6 @@ def _keys_of(orders: Vector, infinity: Operand, flip: Operand) -> Vector:
     """Undo `load_orders`, but for the sign of a zero and the bits of a NaN."""
     x = orders ^ flip
     return where(x < where(infinity != 0, coerce(0, "int32"), _SIGN), _SIGN - x, x)
-
-
-@staged
-def _pivot(orders: Pointer, rows: Operand, random: Operand) -> Operand:
-    """The middle one of the lanes' medians, of a vector from each third of the range."""
-    third = (rows - LANES) * 21 >> 6
-    a, b, c = (
-        load(orders + (i * third + ((random >> 16 * (i + 1) & 0xFFFF) * third >> 16)))
-        for i in range(3)
-    )
-    medians = _sorted_lanes(maximum(minimum(a, b), minimum(maximum(a, b), c)))
-    return sum_lanes(medians.shuffle([LANES // 2])).to("int64")
-
-
-@staged
-def _partition(
-    source: Pointer, rows: Operand, limit: Operand, shuffles: Pointer, target: Pointer
-) -> Operand:
-    """Move the orders up to `limit` to the front of `target`, and the rest to its back. Count them.
-
-    Each vector is shuffled so, and stored at both ends of the gap between the sides. The odd rows
-    go first: the gap is then whole vectors, so the two stores lie apart or else coincide.
-    """
-    front = Variable(coerce(0, "int64"))
-
-    def deal(x: Vector, bits: Operand, gap: Operand, counted: Operand) -> None:
-        dealt = permute(x, (shuffles + bits * SHUFFLE).load(SHUFFLE).to("int32"))
-        store(target + front.get(), dealt)
-        store(target + front.get() + (gap - SHUFFLE), dealt)
-        front.set(front.get() + count_bits(counted))
-
-    odd, x = rows & SHUFFLE - 1, load(source, SHUFFLE)
-    bits, others = bits_of(x <= limit), coerce(-1, "int64") << odd & (1 << SHUFFLE) - 1
-    # The lanes after the odd rows end up between the two sides.
-    deal(x, bits | others, rows, bits & (others ^ -1))
-    for vector in unrolled(quotient(rows, SHUFFLE)):
-        at = odd + vector * SHUFFLE
-        x = load(source + at, SHUFFLE)
-        bits = bits_of(x <= limit)
-        deal(x, bits, rows - at, bits)
-    return front.get()
 
 
 @staged
@@ -118,12 +74,7 @@ def _sort_leaf(orders: Int32s, rows: int, infinity: int, flip: int, out: Int32s)
         few = local_int32s(LANES)
         for row in range(LANES):
             few[row] = orders[row] if row < rows else LAST_TAG
-        store_upto(out, _keys_of(_sorted_lanes(load(few)), infinity, flip), rows)
-
-
-@staged
-def _sorted_lanes(orders: Vector) -> Vector:
-    return sorted_registers([orders])[0]
+        store_upto(out, _keys_of(sorted_lanes(load(few)), infinity, flip), rows)
 
 
 @helper
@@ -143,10 +94,10 @@ def _sort_orders(
         elif level == levels:
             return False
         else:
-            random = random * 6364136223846793005 + 1442695040888963407
+            random = next_random(random)
             # Keys that equal the pivot go to the back, until they are the least of their range.
-            limit = max(_pivot(source + start, stop - start, random) - 1, least)
-            cut = start + _partition(source + start, stop - start, limit, shuffles, target + start)
+            limit = max(pick_pivot(source + start, stop - start, random) - 1, least)
+            cut = start + partition(source + start, stop - start, limit, shuffles, target + start)
             back, level = stack + waiting * _RANGE_SIZE, level + 1
             back[_START], back[_STOP], back[_LEVEL] = cut, stop, level
             back[_LEAST], back[_GREATEST] = limit + 1, greatest
@@ -215,11 +166,11 @@ def _order_of(key: Pointer, infinity: Operand, flip: Operand) -> Operand:
 
 @Kernel
 def quicksort_items(
-    keys: Int32s, infinity: int, flip: int, offsets: Indices, chosen: Indices, count: int,
-    shuffles: Bytes, levels: int, out: Int32s, spare: Int32s, part: int, parts: int,
+    keys: Int32s, infinity: int, flip: int, offsets: Indices, chosen: Indices, totals: Indices,
+    count: int, shuffles: Bytes, levels: int, out: Int32s, spare: Int32s, part: int, parts: int,
 ) -> int:  # fmt: skip
-    """Sort the `chosen` items. Returns 1 if bad pivots made it give up on any."""
-    first, stop = share(count, part, parts)
+    """Sort the `chosen` items, which have `totals` for offsets. Returns 1 if it gave up on any."""
+    first, stop = share_items(totals, count, part, parts)
     for place in range(first, stop):
         start = offsets[chosen[place]]
         rows, own_keys, own_out = offsets[chosen[place] + 1] - start, keys + start, out + start

@@ -42,9 +42,9 @@ def _counting_from(first: Operand) -> Operand:
 @Kernel
 def sort_short_items(
     indices: Flag, keys: Pointer, infinity: int, flip: int, offsets: Indices, items: int,
-    out: Pointer, part: int, parts: int,
+    out: Pointer, most: int, part: int, parts: int,
 ) -> int:  # fmt: skip
-    """Return the length of the longest item that was skipped, or 0."""
+    """Skip items of over `most` rows, at most SHORT_ROWS. Return the longest's length, or 0."""
     orders, ranks = local_orders(keys, _ROOM), local_places(keys, _ROOM)
     places, ties = local_places(keys, _ROOM), local_places(keys, _ROOM)
     item, stop = share_items(offsets, items, part, parts)
@@ -53,7 +53,7 @@ def sort_short_items(
         first, start = item, offsets[item]
         while (
             item < stop
-            and offsets[item + 1] - offsets[item] <= SHORT_ROWS
+            and offsets[item + 1] - offsets[item] <= most
             and offsets[item + 1] - start <= BATCH_ROWS
         ):
             item += 1

@@ -1,22 +1,25 @@
 """Sort short items by 32-bit *tags*, which pays for 64-bit keys once items have a few dozen rows.
 
 A tag holds the leading bits of a key's distance from its item's least order, and then its place.
-Networks order the tags in blocks, which are merged. Unequal keys that agree in those leading bits
-may still be out of order, so an insertion sort finishes any item that lost bits.
+Pivots split the tags into blocks, which networks order. Unequal keys that agree in those leading
+bits may still be out of order, so an insertion sort finishes any item that lost bits.
 """
 
 from ..common.codegen import Operand, Pointer, Vector, constant
-from ..common.compiler import Flag, Indices, Int32s, Kernel, helper
+from ..common.compiler import Bytes, Flag, Indices, Int32s, Kernel, helper
 from ..common.launch import share_items
 from ..common.staging import staged
 from ..common.target import LANES
-from ..common.vectors import load, local_int32s, maximum, minimum, store
+from ..common.vectors import copy, load, local_int32s, maximum, minimum, store
+from ..copy.compress import CAN_SHUFFLE
 from .bitonic import NETWORK_ROWS, bit_length, extreme, or_first, order_tags, tag_at
 from .keys import load_orders, local_orders
-from .ranks import SHORT_ROWS
+from .pivots import next_random, partition, pick_pivot
 
 GAVE_UP = 1 << 62
-_ROOM = SHORT_ROWS + NETWORK_ROWS + LANES
+# The places of a longer item would leave too few leading bits. Pivots need shuffles.
+TAGGED_ROWS = 1024 if CAN_SHUFFLE else 48 * LANES
+_ROOM = TAGGED_ROWS + LANES
 # What the insertions may move: for each row, and beyond that in all.
 _MOVES_PER_ROW, _SPARE_MOVES = 2, 1 << 14
 
@@ -45,38 +48,20 @@ def _write_block(
 
 
 @helper
-def _merge_block(tags: Int32s, depth: int, rows: int, merged: Int32s, done: int) -> None:
-    """Merge an ordered block of `rows` tags with the `done` that are in order already."""
-    if done == 0:
-        for rank in range(rows):
-            merged[rank] = tag_at(tags, depth, rank)
-        return
-    block = local_int32s(_ROOM) + 1
-    for rank in range(rows):
-        block[rank] = tag_at(tags, depth, rank)
-    block[-1] = merged[-1] = -1  # Less than any tag, so neither side runs out.
-    old, new = done - 1, rows - 1
-    while new >= 0:
-        a, b = merged[old], block[new]
-        merged[old + new + 1] = max(a, b)
-        old, new = old - (a > b), new - (a < b)
-
-
-@helper
-def _insert(orders: Pointer, merged: Int32s, rows: int, mask: int) -> int:
+def _insert(orders: Pointer, ordered: Int32s, rows: int, mask: int) -> int:
     """Finish the order by the keys themselves, and return how many moves that took."""
-    moves, greatest = 0, orders[merged[0] & mask]
+    moves, greatest = 0, orders[ordered[0] & mask]
     for rank in range(1, rows):
-        tag = merged[rank]
+        tag = ordered[rank]
         order = orders[tag & mask]
         if order >= greatest:
             greatest = order
             continue
         at = rank
-        while at > 0 and orders[merged[at - 1] & mask] > order:
-            merged[at] = merged[at - 1]
+        while at > 0 and orders[ordered[at - 1] & mask] > order:
+            ordered[at] = ordered[at - 1]
             at -= 1
-        merged[at] = tag
+        ordered[at] = tag
         moves += rank - at
     return moves
 
@@ -84,16 +69,17 @@ def _insert(orders: Pointer, merged: Int32s, rows: int, mask: int) -> int:
 @Kernel
 def sort_by_tags(
     indices: Flag, keys: Pointer, infinity: int, flip: int, offsets: Indices, items: int,
-    out: Pointer, part: int, parts: int,
+    out: Pointer, shuffles: Bytes, part: int, parts: int,
 ) -> int:  # fmt: skip
     """As `sort_short_items`; but it returns GAVE_UP if too many keys share their leading bits."""
     orders, tags = local_orders(keys, _ROOM), local_int32s(_ROOM)
-    merged = local_int32s(_ROOM) + LANES
+    spare, ordered, waiting = local_int32s(_ROOM), local_int32s(_ROOM), local_int32s(_ROOM)
+    own_block = local_int32s(NETWORK_ROWS)
     first, stop = share_items(offsets, items, part, parts)
     size, longest, moves_left = offsets[items], 0, _SPARE_MOVES
     for item in range(first, stop):
         start, rows = offsets[item], offsets[item + 1] - offsets[item]
-        if rows == 0 or rows > SHORT_ROWS:
+        if rows == 0 or rows > TAGGED_ROWS:
             longest = max(longest, rows)
             continue
         source, target = keys + start, out + start
@@ -112,22 +98,39 @@ def sort_by_tags(
 
         mask, is_written = (1 << bits) - 1, False
         moves_left += _MOVES_PER_ROW * rows
-        for done in range(0, rows, NETWORK_ROWS):
-            count = min(rows - done, NETWORK_ROWS)
-            depth = order_tags(tags + done, count)
+        # A range of tags that waits is its end, times 2, plus 1 if it lies in `spare`.
+        done, waiting[0], ranges, random = 0, 2 * rows, 1, item
+        while ranges:
+            end, is_spare = waiting[ranges - 1] >> 1, waiting[ranges - 1] & 1
+            count, block = end - done, (spare if is_spare else tags) + done
+            if count > NETWORK_ROWS:  # No two tags are equal, so neither side is empty.
+                random, other = next_random(random), (tags if is_spare else spare) + done
+                limit = pick_pivot(block, count, random) - 1
+                cut = done + partition(block, count, limit, shuffles, other)
+                waiting[ranges - 1], waiting[ranges] = (
+                    2 * end + 1 - is_spare,
+                    2 * cut + 1 - is_spare,
+                )
+                ranges += 1
+                continue
+            if count < rows:  # A network writes past the last of its tags.
+                copy(own_block, block, count)
+                block = own_block
+            depth = order_tags(block, count)
             if count == rows:
                 is_written = _write_block(indices, source, orders, tags, depth, rows, mask, target)
-            if not is_written:
-                _merge_block(tags + done, depth, count, merged, done)
+            for rank in range(0 if is_written else count):
+                ordered[done + rank] = tag_at(block, depth, rank)
+            done, ranges = end, ranges - 1
         if is_written:
             continue
         if shift:
-            moves_left -= _insert(orders, merged, rows, mask)
+            moves_left -= _insert(orders, ordered, rows, mask)
             if moves_left < 0:
                 return GAVE_UP
         for rank in range(rows):
             if indices:
-                target[rank] = merged[rank] & mask
+                target[rank] = ordered[rank] & mask
             else:
-                target[rank] = source[merged[rank] & mask]
+                target[rank] = source[ordered[rank] & mask]
     return longest

@@ -85,6 +85,17 @@ def test_short_items_whose_keys_differ_only_in_their_last_bits():
     check_select("cpu", keys, lengths, rng)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_items_whose_tags_are_narrowed_down_by_pivots(dtype):
+    """Ties of whole numbers lose no bit in their tags, and those of tenths do."""
+    rng = np.random.default_rng(0)
+    lengths = [*rng.integers(129, 1_030, 300), 256, 257, 1_024, 1_025]
+    normal = rng.standard_normal(sum(lengths), dtype)
+    for keys in (normal, normal.round(), normal.round(1), (normal > 0) * dtype.type(0.1)):
+        check_select("cpu", keys, lengths, rng)
+    check_select("cpu", hard_keys(rng, sum(lengths), dtype), lengths, rng)
+
+
 def test_an_item_of_more_pieces_than_a_warp_has_lanes(device):
     lengths = [3, 33 * CHUNK]
     keys = np.random.default_rng(0).integers(0, 3, sum(lengths), UINT8)

@@ -7,7 +7,7 @@ import pytest
 
 import ragged
 from ragged.kernels.cpu import api as cpu
-from ragged.kernels.cpu.sort import digits, ranks
+from ragged.kernels.cpu.sort import digits, few_keys, ranks, tags
 from ragged.kernels.cpu.sort import sort as cpu_sorting
 from ragged.kernels.cuda import api as cuda
 from ragged.kernels.cuda.sort import sort as cuda_sorting
@@ -146,9 +146,11 @@ def test_a_quicksort_gives_the_bits_of_a_stable_sort(threads, levels, monkeypatc
     monkeypatch.setattr(ragged.kernels.threads, "_requested", threads)
     monkeypatch.setattr(cpu_sorting, "MEDIUM_ROWS", ranks.SHORT_ROWS)
     monkeypatch.setattr(cpu_sorting, "MOST_LEVELS", levels)
+    monkeypatch.setattr(cpu_sorting, "LARGE_ROWS", 1)
+    monkeypatch.setattr(cpu_sorting, "seem_few", lambda keys: False)
     monkeypatch.setattr("ragged.kernels.cpu.sort.chunks._LEAST_CHUNK_ROWS", ranks.SHORT_ROWS)
     rng = np.random.default_rng(15)
-    lengths = [9_000, 0, 5, *rng.integers(ranks.SHORT_ROWS, 5_000, 20)]
+    lengths = [9_000, 0, *range(1, 200, 3), *rng.integers(ranks.SHORT_ROWS, 5_000, 20)]
     rows = sum(lengths)
     normal = rng.standard_normal(rows, np.float32)
     batches = [hard_keys(rng, rows, np.dtype(kind)) for kind in ("f4", "i4", "u4")]
@@ -158,11 +160,31 @@ def test_a_quicksort_gives_the_bits_of_a_stable_sort(threads, levels, monkeypatc
         check("cpu", keys, lengths, False, descending)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [FLOAT32, np.dtype(np.float64), INT64], ids=str)
+def test_items_with_few_values_among_others(dtype, threads, monkeypatch):
+    """One value too many, or two that tie, may come at the very end. Other methods then do it."""
+    monkeypatch.setattr(ragged.kernels.threads, "_requested", threads)
+    monkeypatch.setattr(cpu_sorting, "seem_few", lambda keys: True)
+    rng, items = np.random.default_rng(16), []
+    for count in [*range(1, few_keys.MOST_VALUES + 3)] * 3:
+        values = hard_keys(rng, count, dtype)
+        items.append(rng.choice(values[: max(count - 1, 1)], rng.integers(1, 5_000)))
+        items[-1][-1] = values[-1]
+    items.append(rng.choice(np.array([0.0, -0.0, 1.0]).astype(dtype), 2_000))
+    keys = np.concatenate(items)
+    assert keys.size >= cpu_sorting.LARGE_ROWS
+    for descending in (False, True):
+        check("cpu", keys, [len(item) for item in items], False, descending)
+
+
 @EITHER_RESULT
 def test_many_middling_items_of_64_bits(indices):
     """Those are sorted by tags. Close keys share their leading bits, and the last too often."""
     rng = np.random.default_rng(14)
-    lengths = rng.permutation([*range(ranks.SHORT_ROWS + 3), *[0, 40] * cpu_sorting.TAG_ITEMS])
+    longer = range(tags.TAGGED_ROWS + 2, ranks.SHORT_ROWS, -1)
+    lengths = [*range(ranks.SHORT_ROWS + 3), *longer[:4], *longer[::50]]
+    lengths = rng.permutation([*lengths, *[0, 40] * cpu_sorting.TAG_ITEMS])
     rows = lengths.sum()
     close = rng.integers(-9, 9, rows) << 59 | rng.integers(0, 2**42, rows)
     for keys in (
@@ -189,6 +211,7 @@ def sweep_between_guard_pages():
             129,
             short,
             short + 1,
+            1_000,
             4_099,
             cpu_sorting.MEDIUM_ROWS + 3,
         ]:
@@ -197,6 +220,13 @@ def sweep_between_guard_pages():
             out = output(rng, keys.shape, INT64 if indices else dtype)
             cpu.segment_sort(keys, offsets, out, indices=indices, descending=indices)
             assert_same_bits(out, expected(keys, offsets, indices, indices))
+    cpu_sorting.LARGE_ROWS = 1
+    for last in (short + 1, 1_024, 4_099):
+        offsets = guarded(rng, offsets_of([short + 9, last]))
+        keys = guarded(rng, rng.integers(-8, 8, offsets[-1]).astype(FLOAT32))
+        out = output(rng, keys.shape, FLOAT32)
+        cpu.segment_sort(keys, offsets, out, indices=False, descending=False)
+        assert_same_bits(out, expected(keys, offsets, False, False))
 
 
 @pytest.mark.parametrize("shape", ["avx512", "avx2", "neon", "baseline"])
