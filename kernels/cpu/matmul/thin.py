@@ -31,6 +31,7 @@ from ..common.vectors import (
     whole_vectors,
 )
 from .block import DEPTH_BLOCK, LINE, Block, View, copy_block, even_blocks, left_operand, moved
+from .single import single_by_columns, single_by_rows
 
 THIN_ROWS, THIN_COLUMNS = 16, 1024
 _STRIDE = DEPTH_BLOCK + LINE  # Of a copy of the few rows.
@@ -202,6 +203,13 @@ def _multiply_if_thin(thin: Thin, block: Block, following: Block, scratch: Point
     """Whether it multiplied the block."""
     if block.rows > THIN_ROWS or block.columns < PANEL:
         return False
+    is_whole = block.columns % PANEL == 0 and block.depth % LANES == 0
+    if block.rows == 1 and thin.exceeds_cache and is_whole and block.depth > 2 * DEPTH_BLOCK:
+        if thin.by_rows:
+            single_by_rows(block, scratch)
+        else:
+            single_by_columns(block, scratch)
+        return True
     if thin.by_rows:
         _multiply_by_rows(block, following.b, scratch)
         return True

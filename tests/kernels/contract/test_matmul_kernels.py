@@ -274,6 +274,8 @@ def thin_problems(dtype):
     lengths = np.array([*range(19), 0, 40, 8])
     for order, (k, n) in itertools.product(("rows", "columns"), [(64, 64), (261, 77), (67, 1100)]):
         yield Problem(lengths, k, n, dtype, ("rows", order, "rows"), groups=len(lengths))
+    for order, k in itertools.product(("rows", "columns"), (272, 656)):  # Single rows, in streams.
+        yield Problem(np.array([1, 0, 1, 2]), k, 320, dtype, ("rows", order, "rows"), groups=4)
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 1 << 30])
