@@ -1,7 +1,9 @@
 """Cases of layers, attention, products and gradients, whose peer is torch."""
 
 import dataclasses
+import inspect
 
+import ragged
 from benchmarks.sweep.cases import Case
 
 
@@ -14,6 +16,9 @@ def _with_backward(forward: Case, grad: str, inputs: str) -> list[Case]:
         if (peer := getattr(forward, kind))
     }
     ours = f"({forward.ours}, rg.backward.{name}({grad}, {arguments})[1]"
+    takes = inspect.signature(getattr(ragged.backward, name)).parameters
+    if "result" in takes and "lse" not in takes:
+        ours = f"rg.backward.{name}({grad}, {arguments[:-1]}, result={forward.ours})"
     both = Case(ours, only=forward.only, quadratic=forward.quadratic)
     return [forward, dataclasses.replace(both, **peers)]  # type: ignore[arg-type]
 
@@ -105,8 +110,10 @@ CASES = [
          flat="np.maximum.reduceat(x @ query.T, starts).sum(1)"),
     Case("(rg.maxsim(query, x), rg.backward.maxsim(scores, query, x))[1][1]", only="wide",
          torch_each="backward(lambda query, x: (query @ x.T).amax(1).sum(), scores, query, x)[1]"),
-    Case(f"rg.grad({_LOSS})(x)", torch=f"backward({_TORCH_LOSS}, 1.0, x)"),
-    Case(f"rg.value_and_grad({_LOSS})(x)[1]", torch=f"backward({_TORCH_LOSS}, 1.0, x)"),
-    Case("rg.vjp(rg.tanh, x)[1](z)", torch="backward(torch.tanh, z, x)"),
-    Case("rg.jvp(rg.tanh, (x,), (z,))", torch="torch.func.jvp(torch.tanh, (x,), (z,))"),
+    Case(f"rg.grad({_LOSS})(x)", torch=f"backward({_TORCH_LOSS}, 1.0, x)", only="tiny"),
+    Case(f"rg.value_and_grad({_LOSS})(x)[1]",
+         torch=f"backward({_TORCH_LOSS}, 1.0, x)", only="tiny"),
+    Case("rg.vjp(rg.tanh, x)[1](z)", torch="backward(torch.tanh, z, x)", only="tiny"),
+    Case("rg.jvp(rg.tanh, (x,), (z,))",
+         torch="torch.func.jvp(torch.tanh, (x,), (z,))", only="tiny"),
 ]  # fmt: skip

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -52,7 +53,7 @@ def _timed(case: Case, operands: Operands, items: int, is_last: bool) -> Cell:
     calls = checked(case, operands, items)
     scale = operands.rows / operands.lengths[:items].sum()
     # A ratio outside these bounds needs no more turns.
-    for rounds, low, high in ((1, 0.4, 2), (3, 0.7, 1), (11, 0, 0)):
+    for rounds, low, high in ((1, 0, 2), (3, 0.7, 1), (11, 0, 0)):
         times = interleave(calls, _cpu_time, rounds, seconds=0.05)
         ours = times.pop(OURS)
         whole = {name: taken * (scale if "each" in name else 1) for name, taken in times.items()}
@@ -65,9 +66,8 @@ def _timed(case: Case, operands: Operands, items: int, is_last: bool) -> Cell:
 
 
 def _cpu_time(call: Call) -> float:
-    start = time.process_time()
-    call()
-    return time.process_time() - start
+    """With no collection of garbage, as in `timeit`."""
+    return timeit.timeit(call, timer=time.process_time, number=1)
 
 
 def checked(case: Case, operands: Operands, items: int) -> dict[str, Call]:
