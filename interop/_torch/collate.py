@@ -1,5 +1,6 @@
 """Samples into a batch, for torch's DataLoader."""
 
+import operator
 from collections.abc import Iterable, Mapping
 from numbers import Number
 from typing import Any
@@ -48,21 +49,31 @@ def collate(samples: Iterable[Any], *, ragged_axes: Any = 1) -> Any:
 
 
 def _collate(samples: list[Any], axes: Any, path: str) -> Any:
-    samples = [read_column(a, f"samples[{number}]{path}") for number, a in enumerate(samples)]
-    kind = _common_kind(samples, path)
+    if are_numbers := _are_arrays_of_numbers(samples):  # The usual case needs no Python for each.
+        kind = _SEQUENCE
+    else:
+        samples = [read_column(a, f"samples[{number}]{path}") for number, a in enumerate(samples)]
+        kind = _common_kind(samples, path)
     if kind in (_DICT, _TUPLE):
         return _by_field(samples, axes, path)
     if isinstance(axes, Mapping):
         raise ValueError(f"ragged_axes names fields, but sample{path} is {kind}")
     if kind == _TEXT:
         return samples
-    parts = list(map(_plain, samples))
+    parts = samples if are_numbers else list(map(_plain, samples))
     is_dense = kind == _SCALAR or (isinstance(axes, tuple | list) and not axes)
     try:
         return to_torch(_stacked(parts) if is_dense else _packed(parts, axes))
     except (OverflowError, TypeError, ValueError) as error:
         hint = "; ragged_axes says which may vary" if "only axes" in str(error) else ""
         raise type(error)(f"cannot collate sample{path}: {error}{hint}") from error
+
+
+def _are_arrays_of_numbers(samples: list[Any]) -> bool:
+    if set(map(type, samples)) != {np.ndarray}:
+        return False
+    forms = set(map(operator.attrgetter("ndim", "dtype"), samples))
+    return all(ndim and dtype.kind not in "SUT" for ndim, dtype in forms)
 
 
 def _kind_of(a: Any) -> str | None:
@@ -139,6 +150,8 @@ def _plain(a: Any) -> Any:
 
 def _packed(parts: list[Any], axes: Any) -> Any:
     # Lists must not go to the default device: a forked worker cannot even look for a GPU.
+    if set(map(type, parts)) == {np.ndarray}:
+        return ragged.array(parts, device="cpu", ragged_axes=axes)
     on_gpu = any(is_cupy(part) or getattr(part, "is_cuda", False) for part in parts)
     return ragged.array(_of_one_library(parts), device=None if on_gpu else "cpu", ragged_axes=axes)
 

@@ -15,6 +15,7 @@ from ragged.kernels.interface import Array
 
 _PYTHON_NUMBERS = (int, float, bool, complex)
 _CHUNK = 1 << 16  # The elements of a temporary that stays in the second-level cache.
+_TILE = 1 << 15  # The bytes that a transpose reads at a time: the first-level cache.
 
 
 def astype(a: Array, dtype: np.dtype[Any], order: str = "K", *, copy: bool = True) -> Array:
@@ -34,8 +35,18 @@ def copy(a: Array) -> Array:
     if type(a) is not np.ndarray:
         return a.copy(order="C")
     out = allocate(a.shape, a.dtype)
-    out[...] = a
+    if a.ndim == 2 and a.size > _CHUNK and a.strides[0] == a.itemsize < a.strides[1]:
+        _transpose_into(out, a)
+    else:
+        out[...] = a
     return out
+
+
+def _transpose_into(out: Array, a: Array) -> None:
+    """NumPy fills one row after another, and so would read each line of the cache many times."""
+    width = max(_TILE // (len(a) * a.itemsize), 16)
+    for start in range(0, a.shape[1], width):
+        out[:, start : start + width] = a[:, start : start + width]
 
 
 def empty_like(a: Array) -> Array:
@@ -43,9 +54,14 @@ def empty_like(a: Array) -> Array:
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    if not zero_lazily(out := allocate(shape, dtype), sparse=False):
-        out.reshape(-1).view(np.uint8).fill(0)
+    clear(out := allocate(shape, dtype))
     return out
+
+
+def clear(new: Array) -> None:
+    """Zero a whole result of `allocate`."""
+    if not zero_lazily(new, sparse=False):
+        new.reshape(-1).view(np.uint8).fill(0)
 
 
 def aligned(new: Array) -> Array:
@@ -87,19 +103,45 @@ def concatenate(parts: Sequence[Array], axis: int, dtype: np.dtype[Any]) -> Arra
 
 
 def where(condition: Array, a: Any, b: Any) -> Array:
-    """Of NumPy's arrays. `np.where` takes no `out`, so its result is copied while in the cache."""
-    operands, grid = (condition, a, b), np.broadcast(condition, a, b)
+    """Of NumPy's arrays. `np.where` takes no `out`, so the work goes chunk by chunk."""
+    grid = np.broadcast(condition, a, b)
     if grid.size <= _CHUNK:
-        return aligned(np.where(*operands))
-    has_rows = [np.ndim(x) == grid.ndim and len(x) > 1 for x in operands]
-    out, count = None, grid.shape[0]
-    step = max(_CHUNK * count // grid.size, 1)
-    for rows in (slice(start, start + step) for start in range(0, count, step)):
-        chunk = np.where(*(x[rows] if c else x for x, c in zip(operands, has_rows, strict=True)))
-        if out is None:
-            out = _laid_out_as((a, b), grid.shape, chunk.dtype)
-        out[rows] = chunk
+        return aligned(np.where(condition, a, b))
+    # NumPy decides the dtype, and what a Python number becomes in it.
+    samples = [x[(slice(1),) * x.ndim] if np.ndim(x) else x for x in (a, b)]
+    first, second = np.where(True, *samples), np.where(False, *samples)
+    out = _laid_out_as((a, b), grid.shape, first.dtype)
+    operands = condition, a if np.ndim(a) else first.flat[0], b if np.ndim(b) else second.flat[0]
+    has_rows = [x.ndim == grid.ndim and len(x) > 1 for x in operands]
+    step = max(_CHUNK * len(out) // grid.size, 1)
+    for rows in (slice(start, start + step) for start in range(0, len(out), step)):
+        chunks = (x[rows] if cut else x for x, cut in zip(operands, has_rows, strict=True))
+        _choose(out[rows], *chunks)
     return out
+
+
+def _choose(out: Array, condition: Array, a: Array, b: Array) -> None:
+    """`np.where` branches on each element, which costs five times as much if it cannot predict."""
+    if condition.dtype != bool or out.itemsize > 8 or out.dtype.hasobject:
+        out[...] = np.where(condition, a, b)
+        return
+    chosen = np.count_nonzero(condition)
+    if chosen in (0, condition.size):
+        out[...] = a if chosen else b
+        return
+    bits = f"i{out.itemsize}"
+    a, b = (np.asarray(x, out.dtype).view(bits) for x in (a, b))
+    out = out.view(bits)
+    if b.ndim == 0 and b == 0:
+        np.multiply(a, condition, out)
+    else:
+        np.multiply(np.bitwise_xor(a, b, out), condition, out)
+        np.bitwise_xor(out, b, out)
+
+
+def clip(a: Array, low: float, high: float) -> Array:
+    """Of NumPy's floats, in one pass."""
+    return a.clip(low, high, empty_like(a))
 
 
 def call_ufunc(ufunc: Callable[..., Any], *operands: Any, **options: Any) -> Any:

@@ -109,6 +109,23 @@ class Dim:
         return dim
 
     @staticmethod
+    def _joined(dims: "list[Dim]") -> "Dim":
+        """The lengths of Dims of one depth, end to end. Shifting offsets beats summing anew."""
+        lengths, depth = np.concatenate([dim.lengths for dim in dims]), dims[0]._depth
+        if lengths.size < 1024 * len(dims) or sum(dim._total for dim in dims) >= 2**63:
+            return Dim._owning(lengths, depth)
+        offsets, at = np.empty(lengths.size + 1, np.int64), 0
+        offsets[0] = 0
+        for dim in dims:
+            np.add(dim.offsets[1:], offsets[at], offsets[at + 1 : at + 1 + dim._count])
+            at += dim._count
+        lengths.flags.writeable = offsets.flags.writeable = False
+        least, most = min(dim._min for dim in dims if dim._count), max(dim._max for dim in dims)
+        return Dim._known(
+            {"cpu": Segments(offsets[:], offsets[:-1], lengths[:])}, depth, least, most
+        )
+
+    @staticmethod
     def _around(offsets: Any, total: Any) -> "Dim":
         """A Dim around a framework's offsets, which are read and checked when first needed."""
         dim = object.__new__(Dim)

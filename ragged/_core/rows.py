@@ -1,5 +1,6 @@
 """Move whole rows of a buffer. The host says where each run starts, and a kernel copies it."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from ragged._core.levels import Levels
 from ragged.kernels.interface import Array
 
 _MANY_ROWS = 2**14  # Below this, one kernel over short runs is quicker than several.
+_LONG_RUN = 2**13  # Copying so many bytes takes as long as a call of NumPy does.
 
 
 class Runs(NamedTuple):
@@ -29,6 +31,17 @@ class Runs(NamedTuple):
         steps = self.steps if isinstance(self.steps, int) else np.repeat(self.steps, lengths)
         positions = np.arange(self.dim._total) - np.repeat(self.dim.offsets[:-1], lengths)
         return np.repeat(self.starts, lengths) + positions * steps
+
+
+def are_long(runs: int, *buffers: Array) -> bool:
+    """Whether NumPy's buffers hold so few runs that a call of NumPy for each costs little."""
+    if not all(type(a) is np.ndarray for a in buffers):
+        return False
+    return bool(0 < runs * _LONG_RUN <= sum(a.nbytes for a in buffers))
+
+
+def slices(dim: Dim) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise(dim.offsets.tolist())))
 
 
 def number_rows(runs: Dim, beside: Array, *, positions: bool) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, namespace
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
@@ -174,7 +175,7 @@ def as_columns(values: Array, offsets: Array) -> tuple[Array, Array]:
         shifts = _primitives.even_offsets(values, features, rows)
         starts = (shifts[:-1, None] + offsets[:-1]).reshape(-1)
         (offsets,) = _dense.concatenate(starts, shifts[-1:], axis=0)
-    return values.T.reshape(rows * features, 1), offsets
+    return allocation.reshape(values.T, rows * features, 1), offsets
 
 
 def by_columns(kernel: ItemKernel) -> ItemKernel:

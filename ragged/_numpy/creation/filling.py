@@ -5,6 +5,7 @@ from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
+from ragged._buffers.allocation import clear
 from ragged._buffers.devices import (
     default_device,
     device_guard,
@@ -22,7 +23,7 @@ from ragged._core.public import public
 from ragged._core.shape import parse_shape, regular_sizes
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.manipulation.broadcasting import broadcast_to, check_broadcasts_to
-from ragged.kernels.host_memory import allocate
+from ragged.kernels.host_memory import POOLED_SIZE, allocate
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex | Dim]
 
@@ -96,8 +97,12 @@ def _full(shape: ShapeLike, fill_value: Any, dtype: Any, device: Any) -> Any:
         dtype = check_dtype(np.asarray(fill_value).dtype if dtype is None else dtype)
         fill = scalar_of(fill_value, dtype, "fill_value")
         x = empty(shape, dtype, device=device)
-        with device_guard(values_of(x)):
-            values_of(x).fill(fill[()])
+        with device_guard(values := values_of(x)):
+            is_large = type(values) is np.ndarray and values.nbytes >= POOLED_SIZE
+            if is_large and not any(fill.tobytes()):
+                clear(values)
+            else:
+                values.fill(fill[()])
         return x
     fill, values = unwrap(
         fill_value, "fill_value", None if device is None else parse_device(device)

@@ -1,5 +1,7 @@
 """A ragged array from a sequence of items, each an array or nested lists."""
 
+import math
+import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -23,14 +25,16 @@ from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import assemble, assemble_ragged, is_array, values_of
 from ragged._core.public import public
-from ragged._core.shape import check_axis_count, normalize_axes, regular_sizes
+from ragged._core.shape import MAX_AXES, check_axis_count, normalize_axes, regular_sizes
 from ragged._numpy.creation.from_buffers import nest
 from ragged._numpy.creation.nesting import Walk, is_sequence, plain
 from ragged._numpy.manipulation.axes import make_ragged, make_regular
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._primitives import dense as _dense
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
+_DTYPE, _SIZE = operator.attrgetter("dtype"), operator.attrgetter("size")
 RaggedAxes: TypeAlias = int | Iterable[int] | None
 
 
@@ -101,7 +105,11 @@ def collect(
         x: RaggedArray = make_ragged(copy, _chosen(wanted, block.ndim) or [1])
         return x if device is None else x.to_device(device)
 
-    walk = Walk(items if type(items) is list else list(items))
+    items = items if type(items) is list else list(items)
+    is_usual = wanted is None or (len(wanted) == 1 and type(wanted[0]) is int and wanted[0] == 1)
+    if is_usual and (alike := _from_alike_arrays(items, dtype)) is not None:
+        return alike if device is None else alike.to_device(device)
+    walk = Walk(items)
     # If axis 1 is regular, lengths can vary only from item to item, as those of arrays do.
     if wanted is not None and 1 not in wanted and not walk.has_arrays:
         joined = _from_arrays(walk, dtype, device, wanted)
@@ -119,6 +127,24 @@ def _chosen(wanted: Any, ndim: int) -> tuple[int, ...]:
     if wanted is not None and (not axes or 0 in axes):
         raise ValueError(f"ragged_axes must name axes after the batch, not {wanted}")
     return tuple(sorted(axes))
+
+
+def _from_alike_arrays(items: list[Any], dtype: DType | None) -> RaggedArray | None:
+    """The usual case, with no Python for each item: NumPy's arrays that differ only in length."""
+    if not items or type(first := items[0]) is not np.ndarray or not 0 < first.ndim < MAX_AXES:
+        return None
+    if set(map(type, items)) != {np.ndarray} or not is_supported(first.dtype):
+        return None
+    if (dtype is not None and dtype != first.dtype) or set(map(_DTYPE, items)) != {first.dtype}:
+        return None
+    try:
+        dim = Dim._owning(np.fromiter(map(len, items), np.int64, len(items)))
+        if first.ndim > 1 and dim._total * math.prod(first.shape[1:]) > sum(map(_SIZE, items)):
+            return None  # The other axes vary, and a buffer for rows like the first could be huge.
+        values = np.concatenate(items, out=allocate((dim._total, *first.shape[1:]), first.dtype))
+    except (TypeError, ValueError):  # Some item has other axes.
+        return None
+    return assemble_ragged(values, Levels(len(items)).below(dim), (1,))
 
 
 def _from_arrays(

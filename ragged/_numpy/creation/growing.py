@@ -38,6 +38,9 @@ class _Buffer:
 
     def extend(self, rows: Array) -> None:
         stop = self.size + len(rows)
+        if self._gpu is None and stop <= len(self.storage):  # Most appends, which Python bounds.
+            self.storage[self.size : stop], self.size = rows, stop
+            return
         if self._retired:
             self._retired = [(storage, read) for storage, read in self._retired if not read.done]
         with device_guard(self.storage):
@@ -48,6 +51,14 @@ class _Buffer:
                 self.storage, self._home = larger, self._stream()
             self.storage[self.size : stop] = rows
         self.size = stop
+
+    def append(self, number: int) -> None:
+        """To a vector on the host."""
+        if self.size < len(self.storage):
+            self.storage[self.size] = number
+            self.size += 1
+        else:
+            self.extend([number])
 
     def retire(self, old: "_Buffer") -> None:
         """Keep storage alive that was just copied, if the stream that owns it could reuse it."""
@@ -76,17 +87,17 @@ class _GrowingDim:
         return [_Buffer(move(np.empty(0, np.int64), device)) for _ in range(2)]
 
     def append(self, length: int) -> None:
-        self._push([length], [self._total + length], length, length)
+        self._total += length
+        self._host[0].append(self._total)
+        self._host[1].append(length)
+        self._least, self._most = min(self._least, length), max(self._most, length)
 
     def extend(self, dim: Dim) -> None:
         if dim.lengths.size:
-            self._push(dim.lengths, dim.offsets[1:] + self._total, dim.min, dim.max)
-
-    def _push(self, lengths: Any, offsets: Any, least: int, most: int) -> None:
-        for buffer, entries in zip(self._host, (offsets, lengths), strict=True):
-            buffer.extend(entries)
-        self._total = int(offsets[-1])
-        self._least, self._most = min(self._least, least), max(self._most, most)
+            self._host[0].extend(dim.offsets[1:] + self._total)
+            self._host[1].extend(dim.lengths)
+            self._total += dim._total
+            self._least, self._most = min(self._least, dim.min), max(self._most, dim.max)
 
     def snapshot(self) -> Dim:
         offsets, lengths = (buffer.view() for buffer in self._host)

@@ -13,7 +13,7 @@ from ragged._core.dim import Dim
 from ragged._core.operands import concrete, into, on_device, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import normalize_axes, normalize_axis
-from ragged._numpy.editing.lines import Lines, as_argument
+from ragged._numpy.editing.lines import Lines, as_argument, is_along_rows, spliced
 from ragged._numpy.editing.triangles import places_along
 from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.manipulation.reshape import ravel
@@ -55,6 +55,10 @@ def delete(x: Any, obj: Any, axis: int | None = None) -> Any:
         lines.require_lengths(mask := lines.vectors(obj, "obj"), "the mask")
         return lines.take(mask.positions()[~mask])
     index = places_named(lines, obj, 0)
+    if is_along_rows(a, axis) and getattr(obj, "shape", None) == ():
+        starts, before = lines.dim.offsets[:-1], move(index._values, "cpu")
+        lengths = [before, lines.lengths - before - 1]
+        return spliced(a._values, [starts, starts + before + 1], lengths, distinct=True)
     gone = index._dim.lengths
     if not isinstance(obj, slice) and index.max_length > 1:
         is_new = diff(sort(index, 1), axis=1, prepend=-1)
@@ -79,7 +83,15 @@ def compress(condition: Any, x: Any, axis: int | None = None, out: Any = None) -
         raise ValueError("condition must have at least one axis")
     a, axis = flattened_unless(a, axis)
     with device_guard(values_of(marks)):
-        marks = as_argument(marks != 0, "condition", own)
+        marks = as_argument(marks if marks.dtype == bool else marks != 0, "condition", own)
+    if isinstance(marks, RaggedArray):
+        if is_along_rows(a, axis) and marks.shape == a.shape[:2]:
+            return into(out, a[marks])
+    elif axis == 0 and not isinstance(a, RaggedArray) and marks.shape == a.shape[:1]:
+        with device_guard(marks):
+            rows = int(namespace(marks).count_nonzero(marks))
+        (kept,) = _primitives.compress(_rows.as_matrix(a), move(marks, device_of(a)), rows=rows)
+        return into(out, kept.reshape(rows, *a.shape[1:]))
     lines = Lines(a, axis, marks)
     marks = lines.vectors(marks, "condition")
     return into(out, lines.take(lines.checked(marks.positions()[marks])))

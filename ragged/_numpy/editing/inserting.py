@@ -4,23 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_of
+from ragged._buffers.devices import device_of, move
 from ragged._buffers.dtypes import DType, scalar_of
 from ragged._buffers.inputs import UnevenLists, extremes
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import on_device, unwrap, values_of
+from ragged._core.operands import layout_of, on_device, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.editing.deleting import flattened_unless, places_named
-from ragged._numpy.editing.lines import Lines, as_argument
+from ragged._numpy.editing.lines import Lines, as_argument, is_along_rows, spliced
 from ragged._numpy.editing.repeating import repeat
 from ragged._numpy.editing.rolling import as_fill, holds_lists
-from ragged._numpy.manipulation.axes import moveaxis
+from ragged._numpy.manipulation.axes import make_ragged, moveaxis
 from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.sorting.sort import argsort
+from ragged.kernels.interface import Array
 
 
 @public(np.append)
@@ -87,7 +88,8 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     a, axis = flattened_unless(x, axis)
     obj = obj if isinstance(obj, slice) else as_argument(obj, "obj", a)
     lines = Lines(a, axis, obj)
-    index = on_device(places_named(lines, obj, 1), lines.device)
+    named = places_named(lines, obj, 1)
+    index = on_device(named, lines.device)
     new = as_fill(_parsed(values, a, a.dtype), "values", a)
     first = int(isinstance(a, RaggedArray) and axis > 0)  # The first axis that NumPy would see.
     is_whole = isinstance(a, RaggedArray) and (new.ndim == a.ndim or axis == 0)
@@ -108,7 +110,11 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         if holds_lists(a, axis):  # Lists do not broadcast.
             new = repeat(new, size, axis) if is_even and new.shape[axis] == 1 else new
             size = new.shape[axis]
-    joined = Lines(concatenate([lines.x, _block(new, a, axis, size)], axis), axis, obj)
+    block = _block(new, a, axis, size)
+    is_one_place = getattr(obj, "shape", None) == () and obj.dtype != bool
+    if is_one_place and is_along_rows(a, axis) and layout_of(block).axes in ((), (1,)):
+        return _inserted_at(a, move(named._values, "cpu"), make_ragged(block, [1]))
+    joined = Lines(concatenate([lines.x, block], axis), axis, obj)
     if len(joined.lengths) != len(lines.lengths):
         raise ValueError("values has lengths for each list, so obj needs a vector for each too")
     added = joined.lengths - lines.lengths
@@ -120,6 +126,15 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         )
     # A stable sort puts each new entry just before the old one at its index.
     return joined.take(argsort(concatenate([2 * lines.places() + 1, 2 * index], 1), 1))
+
+
+def _inserted_at(x: RaggedArray, places: Array, new: RaggedArray) -> Any:
+    """Each item of `new` before a place of that item of `x`."""
+    old, added = x._dim, new._dim
+    firsts = old.offsets[:-1]
+    starts = [firsts, old._total + added.offsets[:-1], firsts + places]
+    lengths = [places, added.lengths, old.lengths - places]
+    return spliced(concatenate([x, new])._values, starts, lengths, distinct=True)
 
 
 def _parsed(values: Any, x: Any, dtype: DType | None = None) -> Any:

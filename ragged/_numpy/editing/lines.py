@@ -162,6 +162,22 @@ class Lines:
         return take
 
 
+def is_along_rows(x: Any, axis: int) -> bool:
+    """Whether each line is an item's rows, as `spliced` needs."""
+    return axis == 1 and layout_of(x).axes == (1,)
+
+
+def spliced(values: Array, starts: list[Array], lengths: list[Array], *, distinct: bool) -> Any:
+    """Items made of runs of rows. Each list has a vector (B,) for each run of an item, in turn.
+
+    Whole runs are copied far sooner than places are worked out for each of their rows.
+    """
+    dim = Dim._owning(np.stack(lengths, 1).ravel())
+    runs = _rows.Runs(dim, np.stack(starts, 1).ravel(), 1)
+    levels = Levels(len(lengths[0])).below(Dim._owning(np.diff(dim.offsets[:: len(lengths)])))
+    return assemble(_rows.copy_runs(values, runs, distinct=distinct), levels, (1,))
+
+
 def _take_shared(x: Any, axis: int, places: Array) -> Any:
     ragged = layout_of(x).axes
     if ragged and axis == 0:

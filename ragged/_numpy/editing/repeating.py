@@ -13,6 +13,7 @@ from ragged._buffers.inputs import as_int
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
+from ragged._core.levels import Levels
 from ragged._core.operands import assemble, layout_of, on_device, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import (
@@ -24,12 +25,14 @@ from ragged._core.shape import (
 )
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.filling import zeros
-from ragged._numpy.editing.lines import Lines, as_argument, per_item
+from ragged._numpy.editing.lines import Lines, as_argument, is_along_rows, per_item, spliced
 from ragged._numpy.editing.room import require_room_to_grow
 from ragged._numpy.manipulation.rearranging import reshape
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
+
+_FEW_COPIES = 64  # The host lists a run for each copy of each item.
 
 
 @public(np.repeat, by_first=True)
@@ -140,6 +143,9 @@ def _stretched(x: Any, times: Any, axis: int, *, each_entry: bool) -> Any:
         dim = Dim._owning(levels.dims[-1].lengths * times, levels.dims[-1].depth)
         longer = levels.upto(levels.count - 1).below(dim)
         return assemble(_copies(values, times, 0, each_entry), longer, ragged)
+    if type(times) is int and is_along_rows(x, axis) and 0 < times <= _FEW_COPIES:
+        starts, lengths = x._dim.offsets[:-1], x._dim.lengths
+        return spliced(values, [starts] * times, [lengths] * times, distinct=False)
     lines = Lines(x, axis, times)
     times = lines.each(times)
     places = lines.places(lines.lengths * times)
@@ -155,7 +161,11 @@ def _copies(a: Array, times: int, axis: int, each_entry: bool) -> Array:
             return _rows.repeat(a, offsets, size * times)
         sizes = (size, times) if each_entry else (times, size)
         single = a[(*[slice(None)] * (axis + each_entry), None)]
-        copies = allocation.copy(_dense.broadcast_to(single, (*before, *sizes, *after)))
+        if each_entry and not after and 0 < times <= 4:
+            # Broadcasting would leave the library an inner loop of so few elements.
+            (copies,) = _dense.concatenate(*[single] * times, axis=axis + 1)
+        else:
+            copies = allocation.copy(_dense.broadcast_to(single, (*before, *sizes, *after)))
         return copies.reshape(*before, size * times, *after)
 
 
@@ -168,8 +178,13 @@ def _repeat_entries(x: Any, counts: Any, axis: int) -> Any:
             as_int(int(counts._values.min()), "repeats", 0)
         lengths = move(counts.sum(1, FLOAT64), "cpu")  # Exact for any that can fit.
     lines.require_room("repeat", lengths)
-    dim, places = Dim._owning(lengths.astype(np.int64)), lines.places()._values
+    dim = Dim._owning(lengths.astype(np.int64))
+    are_rows = is_along_rows(lines.x, axis)  # Then the entries need no places.
+    places = lines.x._values if are_rows else lines.places()._values
     with device_guard(places):
         ends = on_device(counts, lines.device)._values.cumsum(dtype=np.int64)
         (offsets,) = _dense.concatenate(zeros(1, np.int64, device=lines.device), ends, axis=0)
-    return lines.taker(dim)(_rows.repeat(places, offsets, dim._total))
+    repeated = _rows.repeat(places, offsets, dim._total)
+    if are_rows:
+        return assemble(repeated, Levels(len(lines.lengths)).below(dim), (1,))
+    return lines.taker(dim)(repeated)

@@ -8,7 +8,15 @@ from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.memory import require_writable
 from ragged._buffers.tracer import refuse_write
 from ragged._core.array import RaggedArray
-from ragged._core.operands import is_array, is_traced, on_device, rewrap, unwrap, values_of
+from ragged._core.operands import (
+    is_array,
+    is_traced,
+    layout_of,
+    on_device,
+    rewrap,
+    unwrap,
+    values_of,
+)
 from ragged._core.public import public
 from ragged._numpy.editing.repeating import resize
 from ragged._numpy.editing.triangles import diagonal_numbers
@@ -60,9 +68,12 @@ def put(x: Any, indices: Any, values: Any, mode: str = "raise") -> None:
     index = ravel(as_index(indices, "indices", target, "x"))
     places = row_numbers(x.size, index, mode == "raise" or not x.size, extent="{} elements")
     with device_guard(target):
-        places = move(places, device_of(target)).astype(np.int64)
-        places = places.clip(0, x.size - 1) if mode == "clip" else places % max(x.size, 1)
-        _write_in_turn(target, ravel(_numbers(x))[places], values, may_repeat=True)
+        places = move(places, device_of(target)).astype(np.int64, copy=False)
+        if mode == "raise":
+            places = places + (places < 0) * x.size
+        else:
+            places = places.clip(0, x.size - 1) if mode == "clip" else places % max(x.size, 1)
+        _write_in_turn(target, _numbers_at(x, places), values, may_repeat=True)
 
 
 @public(np.place)
@@ -70,7 +81,7 @@ def place(x: Any, mask: Any, values: Any) -> None:
     """Write `values` in turn to the marked elements, across items, as in `numpy.place`."""
     target = _target(x, values)
     with device_guard(target):
-        numbers = ravel(_numbers(x))[ravel(_marks(mask, x))]
+        numbers = _numbers_at(x, ravel(_marks(mask, x)).nonzero()[0])
         if numbers.size and not _flat(values, target).size:
             raise ValueError("place has no values to write")
         _write_in_turn(target, numbers, values, may_repeat=False)
@@ -115,6 +126,13 @@ def _numbers(x: Any) -> Any:
     """Each element's place in the flattened values."""
     values = values_of(x)
     return rewrap(x, namespace(values).arange(values.size).reshape(values.shape))
+
+
+def _numbers_at(x: Any, places: Array) -> Array:
+    """Those of `_numbers` at some places of `ravel(x)`."""
+    axes = layout_of(x).axes
+    is_in_order = axes == tuple(range(1, len(axes) + 1))
+    return places if is_in_order else ravel(_numbers(x))[places]
 
 
 def _marks(mask: Any, x: Any) -> Any:

@@ -127,6 +127,8 @@ class Selection:
         return owner.spread(entry, 0)
 
     def _checked(self, entry: Any, lengths: Array, axis: int) -> Any:
+        if isinstance(entry, int) and lengths.size and -(least := self._dim().min) <= entry < least:
+            return entry if entry >= 0 else entry + lengths
         if (outside := (lengths <= entry) | (-lengths > entry)).any():
             at = np.unravel_index(outside.argmax(), outside.shape)
             index = entry if isinstance(entry, int) else np.broadcast_to(entry, outside.shape)[at]

@@ -23,7 +23,7 @@ from ragged._core.operands import assemble, cast, is_array, is_traced, rewrap, v
 from ragged._core.shape import Shape, parse_shape
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.indexing import getitem
-from ragged._numpy.indexing.keys import ALL, Key, chosen_items, parse
+from ragged._numpy.indexing.keys import ALL, Key, chosen_items, is_per_item, parse
 from ragged._numpy.indexing.selection import Selection
 from ragged._numpy.manipulation.broadcasting import broadcast_to, check_broadcasts_to
 from ragged.kernels.interface import Array
@@ -42,8 +42,27 @@ def setitem(x: RaggedArray, key: Any, value: Any) -> None:
         if getitem.is_view(rest):
             target = getitem.select(target, rest)
             write(target._values, fitted_value(value, target.shape, x._values))
+        elif _slices_long_items(target, rest):
+            _set_in_each_item(target, rest.entries[1], value)
         elif not _filled_under_mask(target, rest, value):
             _scatter(target, rest, value)
+
+
+def _slices_long_items(x: RaggedArray, key: Key) -> bool:
+    if key.leading is not None or x._layout.axes != (1,) or not _rows.are_long(len(x), x._values):
+        return False
+    batch, rows, *others = key.entries
+    is_slice = isinstance(rows, slice) and not is_per_item(rows)
+    return is_slice and all(entry is ALL for entry in (batch, *others))
+
+
+def _set_in_each_item(x: RaggedArray, rows: slice, value: Any) -> None:
+    """An item's slice is a view, so its elements need no numbers."""
+    targets = [item[rows] for item in x]
+    dim = Dim(list(map(len, targets)))
+    values = _apart(fitted_value(value, (len(x), dim, *x.shape[2:]), x._values), x._values)
+    for target, part in zip(targets, _rows.slices(dim), strict=True):
+        target[...] = values[part]
 
 
 def _set_in_item(x: RaggedArray, key: Key, value: Any) -> None:
@@ -159,6 +178,8 @@ def write_at(target: Array, covered: int, numbers: Array, values: Array, may_rep
         last = xp.zeros(math.prod(sizes), dtype=np.uint64)
         xp.maximum.at(last, index, xp.arange(len(index), dtype=np.uint64))
         values = values[last[index]]
+    if target.flags.c_contiguous:
+        target, sizes = target.reshape(math.prod(sizes), *target.shape[covered:]), ()
     places = [index]
     for size in sizes[:0:-1]:
         places[:1] = xp.divmod(places[0], max(size, 1))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import call_ufunc
 from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.inputs import as_int64
 from ragged._core import rows as _rows
@@ -168,11 +169,18 @@ def rows_within(index: RaggedArray, source: Levels) -> Array:
     return values_of(_rows_at(index, starts, lengths, source.rows, source.count))
 
 
+def _all_within(places: Array, lengths: Array) -> bool:
+    """In one pass on the host: a negative place is huge when it is read as unsigned."""
+    return bool((places.view(np.uint64) < as_int64(lengths).view(np.uint64)).all())
+
+
 def _rows_at(index: Any, starts: Any, lengths: Any, total: int, checked_axis: int | None) -> Any:
     """`starts + index`, with negatives counted from `lengths`. One out of range gives `total`."""
 
     def locate(_: Any, index: Array, starts: Array, lengths: Array) -> Array:
         places = as_int64(index)
+        if type(places) is type(lengths) is np.ndarray and _all_within(places, lengths):
+            return call_ufunc(np.add, starts, places)
         (places,) = _dense.where(places < 0, places + lengths, places)
         return _dense.where((places >= 0) & (places < lengths), starts + places, total)[0]
 

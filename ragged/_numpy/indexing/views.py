@@ -1,5 +1,7 @@
 """Items, and runs of items, as views."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from ragged._core.array import RaggedArray
@@ -36,6 +38,12 @@ def item(x: RaggedArray, index: int) -> Any:
         if axis not in axes[1:stay]
     ]
     return assemble(rows.transpose(order), inner, [axis - 1 for axis in axes[1:stay]])
+
+
+def items_of(x: RaggedArray) -> Iterator[Any]:
+    """Of an array whose only ragged axis is 1. A memoryview yields Python's ints, one by one."""
+    values = x._values
+    return (values[start:stop] for start, stop in itertools.pairwise(x._dim.offsets.data))
 
 
 def run_of_items(x: RaggedArray, start: int, stop: int) -> RaggedArray:

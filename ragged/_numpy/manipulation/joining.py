@@ -6,6 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import DType, check_dtype
 from ragged._buffers.inputs import as_int, host_integers
@@ -237,15 +238,23 @@ def _concatenate(parts: list[Any], axis: int, dtype: DType | None) -> Any:
         if depth < level:
             levels = _shared(trees, levels, inner)
             continue
-        lengths = np.concatenate([dim.lengths for dim in dims])
-        if level:
-            lengths = lengths[
-                _interleaved([tree.upto(depth) for tree in trees], level - 1).numbers()
-            ]
+        if not level:
+            levels = levels.below(Dim._joined(dims))
+            continue
+        order = _interleaved([tree.upto(depth) for tree in trees], level - 1).numbers()
+        lengths = np.concatenate([dim.lengths for dim in dims])[order]
         levels = levels.below(Dim._owning(lengths, depth))
+    if not level:
+        return assemble(_joined(parts, 0, dtype), levels, ragged)
+    buffers = list(map(values_of, parts))
+    if _rows.are_long(above.rows * len(parts), *buffers):  # Then one copy will do.
+        dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
+        cuts = [_rows.slices(tree.runs(level - 1)) for tree in trees]
+        pieces = [map(cast(a, dtype).__getitem__, c) for a, c in zip(buffers, cuts, strict=True)]
+        runs = list(itertools.chain.from_iterable(zip(*pieces, strict=True)))
+        return assemble(allocation.concatenate(runs, 0, dtype), levels, ragged)
     values = _joined(parts, 0, dtype)
-    if level:
-        values = _rows.copy_runs(values, _interleaved(trees, level - 1), distinct=True)
+    values = _rows.copy_runs(values, _interleaved(trees, level - 1), distinct=True)
     return assemble(values, levels, ragged)
 
 

@@ -18,6 +18,7 @@ from ragged._core.operands import (
     is_traced,
     on_device,
     on_one_device,
+    rewrap,
     unwrap,
     values_of,
 )
@@ -112,10 +113,13 @@ def clip(
     if (min is not None and a_min is not None) or (max is not None and a_max is not None):
         raise TypeError("clip takes each bound once: as a_min or min, and as a_max or max")
     low, high = a_min if min is None else min, a_max if max is None else max
-    a, _ = unwrap(x)
+    a, values = unwrap(x)
     if a.dtype.kind in "iu":  # A bound beyond the dtype holds nothing back.
         low = None if type(low) is int and low < np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high > np.iinfo(a.dtype).max else high
+    is_plain = type(values) is np.ndarray and a.ndim and a.dtype.char in "fd"
+    if is_plain and {type(low), type(high)} <= {int, float}:
+        return into(out, rewrap(a, allocation.clip(values, low, high)))  # type: ignore[no-any-return]
     result = a
     for limit, bound in ((np.maximum, low), (np.minimum, high)):
         if bound is not None:

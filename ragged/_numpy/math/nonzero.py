@@ -46,10 +46,16 @@ def nonzero(x: Any) -> tuple[Any, ...]:
             rows, place = divmod(rows, max(size, 1))
             places.append(place)
         levels, everything = layout_of(mask).levels, _primitives.even_offsets(rows, 1, len(rows))
+        search = _primitives.segment_search
         for level in range(levels.count, 0, -1):
             offsets = concrete(levels.upto(level).runs(level - 1)._beside(rows).offsets)
-            keys = offsets[1:], _primitives.even_offsets(rows, 1, len(offsets) - 1)
-            (above,) = _primitives.segment_search(*keys, rows, everything, side="right")
+            lists = _primitives.even_offsets(rows, 1, len(offsets))
+            # The fewer are looked up among the others. The rows ascend, so a list's are a run.
+            if len(offsets) < len(rows):
+                (runs,) = search(rows, everything, offsets, lists, side="left")
+                (above,) = _primitives.segment_ids(runs, rows=len(rows), positions=False)
+            else:
+                above = search(offsets, lists, rows, everything, side="right")[0] - 1
             places.append(rows - _rows.gather(offsets, above))
             rows = above
     return tuple(map(aligned, (rows, *places[::-1])))

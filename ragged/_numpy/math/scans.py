@@ -7,11 +7,13 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.devices import device_of
-from ragged._buffers.dtypes import accumulator, check_dtype, require_real
+from ragged._buffers.dtypes import accumulator, check_dtype, is_half, require_real
 from ragged._buffers.inputs import as_int
+from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import in_dtype, into, unwrap
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble, in_dtype, into, unwrap
 from ragged._core.public import public
 from ragged._core.segments import along
 from ragged._core.shape import check_independent, normalize_axes, normalize_axis
@@ -20,6 +22,7 @@ from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math.elementwise import run
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
 
@@ -150,9 +153,28 @@ def diff(
     before = (slice(None),) * axis
     size = result.shape[axis]
     for _ in range(min(n, 1 + (size.max if isinstance(size, Dim) else size))):
-        later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
-        result = run(np.not_equal if result.dtype == bool else np.subtract, (later, earlier))
+        ufunc = np.not_equal if result.dtype == bool else np.subtract
+        if _has_long_items(result, axis):
+            result = _differences_of_long_items(ufunc, result)
+        else:
+            result = run(ufunc, (result[(*before, slice(1, None))], result[(*before, slice(-1))]))
     return result  # type: ignore[no-any-return]
+
+
+def _has_long_items(x: Any, axis: int) -> bool:
+    """NumPy's own loop for halves is so slow that our copies and kernel beat it."""
+    is_along_rows = isinstance(x, RaggedArray) and x._layout.axes == (axis,)
+    return is_along_rows and not is_half(x.dtype) and _rows.are_long(len(x), x._values)
+
+
+def _differences_of_long_items(ufunc: np.ufunc, x: RaggedArray) -> Any:
+    """An item's slices are views, where those of the batch are copies."""
+    dim = Dim._owning(np.maximum(x._dim.lengths - 1, 0))
+    out = allocate((dim._total, *x._values.shape[1:]), x.dtype)
+    for rows, results in zip(_rows.slices(x._dim), _rows.slices(dim), strict=True):
+        item = x._values[rows]
+        ufunc(item[1:], item[:-1], out[results])
+    return assemble(out, Levels(len(x)).below(dim), x._layout.axes)
 
 
 @public(np.flip)

@@ -20,6 +20,7 @@ from ragged._core.operands import (
 )
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
+from ragged._numpy.creation.filling import zeros_like
 from ragged._numpy.math.elementwise import apply_to_values, run
 from ragged._numpy.math.logic import where
 from ragged.kernels.interface import Array
@@ -59,6 +60,8 @@ def imag(x: Operand[Kind]) -> Kind:
     a, _ = unwrap(x)
     if is_abstract(a) and a.dtype.kind != "c":
         return run(np.less, (a, a)).astype(a.dtype)  # type: ignore[no-any-return]
+    if a.dtype.kind != "c" and a.ndim:
+        return zeros_like(concrete(a))  # type: ignore[no-any-return]
     return _of_library("imag", a)  # type: ignore[no-any-return]
 
 
@@ -74,7 +77,9 @@ def angle(z: Operand[Kind], deg: bool = False) -> Kind:
 def iscomplex(x: Operand[Kind]) -> Kind:
     """Where the imaginary part is not zero, as in `numpy.iscomplex`."""
     a, _ = unwrap(x)
-    return run(np.not_equal, (imag(a), 0)) if a.dtype.kind == "c" else run(np.less, (a, a))  # type: ignore[no-any-return]
+    if a.dtype.kind == "c":
+        return run(np.not_equal, (imag(a), 0))  # type: ignore[no-any-return]
+    return zeros_like(a, bool) if a.ndim and not is_traced(a) else run(np.less, (a, a))  # type: ignore[no-any-return]
 
 
 @public(np.isreal)

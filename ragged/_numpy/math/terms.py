@@ -21,15 +21,19 @@ from ragged._buffers.dtypes import (
     wide_dtype,
 )
 from ragged._core.operands import cast, on_device, unwrap
+from ragged._core.rows import are_long
 from ragged._core.segments import Segmented
 from ragged._core.shape import Shape
 from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where as choose
 from ragged._primitives.reduce import lengths_of
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array, Reduction
 
 _JOINS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+_SKIPPING = {"min": np.fmin, "max": np.fmax}
+_LONG_RUN = 32  # NumPy's inner loop pays for its start from so many elements on.
 
 
 class Terms:
@@ -63,6 +67,9 @@ class Terms:
                 return self._or(cast(rows, empty.dtype), empty)
             if op in ("argmin", "argmax"):
                 return self._or(self._first_extreme("min" if op == "argmin" else "max"), empty)
+            is_plain = self._mask is None and initial is None and not is_empty_given
+            if op in _SKIPPING and self._skips_nan and is_plain and self._suits_numpy:
+                return self._by_numpy(_SKIPPING[op], empty)
             rows = self._total(op, self._values)
             if initial is not None:
                 rows = run(_JOINS[op], (rows, scalar_of(initial, rows.dtype, "initial")[()]))
@@ -70,6 +77,28 @@ class Terms:
                 is_all_nan = (self._count == 0) & (self._lengths > 0)
                 rows = choose(is_all_nan, rows.dtype.type(np.nan), rows)
             return self._or(rows, empty) if is_empty_given else rows
+
+    @property
+    def _suits_numpy(self) -> bool:
+        a, items = self._values, self._offsets.shape[0] - 1
+        if type(a) is not np.ndarray or type(self._offsets) is not np.ndarray or a.itemsize < 4:
+            return False
+        if a.shape[1] == 1:
+            return bool(len(a) >= _LONG_RUN * items > 0)
+        return a.shape[1] >= _LONG_RUN and are_long(items, a)
+
+    def _by_numpy(self, ufunc: np.ufunc, empty: Array) -> Array:
+        """It skips NaN in one pass, where filling and counting take four."""
+        a, offsets = self._values, self._offsets
+        rows = allocate((len(offsets) - 1, a.shape[1]), a.dtype)
+        rows[...] = empty
+        filled = np.flatnonzero(self._lengths)
+        if a.shape[1] == 1:
+            rows[filled] = ufunc.reduceat(a, offsets[filled])
+        else:
+            for item in filled:
+                ufunc.reduce(a[offsets[item] : offsets[item + 1]], 0, out=rows[item])
+        return rows
 
     def _beside(self, a: Any, name: str) -> Any:
         device = device_of(self._values)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, overload
 
+import numpy as np
+
 from ragged._buffers.boundary import bridged_method
 from ragged._core.array import RaggedArray
 from ragged._numpy.algebra import diagonals, products
@@ -10,6 +12,7 @@ from ragged._numpy.editing.choosing import choose
 from ragged._numpy.editing.deleting import compress
 from ragged._numpy.editing.repeating import repeat
 from ragged._numpy.indexing.take import take_as_numpy_does
+from ragged._numpy.indexing.views import items_of
 from ragged._numpy.manipulation.axes import squeeze
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math import scans, special
@@ -246,6 +249,8 @@ class NdarrayMethods:
         return self.swapaxes(-1, -2)  # type: ignore[no-any-return]
 
     def __iter__(self: Any) -> Iterator[Any]:
+        if type(self._values) is np.ndarray and self._layout.axes == (1,):
+            return items_of(self)
         return (self[i] for i in range(len(self)))
 
     def __copy__(self: Any) -> Any:

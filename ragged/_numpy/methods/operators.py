@@ -15,6 +15,8 @@ from ragged._numpy.math.elementwise import apply_ufunc
 from ragged._numpy.math.reductions import count_nonzero
 from ragged.kernels.host_memory import allocate
 
+_POWERS = {2: np.square, 0.5: np.sqrt}  # NumPy's own `**` takes these, which are quicker.
+
 # Ufuncs go by name, which `torch.compile` can follow. On the CPU the commonest operands need no
 # bridge and no lining up, and take a short cut: the general way takes longer than small work.
 
@@ -30,6 +32,7 @@ def _unary(name: str) -> Callable[[Any], RaggedArray]:
 
 def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], RaggedArray]:
     has_short_cut = name not in ("divmod", "matmul")
+    is_power = name == "power" and not reflected
 
     def method(self: Any, other: Any) -> Any:
         ours = type(self)
@@ -42,6 +45,8 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Ragge
                 ufunc = getattr(np, name)
                 if a.size >= LEAST_SIZE and 2 in (a.itemsize, getattr(b, "itemsize", 0)):
                     out = call_ufunc(ufunc, b, a) if reflected else call_ufunc(ufunc, a, b)
+                elif is_power and type(b) is kind and b in _POWERS and a.dtype.kind == "f":
+                    out = _POWERS[b](a, allocate(a.shape, a.dtype))
                 elif reflected:
                     out = ufunc(b, a, allocate(a.shape, result_dtypes(ufunc, kind, a.dtype)[0]))
                 else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
-from ragged._core.operands import in_dtype, on_one_device, unwrap
+from ragged._core.operands import in_dtype, is_traced, on_one_device, unwrap
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.filling import ones_like, zeros_like
@@ -43,7 +43,10 @@ def polyval(p: Any, x: Any) -> Any:
     if not isinstance(p, RaggedArray):
         y = zeros_like(x)
         for place in range(p.shape[0]):
-            y = add(multiply(y, x), p[place])
+            if place and x.ndim and not (is_traced(x) or is_traced(p)):  # Now the dtype is final.
+                add(multiply(y, x, out=y), p[place], out=y)
+            else:
+                y = add(multiply(y, x), p[place])
         return y
     spread = (None,) * (x.ndim - isinstance(x, RaggedArray))
     shape = (None, p.max_length)

@@ -123,6 +123,11 @@ def _line(x: Array, x0: Array, x1: Array, f0: Array, f1: Array, is_between: Arra
 
     What is not finite is kept out of the arithmetic, where it would spoil every gradient.
     """
+    if all(type(a) is np.ndarray for a in (x, x0, f0)):  # On the host, looking costs no wait.
+        width, rise = x1 - x0, f1 - f0
+        slope = where(is_between, rise / width, 0.0)
+        if all(np.isfinite(a).all() for a in (width, rise, slope)):
+            return f0 + slope * where(is_between, x - x0, 0.0)
     # The difference of two finite numbers may overflow, but not that of their halves.
     across, up = (where(run(np.isfinite, (d,)), 1.0, 0.5) for d in (x1 - x0, f1 - f0))
     x, x0, x1, f0, f1 = x * across, x0 * across, x1 * across, f0 * up, f1 * up

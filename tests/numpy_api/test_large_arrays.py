@@ -1,0 +1,111 @@
+"""Large arrays and long items take quicker ways on the host. Those must give NumPy's results."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ragged
+
+SIZE = 200_000
+LENGTHS = [5000, 0, 1, 9000, 2, 0]
+
+
+def long_items(*features, dtype=np.float32, lengths=LENGTHS):
+    values = np.random.default_rng(0).standard_normal((sum(lengths), *features)).astype(dtype)
+    return ragged.from_lengths(values, lengths)
+
+
+def assert_same_bits(actual, expected):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    assert actual.tobytes() == expected.tobytes()
+
+
+def assert_items(actual, expected):
+    assert isinstance(actual, ragged.RaggedArray)
+    for item, wanted in zip(actual, expected, strict=True):
+        assert_same_bits(item, wanted)
+
+
+@pytest.mark.parametrize(
+    "dtype", [bool, np.uint8, np.float16, ml_dtypes.bfloat16, np.float32, np.complex64, complex]
+)
+def test_where_moves_bits(dtype):
+    rng, size = np.random.default_rng(0), np.dtype(dtype).itemsize
+    noise = rng.integers(0, 2 if dtype is bool else 256, (2, SIZE // 4, 4 * size), np.uint8)
+    a, b = noise.view(dtype)
+    mask = rng.random(a.shape) < 0.5
+    mask[:17_000], mask[-17_000:] = True, False
+    odd_bytes = (mask * np.uint8(6)).view(bool)
+    zero = np.dtype(dtype).type(-0.0)
+    for condition in mask, mask[:, :1], mask[20_000], odd_bytes, mask * 2.0:
+        for pair in (a, b), (a, 0), (a, zero), (1, b), (a[:1], b), (a[::-1], b[:, :1]):
+            assert_same_bits(ragged.where(condition, *pair), np.where(condition, *pair))
+
+
+def test_where_promotes_as_numpy_does():
+    mask, numbers = np.arange(SIZE) % 3 == 0, np.arange(SIZE, dtype=np.int16)
+    for pair in (numbers, 0.5), (numbers, numbers.astype(np.float32)), (1, 2.5), (mask, numbers):
+        assert_same_bits(ragged.where(mask, *pair), np.where(mask, *pair))
+
+
+@pytest.mark.parametrize("features", [(), (40,)])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, axis: np.diff(x, axis=axis),
+        lambda x, axis: np.diff(x > 0, 2, axis=axis),
+        lambda x, axis: np.concatenate(
+            [x, x.astype(float), x[(*[slice(None)] * axis, slice(3))]], axis
+        ),
+        lambda x, axis: np.insert(x, 0, 7, axis),
+        lambda x, axis: np.sort(x, axis),
+        lambda x, axis: np.clip(x, -1, 0.5),
+        lambda x, axis: x**2 + abs(x) ** 0.5,
+    ],
+)
+def test_long_items_are_as_numpys(call, features):
+    x = long_items(*features)
+    assert_items(call(x, 1), [call(item, 0) for item in x])
+
+
+@pytest.mark.parametrize("features", [(), (40,)])
+@pytest.mark.parametrize(("function", "empty"), [(np.nanmin, np.inf), (np.nanmax, -np.inf)])
+def test_extremes_of_long_items_skip_nan(function, empty, features):
+    x = long_items(*features)
+    x.values[::3], x[2] = np.nan, np.nan
+    special = {0: empty, 1: np.nan}
+    expected = [np.full(features, special[len(a)]) if len(a) < 2 else function(a, 0) for a in x]
+    np.testing.assert_array_equal(function(x, 1), expected)
+
+
+@pytest.mark.parametrize("rows", [np.s_[1:], np.s_[-4::-2], np.s_[:0]])
+def test_writing_to_slices_of_long_items(rows):
+    x = long_items(2)
+    for value in 3, np.arange(12).reshape(6, 1, 2), -x[:, rows]:
+        items = [item.copy() for item in x]
+        for item, new in zip(items, [value] * 6 if np.ndim(value) == 0 else value, strict=True):
+            item[rows] = new
+        x[:, rows] = value
+        assert_items(x, items)
+
+
+def test_long_items_may_be_written_from_one_another():
+    x = long_items(lengths=[5000, 5000])
+    expected = [item[::-1].copy() for item in x]
+    x[:, ::-1] = x
+    assert_items(x, expected)
+
+
+def test_joining_batches_of_many_items():
+    rng = np.random.default_rng(0)
+    lengths = [rng.integers(2, 5, 3000), np.zeros(0, int), rng.integers(1, 9, 2000)]
+    dim = ragged.concatenate([ragged.arange(n, device="cpu") for n in lengths]).shape[1]
+    expected = ragged.Dim(np.concatenate(lengths))
+    assert (dim, dim.min, dim.max) == (expected, 1, 8)
+    assert_same_bits(dim.offsets, expected.offsets)
+    assert not (dim.offsets.flags.writeable or dim.lengths.flags.writeable)
+
+
+def test_zeros_in_recycled_memory():
+    for fill in 1.0, 0.0, -0.0, 0.0:
+        assert_same_bits(ragged.full(SIZE, fill, device="cpu"), np.full(SIZE, fill))
