@@ -1,5 +1,6 @@
 """Splits a PTX module into variables and functions. Bodies stay text until they are launched."""
 
+import functools
 import math
 import re
 import struct
@@ -12,7 +13,6 @@ _REGISTERS = 65536  # Of a multiprocessor.
 _COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _LINE_DIRECTIVE = re.compile(r"^[ \t]*\.(?:version|target|address_size|file|loc)\s.*", re.MULTILINE)
 _HEADER = re.compile(r"\s*([^;{=]*(?:=[^;]*)?)([;{])")
-_BRACE = re.compile(r"[{}]")
 _FUNCTION = re.compile(
     r"\.(entry|func)\s*(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?(.*)", re.DOTALL
 )
@@ -79,6 +79,7 @@ def _width(type_name: str) -> int:
     return int(type_name[1:]) // 8
 
 
+@functools.lru_cache(maxsize=4096)
 def literal(text: str, type_name: str) -> int:
     """The 64 bits of an immediate that is used as the given type."""
     try:
@@ -125,10 +126,11 @@ def _parse_list(declarations: str | None) -> list[Variable]:
 
 def _end_of_block(text: str, start: int) -> int:
     depth = 1
-    for brace in _BRACE.finditer(text, start):
-        depth += 1 if brace[0] == "{" else -1
+    while end := text.find("}", start) + 1:
+        depth += text.count("{", start, end) - 1
         if depth == 0:
-            return brace.end()
+            return end
+        start = end
     raise DeviceFault("the PTX ends inside a function")
 
 

@@ -92,7 +92,7 @@ void move_matrices(Warp& warp, const Instruction& instruction, Mask) {
         if (Store) {
             warp.shared->write(address, kRowBytes, row, Access::plain, thread);
         } else {
-            warp.shared->read(address, kRowBytes, Access::plain, thread, true);
+            warp.shared->read<kRowBytes>(address, Access::plain, thread, true);
             std::memcpy(row, warp.shared->bytes(address), kRowBytes);
         }
     }

@@ -42,7 +42,7 @@ public:
         uint64_t space = window(lane);
         if (space == kGlobalWindow)
             return global_memory.read<Size>(addresses_[lane], value, access, lane);
-        if (space == kSharedWindow) warp_.shared->read(offset, Size, access, thread(lane));
+        if (space == kSharedWindow) warp_.shared->read<Size>(offset, access, thread(lane));
         std::memcpy(value,
                     space == kSharedWindow  ? warp_.shared->bytes(offset)
                     : space == kLocalWindow ? local(lane)
@@ -148,16 +148,27 @@ template <class T, int Count>
 void load(Warp& warp, const Instruction& instruction, Mask mask) {
     constexpr int kSize = Count * sizeof(T);
     Request request = request_at(warp, instruction, Count, kSize, mask);
-    for (int lane : Lanes{mask}) {
-        T values[Count];
-        request.read<kSize>(lane, bytes_of(values), instruction.operation.access);
-        for (int element = 0; element < Count; ++element) {
-            Row* result = warp.operand(instruction, element);
-            if (instruction.operation.wide_result) U64::put(result, lane, values[element]);
-            else U32::put(result, lane, values[element]);
+    const Operation operation = instruction.operation;
+    Row* results[Count];
+    for (int element = 0; element < Count; ++element)
+        results[element] = warp.operand(instruction, element);
+    auto load_each = [&](auto read) {
+        for (int lane : Lanes{mask}) {
+            T values[Count];
+            read(lane, bytes_of(values));
+            for (int element = 0; element < Count; ++element) {
+                if (operation.wide_result) U64::put(results[element], lane, values[element]);
+                else U32::put(results[element], lane, values[element]);
+            }
         }
-    }
-    request.add_to_footprint(mask, instruction.operation.access, Footprint::kRead);
+    };
+    if (operation.space == Space::shared)  // The commonest, so it is spared a choice for each lane.
+        return load_each([&, &shared = *warp.shared](int lane, uint8_t* value) {
+            shared.read<kSize>(request.address(lane), operation.access, request.thread(lane));
+            std::memcpy(value, shared.bytes(request.address(lane)), kSize);
+        });
+    load_each([&](int lane, uint8_t* value) { request.read<kSize>(lane, value, operation.access); });
+    request.add_to_footprint(mask, operation.access, Footprint::kRead);
 }
 
 // Every lane reads the same bytes of a named kernel parameter.
