@@ -13,6 +13,7 @@ from .sass import Instruction
 Running = dict[tuple[str, int], int]
 
 _PRODUCT = re.compile(r"HGMMA\.64x(\d+)x\d+\.F(\d+)\S* R(\d+), (?:R(\d+))?")
+_WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, (\w+)")
 # A result comes first, or after predicates. These start with a register that they only read.
 _RESULT = re.compile(r"(?:@\S+ )?(\w\S*) (?:U?P\w+, )*R(\d+)")
 _NO_RESULT = re.compile(
@@ -64,7 +65,7 @@ def _after(instruction: Instruction, running: Running) -> Running:
         after = running | {("sums", r): 0 for r in sums} | {("a", r): 0 for r in a}
         if "gsb0" in instruction.text:
             after = {use: age + 1 for use, age in after.items()}
-    elif wait := re.search(r"WARPGROUP\.DEPBAR\.LE gsb0, (\w+)", instruction.text):
+    elif instruction.opcode == "WARPGROUP" and (wait := _WAIT.search(instruction.text)):
         after = {use: age for use, age in running.items() if age <= int(wait[1], 16)}
     else:
         return running
@@ -85,6 +86,8 @@ def overwrites(code: list[Instruction]) -> list[str]:
                 changed.add(to)
     found = []
     for at, running in sorted(before.items()):
+        if not running:
+            continue
         if code[at].opcode == "HGMMA":  # Products may follow one another into the same sums.
             uses = [("a", r) for r in written(code[at])]
         else:

@@ -17,6 +17,8 @@ from .build import cache_directory
 
 # Those that CuPy gives.
 OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
+# One leaves out declarations that no kernel uses, and the other reports on registers.
+_SAME_CODE = ("--minimal", "--ptxas-options=-v")
 
 Target: TypeAlias = int | Literal["90a", "90a by NVRTC 12"]
 # NVRTC spends two thirds of its time making PTX, and makes the same for some architectures.
@@ -29,6 +31,7 @@ class Resources(NamedTuple):
     static_shared: int
 
 
+@functools.cache
 def wheel_file(package: str, name: str) -> Path | None:
     """A file from one of NVIDIA's wheels, if that is installed."""
     try:
@@ -72,7 +75,7 @@ def _nvrtc(source: str, target: str) -> bytes:
 
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
-        nvrtc.compileProgram(program, (*OPTIONS, "--ptxas-options=-v", f"-arch={target}"))
+        nvrtc.compileProgram(program, (*OPTIONS, *_SAME_CODE, f"-arch={target}"))
         if target.startswith("compute"):
             return bytes(nvrtc.getPTX(program))
         # CuPy drops a cubin's last byte, which is zero.
@@ -143,9 +146,15 @@ def disassembly(source: str, kernel: str, arch: Target, *options: str) -> str:
     """The kernel's SASS. `options` are those of nvdisasm."""
     if (nvdisasm := wheel_file("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
         raise RuntimeError("reading SASS needs nvidia-cuda-nvdisasm; install it")
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(_log_and_cubin(source, arch)[1])
-        file.flush()
-        command = [str(nvdisasm), "-c", *options, file.name]
-        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    cubin = _log_and_cubin(source, arch)[1]
+
+    def disassemble() -> bytes:
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(cubin)
+            file.flush()
+            command = [str(nvdisasm), "-c", *options, file.name]
+            return subprocess.run(command, capture_output=True, check=True).stdout
+
+    release = importlib.metadata.version("nvidia-cuda-nvdisasm")
+    listing = _cached(disassemble, cubin, options, release).decode()
     return listing.split(f"\n.text.{kernel}:")[1].partition("\n//-----")[0]

@@ -177,6 +177,11 @@ def _hopper_module(file: str, defines: Defines) -> Any:
 
 
 def source(file: str, defines: Defines) -> str:
+    return defines + _with_headers(file)
+
+
+@functools.cache
+def _with_headers(file: str) -> str:
     """A file with its headers pasted in, since CuPy's disk cache does not look inside includes.
 
     Paths start at `kernels/cuda`. A header is pasted where it is first named, even inside an
@@ -191,7 +196,7 @@ def source(file: str, defines: Defines) -> str:
         text = (Path(__file__).parents[1] / name).read_text(encoding="utf-8")
         return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.M)
 
-    return defines + paste(file)
+    return paste(file)
 
 
 @functools.lru_cache(maxsize=1024)
