@@ -3,7 +3,9 @@ import pytest
 
 import ragged
 from tests.support import (
+    BFLOAT16,
     BOTH_PATHS,
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -18,6 +20,7 @@ from tests.support import (
     random_values,
     reference,
 )
+from tests.support.covering import covering
 
 EVERY_FLOAT = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 MASKS = [
@@ -72,13 +75,17 @@ def test_long_items(device, dtype, size, options):
     check(*operands(rng, [531], [650], dtype, device, (1, 1), (size, size)), **options)
 
 
-@EVERY_FLOAT
-@pytest.mark.parametrize(
-    "sizes",
-    [(1, 1), (7, 3), (8, 24), (16, 16), (48, 48), (64, 64), (80, 96), (100, 36), (128, 128),
-     (192, 128), (255, 250), (256, 256), (16, 256)],
-    ids=str,
-)  # fmt: skip
+# Each size, and the dtypes that CUDA leaves out. The two halves have the same tiles, so one stands
+# for the other. Float64 is the path of float32 with rows twice as wide.
+HEAD_SIZES = {
+    (1, 1): [BFLOAT16, FLOAT64], (7, 3): [FLOAT16], (8, 24): [FLOAT16, FLOAT64], (16, 16): [],
+    (48, 48): [FLOAT16], (64, 64): [BFLOAT16, FLOAT64], (80, 96): [BFLOAT16, FLOAT64],
+    (100, 36): [FLOAT16], (128, 128): [FLOAT64], (192, 128): [FLOAT16], (255, 250): [FLOAT16],
+    (256, 256): [FLOAT16], (16, 256): [],
+}  # fmt: skip
+
+
+@covering(lambda dtype, sizes: dtype not in HEAD_SIZES[sizes], dtype=FLOATS, sizes=HEAD_SIZES)
 def test_every_head_size(device, dtype, sizes):
     rng = np.random.default_rng([*sizes, dtype.num])
     lengths = [[97, 0, 35], [17, 1, 0, 34]][rng.integers(2)]

@@ -17,6 +17,7 @@ from tests.support import (
     refused,
 )
 from tests.support import reference_attention as reference
+from tests.support.covering import covering, has_turn
 
 
 def grids(rng, sizes, dtype, device, heads=2, features=32):
@@ -92,7 +93,7 @@ def test_random_windows(device, dtype, axes, longest, widest, seed):
     check(rng, sizes.tolist(), dtype, device, **random_window(rng, axes, widest))
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@covering(lambda dtype: has_turn(dtype, 1), dtype=FLOATS)  # The other tests have float16.
 def test_every_dtype_with_odd_heads(device, dtype):
     sizes = [[9, 11], [0, 4], [1, 30], [3, 2]]
     check(np.random.default_rng(0), sizes, dtype, device, (6, 2), (20, 7), -0.3, kernel_size=(4, 7))

@@ -24,6 +24,7 @@ from tests.support import (
     random_values,
     reference,
 )
+from tests.support.covering import covering, has_turn
 from tests.support.reference_attention import Scored
 
 EVERY_FLOAT = pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -39,6 +40,7 @@ MASKS = [
     {"window": (33, None)},
     {"window": (2**29, 2**29)},
 ]
+HEAD_SIZES = [(1, 1), (7, 3), (16, 16), (8, 24), (64, 64), (100, 36), (128, 128), (255, 250)]
 OF_KEYS = {"k", "v", "t_k", "t_v", "d_k", "d_v"}
 STRIDED = ["q", "k", "v", "d_out", "t_q", "t_k", "t_v"]
 # What each kernel reads beside q, k, v and the forward results, and what it writes.
@@ -137,13 +139,16 @@ def test_every_mask(device, kernel, dtype, mask):
     Problem(rng, q_lengths, k_lengths, dtype, (1, 1), **mask).check(kernel, device)
 
 
+def covers_head_sizes(dtype, sizes):
+    """Every size meets both paths. Float64 is the path of float32 with rows twice as wide, so it
+    gets odd, plain and unequal heads, and the widest, whose tiles no other dtype has."""
+    if dtype == FLOAT64:
+        return sizes in [(7, 3), (16, 16), (100, 36), (255, 250)]
+    return has_turn(dtype, HEAD_SIZES.index(sizes))
+
+
 @BOTH_KERNELS
-@EVERY_FLOAT
-@pytest.mark.parametrize(
-    "sizes",
-    [(1, 1), (7, 3), (16, 16), (8, 24), (64, 64), (100, 36), (128, 128), (255, 250)],
-    ids=str,
-)
+@covering(covers_head_sizes, dtype=FLOATS, sizes=HEAD_SIZES)
 def test_every_head_size(device, kernel, dtype, sizes):
     rng = np.random.default_rng([*sizes, dtype.num])
     lengths = [67, 0, 18] if max(sizes) <= 64 else [35, 2]
@@ -267,7 +272,8 @@ def test_nan_stays_in_its_item(device, kernel, dtype, poison):
 @pytest.mark.parametrize("offset", [-200, 200])
 def test_scores_beyond_the_range_of_exp(device, kernel, dtype, offset):
     """A weight's relative error is the absolute error of `lse`, which grows with the scores."""
-    problem = Problem(np.random.default_rng(0), [37], [45], dtype, (1, 1), scale=0.125, causal=True)
+    rng = np.random.default_rng(0)
+    problem = Problem(rng, [37], [45], dtype, (1, 1), (16, 16), scale=0.125, causal=True)
     problem.arrays["q"][..., 0], problem.arrays["k"][..., 0] = offset / 5, 40
     problem.check(kernel, device, magnified=abs(offset) / (4 if dtype.itemsize > 2 else 10))
 

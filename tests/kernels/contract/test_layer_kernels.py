@@ -19,6 +19,7 @@ from tests.support import (
     random_values,
 )
 from tests.support import reference_layers as reference
+from tests.support.covering import has_turn
 
 EVERY_FLOAT = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 FULL_FLOATS = pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
@@ -75,11 +76,20 @@ def check_norm_backward(device, x, weight, grad, kind, eps=1e-3, **options):
             assert_close(actual, wanted, len(x) ** 0.5)
 
 
+def norm_matrices(device, kind, dtype):
+    """CUDA compiles a kernel for each. There the halves take turns, and so do "rms" and "l2", which
+    walk a row alike and differ only in the last steps to its scale."""
+    for step, matrix in enumerate([*MATRICES, (3, 0, False)]):
+        is_turn_of_kind = kind in ("layer", ["rms", "l2"][step % 2])
+        if device == "cpu" or (is_turn_of_kind and has_turn(dtype, step // 2 + (kind == "layer"))):
+            yield matrix
+
+
 @EVERY_FLOAT
 @EVERY_NORM
 def test_norm(device, kind, dtype):
     rng = np.random.default_rng(0)
-    for rows, width, misalign in [*MATRICES, (3, 0, False)]:
+    for rows, width, misalign in norm_matrices(device, kind, dtype):
         x = random_values(rng, (rows, width), dtype)
         weight, bias = random_values(rng, (2, width), dtype)
         check_norm(device, x, weight, bias, kind, misalign=misalign)
@@ -92,7 +102,7 @@ def test_norm(device, kind, dtype):
 @EVERY_NORM
 def test_norm_backward(device, kind, dtype):
     rng = np.random.default_rng(1)
-    for rows, width, misalign in [*MATRICES, (3, 0, False)]:
+    for rows, width, misalign in norm_matrices(device, kind, dtype):
         x, grad = random_values(rng, (2, rows, width), dtype)
         weight = random_values(rng, (width,), dtype)
         check_norm_backward(device, x, weight, grad, kind, misalign=misalign)

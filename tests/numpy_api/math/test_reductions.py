@@ -24,6 +24,7 @@ from tests.support import (
     random_values,
     reference,
 )
+from tests.support.covering import covering, has_turn
 
 FEATURES = [(), (1,), (2,), (3,), (8,), (12,), (33,), (64,), (5, 8), (200,), (259,)]
 
@@ -59,8 +60,15 @@ def check_over_ragged_axis(op, x, items, **options):
     assert_close(result, expected, np.maximum(sizes, 1) if op == "sum" else 1)
 
 
-@pytest.mark.parametrize("dtype", REALS, ids=str)
-@pytest.mark.parametrize("op", REDUCTIONS)
+def covers_reductions(op, dtype):
+    """The two of a pair read a number with the same code, so between them they meet every dtype."""
+    for pair in [("var", "std"), ("any", "all"), ("argmin", "argmax")]:
+        if op in pair:
+            return has_turn(dtype, pair.index(op) + dtype.itemsize.bit_length())
+    return True
+
+
+@covering(covers_reductions, op=REDUCTIONS, dtype=REALS)
 def test_every_reduction_and_dtype(device, op, dtype):
     rng = np.random.default_rng([REDUCTIONS.index(op), REALS.index(dtype)])
     features = FEATURES[rng.integers(len(FEATURES))]

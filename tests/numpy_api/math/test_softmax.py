@@ -15,8 +15,10 @@ from tests.support import (
     random_values,
     reference,
 )
+from tests.support.covering import covering, has_turn
 from tests.support.shapes import assert_tree, sample, seeded
 
+FEATURES = [(), (3,), (32,), (72,), (131,)]
 BOTH = pytest.mark.parametrize("log", [False, True], ids=["softmax", "log_softmax"])
 
 
@@ -29,9 +31,13 @@ def check(x, items, axis, log):
     assert_items_close(result, [reference.softmax(item, axis - 1, log) for item in items], scale)
 
 
-@BOTH
-@pytest.mark.parametrize("dtype", [*FLOATS, np.dtype(np.int16)], ids=str)
-@pytest.mark.parametrize("features", [(), (3,), (32,), (72,), (131,)], ids=str)
+def covers_softmax(features, dtype, log):
+    """Each width meets both halves. Integers become float64 before any kernel sees them."""
+    step = FEATURES.index(features) + log
+    return has_turn(dtype, step) if dtype in FLOATS else step == 1
+
+
+@covering(covers_softmax, features=FEATURES, dtype=[*FLOATS, np.dtype(np.int16)], log=[False, True])
 def test_over_the_ragged_axis(device, features, dtype, log):
     rng = np.random.default_rng([*features, dtype.itemsize, log])
     longest = 40_000 // int(np.prod(features)) + 400
