@@ -14,8 +14,7 @@ from ragged._buffers.boundary import bridge_of_symbolic_sizes
 from ragged._buffers.devices import device_guard, is_dense, move, namespace
 from ragged._buffers.dtypes import DType, is_half
 from ragged._buffers.tracer import Tracer, is_symbolic_size
-from ragged._primitives import dense_product
-from ragged._primitives.matmul import layer_product
+from ragged._primitives.matmul import dense_product, layer_product
 from ragged._primitives.operation import (
     Call,
     Linear,

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.allocation import astype
+from ragged._buffers.allocation import astype, call_ufunc
 from ragged._buffers.devices import device_guard, kernels_for, namespace
 from ragged._buffers.dtypes import is_half, wide_dtype
+from ragged._primitives import dense
 from ragged._primitives.base import Outputs, Primitive, new_output
-from ragged._primitives.matmul import working_dtype
+from ragged._primitives.matmul import layer_product, working_dtype
 from ragged._primitives.operation import Call, in_places, total, widened
 from ragged.kernels.interface import Array, Kernels
 
@@ -95,9 +96,9 @@ def _chunks(
 
     def chunk(rows: slice) -> _Chunk:
         is_ignored = targets[rows] == ignore_index
-        part = xp.where(is_ignored[:, None], x.dtype.type(0), x[rows])
+        (part,) = dense.where.compute(is_ignored[:, None], x.dtype.type(0), x[rows])
         part = _for_blas(part.astype(x.dtype, copy=False))
-        inputs = _primitives.dense_product(part, weight.T, bias), targets[rows]
+        inputs = layer_product(part, weight.T, bias), targets[rows]
         options = {"ignore_index": ignore_index}
         outputs = _primitives.cross_entropy(*inputs, **options)
         if not slopes:
@@ -127,9 +128,9 @@ def _accumulate(
         if losses is not None:
             losses[rows] = found
         if d_x is not None:
-            d_x[rows] = _product(slopes, weight) * factors
+            xp.multiply(_product(slopes, weight), factors, out=d_x[rows])
         if d_weight is not None:
-            d_weight += _weighted_rows(slopes, part * factors)
+            d_weight += _weighted_rows(slopes, call_ufunc(xp.multiply, part, factors))
         if d_bias is not None:
             d_bias += _weighted_rows(slopes, factors)[:, 0]
         del slopes  # Before the next chunk's are made.

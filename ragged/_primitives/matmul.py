@@ -137,7 +137,7 @@ def dense_product(a: Array, b: Array, bias: Array | None = None) -> Array:
 
 
 def layer_product(a: Array, b: Array, bias: Array | None) -> Array:
-    """`dense_product` for `nn.linear`, which unlike `@` may load a kernel to beat OpenBLAS."""
+    """`dense_product` for a linear layer, which unlike `@` may load a kernel to beat OpenBLAS."""
     if type(a) is np.ndarray and _wakes_blas(a, b) and a.dtype == FLOAT32:
         from ragged.kernels.serial_gemm import find_library
 
