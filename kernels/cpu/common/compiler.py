@@ -145,8 +145,8 @@ def _body_of(function: Callable[..., int]) -> Any:
     """A Numba intrinsic that emits `function`, given a tuple of its arguments."""
 
     def emit(context: Any, builder: Any, signature: Any, registers: Any) -> Any:
-        name = f"{function.__module__.partition('.cpu.')[2]}.{function.__name__.lstrip('_')}"
-        logging.getLogger("ragged").info("Compiling the CPU kernel %s", name)
+        name = f"{function.__module__}.{function.__name__.lstrip('_')}"
+        logging.getLogger("ragged").info("Compiling the CPU kernel %s", name.split(".cpu.")[-1])
         # Kernels unroll by hand. This stops LLVM from unrolling their loops further, which takes
         # long to compile and slows the short loops of short items.
         builder.function.attributes.add("optsize")

@@ -6,13 +6,14 @@ has not set it, it is unset from there on.
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
-from llvmlite import ir
+from .codegen import Operand, Vector, builder, coerce
+from .values import Arithmetic, MismatchError, Value, constant_of, kind, leaves, rebuilt
 
-from .codegen import Vector, builder
-from .values import Arithmetic, MismatchError, Value, kind, leaves, rebuilt
+_RESULT = "<result>"  # The variable in which a value crosses a join.
 
 
 class Path(NamedTuple):
@@ -41,8 +42,8 @@ class Flow:
 
     def fork(self, condition: Vector) -> tuple[list[Path], list[Path]]:
         """Where `condition` holds, and where it does not. A constant has only one of the two."""
-        if isinstance(condition.ir, ir.Constant):
-            return (self.leave(), []) if condition.ir.constant else ([], self.leave())
+        if (known := constant_of(condition)) is not None:
+            return (self.leave(), []) if known else ([], self.leave())
         yes, no = (Path(builder().append_basic_block(), dict(self.variables)) for _ in range(2))
         builder().cbranch(condition.ir, yes.block, no.block)
         self.is_reached = False
@@ -65,6 +66,54 @@ class Flow:
             builder().position_at_end(meeting)
             self.variables = same | phis
         return self.is_reached
+
+    def branch(self, condition: Vector, *arms: Callable[[], None]) -> None:
+        """Emit the first arm for where `condition` holds, and the second for elsewhere."""
+        ends = []
+        for paths, arm in zip(self.fork(condition), arms, strict=True):
+            if self.join(paths):
+                arm()
+            ends += self.leave()
+        self.join(ends)
+
+    def choose(self, condition: Vector, *arms: Callable[[], Value]) -> Value:
+        """`branch`, for arms that have a value."""
+
+        def keep(arm: Callable[[], Value]) -> None:
+            self.variables[_RESULT] = arm()
+
+        self.branch(condition, *(functools.partial(keep, arm) for arm in arms))
+        return self.take_result()
+
+    def give(self, result: Value) -> None:
+        """Python's `return`."""
+        self.variables = {_RESULT: result}
+        self.returns += self.leave()
+
+    def take_result(self) -> Value:
+        if _RESULT not in self.variables:
+            raise TypeError("the results of two branches have no type in common")
+        return self.variables.pop(_RESULT)
+
+    def count(
+        self, assigned: Collection[str], start: Operand, stop: Operand, step: Operand,
+        body: Callable[[Vector], None],
+    ) -> None:  # fmt: skip
+        """A `loop` over `range(start, stop, step)`."""
+        counter = f"<counter {builder().block.name}>"
+        self.variables[counter], step = coerce(start, "int64"), coerce(step, "int64")
+        # Inverting all bits reverses the order of integers, which serves a negative step.
+        flip = (step < 0).select(coerce(-1, "int64"), 0)
+        limit = flip ^ stop
+
+        def goes_on() -> Value:
+            return (flip ^ self.variables[counter]) < limit
+
+        def advance() -> None:
+            now = self.variables[counter]
+            self.variables[counter] = self.arithmetic.apply(operator.add, now, step)
+
+        self.loop({counter, *assigned}, goes_on, lambda: body(self.variables[counter]), advance)
 
     def loop(
         self, assigned: Collection[str], test: Callable[[], Vector], body: Callable[[], None],

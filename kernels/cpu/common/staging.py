@@ -58,4 +58,4 @@ def _definitions(file: str) -> dict[int, ast.FunctionDef]:
     """By their first lines, which are those of their decorators."""
     nodes = ast.walk(ast.parse("".join(_SOURCES[file])))
     functions = (node for node in nodes if isinstance(node, ast.FunctionDef))
-    return {[*node.decorator_list, node][0].lineno: node for node in functions}
+    return {min([f.lineno, *(d.lineno for d in f.decorator_list)]): f for f in functions}

@@ -13,13 +13,11 @@ from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-
-from .codegen import Pointer, Vector, coerce
+from .codegen import Vector
 from .flow import Flow
 from .numba_types import Option
 from .staging import HELPERS, STAGED, definition_of
-from .values import Arithmetic, Value, is_number, lifted
+from .values import Arithmetic, Value, constant_of, lifted, truth_of
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
@@ -30,7 +28,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: operator.eq, ast.NotEq: operator.ne,
 }  # fmt: skip
-_RESULT = "<result>"  # The variable in which a value crosses a join.
 
 
 def inline(function: Callable[..., Any], arguments: list[Value], arithmetic: Arithmetic) -> Value:
@@ -51,6 +48,8 @@ def _unsupported(node: ast.AST) -> SyntaxError:
 
 
 class _Call:
+    """One call of a function. `execute` emits a statement, and `value` an expression."""
+
     def __init__(
         self, function: Callable[..., Any], arguments: list[Value], arithmetic: Arithmetic
     ) -> None:
@@ -65,12 +64,7 @@ class _Call:
     def emit(self) -> Value:
         self.run([*self.definition.body, ast.Return(None, lineno=self.definition.lineno)])
         self.flow.join(self.flow.returns)
-        return self.result()
-
-    def result(self) -> Value:
-        if _RESULT not in self.flow.variables:
-            raise TypeError(f"{self.code.co_name} has alternatives with no type in common")
-        return self.flow.variables.pop(_RESULT)
+        return self.flow.take_result()
 
     def run(self, statements: list[ast.stmt]) -> None:
         for node in statements:
@@ -99,20 +93,16 @@ class _Call:
             case ast.Expr(value):
                 self.value(value)
             case ast.If(test, body, orelse):
-                self.branch(self.truth(test), lambda: self.run(body), lambda: self.run(orelse))
+                flow.branch(self.truth(test), lambda: self.run(body), lambda: self.run(orelse))
             case ast.While(test, body, []):
                 flow.loop(_assigned(node), lambda: self.truth(test), lambda: self.run(body))
             case ast.For(_, ast.Call(ast.Name("range"), bounds, []), _, []):
-                given = [self.value(bound) for bound in bounds]
-                start, stop, step, *_ = [0, *given, 1] if len(given) == 1 else [*given, 1]
-                self.count(node, start, stop, step, lambda counter: counter)
+                self.iterate(node, list(map(self.value, bounds)), lambda counter: counter)
             case ast.For(_, source, _, []):  # It stays a loop, so that its body is emitted once.
                 fields = self.value(source)
-                self.count(node, 0, len(fields), 1, functools.partial(self.arithmetic.pick, fields))
+                self.iterate(node, [len(fields)], functools.partial(self.arithmetic.pick, fields))
             case ast.Return(value):
-                result = value and self.value(value)
-                flow.variables = {_RESULT: result}
-                flow.returns += flow.leave()
+                flow.give(value and self.value(value))
             case ast.Break():
                 flow.breaks += flow.leave()
             case ast.Continue():
@@ -132,37 +122,15 @@ class _Call:
             case _:
                 raise _unsupported(target)
 
-    def branch(self, condition: Vector, *arms: Callable[[], None]) -> None:
-        ends = []
-        for paths, arm in zip(self.flow.fork(condition), arms, strict=True):
-            if self.flow.join(paths):
-                arm()
-            ends += self.flow.leave()
-        self.flow.join(ends)
+    def iterate(self, node: ast.For, bounds: list[Value], item: Callable[[Vector], Value]) -> None:
+        """A loop whose target is `item(n)`, for each n in `range(*bounds)`."""
 
-    def count(
-        self, node: ast.For, start: Value, stop: Value, step: Value, item: Callable[[Vector], Value]
-    ) -> None:
-        """A loop whose target is `item(counter)`, for each counter in a range."""
-        flow, counter = self.flow, f"<counter {node.lineno}>"
-        flow.variables[counter], step = coerce(start, "int64"), coerce(step, "int64")
-        # Inverting all bits reverses the order of integers, which serves a negative step.
-        flip = self.arithmetic.apply(operator.rshift, step, lifted(63))
-        limit = flip ^ stop
-
-        def body() -> None:
-            self.assign(node.target, item(flow.variables[counter]))
+        def body(counter: Vector) -> None:
+            self.assign(node.target, item(counter))
             self.run(node.body)
 
-        def advance() -> None:
-            flow.variables[counter] = self.apply(ast.Add(), flow.variables[counter], step)
-
-        flow.loop(
-            {counter, *_assigned(node)},
-            lambda: (flip ^ flow.variables[counter]) < limit,
-            body,
-            advance,
-        )
+        start, stop, step, *_ = [0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1]
+        self.flow.count(_assigned(node), start, stop, step, body)
 
     def value(self, node: ast.expr) -> Value:
         match node:
@@ -182,39 +150,25 @@ class _Call:
                 return tuple(map(self.value, fields))
             case ast.Subscript(owner, index):
                 source, place = self.value(owner), self.value(index)
-                if isinstance(source, Pointer):
-                    return source[place]
-                is_constant = isinstance(place.ir, ir.Constant)
-                return (
-                    source[place.ir.constant]
-                    if is_constant
-                    else self.arithmetic.pick(source, place)
-                )
+                is_tuple = isinstance(source, tuple)
+                return self.arithmetic.pick(source, place) if is_tuple else source[place]
             case ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
                 return lifted((self.value(left) is None) == isinstance(op, ast.Is))
             case ast.Compare(left, ops, operands):
                 return self.compare(self.value(left), ops, operands)
             case ast.UnaryOp(ast.Not(), operand):
                 holds = self.truth(operand)
-                return (
-                    lifted(not holds.ir.constant)
-                    if isinstance(holds.ir, ir.Constant)
-                    else holds ^ 1
-                )
+                return holds ^ 1 if (known := constant_of(holds)) is None else lifted(not known)
             case ast.UnaryOp(op, operand):
                 return self.apply(op, self.value(operand))
             case ast.BoolOp(op, [first, *others]):
                 rest = ast.BoolOp(op, others) if others[1:] else others[0]
-                known = self.value(first)
-                known = lifted(bool(known.value)) if isinstance(known, Option) else known
-                arms = [lambda: self.value(rest), lambda: known]
-                return self.choose(
-                    self.holds(known), *arms[:: 1 if isinstance(op, ast.And) else -1]
-                )
+                holds = truth_of(left := self.value(first))
+                arms = [lambda: self.value(rest), lambda: holds if type(left) is Option else left]
+                return self.flow.choose(holds, *(arms if type(op) is ast.And else arms[::-1]))
             case ast.IfExp(test, body, orelse):
-                return self.choose(
-                    self.truth(test), lambda: self.value(body), lambda: self.value(orelse)
-                )
+                arms = [lambda: self.value(body), lambda: self.value(orelse)]
+                return self.flow.choose(self.truth(test), *arms)
             case ast.NamedExpr(target, value):
                 self.assign(target, assigned := self.value(value))
                 return assigned
@@ -255,24 +209,8 @@ class _Call:
         holds = self.apply(ops[0], left, right := self.value(operands[0]))
         if len(ops) == 1:
             return holds
-        return self.choose(holds, lambda: self.compare(right, ops[1:], operands[1:]), lambda: holds)
-
-    def choose(self, condition: Vector, *arms: Callable[[], Value]) -> Value:
-        """The value of the first arm if `condition` holds, and else that of the second."""
-        target = ast.Name(_RESULT)
-        self.branch(
-            condition,
-            lambda: self.assign(target, arms[0]()),
-            lambda: self.assign(target, arms[1]()),
-        )
-        return self.result()
+        rest = functools.partial(self.compare, right, ops[1:], operands[1:])
+        return self.flow.choose(holds, rest, lambda: holds)
 
     def truth(self, node: ast.expr) -> Vector:
-        return self.holds(self.value(node))
-
-    def holds(self, value: Value) -> Vector:
-        if isinstance(value, Option):
-            return coerce(bool(value.value), "bool")
-        if not is_number(value):
-            raise TypeError("only a number or an option is true or false")
-        return value if value.element == "bool" else value != 0
+        return truth_of(self.value(node))

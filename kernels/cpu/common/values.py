@@ -10,10 +10,11 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from llvmlite import ir
 from numba import types
 
 from .codegen import SCALAR, Pointer, Vector, builder, coerce
-from .numba_types import from_numba
+from .numba_types import Option, from_numba
 
 Value: TypeAlias = Any
 
@@ -26,8 +27,22 @@ def is_number(value: Value) -> bool:
     return isinstance(value, Vector) and value.lanes == SCALAR
 
 
+def constant_of(number: Vector) -> Any:
+    """The Python number, if it is known already. Otherwise None."""
+    return number.ir.constant if isinstance(number.ir, ir.Constant) else None
+
+
+def truth_of(value: Value) -> Vector:
+    if isinstance(value, Option):
+        return coerce(bool(value.value), "bool")
+    if not is_number(value):
+        raise TypeError("only a number or an option is true or false")
+    holds: Vector = value if value.element == "bool" else value != 0
+    return holds
+
+
 def tuple_like(like: tuple[Any, ...], fields: Iterable[Value]) -> tuple[Any, ...]:
-    return getattr(like, "_make", tuple)(fields)  # type: ignore[no-any-return]
+    return getattr(like, "_make", tuple)(fields)
 
 
 def lifted(x: Any) -> Value:
@@ -113,7 +128,9 @@ class Arithmetic:
         )
 
     def pick(self, fields: Sequence[Value], index: Vector) -> Value:
-        """`fields[index]`, for an index that is not a constant, and not negative."""
+        """`fields[index]`. Unless the index is a constant, it must be from 0 to the last."""
+        if (known := constant_of(index)) is not None:
+            return fields[known]
         picked = fields[-1]
         for place, field in enumerate(fields[:-1]):
             picked = self.select(index == place, field, picked)
