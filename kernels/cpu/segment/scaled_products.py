@@ -34,7 +34,8 @@ from ..common.vectors import (
     where,
     whole_vectors,
 )
-from .folds import BATCH, RUN_AHEAD, chunk_rows, rows_at_a_time
+from .folds import RUN_AHEAD, chunk_rows, rows_at_a_time
+from .scalar_folds import BATCH
 from .split import cut
 
 FACTORS = 4  # The product of so many float32 values and a mantissa is a normal float64.

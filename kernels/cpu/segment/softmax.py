@@ -30,7 +30,8 @@ from ..common.vectors import (
     viewed_as,
     whole_vectors,
 )
-from .folds import STRIP, WINDOW, Fold, chunk_rows, fold_rows, fold_scalar_items
+from .folds import STRIP, WINDOW, Fold, chunk_rows, fold_rows
+from .scalar_folds import fold_scalar_items
 from .split import cut, fold_chunks
 
 # Items of one feature are taken in groups that fit the first-level cache; a longer one goes alone.

@@ -16,7 +16,8 @@ from ..common.codegen import Memory, Pointer
 from ..common.compiler import Compiled, Indices, Kernel, memory_of
 from ..common.launch import launch, share_items
 from ..common.vectors import fill
-from .folds import RUN_AHEAD, Fold, chunk_rows, fold_rows, fold_scalar_items
+from .folds import RUN_AHEAD, Fold, chunk_rows, fold_rows
+from .scalar_folds import fold_scalar_items
 from .wide_sum import suits_wide_sum, sum_wide_rows
 
 
@@ -41,6 +42,12 @@ def running_total(counts: Array) -> Array:
 
 def cut(offsets: Array, longest: int, rows: int) -> Chunks:
     """Cut the items that are longer than `longest` into chunks of `rows`."""
+    if len(offsets) == 2 and (length := int(offsets[1] - offsets[0])) > longest:
+        # A reduction of a whole array would spend more time below than in its kernel.
+        bounds = np.arange(0, length + rows, rows)
+        bounds[-1], positions, owners = length, bounds[:-1], np.zeros(len(bounds) - 1, np.int64)
+        ends = np.array([0, len(owners)])
+        return Chunks(owners[:1], ends, owners, positions, positions + offsets[0], bounds)
     lengths = offsets[1:] - offsets[:-1]
     items = np.flatnonzero(lengths > longest)
     counts = -(-lengths[items] // rows)
