@@ -39,7 +39,8 @@ from .scalar_folds import BATCH
 from .split import cut
 
 FACTORS = 4  # The product of so many float32 values and a mantissa is a normal float64.
-WIDE_LANES = LANES // 2  # Of a register of float64.
+WIDE_LANES = max(LANES // 2, 4)  # A register of float64, or the least that `reduce_each` takes.
+_ITEM_STATE = 2 * WIDE_LANES
 WINDOW = FACTORS * WIDE_LANES
 _BIAS, _FRACTION_BITS = 1023, 52
 _MOST_MANTISSAS = 1000  # Each is within a factor 2 of 1, so the product of so many is normal.
@@ -151,7 +152,7 @@ def _write(
 @staged
 def _local_state() -> Pointer:
     """Room for a register of mantissas, and then one of exponents, for each item of a batch."""
-    return stack_array("float64", BATCH * LANES)
+    return stack_array("float64", BATCH * _ITEM_STATE)
 
 
 @staged
@@ -192,7 +193,7 @@ def _multiply_run(
 def _across_lanes(state: Pointer, is_mantissa: int) -> Vector:
     """A lane for each of WIDE_LANES items: its whole mantissa, or its exponent."""
     first = state if is_mantissa else _exponents(state + WIDE_LANES)
-    square = [load(first + item * LANES, WIDE_LANES) for item in range(WIDE_LANES)]
+    square = [load(first + item * _ITEM_STATE, WIDE_LANES) for item in range(WIDE_LANES)]
     return reduce_each(Vector.__mul__ if is_mantissa else Vector.__add__, square)
 
 
@@ -207,17 +208,17 @@ def _multiply_scalars(values: Pointer, batch: Items, to: Results, part: int, par
         for item in range(count):
             start, length = starts[item], offsets[item + 1] - offsets[item]
             longer |= (length > WINDOW) << item
-            _multiply_run(values + start, length, batch.size - start, state + item * LANES, 1)
+            _multiply_run(values + start, length, batch.size - start, state + item * _ITEM_STATE, 1)
         while longer:
             item, longer = lowest_bit(longer), longer & (longer - 1)
             start, length = starts[item] + WINDOW, offsets[item + 1] - offsets[item]
             if length > batch.longest:
                 skipped = 1
                 continue
-            own = state + item * LANES
+            own = state + item * _ITEM_STATE
             _multiply_run(values + start, length - WINDOW, batch.size - start, own, 0)
         for item in range(0, count, WIDE_LANES):
-            own, left = state + item * LANES, count - item
+            own, left = state + item * _ITEM_STATE, count - item
             ends = load_upto(offsets + (item + 1), left, WIDE_LANES)
             _write(
                 _across_lanes(own, 1), _across_lanes(own, 0),
