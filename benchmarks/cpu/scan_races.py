@@ -1,4 +1,4 @@
-"""The rows of the CPU benchmark for recurrences and rolling means."""
+"""The rows of the CPU benchmark for recurrences, products and rolling means."""
 
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ _WINDOW = 10
 # A title, the number of items, their mean length, and their features.
 _SCALARS = ("100,000 series of mean 50", 100_000, 50, ())
 _ROWS = ("1,024 items of mean 128 x 128", 1024, 128, (128,))
+_CACHED_ROWS = ("32 items of mean 128 x 128", 32, 128, (128,))
 
 
 def _random(items: int, mean: int, features: tuple[int, ...], *, seed: int = 0) -> RaggedArray:
@@ -42,6 +43,12 @@ def _cummax(title: str, *sizes: Any) -> Race:
     return Race(f"cummax, {title}", entries, work=Work(x.nbytes, x.nbytes))
 
 
+def _prod(title: str, *sizes: Any) -> Race:
+    x = 0.99 + _random(*sizes) / 50
+    entries = {OURS: ours(ragged.prod, x, axis=1), **numba_peers.entry(numba_peers.prod, x)}
+    return Race(f"prod, {title}", entries, work=Work(x.nbytes))
+
+
 def _rolling_mean(title: str, *sizes: Any) -> Race:
     def means(x: RaggedArray) -> Any:
         return np.convolve(x, np.full(_WINDOW, 1 / _WINDOW, x.dtype))[:, _WINDOW - 1 : 1 - _WINDOW]
@@ -58,6 +65,8 @@ def _rolling_mean(title: str, *sizes: Any) -> Race:
 ROWS = {
     "linear-scan": Row(partial(_linear_scan, *_SCALARS), 1),
     "linear-scan-rows": Row(partial(_linear_scan, *_ROWS), 1),
+    "linear-scan-cached": Row(partial(_linear_scan, *_CACHED_ROWS), 0.9),
+    "prod": Row(partial(_prod, *_SCALARS), 0.9),
     "cummax": Row(partial(_cummax, *_SCALARS), 2),
     "cummax-rows": Row(partial(_cummax, *_ROWS), 2),
     "rolling-mean": Row(partial(_rolling_mean, *_SCALARS), 2),

@@ -29,13 +29,15 @@ def _experts(experts: int, side: int, by_columns: bool) -> Race:
     return Race(title, entries, work=Work(x.nbytes + w.nbytes, x.nbytes, 2 * x.size * side))
 
 
-def _long_sort() -> Race:
+def _long_sort(has_two_values: bool) -> Race:
     keys = np.random.default_rng(0).standard_normal((_ITEMS, _LENGTH), np.float32)
+    keys = (keys > 0).astype(np.int32) if has_two_values else keys
     entries: Entries = {
         OURS: ours(ragged.sort, ragged.from_dense(keys), axis=1),
         "np.sort": lambda: Contender(lambda: [np.sort(item) for item in keys], np.concatenate),
     }
-    return Race(f"sort, {_ITEMS} items of 1M", entries, 0, Work(keys.nbytes, keys.nbytes))
+    title = f"sort, {_ITEMS} items of 1M{' zeros and ones' * has_two_values}"
+    return Race(title, entries, 0, Work(keys.nbytes, keys.nbytes))
 
 
 ROWS = {
@@ -44,5 +46,6 @@ ROWS = {
         for count, side in [(256, 64), (128, 256), (16, 1024)]
         for by_columns in (False, True)
     },
-    "sort-long": Row(_long_sort, 1),
+    "sort-long": Row(partial(_long_sort, False), 1),
+    "sort-two-values": Row(partial(_long_sort, True), 0.9),
 }

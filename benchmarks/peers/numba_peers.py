@@ -45,6 +45,16 @@ def sum_of_rows(values: Any, offsets: Any) -> Any:
     return out
 
 
+def prod(values: Any, offsets: Any) -> Any:
+    out = np.empty(len(offsets) - 1, values.dtype)
+    for i in prange(len(out)):
+        product = np.float32(1)
+        for value in values[offsets[i] : offsets[i + 1]]:
+            product *= value
+        out[i] = product
+    return out
+
+
 def softmax_of_scalars(values: Any, offsets: Any) -> Any:
     out = np.empty_like(values)
     for i in prange(len(offsets) - 1):

@@ -26,12 +26,12 @@ from .matmul.matmul import grouped_matmul
 from .maxsim.forward import maxsim, maxsim_matches
 from .maxsim.rules import maxsim_document_gradient, maxsim_query_gradient, maxsim_tangent
 from .scan.correlate import segment_correlate
+from .scan.cumulative import segment_scan
 from .scan.recurrence import segment_recurrence
 from .search.search import segment_search
 from .segment.arithmetic import segment_arithmetic
 from .segment.embedding_bag import embedding_bag
 from .segment.reduce import segment_reduce
-from .segment.scan import segment_scan
 from .segment.softmax import segment_softmax
 from .select.select import segment_partition, segment_select
 from .sort.sort import segment_sort

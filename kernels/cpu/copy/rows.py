@@ -115,6 +115,10 @@ def _gather(
         start = _gather_scalars(table, table_rows, index, start, stop, out, 4)
     elif row_bytes == 8:
         start = _gather_scalars(table, table_rows, index, start, stop, out, 8)
+    elif row_bytes == 2:
+        start = _gather_scalars(table, table_rows, index, start, stop, out, 2)
+    elif row_bytes == 1:
+        start = _gather_scalars(table, table_rows, index, start, stop, out, 1)
     for row in range(start, stop):
         prefetch(table + index[min(row + GATHER_AHEAD, stop - 1)] * row_bytes)
         source = index[row]

@@ -148,7 +148,7 @@ def _factors(a: Any, b: Any, axis: int, items: Segmented) -> Array:
     if not isinstance(b, RaggedArray) or b._layout.axes != (axis,):
         return items.rows_of(fitted(a, b.shape))
     rows = on_rows(a, b._layout, b.ndim)
-    if math.prod(rows.shape[1:]) != 1:
+    if math.prod(rows.shape[1:]) != 1 and rows.shape[1:] != b._values.shape[1:]:
         rows = _dense.broadcast_to(rows, (rows.shape[0], *regular_sizes(b.shape)))
     return rows.reshape(rows.shape[0], math.prod(rows.shape[1:]))
 

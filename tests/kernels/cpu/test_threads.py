@@ -14,7 +14,8 @@ from ragged.kernels.cpu import api as cpu
 from ragged.kernels.cpu.common import launch
 from ragged.kernels.cpu.copy import compress
 from ragged.kernels.cpu.maxsim import forward as max_similarity
-from ragged.kernels.cpu.segment import embedding_bag, scan
+from ragged.kernels.cpu.scan import cumulative
+from ragged.kernels.cpu.segment import embedding_bag
 from ragged.kernels.interface import AttentionParams, Pairs
 from tests.kernels.cpu import child
 
@@ -140,7 +141,7 @@ def test_same_bits_on_any_number_of_threads(monkeypatch, features, huge_item):
 @pytest.mark.parametrize("features", [1, 3, 70])
 def test_runs_scans_and_bags_are_the_same_on_any_threads(monkeypatch, features, huge_item):
     monkeypatch.setattr(compress, "BLOCK_BYTES", 1000)
-    monkeypatch.setattr(scan, "LONGEST_VALUES", 1000)
+    monkeypatch.setattr(cumulative, "LONGEST_VALUES", 1000)
     values, offsets = batch(features, huge_item=huge_item)
     assert_same_on_any_threads(monkeypatch, lambda: row_results(values, offsets))
 

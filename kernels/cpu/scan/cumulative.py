@@ -11,11 +11,11 @@ import numpy as np
 from ...host_memory import allocate
 from ...interface import Array
 from ..common.compiler import memory_of
-from ..scan.loops import NEVER_CUT, scan_runs
-from ..scan.steps import Step, identity, may_regroup
-from .folds import Fold, chunk_rows
-from .scaled_products import multiply_items
-from .split import cut, fold_each_chunk
+from ..segment.folds import Fold, chunk_rows
+from ..segment.scaled_products import multiply_items
+from ..segment.split import cut, fold_each_chunk
+from .loops import NEVER_CUT, scan_runs
+from .steps import Step, identity, may_regroup
 
 # Cutting costs a second reading, so it is for items of more values than this.
 LONGEST_VALUES = 1 << 20
