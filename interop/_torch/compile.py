@@ -2,9 +2,16 @@
 
 Dynamo records the call whole, without reading our shape logic, and AOTAutograd then runs it on fake
 tensors. So arguments must be what a graph can hold: anything else travels as a dict with one tag.
+
+Dynamo interprets `tree_flatten` twice over the arguments, which takes it milliseconds for each
+container and leaf. So their nesting travels as one string, the *outline*, and only tensors and
+numbers travel as leaves.
 """
 
+import ast
+import functools
 import inspect
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -36,9 +43,9 @@ _dim._arithmetic = torch.compiler.disable(
 
 def call_in_graph(number: int, args: Any, options: Any) -> Any:
     packer = _Packer(is_inside=False)
-    packed = packer.pack((args, options))
+    outline = (number, packer.pack(args), packer.pack(options))
     if packer.fits_graph:
-        result = _call_traced(number, packed)
+        result = _call_traced(repr(outline), *packer.leaves)
         if not (isinstance(result, dict) and "<refused>" in result):
             return packer.unpack(result)
         (reason,) = result["<refused>"]
@@ -57,13 +64,17 @@ _call_with_graph_break = torch.compiler.disable(
 )
 
 
+_parsed = functools.lru_cache(1024)(ast.literal_eval)
+
+
 @internals.nonstrict_trace  # type: ignore[untyped-decorator]
-def _call_traced(number: int, packed: Any) -> Any:
-    packer = _Packer(is_inside=True)
+def _call_traced(outline: str, *leaves: Any) -> Any:
+    packer = _Packer(is_inside=True, leaves=leaves)
     try:
         has_tangents = internals.in_functorch_transform() or internals.in_dual_level()
         if has_tangents and internals.in_fake_mode():
             _refuse("torch.func or forward mode")  # A custom operator would give tangents of zero.
+        number, *packed = _parsed(outline)
         args, options = packer.unpack(packed)
         if packer.has_dim and not DECLARATIONS[number].takes_dim:
             _refuse("a Dim in this call")  # It need not have the total of the first array.
@@ -102,7 +113,8 @@ class _Packer:
     result can name a Dim that it shares, and gets that very Dim, with the lengths the host knows.
     """
 
-    def __init__(self, *, is_inside: bool) -> None:
+    def __init__(self, *, is_inside: bool, leaves: Sequence[Any] = ()) -> None:
+        self.leaves = list(leaves)  # Of the arguments. The outline has their places in this list.
         self.fits_graph = True  # Whether a graph can hold all that was packed.
         self.has_dim = False
         self._is_inside = is_inside
@@ -116,7 +128,8 @@ class _Packer:
                 return None
             if not self._is_inside:
                 guard.check(a)
-            return {"<ragged>": (a._values, axes[0], *self._numbered(a._dim, a._segments))}
+            values = self._packed_leaf(a._values)
+            return {"<ragged>": (values, axes[0], *self._numbered(a._dim, a._segments))}
         if isinstance(a, Dim):
             offsets = a._source
             if offsets is None and self._dims:
@@ -129,10 +142,20 @@ class _Packer:
         if a is None or a is ...:
             return {"<none>" if a is None else "<ellipsis>": 0}
         if isinstance(a, (tuple, list)):
-            return type(a)([self.pack(each) for each in a])
+            plain = tuple if isinstance(a, tuple) else list  # An outline holds only literals.
+            return (type(a) if self._is_inside else plain)([self.pack(each) for each in a])
         if isinstance(a, dict):
             return {key: self.pack(each) for key, each in a.items()}
-        return a
+        return self._packed_leaf(a)
+
+    def _packed_leaf(self, a: Any) -> Any:
+        if self._is_inside:
+            return a
+        self.leaves.append(a)
+        return len(self.leaves) - 1
+
+    def _unpacked_leaf(self, a: Any) -> Any:
+        return self.leaves[a] if self._is_inside else a
 
     def _numbered(self, dim: Dim, offsets: Any) -> tuple[int, Any]:
         if self._is_inside:  # Dynamo would not guard on which Dims are one object.
@@ -140,15 +163,16 @@ class _Packer:
                 if known is dim:
                     return number, 0
         self._dims[len(self._dims)] = dim, offsets
-        return len(self._dims) - 1, offsets
+        return len(self._dims) - 1, self._packed_leaf(offsets)
 
     def unpack(self, a: Any) -> Any:
         if isinstance(a, (tuple, list)):
             return (tuple if isinstance(a, tuple) else list)([self.unpack(each) for each in a])
         if not isinstance(a, dict):
-            return a
+            return self._unpacked_leaf(a)
         if "<ragged>" in a:
             values, axis, number, offsets = a["<ragged>"]
+            values = self._unpacked_leaf(values)
             dim, offsets = self._dim(number, offsets, values.shape[0])
             return wrap_offsets(values, offsets, axis, dim)
         if "<dim>" in a:
@@ -166,5 +190,6 @@ class _Packer:
 
     def _dim(self, number: int, offsets: Any, total: Any) -> tuple[Dim, Any]:
         if number not in self._dims:
+            offsets = self._unpacked_leaf(offsets)
             self._dims[number] = Dim._around(offsets, total), offsets
         return self._dims[number]
