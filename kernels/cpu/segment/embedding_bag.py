@@ -27,7 +27,7 @@ from ..common.launch import launch, share_items
 from ..common.staging import staged
 from ..common.target import LANES
 from ..common.tiles import register_lanes
-from ..common.vectors import copy, fma, prefetch_soon, stack_array, store_upto, where, whole_vectors
+from ..common.vectors import fma, prefetch_soon, stack_array, store_upto, where, whole_vectors
 from .folds import Fold, combine, identity
 from .split import cut, fold_items
 
@@ -104,8 +104,9 @@ def _locate(strip: Strip, index: Vector) -> Pointer:
     with builder().if_then((index.view("uint64") >= strip.safe_rows).ir, likely=False):
         spare = stack_array(source.memory, STRIP_REGISTERS * LANES)
         spare.store(coerce(0, spare.memory.computed, STRIP_REGISTERS * LANES))
-        with when(index.view("uint64") < strip.rows):
-            copy(spare, source, strip.size)
+        # Not `copy`: for the sake of its call, LLVM would keep one of the totals in memory.
+        with when(index.view("uint64") < strip.rows), repeat(strip.size) as at:
+            spare.opaque()[at] = source[at]
         builder().store(spare.ir, address)
     return Pointer(strip.start.memory, builder().load(address))
 
