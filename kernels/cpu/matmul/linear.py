@@ -52,7 +52,7 @@ def linear(x: Array, weight: Array, bias: Array | None, out: Array) -> bool:
         return False
     if not (rows <= FEW_ROWS or _PANELS_BEAT_BLAS) or not (_has_rows(x) and _has_rows(weight)):
         return False
-    bias = np.zeros(columns, x.dtype) if bias is None else np.require(bias, x.dtype, "CA")
+    bias = np.zeros(columns, x.dtype) if bias is None else np.require(bias, x.dtype, ["C", "A"])
     matrices = [(a, a.strides[0] // a.itemsize) for a in (x, weight)]
     arguments, cost = (*matrices, bias, out, rows, depth, columns), weight.size * (rows // 16 + 4)
     if rows <= FEW_ROWS:
@@ -89,8 +89,8 @@ def _multiply_panel(
     tile = Tile(PANEL_TILE, range(0, PANEL, LANES), "float32")
     real_rows = [where(rows > row, row, rows - 1) for row in tile.rows]
     starts = [(x + row * x_stride).opaque() for row in real_rows]
-    for row in real_rows:
-        prefetch(out + row * out_stride, PANEL, level=1)
+    for real_row in real_rows:
+        prefetch(out + real_row * out_stride, PANEL, level=1)
     with repeat(quotient(steps, _UNROLL), hot=True) as turn:
         prefetch(ahead + turn * _UNROLL)
         for step in (turn * _UNROLL + place for place in range(_UNROLL)):

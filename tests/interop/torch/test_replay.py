@@ -123,7 +123,7 @@ def test_results_share_dims_and_memory_as_at_first(replays):
     for _ in range(3):
         same, turned, made = x.reshape(x.shape), x.swapaxes(1, 2), ragged.softmax(x, 1)
         again = ragged.from_lengths(x.values, x.shape[1])
-    assert len(replays) == 4 and same.values is not x.values
+    assert len(replays) == 3 and same.values is not x.values  # `from_lengths` needs no record.
     assert same.values.data_ptr() == turned.values.data_ptr() == x.values.data_ptr()
     assert made.shape[1] is turned.shape[2] is again.shape[1] is x.shape[1]
 

@@ -6,6 +6,7 @@ import pytest
 import ragged
 from ragged.kernels import blas, serial_gemm
 from ragged.kernels.cpu.matmul import linear
+from tests.kernels.cpu import child
 from tests.kernels.cpu.guarded import guarded, output
 from tests.kernels.cpu.test_blas import LAYOUTS, operands
 
@@ -69,3 +70,14 @@ def test_a_layer_takes_them_instead_of_openblas_alone(monkeypatch, rows):
     monkeypatch.setattr(blas, "product", lambda *a: calls.append(a) or product(*a))
     ragged.nn.linear(*operands(rows, 400, 192))
     assert len(calls) == (serial_gemm.find_library() is None)
+
+
+@pytest.mark.parametrize("shape", ["avx512", "neon"])
+def test_few_rows_at_other_vector_widths(shape):
+    code = f"""
+        import {__name__} as tests
+        for rows in (1, 5, 48):
+            tests.test_it_stays_in_its_buffers_and_has_the_same_bits_on_any_thread_count(rows)
+        print("passed")
+    """
+    assert child.run(code, _RAGGED_CPU_SHAPE=shape) == "passed"
