@@ -3,7 +3,9 @@
 The GPU check collects this file where only NumPy may be at hand, so tests import the rest.
 """
 
+import argparse
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -200,6 +202,18 @@ def test_text_stays_text(folder, capsys):
     assert printed[:6] == ["\n> A?\n", "é", "\t", "", "", "你"]
     assert "".join(printed[1:]) == "é\t你好 🙂\n [2J!"
     assert capsys.readouterr().out == "\n\n> B?\nü\N{REPLACEMENT CHARACTER} [cut off]\n"
+
+
+def test_compiles_are_named_on_standard_error_while_a_command_runs(capsys, on_the_cpu):
+    from examples import command_line
+
+    def work(options):
+        logging.getLogger("ragged").info("Compiling")
+
+    parser = argparse.ArgumentParser()
+    assert command_line.run(work, parser, argparse.Namespace(device="cpu"), ValueError) == 0
+    work(None)
+    assert capsys.readouterr() == ("", "Compiling\n")
 
 
 def test_the_command_needs_no_torch(folder):
