@@ -10,11 +10,11 @@ from ..common.codegen import (
     Memory,
     Operand,
     Pointer,
-    Variable,
     Vector,
     bit_width,
     coerce,
     repeat,
+    when,
 )
 from ..common.compiler import Flag, Indices, Kernel, memory_of
 from ..common.launch import launch, share_items
@@ -25,8 +25,9 @@ from ..common.vectors import (
     load,
     load_upto,
     narrow,
+    opaque,
     prefetch,
-    prefetch_soon,
+    quotient,
     splat,
     store,
     store_upto,
@@ -37,11 +38,7 @@ from .steps import Step, advance, factors_at, identity, may_regroup
 NEVER_CUT = np.iinfo(np.int64).max
 # Scalars that are scanned at once. Most short items fit, so their length costs no branch.
 WINDOW = 16
-STRIP = 4 * LANES  # Features whose running results stay in registers down a block of rows.
-# A block has about this many values. It is read strip by strip, so more would stray too far from
-# memory order.
-BLOCK_VALUES = 256
-AHEAD = 512  # How far to prefetch at least, in elements.
+AHEAD = 512  # How far to prefetch, in elements.
 
 
 class Walk(NamedTuple):
@@ -164,20 +161,29 @@ def _scan_windows(
 
 
 @staged
-def _scan_strip(
-    step: Step, a: Pointer, b: Pointer, spread: bool, a_stride: Operand, stride: Operand,
-    rows: Operand, ahead: Operand, state: Pointer, out: Pointer, lanes: int,
+def _scan_row(
+    step: Step, a: Pointer, b: Pointer, spread: bool, ahead: Operand, features: Operand,
+    state: Pointer, out: Pointer,
 ) -> None:  # fmt: skip
-    """Take `lanes` of `state` through `rows`. Prefetch as many values, in order from `ahead`."""
-    h = Variable(load(state, lanes))
-    with repeat(rows, hot=True) as row:
-        for source in (a, b) if step.op == "affine" and not spread else (b,):
-            prefetch_soon(source + ahead + row * lanes, lanes)
-        own = a + row * a_stride
-        factors = splat(own[0], a, lanes) if spread else load(own, lanes)
-        h.set(advance(step, h.get(), factors, load(b + row * stride, lanes)))
-        store(out + row * stride, h.get())
-    store(state, h.get())
+    """Take `state` through one row. A last vector that would pass its end moves back."""
+    varies = step.op == "affine" and not spread
+    factors = splat(a[0], a)
+    # If LLVM sees a maximum go back where it came from, it masks the store, which is slow on AMD.
+    new_state = opaque(state)
+
+    def advance_vector(slot: Operand, column: Operand) -> None:
+        h = advance(
+            step, load(state + slot), load(a + column) if varies else factors, load(b + column)
+        )
+        store(new_state + slot, h)
+        store(out + column, h)
+
+    with repeat(quotient(features, LANES), hot=True) as vector:
+        for source in (a, b) if varies else (b,):
+            prefetch(source + ahead + vector * LANES)
+        advance_vector(vector * LANES, vector * LANES)
+    with when(features & LANES - 1 != 0):
+        advance_vector(features & -LANES, features - LANES)
 
 
 @Kernel
@@ -186,55 +192,44 @@ def _scan_rows(
     carry_stride: int, chunked: bool, longest: int, out: Pointer, state: Pointer, part: int,
     parts: int,
 ) -> int:  # fmt: skip
-    """A last vector that would pass the end of its row moves back, and repeats some features.
+    """Rows of up to a vector keep their running results in a register.
 
-    Rows of under a vector cannot. Going down, they spill into the next, which is written later.
+    Going down, their lanes past the last feature spill into the next row, which is written later.
     """
     first, last = share_items(walk.offsets, walk.runs, part, parts)
     features, size, skipped = walk.features, walk.rows * walk.features, 0
     stride, a_stride = features * walk.direction, walk.a_stride * walk.direction
-    in_strips, block = features & -STRIP, max(BLOCK_VALUES // features, 2)
-    # From the row at which a block starts, to the lowest address of a later block.
-    lead = max(AHEAD, block * features) * walk.direction + min(stride, 0) * (block - 1)
+    ahead, shared = AHEAD * walk.direction, load_upto(carries, features)
     for run in range(first, last):
         start, rows = walk.starts[run], walk.offsets[run + 1] - walk.offsets[run]
         if rows > longest:
             skipped = 1
             continue
         row, carry = start + (rows - 1 if walk.direction < 0 else 0), carries + run * carry_stride
-        if features < LANES:
-            limit = (start + rows if chunked else walk.offsets[last]) * features
-            h = load_upto(carry, (1 if carry_stride == 0 else walk.runs - run) * features)
-            at, a_at = row * features, row * walk.a_stride
-            for _ in range(rows):
+        at, a_at = row * features, row * walk.a_stride
+        stop = at + rows * stride
+        if features <= LANES:
+            limit = stop if chunked else walk.offsets[last] * features
+            h = load_upto(carry, (walk.runs - run) * features) if carry_stride else shared
+            unchecked = min(stop, limit - LANES) if walk.direction > 0 else at
+            while at < unchecked:
+                factors = factors_at(step, a, spread, a_at, 0, walk.a_size)
+                h = advance(step, h, factors, load(b + at))
+                store(out + at, h)
+                at, a_at = at + stride, a_at + a_stride
+            while at != stop:
                 factors = factors_at(step, a, spread, a_at, 0, walk.a_size)
                 h = advance(step, h, factors, load_upto(b + at, size - at))
-                store_upto(out + at, h, features if walk.direction < 0 else limit - at)
+                store_upto(out + at, h, features)
                 at, a_at = at + stride, a_at + a_stride
             if chunked:
                 store_upto(carry, h, features)
             continue
         for slot in range(0, features if rows else 0, LANES):
             store(state + slot, load(carry + min(slot, features - LANES)))
-        while rows > 0:
-            count, slot = min(block, rows), 0
-            while slot < features:
-                column = min(slot, features - LANES)
-                own_a = a + (row * walk.a_stride + (0 if spread else column))
-                at, ahead = row * features + column, lead + slot * count - column
-                if slot < in_strips:
-                    _scan_strip(
-                        step, own_a, b + at, spread, a_stride, stride, count, ahead, state + slot,
-                        out + at, STRIP,
-                    )  # fmt: skip
-                    slot += STRIP
-                else:
-                    _scan_strip(
-                        step, own_a, b + at, spread, a_stride, stride, count, ahead, state + slot,
-                        out + at, LANES,
-                    )  # fmt: skip
-                    slot += LANES
-            rows, row = rows - count, row + count * walk.direction
-        for slot in range(0, features if chunked else 0, LANES):
+        while at != stop:
+            _scan_row(step, a + a_at, b + at, spread, ahead, features, state, out + at)
+            at, a_at = at + stride, a_at + a_stride
+        for slot in range(0, features if chunked and rows else 0, LANES):
             store(carry + min(slot, features - LANES), load(state + slot))
     return skipped
