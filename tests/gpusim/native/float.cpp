@@ -1,4 +1,8 @@
 // Floating-point arithmetic. The .approx instructions get the host's accurate result.
+#if defined(__FMA__)
+#include <immintrin.h>
+#endif
+
 #include "decoder.h"
 
 namespace {
@@ -34,6 +38,36 @@ void decode_extreme(Decoder& d, Type type) {
     else choose(Extreme<Greatest, false>{});
 }
 
+// Most of what exact attention and products issue. Under -frounding-math the compiler does not
+// vectorise std::fma, though the vector instruction obeys the rounding mode too.
+#if defined(__FMA__)
+template <class F>
+void multiply_add_floats(Warp& warp, const Instruction& instruction, Mask mask) {
+    __m256 terms[3][kLanes / 8], sums[kLanes / 8];
+    for (int term = 0; term < 3; ++term) {
+        const Row* source = warp.operand(instruction, 1 + term);
+        float* lanes = reinterpret_cast<float*>(terms[term]);
+        for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = F::get(source, lane);
+    }
+    for (int part = 0; part < kLanes / 8; ++part)
+        sums[part] = _mm256_fmadd_ps(terms[0][part], terms[1][part], terms[2][part]);
+    Row result;
+    for (int lane = 0; lane < kLanes; ++lane)
+        F::put(&result, lane, reinterpret_cast<const float*>(sums)[lane]);
+    assign(*warp.operand(instruction, 0), result, mask);
+}
+#endif
+
+template <class F>
+void decode_multiply_add(Decoder& d) {
+    using T = typename F::Value;
+    d.lanewise<F, F, F, F>([](T a, T b, T c) { return std::fma(a, b, c); });
+#if defined(__FMA__)
+    if constexpr (std::is_same_v<F, F32> || std::is_same_v<F, F32Flushed>)
+        d.operation.run = multiply_add_floats<F>;
+#endif
+}
+
 void take_rounding(Decoder& d) {
     d.operation.rounding = std::max(d.take_any({"rn", "rz", "rm", "rp"}), 0);
 }
@@ -45,8 +79,7 @@ void decode_any_width(Decoder& d, Type type) {
     if (d.name == "sub") d.lanewise<F, F, F>([](T a, T b) { return a - b; });
     if (d.name == "mul") d.lanewise<F, F, F>([](T a, T b) { return a * b; });
     if (d.operation.run && type.kind == Kind::brain) d.require_architecture(90);
-    if (d.name == "fma" || d.name == "mad")
-        d.lanewise<F, F, F, F>([](T a, T b, T c) { return std::fma(a, b, c); });
+    if (d.name == "fma" || d.name == "mad") decode_multiply_add<F>(d);
     if (d.operation.run) {
         take_rounding(d);
         take_clamp(d, type);

@@ -47,9 +47,7 @@ struct Single {
     }
     // The device's only NaN result is 0x7FFFFFFF, whatever the host's is.
     static void put(Row* row, int lane, float value) {
-        // With a branch here, loops over the lanes would not vectorise.
-        uint32_t bits = flush(std::bit_cast<uint32_t>(value)), nan = -uint32_t{value != value};
-        row->lane[lane] = (bits & ~nan) | nan >> 1;
+        row->lane[lane] = value != value ? 0x7FFFFFFF : flush(std::bit_cast<uint32_t>(value));
     }
 };
 using F32 = Single<false>;
