@@ -1,5 +1,5 @@
 // Turns the states of pieces into one row of results, of type Out, for each item.
-// Macros: FIXUP_THREADS, Out, RADIX, VECTOR.
+// Macros: FIXUP_THREADS, ONE_LAUNCH, Out, RADIX, VECTOR.
 #include "segment/fixup.cuh"
 
 // The state of a whole item goes to the output. That of a split item's piece is a carry-out.
@@ -52,6 +52,7 @@ struct Results {
   }
 };
 
+#if !ONE_LAUNCH
 // The fix-up as a launch of its own. The grid has a warp for each tile.
 extern "C" __global__ void __launch_bounds__(FIXUP_THREADS, 1)
 reduce_fixup(Out *out, Coord *scratch, i64 features, i64 spans, double ddof) {
@@ -65,3 +66,4 @@ reduce_fixup(Out *out, Coord *scratch, i64 features, i64 spans, double ddof) {
   if (place != 1 && place % RADIX) return;
   Results(tile, CarryOuts(tile, scratch, spans), out, 0, ddof).climb(chain, place, true);
 }
+#endif
