@@ -131,7 +131,7 @@ class _Product:
 
 @staged
 def _write(
-    mantissas: Vector, exponents: Vector, rows: Operand, empty: Operand, is_split: Vector,
+    mantissas: Vector, exponents: Vector, rows: Operand, empty: Operand, is_split: Operand,
     out: Pointer, mantissas_out: Pointer, exponents_out: Pointer, at: Operand, room: Operand,
 ) -> None:  # fmt: skip
     """Round the products of so many `rows`, or else store their two parts."""
@@ -231,7 +231,7 @@ def _multiply_scalars(values: Pointer, batch: Items, to: Results, part: int, par
 @staged
 def _multiply_column(
     values: Pointer, rows: Operand, features: Operand, available: Operand, ahead: Pointer,
-    is_fresh: Vector, state: Pointer,
+    is_fresh: Operand, state: Pointer,
 ) -> None:  # fmt: skip
     """Take a vector of features through `rows`, and prefetch as many values from `ahead`."""
     exponents = _exponents(state + LANES)

@@ -19,7 +19,7 @@ def suits_numpy(keys: Array, rows: int, items: int) -> bool:
     if keys.itemsize != 8 or rows < _ROWS_PER_THREAD * (get_num_threads() - 1) * items:
         return False
     sample = keys[:: max(keys.size // _SAMPLE_ROWS, 1)].tolist()
-    return keys.dtype.kind == "f" or max(sample) - min(sample) >= _THREE_DIGITS
+    return bool(keys.dtype.kind == "f" or max(sample) - min(sample) >= _THREE_DIGITS)
 
 
 def sort_with_numpy(
