@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...interface import Array
-from ..common.codegen import Operand, Pointer, Vector
+from ..common.codegen import Operand, Pointer
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import launch, share_rows
 from ..common.staging import staged
@@ -56,7 +56,7 @@ def _widened_array(like: Pointer, count: int) -> Pointer:
 
 
 @staged
-def _is_inside(place: Operand, length: Operand) -> Vector:
+def _is_inside(place: Operand, length: Operand) -> Operand:
     return (lane_numbers(BLOCK) + place).view("uint64") < length.view("uint64")
 
 
