@@ -90,7 +90,8 @@ class PerPair(NamedTuple):
     | yes      | no     | starts[b] + i          |
     | no       | yes    | starts[b] + j          |
 
-    `starts` is int64 (B,). None stands for zeros: all items share the entries.
+    `starts` is int64 (B,). None stands for zeros: all items share the entries, and if those are by
+    pair, the lengths too. A mask's items lie in order within `values`, as do then their keys.
     """
 
     values: Array

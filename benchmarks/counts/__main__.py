@@ -10,9 +10,10 @@ from tests import gpusim
 
 def main() -> None:
     gpusim.install()
-    from benchmarks.counts import count_decoding, count_hopper_tables, count_tables
+    from benchmarks.counts import count_decoding, count_hopper_tables, count_masks, count_tables
 
-    tables = count_tables.TABLES | count_decoding.TABLES | count_hopper_tables.TABLES
+    tables = count_tables.TABLES | count_decoding.TABLES | count_masks.TABLES
+    tables |= count_hopper_tables.TABLES
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(tables)} (default: all)")
     names = parser.parse_args().tables or tables

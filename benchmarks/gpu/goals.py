@@ -46,6 +46,7 @@ class Bandwidth(NamedTuple):
 
 STREAMING = Goal(COPY, 0.85)
 MIXED = Goal("ours on the halves apart", 1 / 1.1)
+MASKED = Goal("ours on the visible keys", 0.5)
 EXPERTS = Goal("_grouped_mm", 1)
 
 

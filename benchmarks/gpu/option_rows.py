@@ -10,8 +10,8 @@ import numpy as np
 
 import ragged
 from benchmarks.gpu import attention_peers as peers
-from benchmarks.gpu import flex_peers
-from benchmarks.gpu.attention_rows import TOLERANCE, Batch, flops, inputs, keys_seen
+from benchmarks.gpu import flex_peers, goals
+from benchmarks.gpu.attention_rows import HEADS, TOLERANCE, Batch, flops, inputs, keys_seen
 from benchmarks.gpu.rows import Pass, Rows, Setup, ours, passes, size
 from benchmarks.harness import OURS, Entries
 from benchmarks.peers import window_peers
@@ -61,6 +61,35 @@ def _causal(options_for: Callable[[Any], dict[str, Any]], group: int, both_ways:
     return Setup(entries | _flash_with(options, qkv, grad), TOLERANCE, flops=work)
 
 
+def _mostly_hidden(by_pair: bool, both_ways: bool) -> Setup:
+    """The rival is our own attention on the visible keys alone, which is all that has to be done."""
+    rows, shown, first = size(4096, 16), size(128, 4), size(1000, 7)
+    lengths = np.full(size(8, 1), rows)
+    (q, k, v), grad = inputs(lengths, (size(HEADS, 1), 64), np.float16, _pass(both_ways))
+    keys = k.positions()
+    if by_pair:
+        mask = q.positions()[:, None, :, None] // shown == keys[:, None, None, :] // shown
+        apart = np.full(lengths.sum() // shown, shown)
+        *visible, visible_grad = (
+            None if a is None else ragged.from_lengths(a.values, apart) for a in (q, k, v, grad)
+        )
+    else:
+        mask = ((first <= keys) & (keys < first + shown))[:, None, None]
+        visible, visible_grad = [q, *(a[:, first : first + shown] for a in (k, v))], grad
+
+    def attend(q: Any, k: Any, v: Any, grad: Any, **options: Any) -> Any:
+        """Of the gradients, only that of q has the same shape in both calls."""
+        call = partial(ragged.attention, **options)
+        return call(q, k, v) if grad is None else ragged.vjp(call, q, k, v)[1](grad)[0]
+
+    entries: Entries = {
+        OURS: ours(attend, q, k, v, grad, mask=mask),
+        goals.MASKED.rival: ours(attend, *visible, visible_grad),
+    }
+    work = flops(q, lengths * shown, _pass(both_ways))
+    return Setup(entries, TOLERANCE, flops=work, goal=goals.MASKED)
+
+
 def options() -> Rows:
     yield from passes(f"attention within 128 keys, {_PARAGRAPHS}", _window)
     options_by_name: dict[str, Callable[[Any], dict[str, Any]]] = {
@@ -74,6 +103,9 @@ def options() -> Rows:
         yield from passes(f"causal attention with {name}, {_PARAGRAPHS}", partial(_causal, each, 1))
     grouped = partial(_causal, lambda k: {}, 4)
     yield from passes(f"causal attention with 2 key heads, {_PARAGRAPHS}", grouped)
+    for by_pair, shown in enumerate(("128 keys", "blocks of 128 x 128")):
+        title = f"attention under a mask that shows {shown}, {Batch(8, 4096, 64)}"
+        yield from passes(title, partial(_mostly_hidden, bool(by_pair)))
 
 
 def _neighborhood(kernel: int, head: int, both_ways: bool) -> Setup:

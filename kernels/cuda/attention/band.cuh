@@ -2,6 +2,7 @@
 //
 // Macros: SCORED, PAGED, WARP_ROWS.
 #include "attention/scoring.cuh"
+#include "attention/skipping.cuh"
 
 struct Order {
   static constexpr bool IS_EVEN = true;  // Successive numbers are evenly spaced in memory.
@@ -72,6 +73,7 @@ template <bool TRANSPOSED, class Begin, class Work>
 INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &geometry, Begin begin,
                           Work work) {
   __shared__ bool is_spare;
+  __shared__ Part untrimmed;  // Only if SCORED.
   if (threadIdx.x < WARP) {
     const i64 number = blockIdx.x / heads;
     const BlockNumbers first_number{TRANSPOSED ? params.k_offsets : params.q_offsets,
@@ -92,7 +94,22 @@ INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &ge
         geometry = band = TRANSPOSED ? band.transposed() : band;
         // First keys and last queries first: under a causal mask they have the most work.
         const int first_row = (TRANSPOSED ? turn : last - turn) * BLOCK_ROWS;
-        begin({band.walked_from(first_row), first_row, int(blockIdx.x % heads), q_start, k_start});
+        const Part part{band.walked_from(first_row), first_row, int(blockIdx.x % heads), q_start,
+                        k_start};
+        if constexpr (SCORED) {
+          block_mask.begin<TRANSPOSED>(params, item, band.rows, band.columns, first_row);
+          untrimmed = part;
+        } else {
+          begin(part);
+        }
+      }
+    }
+    if constexpr (SCORED) {
+      __syncwarp();
+      if (!is_spare) {
+        Part part = untrimmed;
+        part.block_sees = block_mask.trimmed(part.block_sees);
+        if (threadIdx.x == 0) begin(part);
       }
     }
   }

@@ -121,6 +121,10 @@ attention_d_queries(T *d_q, QueryTerms *terms, FineLse *fine, const T *out, cons
     warp.walk(1 + is_dry_run, load_rows, hold_rows, load_tile, absorb, Nothing{}, end_lap);
 
     if (warp.rows_left() <= 0) return;
+    // The keys' pass has other tiles, and may load these queries although nothing shows them.
+    if (SCORED && sweep.block_sees.is_empty()) {
+      UNROLL for (int m = 0; m < THREAD_ROWS; m++) leave_terms(m);
+    }
     const bool is_spoilt = needs_repair(sums, warp.rows_left());
     warp.write(sums, d_q, sweep.q_start, heads,
                [&](R sum, int m, int) { return own[m].saw_a_key() ? sum * R(params.scale) : 0; });

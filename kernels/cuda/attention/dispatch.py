@@ -2,7 +2,8 @@
 
 This is the only module that names a back end, which is a launcher such as `forward`. If a batch may
 hold long items, one launch takes those and a second takes the rest. long_items.py says which.
-Before both, the kernels of decode/ may take the items that have only a few queries.
+Before both, the kernels of decode/ may take the items that have only a few queries. And first of
+all, mask_map/ may note which tiles a mask hides.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from ragged.kernels.cuda.attention import long_items
 from ragged.kernels.cuda.attention.backward import backward, tangent, weights
 from ragged.kernels.cuda.attention.decode.launch import decode, longest_step
 from ragged.kernels.cuda.attention.forward import forward
+from ragged.kernels.cuda.attention.mask_map.launch import map_mask
 from ragged.kernels.cuda.attention.params import Problem
 from ragged.kernels.cuda.attention.sm90.backward import backward as sm90_backward
 from ragged.kernels.cuda.attention.sm90.forward import forward as sm90_forward
@@ -30,6 +32,8 @@ def attention(params: AttentionParams | NeighborhoodParams, out: Array, lse: Arr
     if lse.size == 0:
         return
     problem = Problem(params, out)
+    if problem.mask:
+        map_mask(problem, problem.mask)
     if step := longest_step(problem):
         problem.struct.most_length = step
         decode(problem, out, lse)
@@ -44,12 +48,15 @@ def attention_backward(
     d_k: Array, d_v: Array, d_bias: PerPair | None = None,
 ) -> None:  # fmt: skip
     arrays = out, lse, d_lse, d_q, d_k, d_v
+    problem = Problem(params if d_bias is None else _scored(params), out, d_out=d_out)
+    if problem.mask:
+        map_mask(problem, problem.mask)
     if d_bias is None:
-        _by_length(backward, sm90_backward, Problem(params, out, d_out=d_out), *arrays)
+        _by_length(backward, sm90_backward, problem, *arrays)
         return
-    if not d_bias.by_query or params.left >= 0 or params.right >= 0:
+    if not d_bias.by_query or _skips_pairs(problem):
         _clear(d_bias.values)
-    _by_length(backward, None, Problem(_scored(params), out, d_out=d_out), *arrays, d_bias)
+    _by_length(backward, None, problem, *arrays, d_bias)
 
 
 def attention_tangent(
@@ -59,15 +66,19 @@ def attention_tangent(
     if t_bias is not None and isinstance(params, AttentionParams):
         params = _scored(params)
     problem = Problem(params, out, t_q=t_q, t_k=t_k, t_v=t_v)
+    if problem.mask:
+        map_mask(problem, problem.mask)
     _by_length(tangent, None, problem, out, lse, t_out, t_lse, t_bias)
 
 
 def attention_weights(params: AttentionParams, lse: Array, pair_offsets: Array, out: Array) -> None:
     if out.size == 0:
         return
-    if params.left >= 0 or params.right >= 0:
-        _clear(out)
     problem = Problem(_scored(params)._replace(v=params.k), out)  # No variant depends on v.
+    if problem.mask:
+        map_mask(problem, problem.mask)
+    if _skips_pairs(problem):
+        _clear(out)
     weights(problem, lse, PerPair(out, pair_offsets, by_query=True, by_key=True))
 
 
@@ -101,6 +112,10 @@ def _by_length(
 def _scored(params: AttentionParams) -> AttentionParams:
     """Only the scored variants read or write a number for each pair."""
     return params if params.scoring else params._replace(scoring=Scoring())
+
+
+def _skips_pairs(problem: Problem) -> bool:
+    return bool(problem.struct.left >= 0 or problem.struct.right >= 0 or problem.maps is not None)
 
 
 def _clear(a: Array) -> None:

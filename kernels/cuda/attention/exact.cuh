@@ -25,7 +25,8 @@ INLINE void attend(const Task &task) {
   OnlineSoftmax softmax[THREAD_ROWS];
   PageLookahead<1> pages;
   if (!block_sees.is_empty()) pages.look_up(task.k, block_sees.begin);
-  for (int first_key = block_sees.begin; first_key < block_sees.end; first_key += TILE) {
+  for (int first_key = block_sees.begin, next; first_key < block_sees.end; first_key = next) {
+    next = block_mask.next_tile(first_key, block_sees.end);
     if (first_key == block_sees.begin) {
       const int count = min(task.geometry.rows - task.first_query, BLOCK_ROWS);
       const int rows = (count + WARP_ROWS - 1) / WARP_ROWS * WARP_ROWS;
@@ -33,7 +34,7 @@ INLINE void attend(const Task &task) {
     }
     pages.publish(task.k, 0);
     if (first_key > block_sees.begin || (DECODE && PAGED)) __syncthreads();
-    pages.look_up(task.k, first_key + TILE);
+    pages.look_up(task.k, next);
     const int count = block_sees.end - first_key;
     auto start_loading = [&](auto tile, const KeySource &from) {
       const auto source = pages.source(from, 0, first_key);
@@ -45,12 +46,14 @@ INLINE void attend(const Task &task) {
     __syncthreads();
     const int live_keys = min(warp_sees.end - first_key, TILE);
     if (live_keys <= 0 || first_key + TILE <= warp_sees.begin) continue;
+    const TileCells cells = block_mask.of_warp(first_query, first_key);
+    if (!cells.shows_any()) continue;
 
     Scores scores;
     Patch<TILE> patch{SCORED ? task.head : 0, first_query, first_key};
     scores.add(warp_queries, keys, 0);
     scale_scores(scores, task.scale);
-    if (SCORED) patch.apply_options(scores);
+    if (SCORED) patch.apply_options(scores, cells.hides_any());
     for_each_unseen<TILE>(mask, task.geometry, first_query, first_key,
                           [&](int m, int n) { scores.at(m, n) = -infinity<R>(); });
     PerRow tile_max, rescale;

@@ -10,6 +10,7 @@
 // Macros: T, NEIGHBORHOOD.
 #include "attention/blocks.cuh"
 #include "attention/scoring.cuh"
+#include "attention/skipping.cuh"
 #if NEIGHBORHOOD
 #include "attention/neighborhood/parts.cuh"
 #else

@@ -1,7 +1,7 @@
 // The forward pass on tensor cores. The block loads its next tiles of keys and values into a ring
 // of STAGES, while its warps work on the present one as mma_warp.cuh says.
 //
-// Macros: DECODE, WARP_ROWS, VALUE_SLICES, TILE, STAGES, SHARED_BYTES.
+// Macros: SCORED, DECODE, WARP_ROWS, VALUE_SLICES, TILE, STAGES, SHARED_BYTES.
 #include "attention/mma_warp.cuh"
 
 // Shared memory: each warp's queries, later its outputs; then the stages.
@@ -18,16 +18,44 @@ INLINE void walk_double_buffered(const Task &task, WarpState &state) {
   await_copies();
   __syncthreads();
   if (state.has_queries()) state.queries.hold();
-  for (int current = 0;; key += TILE, current ^= 1) {
-    const int next = key + TILE;
+  for (int current = 0;; current ^= 1) {
+    const int next = block_mask.next_tile(key, task.block_keys.end);
     if (next < task.block_keys.end) stage(current ^ 1).start_loading(task, task.k, task.v, next);
     state.take_in(stage(current), key);
     if (next >= task.block_keys.end) break;
     // One barrier serves twice: the next stage is full, and every warp is done with this one.
     await_copies();
     __syncthreads();
+    key = next;
   }
 }
+
+// The first keys of the present tile, number 0, and of the STAGES tiles that the block takes next.
+struct TileQueue {
+  int firsts[STAGES + 1];  // Unless SCORED, no tile is skipped, and only the first is kept.
+  const int end;
+
+  INLINE TileQueue(Range keys) : firsts{keys.begin}, end(keys.end) {
+    if constexpr (SCORED) {
+      UNROLL for (int i = 0; i < STAGES; i++) firsts[i + 1] = block_mask.next_tile(firsts[i], end);
+    }
+  }
+  // An index that is no constant would take the array out of the registers, so this selects.
+  INLINE int operator[](int i) const {
+    if (!SCORED) return firsts[0] + i * TILE;
+    int first = firsts[0];
+    UNROLL for (int j = 1; j <= STAGES; j++) first = i == j ? firsts[j] : first;
+    return first;
+  }
+  INLINE void advance() {
+    if constexpr (SCORED) {
+      UNROLL for (int i = 0; i < STAGES; i++) firsts[i] = firsts[i + 1];
+      firsts[STAGES] = block_mask.next_tile(firsts[STAGES], end);
+    } else {
+      firsts[0] += TILE;
+    }
+  }
+};
 
 // Decoding has little arithmetic, so it keeps STAGES - 1 tiles on their way at all times.
 INLINE void walk_pipelined(const Task &task, WarpState &state) {
@@ -41,17 +69,19 @@ INLINE void walk_pipelined(const Task &task, WarpState &state) {
     }
     commit_copies();  // Even if there are none, so that the waits count alike.
   };
-  UNROLL for (int i = 0; i < STAGES; i++) pages[i].look_up(task.k, keys.begin + i * TILE);
+  TileQueue tiles(keys);
+  UNROLL for (int i = 0; i < STAGES; i++) pages[i].look_up(task.k, tiles[i]);
   UNROLL for (int i = 0; i < AHEAD; i++) pages[i].publish(task.k, i);
   __syncthreads();
-  NO_UNROLL for (int i = 0; i < AHEAD; i++) start_loading(i, keys.begin + i * TILE);
+  NO_UNROLL for (int i = 0; i < AHEAD; i++) start_loading(i, tiles[i]);
 
-  for (int key = keys.begin, full = 0, free = AHEAD; key < keys.end; key += TILE) {
+  for (int full = 0, free = AHEAD; tiles[0] < keys.end; tiles.advance()) {
+    const int key = tiles[0];
     next_pages.publish(task.k, free);
-    next_pages.look_up(task.k, key + STAGES * TILE);
+    next_pages.look_up(task.k, tiles[STAGES]);
     await_groups_except<AHEAD - 1>();
     __syncthreads();
-    start_loading(free, key + AHEAD * TILE);
+    start_loading(free, tiles[AHEAD]);
     if (key == keys.begin && state.has_queries()) state.queries.hold();
     state.take_in(stage(full), key);
     free = full, full = full == AHEAD ? 0 : full + 1;

@@ -104,8 +104,11 @@ struct WarpState {
     const Range any = task.geometry.seen_by_any(first_query);
     const Range all = task.geometry.seen_by_all(first_query);
     if (max(first_key, any.begin) >= min(first_key + TILE, any.end)) return;
+    const TileCells cells = block_mask.of_warp(first_query, first_key);
+    if (!cells.shows_any()) return;
     auto is_live = [&](int block) {
-      return first_key + 16 * block < any.end && first_key + 16 * (block + 1) > any.begin;
+      return first_key + 16 * block < any.end && first_key + 16 * (block + 1) > any.begin &&
+             cells.shows_any(16 * block, 16);
     };
     ScoreTile<16> tiles[KEY_BLOCKS];
     PerRow tile_max, rescale;
@@ -126,7 +129,10 @@ struct WarpState {
         scale_scores(scores, task.scale);
       }
       const int key = first_key + 16 * block;
-      if constexpr (SCORED) Patch<16>{task.head, first_query, key}.apply_options(scores);
+      if constexpr (SCORED) {
+        Patch<16> patch{task.head, first_query, key};
+        patch.apply_options(scores, cells.hides_any(16 * block, 16));
+      }
       if (key < all.begin || key + 16 > all.end) {
         const int own_key = key + scores.thread_column(0);
         for_each(scores, [&](float &s, int m, int n) {

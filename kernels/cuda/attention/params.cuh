@@ -23,6 +23,7 @@ struct PerPair {  // Absent if `values` is null. Strides are in bytes.
 struct Scoring {
   PerPair mask, bias;
   PerPair extra;  // Depends on the kernel: the bias's gradient or tangent, or the weights.
+  u32 *mask_maps[2];  // That of mask_map.cuh and its transpose. Null if the mask has none.
   const R *slopes;
   const u64 *held_seed;  // Replaces `seed` unless it is null.
   u64 seed, threshold;

@@ -34,6 +34,7 @@ _PerPair = _struct(
 )
 _Scoring = _struct(
     (_PerPair, "mask bias extra"),
+    (c_void_p * 2, "mask_maps"),
     (c_void_p, "slopes held_seed"),
     (c_uint64, "seed threshold"),
     (c_double, "softcap kept_scale"),
@@ -75,6 +76,9 @@ class Problem:
     `record` is the same memory, in the form that a `Kernel` takes. A launch copies it, so a
     launcher may change a field between two launches.
     """
+
+    mask: PerPair | None = None
+    maps: Array | None = None  # The memory of the struct's `mask_maps`.
 
     def __init__(
         self, params: AttentionParams | NeighborhoodParams, out: Array, **derivatives: Array
@@ -125,6 +129,7 @@ class Problem:
         longest = params.longest if isinstance(params, BoundedAttentionParams) else ANY_LENGTH
         self.longest = min(longest, len(params.q), self.key_total)
         if (scoring := params.scoring) is not None:
+            self.mask = scoring.mask
             seed, held_seed = seed_arguments(scoring.seed)
             s.scoring = _Scoring(
                 mask=per_pair(scoring.mask), bias=per_pair(scoring.bias),

@@ -26,14 +26,15 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
     });
   }
 
-  // Takes scaled scores to final ones, but for the band.
-  INLINE void apply_options(Tile &scores) {
+  // Takes scaled scores to final ones, but for the band. `may_hide` is as in `Scorer::apply`.
+  INLINE void apply_options(Tile &scores, bool may_hide) {
     for_each(d_softcap, [](R &x, int, int) { x = 1; });
-    scorer.apply([&](auto option) {
+    auto apply = [&](auto option) {
       for_each(scores, [&](R &score, int m, int n) {
         option({score, d_softcap.at(m, n), head_of(head, row(m)), query(m, n), key(m, n)});
       });
-    });
+    };
+    scorer.apply(apply, may_hide);
   }
 
   // Sets `dropped`; the whole warp must call it. The four pairs of a square belong to several

@@ -119,6 +119,7 @@ struct Scorer {
   BoolMask mask;
   Dropout dropout;
   PairTable extra;
+  bool has_only_a_mask;  // Or no option at all.
 
   INLINE void begin(const AttentionParams &params, i64 item, int queries, int keys, int shift) {
     const Scoring &from = params.scoring;
@@ -129,15 +130,16 @@ struct Scorer {
     dropout = {from.held_seed ? __ldg(from.held_seed) : from.seed, from.threshold,
                R(from.kept_scale), u32(item)};
     extra = PairTable::of(from.extra, item, queries, keys);
+    has_only_a_mask = !(softcap || bias || alibi || dropout) && dropout.kept_scale == 1;
   }
 
   // Takes scaled scores to final ones, but for the band. for_each(functor) must call the functor on
-  // the Logit of each.
-  template <class ForEach> INLINE void apply(ForEach for_each) const {
+  // the Logit of each. `may_hide` is false if the mask is known to show them all.
+  template <class ForEach> INLINE void apply(ForEach for_each, bool may_hide = true) const {
     if (softcap) for_each(softcap);
     if (bias) for_each(bias);
     if (alibi) for_each(alibi);
-    if (mask) for_each(mask);
+    if (may_hide && mask) for_each(mask);
   }
 };
 

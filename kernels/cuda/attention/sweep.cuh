@@ -101,6 +101,7 @@ template <int COUNT> struct Step {
   int live;            // No row of the warp sees past this many of them.
   bool is_masked;      // Some row may not see some column.
   Mask<TILE> mask;
+  bool may_hide = true;  // As in `Scorer::apply`.
 };
 
 struct Nothing {
@@ -155,7 +156,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   INLINE void scored_weights(Step<N> step, Patch<N, TRANSPOSED> &patch, ScoreTile<N> &scores,
                              Terms terms) const {
     scale_scores(scores, sweep.scale);
-    patch.apply_options(scores);
+    patch.apply_options(scores, step.may_hide);
     mask(step, [&](int m, int n) { scores.at(m, n) = -infinity<R>(); });
     for_each(scores, [&](R &score, int m, int n) {
       const FineTerms query = terms(m, n);
@@ -171,6 +172,17 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   template <int N, bool TRANSPOSED, class Terms, class Inspect>
   INLINE void scored_backward(Step<N> step, Patch<N, TRANSPOSED> &patch, ScoreTile<N> &scores,
                               ScoreTile<N> &gradients, Terms terms, Inspect inspect) const {
+    // Where no option has any effect, the same numbers take half of the instructions.
+    if (scorer.has_only_a_mask && !step.may_hide && !step.is_masked) {
+      scale_scores(scores, sweep.scale);
+      for_each(scores, [&](R &score, int m, int n) {
+        const FineTerms query = terms(m, n);
+        const R weight = weight_of((score - query.lse) - query.remainder);
+        R &x = gradients.at(m, n);
+        x = score == -infinity<R>() ? 0 : weight * (x - query.delta), score = weight;
+      });
+      return inspect();
+    }
     scored_weights(step, patch, scores, terms);
     patch.drop(gradients, scorer.dropout.kept_scale);
     for_each(gradients, [&](R &x, int m, int n) {
@@ -184,7 +196,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   }
 
   // Walks the block's columns `laps` times, each *lap* from first to last. A lap that refines
-  // the lse comes on top of those. Columns that no row of the block sees are never loaded.
+  // the lse comes on top of those. Tiles that no row of the block sees are never loaded.
   //
   //   load_rows()                     starts loading the warp's rows, if it has any
   //   hold_rows()                     follows once they are there
@@ -200,10 +212,11 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     struct Position {
       int lap, first;
     } now{0, sweep.block_sees.begin};
+    int next_shown;  // Only if SCORED.
     auto next = [&] {
-      const bool lap_goes_on = now.first + TILE < sweep.block_sees.end;
-      return lap_goes_on ? Position{now.lap, now.first + TILE}
-                         : Position{now.lap + 1, sweep.block_sees.begin};
+      const int first = SCORED ? next_shown : now.first + TILE;
+      return first < sweep.block_sees.end ? Position{now.lap, first}
+                                          : Position{now.lap + 1, sweep.block_sees.begin};
     };
     auto stage = [&](int i) { return dynamic_shared<u8>() + WARPS * WARP_BYTES + i * STAGE_BYTES; };
     auto load_stage = [&](int i, Position at) {
@@ -218,6 +231,7 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     if (rows_left() > 0) hold_rows();
     if (SCORED) laps += sweep.has_coarse_lse;
     for (int current = 0;; current ^= STAGES - 1) {
+      if (SCORED) next_shown = block_mask.next_tile(now.first, sweep.block_sees.end);
       if (STAGES == 2 && next().lap < laps) load_stage(current ^ 1, next());
       if constexpr (SCORED) prepare(stage(current), sweep.block_sees.end - now.first);
       absorb_tile(stage(current), now.first, absorb);
@@ -252,6 +266,8 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     const Range any = sweep.geometry.seen_by_any(first_row());
     const Range all = sweep.geometry.seen_by_all(first_row());
     const Mask<TILE> tile_mask{stage + TILE_BYTES};
+    const TileCells cells = block_mask.of_warp(first_row(), first);
+    static_assert(!SCORED || STEP == GRAIN, "so that each step asks `cells`");
     const int end = any.is_empty() ? 0 : min(any.end - first, TILE);
     NO_UNROLL for (int i = max(any.begin - first, 0) / GRAIN * GRAIN; i < end;) {
       if (STEP > GRAIN && i + STEP <= TILE && all.covers(first + i, STEP)) {
@@ -259,7 +275,10 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
         i += STEP;
       } else {
         const bool is_masked = !all.covers(first + i, GRAIN);
-        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, tile_mask});
+        if (!SCORED || cells.shows_any(i, GRAIN)) {
+          absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, tile_mask,
+                                    cells.hides_any(i, GRAIN)});
+        }
         i += GRAIN;
       }
     }

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -105,10 +106,20 @@ def checked(
         queries, keys = rows_of(q, "q", needs_dim=True), rows_of(k, "k", needs_dim=True)
         scoring.require_lengths(queries.shape[1], keys.shape[1])
         pairs = queries._layout.levels.below(keys._dim)
-        pair_offsets = pairs.runs(0)._beside(queries._values).offsets
+        pair_offsets = _pair_counts(pairs, mask, bias)._beside(queries._values).offsets
     options |= {"softcap": scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
     scored = Inputs(*inputs, biases, masks, pair_offsets, scoring.as_slopes(slopes, q), held)
     return Problem((q, k, v, bias), scored, options, pairs)
+
+
+def _pair_counts(pairs: Any, *tables: Any) -> Any:
+    """A ragged table by pair keeps this Dim, so that only its first call needs an upload."""
+    for table in tables:
+        if isinstance(table, RaggedArray) and table._layout.axes == (2, 3):
+            levels = table._layout.levels
+            if all(map(operator.is_, levels.dims, pairs.dims)):
+                return levels.runs(0)
+    return pairs.runs(0)
 
 
 def length_bound(operands: list[Any], is_shared: bool) -> dict[str, int]:

@@ -15,7 +15,8 @@ import ragged
 from benchmarks.counts.counting import launches_of
 from ragged.kernels import cuda as package
 from ragged.kernels.cuda import api as cuda
-from ragged.kernels.cuda.attention.params import RECORD
+from ragged.kernels.cuda.attention.mask_map.launch import map_mask
+from ragged.kernels.cuda.attention.params import RECORD, Problem
 from ragged.kernels.cuda.attention.tiling import STATIC_SHARED
 from ragged.kernels.cuda.common import launch
 from ragged.kernels.cuda.layers import activation, elementwise
@@ -25,6 +26,7 @@ from ragged.kernels.interface import (
     NeighborhoodParams,
     PageNumbering,
     Pairs,
+    PerPair,
     Scoring,
     Window,
 )
@@ -126,6 +128,13 @@ def scored_attention(*problems):
         cuda.attention_backward(params, x, lse, x, None, x, x, x)
         cuda.attention_tangent(params, x, lse, x, x, x, x, lse)
         cuda.attention_weights(params, lse, cuts, x[:, :, 0])
+
+
+def mask_maps():
+    """Only the kernel that builds the map is new: the others are those of `scored_attention`."""
+    x, cuts = cupy.empty((999, 1, 32), FLOAT16), cupy.empty(2, np.int64)
+    mask = PerPair(cupy.empty((999, 1), bool), None, by_query=False, by_key=True)
+    map_mask(Problem(AttentionParams(x, x, x, cuts, cuts, cuts[:1], 1), x), mask)
 
 
 def decoding(*problems):
@@ -310,6 +319,7 @@ FAMILIES = {
     ),
     # On sm_75 these take the path of float32.
     "scored attention": lambda: scored_attention((99, 128, BFLOAT16)),
+    "maps of masks": mask_maps,
     "decoding": lambda: decoding((128, FLOAT16, None), (256, BFLOAT16, 30)),
     "wide heads": lambda: wide_heads((1, 16, 576, BFLOAT16, True), (999, 1, 512, FLOAT16, False)),
     "paged keys": lambda: paged_attention((1, 128, FLOAT16), (999, 128, BFLOAT16)),

@@ -3,7 +3,7 @@
 // A block holds an item's queries in all the heads of a GQA group, so they read their keys once.
 // plan.cuh says which keys of which items it walks. The inner loops are those of the forward pass.
 //
-// Macros: T, VALUE_HEAD, PAGED, TENSOR_CORES, TILE, MIN_BLOCKS.
+// Macros: T, VALUE_HEAD, SCORED, PAGED, TENSOR_CORES, TILE, MIN_BLOCKS.
 #include "attention/decode/combine.cuh"
 #include "attention/lookahead.cuh"
 #if TENSOR_CORES
@@ -78,6 +78,7 @@ struct Worker {
       }
     }
     task.geometry = band;
+    if (SCORED) block_mask.begin<false>(params, item_number, band.rows, band.columns, first_row);
     const Part part{keys, first_row, key_head * params.group, item.q_start, k_start};
     task.locate(params, out, lse, part);
     return true;
@@ -111,6 +112,12 @@ attention_decode(T *out, R *lse, Plan *plan, u8 *memory, AttentionParams params,
       const i64 item = last_item_up_to<WARP>(next, params.items - 1,
                                              [&](i64 i) { return worker.first_unit(i); });
       if (threadIdx.x == 0) has_work = worker.begin(task, unit, item, out, lse, memory);
+      if constexpr (SCORED) {
+        __syncwarp();
+        const Range keys = has_work ? block_mask.trimmed(task.block_keys) : Range{};
+        __syncwarp();
+        if (threadIdx.x == 0) task.block_keys = keys;
+      }
     }
     __syncthreads();
     if (has_work) attend(task);

@@ -1,0 +1,41 @@
+"""Which calls get a map of their mask, and the launcher of `build.cu`."""
+
+import numpy as np
+
+from ragged.kernels.cuda.attention.params import Problem
+from ragged.kernels.cuda.common.launch import WARP, Kernel, ceil_div, defines, empty
+from ragged.kernels.interface import PerPair
+
+_SQUARE = 64  # As in mask_map.cuh.
+_WARPS, _WORD = 4, np.dtype(np.uint32)
+# The map takes a launch. Items of this mean length can repay it, and so many keys in all hide it.
+_LEAST_MEAN_KEYS, _KEYS_THAT_HIDE_A_LAUNCH = 256, 2**14
+_DEFINES = defines(T="float", THREADS=_WARPS * WARP)  # No dtype is read, so there is one variant.
+
+_build = Kernel("attention/mask_map/build.cu", "attention_mask_map")
+
+
+def _gets_a_map(problem: Problem, mask: PerPair) -> bool:
+    """This follows from the totals, so that eager and compiled calls do the same."""
+    s, keys = problem.struct, problem.key_total
+    if not mask.by_key or mask.values.size == 0 or (mask.by_query and problem.traits.paged):
+        return False
+    row_stride, head_stride = mask.values.strides
+    width = s.heads if head_stride else 1
+    is_contiguous: bool = row_stride == width and (head_stride == 1 or width == 1)
+    return is_contiguous and keys >= min(_LEAST_MEAN_KEYS * s.items, _KEYS_THAT_HIDE_A_LAUNCH)
+
+
+def map_mask(problem: Problem, mask: PerPair) -> None:
+    """Gives the problem a map, if that may pay."""
+    if not _gets_a_map(problem, mask):
+        return
+    s, entries = problem.struct, len(mask.values)
+    words = 1 if mask.starts is None else s.items  # These sums follow `first_map_word`.
+    if mask.by_query:
+        words += entries // _SQUARE**2 + s.query_total // _SQUARE + problem.key_total // _SQUARE
+    else:
+        words += entries // _SQUARE
+    problem.maps = maps = empty((2, words), _WORD, mask.values)
+    s.scoring.mask_maps = maps.data.ptr, maps.data.ptr + words * _WORD.itemsize
+    _build(_DEFINES, ceil_div(words, _WARPS), _WARPS * WARP, maps, entries, problem.record)

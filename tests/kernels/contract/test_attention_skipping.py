@@ -1,0 +1,200 @@
+"""CUDA's attention skips what a mask hides: its results, the map that it goes by, and its counts."""
+
+import cupy
+import numpy as np
+import pytest
+
+import ragged
+from benchmarks.counts import count_masks
+from benchmarks.counts.count_masks import kernel_bytes
+from ragged.kernels.cuda.attention.mask_map import launch
+from ragged.kernels.cuda.attention.params import Problem, per_pair
+from ragged.kernels.interface import AttentionParams, PerPair
+from tests.kernels.contract.test_attention_scoring_paths import check_forward
+from tests.kernels.cuda.test_graphs import Captured
+from tests.nn.test_attention_options import EVERYTHING, Case
+from tests.support import (
+    BOTH_PATHS,
+    FLOAT16,
+    FLOAT32,
+    assert_close,
+    assert_same_bits,
+    host,
+    offsets_of,
+    put,
+)
+from tests.support.reference_attention import Scored
+
+pytestmark = pytest.mark.cuda
+
+CELL, SQUARE = 16, 64
+
+
+@pytest.fixture(autouse=True)
+def maps_of_small_masks(monkeypatch, request):
+    if "simulator" not in request.keywords:  # Counts are of what users get.
+        monkeypatch.setattr(launch, "_LEAST_MEAN_KEYS", 0)
+
+
+def patches(rng, queries, keys, heads):
+    """A few rectangles, with edges anywhere. Some are wholly shown, and some by chance."""
+    mask = np.zeros((queries, keys, heads), bool)
+    for share in (1, 1, 0.5, 0.02):
+        top, left = rng.integers(-10, queries), rng.integers(-10, keys)
+        rows = slice(max(top, 0), top + rng.integers(11, 70)) if queries > 1 else slice(None)
+        patch = mask[rows, max(left, 0) : left + rng.integers(11, 70)]
+        patch |= rng.random(patch.shape) < share
+    return mask
+
+
+def sparse_case(queries, keys, dtype, axes, number=0, **options):
+    case = Case(np.random.default_rng(number), queries, keys, dtype, "cuda", **options)
+    shape = case.shape_of(axes)
+    lengths = np.broadcast_arrays(queries if "q" in axes else 1, keys, np.zeros(shape[0]))
+    items = [patches(case.rng, q, k, shape[1]) for q, k, _ in zip(*lengths, strict=True)]
+    if isinstance(keys, int):
+        case.options["mask"] = put(np.stack(items).transpose(0, 3, 1, 2), "cuda")
+    else:
+        rows = np.concatenate([item.reshape(-1, shape[1]) for item in items])
+        rows = rows if "q" in axes else rows[..., None]
+        case.options["mask"] = ragged.RaggedArray(put(rows, "cuda"), shape)
+    return case
+
+
+SCORING = {name: EVERYTHING[name] for name in ("softcap", "dropout", "seed")}
+OPTIONS = {
+    "pairs": ("bqk", {"bias": "bqk"}),
+    "pairs alone": ("bqk", {}),
+    "pairs by head, in a window": ("bhqk", {"window": (101, 37), **SCORING}),
+    "keys": ("bk", {"causal": True}),
+    "keys by head": ("bhk", {"bias": "bhk", "causal": "top_left"}),
+}
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize("name", OPTIONS)
+def test_sparse_masks_in_every_pass(dtype, name):
+    axes, options = OPTIONS[name]
+    case = sparse_case([150, 0, 70, 9], [331, 80, 60, 129], dtype, axes, len(name), **options)
+    case.check(weights=name == "pairs")
+
+
+@pytest.mark.parametrize("axes", ["qk", "k"])
+def test_items_may_share_a_sparse_mask(axes):
+    sparse_case(70, 200, FLOAT32, axes).check()
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize(("axes", "window"), [("bk", None), ("bhqk", (2500, 0))], ids=str)
+def test_sparse_masks_in_decoding(dtype, axes, window):
+    check_forward(sparse_case([1, 3, 2, 90], [6000, 70, 0, 900], dtype, axes, window=window))
+
+
+@BOTH_PATHS
+@pytest.mark.parametrize("items", [1, 3])
+def test_a_sparse_mask_over_pages(dtype, items):
+    rng, lengths = np.random.default_rng(items), [700, 1500, 90]
+    case = Case(rng, 1, 1600, dtype, "cuda")
+    q, k, v = case.inputs
+    table = rng.permutation(300).reshape(3, 100)
+    pools = (a.reshape(300, 16, 2, 32)[np.argsort(table.ravel())] for a in (k, v))
+    mask = np.stack([patches(rng, 1, 1600, 1)[None, ..., 0] for _ in range(items)])
+    out = ragged.attention(q, *(ragged.paged(pool, table, lengths) for pool in pools), mask=mask)
+    for item, n in enumerate(lengths):
+        rows = (host(a[item])[:n] for a in (q, k, v))
+        assert_close(out[item], Scored(*rows, 32**-0.5, mask=mask[item % items, ..., :n]).out)
+
+
+@BOTH_PATHS
+def test_skipping_changes_no_bit_and_hides_nan(dtype, monkeypatch):
+    case = sparse_case([150, 70], [331, 129], dtype, "bqk")
+    q, k, v = case.inputs
+    mask = case.options["mask"]
+    sees, is_seen = (mask.any(axis)[:, 0, :, None, None] for axis in (3, 2))
+
+    def results(q, k, v):
+        (out, lse), pullback = ragged.vjp(case.attend, q, k, v)
+        tangents = ragged.jvp(case.attend, (q, k, v), (q, v, k))[1]
+        return [host(a.values) for a in (out, lse, *pullback((q, None)), *tangents)]
+
+    skipped = results(q, k, v)
+    pairs = (sees, q), (is_seen, k), (is_seen, v)
+    spoilt = results(*(ragged.where(keep, a, np.nan).astype(dtype) for keep, a in pairs))
+    monkeypatch.setattr(launch, "_LEAST_MEAN_KEYS", 2**30)
+    for found, repaired, wanted in zip(skipped, spoilt, results(q, k, v), strict=True):
+        assert_same_bits(found, wanted)
+        assert_close(repaired.astype(dtype), wanted.astype(float), 8)
+
+
+def test_a_replayed_graph_follows_a_new_mask():
+    case, other = (sparse_case([150], [331], FLOAT32, "bqk", seed) for seed in (0, 1))
+    before = host(case.attend(*case.inputs)[0].values)
+    graph = Captured(lambda: case.attend(*case.inputs)[0])
+    case.options["mask"].values[...] = other.options["mask"].values
+    after = host(case.attend(*case.inputs)[0].values)
+    assert_same_bits(host(graph.replay().values), after)
+    assert not np.array_equal(before, after)
+
+
+@pytest.mark.parametrize("heads", [1, 3])
+@pytest.mark.parametrize("skew", [0, 1, 15])
+def test_the_map_is_exact_wherever_the_mask_starts(heads, skew):
+    """Any byte but 0 is True. The mask ends with its allocation, so a read past it would fault."""
+    rng, queries, keys = np.random.default_rng(skew), 128, 203
+    mask = patches(rng, queries, keys, heads)
+    mask[0, 0] = mask[-1, -1] = True
+    entries = (mask * rng.choice([1, 2, 128, 255], mask.shape)).astype(np.uint8)
+    memory = cupy.asarray(np.concatenate([np.ones(skew, np.uint8), entries.ravel()]))
+    q, k = (cupy.empty((n, heads, 32), FLOAT16) for n in (queries, keys))
+    cuts = [cupy.asarray(offsets_of([n])) for n in (queries, keys)]
+    problem = Problem(AttentionParams(q, k, k, *cuts, cuts[1][1:], 1), q)
+    table = PerPair(memory[skew:].view(bool).reshape(-1, heads), None, True, True)
+    problem.struct.scoring.mask = per_pair(table)
+    launch.map_mask(problem, table)
+
+    def words(shown, hidden):
+        def bits(pairs):
+            pairs = np.pad(pairs, [(0, -n % SQUARE) for n in pairs.shape])
+            cells = pairs.reshape(len(pairs) // SQUARE, 4, CELL, -1, 4, CELL).any((2, 5))
+            return cells.transpose(0, 2, 3, 1).reshape(-1, 16) @ 2 ** np.arange(16)
+
+        return bits(shown) | bits(hidden) << 16
+
+    shown, hidden = mask.any(2), ~mask.all(2)
+    wanted = np.array([words(shown, hidden), words(shown.T, hidden.T)])
+    np.testing.assert_array_equal(problem.maps[:, : wanted.shape[1]].get(), wanted)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("which", count_masks.PASSES)
+@BOTH_PATHS
+def test_documents_in_one_item_cost_little_more_than_apart(dtype, which):
+    """Without skipping, this has 4 times the products. The heads share one read of the mask."""
+    call = count_masks.documents(512, 128, (2, 32), dtype)
+    ragged.attention(call.q, call.k, call.k, mask=call.mask)  # Uploads the mask's offsets.
+    masked, visible = call.counts(which)
+    mask_reads = 512**2 * (1 + (which == "tangent"))
+    assert masked.mma == visible.mma
+    assert kernel_bytes(masked) <= 1.1 * (kernel_bytes(visible) + mask_reads)
+    assert masked.instructions <= 2.3 * visible.instructions
+    assert (masked.waits, masked.uploads) == (0, 0)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("which", count_masks.PASSES)
+def test_a_run_of_keys_costs_little_more_than_those_keys(which):
+    """The run meets 9 cells and 3 tiles, where the keys alone fill 8 and 2."""
+    call = count_masks.run_of_keys(256, 4096, range(1000, 1128), (2, 32), FLOAT16)
+    masked, visible = call.counts(which)
+    zeroed = 2 * call.k.nbytes * (which == "backward")
+    assert masked.mma == visible.mma * 9 / 8
+    assert kernel_bytes(masked) <= 2 * kernel_bytes(visible) + zeroed
+
+
+@pytest.mark.simulator
+def test_decoding_reads_only_the_tiles_that_show_a_key():
+    call = count_masks.run_of_keys(1, 32_768, range(1000, 2024), (4, 32), FLOAT16)
+    masked, visible = call.counts("forward")
+    assert masked.mma == visible.mma * 65 / 64
+    # Most of the rest is the partial results of splits, which are planned for all the keys.
+    assert masked.global_bytes <= 2 * call.k.nbytes / 8
