@@ -71,7 +71,6 @@ def masks() -> Iterator[str]:
     calls = {
         "a run of 128 keys": partial(run_of_keys, 4096, 4096, range(1000, 1128), heads, np.float16),
         "blocks of 128 x 128": partial(documents, 4096, 128, heads, np.float16),
-        "the same, float32": partial(documents, 4096, 128, heads, np.float32),
         "blocks of 125 x 125, 4,125 rows": partial(documents, 4125, 125, heads, np.float16),
         "one query, 1,024 of 32,768 keys": partial(
             run_of_keys, 1, 32_768, range(1000, 2024), heads, np.float16

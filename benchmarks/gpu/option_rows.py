@@ -62,7 +62,7 @@ def _causal(options_for: Callable[[Any], dict[str, Any]], group: int, both_ways:
 
 
 def _mostly_hidden(by_pair: bool, both_ways: bool) -> Setup:
-    """The rival is our own attention on the visible keys alone, which is all that has to be done."""
+    """The rival is our own attention on the visible keys alone, which is all the useful work."""
     rows, shown, first = size(4096, 16), size(128, 4), size(1000, 7)
     lengths = np.full(size(8, 1), rows)
     (q, k, v), grad = inputs(lengths, (size(HEADS, 1), 64), np.float16, _pass(both_ways))

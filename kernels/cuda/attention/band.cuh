@@ -108,7 +108,7 @@ INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &ge
       __syncwarp();
       if (!is_spare) {
         Part part = untrimmed;
-        part.block_sees = block_mask.trimmed(part.block_sees);
+        part.block_sees = block_mask.trim(part.block_sees);
         if (threadIdx.x == 0) begin(part);
       }
     }

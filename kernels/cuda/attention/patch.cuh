@@ -29,12 +29,12 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
   // Takes scaled scores to final ones, but for the band. `may_hide` is as in `Scorer::apply`.
   INLINE void apply_options(Tile &scores, bool may_hide) {
     for_each(d_softcap, [](R &x, int, int) { x = 1; });
-    auto apply = [&](auto option) {
-      for_each(scores, [&](R &score, int m, int n) {
-        option({score, d_softcap.at(m, n), head_of(head, row(m)), query(m, n), key(m, n)});
-      });
-    };
-    scorer.apply(apply, may_hide);
+    scorer.apply([&](auto option) { apply(option, scores); }, may_hide);
+  }
+  template <class Option> INLINE void apply(Option option, Tile &scores) {
+    for_each(scores, [&](R &score, int m, int n) {
+      option({score, d_softcap.at(m, n), head_of(head, row(m)), query(m, n), key(m, n)});
+    });
   }
 
   // Sets `dropped`; the whole warp must call it. The four pairs of a square belong to several

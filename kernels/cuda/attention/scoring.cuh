@@ -136,9 +136,11 @@ struct Scorer {
   // Takes scaled scores to final ones, but for the band. for_each(functor) must call the functor on
   // the Logit of each. `may_hide` is false if the mask is known to show them all.
   template <class ForEach> INLINE void apply(ForEach for_each, bool may_hide = true) const {
-    if (softcap) for_each(softcap);
-    if (bias) for_each(bias);
-    if (alibi) for_each(alibi);
+    if (!has_only_a_mask) {
+      if (softcap) for_each(softcap);
+      if (bias) for_each(bias);
+      if (alibi) for_each(alibi);
+    }
     if (may_hide && mask) for_each(mask);
   }
 };

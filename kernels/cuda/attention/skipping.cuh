@@ -4,7 +4,7 @@
 //
 // Tiles lie where they would without a map. Without one, every answer is "partly hidden".
 //
-// Macros: SCORED, DECODE, TILE.
+// Macros: SCORED, DECODE, WARP_ROWS, TILE.
 #include "attention/blocks.cuh"
 #include "attention/mask_map.cuh"
 
@@ -19,6 +19,8 @@ struct TileCells {
   INLINE bool hides_any(int first = 0, int count = TILE) const {
     return hidden & bits(first, count);
   }
+  // Every cell of these rows is partly hidden.
+  INLINE bool is_mixed(u32 rows) const { return !(rows & bits(0, TILE) & ~(shown & hidden)); }
 
  private:
   INLINE static u32 bits(u32 first, int count) {
@@ -29,15 +31,16 @@ struct TileCells {
 struct BlockMask {
   static_assert(!SCORED || (SQUARE % BLOCK_ROWS == 0 && CELL % WARP_ROWS == 0 && TILE <= SQUARE),
                 "a block's rows lie in one square, a warp's in one cell, and a tile meets two");
-  const u32 *words;  // The row of them that holds the block's rows. Null if there is no map.
+  const u32 *words;  // The row of them that holds the block's rows. Null if no map helps.
   u32 last_word;
   u32 block_cells;  // The bits of the block's rows.
+  bool has_gaps;    // Some hidden tile lies between two that are not.
 
   // For the block whose rows, of `rows` in all, start at `first_row`. They are keys if TRANSPOSED.
   template <bool TRANSPOSED>
   INLINE void begin(const AttentionParams &params, i64 item, int rows, int columns, int first_row) {
     const u32 *map = params.scoring.mask_maps[TRANSPOSED];
-    words = nullptr;
+    words = nullptr, has_gaps = false;
     if (!map || !has_map(TRANSPOSED ? rows : columns)) return;
     const bool by_query = params.scoring.mask.by_query;
     const bool by_row = TRANSPOSED || by_query, by_column = !TRANSPOSED || by_query;
@@ -59,24 +62,38 @@ struct BlockMask {
   // column from `end` on. The whole warp must call this. Its lanes try a tile each.
   INLINE int next_tile(int first, int end) const {
     first += TILE;
-    if (!SCORED || !words) return first;
+    if (!SCORED || !has_gaps) return first;
     NO_UNROLL for (; first < end; first += WARP * TILE) {
-      const u32 shown = shown_tiles(first, end);
+      const int own = lane_tile(first);
+      const u32 shown = __ballot_sync(ALL_LANES, read(block_cells, own).shows_any() & (own < end));
       if (shown) return first + (__ffs(shown) - 1) * TILE;
     }
     return first;
   }
 
-  // Without the hidden tiles at either end. The whole warp must call this.
-  INLINE Range trimmed(Range columns) const {
+  // Returns the block's columns without the hidden tiles at either end. It also notes what need not
+  // be asked again for each tile. One whole warp calls this, after `begin`.
+  INLINE Range trim(Range columns) {
     if (!words) return columns;
     Range found{columns.end, columns.end};
+    int tiles = 0;
+    bool is_all_mixed = true;
     _Pragma("unroll 2")
     for (int first = columns.begin; first < columns.end; first += WARP * TILE) {
-      const u32 shown = shown_tiles(first, columns.end);
+      const int own = lane_tile(first);
+      const TileCells cells = read(block_cells, own);
+      is_all_mixed &= own + TILE > columns.end || cells.is_mixed(block_cells);
+      const u32 shown = __ballot_sync(ALL_LANES, cells.shows_any() & (own < columns.end));
       if (!shown) continue;
+      tiles += __popc(shown);
       found.begin = min(found.begin, first + (__ffs(shown) - 1) * TILE);
       found.end = min(first + (WARP - __clz(shown)) * TILE, columns.end);
+    }
+    is_all_mixed = __all_sync(ALL_LANES, is_all_mixed);
+    __syncwarp();
+    if (threadIdx.x % WARP == 0) {
+      has_gaps = tiles * TILE < found.size();
+      if (is_all_mixed && !has_gaps) words = nullptr;
     }
     return found;
   }
@@ -100,12 +117,8 @@ struct BlockMask {
             from_first(__byte_perm(left, right, 0x7632))};
   }
 
-  // A bit for each of 32 tiles.
-  INLINE u32 shown_tiles(int first, int end) const {
-    const int own = first + threadIdx.x % WARP * TILE;
-    return __ballot_sync(ALL_LANES, read(block_cells, own).shows_any() & (own < end));
-  }
+  INLINE static int lane_tile(int first) { return first + threadIdx.x % WARP * TILE; }
 };
 
-// Only if SCORED. One thread sets it, before the barrier that starts the block's work.
+// Only if SCORED. One warp sets it, before the barrier that starts the block's work.
 __shared__ BlockMask block_mask;

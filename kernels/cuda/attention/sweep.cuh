@@ -172,14 +172,16 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   template <int N, bool TRANSPOSED, class Terms, class Inspect>
   INLINE void scored_backward(Step<N> step, Patch<N, TRANSPOSED> &patch, ScoreTile<N> &scores,
                               ScoreTile<N> &gradients, Terms terms, Inspect inspect) const {
-    // Where no option has any effect, the same numbers take half of the instructions.
-    if (scorer.has_only_a_mask && !step.may_hide && !step.is_masked) {
+    // The same numbers in far fewer instructions, if only the mask has any effect here.
+    if (scorer.has_only_a_mask && !step.is_masked) {
       scale_scores(scores, sweep.scale);
+      if (step.may_hide && scorer.mask) patch.apply(scorer.mask, scores);
       for_each(scores, [&](R &score, int m, int n) {
         const FineTerms query = terms(m, n);
-        const R weight = weight_of((score - query.lse) - query.remainder);
-        R &x = gradients.at(m, n);
-        x = score == -infinity<R>() ? 0 : weight * (x - query.delta), score = weight;
+        const bool is_hidden = score == -infinity<R>();
+        if (is_hidden) patch.hidden |= patch.bit(m, n);
+        score = is_hidden ? 0 : weight_of((score - query.lse) - query.remainder);
+        gradients.at(m, n) = is_hidden ? 0 : score * (gradients.at(m, n) - query.delta);
       });
       return inspect();
     }

@@ -1,4 +1,4 @@
-"""CUDA's attention skips what a mask hides: its results, the map that it goes by, and its counts."""
+"""CUDA attention skips what a mask hides: its results, the map that it goes by, and its counts."""
 
 import cupy
 import numpy as np

@@ -114,7 +114,7 @@ attention_decode(T *out, R *lse, Plan *plan, u8 *memory, AttentionParams params,
       if (threadIdx.x == 0) has_work = worker.begin(task, unit, item, out, lse, memory);
       if constexpr (SCORED) {
         __syncwarp();
-        const Range keys = has_work ? block_mask.trimmed(task.block_keys) : Range{};
+        const Range keys = has_work ? block_mask.trim(task.block_keys) : Range{};
         __syncwarp();
         if (threadIdx.x == 0) task.block_keys = keys;
       }

@@ -80,7 +80,8 @@ INLINE bool is_outside_band(const AttentionParams &params, int queries, int keys
          (params.right >= 0 && ahead - SQUARE >= params.right);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Without the second bound, ptxas would rather spill on sm_120 than lose a resident block.
+extern "C" __global__ void __launch_bounds__(THREADS, 6)
 attention_mask_map(u32 *map, i64 entries, AttentionParams params) {
   const PerPair &mask = params.scoring.mask;
   const int lane = threadIdx.x % WARP, width = mask.row_stride;
