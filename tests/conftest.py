@@ -26,12 +26,13 @@ if SIMULATED:
 # Else the first worker that uses JAX takes 75% of the GPU's memory.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-# What --quick leaves out, besides "cuda": tests that start processes, load frameworks, or compile
-# kernel variants by the dozen.
+# What --quick leaves out, by mark and by name: tests that use a GPU, start processes, load
+# frameworks, or compile kernel variants by the dozen.
+NOT_QUICK = {"cuda", "simulator", "not_quick"}
 LEFT_OUT_WHEN_QUICK = (
     "kernels", "interop", "simulator", "test_against_torch.py", "test_*benchmarks.py",
     "test_gpu_check*.py", "demo", "test_*example*.py", "test_manual.py",
-    "test_packaging.py", "test_adding_an_operation.py",
+    "test_packaging.py", "test_adding_an_operation.py", "test_named_files.py", "test_typing.py",
 )  # fmt: skip
 
 
@@ -45,10 +46,14 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+def is_quick(item):
+    return NOT_QUICK.isdisjoint(mark.name for mark in item.iter_markers())
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("cuda")])
-        items[:] = [item for item in items if not item.get_closest_marker("cuda")]
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 def pytest_collection_finish():
@@ -67,6 +72,7 @@ def _freeze_what_survives():
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs CUDA kernels, on a real or a simulated GPU")
     config.addinivalue_line("markers", "simulator: needs the simulator's counts or checks")
+    config.addinivalue_line("markers", "not_quick: starts a process, or loads a framework")
     if not SIMULATED:
         poison_gpu_allocations()
 

@@ -260,6 +260,7 @@ def test_fingerprints_wait_for_nothing_and_replay_in_a_graph(all_is_large):
         assert graph.replay().tolist() == [[value] * 2, [value]]
 
 
+@pytest.mark.not_quick
 def test_a_write_through_a_tensor_is_noticed():
     torch = pytest.importorskip("torch")
     tensor = torch.ones(LARGE, dtype=torch.float64)
@@ -269,6 +270,7 @@ def test_a_write_through_a_tensor_is_noticed():
         pullback(np.ones(LARGE))
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("is_large", [False, True])
 def test_torchs_autograd_survives_or_notices_writes_to_our_kernels_constants(is_large, request):
     torch = pytest.importorskip("torch")

@@ -58,6 +58,7 @@ def test_devices_that_do_not_exist(unset_default, monkeypatch):
     assert ragged.default_device() == "cpu"
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("prelude", ["pass", "sys.modules['cupy'] = None"], ids=["GPU", "CuPy"])
 def test_a_machine_that_lacks(prelude):
     script = (

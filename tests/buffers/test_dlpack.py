@@ -55,6 +55,7 @@ def test_cupy(kind, dtype):
     assert_same_items(x, [a[:2], a[2:2], a[2:]])
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 def test_torch(torch, dtype):
     a = random_values(np.random.default_rng(0), (5, 2), dtype)
@@ -66,6 +67,7 @@ def test_torch(torch, dtype):
     assert values.dtype == getattr(torch, dtype.name)
 
 
+@pytest.mark.not_quick
 def test_strided_and_empty_tensors(torch):
     a = torch.arange(12, dtype=torch.bfloat16).reshape(3, 4)
     for view in (a.T, a[:, 1::2], a[1].expand(3, 4), a[:0], a[:, :0], torch.empty(0, 4)):
@@ -74,6 +76,7 @@ def test_strided_and_empty_tensors(torch):
         assert x.sum(axis=1)[1].tolist() == view.sum(0).tolist()
 
 
+@pytest.mark.not_quick
 def test_writes_reach_the_tensor(torch):
     values = torch.zeros(3)
     x = ragged.from_dlpack(values, [1, 3])
@@ -81,6 +84,7 @@ def test_writes_reach_the_tensor(torch):
     assert values.tolist() == [0, 1, 1]
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("dtype", ["bool", "int32", "float16", "bfloat16", "float32"])
 def test_jax(jax, dtype):
     values = jax.numpy.array([1, 0, 1], dtype)
@@ -105,6 +109,7 @@ def test_the_owner_lives_as_long_as_its_views(device, rows):
     assert owner() is None
 
 
+@pytest.mark.not_quick
 def test_no_gradient_is_dropped_in_silence(torch):
     tensor = torch.ones(3)
     with pytest.raises(TypeError, match=r"torch\.Tensor.*from_dlpack"):
@@ -115,6 +120,7 @@ def test_no_gradient_is_dropped_in_silence(torch):
         ragged.from_dlpack(tensor.requires_grad_(), [0, 3])
 
 
+@pytest.mark.not_quick
 def test_lengths_and_masks_may_come_from_any_library(torch, device):
     padded = put(np.array([[1, 2], [3, 4]]), device)
     assert ragged.from_padded(padded, torch.tensor([2, 1])).tolist() == [[1, 2], [3]]
@@ -128,6 +134,7 @@ def test_what_is_not_a_producer():
         np.from_dlpack(ragged.array([[1]], device="cpu"))
 
 
+@pytest.mark.not_quick
 def test_bfloat16_through_dlpack(device):
     values = put(np.array([1.5, 2], BFLOAT16), device)
     if device == "cpu":  # NumPy cannot export it.

@@ -96,6 +96,7 @@ def test_only_the_public_names_are_exported():
         assert sorted(found) == sorted(module.__all__)
 
 
+@pytest.mark.not_quick
 def test_importing_loads_no_framework():
     heavy = "{'cupy', 'jax', 'numba', 'torch'}"
     script = f"import sys, ragged; assert not {heavy} & sys.modules.keys()"

@@ -87,12 +87,14 @@ def first_use_then_fork():
     print(os.wait()[1], [name for name in names if bits(name, fresh("cpu")) != expected[name]])
 
 
+@pytest.mark.not_quick
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_first_use_from_several_threads_and_then_a_fork():
     code = f"from {__name__} import first_use_then_fork as run; run()"
     assert child.run(code, RAGGED_NUM_THREADS=2, RAGGED_DEVICE="cpu").splitlines() == ["[]", "0 []"]
 
 
+@pytest.mark.not_quick
 def test_two_threads_may_be_the_first_to_read_a_frameworks_lengths(monkeypatch, on_the_cpu):
     """The other thread finishes just as this one has found that the lengths can be read."""
     jax = pytest.importorskip("jax")

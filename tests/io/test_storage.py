@@ -106,6 +106,7 @@ def test_large_arrays_are_written_in_pieces(path, monkeypatch):
     assert_same(ragged.load(path), a)
 
 
+@pytest.mark.not_quick
 def test_a_frameworks_values_come_back_as_numpys(path):
     pytest.importorskip("torch"), pytest.importorskip("jax")
     x = released()["heads first"]
@@ -142,6 +143,7 @@ def test_what_cannot_be_stored_is_refused_before_writing(path):
     assert ragged.load(path).tolist() == [0, 1, 2] and os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("ending", ["killed", "full"])
 def test_a_save_that_does_not_finish_leaves_the_old_file(path, ending):
     """Past its limit on file sizes, a process is killed, or gets an error as from a full disk."""

@@ -112,6 +112,7 @@ def F():
     return pytest.importorskip("torch.nn.functional")
 
 
+@pytest.mark.not_quick
 def test_norms_and_activations_follow_torch(device, F):
     x, items = random_array(np.random.default_rng(0), [3, 0, 6], (2, 10), FLOAT32, device)
     weight = np.linspace(-1, 2, 10, dtype=np.float32)
@@ -169,6 +170,7 @@ def test_rotary_in_every_form_of_input(device):
     )
 
 
+@pytest.mark.not_quick
 @EVERY_FLOAT
 def test_cross_entropy_is_over_all_tokens(device, dtype, F):
     logits, items = random_array(np.random.default_rng(0), [3, 0, 1], (7,), dtype, device)

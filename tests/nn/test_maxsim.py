@@ -327,6 +327,7 @@ def rerank(rows, query_offsets, vectors, offsets, index, cuts):
     return (chosen**2).sum() + (shared**2).sum() + ragged.maxsim(rows, documents).sum()
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("library", ["torch", "jax"])
 @pytest.mark.usefixtures("on_the_cpu")
 def test_compilers_serve_all_lengths_and_candidates(library):

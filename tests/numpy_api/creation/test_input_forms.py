@@ -156,6 +156,7 @@ def test_one_list_may_appear_many_times():
     assert ragged.array([[empty, [empty]], empty], device="cpu").tolist() == [[[], [[]]], []]
 
 
+@pytest.mark.not_quick
 @seeded(100)
 def test_nested_lists_agree_with_awkward(rng, device):
     awkward = pytest.importorskip("awkward")

@@ -102,6 +102,7 @@ def test_only_the_check_of_ignored_ids_waits():
         assert counts.waits == check
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("library", ["torch", "jax"])
 @pytest.mark.usefixtures("on_the_cpu")
 def test_compiled_bags_check_and_ignore_ids(library):
