@@ -1,5 +1,6 @@
 """What this folder's functions share. No lengths are read, so compilers can trace all of it."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,16 @@ class Places:
 
     def __init__(self, rows: Array, offsets: Array) -> None:
         self._offsets, self._count = offsets, rows.shape[0]
-        (positions,) = _primitives.segment_ids(offsets, rows=self._count, positions=True)
-        self.first = self.spread(offsets[:-1])
-        self.own = self.first + positions
-        self.is_first = (positions == 0)[:, None]
+        (self._positions,) = _primitives.segment_ids(offsets, rows=self._count, positions=True)
+        self.is_first = (self._positions == 0)[:, None]
+
+    @functools.cached_property
+    def first(self) -> Array:
+        return self.spread(self._offsets[:-1])
+
+    @functools.cached_property
+    def own(self) -> Array:
+        return self.first + self._positions
 
     @property
     def last(self) -> Array:
@@ -48,4 +55,6 @@ class Places:
         return minimum(numbers + 1, self.last)
 
     def previous(self, rows: Array) -> Array:
-        return _rows.gather(rows, self.before(self.own))
+        """Zeros stand before the first row of an item."""
+        options = {"by": 1, "fill": np.zeros((), rows.dtype), "reverse": False}
+        return _primitives.segment_shift(rows, self._offsets, None, **options)[0]
