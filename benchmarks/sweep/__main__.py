@@ -18,7 +18,8 @@ from benchmarks.harness import duration, table_head, table_row
 from benchmarks.sweep.cases import Case
 from benchmarks.sweep.operands import DTYPES, SHAPES, Operands
 from benchmarks.sweep.racing import GOAL, Cell, race
-from benchmarks.sweep.tables import CASES, reason
+from benchmarks.sweep.reasons import reason
+from benchmarks.sweep.tables import CASES
 
 _Results = dict[Case, dict[tuple[str, str], Cell]]
 
@@ -56,8 +57,9 @@ def _sweep(options: argparse.Namespace) -> tuple[_Results, list[str]]:
 
 
 def _cell_row(case: Case, shape: str, dtype: str, cell: Cell) -> str:
+    why = reason(case, shape, dtype) if cell.ratio < GOAL else ""
     figures = [duration(cell.seconds), cell.peer, f"{cell.ratio:.2f}"]
-    return table_row([f"`{case.ours}`", shape, dtype, *figures, reason(case.ours, shape, dtype)])
+    return table_row([f"`{case.ours}`", shape, dtype, *figures, why])
 
 
 def _report(results: _Results) -> Iterator[str]:

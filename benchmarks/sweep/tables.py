@@ -1,6 +1,4 @@
-"""All the cases, the public names that need none, and the reasons for the known losses."""
-
-import re
+"""All the cases, and the public names that need none."""
 
 from benchmarks.sweep import elementwise, layers, within_items
 
@@ -27,11 +25,3 @@ NO_WORK = {
         interop.dask.Collection interop.dask.from_array interop.dask.from_parquet
         interop.dask.from_shards""",
 }
-
-# Patterns for "expression shape dtype", and why such cells may be under the goal.
-_REASONS: dict[str, str] = {}
-
-
-def reason(expression: str, shape: str, dtype: str) -> str:
-    cell = f"{expression} {shape} {dtype}"
-    return next((why for pattern, why in _REASONS.items() if re.search(pattern, cell)), "")

@@ -35,7 +35,8 @@ def copy(a: Array) -> Array:
     if type(a) is not np.ndarray:
         return a.copy(order="C")
     out = allocate(a.shape, a.dtype)
-    if a.ndim == 2 and a.size > _CHUNK and a.strides[0] == a.itemsize < a.strides[1]:
+    is_transposed = a.ndim == 2 and a.size > 2 * _CHUNK and a.flags.f_contiguous
+    if is_transposed and 128 <= a.strides[1] <= 512:  # Narrower or wider, tiles gain nothing.
         _transpose_into(out, a)
     else:
         out[...] = a
@@ -44,7 +45,7 @@ def copy(a: Array) -> Array:
 
 def _transpose_into(out: Array, a: Array) -> None:
     """NumPy fills one row after another, and so would read each line of the cache many times."""
-    width = max(_TILE // (len(a) * a.itemsize), 16)
+    width = _TILE // a.strides[1]
     for start in range(0, a.shape[1], width):
         out[:, start : start + width] = a[:, start : start + width]
 
@@ -122,12 +123,14 @@ def where(condition: Array, a: Any, b: Any) -> Array:
 
 def _choose(out: Array, condition: Array, a: Array, b: Array) -> None:
     """`np.where` branches on each element, which costs five times as much if it cannot predict."""
-    if condition.dtype != bool or out.itemsize > 8 or out.dtype.hasobject:
-        out[...] = np.where(condition, a, b)
-        return
-    chosen = np.count_nonzero(condition)
+    chosen = np.count_nonzero(condition) if condition.dtype == bool else -1
     if chosen in (0, condition.size):
         out[...] = a if chosen else b
+        return
+    # Three passes over words of 8 bytes cost more than a branch that seldom changes.
+    is_steady = out.itemsize == 8 and _seldom_changes(condition)
+    if chosen < 0 or is_steady or out.itemsize > 8 or out.dtype.hasobject:
+        out[...] = np.where(condition, a, b)
         return
     bits = f"i{out.itemsize}"
     a, b = (np.asarray(x, out.dtype).view(bits) for x in (a, b))
@@ -137,6 +140,11 @@ def _choose(out: Array, condition: Array, a: Array, b: Array) -> None:
     else:
         np.multiply(np.bitwise_xor(a, b, out), condition, out)
         np.bitwise_xor(out, b, out)
+
+
+def _seldom_changes(condition: Array) -> bool:
+    sample = condition.flat[:1024]
+    return condition.shape[-1:] == (1,) or np.count_nonzero(sample[1:] != sample[:-1]) < 32
 
 
 def clip(a: Array, low: float, high: float) -> Array:

@@ -144,7 +144,9 @@ def cov(
     ddof = int(not bias) if ddof is None else ddof
     if ddof != int(ddof):
         raise ValueError(f"ddof must be an integer, not {ddof}")
-    series = reductions.any(x, -2, keepdims=True)  # For its shape alone.
+    has_first = isinstance(x.shape[-2], int) and x.shape[-2] > 0
+    # One variable, for its shape alone.
+    series = x[..., :1, :] if has_first else reductions.any(x, -2, keepdims=True)
     counts, shares = (
         None if a is None else _as(checked(weights_for(series, a, -1)), x.dtype)
         for a in (fweights, aweights)

@@ -1,0 +1,86 @@
+"""Why some cells are under the goal. A loss that no line here covers is printed with no reason."""
+
+import re
+from typing import NamedTuple
+
+from benchmarks.sweep.cases import Case
+
+
+class _Reason(NamedTuple):
+    why: str
+    calls: str
+    """Functions that the case calls, or its whole expression, with no spaces."""
+    cells: str = ""
+    """A pattern that "shape dtype" must hold."""
+
+
+_REASONS = [
+    _Reason(
+        "we also make or check an int64 for each item, which outweighs three values",
+        "concatenate append vstack rot90 flipud interop.pad_to_bucket x[:,0]", "tiny-narrow",
+    ),
+    _Reason(
+        "a few views or rows: the time is our Python's, under 1 ms",
+        "unbind x[:,0] diagonal linalg.diagonal trace", "usual|huge",
+    ),
+    _Reason(
+        "each item's type and dtype are checked in Python, and the peer checks nothing",
+        "array interop.collate Builder", "tiny|usual",
+    ),
+    _Reason(
+        "NumPy's zeros are new pages that nobody touches; we clear recycled ones",
+        "zeros imag iscomplex isreal",
+    ),
+    _Reason("the result is copied once more, to be aligned as JAX needs", "flatnonzero nan_to_num"),
+    _Reason(
+        "NumPy's own loop for halves, which gives NumPy's bits; torch's is vectorized",
+        "arctan2 copysign fmax fmin fmod hypot logaddexp remainder signbit", "16",
+    ),
+    _Reason(
+        "NumPy's ufuncs, one pass for each step of the rule; torch has one vectorized kernel",
+        """grad value_and_grad vjp jvp backward.abs backward.exp backward.log backward.power
+        backward.remainder backward.sqrt backward.tanh backward.softmax backward.log_softmax
+        backward.max backward.min backward.var backward.std""",
+    ),
+    _Reason(
+        "each gradient is a copy, where torch returns its argument",
+        "backward.add backward.subtract",
+    ),
+    _Reason("products are carried with exponents of their own, so none overflows", "backward.prod"),
+    _Reason(
+        "the products go to a temporary and are summed in blocks; BLAS makes one pass",
+        "dot vdot vecdot einsum linalg.vecdot linalg.norm linalg.vector_norm linalg.matrix_norm",
+    ),
+    _Reason(
+        "it sorts or searches, as a GPU must to be repeatable; NumPy counts or compares in place",
+        "bincount histogram isin intersect1d setdiff1d setxor1d union1d backward.take",
+    ),
+    _Reason(
+        "it finds the indices of a stable partition, and then gathers by them", "partition topk",
+    ),
+    _Reason("the features are transposed to columns and back", "sort argsort", "wide"),
+    _Reason(
+        "each index is checked against its item and made a row number, in passes of their own",
+        "take_along_axis put_along_axis put place putmask x[places] nonzero argwhere",
+    ),
+    _Reason(
+        "both operands are repeated to every pair of rows, where NumPy broadcasts by strides",
+        "outer linalg.outer kron meshgrid eye diag tril triu fill_diagonal",
+    ),
+    _Reason(
+        "the parts are joined first, and then copied into their order", "insert cumulative_sum pad",
+    ),
+    _Reason(
+        "composed of several whole-array passes, which give it gradients and both devices",
+        """cov corrcoef cross linalg.cross gradient trapezoid unwrap interp sinc linspace resize
+        trim_zeros nanargmax nanargmin nanstd nanvar nanprod average histogram_bin_edges""",
+    ),
+]  # fmt: skip
+
+
+def reason(case: Case, shape: str, dtype: str) -> str:
+    names = {case.ours.replace(" ", ""), *case.functions}
+    for why, calls, cells in _REASONS:
+        if names.intersection(calls.split()) and re.search(cells, f"{shape} {dtype}"):
+            return why
+    return ""
