@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._buffers.tracer import Tracer
@@ -15,6 +14,7 @@ from ragged._primitives.base import Outputs, Primitive, packed
 from ragged._primitives.operation import Call, widened
 from ragged._primitives.scaled import Scaled
 from ragged._primitives.scan import products_of_others
+from ragged._primitives.ufunc_rules import choose
 from ragged.kernels.interface import Array, Kernels, Reduction
 
 
@@ -64,12 +64,7 @@ def _times_slopes(call: Call, factors: Array) -> Array:
     if call.options["op"] == "prod":
         return products_of_others(*call.inputs).times(Scaled.of(factors)).rounded()
     slopes = _slopes(call)
-    return _where(slopes == 0, slopes, slopes * factors)
-
-
-def _where(condition: Array, a: Any, b: Any) -> Array:
-    choose = allocation.where if type(condition) is np.ndarray else namespace(condition).where
-    return choose(condition, a, b)
+    return choose(namespace(slopes), slopes == 0, slopes, slopes * factors)
 
 
 def _slopes(call: Call) -> Array:
@@ -84,16 +79,16 @@ def _slopes(call: Call) -> Array:
         return (values == values).astype(values.dtype)
     if op == "nanmean":
         count = _reduced("count_nonzero", values == values, offsets, np.dtype(np.int64))
-        return _where(values == values, per_row(1 / count.astype(values.dtype)), 0)
+        return choose(xp, values == values, per_row(1 / count.astype(values.dtype)), 0)
     if op in ("min", "max"):
         extreme = per_row(_reduced(op, values, offsets) if out is None else out)
         wins = (values == extreme) | (values != values)
         ties = _reduced("count_nonzero", wins, offsets, np.dtype(np.int64))
-        return _where(wins, per_row(1 / ties.astype(wide_dtype(values.dtype))), 0)
+        return choose(xp, wins, per_row(1 / ties.astype(wide_dtype(values.dtype))), 0)
     values = widened(values)
     if op == "logsumexp":  # An item that is masked throughout must not make NaN.
         (shares,) = _primitives.segment_softmax(values, offsets, log=False)
-        return _where(values == -np.inf, 0, shares)
+        return choose(xp, values == -np.inf, 0, shares)
     centred = values - per_row(_reduced("mean", values, offsets))
     centred -= per_row(_reduced("mean", centred, offsets))  # What rounding left of a large mean.
     count = xp.maximum(lengths_of(offsets, values.dtype) - call.options["ddof"], 0)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged._buffers import allocation
 from ragged._buffers.devices import is_dense, namespace
 from ragged._buffers.dtypes import wide_dtype
 from ragged.kernels.interface import Array
@@ -36,13 +37,19 @@ class Slope:
             return self._formula(factor)
         dtype = wide_dtype(factor.dtype)
         arrays = (
-            a.astype(dtype, copy=False) if is_dense(a) else dtype.type(a) for a in (factor, *read)
+            allocation.astype(a, dtype, copy=False) if is_dense(a) else dtype.type(a)
+            for a in (factor, *read)
         )
         return self._formula(*arrays, *[namespace(factor)] * ("xp" in self._names))
 
 
+def choose(xp: Any, condition: Array, a: Any, b: Any) -> Array:
+    """`xp.where`, for a condition that a processor cannot predict."""
+    return (allocation.where if type(condition) is np.ndarray else xp.where)(condition, a, b)
+
+
 def _share(xp: Any, g: Array, wins: Array, ties: Array) -> Array:
-    return xp.where(ties, g / 2, xp.where(wins, g, 0))
+    return choose(xp, ties, g / 2, choose(xp, wins, g, 0))
 
 
 def _logistic(xp: Any, g: Array, x: Array, y: Array, rate: float) -> Array:
@@ -61,7 +68,7 @@ _LN2, _LN10 = math.log(2), math.log(10)
 _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "positive conjugate modf": (lambda g: g,),
     "negative": (lambda g: -g,),
-    "absolute fabs": (lambda g, x, xp: xp.where(x < 0, -g, g * (x > 0)),),
+    "absolute fabs": (lambda g, x, xp: choose(xp, x < 0, -g, g * (x > 0)),),
     "ceil floor rint sign trunc": (None,),
     "square": (lambda g, x: g * (2 * x),),
     "sqrt": (lambda g, out: g / (2 * out),),
