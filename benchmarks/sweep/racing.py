@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import ragged
-from benchmarks.harness import OURS, Call, Contender, checked_calls, interleave
+from benchmarks.harness import OURS, Call, Contender, Entries, checked_calls, interleave
 from benchmarks.sweep.cases import Case
 from benchmarks.sweep.helpers import NAMES
 from benchmarks.sweep.operands import PER_ITEM, RECIPES, Operands
@@ -82,7 +82,7 @@ def checked(case: Case, operands: Operands, items: int) -> dict[str, Call]:
     tolerance = max(tolerance, _TOLERANCES[operands.dtype.itemsize])
 
     def attempt(kinds: list[str], widens: bool) -> tuple[dict[str, Call], dict[str, Exception]]:
-        entries = {k: partial(_contender, case, k, operands, items, widens) for k in kinds}
+        entries: Entries = {k: partial(_contender, case, k, operands, items, widens) for k in kinds}
         entries[OURS] = partial(_contender, case, OURS, operands, items, False)
         return checked_calls(entries, distance, tolerance)
 
@@ -193,6 +193,6 @@ def _distance(theirs: _Parts, ours: _Parts, *, is_sample: bool) -> float:
             continue
         wide = np.result_type(a.dtype, expected.dtype, np.float32)
         a, expected = a.astype(wide, copy=False), expected.astype(wide, copy=False)
-        error = np.linalg.norm(a - expected) / max(np.linalg.norm(expected), 1e-30)
-        worst = max(worst, float(error) if np.isfinite(error) else math.inf)
+        error = float(np.linalg.norm(a - expected)) / max(float(np.linalg.norm(expected)), 1e-30)
+        worst = max(worst, error if np.isfinite(error) else math.inf)
     return worst

@@ -144,7 +144,7 @@ def _choose(out: Array, condition: Array, a: Array, b: Array) -> None:
 
 def _seldom_changes(condition: Array) -> bool:
     sample = condition.flat[:1024]
-    return condition.shape[-1:] == (1,) or np.count_nonzero(sample[1:] != sample[:-1]) < 32
+    return condition.shape[-1:] == (1,) or int(np.count_nonzero(sample[1:] != sample[:-1])) < 32
 
 
 def clip(a: Array, low: float, high: float) -> Array:
