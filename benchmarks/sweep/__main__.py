@@ -57,7 +57,7 @@ def _sweep(options: argparse.Namespace) -> tuple[_Results, list[str]]:
 
 
 def _cell_row(case: Case, shape: str, dtype: str, cell: Cell) -> str:
-    why = reason(case, shape, dtype) if cell.ratio < GOAL else ""
+    why = reason(case, shape, dtype, cell.ratio) if cell.ratio < GOAL else ""
     figures = [duration(cell.seconds), cell.peer, f"{cell.ratio:.2f}"]
     return table_row([f"`{case.ours}`", shape, dtype, *figures, why])
 

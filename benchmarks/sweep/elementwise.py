@@ -27,9 +27,9 @@ def _ufunc(ufunc: np.ufunc) -> Case:
     return Case(f"rg.{call}", flat=f"np.{call}", torch_halves=in_torch, only="tiny-narrow")
 
 
-_UFUNCS = {f for name in ragged.__all__ if isinstance(f := vars(np).get(name), np.ufunc)}
+UFUNCS = {f for name in ragged.__all__ if isinstance(f := vars(np).get(name), np.ufunc)}
 CASES = [
-    *(_ufunc(f) for f in sorted(_UFUNCS, key=lambda f: f.__name__) if not f.signature),
+    *(_ufunc(f) for f in sorted(UFUNCS, key=lambda f: f.__name__) if not f.signature),
     *on_flat(
         "x * 2 + y", "x ** 2", "x > 0", "np.angle(x)", "np.fix(x)", "np.round(x, 2)", "np.sinc(x)",
         "np.isclose(x, y)", "np.allclose(x, x)", "np.array_equal(x, x)", "np.array_equiv(x, x)",

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from benchmarks.sweep.cases import Case
+from benchmarks.sweep.elementwise import UFUNCS
 
 
 class _Reason(NamedTuple):
@@ -12,6 +13,8 @@ class _Reason(NamedTuple):
     """Functions that the case calls, or its whole expression, with no spaces."""
     cells: str = ""
     """A pattern that "shape dtype" must hold."""
+    least: float = 0
+    """A lower ratio has some other cause."""
 
 
 _REASONS = [
@@ -40,7 +43,8 @@ _REASONS = [
         "NumPy's ufuncs, one pass for each step of the rule; torch has one vectorized kernel",
         """grad value_and_grad vjp jvp backward.abs backward.exp backward.log backward.power
         backward.remainder backward.sqrt backward.tanh backward.softmax backward.log_softmax
-        backward.max backward.min backward.var backward.std""",
+        backward.max backward.min backward.var backward.std backward.divide backward.multiply
+        backward.square""",
     ),
     _Reason(
         "each gradient is a copy, where torch returns its argument",
@@ -75,12 +79,19 @@ _REASONS = [
         """cov corrcoef cross linalg.cross gradient trapezoid unwrap interp sinc linspace resize
         trim_zeros nanargmax nanargmin nanstd nanvar nanprod average histogram_bin_edges""",
     ),
+    _Reason(
+        "the peer's own loop, after 0.1 to 0.3 ms of our Python and of our pool of memory",
+        """array array_equal array_equiv astype copy diff fill fix flatten full full_like nanmax
+        nanmin ones ones_like polyval zeros_like """
+        + " ".join(ufunc.__name__ for ufunc in UFUNCS),
+        least=0.7,
+    ),
 ]  # fmt: skip
 
 
-def reason(case: Case, shape: str, dtype: str) -> str:
+def reason(case: Case, shape: str, dtype: str, ratio: float) -> str:
     names = {case.ours.replace(" ", ""), *case.functions}
-    for why, calls, cells in _REASONS:
-        if names.intersection(calls.split()) and re.search(cells, f"{shape} {dtype}"):
+    for why, calls, cells, least in _REASONS:
+        if names & {*calls.split()} and re.search(cells, f"{shape} {dtype}") and ratio >= least:
             return why
     return ""
