@@ -21,7 +21,7 @@ REPEATS = (
     "|^(?!decoding).*(128|512), bfloat16|64 experts|^attention, half.*16$"
     "|heads of (256|64, float32)|window 13"
     "|^attention, 2,048|(sum|softmax|padded), 1M|64 items of mean 128, 8|x 128, half"
-    "|^MaxSim, 32.*float32|(with|_norm|ize|lu|out|ry).*backward"
+    "|^MaxSim, 32.*float32|(with|shows|_norm|ize|lu|out|ry).*backward"
     "|^the path of (?!.*mean 128, 8 heads of 64, bfloat16$)|^the path and the tiles of (?!x @ w)"
     "|^decoding, (?!64 requests of 4,096 keys, .*pages of 16$)"
 )
