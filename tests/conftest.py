@@ -72,7 +72,7 @@ def _freeze_what_survives():
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: runs CUDA kernels, on a real or a simulated GPU")
     config.addinivalue_line("markers", "simulator: needs the simulator's counts or checks")
-    config.addinivalue_line("markers", "not_quick: starts a process, or loads a framework")
+    config.addinivalue_line("markers", "not_quick: starts a process, loads a framework or is large")
     if not SIMULATED:
         poison_gpu_allocations()
 

@@ -50,6 +50,7 @@ def test_embedding_bag_makes_no_gathered_copy(device):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.not_quick
 def test_memory_grows_in_proportion_to_the_data(name, monkeypatch):
     # Each further thread that larger work brings in holds a fixed amount of scratch.
     monkeypatch.setattr(ragged.kernels.threads, "_requested", 1)

@@ -52,6 +52,7 @@ def test_a_nan_stays_in_its_item(device):
 
 
 @pytest.mark.parametrize("mode", ["reverse", "forward"])
+@pytest.mark.not_quick
 def test_attention_over_16384_rows_needs_little_beyond_its_inputs_and_outputs(mode):
     rng = np.random.default_rng(0)
     q, k, v, grad = (random_array(rng, [16_384], (1, 16), FLOAT32, "cpu")[0] for _ in range(4))
