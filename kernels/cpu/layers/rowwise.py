@@ -138,7 +138,8 @@ def fold_each(
                 inside = first_lanes(group.features - span.column)
                 for lanes, square in zip(terms(span), squares, strict=True):
                     own = square + span.row * LANES
-                    store(own, merge(load(own), where(inside, lanes, neutral)))
+                    # Unless the address is opaque, a maximum is stored under a mask: slow on AMD.
+                    store(own.opaque(), merge(load(own), where(inside, lanes, neutral)))
         for square, total in zip(squares, totals, strict=True):
             rows = [load(square + row * LANES) for row in range(LANES)]
             total.set(merge(total.get(), reduce_each(merge, rows).to("float64")))

@@ -45,7 +45,7 @@ def as_orders(scratch: Pointer, keys: Pointer) -> Pointer:
 @staged
 def _padded(orders: Pointer, count: Operand) -> Vector:
     own = where(first_lanes(count, FEW), load(orders, FEW), greatest_order(orders))
-    store(orders, own)
+    store(orders.opaque(), own)  # Or LLVM would store under a mask, which is slow on AMD.
     return own
 
 
