@@ -176,8 +176,20 @@ def check_correlations(rng, dtype):
             )
 
 
+def check_products(rng, dtype):
+    """Neighbouring factors are huge and tiny, so a lane that kept no exponent would overflow."""
+    for offsets, features in batches(rng):
+        powers = rng.integers(80, 83, (offsets[-1], features))
+        powers[1::2] *= -1
+        values = guarded(rng, np.ldexp(1.0, powers).astype(dtype))
+        out = output(rng, (len(offsets) - 1, features), dtype)
+        cpu.segment_reduce(values, offsets, out, op="prod", empty=np.ones((), dtype), ddof=0)
+        totals = [item.sum(axis=0) for item in np.split(powers, offsets[1:-1])]
+        np.testing.assert_array_equal(out, np.ldexp(1.0, totals).astype(dtype))
+
+
 def check_selection(rng, dtype):
-    for lengths in ([3], [0, 16, 17, 40, 127], [130, 2, 0], [5, 2_500]):
+    for lengths in ([3], [0, 16, 17, 40, 127], [130, 2, 0], [700, 1_024], [5, 2_500]):
         offsets, items = np.cumsum([0, *lengths]), np.flatnonzero(lengths)
         keys = random_values(rng, offsets[-1], dtype, special=True)
         ranks = np.outer([2, 3], lengths) // 6

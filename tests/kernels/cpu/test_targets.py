@@ -25,10 +25,12 @@ SWEEPS = {
 }
 ROW_SWEEPS = {
     "avx512": "runs:uint8 compress:int16 compress:float64 arithmetic:float64 scans:float32"
-    " bags:float32 recurrences:float32 correlations:float32 selection:float64 shift:int16",
+    " bags:float32 recurrences:float32 correlations:float32 selection:float64 shift:int16"
+    " products:float32",
     "avx2": "runs:float32 compress:uint8 compress:float32 arithmetic:float32 scans:float64"
     " scans:bool search:float32 bags:bfloat16 shift:uint8",
-    "neon": "runs:int64 compress:int16 arithmetic:float16 scans:bfloat16 scans:int8 bags:float64",
+    "neon": "runs:int64 compress:int16 arithmetic:float16 scans:bfloat16 scans:int8 bags:float64"
+    " correlations:float64",
     "baseline": "runs:int16 compress:complex128 arithmetic:bfloat16 scans:uint64 bags:float16"
     " selection:float32",
 }
