@@ -141,9 +141,10 @@ def layer_product(a: Array, b: Array, bias: Array | None) -> Array:
     if type(a) is np.ndarray and _wakes_blas(a, b) and a.dtype == FLOAT32:
         from ragged.kernels.serial_gemm import find_library
 
-        if find_library() is not None:
+        if (library := find_library()) is not None:
+            kernels = cast(HostKernels, kernels_for_type(np.ndarray))
             out = allocate((len(a), b.shape[1]), FLOAT32)
-            if cast(HostKernels, kernels_for_type(np.ndarray)).linear(a, b.T, bias, out):
+            if kernels.linear(a, b.T, bias, out, threads=library.get_num_threads()):
                 return out
             del out  # So that BLAS's result can have its memory.
     return dense_product(a, b, bias)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...blas import INNER_LEAD
 from ...interface import Array
 from ...threads import get_num_threads
 from ..common.codegen import SCALAR, Memory, Operand, Pointer, Vector, repeat, when
@@ -31,14 +32,17 @@ from ..common.vectors import (
 from .block import even_blocks
 
 _FLOATS = Memory("float32", "float32")
-FEW_ROWS = 48  # Up to here, packing the weight costs more than adding up the lanes of dot products.
+# Only here have the kernels been timed against OpenBLAS where arithmetic sets the pace.
+_IS_TUNED = SHAPE_NAME == "avx2" and FUSES_MULTIPLY_ADD
+# Up to here, packing the weight costs more than adding up the lanes of dot products.
+FEW_ROWS = 48 if _IS_TUNED else 16
+_LONGEST_DOT = 1 << 14
 _DOT_ROWS, _DOT_COLUMNS = 3, 4
 _DOT_LEAD = 128  # The least distance of a prefetch, in elements.
 # A packed block of the weight takes up to 256 KB, and stays in the second-level cache.
-_ROW_BLOCK, _DEPTH_BLOCK, _COLUMN_BLOCK = 240, 512, 128
+_DEPTH_BLOCK, _COLUMN_BLOCK = 512, 128
+_LONG_PART = 1024 * _COLUMN_BLOCK  # In results.
 _UNROLL, _LEAD = 4, 8  # Steps of a tile: in one turn of its loop, and ahead of it in a prefetch.
-# Only here has `_by_panels` been timed against OpenBLAS.
-_PANELS_BEAT_BLAS = SHAPE_NAME == "avx2" and FUSES_MULTIPLY_ADD
 
 
 class Rows(NamedTuple):
@@ -46,22 +50,39 @@ class Rows(NamedTuple):
     stride: int
 
 
-def linear(x: Array, weight: Array, bias: Array | None, out: Array) -> bool:
+def linear(x: Array, weight: Array, bias: Array | None, out: Array, *, threads: int) -> bool:
     (rows, depth), columns = x.shape, len(weight)
-    if depth % LANES or columns % (_DOT_COLUMNS if rows <= FEW_ROWS else PANEL):
+    has_few = rows <= FEW_ROWS
+    if not (_suits_dots if has_few else _suits_panels)(rows, depth, columns):
         return False
-    if not (rows <= FEW_ROWS or _PANELS_BEAT_BLAS) or not (_has_rows(x) and _has_rows(weight)):
+    if depth % LANES or not (_has_rows(x) and _has_rows(weight)):
         return False
     bias = np.zeros(columns, x.dtype) if bias is None else np.require(bias, x.dtype, ["C", "A"])
     matrices = [(a, a.strides[0] // a.itemsize) for a in (x, weight)]
-    arguments, cost = (*matrices, bias, out, rows, depth, columns), weight.size * (rows // 16 + 4)
-    if rows <= FEW_ROWS:
+    arguments = *matrices, bias, out, rows, depth, columns
+    cost, pool = weight.size * (rows // 4 + 4), get_num_threads()
+    if threads < pool:  # A part takes one thread.
+        cost = min(cost, threads * PART_COST)
+    if has_few:
         launch(_by_dots.variant(*[_FLOATS] * 4), cost, *arguments)
-    else:  # Each part packs the weight's blocks again, so there should be few.
-        cost = min(cost, get_num_threads() * PARTS_PER_THREAD * PART_COST)
-        room = _DEPTH_BLOCK * _COLUMN_BLOCK * x.itemsize
-        launch(_by_panels.variant(*[_FLOATS] * 5), cost, *arguments, scratch=room)
+        return True
+    # Each part packs its blocks of the weight again. So a thread gets several only if all are long.
+    turns = min(max(rows * columns // (pool * _LONG_PART), 1), PARTS_PER_THREAD)
+    cost, room = min(cost, pool * turns * PART_COST), _DEPTH_BLOCK * _COLUMN_BLOCK * x.itemsize
+    launch(_by_panels.variant(*[_FLOATS] * 5), cost, *arguments, scratch=room)
     return True
+
+
+def _suits_dots(rows: int, depth: int, columns: int) -> bool:
+    """A short dot product spends its time adding up lanes, and a very long one loses digits."""
+    return columns % _DOT_COLUMNS == 0 and max(rows, 8) * LANES <= depth <= _LONGEST_DOT
+
+
+def _suits_panels(rows: int, depth: int, columns: int) -> bool:
+    """BLAS wins if no side is short, and where it shares a long inner side among threads."""
+    has_short_side = rows <= 256 or columns < 512 or depth < 1024
+    is_deep = depth > INNER_LEAD * max(rows, columns)
+    return _IS_TUNED and columns % PANEL == 0 and has_short_side and not is_deep
 
 
 def _has_rows(a: Array) -> bool:
@@ -109,16 +130,16 @@ def _by_panels(
     x: Rows, weight: Rows, bias: Pointer, out: Pointer, rows: int, depth: int, columns: int,
     panels: Pointer, part: int, parts: int,
 ) -> int:  # fmt: skip
-    """A unit is a block of the result. Those of a part that lie in one column share a packing."""
-    height, down = even_blocks(rows, _ROW_BLOCK, PANEL_TILE)
+    """A unit is a row of tiles in one block of columns. A part packs each of its blocks once."""
+    down = (rows + PANEL_TILE - 1) // PANEL_TILE
     width, across = even_blocks(columns, _COLUMN_BLOCK, PANEL)
     most_steps = even_blocks(depth, _DEPTH_BLOCK, LANES)[0]
     unit, unit_stop = share(down * across, part, parts)
     while unit < unit_stop:
         left, top = unit // down * width, unit % down
-        blocks = min(down - top, unit_stop - unit)
-        count, bottom = min(width, columns - left), min((top + blocks) * height, rows)
-        unit += blocks
+        units = min(down - top, unit_stop - unit)
+        count, bottom = min(width, columns - left), min((top + units) * PANEL_TILE, rows)
+        unit += units
         for first in range(0, depth, most_steps):
             steps = min(depth - first, most_steps)
             for column in range(0, count, LANES):
@@ -129,7 +150,7 @@ def _by_panels(
             next_block = weight.start + (left * weight.stride + first + steps)
             if first + steps == depth:
                 next_block = weight.start + (left + width) * weight.stride
-            for row in range(top * height, bottom, PANEL_TILE):
+            for row in range(top * PANEL_TILE, bottom, PANEL_TILE):
                 lines = x.start + (row * x.stride + first)
                 for column in range(0, count, PANEL):
                     # A row's first tiles prefetch the next rows, and any others the next block.

@@ -2,20 +2,22 @@
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import ragged
 from ragged.kernels import blas, serial_gemm
+from ragged.kernels.cpu.common import launch
 from ragged.kernels.cpu.matmul import linear
 from tests.kernels.cpu import child
 from tests.kernels.cpu.guarded import guarded, output
-from tests.kernels.cpu.test_blas import LAYOUTS, operands
+from tests.kernels.cpu.test_blas import LAYOUTS, needs_openblas, operands
 
 pytestmark = pytest.mark.usefixtures("restore_thread_count")
 
 
 @pytest.fixture(autouse=True)
-def panels_on_any_processor(monkeypatch):
-    monkeypatch.setattr(linear, "_PANELS_BEAT_BLAS", True)
+def both_kernels_on_any_processor(monkeypatch):
+    monkeypatch.setattr(linear, "_IS_TUNED", True)
 
 
 def assert_is_product(found, x, weight, bias):
@@ -28,15 +30,16 @@ def assert_is_product(found, x, weight, bias):
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 47, 48, 49, 50, 54, 241, 725])
 def test_it_stays_in_its_buffers_and_has_the_same_bits_on_any_thread_count(rows):
     rng = np.random.default_rng(rows)
-    for depth, columns in [(16, 64), (400, 192), (1168, 448)]:
-        columns += 4 * (rows <= linear.FEW_ROWS)
+    has_few = rows <= linear.FEW_ROWS
+    for depth, columns in [(max(rows, 8) * 16 if has_few else 16, 64), (400, 192), (1168, 448)]:
+        columns += 4 * has_few
         shapes = (rows, depth), (columns, depth), columns
         given = [guarded(rng, rng.standard_normal(shape, np.float32)) for shape in shapes]
         results = set()
         for threads in (1, 2, 5):
             ragged.set_num_threads(threads)
             out = output(rng, (rows, columns), np.dtype(np.float32))
-            assert linear.linear(*given, out)
+            assert linear.linear(*given, out, threads=4)
             results.add(out.tobytes())
         assert_is_product(out, *given)
         assert len(results) == 1
@@ -72,11 +75,32 @@ def test_a_layer_takes_them_instead_of_openblas_alone(monkeypatch, rows):
     assert len(calls) == (serial_gemm.find_library() is None)
 
 
+@pytest.mark.parametrize(
+    "sizes", [(16, 16, 4096), (1, 1 << 15, 16), (64, 4096, 64), (260, 1024, 512)], ids=str
+)
+def test_sizes_at_which_blas_is_quicker_or_more_exact_are_left_to_it(sizes):
+    x, weight, bias = operands(*sizes)
+    out = np.empty((sizes[0], sizes[2]), np.float32)
+    assert not linear.linear(x.values, weight, bias, out, threads=1)
+
+
+@needs_openblas
+@pytest.mark.parametrize("rows", [7, 67])
+def test_a_limit_on_the_threads_of_blas_holds_for_them(monkeypatch, rows):
+    counts, run_parts = [], launch.run_parts
+    monkeypatch.setattr(launch, "run_parts", lambda f, n: counts.append(n) or run_parts(f, n))
+    ragged.set_num_threads(4)
+    for limit in (1, 2, 4):
+        with threadpool_limits(limit, "blas"):
+            ragged.nn.linear(*operands(rows, 1024, 1024))
+    assert counts[0] == 2 and len(counts) == 2 and counts[1] >= 4
+
+
 @pytest.mark.parametrize("shape", ["avx512", "neon"])
 def test_few_rows_at_other_vector_widths(shape):
     code = f"""
         import {__name__} as tests
-        for rows in (1, 5, 48):
+        for rows in (1, 5, 16):
             tests.test_it_stays_in_its_buffers_and_has_the_same_bits_on_any_thread_count(rows)
         print("passed")
     """
