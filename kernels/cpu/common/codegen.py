@@ -81,6 +81,13 @@ def coerce(value: Operand, element: str, lanes: int = SCALAR) -> Vector:
     return Vector(element, 1, single).shuffle([0] * lanes)
 
 
+def as_index(value: Operand) -> Vector:
+    """An integer as an int64. A float is refused, as in Python."""
+    if is_float(value.element) if isinstance(value, Vector) else isinstance(value, float):
+        raise TypeError("an index or a bound must be an integer, not a float")
+    return coerce(value, "int64")
+
+
 def unify(*operands: Operand) -> list[Vector]:
     """Give all operands the element and lane count of the first of the widest."""
     lead = max((x for x in operands if isinstance(x, Vector)), key=lambda x: x.lanes)
@@ -250,10 +257,10 @@ class Pointer:
         self.ir = value
 
     def __add__(self, elements: Operand) -> Pointer:
-        return Pointer(self.memory, builder().gep(self.ir, [coerce(elements, "int64").ir]))
+        return Pointer(self.memory, builder().gep(self.ir, [as_index(elements).ir]))
 
     def __sub__(self, elements: Operand) -> Pointer:
-        return self.__add__(0 - elements)
+        return self.__add__(0 - as_index(elements))
 
     def __getitem__(self, index: Operand) -> Operand:
         return (self + index).load(SCALAR)

@@ -102,6 +102,8 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., int]) -> None:
+        if function.__closure__:  # All that a factory makes would have one name in the cache.
+            raise TypeError(f"the kernel {function.__name__} cannot be a closure: use an option")
         self._function = helper(function)
         self._entry_points: dict[tuple[Hashable, ...], Compiled] = {}
 

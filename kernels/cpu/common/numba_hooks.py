@@ -76,9 +76,11 @@ def target_machine() -> Any:
 
 def jit_kernel(function: Callable[..., int]) -> Any:
     """A dispatcher that releases the GIL, and keeps its machine code on disk if it can."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("ragged's CPU kernels cannot run as Python: unset NUMBA_DISABLE_JIT")
     flags = {name: _FLAGS[name] for name in _FLAGS.keys() - MISSING}
     pipeline = None if "pipeline" in MISSING else _OptimisedOnce
-    jit = numba.njit(nogil=True, error_model="numpy", pipeline_class=pipeline, **flags)
+    jit = numba.njit(nogil=True, error_model="numpy", debug=False, pipeline_class=pipeline, **flags)
     dispatcher = jit(function)
     if "cache" not in MISSING:
         # Numba raises RuntimeError if no folder is writable.

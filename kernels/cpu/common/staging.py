@@ -32,8 +32,9 @@ def staged(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that kernels call, with positional arguments. Each call is inlined."""
-    file = function.__code__.co_filename
-    _SOURCES.setdefault(file, linecache.getlines(file, function.__globals__))
+    if (file := function.__code__.co_filename) not in _SOURCES:
+        linecache.checkcache(file)  # It may hold what an earlier import of the package read.
+        _SOURCES[file] = linecache.getlines(file, function.__globals__)
     HELPERS[function] = None
     return function
 
@@ -48,7 +49,8 @@ def optional(
 
 def definition_of(code: CodeType) -> ast.FunctionDef:
     """The syntax tree of a helper."""
-    if definition := _definitions(code.co_filename).get(code.co_firstlineno):
+    definition = _definitions(code.co_filename).get(code.co_firstlineno)
+    if definition and definition.name == code.co_name:
         return definition
     raise OSError(f"compiling {code.co_name} needs its `def`, in the file {code.co_filename}")
 

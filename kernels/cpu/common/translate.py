@@ -13,11 +13,11 @@ from collections import ChainMap
 from collections.abc import Callable
 from typing import Any
 
-from .codegen import Vector
+from .codegen import Vector, as_index
 from .flow import Flow
 from .numba_types import Option
 from .staging import HELPERS, STAGED, definition_of
-from .values import Arithmetic, Value, constant_of, lifted, truth_of
+from .values import Arithmetic, Value, constant_of, lifted, truth_of, unwrapped
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
@@ -32,7 +32,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 def inline(function: Callable[..., Any], arguments: list[Value], arithmetic: Arithmetic) -> Value:
     """Emit a call of a helper, and return its result."""
-    if (otherwise := HELPERS[function]) and arguments[0] is None:
+    if (otherwise := HELPERS[function]) and unwrapped(arguments[0]) is None:
         return lifted(otherwise(*arguments))
     return _Call(function, arguments, arithmetic).emit()
 
@@ -55,7 +55,9 @@ class _Call:
     ) -> None:
         self.code, self.arithmetic = function.__code__, arithmetic
         self.definition = definition_of(self.code)
-        names = [parameter.arg for parameter in self.definition.args.args]
+        names = self.code.co_varnames[: self.code.co_argcount]
+        if len(arguments) != len(names):
+            raise TypeError(f"{function.__name__} takes all of ({', '.join(names)}), by position")
         self.flow = Flow(arithmetic, dict(zip(names, arguments, strict=True)))
         cells = (cell.cell_contents for cell in function.__closure__ or ())
         closure = dict(zip(self.code.co_freevars, cells, strict=True))
@@ -97,7 +99,7 @@ class _Call:
             case ast.While(test, body, []):
                 flow.loop(_assigned(node), lambda: self.truth(test), lambda: self.run(body))
             case ast.For(_, ast.Call(ast.Name("range"), bounds, []), _, []):
-                self.iterate(node, list(map(self.value, bounds)), lambda counter: counter)
+                self.iterate(node, [as_index(self.value(x)) for x in bounds], lambda n: n)
             case ast.For(_, source, _, []):  # It stays a loop, so that its body is emitted once.
                 fields = self.value(source)
                 self.iterate(node, [len(fields)], functools.partial(self.arithmetic.pick, fields))
@@ -129,7 +131,7 @@ class _Call:
             self.assign(node.target, item(counter))
             self.run(node.body)
 
-        start, stop, step, *_ = [0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1]
+        start, stop, step = {1: [0, *bounds, 1], 2: [*bounds, 1]}.get(len(bounds), bounds)
         self.flow.count(_assigned(node), start, stop, step, body)
 
     def value(self, node: ast.expr) -> Value:
@@ -153,7 +155,7 @@ class _Call:
                 is_tuple = isinstance(source, tuple)
                 return self.arithmetic.pick(source, place) if is_tuple else source[place]
             case ast.Compare(left, [ast.Is() | ast.IsNot() as op], [ast.Constant(None)]):
-                return lifted((self.value(left) is None) == isinstance(op, ast.Is))
+                return lifted((unwrapped(self.value(left)) is None) == isinstance(op, ast.Is))
             case ast.Compare(left, ops, operands):
                 return self.compare(self.value(left), ops, operands)
             case ast.UnaryOp(ast.Not(), operand):
@@ -189,11 +191,9 @@ class _Call:
         arguments = [self.value(node) for node in nodes]
         if callee in STAGED:
             for place, (node, argument) in enumerate(zip(nodes, arguments, strict=True)):
-                if type(constant := self.constant(node)) is int:
-                    arguments[place] = constant
-                elif isinstance(argument, Option):
-                    arguments[place] = argument.value
-            return callee(*arguments)
+                constant = self.constant(node)
+                arguments[place] = constant if type(constant) is int else unwrapped(argument)
+            return lifted(callee(*arguments))
         if callee in HELPERS:
             return inline(callee, arguments, self.arithmetic)
         if callee is enumerate:
@@ -203,6 +203,8 @@ class _Call:
         return self.arithmetic.apply(callee, *arguments)
 
     def apply(self, op: ast.AST, *operands: Value) -> Value:
+        if type(op) not in _OPERATORS:
+            raise SyntaxError(f"a kernel cannot have the operator {type(op).__name__}")
         return self.arithmetic.apply(_OPERATORS[type(op)], *operands)
 
     def compare(self, left: Value, ops: list[ast.cmpop], operands: list[ast.expr]) -> Value:
@@ -210,7 +212,7 @@ class _Call:
         if len(ops) == 1:
             return holds
         rest = functools.partial(self.compare, right, ops[1:], operands[1:])
-        return self.flow.choose(holds, rest, lambda: holds)
+        return self.flow.choose(truth_of(holds), rest, lambda: holds)
 
     def truth(self, node: ast.expr) -> Vector:
         return truth_of(self.value(node))

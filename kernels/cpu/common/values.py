@@ -10,10 +10,11 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 
-from .codegen import SCALAR, Pointer, Vector, builder, coerce
+from .codegen import SCALAR, Pointer, Vector, as_index, builder, coerce
 from .numba_types import Option, from_numba
 
 Value: TypeAlias = Any
@@ -32,6 +33,10 @@ def constant_of(number: Vector) -> Any:
     return number.ir.constant if isinstance(number.ir, ir.Constant) else None
 
 
+def unwrapped(value: Value) -> Any:
+    return value.value if isinstance(value, Option) else value
+
+
 def truth_of(value: Value) -> Vector:
     if isinstance(value, Option):
         return coerce(bool(value.value), "bool")
@@ -46,7 +51,9 @@ def tuple_like(like: tuple[Any, ...], fields: Iterable[Value]) -> tuple[Any, ...
 
 
 def lifted(x: Any) -> Value:
-    """Make constants of the Python numbers in `x`."""
+    """Make constants of the numbers in `x`, be they Python's or NumPy's."""
+    if isinstance(x, np.number | np.bool_):
+        return coerce(x, x.dtype.name)
     if isinstance(x, tuple):
         return tuple_like(x, map(lifted, x))
     if isinstance(x, bool):
@@ -129,7 +136,7 @@ class Arithmetic:
 
     def pick(self, fields: Sequence[Value], index: Vector) -> Value:
         """`fields[index]`. Unless the index is a constant, it must be from 0 to the last."""
-        if (known := constant_of(index)) is not None:
+        if (known := constant_of(index := as_index(index))) is not None:
             return fields[known]
         picked = fields[-1]
         for place, field in enumerate(fields[:-1]):
