@@ -43,7 +43,7 @@ CASES = [
         "np.ones(x.shape, dtype)", "np.full(x.shape, 2, dtype)",
         "np.stack([x, y], -1)", "np.concatenate([x, y])", "np.append(x, y, 0)",
         "np.extract(m, x)", "np.flatnonzero(m)", "np.ediff1d(x)", "np.resize(x, 3 * x.size // 2)",
-        "np.vdot(x, x)", "np.sum(unit)", "np.max(x)", "np.argmax(x)", "np.var(x)", "np.median(x)",
+        "np.vdot(x, y)", "np.sum(unit)", "np.max(x)", "np.argmax(x)", "np.var(x)", "np.median(x)",
         "np.count_nonzero(m)", "np.linalg.norm(x)", "np.histogram(x, edges)[0]",
         "np.unique(repeats)", "np.sort(np.unique_values(repeats))", "np.unique_counts(repeats)",
         "np.unique_inverse(repeats)", "np.unique_all(repeats)",

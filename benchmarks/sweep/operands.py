@@ -109,6 +109,7 @@ RECIPES: _Recipes = {
     "above_one": lambda d: d.between(1.5, 3),
     "near_one": lambda d: d.between(0.999, 1.001),
     "nans": _with_nans,
+    "gaps": lambda d: d["nans"] * d["x"],  # Its sums stay within float16's range.
     "repeats": lambda d: d.below(1000, *d.row).astype(d.dtype),
     "repeats2": lambda d: d.below(1000, *d.row).astype(d.dtype) + 500,
     "ascending": _ascending,

@@ -170,9 +170,8 @@ def _parts(result: Any, is_loop: bool) -> _Parts:
 
 
 def _flattened(a: Any) -> Any:
-    if isinstance(a, ragged.RaggedArray):
-        a = a.values
-    elif isinstance(a, torch.Tensor):
+    a = a.values if isinstance(a, ragged.RaggedArray) else a
+    if isinstance(a, torch.Tensor):
         a = (a.float() if a.dtype == torch.bfloat16 else a).detach().numpy()
     elif isinstance(a, list | tuple):
         if len(a) and isinstance(a[0], np.ndarray | list):

@@ -40,7 +40,7 @@ _REDUCTIONS = [
 ]  # fmt: skip
 _SCANS = [
     *on_each(
-        "np.cumsum(x, L)", "np.cumprod(near_one, L)", "np.nancumsum(nans, L)",
+        "np.cumsum(x, L)", "np.cumprod(near_one, L)", "np.nancumsum(gaps, L)",
         "np.nancumprod(nans, L)", "np.cumulative_sum(x, axis=L, include_initial=True)",
         "np.cumulative_prod(near_one, axis=L)", "np.diff(x, axis=L)", "np.gradient(x, axis=L)",
         "np.unwrap(x, axis=L)",

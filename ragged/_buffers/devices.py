@@ -156,7 +156,7 @@ def device_guard(a: Array) -> contextlib.AbstractContextManager[object]:
     """Make the device of `a` current: CuPy allocates and launches there, wherever operands are."""
     if type(a) is Tracer:
         a = a._value
-    if isinstance(a, np.ndarray):
+    if isinstance(a, (np.ndarray, np.generic)):  # A reduction may leave a scalar.
         return _ALREADY_CURRENT
     cuda = sys.modules["cupy"].cuda
     if a.data.device_id == cuda.runtime.getDevice():

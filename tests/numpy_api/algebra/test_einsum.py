@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -117,3 +118,11 @@ def test_halves_are_rounded_once(device):
     x = ragged.array([[300, 300], []], FLOAT16)
     y = ragged.array([[300, -299], []], FLOAT16)
     assert host(np.vecdot(x, y)).tolist() == [300, 0]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_halves_may_contract_to_a_scalar(dtype):
+    x = ragged.from_lengths(np.arange(6).astype(dtype), [2, 4])
+    v = x.values
+    for result in ragged.vdot(x, x), ragged.dot(v, v), ragged.einsum("bl,bl->", x, x):
+        assert (type(result), result) == (dtype, 55)
