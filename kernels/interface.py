@@ -656,12 +656,10 @@ class HostKernels(Kernels, Protocol):
     def half_lookup(self, table: Array, x: Array, out: Array, skipped: Array) -> bool:
         """`out = table[x]`, on the bits of halves. It skips a step that finds `UNUSUAL_HALF`."""
 
-    def linear(
-        self, x: Array, weight: Array, bias: Array | None, out: Array, *, threads: int
-    ) -> bool:
-        """`out = x @ weight.T + bias`, for two float32 matrices, on at most so many `threads`.
+    def linear(self, x: Array, weight: Array, bias: Array | None, *, threads: int) -> Array | None:
+        """`x @ weight.T + bias`, for two float32 matrices, on at most so many `threads`.
 
-        Returns False, with nothing written, for sizes and strides that are left to BLAS.
+        Returns None for sizes and strides that are left to BLAS.
         """
 
     def prepared_attention(

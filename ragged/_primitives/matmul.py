@@ -14,7 +14,6 @@ from ragged._buffers.streams import is_capturing
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import Outputs, Primitive, is_aligned, packed
 from ragged._primitives.operation import Call, total
-from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array, HostKernels, Kernels, Matrices
 
 _THREADED_PRODUCT = 1 << 18  # The multiply-adds from which BLAS may wake its threads.
@@ -143,10 +142,8 @@ def layer_product(a: Array, b: Array, bias: Array | None) -> Array:
 
         if (library := find_library()) is not None:
             kernels = cast(HostKernels, kernels_for_type(np.ndarray))
-            out = allocate((len(a), b.shape[1]), FLOAT32)
-            if kernels.linear(a, b.T, bias, out, threads=library.get_num_threads()):
+            if (out := kernels.linear(a, b.T, bias, threads=library.get_num_threads())) is not None:
                 return out
-            del out  # So that BLAS's result can have its memory.
     return dense_product(a, b, bias)
 
 

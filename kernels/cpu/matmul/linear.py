@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...blas import INNER_LEAD
+from ...host_memory import allocate
 from ...interface import Array
 from ...threads import get_num_threads
 from ..common.codegen import SCALAR, Memory, Operand, Pointer, Vector, repeat, when
@@ -50,14 +51,15 @@ class Rows(NamedTuple):
     stride: int
 
 
-def linear(x: Array, weight: Array, bias: Array | None, out: Array, *, threads: int) -> bool:
+def linear(x: Array, weight: Array, bias: Array | None, *, threads: int) -> Array | None:
     (rows, depth), columns = x.shape, len(weight)
     has_few = rows <= FEW_ROWS
     if not (_suits_dots if has_few else _suits_panels)(rows, depth, columns):
-        return False
+        return None
     if depth % LANES or not (_has_rows(x) and _has_rows(weight)):
-        return False
+        return None
     bias = np.zeros(columns, x.dtype) if bias is None else np.require(bias, x.dtype, ["C", "A"])
+    out = allocate((rows, columns), x.dtype)
     matrices = [(a, a.strides[0] // a.itemsize) for a in (x, weight)]
     arguments = *matrices, bias, out, rows, depth, columns
     cost, pool = weight.size * (rows // 4 + 4), get_num_threads()
@@ -65,12 +67,12 @@ def linear(x: Array, weight: Array, bias: Array | None, out: Array, *, threads: 
         cost = min(cost, threads * PART_COST)
     if has_few:
         launch(_by_dots.variant(*[_FLOATS] * 4), cost, *arguments)
-        return True
+        return out
     # Each part packs its blocks of the weight again. So a thread gets several only if all are long.
     turns = min(max(rows * columns // (pool * _LONG_PART), 1), PARTS_PER_THREAD)
     cost, room = min(cost, pool * turns * PART_COST), _DEPTH_BLOCK * _COLUMN_BLOCK * x.itemsize
     launch(_by_panels.variant(*[_FLOATS] * 5), cost, *arguments, scratch=room)
-    return True
+    return out
 
 
 def _suits_dots(rows: int, depth: int, columns: int) -> bool:
@@ -80,7 +82,7 @@ def _suits_dots(rows: int, depth: int, columns: int) -> bool:
 
 def _suits_panels(rows: int, depth: int, columns: int) -> bool:
     """BLAS wins if no side is short, and where it shares a long inner side among threads."""
-    has_short_side = rows <= 256 or columns < 512 or depth < 1024
+    has_short_side = rows <= 128 or columns < 512 or depth < 1024
     is_deep = depth > INNER_LEAD * max(rows, columns)
     return _IS_TUNED and columns % PANEL == 0 and has_short_side and not is_deep
 

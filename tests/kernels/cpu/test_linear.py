@@ -1,5 +1,8 @@
 """The kernels that stand in for OpenBLAS in `nn.linear`."""
 
+import functools
+from unittest import mock
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
@@ -38,8 +41,8 @@ def test_it_stays_in_its_buffers_and_has_the_same_bits_on_any_thread_count(rows)
         results = set()
         for threads in (1, 2, 5):
             ragged.set_num_threads(threads)
-            out = output(rng, (rows, columns), np.dtype(np.float32))
-            assert linear.linear(*given, out, threads=4)
+            with mock.patch.object(linear, "allocate", functools.partial(output, rng)):
+                out = linear.linear(*given, threads=4)
             results.add(out.tobytes())
         assert_is_product(out, *given)
         assert len(results) == 1
@@ -80,8 +83,7 @@ def test_a_layer_takes_them_instead_of_openblas_alone(monkeypatch, rows):
 )
 def test_sizes_at_which_blas_is_quicker_or_more_exact_are_left_to_it(sizes):
     x, weight, bias = operands(*sizes)
-    out = np.empty((sizes[0], sizes[2]), np.float32)
-    assert not linear.linear(x.values, weight, bias, out, threads=1)
+    assert linear.linear(x.values, weight, bias, threads=1) is None
 
 
 @needs_openblas
