@@ -17,7 +17,8 @@ from .build import cache_directory
 
 # Those that CuPy gives.
 OPTIONS = ("--std=c++17", "-ftz=true", "--device-as-default-execution-space")
-# One leaves out declarations that no kernel uses, and the other reports on registers.
+# The first needs NVRTC 12.4, and leaves out textures and the runtime API, which no kernel uses. The
+# second reports on registers.
 _SAME_CODE = ("--minimal", "--ptxas-options=-v")
 
 Target: TypeAlias = int | Literal["90a", "90a by NVRTC 12"]

@@ -109,7 +109,7 @@ def attention(
     seed
         Which weights `dropout` zeroes, as in `ragged.nn.dropout`.
     return_lse, return_weights
-        Return a tuple that also has `lse`, `weights`, or both.
+        Return a tuple that also has `lse`, `weights`, or both. A CUDA graph cannot hold weights.
 
     Returns
     -------

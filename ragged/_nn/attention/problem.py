@@ -11,8 +11,9 @@ from ragged._buffers.devices import device_guard, is_cupy, require_same_device
 from ragged._buffers.dtypes import is_float
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
-from ragged._core.dim import Dim, describe_difference
+from ragged._core.dim import Dim, describe_difference, uniform
 from ragged._core.gpu_segments import GpuSegments
+from ragged._core.levels import Levels
 from ragged._core.operands import unwrap
 from ragged._nn.attention import scoring
 from ragged._numpy.creation.from_buffers import from_dense
@@ -103,23 +104,26 @@ def checked(
     pairs = pair_offsets = None
     forms = options["bias"], options["mask"]
     if return_weights or any(form and form.by_query and form.by_key for form in forms):
-        queries, keys = rows_of(q, "q", needs_dim=True), rows_of(k, "k", needs_dim=True)
-        scoring.require_lengths(queries.shape[1], keys.shape[1])
-        pairs = queries._layout.levels.below(keys._dim)
-        pair_offsets = _pair_counts(pairs, mask, bias)._beside(queries._values).offsets
+        pairs, pair_offsets = _pairs(queries, keys, mask, bias)
     options |= {"softcap": scoring.as_softcap(softcap), "pairs": pairs.rows if pairs else 0}
     scored = Inputs(*inputs, biases, masks, pair_offsets, scoring.as_slopes(slopes, q), held)
     return Problem((q, k, v, bias), scored, options, pairs)
 
 
-def _pair_counts(pairs: Any, *tables: Any) -> Any:
-    """A ragged table by pair keeps this Dim, so that only its first call needs an upload."""
+def _pairs(queries: Any, keys: Any, *tables: Any) -> tuple[Levels, Array]:
+    """The Levels of (B, Lq*, Lk*), and each item's first pair. Where it can, it uploads nothing."""
+    items, sides = queries._shape[0], (queries._shape[1], keys._shape[1])
+    scoring.require_lengths(*sides)
+    pairs = Levels(items).extended([n if isinstance(n, Dim) else uniform(items, n) for n in sides])
+    if type(queries) is type(keys) is _DenseRows:
+        return pairs, even_offsets(queries._values, items, math.prod(sides))
     for table in tables:
         if isinstance(table, RaggedArray) and table._layout.axes == (2, 3):
             levels = table._layout.levels
-            if all(map(operator.is_, levels.dims, pairs.dims)):
-                return levels.runs(0)
-    return pairs.runs(0)
+            if all(map(operator.is_, levels.dims, sides)):
+                pairs = levels  # These live as long as the table, and so does their upload.
+                break
+    return pairs, pairs.runs(0)._beside(queries._values).offsets
 
 
 def length_bound(operands: list[Any], is_shared: bool) -> dict[str, int]:

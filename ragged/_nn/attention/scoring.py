@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, device_of, is_cupy, move, require_same_device
 from ragged._buffers.dtypes import DType, is_float, require_real, wide_dtype
+from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import cast, rewrap, unwrap, values_of
 from ragged._nn.seeds import dropout_arguments
@@ -57,9 +59,13 @@ def as_pairs(a: Any, name: str, q: Any, k: Any) -> tuple[Array | None, Form | No
         raise ValueError(
             f"{name} must broadcast to (batch, heads, queries, keys), which is {full}: {error}"
         ) from None
-    rows = make_ragged(a, sides)._values
-    with device_guard(rows):
-        rows = rows.reshape(rows.shape[0], shape[1])
+    with device_guard(values_of(a)):
+        if isinstance(a, RaggedArray):
+            rows = make_ragged(a, sides)._values
+            rows = rows.reshape(rows.shape[0], shape[1])
+        else:  # A new Dim would be uploaded, which a CUDA graph cannot hold.
+            items, heads, queries, keys = shape
+            rows = allocation.reshape(a.transpose(0, 2, 3, 1), items * queries * keys, heads)
         rows = cast(rows, np.dtype(bool)) if name == "mask" else held_in(rows, wide_dtype(q.dtype))
     return rows, Form(bool(by_item), bool(by_query), bool(by_key))
 

@@ -79,6 +79,12 @@ def test_sparse_masks_in_every_pass(dtype, name):
     case.check(weights=name == "pairs")
 
 
+def test_sparse_masks_in_the_small_tiles_of_short_items():
+    """These blocks hold only a part of a square, and a window starts their tiles within a cell."""
+    queries, keys = [70, 3, 20, 0, 1, 0, 0, 9], [131, 2, 70, 1, 3, 0, 9, 65]
+    sparse_case(queries, keys, FLOAT16, "bqk", bias="bqk", window=(77, 3)).check()
+
+
 @pytest.mark.parametrize("axes", ["qk", "k"])
 def test_items_may_share_a_sparse_mask(axes):
     sparse_case(70, 200, FLOAT32, axes).check()
@@ -126,13 +132,21 @@ def test_skipping_changes_no_bit_and_hides_nan(dtype, monkeypatch):
         assert_close(repaired.astype(dtype), wanted.astype(float), 8)
 
 
-def test_a_replayed_graph_follows_a_new_mask():
-    case, other = (sparse_case([150], [331], FLOAT32, "bqk", seed) for seed in (0, 1))
-    before = host(case.attend(*case.inputs)[0].values)
+@pytest.mark.parametrize(
+    ("queries", "keys", "axes"),
+    [([150], [331], "bqk"), (70, 200, "bhqk"), ([70], 200, "bk")],
+    ids=str,
+)
+def test_a_replayed_graph_follows_a_new_mask(queries, keys, axes):
+    def buffer(a):
+        return getattr(a, "values", a)
+
+    case, other = (sparse_case(queries, keys, FLOAT32, axes, seed, bias=axes) for seed in (0, 1))
+    before = host(buffer(case.attend(*case.inputs)[0]))
     graph = Captured(lambda: case.attend(*case.inputs)[0])
-    case.options["mask"].values[...] = other.options["mask"].values
-    after = host(case.attend(*case.inputs)[0].values)
-    assert_same_bits(host(graph.replay().values), after)
+    buffer(case.options["mask"])[...] = buffer(other.options["mask"])
+    after = host(buffer(case.attend(*case.inputs)[0]))
+    assert_same_bits(host(buffer(graph.replay())), after)
     assert not np.array_equal(before, after)
 
 
