@@ -20,9 +20,9 @@ LEAST_SIZE = 1 << 15  # For fewer values, NumPy takes too little time to be wort
 _HALVES = 1 << 16  # How many there are.
 _NUMPYS_OWN = frozenset(a for a in vars(np).values() if isinstance(a, np.ufunc))
 _COMPUTED = frozenset({
-    np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum,
+    np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.fmax, np.fmin,
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
-    np.positive, np.negative, np.absolute, np.square, np.sqrt, np.reciprocal,
+    np.positive, np.negative, np.absolute, np.square, np.sqrt, np.reciprocal, np.copysign,
 })  # fmt: skip
 
 

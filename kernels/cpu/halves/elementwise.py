@@ -41,13 +41,19 @@ _COMPARISONS = {
     "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt,
     "less_equal": operator.le, "greater": operator.gt, "greater_equal": operator.ge,
 }  # fmt: skip
-_EXTREMES = {"maximum": operator.gt, "minimum": operator.lt}
+_EXTREMES = {
+    "maximum": operator.gt,
+    "minimum": operator.lt,
+    "fmax": operator.gt,
+    "fmin": operator.lt,
+}
 # float32 has over twice the digits of a half, so rounding to both is as good as rounding once.
 _ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
+    "copysign": lambda x, y: x.intrinsic("copysign", y),
     "positive": lambda x, _: x,
     "negative": lambda x, _: x * -1,
     "absolute": lambda x, _: x.intrinsic("fabs"),

@@ -72,7 +72,10 @@ def test_functions_of_every_half(dtype, launches):
     assert len(launches) == len(names.split()) + 4 and max(launches) < 0.8
 
 
-@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
+@pytest.mark.parametrize(
+    "name",
+    ["add", "subtract", "multiply", "divide", "maximum", "minimum", "fmax", "fmin", "copysign"],
+)
 def test_arithmetic_on_every_half(dtype, name, launches):
     ufunc, x = getattr(np, name), every(dtype)
     others = [x, x[::-1], np.roll(x, 1 << 15), normal(dtype, x.size), dtype(0), dtype(-np.inf)]
