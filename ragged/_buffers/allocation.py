@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ragged._buffers.devices import kernels_for_type
 from ragged._buffers.halves import LEAST_SIZE, try_cast, try_ufunc
 from ragged.kernels.host_memory import ALIGNMENT, address_of, allocate, zero_lazily
 from ragged.kernels.interface import Array
@@ -16,6 +17,7 @@ from ragged.kernels.interface import Array
 _PYTHON_NUMBERS = (int, float, bool, complex)
 _CHUNK = 1 << 16  # The elements of a temporary that stays in the second-level cache.
 _TILE = 1 << 15  # The bytes that a transpose reads at a time: the first-level cache.
+_SQUARE = 8  # The copy kernel transposes squares of this side in registers.
 
 
 def astype(a: Array, dtype: np.dtype[Any], order: str = "K", *, copy: bool = True) -> Array:
@@ -36,11 +38,21 @@ def copy(a: Array) -> Array:
         return a.copy(order="C")
     out = allocate(a.shape, a.dtype)
     is_transposed = a.ndim == 2 and a.size > 2 * _CHUNK and a.flags.f_contiguous
-    if is_transposed and 128 <= a.strides[1] <= 512:  # Narrower or wider, tiles gain nothing.
+    if is_transposed and a.itemsize in (2, 4) and min(a.shape) >= _SQUARE and a.flags.aligned:
+        _transpose_by_kernel(out, a)
+    elif is_transposed and 128 <= a.strides[1] <= 512:  # Narrower or wider, tiles gain nothing.
         _transpose_into(out, a)
     else:
         out[...] = a
     return out
+
+
+def _transpose_by_kernel(out: Array, a: Array) -> None:
+    """Row i is a run that starts at element i. The kernel moves such runs a square at a time."""
+    (rows, width), bits = a.shape, f"u{a.itemsize}"
+    source, target = (x.view(bits).reshape(-1, 1) for x in (a.T, out))
+    offsets = np.arange(0, a.size + 1, width, dtype=np.int64)
+    kernels_for_type(np.ndarray).copy_runs(source, offsets, None, rows, target)
 
 
 def _transpose_into(out: Array, a: Array) -> None:

@@ -106,6 +106,16 @@ def test_joining_batches_of_many_items():
     assert not (dim.offsets.flags.writeable or dim.lengths.flags.writeable)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, ml_dtypes.bfloat16, np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(20_003, 8), (3001, 67), (67, 3001), (7, 20_003)])
+def test_a_copy_of_a_transpose_moves_bits(dtype, shape):
+    noise = np.random.default_rng(0).bytes(shape[0] * shape[1] * np.dtype(dtype).itemsize)
+    values = np.frombuffer(noise, dtype).reshape(shape).T
+    found = ragged.from_lengths(values, [len(values)]).copy().values
+    assert found.flags.c_contiguous
+    assert_same_bits(found, values)
+
+
 def test_zeros_in_recycled_memory():
     for fill in 1.0, 0.0, -0.0, 0.0:
         assert_same_bits(ragged.full(SIZE, fill, device="cpu"), np.full(SIZE, fill))

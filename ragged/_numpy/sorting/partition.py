@@ -18,6 +18,7 @@ from ragged._core.shape import check_independent, normalize_axis
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.elementwise import run
 from ragged._numpy.sorting.sort import stable_sort
 from ragged.kernels.interface import Array
 
@@ -173,5 +174,6 @@ def _partitioning(
 
 def _at(column: Array, offsets: Array, places: Array, kept: Array) -> Array:
     """The entries of each item at its `places`, which have the offsets `kept` and do not repeat."""
-    rows = places + _primitives.repeat(offsets[:-1, None], kept, places.shape[0])
+    rows = _primitives.repeat(offsets[:-1, None], kept, places.shape[0])
+    rows = run(np.add, (rows, places))
     return _primitives.gather(column, rows[:, 0], distinct=True)[0]
