@@ -104,7 +104,6 @@ from ragged._numpy.editing.shorthands import (
     vsplit,
     vstack,
 )
-from ragged._numpy.editing.triangles import tril, triu
 from ragged._numpy.editing.writing import (
     copyto,
     fill_diagonal,
@@ -182,6 +181,7 @@ from ragged._numpy.math.special import (
     round,
     sinc,
 )
+from ragged._numpy.math.triangles import tril, triu
 from ragged._numpy.math.ufuncs import (
     abs,
     absolute,

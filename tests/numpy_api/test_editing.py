@@ -70,6 +70,49 @@ def test_dense_arrays_get_what_numpy_gives(device, axis):
         np.testing.assert_array_equal(host(found), getattr(np, name)(a, *args), name, strict=True)
 
 
+@pytest.mark.parametrize("k", [0, 2, -1, 99, -(2**40)])
+def test_diagonals_of_matrices_with_two_ragged_sides(device, k):
+    heights, widths = Dim([3, 0, 2, 5, 1]), Dim([4, 9, 0, 2, 1])
+    shapes = list(zip(heights.lengths, widths.lengths, strict=True))
+    x = ragged.RaggedArray(put(np.arange(1.0, 24), device), (5, heights, widths))
+    numbers = [np.arange(m) - np.arange(n)[:, None] for n, m in shapes]
+    pairs = list(zip(map(host, x), numbers, strict=True))
+    assert ragged.tril(x, k).tolist() == [(a * (d <= k)).tolist() for a, d in pairs]
+    assert ragged.triu(x, k).tolist() == [(a * (d >= k)).tolist() for a, d in pairs]
+    ones = ragged.eye(heights, widths, k, np.float32, device=device)
+    assert (ones.shape, ones.dtype, ones.device) == (x.shape, np.float32, x.device)
+    assert ones.tolist() == [(d == k).tolist() for d in numbers]
+    expected = [np.where(d == 0, 99, a).tolist() for a, d in pairs]
+    ragged.fill_diagonal(x, 99)
+    assert x.tolist() == expected
+
+
+def test_diagonals_of_nested_lists(device):
+    x = ragged.array([[[1, 2], [3], [4, 5, 6, 7]], [], [[], [8, 9]]], device=device)
+    assert ragged.triu(x).tolist() == [[[1, 2], [0], [0, 0, 6, 7]], [], [[], [0, 9]]]
+    heads = ragged.stack([x, -x], 1)
+    assert ragged.tril(heads).tolist() == ragged.stack([np.tril(x), -np.tril(x)], 1).tolist()
+    assert ragged.tril(x[1:2]).tolist() == [[]] and ragged.tril(x[:0]).tolist() == []
+    ragged.fill_diagonal(x, 0)
+    assert x.tolist() == [[[0, 2], [3], [4, 5, 0, 7]], [], [[], [8, 0]]]
+
+
+@pytest.mark.parametrize("ufunc", [np.subtract, np.maximum])
+@pytest.mark.parametrize("features", [(2, 2), (1, 2), (2, 1)])
+def test_pairs_of_rows_leave_their_operands_alone(device, ufunc, features):
+    rng = np.random.default_rng(0)
+    items = [
+        [rng.standard_normal((n, width), np.float32) for n in lengths]
+        for lengths, width in zip(([3, 0, 1, 2], [2, 4, 1, 0]), features, strict=True)
+    ]
+    x, y = (ragged.array(each, device=device) for each in items)
+    for order in (1, -1):
+        found = ufunc(*(x[:, :, None], y[:, None])[::order])
+        expected = [ufunc(*(a[:, None], b)[::order]) for a, b in zip(*items, strict=True)]
+        assert found.tolist() == [a.tolist() for a in expected]
+    assert [x.tolist(), y.tolist()] == [[a.tolist() for a in each] for each in items]
+
+
 def test_vectors_for_each_list_of_nested_ones(device):
     x = ragged.array([[[1, 2], [3]], [], [[4, 5, 6]]])
     assert np.repeat(x, x % 3, 2).tolist() == [[[1, 2, 2], []], [], [[4, 5, 5]]]

@@ -13,9 +13,11 @@ from ragged._core.operands import assemble, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import check_independent, normalize_axes
 from ragged._numpy.manipulation.axes import make_ragged, moveaxis
+from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.math import reductions
 from ragged._numpy.math.logic import where
+from ragged._numpy.math.triangles import diagonal_mask
 
 
 @public(np.diagonal)
@@ -97,6 +99,11 @@ def diag(x: Any, k: int = 0) -> Any:
     with device_guard(values):
         if k:
             x = concatenate([x, xp.zeros((*x.shape[:-1], abs(k)), dtype=x.dtype)], -1)
-        places = x.positions() if isinstance(x, RaggedArray) else xp.arange(int(x.shape[0]))
-        is_on = places[..., None] + k == places[..., None, :]
-    return where(is_on, x[..., None] if k >= 0 else x[..., None, :], x.dtype.type(0))
+        entries = x[..., None] if k >= 0 else x[..., None, :]
+        if isinstance(x, RaggedArray):
+            entries = broadcast_to(entries, (*x.shape, x.shape[-1]))
+            is_on = diagonal_mask(entries, lambda d: d == k)
+        else:
+            places = xp.arange(int(x.shape[0]))
+            is_on = places[:, None] + k == places
+    return where(is_on, entries, x.dtype.type(0))

@@ -14,12 +14,12 @@ from ragged._core.operands import concrete, into, on_device, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.shape import normalize_axes, normalize_axis
 from ragged._numpy.editing.lines import Lines, as_argument, is_along_rows, spliced
-from ragged._numpy.editing.triangles import places_along
 from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math import reductions
 from ragged._numpy.math.logic import where
 from ragged._numpy.math.scans import diff
+from ragged._numpy.math.triangles import places_along
 from ragged._numpy.sorting.sort import sort
 
 

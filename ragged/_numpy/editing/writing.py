@@ -19,12 +19,12 @@ from ragged._core.operands import (
 )
 from ragged._core.public import public
 from ragged._numpy.editing.repeating import resize
-from ragged._numpy.editing.triangles import diagonal_numbers
 from ragged._numpy.indexing.setitem import fitted_value, write, write_at
 from ragged._numpy.indexing.take import as_index, row_numbers
 from ragged._numpy.indexing.take_along_axis import take_along_axis
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.triangles import diagonal_mask
 from ragged.kernels.interface import Array
 
 
@@ -110,7 +110,13 @@ def fill_diagonal(x: Any, value: Any) -> None:
             "copyto writes any array under any mask"
         )
     with device_guard(target):
-        copyto(x, value, "unsafe", diagonal_numbers(x) == 0)
+        if target.ndim > 1:
+            return copyto(x, value, "unsafe", diagonal_mask(x, lambda d: d == 0))
+        # Both sides are ragged. Row i reaches the diagonal if it is longer than i.
+        levels = x._layout.levels
+        places, rows = levels.upto(1).places()[1], levels.runs(1)
+        numbers = move((rows.offsets[:-1] + places)[places < rows.lengths], device_of(target))
+        write_at(target, 1, numbers, fitted_value(value, numbers.shape, target), may_repeat=False)
 
 
 def _target(x: Any, new: Any) -> Array:

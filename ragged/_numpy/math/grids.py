@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import default_device, device_of, parse_device
+from ragged._buffers.devices import default_device, device_guard, device_of, parse_device
 from ragged._buffers.dtypes import FLOAT64, check_dtype, floating
 from ragged._buffers.inputs import as_int
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import is_array, is_host_scalar, on_one_device, values_of
+from ragged._core.operands import assemble, is_array, is_host_scalar, on_one_device, values_of
 from ragged._core.public import public
+from ragged._core.shape import parse_shape
 from ragged._numpy.creation.converting import asarray
 from ragged._numpy.creation.ranges import arange
 from ragged._numpy.manipulation.axes import expand_dims, moveaxis
+from ragged._numpy.manipulation.broadcasting import broadcast_shape
 from ragged._numpy.manipulation.rearranging import broadcast_arrays
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where
+from ragged._numpy.math.triangles import by_diagonal
 
 
 @public(np.linspace)
@@ -87,8 +90,13 @@ def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None, *, device: Any = N
     rows, columns = (
         arange(n if isinstance(n, Dim) else as_int(n, "a size", 0), device=device) for n in sizes
     )
-    ones = run(np.equal, (expand_dims(rows, -1) + as_int(k, "k"), expand_dims(columns, -2)))
-    return asarray(ones, FLOAT64 if dtype is None else dtype)
+    rows, columns = expand_dims(rows, -1), expand_dims(columns, -2)
+    k, dtype = as_int(k, "k"), FLOAT64 if dtype is None else dtype
+    if not all(isinstance(n, Dim) and not n._is_abstract for n in sizes):
+        return asarray(run(np.equal, (rows + k, columns)), dtype)
+    _, (levels, axes) = parse_shape(broadcast_shape([rows, columns]))
+    with device_guard(beside := values_of(rows)):
+        return assemble(by_diagonal(levels, beside, lambda d: asarray(d == k, dtype)), levels, axes)
 
 
 @public(np.meshgrid)

@@ -14,9 +14,9 @@ from ragged._buffers.halves import LEAST_SIZE
 from ragged._buffers.tracer import Tracer
 from ragged._core import rows as _rows
 from ragged._core.dim import Dim
-from ragged._core.operands import cast, is_array
+from ragged._core.operands import cast, is_array, is_traced
 from ragged._core.shape import Layout
-from ragged._numpy.manipulation.broadcasting import level_of, own_rows
+from ragged._numpy.manipulation.broadcasting import level_of, on_rows, own_rows
 from ragged._primitives import dense as _dense
 from ragged.kernels.interface import Array
 
@@ -37,11 +37,17 @@ def apply(
     if name not in _ARITHMETIC or not all(map(is_array, operands)):
         return None
     levels = layout.levels
-    left, right = (level_of(a, layout, ndim) for a in operands)
-    if left is None or right is None or left == right or max(left, right) < levels.count:
+    found = [level_of(a, layout, ndim) for a in operands]
+    # In `x[:, :, None] - y[:, None]`, no level has the rows of `y`. It is repeated to a new array.
+    is_new = None in found
+    if is_new and (outs or any(map(is_traced, operands))):
+        return None
+    left, right = (levels.count if level is None else level for level in found)
+    if left == right or max(left, right) < levels.count:
         return None
     reflected = left < right
-    full, small = (own_rows(a, layout, ndim) for a in (operands[::-1] if reflected else operands))
+    full, small = operands[::-1] if reflected else operands
+    full, small = on_rows(full, layout, ndim), own_rows(small, layout, ndim)
     runs = levels.runs(min(left, right))
     if full.shape[0] != levels.rows:
         return None
@@ -78,6 +84,7 @@ def apply(
     if name in _FUSED and is_float(dtype) and alike:
         arrays = _rows.as_matrix(full), _primitives.packed(_rows.as_matrix(small)), offsets
         options: dict[str, Any] = {"op": name, "reflected": reflected}
+        out = full if is_new else out
         if out is None:
             return _primitives.segment_arithmetic(*arrays, **options)[0].reshape(full.shape)
         kernels_for(full).segment_arithmetic(*arrays, _rows.as_matrix(out), **options)

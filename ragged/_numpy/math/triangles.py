@@ -1,5 +1,6 @@
 """The lower and the upper triangle of each item's matrix."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,33 +8,52 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers.devices import device_guard
 from ragged._buffers.inputs import as_int
+from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
+from ragged._core.levels import Levels
 from ragged._core.operands import assemble, layout_of, primal, unwrap, values_of
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.math.logic import where
+from ragged.kernels.interface import Array
 
 
 @public(np.tril)
 def tril(x: Operand[Kind], k: int = 0) -> Kind:
     """Zeros above diagonal `k` of the last two axes, as in `numpy.tril`."""
-    a = _as_matrices(x)
+    a, k = _as_matrices(x), as_int(k, "k")
     with device_guard(values_of(a)):
-        return where(diagonal_numbers(a) <= as_int(k, "k"), a, a.dtype.type(0))  # type: ignore[no-any-return]
+        return where(diagonal_mask(a, lambda d: d <= k), a, a.dtype.type(0))  # type: ignore[no-any-return]
 
 
 @public(np.triu)
 def triu(x: Operand[Kind], k: int = 0) -> Kind:
     """Zeros below diagonal `k` of the last two axes, as in `numpy.triu`."""
-    a = _as_matrices(x)
+    a, k = _as_matrices(x), as_int(k, "k")
     with device_guard(values_of(a)):
-        return where(diagonal_numbers(a) >= as_int(k, "k"), a, a.dtype.type(0))  # type: ignore[no-any-return]
+        return where(diagonal_mask(a, lambda d: d >= k), a, a.dtype.type(0))  # type: ignore[no-any-return]
 
 
-def diagonal_numbers(x: Any) -> Any:
-    """Each element's column less its row, in a shape that broadcasts to `x`."""
-    return places_along(x, x.ndim - 1) - places_along(x, x.ndim - 2)
+def diagonal_mask(x: Any, rule: Callable[[Any], Any]) -> Any:
+    """`rule` of each element's column less its row, in a shape that broadcasts to `x`."""
+    (levels, ragged), values = layout_of(x), primal(values_of(x))
+    if ragged[-2:] != (x.ndim - 2, x.ndim - 1) or any(dim._is_abstract for dim in levels.dims):
+        return rule(places_along(x, x.ndim - 1) - places_along(x, x.ndim - 2))
+    mask = by_diagonal(levels, values, rule)
+    return assemble(mask.reshape(levels.rows, *[1] * (values.ndim - 1)), levels, ragged)
+
+
+def by_diagonal(levels: Levels, beside: Array, rule: Callable[[Array], Array]) -> Array:
+    """`rule` of each row's place along the last level, less its place along the one before.
+
+    The rule meets each diagonal once. Every row of a matrix is a window onto those results.
+    """
+    heights = levels.upto(levels.count - 1).runs(levels.count - 2)
+    widths = levels.runs(levels.count - 1)
+    diagonals = _primitives.even_offsets(beside, heights.max + widths.max, 1) - heights.max
+    starts = heights.max - _rows.number_rows(heights, beside, positions=True)
+    return _rows.copy_runs(rule(diagonals), _rows.Runs(widths, starts, 1))
 
 
 def places_along(x: Any, axis: int) -> Any:
