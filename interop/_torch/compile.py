@@ -43,9 +43,10 @@ _dim._arithmetic = torch.compiler.disable(
 
 def call_in_graph(number: int, args: Any, options: Any) -> Any:
     packer = _Packer(is_inside=False)
-    outline = (number, packer.pack(args), packer.pack(options))
+    outline = packer.pack((args, options))
     if packer.fits_graph:
-        result = _call_traced(repr(outline), *packer.leaves)
+        # With `dynamic=True` the number may be a symbol, which has no `repr`.
+        result = _call_traced(number, repr(outline), *packer.leaves)
         if not (isinstance(result, dict) and "<refused>" in result):
             return packer.unpack(result)
         (reason,) = result["<refused>"]
@@ -68,14 +69,13 @@ _parsed = functools.lru_cache(1024)(ast.literal_eval)
 
 
 @internals.nonstrict_trace  # type: ignore[untyped-decorator]
-def _call_traced(outline: str, *leaves: Any) -> Any:
+def _call_traced(number: int, outline: str, *leaves: Any) -> Any:
     packer = _Packer(is_inside=True, leaves=leaves)
     try:
         has_tangents = internals.in_functorch_transform() or internals.in_dual_level()
         if has_tangents and internals.in_fake_mode():
             _refuse("torch.func or forward mode")  # A custom operator would give tangents of zero.
-        number, *packed = _parsed(outline)
-        args, options = packer.unpack(packed)
+        args, options = packer.unpack(_parsed(outline))
         if packer.has_dim and not DECLARATIONS[number].takes_dim:
             _refuse("a Dim in this call")  # It need not have the total of the first array.
         results = packer.pack(_call(number, args, options))

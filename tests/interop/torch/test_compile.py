@@ -32,6 +32,16 @@ def test_one_compiled_graph_serves_all_lengths(backend):
     assert counter.frame_count == 1
 
 
+def test_every_int_may_be_a_symbol():
+    def call(x):
+        return ragged.flip(x[..., None], axis=[2]).sum(1)
+
+    torch._dynamo.reset()
+    x = to_torch(model_inputs([3, 0, 2])[0])
+    compiled = torch.compile(call, fullgraph=True, dynamic=True, backend="eager")
+    assert torch.equal(compiled(x), call(x))
+
+
 def test_inductor_compiles_a_module_that_returns_a_ragged_array():
     class Block(torch.nn.Module):
         def __init__(self):
