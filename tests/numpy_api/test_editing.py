@@ -211,6 +211,14 @@ def test_refusals_name_their_cause(device):
             call()
 
 
+def test_an_array_with_no_axes_is_written_to(device):
+    x = put(np.zeros(1), device).reshape(())
+    ragged.put(x, 0, 1)
+    assert host(x) == 1
+    ragged.place(x, True, [2])
+    assert host(x) == 2
+
+
 def test_methods_are_their_functions(device):
     x = ragged.array([[3, 0, 2], [5, 4]])
     for name, *args in [("argpartition", 1), ("searchsorted", 9), ("repeat", 2, 1), ("conjugate",)]:

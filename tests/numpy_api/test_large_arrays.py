@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ragged
+from tests import gpusim
 
 SIZE = 200_000
 LENGTHS = [5000, 0, 1, 9000, 2, 0]
@@ -78,6 +79,23 @@ def test_extremes_of_long_items_skip_nan(function, empty, features):
     np.testing.assert_array_equal(function(x, 1), expected)
 
 
+@pytest.mark.parametrize("features", [(), (41,)])
+def test_extremes_of_long_items_skip_signalling_nan(features):
+    x = long_items(*features, lengths=[3000] * 20)
+    expected = np.nanmax(x, 1), np.nanmin(x, 1)
+    x = np.pad(x, {1: (0, 20)}, constant_values=np.nan)
+    for place, item in enumerate(x):
+        item[-1 - place :][:1].view(np.uint32)[...] = 0x7F8007A2
+    np.testing.assert_array_equal((np.nanmax(x, 1), np.nanmin(x, 1)), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+def test_a_root_does_not_depend_on_the_size(dtype):
+    x = ragged.from_lengths(np.resize(np.array([-np.inf, -0.0], dtype), SIZE), [2, SIZE - 2])
+    with np.errstate(invalid="ignore"):
+        assert_same_bits((x[:1] ** 0.5)[0], (x**0.5)[0])
+
+
 @pytest.mark.parametrize("rows", [np.s_[1:], np.s_[-4::-2], np.s_[:0]])
 def test_writing_to_slices_of_long_items(rows):
     x = long_items(2)
@@ -94,6 +112,38 @@ def test_long_items_may_be_written_from_one_another():
     expected = [item[::-1].copy() for item in x]
     x[:, ::-1] = x
     assert_items(x, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+def test_gradients_do_not_depend_on_the_size(dtype):
+    gradient = ragged.grad(lambda x: (abs(x) + np.maximum(x, 0)).sum())
+    x = long_items(dtype=dtype, lengths=[100, SIZE])
+    x.values[::7] = 0
+    assert_same_bits(gradient(x)[0], gradient(x[:1])[0])
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.delete(x, -1, 1),
+        lambda x: np.insert(x, 1, 7, 1),
+        lambda x: np.tile(x, 2),
+        lambda x: np.diff(x, axis=1),
+        lambda x: np.concatenate([x, x], 1),
+    ],
+)
+def test_long_items_on_a_gpu_cost_no_wait_and_no_launch_each(call):
+    launches = []
+    for items in 2, 4:
+        x = long_items(lengths=[5000] * items)
+        on_gpu = x.to_device("cuda")
+        with gpusim.measure() as counts:
+            result = call(on_gpu)
+        assert counts.waits == 0
+        assert_items(result.to_device("cpu"), call(x))
+        launches.append(counts.launches)
+    assert launches[0] == launches[1]
 
 
 def test_joining_batches_of_many_items():

@@ -8,15 +8,7 @@ from ragged._buffers.devices import device_guard, device_of, move, namespace
 from ragged._buffers.memory import require_writable
 from ragged._buffers.tracer import refuse_write
 from ragged._core.array import RaggedArray
-from ragged._core.operands import (
-    is_array,
-    is_traced,
-    layout_of,
-    on_device,
-    rewrap,
-    unwrap,
-    values_of,
-)
+from ragged._core.operands import is_array, is_traced, on_device, rewrap, unwrap, values_of
 from ragged._core.public import public
 from ragged._numpy.editing.repeating import resize
 from ragged._numpy.indexing.setitem import fitted_value, write, write_at
@@ -136,7 +128,7 @@ def _numbers(x: Any) -> Any:
 
 def _numbers_at(x: Any, places: Array) -> Array:
     """Those of `_numbers` at some places of `ravel(x)`."""
-    axes = layout_of(x).axes
+    axes = x._layout.axes if isinstance(x, RaggedArray) else ()
     is_in_order = axes == tuple(range(1, len(axes) + 1))
     return places if is_in_order else ravel(_numbers(x))[places]
 

@@ -88,8 +88,9 @@ class Terms:
         return a.shape[1] >= _LONG_RUN and are_long(items, a)
 
     def _by_numpy(self, ufunc: np.ufunc, empty: Array) -> Array:
-        """It skips NaN in one pass, where filling and counting take four."""
-        a, offsets = self._values, self._offsets
+        """It skips NaN in two passes, where filling and counting take four."""
+        # A product is never a signalling NaN, at which C's fmax forgets the greatest so far.
+        a, offsets = run(np.multiply, (self._values, 1)), self._offsets
         rows = allocate((len(offsets) - 1, a.shape[1]), a.dtype)
         rows[...] = empty
         filled = np.flatnonzero(self._lengths)

@@ -45,7 +45,7 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Ragge
                 ufunc = getattr(np, name)
                 if a.size >= LEAST_SIZE and 2 in (a.itemsize, getattr(b, "itemsize", 0)):
                     out = call_ufunc(ufunc, b, a) if reflected else call_ufunc(ufunc, a, b)
-                elif is_power and type(b) is kind and b in _POWERS and a.dtype.kind == "f":
+                elif is_power and type(b) is kind and b in _POWERS and a.dtype.char in "fd":
                     out = _POWERS[b](a, allocate(a.shape, a.dtype))
                 elif reflected:
                     out = ufunc(b, a, allocate(a.shape, result_dtypes(ufunc, kind, a.dtype)[0]))
