@@ -1,6 +1,8 @@
 """Time every public function against the fastest obvious peer, on each shape and float dtype.
 
 A ratio is the peer's time over ours. All take turns on one thread, in CPU time of the process.
+Each cell starts on 2**18 elements, and gets up to 2**22 only while we are behind, so the ratios say
+little of a call's fixed cost. In halves most peers are NumPy's alone, whose loops are slow.
 """
 
 import argparse

@@ -50,6 +50,11 @@ def padded_by_mask(values: Any, lengths: Any) -> Any:
     return padded
 
 
+def gathered(values: Any, starts: Any, lengths: Any) -> Any:
+    ends = np.cumsum(lengths)
+    return values.take(np.repeat(starts - ends + lengths, lengths) + np.arange(ends[-1]), 0)
+
+
 def built(builder: Any, items: list[Any]) -> Any:
     for item in items:
         builder.append(item)
@@ -84,7 +89,9 @@ def _row_recurrence(a: Any, b: Any, offsets: Any) -> Any:
     return out
 
 
-_FUNCTIONS = backward, attention, neighbors, merged, rotated, padded_by_mask, built, recurrence
+_FUNCTIONS = (
+    backward, attention, neighbors, merged, rotated, padded_by_mask, gathered, built, recurrence,
+)  # fmt: skip
 NAMES = {
     "rg": ragged, "np": np, "torch": torch, "F": functional, "chain": itertools.chain,
     "pairwise": itertools.pairwise, "pad_sequence": torch.nn.utils.rnn.pad_sequence,

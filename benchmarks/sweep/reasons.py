@@ -62,6 +62,7 @@ _REASONS = [
     _Reason(
         "it finds the indices of a stable partition, and then gathers by them", "partition topk",
     ),
+    _Reason("one more pass quiets signalling NaNs, which NumPy's mishandles", "nanmax nanmin"),
     _Reason("the features are transposed to columns and back", "sort argsort", "wide"),
     _Reason(
         "each index is checked against its item and made a row number, in passes of their own",
@@ -81,8 +82,8 @@ _REASONS = [
     ),
     _Reason(
         "the peer's own loop, after 0.1 to 0.3 ms of our Python and of our pool of memory",
-        """array array_equal array_equiv astype copy diff fill fix flatten full full_like nanmax
-        nanmin ones ones_like polyval zeros_like """
+        """array array_equal array_equiv astype copy diff fill fix flatten full full_like
+        ones ones_like polyval zeros_like """
         + " ".join(ufunc.__name__ for ufunc in UFUNCS),
         least=0.7,
     ),

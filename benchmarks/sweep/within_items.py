@@ -3,33 +3,37 @@
 from benchmarks.sweep.cases import Case, as_ours, on_each
 
 
-def _reduction(expression: str, flat: str) -> Case:
+def _both_ways(expression: str, flat: str) -> Case:
     return Case(as_ours(expression), flat=flat, each=expression)
 
 
+_DEVIATIONS = "x - np.repeat(np.add.reduceat(x, starts) / sizes, n, 0)"
+_VARIANCE = f"np.add.reduceat(({_DEVIATIONS}) ** 2, starts) / sizes"
 _REDUCTIONS = [
-    _reduction("np.sum(x, L)", "np.add.reduceat(x, starts)"),
-    _reduction("np.prod(near_one, L)", "np.multiply.reduceat(near_one, starts)"),
-    _reduction("np.max(x, L)", "np.maximum.reduceat(x, starts)"),
-    _reduction("np.min(x, L)", "np.minimum.reduceat(x, starts)"),
-    _reduction("np.mean(x, L)", "np.add.reduceat(x, starts) / sizes"),
-    _reduction("np.any(x > 4, L)", "np.logical_or.reduceat(x > 4, starts)"),
-    _reduction("np.all(x < 4, L)", "np.logical_and.reduceat(x < 4, starts)"),
-    _reduction("np.count_nonzero(m, L)", "np.add.reduceat(m, starts, dtype=int)"),
-    _reduction("np.ptp(x, L)", "np.maximum.reduceat(x, starts) - np.minimum.reduceat(x, starts)"),
-    _reduction("np.nanmax(nans, L)", "np.fmax.reduceat(nans, starts)"),
-    _reduction("np.nanmin(nans, L)", "np.fmin.reduceat(nans, starts)"),
-    _reduction("np.nansum(nans, L)", "np.add.reduceat(np.where(np.isnan(nans), 0, nans), starts)"),
-    _reduction("np.sum(x, L, where=m)", "np.add.reduceat(np.where(m, x, 0), starts)"),
-    _reduction("np.linalg.norm(x, axis=L)", "np.sqrt(np.add.reduceat(x * x, starts))"),
-    _reduction("np.linalg.vector_norm(x, axis=L, ord=1)", "np.add.reduceat(abs(x), starts)"),
-    _reduction("np.linalg.vecdot(x, y, axis=L)", "np.add.reduceat(x * y, starts)"),
-    _reduction(
+    _both_ways("np.sum(x, L)", "np.add.reduceat(x, starts)"),
+    _both_ways("np.prod(near_one, L)", "np.multiply.reduceat(near_one, starts)"),
+    _both_ways("np.max(x, L)", "np.maximum.reduceat(x, starts)"),
+    _both_ways("np.min(x, L)", "np.minimum.reduceat(x, starts)"),
+    _both_ways("np.mean(x, L)", "np.add.reduceat(x, starts) / sizes"),
+    _both_ways("np.any(x > 4, L)", "np.logical_or.reduceat(x > 4, starts)"),
+    _both_ways("np.all(x < 4, L)", "np.logical_and.reduceat(x < 4, starts)"),
+    _both_ways("np.count_nonzero(m, L)", "np.add.reduceat(m, starts, dtype=int)"),
+    _both_ways("np.ptp(x, L)", "np.maximum.reduceat(x, starts) - np.minimum.reduceat(x, starts)"),
+    _both_ways("np.nanmax(nans, L)", "np.fmax.reduceat(nans, starts)"),
+    _both_ways("np.nanmin(nans, L)", "np.fmin.reduceat(nans, starts)"),
+    _both_ways("np.nansum(nans, L)", "np.add.reduceat(np.where(np.isnan(nans), 0, nans), starts)"),
+    _both_ways("np.sum(x, L, where=m)", "np.add.reduceat(np.where(m, x, 0), starts)"),
+    _both_ways("np.linalg.norm(x, axis=L)", "np.sqrt(np.add.reduceat(x * x, starts))"),
+    _both_ways("np.linalg.vector_norm(x, axis=L, ord=1)", "np.add.reduceat(abs(x), starts)"),
+    _both_ways("np.linalg.vecdot(x, y, axis=L)", "np.add.reduceat(x * y, starts)"),
+    _both_ways(
         "np.average(x, L, unit)",
         "np.add.reduceat(x * unit, starts) / np.add.reduceat(unit, starts)",
     ),
+    _both_ways("np.var(x, L)", _VARIANCE),
+    _both_ways("np.std(x, L)", f"np.sqrt({_VARIANCE})"),
     *on_each(
-        "np.argmax(x, L)", "np.argmin(x, L)", "np.var(x, L)", "np.std(x, L)", "np.median(x, L)",
+        "np.argmax(x, L)", "np.argmin(x, L)", "np.median(x, L)",
         "np.quantile(x, 0.9, L)", "np.percentile(x, 25, L)", "np.nanargmax(nans, L)",
         "np.nanargmin(nans, L)", "np.nanmean(nans, L)", "np.nanprod(nans, L)", "np.nanstd(nans, L)",
         "np.nanvar(nans, L)", "np.nanmedian(nans, L)", "np.nanquantile(nans, 0.9, L)",
@@ -71,19 +75,28 @@ _SORTS = [
          checked="np.take_along_axis(x, result, L)[*ITEMS, kth]"),
     Case("rg.topk(x, 2, 1)[0]", torch_each="torch.topk(x, 2, 0)[0]"),
 ]  # fmt: skip
+_KEPT = "(np.add.reduceat(keep, starts, dtype=int), np.compress(keep, x, 0))[1]"
 _EDITS = [
     *on_each(
-        "np.concatenate([x, y], L)", "np.roll(x, 1, L)", "np.repeat(x, 2, L)",
-        "np.repeat(x, counts, L)", "np.insert(x, 1, 0, L)", "np.delete(x, 1, L)",
-        "np.append(x, y, L)", "np.compress(keep, x, L)", "x[keep]", "x[places]",
+        "np.concatenate([x, y], L)", "np.roll(x, 1, L)", "np.append(x, y, L)",
         "np.put_along_axis(out, order, y, L) or out",
     ),
+    # A flat peer makes the new lengths too.
+    _both_ways("np.repeat(x, 2, L)", "(2 * n, np.repeat(x, 2, 0))[1]"),
+    _both_ways("np.repeat(x, counts, L)",
+               "(np.add.reduceat(counts, starts), np.repeat(x, counts, 0))[1]"),
+    _both_ways("np.insert(x, 1, 0, L)", "(n + 1, np.insert(x, starts + 1, 0, 0))[1]"),
+    _both_ways("np.delete(x, 1, L)", "(n - 1, np.delete(x, starts + 1, 0))[1]"),
+    _both_ways("np.compress(keep, x, L)", _KEPT),
+    _both_ways("x[keep]", _KEPT),
+    _both_ways("x[places]", "x.take(places + np.repeat(starts, n), 0)"),
     *on_each("np.tile(x, 2)", "np.hstack([x, y])", "np.trim_zeros(x)", only="narrow"),
     *on_each("np.outer(x, y)", "np.linalg.outer(x, y)", "np.kron(x, y)", "np.diag(x)",
              "np.meshgrid(x, y)", only="narrow", quadratic=True),
     Case("rg.column_stack([x, y])", each="np.concatenate([x, y])"),
     Case("rg.dstack([x, y])", flat="np.column_stack([x, y])"),
-    Case("rg.flip(x, 1)", each="x[::-1].copy()"),
+    Case("rg.flip(x, 1)", each="x[::-1].copy()",
+         flat="x.take(np.repeat(2 * starts + n - 1, n) - np.arange(len(x)), 0)"),
     Case("rg.fliplr(x)", each="x[::-1].copy()"),
     Case("rg.flipud(x)", flat="np.concatenate(items[::-1])"),
     Case("rg.rot90(x, 2)", flat="x[::-1].copy()"),
@@ -92,9 +105,11 @@ _EDITS = [
     Case("rg.split(x, [1], 1)", each="(x[:1].copy(), x[1:].copy())"),
     Case("rg.array_split(x, 2, 1)", each="tuple(map(np.copy, np.array_split(x, 2)))"),
     Case("rg.hsplit(x, [1])", each="(x[:1].copy(), x[1:].copy())"),
-    Case("x[:, 1:]", each="x[1:].copy()"),
+    Case("x[:, 1:]", each="x[1:].copy()", flat="(n - 1, np.delete(x, starts, 0))[1]"),
     Case("x[:, 0]", flat="x[starts]"),
-    Case("x[shuffle]", flat="np.concatenate([items[item] for item in shuffle])"),
+    *(Case("x[shuffle]", flat="np.concatenate([items[item] for item in shuffle])", only=size)
+      for size in ("usual", "huge")),
+    Case("x[shuffle]", flat="gathered(x, starts[shuffle], n[shuffle])", only="tiny"),
     Case("out.__setitem__((slice(None), slice(1, None)), 0) or out",
          each="out.__setitem__(slice(1, None), 0) or out"),
     Case("rg.combinations(x)", each="tuple(x[side] for side in np.triu_indices(len(x), 1))",

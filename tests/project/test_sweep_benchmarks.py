@@ -7,12 +7,13 @@ import pytest
 
 from benchmarks.harness import OURS
 from benchmarks.sweep.cases import Case
-from benchmarks.sweep.operands import Operands
+from benchmarks.sweep.operands import SHAPES, Operands
 from benchmarks.sweep.racing import checked
 from benchmarks.sweep.tables import CASES, NO_WORK
 from tests.project.test_public_names import is_numpys_own, public_names
 
-SWEPT = {name for case in CASES for name in case.functions}
+TIMED = [case for case in CASES if any(case.only in shape for shape in SHAPES)]
+SWEPT = {name for case in TIMED for name in case.functions}
 EXEMPT = {name for names in NO_WORK.values() for name in names.split()}
 # A function takes the place of the method of its name.
 PUBLIC = {
