@@ -24,7 +24,7 @@ _REASONS = [
     ),
     _Reason(
         "a few views or rows: the time is our Python's, under 1 ms",
-        "unbind x[:,0] diagonal linalg.diagonal trace", "usual|huge",
+        "unbind x[:,0] diagonal linalg.diagonal trace fill_diagonal", "usual|huge",
     ),
     _Reason(
         "each item's type and dtype are checked in Python, and the peer checks nothing",
@@ -36,9 +36,28 @@ _REASONS = [
     ),
     _Reason("the result is copied once more, to be aligned as JAX needs", "flatnonzero nan_to_num"),
     _Reason(
-        "NumPy's own loop for halves, which gives NumPy's bits; torch's is vectorized",
-        "arctan2 copysign fmax fmin fmod hypot logaddexp remainder signbit", "16",
+        "NumPy's scalar loop, which gives NumPy's bits and is behind torch in float32 too",
+        "arctan2 fmod hypot logaddexp remainder", "16",
     ),
+    _Reason("NumPy's own loop for halves; torch's is vectorized", "signbit", "16"),
+    _Reason(
+        "a table of NumPy's results, read one value at a time; torch computes in vectors",
+        "ceil deg2rad rad2deg", "16", least=0.5,
+    ),
+    _Reason("NaNs are found, filled and counted in passes of their own", "nanmax nanmin", "16"),
+    _Reason("one pass finds the extreme, and another its place", "rg.argmax(x,-1)"),
+    _Reason(
+        "a long item is cut into chunks for threads, which adds Python and launches to one pass",
+        """rg.max(x) rg.argmax(x) rg.count_nonzero(m) rg.max(x,1) rg.min(x,1) rg.argmax(x,1)
+        rg.argmin(x,1) ptp any all""",
+        "huge-narrow|tiny", least=0.5,
+    ),
+    _Reason(
+        "a stable sort that takes as long as NumPy's whole call, and then passes that drop repeats",
+        "unique unique_counts unique_values", least=0.5,
+    ),
+    _Reason("each value is a run of its own, with an int64 offset", "repeat", "huge-narrow"),
+    _Reason("the indices are checked in a pass of their own", "take", "narrow", least=0.5),
     _Reason(
         "NumPy's ufuncs, one pass for each step of the rule; torch has one vectorized kernel",
         """grad value_and_grad vjp jvp backward.abs backward.exp backward.log backward.power
@@ -63,22 +82,24 @@ _REASONS = [
         "it finds the indices of a stable partition, and then gathers by them", "partition topk",
     ),
     _Reason("one more pass quiets signalling NaNs, which NumPy's mishandles", "nanmax nanmin"),
-    _Reason("the features are transposed to columns and back", "sort argsort", "wide"),
+    _Reason("the features are transposed to columns and back", "sort argsort", "huge-wide"),
     _Reason(
         "each index is checked against its item and made a row number, in passes of their own",
         "take_along_axis put_along_axis put place putmask x[places] nonzero argwhere",
     ),
     _Reason(
-        "both operands are repeated to every pair of rows, where NumPy broadcasts by strides",
-        "outer linalg.outer kron meshgrid eye diag tril triu fill_diagonal",
+        "an operand is first repeated to every pair of rows, where NumPy broadcasts by strides",
+        "outer linalg.outer kron meshgrid",
     ),
+    _Reason("we choose or copy every entry; NumPy writes a diagonal into zeros", "diag eye"),
+    _Reason("`where` takes three passes over the bits, so as not to branch", "tril triu"),
     _Reason(
         "the parts are joined first, and then copied into their order", "insert cumulative_sum pad",
     ),
     _Reason(
         "composed of several whole-array passes, which give it gradients and both devices",
         """cov corrcoef cross linalg.cross gradient trapezoid unwrap interp sinc linspace resize
-        trim_zeros nanargmax nanargmin nanstd nanvar nanprod average histogram_bin_edges""",
+        trim_zeros nanargmax nanargmin nanstd nanvar nanprod average histogram_bin_edges rg.clip(x,y,z)""",
     ),
     _Reason(
         "the peer's own loop, after 0.1 to 0.3 ms of our Python and of our pool of memory",
@@ -86,6 +107,13 @@ _REASONS = [
         ones ones_like polyval zeros_like """
         + " ".join(ufunc.__name__ for ufunc in UFUNCS),
         least=0.7,
+    ),
+    _Reason(
+        "a pass of 1 to 3 ms, like the peer's, after 0.3 to 1 ms of our Python on cold caches",
+        """x[:,1:] x[shuffle] x-c __setitem__ array array_split broadcast_arrays Builder contiguous
+        delete embedding_bag fill flip flipud from_padded hsplit interop.collate
+        interop.pad_to_bucket repeat rot90 split""",
+        "16|32", least=0.5,
     ),
 ]  # fmt: skip
 
