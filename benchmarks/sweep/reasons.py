@@ -99,7 +99,8 @@ _REASONS = [
     _Reason(
         "composed of several whole-array passes, which give it gradients and both devices",
         """cov corrcoef cross linalg.cross gradient trapezoid unwrap interp sinc linspace resize
-        trim_zeros nanargmax nanargmin nanstd nanvar nanprod average histogram_bin_edges rg.clip(x,y,z)""",
+        trim_zeros nanargmax nanargmin nanstd nanvar nanprod average histogram_bin_edges
+        rg.clip(x,y,z)""",
     ),
     _Reason(
         "the peer's own loop, after 0.1 to 0.3 ms of our Python and of our pool of memory",
