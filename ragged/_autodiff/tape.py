@@ -113,7 +113,7 @@ class Gradients:
         wide, before = wide_dtype(like.dtype), self._sums.get(link)
         with device_guard(values):
             if values.dtype != wide:
-                values = values.astype(like.dtype, copy=False)
+                values = astype(values, like.dtype, copy=False)
             if link in self._own:
                 self._sums[link][grad.key if isinstance(grad, Patch) else ...] += values
             elif isinstance(grad, Patch):
@@ -152,7 +152,7 @@ class Gradients:
         with device_guard(next(grad for grad in grads if grad is not None)):
             if not operation.takes_wide_gradients:
                 grads = [
-                    None if grad is None else grad.astype(out.dtype, copy=False)
+                    None if grad is None else astype(grad, out.dtype, copy=False)
                     for grad, out in zip(grads, call.outputs, strict=True)
                 ]
             found = operation.vjp(call, *grads)

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ragged._buffers.allocation import astype
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import is_float
 from ragged._buffers.tracer import Tracer, refuse_abstract, refuse_leaving, untraced
@@ -123,5 +124,6 @@ class Forward(Trace):
         with device_guard(call.outputs[0]), np.errstate(all="ignore"):
             pairs = zip(operation.jvp(call, *links), call.outputs, strict=True)
             return [
-                None if t is None else as_array(t).astype(out.dtype, copy=False) for t, out in pairs
+                None if t is None else astype(as_array(t), out.dtype, copy=False)
+                for t, out in pairs
             ]

@@ -180,7 +180,7 @@ class _Ufunc(Operation):
     def jvp(self, call: Call, *tangents: Any) -> Sequence[Any]:
         (slopes, out), found = self._slopes(call), [None] * len(call.outputs)
         tangent = total(
-            slope.times(t.astype(out.dtype, copy=False), call.inputs, out)
+            slope.times(allocation.astype(t, out.dtype, copy=False), call.inputs, out)
             for slope, t in zip(slopes, tangents, strict=True)
             if slope
         )

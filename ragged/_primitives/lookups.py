@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import astype, call_ufunc
 from ragged._buffers.devices import device_guard, namespace
 from ragged._buffers.dtypes import INT64
 from ragged._primitives.base import Outputs, Primitive
@@ -188,14 +189,14 @@ def scatter_add(
 
 def or_stray(index: Array, rows: int) -> Array:
     """int64 indices. Strays, which are negative or beyond the table, become `rows`."""
-    keys = index.astype(INT64, copy=False)
-    return namespace(keys).where((keys >= 0) & (keys < rows), keys, rows)
+    unsigned = index.astype(INT64, copy=False).view(np.uint64)  # Negatives are then the largest.
+    return call_ufunc(np.minimum, unsigned, np.uint64(rows)).view(INT64)
 
 
 def uses_of(keys: Array, rows: int) -> tuple[Array, Array]:
     """The places of `keys`, in a bag for each of `rows` and one for strays, and their offsets."""
     xp = namespace(keys)
-    keys = keys.astype(np.int32 if rows < 2**31 - 2 else np.int64, copy=False)
+    keys = astype(keys, np.dtype(np.int32) if rows < 2**31 - 2 else INT64, copy=False)
     order = _primitives.stable_order(keys)
     return order, xp.searchsorted(_at(keys, order), xp.arange(rows + 2, dtype=keys.dtype))
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import call_ufunc
 from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._buffers.tracer import Tracer
+from ragged._primitives.arithmetic import with_each_item
 from ragged._primitives.base import Outputs, Primitive, packed
 from ragged._primitives.operation import Call, widened
 from ragged._primitives.scaled import Scaled
@@ -50,6 +52,9 @@ class _SegmentReduce(Primitive):
             grad = (wide / lengths_of(offsets, wide.dtype)).astype(grad.dtype, copy=False)
         if op in ("sum", "mean"):
             return [_primitives.repeat(grad, offsets, rows)]
+        if op in ("min", "max"):
+            wins, shares = _winners(call)
+            return [_only_at(wins, shares * widened(grad), offsets)]
         return [_times_slopes(call, _primitives.repeat(widened(grad), offsets, rows))]
 
     def jvp(self, call: Call, tangent: Array, *_: Any) -> Sequence[Array]:
@@ -64,38 +69,53 @@ def _times_slopes(call: Call, factors: Array) -> Array:
     if call.options["op"] == "prod":
         return products_of_others(*call.inputs).times(Scaled.of(factors)).rounded()
     slopes = _slopes(call)
-    return choose(namespace(slopes), slopes == 0, slopes, slopes * factors)
+    xp, terms = namespace(slopes), call_ufunc(np.multiply, slopes, factors)
+    if call.options["op"] not in ("var", "std"):
+        return choose(xp, slopes == 0, slopes, terms)
+    xp.copyto(terms, slopes, where=slopes == 0)  # Quicker, as long as zeros are rare.
+    return terms
 
 
 def _slopes(call: Call) -> Array:
     """How fast its item's result changes with each element."""
-    (values, offsets), (out,), op = call.inputs, call.outputs, call.options["op"]
+    (values, offsets), op = call.inputs, call.options["op"]
     xp = namespace(values)
-
-    def per_row(a: Array) -> Array:
-        return _primitives.repeat(a, offsets, len(values))
-
     if op == "nansum":
         return (values == values).astype(values.dtype)
     if op == "nanmean":
         count = _reduced("count_nonzero", values == values, offsets, np.dtype(np.int64))
-        return choose(xp, values == values, per_row(1 / count.astype(values.dtype)), 0)
+        return _only_at(values == values, 1 / count.astype(values.dtype), offsets)
     if op in ("min", "max"):
-        extreme = per_row(_reduced(op, values, offsets) if out is None else out)
-        wins = (values == extreme) | (values != values)
-        ties = _reduced("count_nonzero", wins, offsets, np.dtype(np.int64))
-        return choose(xp, wins, per_row(1 / ties.astype(wide_dtype(values.dtype))), 0)
+        return _only_at(*_winners(call), offsets)
     values = widened(values)
     if op == "logsumexp":  # An item that is masked throughout must not make NaN.
         (shares,) = _primitives.segment_softmax(values, offsets, log=False)
         return choose(xp, values == -np.inf, 0, shares)
-    centred = values - per_row(_reduced("mean", values, offsets))
-    centred -= per_row(_reduced("mean", centred, offsets))  # What rounding left of a large mean.
+    centred = values
+    for _ in range(2):  # The second takes away what rounding left of a large mean.
+        centred = with_each_item("subtract", centred, _reduced("mean", centred, offsets), offsets)
     count = xp.maximum(lengths_of(offsets, values.dtype) - call.options["ddof"], 0)
     if op == "var":
-        return centred * per_row(2 / count)
-    std = _reduced("std", values, offsets, ddof=call.options["ddof"])
-    return centred * per_row(xp.where(std == 0, 0, 1 / (count * std)))
+        scale = xp.broadcast_to(2 / count, (len(count), values.shape[1]))
+    else:
+        std = _reduced("std", values, offsets, ddof=call.options["ddof"])
+        scale = xp.where(std == 0, 0, 1 / (count * std))
+    return with_each_item("multiply", centred, scale.astype(values.dtype, copy=False), offsets)
+
+
+def _winners(call: Call) -> tuple[Array, Array]:
+    """Which elements are their item's extreme, and the share of it that each of those has."""
+    (values, offsets), (out,) = call.inputs, call.outputs
+    extremes = _reduced(call.options["op"], values, offsets) if out is None else out
+    wins = call_ufunc(np.equal, values, _primitives.repeat(extremes, offsets, len(values)))
+    wins |= call_ufunc(np.not_equal, values, values)
+    ties = _reduced("count_nonzero", wins, offsets, np.dtype(np.int64))
+    return wins, 1 / ties.astype(wide_dtype(values.dtype))
+
+
+def _only_at(mask: Array, per_item: Array, offsets: Array) -> Array:
+    """Its item's value for each element of the mask, and 0 for the others."""
+    return choose(namespace(mask), mask, _primitives.repeat(per_item, offsets, len(mask)), 0)
 
 
 def _reduced(

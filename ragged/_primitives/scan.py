@@ -119,9 +119,8 @@ def _products_before(values: Array, offsets: Array) -> Array:
 
 def _shifted(values: Array, offsets: Array, fill: int) -> Array:
     """The row before each, or `fill` at the start of an item."""
-    xp = namespace(values)
-    (places,) = _primitives.segment_ids(offsets, rows=len(values), positions=True)
-    return xp.where(places[:, None] == 0, fill, xp.concatenate([values[:1], values[:-1]]))
+    first = np.asarray(fill, values.dtype)
+    return _primitives.segment_shift(values, offsets, None, by=1, fill=first, reverse=False)[0]
 
 
 def _running_sums(values: Array, offsets: Array) -> Array:

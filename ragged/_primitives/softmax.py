@@ -3,8 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ragged import _primitives
-from ragged._buffers.devices import namespace
+from ragged._buffers.allocation import call_ufunc
+from ragged._primitives.arithmetic import with_each_item
 from ragged._primitives.base import ShapedLikeInput
 from ragged._primitives.operation import Call, widened
 from ragged.kernels.interface import Array, Kernels
@@ -22,12 +25,13 @@ class _SegmentSoftmax(ShapedLikeInput):
             return self.jvp(call, grad)
         grad, offsets = widened(grad), call.inputs[1]
         sums = _primitives.segment_sum(grad, offsets)
-        return [grad - _with_each_item(_shares(call), sums, offsets, "multiply")]
+        spread = with_each_item("multiply", _shares(call), sums, offsets)
+        return [call_ufunc(np.subtract, grad, spread, out=spread)]
 
     def jvp(self, call: Call, tangent: Array, *_: Any) -> Sequence[Array]:
         shares, tangent, offsets = _shares(call), widened(tangent), call.inputs[1]
-        means = _primitives.segment_sum(shares * tangent, offsets)
-        centred = _with_each_item(tangent, means, offsets, "subtract")
+        means = _primitives.segment_sum(call_ufunc(np.multiply, shares, tangent), offsets)
+        centred = with_each_item("subtract", tangent, means, offsets)
         if not call.options["log"]:
             centred *= shares
         return [centred]
@@ -35,11 +39,7 @@ class _SegmentSoftmax(ShapedLikeInput):
 
 def _shares(call: Call) -> Array:
     out = widened(call.outputs[0])
-    return namespace(out).exp(out) if call.options["log"] else out
-
-
-def _with_each_item(values: Array, per_item: Array, offsets: Array, op: str) -> Array:
-    return _primitives.segment_arithmetic(values, per_item, offsets, op=op, reflected=False)[0]
+    return call_ufunc(np.exp, out) if call.options["log"] else out
 
 
 segment_softmax = _SegmentSoftmax()

@@ -48,6 +48,10 @@ def choose(xp: Any, condition: Array, a: Any, b: Any) -> Array:
     return (allocation.where if type(condition) is np.ndarray else xp.where)(condition, a, b)
 
 
+def _negated(g: Array) -> Array:
+    return allocation.call_ufunc(np.negative, g)  # NumPy's own loop is slow on halves.
+
+
 def _share(xp: Any, g: Array, wins: Array, ties: Array) -> Array:
     return choose(xp, ties, g / 2, choose(xp, wins, g, 0))
 
@@ -67,7 +71,7 @@ _LN2, _LN10 = math.log(2), math.log(10)
 # A formula for each operand. None is for a result that is constant between steps, as floor's is.
 _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "positive conjugate modf": (lambda g: g,),
-    "negative": (lambda g: -g,),
+    "negative": (_negated,),
     "absolute fabs": (lambda g, x, xp: choose(xp, x < 0, -g, g * (x > 0)),),
     "ceil floor rint sign trunc": (None,),
     "square": (lambda g, x: g * (2 * x),),
@@ -97,7 +101,7 @@ _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "rad2deg degrees": (lambda g, xp: xp.rad2deg(g),),
     "frexp": (lambda g, x, xp: xp.ldexp(g, -xp.frexp(x)[1]),),
     "add": (lambda g: g, lambda g: g),
-    "subtract": (lambda g: g, lambda g: -g),
+    "subtract": (lambda g: g, _negated),
     "multiply": (lambda g, y: g * y, lambda g, x: g * x),
     "divide": (lambda g, y: g / y, lambda g, y, out: -g * out / y),
     "floor_divide": (None, None),

@@ -1,11 +1,13 @@
 """Derivatives of arithmetic whose operands are broadcast."""
 
+import numpy as np
 import pytest
 
 import ragged
 from ragged import backward
+from ragged._buffers.halves import LEAST_SIZE
 from tests.autodiff.checker import check_all, choose, flat
-from tests.support import BFLOAT16, FLOAT16, FLOAT64
+from tests.support import BFLOAT16, FLOAT16, FLOAT64, assert_same_bits
 from tests.support.shapes import operand, sample, seeded, thinned
 
 
@@ -31,3 +33,20 @@ def test_half_gradients_add_up_in_float32(device, dtype, total):
         backward.layer_norm(grad, grad, None, one[0])[2],
     ]
     assert [flat(a).tolist() for a in found] == [[total]] * 5
+
+
+@pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16], ids=str)
+def test_many_halves_get_the_derivatives_that_few_do(dtype):
+    """Only the whole array is large enough for our kernels to cast, negate and compare it."""
+    x, seed = np.random.default_rng(0).standard_normal((2, LEAST_SIZE // 8, 8)).astype(dtype)
+    x[::500, 3] = np.nan
+
+    def function(x):
+        return ragged.subtract(ragged.max(x, 1, keepdims=True), ragged.multiply(x, x))
+
+    def derivatives(x, seed):
+        return ragged.vjp(function, x)[1](seed)[0], ragged.jvp(function, (x,), (seed,))[1]
+
+    parts = map(derivatives, np.split(x, 2), np.split(seed, 2))
+    for found, expected in zip(derivatives(x, seed), zip(*parts, strict=True), strict=True):
+        assert_same_bits(found, np.concatenate(expected))

@@ -30,6 +30,12 @@ def test_lookups(rng, device):
     assert_backward_matches(rng, backward.embedding_bag, ragged.embedding_bag, arguments, options)
 
 
+def test_unchecked_indices_beyond_either_end_add_to_no_row(device):
+    ids = put([2, -1, -3, 3, -4, 2**32, 2**63 - 1, -(2**63)], device)
+    grad, table = put(2.0 ** np.arange(8), device), put(np.zeros(3), device)
+    assert backward.take(grad, table, ids, check=False).tolist() == [4, 0, 3]
+
+
 def test_embedding_gradients_have_the_same_bits_for_any_thread_count(monkeypatch):
     rng = np.random.default_rng(0)
     grad, _ = random_array(rng, [20_000, 0, 30_000], (32,), FLOAT32, "cpu")

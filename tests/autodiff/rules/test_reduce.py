@@ -78,6 +78,12 @@ def test_masked_scores_and_constant_items_make_no_nan(device):
     assert slopes(lambda x: ragged.logaddexp(x, -INF), [[-INF, 0]]) == [[0.5, 1]]
 
 
+@pytest.mark.parametrize("rule", [backward.var, backward.std])
+def test_an_element_at_the_mean_gets_zero_of_an_infinite_gradient(device, rule):
+    x = ragged.array([[0.0, 1.0, 2.0], [], [3.0]])
+    assert rule([INF, NAN, NAN], x, 1).tolist() == [[-INF, 0, INF], [], [0]]
+
+
 def test_variance_under_a_large_mean(device):
     x = ragged.array([[1e6, 1e6 + 1, 1e6 + 1]], FLOAT32)
     np.testing.assert_allclose(flat(backward.var([1], x, 1)), [-4 / 9, 2 / 9, 2 / 9], rtol=1e-6)
