@@ -229,3 +229,12 @@ def test_methods_are_their_functions(device):
     assert (x.tolist(), x.itemsize) == ([[0, 2, 3], [4, 7]], 8)
     x.fill(6)
     assert x.tolist() == [[6, 6, 6], [6, 6]]
+
+
+@pytest.mark.parametrize("k", [2**70, -(2**70), 2**63 - 1, -(2**63)])
+def test_a_diagonal_beyond_int64_lies_outside_every_matrix(device, k):
+    x = ragged.array([np.ones((2, 3)), np.ones((1, 2))], "float32")
+    assert (ragged.tril(x, k).sum(), ragged.triu(x, k).sum()) == ((8, 0) if k > 0 else (0, 8))
+    assert ragged.eye(x.shape[1], k=k, dtype="float32").sum() == 0
+    with pytest.raises(MemoryError, match="a matrix of shape"):
+        ragged.diag(x[:, 0], k)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_guard, namespace
+from ragged._buffers.devices import device_guard, device_of, namespace
 from ragged._buffers.inputs import as_int
+from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
@@ -98,6 +99,7 @@ def diag(x: Any, k: int = 0) -> Any:
     xp = namespace(values)
     with device_guard(values):
         if k:
+            require_room("a matrix", (abs(k), abs(k)), x.dtype, device_of(values))
             x = concatenate([x, xp.zeros((*x.shape[:-1], abs(k)), dtype=x.dtype)], -1)
         entries = x[..., None] if k >= 0 else x[..., None, :]
         if isinstance(x, RaggedArray):

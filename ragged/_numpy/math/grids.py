@@ -19,7 +19,7 @@ from ragged._numpy.manipulation.broadcasting import broadcast_shape
 from ragged._numpy.manipulation.rearranging import broadcast_arrays
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where
-from ragged._numpy.math.triangles import by_diagonal
+from ragged._numpy.math.triangles import as_diagonal, by_diagonal
 
 
 @public(np.linspace)
@@ -91,7 +91,7 @@ def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None, *, device: Any = N
         arange(n if isinstance(n, Dim) else as_int(n, "a size", 0), device=device) for n in sizes
     )
     rows, columns = expand_dims(rows, -1), expand_dims(columns, -2)
-    k, dtype = as_int(k, "k"), FLOAT64 if dtype is None else dtype
+    k, dtype = as_diagonal(k), FLOAT64 if dtype is None else dtype
     if not all(isinstance(n, Dim) and not n._is_abstract for n in sizes):
         return asarray(run(np.equal, (rows + k, columns)), dtype)
     _, (levels, axes) = parse_shape(broadcast_shape([rows, columns]))

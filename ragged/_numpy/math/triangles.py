@@ -22,7 +22,7 @@ from ragged.kernels.interface import Array
 @public(np.tril)
 def tril(x: Operand[Kind], k: int = 0) -> Kind:
     """Zeros above diagonal `k` of the last two axes, as in `numpy.tril`."""
-    a, k = _as_matrices(x), as_int(k, "k")
+    a, k = _as_matrices(x), as_diagonal(k)
     with device_guard(values_of(a)):
         return where(diagonal_mask(a, lambda d: d <= k), a, a.dtype.type(0))  # type: ignore[no-any-return]
 
@@ -30,9 +30,14 @@ def tril(x: Operand[Kind], k: int = 0) -> Kind:
 @public(np.triu)
 def triu(x: Operand[Kind], k: int = 0) -> Kind:
     """Zeros below diagonal `k` of the last two axes, as in `numpy.triu`."""
-    a, k = _as_matrices(x), as_int(k, "k")
+    a, k = _as_matrices(x), as_diagonal(k)
     with device_guard(values_of(a)):
         return where(diagonal_mask(a, lambda d: d >= k), a, a.dtype.type(0))  # type: ignore[no-any-return]
+
+
+def as_diagonal(k: Any) -> int:
+    """The number of a diagonal, within int64. No matrix reaches those that this changes."""
+    return max(-(2**62), min(as_int(k, "k"), 2**62))
 
 
 def diagonal_mask(x: Any, rule: Callable[[Any], Any]) -> Any:
