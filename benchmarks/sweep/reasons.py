@@ -61,9 +61,43 @@ _REASONS = [
     _Reason(
         "NumPy's ufuncs, one pass for each step of the rule; torch has one vectorized kernel",
         """grad value_and_grad vjp jvp backward.abs backward.exp backward.log backward.power
-        backward.remainder backward.sqrt backward.tanh backward.softmax backward.log_softmax
-        backward.max backward.min backward.var backward.std backward.divide backward.multiply
-        backward.square""",
+        backward.remainder backward.sqrt backward.tanh backward.divide backward.multiply
+        backward.square backward.maximum backward.minimum""",
+    ),
+    _Reason(
+        "four passes, and casts for halves; torch's kernel keeps a row in the cache for all steps",
+        "backward.softmax backward.log_softmax",
+    ),
+    _Reason(
+        "the mean is taken away twice, so that a large one leaves no error: nine passes or more",
+        "backward.var backward.std", "huge",
+    ),
+    _Reason("two more passes keep masked values from making NaN", "backward.logsumexp"),
+    _Reason(
+        "each part is masked, scaled and added, a pass for each; `lerp` makes one, and masks none",
+        "merge_attention",
+    ),
+    _Reason("a new cache clears its pages before it fills them", "KVCache", "huge"),
+    _Reason(
+        "a long item is cut into chunks for threads, so each exponential is taken twice",
+        "rg.softmax(x,1)", "huge-narrow float64",
+    ),
+    _Reason(
+        "our exponential of float64, a long polynomial, takes over half of the time",
+        "rg.softmax(x,-1) rg.log_softmax(x,-1)", "float64", least=0.5,
+    ),
+    _Reason(
+        "BLAS's own product, after 0.3 to 0.5 ms of our Python that labels the axes",
+        "rg.dot(x,weight) inner tensordot linalg.tensordot linalg.multi_dot", least=0.5,
+    ),
+    _Reason(
+        "on a few large items our kernel takes up to 1.4 times as long as BLAS, after our Python",
+        "x.mT@y x@y.mT rg.einsum('bld,ble->bde',x,y)", "huge", least=0.5,
+    ),
+    _Reason("NumPy's BLAS against torch's", "rg.matmul(x,weight)", least=0.8),
+    _Reason(
+        "the ids are checked in a pass of their own, and long bags are cut into chunks for threads",
+        "rg.embedding_bag(table,words)", "huge", least=0.4,
     ),
     _Reason(
         "each gradient is a copy, where torch returns its argument",
@@ -75,8 +109,12 @@ _REASONS = [
         "dot vdot vecdot einsum linalg.vecdot linalg.norm linalg.vector_norm linalg.matrix_norm",
     ),
     _Reason(
+        "the ids are sorted, so that sums are repeatable with no atomics; a row here is one value",
+        "backward.take", "narrow",
+    ),
+    _Reason(
         "it sorts or searches, as a GPU must to be repeatable; NumPy counts or compares in place",
-        "bincount histogram isin intersect1d setdiff1d setxor1d union1d backward.take",
+        "bincount histogram isin intersect1d setdiff1d setxor1d union1d",
     ),
     _Reason(
         "it finds the indices of a stable partition, and then gathers by them", "partition topk",
