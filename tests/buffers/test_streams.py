@@ -17,6 +17,7 @@ from cupy.cuda import Device, MemoryPool, Stream, runtime
 import ragged
 from tests import gpusim
 from tests.autodiff import backward_calls, calls
+from tests.autodiff.calls.arguments import argument
 from tests.autodiff.checker import joined, random_like
 from tests.support import BFLOAT16, FLOAT32, put, random_array
 from tests.support.operations import OPERATIONS, assert_same_result
@@ -132,7 +133,7 @@ def test_results_and_checks_are_read_in_the_current_stream(name, gpu):
 
 def derivatives(call):
     rng = np.random.default_rng(0)
-    args = [calls.argument(rng, name, "cuda") for name in inspect.signature(call).parameters]
+    args = [argument(rng, name, "cuda") for name in inspect.signature(call).parameters]
     out, pullback = ragged.vjp(call, *args)
     _, tangents = ragged.jvp(call, args, random_like(rng, args))
     return joined([tangents, pullback(random_like(rng, out))])
