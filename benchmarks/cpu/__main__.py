@@ -56,34 +56,20 @@ from benchmarks.peers import torch_peers
 from ragged.kernels.cpu.common.target import MACHINE, SHAPE_NAME
 
 _ROOT = Path(__file__).resolve().parents[2]
-_ROWS = {
-    **cpu_races.ROWS, **window_races.ROWS, **idiom_races.ROWS, **training_races.ROWS,
-    **interop_races.ROWS, **search_races.ROWS,
-    **loss_races.ROWS,
-    **scan_races.ROWS,
-    **numba_races.ROWS,
-    **combination_races.ROWS,
-    **select_races.ROWS,
-    **decode_races.ROWS,
-    **shape_races.ROWS,
-    **half_races.ROWS,
-    **sparse_races.ROWS,
-}  # fmt: skip
+_FAMILIES = (
+    cpu_races, window_races, idiom_races, training_races, interop_races, search_races, loss_races,
+    scan_races, numba_races, combination_races, select_races, decode_races, shape_races, half_races,
+    sparse_races,
+)  # fmt: skip
+_ROWS = {name: row for family in _FAMILIES for name, row in family.ROWS.items()}
 _ROW_NAMES = [
-    *_ROWS,
-    "demo",
-    "demo-sorted",
-    "demo-int8",
-    "loss-memory",
-    "serving",
-    "fine-tuning",
-    "start-up",
-    "scaling",
-    "cores",
-    "out-of-core",
-]
+    *_ROWS, "demo", "demo-sorted", "demo-int8", "loss-memory", "serving", "fine-tuning", "start-up",
+    "scaling", "cores", "out-of-core",
+]  # fmt: skip
 _ROUNDS, _SECONDS_PER_ROW = 31, 4
-_LIBRARIES = ("numpy", "numba", "torch", "jax", "awkward", "pyarrow", "transformers", "onnxruntime")
+_LIBRARIES = (
+    "numpy", "numba", "torch", "jax", "awkward", "polars", "pyarrow", "transformers", "onnxruntime",
+)  # fmt: skip
 # XLA sizes its pools by the last two, or else by the process's affinity.
 _THREAD_VARIABLES = (
     "RAGGED_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",

@@ -9,7 +9,7 @@ import numpy as np
 
 import ragged
 from benchmarks.cpu.cpu_races import Row
-from benchmarks.harness import OURS, Contender, Race, Work, lognormal_lengths
+from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_lengths
 
 _ITEMS, _MEAN, _FEATURES = 512, 128, 128
 _DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
@@ -47,9 +47,22 @@ def _race(job: str, dtype: str) -> Race:
         tensors = [torch.from_numpy(a).to(getattr(torch, dtype)) for a in (values, bias)]
         return Contender(partial(function, torch, *tensors), lambda result: result.float().numpy())
 
+    def into_old_memory() -> Contender:
+        """Otherwise torch's results may need new pages, which take longer than the arithmetic."""
+        import torch
+
+        x = torch.from_numpy(values).to(getattr(torch, dtype))
+        square, out = torch.empty_like(x), torch.empty_like(x)
+        return Contender(
+            lambda: torch.add(torch.mul(x, x, out=square), x, out=out), lambda _: out.float()
+        )
+
+    entries: Entries = {OURS: ours, "torch": theirs}
+    if job == "arithmetic":
+        entries["torch with out="] = into_old_memory
     return Race(
         f"{title} in {dtype}, {_ITEMS} items of mean {_MEAN} x {_FEATURES}",
-        {OURS: ours, "torch": theirs},
+        entries,
         tolerance=1e-3,
         work=Work(read * values.size, written * values.size),
     )
