@@ -101,7 +101,7 @@ def _product_rates() -> str:
     """Each side's float32 matrix-product rate, at the size of the demo's products."""
     rng = np.random.default_rng(0)
     a, b = (rng.standard_normal((1536, 384), np.float32) for _ in range(2))
-    operands = {"NumPy (our `linear`)": (a, b)}
+    operands = {"NumPy": (a, b)}
     if importlib.util.find_spec("torch"):
         operands["torch"] = torch_peers.tensor(a), torch_peers.tensor(b)
     rates = []
