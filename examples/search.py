@@ -50,7 +50,8 @@ def _embed_paragraphs(bert: minilm.Bert, ids: RaggedArray, batch_size: int) -> A
     """Embed them behind a progress bar, then report the speed and the padding avoided."""
     parts, vectors = batches.split(ids, batch_size), []
     say("Loading the kernels (the first run compiles them) ...")
-    minilm.embed(bert, ids[:1])
+    for count in (1, 8):  # Few tokens and many take different kernels.
+        minilm.embed(bert, ids[:count])
     start = time.perf_counter()
     with tqdm(total=len(ids), desc=f"Embedding on {ids.device}", unit=" paragraphs") as bar:
         for embedded in batches.map_batches(partial(minilm.embed, bert), parts):
