@@ -10,6 +10,7 @@ from ..common.compiler import Bytes, Flag, Indices, Kernel, memory_of
 from ..common.launch import PART_COST, launch, share_items
 from ..common.vectors import cast_like
 from ..copy.compress import CAN_SHUFFLE, shuffles_for
+from ..segment.split import running_total
 from .chunks import sort_long_item
 from .digits import (
     BUCKETS,
@@ -86,8 +87,7 @@ def _can_quicksort(keys: Array) -> bool:
 
 
 def _totals(offsets: Array, chosen: Array) -> Array:
-    """The running total of the chosen items' lengths, from 0."""
-    return np.concatenate([[0], np.cumsum(offsets[chosen + 1] - offsets[chosen])])
+    return running_total(offsets[chosen + 1] - offsets[chosen])
 
 
 def _sort_without_digits(
