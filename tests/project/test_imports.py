@@ -146,9 +146,9 @@ def points_down(source, target):
 
 
 def test_every_folder_is_a_layer():
-    """But `sm90`, `decode` and `mask_map` are parts of a family, whose entry points call them."""
+    """But some are parts of a family, whose entry points call them."""
     packages = {name for name, path in MODULES.items() if path.stem == "__init__"}
-    packages = {re.sub(r"\.(sm90|decode|mask_map)$", "", name) for name in packages}
+    packages = {re.sub(r"\.(sm90|decode|derivatives|mask_map)$", "", name) for name in packages}
     assert packages | {"ragged.kernels", "ragged.linalg", "ragged.nn"} == set(HEIGHTS)
 
 

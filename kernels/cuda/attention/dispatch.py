@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ragged.kernels.cuda.attention import long_items
-from ragged.kernels.cuda.attention.backward import backward, tangent, weights
 from ragged.kernels.cuda.attention.decode.launch import decode, longest_step
+from ragged.kernels.cuda.attention.derivatives.launch import backward, tangent, weights
 from ragged.kernels.cuda.attention.forward import forward
 from ragged.kernels.cuda.attention.mask_map.launch import map_mask
 from ragged.kernels.cuda.attention.params import Problem

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from ragged.kernels.cuda.attention import backward, params
+from ragged.kernels.cuda.attention import params
+from ragged.kernels.cuda.attention.derivatives import launch as derivatives
 from tests.kernels.contract.test_attention_gradient_kernels import BOTH_KERNELS, Problem
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, assert_same_bits
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.cuda
 )
 @pytest.mark.parametrize("mask", [{}, {"causal": True, "window": (100, None)}], ids=str)
 def test_the_tiles_for_long_items(kernel, size, dtype, length_class, mask, monkeypatch):
-    monkeypatch.setattr(backward, "length_class_of", lambda *_: length_class)
+    monkeypatch.setattr(derivatives, "length_class_of", lambda *_: length_class)
     rng = np.random.default_rng(size)
     Problem(rng, [150, 0, 37], [171, 3, 20], dtype, (2, 1), (size, size), **mask).check(
         kernel, "cuda"

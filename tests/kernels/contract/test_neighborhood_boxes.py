@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import ragged
-from ragged.kernels.cuda.attention import backward, forward, params
+from ragged.kernels.cuda.attention import forward, params
+from ragged.kernels.cuda.attention.derivatives import launch as derivatives
 from tests.nn.test_neighborhood import check, grids
 from tests.support import BFLOAT16, BOTH_PATHS, FLOAT16, FLOAT32, FLOAT64, assert_same_bits, host
 from tests.support.reference_attention import neighbors
@@ -60,7 +61,7 @@ def test_tiles_that_need_no_mask(sizes, window):
 
 @BOTH_PATHS
 def test_an_item_with_many_more_boxes_than_blocks(dtype, monkeypatch):
-    for module in (backward, forward):
+    for module in (derivatives, forward):
         monkeypatch.setattr(module, "length_class_of", lambda *_: 1)
     check(np.random.default_rng(0), [[9, 7], [2, 3]], dtype, "cuda", kernel_size=2, dilation=4)
 

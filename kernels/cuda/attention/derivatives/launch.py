@@ -1,15 +1,15 @@
 """The launchers for the kernels built on `sweep.cuh`: backward, tangent and weights."""
 
-from ragged.kernels.cuda.attention.gradient_tiling import Result, key_passes, sweep_variant
+from ragged.kernels.cuda.attention.derivatives.tiling import Result, key_passes, sweep_variant
 from ragged.kernels.cuda.attention.params import Problem, per_pair
 from ragged.kernels.cuda.attention.tiling import length_class_of
 from ragged.kernels.cuda.common.launch import Kernel, empty
 from ragged.kernels.interface import Array, PerPair
 
-_d_queries = Kernel("attention/d_queries.cu", "attention_d_queries")
-_d_keys = Kernel("attention/d_keys.cu", "attention_d_keys")
-_tangent = Kernel("attention/tangent.cu", "attention_tangent")
-_weights = Kernel("attention/weights.cu", "attention_weights")
+_d_queries = Kernel("attention/derivatives/d_queries.cu", "attention_d_queries")
+_d_keys = Kernel("attention/derivatives/d_keys.cu", "attention_d_keys")
+_tangent = Kernel("attention/derivatives/tangent.cu", "attention_tangent")
+_weights = Kernel("attention/derivatives/weights.cu", "attention_weights")
 
 
 def backward(

@@ -8,7 +8,7 @@
 // which is the scoring's `extra`. Dropout applies to both terms of the last sum.
 //
 // Macros: T, HEAD, VALUE_HEAD, SCORED, WARP_ROWS, TILE, STEP, MIN_BLOCKS.
-#include "attention/sweep.cuh"
+#include "attention/derivatives/sweep.cuh"
 
 typedef Walked<HEAD, TILE> Keys;
 typedef Walked<VALUE_HEAD, TILE> Values;

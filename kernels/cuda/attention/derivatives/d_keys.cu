@@ -9,7 +9,7 @@
 // D_K and D_V say which results to write, since the widest heads have registers for only one.
 //
 // Macros: T, HEAD, VALUE_HEAD, SCORED, WARP_ROWS, TILE, STEP, D_K, D_V, MIN_BLOCKS.
-#include "attention/sweep.cuh"
+#include "attention/derivatives/sweep.cuh"
 
 typedef Walked<HEAD, TILE> Queries;
 typedef Walked<VALUE_HEAD, TILE> DOuts;

@@ -2,7 +2,7 @@
 // the scoring's `extra`, where the launcher has zeroed the pairs that no block walks.
 //
 // Macros: T, HEAD, TILE, MIN_BLOCKS.
-#include "attention/sweep.cuh"
+#include "attention/derivatives/sweep.cuh"
 
 typedef Walked<HEAD, TILE> Keys;
 

@@ -9,7 +9,7 @@
 // `extra`, that gets the gradient of each pair's final score.
 //
 // Macros: T, HEAD, VALUE_HEAD, ALIGNED, SCORED, WARP_ROWS, TILE, STEP, MIN_BLOCKS.
-#include "attention/sweep.cuh"
+#include "attention/derivatives/sweep.cuh"
 
 typedef Walked<HEAD, TILE> Keys;
 typedef Walked<VALUE_HEAD, TILE> Values;
