@@ -20,8 +20,7 @@ from benchmarks.harness import duration, table_head, table_row
 from benchmarks.sweep.cases import Case
 from benchmarks.sweep.operands import DTYPES, SHAPES, Operands
 from benchmarks.sweep.racing import GOAL, Cell, race
-from benchmarks.sweep.reasons import reason
-from benchmarks.sweep.tables import CASES
+from benchmarks.sweep.tables import CASES, REASONS
 
 _Results = dict[Case, dict[tuple[str, str], Cell]]
 
@@ -58,8 +57,12 @@ def _sweep(options: argparse.Namespace) -> tuple[_Results, list[str]]:
     return results, failures
 
 
+def _reason(case: Case, shape: str, dtype: str, ratio: float) -> str:
+    return next((r.why for r in REASONS if r.covers(case, f"{shape} {dtype}", ratio)), "")
+
+
 def _cell_row(case: Case, shape: str, dtype: str, cell: Cell) -> str:
-    why = reason(case, shape, dtype, cell.ratio) if cell.ratio < GOAL else ""
+    why = _reason(case, shape, dtype, cell.ratio) if cell.ratio < GOAL else ""
     figures = [duration(cell.seconds), cell.peer, f"{cell.ratio:.2f}"]
     return table_row([f"`{case.ours}`", shape, dtype, *figures, why])
 

@@ -34,6 +34,23 @@ class Case:
 _CALLED = r"\brg\.[\w.]+(?=\()|(?<=\.)\w+(?=\()"
 
 
+@dataclasses.dataclass(frozen=True)
+class Reason:
+    """Why some cells are under the goal. A loss that none covers is printed with no reason."""
+
+    why: str
+    calls: str
+    """Functions that the case calls, or its whole expression, with no spaces."""
+    cells: str = ""
+    """A pattern that "shape dtype" must hold."""
+    least: float = 0
+    """A lower ratio has some other cause."""
+
+    def covers(self, case: Case, cell: str, ratio: float) -> bool:
+        is_named = {case.ours.replace(" ", ""), *case.functions} & {*self.calls.split()}
+        return bool(is_named and re.search(self.cells, cell)) and ratio >= self.least
+
+
 def as_ours(expression: str) -> str:
     return re.sub(r"\bL\b", "1", re.sub(r"\bnp\.", "rg.", expression))
 

@@ -1,8 +1,10 @@
-"""All the cases, and the public names that need none."""
+"""All the cases, all the reasons for losses, and the public names that need no case."""
 
 from benchmarks.sweep import elementwise, layers, within_items
+from benchmarks.sweep.reasons import arithmetic, movement
 
 CASES = [*elementwise.CASES, *within_items.CASES, *layers.CASES]
+REASONS = [*arithmetic.REASONS, *movement.REASONS]
 
 # A method counts as the function of its name, and a class stands for its methods.
 NO_WORK = {
