@@ -662,6 +662,19 @@ class HostKernels(Kernels, Protocol):
         Returns None for sizes and strides that are left to BLAS.
         """
 
+    def sparse_bags(
+        self, table: int, rows: int, features: int, index: int, is_int32: bool, offsets: Array,
+        mean: bool, ids: int, out: int,
+    ) -> bool:  # fmt: skip
+        """`embedding_bag` of a float32 table, which also copies `index` to int64 `ids`.
+
+        All arrays but the offsets are given by their addresses, and none is empty. It gives up, and
+        returns False, if an id is outside [0, rows).
+        """
+
+    def sparse_bag_terms(self, grad: int, features: int, offsets: Array, out: int) -> None:
+        """Row i of float32 `grad` in every row of bag i of `out`. Both are addresses."""
+
     def prepared_attention(
         self, params: AttentionParams, out: Array, lse: Array
     ) -> Callable[..., None] | None:

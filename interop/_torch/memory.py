@@ -19,6 +19,7 @@ from ragged.interop._torch import internals
 from ragged.kernels.interface import Array
 
 PLAIN_TENSORS = frozenset({torch.Tensor, torch.nn.Parameter})  # A subclass may have no memory.
+HOST = torch.device("cpu")  # After `torch.set_default_tensor_type`, the default may be a GPU.
 _ON_THE_HOST = contextlib.nullcontext()
 bytes_from: Any = (ctypes.c_char * (sys.maxsize // 2)).from_address
 

@@ -11,12 +11,11 @@ from ragged._buffers.devices import kernels_for_type
 from ragged._primitives.base import Primitive
 from ragged.interop._bridge.plan import Plan
 from ragged.interop._torch import memory
-from ragged.interop._torch.memory import adopt_result, brief_view, bytes_from
+from ragged.interop._torch.memory import HOST, adopt_result, brief_view, bytes_from
 from ragged.kernels.host_memory import POOLED_SIZE
 from ragged.kernels.interface import HostKernels
 
 _BASE = 64  # Any small address but 0, which NumPy would take for no buffer at all.
-_HOST = torch.device("cpu")  # After `torch.set_default_tensor_type`, the default may be a GPU.
 
 
 def in_this_stream(step: Callable[..., Sequence[Any]], *arrays: Any) -> tuple[Any, ...]:
@@ -64,7 +63,7 @@ def planned_forward(plan: Plan, inputs: Sequence[Any]) -> Callable[..., tuple[An
                 return general(*given)
             arrays[place] = np.ndarray(shape, dtype, buffer, address - _BASE)
         for shape, dtype, theirs in outputs:  # Torch aligns them as `host_memory` would.
-            made.append(tensor := torch.empty(*shape, dtype=theirs, device=_HOST))
+            made.append(tensor := torch.empty(*shape, dtype=theirs, device=HOST))
             arrays.append(np.ndarray(shape, dtype, buffer, tensor.data_ptr() - _BASE))
         forward(*arrays)
         return tuple(made)

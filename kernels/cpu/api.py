@@ -33,5 +33,6 @@ from .segment.arithmetic import segment_arithmetic
 from .segment.embedding_bag import embedding_bag
 from .segment.reduce import segment_reduce
 from .segment.softmax import segment_softmax
+from .segment.sparse_bags import sparse_bag_terms, sparse_bags
 from .select.select import segment_partition, segment_select
 from .sort.sort import segment_sort

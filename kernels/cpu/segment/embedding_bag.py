@@ -22,7 +22,7 @@ from ..common.codegen import (
     repeat,
     when,
 )
-from ..common.compiler import Flag, Indices, Kernel, memory_of
+from ..common.compiler import Flag, Indices, Kernel, helper, memory_of
 from ..common.launch import launch, share_items
 from ..common.staging import staged
 from ..common.target import LANES
@@ -44,17 +44,23 @@ def embedding_bag(
 ) -> None:  # fmt: skip
     if out.size == 0:
         return
-    element = memory_of(table.dtype).computed
-    fold = Fold("value", "max" if mode == "max" else "sum", element)
-    if not _launch_bags(fold, table, index, weights, offsets, offsets, mode == "mean", out):
-        return
-    chunks = cut(offsets, CHUNK_ROWS, CHUNK_ROWS)
+    fold = Fold("value", "max" if mode == "max" else "sum", memory_of(table.dtype).computed)
+    if _launch_bags(fold, table, index, weights, offsets, offsets, mode == "mean", out):
+        reduce_long_bags(fold, table, index, weights, offsets, mode == "mean", out)
+
+
+def reduce_long_bags(
+    fold: Fold, table: Array, index: Array, weights: Array | None, offsets: Array, average: bool,
+    out: Array,
+) -> None:  # fmt: skip
+    """Fill in the bags that `reduce_bags` skipped."""
+    element, chunks = fold.element, cut(offsets, CHUNK_ROWS, CHUNK_ROWS)
     partials = allocate((len(chunks.starts), out.shape[1]), np.dtype(element))
     _launch_bags(fold, table, index, weights, chunks.starts, chunks.offsets, False, partials)
     totals = allocate((len(chunks.items), out.shape[1]), partials.dtype)
     fold_items(fold, partials, Memory(element, element), chunks.item_offsets, None, None, totals)
     with np.errstate(all="ignore"):
-        if mode == "mean":
+        if average:
             totals /= np.diff(chunks.offsets[chunks.item_offsets])[:, None]
         out[chunks.items] = totals
 
@@ -70,12 +76,10 @@ def _launch_bags(
     bags, features = out.shape
     reading, weighted = memory_of(table.dtype), weights is not None
     memories = (reading, memory_of(index.dtype, "int64"), reading, memory_of(out.dtype))
-    strip_bytes = min(features, STRIP_REGISTERS * register_lanes(fold.element)) * table.itemsize
-    rows_ahead = min(BYTES_AHEAD // strip_bytes, MOST_AHEAD)
     return launch(
         _reduce_bags.variant(fold, weighted, *memories, Memory(fold.element, fold.element)),
         int(offsets[-1]) * (features * table.itemsize + 16) + out.nbytes + 32 * bags,
-        *(fold, weighted, table, *table.shape, index, len(index), rows_ahead),
+        *(fold, weighted, table, *table.shape, index, len(index)),
         *(weights if weighted else table, starts, offsets, bags, average, out),
         scratch=whole_vectors(features) * max(table.itemsize, 4),
     )
@@ -95,6 +99,11 @@ class Strip(NamedTuple):
 @staged
 def _strip_size(fold: Fold) -> Operand:
     return coerce(STRIP_REGISTERS * register_lanes(fold.element), "int64")
+
+
+@staged
+def _strip_bytes(table: Pointer, size: Operand) -> Operand:
+    return size * table.itemsize
 
 
 def _locate(strip: Strip, index: Vector) -> Pointer:
@@ -167,17 +176,18 @@ def _reduce_strip(
                         (earlier + column).store(total.get())
 
 
-@Kernel
-def _reduce_bags(
+@helper
+def reduce_bags(
     fold: Fold, weighted: Flag, table: Pointer, table_rows: int, features: int,
-    index: Pointer, indices: int, rows_ahead: int, weights: Pointer, starts: Indices,
+    index: Pointer, indices: int, weights: Pointer, starts: Indices,
     offsets: Indices, bags: int, average: bool, out: Pointer, totals: Pointer, part: int,
     parts: int,
 ) -> int:  # fmt: skip
     """Lanes past the last feature spill into the next bag's row, which is written afterwards."""
     first, stop = share_items(offsets, bags, part, parts)
     safe_rows = max(table_rows - (whole_vectors(features) - 1) // features, 0)
-    skipped = 0
+    strip_bytes = _strip_bytes(table, min(_strip_size(fold), features))
+    rows_ahead, skipped = min(BYTES_AHEAD // strip_bytes, MOST_AHEAD), 0
     for bag in range(first, stop):
         start, length = starts[bag], offsets[bag + 1] - offsets[bag]
         if length > CHUNK_ROWS:
@@ -201,3 +211,6 @@ def _reduce_bags(
             if done == length:
                 break
     return skipped
+
+
+_reduce_bags = Kernel(reduce_bags)

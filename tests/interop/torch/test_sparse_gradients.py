@@ -95,6 +95,44 @@ class TestOnTheCpu:
             assert table.grad.is_sparse
             np.testing.assert_allclose(table.grad.to_dense(), count * expected, rtol=1e-5)
 
+    @pytest.mark.parametrize("mode", ["sum", "mean"])
+    @pytest.mark.parametrize(
+        ("features", "longest", "dtype"),
+        [(1, 9, "int32"), (21, 5000, "int64"), (48, 300, "int32"), (512, 5000, "int64")],
+    )
+    def test_the_short_cut_at_any_size(self, mode, features, longest, dtype):
+        """The last gradient is large enough to be streamed, and its bags are shared by threads."""
+        rng, lengths = np.random.default_rng(0), [0, 70, longest, 0, 1, 17, 0]
+        given = rng.integers(50, size=2 * sum(lengths)).astype(dtype)[::2]
+        ids = ragged.from_lengths(torch.from_numpy(given), lengths)
+        table = torch.tensor(rng.random((50, features), "f"), requires_grad=True)
+        grad = torch.tensor(rng.random((len(lengths), features), "f"))
+        out = ragged.embedding_bag(table, ids, mode, sparse=True)
+        assert "SparseBags" in out.grad_fn.name()
+        assert torch.equal(out, ragged.embedding_bag(table, ids, mode))
+        divisors = np.maximum(lengths, 1)[:, None] if mode == "mean" else 1
+        expected = np.repeat(grad.double().numpy() / divisors, lengths, axis=0)
+        for create_graph in (False, True):
+            (found,) = torch.autograd.grad(out, table, grad, True, create_graph)
+            assert found._indices().tolist() == [given.tolist()]
+            np.testing.assert_allclose(found._values(), expected, rtol=1e-7)
+        for place in (0, -1):
+            given[place] = 50
+            with pytest.raises(IndexError, match="out of range"):
+                ragged.embedding_bag(table, ids, mode, sparse=True)
+            given[place] = 0
+
+    def test_the_short_cut_takes_gradients_that_are_not_in_memory(self):
+        table, ids = torch.ones(10, 3, requires_grad=True), to_torch(inputs()[1])
+        out = ragged.embedding_bag(table, ids, sparse=True)
+        assert not torch.autograd.grad(out.sgn().sum(), table, retain_graph=True)[0]._values().any()
+        negated = torch.complex(out, out).detach().conj().imag
+        (found,) = torch.autograd.grad(out, table, negated, retain_graph=True)
+        assert found._values()[:, 0].tolist() == (-np.repeat(LENGTHS, LENGTHS)).tolist()
+        torch._dynamo.reset()
+        torch.compile(lambda loss: loss.backward(), backend="aot_eager")(out.sum())
+        assert table.grad.to_dense()[:, 0].tolist() == np.bincount(IDS, minlength=10).tolist()
+
     def test_forward_mode_and_checkpointing(self):
         from torch.autograd import forward_ad
         from torch.utils.checkpoint import checkpoint

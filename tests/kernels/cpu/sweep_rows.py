@@ -212,6 +212,22 @@ def reduce_bag(rows, mode):
     return column_sums(rows) / divisor, np.abs(rows).sum(axis=0) / divisor
 
 
+def check_sparse_bags(rng, table, offsets, index_type):
+    if not (table.size and offsets[-1]):
+        return
+    index = guarded(rng, rng.integers(len(table), size=offsets[-1]).astype(index_type))
+    features, is_int32 = table.shape[1], index_type == np.int32
+    out, expected = (output(rng, (len(offsets) - 1, features), table.dtype) for _ in range(2))
+    ids, terms = output(rng, index.shape, np.int64), output(rng, (len(index), features), out.dtype)
+    given = table.ctypes.data, *table.shape, index.ctypes.data, is_int32, offsets, True
+    assert cpu.sparse_bags(*given, ids.ctypes.data, out.ctypes.data)
+    cpu.embedding_bag(table, index, None, offsets, expected, mode="mean")
+    cpu.sparse_bag_terms(out.ctypes.data, features, offsets, terms.ctypes.data)
+    np.testing.assert_array_equal(ids, index)
+    np.testing.assert_array_equal(out, expected)
+    np.testing.assert_array_equal(terms, np.repeat(out, np.diff(offsets), axis=0))
+
+
 def check_bags(rng, dtype):
     index_type = np.int32 if dtype.itemsize == 4 else np.int64
     strips = [(random_offsets(rng), features) for features in (12, 21, 28, 45, 53, 100, 300)]
@@ -231,3 +247,5 @@ def check_bags(rng, dtype):
             for result, (start, stop) in zip(out, itertools.pairwise(offsets), strict=True):
                 expected, scale = reduce_bag(terms[start:stop], mode)
                 assert_close(result, expected, ulps=8, scale=scale)
+        if dtype == np.float32:
+            check_sparse_bags(rng, table, offsets, index_type)
