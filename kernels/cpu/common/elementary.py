@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .codegen import Vector, coerce
 from .staging import staged
 from .target import FUSES_MULTIPLY_ADD
-from .vectors import fma, maximum, where
+from .vectors import fma, maximum, minimum, where
 
 
 class _Precision(NamedTuple):
@@ -23,8 +23,8 @@ class _Precision(NamedTuple):
     sine_terms: int
     tail_center: float
     tail_series: Sequence[float]
-    """A Chebyshev fit of `(a + c) * exp(a**2 / 2) * normal_tail(a)` in `a / (a + c) - 1/2`, where
-    c is `tail_center`, from 0 to where the tail underflows."""
+    """A Chebyshev fit of `(a + c) * exp(a**2 / 2) * tail(a)` in `a / (a + c) - 1/2`, where c is
+    `tail_center`, from 0 to where the normal distribution's tail underflows."""
 
 
 _PRECISIONS = {
@@ -132,23 +132,39 @@ def log(x: Vector) -> Vector:
 
 
 def _times_bell(a: Vector, factor: Vector) -> Vector:
-    """`factor * exp(-a**2 / 2)`."""
-    # exp would magnify the rounding error of its argument, so that is put back to first order.
-    minus_half = a * -0.5
-    exponent = a * minus_half
-    error = fma(a, minus_half, exponent * -1)
-    return exp(exponent, short_chains=True) * fma(factor, error, factor)
-
-
-def normal_tail(a: Vector, with_slope: bool = False) -> Vector:
-    """The chance that a standard normal exceeds a, with a small *relative* error. 0 <= a <= 1000.
-
-    `with_slope` adds `a` times the slope of that chance.
-    """
+    """`factor * exp(-a**2 / 2)`, for an `a` that `_within_bell` has limited."""
     precision = _PRECISIONS[a.element]
+    # As in `_split_exponent`, but r is -2 times as large, which saves halving the square.
+    square = a * a
+    rounder = 1.5 * 2.0**precision.mantissa_bits + precision.exponent_bias
+    shifted = fma(square, -0.5 / math.log(2), rounder)
+    n, r = shifted - rounder, square
+    for part in precision.ln2_parts:
+        r = fma(n, 2 * part, r)
+    r += fma(a, a, square * -1)  # exp would magnify the rounding error of the square.
+    power = (shifted.view(precision.integer) << precision.mantissa_bits).view(a.element)
+    series = [term * (-0.5) ** place for place, term in enumerate([1, *precision.exp_series])]
+    return _polynomial(r, series) * (power * factor)
+
+
+def _within_bell(a: Vector) -> Vector:
+    """`a`, or else the point from which `_times_bell` is 0."""
+    return minimum(math.sqrt(2 * math.log(2) * _PRECISIONS[a.element].exponent_bias), a)
+
+
+def times_normal_tail(a: Vector) -> Vector:
+    """a >= 0 times the chance that a standard normal exceeds it, with a small *relative* error."""
+    precision, a = _PRECISIONS[a.element], _within_bell(a)
+    ratio = a / (a + precision.tail_center)
+    return _times_bell(a, ratio) * _polynomial(ratio - 0.5, precision.tail_series)
+
+
+def times_normal_tail_slope(a: Vector) -> Vector:
+    """The derivative of `times_normal_tail`."""
+    precision, a = _PRECISIONS[a.element], _within_bell(a)
     reciprocal = 1 / (a + precision.tail_center)
-    ratio = _polynomial(fma(a, reciprocal, -0.5), precision.tail_series) * reciprocal
-    return _times_bell(a, fma(a, -1 / math.sqrt(2 * math.pi), ratio) if with_slope else ratio)
+    tail = _polynomial(fma(a, reciprocal, -0.5), precision.tail_series) * reciprocal
+    return _times_bell(a, fma(a, -1 / math.sqrt(2 * math.pi), tail))
 
 
 def logistic_tail(a: Vector) -> Vector:

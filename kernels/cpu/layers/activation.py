@@ -9,7 +9,7 @@ import math
 from ...interface import Activation, Array
 from ..common.codegen import Operand, Pointer, Vector, coerce
 from ..common.compiler import Kernel, memory_of
-from ..common.elementary import logistic_tail, normal_tail
+from ..common.elementary import logistic_tail, times_normal_tail, times_normal_tail_slope
 from ..common.launch import launch, share_blocks
 from ..common.staging import staged
 from ..common.target import LANES
@@ -17,7 +17,7 @@ from ..common.vectors import fma, load_upto, maximum, minimum, store_upto, where
 
 # The polynomials are long chains of dependent steps, so four registers go through together.
 STEPS = {"float32": 4 * LANES, "float64": 2 * LANES}
-# Every tail is 0 from here on, and a larger |x| might overflow on the way to making it NaN.
+# A logistic tail is 0 from here on, and a larger |x| might overflow on the way to making it NaN.
 FAR = 1000
 # (1 + tanh(u)) / 2 is the logistic function of 2u, which is LINEAR * x + CUBIC * x**3.
 LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -35,9 +35,7 @@ def activation_backward(x: Array, grad: Array, out: Array, *, kind: Activation) 
     launch(kernel, 12 * x.size, kind, x, grad, x.size, out)
 
 
-def _tail(kind: Activation, size: Vector) -> Vector:
-    if kind == "gelu":
-        return normal_tail(size)
+def _logistic_tail(kind: Activation, size: Vector) -> Vector:
     return logistic_tail(size if kind == "silu" else size * fma(size * size, CUBIC, LINEAR))
 
 
@@ -45,19 +43,21 @@ def _tail(kind: Activation, size: Vector) -> Vector:
 def _value(kind: Activation, x: Vector) -> Vector:
     if kind == "relu":
         return maximum(0, x)
+    if kind == "gelu":
+        return maximum(-0.0, x) - times_normal_tail(x.intrinsic("fabs"))
     size = minimum(FAR, x.intrinsic("fabs"))
-    return fma(size * -1, _tail(kind, size), maximum(-0.0, x))
+    return fma(size * -1, _logistic_tail(kind, size), maximum(-0.0, x))
 
 
 @staged
 def _gradient(kind: Activation, x: Vector, grad: Vector) -> Vector:
     if kind == "relu":
         return where(x <= 0, 0, grad)
-    size = minimum(FAR, x.intrinsic("fabs"))
     if kind == "gelu":
-        slope_below = normal_tail(size, with_slope=True)
+        slope_below = times_normal_tail_slope(x.intrinsic("fabs"))
     else:
-        tail = _tail(kind, size)
+        size = minimum(FAR, x.intrinsic("fabs"))
+        tail = _logistic_tail(kind, size)
         rate = size if kind == "silu" else size * fma(size * size, 3 * CUBIC, LINEAR)
         slope_below = tail * fma(rate, tail - 1, 1)
     return grad * where(x < 0, slope_below, 1 - slope_below)

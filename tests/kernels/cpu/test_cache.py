@@ -56,7 +56,8 @@ def test_a_later_process_loads_the_kernel_until_something_changes(install):
 
     # The kernel is in another folder's file, which is the only one that Numba would look at.
     dependency = install.kernels / "common" / "elementary.py"
-    dependency.write_text(dependency.read_text() + "\n\ndef normal_tail(a):\n    return a * 0.5\n")
+    with dependency.open("a") as source:
+        source.write("\n\ndef times_normal_tail(a):\n    return a * 0.5\n")
     assert install.gelu() == "0.50 1"
 
 
