@@ -38,8 +38,7 @@ class Bert:
         x = self.norm("embeddings", x)
         for layer in self.layers:
             x = self.residual(f"{layer}.attention.output", x, self.attend(layer, x))
-            hidden = nn.gelu(self.linear(f"{layer}.intermediate.dense", x))
-            x = self.residual(f"{layer}.output", x, hidden)
+            x = self.residual(f"{layer}.output", x, self.expand(layer, x))
         return x
 
     def attend(self, layer: str, x: RaggedArray) -> Any:
@@ -47,6 +46,9 @@ class Bert:
         qkv = self.linear(f"{layer}.qkv", x).reshape(batch, length, 3, self.heads, -1)
         mixed = ragged.attention(qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2])
         return mixed.reshape(x.shape)
+
+    def expand(self, layer: str, x: RaggedArray) -> Any:
+        return nn.gelu(self.linear(f"{layer}.intermediate.dense", x))
 
     def residual(self, name: str, x: RaggedArray, update: RaggedArray) -> Any:
         total = self.linear(f"{name}.dense", update)

@@ -84,11 +84,14 @@ def _lease(size: int) -> _Lease | None:
     """None leaves it to NumPy, which `tracemalloc` sees and whose errors are clearer."""
     if tracemalloc.is_tracing():
         return None
-    spare = _spares.take(size, may_grow=size < MAPPED_SIZE)  # Moving huge pages could split them.
+    spare = _spares.take(size)
     if spare is not None and spare.capacity >= size:
         return _Lease(spare, size, recycled=True)
     if not _spares.is_usable():
         return None
+    if size >= MAPPED_SIZE:
+        # Growing it could split huge pages. Unmapped, its pages are the system's next to hand out.
+        spare = None
     try:
         pages = _map(size, spare)
     except (OSError, OverflowError):

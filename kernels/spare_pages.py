@@ -82,8 +82,8 @@ class Spares:
         self.mappings.clear()
         return False
 
-    def take(self, size: int, *, may_grow: bool = False) -> Mapping | None:
-        """The smallest mapping for `size` to twice that, or else one that can grow to `size`."""
+    def take(self, size: int) -> Mapping | None:
+        """The smallest mapping for `size` to twice that, or else the largest above half of it."""
         if not self.limit:
             return None
         place = bisect.bisect_left(self.mappings, size, key=_capacity)
@@ -91,7 +91,7 @@ class Spares:
             if size <= pages.capacity <= 2 * size and self._remove(pages):
                 return pages
         for pages in self.mappings[max(place - 1, 0) : place]:
-            if may_grow and size < 2 * pages.capacity and self._remove(pages):
+            if size < 2 * pages.capacity and self._remove(pages):
                 return pages
         return None
 

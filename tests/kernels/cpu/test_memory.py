@@ -143,7 +143,15 @@ def test_a_spare_serves_results_from_half_its_size(spares, times, recycled):
     large(3)
     array = large(times)
     array[-1] = 1
-    assert len(spares.mappings) == (not recycled)
+    assert array.base.base.recycled == recycled
+    assert len(spares.mappings) == (times == 1)  # One that is just too small is released.
+
+
+@on_linux
+def test_growing_batches_leave_no_trail_of_spares(spares):
+    for times in (0.2, 0.3, 0.5, 0.9):
+        large(times)
+        assert len(spares.mappings) == 1
 
 
 @on_linux
