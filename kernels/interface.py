@@ -643,6 +643,29 @@ UNUSUAL_HALF = 0x7FFF  # A NaN in both kinds of half.
 class HostKernels(Kernels, Protocol):
     """What the CPU has besides: it can read lengths as it plans, and NumPy is slow on halves."""
 
+    def locate(self, index: Array, offsets: Array, table_offsets: Array, out: Array) -> bool:
+        """Number the elements of a table (N, F) that int64 `index` (M, F) names within its items.
+
+        `offsets` cuts `index`. Each index names a row of that item of the table, in its own column,
+        and a negative one counts from the end. Returns whether all are in range; if not, `out`
+        (M, F) may hold anything.
+        """
+
+    def true_places(self, mask: Array, offsets: Array, out: Array, out_offsets: Array) -> None:
+        """The places within their items of the true ones of `mask` (N,), and offsets for those.
+
+        `out` has an int64 for each true one.
+        """
+
+    def place_runs(
+        self, values: Array, starts: Array, lengths: Array, targets: Array, offsets: Array,
+        out: Array,
+    ) -> None:  # fmt: skip
+        """Copy `lengths[b]` rows of `values` (N, F), from `starts[b]` on, to row `targets[b]` on.
+
+        `offsets` cuts `out` (M, F), and run b lands within item b. No other row is written.
+        """
+
     def half_ufunc(self, x: Array, y: Array, out: Array, skipped: Array, *, op: str) -> bool:
         """NumPy's ufunc `op` of halves or float32, rounded to `out`. For one operand, y is x.
 

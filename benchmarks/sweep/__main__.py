@@ -47,8 +47,9 @@ def _sweep(options: argparse.Namespace) -> tuple[_Results, list[str]]:
         print(f"{shape} {dtype}", file=sys.stderr)
         operands = functools.cache(functools.partial(Operands, shape, dtype))
         for case in (case for case in results if case.only in shape):
+            reason = functools.partial(_reason, case, shape, dtype)
             try:
-                cell = results[case][shape, dtype] = race(case, operands)
+                cell = results[case][shape, dtype] = race(case, operands, reason)
             except Exception as error:
                 failures.append(f"`{case.ours}`, {shape} {dtype}: {error!r:.200}")
                 continue

@@ -2,6 +2,7 @@
 
 import math
 import re
+import statistics
 import time
 import timeit
 from collections.abc import Callable
@@ -31,38 +32,63 @@ class Cell(NamedTuple):
     peer: str
 
 
-def race(case: Case, operands_of: Callable[[bool, int], Operands]) -> Cell:
+def race(
+    case: Case, operands_of: Callable[[bool, int], Operands], reason_for: Callable[[float], str]
+) -> Cell:
     """A cell that is not ahead on few elements gets more, until the work outweighs our Python.
 
-    A loop first runs over a sample of the items, and over all of them if it is then ahead.
+    A loop first runs over a sample of the items, and over all of them if it is then ahead. A loss
+    with no reason may be noise. It gets more turns, once, and all its turns count.
     """
     elements = _FEWEST
     while True:
         operands = operands_of(case.quadratic, elements)
         is_last = elements == _MOST
-        cell = _timed(case, operands, min(_SAMPLE, operands.items), is_last)
+        turns = _Turns(case, operands, min(_SAMPLE, operands.items))
+        cell = turns.settle(is_last)
         if cell.ratio >= 1 or cell.seconds >= _ENOUGH_SECONDS or is_last:
             break
         elements = min(elements * (16 if 4 * cell.seconds < _ENOUGH_SECONDS else 4), _MOST)
     if cell.ratio < GOAL and "each" in cell.peer and operands.items > _SAMPLE:
-        return _timed(case, operands, operands.items, is_last=True)
+        turns = _Turns(case, operands, operands.items)
+        cell = turns.settle(is_last=True)
+    if cell.ratio < GOAL and not reason_for(cell.ratio):
+        cell = turns.take(rounds=41, seconds=0.5)
     return cell
 
 
-def _timed(case: Case, operands: Operands, items: int, is_last: bool) -> Cell:
-    calls = checked(case, operands, items)
-    scale = operands.rows / operands.lengths[:items].sum()
-    # A ratio outside these bounds needs no more turns.
-    for rounds, low, high in ((1, 0, 2), (3, 0.7, 1), (11, 0, 0)):
-        times = interleave(calls, _cpu_time, rounds, seconds=0.05)
+class _Turns:
+    """Every time that the contenders have taken on one set of operands."""
+
+    def __init__(self, case: Case, operands: Operands, items: int) -> None:
+        self._calls = checked(case, operands, items)
+        self._scale = operands.rows / operands.lengths[:items].sum()
+        self._times: dict[Call, list[float]] = {call: [] for call in self._calls.values()}
+
+    def settle(self, is_last: bool) -> Cell:
+        # A ratio outside these bounds needs no more turns.
+        for rounds, low, high in ((1, 0, 2), (3, 0.7, 1), (11, 0, 0)):
+            cell = self.take(rounds, seconds=0.05)
+            if not low < cell.ratio < high:
+                break
+            if rounds > 1 and cell.seconds < _ENOUGH_SECONDS and not is_last:
+                break
+        return cell
+
+    def take(self, rounds: int, seconds: float) -> Cell:
+        """More turns, and then the cell by the medians of all so far."""
+        interleave(self._calls, self._clock, rounds, seconds)
+        times = {
+            name: statistics.median(self._times[call]) * (self._scale if "each" in name else 1)
+            for name, call in self._calls.items()
+        }
         ours = times.pop(OURS)
-        whole = {name: taken * (scale if "each" in name else 1) for name, taken in times.items()}
-        peer = min(whole, key=whole.__getitem__)
-        if not low < whole[peer] / ours < high:
-            break
-        if rounds > 1 and ours < _ENOUGH_SECONDS and not is_last:
-            break
-    return Cell(whole[peer] / ours, ours, peer)
+        peer = min(times, key=times.__getitem__)
+        return Cell(times[peer] / ours, ours, peer)
+
+    def _clock(self, call: Call) -> float:
+        self._times[call].append(taken := _cpu_time(call))
+        return taken
 
 
 def _cpu_time(call: Call) -> float:

@@ -50,10 +50,10 @@ def pad_to_bucket(
     items = len(x) + 1 if items is None else as_int(items, "items", 1)
     if (fillers := items - len(x)) < 1:
         raise ValueError(f"items must leave room for a filler after the {len(x)} of x, not {items}")
-    lengths, rows = x.shape[axes[0]].lengths, len(x.values)
+    dim, rows = x.shape[axes[0]], len(x.values)
     added = _bucket(rows, fillers, buckets) - rows
     shape = [items, *x.shape[1:]]
-    shape[axes[0]] = Dim(np.concatenate([lengths, (added + np.arange(fillers)) // fillers]))
+    shape[axes[0]] = Dim._joined([dim, Dim((added + np.arange(fillers)) // fillers)])
     return RaggedArray(_extended(x.values, added, fill, x.device), shape)
 
 

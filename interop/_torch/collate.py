@@ -11,6 +11,7 @@ import ragged
 from ragged._buffers.boundary import bridge_of
 from ragged._buffers.devices import is_cupy
 from ragged._buffers.inputs import as_dense, read_column
+from ragged._numpy.creation.from_items import from_alike_arrays
 from ragged.interop._bridge.hand_off import plain_values, to_torch
 
 _TEXT, _SCALAR, _SEQUENCE = "text", "a scalar", "a sequence"
@@ -49,7 +50,9 @@ def collate(samples: Iterable[Any], *, ragged_axes: Any = 1) -> Any:
 
 
 def _collate(samples: list[Any], axes: Any, path: str) -> Any:
-    if are_numbers := _are_arrays_of_numbers(samples):  # The usual case needs no Python for each.
+    if type(axes) is int and (alike := from_alike_arrays(samples, None, (axes,))) is not None:
+        return to_torch(alike)
+    if are_numbers := _are_arrays_of_numbers(samples):  # These too need no Python for each.
         kind = _SEQUENCE
     else:
         samples = [read_column(a, f"samples[{number}]{path}") for number, a in enumerate(samples)]

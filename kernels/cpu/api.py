@@ -12,6 +12,7 @@ from .checks.bounds import check_offsets, check_range
 from .checks.fingerprint import check_fingerprint, fingerprint
 from .checks.pages import check_pages
 from .copy.compress import compress
+from .copy.places import locate, place_runs, true_places
 from .copy.rows import gather, pad, segment_ids, unpad
 from .copy.runs import copy_runs
 from .copy.shift import segment_shift

@@ -14,7 +14,7 @@ import numpy as np
 from ragged._buffers.streams import copy_to_gpu
 from ragged._buffers.tracer import Tracer, untraced
 from ragged.kernels.host_memory import allocate
-from ragged.kernels.interface import Array, Kernels
+from ragged.kernels.interface import Array, HostKernels, Kernels
 
 _default: str | None = None  # A plain "cuda" follows CuPy's current device.
 _ALREADY_CURRENT = contextlib.nullcontext()
@@ -199,6 +199,10 @@ def namespace(a: Array) -> Any:
 
 def kernels_for(a: Array) -> Kernels:
     return kernels_for_type(type(a))
+
+
+def host_kernels() -> HostKernels:
+    return cast(HostKernels, kernels_for_type(np.ndarray))
 
 
 def _load_kernels(kind: type) -> Kernels:

@@ -14,6 +14,7 @@ from ragged._buffers.dtypes import DType
 from ragged._buffers.tracer import Tracer, refuse_write
 from ragged.kernels.interface import Array
 
+ALWAYS_FITS = 2**30  # Up to so many bytes, nobody asks how much memory the device has.
 # CuPy has no read-only arrays. These, by their ids, own memory that we refuse to write to.
 _frozen: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 # And these own memory that nobody can write to, as it is never handed out.
@@ -72,7 +73,7 @@ def require_writable(a: Array) -> None:
 
 def require_room(what: str, sizes: Sequence[int], dtype: DType, device: str) -> None:
     needed = math.prod(sizes) * dtype.itemsize
-    if needed > 2**30 and needed > (total := _capacity(device)):
+    if needed > ALWAYS_FITS and needed > (total := _capacity(device)):
         raise MemoryError(
             f"{what} of shape {tuple(sizes)} cannot fit in memory: it takes "
             f"{needed / 2**30:,.1f} GiB, and {device} has {total / 2**30:,.1f}"

@@ -119,11 +119,8 @@ class Dim:
         for dim in dims:
             np.add(dim.offsets[1:], offsets[at], offsets[at + 1 : at + 1 + dim._count])
             at += dim._count
-        lengths.flags.writeable = offsets.flags.writeable = False
         least, most = min(dim._min for dim in dims if dim._count), max(dim._max for dim in dims)
-        return Dim._known(
-            {"cpu": Segments(offsets[:], offsets[:-1], lengths[:])}, depth, least, most
-        )
+        return Dim._known(_sealed(offsets, lengths), depth, least, most)
 
     @staticmethod
     def _around(offsets: Any, total: Any) -> "Dim":
@@ -195,9 +192,7 @@ class Dim:
         np.cumsum(lengths, out=offsets[1:])
         if most * lengths.size >= 2**63 and offsets.min() < 0:
             raise ValueError(f"the lengths overflow int64 at item {np.argmax(offsets < 0) - 1}")
-        lengths.flags.writeable = offsets.flags.writeable = False
-        # Views of read-only arrays cannot be made writable again.
-        self._keep({"cpu": Segments(offsets[:], offsets[:-1], lengths[:])}, depth, least, most)
+        self._keep(_sealed(offsets, lengths), depth, least, most)
 
     def _keep(self, by_device: dict[str, AnySegments], depth: int, least: int, most: int) -> None:
         self._by_device, self._host = by_device, by_device["cpu"]
@@ -372,6 +367,12 @@ class Dim:
         shown = lengths if lengths.size <= 6 else [*lengths[:3], "...", *lengths[-2:]]
         depth = f", depth={self._depth}" if self._depth else ""
         return f"Dim([{', '.join(map(str, shown))}]{depth})"
+
+
+def _sealed(offsets: Array, lengths: Array) -> dict[str, AnySegments]:
+    """New arrays as a Dim holds them. Views of read-only arrays cannot be made writable again."""
+    lengths.flags.writeable = offsets.flags.writeable = False
+    return {"cpu": Segments(offsets[:], offsets[:-1], lengths[:])}
 
 
 def _arithmetic(op: Callable[[Any, Any], Any], a: Any, b: Any) -> Dim:

@@ -9,9 +9,12 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers import allocation
-from ragged._buffers.devices import device_guard, device_of, move, namespace
+from ragged._buffers.devices import device_guard, device_of, host_kernels, move, namespace
+from ragged._buffers.inputs import as_int64
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
+from ragged._primitives import dense as _dense
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
 _MANY_ROWS = 2**14  # Below this, one kernel over short runs is quicker than several.
@@ -31,6 +34,14 @@ class Runs(NamedTuple):
         steps = self.steps if isinstance(self.steps, int) else np.repeat(self.steps, lengths)
         positions = np.arange(self.dim._total) - np.repeat(self.dim.offsets[:-1], lengths)
         return np.repeat(self.starts, lengths) + positions * steps
+
+
+class Piece(NamedTuple):
+    """A run for each item: `lengths[i]` rows of one of some buffers, from row `starts[i]` on."""
+
+    buffer: int
+    starts: Array
+    lengths: Array
 
 
 def are_long(runs: int, *buffers: Array) -> bool:
@@ -92,6 +103,42 @@ def copy_runs(values: Array, runs: Runs, *, distinct: bool = False) -> Array:
         as_matrix(values), offsets, starts, steps, rows=rows, step=step, distinct=distinct
     )
     return out.reshape(rows, *values.shape[1:])
+
+
+def spliced(buffers: list[Array], pieces: list[Piece], dim: Dim, *, distinct: bool) -> Array:
+    """Items of the lengths `dim`, each made of its run of every piece in turn.
+
+    The buffers have one dtype and one shape of row. `distinct` is as in `copy_runs`.
+    """
+    first = buffers[0]
+    if all(type(a) is np.ndarray for a in buffers):
+        out = allocate((dim._total, *first.shape[1:]), first.dtype)
+        sources = [as_matrix(_primitives.packed(a)) for a in buffers]
+        targets, place_runs = dim.offsets[:-1].copy(), host_kernels().place_runs
+        for piece in pieces:
+            starts, lengths = _primitives.packed(piece.starts), _primitives.packed(piece.lengths)
+            place_runs(sources[piece.buffer], starts, lengths, targets, dim.offsets, as_matrix(out))
+            targets += lengths
+        return out
+    # `copy_runs` has gradients and runs on a GPU, but it reads only one buffer.
+    firsts = [0, *itertools.accumulate(int(a.shape[0]) for a in buffers[:-1])]
+    starts = np.stack([piece.starts + firsts[piece.buffer] for piece in pieces], 1).ravel()
+    lengths = np.stack([piece.lengths for piece in pieces], 1).ravel()
+    with device_guard(first):
+        joined = _dense.concatenate(*buffers, axis=0)[0] if len(buffers) > 1 else first
+    return copy_runs(joined, Runs(Dim._owning(lengths), starts, 1), distinct=distinct)
+
+
+def located(index: Array, offsets: Array, table_offsets: Array) -> Array | None:
+    """`HostKernels.locate` for any integers (M, ...), in their shape.
+
+    None unless all three arrays are NumPy's, and all indices are in range.
+    """
+    if not type(index) is type(offsets) is type(table_offsets) is np.ndarray:
+        return None
+    places, *cuts = map(_primitives.packed, (as_int64(index), offsets, table_offsets))
+    out = allocate(places.shape, places.dtype)
+    return out if host_kernels().locate(as_matrix(places), cuts[0], cuts[1], out) else None
 
 
 def repeat(values: Array, offsets: Array, rows: int) -> Array:

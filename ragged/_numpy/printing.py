@@ -14,17 +14,23 @@ from ragged._numpy.manipulation.axes import in_logical_order
 
 _PREFIX = "RaggedArray(["
 _EDGE_ITEMS = 3
+_LONG_LIST = 32
 _BARS, _BAR_HEIGHT, _LONGEST_BAR = 32, 6, 320  # The last two in pixels.
 
 
 def to_lists(x: RaggedArray) -> list[Any]:
     x = in_logical_order(x.to_device("cpu"))
-    rows: list[Any] = x._values.tolist()
-    levels = x._layout.levels
+    levels, values = x._layout.levels, x._values
+    # Converting long lists one by one spares a second reference to each number.
+    is_long = levels.rows >= _LONG_LIST * levels.upto(levels.count - 1).rows
+    rows: Any = values if is_long else values.tolist()
     for level in reversed(range(levels.count)):
-        offsets = levels.upto(level + 1).runs(level).offsets.tolist()
-        rows = [rows[start:stop] for start, stop in itertools.pairwise(offsets)]
-    return rows
+        bounds = itertools.pairwise(levels.upto(level + 1).runs(level).offsets.tolist())
+        if rows is values:
+            rows = [values[start:stop].tolist() for start, stop in bounds]
+        else:
+            rows = [rows[start:stop] for start, stop in bounds]
+    return rows  # type: ignore[no-any-return]
 
 
 def describe_in_html(x: RaggedArray) -> str:

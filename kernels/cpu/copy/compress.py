@@ -54,7 +54,7 @@ def shuffles_for(lanes_per_row: int) -> Array:
 
 
 @staged
-def _kept_bits(keep: Pointer, available: Operand) -> Operand:
+def kept_bits(keep: Pointer, available: Operand) -> Operand:
     return bits_of(load_upto(keep, available, WORD) != 0)
 
 
@@ -79,7 +79,7 @@ def _count_kept(
     for index in range(first, last):
         count, stop = 0, (index + 1) * block
         for row in range(index * block, stop, WORD):
-            count += count_bits(_kept_bits(keep + row, stop - row))
+            count += count_bits(kept_bits(keep + row, stop - row))
         counts[index] = count
     return 0
 
@@ -92,7 +92,7 @@ def _compress(
     first, last = share(blocks, part, parts)
     at, limit, stop = places[first] * width, places[last] * width, min(last * block, rows)
     for row in range(first * block, stop, WORD):
-        bits = _kept_bits(keep + row, stop - row)
+        bits = kept_bits(keep + row, stop - row)
         if width == 1 and bits and at + WORD <= limit and row + WORD <= stop:
             if CAN_SHUFFLE:
                 _pack_word(out + at, values + row, bits, shuffles)

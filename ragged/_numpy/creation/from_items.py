@@ -34,7 +34,7 @@ from ragged._primitives import dense as _dense
 from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
-_DTYPE, _SIZE = operator.attrgetter("dtype"), operator.attrgetter("size")
+_SIZE = operator.attrgetter("size")
 RaggedAxes: TypeAlias = int | Iterable[int] | None
 
 
@@ -106,8 +106,7 @@ def collect(
         return x if device is None else x.to_device(device)
 
     items = items if type(items) is list else list(items)
-    is_usual = wanted is None or (len(wanted) == 1 and type(wanted[0]) is int and wanted[0] == 1)
-    if is_usual and (alike := _from_alike_arrays(items, dtype)) is not None:
+    if (alike := from_alike_arrays(items, dtype, wanted)) is not None:
         return alike if device is None else alike.to_device(device)
     walk = Walk(items)
     # If axis 1 is regular, lengths can vary only from item to item, as those of arrays do.
@@ -129,20 +128,23 @@ def _chosen(wanted: Any, ndim: int) -> tuple[int, ...]:
     return tuple(sorted(axes))
 
 
-def _from_alike_arrays(items: list[Any], dtype: DType | None) -> RaggedArray | None:
+def from_alike_arrays(items: list[Any], dtype: DType | None, wanted: Any) -> RaggedArray | None:
     """The usual case, with no Python for each item: NumPy's arrays that differ only in length."""
+    if wanted is not None and not (len(wanted) == 1 and type(wanted[0]) is int and wanted[0] == 1):
+        return None
     if not items or type(first := items[0]) is not np.ndarray or not 0 < first.ndim < MAX_AXES:
         return None
     if set(map(type, items)) != {np.ndarray} or not is_supported(first.dtype):
         return None
-    if (dtype is not None and dtype != first.dtype) or set(map(_DTYPE, items)) != {first.dtype}:
+    if dtype is not None and dtype != first.dtype:
         return None
     try:
         dim = Dim._owning(np.fromiter(map(len, items), np.int64, len(items)))
         if first.ndim > 1 and dim._total * math.prod(first.shape[1:]) > sum(map(_SIZE, items)):
             return None  # The other axes vary, and a buffer for rows like the first could be huge.
-        values = np.concatenate(items, out=allocate((dim._total, *first.shape[1:]), first.dtype))
-    except (TypeError, ValueError):  # Some item has other axes.
+        values = allocate((dim._total, *first.shape[1:]), first.dtype)
+        np.concatenate(items, out=values, casting="no")
+    except (TypeError, ValueError):  # Some item has other axes, or another dtype.
         return None
     return assemble_ragged(values, Levels(len(items)).below(dim), (1,))
 

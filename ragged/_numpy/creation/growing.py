@@ -52,14 +52,6 @@ class _Buffer:
             self.storage[self.size : stop] = rows
         self.size = stop
 
-    def append(self, number: int) -> None:
-        """To a vector on the host."""
-        if self.size < len(self.storage):
-            self.storage[self.size] = number
-            self.size += 1
-        else:
-            self.extend([number])
-
     def retire(self, old: "_Buffer") -> None:
         """Keep storage alive that was just copied, if the stream that owns it could reuse it."""
         if old is not self:
@@ -87,10 +79,18 @@ class _GrowingDim:
         return [_Buffer(move(np.empty(0, np.int64), device)) for _ in range(2)]
 
     def append(self, length: int) -> None:
+        """A loop of appends is bound by this Python, so it makes no call while there is room."""
+        offsets, lengths = self._host
         self._total += length
-        self._host[0].append(self._total)
-        self._host[1].append(length)
-        self._least, self._most = min(self._least, length), max(self._most, length)
+        count = lengths.size
+        if count < len(lengths.storage) and count + 1 < len(offsets.storage):
+            lengths.storage[count], offsets.storage[count + 1] = length, self._total
+            lengths.size, offsets.size = count + 1, count + 2
+        else:
+            offsets.extend([self._total])
+            lengths.extend([length])
+        if not self._least <= length <= self._most:
+            self._least, self._most = min(self._least, length), max(self._most, length)
 
     def extend(self, dim: Dim) -> None:
         if dim.lengths.size:
@@ -142,12 +142,14 @@ class GrowingArray:
         storage = self._values.storage
         if self._axes != (1,) or type(item) is not type(storage) or item.ndim != storage.ndim:
             return False
-        is_alike = item.shape[1:] == storage.shape[1:] and item.dtype == storage.dtype
-        if not is_alike or device_of(item) != self.device:
+        if item.dtype != storage.dtype or (item.ndim > 1 and item.shape[1:] != storage.shape[1:]):
+            return False
+        if type(item) is not np.ndarray and device_of(item) != self.device:
             return False
         self._values.extend(item)
-        self._dims[0].append(len(item))
-        self._rows = [self._rows[0] + 1, self._rows[1] + len(item)]
+        self._dims[0].append(length := len(item))
+        self._rows[0] += 1
+        self._rows[1] += length
         return True
 
     def snapshot(self) -> RaggedArray:

@@ -54,11 +54,12 @@ def delete(x: Any, obj: Any, axis: int | None = None) -> Any:
     if not isinstance(obj, slice) and obj.dtype == bool:
         lines.require_lengths(mask := lines.vectors(obj, "obj"), "the mask")
         return lines.take(mask.positions()[~mask])
-    index = places_named(lines, obj, 0)
     if is_along_rows(a, axis) and getattr(obj, "shape", None) == ():
-        starts, before = lines.dim.offsets[:-1], move(index._values, "cpu")
-        lengths = [before, lines.lengths - before - 1]
-        return spliced(a._values, [starts, starts + before + 1], lengths, distinct=True)
+        starts, before, left = lines.dim.offsets[:-1], lines.place_in_each(obj), lines.lengths - 1
+        head = _rows.Piece(0, starts, before)
+        tail = _rows.Piece(0, starts + before + 1, left - before)
+        return spliced([a._values], [head, tail], left, distinct=True)
+    index = places_named(lines, obj, 0)
     gone = index._dim.lengths
     if not isinstance(obj, slice) and index.max_length > 1:
         is_new = diff(sort(index, 1), axis=1, prepend=-1)

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_of, move
+from ragged._buffers.devices import device_of
 from ragged._buffers.dtypes import DType, scalar_of
 from ragged._buffers.inputs import UnevenLists, extremes
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged._core.operands import layout_of, on_device, unwrap, values_of
 from ragged._core.public import public
+from ragged._core.rows import Piece
 from ragged._core.shape import normalize_axis
 from ragged._numpy.creation.from_items import array
 from ragged._numpy.editing.deleting import flattened_unless, places_named
@@ -88,8 +89,8 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     a, axis = flattened_unless(x, axis)
     obj = obj if isinstance(obj, slice) else as_argument(obj, "obj", a)
     lines = Lines(a, axis, obj)
-    named = places_named(lines, obj, 1)
-    index = on_device(named, lines.device)
+    is_one_place = getattr(obj, "shape", None) == () and obj.dtype != bool
+    index = lines.place_in_each(obj, 1) if is_one_place else places_named(lines, obj, 1)
     new = as_fill(_parsed(values, a, a.dtype), "values", a)
     first = int(isinstance(a, RaggedArray) and axis > 0)  # The first axis that NumPy would see.
     is_whole = isinstance(a, RaggedArray) and (new.ndim == a.ndim or axis == 0)
@@ -111,15 +112,15 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
             new = repeat(new, size, axis) if is_even and new.shape[axis] == 1 else new
             size = new.shape[axis]
     block = _block(new, a, axis, size)
-    is_one_place = getattr(obj, "shape", None) == () and obj.dtype != bool
     if is_one_place and is_along_rows(a, axis) and layout_of(block).axes in ((), (1,)):
-        return _inserted_at(a, move(named._values, "cpu"), make_ragged(block, [1]))
+        return _inserted_at(a, index, make_ragged(block, [1]))
+    index = on_device(index, lines.device)
     joined = Lines(concatenate([lines.x, block], axis), axis, obj)
     if len(joined.lengths) != len(lines.lengths):
         raise ValueError("values has lengths for each list, so obj needs a vector for each too")
     added = joined.lengths - lines.lengths
     if is_single and obj.dtype != bool:
-        index = fitted(index._values[:, None], (len(added), Dim._owning(added)))
+        index = fitted(values_of(index)[:, None], (len(added), Dim._owning(added)))
     elif (unequal := added != index._dim.lengths).any():
         raise ValueError(
             f"values must have an entry for each index, unlike in {lines.name_of(unequal.argmax())}"
@@ -131,10 +132,12 @@ def insert(x: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 def _inserted_at(x: RaggedArray, places: Array, new: RaggedArray) -> Any:
     """Each item of `new` before a place of that item of `x`."""
     old, added = x._dim, new._dim
-    firsts = old.offsets[:-1]
-    starts = [firsts, old._total + added.offsets[:-1], firsts + places]
-    lengths = [places, added.lengths, old.lengths - places]
-    return spliced(concatenate([x, new])._values, starts, lengths, distinct=True)
+    pieces = [
+        Piece(0, old.offsets[:-1], places),
+        Piece(1, added.offsets[:-1], added.lengths),
+        Piece(0, old.offsets[:-1] + places, old.lengths - places),
+    ]
+    return spliced([x._values, new._values], pieces, old.lengths + added.lengths, distinct=True)
 
 
 def _parsed(values: Any, x: Any, dtype: DType | None = None) -> Any:

@@ -106,6 +106,13 @@ class Lines:
                 )
         return index + (index < 0) * lengths  # type: ignore[no-any-return]
 
+    def place_in_each(self, index: Array, spare: int = 0) -> Array:
+        """`checked` for one index that serves all lines, as a host vector."""
+        place = int(index)
+        if not -self.dim.min <= place < self.dim.min + spare:
+            self.checked(self.vectors(index, "obj"), spare)
+        return self.lengths + place if place < 0 else np.full(len(self.lengths), place, np.int64)
+
     def require_lengths(self, a: RaggedArray, name: str) -> None:
         if (unequal := a._dim.lengths != self.lengths).any():
             line = int(unequal.argmax())
@@ -167,15 +174,15 @@ def is_along_rows(x: Any, axis: int) -> bool:
     return axis == 1 and layout_of(x).axes == (1,)
 
 
-def spliced(values: Array, starts: list[Array], lengths: list[Array], *, distinct: bool) -> Any:
-    """Items made of runs of rows. Each list has a vector (B,) for each run of an item, in turn.
+def spliced(
+    buffers: list[Array], pieces: list[_rows.Piece], lengths: Array, *, distinct: bool
+) -> Any:
+    """Items of these `lengths`, which are the sums of those of the pieces.
 
     Whole runs are copied far sooner than places are worked out for each of their rows.
     """
-    dim = Dim._owning(np.stack(lengths, 1).ravel())
-    runs = _rows.Runs(dim, np.stack(starts, 1).ravel(), 1)
-    levels = Levels(len(lengths[0])).below(Dim._owning(np.diff(dim.offsets[:: len(lengths)])))
-    return assemble(_rows.copy_runs(values, runs, distinct=distinct), levels, (1,))
+    values = _rows.spliced(buffers, pieces, dim := Dim._owning(lengths), distinct=distinct)
+    return assemble(values, Levels(len(lengths)).below(dim), (1,))
 
 
 def _take_shared(x: Any, axis: int, places: Array) -> Any:

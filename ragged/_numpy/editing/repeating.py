@@ -144,8 +144,8 @@ def _stretched(x: Any, times: Any, axis: int, *, each_entry: bool) -> Any:
         longer = levels.upto(levels.count - 1).below(dim)
         return assemble(_copies(values, times, 0, each_entry), longer, ragged)
     if type(times) is int and is_along_rows(x, axis) and 0 < times <= _FEW_COPIES:
-        starts, lengths = x._dim.offsets[:-1], x._dim.lengths
-        return spliced(values, [starts] * times, [lengths] * times, distinct=False)
+        whole = _rows.Piece(0, x._dim.offsets[:-1], x._dim.lengths)
+        return spliced([values], [whole] * times, whole.lengths * times, distinct=False)
     lines = Lines(x, axis, times)
     times = lines.each(times)
     places = lines.places(lines.lengths * times)
@@ -156,12 +156,13 @@ def _stretched(x: Any, times: Any, axis: int, *, each_entry: bool) -> Any:
 def _copies(a: Array, times: int, axis: int, each_entry: bool) -> Array:
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     with device_guard(a):
-        if each_entry and axis == 0:
+        are_few_scalars = each_entry and not after and 0 < times <= 4
+        if each_entry and axis == 0 and not (are_few_scalars and type(a) is np.ndarray):
             offsets = _primitives.even_offsets(a, size, times)
             return _rows.repeat(a, offsets, size * times)
         sizes = (size, times) if each_entry else (times, size)
         single = a[(*[slice(None)] * (axis + each_entry), None)]
-        if each_entry and not after and 0 < times <= 4:
+        if are_few_scalars:
             # Broadcasting would leave the library an inner loop of so few elements.
             (copies,) = _dense.concatenate(*[single] * times, axis=axis + 1)
         else:

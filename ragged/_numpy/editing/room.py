@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged._buffers.devices import device_of
-from ragged._buffers.memory import require_room
+from ragged._buffers.memory import ALWAYS_FITS, require_room
 from ragged._core.dim import Dim
 from ragged._core.levels import Levels
 from ragged._core.operands import (
@@ -19,7 +19,7 @@ from ragged.kernels.interface import Array
 
 def require_room_to_grow(what: str, x: Any, growth: Mapping[int, tuple[Any, Any]]) -> None:
     """For `x` with each size of some axes `times` as large, `plus` more: results of `per_item`."""
-    if not growth or is_abstract(x):
+    if not growth or is_abstract(x) or _is_plainly_small(x, growth):
         return
     levels, sizes = layout_of(x).levels, {}
     for axis, pair in growth.items():
@@ -29,6 +29,19 @@ def require_room_to_grow(what: str, x: Any, growth: Mapping[int, tuple[Any, Any]
         lengths = (size.lengths if isinstance(size, Dim) else size) * times + plus
         sizes[axis] = lengths, owner if np.ndim(lengths) else None
     require_room_for_sizes(what, x, sizes, 1)
+
+
+def _is_plainly_small(x: Any, growth: Mapping[int, tuple[Any, Any]]) -> bool:
+    """Whether the result would be small even if it were padded."""
+    if not {*growth} & {*layout_of(x).axes}:  # Then lengths on a GPU need not be read.
+        return False
+    needed = float(x.dtype.itemsize)
+    for axis, size in enumerate(x.shape):
+        times, plus = growth.get(axis, (1, 0))
+        if isinstance(times, np.ndarray) or isinstance(plus, np.ndarray):
+            return False
+        needed *= max((size.max if isinstance(size, Dim) else size) * float(times) + plus, 1)
+    return needed <= ALWAYS_FITS
 
 
 def require_room_for_sizes(

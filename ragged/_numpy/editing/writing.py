@@ -10,10 +10,11 @@ from ragged._buffers.tracer import refuse_write
 from ragged._core.array import RaggedArray
 from ragged._core.operands import is_array, is_traced, on_device, rewrap, unwrap, values_of
 from ragged._core.public import public
+from ragged._core.shape import normalize_axis
 from ragged._numpy.editing.repeating import resize
 from ragged._numpy.indexing.setitem import fitted_value, write, write_at
-from ragged._numpy.indexing.take import as_index, row_numbers
-from ragged._numpy.indexing.take_along_axis import take_along_axis
+from ragged._numpy.indexing.take import as_index, row_numbers, table_and_index
+from ragged._numpy.indexing.take_along_axis import host_numbers, take_along_axis
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math.triangles import diagonal_mask
@@ -46,7 +47,7 @@ def put_along_axis(x: Any, indices: Any, values: Any, axis: int | None) -> None:
     """Write to the entries that `take_along_axis` would read, as in `numpy.put_along_axis`."""
     target = _target(x, values)
     with device_guard(target):
-        picked = take_along_axis(_numbers(x), indices, axis)
+        picked = _numbers_along(x, indices, axis)
         new = fitted_value(values, picked.shape, target)
         write_at(target, target.ndim, values_of(picked), new, may_repeat=True)
 
@@ -126,6 +127,15 @@ def _numbers(x: Any) -> Any:
     return rewrap(x, namespace(values).arange(values.size).reshape(values.shape))
 
 
+def _numbers_along(x: Any, indices: Any, axis: int | None) -> Any:
+    """Those of `_numbers` that `take_along_axis` reads."""
+    if isinstance(indices, RaggedArray) and axis is not None:
+        index = table_and_index(x, indices)[1]
+        if (numbers := host_numbers(x, index, normalize_axis(axis, x.ndim))) is not None:
+            return rewrap(index, numbers)
+    return take_along_axis(_numbers(x), indices, axis)
+
+
 def _numbers_at(x: Any, places: Array) -> Array:
     """Those of `_numbers` at some places of `ravel(x)`."""
     axes = x._layout.axes if isinstance(x, RaggedArray) else ()
@@ -135,7 +145,8 @@ def _numbers_at(x: Any, places: Array) -> Array:
 
 def _marks(mask: Any, x: Any) -> Any:
     device = device_of(values_of(x))
-    return broadcast_to(on_device(unwrap(mask, "mask", device)[0], device) != 0, x.shape)
+    mask = on_device(unwrap(mask, "mask", device)[0], device)
+    return broadcast_to(mask if mask.dtype == bool else mask != 0, x.shape)
 
 
 def _flat(values: Any, target: Array) -> Array:

@@ -30,6 +30,8 @@ def getitem(x: RaggedArray, key: Any) -> Any:
     if type(key) is int:
         return item(x, key)
     parsed = parse(key, x.shape)
+    if parsed.leading is not None and all(entry is ALL for entry in parsed.entries):
+        return ragged_keys.select(x, parsed.leading)
     if isinstance(parsed.entries[0], int):
         chosen, rest = item_and_key(x, parsed)
         with device_guard(x._values):

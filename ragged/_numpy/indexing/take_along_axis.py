@@ -74,6 +74,9 @@ def take_along_axis(
     ids = ids.to_device(device) if isinstance(ids, RaggedArray) else move(ids, device)
     if goes_by_position(x.shape, (axis,)):
         return _by_position(x, concrete(ids), axis, check)  # type: ignore[no-any-return]
+    if (numbers := host_numbers(x, ids, axis)) is not None:
+        taken = _rows.gather(x._values.reshape(-1), numbers.reshape(-1))
+        return rewrap(ids, taken.reshape(numbers.shape))  # type: ignore[no-any-return]
     segmented = Segmented(x, (axis,))
     table, offsets, outer = segmented.values, segmented.offsets, segmented.outer
 
@@ -105,6 +108,21 @@ def take_along_axis(
         numbers = values_of(elements)
         taken = _rows.gather(table.reshape(-1), numbers.reshape(-1))
     return rewrap(elements, taken.reshape(numbers.shape))  # type: ignore[no-any-return]
+
+
+def host_numbers(x: Any, index: Any, axis: int) -> Array | None:
+    """The numbers in the flattened values of the entries that `take_along_axis` reads.
+
+    This is the usual case, in one pass: both are (B, L*, ...) on the host, with nothing to
+    broadcast and no index out of range. Any other gives None.
+    """
+    if axis != 1 or type(places := values_of(index)) is not np.ndarray:
+        return None
+    if layout_of(x).axes != (1,) or layout_of(index).axes != (1,):
+        return None
+    if x.shape[0] != index.shape[0] or x.shape[2:] != index.shape[2:]:
+        return None
+    return _rows.located(places, index._segments.offsets, x._segments.offsets)
 
 
 def _by_position(x: RaggedArray, index: Any, axis: int, check: bool) -> Any:
@@ -161,6 +179,10 @@ def rows_within(index: RaggedArray, source: Levels) -> Array:
     """The rows of `source` at `index`, which counts along its last level. They are checked."""
     outer = source.upto(source.count - 1)
     runs = source.runs(outer.count)._beside(index._values)
+    if source.count == 1 and index.ndim == 2:
+        rows = _rows.located(index._values, index._segments.offsets, runs.offsets)
+        if rows is not None:
+            return rows
     sizes = (outer.rows, *(1,) * (index.ndim - source.count))
     starts, lengths = (
         assemble(a.reshape(sizes), outer, range(1, source.count))

@@ -6,7 +6,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import DType, check_dtype
 from ragged._buffers.inputs import as_int, host_integers
@@ -246,15 +245,9 @@ def _concatenate(parts: list[Any], axis: int, dtype: DType | None) -> Any:
         levels = levels.below(Dim._owning(lengths, depth))
     if not level:
         return assemble(_joined(parts, 0, dtype), levels, ragged)
-    buffers = list(map(values_of, parts))
-    if _rows.are_long(above.rows * len(parts), *buffers):  # Then one copy will do.
-        dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
-        cuts = [_rows.slices(tree.runs(level - 1)) for tree in trees]
-        pieces = [map(cast(a, dtype).__getitem__, c) for a, c in zip(buffers, cuts, strict=True)]
-        runs = list(itertools.chain.from_iterable(zip(*pieces, strict=True)))
-        return assemble(allocation.concatenate(runs, 0, dtype), levels, ragged)
-    values = _joined(parts, 0, dtype)
-    values = _rows.copy_runs(values, _interleaved(trees, level - 1), distinct=True)
+    runs = enumerate(tree.runs(level - 1) for tree in trees)
+    pieces = [_rows.Piece(number, dim.offsets[:-1], dim.lengths) for number, dim in runs]
+    values = _rows.spliced(_buffers(parts, dtype), pieces, levels.runs(level - 1), distinct=True)
     return assemble(values, levels, ragged)
 
 
@@ -269,11 +262,15 @@ def _check_regular_sizes(parts: list[Any], axis: int, ragged: list[int]) -> None
             )
 
 
-def _joined(parts: list[Any], axis: int, dtype: DType | None) -> Array:
+def _buffers(parts: list[Any], dtype: DType | None) -> list[Array]:
     buffers = list(map(values_of, parts))
     dtype = np.result_type(*{a.dtype for a in buffers}) if dtype is None else dtype
-    with device_guard(buffers[0]):
-        return _dense.concatenate(*[cast(a, dtype) for a in buffers], axis=axis)[0]
+    return [cast(a, dtype) for a in buffers]
+
+
+def _joined(parts: list[Any], axis: int, dtype: DType | None) -> Array:
+    with device_guard(values_of(parts[0])):
+        return _dense.concatenate(*_buffers(parts, dtype), axis=axis)[0]
 
 
 def _shared(trees: list[Levels], levels: Levels, count: int) -> Levels:

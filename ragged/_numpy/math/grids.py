@@ -75,9 +75,10 @@ def linspace(
         num = as_int(num, "num", 0)
         steps = asarray([num - bool(endpoint)], device=device)
     places = arange(num, device=device)
-    step = run(np.divide, (run(np.subtract, (last, first)), run(np.maximum, (steps, 1))))
+    divisor = run(np.maximum, (steps, 1))
+    step = run(np.divide, (run(np.subtract, (last, first)), divisor))
     result = run(np.add, (run(np.multiply, (places, step)), first))
-    result = where((places == steps) & (places > 0), last, result)
+    result = where(places == divisor, last, result) if endpoint else result
     dtype = common if dtype is None else check_dtype(dtype)
     result = run(np.floor, (result,)) if dtype.kind in "iu" else result
     result = moveaxis(asarray(result, dtype), -1, axis)

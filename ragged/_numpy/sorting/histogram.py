@@ -1,11 +1,14 @@
-"""Counts in bins, with no atomics: each list is sorted, and its edges are looked up in it."""
+"""Counts in bins, with no atomics: each list is sorted, and its edges are looked up in it.
+
+Only `bincount` on the host counts in place.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.allocation import aligned
+from ragged._buffers.allocation import aligned, astype
 from ragged._buffers.devices import device_guard, device_of, move
 from ragged._buffers.dtypes import FLOAT64, INT64, accumulator, floating, require_real, wide_dtype
 from ragged._buffers.inputs import as_int
@@ -13,10 +16,13 @@ from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
+from ragged._core.levels import Levels
 from ragged._core.operands import (
+    assemble,
     concrete,
     has_shape,
     in_dtype,
+    is_traced,
     on_device,
     on_one_device,
     primal,
@@ -26,7 +32,7 @@ from ragged._core.operands import (
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis
 from ragged._numpy.creation.ranges import arange
-from ragged._numpy.manipulation.axes import moveaxis
+from ragged._numpy.manipulation.axes import make_ragged, moveaxis
 from ragged._numpy.manipulation.broadcasting import broadcast_to
 from ragged._numpy.manipulation.joining import concatenate
 from ragged._numpy.manipulation.reshape import ravel
@@ -37,6 +43,7 @@ from ragged._numpy.sorting.search import in_order, require_lists, with_bins
 from ragged._numpy.sorting.sort import sort
 from ragged._numpy.sorting.unique import as_one_item
 from ragged._primitives import dense as _dense
+from ragged.kernels.interface import Array
 
 
 @public(np.histogram)
@@ -172,8 +179,20 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
             raise ValueError(f"bincount takes 0 to 2**63 - 1, but item {item} holds {least[item]}")
         bins = np.maximum(most + 1.0, minlength).sum()
         require_room("the counts", (int(bins),), INT64, device)
-        edges = arange(Dim(np.maximum(most + 1, minlength) + 1), device=device)
-        return _totals(x, edges, None if weights is None else in_dtype(weights, FLOAT64))
+        dim = Dim._owning(np.maximum(most + 1, minlength))
+        weights = None if weights is None else in_dtype(weights, FLOAT64)
+        if device == "cpu" and not is_traced(weights):
+            return _counted_in_place(make_ragged(x, [1]), dim, weights)
+        return _totals(x, arange(dim + 1, device=device), weights)
+
+
+def _counted_in_place(x: Any, bins: Dim, weights: Any) -> Any:
+    """One thread of the host adds in a fixed order, so it needs no sort."""
+    numbers: Array = _rows.located(x._values, x._dim.offsets, bins.offsets)
+    terms = None if weights is None else values_of(weights).reshape(-1)
+    counts = np.bincount(numbers, terms, bins._total)
+    counts = astype(counts, INT64 if weights is None else FLOAT64)
+    return assemble(counts, Levels(len(x)).below(bins), (1,))
 
 
 def _with_weights(x: Any, weights: Any, function: str) -> tuple[Any, Any]:

@@ -13,6 +13,7 @@ from ragged._core.array import RaggedArray
 from ragged._core.dim import ANY_LENGTH, Dim
 from ragged._core.operands import primal, rewrap, unwrap, values_of
 from ragged._core.public import public
+from ragged._core.rows import located
 from ragged._core.segments import Segmented, along, as_columns, by_columns
 from ragged._core.shape import check_independent, normalize_axis
 from ragged._core.typing import Kind, Operand
@@ -174,6 +175,6 @@ def _partitioning(
 
 def _at(column: Array, offsets: Array, places: Array, kept: Array) -> Array:
     """The entries of each item at its `places`, which have the offsets `kept` and do not repeat."""
-    rows = _primitives.repeat(offsets[:-1, None], kept, places.shape[0])
-    rows = run(np.add, (rows, places))
+    if (rows := located(places, kept, offsets)) is None:
+        rows = run(np.add, (_primitives.repeat(offsets[:-1, None], kept, places.shape[0]), places))
     return _primitives.gather(column, rows[:, 0], distinct=True)[0]

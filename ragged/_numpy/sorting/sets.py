@@ -49,16 +49,17 @@ def intersect1d(
     [[1, 3], []]
     """
     a, b, is_ragged = _as_sets(ar1, ar2)
-    ordered = sort(a)
-    places = search(sort(b), ordered, "equal", "ar1")
+    order = sort if return_indices else _sorted_set
+    ordered = order(a)
+    places = search(order(b), ordered, "equal", "ar1")
     keep = _firsts(ordered) & (places >= 0)
     common = ordered[keep]
     found = [common._around(cast(common._values, np.result_type(a.dtype, b.dtype)))]
     if return_indices:
         orders = argsort(a), take_along_axis(argsort(b), places, 1, check=False)
         mask, rows = concrete(keep._values), common._values.shape[0]
-        for order in orders:  # Indexing would count the mask again, and wait.
-            (kept,) = _primitives.compress(order._values[:, None], mask, rows=rows)
+        for each in orders:  # Indexing would count the mask again, and wait.
+            (kept,) = _primitives.compress(each._values[:, None], mask, rows=rows)
             found.append(common._around(kept[:, 0]))
     found = [each if is_ragged else each._values for each in found]
     return tuple(found) if return_indices else found[0]
@@ -110,7 +111,7 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     [[3], [2]]
     """
     a, b, is_ragged = _as_sets(ar1, ar2)
-    a = a if assume_unique else sort(a)
+    a = a if assume_unique else _sorted_set(a)
     is_absent = isin(a, b, invert=True)
     result = a[is_absent if assume_unique else is_absent & _firsts(a)]
     return result if is_ragged else result._values
@@ -138,7 +139,7 @@ def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     [[3, 5], [1, 5]]
     """
     a, b, is_ragged = _as_sets(ar1, ar2)
-    a, b = sort(a), sort(b)
+    a, b = _sorted_set(a), _sorted_set(b)
     keep = [_firsts(x) & (search(y, x, "equal", "a set") < 0) for x, y in [(a, b), (b, a)]]
     result = sort(concatenate([a, b], 1)[concatenate(keep, 1)])
     return result if is_ragged else result._values
@@ -164,6 +165,12 @@ def _as_items(x: Any, items: int) -> Any:
     require_room("a set for each item", (items, size), x.dtype, device_of(x))
     rows = x.reshape(items if x.ndim > 1 else 1, size)
     return make_ragged(broadcast_to(rows, (items, size)), [1])
+
+
+def _sorted_set(x: Any) -> Any:
+    """Sorted. The host also drops repeats, for fewer searches; a GPU would have to wait."""
+    ordered = sort(x)
+    return ordered[_firsts(ordered)] if x.device == "cpu" else ordered
 
 
 def _firsts(ordered: Any) -> Any:

@@ -107,6 +107,48 @@ def check_compress(rng, dtype):
                 assert out[: len(expected)].tobytes() == expected[:rows].tobytes()
 
 
+def check_places(rng, dtype):
+    for offsets, features in [*batches(rng), (NO_ITEMS, 1), (NO_ROWS, 20), (NO_ROWS, 0)]:
+        check_locate(rng, offsets, features)
+        check_true_places(rng, offsets)
+        lengths, values = np.diff(offsets), random_bits(rng, (offsets[-1], features), dtype)
+        counts = rng.integers(0, lengths + 1)
+        starts, targets = offsets[:-1] + rng.integers(0, lengths - counts + 1, (2, len(counts)))
+        expected = (out := output(rng, values.shape, dtype)).copy()
+        for start, count, target in zip(starts, counts, targets, strict=True):
+            expected[target : target + count] = values[start : start + count]
+        cpu.place_runs(values, *(guarded(rng, a) for a in (starts, counts, targets)), offsets, out)
+        assert out.tobytes() == expected.tobytes()
+
+
+def check_locate(rng, offsets, features):
+    lengths = np.diff(offsets)
+    sizes = rng.integers(lengths > 0, 40)
+    table_offsets = guarded(rng, np.cumsum([0, *sizes], dtype=np.int64))
+    size, first = (np.repeat(a, lengths)[:, None] for a in (sizes, table_offsets[:-1]))
+    index = rng.integers(-size, size, (offsets[-1], features))
+    out = output(rng, index.shape, np.int64)
+    assert cpu.locate(guarded(rng, index), offsets, table_offsets, out)
+    np.testing.assert_array_equal(out, (first + index % size) * features + np.arange(features))
+    if index.size:
+        row, column = rng.integers(index.shape)
+        for stray in (size[row, 0], -size[row, 0] - 1, 2**63 - 1, -(2**63)):
+            index[row, column] = stray
+            assert not cpu.locate(guarded(rng, index), offsets, table_offsets, out)
+
+
+def check_true_places(rng, offsets):
+    for share in (0, 0.03, 0.5, 1):
+        flags = (rng.random(offsets[-1]) < share) * rng.integers(1, 256, offsets[-1], np.uint8)
+        expected = [
+            np.flatnonzero(flags[start:stop]) for start, stop in itertools.pairwise(offsets)
+        ]
+        out, runs = (output(rng, (n,), np.int64) for n in (np.count_nonzero(flags), len(offsets)))
+        cpu.true_places(guarded(rng, flags.view(bool)), offsets, out, runs)
+        np.testing.assert_array_equal(out, np.concatenate([[], *expected]))
+        np.testing.assert_array_equal(runs, np.cumsum([0, *map(len, expected)]))
+
+
 def check_arithmetic(rng, dtype):
     operations = [("add", True), ("multiply", False), ("subtract", True), ("divide", False)]
     for offsets, features in [*batches(rng), (NO_ITEMS, 1), (NO_ROWS, 20), (NO_ROWS, 0)]:

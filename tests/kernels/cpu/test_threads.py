@@ -67,7 +67,7 @@ def row_results(values, offsets):
     like_values, per_item = {"shape": values.shape}, {"shape": (items, features)}
     keep, index = values[:, 0] > 0, np.arange(rows) * 7 % (rows + 2)
     weights, columns = values[:, 0].copy(), np.arange(41) * (rows // 40)
-    near_one = 1 + values / 1000
+    near_one, halves = 1 + values / 1000, np.diff(offsets) // 2
     return {
         "slice": written(cpu.copy_runs, values, offsets, 0 * offsets, 1, **like_values),
         "repeat": written(cpu.copy_runs, values, offsets, offsets[:-1], 0, **like_values),
@@ -77,6 +77,14 @@ def row_results(values, offsets):
             cpu.segment_shift, values, offsets, 3, **like_values, fill=None, reverse=False
         ),
         "compress": written(cpu.compress, values, keep, shape=(keep.sum(), features)),
+        "locate": written(
+            cpu.locate, -(values > 0).astype(np.int64), offsets, offsets, **like_values,
+            dtype=np.int64,
+        ),
+        "place": written(
+            cpu.place_runs, values, offsets[:-1], halves, offsets[1:] - halves, offsets,
+            **like_values,
+        ),
         "divide": written(
             cpu.segment_arithmetic, values, values[:items], offsets, **like_values,
             op="divide", reflected=True,
