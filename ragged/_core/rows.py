@@ -18,6 +18,7 @@ from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
 _MANY_ROWS = 2**14  # Below this, one kernel over short runs is quicker than several.
+_WIDE_ROW = 32  # bytes
 _LONG_RUN = 2**13  # Copying so many bytes takes as long as a call of NumPy does.
 
 
@@ -111,9 +112,9 @@ def spliced(buffers: list[Array], pieces: list[Piece], dim: Dim, *, distinct: bo
     The buffers have one dtype and one shape of row. `distinct` is as in `copy_runs`.
     """
     first = buffers[0]
-    if all(type(a) is np.ndarray for a in buffers):
+    if len(buffers) > 1 and all(type(a) is np.ndarray for a in buffers):
         out = allocate((dim._total, *first.shape[1:]), first.dtype)
-        sources = [as_matrix(_primitives.packed(a)) for a in buffers]
+        sources = [_with_packed_rows(as_matrix(a)) for a in buffers]
         targets, place_runs = dim.offsets[:-1].copy(), host_kernels().place_runs
         for piece in pieces:
             starts, lengths = _primitives.packed(piece.starts), _primitives.packed(piece.lengths)
@@ -127,6 +128,12 @@ def spliced(buffers: list[Array], pieces: list[Piece], dim: Dim, *, distinct: bo
     with device_guard(first):
         joined = _dense.concatenate(*buffers, axis=0)[0] if len(buffers) > 1 else first
     return copy_runs(joined, Runs(Dim._owning(lengths), starts, 1), distinct=distinct)
+
+
+def _with_packed_rows(a: Array) -> Array:
+    """Wide rows may lie apart, as in a slice of the features. Narrow ones are sooner packed."""
+    is_wide = a.strides[1] == a.itemsize and a.shape[1] * a.itemsize >= _WIDE_ROW
+    return a if is_wide else _primitives.packed(a)
 
 
 def located(index: Array, offsets: Array, table_offsets: Array) -> Array | None:

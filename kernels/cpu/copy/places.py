@@ -1,10 +1,12 @@
 """Between places within items and rows of the batch, in one pass where NumPy would take several."""
 
 from ...interface import Array
+from ..common.codegen import Operand, Pointer, Vector
 from ..common.compiler import Bytes, Indices, Kernel, helper
 from ..common.launch import launch, share_rows
-from ..common.vectors import bits_of, copy, load_upto, lowest_bit, store_upto
-from .compress import WORD, kept_bits
+from ..common.staging import staged
+from ..common.vectors import bits_of, copy, count_bits, load_upto, store_upto, where
+from .compress import SHUFFLE, WORD, kept_bits, shuffles_for
 
 _PLACES = 8  # Indices taken at a time: enough for most short items.
 
@@ -22,7 +24,7 @@ def _locate_scalars(
     """`room` indices may be read and written. The items that follow overwrite what spills."""
     for row in range(0, rows, _PLACES):
         places = load_upto(index + row, room - row, _PLACES)
-        places += places >> 63 & length
+        places = where(places < 0, places + length, places)
         if bits_of((places < 0) | (places >= length)) & (1 << min(rows - row, _PLACES)) - 1:
             return 1
         store_upto(out + row, places + first, room - row)
@@ -36,7 +38,7 @@ def _locate_columns(
     for row in range(rows):
         for column in range(columns):
             place = index[row * columns + column]
-            place += place >> 63 & length
+            place += length if place < 0 else 0
             if not 0 <= place < length:
                 return 1
             out[row * columns + column] = (first + place) * columns + column
@@ -63,13 +65,21 @@ def _locate(
 
 
 def true_places(mask: Array, offsets: Array, out: Array, out_offsets: Array) -> None:
-    _true_places.variant()(mask, offsets, len(offsets) - 1, out, len(out), out_offsets)
+    items = len(offsets) - 1
+    _true_places.variant()(mask, offsets, items, shuffles_for(1), out, len(out), out_offsets)
+
+
+@staged
+def _set_bits(pattern: Operand, shuffles: Pointer) -> Vector:
+    """The shuffle that would pack some rows lists the places of the kept ones first."""
+    return (shuffles + pattern * SHUFFLE).load(SHUFFLE).to("int64")
 
 
 @Kernel
 def _true_places(
-    mask: Bytes, offsets: Indices, items: int, out: Indices, room: int, out_offsets: Indices
-) -> int:
+    mask: Bytes, offsets: Indices, items: int, shuffles: Bytes, out: Indices, room: int,
+    out_offsets: Indices,
+) -> int:  # fmt: skip
     at = out_offsets[0] = 0
     for item in range(items):
         start, length = offsets[item], offsets[item + 1] - offsets[item]
@@ -77,10 +87,10 @@ def _true_places(
             bits = kept_bits(mask + start + first, offsets[items] - start - first)
             if length - first < WORD:
                 bits &= (1 << length - first) - 1
-            while bits and at < room:
-                out[at] = first + lowest_bit(bits)
-                bits &= bits - 1
-                at += 1
+            for place in range(0, min(length - first, WORD) if bits else 0, SHUFFLE):
+                pattern = bits >> place & (1 << SHUFFLE) - 1
+                store_upto(out + at, _set_bits(pattern, shuffles) + (first + place), room - at)
+                at = min(at + count_bits(pattern), room)
         out_offsets[item + 1] = at
     return 0
 
@@ -91,21 +101,24 @@ def place_runs(
     if out.size and values.size:
         items = len(offsets) - 1
         cost = 2 * min(values.nbytes, out.nbytes) + 32 * items
-        runs = (starts, lengths, targets, offsets, items)
-        launch(_place_runs.variant(), cost, values, out.shape[1] * out.itemsize, *runs, out)
+        rows = (values, values.strides[0], out.shape[1] * out.itemsize)
+        launch(_place_runs.variant(), cost, *rows, starts, lengths, targets, offsets, items, out)
 
 
 @Kernel
 def _place_runs(
-    values: Bytes, width: int, starts: Indices, lengths: Indices, targets: Indices,
+    values: Bytes, stride: int, width: int, starts: Indices, lengths: Indices, targets: Indices,
     offsets: Indices, items: int, out: Bytes, part: int, parts: int,
 ) -> int:  # fmt: skip
     """No copy may spill, since other runs lie on both sides of it."""
     item, row, stop = share_rows(offsets, items, part, parts)
     while item < items and offsets[item] < stop:
         first, last = max(targets[item], row), min(targets[item] + lengths[item], stop)
-        if first < last:
-            source = starts[item] + first - targets[item]
-            copy(out + first * width, values + source * width, (last - first) * width)
+        source = values + (starts[item] + first - targets[item]) * stride
+        if stride != width:
+            for done in range(last - first):
+                copy(out + (first + done) * width, source + done * stride, width)
+        elif first < last:
+            copy(out + first * width, source, (last - first) * width)
         item += 1
     return 0

@@ -156,13 +156,14 @@ def _stretched(x: Any, times: Any, axis: int, *, each_entry: bool) -> Any:
 def _copies(a: Array, times: int, axis: int, each_entry: bool) -> Array:
     before, size, after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
     with device_guard(a):
-        are_few_scalars = each_entry and not after and 0 < times <= 4
-        if each_entry and axis == 0 and not (are_few_scalars and type(a) is np.ndarray):
+        # NumPy writes two scalars in less time than it takes to make and read their offset.
+        is_cheap = times == 2 and not after and type(a) is np.ndarray
+        if each_entry and axis == 0 and not is_cheap:
             offsets = _primitives.even_offsets(a, size, times)
             return _rows.repeat(a, offsets, size * times)
         sizes = (size, times) if each_entry else (times, size)
         single = a[(*[slice(None)] * (axis + each_entry), None)]
-        if are_few_scalars:
+        if each_entry and not after and 0 < times <= 4:
             # Broadcasting would leave the library an inner loop of so few elements.
             (copies,) = _dense.concatenate(*[single] * times, axis=axis + 1)
         else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.allocation import aligned
+from ragged._buffers.allocation import aligned, call_ufunc
 from ragged._buffers.devices import device_guard, host_kernels, namespace
 from ragged._buffers.dtypes import INT64, is_float
 from ragged._core import rows as _rows
@@ -53,7 +53,7 @@ def nonzero(x: Any) -> tuple[Any, ...]:
             rows = _true_places(mask)
         places = []
         for size in values.shape[:0:-1]:
-            rows, place = divmod(rows, max(size, 1))
+            rows, place = call_ufunc(np.divmod, rows, max(size, 1))
             places.append(place)
         if by_list:
             places.append(rows)

@@ -112,6 +112,7 @@ def check_places(rng, dtype):
         check_locate(rng, offsets, features)
         check_true_places(rng, offsets)
         lengths, values = np.diff(offsets), random_bits(rng, (offsets[-1], features), dtype)
+        values = values[:: rng.choice([1, -1]), rng.integers(2) :]
         counts = rng.integers(0, lengths + 1)
         starts, targets = offsets[:-1] + rng.integers(0, lengths - counts + 1, (2, len(counts)))
         expected = (out := output(rng, values.shape, dtype)).copy()
