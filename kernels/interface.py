@@ -663,8 +663,8 @@ class HostKernels(Kernels, Protocol):
     ) -> None:  # fmt: skip
         """Copy `lengths[b]` rows of `values` (N, F), from `starts[b]` on, to row `targets[b]` on.
 
-        `offsets` cuts `out` (M, F), and run b lands within item b. No other row is written. Each row
-        of `values` is contiguous, but they may lie any distance apart.
+        `offsets` cuts `out` (M, F), and run b lands within item b. No other row is written. Each
+        row of `values` is contiguous, but they may lie any distance apart.
         """
 
     def half_ufunc(self, x: Array, y: Array, out: Array, skipped: Array, *, op: str) -> bool:

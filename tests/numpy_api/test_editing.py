@@ -238,3 +238,36 @@ def test_a_diagonal_beyond_int64_lies_outside_every_matrix(device, k):
     assert ragged.eye(x.shape[1], k=k, dtype="float32").sum() == 0
     with pytest.raises(MemoryError, match="a matrix of shape"):
         ragged.diag(x[:, 0], k)
+
+
+@pytest.mark.parametrize("columns", [np.s_[:9], np.s_[:2], np.s_[::2]], ids=str)
+def test_joining_and_inserting_slices_of_the_features(device, columns):
+    rng = np.random.default_rng(0)
+    items = [rng.standard_normal((n, 20), np.float32) for n in (3, 1, 40)]
+    x = ragged.array(items, device=device)[..., columns]
+    joined, inserted = np.concatenate([x, x[:, 1:], x], 1), np.insert(x, -1, x, 1)
+    for number, item in enumerate(item[:, columns] for item in items):
+        np.testing.assert_array_equal(host(joined[number]), np.vstack([item, item[1:], item]))
+        np.testing.assert_array_equal(host(inserted[number]), np.insert(item, -1, item, 0))
+
+
+def test_an_array_inserted_into_itself_gets_both_gradients(device):
+    x = ragged.array([[1.0, 2.0], [3.0]], np.float32, device=device)
+    assert ragged.grad(lambda x: np.insert(x, 1, x, 1).sum())(x).tolist() == [[2, 2], [2]]
+
+
+@pytest.mark.parametrize(("call", "fit", "stray"), [(np.delete, 0, 1), (np.insert, 1, 2)])
+def test_one_place_must_lie_in_every_item(device, call, fit, stray):
+    x, new = ragged.array([[1, 2, 3], [4]], device=device), [9] * (call is np.insert)
+    for place in (fit, -1):
+        expected = [call(item, place, *new).tolist() for item in x.tolist()]
+        assert call(x, place, *new, 1).tolist() == expected
+    for place in (stray, -2):
+        with pytest.raises(IndexError, match=f"index {place} is out of range for axis 1 of item 1"):
+            call(x, place, *new, 1)
+
+
+@pytest.mark.parametrize("length", [2, 100])
+def test_tolist_of_short_and_long_lists(length):
+    items = [[[list(range(length)), [7] * (length + 1)], []], [[[1] * length]]]
+    assert ragged.array(items, device="cpu").tolist() == items
