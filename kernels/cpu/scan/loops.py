@@ -1,5 +1,6 @@
 """The loops of all scans, down runs of rows or up them."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..common.codegen import (
     repeat,
     when,
 )
-from ..common.compiler import Flag, Indices, Kernel, memory_of
+from ..common.compiler import Compiled, Flag, Indices, Kernel, memory_of
 from ..common.launch import launch, share_items
 from ..common.staging import staged
 from ..common.target import LANES
@@ -55,16 +56,14 @@ class Walk(NamedTuple):
 
 
 def operands(
-    step: Step, a: Array | None, b: Array, starts: Array, offsets: Array, reverse: bool
-) -> tuple[tuple[Step, Memory, Memory, bool], int, tuple[Any, ...]]:
-    """What all kernels of runs start with: their choices, the cost, and their arguments."""
-    a = b if a is None else a
-    (rows, features), runs, spread = b.shape, len(offsets) - 1, a.shape[1] < b.shape[1]
-    stride = a.shape[1] if len(a) > 1 else 0
+    step: Step, a: Array, b: Array, starts: Array, offsets: Array, reverse: bool
+) -> tuple[bool, int, tuple[Any, ...]]:
+    """Whether a row has one factor for all features, the cost, and all kernels' first arguments."""
+    (rows, features), (a_rows, a_features), runs = b.shape, a.shape, len(offsets) - 1
+    stride, spread = a_features if a_rows > 1 else 0, a_features < features
     walk = (starts, offsets, runs, rows, features, -1 if reverse else 1, stride, a.size)
-    choices = step, memory_of(a.dtype, step.element), memory_of(b.dtype, step.element), spread
-    cost = 3 * int(offsets[-1]) * features * b.itemsize + 32 * runs
-    return choices, cost, (step, a, b, spread, walk)
+    cost = 3 * offsets.item(-1) * features * b.itemsize + 32 * runs
+    return spread, cost, (step, a, b, spread, walk)
 
 
 def scan_runs(
@@ -76,17 +75,28 @@ def scan_runs(
     Unless `chunked`, the runs lie back to back. An affine chunk leaves its last result in
     `carries`. A run of more than `longest` rows is skipped. Returns 1 if there was one, or else 0.
     """
-    choices, cost, arguments = operands(step, a, b, starts, offsets, reverse)
-    features, plain = b.shape[1], memory_of(carries.dtype)
-    writing = memory_of(out.dtype, step.element)
-    arguments += (carries, features if len(carries) > 1 else 0, chunked, longest, out)
-    if features == 1:
-        kernel = _scan_windows if may_regroup(step) and not reverse else _scan_scalars
-        return launch(kernel.variant(*choices, plain, writing), cost, *arguments)
-    scratch = 8 * whole_vectors(features)
+    a, features = b if a is None else a, b.shape[1]
+    spread, cost, arguments = operands(step, a, b, starts, offsets, reverse)
+    kernel, scratch = _plan(step, a.dtype, b.dtype, out.dtype, features, spread, reverse)
+    carry_stride = features if len(carries) > 1 else 0
     return launch(
-        _scan_rows.variant(*choices, plain, writing, plain), cost, *arguments, scratch=scratch
+        kernel, cost, *arguments, carries, carry_stride, chunked, longest, out, scratch=scratch
     )
+
+
+@functools.lru_cache(256)
+def _plan(
+    step: Step, a: np.dtype[Any], b: np.dtype[Any], out: np.dtype[Any], features: int,
+    spread: bool, reverse: bool,
+) -> tuple[Compiled, int]:  # fmt: skip
+    """The kernel for these dtypes, and the bytes of its scratch."""
+    a_memory, b_memory, writing = (memory_of(dtype, step.element) for dtype in (a, b, out))
+    plain = Memory(step.element, step.element)
+    choices = step, a_memory, b_memory, spread, plain, writing
+    if features > 1:
+        return _scan_rows.variant(*choices, plain), 8 * whole_vectors(features)
+    kernel = _scan_windows if may_regroup(step) and not reverse else _scan_scalars
+    return kernel.variant(*choices), 0
 
 
 @Kernel

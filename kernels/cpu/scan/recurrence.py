@@ -22,6 +22,7 @@ from .steps import Step, advance, factors_at, identity
 CHUNK_VALUES, CHUNK_ROWS = 1 << 20, 1 << 13
 # Rows whose weight in a chunk's last result is less than this are left out of its summary.
 FORGOTTEN = 2.0**-80
+_AFFINE = Step("affine", "float64")
 
 
 def segment_recurrence(
@@ -31,7 +32,7 @@ def segment_recurrence(
     if out.size == 0:
         return
     features = b.shape[1]
-    step = Step(op, "float64" if op == "affine" else memory_of(b.dtype).computed)
+    step = _AFFINE if op == "affine" else Step(op, memory_of(b.dtype).computed)
     firsts = np.empty((1 if initial is None else len(initial), features), step.element)
     firsts[...] = identity(step) if initial is None else initial
     longest = max(CHUNK_VALUES // features, CHUNK_ROWS)
@@ -49,9 +50,12 @@ def _scan_long_items(
         stops = offsets[chunks.items + 1][chunks.owners] - chunks.positions
         starts = stops - np.diff(chunks.offsets)
     factors, terms, predicted = allocate((3, len(starts), b.shape[1]), firsts.dtype)
-    memories, cost, arguments = operands(step, a, b, starts, chunks.offsets, reverse)
+    given = b if a is None else a
+    spread, cost, arguments = operands(step, given, b, starts, chunks.offsets, reverse)
+    memories = memory_of(given.dtype, step.element), memory_of(b.dtype, step.element)
     plain = Memory(step.element, step.element)
-    launch(_summarise.variant(*memories, plain, plain), cost, *arguments, factors, terms)
+    kernel = _summarise.variant(step, *memories, spread, plain, plain)
+    launch(kernel, cost, *arguments, factors, terms)
 
     firsts = firsts[chunks.items % len(firsts)]
     factors = None if a is None else factors

@@ -9,7 +9,15 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.devices import device_guard, device_of
-from ragged._buffers.dtypes import DType, check_dtype, floating, is_float, require_real, wide_dtype
+from ragged._buffers.dtypes import (
+    DType,
+    check_dtype,
+    floating,
+    is_float,
+    require_real,
+    scalar_of,
+    wide_dtype,
+)
 from ragged._buffers.tracer import is_weak
 from ragged._core.array import RaggedArray
 from ragged._core.operands import (
@@ -22,6 +30,7 @@ from ragged._core.operands import (
     values_of,
 )
 from ragged._core.public import implements, public
+from ragged._core.rows import as_matrix
 from ragged._core.segments import Segmented, along
 from ragged._core.shape import normalize_axis, regular_sizes
 from ragged._core.typing import Kind, Operand
@@ -112,6 +121,8 @@ def linear_scan(a: Any, b: Any, axis: int = 1, *, initial: Any = 0, reverse: boo
     >>> ragged.linear_scan(0.5, rewards, reverse=True).tolist()
     [[1.0, 2.0, 4.0], [3.0, 2.0]]
     """
+    if type(initial) in (int, float) and _are_lined_up(a, b, axis):
+        return _scan_lined_up(a, b, initial, bool(reverse))
     b, a, initial = operands = beside_numbers({"b": b, "a": a, "initial": initial})
     dtypes = [each.dtype for each in operands if not is_weak(each)]
     require_real(dtype := np.result_type(*dtypes or [float]), "linear_scan")
@@ -132,13 +143,43 @@ def linear_scan(a: Any, b: Any, axis: int = 1, *, initial: Any = 0, reverse: boo
         return items.restore(_primitives.linear_scan(*inputs, reverse=bool(reverse))[0])
 
 
+def _are_lined_up(a: Any, b: Any, axis: Any) -> bool:
+    """Whether the items of `b` are the kernel's, and `a` is a number or an array just like it."""
+    if type(b) is not RaggedArray or type(axis) is not int or b._layout.axes != (axis,):
+        return False
+    if type(a) is not RaggedArray:
+        return type(a) is float and is_float(b._values.dtype)
+    first, second = a._values, b._values
+    is_alike = a._segments is b._segments and a._shape == b._shape and first.dtype == second.dtype
+    return is_alike and is_float(second.dtype)
+
+
+def _scan_lined_up(a: Any, b: RaggedArray, initial: float, reverse: bool) -> Any:
+    """The usual call. Broadcasting would take as long as the scan of a batch that is cached."""
+    values = b._values
+    dtype, device = values.dtype, device_of(values)
+    with device_guard(values):
+        factors = (
+            _number(a, wide_dtype(dtype), device) if type(a) is float else as_matrix(a._values)
+        )
+        inputs = as_matrix(values), factors, _number(initial, dtype, device), b._segments.offsets
+        (rows,) = _primitives.linear_scan(*inputs, reverse=reverse)
+        return b._holding(rows if values.ndim == 2 else rows.reshape(values.shape))
+
+
+def _number(x: float, dtype: DType, device: str) -> Any:
+    """(1, 1). On a GPU it is filled in, as a CUDA graph could not hold its upload."""
+    if device == "cpu":
+        return scalar_of(x, dtype, "fill_value").reshape(1, 1)
+    return full((1, 1), x, dtype, device=device)
+
+
 def _device(x: Any) -> str:
     return device_of(values_of(x))
 
 
 def _as(x: Any, dtype: DType, device: str) -> Any:
-    """A number is filled in on `device`, as a CUDA graph could not hold its upload."""
-    return in_dtype(x, dtype) if is_array(x) else full((), x, dtype, device=device)
+    return in_dtype(x, dtype) if is_array(x) else _number(x, dtype, device).reshape(())
 
 
 def _factors(a: Any, b: Any, axis: int, items: Segmented) -> Array:
@@ -173,7 +214,7 @@ def _log_of_sums(exp: Any, log: Any, rows: Array, offsets: Array) -> Array:
     pivot = where(is_finite, row_max, 0)
     rescale = exp(ufuncs.minimum(Places(rows, offsets).previous(pivot) - pivot, 0))
     terms = exp(where(is_finite, rows, 0) - pivot) * is_finite
-    zero = _as(0, terms.dtype, _device(terms)).reshape(1, 1)
+    zero = _number(0, terms.dtype, _device(terms))
     sums = _primitives.linear_scan(terms, rescale, zero, offsets, reverse=False)[0]
     return row_max + log(where(is_finite, sums, 1))
 
