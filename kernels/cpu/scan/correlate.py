@@ -3,17 +3,20 @@
 from typing import NamedTuple
 
 from ...interface import Array
-from ..common.codegen import Operand, Pointer
+from ..common.codegen import Operand, Pointer, Variable, Vector, repeat
 from ..common.compiler import Indices, Kernel, helper, memory_of
-from ..common.launch import launch, share_rows
+from ..common.launch import first_reaching, launch, share, share_rows
 from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import (
     bits_of,
     fma,
+    join,
     lane_numbers,
     load,
     load_upto,
+    prefetch,
+    quotient,
     splat,
     stack_array,
     store,
@@ -21,9 +24,12 @@ from ..common.vectors import (
     where,
 )
 
-BLOCK = 2 * LANES  # Results that are summed together: four registers hide the latency of a sum.
+REGISTER = LANES // 2  # The 64-bit lanes of one.
+BLOCK = 4 * REGISTER  # Results that are summed together: four registers hide the latency of a sum.
 SPAN = 512  # The most results, and the most taps, that one window of widened values serves.
 WINDOW = 2 * SPAN
+FEW_TAPS = 32  # With more, `_correlate_full` would spend a short item's time on zeros.
+LONG_BLOCK = 2 * BLOCK  # The same where blocks run across items, so that no lane is idle.
 
 
 class Items(NamedTuple):
@@ -47,12 +53,15 @@ def segment_correlate(
         tap_offsets[1] = taps.size
     items = (x_offsets, tap_offsets, int(not shared), offsets, lags, lags.size)
     cost = out.size * (8 + min(x.size, taps.size if shared else taps.size // lags.size))
-    launch(_correlate.variant(memory, memory, memory), cost, x, taps, items, step, out)
+    arguments = x, taps, items, step, out
+    may_be_full = shared and 0 < taps.size <= FEW_TAPS and out.size >= x.size + taps.size - 1
+    if not may_be_full or launch(_correlate_full.variant(memory, memory, memory), cost, *arguments):
+        launch(_correlate.variant(memory, memory, memory), cost, *arguments)
 
 
 @staged
 def _widened_array(like: Pointer, count: int) -> Pointer:
-    return stack_array(like.memory.computed, count + BLOCK)
+    return stack_array(like.memory.computed, count + LONG_BLOCK)
 
 
 @staged
@@ -67,11 +76,14 @@ def _taps_that_meet(place: int, places: int, length: int, count: int, step: int)
     return max(low, 0), min(low + length + places - 1, count)
 
 
-@helper
-def _widen(target: Pointer, source: Pointer, count: int, available: int) -> None:
-    """Convert at least `count` values. `available` may be read."""
-    for at in range(0, count, BLOCK):
-        store(target + at, load_upto(source + at, available - at, BLOCK))
+@staged
+def _widen(
+    target: Pointer, source: Pointer, count: Operand, available: Operand, block: int
+) -> None:
+    """Convert at least `count` values, in whole blocks. `available` may be read."""
+    with repeat(quotient(count + (block - 1), block)) as number:
+        at = number * block
+        store(target + at, load_upto(source + at, available - at, block))
 
 
 @helper
@@ -88,7 +100,7 @@ def _fill_window(
     before = min(max(-first, 0), count)
     inside = max(min(length - first, count) - before, 0)
     _clear(window, before)
-    _widen(window + before, item + (first + before), inside, available - first - before)
+    _widen(window + before, item + (first + before), inside, available - first - before, BLOCK)
     _clear(window + (before + inside), count - before - inside)
 
 
@@ -123,7 +135,7 @@ def _correlate(
                 count = max(min(high - k, SPAN), 0)
                 if held != (first_tap + k, count):  # Shared taps are seldom widened again.
                     held = (first_tap + k, count)
-                    _widen(weights, taps + held[0], count, tap_size - held[0])
+                    _widen(weights, taps + held[0], count, tap_size - held[0], BLOCK)
                     are_finite = _are_finite(weights, count)
                 near, width = place + min(step * k, step * (k + count - 1)), places + count - 1
                 _fill_window(window, x + start, length, size - start, near, width)
@@ -142,4 +154,73 @@ def _correlate(
                     # Adding 0 removes -0, whose sign would depend on where a part begins.
                     store_upto(out + (at + block), total + 0, stop - at - block)
         row, item = max(row, end), item + 1
+    return 0
+
+
+@staged
+def _long_block(values: Pointer, weights: Pointer, count: Operand) -> Vector:
+    """The sums over j of `values[t + j] * weights[j]`, for LONG_BLOCK places t.
+
+    Unaligned loads are the limit. Two taps that are a register apart share all of theirs but one.
+    """
+    totals = [Variable(splat(0, values, REGISTER)) for _ in range(LONG_BLOCK // REGISTER)]
+
+    def add_taps(first: Vector, taps: int) -> None:
+        factors = [weights[first + REGISTER * tap] for tap in range(taps)]
+        for register in range(len(totals) + taps - 1):
+            loaded = load(values + first + REGISTER * register, REGISTER)
+            for tap, factor in enumerate(factors):
+                if 0 <= register - tap < len(totals):
+                    total = totals[register - tap]
+                    total.set(fma(loaded, factor, total.get()))
+
+    paired = count & -2 * REGISTER
+    with repeat(paired >> 1) as pair:
+        add_taps(pair + (pair & -REGISTER), 2)
+    with repeat(count - paired) as single:
+        add_taps(paired + single, 1)
+    return join([total.get() for total in totals])
+
+
+@Kernel
+def _correlate_full(
+    x: Pointer, taps: Pointer, batch: Items, step: int, out: Pointer, part: int, parts: int
+) -> int:
+    """The "full" results of shared, finite taps. Returns 1 if the call is any other.
+
+    With `count - 1` zeros after each, the items make one series, whose results are theirs end to
+    end. So only the filling of a window depends on the lengths.
+    """
+    count, size = batch.tap_offsets[1], batch.x_offsets[batch.items]
+    window, weights = _widened_array(x, WINDOW), _widened_array(x, SPAN)
+    _clear(weights, count)
+    for j in range(count):
+        weights[j] = taps[j if step > 0 else count - 1 - j]
+    if not _are_finite(weights, count):
+        return 1
+    first, stop = share(batch.offsets[batch.items], part, parts)
+    item, lag = first_reaching(batch.offsets, batch.items, 0, first), 1 - count if step > 0 else 0
+    for at in range(first, stop, SPAN):
+        near, end = at - (count - 1), min(at + SPAN, stop)
+        row, upcoming = max(near, 0), x
+        while batch.offsets[item] > row:  # This window overlaps the last.
+            item -= 1
+        _clear(window, row - near)
+        while row < end:
+            start, head = batch.x_offsets[item], batch.offsets[item]
+            length, tail = batch.x_offsets[item + 1] - start, batch.offsets[item + 1]
+            if tail > row:
+                if tail - head != length + count - 1 or batch.lags[item] != lag:
+                    return 1
+                target, places = window + (row - near), min(tail, end) - row
+                source, inside = start + row - head, max(min(head + length - row, places), 0)
+                _widen(target, x + source, inside, size - source, LONG_BLOCK)
+                _clear(target + inside, places - inside)
+                row, upcoming = row + places, x + (source + inside)
+            item += 1
+        for block in range(0, end - at, LONG_BLOCK):
+            prefetch(upcoming + block, LONG_BLOCK)
+            prefetch(out + (at + SPAN + block), LONG_BLOCK)
+            results = _long_block(window + block, weights, count)
+            store_upto(out + (at + block), results, stop - at - block)
     return 0

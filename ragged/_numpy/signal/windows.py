@@ -222,11 +222,14 @@ def _lengths(x: Any) -> Array:
 
 def _results(first: Array, second: Array, mode: str, correlates: bool) -> tuple[Dim, Array]:
     """How many results each item has, and where they start in its full convolution."""
-    shorter, longer = np.minimum(first, second), np.maximum(first, second)
+    shorter = np.minimum(first, second)
     if mode == "full":
-        counts, starts = longer + shorter - 1, np.zeros_like(shorter)
+        counts, starts = first + (second - 1), np.zeros(len(shorter), np.int64)
     elif mode == "valid":
-        counts, starts = longer - shorter + 1, shorter - 1
+        counts, starts = abs(first - second) + 1, shorter - 1
     else:  # NumPy correlates with the operands exchanged if the second is longer, and reverses.
-        counts, starts = longer, (shorter - 1 + (correlates & (first < second))) // 2
-    return Dim._owning(counts * (shorter > 0)), starts
+        counts = np.maximum(first, second)
+        starts = (shorter - 1 + (correlates & (first < second))) // 2
+    if not shorter.all():
+        counts *= shorter > 0
+    return Dim._owning(counts), starts

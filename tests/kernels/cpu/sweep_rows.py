@@ -217,6 +217,21 @@ def check_correlations(rng, dtype):
             assert_close(
                 out[start:stop], expected[: stop - start][::-step], ulps=2, scale=count * 9
             )
+    for count, step in itertools.product([1, 10, 16, 31], [1, -1]):  # The "full" results.
+        lengths = rng.permutation([0, 0, 1, 2, 15, 33, 511, 1100, *rng.integers(70, size=30)])
+        offsets, ends = (
+            np.cumsum([0, *n]) for n in (lengths, (lengths + count - 1) * (lengths > 0))
+        )
+        x, taps = (random_values(rng, n, dtype) for n in (offsets[-1], count))
+        lags = guarded(rng, np.full(len(lengths), 1 - count if step > 0 else 0))
+        out, layout = (
+            output(rng, (ends[-1],), dtype),
+            (guarded(rng, offsets), None, guarded(rng, ends)),
+        )
+        cpu.segment_correlate(x, taps, *layout, lags, out, step=step)
+        items = filter(len, np.split(x.astype(np.float64), offsets[1:-1]))
+        expected = np.concatenate([np.convolve(a, taps[::-step].astype(np.float64)) for a in items])
+        assert_close(out, expected, ulps=2, scale=count * 9)
 
 
 def check_products(rng, dtype):
