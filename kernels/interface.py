@@ -686,6 +686,14 @@ class HostKernels(Kernels, Protocol):
         Returns None for sizes and strides that are left to BLAS.
         """
 
+    def pick_tails(
+        self, values: Array, offsets: Array, places: Array, out_offsets: Array, out: Array
+    ) -> None:
+        """Give an item with n results its `values` at the last n `places`, which are negative.
+
+        All are vectors. Values have 2, 4 or 8 bytes, and places fit in int32.
+        """
+
     def sparse_bags(
         self, table: int, rows: int, features: int, index: int, is_int32: bool, offsets: Array,
         mean: bool, ids: int, out: int,

@@ -5,19 +5,17 @@ These evict the interpreter from the caches, so each call of Python or torch cos
 Any other call, and any that must fail, goes the general way, to `lookups.sparse_bag`.
 """
 
-import functools
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
-from ragged._buffers.devices import kernels_for_type
+from ragged._buffers.devices import host_kernels
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
 from ragged.interop._torch import internals
 from ragged.interop._torch.memory import HOST, PLAIN_TENSORS
 from ragged.kernels.host_memory import ADVISED_SIZE, allocate
-from ragged.kernels.interface import HostKernels
 
 _FLOATS, _INTEGERS = (torch.float32,), (torch.int64, torch.int32)
 
@@ -39,11 +37,6 @@ def try_short_cut(
     if len(shape := table.shape) != 2 or given.shape != (dim._total,):
         return None
     return _apply(table, (given, dim, mode == "mean", shape))
-
-
-@functools.cache
-def _kernels() -> HostKernels:
-    return cast(HostKernels, kernels_for_type(np.ndarray))
 
 
 def _is_plain(a: Any, dtypes: tuple[Any, ...]) -> bool:
@@ -70,7 +63,7 @@ class _SparseBags(torch.autograd.Function):  # type: ignore[misc]
         table, given = table.contiguous(), given.contiguous()
         ids = torch.empty(1, dim._total, dtype=torch.int64, device=HOST)
         out, ctx.kept = _new_rows(dim._count, shape[1]), (ids, dim, is_mean, shape)
-        is_done = _kernels().sparse_bags(
+        is_done = host_kernels().sparse_bags(
             table.data_ptr(), *shape, given.data_ptr(), given.dtype is torch.int32,
             dim._host.offsets, is_mean, ids.data_ptr(), out.data_ptr(),
         )  # fmt: skip
@@ -85,7 +78,7 @@ class _SparseBags(torch.autograd.Function):  # type: ignore[misc]
             terms = grad[torch.from_numpy(np.repeat(np.arange(dim._count), dim.lengths))]
         else:
             grad, terms = grad.contiguous(), _new_rows(dim._total, shape[1])
-            _kernels().sparse_bag_terms(
+            host_kernels().sparse_bag_terms(
                 grad.data_ptr(), shape[1], dim._host.offsets, terms.data_ptr()
             )
         return torch.sparse_coo_tensor(ids, terms, shape, device=HOST, check_invariants=False), None

@@ -16,6 +16,7 @@ from .copy.places import locate, place_runs, true_places
 from .copy.rows import gather, pad, segment_ids, unpad
 from .copy.runs import copy_runs
 from .copy.shift import segment_shift
+from .copy.tails import pick_tails
 from .halves.elementwise import half_lookup, half_ufunc
 from .layers.activation import activation, activation_backward
 from .layers.cross_entropy import cross_entropy, cross_entropy_backward

@@ -201,6 +201,7 @@ def kernels_for(a: Array) -> Kernels:
     return kernels_for_type(type(a))
 
 
+@functools.cache
 def host_kernels() -> HostKernels:
     return cast(HostKernels, kernels_for_type(np.ndarray))
 

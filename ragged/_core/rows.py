@@ -11,6 +11,7 @@ from ragged import _primitives
 from ragged._buffers import allocation
 from ragged._buffers.devices import device_guard, device_of, host_kernels, move, namespace
 from ragged._buffers.inputs import as_int64
+from ragged._buffers.tracer import Tracer
 from ragged._core.dim import Dim, uniform
 from ragged._core.levels import Levels
 from ragged._primitives import dense as _dense
@@ -23,18 +24,19 @@ _LONG_RUN = 2**13  # Copying so many bytes takes as long as a call of NumPy does
 
 
 class Runs(NamedTuple):
-    """Run i is `dim.lengths[i]` rows, from row `starts[i]` on and `steps[i]` apart."""
+    """Run i is `dim.lengths[i]` rows, from row `skip + starts[i]` on and `steps[i]` apart."""
 
     dim: Dim
     starts: Array
     steps: Array | int
+    skip: int = 0  # Not negative. It spares a slice a pass over the starts.
 
     def numbers(self) -> Array:
         """Every row's number, on the host."""
         lengths = self.dim.lengths
         steps = self.steps if isinstance(self.steps, int) else np.repeat(self.steps, lengths)
         positions = np.arange(self.dim._total) - np.repeat(self.dim.offsets[:-1], lengths)
-        return np.repeat(self.starts, lengths) + positions * steps
+        return np.repeat(self.starts + self.skip, lengths) + positions * steps
 
 
 class Piece(NamedTuple):
@@ -67,7 +69,7 @@ def numbers_beside(runs: Runs, values: Array) -> Array:
     offsets, rows = runs.dim._beside(values).offsets, runs.dim._total
     numbers = number_rows(runs.dim, values, positions=True)
     with device_guard(numbers):
-        numbers += repeat(move(runs.starts, device_of(values)), offsets, rows)
+        numbers += repeat(move(runs.starts + runs.skip, device_of(values)), offsets, rows)
     return numbers
 
 
@@ -98,7 +100,12 @@ def copy_runs(values: Array, runs: Runs, *, distinct: bool = False) -> Array:
     step, steps = (
         (runs.steps, None) if isinstance(runs.steps, int) else (0, move(runs.steps, device))
     )
-    offsets, starts = runs.dim._beside(values).offsets, move(runs.starts, device)
+    starts = runs.starts
+    if runs.skip and type(values) is Tracer:  # A slice would add a pass to the gradient.
+        starts = starts + runs.skip
+    elif runs.skip:
+        values = values[runs.skip :]
+    offsets, starts = runs.dim._beside(values).offsets, move(starts, device)
     rows = runs.dim._total
     (out,) = _primitives.copy_runs(
         as_matrix(values), offsets, starts, steps, rows=rows, step=step, distinct=distinct

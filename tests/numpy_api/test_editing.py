@@ -211,6 +211,15 @@ def test_refusals_name_their_cause(device):
             call()
 
 
+@pytest.mark.parametrize("n", [2, 3])
+@pytest.mark.parametrize("lengths", [[], [0, 1], [0, 5, 1, 2, 0, 19, 3, 4, 0], [3, 130, 2]])
+def test_combinations_of_strided_scalars(lengths, n):
+    x = ragged.from_lengths(np.arange(2 * sum(lengths))[::2], lengths)
+    expected = [list(itertools.combinations(item, n)) for item in x.tolist()]
+    for place, member in enumerate(ragged.combinations(x, n)):
+        assert member.tolist() == [[each[place] for each in item] for item in expected]
+
+
 def test_an_array_with_no_axes_is_written_to(device):
     x = put(np.zeros(1), device).reshape(())
     ragged.put(x, 0, 1)

@@ -5,20 +5,24 @@ item are then the last ones of any longer item. So one table, made for the longe
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import device_guard, move
+from ragged._buffers.devices import device_guard, host_kernels, move
 from ragged._buffers.inputs import as_int
 from ragged._buffers.memory import require_room
 from ragged._core import rows as _rows
 from ragged._core.dim import Dim
-from ragged._core.operands import is_abstract, unwrap
+from ragged._core.levels import Levels
+from ragged._core.operands import assemble, is_abstract, unwrap
 from ragged._core.public import public
 from ragged._core.shape import normalize_axis
 from ragged._core.typing import Kind, Operand
-from ragged._numpy.editing.lines import Lines
+from ragged._numpy.editing.lines import Lines, is_along_rows
 from ragged._primitives import dense as _dense
+from ragged._primitives.base import packed
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
 # Rows after the table. The CPU copies 64 bytes at a time, and slowly where it cannot read as many.
@@ -62,12 +66,26 @@ def combinations(x: Operand[Kind], n: int = 2, *, axis: int = 1) -> tuple[Kind, 
         lines.require_room("combinations", estimates[lines.lengths], n)
     table, counts = _table(lines.dim.max, n, lines.device)
     dim = Dim._owning(counts[lines.lengths])
+    if is_along_rows(a, lines.axis) and _has_host_scalars(values):
+        return tuple(_picked(a, table[:, member], dim) for member in range(n))
     tails, take = _rows.Runs(dim, len(table) - dim.lengths, 1), lines.taker(dim, from_end=True)
     with device_guard(table):
         (table,) = _dense.concatenate(
             table, move(np.zeros((_SPARE, n), table.dtype), lines.device), axis=0
         )
         return tuple(take(_rows.copy_runs(table[:, member], tails)) for member in range(n))
+
+
+def _has_host_scalars(values: Array) -> bool:
+    is_vector = type(values) is np.ndarray and values.ndim == 1
+    return is_vector and values.itemsize in (2, 4, 8) and len(values) < 2**31
+
+
+def _picked(x: Any, places: Array, dim: Dim) -> Any:
+    """One member, in one pass. A row number for each result would weigh as much as the result."""
+    values, out = packed(x._values), allocate((dim._total,), x.dtype)
+    host_kernels().pick_tails(values, x._dim.offsets, places, dim.offsets, out)
+    return assemble(out, Levels(len(x)).below(dim), (1,))
 
 
 def _estimates(longest: int, n: int) -> Array:

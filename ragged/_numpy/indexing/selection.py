@@ -60,7 +60,8 @@ class Selection:
         whole = lengths is dim.lengths and counts is lengths and owner.count == dim.depth
         inner = self.levels.below(dim if whole else Dim._owning(counts, owner.count))
         runs = inner.runs(self.levels.count)
-        self._descend(inner, _rows.Runs(runs, self._rows_at(first, owner), entry.step or 1))
+        skip, places = (first, 0) if isinstance(first, int) else (0, first)
+        self._descend(inner, _rows.Runs(runs, self._rows_at(places, owner), entry.step or 1, skip))
 
     def keep_the_rest(self) -> None:
         """Take all of each ragged axis that is left."""

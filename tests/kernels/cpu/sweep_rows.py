@@ -234,6 +234,15 @@ def check_correlations(rng, dtype):
         assert_close(out, expected, ulps=2, scale=count * 9)
 
 
+def check_tails(rng, dtype):
+    for offsets in (random_offsets(rng) for _ in range(20)):
+        values, lengths = random_values(rng, offsets[-1], dtype), np.diff(offsets)
+        places = np.repeat(np.arange(-lengths.max(initial=0), 0), 2)
+        ends, out = guarded(rng, 2 * offsets), output(rng, (2 * len(values),), dtype)
+        cpu.pick_tails(values, offsets, places, ends, out)
+        np.testing.assert_array_equal(out, np.repeat(values, 2))
+
+
 def check_products(rng, dtype):
     """Neighbouring factors are huge and tiny, so a lane that kept no exponent would overflow."""
     for offsets, features in batches(rng):

@@ -28,7 +28,7 @@ ROW_SWEEPS = {
     " bags:float32 recurrences:float32 correlations:float32 selection:float64 shift:int16"
     " products:float32",
     "avx2": "runs:float32 compress:uint8 compress:float32 arithmetic:float32 scans:float64"
-    " scans:bool search:float32 bags:bfloat16 shift:uint8 places:int16",
+    " scans:bool search:float32 bags:bfloat16 shift:uint8 places:int16 tails:float32",
     "neon": "runs:int64 compress:int16 arithmetic:float16 scans:bfloat16 scans:int8 bags:float64"
     " correlations:float64",
     "baseline": "runs:int16 compress:complex128 arithmetic:bfloat16 scans:uint64 bags:float16"

@@ -68,6 +68,7 @@ def row_results(values, offsets):
     keep, index = values[:, 0] > 0, np.arange(rows) * 7 % (rows + 2)
     weights, columns = values[:, 0].copy(), np.arange(41) * (rows // 40)
     near_one, halves = 1 + values / 1000, np.diff(offsets) // 2
+    spaced = offsets + 9 * np.arange(len(offsets))
     return {
         "slice": written(cpu.copy_runs, values, offsets, 0 * offsets, 1, **like_values),
         "repeat": written(cpu.copy_runs, values, offsets, offsets[:-1], 0, **like_values),
@@ -75,6 +76,13 @@ def row_results(values, offsets):
         "transpose": written(cpu.copy_runs, values, columns, None, 40, **like_values),
         "shift": written(
             cpu.segment_shift, values, offsets, 3, **like_values, fill=None, reverse=False
+        ),
+        "tails": written(
+            cpu.pick_tails, weights, offsets, np.arange(-rows, 0), offsets, shape=(rows,)
+        ),
+        "convolve": written(
+            cpu.segment_correlate, weights, weights[:10], offsets, None, spaced, 0 * halves,
+            shape=(spaced[-1],), step=-1,
         ),
         "compress": written(cpu.compress, values, keep, shape=(keep.sum(), features)),
         "locate": written(
