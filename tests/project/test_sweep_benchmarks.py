@@ -2,10 +2,14 @@
 
 import dataclasses
 import inspect
+import itertools
+import types
 
 import pytest
 
+from benchmarks import harness
 from benchmarks.harness import OURS
+from benchmarks.sweep import racing
 from benchmarks.sweep.cases import Case
 from benchmarks.sweep.operands import SHAPES, Operands
 from benchmarks.sweep.racing import checked
@@ -51,3 +55,16 @@ def test_a_peer_with_another_result_is_refused(peer, dtype):
     case = dataclasses.replace(Case("x + y"), **peer)
     with pytest.raises(AssertionError, match="differs from ours"):
         checked(case, Operands("tiny-narrow", dtype, quadratic=False, elements=64), items=5)
+
+
+@pytest.mark.parametrize(
+    ("reason", "later", "ratio"), [("known", 1, 0.5), ("", 1, 1), ("", 4, 0.25)]
+)
+def test_a_loss_with_no_reason_gets_more_turns_and_all_count(monkeypatch, reason, later, ratio):
+    ours = itertools.chain([2] * 4, itertools.repeat(later))
+    calls = {"flat": lambda: 1, OURS: lambda: next(ours)}  # Each returns its own time.
+    monkeypatch.setattr(racing, "checked", lambda *_: calls)
+    monkeypatch.setattr(racing, "_cpu_time", lambda call: call())
+    monkeypatch.setattr(harness, "time", types.SimpleNamespace(monotonic=lambda: 0))
+    operands = Operands("huge-narrow", "float32", quadratic=False, elements=64)
+    assert racing.race(Case("x"), lambda *_: operands, lambda _: reason).ratio == ratio
