@@ -13,6 +13,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M"
 _TOKENS = 4096
 _MEAN_LENGTH = 400  # An instruction with its answer.
 _BATCH = 4  # Texts in each padded batch.
+_PACKED_TOKENS = 1024  # The most in a packed batch, as the guide advises for the CPU.
 
 
 def finetuning_race(layers: int | None) -> Race:
@@ -60,7 +61,8 @@ def finetuning_race(layers: int | None) -> Race:
     pairs = sum(len(a) * (len(a) + 1) // 2 for a in documents)
     scores = 12 * pairs * config.hidden_size * config.num_hidden_layers
     title = (
-        f"a packed fine-tuning step of SmolLM2-135M, {_TOKENS:,} tokens in {len(documents)} texts"
+        f"a fine-tuning step of SmolLM2-135M, {_TOKENS:,} tokens in {len(documents)} texts, "
+        f"packed in rows of up to {_PACKED_TOKENS:,}"
     )
     return Race(
         title if layers is None else f"{title}, {layers} layers",
@@ -76,9 +78,16 @@ def _alone(documents: Any) -> list[dict[str, Any]]:
 
 
 def _packed(documents: Any) -> list[dict[str, Any]]:
+    """Rows of whole texts, whose gradients add up."""
     import transformers
 
-    return [transformers.DataCollatorWithFlattening()([{"input_ids": a} for a in documents])]
+    rows: list[list[Any]] = []
+    for document in documents:
+        if not rows or sum(map(len, rows[-1])) + len(document) > _PACKED_TOKENS:
+            rows.append([])
+        rows[-1].append(document)
+    collate = transformers.DataCollatorWithFlattening()
+    return [collate([{"input_ids": a} for a in row]) for row in rows]
 
 
 def _padded(documents: Any) -> list[dict[str, Any]]:
