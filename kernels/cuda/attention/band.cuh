@@ -69,7 +69,8 @@ template <int COLUMNS> struct Mask {
 
 // A block has one part, or none. Rows are keys if TRANSPOSED, and they have `heads`. One thread
 // sets `geometry`, which is in shared memory, and calls begin(part); then all call work().
-template <bool TRANSPOSED, class Begin, class Work>
+// KEEPS_TILES is as in `BlockMask::trim`.
+template <bool TRANSPOSED, bool KEEPS_TILES, class Begin, class Work>
 INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &geometry, Begin begin,
                           Work work) {
   __shared__ bool is_spare;
@@ -108,7 +109,7 @@ INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &ge
       __syncwarp();
       if (!is_spare) {
         Part part = untrimmed;
-        part.block_sees = block_mask.trim(part.block_sees);
+        part.block_sees = block_mask.trim<KEEPS_TILES>(part.block_sees);
         if (threadIdx.x == 0) begin(part);
       }
     }

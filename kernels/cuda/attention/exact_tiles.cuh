@@ -64,6 +64,7 @@ template <int SIZE, int ROWS> struct Walked : VectorRows<SIZE, ROW_LANES, true> 
   template <class Source> INLINE void start_loading(Source from, int first, int count) const {
     Walked::VectorRows::template start_loading<THREADS>(from, first, count, ROWS, threadIdx.x);
   }
+  INLINE Walked operands() const { return *this; }
 };
 
 template <int COLUMNS> struct ScoreTile {

@@ -15,5 +15,5 @@ attention(T *out, R *lse, AttentionParams params) {
   __shared__ Task task;
   // From block to block heads vary fastest, since they lie side by side in memory.
   auto begin = [&](Part part) { task.locate(params, out, lse, part); };
-  for_each_part<false>(params, params.heads, task.geometry, begin, [&] { attend(task); });
+  for_each_part<false, true>(params, params.heads, task.geometry, begin, [&] { attend(task); });
 }

@@ -1,7 +1,7 @@
 // The tiles of tiles.cuh on tensor cores. Products go in blocks of 16 rows, 16 columns and 16
 // features. If HOLD, the warp's own rows stay in registers.
 //
-// Macros: T, ALIGNED, PAGED, DECODE, WARP_ROWS, HOLD.
+// Macros: T, ALIGNED, SCORED, PAGED, DECODE, WARP_ROWS, HOLD.
 #include "attention/geometry.cuh"
 #include "common/mma.cuh"
 
@@ -52,6 +52,11 @@ template <int SIZE, int ROWS> struct Walked : SharedRows<T, SIZE> {
   }
   // `row` must be a multiple of 16, where the swizzle starts again.
   INLINE Walked from_row(int row) const { return {this->base + row * Walked::ROW_BYTES}; }
+  // Options put so many branches between the products that these must be told to share addresses.
+  INLINE auto operands() const {
+    if constexpr (SCORED) return this->addressed();
+    else return *this;
+  }
 };
 
 // The warp's rows by WIDTH columns, in the accumulators of `mma`.

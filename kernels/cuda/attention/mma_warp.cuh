@@ -52,10 +52,12 @@ struct WarpState {
   // Past this limit, the rounding error of a score is no longer small beside 1.
   INLINE bool has_modest_max(int m) const { return fabsf(softmax[m].row_max) < 1 << 12; }
 
-  INLINE void add_values(const HalfWeights &weights, const Stage &stage, int block) {
-    const Range own = slice_of(slice);
-    const ValueRows values{stage.values.base + own.begin * sizeof(T)};
-    outputs.add_block(weights, values, block, own.size());
+  INLINE ValueRows own_values(const Stage &stage) const {
+    return {stage.values.base + slice_of(slice).begin * sizeof(T)};
+  }
+  template <class Values>
+  INLINE void add_values(const HalfWeights &weights, const Values &values, int block) {
+    outputs.add_block(weights, values, block, slice_of(slice).size());
   }
 
   // Takes in a tile of keys without updating any row_max, or changes nothing and returns false.
@@ -94,7 +96,7 @@ struct WarpState {
       return false;
     }
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) softmax[m].row_sum += sums[m];
-    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) add_values(weights[n], stage, n);
+    UNROLL for (int n = 0; n < KEY_BLOCKS; n++) add_values(weights[n], own_values(stage), n);
     return true;
   }
 
@@ -104,12 +106,16 @@ struct WarpState {
     const Range any = task.geometry.seen_by_any(first_query);
     const Range all = task.geometry.seen_by_all(first_query);
     if (max(first_key, any.begin) >= min(first_key + TILE, any.end)) return;
-    const TileCells cells = block_mask.of_warp(first_query, first_key);
+    TileCells cells = block_mask.of_warp(first_query, first_key);
+    const bool is_inside = SCORED && all.covers(first_key, TILE);
+    if (SCORED && !is_inside) cells.keep({any.begin - first_key, any.end - first_key});
     if (!cells.shows_any()) return;
     auto is_live = [&](int block) {
-      return first_key + 16 * block < any.end && first_key + 16 * (block + 1) > any.begin &&
-             cells.shows_any(16 * block, 16);
+      if (SCORED) return cells.shows_any(16 * block, 16);
+      return first_key + 16 * block < any.end && first_key + 16 * (block + 1) > any.begin;
     };
+    const bool has_more_than_a_mask = SCORED && !scorer.has_only_a_mask;
+    const auto keys = stage.keys.operands();
     ScoreTile<16> tiles[KEY_BLOCKS];
     PerRow tile_max, rescale;
     auto is_lazy = [&](int m) { return LAZY_RESCALE && lazy_rows >> m & 1; };
@@ -120,7 +126,7 @@ struct WarpState {
         for_each(scores, [](float &s, int, int) { s = opaque(0.f); });
         continue;
       }
-      scores.add_from_block(queries, stage.keys, block);
+      scores.add_from_block(queries, keys, block);
       if constexpr (LAZY_RESCALE) {  // Adding -0 leaves the rounded product.
         for_each(scores, [&](float &s, int m, int) {
           s = fmaf(s, task.scale, is_lazy(m) ? -softmax[m].row_max : -0.f);
@@ -130,10 +136,11 @@ struct WarpState {
       }
       const int key = first_key + 16 * block;
       if constexpr (SCORED) {
+        const bool may_hide = cells.hides_any(16 * block, 16);
         Patch<16> patch{task.head, first_query, key};
-        patch.apply_options(scores, cells.hides_any(16 * block, 16));
+        if (may_hide | has_more_than_a_mask) patch.apply_options(scores, may_hide);
       }
-      if (key < all.begin || key + 16 > all.end) {
+      if (!is_inside && (key < all.begin || key + 16 > all.end)) {
         const int own_key = key + scores.thread_column(0);
         for_each(scores, [&](float &s, int m, int n) {
           const auto seen = stage.mask.seen_by(task.geometry, first_query, thread_row(m));
@@ -152,8 +159,11 @@ struct WarpState {
       some_max_is_modest = __any_sync(ALL_LANES, some);
       all_maxima_are_modest = __all_sync(ALL_LANES, every);
     }
-    if (first_key > any.begin) scale_rows(outputs, rescale);  // At the first tile they are still 0.
+    // At the first tile the outputs are still 0.
+    const int first_tile = SCORED ? max(any.begin, task.block_keys.begin) : any.begin;
+    if (first_key > first_tile) scale_rows(outputs, rescale);
 
+    const auto values = own_values(stage).operands();
     PerRow sums = {};
     UNROLL for (int block = 0; block < KEY_BLOCKS; block++) {
       if (!is_live(block)) continue;
@@ -163,12 +173,16 @@ struct WarpState {
         sums[m] += s;
       });
       if constexpr (SCORED) {
-        Patch<16> patch{task.head, first_query, first_key + 16 * block};
-        patch.draw(), patch.drop(scores);
+        // Summed here, so that the weights need not be kept as they were before dropout.
+        UNROLL for (float &sum : sums) sum = opaque(sum);
+        if (has_more_than_a_mask) {
+          Patch<16> patch{task.head, first_query, first_key + 16 * block};
+          patch.draw(), patch.drop(scores);
+        }
       }
       HalfWeights weights;
       scores.round_block(0, weights);
-      add_values(weights, stage, block);
+      add_values(weights, values, block);
     }
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) softmax[m].row_sum += sums[m];
   }

@@ -20,10 +20,15 @@ struct PerPair {  // Absent if `values` is null. Strides are in bytes.
   int by_query, by_key;
 };
 
+// The mask in 16 x 16 pairs. Word i has query i in its low half and i + 8 in its high half, as the
+// rows of an `mma` are paired, and a bit for each key.
+typedef Pack<u32, 8> CellBits;
+
 struct Scoring {
   PerPair mask, bias;
   PerPair extra;  // Depends on the kernel: the bias's gradient or tangent, or the weights.
   u32 *mask_maps[2];  // That of mask_map.cuh and its transpose. Null if the mask has none.
+  CellBits *mask_bits;  // Of the map's mixed cells, or null.
   const R *slopes;
   const u64 *held_seed;  // Replaces `seed` unless it is null.
   u64 seed, threshold;

@@ -35,7 +35,7 @@ _PerPair = _struct(
 _Scoring = _struct(
     (_PerPair, "mask bias extra"),
     (c_void_p * 2, "mask_maps"),
-    (c_void_p, "slopes held_seed"),
+    (c_void_p, "mask_bits slopes held_seed"),
     (c_uint64, "seed threshold"),
     (c_double, "softcap kept_scale"),
 )
@@ -79,6 +79,7 @@ class Problem:
 
     mask: PerPair | None = None
     maps: Array | None = None  # The memory of the struct's `mask_maps`.
+    mask_bits: Array | None = None
 
     def __init__(
         self, params: AttentionParams | NeighborhoodParams, out: Array, **derivatives: Array

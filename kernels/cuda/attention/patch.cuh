@@ -11,9 +11,10 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
   const int head, first_row, first_column;  // The head is the queries'.
   Tile d_softcap;                           // After `apply_options`.
   u32 dropped = 0;                          // After `draw`.
-  u32 hidden = 0;                           // After `Walker::scored_weights`.
+  u32 hidden = 0;                           // After `Walker` has made the weights.
 
   INLINE static u32 bit(int m, int n) { return 1u << m * Tile::THREAD_COLUMNS + n; }
+  INLINE static u32 bits_of_row(int m) { return bit(m, 0) * ((1u << Tile::THREAD_COLUMNS) - 1); }
   INLINE bool is_hidden(int m, int n) const { return hidden & bit(m, n); }
 
   INLINE void add_from(const PairTable &table, Tile &tile) const {
@@ -35,6 +36,33 @@ template <int COLUMNS, bool TRANSPOSED = false> struct Patch {
     for_each(scores, [&](R &score, int m, int n) {
       option({score, d_softcap.at(m, n), head_of(head, row(m)), query(m, n), key(m, n)});
     });
+  }
+  INLINE void apply(const BoolMask &, Tile &scores) {
+    for_each_masked([&](int m, int n) { scores.at(m, n) = -infinity<R>(); });
+  }
+
+  // Calls hide(m, n) on each pair that the mask hides. If there is a map, the cell must be mixed.
+  template <class Hide> INLINE void for_each_masked(Hide hide) {
+    auto unless = [&](auto is_shown) {
+      for_each(d_softcap, [&](R &, int m, int n) {
+        if (!is_shown(m, n)) hide(m, n);
+      });
+    };
+    if (READS_CELL_BITS && block_mask.mixed) {
+      const int top = thread_row(0), left = Tile::thread_column(0);
+      if constexpr (TRANSPOSED) {
+        const auto words = load<2>(in_global(block_mask.mixed.at(first_column, first_row)) + left);
+        unless([&](int m, int n) { return words.at[n % 2] >> top & 1 << n / 2 * 16 + m * 8; });
+      } else {
+        const u32 word = __ldg(block_mask.mixed.at(first_row, first_column) + top);
+        unless([&](int m, int n) { return word >> left & 1 << m * 16 + n / 2 * 8 + n % 2; });
+      }
+    } else {
+      const BoolMask mask = scorer.mask;
+      unless([&](int m, int n) {
+        return mask.read<u8>(head_of(head, row(m)), query(m, n), key(m, n));
+      });
+    }
   }
 
   // Sets `dropped`; the whole warp must call it. The four pairs of a square belong to several

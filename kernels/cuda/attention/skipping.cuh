@@ -2,9 +2,9 @@
 // warp leaves out each 16 columns that are hidden from its own, and reads the mask only for those
 // that are partly hidden.
 //
-// Tiles lie where they would without a map. Without one, every answer is "partly hidden".
+// Each 16 columns lie where they would without a map. Without one, every answer is "partly hidden".
 //
-// Macros: SCORED, DECODE, WARP_ROWS, TILE.
+// Macros: SCORED, DECODE, TENSOR_CORES, WARP_ROWS, TILE.
 #include "attention/blocks.cuh"
 #include "attention/mask_map.cuh"
 
@@ -19,14 +19,28 @@ struct TileCells {
   INLINE bool hides_any(int first = 0, int count = TILE) const {
     return hidden & bits(first, count);
   }
+  // Leaves out the first columns, so that the next are numbered from 0.
+  INLINE void skip(u32 columns) { shown >>= columns / CELL * 4, hidden >>= columns / CELL * 4; }
+  // Forgets what is shown in each 16 columns that have none of these, which must meet the tile.
+  INLINE void keep(Range columns) {
+    const int first = max(columns.begin, 0) / CELL * CELL;
+    shown &= bits(first, min(columns.end, TILE) - first);
+  }
+  // From the first 16 columns that show anything to the last.
+  INLINE Range shown_columns() const {
+    const u32 own = shown & bits(0, TILE);
+    return {(__ffs(own) - 1) / 4 * CELL, min((WARP + 3 - __clz(own)) / 4 * CELL, TILE)};
+  }
   // Every cell of these rows is partly hidden.
   INLINE bool is_mixed(u32 rows) const { return !(rows & bits(0, TILE) & ~(shown & hidden)); }
 
  private:
-  INLINE static u32 bits(u32 first, int count) {
+  INLINE static u32 bits(u32 first, u32 count) {
     return (1u << (count + CELL - 1) / CELL * 4) - 1 << first / CELL * 4;
   }
 };
+
+constexpr bool READS_CELL_BITS = SCORED && TENSOR_CORES && !DECODE;
 
 struct BlockMask {
   static_assert(!SCORED || (SQUARE % BLOCK_ROWS == 0 && CELL % WARP_ROWS == 0 && TILE <= SQUARE),
@@ -35,27 +49,31 @@ struct BlockMask {
   u32 last_word;
   u32 block_cells;  // The bits of the block's rows.
   bool has_gaps;    // Some hidden tile lies between two that are not.
+  MixedCells mixed;  // Only if a warp's rows in each 16 columns are one cell.
 
   // For the block whose rows, of `rows` in all, start at `first_row`. They are keys if TRANSPOSED.
   template <bool TRANSPOSED>
   INLINE void begin(const AttentionParams &params, i64 item, int rows, int columns, int first_row) {
     const u32 *map = params.scoring.mask_maps[TRANSPOSED];
-    words = nullptr, has_gaps = false;
-    if (!map || !has_map(TRANSPOSED ? rows : columns)) return;
+    words = nullptr, has_gaps = false, mixed = {};
+    const int keys = TRANSPOSED ? rows : columns;
+    if (!map || !has_map(keys)) return;
     const bool by_query = params.scoring.mask.by_query;
     const bool by_row = TRANSPOSED || by_query, by_column = !TRANSPOSED || by_query;
     const u32 first = query_of(first_row), last = query_of(min(first_row + BLOCK_ROWS, rows) - 1);
     // GQA packing lets a block's queries start anywhere.
     if (DECODE && by_row && first / SQUARE != last / SQUARE) return;
     const int across = by_column ? squares_along(columns) : 1;
-    words = map + first_map_word(params, item) + i64(by_row ? first / SQUARE : 0) * across;
+    const i64 first_word = first_map_word(params, item);
+    words = map + first_word + i64(by_row ? first / SQUARE : 0) * across;
+    if (READS_CELL_BITS) mixed = MixedCells::of(params.scoring, first_word, keys);
     last_word = across - 1, block_cells = by_row ? cells_of(first, last) : ~0u;
   }
 
   // For the warp whose rows start at `first_row`, and the tile that starts at column `first`.
   INLINE TileCells of_warp(int first_row, int first) const {
     if (!SCORED || !words) return {};
-    return read(DECODE ? block_cells : cells_of(first_row, first_row), first);
+    return read(DECODE ? block_cells : TOP_ROW_OF_CELLS << u32(first_row) / CELL % 4, first);
   }
 
   // The first column of the next tile after that at `first` which shows the block anything, or any
@@ -71,13 +89,16 @@ struct BlockMask {
     return first;
   }
 
-  // Returns the block's columns without the hidden tiles at either end. It also notes what need not
-  // be asked again for each tile. One whole warp calls this, after `begin`.
-  INLINE Range trim(Range columns) {
+  // Returns the block's columns without the hidden ones at either end, and notes what need not be
+  // asked again for each tile. One whole warp calls this, after `begin`.
+  //
+  // An online softmax rounds by the tile. So for the same bits as without a map it KEEPS_TILES
+  // where they are, and only whole ones go at the start.
+  template <bool KEEPS_TILES> INLINE Range trim(Range columns) {
     if (!words) return columns;
     Range found{columns.end, columns.end};
     int tiles = 0;
-    bool is_all_mixed = true;
+    bool is_all_mixed = columns.size() >= TILE;
     _Pragma("unroll 2")
     for (int first = columns.begin; first < columns.end; first += WARP * TILE) {
       const int own = lane_tile(first);
@@ -86,16 +107,20 @@ struct BlockMask {
       const u32 shown = __ballot_sync(ALL_LANES, cells.shows_any() & (own < columns.end));
       if (!shown) continue;
       tiles += __popc(shown);
-      found.begin = min(found.begin, first + (__ffs(shown) - 1) * TILE);
-      found.end = min(first + (WARP - __clz(shown)) * TILE, columns.end);
+      const Range part = cells.shown_columns();
+      const int begin = own + (KEEPS_TILES ? 0 : part.begin), end = own + part.end;
+      found.begin = min(found.begin, __shfl_sync(ALL_LANES, begin, __ffs(shown) - 1));
+      found.end = min(__shfl_sync(ALL_LANES, end, WARP - 1 - __clz(shown)), columns.end);
     }
-    is_all_mixed = __all_sync(ALL_LANES, is_all_mixed);
+    const bool has_bits = mixed && columns.begin % CELL == 0;
+    const bool is_no_help = __all_sync(ALL_LANES, is_all_mixed) && !has_bits;
     __syncwarp();
     if (threadIdx.x % WARP == 0) {
-      has_gaps = tiles * TILE < found.size();
-      if (is_all_mixed && !has_gaps) words = nullptr;
+      has_gaps = !is_no_help && tiles * TILE < found.size();
+      if (is_no_help) words = nullptr;
+      if (!has_bits) mixed = {};
     }
-    return found;
+    return is_no_help ? columns : found;
   }
 
  private:
@@ -107,11 +132,10 @@ struct BlockMask {
   INLINE TileCells read(u32 rows, u32 first) const {
     const u32 left = __ldg(words + min(first / SQUARE, last_word));
     const u32 right = __ldg(words + min(first / SQUARE + 1, last_word));
-    auto from_first = [&](u32 cells) {
-      cells = (cells & rows) >> first / CELL % 4 * 4;
-      // Under a window a tile may start within a cell. Each 16 columns then meet the next one too.
-      return first % CELL + min(TILE, CELL) > CELL ? cells | cells >> 4 : cells;
-    };
+    // Under a window a tile may start within a cell. Each 16 columns then meet the next one too.
+    auto shift_of = [](u32 column) { return column / CELL * 4; };
+    const u32 own = shift_of(first % SQUARE), next = shift_of(first % SQUARE + min(TILE, CELL) - 1);
+    auto from_first = [&](u32 cells) { return (cells & rows) >> own | (cells & rows) >> next; };
     // These join the low halves of the two words, and the high halves.
     return {from_first(__byte_perm(left, right, 0x5410)),
             from_first(__byte_perm(left, right, 0x7632))};

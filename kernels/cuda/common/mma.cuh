@@ -155,6 +155,30 @@ template <class X, int WIDTH> struct SharedRows {
     return fragment<false>(across_first(), row_block, column_block);
   }
 
+  // The same right operands, with this lane's addresses worked out once. Where each use lies in a
+  // branch of its own, the compiler would otherwise work them out in each.
+  struct Addressed {
+    static constexpr int BLOCKS = SharedRows::BLOCKS;
+    u32 down, across;
+
+    // `row` must be a multiple of 16, where the swizzle starts again.
+    INLINE Addressed from_row(u32 row) const {
+      return {down + row * ROW_BYTES, across + row * ROW_BYTES};
+    }
+    INLINE Fragment right(int row_block, int column_block) const {
+      return fragment_at<true>(down, row_block, column_block);
+    }
+    INLINE Fragment right_transposed(int row_block, int column_block) const {
+      return fragment_at<false>(across, row_block, column_block);
+    }
+  };
+  INLINE Addressed addressed() const {
+    Addressed rows{shared_address(base) + down_first(), shared_address(base) + across_first()};
+    asm("" : "+r"(rows.down));
+    asm("" : "+r"(rows.across));
+    return rows;
+  }
+
  private:
   // The chunk whose address this lane gives to ldmatrix, for either order of a block's quarters.
   INLINE static u32 down_first() { return offset(threadIdx.x % 16, threadIdx.x / 16 % 2); }
@@ -162,13 +186,16 @@ template <class X, int WIDTH> struct SharedRows {
     return offset(threadIdx.x % 8, threadIdx.x / 8 % 2) + (threadIdx.x & 16) * (ROW_BYTES / 2);
   }
 
+  template <bool TRANSPOSE>
+  INLINE Fragment fragment(u32 lane_offset, int row_block, int column_block) const {
+    return fragment_at<TRANSPOSE>(shared_address(base) + lane_offset, row_block, column_block);
+  }
   // Only the low bits of a chunk's number are swizzled, so the rest fold into a constant. `base` is
   // aligned to the swizzle's period, so one sum serves all chunks.
   template <bool TRANSPOSE>
-  INLINE Fragment fragment(u32 lane_offset, int row_block, int column_block) const {
+  INLINE static Fragment fragment_at(u32 first, int row_block, int column_block) {
     const int chunk = 2 * column_block, low = chunk % PERIOD;
-    const u32 address = ((shared_address(base) + lane_offset) ^ 16 * low) + 16 * (chunk - low) +
-                        16 * row_block * ROW_BYTES;
+    const u32 address = (first ^ 16 * low) + 16 * (chunk - low) + 16 * row_block * ROW_BYTES;
     Fragment f;
 #define LDMATRIX(HOW)                                                                    \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" HOW ".shared.b16 {%0, %1, %2, %3}, [%4];" \

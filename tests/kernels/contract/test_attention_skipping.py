@@ -6,7 +6,9 @@ import pytest
 
 import ragged
 from benchmarks.counts import count_masks
+from benchmarks.counts.count_decoding import working_blocks
 from benchmarks.counts.count_masks import kernel_bytes
+from benchmarks.counts.counting import simulated
 from ragged.kernels.cuda.attention.mask_map import launch
 from ragged.kernels.cuda.attention.params import Problem, per_pair
 from ragged.kernels.interface import AttentionParams, PerPair
@@ -85,6 +87,12 @@ def test_sparse_masks_in_the_small_tiles_of_short_items():
     sparse_case(queries, keys, FLOAT16, "bqk", bias="bqk", window=(77, 3)).check()
 
 
+@pytest.mark.parametrize("window", [None, (128, 64), (77, 3)], ids=str)
+def test_a_dense_mask_whose_rows_take_several_blocks_to_map(window):
+    rng = np.random.default_rng(0)
+    Case(rng, [81, 17], [529, 449], FLOAT16, "cuda", mask="bqk", window=window).check()
+
+
 @pytest.mark.parametrize("axes", ["qk", "k"])
 def test_items_may_share_a_sparse_mask(axes):
     sparse_case(70, 200, FLOAT32, axes).check()
@@ -94,6 +102,17 @@ def test_items_may_share_a_sparse_mask(axes):
 @pytest.mark.parametrize(("axes", "window"), [("bk", None), ("bhqk", (2500, 0))], ids=str)
 def test_sparse_masks_in_decoding(dtype, axes, window):
     check_forward(sparse_case([1, 3, 2, 90], [6000, 70, 0, 900], dtype, axes, window=window))
+
+
+@pytest.mark.parametrize("items", [32, 33])
+def test_a_full_machine_decodes_many_items_under_sparse_masks(few_multiprocessors, items):
+    keys = [*np.random.default_rng(items).integers(0, 300, items - 1), 17_000]
+    check_forward(sparse_case([1] * items, keys, FLOAT16, "bk", window=(16_500, 0)))
+
+
+@pytest.mark.parametrize(("queries", "axes"), [(2, "k"), (2, "qk"), (70, "qk")])
+def test_decoded_items_may_share_a_sparse_mask(queries, axes):
+    check_forward(sparse_case(queries, 2300, FLOAT32, axes))
 
 
 @BOTH_PATHS
@@ -134,7 +153,7 @@ def test_skipping_changes_no_bit_and_hides_nan(dtype, monkeypatch):
 
 @pytest.mark.parametrize(
     ("queries", "keys", "axes"),
-    [([150], [331], "bqk"), (70, 200, "bhqk"), ([70], 200, "bk")],
+    [([150], [331], "bqk"), (70, 200, "bhqk"), ([70], 200, "bk"), ([1], [3000], "bk")],
     ids=str,
 )
 def test_a_replayed_graph_follows_a_new_mask(queries, keys, axes):
@@ -154,7 +173,7 @@ def test_a_replayed_graph_follows_a_new_mask(queries, keys, axes):
 @pytest.mark.parametrize("skew", [0, 1, 15])
 def test_the_map_is_exact_wherever_the_mask_starts(heads, skew):
     """Any byte but 0 is True. The mask ends with its allocation, so a read past it would fault."""
-    rng, queries, keys = np.random.default_rng(skew), 128, 203
+    rng, queries, keys = np.random.default_rng(skew), 128, 523
     mask = patches(rng, queries, keys, heads)
     mask[0, 0] = mask[-1, -1] = True
     entries = (mask * rng.choice([1, 2, 128, 255], mask.shape)).astype(np.uint8)
@@ -177,6 +196,13 @@ def test_the_map_is_exact_wherever_the_mask_starts(heads, skew):
     shown, hidden = mask.any(2), ~mask.all(2)
     wanted = np.array([words(shown, hidden), words(shown.T, hidden.T)])
     np.testing.assert_array_equal(problem.maps[:, : wanted.shape[1]].get(), wanted)
+    if heads == 1:
+        found = problem.mask_bits.reshape(-1, 8)[: 16 * wanted.shape[1]].reshape(8, -1, 8)
+        for row, column in np.ndindex(queries // CELL, -(-keys // CELL)):
+            cell = shown[row * CELL :, column * CELL :][:CELL, :CELL]
+            if cell.any() and not cell.all():
+                upper, lower = (cell @ 2 ** np.arange(cell.shape[1])).reshape(2, 8)
+                np.testing.assert_array_equal(found[row, column].get(), upper | lower << 16)
 
 
 @pytest.mark.simulator
@@ -190,8 +216,17 @@ def test_documents_in_one_item_cost_little_more_than_apart(dtype, which):
     mask_reads = 512**2 * (1 + (which == "tangent"))
     assert masked.mma == visible.mma
     assert kernel_bytes(masked) <= 1.1 * (kernel_bytes(visible) + mask_reads)
-    assert masked.instructions <= 2.3 * visible.instructions
+    assert masked.instructions <= 1.8 * visible.instructions
     assert (masked.waits, masked.uploads) == (0, 0)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("which", count_masks.PASSES)
+def test_documents_whose_rows_are_not_aligned_cost_little_more(which):
+    masked, visible = count_masks.documents(500, 125, (2, 32), FLOAT16).counts(which)
+    mask_reads = 500**2 * (1 + (which == "tangent"))
+    assert kernel_bytes(masked) <= 1.45 * (kernel_bytes(visible) + mask_reads)
+    assert masked.instructions <= 1.95 * visible.instructions
 
 
 @pytest.mark.simulator
@@ -203,12 +238,29 @@ def test_a_run_of_keys_costs_little_more_than_those_keys(which):
     zeroed = 2 * call.k.nbytes * (which == "backward")
     assert masked.mma == visible.mma * 9 / 8
     assert kernel_bytes(masked) <= 2 * kernel_bytes(visible) + zeroed
+    # With so few queries, much of the backward pass goes to the zeros of the hidden keys.
+    assert masked.instructions <= (3.45 if which == "backward" else 2) * visible.instructions
 
 
 @pytest.mark.simulator
 def test_decoding_reads_only_the_tiles_that_show_a_key():
-    call = count_masks.run_of_keys(1, 32_768, range(1000, 2024), (4, 32), FLOAT16)
+    call = count_masks.run_of_keys(1, 32_768, range(1000, 2024), (8, 64), FLOAT16)
     masked, visible = call.counts("forward")
     assert masked.mma == visible.mma * 65 / 64
-    # Most of the rest is the partial results of splits, which are planned for all the keys.
-    assert masked.global_bytes <= 2 * call.k.nbytes / 8
+    assert masked.global_bytes <= 1.15 * visible.global_bytes
+    assert masked.instructions <= 1.62 * visible.instructions
+    assert (masked.waits, masked.uploads) == (0, 0)
+
+
+@pytest.mark.simulator
+@pytest.mark.parametrize("items", [1, 33])
+def test_decoding_shares_out_the_keys_that_are_shown(few_multiprocessors, items):
+    """Split by its length, the long item would leave all of its work to two blocks."""
+    keys = [*[80] * (items - 1), 65_536]
+    q, k = (
+        ragged.from_lengths(cupy.zeros((sum(n), 1, 32), FLOAT16), n) for n in ([1] * items, keys)
+    )
+    mask = ((k.positions() < 1024) | (k.positions() >= 60_000))[:, None, None]
+    counts = simulated(lambda: ragged.attention(q, k, k, mask=mask))
+    blocks = working_blocks(counts)
+    assert len(blocks) >= 3 * few_multiprocessors and blocks.max() <= 3 * blocks.mean()

@@ -30,6 +30,7 @@ _BLOCKS_THAT_FILL, _KEYS_IN_SHARE_TO_FILL = 3, 192
 _LEAST_KEYS_IN_SHARE = 64
 _MANY_KEYS, _FEW_BLOCKS = 512, 64
 
+_list_shown = Kernel("attention/decode/decode.cu", "attention_list_shown")
 _plan = Kernel("attention/decode/decode.cu", "attention_plan")
 _decode = Kernel("attention/decode/decode.cu", "attention_decode")
 _combine = Kernel("attention/decode/decode.cu", "attention_combine")
@@ -151,13 +152,20 @@ def decode(problem: Problem, out: Array, lse: Array) -> None:
     macros, threads, shared = variant.defines, variant.threads, variant.shared
     if not _needs_splits(problem, s.most_length):
         blocks = (s.query_total * s.group // variant.block_rows + s.items) * s.key_heads
-        _decode(macros, blocks, threads, out, lse, None, None, record, _NO_SHARING, shared=shared)
+        unplanned = None, None, None, record, _NO_SHARING
+        _decode(macros, blocks, threads, out, lse, *unplanned, shared=shared)
         return
     _, workers, _, _ = numbers = _sharing(problem, variant, queries, out.data.device_id)
     sharing, blocks = np.array([numbers], _SHARING), workers * s.key_heads
     slot = _SPLIT_BYTES + s.key_heads * variant.block_rows * (2 + traits.value_head) * lse.itemsize
     plan, scratch = (empty((n,), BYTE, out) for n in (8 * (s.items + 2), 2 * workers * slot))
+    shown = None
+    if problem.maps is not None:  # The `ShownLists` of shown.cuh.
+        places = problem.maps.shape[1] * (1 if s.scoring.mask.starts else s.items)
+        shown = empty((s.items + places,), problem.maps.dtype, out)
+        warps = min(s.items, _FEW_ITEMS)
+        _list_shown(macros, ceil_div(s.items, warps), warps * WARP, plan, shown, record, sharing)
     if s.items > _FEW_ITEMS:
-        _plan(macros, 1, _PLAN_THREADS, plan, record, sharing)
-    _decode(macros, blocks, threads, out, lse, plan, scratch, record, sharing, shared=shared)
+        _plan(macros, 1, _PLAN_THREADS, plan, shown, record, sharing)
+    _decode(macros, blocks, threads, out, lse, plan, shown, scratch, record, sharing, shared=shared)
     _combine(macros, blocks, _COMBINE_THREADS, out, lse, plan, scratch, record)

@@ -7,15 +7,16 @@
 //
 // A call too small to need splits has no plan. Each row tile is then one unit and one share.
 // With up to FEW_ITEMS, each block works out the plan for itself, which saves a launch.
+// Under a mask only the tiles of shown.cuh count, and the launch that lists them makes that plan.
 //
-// Macros: TILE.
-#include "attention/task.cuh"
+// Macros: SCORED, TILE.
+#include "attention/decode/shown.cuh"
 
 constexpr int SETUP_UNITS = 2, PLAN_THREADS = 256, FEW_ITEMS = WARP;
 
 struct alignas(16) Plan {
   i64 share, total;  // In units. Workers whose share would start past the total are spare.
-  // The first unit of each item, if `attention_plan` has run.
+  // The first unit of each item, if an earlier launch has made the plan.
   INLINE i64 *starts() { return reinterpret_cast<i64 *>(this + 1); }
 };
 
@@ -24,8 +25,10 @@ struct Item {
   int queries, keys;
   int row_tiles;  // 0 if another launch takes the item.
   Range seen;     // The keys that any of its queries sees.
+  ShownKeys shown;
 
-  INLINE Item(const AttentionParams &params, i64 number) {
+  INLINE Item(const AttentionParams &params, ShownLists lists, i64 number) {
+    shown = lists.of(params, number);
     q_start = __ldg(params.q_offsets + number);
     queries = __ldg(params.q_offsets + number + 1) - q_start;
     keys = __ldg(params.k_lengths + number);
@@ -36,7 +39,7 @@ struct Item {
             params.right < 0 ? keys : min(first + queries + params.right, keys)};
   }
   INLINE int units_of_row_tile() const {
-    return SETUP_UNITS + (max(seen.size(), 0) + TILE - 1) / TILE;
+    return SETUP_UNITS + (shown ? shown.tiles() : (max(seen.size(), 0) + TILE - 1) / TILE);
   }
   INLINE i64 units() const { return i64(row_tiles) * units_of_row_tile(); }
 };
@@ -62,8 +65,8 @@ struct Sharing {
 struct WarpUnits {
   i64 before, total;
 
-  INLINE WarpUnits(const AttentionParams &params, i64 item) {
-    const i64 own = item < params.items ? Item(params, item).units() : 0;
+  INLINE WarpUnits(const AttentionParams &params, ShownLists lists, i64 item) {
+    const i64 own = item < params.items ? Item(params, lists, item).units() : 0;
     i64 end = own;
     UNROLL for (int distance = 1; distance < WARP; distance *= 2) {
       const i64 earlier = __shfl_up_sync(ALL_LANES, end, distance);
@@ -75,12 +78,12 @@ struct WarpUnits {
 
 // One block, for more than FEW_ITEMS.
 extern "C" __global__ void __launch_bounds__(PLAN_THREADS)
-attention_plan(Plan *plan, AttentionParams params, Sharing sharing) {
+attention_plan(Plan *plan, int *shown, AttentionParams params, Sharing sharing) {
   __shared__ i64 warp_totals[PLAN_THREADS / WARP];
   const int warp = threadIdx.x / WARP;
   i64 total = 0;
   for (i64 item = threadIdx.x; item - threadIdx.x < params.items; item += PLAN_THREADS) {
-    const WarpUnits units(params, item);
+    const WarpUnits units(params, {shown}, item);
     __syncthreads();
     if (threadIdx.x % WARP == 0) warp_totals[warp] = units.total;
     __syncthreads();
@@ -91,6 +94,30 @@ attention_plan(Plan *plan, AttentionParams params, Sharing sharing) {
   }
   if (threadIdx.x == 0) *plan = sharing.plan(total, params.items);
 }
+
+#if SCORED
+// A warp for each item. Up to FEW_ITEMS share one block, which goes on to make the plan.
+extern "C" __global__ void __launch_bounds__(FEW_ITEMS * WARP)
+attention_list_shown(Plan *plan, int *shown, AttentionParams params, Sharing sharing) {
+  const ShownLists lists{shown};
+  const i64 number = i64(blockIdx.x) * FEW_ITEMS + threadIdx.x / WARP;
+  if (number < params.items) {
+    const Item item(params, {}, number);
+    ShownKeys own{lists.firsts(params, number), -1};
+    const bool has_one_row = !params.scoring.mask.by_query || item.queries <= SQUARE;
+    if (item.row_tiles && has_map(item.keys) && has_one_row) {
+      own.fill(params.scoring.mask_maps[0] + first_map_word(params, number), item.seen);
+    }
+    if (threadIdx.x % WARP == 0) lists.counts[number] = own.count;
+  }
+  if (params.items > FEW_ITEMS) return;
+  __syncthreads();
+  if (threadIdx.x >= WARP) return;
+  const WarpUnits units(params, lists, threadIdx.x);
+  if (threadIdx.x < params.items) plan->starts()[threadIdx.x] = units.before;
+  if (threadIdx.x == 0) *plan = sharing.plan(units.total, params.items);
+}
+#endif
 
 // The splits of a row tile belong to successive workers. A worker has at most two splits, so it has
 // two *slots* in scratch memory: 0 for the tile that it continues, and 1 for one that it begins.

@@ -25,13 +25,20 @@ INLINE void start_loading_terms(Terms *to, const Terms *from, Order order, int f
   else to[i] = {infinity<R>(), 0};
 }
 
+// Whether test(column) holds anywhere in the tile. The whole warp must call this.
+template <class Test> INLINE bool any_column(Test test) {
+  bool found = false;
+  UNROLL for (int first = 0; first < TILE; first += WARP) {
+    found |= test((first + threadIdx.x % WARP) % TILE);
+  }
+  return __any_sync(ALL_LANES, found);
+}
+
 // Zeroes the rows of the queries that see no key, so that a NaN in them calls for no repair. A band
 // never walks those, but a mask can hide all keys from any query. Every warp finds the same ones.
 INLINE void clear_keyless_rows(Queries queries, DOuts d_outs, const QueryTerms *terms, int count) {
   auto is_keyless = [&](int row) { return row < min(count, TILE) && !terms[row].saw_a_key(); };
-  bool found = false;
-  UNROLL for (int row = 0; row < TILE; row += WARP) found |= is_keyless(row + threadIdx.x % WARP);
-  if (!__any_sync(ALL_LANES, found)) return;
+  if (!any_column(is_keyless)) return;
   auto clear = [&](u8 *rows, int row_bytes) {
     NO_UNROLL for (int i = 16 * threadIdx.x; i < TILE * row_bytes; i += 16 * THREADS) {
       if (is_keyless(i / row_bytes)) store_shared(rows + i, Pack<u8, 16>{});
@@ -71,10 +78,12 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine,
     auto fine_in = [&](int lap) { return fine + (terms_in(lap) - terms); };
     OutputTile<HEAD> key_sums;
     OutputTile<VALUE_HEAD> value_sums;
-    // Only if SCORED: the lap's head, its sums for `extra`, and a bit for each row that was seen.
+    // Only if SCORED: the lap's head, its sums for `extra`, and the pairs of a `Patch` that were
+    // hidden in every step.
     int head = SCORED ? sweep.head * group : 0;
     PerRow bias_sums = {};
-    u32 seen_rows = 0;
+    u32 never_seen = ~0u;
+    bool is_only_masked = false;  // So that `masked_derivative` will do for this tile.
 
     auto load_rows = [&] {
       keys.start_loading(item.k, warp.first_row(), warp.rows_left());
@@ -94,8 +103,10 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine,
     };
     auto absorb = [&](u8 *stage, auto step) {
       ScoreTile<step.COLUMNS> weights, d_scores;
-      weights.add(keys, queries(stage), step.in_tile);
-      if (D_K) d_scores.add(values, d_outs(stage), step.in_tile);
+      const auto q = queries(stage).operands();
+      const auto d_out = d_outs(stage).operands();
+      weights.add(keys, q, step.in_tile);
+      if (D_K) d_scores.add(values, d_out, step.in_tile);
       const QueryTerms *columns = tile_terms(stage) + step.in_tile;
       auto terms_of = [&](int, int n) {
         const int column = weights.thread_column(n);
@@ -104,20 +115,27 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine,
       };
       if constexpr (SCORED) {
         Patch<step.COLUMNS, true> patch{head, warp.first_row(), step.first};
-        warp.scored_backward(step, patch, weights, d_scores, terms_of, [&] {
-          if (D_K) row_sum(bias_sums, d_scores);
-          for_each(weights, [&](R, int m, int n) {
-            if (!patch.is_hidden(m, n)) seen_rows |= 1 << m;
+        if (is_only_masked) {
+          warp.masked_derivative(step, patch, weights, d_scores, terms_of);
+        } else {
+          warp.scored_backward(step, patch, weights, d_scores, terms_of, [&] {
+            if (D_K) row_sum(bias_sums, d_scores);
           });
-        });
+        }
+        never_seen &= patch.hidden;
       } else {
         warp.softmax_derivative(step, weights, d_scores, terms_of);
       }
-      if (D_V) value_sums.add(weights, d_outs(stage), step.in_tile, step.live, warp.scratch());
-      if (D_K) key_sums.add(d_scores, queries(stage), step.in_tile, step.live, warp.scratch());
+      if (D_V) value_sums.add(weights, d_out, step.in_tile, step.live, warp.scratch());
+      if (D_K) key_sums.add(d_scores, q, step.in_tile, step.live, warp.scratch());
     };
     auto prepare = [&](u8 *stage, int count) {
-      clear_keyless_rows(queries(stage), d_outs(stage), tile_terms(stage), count);
+      const QueryTerms *own = tile_terms(stage);
+      is_only_masked = warp.has_only_a_mask();
+      // One test rules out both a coarse lse and a query that sees no key.
+      if (!any_column([&](int i) { return fabs(own[i].lse) > LARGEST_FINE_LSE; })) return;
+      is_only_masked &= !any_column([&](int i) { return is_coarse(own[i].lse); });
+      clear_keyless_rows(queries(stage), d_outs(stage), own, count);
     };
     auto end_lap = [&] {
       if (D_K && scorer.extra) {
@@ -133,15 +151,21 @@ attention_d_keys(T *d_k, T *d_v, const QueryTerms *terms, const FineLse *fine,
     warp.walk(group, load_rows, hold_rows, load_tile, absorb, prepare, end_lap);
 
     if (warp.rows_left() <= 0) return;
+    if (SCORED && sweep.block_sees.is_empty()) {
+      if (D_K) warp.template write_zeros<HEAD>(d_k, sweep.k_start, params.key_heads);
+      if (D_V) warp.template write_zeros<VALUE_HEAD>(d_v, sweep.k_start, params.key_heads);
+      return;
+    }
     const bool is_spoilt = (D_K && needs_repair(key_sums, warp.rows_left())) ||
                            (D_V && needs_repair(value_sums, warp.rows_left()));
     // A key that no query sees gets 0, whatever the queries beside it held.
     if constexpr (SCORED) {
-      UNROLL for (int i = 1; i < ROW_LANES; i *= 2) seen_rows |= shuffle_xor(seen_rows, i);
+      UNROLL for (int i = 1; i < ROW_LANES; i *= 2) never_seen &= shuffle_xor(never_seen, i);
     }
     bool is_seen[THREAD_ROWS];
     UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
-      is_seen[m] = SCORED ? seen_rows >> m & 1 : !sweep.geometry.sees_nothing(warp.existing_row(m));
+      if constexpr (SCORED) is_seen[m] = ~never_seen & Patch<GRAIN>::bits_of_row(m);
+      else is_seen[m] = !sweep.geometry.sees_nothing(warp.existing_row(m));
     }
     auto times = [&](R factor) {
       return [&, factor](R sum, int m, int) { return is_seen[m] ? sum * factor : 0; };

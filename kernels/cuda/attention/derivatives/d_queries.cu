@@ -60,6 +60,7 @@ attention_d_queries(T *d_q, QueryTerms *terms, FineLse *fine, const T *out, cons
     OutputTile<HEAD> sums;
     PerRow d_lses = {}, d_score_sums = {};
     bool is_dry_run = CORRECT_DELTA && scorer.dropout && sweep.block_sees.size() <= TILE;
+    bool is_only_masked = false;  // So that `masked_derivative` will do.
     auto slot_of = [&](int row) { return sweep.head * params.query_total + sweep.q_start + row; };
     auto leave_terms = [&](int m) {
       if (threadIdx.x % ROW_LANES > 0 || thread_row(m) >= warp.rows_left()) return;
@@ -95,12 +96,17 @@ attention_d_queries(T *d_q, QueryTerms *terms, FineLse *fine, const T *out, cons
       auto terms_of = [&](int m, int) { return own[m]; };
       if constexpr (SCORED) {
         Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
-        warp.scored_backward(step, patch, weights, d_scores, terms_of, [&] {
-          if (own.refine(weights)) return;
-          if (scorer.extra && !is_dry_run) patch.template write<R>(scorer.extra, d_scores);
+        if (is_only_masked) {
+          warp.masked_derivative(step, patch, weights, d_scores, terms_of);
           if (CORRECT_DELTA) row_sum(d_score_sums, d_scores);
-        });
-        if (own.is_refining || is_dry_run) return;
+        } else {
+          warp.scored_backward(step, patch, weights, d_scores, terms_of, [&] {
+            if (own.refine(weights)) return;
+            if (scorer.extra && !is_dry_run) patch.template write<R>(scorer.extra, d_scores);
+            if (CORRECT_DELTA) row_sum(d_score_sums, d_scores);
+          });
+          if (own.is_refining || is_dry_run) return;
+        }
       } else {
         warp.softmax_derivative(step, weights, d_scores, terms_of);
       }
@@ -110,14 +116,18 @@ attention_d_queries(T *d_q, QueryTerms *terms, FineLse *fine, const T *out, cons
       if (own.end_lap()) return;
       UNROLL for (int m = 0; m < THREAD_ROWS; m++) {
         if (CORRECT_DELTA) {
-          own[m].delta += sum_over_lanes<ScoreTile<STEP>::LANES>(d_score_sums[m]) - d_lses[m];
+          const R error = sum_over_lanes<ScoreTile<STEP>::LANES>(d_score_sums[m]) - d_lses[m];
+          if (error == error) own[m].delta += error;  // A NaN is left to the repair.
         }
         d_score_sums[m] = 0;
         if (!is_dry_run) leave_terms(m);
       }
       is_dry_run = false;
     };
-    auto hold_rows = [&] { queries.hold(), d_outs.hold(), own.start(); };
+    auto hold_rows = [&] {
+      queries.hold(), d_outs.hold(), own.start();
+      is_only_masked = warp.has_only_a_mask() && !own.is_refining;
+    };
     warp.walk(1 + is_dry_run, load_rows, hold_rows, load_tile, absorb, Nothing{}, end_lap);
 
     if (warp.rows_left() <= 0) return;

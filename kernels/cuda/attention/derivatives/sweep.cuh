@@ -28,7 +28,7 @@ INLINE void for_each_sweep(const AttentionParams &params, Locate locate, Work wo
     locate(part, TRANSPOSED ? columns : rows, TRANSPOSED ? rows : columns);
   };
   const int heads = TRANSPOSED ? params.key_heads : params.heads;
-  for_each_part<TRANSPOSED>(params, heads, sweep.geometry, begin, [&] { work(sweep); });
+  for_each_part<TRANSPOSED, false>(params, heads, sweep.geometry, begin, [&] { work(sweep); });
 }
 
 // An lse is *coarse* if it is so large that its rounding would show in the weights: -1e9 + log(8)
@@ -150,6 +150,26 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     mask(step, [&](int m, int n) { scores.at(m, n) = derivatives.at(m, n) = 0; });
   }
 
+  // Whether the call has at most a mask, and nothing to read or write for each pair.
+  INLINE static bool has_only_a_mask() { return SCORED && scorer.has_only_a_mask && !scorer.extra; }
+
+  // `softmax_derivative` if that is so and no lse is coarse. It gives the same numbers as the next
+  // two in far fewer instructions, and of `patch` it sets only `hidden`.
+  template <int N, bool TRANSPOSED, class Terms>
+  INLINE void masked_derivative(Step<N> step, Patch<N, TRANSPOSED> &patch, ScoreTile<N> &scores,
+                                ScoreTile<N> &derivatives, Terms terms) const {
+    for_each(scores, [&](R &score, int m, int n) {
+      const QueryTerms query = terms(m, n);
+      score = weight_of(rounded_product(score, sweep.scale) - query.lse);
+      derivatives.at(m, n) = score * (derivatives.at(m, n) - query.delta);
+    });
+    auto hide = [&](int m, int n) {
+      scores.at(m, n) = derivatives.at(m, n) = 0, patch.hidden |= patch.bit(m, n);
+    };
+    if (step.may_hide && scorer.mask) patch.for_each_masked(hide);
+    mask(step, hide);
+  }
+
   // If SCORED: turns the dot products into weights before dropout, and completes `patch`. A pair is
   // hidden by the band, by a score of -inf, or because its query sees no key.
   template <int N, bool TRANSPOSED, class Terms>
@@ -172,19 +192,6 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
   template <int N, bool TRANSPOSED, class Terms, class Inspect>
   INLINE void scored_backward(Step<N> step, Patch<N, TRANSPOSED> &patch, ScoreTile<N> &scores,
                               ScoreTile<N> &gradients, Terms terms, Inspect inspect) const {
-    // The same numbers in far fewer instructions, if only the mask has any effect here.
-    if (scorer.has_only_a_mask && !step.is_masked) {
-      scale_scores(scores, sweep.scale);
-      if (step.may_hide && scorer.mask) patch.apply(scorer.mask, scores);
-      for_each(scores, [&](R &score, int m, int n) {
-        const FineTerms query = terms(m, n);
-        const bool is_hidden = score == -infinity<R>();
-        if (is_hidden) patch.hidden |= patch.bit(m, n);
-        score = is_hidden ? 0 : weight_of((score - query.lse) - query.remainder);
-        gradients.at(m, n) = is_hidden ? 0 : score * (gradients.at(m, n) - query.delta);
-      });
-      return inspect();
-    }
     scored_weights(step, patch, scores, terms);
     patch.drop(gradients, scorer.dropout.kept_scale);
     for_each(gradients, [&](R &x, int m, int n) {
@@ -258,6 +265,15 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     sums.write(rows_left(), held(), row_at, finish);
   }
 
+  // The same with zeros, for a block that walks nothing.
+  template <int SIZE> INLINE void write_zeros(T *out, i64 start, int heads) const {
+    constexpr int N = SIZE * sizeof(T) % 16 == 0 && ALIGNED ? 16 / sizeof(T) : 1, PACKS = SIZE / N;
+    T *first = out + ((start + first_row()) * heads + sweep.head) * SIZE;
+    NO_UNROLL for (u32 i = threadIdx.x % WARP; i < min(rows_left(), WARP_ROWS) * PACKS; i += WARP) {
+      store(first + i64(i / PACKS) * heads * SIZE + i % PACKS * N, Pack<T, N>{});
+    }
+  }
+
  private:
   template <int N, class Hide> INLINE void mask(Step<N> step, Hide hide) const {
     if (!step.is_masked) return;
@@ -268,20 +284,29 @@ template <int HELD_ROW_BYTES, int TILE_BYTES> struct Walker {
     const Range any = sweep.geometry.seen_by_any(first_row());
     const Range all = sweep.geometry.seen_by_all(first_row());
     const Mask<TILE> tile_mask{stage + TILE_BYTES};
-    const TileCells cells = block_mask.of_warp(first_row(), first);
-    static_assert(!SCORED || STEP == GRAIN, "so that each step asks `cells`");
     const int end = any.is_empty() ? 0 : min(any.end - first, TILE);
-    NO_UNROLL for (int i = max(any.begin - first, 0) / GRAIN * GRAIN; i < end;) {
-      if (STEP > GRAIN && i + STEP <= TILE && all.covers(first + i, STEP)) {
-        absorb(stage, Step<STEP>{first + i, i, STEP, false, tile_mask});
-        i += STEP;
-      } else {
-        const bool is_masked = !all.covers(first + i, GRAIN);
-        if (!SCORED || cells.shows_any(i, GRAIN)) {
-          absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, tile_mask,
-                                    cells.hides_any(i, GRAIN)});
+    const int begin = max(any.begin - first, 0) / GRAIN * GRAIN;
+    if constexpr (SCORED) {
+      static_assert(!SCORED || STEP == GRAIN, "so that each step asks `cells`");
+      TileCells cells = block_mask.of_warp(first_row(), first);
+      cells.skip(min(begin, TILE));
+      const bool is_inside = all.covers(first, TILE);
+      NO_UNROLL for (int i = begin; i < end; i += GRAIN, cells.skip(GRAIN)) {
+        if (!cells.shows_any(0, GRAIN)) continue;
+        const bool is_masked = !is_inside && !all.covers(first + i, GRAIN);
+        absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, tile_mask,
+                                  cells.hides_any(0, GRAIN)});
+      }
+    } else {
+      NO_UNROLL for (int i = begin; i < end;) {
+        if (STEP > GRAIN && i + STEP <= TILE && all.covers(first + i, STEP)) {
+          absorb(stage, Step<STEP>{first + i, i, STEP, false, tile_mask});
+          i += STEP;
+        } else {
+          const bool is_masked = !all.covers(first + i, GRAIN);
+          absorb(stage, Step<GRAIN>{first + i, i, min(end - i, GRAIN), is_masked, tile_mask});
+          i += GRAIN;
         }
-        i += GRAIN;
       }
     }
   }

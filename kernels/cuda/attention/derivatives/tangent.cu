@@ -38,6 +38,7 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, AttentionParam
     auto values = [](u8 *tile) { return Values{tile + TILE * Keys::ROW_BYTES}; };
     auto place = [&](int m) { return (sweep.q_start + warp.place(m)) * heads + sweep.head; };
     HeldQueries own{sweep};
+    bool is_only_masked = false;  // So that `masked_derivative` will do.
     PerRow totals = {};
     OutputTile<VALUE_HEAD> sums;
 
@@ -62,17 +63,23 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, AttentionParam
       auto terms_of = [&](int m, int) { return own[m]; };
       if constexpr (SCORED) {
         Patch<step.COLUMNS> patch{sweep.head, warp.first_row(), step.first};
-        warp.scored_weights(step, patch, weights, terms_of);
-        if (own.refine(weights)) return;
-        for_each(shares, [&](R &x, int m, int n) {
-          x *= R(params.scale) * patch.d_softcap.at(m, n);
-        });
-        if (scorer.extra) patch.add_from(scorer.extra, shares);
-        for_each(shares, [&](R &x, int m, int n) {
-          x = patch.is_hidden(m, n) ? 0 : weights.at(m, n) * x;
-        });
-        row_sum(totals, shares);
-        patch.drop(shares), patch.drop(weights);
+        if (is_only_masked) {
+          for_each(shares, [&](R &x, int, int) { x *= R(params.scale); });
+          warp.masked_derivative(step, patch, weights, shares, terms_of);
+          row_sum(totals, shares);
+        } else {
+          warp.scored_weights(step, patch, weights, terms_of);
+          if (own.refine(weights)) return;
+          for_each(shares, [&](R &x, int m, int n) {
+            x *= R(params.scale) * patch.d_softcap.at(m, n);
+          });
+          if (scorer.extra) patch.add_from(scorer.extra, shares);
+          for_each(shares, [&](R &x, int m, int n) {
+            x = patch.is_hidden(m, n) ? 0 : weights.at(m, n) * x;
+          });
+          row_sum(totals, shares);
+          patch.drop(shares), patch.drop(weights);
+        }
       } else {
         warp.softmax_derivative(step, weights, shares, terms_of);
         for_each(shares, [&](R &x, int, int) { x *= R(params.scale); });
@@ -81,8 +88,11 @@ attention_tangent(T *t_out, R *t_lse, const T *out, const R *lse, AttentionParam
       sums.add(shares, values(tile), step.in_tile, step.live, warp.scratch());
       sums.add(weights, values(t_tile), step.in_tile, step.live, warp.scratch());
     };
-    warp.walk(1, load_rows, [&] { queries.hold(), t_queries.hold(), own.start(); }, load_tile,
-              absorb, Nothing{}, [&] { own.end_lap(); });
+    auto hold_rows = [&] {
+      queries.hold(), t_queries.hold(), own.start();
+      is_only_masked = warp.has_only_a_mask() && !own.is_refining;
+    };
+    warp.walk(1, load_rows, hold_rows, load_tile, absorb, Nothing{}, [&] { own.end_lap(); });
 
     if (warp.rows_left() <= 0) return;
     const bool is_spoilt = needs_repair(sums, warp.rows_left());

@@ -3,10 +3,11 @@
 import numpy as np
 
 from ragged.kernels.cuda.attention.params import Problem
-from ragged.kernels.cuda.common.launch import WARP, Kernel, ceil_div, defines, empty
+from ragged.kernels.cuda.attention.tiling import uses_tensor_cores
+from ragged.kernels.cuda.common.launch import WARP, Kernel, defines, empty
 from ragged.kernels.interface import PerPair
 
-_SQUARE = 64  # As in mask_map.cuh.
+_SQUARE, _STRIP, _CELL_BITS = 64, 7 * 64, 8  # As in mask_map.cuh, build.cu and params.cuh.
 _WARPS, _WORD = 4, np.dtype(np.uint32)
 # The map takes a launch. Items of this mean length can repay it, and so many keys in all hide it.
 _LEAST_MEAN_KEYS, _KEYS_THAT_HIDE_A_LAUNCH = 256, 2**14
@@ -26,16 +27,25 @@ def _gets_a_map(problem: Problem, mask: PerPair) -> bool:
     return is_contiguous and keys >= min(_LEAST_MEAN_KEYS * s.items, _KEYS_THAT_HIDE_A_LAUNCH)
 
 
+def _parts(problem: Problem, mask: PerPair, width: int) -> int:
+    """How many numbers `first_map_word` gives out."""
+    s, entries = problem.struct, len(mask.values)
+    spare: int = 1 if mask.starts is None else s.items
+    if not mask.by_query:
+        return spare + entries // width
+    edges: int = s.query_total // _SQUARE + problem.key_total // width
+    return spare + entries // (_SQUARE * width) + edges
+
+
 def map_mask(problem: Problem, mask: PerPair) -> None:
     """Gives the problem a map, if that may pay."""
     if not _gets_a_map(problem, mask):
         return
-    s, entries = problem.struct, len(mask.values)
-    words = 1 if mask.starts is None else s.items  # These sums follow `first_map_word`.
-    if mask.by_query:
-        words += entries // _SQUARE**2 + s.query_total // _SQUARE + problem.key_total // _SQUARE
-    else:
-        words += entries // _SQUARE
+    scoring, words = problem.struct.scoring, _parts(problem, mask, _SQUARE)
     problem.maps = maps = empty((2, words), _WORD, mask.values)
-    s.scoring.mask_maps = maps.data.ptr, maps.data.ptr + words * _WORD.itemsize
-    _build(_DEFINES, ceil_div(words, _WARPS), _WARPS * WARP, maps, entries, problem.record)
+    scoring.mask_maps = maps.data.ptr, maps.data.ptr + words * _WORD.itemsize
+    if scoring.mask.row_stride == 1 and uses_tensor_cores(problem.traits):
+        problem.mask_bits = empty((words, 16 if mask.by_query else 4, _CELL_BITS), _WORD, maps)
+        scoring.mask_bits = problem.mask_bits.data.ptr
+    blocks, threads = _parts(problem, mask, _STRIP), WARP * (_WARPS if mask.by_query else 1)
+    _build(_DEFINES, blocks, threads, maps, len(mask.values), problem.record)

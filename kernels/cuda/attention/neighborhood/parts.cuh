@@ -127,7 +127,7 @@ struct Grid {
 
 // A part is a box. Rows are keys if TRANSPOSED, and they have `heads`. For each part, the block
 // sets `geometry`, which is in shared memory, and one thread calls begin(part). All then work().
-template <bool TRANSPOSED, class Begin, class Work>
+template <bool TRANSPOSED, bool, class Begin, class Work>
 INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &geometry, Begin begin,
                           Work work) {
   __shared__ Grid grid;
