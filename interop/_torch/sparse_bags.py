@@ -64,7 +64,7 @@ class _SparseBags(torch.autograd.Function):  # type: ignore[misc]
         ids = torch.empty(1, dim._total, dtype=torch.int64, device=HOST)
         out, ctx.kept = _new_rows(dim._count, shape[1]), (ids, dim, is_mean, shape)
         is_done = host_kernels().sparse_bags(
-            table.data_ptr(), *shape, given.data_ptr(), given.dtype is torch.int32,
+            table.data_ptr(), shape[0], shape[1], given.data_ptr(), given.dtype is torch.int32,
             dim._host.offsets, is_mean, ids.data_ptr(), out.data_ptr(),
         )  # fmt: skip
         return out if is_done else None

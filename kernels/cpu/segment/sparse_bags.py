@@ -62,7 +62,7 @@ def sparse_bag_terms(grad: int, features: int, offsets: Array, out: int) -> None
 
 def _view(address: int, kind: type, *shape: int) -> Array:
     size = np.dtype(kind).itemsize * math.prod(shape)
-    return np.frombuffer((ctypes.c_char * size).from_address(address), kind).reshape(shape)
+    return np.ndarray(shape, kind, memoryview((ctypes.c_char * size).from_address(address)))
 
 
 def _pointer(address: Operand, stored: str, computed: str) -> Pointer:
