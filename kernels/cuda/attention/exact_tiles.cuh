@@ -3,7 +3,7 @@
 // A warp is 4 groups of 8 lanes. A group shares THREAD_ROWS rows: its lanes divide the columns
 // between them in a ScoreTile, and the features in an OutputTile.
 //
-// Macros: T, ALIGNED, WARP_ROWS.
+// Macros: T, ALIGNED, PAGED, WARP_ROWS.
 #include "attention/geometry.cuh"
 
 constexpr int ROW_LANES = 8, GROUPS = WARP / ROW_LANES, THREAD_ROWS = WARP_ROWS / GROUPS;
@@ -29,6 +29,27 @@ template <int SIZE, int ROUND, bool ODD> struct VectorRows {
   // Zeros make them up to `rows`.
   template <int TEAM, class Source>
   INLINE void start_loading(Source from, int first, int count, int rows, u32 member) const {
+    if constexpr (ALIGNED && is_same<T, R> && SM80_OR_LATER && !PAGED) {
+      start_copying<TEAM>(from, first, count, rows, member);
+    } else {
+      fetch<TEAM>(from, first, count, rows, member);
+    }
+  }
+
+  // No turn waits for a load, so unrolling would only make more code to compile.
+  template <int TEAM, class Source>
+  INLINE void start_copying(Source from, int first, int count, int rows, u32 member) const {
+    NO_UNROLL for (u32 i = member, row = member / WIDTH; i < rows * WIDTH; i += TEAM) {
+      const u32 column = (TEAM % WIDTH ? i : member) % WIDTH;
+      const bool exists = int(row) < count && (FILLED == WIDTH || column < FILLED);
+      start_copy_or_zero<16>(place(row, column), from.at(first + row) + column * VECTOR, exists);
+      row = TEAM % WIDTH ? (i + TEAM) / WIDTH : row + TEAM / WIDTH;
+    }
+  }
+
+  // The compiler unrolls this, so that the loads of several turns overlap.
+  template <int TEAM, class Source>
+  INLINE void fetch(Source from, int first, int count, int rows, u32 member) const {
     for (u32 i = member; i < rows * WIDTH; i += TEAM) {
       const int row = i / WIDTH, feature = i % WIDTH * VECTOR;
       const T *source = from.at(first + row) + feature;
