@@ -144,6 +144,7 @@ def fitted_variant(traits: Traits, tiles: Tiles, decode: bool = False) -> Varian
         TILE=tiles.keys, STAGES=tiles.stages, VALUES_IN_KEYS=traits.values_in_keys,
         HOLD=tiles.warp_queries // 16 * feature_blocks <= _MOST_BLOCKS_TO_HOLD_QUERIES,
         LAZY_RESCALE=tiles.warps > 1 and not (traits.scored or decode), MIN_BLOCKS=tiles.min_blocks,
+        D_K=False, D_V=False,
     )  # fmt: skip
 
 

@@ -2,10 +2,11 @@
 // dilation group, and its columns are the box that those see. Each box is numbered in C order from
 // 0, with no gaps. So a warp's rows are a slab, and what they see lies in one run of columns.
 //
-// Macros: WARPS, WARP_ROWS.
+// Macros: WARPS, WARP_ROWS, D_K, D_V.
 #include "attention/neighborhood/axis.cuh"
 
 static_assert(BLOCK_ROWS <= 64 && WARP % WARP_ROWS == 0, "a set of rows is a u64");
+constexpr bool ROWS_ARE_KEYS = D_K || D_V;
 
 struct Point {
   int at[AXES];
@@ -41,7 +42,7 @@ struct Geometry {
   Point members;    // Of the dilation group.
   Point steps;      // The rows from one position of `held` to the next.
   u64 combs[AXES];  // A bit at every multiple of the step.
-  int rows, columns, is_transposed;
+  int rows, columns;
   Range any[WARPS], all[WARPS];
 
   INLINE Order row_order() const { return held.order; }
@@ -66,7 +67,7 @@ struct Geometry {
     UNROLL for (int axis = 0; axis < AXES; axis++) {
       const int extent = walked.extents.at[axis], corner = walked.corner.at[axis];
       if (extent == 1) continue;
-      const Range seen = partners(axis, held.corner.at[axis] + row.at[axis], is_transposed);
+      const Range seen = partners(axis, held.corner.at[axis] + row.at[axis], ROWS_ARE_KEYS);
       begin = begin * extent + seen.begin - corner, last = last * extent + seen.end - 1 - corner;
       count *= seen.size();
     }
@@ -88,7 +89,7 @@ struct Geometry {
     UNROLL for (int axis = 0; axis < AXES; axis++) {
       const int extent = held.extents.at[axis], corner = held.corner.at[axis];
       if (extent == 1) continue;
-      const Range seers = partners(axis, walked.corner.at[axis] + point.at[axis], !is_transposed);
+      const Range seers = partners(axis, walked.corner.at[axis] + point.at[axis], !ROWS_ARE_KEYS);
       const Range mine{max(seers.begin - corner, 0), min(seers.end - corner, extent)};
       const int step = steps.at[axis];
       bits *= (combs[axis] & ~0ull >> 64 - mine.size() * step) << mine.begin * step;

@@ -42,13 +42,12 @@ struct Grid {
   }
 
   // Sets all of `geometry` but what `survey` does.
-  INLINE void cut(u32 box, bool transposed, Geometry &geometry) {
-    if (threadIdx.x < AXES) cut_axis(threadIdx.x, box, transposed, geometry);
+  INLINE void cut(u32 box, Geometry &geometry) {
+    if (threadIdx.x < AXES) cut_axis(threadIdx.x, box, geometry);
     __syncwarp();
     if (threadIdx.x < 2) {
       Box &own = threadIdx.x ? geometry.walked : geometry.held;
       (threadIdx.x ? geometry.columns : geometry.rows) = number(own);
-      if (threadIdx.x == 0) geometry.is_transposed = transposed;
     }
     if (const int axis = threadIdx.x; axis < AXES) {
       const Point &held = geometry.held.extents;
@@ -96,7 +95,7 @@ struct Grid {
   }
 
   // Places both boxes along one axis.
-  INLINE void cut_axis(int axis, u32 box, bool transposed, Geometry &geometry) {
+  INLINE void cut_axis(int axis, u32 box, Geometry &geometry) {
     const Axis &along = axes[axis];
     const u32 faster = (axis < 1 ? slices.at[1] : 1) * (axis < 2 ? slices.at[2] : 1);
     const u32 slice = box / faster % slices.at[axis], group = slice % along.groups;
@@ -105,8 +104,8 @@ struct Grid {
     const int count = min(extents.at[axis], members - first);
     groups.at[axis] = group;
     geometry.windows[axis] = along.window, geometry.members.at[axis] = members;
-    const int begin = geometry.partners(axis, first, transposed).begin;
-    const int end = geometry.partners(axis, first + count - 1, transposed).end;
+    const int begin = geometry.partners(axis, first, ROWS_ARE_KEYS).begin;
+    const int end = geometry.partners(axis, first + count - 1, ROWS_ARE_KEYS).end;
     geometry.held.corner.at[axis] = first, geometry.held.extents.at[axis] = count;
     geometry.walked.corner.at[axis] = begin, geometry.walked.extents.at[axis] = end - begin;
   }
@@ -130,11 +129,12 @@ struct Grid {
 template <bool TRANSPOSED, bool, class Begin, class Work>
 INLINE void for_each_part(const AttentionParams &params, int heads, Geometry &geometry, Begin begin,
                           Work work) {
+  static_assert(TRANSPOSED == ROWS_ARE_KEYS);
   __shared__ Grid grid;
   if (threadIdx.x < WARP) grid.find(params, heads);
   __syncthreads();
   for (int box = grid.first_box; box < grid.boxes;) {
-    if (threadIdx.x < WARP) grid.cut(box, TRANSPOSED, geometry);
+    if (threadIdx.x < WARP) grid.cut(box, geometry);
     if (threadIdx.x == 0) {
       begin(Part{{0, geometry.columns}, 0, int(blockIdx.x % heads), grid.start, grid.start});
     }
