@@ -83,7 +83,7 @@ def test_a_huge_item_is_shared_among_blocks(kernel):
 @BOTH_KERNELS
 @pytest.mark.parametrize(
     ("size", "dtype"),
-    [(16, FLOAT16), (48, BFLOAT16), (128, FLOAT16), (256, BFLOAT16), (64, FLOAT32)],
+    [(16, FLOAT16), (48, BFLOAT16), (128, BFLOAT16), (256, BFLOAT16), (64, FLOAT32)],
     ids=str,
 )
 def test_there_are_no_bank_conflicts(kernel, size, dtype):

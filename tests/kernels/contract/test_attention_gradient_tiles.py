@@ -14,7 +14,7 @@ pytestmark = pytest.mark.cuda
 @BOTH_KERNELS
 @pytest.mark.parametrize(
     ("size", "dtype", "length_class"),
-    [(64, FLOAT16, 1), (64, FLOAT16, 2), (128, FLOAT16, 2), (256, BFLOAT16, 2), (64, FLOAT32, 2)],
+    [(64, FLOAT16, 1), (64, FLOAT16, 2), (128, BFLOAT16, 2), (256, BFLOAT16, 2), (64, FLOAT32, 2)],
     ids=str,
 )
 @pytest.mark.parametrize("mask", [{}, {"causal": True, "window": (100, None)}], ids=str)

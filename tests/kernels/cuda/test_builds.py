@@ -314,7 +314,7 @@ FAMILIES = {
         (99, 64, FLOAT16),
         (999, 64, FLOAT16),
         (999, 128, BFLOAT16),
-        (99, 256, FLOAT16),
+        (99, 256, BFLOAT16),
         (99, 128, FLOAT32),
     ),
     # On sm_75 these take the path of float32.
