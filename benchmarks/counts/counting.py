@@ -109,6 +109,7 @@ def launches_of(work: Callable[[], Any], arch: int | Literal["90a"]) -> list[Lau
         as_architecture(arch) as number,
         _blank_tensor_maps(),
         mock.patch.object(launch.Kernel, "__call__", note),
+        mock.patch.object(launch.Kernel, "load"),
     ):
         work()
     return found

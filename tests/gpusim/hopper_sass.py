@@ -84,6 +84,9 @@ def overwrites(code: list[Instruction]) -> list[str]:
             if merged != before.get(to):
                 before[to] = merged
                 changed.add(to)
+    # `sass.parse` knows no targets of BRXU, so no product may run across one or lie behind it.
+    assert not any(running and code[at].opcode == "BRXU" for at, running in before.items())
+    assert all(at in before for at, each in enumerate(code) if each.opcode == "HGMMA")
     found = []
     for at, running in sorted(before.items()):
         if not running:

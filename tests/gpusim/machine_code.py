@@ -23,7 +23,8 @@ _SAME_CODE = ("--minimal", "--ptxas-options=-v")
 
 Target: TypeAlias = int | Literal["90a", "90a by NVRTC 12"]
 # NVRTC spends two thirds of its time making PTX, and makes the same for some architectures.
-_PTX_FROM: dict[Target, Target] = {80: 90, 90: 90, "90a": "90a", 100: 120, 120: 120}
+# test_shared_ptx.py checks that. For sm_86 it makes other PTX of some kernels.
+PTX_FROM: dict[Target, Target] = {80: 90, 90: 90, "90a": "90a", 100: 120, 120: 120}
 
 
 class Resources(NamedTuple):
@@ -70,13 +71,13 @@ def _cached(make: Callable[[], bytes], *key: object) -> bytes:
     return path.read_bytes()
 
 
-def _nvrtc(source: str, target: str) -> bytes:
+def _nvrtc(source: str, target: str, extra: tuple[str, ...] = _SAME_CODE) -> bytes:
     """PTX for a virtual architecture. For a real one, the log, a zero byte and the cubin."""
     from cupy_backends.cuda.libs import nvrtc
 
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
     try:
-        nvrtc.compileProgram(program, (*OPTIONS, *_SAME_CODE, f"-arch={target}"))
+        nvrtc.compileProgram(program, (*OPTIONS, *extra, f"-arch={target}"))
         if target.startswith("compute"):
             return bytes(nvrtc.getPTX(program))
         # CuPy drops a cubin's last byte, which is zero.
@@ -93,13 +94,22 @@ def ptx(source: str, arch: Target = 90) -> str:
     return _cached(lambda: _nvrtc(source, target), source, target).decode()
 
 
+def users_ptx(source: str, arch: Target) -> str:
+    """With CuPy's options and no others."""
+    target = f"compute_{arch}"
+    return _cached(lambda: _nvrtc(source, target, ()), source, target, "plain").decode()
+
+
+def borrowed_ptx(source: str, arch: Target) -> str:
+    like = PTX_FROM[arch]
+    return ptx(source, like).replace(f".target sm_{like}", f".target sm_{arch}")
+
+
 def _assemble(source: str, arch: Target) -> bytes:
-    if arch not in _PTX_FROM or (ptxas := _ptxas()) is None:
+    if arch not in PTX_FROM or (ptxas := _ptxas()) is None:
         return _nvrtc(source, f"sm_{arch}")
-    like = _PTX_FROM[arch]
-    text = ptx(source, like).replace(f".target sm_{like}", f".target sm_{arch}")
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "k.ptx").write_text(text)
+        Path(scratch, "k.ptx").write_text(borrowed_ptx(source, arch))
         command = [str(ptxas), "-v", f"-arch=sm_{arch}", "k.ptx", "-o", "k.cubin"]
         done = subprocess.run(command, cwd=scratch, capture_output=True)
         if done.returncode:
@@ -143,19 +153,26 @@ def resident_warps(used: Resources, threads: int, dynamic_shared: int, arch: int
     return warps * min(by_registers, by_shared, by_threads, limits.blocks_per_multiprocessor)
 
 
-def disassembly(source: str, kernel: str, arch: Target, *options: str) -> str:
-    """The kernel's SASS. `options` are those of nvdisasm."""
-    if (nvdisasm := wheel_file("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
+def cubin(source: str, arch: Target) -> bytes:
+    return _log_and_cubin(source, arch)[1]
+
+
+def nvdisasm(image: bytes, *options: str) -> str:
+    if (program := wheel_file("nvidia-cuda-nvdisasm", "nvdisasm")) is None:
         raise RuntimeError("reading SASS needs nvidia-cuda-nvdisasm; install it")
-    cubin = _log_and_cubin(source, arch)[1]
 
     def disassemble() -> bytes:
         with tempfile.NamedTemporaryFile() as file:
-            file.write(cubin)
+            file.write(image)
             file.flush()
-            command = [str(nvdisasm), "-c", *options, file.name]
+            command = [str(program), *options, file.name]
             return subprocess.run(command, capture_output=True, check=True).stdout
 
     release = importlib.metadata.version("nvidia-cuda-nvdisasm")
-    listing = _cached(disassemble, cubin, options, release).decode()
+    return _cached(disassemble, image, options, release).decode()
+
+
+def disassembly(source: str, kernel: str, arch: Target, *options: str) -> str:
+    """The kernel's SASS. `options` are those of nvdisasm."""
+    listing = nvdisasm(cubin(source, arch), "-c", *options)
     return listing.split(f"\n.text.{kernel}:")[1].partition("\n//-----")[0]

@@ -74,7 +74,7 @@ class Kernel:
         self.hopper = hopper
         self._are_i64: list[bool] = []
         self._casts: dict[tuple[type, ...], _Casts] = {}
-        self._loaded: dict[tuple[Defines, int], Any] = {}
+        self.loaded: dict[tuple[Defines, int], Any] = {}
 
     @functools.cached_property
     def parameters(self) -> dict[str, Parameter]:
@@ -106,7 +106,7 @@ class Kernel:
         if device != getDevice():
             with cupy.cuda.Device(device):
                 return self(defines, blocks, threads, *arguments, shared=shared)
-        function = self._loaded.get((defines, device)) or self._load(defines, device, shared)
+        function = self.loaded.get((defines, device)) or self.load(defines, device, shared)
         function((blocks,), (threads,), typed, shared)
 
     def _check(self, types: tuple[type, ...]) -> _Casts:
@@ -124,7 +124,8 @@ class Kernel:
         self._casts[types] = casts
         return casts
 
-    def _load(self, defines: Defines, device: int, shared: int) -> Any:
+    def load(self, defines: Defines, device: int, shared: int) -> Any:
+        """Compiles a variant for `device`, which must be current. A launch does so if need be."""
         architecture(device)  # Refuses an old GPU, on which only some kernels would fail.
         if self.hopper:
             function = _hopper_module(self.file, defines).get_function(self.name)
@@ -135,7 +136,7 @@ class Kernel:
         if shared > _SHARED_WITHOUT_OPT_IN:  # Such sizes follow from the defines alone.
             limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             driver.funcSetAttribute(function.ptr, limit, shared)
-        self._loaded[defines, device] = function  # That of this device.
+        self.loaded[defines, device] = function  # That of this device.
         return function
 
 

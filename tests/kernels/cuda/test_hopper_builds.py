@@ -1,16 +1,19 @@
 """What ptxas may do to a kernel for sm_90a with no error. The simulator runs PTX, and sees none."""
 
 import re
+import threading
 import uuid
 from pathlib import Path
 
+import cupy
 import pytest
 from cupy.cuda import compiler
 
 from benchmarks import inspect_kernel
 from benchmarks.counts.counting import launches_of
-from ragged.kernels.cuda.common import launch
+from ragged.kernels.cuda.common import hopper, launch
 from tests.gpusim import hopper_sass, machine_code, nvrtc12, sass
+from tests.gpusim.listings import listings
 from tests.kernels.cuda.test_builds import HOPPER_FAMILIES, SHARED_KIB, launches_on_hopper
 
 pytestmark = pytest.mark.simulator
@@ -26,8 +29,8 @@ PLANTED_FAULTS = {
 }
 
 
-def faults(source, kernel, target, must_overlap):
-    code = sass.parse(machine_code.disassembly(source, kernel, target))
+def faults(source, kernel, target, listing, must_overlap):
+    code = sass.parse(listing)
     inner_loop = hopper_sass.laps(code)[0]
     exponentials = hopper_sass.count(inner_loop, "MUFU.EX2")
     overlapped = hopper_sass.overlapped_exponentials(inner_loop)
@@ -41,8 +44,17 @@ def faults(source, kernel, target, must_overlap):
     return {name: detail for name, detail in found.items() if detail}
 
 
-def faults_of(each, target):
-    return faults(each.source, each.kernel.name, target, each.kernel.name == FORWARD)
+def listings_of(launches, target):
+    return listings([(each.source, each.kernel.name) for each in launches], target)
+
+
+def assert_no_faults(launches, target):
+    launches = [each for each in dict.fromkeys(launches) if each.kernel.hopper]
+    assert launches
+    for each, listing in zip(launches, listings_of(launches, target), strict=True):
+        name = each.kernel.name
+        found = faults(each.source, name, target, listing, must_overlap=name == FORWARD)
+        assert found == {}, f"{name}\n{each.defines}"
 
 
 def one_variant_of_each_kernel():
@@ -53,22 +65,17 @@ def one_variant_of_each_kernel():
 
 @pytest.mark.parametrize("family", HOPPER_FAMILIES)
 def test_every_variant_is_compiled_as_it_was_written(family):
-    launches = {e for e in launches_of(HOPPER_FAMILIES[family], "90a") if "sm90/" in e.kernel.file}
-    assert any(each.kernel.hopper for each in launches)
+    launches = [e for e in launches_of(HOPPER_FAMILIES[family], "90a") if "sm90/" in e.kernel.file]
     for each in launches:
         variant, used = f"{each.kernel.name}\n{each.defines}", each.resources()
         assert each.shared + used.static_shared <= SHARED_KIB[90] * 1024, variant
         assert used.local_bytes == 0, variant
-        if each.kernel.hopper:
-            assert faults_of(each, "90a") == {}, variant
+    assert_no_faults(launches, "90a")
 
 
 @pytest.mark.parametrize("family", ["attention, heads of 128 bfloat16", "products, bfloat16"])
 def test_nvrtc_12_compiles_the_commonest_variants_as_they_were_written(family):
-    launches = {each for each in launches_of(HOPPER_FAMILIES[family], "90a") if each.kernel.hopper}
-    assert launches
-    for each in launches:
-        assert faults_of(each, "90a by NVRTC 12") == {}, f"{each.kernel.name}\n{each.defines}"
+    assert_no_faults(launches_of(HOPPER_FAMILIES[family], "90a"), "90a by NVRTC 12")
 
 
 def planted(fault=None):
@@ -79,8 +86,11 @@ def planted(fault=None):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("fault", PLANTED_FAULTS)
 def test_each_guard_finds_its_planted_fault(fault, target):
-    assert faults(planted(), "planted", target, must_overlap=True) == {}
-    assert PLANTED_FAULTS[fault] in faults(planted(fault), "planted", target, must_overlap=True)
+    names = [None, *PLANTED_FAULTS]
+    code = dict(zip(names, listings([(planted(n), "planted") for n in names], target), strict=True))
+    sound, faulty = (faults(planted(n), "planted", target, code[n], True) for n in (None, fault))
+    assert sound == {}
+    assert PLANTED_FAULTS[fault] in faulty
 
 
 def test_the_command_shows_a_variants_faults_and_its_inner_loop(capsys):
@@ -104,6 +114,43 @@ def test_the_scan_knows_which_registers_each_instruction_writes():
             drawn = {register for register, mark in enumerate(marks) if mark in "^x"}
             if instruction.opcode != "CALL":  # Under a running wgmma, a call gets a note.
                 assert set(hopper_sass.written(instruction)) == drawn, instruction.text
+
+
+def test_kernels_that_are_disassembled_together_read_as_they_do_alone():
+    def without_labels(listing):
+        labels = re.compile(r"\W*(\.L|BRANCH_TARGETS).*")
+        return [(labels.sub("", i.text).strip(), i.successors) for i in sass.parse(listing)]
+
+    launches = list(one_variant_of_each_kernel())
+    together = listings_of(launches, "90a")
+    assert sum(listing.startswith(".L") for listing in together) > 1  # Not read from their cubins.
+    for each, listing in zip(launches, together, strict=True):
+        alone = machine_code.disassembly(each.source, each.kernel.name, "90a")
+        assert without_labels(listing) == without_labels(alone)
+
+
+def test_new_variants_are_compiled_at_once_and_for_the_device_that_is_named(tmp_path, monkeypatch):
+    file, both_have_begun, load = tmp_path / "put.cu", threading.Barrier(2), launch.Kernel.load
+    file.write_text('extern "C" __global__ void\nput(int* out) { *out = NUMBER; }\n')
+    kernel, devices = launch.Kernel(str(file), "put"), []
+
+    def load_beside_another(*arguments):
+        devices.append(cupy.cuda.runtime.getDevice())
+        both_have_begun.wait(timeout=600)
+        return load(*arguments)
+
+    good, bad = (launch.defines(NUMBER=number) for number in (7, "undefined"))
+    with monkeypatch.context() as patches:
+        patches.setattr(launch.Kernel, "load", load_beside_another)
+        hopper.load_together(1, [(kernel, good, 0), (kernel, bad, 0)])
+        hopper.load_together(1, [(kernel, good, 0)])
+    assert devices == [1, 1] and list(kernel.loaded) == [(good, 1)]
+    with cupy.cuda.Device(1):
+        out = cupy.zeros(1, "int32")
+    kernel(good, 1, 1, out)
+    assert out.get() == 7
+    with pytest.raises(Exception, match="undefined"):
+        kernel(bad, 1, 1, out)
 
 
 def test_the_launcher_gives_options_that_nvrtc_12_accepts(monkeypatch):

@@ -2,7 +2,8 @@
 
 from ragged.kernels.cuda.attention.derivatives.tiling import Result, key_passes, sweep_variant
 from ragged.kernels.cuda.attention.params import Problem, per_pair
-from ragged.kernels.cuda.attention.tiling import length_class_of
+from ragged.kernels.cuda.attention.tiling import Variant, length_class_of
+from ragged.kernels.cuda.common.hopper import load_together
 from ragged.kernels.cuda.common.launch import Kernel, empty
 from ragged.kernels.interface import Array, PerPair
 
@@ -20,6 +21,8 @@ def backward(
     terms = empty((heads, queries, 2), lse.dtype, lse)
     fine = empty(terms.shape, terms.dtype, terms)
     by_pair, by_key = (d_bias, None) if d_bias and d_bias.by_query else (None, d_bias)
+    if problem.struct.redo:  # The kernels for sm_90a ran first, so a first call is long already.
+        _load_backward(problem, d_q, d_k)
     _launch(_d_queries, "d_q", problem, by_pair, d_q, terms, fine, out, lse, d_lse)
     for result in key_passes(problem.traits):
         _launch(_d_keys, result, problem, by_key, d_k, d_v, terms, fine)
@@ -33,6 +36,16 @@ def tangent(
 
 def weights(problem: Problem, lse: Array, out: PerPair) -> None:
     _launch(_weights, "weights", problem, out, lse)
+
+
+def _load_backward(problem: Problem, d_q: Array, d_k: Array) -> None:
+    passes = [(_d_queries, _variant("d_q", problem, len(d_q)))]
+    passes += [(_d_keys, _variant(made, problem, len(d_k))) for made in key_passes(problem.traits)]
+    load_together(d_q.data.device_id, [(kernel, v.defines, v.shared) for kernel, v in passes])
+
+
+def _variant(result: Result, problem: Problem, rows: int) -> Variant:
+    return sweep_variant(result, problem.traits, length_class_of(rows, problem))
 
 
 def _launch(

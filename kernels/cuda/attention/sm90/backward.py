@@ -7,7 +7,7 @@ from ragged.kernels.cuda.attention.params import Problem, Traits
 from ragged.kernels.cuda.attention.sm90.schedule import redo_flags, schedule
 from ragged.kernels.cuda.attention.sm90.traits import map_of, persistent_variant
 from ragged.kernels.cuda.attention.tiling import Variant
-from ragged.kernels.cuda.common.hopper import WARPGROUP_ROWS
+from ragged.kernels.cuda.common.hopper import WARPGROUP_ROWS, load_together
 from ragged.kernels.cuda.common.launch import Kernel, empty
 from ragged.kernels.interface import Array
 
@@ -66,8 +66,9 @@ def backward(
         schedule(problem, tiles.consumers * WARPGROUP_ROWS, out, transposed=made != "q")
         for made, tiles in passes.items()
     ]
-    for (made, tiles), tasks in zip(passes.items(), schedules, strict=True):
-        variant = _variant(problem.traits, made, tiles)
+    variants = [_variant(problem.traits, made, tiles) for made, tiles in passes.items()]
+    load_together(device, [(_backward, each.defines, each.shared) for each in variants])
+    for (made, tiles), variant, tasks in zip(passes.items(), variants, schedules, strict=True):
         held, walked = (_OF_QUERIES, _OF_KEYS) if made == "q" else (_OF_KEYS, _OF_QUERIES)
         _backward(
             variant.defines, tasks.blocks, variant.threads, d_q if made == "q" else d_k, d_v, terms,
