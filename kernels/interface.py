@@ -233,6 +233,30 @@ class Matches(NamedTuple):
     owners: Array
 
 
+Extent: TypeAlias = Literal["element", "scalar", "row", "item", "item_row"]
+FORMULA_STEPS = frozenset({
+    "add", "subtract", "multiply", "divide", "negative", "square", "absolute", "sqrt",
+    "exp_of_negative", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal",
+    "bitwise_and", "bitwise_or", "where",
+})  # fmt: skip
+
+
+class Formula(NamedTuple):
+    """An elementwise expression over (N, F) values, whose rows belong to B items.
+
+    `operands` has the extent of each, and the name of its dtype: bool, or floats that widen to
+    `dtype`. In the order of `Extent`, their shapes are (N, F), (), (N, 1), (B, 1) and (B, F).
+
+    The operands and then the `steps` are numbered from 0, and the last is the result. A step is one
+    of `FORMULA_STEPS` and the numbers of its arguments, or "constant" and the text of a float. Each
+    rounds to `dtype`, which is float32 or float64, as NumPy's function of that name does.
+    """
+
+    operands: tuple[tuple[Extent, str], ...]
+    steps: tuple[tuple[Any, ...], ...]
+    dtype: str
+
+
 class Kernels(Protocol):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], like: Array) -> Array:
         """Unwritten, contiguous, writable memory on the device of `like`, 64-byte aligned."""
@@ -679,6 +703,17 @@ class HostKernels(Kernels, Protocol):
 
     def half_lookup(self, table: Array, x: Array, out: Array, skipped: Array) -> bool:
         """`out = table[x]`, on the bits of halves. It skips a step that finds `UNUSUAL_HALF`."""
+
+    def evaluate_formula(
+        self, formula: Formula, operands: Sequence[Array], offsets: Array, out: Array
+    ) -> None:
+        """Round the formula's values to `out` (N, F), which is floats, or bool for a mask."""
+
+    def reduce_formula(
+        self, formula: Formula, operands: Sequence[Array], offsets: Array, out: Array, *,
+        op: Literal["sum", "min", "max"],
+    ) -> None:  # fmt: skip
+        """`segment_reduce` of the formula's values, bit for bit. `empty` is `op`'s identity."""
 
     def linear(self, x: Array, weight: Array, bias: Array | None, *, threads: int) -> Array | None:
         """`x @ weight.T + bias`, for two float32 matrices, on at most so many `threads`.

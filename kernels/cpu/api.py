@@ -33,6 +33,8 @@ from .scan.recurrence import segment_recurrence
 from .search.search import segment_search
 from .segment.arithmetic import segment_arithmetic
 from .segment.embedding_bag import embedding_bag
+from .segment.formula_folds import reduce_formula
+from .segment.formulas import evaluate_formula
 from .segment.reduce import segment_reduce
 from .segment.softmax import segment_softmax
 from .segment.sparse_bags import sparse_bag_terms, sparse_bags

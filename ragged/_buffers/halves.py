@@ -23,6 +23,8 @@ _COMPUTED = frozenset({
     np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.fmax, np.fmin,
     np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
     np.positive, np.negative, np.absolute, np.square, np.sqrt, np.reciprocal, np.copysign,
+    np.floor, np.ceil, np.trunc, np.deg2rad, np.radians, np.rad2deg, np.degrees,
+    np.isnan, np.isinf, np.isfinite, np.signbit,
 })  # fmt: skip
 
 

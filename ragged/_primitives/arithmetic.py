@@ -9,7 +9,7 @@ from ragged import _primitives
 from ragged._primitives.base import ShapedLikeInput
 from ragged._primitives.operation import Call, total
 from ragged._primitives.ufunc_rules import Slope, slopes_of
-from ragged.kernels.interface import Arithmetic, Array, Kernels
+from ragged.kernels.interface import Array, Kernels
 
 
 class _SegmentArithmetic(ShapedLikeInput):
@@ -29,11 +29,6 @@ class _SegmentArithmetic(ShapedLikeInput):
     def jvp(self, call: Call, t_values: Array, t_per_item: Array, _: None) -> Sequence[Any]:
         tangents = enumerate([t_values, None if t_per_item is None else _per_row(call, t_per_item)])
         return [total(_times_slope(call, i, t) for i, t in tangents if t is not None)]
-
-
-def with_each_item(op: Arithmetic, values: Array, per_item: Array, offsets: Array) -> Array:
-    """For rules. Both operands have one dtype."""
-    return segment_arithmetic(values, per_item, offsets, op=op, reflected=False)[0]
 
 
 def _slopes(call: Call) -> Sequence[Slope]:

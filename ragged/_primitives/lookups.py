@@ -180,8 +180,15 @@ def scatter_add(
     """
     with device_guard(values):
         keys = index.astype(INT64, copy=False)
-        keys = namespace(keys).where(keys < 0, keys + rows, keys)
-        order, offsets = uses_of(or_stray(keys, rows), rows)
+        if type(keys) is not np.ndarray or keys.min(initial=0) < 0:
+            keys = namespace(keys).where(keys < 0, keys + rows, keys)
+        keys = or_stray(keys, rows)
+        is_plain = type(values) is np.ndarray and sources is None and weights is None
+        if is_plain and values.shape[1] == 1 and values.itemsize < 8:
+            sums = np.zeros(rows + 1)  # In float64, and in order, scalars need no bags.
+            np.add.at(sums, keys, astype(widened(values)[:, 0], sums.dtype))
+            return astype(sums[:rows, None], values.dtype)
+        order, offsets = uses_of(keys, rows)
         members = order if sources is None else _at(sources, order)
         (sums,) = embedding_bag(values, members, _at(weights, order), offsets, mode="sum")
     return sums[:rows]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,11 @@ from ragged._buffers.allocation import call_ufunc
 from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._buffers.tracer import Tracer
-from ragged._primitives.arithmetic import with_each_item
 from ragged._primitives.base import Outputs, Primitive, packed
+from ragged._primitives.formulas import PerItem, choose, evaluate, reduce_each
 from ragged._primitives.operation import Call, widened
 from ragged._primitives.scaled import Scaled
 from ragged._primitives.scan import products_of_others
-from ragged._primitives.ufunc_rules import choose
 from ragged.kernels.interface import Array, Kernels, Reduction
 
 
@@ -55,52 +55,92 @@ class _SegmentReduce(Primitive):
         if op in ("min", "max"):
             wins, shares = _winners(call)
             return [_only_at(wins, shares * widened(grad), offsets)]
-        return [_times_slopes(call, _primitives.repeat(widened(grad), offsets, rows))]
+        if op == "prod":
+            return [_through_product(values, offsets, widened(grad))]
+        return [_times_slopes(call, PerItem(widened(grad), offsets))]
 
     def jvp(self, call: Call, tangent: Array, *_: Any) -> Sequence[Array]:
-        offsets, op = call.inputs[1], call.options["op"]
+        (values, offsets), op = call.inputs, call.options["op"]
         if op in ("sum", "mean"):
             return [_reduced(op, tangent, offsets)]
+        if op == "prod":
+            return [segment_sum(_times_others(values, offsets, tangent), offsets)]
         return [segment_sum(_times_slopes(call, tangent), offsets)]
 
 
-def _times_slopes(call: Call, factors: Array) -> Array:
-    """An element that has no part in the result gets exactly 0, even of an infinite factor."""
-    if call.options["op"] == "prod":
-        return products_of_others(*call.inputs).times(Scaled.of(factors)).rounded()
-    slopes = _slopes(call)
-    xp, terms = namespace(slopes), call_ufunc(np.multiply, slopes, factors)
-    if call.options["op"] not in ("var", "std"):
-        return choose(xp, slopes == 0, slopes, terms)
-    xp.copyto(terms, slopes, where=slopes == 0)  # Quicker, as long as zeros are rare.
-    return terms
+def _through_product(values: Array, offsets: Array, grad: Array) -> Array:
+    """The host divides an item's product by each factor, if that product is a normal number."""
+
+    def without_dividing() -> Array:
+        return _times_others(values, offsets, _primitives.repeat(grad, offsets, len(values)))
+
+    if type(values) is not np.ndarray:  # A GPU would have to wait, or to work out both.
+        return without_dividing()
+    factors = widened(values)
+    products = _reduced("prod", factors, offsets)
+    scaled, is_empty = products * grad, lengths_of(offsets, offsets.dtype) == 0
+    divides = _is_normal(products) & (_is_normal(scaled) | (grad == 0)) | is_empty
+    (out,) = _primitives.segment_arithmetic(factors, scaled, offsets, op="divide", reflected=True)
+    if divides.all():
+        return out
+    return choose(_primitives.repeat(divides, offsets, len(values)), out, without_dividing())
 
 
-def _slopes(call: Call) -> Array:
-    """How fast its item's result changes with each element."""
+def _is_normal(a: Array) -> Array:
+    return np.isfinite(a) & (abs(a) >= np.finfo(a.dtype).tiny)
+
+
+def _times_others(values: Array, offsets: Array, factors: Array) -> Array:
+    return products_of_others(values, offsets).times(Scaled.of(factors)).rounded()
+
+
+def _times_slopes(call: Call, factors: Array | PerItem) -> Array:
+    """`factors` times how fast its item's result changes with each element."""
     (values, offsets), op = call.inputs, call.options["op"]
-    xp = namespace(values)
+    wide = wide_dtype(values.dtype)
+    if op in ("var", "std"):
+        values = widened(values)
+        return evaluate(_deviations_times, values, *_of_spread(call, values), factors, dtype=wide)
+    if op == "logsumexp":
+        (shares,) = _primitives.segment_softmax(values := widened(values), offsets, log=False)
+        return evaluate(_shares_times, shares, values, factors, dtype=wide)
     if op == "nansum":
-        return (values == values).astype(values.dtype)
-    if op == "nanmean":
+        slopes = (values == values).astype(wide)
+    elif op == "nanmean":
         count = _reduced("count_nonzero", values == values, offsets, np.dtype(np.int64))
-        return _only_at(values == values, 1 / count.astype(values.dtype), offsets)
-    if op in ("min", "max"):
-        return _only_at(*_winners(call), offsets)
-    values = widened(values)
-    if op == "logsumexp":  # An item that is masked throughout must not make NaN.
-        (shares,) = _primitives.segment_softmax(values, offsets, log=False)
-        return choose(xp, values == -np.inf, 0, shares)
-    centred = values
-    for _ in range(2):  # The second takes away what rounding left of a large mean.
-        centred = with_each_item("subtract", centred, _reduced("mean", centred, offsets), offsets)
-    count = xp.maximum(lengths_of(offsets, values.dtype) - call.options["ddof"], 0)
-    if op == "var":
-        scale = xp.broadcast_to(2 / count, (len(count), values.shape[1]))
+        slopes = _only_at(values == values, 1 / count.astype(wide), offsets)
     else:
-        std = _reduced("std", values, offsets, ddof=call.options["ddof"])
+        slopes = _only_at(*_winners(call), offsets)
+    return evaluate(_times, slopes, factors, dtype=wide)
+
+
+def _times(slopes: Array, factors: Any) -> Array:
+    """An element that has no part in the result gets exactly 0, even of an infinite factor."""
+    return choose(slopes == 0, slopes, slopes * factors)
+
+
+def _shares_times(shares: Array, values: Array, factors: Any) -> Array:
+    """An item that is masked throughout must not make NaN."""
+    return choose((values == -np.inf) | (shares == 0), 0, shares * factors)
+
+
+def _deviations_times(values: Array, mean: Any, remainder: Any, scale: Any, factors: Any) -> Array:
+    return _times((values - mean - remainder) * scale, factors)
+
+
+def _of_spread(call: Call, values: Array) -> list[PerItem]:
+    """The mean, what rounding left of a large one, and the slope for a deviation of 1."""
+    xp, offsets, ddof = namespace(values), call.inputs[1], call.options["ddof"]
+    mean, lengths = _reduced("mean", values, offsets), lengths_of(offsets, values.dtype)
+    remainder = reduce_each("sum", sub, values, PerItem(mean, offsets), offsets=offsets) / lengths
+    count = xp.maximum(lengths - ddof, 0)
+    if call.options["op"] == "var":
+        scale = xp.broadcast_to(2 / count, mean.shape)
+    else:
+        std = _reduced("std", values, offsets, ddof=ddof)
         scale = xp.where(std == 0, 0, 1 / (count * std))
-    return with_each_item("multiply", centred, scale.astype(values.dtype, copy=False), offsets)
+    scale = packed(scale.astype(values.dtype, copy=False))
+    return [PerItem(a, offsets) for a in (mean, remainder, scale)]
 
 
 def _winners(call: Call) -> tuple[Array, Array]:
@@ -115,7 +155,7 @@ def _winners(call: Call) -> tuple[Array, Array]:
 
 def _only_at(mask: Array, per_item: Array, offsets: Array) -> Array:
     """Its item's value for each element of the mask, and 0 for the others."""
-    return choose(namespace(mask), mask, _primitives.repeat(per_item, offsets, len(mask)), 0)
+    return choose(mask, _primitives.repeat(per_item, offsets, len(mask)), 0)
 
 
 def _reduced(

@@ -1,15 +1,21 @@
 """Softmax, and its logarithm, down each item. The rules read only the result."""
 
 from collections.abc import Iterable, Sequence
+from operator import sub
 from typing import Any
 
 import numpy as np
 
-from ragged import _primitives
-from ragged._buffers.allocation import call_ufunc
-from ragged._primitives.arithmetic import with_each_item
 from ragged._primitives.base import ShapedLikeInput
-from ragged._primitives.operation import Call, widened
+from ragged._primitives.formulas import (
+    PerItem,
+    evaluate,
+    exp_of_negative,
+    for_reuse,
+    of_ufunc,
+    reduce_each,
+)
+from ragged._primitives.operation import Call
 from ragged.kernels.interface import Array, Kernels
 
 
@@ -23,23 +29,38 @@ class _SegmentSoftmax(ShapedLikeInput):
     def vjp(self, call: Call, grad: Array) -> Sequence[Array]:
         if not call.options["log"]:  # Its Jacobian is symmetric.
             return self.jvp(call, grad)
-        grad, offsets = widened(grad), call.inputs[1]
-        sums = _primitives.segment_sum(grad, offsets)
-        spread = with_each_item("multiply", _shares(call), sums, offsets)
-        return [call_ufunc(np.subtract, grad, spread, out=spread)]
+        (out,), grad, offsets = call.outputs, for_reuse(grad), call.inputs[1]
+        sums = PerItem(reduce_each("sum", _itself, grad, offsets=offsets), offsets)
+        return [evaluate(_less_its_share, grad, out, sums, dtype=out.dtype)]
 
     def jvp(self, call: Call, tangent: Array, *_: Any) -> Sequence[Array]:
-        shares, tangent, offsets = _shares(call), widened(tangent), call.inputs[1]
-        means = _primitives.segment_sum(call_ufunc(np.multiply, shares, tangent), offsets)
-        centred = with_each_item("subtract", tangent, means, offsets)
-        if not call.options["log"]:
-            centred *= shares
-        return [centred]
+        (out,), tangent, offsets = call.outputs, for_reuse(tangent), call.inputs[1]
+        if call.options["log"]:
+            means = reduce_each("sum", _weighed_by_log, tangent, out, offsets=offsets)
+            return [evaluate(sub, tangent, PerItem(means, offsets), dtype=out.dtype)]
+        shares = for_reuse(out)
+        means = PerItem(
+            reduce_each("sum", of_ufunc(np.multiply), tangent, shares, offsets=offsets), offsets
+        )
+        return [evaluate(_centred_share, tangent, means, shares, dtype=out.dtype)]
 
 
-def _shares(call: Call) -> Array:
-    out = widened(call.outputs[0])
-    return call_ufunc(np.exp, out) if call.options["log"] else out
+def _itself(grad: Array) -> Array:
+    return grad
+
+
+def _less_its_share(grad: Array, log_shares: Array, sums: Any) -> Array:
+    return of_ufunc(np.subtract)(grad, exp_of_negative(log_shares) * sums)
+
+
+def _weighed_by_log(tangent: Array, log_shares: Array) -> Array:
+    return of_ufunc(np.multiply)(tangent, exp_of_negative(log_shares))
+
+
+def _centred_share(tangent: Array, means: Any, shares: Array) -> Array:
+    centred = tangent - means
+    centred *= shares
+    return centred
 
 
 segment_softmax = _SegmentSoftmax()

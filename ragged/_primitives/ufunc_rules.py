@@ -8,7 +8,8 @@ import numpy as np
 
 from ragged._buffers import allocation
 from ragged._buffers.devices import is_dense, namespace
-from ragged._buffers.dtypes import wide_dtype
+from ragged._buffers.dtypes import DType, wide_dtype
+from ragged._primitives.formulas import choose, try_fused
 from ragged.kernels.interface import Array
 
 
@@ -31,48 +32,50 @@ class Slope:
     def times(self, factor: Array, operands: Sequence[Any], out: Any) -> Array:
         return self.on(factor, self.reads(operands, out))
 
-    def on(self, factor: Array, read: Sequence[Any]) -> Array:
-        """`read` is what `reads` chose. Halves are worked in float32, and the result is left so."""
+    def on(self, factor: Array, read: Sequence[Any], dtype: DType | None = None) -> Array:
+        """`read` is what `reads` chose. Halves are worked in float32.
+
+        The result is left so, unless the caller says that it would round it to `dtype`.
+        """
         if not self._names:
             return self._formula(factor)
-        dtype = wide_dtype(factor.dtype)
-        arrays = (
-            allocation.astype(a, dtype, copy=False) if is_dense(a) else dtype.type(a)
-            for a in (factor, *read)
-        )
-        return self._formula(*arrays, *[namespace(factor)] * ("xp" in self._names))
+        wide = wide_dtype(factor.dtype)
+        given = [a if is_dense(a) else wide.type(a) for a in (factor, *read)]
+        if (out := try_fused(self._of_arrays, given, dtype or wide)) is not None:
+            return out
+        arrays = (allocation.astype(a, wide, copy=False) if is_dense(a) else a for a in given)
+        return self._of_arrays(*arrays, xp=namespace(factor))
+
+    def _of_arrays(self, *arrays: Any, xp: Any = np) -> Array:
+        return self._formula(*arrays, *[xp] * ("xp" in self._names))
 
 
-def choose(xp: Any, condition: Array, a: Any, b: Any) -> Array:
-    """`xp.where`, for a condition that a processor cannot predict."""
-    return (allocation.where if type(condition) is np.ndarray else xp.where)(condition, a, b)
+class _ByBase(Slope):
+    def on(self, factor: Array, read: Sequence[Any], dtype: DType | None = None) -> Array:
+        if not is_dense(read[1]) and read[1] == 2:  # The usual exponent, for which power is slow.
+            return _SLOPES[np.square][0].on(factor, read[:1], dtype)
+        return super().on(factor, read, dtype)
 
 
 def _negated(g: Array) -> Array:
     return allocation.call_ufunc(np.negative, g)  # NumPy's own loop is slow on halves.
 
 
-def _share(xp: Any, g: Array, wins: Array, ties: Array) -> Array:
-    return choose(xp, ties, g / 2, choose(xp, wins, g, 0))
+def _share(g: Array, wins: Array, ties: Array) -> Array:
+    return choose(ties, g / 2, choose(wins, g, 0))
 
 
 def _logistic(xp: Any, g: Array, x: Array, y: Array, rate: float) -> Array:
     return xp.where(x == y, g / 2, g / (1 + xp.exp((y - x) * rate)))
 
 
-def _by_base(g: Array, x: Array, y: Array) -> Array:
-    if not is_dense(y) and y == 2:  # The usual exponent, for which CuPy's power is slow.
-        return g * (2 * x)
-    return g * y * x ** (y - (y != 0))  # x ** 0 is constant, at 0 too.
-
-
 _LN2, _LN10 = math.log(2), math.log(10)
 
 # A formula for each operand. None is for a result that is constant between steps, as floor's is.
-_FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
+_FORMULAS: dict[str, tuple[Callable[..., Array] | Slope | None, ...]] = {
     "positive conjugate modf": (lambda g: g,),
     "negative": (_negated,),
-    "absolute fabs": (lambda g, x, xp: choose(xp, x < 0, -g, g * (x > 0)),),
+    "absolute fabs": (lambda g, x: choose(x < 0, -g, g * (x > 0)),),
     "ceil floor rint sign trunc": (None,),
     "square": (lambda g, x: g * (2 * x),),
     "sqrt": (lambda g, out: g / (2 * out),),
@@ -108,24 +111,24 @@ _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "remainder divmod": (lambda g: g, lambda g, x, y, xp: -g * xp.floor_divide(x, y)),
     "fmod": (lambda g: g, lambda g, x, y, out, xp: g * xp.rint((out - x) / y)),
     "power float_power": (
-        _by_base,
+        _ByBase(lambda g, x, y: g * y * x ** (y - (y != 0))),  # x ** 0 is constant, at 0 too.
         lambda g, x, out, xp: xp.where(out == 0, 0, g * out * xp.log(x + (x == 0))),
     ),
     "maximum": (
-        lambda g, x, y, xp: _share(xp, g, (x > y) | (x != x), x == y),
-        lambda g, x, y, xp: _share(xp, g, (y > x) | (y != y), x == y),
+        lambda g, x, y: _share(g, (x > y) | (x != x), x == y),
+        lambda g, x, y: _share(g, (y > x) | (y != y), x == y),
     ),
     "minimum": (
-        lambda g, x, y, xp: _share(xp, g, (x < y) | (x != x), x == y),
-        lambda g, x, y, xp: _share(xp, g, (y < x) | (y != y), x == y),
+        lambda g, x, y: _share(g, (x < y) | (x != x), x == y),
+        lambda g, x, y: _share(g, (y < x) | (y != y), x == y),
     ),
     "fmax": (
-        lambda g, x, y, xp: _share(xp, g, (x > y) | (y != y), x == y),
-        lambda g, x, y, xp: _share(xp, g, (y > x) | (x != x), x == y),
+        lambda g, x, y: _share(g, (x > y) | (y != y), x == y),
+        lambda g, x, y: _share(g, (y > x) | (x != x), x == y),
     ),
     "fmin": (
-        lambda g, x, y, xp: _share(xp, g, (x < y) | (y != y), x == y),
-        lambda g, x, y, xp: _share(xp, g, (y < x) | (x != x), x == y),
+        lambda g, x, y: _share(g, (x < y) | (y != y), x == y),
+        lambda g, x, y: _share(g, (y < x) | (x != x), x == y),
     ),
     "logaddexp": (
         lambda g, x, y, xp: _logistic(xp, g, x, y, 1),
@@ -148,8 +151,8 @@ _FORMULAS: dict[str, tuple[Callable[..., Array] | None, ...]] = {
     "nextafter": (lambda g: g, None),
     "ldexp": (lambda g, y, xp: xp.ldexp(g, y.astype(np.int32)), None),
 }
-_SLOPES = {
-    getattr(np, name): tuple(formula and Slope(formula) for formula in formulas)
+_SLOPES: dict[Any, tuple[Any, ...]] = {
+    getattr(np, name): tuple(Slope(each) if callable(each) else each for each in formulas)
     for names, formulas in _FORMULAS.items()
     for name in names.split()
 }

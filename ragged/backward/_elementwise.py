@@ -55,15 +55,17 @@ def _through(
         result = run(ufunc, operands, dtype=dtype)
     with device_guard(beside), np.errstate(all="ignore"):
         found = [
-            unbroadcast(_times(slope, grad, operands, result), a) if slope else None
+            unbroadcast(_times(slope, grad, operands, result, a), a) if slope else None
             for slope, a in zip(slopes, parameters, strict=True)
         ]
     return gradients(parameters, found, grad)
 
 
-def _times(slope: Slope, grad: Any, operands: list[Any], result: Any) -> Any:
+def _times(slope: Slope, grad: Any, operands: list[Any], result: Any, operand: Any) -> Any:
+    is_final = operand.dtype == grad.dtype and values_of(operand).shape == values_of(grad).shape
+
     def on_values(_: Any, factor: Array, *read: Any) -> Array:
-        return slope.on(factor, read)
+        return slope.on(factor, read, grad.dtype if is_final else None)
 
     return apply_to_values(on_values, grad, *slope.reads(operands, result))
 

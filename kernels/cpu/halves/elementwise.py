@@ -5,6 +5,8 @@ and is marked in `skipped` for NumPy to do. Unusual is whatever may raise a floa
 other than underflow, or has bits that IEEE 754 leaves open. `out` may be an operand.
 """
 
+import functools
+import math
 import operator
 from collections.abc import Callable
 
@@ -47,6 +49,13 @@ _EXTREMES = {
     "fmax": operator.gt,
     "fmin": operator.lt,
 }
+
+
+def _whole(rounding: str, x: Vector, _: Vector) -> Vector:
+    """The sign is right already. Copying it stops LLVM from rounding float16 one lane at a time."""
+    return x.intrinsic(rounding).intrinsic("copysign", x)
+
+
 # float32 has over twice the digits of a half, so rounding to both is as good as rounding once.
 _ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
     "add": operator.add,
@@ -60,6 +69,16 @@ _ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
     "square": lambda x, _: x * x,
     "sqrt": lambda x, _: sqrt(x),
     "reciprocal": lambda x, _: 1 / x,
+    **{name: functools.partial(_whole, name) for name in ("floor", "ceil", "trunc")},
+    **dict.fromkeys(["deg2rad", "radians"], lambda x, _: x * (math.pi / 180)),
+    **dict.fromkeys(["rad2deg", "degrees"], lambda x, _: x * (180 / math.pi)),
+}
+# Of a half and the bits of infinity.
+_TESTS: dict[str, Callable[[Vector, int], Vector]] = {
+    "isnan": lambda x, infinity: _magnitude(x) > infinity,
+    "isinf": lambda x, infinity: _magnitude(x) == infinity,
+    "isfinite": lambda x, infinity: _magnitude(x) < infinity,
+    "signbit": lambda x, _: x.view("int16") < 0,
 }
 _INFINITY_BITS = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0x7F800000}
 _BITS = Memory("uint16", "uint16")
@@ -116,6 +135,8 @@ def _in_pairs(function: Callable[[Vector, Vector], Vector], x: Vector, y: Vector
 def _result(op: str, x: Vector, y: Vector, out: Pointer) -> Vector:
     if op in _COMPARISONS:
         result = _COMPARISONS[op](_key(x), _key(y))
+    elif op in _TESTS:
+        result = _TESTS[op](x, _INFINITY_BITS[x.element])
     elif op in _EXTREMES:
         result = _EXTREMES[op](_key(x), _key(y)).select(x, y)
     elif x.element == out.memory.stored == "bfloat16":
@@ -132,6 +153,8 @@ def _among_first(mask: Vector, count: Operand) -> Operand:
 @staged
 def _is_unusual(op: str, x: Vector, y: Vector, result: Vector, count: Operand) -> Operand:
     """Whether any of the first `count` lanes is. An infinity that is only passed on is not."""
+    if op in _TESTS:
+        return coerce(False, "bool")
     if op not in _ARITHMETIC:
         mask = maximum(_magnitude(x), _magnitude(y)) > _INFINITY_BITS[x.element]
         if op in _EXTREMES:  # Libraries differ on which of 0 and -0 is greater.

@@ -52,12 +52,12 @@ def _local_totals(fold: Fold, count: int) -> Pointer:
 
 
 @staged
-def _narrow(fold: Fold, totals: Vector, lanes: int) -> Vector:
+def narrow_totals(fold: Fold, totals: Vector, lanes: int) -> Vector:
     return narrow(lambda x, y: combine(fold, x, y), totals, lanes)
 
 
 @staged
-def _reduce_each(fold: Fold, square: Pointer) -> Vector:
+def reduce_square(fold: Fold, square: Pointer) -> Vector:
     if _asks_yes_or_no(fold):  # Only the first lanes count.
         return join([(square + row * LANES).load(1) for row in range(LANES)])
     rows = [(square + row * LANES).load(LANES) for row in range(LANES)]
@@ -98,7 +98,7 @@ def _add_to_block(fold: Fold, block: Vector, x: Vector, pivot: Operand, start: O
 def _block_to_lanes(fold: Fold, block: Vector) -> Vector:
     if _asks_yes_or_no(fold):
         return where(first_lanes(1), block, identity(fold, LANES))
-    return _narrow(fold, block, LANES)
+    return narrow_totals(fold, block, LANES)
 
 
 @staged
@@ -112,7 +112,9 @@ def _fold_window(
     if _asks_yes_or_no(fold):
         return _block_to_lanes(fold, _fold_answers(fold, x, pivot, start, count))
     terms = terms_of(fold, x, pivot, start)
-    return _narrow(fold, where(first_lanes(count, window), terms, identity(fold, window)), LANES)
+    return narrow_totals(
+        fold, where(first_lanes(count, window), terms, identity(fold, window)), LANES
+    )
 
 
 @helper
@@ -178,9 +180,9 @@ def fold_scalar_items(
             bits = _note_lengths(offsets + (first + place), count - place, lengths + place)
             longer |= bits << place
         # Branches on length would be mispredicted. So every item is taken for a short one, and
-        # those that are not are folded again.
+        # those that are not are folded again. Only a whole batch of longer ones skips that step.
         unchecked = count & -UNROLLED if size - starts[first + count - 1] >= SHORT_ITEM else 0
-        for place in range(0, unchecked, UNROLLED):
+        for place in range(0, 0 if longer == -1 else unchecked, UNROLLED):
             item, totals_at = first + place, partials + place * LANES
             _fold_heads(fold, values, starts + item, lengths + place, pivots + item, totals_at)
         for place in range(unchecked, count):
@@ -200,7 +202,7 @@ def fold_scalar_items(
             totals = _fold_to_lanes(fold, values + start, length, size - start, pivot)
             store(partials + place * LANES, totals)
         for place in range(0, count, LANES):
-            totals = _reduce_each(fold, partials + place * LANES)
+            totals = reduce_square(fold, partials + place * LANES)
             results = where(load(lengths + place) == 0, empty, totals)
             store_upto(out + (first + place), results, count - place)
     return skipped

@@ -13,8 +13,10 @@ from ragged._core.operands import has_shape, in_dtype, on_one_device, primal, un
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._nn.attention.scoring import held_in
+from ragged._numpy.math.elementwise import apply_formula
 from ragged._numpy.math.logic import where
 from ragged._numpy.math.ufuncs import exp, log, logaddexp, maximum, multiply
+from ragged._primitives.formulas import choose, takes_halves
 from ragged.kernels.interface import Array
 
 
@@ -53,12 +55,19 @@ def merge_attention(outs: Sequence[Operand[Kind]], lses: Sequence[Any]) -> tuple
         row_max = where(is_blind, 0, row_max)
         weights = [exp(lse - row_max) for lse in lses]
         row_sum = where(is_blind, 1, functools.reduce(operator.add, weights))
-        terms = (
-            where((lse == -np.inf)[..., None], 0, out) * (weight / row_sum)[..., None]
-            for out, lse, weight in zip(outs, lses, weights, strict=True)
-        )
-        out = in_dtype(functools.reduce(operator.add, terms), values_of(outs[0]).dtype)
+        parts = []
+        for out, lse, weight in zip(outs, lses, weights, strict=True):
+            parts += [out, (weight / row_sum)[..., None], lse[..., None]]
+        out = apply_formula(_weighted_sum, *parts, dtype=outs[0].dtype)
         return out, where(is_blind, -np.inf, row_max + log(row_sum))
+
+
+@takes_halves
+def _weighted_sum(*parts: Array) -> Array:
+    """Each part is a result, its share and its lse."""
+    each = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    terms = (choose(lse == -np.inf, 0, out) * share for out, share, lse in each)
+    return functools.reduce(operator.add, terms)
 
 
 def _checked_parts(outs: Any, lses: Any) -> tuple[list[Any], list[Any]]:

@@ -11,11 +11,12 @@ from ragged._buffers.devices import device_guard
 from ragged._buffers.dtypes import wide_dtype
 from ragged._core.array import RaggedArray
 from ragged._core.dim import Dim
-from ragged._core.operands import assemble, in_dtype, values_of
+from ragged._core.operands import assemble, values_of
 from ragged._numpy.manipulation.axes import expand_dims
 from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.matmul import matmul
+from ragged._numpy.math.reducing import sum_of
 
 Labels = list[Any]  # One for each axis.
 _ROWS = ("rows",)  # The label of axis 0 of `values`.
@@ -40,9 +41,6 @@ class Factor(NamedTuple):
         """The labels on which the lengths of `needed` axes depend."""
         depths = [s.depth for x, s in self.sizes.items() if x in needed and isinstance(s, Dim)]
         return set(self.labels[: max(depths, default=-1) + 1])
-
-    def widened(self) -> "Factor":
-        return Factor(in_dtype(self.array, wide_dtype(self.array.dtype)), self.labels)
 
     def summed(self, needed: set[Any]) -> "Factor":
         """Without the other labels. Halves become float32, and are rounded at the very end."""
@@ -101,9 +99,13 @@ def _product(a: Factor, b: Factor, later: set[Any]) -> Factor:
         [x for x in labels if x not in other.labels and x not in batch] for other in (b, a)
     )
     if not inner or (not rows and not columns and a.array.dtype.kind != "c"):
-        a, b = (a.widened(), b.widened()) if inner else (a, b)
-        product = Factor(run(np.multiply, (a.in_order(labels), b.in_order(labels))), labels)
-        return _alone(product, later)
+        pair = a.in_order(labels), b.in_order(labels)
+        if not inner:
+            return _alone(Factor(run(np.multiply, pair), labels), later)
+        # `contract_pair` counts among `later` whatever their lengths depend on.
+        axes = [axis for axis, label in enumerate(labels) if label not in later]
+        total = sum_of(np.multiply, *pair, axis=axes)
+        return Factor(total, [label for label in labels if label in later])
 
     # A ragged side of a matrix is one axis. The others wait in the stack, where they broadcast.
     rows, columns = ([x for x in side if x in ragged][-1:] or side for side in (rows, columns))

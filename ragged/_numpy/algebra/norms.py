@@ -12,7 +12,7 @@ from ragged._core.shape import normalize_axes
 from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where
-from ragged._numpy.math.reducing import Axes
+from ragged._numpy.math.reducing import Axes, sum_of
 
 
 @public(np.linalg.norm, module="ragged.linalg")
@@ -56,19 +56,18 @@ def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: float
     """The norm of all the elements along any axes, as in `numpy.linalg.vector_norm`."""
     if isinstance(ord, str):
         raise ValueError(f"the order of a vector norm is a number, not {ord!r}")
-    (x, dtype), ord = _as_wide_floats(x), float(ord)
+    (x, dtype), ord = _as_floats(x), float(ord)
+    if ord in (1, 2):
+        total = sum_of(np.abs if ord == 1 else np.square, x, axis=axis, keepdims=keepdims)
+        return _rounded(total if ord == 1 else _power(total, 0.5), dtype)
     if ord == 0:
         return _rounded(reductions.count_nonzero(x, axis, keepdims=keepdims), dtype)
-    if ord == 2:
-        terms = run(np.square, (x,))
-    else:
-        terms = run(np.abs, (x,))
-        if math.isinf(ord):
-            return _rounded(_extreme(terms, ord, axis, keepdims), dtype)
-        if ord != 1:
-            terms = run(np.power, (terms, ord)) if ord > 1 else _power(terms, ord)
+    terms = run(np.abs, (in_dtype(x, wide_dtype(dtype)),))
+    if math.isinf(ord):
+        return _rounded(_extreme(terms, ord, axis, keepdims), dtype)
+    terms = run(np.power, (terms, ord)) if ord > 1 else _power(terms, ord)
     total = reductions.sum(terms, axis, keepdims=keepdims)
-    return _rounded(total if ord == 1 else _power(total, 1 / ord), dtype)
+    return _rounded(_power(total, 1 / ord), dtype)
 
 
 @public(np.linalg.matrix_norm, module="ragged.linalg")
@@ -88,17 +87,17 @@ def _matrix_norm(x: Any, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Any
         )
     if ord not in (1, -1, math.inf, -math.inf):
         raise ValueError(f"{ord!r} is no order of a matrix norm")
-    x, dtype = _as_wide_floats(x)
-    sums = reductions.sum(run(np.abs, (x,)), axes[math.isinf(ord)], keepdims=True)
+    x, dtype = _as_floats(x)
+    sums = sum_of(np.abs, x, axis=axes[math.isinf(ord)], keepdims=True)
     return _rounded(_extreme(sums, ord, axes, keepdims), dtype)
 
 
-def _as_wide_floats(x: Any) -> tuple[Any, DType]:
+def _as_floats(x: Any) -> tuple[Any, DType]:
     """Real floats with the sizes of the elements, and the dtype of their norm."""
     x, _ = unwrap(x)
     x = run(np.abs, (x,)) if x.dtype.kind == "c" else x
     dtype = floating(x.dtype)
-    return in_dtype(x, wide_dtype(dtype)), dtype
+    return in_dtype(x, dtype), dtype
 
 
 def _extreme(sizes: Any, sign: float, axis: Axes, keepdims: bool) -> Any:

@@ -17,7 +17,7 @@ from ragged._buffers.devices import (
     namespace,
     require_same_device,
 )
-from ragged._buffers.dtypes import check_dtype, is_float, is_supported
+from ragged._buffers.dtypes import DType, check_dtype, is_float, is_supported
 from ragged._buffers.inputs import as_dense, column_library, dense_beside
 from ragged._buffers.memory import require_writable
 from ragged._buffers.tracer import Tracer, is_symbolic_size, is_weak, refuse_write, untraced
@@ -29,6 +29,7 @@ from ragged._numpy.manipulation.broadcasting import common_shape, is_repeated, o
 from ragged._numpy.math import per_item
 from ragged._numpy.math.matmul import matmul
 from ragged._primitives import dense as _dense
+from ragged._primitives.formulas import evaluate
 from ragged.kernels.interface import Array
 
 _SCALARS = (int, float, complex, np.generic)
@@ -113,6 +114,11 @@ def apply_to_values(function: Callable[..., Array], *operands: Any) -> Any:
         placed, layout = line_up(operands, model)
         result = function(namespace(model._values), *_on_rows(placed, layout, model.ndim))
     return _wrapped(result, model, layout)
+
+
+def apply_formula(formula: Callable[..., Array], *operands: Any, dtype: DType) -> Any:
+    """`evaluate` on ragged arrays, dense arrays and scalars."""
+    return apply_to_values(lambda _, *values: evaluate(formula, *values, dtype=dtype), *operands)
 
 
 def line_up(

@@ -4,16 +4,20 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ragged import _primitives
 from ragged._buffers.boundary import bridged_method
-from ragged._buffers.dtypes import DType, check_dtype, floating, scalar_of
+from ragged._buffers.dtypes import DType, check_dtype, floating, is_float, scalar_of, wide_dtype
 from ragged._core.array import RaggedArray
-from ragged._core.operands import as_scalar, cast, in_dtype, into, unwrap
+from ragged._core.operands import as_scalar, cast, has_shape, in_dtype, into, unwrap, values_of
 from ragged._core.rows import as_matrix
 from ragged._core.segments import Segmented
 from ragged._core.shape import normalize_axes
 from ragged._numpy.manipulation.reshape import ravel
+from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.terms import Terms, identity_of
+from ragged._primitives.formulas import fuses, of_ufunc, reduce_each
 from ragged.kernels.interface import Reduction
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -70,6 +74,23 @@ def plain_reduce(
 reduce = bridged_method(plain_reduce)  # For the methods, whose keywords would be slow to search.
 
 
+def sum_of(ufunc: np.ufunc, *arrays: Any, axis: Axes, keepdims: bool = False) -> Any:
+    """The sum of a ufunc's values, which a large call does not store. That of halves is float32."""
+    x = arrays[0]
+    is_large = is_float(x.dtype) and all(fuses(values_of(a)) for a in arrays)
+    if is_large and all(has_shape(a, x.shape) for a in arrays[1:]):
+        segmented = Segmented(x, _sorted_axes(axis, x.ndim))
+        rows = segmented.values, *map(segmented.rows_of, arrays[1:])
+        sums = reduce_each("sum", of_ufunc(ufunc), *rows, offsets=segmented.offsets)
+        return as_scalar(segmented.reduced(sums, keepdims))
+    terms = run(ufunc, [in_dtype(a, wide_dtype(a.dtype)) for a in arrays])
+    return plain_reduce(terms, "sum", axis, None, keepdims, None, terms.dtype)
+
+
+def _sorted_axes(axis: Axes, ndim: int) -> tuple[int, ...]:
+    return tuple(range(ndim) if axis is None else sorted(normalize_axes(axis, ndim)))
+
+
 def ddof_of(ddof: float, correction: float | None) -> float:
     if correction is not None and ddof != 0:
         raise ValueError("correction is another name for ddof, so give only one of them")
@@ -80,7 +101,7 @@ def reduction_step(
     x: Any, op: Reduction, axis: Axes, empty: Any, dtype: DType | None, ddof: float
 ) -> tuple[Segmented, dict[str, Any]]:
     """Check a call, for both passes, and give the inputs and options of its primitive."""
-    axes = tuple(range(x.ndim) if axis is None else sorted(normalize_axes(axis, x.ndim)))
+    axes = _sorted_axes(axis, x.ndim)
     if not math.isfinite(ddof):
         raise ValueError(f"ddof must be finite, not {ddof}")
     identity = identity_of(op, x.dtype)

@@ -21,8 +21,8 @@ from ragged._core.operands import (
 from ragged._core.public import public
 from ragged._core.typing import Kind, Operand
 from ragged._numpy.creation.filling import zeros_like
-from ragged._numpy.math.elementwise import apply_to_values, run
-from ragged._numpy.math.logic import where
+from ragged._numpy.math.elementwise import apply_formula, apply_to_values, run
+from ragged._primitives.formulas import choose, fuses, takes_halves
 from ragged.kernels.interface import Array
 
 
@@ -108,13 +108,16 @@ def sinc(x: Operand[Kind]) -> Kind:
     a, _ = unwrap(x)
     dtype = a.dtype if a.dtype.kind == "c" else floating(a.dtype)
     turn = run(np.multiply, (in_dtype(a, wide_dtype(dtype)), np.pi))
-    # Near 0 the quotient's derivative is a difference of huge terms, so a series stands in.
-    is_small = abs(turn) < (0.01 if np.finfo(turn.dtype).dtype == FLOAT64 else 0.25)
-    small, large = where(is_small, turn, 0), where(is_small, 1, turn)
+    limit = 0.01 if np.finfo(turn.dtype).dtype == FLOAT64 else 0.25
+    return apply_formula(_sinc, turn, run(np.sin, (turn,)), limit, dtype=dtype)  # type: ignore[no-any-return]
+
+
+def _sinc(turn: Array, sine: Array, limit: float) -> Array:
+    """Near 0 the quotient's derivative is a difference of huge terms, so a series stands in."""
+    is_small = abs(turn) < limit
+    small, large = choose(is_small, turn, 0), choose(is_small, 1, turn)
     square = small * small
-    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
-    result = where(is_small, series, run(np.sin, (large,)) / large)
-    return in_dtype(result, dtype)  # type: ignore[no-any-return]
+    return choose(is_small, 1 - square / 6 * (1 - square / 20 * (1 - square / 42)), sine / large)
 
 
 @public(np.nan_to_num, by_first=True)
@@ -126,15 +129,21 @@ def nan_to_num(
     options = _plain(nan=nan, posinf=posinf, neginf=neginf)
     if is_traced(a) and not copy:
         refuse_write()
-    if not is_float(a.dtype) or (a.dtype.kind == "f" and not is_traced(a)):
+    is_fused = fuses(values_of(a)) and not any(map(np.ndim, options.values()))
+    if not is_float(a.dtype) or (a.dtype.kind == "f" and not (is_traced(a) or is_fused)):
         return _of_library("nan_to_num", a, copy=copy, **options)  # type: ignore[no-any-return]
-    # NumPy leaves bfloat16 as it is, and has no gradients.
+    # NumPy leaves bfloat16 as it is, has no gradients, and takes several passes.
     largest = np.nextafter(a.dtype.type(np.inf), a.dtype.type(0))
     given = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
     nan, high, low = (a.dtype.type(n.item() if is_traced(n) else n) for n in given)
     with np.errstate(invalid="ignore"):
-        result = where(run(np.isfinite, (a,)), a, where(a > 0, high, where(a < 0, low, nan)))
+        result = apply_formula(_finite, a, nan, high, low, dtype=a.dtype)
     return into(None if copy else a, result)  # type: ignore[no-any-return]
+
+
+@takes_halves
+def _finite(x: Array, nan: Any, high: Any, low: Any) -> Array:
+    return choose(abs(x) < np.inf, x, choose(x > 0, high, choose(x < 0, low, nan)))
 
 
 def _plain(**options: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ result or a gradient.
 """
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,18 @@ from ragged._buffers.dtypes import (
     wide_dtype,
 )
 from ragged._core.operands import cast, on_device, unwrap
-from ragged._core.rows import are_long
 from ragged._core.segments import Segmented
 from ragged._core.shape import Shape
 from ragged._numpy.manipulation.broadcasting import fitted
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import where as choose
+from ragged._primitives import formulas
+from ragged._primitives.formulas import PerItem, evaluate, reduce_each, takes_halves
 from ragged._primitives.reduce import lengths_of
-from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array, Reduction
 
+_BOOL = np.dtype(bool)
 _JOINS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
-_SKIPPING = {"min": np.fmin, "max": np.fmax}
-_LONG_RUN = 32  # NumPy's inner loop pays for its start from so many elements on.
 
 
 class Terms:
@@ -62,44 +62,22 @@ class Terms:
             if op == "mean" and self._skips_nan and self._mask is None:
                 rows = cast(reduce_rows("nanmean", self._floats, self._offsets), empty.dtype)
                 return self._or(rows, empty) if is_empty_given else rows
-            if op in ("mean", "var", "std"):
-                rows = self._mean(self._floats) if op == "mean" else self._spread(op, ddof, mean)
+            if op == "mean":
+                rows = self._mean(self._total("sum", self._floats))
                 return self._or(cast(rows, empty.dtype), empty)
+            if op in ("var", "std"):
+                return self._or(cast(self._spread(op, ddof, mean), empty.dtype), empty)
             if op in ("argmin", "argmax"):
                 return self._or(self._first_extreme("min" if op == "argmin" else "max"), empty)
-            is_plain = self._mask is None and initial is None and not is_empty_given
-            if op in _SKIPPING and self._skips_nan and is_plain and self._suits_numpy:
-                return self._by_numpy(_SKIPPING[op], empty)
             rows = self._total(op, self._values)
             if initial is not None:
                 rows = run(_JOINS[op], (rows, scalar_of(initial, rows.dtype, "initial")[()]))
             elif self._skips_nan and op in ("min", "max") and not is_empty_given:
+                if type(rows) is np.ndarray and np.isfinite(rows).all():  # It saves the count.
+                    return rows
                 is_all_nan = (self._count == 0) & (self._lengths > 0)
                 rows = choose(is_all_nan, rows.dtype.type(np.nan), rows)
             return self._or(rows, empty) if is_empty_given else rows
-
-    @property
-    def _suits_numpy(self) -> bool:
-        a, items = self._values, self._offsets.shape[0] - 1
-        if type(a) is not np.ndarray or type(self._offsets) is not np.ndarray or a.itemsize < 4:
-            return False
-        if a.shape[1] == 1:
-            return bool(len(a) >= _LONG_RUN * items > 0)
-        return a.shape[1] >= _LONG_RUN and are_long(items, a)
-
-    def _by_numpy(self, ufunc: np.ufunc, empty: Array) -> Array:
-        """It skips NaN in two passes, where filling and counting take four."""
-        # A product is never a signalling NaN, at which C's fmax forgets the greatest so far.
-        a, offsets = run(np.multiply, (self._values, 1)), self._offsets
-        rows = allocate((len(offsets) - 1, a.shape[1]), a.dtype)
-        rows[...] = empty
-        filled = np.flatnonzero(self._lengths)
-        if a.shape[1] == 1:
-            rows[filled] = ufunc.reduceat(a, offsets[filled])
-        else:
-            for item in filled:
-                ufunc.reduce(a[offsets[item] : offsets[item + 1]], 0, out=rows[item])
-        return rows
 
     def _beside(self, a: Any, name: str) -> Any:
         device = device_of(self._values)
@@ -109,7 +87,7 @@ class Terms:
     def _kept(self) -> Array | None:
         if not self._skips_nan:
             return self._mask
-        is_number = run(np.equal, (self._values, self._values))
+        is_number = evaluate(_is_number, self._values, dtype=_BOOL)
         return is_number if self._mask is None else is_number & self._mask
 
     @functools.cached_property
@@ -131,31 +109,33 @@ class Terms:
     def _or(self, rows: Array, empty: Array) -> Array:
         return choose(self._count == 0, empty[()], rows)
 
-    def _filled(self, a: Array, fill: Any) -> Array:
-        return a if self._kept is None else choose(self._kept, a, a.dtype.type(fill))
-
-    def _per_row(self, rows: Array) -> Array:
-        return _primitives.repeat(rows, self._offsets, self._values.shape[0])
-
     def _total(self, op: Reduction, a: Array) -> Array:
-        if op == "sum" and a is self._values and self._skips_nan and self._mask is None:
+        """`a` is the values, in their own dtype or as floats."""
+        if self._mask is None and not self._skips_nan:
+            return reduce_rows(op, a, self._offsets)
+        if self._mask is None and op == "sum":
             return cast(reduce_rows("nansum", self._floats, self._offsets), a.dtype)
-        return reduce_rows(op, self._filled(a, identity_of(op, a.dtype)[()]), self._offsets)
+        fill = a.dtype.type(identity_of(op, a.dtype)[()])
+        filled = (_number_or, a, fill) if self._mask is None else (_kept_or, a, self._kept, fill)
+        if is_float(a.dtype) and op in ("sum", "min", "max"):
+            return cast(reduce_each(op, *filled, offsets=self._offsets), a.dtype)
+        return reduce_rows(op, evaluate(*filled, dtype=a.dtype), self._offsets)
 
-    def _mean(self, a: Array) -> Array:
+    def _mean(self, sums: Array) -> Array:
         """0 where there are no terms, which keeps NaN out of the gradient."""
-        return self._total("sum", a) / cast(run(np.maximum, (self._count, 1)), a.dtype)
+        return sums / cast(run(np.maximum, (self._count, 1)), sums.dtype)
 
     def _spread(self, op: Reduction, ddof: float, mean: Any) -> Array:
-        a, segmented = self._floats, self._segmented
+        a, kept, offsets, segmented = self._floats, self._kept, self._offsets, self._segmented
         if mean is None:
-            a = a - self._per_row(self._mean(a))
-            centres = self._mean(a)  # What rounding left of a large mean.
+            centres = [PerItem(self._mean(self._total("sum", a)), offsets)]
+            # What rounding left of a large mean.
+            rest = reduce_each("sum", _deviations, a, kept, *centres, offsets=offsets)
+            centres.append(PerItem(self._mean(rest), offsets))
         else:
-            centres = fitted(self._beside(mean, "mean"), segmented.reduced_shape(True))
-            centres = cast(segmented.rows_of_reduced(centres), a.dtype)
-        deviations = self._filled(a - self._per_row(centres), 0)
-        squares = reduce_rows("sum", deviations * deviations, self._offsets)
+            given = fitted(self._beside(mean, "mean"), segmented.reduced_shape(True))
+            centres = [PerItem(cast(segmented.rows_of_reduced(given), a.dtype), offsets)]
+        squares = reduce_each("sum", _squared_deviations, a, kept, *centres, offsets=offsets)
         freedom = cast(self._count, a.dtype) - ddof
         rows = squares / choose(freedom > 0, freedom, 1)
         if op == "std":
@@ -166,8 +146,38 @@ class Terms:
 
     def _first_extreme(self, op: Reduction) -> Array:
         """Filling alone would not do, as a term may be as infinite as the fill."""
-        wins = self._values == self._per_row(self._total(op, self._values))
+        extremes = PerItem(self._total(op, self._values), self._offsets)
+        wins = evaluate(_equals, self._values, extremes, dtype=_BOOL)
         return reduce_rows("argmax", wins, self._offsets)
+
+
+@takes_halves
+def _is_number(a: Array) -> Array:
+    return a == a
+
+
+@takes_halves
+def _equals(a: Array, b: Any) -> Array:
+    return a == b
+
+
+@takes_halves
+def _number_or(a: Array, fill: Any) -> Array:
+    return formulas.choose(a == a, a, fill)
+
+
+@takes_halves
+def _kept_or(a: Array, kept: Array, fill: Any) -> Array:
+    return formulas.choose(kept, a, fill)
+
+
+def _deviations(a: Array, kept: Array | None, *centres: Any) -> Array:
+    a = functools.reduce(operator.sub, centres, a)
+    return a if kept is None else formulas.choose(kept, a, 0)
+
+
+def _squared_deviations(*operands: Any) -> Array:
+    return (deviations := _deviations(*operands)) * deviations
 
 
 def reduce_rows(op: Reduction, values: Array, offsets: Array) -> Array:

@@ -24,6 +24,7 @@ from ragged._numpy.manipulation.reshape import ravel
 from ragged._numpy.math.logic import where
 from ragged._numpy.math.ufuncs import add, isfinite, subtract
 from ragged._numpy.signal.common import Places, beside_numbers, listed
+from ragged._primitives.formulas import choose, evaluate, for_reuse, reduce_each
 from ragged.kernels.interface import Array
 
 
@@ -77,7 +78,12 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         raise ValueError(f"gradient needs {edge_order + 1} samples, but axis {axis} has {size}")
     is_even, wide = _is_number(spacing), wide_dtype(dtype)
     with device_guard(items.values):
-        y, at = cast(items.values, wide), Places(items.values, items.offsets)
+        at = Places(items.values, items.offsets)
+        if is_even and edge_order == 1:
+            y, dx = for_reuse(cast(items.values, dtype)), _step_in(spacing, wide)
+            around = *at.neighbours(y), at.is_first, at.is_last
+            return items.restore(evaluate(_even_slopes, *around, dx, dtype=dtype))
+        y = cast(items.values, wide)
         if not is_even:
             x = items.rows_of(fitted(_aligned(spacing, f, axis), f.shape))
             x = cast(x, _subtractable(x.dtype))
@@ -94,16 +100,13 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         has_two = (low < high)[:, None]
         rises = gather(y, high) - gather(y, low)
         slopes = where(has_two, rises / gap(low, high, has_two), math.nan)
-        if is_even and edge_order == 1:
-            return items.restore(cast(slopes, dtype))
 
         # The slope of the parabola through three samples, at a distance t from the middle one.
-        is_last = (high == at.own)[:, None]
         middle = where(low == at.own, high, where(high == at.own, low, at.own))
         low, high = at.before(middle), at.after(middle)
         is_whole = ((low < middle) & (middle < high))[:, None]
         left, right = gap(low, middle, is_whole), gap(middle, high, is_whole)
-        t = where(at.is_first, -left, where(is_last, right, 0))
+        t = where(at.is_first, -left, where(at.is_last, right, 0))
         # The weights add up to 0, so the samples' common level is taken out before it can round.
         # No two gaps are multiplied, since that could leave the range.
         centre = gather(y, middle)
@@ -115,11 +118,24 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
         )
         # In an evenly spaced item, a NaN does not reach its own slope.
         is_uneven = at.spread(_primitives.segment_sum(cast(left != right, wide), items.offsets)) > 0
-        is_end = at.is_first | is_last
+        is_end = at.is_first | at.is_last
         slopes = where(is_uneven & ~is_end, curved, slopes)
         if edge_order == 2:
             slopes = where(is_end, where(is_whole, curved, math.nan), slopes)
         return items.restore(cast(slopes, dtype))
+
+
+def _even_slopes(
+    before: Array, y: Array, after: Array, is_first: Array, is_last: Array, dx: Any
+) -> Array:
+    rises, is_alone = choose(is_last, y, after) - choose(is_first, y, before), is_first & is_last
+    # The 0 keeps a lone NaN out of the derivative by `dx`.
+    rises = choose(is_first | is_last, choose(is_alone, 0, rises), rises * 0.5)
+    return choose(is_alone, math.nan, rises / dx)
+
+
+def _step_in(step: Any, dtype: DType) -> Any:
+    return cast(step, dtype) if hasattr(step, "dtype") else step
 
 
 @public(np.trapezoid)
@@ -164,9 +180,13 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
         if x is not None:
             steps = cast(steps, _subtractable(steps.dtype))
             steps = where(at.is_first, 0, steps - where(at.is_first, 0, at.previous(steps)))
-        heights = where(at.is_first, 0, rows / 2 + at.previous(rows) / 2)
-        areas = _primitives.segment_sum(cast(heights * steps, wide), items.offsets)
+        sides = rows, at.previous(rows), at.is_first, _step_in(steps, wide)
+        areas = reduce_each("sum", _areas, *sides, offsets=items.offsets)
         return items.reduced(cast(areas, floating(dtype)), keepdims=False)
+
+
+def _areas(y: Array, before: Array, is_first: Array, dx: Any) -> Array:
+    return choose(is_first, 0, y * 0.5 + before * 0.5) * dx
 
 
 @public(np.unwrap, by_first=True)

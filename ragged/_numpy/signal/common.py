@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
+from ragged._buffers.allocation import concatenate
 from ragged._core import rows as _rows
 from ragged._core.operands import on_one_device
 from ragged._numpy.math.ufuncs import maximum, minimum
+from ragged._primitives import dense as _dense
+from ragged._primitives.formulas import fuses
 from ragged.kernels.interface import Array
 
 
@@ -29,8 +32,14 @@ class Places:
 
     def __init__(self, rows: Array, offsets: Array) -> None:
         self._offsets, self._count = offsets, rows.shape[0]
-        (self._positions,) = _primitives.segment_ids(offsets, rows=self._count, positions=True)
-        self.is_first = (self._positions == 0)[:, None]
+
+    @functools.cached_property
+    def is_first(self) -> Array:
+        return self._shifted(self._nowhere, 1, True)
+
+    @functools.cached_property
+    def is_last(self) -> Array:
+        return self._shifted(self._nowhere, -1, True)
 
     @functools.cached_property
     def first(self) -> Array:
@@ -38,7 +47,8 @@ class Places:
 
     @functools.cached_property
     def own(self) -> Array:
-        return self.first + self._positions
+        (positions,) = _primitives.segment_ids(self._offsets, rows=self._count, positions=True)
+        return self.first + positions
 
     @property
     def last(self) -> Array:
@@ -56,5 +66,22 @@ class Places:
 
     def previous(self, rows: Array) -> Array:
         """Zeros stand before the first row of an item."""
-        options = {"by": 1, "fill": np.zeros((), rows.dtype), "reverse": False}
+        return self._shifted(rows, 1, 0)
+
+    def neighbours(self, rows: Array) -> tuple[Array, Array, Array]:
+        """The row before each, the row itself and the one after. Beyond an item lies junk."""
+        if not fuses(rows):
+            return self.previous(rows), rows, self._shifted(rows, -1, 0)
+        padded = concatenate([rows[:1], rows, rows[-1:]], 0, rows.dtype)  # One copy, and not two.
+        return padded[:-2], padded[1:-1], padded[2:]
+
+    @functools.cached_property
+    def _nowhere(self) -> Array:
+        """False for each row. It is made from the offsets, which are in the right library."""
+        return _primitives.packed(
+            _dense.broadcast_to(self._offsets[:1, None] != 0, (self._count, 1))
+        )
+
+    def _shifted(self, rows: Array, by: int, fill: int) -> Array:
+        options = {"by": by, "fill": np.asarray(fill, rows.dtype), "reverse": False}
         return _primitives.segment_shift(rows, self._offsets, None, **options)[0]

@@ -30,7 +30,7 @@ from ragged._numpy.math import reductions
 from ragged._numpy.math.elementwise import run
 from ragged._numpy.math.logic import clip, where
 from ragged._numpy.math.matmul import matmul
-from ragged._numpy.math.reducing import Axes
+from ragged._numpy.math.reducing import Axes, sum_of
 from ragged._numpy.math.terms import safe_sqrt
 from ragged._numpy.statistics.weights import checked, weights_for
 
@@ -74,7 +74,8 @@ def average(
     fill = scalar_of(np.nan if empty is None else empty, dtype, "empty")[()]
     x, weights = _as(x, wide_dtype(dtype)), _as(weights, wide_dtype(dtype))
     with device_guard(values), np.errstate(all="ignore"):
-        total, weight = (reductions.sum(a, axis, keepdims=keepdims) for a in (x * weights, weights))
+        total = sum_of(np.multiply, x, weights, axis=axis, keepdims=keepdims)
+        weight = reductions.sum(weights, axis, keepdims=keepdims)
         result = where(weight == 0, fill, _as(total / where(weight == 0, 1, weight), dtype))
     return (as_scalar(result), as_scalar(_as(weight, dtype))) if returned else as_scalar(result)
 
@@ -190,7 +191,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     x, dtype = _variables(x, y, rowvar, dtype)
     with device_guard(values_of(x)), np.errstate(all="ignore"):
         centred = _centred(x, None)
-        norms = safe_sqrt(reductions.sum(centred * centred, -1, keepdims=True))
+        norms = safe_sqrt(sum_of(np.square, centred, axis=-1, keepdims=True))
         is_flat = norms == 0
         norms = where(is_flat, 1, norms)
         result = clip(matmul(centred, centred.mT) / norms / norms.mT, -1, 1)

@@ -68,6 +68,17 @@ def test_zeros_in_products(device):
     assert slopes(lambda x: x.cumprod(1), items[:3]) == [[1, 8, 0], [6, 0, 0], [1]]
 
 
+def test_a_zero_changes_no_bit_of_another_products_gradient(device):
+    values = np.random.default_rng(0).uniform(0.5, 2, 40).astype(FLOAT32)
+    found = []
+    for last in (1, 0):
+        values[-1] = last
+        x = ragged.from_lengths(put(values.copy(), device), [37, 0, 3])
+        found.append(host(backward.prod(put(np.ones(3, FLOAT32), device), x, 1).values))
+    np.testing.assert_array_equal(found[0][:37], found[1][:37])
+    np.testing.assert_allclose(found[1][37:], [0, 0, values[37] * values[38]], rtol=1e-6)
+
+
 def test_masked_scores_and_constant_items_make_no_nan(device):
     items = [[-INF, -INF], [0, -INF, 0]]
     assert slopes(lambda x: ragged.logsumexp(x, 1), items) == [[0, 0], [0.5, 0, 0.5]]
