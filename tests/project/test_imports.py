@@ -68,7 +68,7 @@ UPWARD = {
 # Gathering and summing are each other's transposes, so rules name primitives through their package.
 CALL_ONE_ANOTHER = (
     "arithmetic attention copy layers lookups matmul maxsim recurrence reduce scan softmax sort"
-    " quantiles linear_loss"
+    " quantiles linear_loss formulas"
 )
 # A neighborhood is a geometry of attention's kernels, included under an `#if`.
 UPWARD_INCLUDES = {("attention/geometry.cuh", "attention/neighborhood/parts.cuh")}
