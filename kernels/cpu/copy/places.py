@@ -72,7 +72,8 @@ def true_places(mask: Array, offsets: Array, out: Array, out_offsets: Array) -> 
 @staged
 def _set_bits(pattern: Operand, shuffles: Pointer) -> Vector:
     """The shuffle that would pack some rows lists the places of the kept ones first."""
-    return (shuffles + pattern * SHUFFLE).load(SHUFFLE).to("int64")
+    places: Vector = (shuffles + pattern * SHUFFLE).load(SHUFFLE).to("int64")
+    return places
 
 
 @Kernel
