@@ -59,8 +59,11 @@ def _run(command: list[str], directory: str) -> None:
         raise RuntimeError(f"building the simulated GPU failed:\n{result.stderr}")
 
 
-def shared_library(name: str, sources: Mapping[str, str]) -> Path:
-    """Builds the sources, given by file name, unless this or another process already has."""
+def shared_library(name: str, sources: Mapping[str, str], header: str | None = None) -> Path:
+    """Builds the sources, given by file name, unless this or another process already has.
+
+    `header` is precompiled, and included ahead of each.
+    """
     command, macros = _compiler()
     key = hashlib.sha256(repr((command, macros, sorted(sources.items()))).encode()).hexdigest()
     cache = cache_directory()
@@ -75,8 +78,11 @@ def shared_library(name: str, sources: Mapping[str, str]) -> Path:
             for filename, text in sources.items():
                 Path(scratch, filename).write_text(text)
             units = [filename for filename in sources if filename.endswith(".cpp")]
+            if header:
+                _run([*command, "-xc++-header", header, "-o", f"{header}.gch"], scratch)
+            start = [*command, *(["-include", header] if header else []), "-c"]
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                list(pool.map(lambda unit: _run([*command, "-c", unit], scratch), units))
+                list(pool.map(lambda unit: _run([*start, unit], scratch), units))
             objects = [unit.removesuffix(".cpp") + ".o" for unit in units]
             _run([*command, "-shared", *objects, "-o", "built.so"], scratch)
             Path(scratch, "built.so").replace(library)
@@ -86,4 +92,5 @@ def shared_library(name: str, sources: Mapping[str, str]) -> Path:
 @functools.cache
 def interpreter_library() -> Path:
     files = [*NATIVE.glob("*.cpp"), *NATIVE.glob("*.h")]
-    return shared_library("interpreter", {path.name: path.read_text() for path in files})
+    sources = {path.name: path.read_text() for path in files}
+    return shared_library("interpreter", sources, header="decoder.h")

@@ -117,6 +117,33 @@ CASES = [
         SHARED + "((short*)s)[t <<% 31|>>] = t; __syncwarp(); data[t] = s[t / 4];",
     ),
     planted(
+        "one word of a chunk, read too soon after the whole was written",
+        "read after a write",
+        SHARED + "if (t < 16) ((int4*)s)[t] = {t, 1, 2, 3}; <<|__syncwarp();>> data[t] = s[t + 7];",
+    ),
+    planted(
+        "a whole chunk, written too soon after one word was read",
+        "write after another thread's read",
+        SHARED
+        + """s[t] = s[t + 32] = t; __syncthreads(); data[t] = s[7]; <<|__syncthreads();>>
+        if (t == 0) ((int4*)s)[1] = ((int4*)data)[9]; __syncthreads(); data[t] += s[t];""",
+    ),
+    planted(
+        "one word of a chunk, written too soon after the whole was read",
+        "write after another thread's read",
+        SHARED
+        + """if (t < 16) ((int4*)s)[t] = {t, 1, 2, 3}; __syncthreads();
+        ((int4*)data)[t] = ((int4*)s)[t % 16]; <<|__syncthreads();>>
+        if (t == 0) s[7] = 9; __syncthreads(); data[4 * t] = s[t];""",
+    ),
+    planted(
+        "one unwritten word of a chunk",
+        "uninitialised shared",
+        SHARED
+        + """if (t < <<31|32>>) s[t] = t; __syncthreads();
+        ((int4*)data)[t] = ((int4*)s)[t % 8];""",
+    ),
+    planted(
         "missing __syncwarp",
         "no __syncwarp",
         SHARED + "s[t] = t; <<|__syncwarp();>> data[t] = s[t ^ 1];",

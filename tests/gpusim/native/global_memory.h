@@ -17,6 +17,7 @@ struct Allocation {
     Stamp least_readable;  // kUnwritten once the host has filled all of it, sparing the stamps
     uint32_t footprint;    // its place among the footprints, if the running launch has touched it
     bool is_borrowed;      // the bytes are the host's, and outlive it
+    Stamp latest = kUnwritten;  // of the last block that wrote to it
 };
 
 // The bytes of one allocation from the first to the last that a launch touched, by kind of access.
@@ -72,8 +73,9 @@ public:
     void read(uint64_t address, uint8_t* value, Access access, int lane) {
         Place place = locate_on_device(address, Size, lane);
         Stamp least = place.allocation->least_readable, suspect = 0;
-        for (int byte = 0; byte < Size; ++byte)
-            suspect |= place.stamps()[byte] - least >= first_stamp_ - least;
+        if (least != kUnwritten || place.allocation->latest >= first_stamp_)
+            for (int byte = 0; byte < Size; ++byte)
+                suspect |= place.stamps()[byte] - least >= first_stamp_ - least;
         if (suspect) check_read(place, Size, access, lane);
         std::memcpy(value, place.bytes(), Size);
     }
@@ -86,6 +88,7 @@ public:
         for (int byte = 0; byte < Size; ++byte) suspect |= stamps[byte] >= first_stamp_;
         if (suspect) check_write(place, Size, value, lane);
         for (int byte = 0; byte < Size; ++byte) stamps[byte] = stamp;
+        place.allocation->latest = stamp_;
         std::memcpy(place.bytes(), value, Size);
     }
 

@@ -84,11 +84,23 @@ void decode_product(Decoder& d) {
     }
 }
 
+// Most addresses come from this. It vectorises better in halves, which is how registers lie.
+void add_64_bits(Warp& warp, const Instruction& instruction, Mask mask) {
+    const Row *a = warp.operand(instruction, 1), *b = warp.operand(instruction, 2);
+    Row sum[2];
+    for (int lane = 0; lane < kLanes; ++lane) {
+        uint32_t low = sum[0].lane[lane] = a[0].lane[lane] + b[0].lane[lane];
+        sum[1].lane[lane] = a[1].lane[lane] + b[1].lane[lane] + (low < a[0].lane[lane]);
+    }
+    for (int row = 0; row < 2; ++row) assign(warp.operand(instruction, 0)[row], sum[row], mask);
+}
+
 template <class F>
 void decode_arithmetic(Decoder& d) {
     using T = typename F::Value;
     auto binary = [&](auto function) { d.lanewise<F, F, F>(function); };
-    if (d.name == "add") binary([](T a, T b) { return a + b; });
+    if (d.name == "add" && F::rows == 2) d.use(add_64_bits, 3);
+    else if (d.name == "add") binary([](T a, T b) { return a + b; });
     if (d.name == "sub") binary([](T a, T b) { return a - b; });
     if (d.name == "min") binary([](T a, T b) { return a < b ? a : b; });
     if (d.name == "max") binary([](T a, T b) { return a > b ? a : b; });
