@@ -1,4 +1,4 @@
-// Stream compaction: copies the rows that a mask keeps, in opaque units as in rows.cu.
+// Stream compaction: copies the rows that a mask keeps, in opaque units as in pad.cu.
 //
 // A *tile* is 16 bytes of the mask for each thread, and a *group* is GROUP tiles. Two kernels count
 // the rows kept before each tile. The third does the copying, with up to PART units to a block.

@@ -1,4 +1,4 @@
-"""Launchers for `rows.cu`: padding, gathering and row indices."""
+"""Launchers for `gather.cu`, `pad.cu`, `unpad.cu` and `segment_ids.cu`."""
 
 import functools
 import struct
@@ -20,12 +20,12 @@ _BATCH, _NARROW_BATCH = 4, 16  # Units in flight in each thread: of 16 bytes, an
 # Enough that a span's search for its items is a small part of its traffic.
 _SPAN_BYTES = 32 * 1024
 _LONGEST_SPAN = 8192
-_RUN_BYTES = 16  # As in rows.cu.
+_RUN_BYTES = 16  # As in pad.cu.
 
-_gather = Kernel("copy/rows.cu", "gather")
-_pad = Kernel("copy/rows.cu", "pad")
-_unpad = Kernel("copy/rows.cu", "unpad")
-_segment_ids = Kernel("copy/rows.cu", "segment_ids")
+_gather = Kernel("copy/gather.cu", "gather")
+_pad = Kernel("copy/pad.cu", "pad")
+_unpad = Kernel("copy/unpad.cu", "unpad")
+_segment_ids = Kernel("copy/segment_ids.cu", "segment_ids")
 
 
 def span_units(unit: int) -> int:

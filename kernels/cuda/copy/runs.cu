@@ -1,4 +1,4 @@
-// Copies evenly spaced runs of rows, in units as in rows.cu. A step on the merge path is a unit.
+// Copies evenly spaced runs of rows, in units as in pad.cu. A step on the merge path is a unit.
 // With OWN_STEPS each item has its entry of `steps`. Otherwise all have `step`.
 // Macros: THREADS, MIN_BLOCKS, BATCH, ONE_WIDE, OWN_STEPS, SPAN, UNIT_BYTES.
 #include "copy/pieces.cuh"

@@ -1,4 +1,4 @@
-// Shifts or rolls the rows of each item, in units as in rows.cu. A step on the merge path is a unit.
+// Shifts or rolls the rows of each item, in units as in pad.cu. A step on the merge path is a unit.
 // Each item has its entry of `shifts`, or `shift` if that is null.
 // Macros: THREADS, MIN_BLOCKS, BATCH, UNIT_BYTES.
 #include "copy/pieces.cuh"
