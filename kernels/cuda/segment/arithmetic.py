@@ -42,6 +42,7 @@ def segment_arithmetic(
     items, row_bytes = len(per_item), out.shape[1] * out.itemsize
     access = alignment(values.data.ptr, out.data.ptr)
     unit = alignment(access, row_bytes, per_item.data.ptr)
+    reflected = reflected and op in ("subtract", "divide")  # The others commute.
     _segment_arithmetic(
         _variant(out.dtype, unit, access, unit == row_bytes, op, reflected),
         ceil_div(out.nbytes // unit + items, span_units(unit)), _THREADS,
