@@ -6,6 +6,7 @@ Elements are named as NumPy names them.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -24,6 +25,8 @@ HALVES = ("float16", "bfloat16")
 
 # Numba compiles under one global lock, so a single stack serves all threads.
 _builders: list[Any] = []
+# llvmlite is slow to make and to print types and constants, but prints each object only once.
+_constants: dict[tuple[str, str], Any] = {}
 
 
 @contextmanager
@@ -47,6 +50,7 @@ def is_float(element: str) -> bool:
     return "float" in element
 
 
+@functools.cache
 def llvm_type(element: str, lanes: int = SCALAR) -> Any:
     """Halves are held as their 16 bits, and take part in no arithmetic."""
     floats = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
@@ -62,7 +66,10 @@ def call(name: str, result: Any, *arguments: Any) -> Any:
 
 def constant(element: str, values: Iterable[float]) -> Vector:
     numbers = list(values)
-    return Vector(element, len(numbers), llvm_type(element, len(numbers))(numbers))
+    key = element, repr(numbers)  # As numbers, -0.0 would equal 0.0.
+    if key not in _constants:
+        _constants[key] = llvm_type(element, len(numbers))(numbers)
+    return Vector(element, len(numbers), _constants[key])
 
 
 def coerce(value: Operand, element: str, lanes: int = SCALAR) -> Vector:
