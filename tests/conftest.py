@@ -3,14 +3,16 @@
 import ctypes
 import gc
 import os
+import runpy
 
 import pytest
 
 import ragged
 from tests import gpusim
+from tests.kernels.cpu.child import STARTUP
 
-# By default the collector takes a third of the time in which the frameworks are imported.
-gc.set_threshold(50_000, 10, 100)
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(STARTUP)]))
 
 SIMULATED = os.environ.get("GPUSIM") == "1" or not gpusim.real_gpu_present()
 if SIMULATED:

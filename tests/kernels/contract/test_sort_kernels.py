@@ -231,9 +231,9 @@ def sweep_between_guard_pages():
 
 @pytest.mark.parametrize("shape", ["avx512", "avx2", "neon", "baseline"])
 def test_each_vector_width_stays_inside_its_buffers(shape):
-    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""} if shape == "baseline" else {}
+    generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "_RAGGED_CPU_SHAPE": shape}
     code = f"import runpy; runpy.run_path({__file__!r})['sweep_between_guard_pages']()"
-    child.run(code, _RAGGED_CPU_SHAPE=shape, **generic)
+    child.run(code, **(generic if shape == "baseline" else child.at_width(shape)))
 
 
 @pytest.mark.cuda

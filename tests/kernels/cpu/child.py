@@ -7,11 +7,12 @@ import textwrap
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[3]
+STARTUP = CHECKOUT / "tests" / "startup"
 
 
 def start(*arguments, cwd=CHECKOUT, **variables):
     """A variable that is None is unset. `cwd` decides which copy of the package is imported."""
-    merged = {**os.environ, "PYTHONPATH": cwd, **variables}
+    merged = {**os.environ, "PYTHONPATH": f"{cwd}{os.pathsep}{STARTUP}", **variables}
     return subprocess.Popen(
         [sys.executable, "-X", "faulthandler", *arguments],
         cwd=cwd,
@@ -20,6 +21,18 @@ def start(*arguments, cwd=CHECKOUT, **variables):
         stderr=subprocess.PIPE,
         text=True,
     )
+
+
+def at_width(shape):
+    """The variables with which a child's kernels have that vector shape.
+
+    LLVM emulates another processor's shape, in machine code that no user runs. So it is spared
+    optimising that, which takes two thirds of a compilation. Every load then stays, even one whose
+    value is not used, and must miss the guard pages.
+    """
+    from ragged.kernels.cpu.common.target import SHAPE_NAME
+
+    return {"_RAGGED_CPU_SHAPE": shape} | ({} if shape == SHAPE_NAME else {"NUMBA_OPT": 0})
 
 
 def finish(process):

@@ -6,7 +6,6 @@ at its start or its end, and inputs are read-only, so a kernel that leaves its b
 process.
 """
 
-import gc
 import math
 import sys
 import warnings
@@ -213,7 +212,6 @@ def check_half_conversions(rng, dtype):
 
 
 if __name__ == "__main__":
-    gc.set_threshold(50_000, 10, 100)  # Numba keeps millions of objects.
     warnings.simplefilter("ignore", RuntimeWarning)  # The references meet NaN and infinity.
     checks = vars(sweep_attention) | vars(sweep_layers) | vars(sweep_neighborhood)
     checks |= vars(sweep_decoding) | vars(sweep_maxsim) | vars(sweep_rows) | globals()

@@ -9,8 +9,7 @@ from tests.kernels.cpu import child
 
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86-64")
 
-# Each width meets every kernel. To keep the compiling short, the dtypes take turns, and kernels
-# that share steps share a process.
+# Each width meets every kernel. To keep the compiling short, the dtypes take turns.
 SWEEPS = {
     "avx512": "copies:int16 softmax:float32 streamed_softmax:float32 attention:float32"
     " attention:float64 exact_reductions:float32 float_reductions:int32"
@@ -46,19 +45,10 @@ def sweep(checks, **variables):
     assert child.finish(process).splitlines() == [f"passed {check}" for check in checks.split()]
 
 
-@pytest.mark.parametrize("shape", SWEEPS)
+@pytest.mark.parametrize("shape", target.SHAPES)
 def test_each_vector_width_matches_the_reference_between_guard_pages(shape):
-    sweep(SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
-
-
-@pytest.mark.parametrize("shape", ROW_SWEEPS)
-def test_runs_scans_and_bags_match_the_reference_between_guard_pages(shape):
-    sweep(ROW_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
-
-
-@pytest.mark.parametrize("shape", LAYER_SWEEPS)
-def test_layers_match_the_reference_between_guard_pages(shape):
-    sweep(LAYER_SWEEPS[shape], _RAGGED_CPU_SHAPE=shape)
+    checks = (table.get(shape, "") for table in (SWEEPS, ROW_SWEEPS, LAYER_SWEEPS))
+    sweep(" ".join(checks), **child.at_width(shape))
 
 
 def test_a_processor_without_fused_multiply_add_or_half_conversions():

@@ -1,0 +1,6 @@
+"""Runs first in the tests' child processes, which have this folder on their path."""
+
+import gc
+
+# By default the collector takes a third of the time in which the frameworks are imported.
+gc.set_threshold(50_000, 40, 100)
