@@ -69,7 +69,9 @@ class Torch(Framework):
         def flat(values, offsets):
             return leaves(function(wrap_offsets(values, offsets, 1)))
 
-        with torch._guards.tracing(None):
+        # With symbolic sizes, the cache of fake tensors costs more to fill than it saves.
+        uncached = torch._dynamo.config.patch(fake_tensor_cache_enabled=False)
+        with torch._guards.tracing(None), uncached:
             graph = make_fx(flat, tracing_mode="symbolic")(x.values, x.offsets)
         return lambda x: graph(x.values, x.offsets)
 

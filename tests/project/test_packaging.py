@@ -56,16 +56,16 @@ def copy_of_tree(destination, links="kept"):
 
 def build_wheel(tree):
     """Builds an sdist, and the wheel from that."""
-    python("-m", "build", "--no-isolation", cwd=tree)
+    python("-m", "build", "--no-isolation", "--skip-dependency-check", cwd=tree)
     (wheel,) = (tree / "dist").glob("*.whl")
     return wheel
 
 
 def install(requirement, folder):
-    offline = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir"]
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--no-cache-dir", "--no-compile"]
     site = folder / "site"
     # With no compiler to be found, so that an install that needed one would fail.
-    python("-m", "pip", "install", *offline, "--target", site, requirement, cwd=folder, CC="false")
+    python("-m", "pip", "install", *options, "--target", site, requirement, cwd=folder, CC="false")
     return site
 
 

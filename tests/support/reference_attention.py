@@ -31,9 +31,11 @@ def neighbors(sizes, kernel_size, stride=1, dilation=1, causal=False):
 
 def kept(item, heads, queries, keys, dropout, seed):
     """Dropout's factor for each weight."""
-    h, i, j = np.indices((heads, queries, keys))
-    words = philox((i // 2, j // 2, h, np.full_like(h, item)), (seed % 2**32, seed >> 32))
-    word = np.take_along_axis(words, (i % 2 * 2 + j % 2)[..., None], -1)[..., 0]
+    # Each draw has a word for each weight of a 2 x 2 square.
+    h, i, j = np.indices((heads, -(-queries // 2), -(-keys // 2)))
+    words = philox((i, j, h, np.full_like(h, item)), (seed % 2**32, seed >> 32))
+    i, j = np.indices((queries, keys), sparse=True)
+    word = words[:, i // 2, j // 2, i % 2 * 2 + j % 2]
     return np.where(word < round(dropout * 2**32), 0, 1 / (1 - dropout) if dropout < 1 else 0)
 
 
