@@ -87,6 +87,9 @@ def assembly_of(dispatcher, machine, triple):
     module = compiled.library._get_module_for_linking().clone()
     module.triple, module.data_layout = triple, str(machine.target_data)
     name = compiled.fndesc.mangled_name  # The module also has the wrapper that Python calls.
+    module.get_function(name).linkage = "external"  # The optimiser drops all else.
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(3))
+    passes.getModulePassManager().run(module, passes)
     assembly = machine.emit_assembly(module)
     return re.search(rf"^{re.escape(name)}:(.*?)^\.Lfunc_end", assembly, re.M | re.S)[1]
 

@@ -87,7 +87,7 @@ def test_numbas_own_override_chooses_the_shape():
 
 def test_the_kernels_compile_to_neon_and_need_no_runtime_library():
     arguments = ("-m", "tests.kernels.cpu.cross_compile", "aarch64-unknown-linux-gnu", "generic")
-    assembly = child.finish(child.start(*arguments, _RAGGED_CPU_SHAPE="neon"))
+    assembly = child.finish(child.start(*arguments, **child.at_width("neon")))
     instructions = [line.split() for line in assembly.splitlines() if line.strip()]
     called = {words[1] for words in instructions if words[0] == "bl"}
     assert "memcpy" in called
