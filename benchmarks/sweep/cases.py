@@ -43,8 +43,8 @@ class Reason:
     """Functions that the case calls, or its whole expression, with no spaces."""
     cells: str = ""
     """A pattern that "shape dtype" must hold."""
-    least: float = 0
-    """A lower ratio has some other cause."""
+    least: float = dataclasses.field(kw_only=True)
+    """About a quarter under the worst ratio seen. A lower one has some other cause."""
 
     def covers(self, case: Case, cell: str, ratio: float) -> bool:
         is_named = {case.ours.replace(" ", ""), *case.functions} & {*self.calls.split()}

@@ -138,6 +138,7 @@ _PYTHON = [
         shift rg.take(table,words,axis=0) tile vstack""",
         "huge|wide", least=0.54,
     ),
+    Reason(_LONGER, "x[:,0]", "tiny", least=0.67),
     Reason(_LONGER, "resize", "16", least=0.58),
 ]  # fmt: skip
 REASONS = [*_LENGTHS, *_INDICES, *_SORTS, *_PASSES, *_PYTHON]
