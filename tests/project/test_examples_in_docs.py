@@ -163,7 +163,8 @@ def test_pages(path, text):
     # A closing fence would be taken for expected output.
     check_session(re.sub(r"^ *(```|~~~).*$", "", text, flags=re.M), path, 0, names)
     for script in (code for _, _, kind, code in FENCE.findall(text) if kind == "python"):
-        assert child.run(script).splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
+        printed = child.run(script, **child.PLAIN)
+        assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
 
 
 def test_no_session_stands_outside_a_docstring():

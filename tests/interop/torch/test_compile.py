@@ -96,7 +96,7 @@ pool = lambda values, offsets: ragged.from_offsets(values, offsets).mean(1)
 pool = torch.compile(pool, fullgraph=True, backend="aot_eager")
 print(pool(torch.arange(5.0), torch.tensor([0, 2, 5])).tolist())
 """
-    assert child.run(code) == "[0.5, 3.0]"
+    assert child.run(code, **child.PLAIN) == "[0.5, 3.0]"
 
 
 def test_func_transforms_inside_compile_break_the_graph_and_stay_right():

@@ -8,6 +8,8 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[3]
 STARTUP = CHECKOUT / "tests" / "startup"
+# Variables that leave out `STARTUP`, so that the child frees all that it holds when it exits.
+PLAIN = {"PYTHONPATH": CHECKOUT}
 
 
 def start(*arguments, cwd=CHECKOUT, **variables):

@@ -261,7 +261,7 @@ def test_a_bad_bound_is_named(monkeypatch, setting):
 
 
 def test_a_result_that_outlives_the_module_exits_quietly():
-    process = child.start("-c", PRELUDE + "os.result = large()")
+    process = child.start("-c", PRELUDE + "os.result = large()", **child.PLAIN)
     assert process.communicate(timeout=60) == ("", "")
 
 
