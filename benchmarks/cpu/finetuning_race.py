@@ -12,8 +12,7 @@ from benchmarks.harness import OURS, Contender, Entries, Race, Work, lognormal_l
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 _TOKENS = 4096
 _MEAN_LENGTH = 400  # An instruction with its answer.
-_BATCH = 4  # Texts in each padded batch.
-_PACKED_TOKENS = 1024  # The most in a packed batch, as the guide advises for the CPU.
+_BATCH_TOKENS = 1024  # The most in a batch, packed or padded, as the guide advises for the CPU.
 
 
 def finetuning_race(layers: int | None) -> Race:
@@ -62,7 +61,7 @@ def finetuning_race(layers: int | None) -> Race:
     scores = 12 * pairs * config.hidden_size * config.num_hidden_layers
     title = (
         f"a fine-tuning step of SmolLM2-135M, {_TOKENS:,} tokens in {len(documents)} texts, "
-        f"packed in rows of up to {_PACKED_TOKENS:,}"
+        f"in batches of up to {_BATCH_TOKENS:,}"
     )
     return Race(
         title if layers is None else f"{title}, {layers} layers",
@@ -77,15 +76,21 @@ def _alone(documents: Any) -> list[dict[str, Any]]:
     return [{"input_ids": a[None], "labels": a[None]} for a in documents]
 
 
+def _grouped(documents: Any, tokens: Callable[[list[Any]], int]) -> list[list[Any]]:
+    """Each text joins the last batch, unless that would then take too many `tokens`."""
+    batches: list[list[Any]] = []
+    for document in documents:
+        if not batches or tokens([*batches[-1], document]) > _BATCH_TOKENS:
+            batches.append([])
+        batches[-1].append(document)
+    return batches
+
+
 def _packed(documents: Any) -> list[dict[str, Any]]:
     """Rows of whole texts, whose gradients add up."""
     import transformers
 
-    rows: list[list[Any]] = []
-    for document in documents:
-        if not rows or sum(map(len, rows[-1])) + len(document) > _PACKED_TOKENS:
-            rows.append([])
-        rows[-1].append(document)
+    rows = _grouped(documents, lambda row: sum(map(len, row)))
     collate = transformers.DataCollatorWithFlattening()
     return [collate([{"input_ids": a} for a in row]) for row in rows]
 
@@ -94,9 +99,8 @@ def _padded(documents: Any) -> list[dict[str, Any]]:
     """Sorted batches whose gradients add up."""
     import torch
 
-    batches, by_length = [], sorted(documents, key=len)
-    for start in range(0, len(by_length), _BATCH):
-        rows = by_length[start : start + _BATCH]
+    batches = []
+    for rows in _grouped(sorted(documents, key=len), lambda rows: len(rows) * len(rows[-1])):
         labels = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100)
         batches.append(
             {"input_ids": labels.clamp(0), "attention_mask": labels >= 0, "labels": labels}
