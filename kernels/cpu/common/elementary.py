@@ -131,6 +131,17 @@ def log(x: Vector) -> Vector:
     return where(x > 0, result, where(x == 0, -math.inf, x))
 
 
+def _error_of_square(a: Vector, square: Vector) -> Vector:
+    """What rounding took from `square`, which is `a * a`."""
+    if FUSES_MULTIPLY_ADD:
+        return fma(a, a, square * -1)
+    precision = _PRECISIONS[a.element]
+    # Dekker's product: `high` has so few bits that its square is exact.
+    dropped = precision.mantissa_bits // 2 + 1
+    high = (a.view(precision.integer) & -(1 << dropped)).view(a.element)
+    return (high * high - square) + (a - high) * (a + high)
+
+
 def _times_bell(a: Vector, factor: Vector) -> Vector:
     """`factor * exp(-a**2 / 2)`, for an `a` that `_within_bell` has limited."""
     precision = _PRECISIONS[a.element]
@@ -141,7 +152,7 @@ def _times_bell(a: Vector, factor: Vector) -> Vector:
     n, r = shifted - rounder, square
     for part in precision.ln2_parts:
         r = fma(n, 2 * part, r)
-    r += fma(a, a, square * -1)  # exp would magnify the rounding error of the square.
+    r += _error_of_square(a, square)  # exp would magnify it.
     power = (shifted.view(precision.integer) << precision.mantissa_bits).view(a.element)
     series = [term * (-0.5) ** place for place, term in enumerate([1, *precision.exp_series])]
     return _polynomial(r, series) * (power * factor)

@@ -53,7 +53,7 @@ def test_each_vector_width_matches_the_reference_between_guard_pages(shape):
 
 def test_a_processor_without_fused_multiply_add_or_half_conversions():
     checks = "half_conversions:float16 attention:float16 scans:float16 bags:float16"
-    checks += " activations:float64 rotary:float16"
+    checks += " activations:float32 activations:float64 rotary:float16"
     sweep(checks, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
 
