@@ -60,7 +60,8 @@ class Selection:
         whole = lengths is dim.lengths and counts is lengths and owner.count == dim.depth
         inner = self.levels.below(dim if whole else Dim._owning(counts, owner.count))
         runs = inner.runs(self.levels.count)
-        skip, places = (first, 0) if isinstance(first, int) else (0, first)
+        # A start past every item's end selects nothing, and might not fit in JAX's int32.
+        skip, places = (min(first, dim._total), 0) if isinstance(first, int) else (0, first)
         self._descend(inner, _rows.Runs(runs, self._rows_at(places, owner), entry.step or 1, skip))
 
     def keep_the_rest(self) -> None:

@@ -235,3 +235,8 @@ def test_augmented_assignment_makes_a_new_array():
     x = before = to_jax(ragged.array([[1.0, 2.0], [3.0]]))
     x += x
     assert (x.tolist(), before.tolist()) == ([[2, 4], [6]], [[1, 2], [3]])
+
+
+def test_a_slice_may_start_beyond_int32():
+    x = to_jax(ragged.array([[[], [], [], [1.0]], [[]]]))
+    assert (x[:, 2**40 :].tolist(), x[:, 3:].tolist()) == ([[], []], [[[1]], []])
