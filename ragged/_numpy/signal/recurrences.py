@@ -128,8 +128,8 @@ def linear_scan(a: Any, b: Any, axis: int = 1, *, initial: Any = 0, reverse: boo
     require_real(dtype := np.result_type(*dtypes or [float]), "linear_scan")
     dtype, device = floating(dtype), next(map(_device, filter(is_array, operands)), "cpu")
     # As a half, a factor such as 0.999 would be 1.
-    a = _as(a, wide_dtype(dtype) if is_weak(a) or a.dtype != dtype else dtype, device)
-    b, initial = _as(b, dtype, device), _as(initial, dtype, device)
+    a = _as(a, wide_dtype(dtype) if is_weak(a) or a.dtype != dtype else dtype, device, "a")
+    b, initial = _as(b, dtype, device, "b"), _as(initial, dtype, device, "initial")
     b = fitted(b, broadcast_shape([b, a])) if a.ndim and a.shape != b.shape else b
     axis = normalize_axis(axis, b.ndim)
     items = Segmented(b, (axis,))
@@ -159,27 +159,25 @@ def _scan_lined_up(a: Any, b: RaggedArray, initial: float, reverse: bool) -> Any
     values = b._values
     dtype, device = values.dtype, device_of(values)
     with device_guard(values):
-        factors = (
-            _number(a, wide_dtype(dtype), device) if type(a) is float else as_matrix(a._values)
-        )
-        inputs = as_matrix(values), factors, _number(initial, dtype, device), b._segments.offsets
+        a = _number(a, wide_dtype(dtype), device, "a") if type(a) is float else as_matrix(a._values)
+        first = _number(initial, dtype, device, "initial")
+        inputs = as_matrix(values), a, first, b._segments.offsets
         (rows,) = _primitives.linear_scan(*inputs, reverse=reverse)
         return b._holding(rows if values.ndim == 2 else rows.reshape(values.shape))
 
 
-def _number(x: float, dtype: DType, device: str) -> Any:
+def _number(x: float, dtype: DType, device: str, name: str) -> Any:
     """(1, 1). On a GPU it is filled in, as a CUDA graph could not hold its upload."""
-    if device == "cpu":
-        return scalar_of(x, dtype, "fill_value").reshape(1, 1)
-    return full((1, 1), x, dtype, device=device)
+    scalar = scalar_of(x, dtype, name)
+    return scalar.reshape(1, 1) if device == "cpu" else full((1, 1), x, dtype, device=device)
 
 
 def _device(x: Any) -> str:
     return device_of(values_of(x))
 
 
-def _as(x: Any, dtype: DType, device: str) -> Any:
-    return in_dtype(x, dtype) if is_array(x) else _number(x, dtype, device).reshape(())
+def _as(x: Any, dtype: DType, device: str, name: str) -> Any:
+    return in_dtype(x, dtype) if is_array(x) else _number(x, dtype, device, name).reshape(())
 
 
 def _factors(a: Any, b: Any, axis: int, items: Segmented) -> Array:
@@ -214,7 +212,7 @@ def _log_of_sums(exp: Any, log: Any, rows: Array, offsets: Array) -> Array:
     pivot = where(is_finite, row_max, 0)
     rescale = exp(ufuncs.minimum(Places(rows, offsets).previous(pivot) - pivot, 0))
     terms = exp(where(is_finite, rows, 0) - pivot) * is_finite
-    zero = _number(0, terms.dtype, _device(terms))
+    zero = _number(0, terms.dtype, _device(terms), "initial")
     sums = _primitives.linear_scan(terms, rescale, zero, offsets, reverse=False)[0]
     return row_max + log(where(is_finite, sums, 1))
 

@@ -80,6 +80,19 @@ def test_the_latest_of_tied_maxima_has_the_gradient():
     assert grad.tolist() == [[2, 0, 2, 0], [1]]
 
 
+@pytest.mark.parametrize("name", ["convolve", "correlate"])
+@pytest.mark.parametrize("taps", [[2], [1, 0, 0.3], np.linspace(-1, 2, 32), [1, np.inf, 0.3]])
+def test_full_results_owe_nothing_to_the_items_beside_them(name, taps):
+    rng, function = np.random.default_rng(0), getattr(ragged, name)
+    items = [rng.standard_normal(length) for length in (1, 40, 3, 0, 700, 2, 31, 500, 5)]
+    for item in items[::2]:
+        item[0], item[-1] = np.inf, np.nan
+    for found, item in zip(function(ragged.array(items), taps, "full"), items, strict=True):
+        if len(item):
+            np.testing.assert_allclose(found, getattr(np, name)(item, taps, "full"), atol=1e-13)
+            np.testing.assert_array_equal(found, function(item, taps, "full"))
+
+
 def test_a_convolution_and_its_gradients_hold_no_windows():
     x, taps = ragged.from_lengths(np.ones(20_000), [15_000, 5_000]), np.ones(500)
     gradients = ragged.grad(lambda x, v: np.convolve(x, v).sum(), (0, 1))
@@ -110,6 +123,8 @@ def test_a_convolution_and_its_gradients_hold_no_windows():
         (lambda x: np.convolve(x[..., None], [1]), ValueError, "sliding_window_view"),
         (lambda x: np.correlate(x, [1], "wide"), ValueError, "mode must be"),
         (lambda x: ragged.linear_scan(1j, x), TypeError, "real numbers"),
+        (lambda x: ragged.linear_scan(1e300, x.astype("f")), ValueError, "^a=.* does not fit"),
+        (lambda x: ragged.linear_scan(1, x.astype("f"), initial=1e300), ValueError, "^initial="),
         (lambda x: np.hypot.accumulate(x, 1), TypeError, "hypot.accumulate is not supported"),
         (lambda x: np.vander(x), ValueError, "needs N"),
     ],
