@@ -3,7 +3,7 @@
 // A warp is 4 groups of 8 lanes. A group shares THREAD_ROWS rows: its lanes divide the columns
 // between them in a ScoreTile, and the features in an OutputTile.
 //
-// Macros: T, ALIGNED, PAGED, WARP_ROWS.
+// Macros: T, ALIGNED, WARP_ROWS.
 #include "attention/geometry.cuh"
 
 constexpr int ROW_LANES = 8, GROUPS = WARP / ROW_LANES, THREAD_ROWS = WARP_ROWS / GROUPS;
@@ -29,21 +29,26 @@ template <int SIZE, int ROUND, bool ODD> struct VectorRows {
   // Zeros make them up to `rows`.
   template <int TEAM, class Source>
   INLINE void start_loading(Source from, int first, int count, int rows, u32 member) const {
-    if constexpr (ALIGNED && is_same<T, R> && SM80_OR_LATER && !PAGED) {
+    if constexpr (ALIGNED && is_same<T, R> && SM80_OR_LATER && Source::IS_EVEN &&
+                  TEAM % WIDTH == 0) {
       start_copying<TEAM>(from, first, count, rows, member);
     } else {
       fetch<TEAM>(from, first, count, rows, member);
     }
   }
 
-  // No turn waits for a load, so unrolling would only make more code to compile.
-  template <int TEAM, class Source>
-  INLINE void start_copying(Source from, int first, int count, int rows, u32 member) const {
-    NO_UNROLL for (u32 i = member, row = member / WIDTH; i < rows * WIDTH; i += TEAM) {
-      const u32 column = (TEAM % WIDTH ? i : member) % WIDTH;
-      const bool exists = int(row) < count && (FILLED == WIDTH || column < FILLED);
-      start_copy_or_zero<16>(place(row, column), from.at(first + row) + column * VECTOR, exists);
-      row = TEAM % WIDTH ? (i + TEAM) / WIDTH : row + TEAM / WIDTH;
+  // A thread keeps to one column, so each copy takes few instructions to run and to compile.
+  template <int TEAM>
+  INLINE void start_copying(Rows from, int first, int count, int rows, u32 member) const {
+    constexpr int AT_ONCE = TEAM / WIDTH;
+    const int row = member / WIDTH, column = member % WIDTH;
+    const int existing = column < FILLED ? count - row : 0;
+    const T *source = from.at(first + row) + column * VECTOR;
+    const u32 to = shared_address(place(row, column));
+    _Pragma("unroll 2")
+    for (int i = 0; i < rows; i += AT_ONCE, source += AT_ONCE * from.stride) {
+      if (rows % AT_ONCE && row + i >= rows) break;
+      start_chunk_copy_or_zero(to + i * ROW_BYTES, source, i < existing);
     }
   }
 
