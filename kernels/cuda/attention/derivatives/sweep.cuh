@@ -2,7 +2,7 @@
 // recomputing the weights from `lse`. Each result row belongs to one warp, so none needs an atomic.
 // It computes STEP columns at a time. With 2 STAGES it loads the next tile meanwhile.
 //
-// Macros: T, SCORED, TENSOR_CORES, WARPS, WARP_ROWS, TILE, STEP, STAGES, SHARED_BYTES.
+// Macros: T, ALIGNED, SCORED, TENSOR_CORES, WARPS, WARP_ROWS, TILE, STEP, STAGES, SHARED_BYTES.
 #include "attention/repair.cuh"
 
 // At the edges of the band, work is skipped in runs of this many columns.
