@@ -7,14 +7,12 @@ import numpy as np
 
 from ragged.kernels.cuda.common.launch import WARP, WIDEST_ACCESS, Kernel, alignment, c_type
 from ragged.kernels.cuda.segment.partition import fixup_grid, partition
-from ragged.kernels.cuda.segment.reducers import reducer_of
 from ragged.kernels.cuda.segment.tiling import (
     Tiling,
-    classify,
     even_slice,
     lanes_for,
     make_tiling,
-    small_tiling,
+    reducer_of,
 )
 from ragged.kernels.interface import Array, Reduction
 
@@ -32,22 +30,17 @@ def _choose_tiling(
     aligned: int,
     index_dtype: np.dtype[Any],
     weighted: bool,
-    small: bool,
 ) -> Tiling:
     """The rows do not pass through shared memory, so a slice is as wide as a warp can load."""
-    reducer = reducer_of(op, dtype, one_number=True)
-    entries: dict[str, Any] = {"Index": c_type(index_dtype), "WEIGHTED": weighted, "BAG_ROWS": 8}
-    if small:
-        return small_tiling(reducer, dtype, dtype, features, cell_bytes=0, **entries)
     itemsize, threads = dtype.itemsize, 128
     width = min(features, even_slice(features * itemsize, WARP * WIDEST_ACCESS) // itemsize)
     vector = alignment(aligned, features * itemsize) // itemsize
     rows_of_threads = threads // lanes_for(width, vector)
     return make_tiling(
-        reducer, dtype, dtype, features, width, vector,
+        reducer_of(op, dtype, one_number=True), dtype, dtype, features, width, vector,
         copy_bytes=itemsize, threads=threads, resident_threads=640,
         span_length=min(rows_of_threads * _BAG_ROWS_PER_THREAD, _LONGEST_BAG_SPAN), overhang=0,
-        shared=0, **entries,
+        shared=0, Index=c_type(index_dtype), WEIGHTED=weighted, BAG_ROWS=8,
     )  # fmt: skip
 
 
@@ -59,9 +52,7 @@ def embedding_bag(
         return
     table_rows, features = table.shape
     aligned = alignment(table.data.ptr, out.data.ptr)
-    weighted = weights is not None
-    _, _, small = classify(index.size, len(out), features, table.itemsize)
-    tiling = _choose_tiling(mode, table.dtype, features, aligned, index.dtype, weighted, small)
+    tiling = _choose_tiling(mode, table.dtype, features, aligned, index.dtype, weights is not None)
     scratch, tiles = partition(tiling, (index.size, features), offsets)
     _bag_tiles(
         tiling.defines, tiles, tiling.threads,

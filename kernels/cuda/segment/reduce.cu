@@ -1,6 +1,6 @@
 // Segmented reductions. With ONE_LAUNCH this kernel does everything. Otherwise `partition` runs
 // before it, and `reduce_fixup` after. STRETCH is 0 unless the items are short and of scalars.
-// Macros: T, THREADS, MIN_BLOCKS, ONE_LAUNCH, ONE_SPAN, Out, Reducer, STRETCH.
+// Macros: T, THREADS, MIN_BLOCKS, ONE_LAUNCH, Out, Reducer, STRETCH.
 #include "segment/results.cuh"
 
 #if STRETCH
@@ -59,7 +59,8 @@ reduce_tiles(Out *out, const T *values, const i64 *offsets, Coord *scratch, i64 
   flags.clear();
 #endif
   Tile tile(blockIdx.x, features);
-  const Span &span = tile.own_span(offsets, scratch, spans, items);
+  const Span &span = ONE_LAUNCH ? MergePath{offsets, 1}.find_span(tile.index, spans, items)
+                                : tile.listed_span(scratch);
   tile.cover(span);
   const Results results(tile, CarryOuts(tile, scratch, spans), out, empty_bits, ddof);
 #if STRETCH
@@ -69,5 +70,5 @@ reduce_tiles(Out *out, const T *values, const i64 *offsets, Coord *scratch, i64 
     results.put(team, piece, column, fold(tile, team, piece, column));
   });
 #endif
-  if (ONE_LAUNCH && !ONE_SPAN) results.fix_up(span);
+  if (ONE_LAUNCH) results.fix_up(span);
 }

@@ -15,10 +15,8 @@ def segment_reduce(
     if out.size == 0:
         return
     (items, features), aligned = out.shape, alignment(values.data.ptr)
-    rows = len(values)
-    kind = classify(rows, items, features, values.itemsize)
-    tiling = choose_tiling(op, values.dtype, out.dtype, features, aligned, *kind)
-    if tiling.one_launch and rows + items <= tiling.span_length:
+    tiling = choose_tiling(op, values.dtype, out.dtype, features, aligned, *classify(values, items))
+    if tiling.one_launch and len(values) + items <= tiling.span_length:
         scratch, tiles = (None, features, 1), tiling.slices  # One span splits no item.
     else:
         scratch, tiles = partition(tiling, values.shape, offsets)

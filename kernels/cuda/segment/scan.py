@@ -15,15 +15,13 @@ from ragged.kernels.cuda.common.launch import (
     ceil_div,
 )
 from ragged.kernels.cuda.segment.partition import partition
-from ragged.kernels.cuda.segment.reducers import reducer_of
 from ragged.kernels.cuda.segment.tiling import (
     FIXUP_THREADS,
     MAX_VECTOR,
     Tiling,
-    classify,
     make_tiling,
+    reducer_of,
     slice_width,
-    small_tiling,
 )
 from ragged.kernels.interface import Array, Reduction
 
@@ -43,18 +41,9 @@ def _choose_tiling(
     features: int,
     aligned: int,
     out_aligned: int,
-    small: bool,
 ) -> Tiling:
     reducer = reducer_of(op, out_dtype, one_number=True)
     itemsize, out_size = dtype.itemsize, out_dtype.itemsize
-    # Results that are wider than the values take cells of their own.
-    tiles = 1 if out_size == itemsize else 2
-    cell_bytes = itemsize + (tiles - 1) * out_size
-    if small:
-        return small_tiling(
-            reducer, dtype, out_dtype, features,
-            cell_bytes=cell_bytes, scan=True, OUT_COPY_BYTES=out_size,
-        )  # fmt: skip
     in_sectors = features * itemsize % SECTOR == 0 and aligned == out_aligned == WIDEST_ACCESS
     width = slice_width(features * out_size, out_size, in_sectors, False, softmax=True)
     width = min(features, max(width, SECTOR // itemsize))
@@ -64,7 +53,9 @@ def _choose_tiling(
     large_state = reducer.state_bytes > 8  # Several are held for each feature, in registers.
     vector = min(vector, 2) if large_state else vector
     threads = 256 if features * itemsize < SECTOR or width // vector > WARP else 128
-    step_bytes = width * cell_bytes
+    # Results that are wider than the values take cells of their own.
+    tiles = 1 if out_size == itemsize else 2
+    step_bytes = width * (itemsize + (tiles - 1) * out_size)
     span_length, overhang = _SPAN_BYTES // step_bytes, _OVERHANG_BYTES // step_bytes
     return make_tiling(
         reducer, dtype, out_dtype, features, width, vector,
@@ -80,8 +71,7 @@ def segment_scan(values: Array, offsets: Array, out: Array, *, op: Literal["sum"
     if out.size == 0:
         return
     aligned = alignment(values.data.ptr), alignment(out.data.ptr)
-    _, _, small = classify(len(out), offsets.size - 1, out.shape[1], values.itemsize)
-    tiling = _choose_tiling(op, values.dtype, out.dtype, out.shape[1], *aligned, small)
+    tiling = _choose_tiling(op, values.dtype, out.dtype, out.shape[1], *aligned)
     scratch, blocks = partition(tiling, out.shape, offsets)
     _, features, spans = scratch
     tiles = tiling.defines, blocks, tiling.threads

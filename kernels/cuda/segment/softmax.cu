@@ -6,10 +6,8 @@
 //
 // With ONE_LAUNCH, `softmax_tiles` has two blocks for each tile, and does everything. Otherwise
 // `partition` runs before it, and `softmax_split_items` after, which takes GROUP spans to a block.
-// With ONE_SPAN no item is split, and one block for each tile is enough.
 //
-// Macros: T, THREADS, MIN_BLOCKS, COPY_BYTES, GROUP, LOG, ONE_LAUNCH, ONE_SPAN, SPAN, STRETCH,
-// STRIP_ROWS.
+// Macros: T, THREADS, MIN_BLOCKS, COPY_BYTES, GROUP, LOG, ONE_LAUNCH, SPAN, STRETCH, STRIP_ROWS.
 #include "segment/normalise.cuh"
 
 #if STRIP_ROWS
@@ -81,7 +79,7 @@ INLINE void for_each_end(const Span &span, i64 index, bool in_strips, Visit visi
 }
 
 // From sm_100 on, the same code needs more registers, or it spills.
-constexpr int BLOCKS = __CUDA_ARCH__ >= 1000 && MIN_BLOCKS > 1 ? MIN_BLOCKS * 3 / 4 : MIN_BLOCKS;
+constexpr int BLOCKS = __CUDA_ARCH__ >= 1000 ? MIN_BLOCKS * 3 / 4 : MIN_BLOCKS;
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 features, i64 spans,
@@ -92,9 +90,10 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 f
 #endif
   Tile tile(blockIdx.x, features);
   // A tile's second block works only on its head and its tail.
-  const bool is_second = ONE_LAUNCH && !ONE_SPAN && tile.index >= spans;
+  const bool is_second = ONE_LAUNCH && tile.index >= spans;
   if (is_second) tile.index -= spans;
-  const Span &span = tile.own_span(offsets, scratch, spans, items);
+  const Span &span = ONE_LAUNCH ? MergePath{offsets, 1}.find_span(tile.index, spans, items)
+                                : tile.listed_span(scratch);
 
   tile.cover(whole_items(span));
   if (!is_second && tile.span.rows() > 0) {
@@ -122,7 +121,6 @@ softmax_tiles(T *out, const T *values, const i64 *offsets, Coord *scratch, i64 f
   });
 #endif
 
-  if (ONE_SPAN) return;
   for_each_end(span, tile.index, false, [&](const Chain &chain, u32 place) {
     const SplitPieces pieces{tile, CarryOuts(tile, scratch, spans), out, values};
     if (ONE_LAUNCH) pieces.take_turn(chain);

@@ -13,18 +13,12 @@ def segment_softmax(values: Array, offsets: Array, out: Array, *, log: bool) -> 
     if out.size == 0:
         return
     items, dtype, aligned = offsets.size - 1, out.dtype, alignment(values.data.ptr, out.data.ptr)
-    rows, features = out.shape
-    short, one_launch, small = classify(rows, items, features, dtype.itemsize)
     tiling = choose_tiling(
-        "logsumexp", dtype, dtype, features, aligned, short, one_launch, small, log
+        "logsumexp", dtype, dtype, out.shape[1], aligned, *classify(values, items), log
     )
-    if small:
-        scratch, spans, blocks = None, 1, tiling.slices
-    else:
-        (scratch, _, spans), tiles = partition(tiling, values.shape, offsets)
-        blocks = 2 * tiles if one_launch else tiles
+    (scratch, features, spans), tiles = partition(tiling, values.shape, offsets)
     _softmax_tiles(
-        tiling.defines, blocks, tiling.threads,
+        tiling.defines, 2 * tiles if tiling.one_launch else tiles, tiling.threads,
         out, values, offsets, scratch, features, spans, items, shared=tiling.shared,
     )  # fmt: skip
     if not tiling.one_launch:

@@ -1,12 +1,11 @@
 // A block's *tile*: the rows of its span, in one *slice* of SLICE features, held in shared memory.
-// With WHOLE_ROWS there is just one slice, and with ONE_SPAN just one span.
+// With WHOLE_ROWS there is just one slice.
 //
 // Global memory is accessed COPY_BYTES at a time, in long aligned runs that ignore item borders. So
 // its speed does not depend on the lengths. Only then are the pieces handed out to teams, in which
 // a thread takes VECTOR neighbouring features.
 //
-// Macros: T, THREADS, COPY_BYTES, LANES, ONE_LAUNCH, ONE_SPAN, OVERHANG, SLICE, SPAN, VECTOR,
-// WHOLE_ROWS.
+// Macros: T, THREADS, COPY_BYTES, LANES, OVERHANG, SLICE, SPAN, VECTOR, WHOLE_ROWS.
 #include "common/async_copy.cuh"
 #include "common/packed.cuh"
 #include "common/merge_path.cuh"
@@ -51,15 +50,6 @@ struct Tile {
     }
     __syncthreads();
     return listed;
-  }
-
-  // The tile's span, by the quickest way that the variant has. The whole block must call this.
-  INLINE decltype(auto) own_span(const i64 *offsets, const Coord *coords, i64 spans,
-                                 i64 items) const {
-    const MergePath path{offsets, 1};
-    if constexpr (ONE_SPAN) return Span{{0, 0}, {items, path.start(items)}};
-    else if constexpr (ONE_LAUNCH) return path.find_span(index, spans, items);
-    else return listed_span(coords);
   }
 
   INLINE Tile(const Coord *coords, i64 all_features, u32 number = blockIdx.x)

@@ -21,8 +21,7 @@ from ragged.kernels.cuda.common.launch import (
     defines,
     next_power_of_two,
 )
-from ragged.kernels.cuda.segment.reducers import Reducer, reducer_of
-from ragged.kernels.interface import Reduction
+from ragged.kernels.interface import Array, Reduction
 
 COORD_BYTES, SEARCH_THREADS = 32, 8
 RADIX, FIXUP_THREADS = 8, 128
@@ -30,8 +29,6 @@ SOFTMAX_GROUP = 3
 # Up to this size, the tiles fill a large GPU about once, and each launch is much of the time.
 ONE_LAUNCH_BYTES = 48 * 2**20
 SHORT = 48  # The mean length up to which a batch's items count as short.
-# In a small batch each item has a row of threads to itself, and a thread loads up to four elements.
-SMALL_ITEMS, SMALL_ROWS, SMALL_FEATURES = 32, 128, 128
 
 _SLACK_BYTES = CACHE_LINE + 16  # A tile starts anywhere in a cache line; bounds follow it.
 MAX_VECTOR = 4
@@ -44,8 +41,32 @@ _STRETCH_THREADS, _STRETCH_OVERHANG = 256, 256
 _STRETCH_CHUNKS, _WIDENED_STRETCH_CHUNKS = 7, 3
 _ONE_NUMBER = ("sum", "mean", "min", "max")  # Their states are as wide as their results.
 _STRIP_SLICE_BYTES = 256
-_SMALL_THREADS, _SMALL_SLICE, _SMALL_SPAN = 256, 8, 256
 _COUNTER_BYTES = 4 * 4  # Of one slice at one border, in fixup.cuh.
+
+
+class Reducer(NamedTuple):
+    name: str  # In reducers.cuh.
+    state_bytes: int  # At most, whatever the dtype.
+
+
+_REDUCERS: dict[Reduction, Reducer] = {
+    "sum": Reducer("Sum", 8),
+    "prod": Reducer("WrappingProduct", 8),
+    "mean": Reducer("Mean", 8),
+    "var": Reducer("Variance<false>", 32),
+    "std": Reducer("Variance<true>", 32),
+    "min": Reducer("Extreme<false>", 8),
+    "max": Reducer("Extreme<true>", 8),
+    "any": Reducer("Any", 8),
+    "all": Reducer("All", 8),
+    "count_nonzero": Reducer("CountNonzero", 8),
+    "count_nan": Reducer("CountNan", 8),
+    "nansum": Reducer("NanSum", 8),
+    "nanmean": Reducer("NanMean", 16),
+    "logsumexp": Reducer("LogSumExp", 16),
+    "argmin": Reducer("ArgExtreme<false>", 16),
+    "argmax": Reducer("ArgExtreme<true>", 16),
+}
 
 
 class Tiling(NamedTuple):
@@ -59,6 +80,13 @@ class Tiling(NamedTuple):
     counter_bytes: int  # The part of that which `partition` clears.
     vector: int
     one_launch: bool
+
+
+def reducer_of(op: Reduction, out_dtype: np.dtype[Any], one_number: bool = False) -> Reducer:
+    """With `one_number`, the state is as wide as the result, and at least a float."""
+    if op == "prod" and out_dtype.kind not in "iu":
+        return Reducer("ScaledProduct", 16)
+    return Reducer(_REDUCERS[op].name, max(out_dtype.itemsize, 4)) if one_number else _REDUCERS[op]
 
 
 def even_slice(row_bytes: int, most: int) -> int:
@@ -80,14 +108,10 @@ def slice_width(
     return 64 if itemsize <= 2 and not large_state else 32
 
 
-def classify(rows: int, items: int, features: int, itemsize: int) -> tuple[bool, bool, bool]:
-    """Whether the items are short, whether the batch takes one launch, and whether it is small.
-
-    Scalars are never small, as they have only one width anyway.
-    """
-    one_launch = (rows + items) * features * itemsize <= ONE_LAUNCH_BYTES
-    small = rows <= SMALL_ROWS and items <= SMALL_ITEMS and 1 < features <= SMALL_FEATURES
-    return rows <= SHORT * items, one_launch, small
+def classify(values: Array, items: int) -> tuple[bool, bool]:
+    """Whether the items are short, and whether the batch takes one launch."""
+    rows, features = values.shape
+    return rows <= SHORT * items, (rows + items) * features * values.itemsize <= ONE_LAUNCH_BYTES
 
 
 @functools.lru_cache(maxsize=1024)
@@ -99,17 +123,10 @@ def choose_tiling(
     aligned: int,
     short: bool,
     one_launch: bool,
-    small: bool,
     log_softmax: bool | None = None,
 ) -> Tiling:
     """`aligned` is the widest access that the addresses allow. Softmax gives `log_softmax`."""
     reducer, itemsize = reducer_of(op, out_dtype), dtype.itemsize
-    if small:
-        return small_tiling(
-            reducer, dtype, out_dtype, features, cell_bytes=itemsize, one_launch=True,
-            STRETCH=0, STRIP_ROWS=0, LOG=bool(log_softmax),
-        )  # fmt: skip
-
     row_bytes = features * itemsize
     softmax = log_softmax is not None
     one_number = op in _ONE_NUMBER and (itemsize >= 4 or dtype.kind not in "biu")
@@ -169,22 +186,6 @@ def _stretches(
     )  # fmt: skip
 
 
-def small_tiling(
-    reducer: Reducer, dtype: np.dtype[Any], out_dtype: np.dtype[Any], features: int, *,
-    cell_bytes: int, **options: Any,
-) -> Tiling:  # fmt: skip
-    """One variant for every width and alignment. An element takes `cell_bytes` of shared memory.
-
-    A small batch lies in one span and has no long loop, so knowing its width would gain nothing.
-    """
-    return make_tiling(
-        reducer, dtype, out_dtype, features, _SMALL_SLICE, 1,
-        copy_bytes=dtype.itemsize, threads=_SMALL_THREADS, resident_threads=_SMALL_THREADS,
-        span_length=_SMALL_SPAN, overhang=0, small=True,
-        shared=(_SMALL_SPAN * _SMALL_SLICE + CACHE_LINE) * cell_bytes, **options,
-    )  # fmt: skip
-
-
 def lanes_for(width: int, vector: int) -> int:
     return min(next_power_of_two(width // vector), WARP)
 
@@ -192,7 +193,7 @@ def lanes_for(width: int, vector: int) -> int:
 def make_tiling(
     reducer: Reducer, dtype: np.dtype[Any], out_dtype: np.dtype[Any], features: int, width: int,
     vector: int, *, copy_bytes: int, threads: int, resident_threads: int, span_length: int,
-    overhang: int, shared: int, one_launch: bool = False, scan: bool = False, small: bool = False,
+    overhang: int, shared: int, one_launch: bool = False, scan: bool = False,
     **more_defines: int | str,
 ) -> Tiling:  # fmt: skip
     spans = {"THREADS": threads, "SPAN": span_length, "OVERHANG": overhang}
@@ -204,14 +205,13 @@ def make_tiling(
         STATE_BYTES=reducer.state_bytes,
         MIN_BLOCKS=resident_threads // threads,
         SLICE=width,
-        WHOLE_ROWS=width == features and not small,
+        WHOLE_ROWS=width == features,
         COPY_BYTES=copy_bytes,
         VECTOR=vector,
         LANES=lanes_for(width, vector),
         RADIX=RADIX,
         FIXUP_THREADS=FIXUP_THREADS,
         ONE_LAUNCH=one_launch,
-        ONE_SPAN=small,
         **more_defines,
     )
     slices, carry_outs = ceil_div(features, width), features * reducer.state_bytes

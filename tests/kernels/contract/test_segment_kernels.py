@@ -35,13 +35,6 @@ from tests.support import (
 UFUNCS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "divide": np.divide}
 
 
-@pytest.fixture(autouse=True)
-def _tiles_of_their_own(device, monkeypatch):
-    """Even a tiny batch takes the variant for its width. test_small_batches.py has the other."""
-    if device != "cpu":
-        monkeypatch.setattr("ragged.kernels.cuda.segment.tiling.SMALL_ROWS", -1)
-
-
 def item_slices(lengths):
     return list(itertools.starmap(slice, itertools.pairwise(offsets_of(lengths))))
 

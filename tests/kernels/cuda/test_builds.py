@@ -79,12 +79,6 @@ def reductions():
     blank(MANY_WAVES, (128,), FLOAT32).sum(axis=1)
 
 
-def small_batches():
-    x = blank(9, (3,), FLOAT64)
-    x.var(axis=1), ragged.softmax(x, 1), x.cumprod(1)
-    ragged.embedding_bag(x.values, blank(9, (), np.int64), "max", check=False)
-
-
 def softmaxes():
     ragged.softmax(short_scalars(FLOAT32), 1)
     ragged.log_softmax(short_scalars(FLOAT16), 1)
@@ -308,7 +302,6 @@ FAMILIES = {
     "conversions": conversions,
     "reductions": reductions,
     "softmax": softmaxes,
-    "small batches": small_batches,
     "layers": layers,
     "attention on halves": lambda: attention(
         *[(length, size, FLOAT16) for length in (9, 99, 999) for size in (64, 128)],

@@ -134,10 +134,10 @@ def test_a_huge_item_is_shared_among_blocks(name):
     assert imbalance(lambda: ragged.softmax(x, axis=1)) <= 3
 
 
-def test_joining_thousands_of_pieces_is_shared_too():
+@pytest.mark.parametrize("op", ["sum", "var", "logsumexp", "softmax"])
+def test_joining_thousands_of_pieces_is_shared_too(op):
     x = batch(4_096, 128, (32,), FLOAT32, huge_item=True)
-    for operation in (ragged.sum, ragged.var, ragged.logsumexp, ragged.softmax):
-        assert imbalance(lambda operation=operation: operation(x, axis=1)) <= 3, operation
+    assert imbalance(lambda: getattr(ragged, op)(x, axis=1)) <= 3
 
 
 def test_a_huge_item_is_shared_among_the_blocks_of_conversions():
@@ -199,24 +199,24 @@ def test_attention_has_no_bank_conflicts_at_any_head_size(size, dtype):
 
 
 def every_operation(x, dense):
-    """`x` is (B, L*, 2, 4), and `dense` is (4, 4)."""
+    """`x` is (B, L*, 2, 16), and `dense` is (16, 16)."""
     for op in REDUCTIONS:
         for axis in (1, 3, None):
             getattr(ragged, op)(x, axis)
     ragged.softmax(x, 1), ragged.log_softmax(x, -1)
     x.padding_mask(), ragged.from_padded(x.to_padded(), x.shape[1])
-    ragged.take(dense, x.segment_ids() % 4, check=False), x.positions()
+    ragged.take(dense, x.segment_ids() % 16, check=False), x.positions()
     ragged.nn.gelu(ragged.nn.linear(ragged.nn.layer_norm(x, dense[0]), dense, dense[1])), x @ dense
     np.exp(x - x.max(axis=1, keepdims=True)) * 2 + dense[0]
     ragged.attention(x, x, x, causal=True)
-    x[0], x[..., ::2].copy(), x.reshape(len(x), -1, 8).mT, x.astype(FLOAT16), x.offsets, x.lengths
+    x[0], x[..., ::2].copy(), x.reshape(len(x), -1, 32).mT, x.astype(FLOAT16), x.offsets, x.lengths
 
 
 def test_nothing_waits_or_uploads_and_launches_do_not_follow_the_items():
-    dense = put(np.ones((4, 4), np.float32), "cuda")
+    dense = put(np.ones((16, 16), np.float32), "cuda")
     launches = set()
     for items in (40, 120):
-        x = batch(items, 8, (2, 4), FLOAT32)
+        x = batch(items, 8, (2, 16), FLOAT32)
         counts, _ = measure(lambda x=x: every_operation(x, dense))
         assert (counts.waits, counts.uploads) == (0, 0)
         launches.add(counts.launches)

@@ -87,7 +87,7 @@ def test_a_batch_of_one_span_takes_no_memset(op):
 @pytest.mark.parametrize("features", [(), (128,)])
 def test_sums_on_both_sides_of_a_single_span(features):
     width = features[0] if features else 1
-    span = tiling.choose_tiling("sum", FLOAT32, FLOAT32, width, 16, False, True, False).span_length
+    span = tiling.choose_tiling("sum", FLOAT32, FLOAT32, width, 16, False, True).span_length
     for steps in (span - 1, span, span + 1):  # Each row and each item is a step.
         check("sum", batch([steps - 8, 0, 5], features))
 
