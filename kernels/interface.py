@@ -91,7 +91,7 @@ class PerPair(NamedTuple):
     | no       | yes    | starts[b] + j          |
 
     `starts` is int64 (B,). None stands for zeros: all items share the entries, and if those are by
-    pair, the lengths too. A mask's items lie in order within `values`, as do then their keys.
+    pair, the lengths too. Under a mask the items lie in order, in `values` and in unpaged keys.
     """
 
     values: Array

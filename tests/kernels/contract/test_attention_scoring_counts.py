@@ -115,9 +115,7 @@ def test_no_block_does_much_of_a_decoding_step(queries, keys, options, left, dty
     busiest = max(kernel.block_instructions.max() for kernel in counts.kernels)
     assert busiest / 8 <= share * counts.instructions
     assert counts.shared_wavefronts <= 1.1 * counts.ideal_wavefronts
-    launches = (
-        4 if options else 2
-    )  # One makes the mask's map, and one lists the keys that it shows.
+    launches = 4 if options else 2  # A mask is mapped, and the keys that it shows are listed.
     assert (counts.waits, counts.uploads, counts.launches) == (0, 0, launches)
 
 

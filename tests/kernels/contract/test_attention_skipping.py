@@ -1,5 +1,7 @@
 """CUDA attention skips what a mask hides: its results, the map that it goes by, and its counts."""
 
+import functools
+
 import cupy
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import ragged
 from benchmarks.counts import count_masks
 from benchmarks.counts.count_decoding import working_blocks
 from benchmarks.counts.count_masks import kernel_bytes
-from benchmarks.counts.counting import simulated
+from benchmarks.counts.counting import launches_of, simulated
 from ragged.kernels.cuda.attention.mask_map import launch
 from ragged.kernels.cuda.attention.params import Problem, per_pair
 from ragged.kernels.interface import AttentionParams, PerPair
@@ -23,6 +25,7 @@ from tests.support import (
     assert_same_bits,
     host,
     offsets_of,
+    peak_bytes,
     put,
 )
 from tests.support.reference_attention import Scored
@@ -113,6 +116,18 @@ def test_a_full_machine_decodes_many_items_under_sparse_masks(few_multiprocessor
 @pytest.mark.parametrize(("queries", "axes"), [(2, "k"), (2, "qk"), (70, "qk")])
 def test_decoded_items_may_share_a_sparse_mask(queries, axes):
     check_forward(sparse_case(queries, 2300, FLOAT32, axes))
+
+
+@pytest.mark.parametrize("mask_shape", [(1, 1024), (2, 1024), (512, 1, 2, 1024)], ids=str)
+def test_a_masks_scratch_memory_does_not_grow_with_the_square_of_the_items(mask_shape):
+    q, k = (cupy.empty((512, n, 1, 32), FLOAT16) for n in (2, 1024))
+
+    def peak(**options):
+        return peak_bytes("cuda", lambda: launches_of(lambda: attend(**options), 90))
+
+    attend, mask = functools.partial(ragged.attention, q, k, k), cupy.ones(mask_shape, bool)
+    lists = 8 * 512 * 1024 // SQUARE
+    assert peak(mask=mask) - peak(softcap=1) <= 2 * lists + 5 * mask.size
 
 
 @BOTH_PATHS

@@ -142,7 +142,8 @@ def decoding(*problems):
         for heads in (1, 32):
             q = ragged.from_lengths(cupy.empty((33, heads, size), dtype), [1] * 33)
             k = ragged.from_lengths(cupy.empty((33 * 512, 1, size), dtype), [512] * 33)
-            ragged.attention(q, k, k, softcap=softcap)
+            mask = ragged.from_lengths(cupy.empty(33 * 512, bool), k.shape[1])[:, None, None]
+            ragged.attention(q, k, k, softcap=softcap, mask=mask if softcap else None)
 
 
 def wide_heads(*problems):

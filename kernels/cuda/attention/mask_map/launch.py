@@ -33,7 +33,8 @@ def _parts(problem: Problem, mask: PerPair, width: int) -> int:
     spare: int = 1 if mask.starts is None else s.items
     if not mask.by_query:
         return spare + entries // width
-    edges: int = s.query_total // _SQUARE + problem.key_total // width
+    sharers: int = s.items if mask.starts is None else 1  # They have equal lengths, and one map.
+    edges: int = s.query_total // sharers // _SQUARE + problem.key_total // sharers // width
     return spare + entries // (_SQUARE * width) + edges
 
 
