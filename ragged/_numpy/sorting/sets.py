@@ -49,10 +49,9 @@ def intersect1d(
     [[1, 3], []]
     """
     a, b, is_ragged = _as_sets(ar1, ar2)
-    order = sort if return_indices else _sorted_set
-    ordered = order(a)
-    places = search(order(b), ordered, "equal", "ar1")
-    keep = _firsts(ordered) & (places >= 0)
+    ordered, firsts = _sorted_set(a, may_shorten=not return_indices)
+    places = search(sort(b), ordered, "equal", "ar1")
+    keep = firsts & (places >= 0)
     common = ordered[keep]
     found = [common._around(cast(common._values, np.result_type(a.dtype, b.dtype)))]
     if return_indices:
@@ -111,9 +110,9 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     [[3], [2]]
     """
     a, b, is_ragged = _as_sets(ar1, ar2)
-    a = a if assume_unique else _sorted_set(a)
+    a, firsts = (a, None) if assume_unique else _sorted_set(a)
     is_absent = isin(a, b, invert=True)
-    result = a[is_absent if assume_unique else is_absent & _firsts(a)]
+    result = a[is_absent if assume_unique else is_absent & firsts]
     return result if is_ragged else result._values
 
 
@@ -139,8 +138,9 @@ def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     [[3, 5], [1, 5]]
     """
     a, b, is_ragged = _as_sets(ar1, ar2)
-    a, b = _sorted_set(a), _sorted_set(b)
-    keep = [_firsts(x) & (search(y, x, "equal", "a set") < 0) for x, y in [(a, b), (b, a)]]
+    (a, a_firsts), (b, b_firsts) = _sorted_set(a), _sorted_set(b)
+    sides = (a, a_firsts, b), (b, b_firsts, a)
+    keep = [firsts & (search(y, x, "equal", "a set") < 0) for x, firsts, y in sides]
     result = sort(concatenate([a, b], 1)[concatenate(keep, 1)])
     return result if is_ragged else result._values
 
@@ -167,13 +167,18 @@ def _as_items(x: Any, items: int) -> Any:
     return make_ragged(broadcast_to(rows, (items, size)), [1])
 
 
-def _sorted_set(x: Any) -> Any:
-    """Sorted. The host also drops repeats, for fewer searches; a GPU would have to wait."""
-    ordered = sort(x)
-    return ordered[_firsts(ordered)] if x.device == "cpu" else ordered
+def _sorted_set(x: Any, *, may_shorten: bool = True) -> tuple[Any, Any]:
+    """`x` sorted, and a mask of the first of each value.
+
+    The host drops repeats if there are many, for fewer searches. A GPU would have to wait.
+    """
+    firsts = _firsts(ordered := sort(x))
+    if may_shorten and x.device == "cpu" and np.count_nonzero(firsts._values) < 0.75 * x.size:
+        ordered = ordered[firsts]
+        return ordered, ordered._around(np.ones(ordered.size, bool))
+    return ordered, firsts
 
 
 def _firsts(ordered: Any) -> Any:
-    """A mask of the first of each value."""
     values, offsets = concrete(ordered._values), concrete(ordered._segments.offsets)
     return ordered._around(run_starts(values[:, None], offsets, equal_nan=True))
