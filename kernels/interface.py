@@ -691,6 +691,12 @@ class HostKernels(Kernels, Protocol):
         row of `values` is contiguous, but they may lie any distance apart.
         """
 
+    def sum_by_bin(self, index: Array, terms: Array, out: Array) -> None:
+        """`np.bincount(index, terms, len(out))` of float64 terms, with compensated sums.
+
+        `index` is int64, and all of it is in range.
+        """
+
     def half_ufunc(self, x: Array, y: Array, out: Array, skipped: Array, *, op: str) -> bool:
         """NumPy's ufunc `op` of halves or float32, rounded to `out`. For one operand, y is x.
 

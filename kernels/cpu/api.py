@@ -30,6 +30,7 @@ from .maxsim.rules import maxsim_document_gradient, maxsim_query_gradient, maxsi
 from .scan.correlate import segment_correlate
 from .scan.cumulative import segment_scan
 from .scan.recurrence import segment_recurrence
+from .search.bins import sum_by_bin
 from .search.search import segment_search
 from .segment.arithmetic import segment_arithmetic
 from .segment.embedding_bag import embedding_bag

@@ -76,7 +76,7 @@ _SORTS = [
     Reason("it sorts all at once, where NumPy sorts or counts in blocks", "histogram", "float64",
            least=0.5),
     Reason(
-        "NumPy's own count, after passes that find each item's extremes and number its bins",
+        "one pass like NumPy's, after passes that find each item's extremes and number its bins",
         "bincount", "huge", least=0.3,
     ),
     Reason(

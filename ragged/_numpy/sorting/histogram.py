@@ -9,7 +9,7 @@ import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.allocation import aligned, astype
-from ragged._buffers.devices import device_guard, device_of, move
+from ragged._buffers.devices import device_guard, device_of, host_kernels, move
 from ragged._buffers.dtypes import FLOAT64, INT64, accumulator, floating, require_real, wide_dtype
 from ragged._buffers.inputs import as_int
 from ragged._buffers.memory import require_room
@@ -43,6 +43,7 @@ from ragged._numpy.sorting.search import in_order, require_lists, with_bins
 from ragged._numpy.sorting.sort import sort
 from ragged._numpy.sorting.unique import as_one_item
 from ragged._primitives import dense as _dense
+from ragged.kernels.host_memory import allocate
 from ragged.kernels.interface import Array
 
 
@@ -189,9 +190,11 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
 def _counted_in_place(x: Any, bins: Dim, weights: Any) -> Any:
     """One thread of the host adds in a fixed order, so it needs no sort."""
     numbers: Array = _rows.located(x._values, x._dim.offsets, bins.offsets)
-    terms = None if weights is None else values_of(weights).reshape(-1)
-    counts = np.bincount(numbers, terms, bins._total)
-    counts = astype(counts, INT64 if weights is None else FLOAT64)
+    if weights is None:
+        counts = astype(np.bincount(numbers, None, bins._total), INT64)
+    else:  # The error of NumPy's sums would grow with their length.
+        terms = _primitives.packed(values_of(weights)).reshape(-1)
+        host_kernels().sum_by_bin(numbers, terms, counts := allocate((bins._total,), FLOAT64))
     return assemble(counts, Levels(len(x)).below(bins), (1,))
 
 

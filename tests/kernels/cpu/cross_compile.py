@@ -42,6 +42,7 @@ def call_every_kernel():
     cpu.compress(x, np.ones(len(x), bool), out)
     cpu.locate(offsets[:1, None], np.array([0, 1]), offsets, np.empty((1, 1), np.int64))
     cpu.true_places(np.zeros(len(x), bool), offsets, np.empty(0, np.int64), offsets.copy())
+    cpu.sum_by_bin(offsets[:1], np.ones(1), np.zeros(1))
     cpu.place_runs(x, offsets[:1], offsets[1:], offsets[:1], offsets, out)
     cpu.segment_arithmetic(x, x[:1], offsets, out, op="divide", reflected=False)
 

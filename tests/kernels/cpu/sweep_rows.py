@@ -111,6 +111,7 @@ def check_places(rng, dtype):
     for offsets, features in [*batches(rng), (NO_ITEMS, 1), (NO_ROWS, 20), (NO_ROWS, 0)]:
         check_locate(rng, offsets, features)
         check_true_places(rng, offsets)
+        check_bins(rng, offsets[-1], features + 1)
         lengths, values = np.diff(offsets), random_bits(rng, (offsets[-1], features), dtype)
         values = values[:: rng.choice([1, -1]), rng.integers(2) :]
         counts = rng.integers(0, lengths + 1)
@@ -148,6 +149,13 @@ def check_true_places(rng, offsets):
         cpu.true_places(guarded(rng, flags.view(bool)), offsets, out, runs)
         np.testing.assert_array_equal(out, np.concatenate([[], *expected]))
         np.testing.assert_array_equal(runs, np.cumsum([0, *map(len, expected)]))
+
+
+def check_bins(rng, count, bins):
+    index, terms = rng.integers(bins, size=count), rng.integers(-99, 99, count) / 4
+    out = output(rng, (bins,), np.float64)
+    cpu.sum_by_bin(guarded(rng, index), guarded(rng, terms), out)
+    np.testing.assert_array_equal(out, np.bincount(index, terms, bins))
 
 
 def check_arithmetic(rng, dtype):

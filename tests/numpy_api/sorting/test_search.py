@@ -217,3 +217,27 @@ def test_only_new_lengths_and_checks_cost_a_wait(waits, call):
 def test_interp_where_a_difference_or_the_slope_overflows(device, x, xp, fp, expected):
     found = ragged.interp(*(ragged.array([a], np.float64) for a in (x, xp, fp)))
     assert found.tolist() == [expected]
+
+
+def test_the_error_of_weighted_counts_does_not_grow_with_the_length():
+    weights = ragged.from_lengths(np.full(200_000, 0.1)[::2], [100_000])
+    bins = ragged.zeros_like(weights, np.int64)
+    traced, _ = ragged.value_and_grad(lambda w: ragged.bincount(bins, w).sum())(weights)
+    np.testing.assert_allclose([ragged.bincount(bins, weights).sum(), traced], 1e4, rtol=1e-14)
+
+
+def test_a_weight_that_is_not_finite_reaches_only_its_own_bin(device):
+    weights = [[np.inf, 1, 1, np.nan, 2], [1e308, 1e308, -np.inf, np.inf, 3]]
+    bins = [[0, 0, 1, 1, 3], [0, 0, 1, 1, 2]]
+    counts = ragged.bincount(array(bins, device), array(weights, device, np.float64))
+    np.testing.assert_array_equal(host(counts.values), [np.inf, np.nan, 0, 2, np.inf, np.nan, 3])
+
+
+@pytest.mark.parametrize("values", [3, 1000], ids=["many repeats", "few repeats"])
+@pytest.mark.parametrize("function", [np.intersect1d, np.setdiff1d, np.setxor1d])
+def test_sets_are_the_same_whether_or_not_repeats_go_first(function, values):
+    rng = np.random.default_rng(0)
+    a, b = ([[*rng.integers(values, size=n), 1, 1, np.nan] for n in (40, 0, 9)] for _ in range(2))
+    a[0].append(np.nan)
+    for found, *sets in zip(function(array(a), array(b)), a, b, strict=True):
+        np.testing.assert_array_equal(found, function(*sets))
