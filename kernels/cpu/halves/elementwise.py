@@ -10,6 +10,7 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
 from llvmlite import ir
 
 from ...interface import HALF_STEP, UNUSUAL_HALF, Array
@@ -71,7 +72,9 @@ _ARITHMETIC: dict[str, Callable[[Vector, Vector], Vector]] = {
     "reciprocal": lambda x, _: 1 / x,
     **{name: functools.partial(_whole, name) for name in ("floor", "ceil", "trunc")},
     **dict.fromkeys(["deg2rad", "radians"], lambda x, _: x * (math.pi / 180)),
-    **dict.fromkeys(["rad2deg", "degrees"], lambda x, _: x * (180 / math.pi)),
+    "rad2deg": lambda x, _: x * (180 / math.pi),
+    # Of bfloat16 it gives float32, which shows that NumPy rounds pi before it divides.
+    "degrees": lambda x, _: x * (180 / float(np.float32(math.pi))),
 }
 # Of a half and the bits of infinity.
 _TESTS: dict[str, Callable[[Vector, int], Vector]] = {

@@ -63,7 +63,7 @@ def check(ufunc, *operands):
 
 def test_functions_of_every_half(dtype, launches):
     names = "tanh exp log log1p sin arccos floor sign sqrt square reciprocal negative absolute"
-    names += " ceil trunc deg2rad rad2deg isnan isinf isfinite signbit"
+    names += " ceil trunc deg2rad rad2deg radians degrees isnan isinf isfinite signbit"
     for name in names.split():
         check(getattr(np, name), every(dtype))
     x = np.tile(every(dtype), 4)
