@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ragged import _primitives
-from ragged._buffers.allocation import call_ufunc
+from ragged._buffers.allocation import astype, call_ufunc
 from ragged._buffers.devices import device_guard, kernels_for_type, namespace
 from ragged._buffers.dtypes import DType, wide_dtype
 from ragged._buffers.tracer import Tracer
@@ -69,18 +69,30 @@ class _SegmentReduce(Primitive):
 
 
 def _through_product(values: Array, offsets: Array, grad: Array) -> Array:
-    """The host divides an item's product by each factor, if that product is a normal number."""
+    """The host divides an item's product by each factor, if that product is a normal number.
+
+    Zeros are left out of that product, and then clear the gradients of the other factors.
+    """
 
     def without_dividing() -> Array:
-        return _times_others(values, offsets, _primitives.repeat(grad, offsets, len(values)))
+        factors = _primitives.repeat(grad, offsets, len(values))
+        return astype(_times_others(values, offsets, factors), grad.dtype, copy=False)
 
     if type(values) is not np.ndarray:  # A GPU would have to wait, or to work out both.
         return without_dividing()
     factors = widened(values)
+    if has_zeros := (is_zero := factors == 0).any():
+        factors = choose(is_zero, 1, factors)
     products = _reduced("prod", factors, offsets)
     scaled, is_empty = products * grad, lengths_of(offsets, offsets.dtype) == 0
     divides = _is_normal(products) & (_is_normal(scaled) | (grad == 0)) | is_empty
+    if (divides == is_empty).all():
+        return without_dividing()
     (out,) = _primitives.segment_arithmetic(factors, scaled, offsets, op="divide", reflected=True)
+    if has_zeros:
+        zeros = _reduced("count_nonzero", is_zero, offsets, np.dtype(np.int64))
+        zeros = _primitives.repeat(zeros.clip(max=2).astype(np.uint8), offsets, len(values))
+        out = choose(zeros == is_zero, out, 0)
     if divides.all():
         return out
     return choose(_primitives.repeat(divides, offsets, len(values)), out, without_dividing())

@@ -68,15 +68,32 @@ def test_zeros_in_products(device):
     assert slopes(lambda x: x.cumprod(1), items[:3]) == [[1, 8, 0], [6, 0, 0], [1]]
 
 
-def test_a_zero_changes_no_bit_of_another_products_gradient(device):
+@pytest.mark.parametrize("odd", [0, INF])
+def test_a_zero_or_an_infinity_changes_no_bit_of_another_products_gradient(device, odd):
     values = np.random.default_rng(0).uniform(0.5, 2, 40).astype(FLOAT32)
     found = []
-    for last in (1, 0):
+    for last in (1, odd):
         values[-1] = last
         x = ragged.from_lengths(put(values.copy(), device), [37, 0, 3])
         found.append(host(backward.prod(put(np.ones(3, FLOAT32), device), x, 1).values))
     np.testing.assert_array_equal(found[0][:37], found[1][:37])
-    np.testing.assert_allclose(found[1][37:], [0, 0, values[37] * values[38]], rtol=1e-6)
+    np.testing.assert_allclose(found[1][37:], [odd, odd, values[37] * values[38]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
+def test_the_gradient_of_a_product_whose_parts_leave_the_range(dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    lengths = rng.integers(0, 7, 400)
+    exponents = rng.integers(-limits.maxexp, limits.maxexp, lengths.sum()) * 2 // 3
+    mantissas = rng.choice([-1.5, 1.25, 1.75, 0], len(exponents), p=[0.3, 0.3, 0.3, 0.1])
+    x = ragged.from_lengths(np.ldexp(mantissas, exponents).astype(dtype), lengths)
+    scales, owners = rng.integers(-60, 60, len(lengths)), np.arange(len(lengths)).repeat(lengths)
+    others = (owners[:, None] == owners) & ~np.eye(len(owners), dtype=bool)
+    products = np.where(others, mantissas, 1).prod(1)
+    with np.errstate(all="ignore"):
+        expected = np.ldexp(products, others @ exponents + scales[owners]).astype(dtype)
+    found = backward.prod(np.ldexp(1.0, scales).astype(dtype), x, 1).values
+    np.testing.assert_allclose(found, expected, rtol=4 * limits.eps, atol=limits.smallest_subnormal)
 
 
 def test_masked_scores_and_constant_items_make_no_nan(device):
