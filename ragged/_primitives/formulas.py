@@ -1,7 +1,7 @@
 """Elementwise expressions that take one pass over large NumPy arrays, and a pass a step elsewhere.
 
-A *formula* is a function of arrays, written with operators and `choose`, whose last step gives its
-result. It is traced once, on symbols, and the CPU compiles the steps to a kernel. For small,
+A *formula* is a function of arrays, written with operators and `choose`. It is traced once, on
+symbols, so whatever varies must be an operand. The CPU compiles the steps to a kernel. For small,
 strided, traced or GPU arrays it is simply called. Either way halves are worked in float32, and each
 step rounds as NumPy's does.
 
@@ -17,17 +17,21 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers import allocation
 from ragged._buffers.devices import is_dense, kernels_for_type
-from ragged._buffers.dtypes import DType, is_float, wide_dtype
+from ragged._buffers.dtypes import DType, is_float, is_half, wide_dtype
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import is_packed
+from ragged._primitives.formula_tracing import Symbol, trace
 from ragged._primitives.operation import widened
 from ragged.kernels.host_memory import allocate
-from ragged.kernels.interface import FORMULA_STEPS, Array, Extent, Formula, HostKernels
+from ragged.kernels.interface import Array, Extent, Formula, HostKernels
 
 LEAST_FUSED = 1 << 15  # Temporaries of fewer values stay in the cache, and are not worth a compile.
 # A kernel's start on each item or row costs about as much as one plain pass over so many values.
 _START = 10
 _PASSES = {"where": 3, "exp_of_negative": 5}  # What these steps cost unfused. Others cost 1.
+# A launch outlasts a few of NumPy's passes in the cache. So a formula of so many passes, with no
+# halves to convert, fuses only from this multiple of LEAST_FUSED on.
+_LATER = {1: 32, 2: 4, 3: 4, 4: 2, 5: 2}
 _MOST_OPERANDS = 24
 _TAKE_HALVES: set[Callable[..., Array]] = set()
 
@@ -71,8 +75,11 @@ def try_fused(formula: Callable[..., Array], operands: Sequence[Any], dtype: DTy
     sizes = 1, first.size
     is_flat = all(type(a) is not PerItem and getattr(a, "size", 1) in sizes for a in operands)
     features = 1 if is_flat else first.shape[-1]
+    suits_numpy = is_flat and not is_half(first.dtype)
     offsets = np.array([0, first.size // features]) if offsets is None else offsets
     if (found := _compiled(formula, operands, offsets, features)) is None:
+        return None
+    if suits_numpy and first.size < LEAST_FUSED * _LATER.get(_passes(found[0]), 1):
         return None
     out = allocate(first.shape, dtype)
     _kernels().evaluate_formula(*found, offsets, out.reshape(-1, features))
@@ -122,7 +129,7 @@ def choose(condition: Any, a: Any, b: Any) -> Array:
 
 def exp_of_negative(x: Any) -> Array:
     """`np.exp` of numbers up to 0. A kernel's may differ in the last bits."""
-    return x.step("exp_of_negative", x) if type(x) is _Symbol else of_ufunc(np.exp)(x)
+    return x.step("exp_of_negative", x) if type(x) is Symbol else of_ufunc(np.exp)(x)
 
 
 def _called(formula: Callable[..., Array], operands: Sequence[Any]) -> Array:
@@ -164,59 +171,16 @@ def _compiled(
             return None
         arrays.append(a)
         kinds.append((extent, a.dtype))
-    if (traced := _traced(formula, tuple(kinds), dtype)) is None:
+    traced = trace(formula, tuple(kinds), dtype)
+    if traced is None or not _pays(traced, operands[0].size / (len(offsets) - 1), features):
         return None
-    return (
-        (traced, arrays) if _pays(traced, operands[0].size / (len(offsets) - 1), features) else None
-    )
+    return traced, arrays
 
 
 def _pays(formula: Formula, item_size: float, features: int) -> bool:
     goes_by_rows = any(extent in ("row", "item_row") for extent, _ in formula.operands)
-    passes = max(sum(_PASSES.get(name, 1) for name, *_ in formula.steps), 1)
-    return passes * (features if goes_by_rows else item_size) >= _START
+    return _passes(formula) * (features if goes_by_rows else item_size) >= _START
 
 
-class _NoSuchStepError(Exception):
-    """The formula does something that the kernels cannot."""
-
-
-class _Symbol(np.lib.mixins.NDArrayOperatorsMixin):
-    """An operand or the result of a step. `places` numbers them all, and takes note of new ones."""
-
-    def __init__(self, places: dict[tuple[Any, ...], int], *step: Any) -> None:
-        self._places, self._place = places, places.setdefault(step, len(places))
-
-    def step(self, name: str, *arguments: Any) -> "_Symbol":
-        if name not in FORMULA_STEPS:
-            raise _NoSuchStepError
-        symbols = (
-            a if type(a) is _Symbol else _Symbol(self._places, "constant", repr(float(a)))
-            for a in arguments
-        )
-        return _Symbol(self._places, name, *(a._place for a in symbols))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> "_Symbol":
-        return self.step(ufunc.__name__, *inputs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "_Symbol":
-        return self.step(function.__name__, *args)
-
-    def __bool__(self) -> bool:
-        raise _NoSuchStepError
-
-    def astype(self, dtype: DType) -> "_Symbol":
-        raise _NoSuchStepError
-
-
-@functools.lru_cache(maxsize=512)
-def _traced(
-    formula: Callable[..., Any], kinds: tuple[tuple[Extent, DType], ...], dtype: DType
-) -> Formula | None:
-    places: dict[tuple[Any, ...], int] = {}
-    try:
-        formula(*[_Symbol(places, place) for place in range(len(kinds))])
-    except _NoSuchStepError:
-        return None
-    operands = tuple((extent, stored.name) for extent, stored in kinds)
-    return Formula(operands, tuple(places)[len(kinds) :], dtype.name)
+def _passes(formula: Formula) -> int:
+    return max(sum(_PASSES.get(step[0], 1) for step in formula.steps), 1)

@@ -1,11 +1,16 @@
 """A fused formula has the bits of its steps taken one by one, and so has each use of one."""
 
+import functools
+import re
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ragged
 from ragged._primitives import formulas, ufunc_rules
+from ragged._primitives.formula_tracing import trace
 from ragged.kernels.cpu import api
 from ragged.kernels.interface import FORMULA_STEPS, Formula
 from tests.kernels.cpu.guarded import (
@@ -21,7 +26,10 @@ BFLOAT16, FLOAT32 = np.dtype(ml_dtypes.bfloat16), np.dtype(np.float32)
 
 def assert_same_numbers(found, expected):
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-    np.testing.assert_array_equal(found.astype(np.float64), expected.astype(np.float64))
+    with np.errstate(invalid="ignore"):  # A NaN may signal.
+        found, expected = found.astype(np.float64), expected.astype(np.float64)
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
 
 
 @pytest.fixture
@@ -84,14 +92,50 @@ def test_each_step_rounds_as_numpy_does(both_ways):
     numbers = [0, -0.0, 1, -1, 3.5, 1e-310, 1e300, np.inf, -np.inf, np.nan, 0.3]
     x, y = (a.ravel() for a in np.meshgrid(numbers, numbers))
     assert_same_numbers(*both_ways(lambda: formulas.evaluate(formula, x, y, dtype=x.dtype)))
-    steps = formulas._traced(formula, (("element", x.dtype),) * 2, x.dtype).steps
+    steps = trace(formula, (("element", x.dtype),) * 2, x.dtype).steps
     assert {step[0] for step in steps} ^ FORMULA_STEPS == {"constant", "exp_of_negative"}
+
+
+def test_a_write_in_place_reaches_every_name_for_the_array(both_ways):
+    def formula(x):
+        a = b = x + 1
+        a *= x
+        return b - (x + 1)
+
+    x = np.arange(40, dtype=FLOAT32)
+    assert_same_numbers(*both_ways(lambda: formulas.evaluate(formula, x, dtype=FLOAT32)))
+
+
+UNLIKE_NUMPY = {
+    "an operand is the result": lambda x, y: x,
+    "an earlier step is the result": lambda x, y: (x * y, x + y)[0],
+    "a sum of masks": lambda x, y: x * ((x > 0) + (y > 0)),
+    "a mask times a number": lambda x, y: x * ((y > 0) * 0.1),
+    "a choice of two numbers": lambda x, y: x * formulas.choose(y > 0, 0.1, 0.2),
+    "floats as a condition": lambda x, y: formulas.choose(x, x, y),
+    "a NumPy scalar": lambda x, y: x * np.float64(0.1),
+    "an outer product": lambda x, y: np.multiply.outer(x, y),
+    "a keyword": lambda x, y: np.add(x, y, dtype=np.float64),
+    "a branch": lambda x, y: x + y if x > y else x - y,
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE_NUMPY)
+def test_what_a_kernel_would_do_otherwise_is_left_to_numpy(name):
+    assert trace(UNLIKE_NUMPY[name], (("element", FLOAT32),) * 2, FLOAT32) is None
+
+
+def test_formulas_that_differ_in_a_constant_have_their_own_kernels(both_ways):
+    x = np.ones(40, FLOAT32)
+    for formula in (lambda x: x * 0.0, lambda x: x * -0.0):
+        call = functools.partial(formulas.evaluate, formula, x, dtype=FLOAT32)
+        assert_same_numbers(*both_ways(call))
 
 
 def test_every_slope_either_traces_or_is_left_to_numpy():
     def steps(slope):
         kinds = (("element", FLOAT32),) * (1 + len(slope.reads([0, 0], 0)))
-        return formulas._traced(slope._of_arrays, kinds, FLOAT32)
+        return trace(slope._of_arrays, kinds, FLOAT32)
 
     left = {
         ufunc.__name__
@@ -100,6 +144,16 @@ def test_every_slope_either_traces_or_is_left_to_numpy():
     }
     assert {"sin", "expm1", "power", "ldexp", "frexp"} <= left
     assert not left & {"multiply", "divide", "absolute", "tanh", "exp", "log", "sqrt", "maximum"}
+
+
+def test_every_slope_that_traces_gives_the_same_numbers_fused(both_ways):
+    numbers = np.array([0, -0.0, 1, -1, 3.5, 1e-40, 3e38, np.inf, -np.inf, np.nan, 0.3], FLOAT32)
+    numbers = np.append(numbers, np.array(0x7F800001, np.uint32).view(FLOAT32))  # It signals.
+    grad, *grid = (a.ravel() for a in np.meshgrid(*[numbers] * 4))
+    for slope in {slope for slopes in ufunc_rules._SLOPES.values() for slope in slopes if slope}:
+        read = grid[: len(slope.reads([0, 0], 0))]
+        if read and trace(slope._of_arrays, (("element", FLOAT32),) * (1 + len(read)), FLOAT32):
+            assert_same_numbers(*both_ways(functools.partial(slope.on, grad, read)))
 
 
 def merged(x, y):
@@ -117,6 +171,7 @@ WIDE = {
     "sinc": lambda x, y: ragged.sinc(x),
     "nan_to_num": lambda x, y: ragged.nan_to_num(x, nan=7, neginf=-3),
     "nanprod": lambda x, y: ragged.nanprod(x, 1),
+    "masked nanmin": lambda x, y: ragged.nanmin(x, 1, where=y > 0, initial=1),
 }
 NARROW = {
     "vecdot": lambda x, y: ragged.vecdot(x, y),
@@ -128,6 +183,11 @@ NARROW = {
     "trapezoid": lambda x, y: ragged.trapezoid(x, y),
     "var": lambda x, y: ragged.backward.var(ragged.sum(y, 1), x, 1),
     "logsumexp": lambda x, y: ragged.backward.logsumexp(ragged.sum(y, 1), x, 1),
+    "nanmean": lambda x, y: ragged.vjp(lambda a: ragged.nanmean(a, 1), x)[1](ragged.sum(y, 1))[0],
+}
+WITH_OUR_EXP = {
+    "reverse": lambda x, y: ragged.backward.log_softmax(y, x, 1),
+    "forward": lambda x, y: ragged.jvp(lambda a: ragged.log_softmax(a, 1), (x,), (y,))[1],
 }
 
 
@@ -138,16 +198,36 @@ def operands(row, dtype):
     return ragged.from_lengths(x, lengths), ragged.from_lengths(y, lengths)
 
 
+def call_of(name):
+    x, y = operands((19,), np.float16) if name in WIDE else operands((), FLOAT32)
+    return functools.partial((WIDE | NARROW | WITH_OUR_EXP)[name], x, y)
+
+
 @pytest.mark.parametrize("name", [*WIDE, *NARROW])
 def test_functions_give_the_same_numbers_fused(name, both_ways):
-    x, y = operands((19,), np.float16) if name in WIDE else operands((), FLOAT32)
-    assert_same_numbers(*both_ways(lambda: (WIDE | NARROW)[name](x, y)))
+    assert_same_numbers(*both_ways(call_of(name)))
 
 
-def test_the_gradient_of_log_softmax_is_within_rounding_fused(both_ways):
-    x, grad = operands((), FLOAT32)
-    fused, plain = both_ways(lambda: ragged.backward.log_softmax(grad, x, 1))
-    np.testing.assert_allclose(fused, plain, rtol=0, atol=1e-6)
+@pytest.mark.parametrize("name", WITH_OUR_EXP)
+def test_the_derivatives_of_log_softmax_are_within_rounding_fused(name, both_ways):
+    np.testing.assert_allclose(*both_ways(call_of(name)), rtol=0, atol=1e-6)
+
+
+def test_each_formula_of_the_library_fuses_in_some_case(both_ways, monkeypatch):
+    fused = set()
+
+    def spy(formula, *arguments, compiled=formulas._compiled):
+        if found := compiled(formula, *arguments):
+            fused.add(getattr(formula, "__name__", None))
+        return found
+
+    monkeypatch.setattr(formulas, "_compiled", spy)
+    for name in WIDE | NARROW | WITH_OUR_EXP:
+        both_ways(call_of(name))
+    use = r"(?:\b(?:evaluate|apply_formula|reduce_each)\(\s*(?:\S+,\s)?|@takes_halves\ndef )(_\w+)"
+    sources = Path(ragged.__file__).parent.glob("_*/**/*.py")
+    written = {name for path in sources for name in re.findall(use, path.read_text("utf-8"))}
+    assert {"_sinc", "_areas", "_kept_or"} <= written <= fused
 
 
 def test_threads_change_no_bit():
