@@ -17,7 +17,7 @@ import numpy as np
 from ragged import _primitives
 from ragged._buffers import allocation
 from ragged._buffers.devices import is_dense, kernels_for_type
-from ragged._buffers.dtypes import DType, is_float, is_half, wide_dtype
+from ragged._buffers.dtypes import FLOAT32, DType, is_float, is_half, wide_dtype
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import is_packed
 from ragged._primitives.formula_tracing import Symbol, trace
@@ -71,15 +71,15 @@ def try_fused(formula: Callable[..., Array], operands: Sequence[Any], dtype: DTy
     first = operands[0]
     if not fuses(first):
         return None
-    offsets = next((a.offsets for a in operands if type(a) is PerItem), None)
     sizes = 1, first.size
     is_flat = all(type(a) is not PerItem and getattr(a, "size", 1) in sizes for a in operands)
+    is_early = first.size < LEAST_FUSED * _delay(formula, len(operands))
+    if is_early and is_flat and not is_half(first.dtype):
+        return None
     features = 1 if is_flat else first.shape[-1]
-    suits_numpy = is_flat and not is_half(first.dtype)
+    offsets = next((a.offsets for a in operands if type(a) is PerItem), None)
     offsets = np.array([0, first.size // features]) if offsets is None else offsets
     if (found := _compiled(formula, operands, offsets, features)) is None:
-        return None
-    if suits_numpy and first.size < LEAST_FUSED * _LATER.get(_passes(found[0]), 1):
         return None
     out = allocate(first.shape, dtype)
     _kernels().evaluate_formula(*found, offsets, out.reshape(-1, features))
@@ -180,6 +180,13 @@ def _compiled(
 def _pays(formula: Formula, item_size: float, features: int) -> bool:
     goes_by_rows = any(extent in ("row", "item_row") for extent, _ in formula.operands)
     return _passes(formula) * (features if goes_by_rows else item_size) >= _START
+
+
+@functools.lru_cache(maxsize=512)
+def _delay(formula: Callable[..., Array], operands: int) -> int:
+    """The formula's entry in `_LATER`, known without a look at the operands."""
+    traced = trace(formula, (("element", FLOAT32),) * operands, FLOAT32)
+    return 1 if traced is None else _LATER.get(_passes(traced), 1)
 
 
 def _passes(formula: Formula) -> int:
