@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 
-from ragged._buffers.devices import kernels_for_type
+from ragged._buffers.devices import host_kernels
 from ragged._primitives.base import Primitive
 from ragged.interop._bridge.plan import Plan
 from ragged.interop._torch import memory
 from ragged.interop._torch.memory import HOST, adopt_result, brief_view, bytes_from
 from ragged.kernels.host_memory import POOLED_SIZE
-from ragged.kernels.interface import HostKernels
 
 _BASE = 64  # Any small address but 0, which NumPy would take for no buffer at all.
 
@@ -48,8 +47,7 @@ def planned_forward(plan: Plan, inputs: Sequence[Any]) -> Callable[..., tuple[An
     known = [
         spec if torch.is_tensor(a) else a for a, spec in zip(inputs, plan.arrays, strict=False)
     ]
-    kernels = cast(HostKernels, kernels_for_type(np.ndarray))
-    forward = operation.prepared(kernels, *known, *plan.outputs, **options)
+    forward = operation.prepared(host_kernels(), *known, *plan.outputs, **options)
     outputs = [(spec.shape, spec.dtype, memory.torch_dtype(spec.dtype)) for spec in plan.outputs]
 
     def on_small_host_tensors(*given: Any) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import kernels_for_type
+from ragged._buffers.devices import host_kernels
 from ragged._buffers.halves import LEAST_SIZE, try_cast, try_ufunc
 from ragged.kernels.host_memory import ALIGNMENT, address_of, allocate, zero_lazily
 from ragged.kernels.interface import Array
@@ -52,7 +52,7 @@ def _transpose_by_kernel(out: Array, a: Array) -> None:
     (rows, width), bits = a.shape, f"u{a.itemsize}"
     source, target = (x.view(bits).reshape(-1, 1) for x in (a.T, out))
     offsets = np.arange(0, a.size + 1, width, dtype=np.int64)
-    kernels_for_type(np.ndarray).copy_runs(source, offsets, None, rows, target)
+    host_kernels().copy_runs(source, offsets, None, rows, target)
 
 
 def _transpose_into(out: Array, a: Array) -> None:

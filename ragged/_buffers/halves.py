@@ -7,14 +7,14 @@ with `where=` then does those, so it warns or raises just as it would have for t
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from ragged._buffers.devices import kernels_for_type
+from ragged._buffers.devices import host_kernels
 from ragged._buffers.dtypes import FLOAT32, DType, is_half
 from ragged.kernels.host_memory import address_of, allocate
-from ragged.kernels.interface import HALF_STEP, UNUSUAL_HALF, Array, HostKernels
+from ragged.kernels.interface import HALF_STEP, UNUSUAL_HALF, Array
 
 LEAST_SIZE = 1 << 15  # For fewer values, NumPy takes too little time to be worth loading Numba.
 _HALVES = 1 << 16  # How many there are.
@@ -35,7 +35,7 @@ def try_cast(a: Array, out: Array) -> bool:
     if not (a.flags.c_contiguous and _can_write(out)):
         return False
     skipped = _no_steps(out)
-    if _kernels().half_ufunc(a, a, out, skipped, op="positive"):
+    if host_kernels().half_ufunc(a, a, out, skipped, op="positive"):
         np.copyto(out, a, "unsafe", _values_in(skipped, out))
     return True
 
@@ -57,21 +57,17 @@ def try_ufunc(ufunc: Any, operands: Sequence[Any], out: Any, *, is_new: bool) ->
     if op in _COMPUTED:
         if (runs := _as_runs(arrays, out, is_spare=not shared, is_new=is_new)) is None:
             return False
-        has_skipped = _kernels().half_ufunc(runs[0], runs[-1], out, skipped, op=op.__name__)
+        has_skipped = host_kernels().half_ufunc(runs[0], runs[-1], out, skipped, op=op.__name__)
     else:
         varying = [a for a in arrays if a.ndim]
         if len(varying) != 1 or (table := _table_for(ufunc, arrays, out)) is None:
             return False
         if (runs := _as_runs(varying, out, is_spare=not shared, is_new=is_new)) is None:
             return False
-        has_skipped = _kernels().half_lookup(table, runs[0], out, skipped)
+        has_skipped = host_kernels().half_lookup(table, runs[0], out, skipped)
     if has_skipped:
         ufunc(*operands, out=out, where=_values_in(skipped, out))
     return True
-
-
-def _kernels() -> HostKernels:
-    return cast(HostKernels, kernels_for_type(np.ndarray))
 
 
 def _is_half(dtype: DType) -> bool:

@@ -10,20 +10,20 @@ Operands broadcast. Those that fuse have the whole shape, a 1 for its last axis,
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
 from ragged import _primitives
 from ragged._buffers import allocation
-from ragged._buffers.devices import is_dense, kernels_for_type
+from ragged._buffers.devices import host_kernels, is_dense
 from ragged._buffers.dtypes import FLOAT32, DType, is_float, is_half, wide_dtype
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import is_packed
 from ragged._primitives.formula_tracing import Symbol, trace
 from ragged._primitives.operation import widened
 from ragged.kernels.host_memory import allocate
-from ragged.kernels.interface import Array, Extent, Formula, HostKernels
+from ragged.kernels.interface import Array, Extent, Formula
 
 LEAST_FUSED = 1 << 15  # Temporaries of fewer values stay in the cache, and are not worth a compile.
 # A kernel's start on each item or row costs about as much as one plain pass over so many values.
@@ -82,7 +82,7 @@ def try_fused(formula: Callable[..., Array], operands: Sequence[Any], dtype: DTy
     if (found := _compiled(formula, operands, offsets, features)) is None:
         return None
     out = allocate(first.shape, dtype)
-    _kernels().evaluate_formula(*found, offsets, out.reshape(-1, features))
+    host_kernels().evaluate_formula(*found, offsets, out.reshape(-1, features))
     return out
 
 
@@ -93,7 +93,7 @@ def reduce_each(
     first, identity = operands[0], {"sum": 0, "min": np.inf, "max": -np.inf}[op]
     if fuses(first) and (found := _compiled(formula, operands, offsets, first.shape[1])):
         out = allocate((len(offsets) - 1, first.shape[1]), np.dtype(found[0].dtype))
-        _kernels().reduce_formula(*found, offsets, out, op=op)
+        host_kernels().reduce_formula(*found, offsets, out, op=op)
         return out
     terms = _called(formula, operands)
     return _primitives.segment_reduce.directly(terms, offsets, op, np.array(identity, terms.dtype))
@@ -136,10 +136,6 @@ def _called(formula: Callable[..., Array], operands: Sequence[Any]) -> Array:
     if formula not in _TAKE_HALVES:
         operands = [widened(a) if is_dense(a) else a for a in operands]
     return formula(*operands)
-
-
-def _kernels() -> HostKernels:
-    return cast(HostKernels, kernels_for_type(np.ndarray))
 
 
 def _compiled(

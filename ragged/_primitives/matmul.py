@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ragged import _primitives
 from ragged._buffers.allocation import matmul
-from ragged._buffers.devices import is_cupy, kernels_for_type, namespace
+from ragged._buffers.devices import host_kernels, is_cupy, namespace
 from ragged._buffers.dtypes import FLOAT32, FLOAT64, DType, is_float, is_half
 from ragged._buffers.streams import is_capturing
 from ragged._buffers.tracer import Tracer
 from ragged._primitives.base import Outputs, Primitive, is_aligned, packed
 from ragged._primitives.operation import Call, total
-from ragged.kernels.interface import Array, HostKernels, Kernels, Matrices
+from ragged.kernels.interface import Array, Kernels, Matrices
 
 _THREADED_PRODUCT = 1 << 18  # The multiply-adds from which BLAS may wake its threads.
 
@@ -141,7 +141,7 @@ def layer_product(a: Array, b: Array, bias: Array | None) -> Array:
         from ragged.kernels.serial_gemm import find_library
 
         if (library := find_library()) is not None:
-            kernels = cast(HostKernels, kernels_for_type(np.ndarray))
+            kernels = host_kernels()
             if (out := kernels.linear(a, b.T, bias, threads=library.get_num_threads())) is not None:
                 return out
     return dense_product(a, b, bias)
