@@ -6,25 +6,19 @@ rare, and each such case is found and left to quickselect. If the tags are too m
 pivots first narrow them down to a *window* of ranks.
 """
 
-from ..common.codegen import Operand, Pointer, Vector, coerce, constant
+from ..common.codegen import Operand, Pointer, Vector, coerce
 from ..common.compiler import Bytes, Int32s, helper
 from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import bits_of, load, maximum, minimum, splat, store
 from ..copy.compress import CAN_SHUFFLE
-from ..sort.bitonic import NETWORK_ROWS, bit_length, extreme, or_first, order_tags, tag_at
+from ..sort.bitonic import NETWORK_ROWS, bit_length, extreme, or_first, order_tags, tag_at, tags_of
 from ..sort.keys import load_orders
 from ..sort.pivots import next_random, partition, pick_pivot
 
 SHORT_ROWS = 1024 if CAN_SHUFFLE else NETWORK_ROWS
 # Pivots take turns between two buffers. A network writes past the last of its tags.
 SPARE_TAGS = 2 * SHORT_ROWS + NETWORK_ROWS
-
-
-@staged
-def _tags_of(orders: Vector, least: Operand, shift: Operand, bits: Operand, at: Operand) -> Operand:
-    leading = ((orders - least) >> shift).to("int32")
-    return leading << bits | constant("int32", range(LANES)) + at
 
 
 @staged
@@ -60,7 +54,7 @@ def write_tags(
     set_bits = splat(0, orders)
     for at in range(0, rows, LANES):
         set_bits = _with_bits_of(set_bits, load(orders + at) - least)
-        store(tags + at, _tags_of(load(orders + at), least, shift, bits, at))
+        store(tags + at, tags_of(load(orders + at), least, shift, bits, at))
     mask = (1 << bits) - 1
     return greatest, mask, mask if _any_below(set_bits, shift) else 0
 

@@ -1,6 +1,6 @@
 """A bitonic network that orders up to 128 int32 *tags* in registers, with no branch on them."""
 
-from ..common.codegen import SCALAR, Operand, Pointer, Vector, call, coerce
+from ..common.codegen import SCALAR, Operand, Pointer, Vector, call, coerce, constant
 from ..common.compiler import Int32s, helper
 from ..common.staging import staged
 from ..common.target import LANES
@@ -63,6 +63,12 @@ def order_tags(tags: Int32s, rows: int) -> int:
 @helper
 def tag_at(tags: Int32s, depth: int, rank: int) -> int:
     return tags[(rank & ((1 << depth) - 1)) * LANES + (rank >> depth)]  # type: ignore[no-any-return]
+
+
+@staged
+def tags_of(orders: Vector, least: Operand, shift: Operand, bits: Operand, at: Operand) -> Operand:
+    leading = ((orders - least) >> shift).to("int32")
+    return leading << bits | constant("int32", range(LANES)) + at
 
 
 @staged

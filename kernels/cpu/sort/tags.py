@@ -5,14 +5,13 @@ Pivots split the tags into blocks, which networks order. Unequal keys that agree
 bits may still be out of order, so an insertion sort finishes any item that lost bits.
 """
 
-from ..common.codegen import Operand, Pointer, Vector, constant
+from ..common.codegen import Pointer
 from ..common.compiler import Bytes, Flag, Indices, Int32s, Kernel, helper
 from ..common.launch import share_items
-from ..common.staging import staged
 from ..common.target import LANES
 from ..common.vectors import copy, load, local_int32s, maximum, minimum, store
 from ..copy.compress import CAN_SHUFFLE
-from .bitonic import NETWORK_ROWS, bit_length, extreme, or_first, order_tags, tag_at
+from .bitonic import NETWORK_ROWS, bit_length, extreme, or_first, order_tags, tag_at, tags_of
 from .keys import load_orders, local_orders
 from .pivots import next_random, partition, pick_pivot
 
@@ -22,12 +21,6 @@ TAGGED_ROWS = 1024 if CAN_SHUFFLE else 48 * LANES
 _ROOM = TAGGED_ROWS + LANES
 # What the insertions may move: for each row, and beyond that in all.
 _MOVES_PER_ROW, _SPARE_MOVES = 2, 1 << 14
-
-
-@staged
-def _tags_of(orders: Vector, least: Operand, shift: Operand, bits: Operand, at: Operand) -> Operand:
-    leading = ((orders - least) >> shift).to("int32")
-    return leading << bits | constant("int32", range(LANES)) + at
 
 
 @helper
@@ -94,7 +87,7 @@ def sort_by_tags(
         least, bits = extreme(low, 0), bit_length(rows)
         shift = max(bit_length(extreme(high, 1) - least) + bits - 31, 0)
         for at in range(0, rows, LANES):
-            store(tags + at, _tags_of(load(orders + at), least, shift, bits, at))
+            store(tags + at, tags_of(load(orders + at), least, shift, bits, at))
 
         mask, is_written = (1 << bits) - 1, False
         moves_left += _MOVES_PER_ROW * rows
