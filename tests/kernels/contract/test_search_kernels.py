@@ -67,11 +67,14 @@ def check(device, key_lengths, lengths, key_type=FLOAT32, query_type=FLOAT32, si
 
 @pytest.mark.parametrize(
     "dtypes",
-    [("f4", "f4"), ("i8", "f8"), ("f8", "u8"), ("u8", "i8"), ("f4", "f8"), (BFLOAT16, "i1")],
+    [
+        ("f4", "f4"), ("i8", "f8"), ("f8", "u8"), ("u8", "i8"), ("f4", "f8"), (BFLOAT16, "i1"),
+        ("u4", "i4"), ("u8", "u4"),
+    ],
     ids=str,
-)
+)  # fmt: skip
 def test_any_two_dtypes_compare_exactly(device, dtypes):
-    check(device, [*range(20), 300], [*range(40, 20, -1), 400], *dtypes)
+    check(device, [*range(20), 32, 33, 300], [*range(40, 18, -1), 400], *dtypes)
 
 
 @pytest.mark.parametrize(
