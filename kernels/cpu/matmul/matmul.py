@@ -35,6 +35,7 @@ from .thin import THIN_COLUMNS, THIN_ROWS, Thin, multiply_if_thin, thin_workspac
 # A thin product has matrices of at least this side, and at most this k, which bounds its scratch.
 THIN_SIDE, THIN_DEPTH = 64, 1 << 15
 CACHE_BYTES = 8 << 20
+SMALL_MATRIX = 128 * 128  # Below so many elements, cached rows are quicker packed than in place.
 SHORTEST_SPLIT, MOST_SPLITS = 2048, 256
 UNCUT = 62  # The log2 of a split that is longer than any k.
 RAGGED = -1  # In place of a side's size.
@@ -63,7 +64,8 @@ def _is_thin(product: Product, groups: int) -> bool:
     a, b, out, m, k, n = product
     is_contiguous = a.are_rows and out.are_rows and a.step == b.step == out.step == 1
     is_sizable = min(k.size, n.size) >= THIN_SIDE and k.size <= THIN_DEPTH
-    return is_contiguous and is_sizable and m.total <= THIN_ROWS * groups
+    packs_quickly = b.are_rows and k.size * n.size < SMALL_MATRIX and b.values.nbytes <= CACHE_BYTES
+    return is_contiguous and is_sizable and not packs_quickly and m.total <= THIN_ROWS * groups
 
 
 def _multiply(product: Product, groups: int) -> None:
