@@ -80,8 +80,8 @@ _SORTS = [
         "bincount", "huge", least=0.3,
     ),
     Reason(
-        "each element is a binary search, where NumPy compares all with each of a few members",
-        "rg.isin(repeats,edges)", least=0.18,
+        "17 members of 8 bytes get a binary search, where NumPy compares all with each",
+        "rg.isin(repeats,edges)", "float64", least=0.28,
     ),
 ]  # fmt: skip
 _PASSES = [
@@ -124,6 +124,7 @@ _PYTHON = [
     ),
     Reason("a few views: the time is our Python's", "unbind", "huge|usual-wide", least=0.28),
     Reason(_BRIEF, "iscomplex", least=0.37),
+    Reason(_BRIEF, "diff", "huge.* float(32|64)", least=0.65),
     Reason(_BRIEF, _FILLS, "16", least=0.46),
     Reason(_BRIEF, _FILLS, least=0.56),
     Reason("one pass like the peer's, after our Python", "segment_ids arange", "huge", least=0.63),
