@@ -88,7 +88,7 @@ def _dense_product(a: Array, b: Array) -> Array:
     with device_guard(a):
         a, b = cast(a, working), cast(b, working)
         multiply = _traced_product if is_traced(a) or is_traced(b) else _primitives.dense_product
-        return multiply(a, b).astype(dtype, copy=False)
+        return cast(multiply(a, b), dtype)
 
 
 def _traced_product(a: Array, b: Array) -> Array:
@@ -224,8 +224,8 @@ def project(a: Array, weight: Array, bias: Array | None = None, *, in_layer: boo
     dtype = np.result_type(a.dtype, weight.dtype, *([] if bias is None else [bias.dtype]))
     working = working_dtype(a, dtype)
     with device_guard(a):
-        rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]).astype(working, copy=False)
-        matrix = (weight if weight.ndim == 2 else weight[:, None]).astype(working, copy=False)
+        rows = cast(a.reshape(math.prod(a.shape[:-1]), a.shape[-1]), working)
+        matrix = cast(weight if weight.ndim == 2 else weight[:, None], working)
         by_columns = not matrix.flags.c_contiguous
         (product,) = _dense.product(rows, matrix, bias, by_columns=by_columns, in_layer=in_layer)
         return cast(product, dtype).reshape(a.shape[:-1] + weight.shape[1:])
