@@ -69,7 +69,7 @@ def _are_few(keys: Pointer, length: Operand, queries: Pointer) -> Operand:
 
 @staged
 def _count(
-    right: bool, equal: Vector, keys: Pointer, length: Operand, queries: Pointer, out: Pointer
+    right: bool, equal: Operand, keys: Pointer, length: Operand, queries: Pointer, out: Pointer
 ) -> None:
     """Place a vector of queries by counting the keys that precede each."""
     own = load(queries)
