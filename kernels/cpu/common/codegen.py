@@ -263,6 +263,12 @@ class Pointer:
         self.memory = memory
         self.ir = value
 
+    @staticmethod
+    def at(address: Vector, memory: Memory) -> Pointer:
+        """From an address that was passed as an integer."""
+        pointer = builder().inttoptr(address.ir, llvm_type(memory.stored).as_pointer())
+        return Pointer(memory, pointer)
+
     def __add__(self, elements: Operand) -> Pointer:
         return Pointer(self.memory, builder().gep(self.ir, [as_index(elements).ir]))
 

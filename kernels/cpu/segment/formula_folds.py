@@ -10,12 +10,11 @@ import numpy as np
 
 from ...host_memory import allocate
 from ...interface import Array, Formula
-from ..common.codegen import SCALAR, Operand, Pointer, Vector
+from ..common.codegen import SCALAR, Pointer, Vector
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.launch import first_reaching, launch, share_items
-from ..common.staging import staged
 from ..common.target import LANES
-from ..common.vectors import fill, first_lanes, local_array, store, store_upto, where
+from ..common.vectors import fill, local_array, store, store_upto
 from .folds import RUN_BLOCK, WINDOW, Fold, chunk_rows, combine, fold_rows, identity
 from .formulas import (
     STEP,
@@ -28,7 +27,7 @@ from .formulas import (
     value_at,
     varies_by_item,
 )
-from .scalar_folds import SHORT_ITEM, narrow_totals, reduce_square
+from .scalar_folds import SHORT_ITEM, first_to_lanes, narrow_totals, reduce_square
 from .split import cut, fold_items
 
 _SQUARE = LANES * LANES
@@ -62,25 +61,17 @@ def reduce_formula(
         out[chunks.items] = totals
 
 
-@staged
-def _first_to_lanes(fold: Fold, terms: Vector, count: Operand) -> Vector:
-    kept = where(first_lanes(count, terms.lanes), terms, identity(fold, terms.lanes))
-    return narrow_totals(fold, kept, LANES)
-
-
 @helper
 def _fold_run(
     formula: Formula, fold: Fold, sources: tuple[Any, ...], length: int, available: int
 ) -> Vector:
     """LANES partial totals, as `fold_scalar_items` has them."""
     if length <= SHORT_ITEM:
-        return _first_to_lanes(
-            fold, value_at(formula, sources, 0, available, 0, SHORT_ITEM), length
-        )
+        return first_to_lanes(fold, value_at(formula, sources, 0, available, 0, SHORT_ITEM), length)
     whole, totals = length & -WINDOW, identity(fold, LANES)
     if whole < length:
         last = value_at(formula, sources, whole, available, 0, WINDOW)
-        totals = _first_to_lanes(fold, last, length - whole)
+        totals = first_to_lanes(fold, last, length - whole)
     for block in range(0, whole, RUN_BLOCK):
         window = identity(fold, WINDOW)
         for at in range(block, min(block + RUN_BLOCK, whole), WINDOW):

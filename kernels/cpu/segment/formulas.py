@@ -8,7 +8,7 @@ import numpy as np
 
 from ...host_memory import address_of
 from ...interface import Array, Formula
-from ..common.codegen import Memory, Operand, Pointer, Vector, builder, coerce, llvm_type
+from ..common.codegen import Memory, Operand, Pointer, Vector, coerce
 from ..common.compiler import Indices, Kernel, helper, memory_of
 from ..common.elementary import exp
 from ..common.launch import first_reaching, launch, share
@@ -57,8 +57,7 @@ def pointers_to(formula: Formula, addresses: Pointer) -> tuple[Pointer, ...]:
     pointers = []
     for place, (_, dtype) in enumerate(formula.operands):
         memory = Memory("uint8", "uint8") if dtype == "bool" else Memory(dtype, formula.dtype)
-        address = builder().inttoptr(addresses[place].ir, llvm_type(memory.stored).as_pointer())
-        pointers.append(Pointer(memory, address))
+        pointers.append(Pointer.at(addresses[place], memory))
     return tuple(pointers)
 
 

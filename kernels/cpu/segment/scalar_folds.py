@@ -57,6 +57,13 @@ def narrow_totals(fold: Fold, totals: Vector, lanes: int) -> Vector:
 
 
 @staged
+def first_to_lanes(fold: Fold, terms: Vector, count: Operand) -> Vector:
+    """LANES partial totals of the first `count` terms."""
+    kept = where(first_lanes(count, terms.lanes), terms, identity(fold, terms.lanes))
+    return narrow_totals(fold, kept, LANES)
+
+
+@staged
 def reduce_square(fold: Fold, square: Pointer) -> Vector:
     if _asks_yes_or_no(fold):  # Only the first lanes count.
         return join([(square + row * LANES).load(1) for row in range(LANES)])
@@ -111,10 +118,7 @@ def _fold_window(
     x = load_upto(run + start, available - start, window)
     if _asks_yes_or_no(fold):
         return _block_to_lanes(fold, _fold_answers(fold, x, pivot, start, count))
-    terms = terms_of(fold, x, pivot, start)
-    return narrow_totals(
-        fold, where(first_lanes(count, window), terms, identity(fold, window)), LANES
-    )
+    return first_to_lanes(fold, terms_of(fold, x, pivot, start), count)
 
 
 @helper

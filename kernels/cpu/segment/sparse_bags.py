@@ -11,7 +11,7 @@ import numpy as np
 
 from ...host_memory import ALIGNMENT, STREAMED_SIZE
 from ...interface import Array
-from ..common.codegen import Memory, Operand, Pointer, builder, llvm_type
+from ..common.codegen import Memory, Operand, Pointer
 from ..common.compiler import Flag, Indices, Kernel, helper
 from ..common.launch import launch, share_items, share_rows
 from ..common.staging import staged
@@ -65,19 +65,14 @@ def _view(address: int, kind: type, *shape: int) -> Array:
     return np.ndarray(shape, kind, memoryview((ctypes.c_char * size).from_address(address)))
 
 
-def _pointer(address: Operand, stored: str, computed: str) -> Pointer:
-    pointer = builder().inttoptr(address.ir, llvm_type(stored).as_pointer())
-    return Pointer(Memory(stored, computed), pointer)
-
-
 @staged
 def _floats(address: Operand) -> Pointer:
-    return _pointer(address, "float32", "float32")
+    return Pointer.at(address, _FLOAT32)
 
 
 @staged
 def _integers(address: Operand, bits: int) -> Pointer:
-    return _pointer(address, f"int{bits}", "int64")
+    return Pointer.at(address, Memory(f"int{bits}", "int64"))
 
 
 @helper
